@@ -1,0 +1,1 @@
+//! Sequence state, scheduling and sampling.

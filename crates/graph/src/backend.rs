@@ -1,0 +1,118 @@
+//! What the engine asks of a device.
+
+use std::fmt;
+
+use guanaco_quant::WeightType;
+
+use crate::{Batch, BatchError, Graph, Stage};
+
+/// How cached keys or values are stored. The block types pad a head with zeros to a multiple of 32.
+#[allow(non_camel_case_types)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum CacheType {
+    F32,
+    /// Saturates at the largest finite f16.
+    #[default]
+    F16,
+    Q8_0,
+    Q4_0,
+}
+
+impl CacheType {
+    pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::Q8_0, Self::Q4_0];
+
+    pub fn weight_type(self) -> WeightType {
+        match self {
+            Self::F32 => WeightType::F32,
+            Self::F16 => WeightType::F16,
+            Self::Q8_0 => WeightType::Q8_0,
+            Self::Q4_0 => WeightType::Q4_0,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct PlanOptions {
+    /// The most tokens in one step.
+    pub max_tokens: usize,
+    pub key_type: CacheType,
+    pub value_type: CacheType,
+    /// `None` leaves the choice to the device.
+    pub threads: Option<usize>,
+    /// Bytes that the device may spend on its own copy of the weights. `None` goes by what is free.
+    pub weight_budget: Option<u64>,
+}
+
+impl Default for PlanOptions {
+    fn default() -> Self {
+        Self {
+            max_tokens: 512,
+            key_type: CacheType::F16,
+            value_type: CacheType::F16,
+            threads: None,
+            weight_budget: None,
+        }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum DeviceError {
+    #[error("{device} cannot run {what}")]
+    Unsupported { device: String, what: String },
+    #[error("{device} is out of memory: {what} needs {bytes} bytes")]
+    OutOfMemory { device: String, what: &'static str, bytes: usize },
+    #[error("{device} stopped working: {reason}")]
+    DeviceLost { device: String, reason: String },
+    #[error(transparent)]
+    Batch(#[from] BatchError),
+}
+
+/// Something that runs in a slower way than was asked for. Always shown to the user.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fallback {
+    pub what: String,
+    pub reason: String,
+}
+
+impl fmt::Display for Fallback {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.what, self.reason)
+    }
+}
+
+pub struct StepOutput<'a> {
+    /// One row of [`Graph::logit_count`] per [`Batch::outputs`] entry. Samplers may work on it in place.
+    pub logits: &'a mut [f32],
+    /// Per span, the first stage that gave it a number that is not finite. Other spans are unaffected.
+    pub non_finite: &'a [Option<Stage>],
+}
+
+pub trait Backend: Send + Sync {
+    /// What `-dev` calls it.
+    fn name(&self) -> &str;
+
+    /// The hardware and kernels in use, for people.
+    fn description(&self) -> String;
+
+    fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError>;
+}
+
+/// A graph made ready to run, with its weights and the storage for sequence state.
+///
+/// The caller numbers pages and slots. Each takes memory from its first use on, so numbers should be reused,
+/// and kept small.
+pub trait Plan: Send {
+    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError>;
+
+    fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError>;
+
+    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError>;
+
+    fn page_bytes(&self, pool: usize) -> usize;
+
+    fn slot_bytes(&self) -> usize;
+
+    fn threads(&self) -> usize;
+
+    fn fallbacks(&self) -> &[Fallback];
+}

@@ -1,0 +1,160 @@
+//! Assembles a graph op by op.
+
+use guanaco_quant::Tensor;
+
+use crate::output_rows::narrow_to_outputs;
+use crate::shape::Rules;
+use crate::{
+    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Matrix, Node, Norm, Op, Pool, Recurrence,
+    Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
+};
+
+/// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that model
+/// code reads as plain arithmetic.
+pub struct Builder {
+    nodes: Vec<Node>,
+    caches: Vec<Cache>,
+    states: Vec<usize>,
+    stage: Stage,
+    error: Option<GraphError>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        Self { nodes: vec![], caches: vec![], states: vec![], stage: Stage::Embedding, error: None }
+    }
+}
+
+impl Builder {
+    /// Ends the current stage with `result`, and gives the ops that follow to `next`.
+    pub fn begin_stage(&mut self, next: Stage, result: Value) {
+        self.nodes[result.0].ends_stage = true;
+        self.stage = next;
+    }
+
+    pub fn width(&self, value: Value) -> usize {
+        self.nodes[value.0].shape.width()
+    }
+
+    pub fn embed(&mut self, table: Tensor) -> Value {
+        self.push(Op::Embed { table })
+    }
+
+    pub fn matmul(&mut self, x: Value, matrix: Matrix) -> Value {
+        self.push(Op::MatMul { x, matrix })
+    }
+
+    pub fn norm(&mut self, x: Value, norm: Norm) -> Value {
+        self.push(Op::Norm { x, norm })
+    }
+
+    pub fn rope(&mut self, x: Value, rope: Rope) -> Value {
+        self.push(Op::Rope { x, rope })
+    }
+
+    pub fn cache(&mut self, cache: Cache) -> CacheId {
+        self.caches.push(cache);
+        CacheId(self.caches.len() - 1)
+    }
+
+    pub fn attention(&mut self, attention: Attention) -> Value {
+        self.push(Op::Attention(attention))
+    }
+
+    pub fn route(&mut self, logits: Value, route: Route) -> Value {
+        self.push(Op::Route { logits, route })
+    }
+
+    pub fn expert_matmul(&mut self, x: Value, routing: Value, matrix: Matrix) -> Value {
+        self.push(Op::ExpertMatMul { x, routing, matrix })
+    }
+
+    pub fn combine(&mut self, x: Value, routing: Value) -> Value {
+        self.push(Op::Combine { x, routing })
+    }
+
+    pub fn recurrent(&mut self, recurrence: Recurrence) -> Value {
+        // A broken rule is reported by `push`.
+        let size = self.rules().recurrence(&recurrence).map_or(0, |(_, size)| size);
+        self.states.push(size);
+        self.push(Op::Recurrent { recurrence, state: StateId(self.states.len() - 1) })
+    }
+
+    pub fn slice(&mut self, x: Value, start: usize, len: usize) -> Value {
+        self.push(Op::Slice { x, group: self.width(x), start, len })
+    }
+
+    /// Cuts every run of `sum(lens)` values into parts of these lengths, and gathers like parts.
+    pub fn split<const N: usize>(&mut self, x: Value, lens: [usize; N]) -> [Value; N] {
+        let group = lens.iter().fold(0, |sum: usize, &len| sum.saturating_add(len));
+        let mut end = 0usize;
+        lens.map(|len| {
+            let start = end;
+            end = end.saturating_add(len);
+            self.push(Op::Slice { x, group, start, len })
+        })
+    }
+
+    pub fn unary(&mut self, x: Value, function: Unary) -> Value {
+        self.push(Op::Unary { x, function })
+    }
+
+    pub fn scale(&mut self, x: Value, factor: f32) -> Value {
+        if factor == 1.0 { x } else { self.unary(x, Unary::Scale(factor)) }
+    }
+
+    pub fn add(&mut self, a: Value, b: Value) -> Value {
+        self.push(Op::Binary { a, b, function: Binary::Add })
+    }
+
+    pub fn mul(&mut self, a: Value, b: Value) -> Value {
+        self.push(Op::Binary { a, b, function: Binary::Mul })
+    }
+
+    pub fn add_vector(&mut self, x: Value, vector: Vector) -> Value {
+        self.push(Op::WithVector { x, vector, function: Binary::Add })
+    }
+
+    pub fn mul_vector(&mut self, x: Value, vector: Vector) -> Value {
+        self.push(Op::WithVector { x, vector, function: Binary::Mul })
+    }
+
+    pub fn gated(&mut self, gate: Value, up: Value, function: Gate) -> Value {
+        self.push(Op::Gated { gate, up, function })
+    }
+
+    /// Drops what `logits` does not depend on, and limits the tail of the graph to the rows asked for.
+    pub fn finish(mut self, logits: Value) -> Result<Graph, GraphError> {
+        if let Some(error) = self.error {
+            return Err(error);
+        }
+        self.nodes[logits.0].ends_stage = true;
+        let nodes = narrow_to_outputs(self.nodes, logits);
+        let mut pools: Vec<Pool> = vec![];
+        for (index, cache) in self.caches.iter().enumerate() {
+            match pools.iter_mut().find(|pool| pool.window == cache.window) {
+                Some(pool) => pool.caches.push(CacheId(index)),
+                None => pools.push(Pool { window: cache.window, caches: vec![CacheId(index)] }),
+            }
+        }
+        let tables = nodes.iter().filter_map(|node| match &node.op {
+            Op::Embed { table } => Some(table.rows()),
+            _ => None,
+        });
+        let token_count = tables.min().unwrap_or(0);
+        Ok(Graph { nodes, caches: self.caches, pools, states: self.states, token_count })
+    }
+
+    fn rules(&self) -> Rules<'_> {
+        Rules { nodes: &self.nodes, caches: &self.caches }
+    }
+
+    fn push(&mut self, op: Op) -> Value {
+        let shape = self.rules().shape(&op).unwrap_or_else(|problem| {
+            self.error.get_or_insert(GraphError { op: op.name(), stage: self.stage, problem });
+            Shape::Floats(1)
+        });
+        self.nodes.push(Node { op, shape, rows: Rows::Tokens, stage: self.stage, ends_stage: false });
+        Value(self.nodes.len() - 1)
+    }
+}

@@ -1,0 +1,348 @@
+//! The ops. Each comment is the op's contract; `reference` holds the same as code.
+//!
+//! A value is one row per token. Heads, groups and chosen experts lie one after another within a row.
+
+use std::sync::Arc;
+
+use guanaco_quant::Tensor;
+
+use crate::{CacheId, StateId, Value};
+
+/// A small parameter, such as a norm weight or a bias, held as f32.
+pub type Vector = Arc<[f32]>;
+
+/// A weight that computes `scale * (tensor . x) + bias`.
+#[derive(Clone, Debug)]
+pub struct Matrix {
+    /// `[inputs, outputs]`, or `[inputs, outputs, experts]`.
+    pub tensor: Tensor,
+    /// One factor, or one per expert.
+    pub scale: Option<Vector>,
+    /// One per row of the tensor.
+    pub bias: Option<Vector>,
+}
+
+impl Matrix {
+    pub fn inputs(&self) -> usize {
+        self.tensor.cols()
+    }
+
+    pub fn outputs(&self) -> usize {
+        self.tensor.dims().get(1).copied().unwrap_or(1)
+    }
+
+    pub fn experts(&self) -> usize {
+        self.tensor.rows() / self.outputs()
+    }
+
+    pub fn scale_of(&self, expert: usize) -> f32 {
+        self.scale.as_ref().map_or(1.0, |scale| scale[expert % scale.len()])
+    }
+
+    pub fn bias_of(&self, expert: usize) -> Option<&[f32]> {
+        self.bias.as_ref().map(|bias| &bias[expert * self.outputs()..][..self.outputs()])
+    }
+}
+
+impl From<Tensor> for Matrix {
+    fn from(tensor: Tensor) -> Self {
+        Self { tensor, scale: None, bias: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NormKind {
+    /// `x / sqrt(mean(x^2) + epsilon)`
+    Rms,
+    /// `(x - mean(x)) / sqrt(variance(x) + epsilon)`
+    Layer,
+    /// `x / sqrt(sum(x^2) + epsilon)`
+    L2,
+}
+
+/// Normalises each run of `group` values, then applies `weight` and `bias`, which are as long as either a
+/// group or the row.
+#[derive(Clone, Debug)]
+pub struct Norm {
+    pub kind: NormKind,
+    pub group: usize,
+    pub epsilon: f32,
+    pub weight: Option<Vector>,
+    pub bias: Option<Vector>,
+}
+
+/// Which two values of a head turn together, for `n` frequencies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// `2i` with `2i + 1`
+    Adjacent,
+    /// `i` with `i + n`
+    Halves,
+}
+
+/// Turns pair `i` of each head by `position * frequencies[i]`, a product taken in f32, and multiplies it by
+/// `magnitude`. Values past the last pair are copied. Every kind of rope scaling is folded into these fields.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rope {
+    pub head_size: usize,
+    pub pairing: Pairing,
+    pub frequencies: Vector,
+    pub magnitude: f32,
+}
+
+/// Causal attention of `query` over a cache. Consecutive query heads share a cache head.
+#[derive(Clone, Debug)]
+pub struct Attention {
+    pub query: Value,
+    /// This step's keys and values, stored before attending. `None` reads what an earlier op stored.
+    pub store: Option<[Value; 2]>,
+    pub cache: CacheId,
+    pub scale: f32,
+    /// Scaled scores become `cap * tanh(score / cap)`.
+    pub softcap: Option<f32>,
+    /// One score per query head that joins the softmax and has no value.
+    pub sinks: Option<Vector>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gating {
+    Softmax,
+    Sigmoid,
+}
+
+/// Gates the logits and picks the `top_k` best experts, best first, the lower index winning a tie.
+#[derive(Clone, Debug)]
+pub struct Route {
+    pub top_k: usize,
+    pub gating: Gating,
+    /// Added to the gated scores for the choice only; the weights stay unbiased.
+    pub choice_bias: Option<Vector>,
+    /// Divides the chosen weights by their sum.
+    pub normalise: bool,
+    /// Multiplies the weights last.
+    pub scale: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unary {
+    Scale(f32),
+    Silu,
+    /// The tanh form.
+    Gelu,
+    ReluSquared,
+    Sigmoid,
+    Tanh,
+    Exp,
+    Softplus,
+    /// `cap * tanh(x / cap)`
+    Softcap(f32),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Binary {
+    Add,
+    Mul,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Gate {
+    /// `function(gate) * up`
+    Plain(Unary),
+    /// `g * sigmoid(alpha * g) * (u + 1)`, with `g = min(gate, limit)` and `u = clamp(up, -limit, limit)`
+    Clamped { alpha: f32, limit: f32 },
+}
+
+/// Depthwise convolution over the last `taps` tokens, with zeros before the first.
+#[derive(Clone, Debug)]
+pub struct CausalConv {
+    pub x: Value,
+    pub taps: usize,
+    /// `[channel][tap]`; the last tap meets the current token.
+    pub weight: Vector,
+    pub bias: Option<Vector>,
+}
+
+/// The Mamba-2 recurrence. Per head, `S = exp(dt * a) * S + (dt * x) b^T` and `y = S c + d * x`.
+#[derive(Clone, Debug)]
+pub struct SsmScan {
+    pub x: Value,
+    /// `b` and `c` hold `groups` vectors each. Consecutive heads share one.
+    pub b: Value,
+    pub c: Value,
+    /// One step size per head, after its bias and softplus.
+    pub dt: Value,
+    pub a: Vector,
+    pub d: Vector,
+    pub groups: usize,
+}
+
+/// The gated delta rule. Per value head, `S = exp(log_decay) * S`, `S += k (beta * (v - S^T k))^T` and
+/// `y = scale * S^T q`. Value head `h` uses key head `h % key_heads`.
+#[derive(Clone, Debug)]
+pub struct DeltaNet {
+    pub query: Value,
+    pub key: Value,
+    pub value: Value,
+    /// `log_decay` and `beta` have one number per value head.
+    pub log_decay: Value,
+    pub beta: Value,
+    pub key_heads: usize,
+    pub scale: f32,
+}
+
+/// The RWKV-6 recurrence. Per head, `y = (S + diag(bonus) k v^T)^T r`, then `S = diag(decay) S + k v^T`.
+#[derive(Clone, Debug)]
+pub struct Wkv {
+    pub receptance: Value,
+    pub key: Value,
+    pub value: Value,
+    pub decay: Value,
+    pub bonus: Vector,
+    pub heads: usize,
+}
+
+/// An op that carries a fixed amount of f32 state from one token of a sequence to the next.
+#[derive(Clone, Debug)]
+pub enum Recurrence {
+    CausalConv(CausalConv),
+    SsmScan(SsmScan),
+    DeltaNet(DeltaNet),
+    Wkv(Wkv),
+}
+
+#[derive(Clone, Debug)]
+pub enum Op {
+    /// The row of `table` that each token names.
+    Embed {
+        table: Tensor,
+    },
+    MatMul {
+        x: Value,
+        matrix: Matrix,
+    },
+    Norm {
+        x: Value,
+        norm: Norm,
+    },
+    Rope {
+        x: Value,
+        rope: Rope,
+    },
+    Attention(Attention),
+    Route {
+        logits: Value,
+        route: Route,
+    },
+    /// One product per chosen expert. `x` holds one input for all of them, or one for each.
+    ExpertMatMul {
+        x: Value,
+        routing: Value,
+        matrix: Matrix,
+    },
+    /// The chosen experts' outputs, weighted and added in the order of choice.
+    Combine {
+        x: Value,
+        routing: Value,
+    },
+    Recurrent {
+        recurrence: Recurrence,
+        state: StateId,
+    },
+    /// Values `start..start + len` of each run of `group`.
+    Slice {
+        x: Value,
+        group: usize,
+        start: usize,
+        len: usize,
+    },
+    Unary {
+        x: Value,
+        function: Unary,
+    },
+    /// `b` is as wide as `a`, or one number per row.
+    Binary {
+        a: Value,
+        b: Value,
+        function: Binary,
+    },
+    /// The same `vector`, as wide as the row, meets every row.
+    WithVector {
+        x: Value,
+        vector: Vector,
+        function: Binary,
+    },
+    Gated {
+        gate: Value,
+        up: Value,
+        function: Gate,
+    },
+    /// The rows whose logits the batch asks for. Placed by the builder, never by a model.
+    SelectOutputs {
+        x: Value,
+    },
+}
+
+impl Op {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Embed { .. } => "Embed",
+            Self::MatMul { .. } => "MatMul",
+            Self::Norm { .. } => "Norm",
+            Self::Rope { .. } => "Rope",
+            Self::Attention(_) => "Attention",
+            Self::Route { .. } => "Route",
+            Self::ExpertMatMul { .. } => "ExpertMatMul",
+            Self::Combine { .. } => "Combine",
+            Self::Recurrent { recurrence: Recurrence::CausalConv(_), .. } => "CausalConv",
+            Self::Recurrent { recurrence: Recurrence::SsmScan(_), .. } => "SsmScan",
+            Self::Recurrent { recurrence: Recurrence::DeltaNet(_), .. } => "DeltaNet",
+            Self::Recurrent { recurrence: Recurrence::Wkv(_), .. } => "Wkv",
+            Self::Slice { .. } => "Slice",
+            Self::Unary { .. } => "Unary",
+            Self::Binary { .. } => "Binary",
+            Self::WithVector { .. } => "WithVector",
+            Self::Gated { .. } => "Gated",
+            Self::SelectOutputs { .. } => "SelectOutputs",
+        }
+    }
+
+    /// The large weight that the op reads, if any.
+    pub fn tensor(&self) -> Option<&Tensor> {
+        match self {
+            Self::Embed { table } => Some(table),
+            Self::MatMul { matrix, .. } | Self::ExpertMatMul { matrix, .. } => Some(&matrix.tensor),
+            _ => None,
+        }
+    }
+
+    pub fn inputs(&self) -> Vec<Value> {
+        self.clone().inputs_mut().into_iter().map(|value| *value).collect()
+    }
+
+    pub(crate) fn inputs_mut(&mut self) -> Vec<&mut Value> {
+        match self {
+            Self::Embed { .. } => vec![],
+            Self::MatMul { x, .. }
+            | Self::Norm { x, .. }
+            | Self::Rope { x, .. }
+            | Self::Route { logits: x, .. }
+            | Self::Slice { x, .. }
+            | Self::Unary { x, .. }
+            | Self::WithVector { x, .. }
+            | Self::SelectOutputs { x } => vec![x],
+            Self::ExpertMatMul { x: a, routing: b, .. }
+            | Self::Combine { x: a, routing: b }
+            | Self::Binary { a, b, .. }
+            | Self::Gated { gate: a, up: b, .. } => vec![a, b],
+            Self::Attention(op) => [&mut op.query].into_iter().chain(op.store.iter_mut().flatten()).collect(),
+            Self::Recurrent { recurrence, .. } => match recurrence {
+                Recurrence::CausalConv(op) => vec![&mut op.x],
+                Recurrence::SsmScan(op) => vec![&mut op.x, &mut op.b, &mut op.c, &mut op.dt],
+                Recurrence::DeltaNet(op) => {
+                    vec![&mut op.query, &mut op.key, &mut op.value, &mut op.log_decay, &mut op.beta]
+                }
+                Recurrence::Wkv(op) => vec![&mut op.receptance, &mut op.key, &mut op.value, &mut op.decay],
+            },
+        }
+    }
+}

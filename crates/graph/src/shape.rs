@@ -1,0 +1,209 @@
+//! The one place that says which nodes are legal, and what shape each has.
+
+use crate::{Cache, Matrix, Node, Op, Recurrence, Stage, Value, Vector};
+
+/// What one row of a value holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Floats(usize),
+    /// The chosen experts, and a weight for each.
+    Routing {
+        experts: usize,
+        top_k: usize,
+    },
+}
+
+impl Shape {
+    /// The row's length in 32-bit numbers.
+    pub fn width(self) -> usize {
+        match self {
+            Self::Floats(width) => width,
+            Self::Routing { top_k, .. } => 2 * top_k,
+        }
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{op} in {stage}: {problem}")]
+pub struct GraphError {
+    pub op: &'static str,
+    pub stage: Stage,
+    pub problem: String,
+}
+
+type Rule<T = ()> = Result<T, String>;
+
+fn equal(what: &str, actual: usize, expected: usize) -> Rule {
+    if actual == expected { Ok(()) } else { Err(format!("{what} is {actual}, expected {expected}")) }
+}
+
+fn divide(what: &str, whole: usize, part: usize) -> Rule<usize> {
+    if part == 0 || whole == 0 || !whole.is_multiple_of(part) {
+        return Err(format!("{what} is {whole}, which is not a multiple of {part}"));
+    }
+    Ok(whole / part)
+}
+
+fn length(what: &str, vector: &Option<Vector>, allowed: &[usize]) -> Rule {
+    match vector {
+        Some(vector) if !allowed.contains(&vector.len()) => equal(what, vector.len(), allowed[0]),
+        _ => Ok(()),
+    }
+}
+
+fn check_matrix(matrix: &Matrix, experts: usize) -> Rule {
+    let name = matrix.tensor.name();
+    equal(&format!("the expert count of {name}"), matrix.experts(), experts)?;
+    length(&format!("the length of the scale of {name}"), &matrix.scale, &[experts, 1])?;
+    length(&format!("the length of the bias of {name}"), &matrix.bias, &[matrix.tensor.rows()])
+}
+
+/// The part of a graph that is already checked.
+pub(crate) struct Rules<'a> {
+    pub nodes: &'a [Node],
+    pub caches: &'a [Cache],
+}
+
+impl Rules<'_> {
+    fn width(&self, value: Value) -> Rule<usize> {
+        match self.nodes.get(value.0).map(|node| node.shape) {
+            Some(Shape::Floats(width)) => Ok(width),
+            _ => Err("an input is not a row of numbers".into()),
+        }
+    }
+
+    /// The expert count and top-k.
+    fn routing(&self, value: Value) -> Rule<(usize, usize)> {
+        match self.nodes.get(value.0).map(|node| node.shape) {
+            Some(Shape::Routing { experts, top_k }) => Ok((experts, top_k)),
+            _ => Err("the routing does not come from Route".into()),
+        }
+    }
+
+    pub fn shape(&self, op: &Op) -> Rule<Shape> {
+        let width = match op {
+            Op::Embed { table } => table.cols(),
+            Op::MatMul { x, matrix } => {
+                check_matrix(matrix, 1)?;
+                let what = format!("the row length of {}", matrix.tensor.name());
+                equal(&what, matrix.inputs(), self.width(*x)?)?;
+                matrix.outputs()
+            }
+            Op::Norm { x, norm } => {
+                let width = self.width(*x)?;
+                divide("the width", width, norm.group)?;
+                length("the weight's length", &norm.weight, &[width, norm.group])?;
+                length("the bias's length", &norm.bias, &[width, norm.group])?;
+                width
+            }
+            Op::Rope { x, rope } => {
+                divide("the width", self.width(*x)?, rope.head_size)?;
+                let turned = 2 * rope.frequencies.len();
+                if turned == 0 || turned > rope.head_size {
+                    return Err(format!("it turns {turned} values of a head of {}", rope.head_size));
+                }
+                self.width(*x)?
+            }
+            Op::Attention(op) => {
+                let cache = self.caches.get(op.cache.0).ok_or("its cache was never declared")?;
+                let heads = divide("the query width", self.width(op.query)?, cache.key_size)?;
+                divide("the query head count", heads, cache.heads)?;
+                length("the sink count", &op.sinks, &[heads])?;
+                if cache.window == Some(0) || cache.value_size == 0 {
+                    return Err("its window or value size is 0".into());
+                }
+                let writes =
+                    |node: &Node| matches!(&node.op, Op::Attention(other) if other.cache == op.cache);
+                if op.store.is_some() == self.nodes.iter().any(writes) {
+                    return Err("only the first op on a cache stores to it, and it must".into());
+                }
+                if let Some([key, value]) = op.store {
+                    equal("the key width", self.width(key)?, cache.heads * cache.key_size)?;
+                    equal(
+                        "the value width",
+                        self.width(value)?,
+                        cache.heads.saturating_mul(cache.value_size),
+                    )?;
+                }
+                heads * cache.value_size
+            }
+            Op::Route { logits, route } => {
+                let experts = self.width(*logits)?;
+                length("the choice bias's length", &route.choice_bias, &[experts])?;
+                if !(1..=experts).contains(&route.top_k) {
+                    return Err(format!("it picks {} of {experts} experts", route.top_k));
+                }
+                return Ok(Shape::Routing { experts, top_k: route.top_k });
+            }
+            Op::ExpertMatMul { x, routing, matrix } => {
+                let (experts, top_k) = self.routing(*routing)?;
+                check_matrix(matrix, experts)?;
+                if self.width(*x)? != top_k * matrix.inputs() {
+                    let what = format!("the row length of {}", matrix.tensor.name());
+                    equal(&what, matrix.inputs(), self.width(*x)?)?;
+                }
+                top_k * matrix.outputs()
+            }
+            Op::Combine { x, routing } => divide("the width", self.width(*x)?, self.routing(*routing)?.1)?,
+            Op::Recurrent { recurrence, .. } => self.recurrence(recurrence)?.0,
+            Op::Slice { x, group, start, len } => {
+                if *len == 0 || start.saturating_add(*len) > *group {
+                    return Err(format!("{len} values from {start} on do not fit in {group}"));
+                }
+                divide("the width", self.width(*x)?, *group)? * len
+            }
+            Op::Unary { x, .. } | Op::SelectOutputs { x } => self.width(*x)?,
+            Op::Binary { a, b, .. } => {
+                if self.width(*b)? != 1 {
+                    equal("the second input's width", self.width(*b)?, self.width(*a)?)?;
+                }
+                self.width(*a)?
+            }
+            Op::WithVector { x, vector, .. } => {
+                equal("the vector's length", vector.len(), self.width(*x)?)?;
+                vector.len()
+            }
+            Op::Gated { gate, up, .. } => {
+                equal("the gate's width", self.width(*gate)?, self.width(*up)?)?;
+                self.width(*up)?
+            }
+        };
+        Ok(Shape::Floats(width))
+    }
+
+    /// The output width and the size of the state.
+    pub fn recurrence(&self, recurrence: &Recurrence) -> Rule<(usize, usize)> {
+        match recurrence {
+            Recurrence::CausalConv(op) => {
+                let width = self.width(op.x)?;
+                equal("the channel count", divide("the weight count", op.weight.len(), op.taps)?, width)?;
+                length("the bias's length", &op.bias, &[width])?;
+                Ok((width, width * (op.taps - 1)))
+            }
+            Recurrence::SsmScan(op) => {
+                let (width, heads) = (self.width(op.x)?, self.width(op.dt)?);
+                divide("the width", width, heads)?;
+                divide("the head count", heads, op.groups)?;
+                equal("the length of a", op.a.len(), heads)?;
+                equal("the length of d", op.d.len(), heads)?;
+                equal("the width of c", self.width(op.c)?, self.width(op.b)?)?;
+                Ok((width, width * divide("the width of b", self.width(op.b)?, op.groups)?))
+            }
+            Recurrence::DeltaNet(op) => {
+                let (width, heads) = (self.width(op.value)?, self.width(op.beta)?);
+                divide("the value width", width, heads)?;
+                divide("the value head count", heads, op.key_heads)?;
+                equal("the decay's width", self.width(op.log_decay)?, heads)?;
+                equal("the query width", self.width(op.query)?, self.width(op.key)?)?;
+                Ok((width, width * divide("the key width", self.width(op.key)?, op.key_heads)?))
+            }
+            Recurrence::Wkv(op) => {
+                let width = op.bonus.len();
+                for input in [op.receptance, op.key, op.value, op.decay] {
+                    equal("an input's width", self.width(input)?, width)?;
+                }
+                Ok((width, width * divide("the width", width, op.heads)?))
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! Weight formats: block layouts, scalar decoding and quantisers, and the [`Tensor`] that carries them.
+
+#![forbid(unsafe_code)]
+
+mod decode;
+mod encode;
+mod tensor;
+mod weight_type;
+
+pub use decode::decode;
+pub use encode::{NoQuantiser, encode};
+pub use tensor::{RowSource, ShapeError, Tensor};
+pub use weight_type::WeightType;
