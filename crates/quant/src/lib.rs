@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod codebook;
 mod decode;
 mod encode;
 mod tensor;
