@@ -20,6 +20,7 @@ pub enum CacheType {
 
 impl CacheType {
     pub const ALL: [Self; 4] = [Self::F32, Self::F16, Self::Q8_0, Self::Q4_0];
+    pub const F16_MAX: f32 = 65504.0;
 
     pub fn weight_type(self) -> WeightType {
         match self {

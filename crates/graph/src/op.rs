@@ -111,6 +111,7 @@ pub enum Gating {
 }
 
 /// Gates the logits and picks the `top_k` best experts, best first, the lower index winning a tie.
+/// A NaN among the logits makes every weight NaN.
 #[derive(Clone, Debug)]
 pub struct Route {
     pub top_k: usize,
@@ -121,6 +122,11 @@ pub struct Route {
     pub normalise: bool,
     /// Multiplies the weights last.
     pub scale: f32,
+}
+
+impl Route {
+    /// Joins the sum of the weights, so that scores which all round to 0 give weights of 0.
+    pub const SUM_GUARD: f32 = 1e-20;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

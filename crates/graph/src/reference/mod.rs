@@ -1,1 +1,190 @@
+//! The device `reference`: every op's plain definition, on dequantised weights, summing in f64.
+//!
+//! It is written to be read and trusted, not to be fast.
+
+mod attention;
+mod recurrence;
+mod row_ops;
+
+use std::collections::HashMap;
+
+use self::attention::KvStore;
+use crate::{
+    Backend, Batch, DeviceError, Fallback, Graph, Node, Op, PAGE_TOKENS, Plan, PlanOptions, Rows, Stage,
+    StepOutput, Value,
+};
+
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Reference;
+
+impl Backend for Reference {
+    fn name(&self) -> &str {
+        "reference"
+    }
+
+    fn description(&self) -> String {
+        "plain scalar definitions".into()
+    }
+
+    fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
+        Ok(Box::new(ReferencePlan {
+            graph: graph.clone(),
+            max_tokens: options.max_tokens,
+            kv: KvStore::new(options),
+            slots: HashMap::new(),
+            logits: vec![],
+            non_finite: vec![],
+        }))
+    }
+}
+
+type Row = Vec<f32>;
+
+struct ReferencePlan {
+    graph: Graph,
+    max_tokens: usize,
+    kv: KvStore,
+    /// By slot, then by recurrent op.
+    slots: HashMap<u32, Vec<Vec<f32>>>,
+    logits: Vec<f32>,
+    non_finite: Vec<Option<Stage>>,
+}
+
+impl ReferencePlan {
+    fn evaluate(&mut self, node: &Node, batch: &Batch, values: &[Vec<Row>]) -> Vec<Row> {
+        let count = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+        (0..count).map(|row| self.evaluate_row(&node.op, batch, row, values)).collect()
+    }
+
+    /// Rows are evaluated in order, so state always holds exactly the tokens before this one.
+    fn evaluate_row(&mut self, op: &Op, batch: &Batch, row: usize, values: &[Vec<Row>]) -> Row {
+        let input = |value: Value| values[value.0][row].as_slice();
+        let place = || {
+            let span = &batch.spans[batch.span_of(row)];
+            (span, span.position + row - span.rows.start)
+        };
+        match op {
+            Op::Embed { table } => {
+                let mut out = vec![0.0; table.cols()];
+                table.decode_rows(batch.tokens[row] as usize, &mut out);
+                out
+            }
+            Op::MatMul { x, matrix } => row_ops::product(matrix, 0, input(*x)),
+            Op::Norm { x, norm } => row_ops::norm(norm, input(*x)),
+            Op::Rope { x, rope } => row_ops::rope(rope, input(*x), place().1),
+            Op::Attention(op) => {
+                let (span, position) = place();
+                let table = &span.tables[self.graph.pool_of(op.cache)];
+                if let Some([key, value]) = op.store {
+                    self.kv.store(&self.graph, op.cache, table, position, input(key), input(value));
+                }
+                self.kv.attend(&self.graph, op, table, position, input(op.query))
+            }
+            Op::Route { logits, route } => row_ops::route(route, input(*logits)),
+            Op::ExpertMatMul { x, routing, matrix } => {
+                let inputs = input(*x).chunks(matrix.inputs()).cycle();
+                let choices = row_ops::choices(input(*routing)).zip(inputs);
+                choices.flat_map(|((expert, _), x)| row_ops::product(matrix, expert, x)).collect()
+            }
+            Op::Combine { x, routing } => row_ops::combine(input(*x), input(*routing)),
+            Op::Recurrent { recurrence, state } => {
+                let (span, position) = place();
+                let fresh = || self.graph.states().iter().map(|&size| vec![0.0; size]).collect();
+                let state = &mut self.slots.entry(span.slot).or_insert_with(fresh)[state.0];
+                if position == 0 {
+                    state.fill(0.0);
+                }
+                recurrence::advance(recurrence, state, &input)
+            }
+            Op::Slice { x, group, start, len } => {
+                input(*x).chunks(*group).flat_map(|run| &run[*start..][..*len]).copied().collect()
+            }
+            Op::Unary { x, function } => {
+                input(*x).iter().map(|&x| row_ops::unary(*function, x.into()) as f32).collect()
+            }
+            Op::Binary { a, b, function } => row_ops::binary(*function, input(*a), input(*b)),
+            Op::WithVector { x, vector, function } => row_ops::binary(*function, input(*x), vector),
+            Op::Gated { gate, up, function } => {
+                let pairs = input(*gate).iter().zip(input(*up));
+                pairs.map(|(&gate, &up)| row_ops::gated(*function, gate.into(), up.into()) as f32).collect()
+            }
+            Op::SelectOutputs { x } => values[x.0][batch.outputs[row]].clone(),
+        }
+    }
+
+    fn note_non_finite(&mut self, node: &Node, batch: &Batch, rows: &[Row]) {
+        for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.iter().any(|v| !v.is_finite())) {
+            let row = if node.rows == Rows::Tokens { index } else { batch.outputs[index] };
+            self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
+        }
+    }
+}
+
+impl Plan for ReferencePlan {
+    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
+        batch.check(&self.graph, self.max_tokens)?;
+        self.non_finite = vec![None; batch.spans.len()];
+        let nodes = self.graph.nodes().to_vec();
+        let mut last_reader = vec![0; nodes.len()];
+        for (index, node) in nodes.iter().enumerate() {
+            node.op.inputs().iter().for_each(|input| last_reader[input.0] = index);
+        }
+        let mut values: Vec<Vec<Row>> = vec![];
+        for (index, node) in nodes.iter().enumerate() {
+            let rows = self.evaluate(node, batch, &values);
+            if node.ends_stage {
+                self.note_non_finite(node, batch, &rows);
+            }
+            values.push(rows);
+            for input in node.op.inputs().into_iter().filter(|input| last_reader[input.0] == index) {
+                values[input.0].clear();
+            }
+        }
+        self.logits = values.pop().unwrap_or_default().concat();
+        Ok(StepOutput { logits: &mut self.logits, non_finite: &self.non_finite })
+    }
+
+    fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
+        for &cache in &self.graph.pools()[pool].caches {
+            self.kv.copy_page(cache, from as usize, to as usize);
+        }
+        Ok(())
+    }
+
+    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
+        match self.slots.get(&from).cloned() {
+            Some(states) => self.slots.insert(to, states),
+            None => self.slots.remove(&to),
+        };
+        Ok(())
+    }
+
+    fn page_bytes(&self, pool: usize) -> usize {
+        let caches = self.graph.pools()[pool].caches.iter().map(|cache| self.graph.caches()[cache.0]);
+        let per_token: usize = caches.map(|cache| cache.heads * (cache.key_size + cache.value_size)).sum();
+        per_token * PAGE_TOKENS * size_of::<f32>()
+    }
+
+    fn slot_bytes(&self) -> usize {
+        self.graph.states().iter().sum::<usize>() * size_of::<f32>()
+    }
+
+    fn threads(&self) -> usize {
+        1
+    }
+
+    fn fallbacks(&self) -> &[Fallback] {
+        &[]
+    }
+}
+
+fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+fn softmax(scores: &mut [f64]) {
+    let largest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    scores.iter_mut().for_each(|score| *score = (*score - largest).exp());
+    let total: f64 = scores.iter().sum();
+    scores.iter_mut().for_each(|score| *score /= total);
+}

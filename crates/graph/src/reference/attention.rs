@@ -1,0 +1,100 @@
+//! Attention over a paged cache.
+
+use std::collections::HashMap;
+
+use guanaco_quant::{decode, encode};
+
+use super::{Row, dot, row_ops, softmax};
+use crate::{Attention, CacheId, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Unary};
+
+#[derive(Clone, Default)]
+struct Entry {
+    key: Row,
+    value: Row,
+}
+
+/// Holds f32, rounded as the cache types would round it.
+pub struct KvStore {
+    key_type: CacheType,
+    value_type: CacheType,
+    /// By cache and page number.
+    pages: HashMap<(usize, usize), Vec<Entry>>,
+}
+
+impl KvStore {
+    pub fn new(options: &PlanOptions) -> Self {
+        Self { key_type: options.key_type, value_type: options.value_type, pages: HashMap::new() }
+    }
+
+    pub fn store(
+        &mut self,
+        graph: &Graph,
+        cache: CacheId,
+        table: &PageTable,
+        position: usize,
+        key: &[f32],
+        value: &[f32],
+    ) {
+        let shape = graph.caches()[cache.0];
+        let page = self.pages.entry((cache.0, table.page_at(position))).or_default();
+        page.resize(PAGE_TOKENS, Entry::default());
+        page[position % PAGE_TOKENS] = Entry {
+            key: key.chunks(shape.key_size).flat_map(|head| as_stored(self.key_type, head)).collect(),
+            value: value.chunks(shape.value_size).flat_map(|head| as_stored(self.value_type, head)).collect(),
+        };
+    }
+
+    pub fn copy_page(&mut self, cache: CacheId, from: usize, to: usize) {
+        let page = self.pages.get(&(cache.0, from)).cloned().unwrap_or_default();
+        self.pages.insert((cache.0, to), page);
+    }
+
+    pub fn attend(
+        &self,
+        graph: &Graph,
+        op: &Attention,
+        table: &PageTable,
+        position: usize,
+        query: &[f32],
+    ) -> Row {
+        let shape = graph.caches()[op.cache.0];
+        let first = graph.pools()[graph.pool_of(op.cache)].first_visible(position);
+        let entry = |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
+        let entries: Vec<&Entry> = (first..=position).map(entry).collect();
+        let sharing = query.len() / shape.key_size / shape.heads;
+        let mut out = vec![];
+        for (head, query) in query.chunks(shape.key_size).enumerate() {
+            let score = |entry: &&Entry| {
+                let score = f64::from(op.scale) * dot(query, &entry.key[head / sharing * shape.key_size..]);
+                op.softcap.map_or(score, |cap| row_ops::unary(Unary::Softcap(cap), score))
+            };
+            let mut weights: Vec<f64> = entries.iter().map(score).collect();
+            weights.extend(op.sinks.as_ref().map(|sinks| f64::from(sinks[head])));
+            softmax(&mut weights);
+            for index in (0..shape.value_size).map(|index| head / sharing * shape.value_size + index) {
+                let terms = entries.iter().zip(&weights);
+                out.push(
+                    terms.map(|(entry, weight)| weight * f64::from(entry.value[index])).sum::<f64>() as f32
+                );
+            }
+        }
+        out
+    }
+}
+
+fn as_stored(ty: CacheType, head: &[f32]) -> Row {
+    let format = ty.weight_type();
+    let mut values = head.to_vec();
+    if ty == CacheType::F16 {
+        values.iter_mut().for_each(|value| *value = value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
+    }
+    values.resize(head.len().next_multiple_of(format.block_values()), 0.0);
+    let mut bytes = vec![0; values.len() / format.block_values() * format.block_bytes()];
+    encode(format, &values, &mut bytes).expect("every cache type has a quantiser");
+    decode(format, &bytes, &mut values);
+    values.truncate(head.len());
+    if head.iter().any(|value| value.is_nan()) {
+        values.fill(f32::NAN);
+    }
+    values
+}
