@@ -1,0 +1,176 @@
+//! Writes a GGUF file as a stream, and gives it its name only once it is whole.
+
+use std::collections::{HashSet, VecDeque};
+use std::fs;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use guanaco_quant::{Tensor, WeightType};
+use tempfile::NamedTempFile;
+
+use crate::header::{self, MAGIC, MAX_DIMS};
+use crate::value::{Stored, write_string};
+use crate::{Contents, Metadata};
+
+const VERSION: u32 = 3;
+const BUFFER_BYTES: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {}: {cause}", path.display())]
+pub struct WriteError {
+    pub path: PathBuf,
+    pub cause: io::Error,
+}
+
+/// A tensor without its bytes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TensorInfo {
+    pub name: String,
+    pub ty: WeightType,
+    pub dims: Vec<usize>,
+}
+
+impl From<&Tensor> for TensorInfo {
+    fn from(tensor: &Tensor) -> Self {
+        Self { name: tensor.name().into(), ty: tensor.ty(), dims: tensor.dims().into() }
+    }
+}
+
+/// Takes the bytes of the declared tensors in order. Dropped unfinished, it leaves nothing behind, and an earlier
+/// file of the same name stays as it was.
+pub struct Writer {
+    path: PathBuf,
+    out: BufWriter<NamedTempFile>,
+    alignment: usize,
+    written: usize,
+    /// The name and missing bytes of each tensor that is not yet complete.
+    pending: VecDeque<(String, usize)>,
+}
+
+impl Writer {
+    pub fn create(
+        path: impl AsRef<Path>,
+        metadata: &Metadata,
+        tensors: &[TensorInfo],
+    ) -> Result<Self, WriteError> {
+        let path = path.as_ref();
+        Self::start(path, metadata, tensors).map_err(|cause| WriteError { path: path.into(), cause })
+    }
+
+    /// Appends to the first tensor that is not yet complete.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
+        self.append(bytes).map_err(|cause| WriteError { path: self.path.clone(), cause })
+    }
+
+    pub fn finish(self) -> Result<(), WriteError> {
+        let path = self.path.clone();
+        self.commit().map_err(|cause| WriteError { path, cause })
+    }
+
+    fn start(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> io::Result<Self> {
+        let alignment = header::alignment(metadata).map_err(io::Error::other)?;
+        let mut header = Vec::new();
+        VERSION.write(&mut header);
+        (tensors.len() as u64).write(&mut header);
+        (metadata.len() as u64).write(&mut header);
+        for (key, value) in metadata.iter() {
+            write_string(key, &mut header);
+            value.write(&mut header);
+        }
+        let mut names = HashSet::new();
+        let mut pending = VecDeque::new();
+        let mut offset = 0;
+        for TensorInfo { name, ty, dims } in tensors {
+            if !names.insert(name) {
+                return Err(io::Error::other(format!("tensor {name} appears twice")));
+            } else if dims.len() > MAX_DIMS {
+                return Err(io::Error::other(format!("tensor {name} has more than {MAX_DIMS} dimensions")));
+            }
+            let size = Tensor::stored_size(name, *ty, dims).map_err(io::Error::other)?;
+            write_string(name, &mut header);
+            (dims.len() as u32).write(&mut header);
+            dims.iter().for_each(|&dim| (dim as u64).write(&mut header));
+            ty.id().write(&mut header);
+            (offset as u64).write(&mut header);
+            offset += size.next_multiple_of(alignment);
+            pending.push_back((name.clone(), size));
+        }
+
+        let out = BufWriter::with_capacity(BUFFER_BYTES, temporary_beside(path)?);
+        let mut writer = Self { path: path.into(), out, alignment, written: 0, pending };
+        // The magic goes in last, so that what a killed process leaves is not even a GGUF file.
+        writer.put(&[0; MAGIC.len()])?;
+        writer.put(&header)?;
+        writer.pad()?;
+        Ok(writer)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<()> {
+        let Some((name, missing)) = self.pending.front_mut() else {
+            return Err(io::Error::other("there are bytes after the last tensor"));
+        };
+        *missing = (missing.checked_sub(bytes.len()))
+            .ok_or_else(|| io::Error::other(format!("there are too many bytes for tensor {name}")))?;
+        let complete = *missing == 0;
+        self.put(bytes)?;
+        if complete {
+            self.pending.pop_front();
+            self.pad()?;
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, bytes: &[u8]) -> io::Result<()> {
+        self.written += bytes.len();
+        self.out.write_all(bytes)
+    }
+
+    fn pad(&mut self) -> io::Result<()> {
+        let padding = self.written.next_multiple_of(self.alignment) - self.written;
+        self.written += padding;
+        io::copy(&mut io::repeat(0).take(padding as u64), &mut self.out).map(drop)
+    }
+
+    fn commit(self) -> io::Result<()> {
+        if let Some((name, missing)) = self.pending.front() {
+            return Err(io::Error::other(format!("tensor {name} lacks {missing} bytes")));
+        }
+        let mut file = self.out.into_inner()?;
+        file.rewind()?;
+        file.write_all(MAGIC)?;
+        file.as_file().sync_all()?;
+        file.persist(&self.path)?;
+        Ok(())
+    }
+}
+
+/// In the same folder as `path`, so that renaming it is atomic.
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
+    // Renaming would fail on a directory only after all the work, and would replace a device such as /dev/null.
+    let replaceable = fs::metadata(path).map_or(true, |existing| existing.is_file());
+    let (Some(folder), Some(name), true) = (path.parent(), path.file_name(), replaceable) else {
+        return Err(io::Error::other("it is a directory or device; give the name of a file"));
+    };
+    if !folder.as_os_str().is_empty() && !folder.is_dir() {
+        return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
+    }
+    // Made by us so that it gets the usual permissions, where a temporary file's would be private.
+    tempfile::Builder::new()
+        .prefix(&format!(".{}.", name.display()))
+        .suffix(".incomplete")
+        .make_in(folder, |path| fs::File::create_new(path))
+}
+
+impl Contents {
+    /// Writes one GGUF file with every tensor as it is stored.
+    pub fn write(&self, path: impl AsRef<Path>) -> Result<(), WriteError> {
+        let infos: Vec<_> = self.tensors.iter().map(TensorInfo::from).collect();
+        let mut writer = Writer::create(path, &self.metadata, &infos)?;
+        for tensor in &self.tensors {
+            let mut scratch = vec![0; tensor.row_bytes()];
+            (0..tensor.rows()).try_for_each(|row| writer.write(tensor.row(row, &mut scratch)))?;
+            tensor.release(0..tensor.rows());
+        }
+        writer.finish()
+    }
+}
