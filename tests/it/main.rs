@@ -1,0 +1,3 @@
+//! Tests of the `guanaco` binary and library, in one program because each costs a link.
+
+mod support;

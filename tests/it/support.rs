@@ -1,0 +1,32 @@
+//! Runs the binary and finds test data.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The binary under test.
+pub fn guanaco() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_guanaco"))
+}
+
+/// Runs a command that must succeed, and returns its standard output.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().expect("the binary starts");
+    assert!(
+        output.status.success(),
+        "{command:?}: {}\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    String::from_utf8(output.stdout).expect("the output is UTF-8")
+}
+
+/// The folder of one of the project's tiny checkpoints, such as `llama`.
+pub fn fixture(case: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models").join(case)
+}
+
+/// The conformance corpus, for tests marked `#[ignore = "needs GUANACO_CONFORMANCE"]`.
+pub fn corpus() -> PathBuf {
+    std::env::var_os("GUANACO_CONFORMANCE").expect("GUANACO_CONFORMANCE names the corpus").into()
+}
