@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use guanaco_gguf::Contents;
 use guanaco_quant::{WeightType, decode, encode};
 
 const WRITABLE: [WeightType; 5] =
@@ -79,5 +80,35 @@ fn a_type_without_a_quantiser_is_refused_by_name() {
     for &ty in WeightType::ALL.iter().filter(|ty| !WRITABLE.contains(ty)) {
         let error = encode(ty, &[0.0; 256], &mut [0; 256]).unwrap_err();
         assert!(error.to_string().contains(ty.name()), "{error}");
+    }
+}
+
+fn corpus() -> Contents {
+    let folder = std::env::var_os("GUANACO_CONFORMANCE").expect("GUANACO_CONFORMANCE names the corpus");
+    Contents::open(Path::new(&folder).join("quants.gguf")).unwrap()
+}
+
+#[test]
+#[ignore = "needs GUANACO_CONFORMANCE"]
+fn every_type_decodes_the_corpus() {
+    let corpus = corpus();
+    for &ty in WeightType::ALL.iter().filter(|&&ty| ty != WeightType::F32) {
+        let stored = corpus.tensor(ty.name()).unwrap();
+        assert_eq!(stored.ty(), ty);
+        assert_close(ty, &stored.to_f32(), &corpus.tensor(&format!("{ty}.f32")).unwrap().to_f32());
+    }
+}
+
+#[test]
+#[ignore = "needs GUANACO_CONFORMANCE"]
+fn quantisers_write_the_bytes_of_the_corpus() {
+    let corpus = corpus();
+    let source = corpus.tensor("source.f32").unwrap();
+    for ty in WRITABLE.into_iter().filter(|&ty| ty != WeightType::F32) {
+        let stored = corpus.tensor(ty.name()).unwrap();
+        let mut scratch = vec![0; stored.row_bytes()];
+        for (index, row) in source.to_f32().chunks(source.cols()).enumerate() {
+            assert_eq!(encoded(ty, row), stored.row(index, &mut scratch), "{ty}, row {index}");
+        }
     }
 }
