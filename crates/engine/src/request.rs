@@ -1,0 +1,117 @@
+//! What callers ask of the engine, and what they hear back.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use guanaco_graph::{DeviceError, Stage};
+
+use crate::{Sampling, SettingError};
+
+/// Later requests have greater ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct RequestId(pub(crate) u64);
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub prompt: Vec<u32>,
+    pub task: Task,
+    /// Asks for the logits of every position from this one on. These positions are always computed, never
+    /// taken from the cache. A generation adds those it samples from.
+    pub logits_from: Option<usize>,
+    pub caching: Caching,
+    /// Positions where a later prompt is likely to part from this one, such as message boundaries.
+    pub checkpoints: Vec<usize>,
+}
+
+impl Request {
+    pub fn new(prompt: Vec<u32>, task: Task) -> Self {
+        Self { prompt, task, logits_from: None, caching: Caching::ReadWrite, checkpoints: vec![] }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Task {
+    /// Reads the prompt and ends.
+    Read,
+    /// Reads the prompt, one token a step from this position on, as if it were being generated.
+    Replay {
+        from: usize,
+    },
+    Generate(Generation),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Generation {
+    pub sampling: Sampling,
+    /// `None` goes on until an end token or the end of the context.
+    pub max_tokens: Option<usize>,
+    pub end_tokens: Vec<u32>,
+}
+
+/// How a request uses the prefix cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caching {
+    Off,
+    ReadOnly,
+    ReadWrite,
+}
+
+/// Every request ends with `Ended`, unless it is [cancelled](crate::Engine::cancel) between steps.
+#[derive(Debug)]
+pub enum Event<'a> {
+    /// The model's own logits for the token after `position`, before any sampler. This is the place to take
+    /// log-probabilities, and to mask tokens with negative infinity.
+    Logits {
+        position: usize,
+        logits: &'a mut [f32],
+    },
+    /// A sampled token other than an end token.
+    Token(u32),
+    /// The prompt has been read this far.
+    Progress {
+        position: usize,
+    },
+    Ended(Result<Summary, RequestError>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    /// There was nothing to do but read the prompt.
+    Read,
+    EndToken(u32),
+    MaxTokens,
+    ContextFull,
+    Cancelled,
+}
+
+#[derive(Clone, Debug)]
+pub struct Summary {
+    pub finish: Finish,
+    pub prompt_tokens: usize,
+    /// Of the prompt's tokens, those that came from the prefix cache.
+    pub cached_tokens: usize,
+    /// An end token counts.
+    pub generated_tokens: usize,
+    /// From the request's first step to its first sampled token.
+    pub prompt_time: Duration,
+    /// From its first sampled token to its last.
+    pub generation_time: Duration,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("the prompt is empty")]
+    EmptyPrompt,
+    #[error("the prompt has {tokens} tokens, but the context holds {context}")]
+    PromptTooLong { tokens: usize, context: usize },
+    #[error("token id {id} at position {position} is outside the model's vocabulary of {count}")]
+    UnknownToken { id: u32, position: usize, count: usize },
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error("{stage} produced a number that is not finite; the model's weights may be damaged")]
+    NonFinite { stage: Stage },
+    #[error("every token is ruled out, so there is none to sample")]
+    NoTokenAllowed,
+    #[error(transparent)]
+    Device(Arc<DeviceError>),
+}

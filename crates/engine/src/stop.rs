@@ -1,0 +1,50 @@
+//! Ends streamed text at a stop string, however the tokens divide it.
+
+use crate::SettingError;
+
+/// Passes text through, holding back whatever may turn out to begin a stop string.
+#[derive(Debug)]
+pub struct StopStrings {
+    stops: Vec<String>,
+    held: String,
+    matched: Option<usize>,
+}
+
+impl StopStrings {
+    pub fn new(stops: Vec<String>) -> Result<Self, SettingError> {
+        if stops.iter().any(String::is_empty) {
+            return Err(SettingError { field: "stop", expected: "some text".into(), value: "empty".into() });
+        }
+        Ok(Self { stops, held: String::new(), matched: None })
+    }
+
+    /// Appends to `out` what is now known to come before any stop string.
+    ///
+    /// The first stop string to be completed wins, and of those that end together the longest.
+    pub fn push(&mut self, text: &str, out: &mut String) {
+        if self.matched.is_some() {
+            return;
+        }
+        self.held.push_str(text);
+        let found = self.stops.iter().enumerate().filter_map(|(index, stop)| {
+            self.held.find(stop.as_str()).map(|start| (start + stop.len(), start, index))
+        });
+        if let Some((_, start, index)) = found.min() {
+            self.held.truncate(start);
+            self.matched = Some(index);
+            return self.flush(out);
+        }
+        let mut starts = self.held.char_indices().map(|(start, _)| start);
+        let open = starts.find(|&start| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..])));
+        out.extend(self.held.drain(..open.unwrap_or(self.held.len())));
+    }
+
+    /// Appends what was held back, once the text has ended.
+    pub fn flush(&mut self, out: &mut String) {
+        out.extend(self.held.drain(..));
+    }
+
+    pub fn matched(&self) -> Option<&str> {
+        self.matched.map(|index| self.stops[index].as_str())
+    }
+}

@@ -1,0 +1,122 @@
+//! The state manager against a pretend device whose pages and slots simply hold the tokens written to them.
+
+use std::collections::HashMap;
+
+use guanaco_engine::state::{Layout, State, StateManager, Transfer};
+use guanaco_graph::{PAGE_TOKENS, Pool};
+use proptest::prelude::*;
+
+#[derive(Default)]
+struct Device {
+    pages: HashMap<(usize, usize), [u32; PAGE_TOKENS]>,
+    slots: HashMap<u32, Vec<u32>>,
+    last_token: u32,
+}
+
+impl Device {
+    fn transfer(&mut self, transfer: Transfer) {
+        match transfer {
+            Transfer::Page { pool, from, to } => {
+                self.pages.insert((pool, to as usize), self.pages[&(pool, from as usize)]);
+            }
+            Transfer::Slot { from, to } => {
+                self.slots.insert(to, self.slots[&from].clone());
+            }
+        }
+    }
+
+    /// Writes a token that has never been written before.
+    fn append(&mut self, state: &State, history: &mut Vec<u32>) {
+        let position = history.len();
+        self.last_token += 1;
+        history.push(self.last_token);
+        for (pool, table) in state.tables().iter().enumerate() {
+            let page = self.pages.entry((pool, table.page_at(position))).or_insert([0; PAGE_TOKENS]);
+            page[position % PAGE_TOKENS] = self.last_token;
+        }
+        if let Some(slot) = state.slot() {
+            let slot = self.slots.entry(slot).or_default();
+            if position == 0 {
+                slot.clear();
+            }
+            slot.push(self.last_token);
+        }
+    }
+
+    fn check(&self, layout: &Layout, state: &State, history: &[u32]) {
+        assert_eq!(state.position(), history.len());
+        for (index, ((pool, _), table)) in layout.pools.iter().zip(state.tables()).enumerate() {
+            let first = pool.first_visible(history.len());
+            for (position, &token) in history.iter().enumerate().skip(first) {
+                assert_eq!(self.pages[&(index, table.page_at(position))][position % PAGE_TOKENS], token);
+            }
+            assert_eq!(table.pages.len(), history.len().div_ceil(PAGE_TOKENS) - first / PAGE_TOKENS);
+        }
+        if layout.slot_bytes.is_some() && !history.is_empty() {
+            assert_eq!(self.slots[&state.slot().unwrap()], history);
+        }
+    }
+}
+
+fn layout(windows: &[Option<usize>], recurrent: bool) -> Layout {
+    let pools = windows.iter().map(|&window| (Pool { window, caches: vec![] }, 10)).collect();
+    Layout { pools, slot_bytes: recurrent.then_some(7) }
+}
+
+proptest! {
+    #![proptest_config(crate::cases(300))]
+
+    #[test]
+    fn every_state_keeps_its_own_past(
+        windows in prop::collection::vec(prop::option::of(1..150usize), 0..3),
+        recurrent: bool,
+        actions in prop::collection::vec((0..7u8, 0..8usize, 1..140usize), 1..40),
+    ) {
+        let layout = layout(&windows, recurrent);
+        let mut manager = StateManager::new(layout.clone());
+        let mut device = Device::default();
+        let mut sequences = vec![(manager.empty(), vec![])];
+        for (action, which, count) in actions {
+            let which = which % sequences.len();
+            let (state, history) = &mut sequences[which];
+            match action {
+                0 => {
+                    manager.reset(state);
+                    history.clear();
+                }
+                1 => {
+                    let wanted = history.len().saturating_sub(count / 4);
+                    manager.roll_back(state, wanted);
+                    prop_assert!(state.position() == wanted || manager.needs_checkpoints() && state.position() == 0);
+                    history.truncate(state.position());
+                }
+                2 | 3 => {
+                    let fork = (manager.fork(state), history.clone());
+                    sequences.push(fork);
+                }
+                _ => {
+                    let expected = manager.used_bytes() + manager.cost(state, count, count);
+                    let mut transfers = vec![];
+                    manager.reserve(state, count, &mut transfers);
+                    prop_assert_eq!(manager.used_bytes(), expected);
+                    transfers.into_iter().for_each(|transfer| device.transfer(transfer));
+                    (0..count).for_each(|_| device.append(state, history));
+                    manager.commit(state, count);
+                }
+            }
+            sequences.iter().for_each(|(state, history)| device.check(&layout, state, history));
+            prop_assert_eq!(manager.used_bytes(), manager.bytes_of(sequences.iter().map(|(state, _)| state)));
+        }
+    }
+}
+
+#[test]
+fn the_lowest_free_numbers_are_reused() {
+    let mut manager = StateManager::new(layout(&[None], true));
+    let mut states = [(); 4].map(|()| manager.empty());
+    states[..3].iter_mut().for_each(|state| manager.reserve(state, 1, &mut vec![]));
+    manager.reset(&mut states[0]);
+    manager.reset(&mut states[2]);
+    manager.reserve(&mut states[3], 3 * PAGE_TOKENS, &mut vec![]);
+    assert_eq!((&states[3].tables()[0].pages[..], states[3].slot()), (&[0, 2, 3][..], Some(0)));
+}

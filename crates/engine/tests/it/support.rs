@@ -1,0 +1,161 @@
+//! Small models with each kind of state, and a record of what the engine reports.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use guanaco_engine::{
+    Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary, Task,
+};
+use guanaco_graph::{
+    Attention, Backend, Builder, Cache, CausalConv, DeltaNet, Graph, Pairing, PlanOptions, Recurrence,
+    Reference, Rope, Stage, Unary, Value,
+};
+use guanaco_quant::Tensor;
+
+pub const VOCABULARY: usize = 50;
+/// Its embedding is not a number. The models never predict it.
+pub const POISON: u32 = VOCABULARY as u32;
+pub const WINDOW: usize = 40;
+const WIDTH: usize = 16;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Layer {
+    Full,
+    Windowed,
+    Recurrent,
+}
+
+pub const DENSE: &[Layer] = &[Layer::Full];
+pub const HYBRID: &[Layer] = &[Layer::Recurrent, Layer::Windowed, Layer::Full];
+pub const MODELS: [&[Layer]; 4] = [DENSE, &[Layer::Windowed, Layer::Full], &[Layer::Recurrent], HYBRID];
+
+pub fn backends() -> Vec<Box<dyn Backend>> {
+    vec![Box::new(Reference)]
+}
+
+struct Sketch {
+    builder: Builder,
+    random: Random,
+}
+
+impl Sketch {
+    fn values(&mut self, count: usize) -> Vec<f32> {
+        (0..count).map(|_| self.random.fraction() as f32 - 0.5).collect()
+    }
+
+    fn project(&mut self, x: Value, outputs: usize) -> Value {
+        let tensor = Tensor::from_f32("weight", vec![WIDTH, outputs], &self.values(WIDTH * outputs));
+        self.builder.matmul(x, tensor.unwrap().into())
+    }
+
+    fn attention(&mut self, x: Value, window: Option<usize>) -> Value {
+        let [query, key, value] = [WIDTH, 8, 8].map(|width| self.project(x, width));
+        let frequencies = [1.0, 0.1, 0.01, 0.001].into();
+        let rope = Rope { head_size: 8, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
+        let [query, key] = [query, key].map(|x| self.builder.rope(x, rope.clone()));
+        let cache = self.builder.cache(Cache { heads: 1, key_size: 8, value_size: 8, window });
+        let store = Some([key, value]);
+        self.builder.attention(Attention { query, store, cache, scale: 1.0, softcap: None, sinks: None })
+    }
+
+    fn recurrence(&mut self, x: Value) -> Value {
+        let conv = CausalConv { x, taps: 4, weight: self.values(WIDTH * 4).into(), bias: None };
+        let x = self.builder.recurrent(Recurrence::CausalConv(conv));
+        let [query, key, value, gate] = [WIDTH, WIDTH, WIDTH, 2].map(|width| self.project(x, width));
+        let key = self.builder.unary(key, Unary::Softcap(0.3));
+        let beta = self.builder.unary(gate, Unary::Sigmoid);
+        let log_decay = self.builder.scale(beta, -0.01);
+        let net = DeltaNet { query, key, value, log_decay, beta, key_heads: 2, scale: 1.0 };
+        self.builder.recurrent(Recurrence::DeltaNet(net))
+    }
+}
+
+fn graph(layers: &[Layer]) -> Graph {
+    let mut sketch = Sketch { builder: Builder::default(), random: Random::new(7) };
+    let table = [sketch.values(WIDTH * VOCABULARY), vec![f32::NAN; WIDTH]].concat();
+    let mut x = sketch.builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCABULARY + 1], &table).unwrap());
+    for (index, layer) in layers.iter().enumerate() {
+        sketch.builder.begin_stage(Stage::Layer(index), x);
+        let mixed = match layer {
+            Layer::Full => sketch.attention(x, None),
+            Layer::Windowed => sketch.attention(x, Some(WINDOW)),
+            Layer::Recurrent => sketch.recurrence(x),
+        };
+        x = sketch.builder.add(x, mixed);
+    }
+    sketch.builder.begin_stage(Stage::Output, x);
+    let logits = sketch.project(x, VOCABULARY);
+    sketch.builder.finish(logits).unwrap()
+}
+
+pub fn engine(backend: &dyn Backend, layers: &[Layer], adjust: impl FnOnce(&mut Limits)) -> Engine {
+    let (graph, options) = (graph(layers), PlanOptions { threads: Some(1), ..PlanOptions::default() });
+    let mut limits = Limits::new(&graph, &options, 1 << 20);
+    adjust(&mut limits);
+    Engine::new(backend, &graph, &options, limits).unwrap()
+}
+
+pub fn tokens(seed: u64, count: usize) -> Vec<u32> {
+    Random::new(seed).tokens(count, VOCABULARY)
+}
+
+pub fn generate(prompt: Vec<u32>, max_tokens: usize) -> Request {
+    let sampling = Sampling { seed: Some(3), ..Sampling::default() };
+    Request::new(
+        prompt,
+        Task::Generate(Generation { sampling, max_tokens: Some(max_tokens), end_tokens: vec![] }),
+    )
+}
+
+/// Everything that came out of a request, with logits as bits so that equal means identical.
+#[derive(Debug, Default, PartialEq)]
+pub struct Output {
+    pub logits: Vec<(usize, Vec<u32>)>,
+    pub tokens: Vec<u32>,
+}
+
+#[derive(Default)]
+pub struct Record {
+    pub outputs: BTreeMap<RequestId, Output>,
+    pub endings: BTreeMap<RequestId, Result<Summary, RequestError>>,
+}
+
+impl Record {
+    pub fn step(&mut self, engine: &mut Engine) {
+        engine.step(|id, event| {
+            let output = self.outputs.entry(id).or_default();
+            match event {
+                Event::Logits { position, logits } => {
+                    output.logits.push((position, logits.iter().map(|logit| logit.to_bits()).collect()));
+                }
+                Event::Token(token) => output.tokens.push(token),
+                Event::Progress { .. } => {}
+                Event::Ended(ending) => assert!(self.endings.insert(id, ending).is_none()),
+            }
+            ControlFlow::Continue(())
+        });
+    }
+
+    pub fn drain(&mut self, engine: &mut Engine) {
+        for steps in 0.. {
+            if engine.is_idle() {
+                return;
+            }
+            assert!(steps < 100_000, "the engine makes no progress");
+            self.step(engine);
+        }
+    }
+}
+
+pub fn run(engine: &mut Engine, request: Request) -> (Output, Summary) {
+    let id = engine.submit(request).unwrap();
+    let mut record = Record::default();
+    record.drain(engine);
+    (record.outputs.remove(&id).unwrap(), record.endings.remove(&id).unwrap().unwrap())
+}
+
+/// What `request` gives alone, on a fresh engine.
+pub fn cold(backend: &dyn Backend, layers: &[Layer], request: &Request) -> Output {
+    let request = Request { caching: guanaco_engine::Caching::Off, ..request.clone() };
+    run(&mut engine(backend, layers, |_| {}), request).0
+}
