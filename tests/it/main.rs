@@ -1,3 +1,4 @@
 //! Tests of the `guanaco` binary and library, in one program because each costs a link.
 
+mod conformance;
 mod support;

@@ -1,0 +1,82 @@
+//! A tiny model with expected logits, and the checks that the fixtures and the corpus share.
+
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::logits::{Logits, Tolerance};
+use crate::support::{guanaco, succeed};
+
+pub const DEVICES: [&str; 2] = ["reference", "CPU"];
+
+pub struct Case {
+    /// The checkpoint, and beside it `expected.json` and `logits.f32`.
+    pub folder: PathBuf,
+    pub expected: Logits,
+    summary: Value,
+    vocab: usize,
+    scratch: TempDir,
+}
+
+impl Case {
+    pub fn open(folder: PathBuf) -> Self {
+        let summary: Value =
+            serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+        let vocab = summary["vocab_size"].as_u64().unwrap() as usize;
+        let expected = Logits::read(&folder.join("logits.f32"), vocab, "the oracle".into());
+        let scratch = TempDir::new().unwrap();
+        fs::write(scratch.path().join("tokens.json"), summary["tokens"].to_string()).unwrap();
+        Self { folder, expected, summary, vocab, scratch }
+    }
+
+    pub fn convert(&self, outtype: &str) -> PathBuf {
+        let path = self.scratch.path().join(format!("{outtype}.gguf"));
+        succeed(guanaco().arg("convert").arg(&self.folder).arg("-o").arg(&path).args(["--outtype", outtype]));
+        path
+    }
+
+    pub fn logits(&self, model: &Path, device: &str, cache: &str, flags: &[&str]) -> Logits {
+        let out = self.scratch.path().join("out.f32");
+        let mut command = guanaco();
+        command.args(["logits", "--strict", "-dev", device, "-ctk", cache, "-ctv", cache]).args(flags);
+        command.arg("-m").arg(model).arg("--tokens").arg(self.scratch.path().join("tokens.json"));
+        succeed(command.arg("-o").arg(&out));
+        let logits =
+            Logits::read(&out, self.vocab, format!("{model:?} on {device}, {cache} cache, {flags:?}"));
+        fs::remove_file(out).unwrap();
+        logits
+    }
+
+    /// `cpu` is the tolerance of the CPU, which rounds the activations that meet quantised weights.
+    pub fn assert_matches(&self, model: &Path, cpu: Tolerance) {
+        self.logits(model, "reference", "f32", &[]).assert_near(&self.expected, Tolerance::Float32);
+        self.logits(model, "CPU", "f32", &[]).assert_near(&self.expected, cpu);
+    }
+
+    pub fn assert_batching_and_threads_change_nothing(&self, model: &Path, cache: &str) {
+        let run = |batch, threads| self.logits(model, "CPU", cache, &["-ub", batch, "-t", threads]);
+        let whole = run("96", "1");
+        for (batch, threads) in [("1", "1"), ("7", "2"), ("96", "3")] {
+            run(batch, threads).assert_identical(&whole);
+        }
+    }
+
+    pub fn assert_tokenizes(&self, model: impl AsRef<OsStr>) {
+        let check = &self.summary["tokenizer_check"];
+        let text = self.scratch.path().join("text");
+        fs::write(&text, check["text"].as_str().unwrap()).unwrap();
+        let ids =
+            succeed(guanaco().args(["tokenize", "--ids", "--no-bos", "-f"]).arg(text).arg("-m").arg(&model));
+        assert_eq!(serde_json::from_str::<Value>(&ids).unwrap(), check["ids"], "{:?}", model.as_ref());
+    }
+}
+
+/// Guards a list of tests against a case that was added without one.
+pub fn assert_lists_every_case(folder: &Path, listed: &[&str]) {
+    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap).filter(|entry| entry.path().is_dir()) {
+        assert!(listed.iter().any(|name| entry.file_name() == *name), "no test covers {:?}", entry.path());
+    }
+}

@@ -1,0 +1,79 @@
+//! The conformance corpus, whose GGUFs another converter wrote.
+
+use super::case::{Case, DEVICES, assert_lists_every_case};
+use super::logits::{EIGHT_BIT, F16_CACHE, Tolerance};
+use crate::support::corpus;
+
+fn open(name: &str) -> Case {
+    Case::open(corpus().join("models").join(name))
+}
+
+fn cpu_tolerance(name: &str) -> Tolerance {
+    let has_quantised_weights = matches!(name, "gpt_oss" | "nemotron_bolt_nvfp4");
+    if has_quantised_weights { EIGHT_BIT } else { Tolerance::Float32 }
+}
+
+fn gguf_matches(name: &str) {
+    let case = open(name);
+    let gguf = case.folder.join("model.gguf");
+    case.assert_matches(&gguf, cpu_tolerance(name));
+    case.assert_tokenizes(&gguf);
+}
+
+fn checkpoint_matches(name: &str) {
+    let case = open(name);
+    for model in [case.folder.clone(), case.convert("bf16")] {
+        case.assert_matches(&model, cpu_tolerance(name));
+        case.assert_tokenizes(&model);
+    }
+}
+
+fn f16_cache_stays_near(name: &str) {
+    let case = open(name);
+    for device in DEVICES {
+        let rounds_activations = device == "CPU" && cpu_tolerance(name) == EIGHT_BIT;
+        let logits = case.logits(&case.folder.join("model.gguf"), device, "f16", &[]);
+        logits.assert_near(&case.expected, if rounds_activations { EIGHT_BIT } else { F16_CACHE });
+    }
+}
+
+fn batching_and_threads_change_nothing(name: &str) {
+    let case = open(name);
+    for cache in ["f32", "f16"] {
+        case.assert_batching_and_threads_change_nothing(&case.folder.join("model.gguf"), cache);
+    }
+}
+
+macro_rules! cases {
+    (with checkpoint: $($name:ident)*; without: $($bare:ident)*;) => {
+        $(mod $name {
+            cases!(@ $name: gguf_matches checkpoint_matches f16_cache_stays_near
+                batching_and_threads_change_nothing);
+        })*
+        $(mod $bare {
+            cases!(@ $bare: gguf_matches f16_cache_stays_near batching_and_threads_change_nothing);
+        })*
+
+        #[test]
+        #[ignore = "needs GUANACO_CONFORMANCE"]
+        fn every_case_is_listed() {
+            assert_lists_every_case(&corpus().join("models"), &[$(stringify!($name),)* $(stringify!($bare),)*]);
+        }
+    };
+    (@ $name:ident: $($check:ident)*) => {
+        $(#[test]
+        #[ignore = "needs GUANACO_CONFORMANCE"]
+        fn $check() {
+            super::$check(stringify!($name));
+        })*
+    };
+}
+
+cases! {
+    with checkpoint:
+        llama granitemoe granitehybrid mamba2 nemotron_h nemotron_h_moe_nolatent nemotron_h_moe_top22
+        nemotron_bolt qwen2 qwen3 qwen3moe qwen35 qwen35_mtp qwen35moe gemma3 gemma4_e2b gemma4_e4b gemma4_moe
+        gpt_oss rwkv6;
+    without:
+        nemotron_bolt_counts nemotron_bolt_nvfp4;
+}

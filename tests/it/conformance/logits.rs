@@ -1,0 +1,77 @@
+//! Logits, and how near they must be to an oracle's.
+
+use std::fs;
+use std::path::Path;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tolerance {
+    /// Float32 throughout: rel L2 1e-4 and max abs 2e-3. Only this one proves a model right.
+    Float32,
+    /// A limit on the median over rows of rel L2, because coarse rounding can swap a token's experts.
+    Median(f64),
+}
+
+pub const F16_CACHE: Tolerance = Tolerance::Median(1e-2);
+/// BF16 or 8-bit weights, activations or cache.
+pub const EIGHT_BIT: Tolerance = Tolerance::Median(6e-2);
+/// Q4_0 rounds 16 times as coarsely as Q8_0, and random weights amplify that. Unrelated logits give about 1.4.
+pub const FOUR_BIT_CACHE: Tolerance = Tolerance::Median(0.5);
+
+pub struct Logits {
+    /// Where they came from, for messages.
+    origin: String,
+    values: Vec<f32>,
+    vocab: usize,
+}
+
+impl Logits {
+    pub fn read(path: &Path, vocab: usize, origin: String) -> Self {
+        let bytes = fs::read(path).unwrap();
+        Self { origin, values: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(), vocab }
+    }
+
+    #[track_caller]
+    pub fn assert_near(&self, expected: &Self, tolerance: Tolerance) {
+        let origin = &self.origin;
+        assert_eq!(self.values.len(), expected.values.len(), "{origin}");
+        assert!(self.values.iter().all(|value| value.is_finite()), "{origin}: logits are not finite");
+        let mut rows: Vec<_> = self.rows().zip(expected.rows()).map(|(a, b)| relative_l2(a, b)).collect();
+        match tolerance {
+            Tolerance::Float32 => {
+                let error = relative_l2(&self.values, &expected.values);
+                let first = rows.iter().position(|&error| error > 1e-4).unwrap_or(0);
+                assert!(error <= 1e-4, "{origin}: rel L2 is {error:.1e}, starting at row {first}");
+                let pairs = self.values.iter().zip(&expected.values);
+                let largest = pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+                assert!(largest <= 2e-3, "{origin}: max abs is {largest:.1e}");
+            }
+            Tolerance::Median(limit) => {
+                rows.sort_by(f64::total_cmp);
+                let median = rows[rows.len() / 2];
+                assert!(median <= limit, "{origin}: median rel L2 is {median:.1e}, above {limit:.0e}");
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn assert_identical(&self, other: &Self) {
+        assert_eq!(self.values.len(), other.values.len(), "{}", self.origin);
+        if let Some(row) = self.first_differing_row(other) {
+            panic!("row {row} differs between {} and {}", self.origin, other.origin);
+        }
+    }
+
+    pub fn first_differing_row(&self, other: &Self) -> Option<usize> {
+        let index = self.values.iter().zip(&other.values).position(|(a, b)| a.to_bits() != b.to_bits())?;
+        Some(index / self.vocab)
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &[f32]> {
+        self.values.chunks(self.vocab)
+    }
+}
+
+fn relative_l2(actual: &[f32], expected: &[f32]) -> f64 {
+    let error: f64 = actual.iter().zip(expected).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    (error / expected.iter().map(|&b| f64::from(b).powi(2)).sum::<f64>()).sqrt()
+}
