@@ -11,6 +11,7 @@ mod linear;
 mod ternary;
 
 use half::f16;
+use half::slice::HalfFloatSliceExt;
 
 use crate::WeightType;
 
@@ -19,7 +20,7 @@ pub fn decode(ty: WeightType, bytes: &[u8], out: &mut [f32]) {
     use WeightType::*;
     match ty {
         F32 => each_block(bytes, out, |bytes, [out]| *out = f32::from_le_bytes(*bytes)),
-        F16 => each_block(bytes, out, |bytes, [out]| *out = f16::from_le_bytes(*bytes).to_f32()),
+        F16 => widen_f16(bytes, out),
         BF16 => each_block(bytes, out, |&[low, high], [out]| *out = f32::from_le_bytes([0, 0, low, high])),
         Q1_0 => each_block(bytes, out, linear::q1_0),
         Q2_0 => each_block(bytes, out, linear::q2_0),
@@ -57,5 +58,18 @@ fn each_block<const BYTES: usize, const VALUES: usize>(
 ) {
     for (block, out) in bytes.as_chunks().0.iter().zip(out.as_chunks_mut().0) {
         decoder(block, out);
+    }
+}
+
+/// `half` uses vector instructions only on slices of its own type, and stored bytes may not be aligned for that.
+fn widen_f16(bytes: &[u8], out: &mut [f32]) {
+    const RUN: usize = 64;
+    let mut halves = [f16::ZERO; RUN];
+    for (pairs, out) in bytes.as_chunks().0.chunks(RUN).zip(out.chunks_mut(RUN)) {
+        let count = pairs.len().min(out.len());
+        for (half, &pair) in halves.iter_mut().zip(pairs) {
+            *half = f16::from_le_bytes(pair);
+        }
+        halves[..count].convert_to_f32_slice(&mut out[..count]);
     }
 }
