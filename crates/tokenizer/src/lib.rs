@@ -1,1 +1,27 @@
 //! Text to token ids and back.
+//!
+//! A [`Tokenizer`] is always built from GGUF metadata; [`checkpoint::import`] presents a checkpoint's
+//! tokenizer files as such metadata. Encoding takes O(n log n) time on any text.
+
+#![forbid(unsafe_code)]
+
+mod bpe;
+pub mod checkpoint;
+mod error;
+mod keys;
+mod load;
+mod merge;
+mod prefix_set;
+mod pretokenizer;
+mod rwkv;
+mod sentencepiece;
+mod special;
+mod spelling;
+mod stream;
+mod tokenizer;
+mod vocabulary;
+mod wordpiece;
+
+pub use error::Error;
+pub use stream::StreamDecoder;
+pub use tokenizer::{EncodeOptions, Tokenizer};

@@ -1,0 +1,89 @@
+//! Presents a checkpoint's tokenizer files as the `tokenizer.*` keys of a GGUF.
+
+mod identify;
+mod rwkv_vocab;
+mod sentencepiece_model;
+mod settings;
+mod table;
+mod templates;
+mod tokenizer_json;
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use guanaco_gguf::Metadata;
+use serde::de::DeserializeOwned;
+
+use self::settings::Settings;
+use self::table::Table;
+use self::tokenizer_json::TokenizerJson;
+use crate::Error;
+
+/// Adds the tokenizer in `dir` to `metadata`, padded to the model's `vocab_size` tokens.
+pub fn import(dir: &Path, vocab_size: usize, metadata: &mut Metadata) -> Result<(), Error> {
+    let settings = Settings::read(dir)?;
+    let mut table = Table::new(dir, vocab_size)?;
+    let sentencepiece_path = dir.join("tokenizer.model");
+
+    if let Some(json) = TokenizerJson::read(dir)? {
+        json.import(&settings, &sentencepiece_path, &mut table, metadata)?;
+    } else if sentencepiece_path.is_file() {
+        sentencepiece_model::import(&sentencepiece_path, &settings, &mut table, metadata)?;
+    } else if let Some(path) = files_named(dir, "rwkv_vocab", ".txt")?.pop() {
+        rwkv_vocab::import(&path, &mut table, metadata)?;
+    } else if let Some(json) = TokenizerJson::from_vocab_and_merges(dir, &settings)? {
+        json.import(&settings, &sentencepiece_path, &mut table, metadata)?;
+    } else {
+        return Err(Error::NoTokenizerFiles(dir.into()));
+    }
+
+    settings.import(&mut table, metadata);
+    table.write(metadata);
+    templates::import(dir, &settings, metadata)
+}
+
+fn invalid(path: &Path, problem: impl ToString) -> Error {
+    Error::InvalidFile { path: path.into(), problem: problem.to_string() }
+}
+
+fn unsupported(path: &Path, feature: impl Into<String>) -> Error {
+    Error::UnsupportedFile { path: path.into(), feature: feature.into() }
+}
+
+/// `None` if there is no such file.
+fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>, Error> {
+    match fs::read(path) {
+        Ok(bytes) if bytes.starts_with(b"version https://git-lfs") => {
+            Err(invalid(path, "it is a Git LFS pointer; run `git lfs pull` to fetch the file"))
+        }
+        Ok(bytes) => Ok(Some(bytes)),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(source) => Err(Error::Read { path: path.into(), source }),
+    }
+}
+
+fn read_text(path: &Path) -> Result<Option<String>, Error> {
+    read_bytes(path)?.map(String::from_utf8).transpose().map_err(|error| invalid(path, error))
+}
+
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    read_text(path)?.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| invalid(path, error))
+}
+
+/// Sorted by name. A missing folder has none.
+fn files_named(dir: &Path, prefix: &str, suffix: &str) -> Result<Vec<PathBuf>, Error> {
+    if !dir.is_dir() {
+        return Ok(Vec::new());
+    }
+    let entries = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+    let mut paths: Vec<PathBuf> = entries
+        .map_err(|source| Error::Read { path: dir.into(), source })?
+        .iter()
+        .filter(|entry| {
+            entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
+        })
+        .map(fs::DirEntry::path)
+        .collect();
+    paths.sort();
+    Ok(paths)
+}

@@ -1,0 +1,303 @@
+//! Hugging Face's tokenizer.json, and the older pair vocab.json and merges.txt.
+
+use std::path::{Path, PathBuf};
+
+use foldhash::HashMap;
+use guanaco_gguf::Metadata;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::identify::identify;
+use super::settings::Settings;
+use super::table::{AddedToken, Table};
+use super::{invalid, read_json, read_text, sentencepiece_model, unsupported};
+use crate::pretokenizer::{GPT2, QWEN2};
+use crate::spelling::{SPACE_MARK, fallback_byte};
+use crate::vocabulary::Kind;
+use crate::{Error, keys};
+
+const FILE_NAME: &str = "tokenizer.json";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct TokenizerJson {
+    #[serde(skip)]
+    path: PathBuf,
+    added_tokens: Vec<AddedToken>,
+    normalizer: Value,
+    pre_tokenizer: Value,
+    post_processor: Value,
+    model: Model,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Model {
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    vocab: Vocab,
+    merges: Vec<Merge>,
+    ignore_merges: bool,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(untagged)]
+enum Vocab {
+    Ids(HashMap<String, usize>),
+    /// Unigram's list of scored tokens.
+    Other(serde::de::IgnoredAny),
+    #[default]
+    Missing,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Merge {
+    Joined(String),
+    Pair(String, String),
+}
+
+impl TokenizerJson {
+    pub fn read(dir: &Path) -> Result<Option<Self>, Error> {
+        let path = dir.join(FILE_NAME);
+        Ok(read_json(&path)?.map(|json| Self { path, ..json }))
+    }
+
+    /// These files do not describe the pre-tokenizer; the tokenizer's class implies it.
+    pub fn from_vocab_and_merges(dir: &Path, settings: &Settings) -> Result<Option<Self>, Error> {
+        let path = dir.join("vocab.json");
+        let (Some(vocab), Some(merges)) = (read_json(&path)?, read_text(&dir.join("merges.txt"))?) else {
+            return Ok(None);
+        };
+        let by_model =
+            if settings.model_type().starts_with("qwen") { "Qwen2Tokenizer" } else { "GPT2Tokenizer" };
+        let class = settings.tokenizer_config["tokenizer_class"].as_str().unwrap_or(by_model);
+        let (pattern, nfc) = match class.trim_end_matches("Fast") {
+            "GPT2Tokenizer" => (GPT2, false),
+            "GPTNeoXTokenizer" => (GPT2, true),
+            "Qwen2Tokenizer" => (QWEN2, true),
+            _ => return Err(unsupported(dir, format!("the class {class} without a tokenizer.json"))),
+        };
+        let pattern = settings.tokenizer_config["pretokenize_regex"].as_str().unwrap_or(pattern);
+        let merges = merges.lines().filter(|line| !line.is_empty() && !line.starts_with("#version"));
+        let merges = merges.map(|line| Merge::Joined(line.into())).collect();
+        Ok(Some(Self {
+            path,
+            normalizer: if nfc { json!({"type": "NFC"}) } else { Value::Null },
+            pre_tokenizer: json!({"type": "Sequence", "pretokenizers": [
+                {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"},
+                {"type": "ByteLevel", "use_regex": false},
+            ]}),
+            model: Model { vocab: Vocab::Ids(vocab), merges, ..Model::default() },
+            ..Self::default()
+        }))
+    }
+
+    pub fn import(
+        self,
+        settings: &Settings,
+        sentencepiece_path: &Path,
+        table: &mut Table,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
+        let is_byte_level = self.pre_tokenizers().iter().any(|step| step["type"] == "ByteLevel");
+        let is_gemma4 = settings.model_type().starts_with("gemma4");
+        if self.model.end_of_word_suffix.as_ref().is_some_and(|suffix| !suffix.is_empty()) {
+            return Err(unsupported(&self.path, "an end-of-word suffix"));
+        }
+        match self.model.kind.as_deref().unwrap_or_else(|| self.implied_kind()) {
+            "BPE" if is_byte_level => self.import_byte_level(table, metadata)?,
+            "BPE" if sentencepiece_path.is_file() && !is_gemma4 => {
+                sentencepiece_model::import(sentencepiece_path, settings, table, metadata)?;
+                self.import_space_prefix(metadata)?;
+            }
+            "BPE" => self.import_space_marked(is_gemma4, table, metadata)?,
+            "WordPiece" => self.import_wordpiece(table, metadata)?,
+            other => return Err(unsupported(&self.path, format!("a {other} model"))),
+        }
+
+        for token in &self.added_tokens {
+            table.add(token.clone());
+        }
+        if let Some(id) = self.model.unk_token.as_ref().and_then(|text| table.find(text)) {
+            metadata.set(keys::UNKNOWN, id as u32);
+        }
+        self.import_post_processor(table, metadata);
+        Ok(())
+    }
+
+    /// Old files do not state the model's type.
+    fn implied_kind(&self) -> &'static str {
+        match self.model.vocab {
+            Vocab::Other(_) => "Unigram",
+            _ if self.model.merges.is_empty() && self.model.continuing_subword_prefix.is_some() => {
+                "WordPiece"
+            }
+            _ => "BPE",
+        }
+    }
+
+    fn import_byte_level(&self, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+        let normalizers = self.normalizers();
+        if let Some(step) = normalizers.iter().find(|step| step["type"] != "NFC") {
+            return Err(unsupported(&self.path, format!("the normalizer {step}")));
+        }
+        let (nfc, ignore_merges) = (!normalizers.is_empty(), self.model.ignore_merges);
+        let preset = identify(&self.pre_tokenizers(), nfc, ignore_merges)
+            .ok_or_else(|| self.unknown_pre_tokenizer())?;
+        metadata.extend([(keys::MODEL, "gpt2"), (keys::PRE, preset.names[0])]);
+        metadata.extend([(keys::NFC, nfc), (keys::IGNORE_MERGES, ignore_merges)]);
+        metadata.set(keys::MERGES, self.merges());
+        self.fill(table, |text| (text.into(), Kind::Normal))
+    }
+
+    fn import_space_marked(
+        &self,
+        is_gemma4: bool,
+        table: &mut Table,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
+        self.import_space_prefix(metadata)?;
+        self.fill(table, |text| (text.into(), fallback_byte(text).map_or(Kind::Normal, |_| Kind::Byte)))?;
+        // Readers of the `llama` kind order merges by score, so each token gets that of its first merge.
+        let merges = self.merges();
+        let (vocab, scores) = (self.vocab()?, table.scores_mut());
+        scores.fill(-(merges.len() as f32));
+        for (rank, merge) in merges.iter().enumerate().rev() {
+            if let Some(score) = vocab.get(&merge.replacen(' ', "", 1)).and_then(|&id| scores.get_mut(id)) {
+                *score = -(rank as f32);
+            }
+        }
+        metadata.set(keys::MERGES, merges);
+        if is_gemma4 {
+            metadata.set(keys::MODEL, "gemma4");
+        } else {
+            metadata.extend([(keys::MODEL, "llama"), (keys::PRE, "default")]);
+        }
+        Ok(())
+    }
+
+    /// Checks that the steps do no more than mark spaces, and records when one is put in front.
+    fn import_space_prefix(&self, metadata: &mut Metadata) -> Result<(), Error> {
+        let (mut marks_spaces, mut adds_prefix) = (false, false);
+        for step in self.normalizers() {
+            match step["type"].as_str() {
+                Some("Prepend") if step["prepend"] == SPACE_MARK => adds_prefix = true,
+                Some("Replace") if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK => {
+                    marks_spaces = true;
+                }
+                _ => return Err(unsupported(&self.path, format!("the normalizer {step}"))),
+            }
+        }
+        for step in self.pre_tokenizers() {
+            match step["type"].as_str() {
+                Some("Metaspace") if step["replacement"] == SPACE_MARK => {
+                    marks_spaces = true;
+                    let scheme = step["prepend_scheme"].as_str().unwrap_or("always");
+                    if !adds_prefix && scheme != "never" && step["add_prefix_space"] != false {
+                        adds_prefix = true;
+                        metadata.set(keys::PREPEND_SCHEME, scheme);
+                    }
+                }
+                // Gemma's. No space is left to split at.
+                Some("Split") if marks_spaces && step["pattern"]["String"] == " " => {}
+                _ => return Err(self.unknown_pre_tokenizer()),
+            }
+        }
+        if !marks_spaces {
+            return Err(unsupported(&self.path, "BPE that is neither byte-level nor SentencePiece-style"));
+        }
+        metadata.set(keys::ADD_SPACE_PREFIX, adds_prefix);
+        Ok(())
+    }
+
+    fn import_wordpiece(&self, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
+        if self.pre_tokenizer["type"] != "BertPreTokenizer" {
+            return Err(self.unknown_pre_tokenizer());
+        }
+        if self.normalizer["type"] != "BertNormalizer" {
+            return Err(unsupported(&self.path, format!("the normalizer {}", self.normalizer)));
+        }
+        let lowercase = self.normalizer["lowercase"] != false;
+        metadata.extend([(keys::MODEL, "bert"), (keys::PRE, "bert-bge")]);
+        metadata.set(keys::LOWERCASE, lowercase);
+        metadata.set(keys::STRIP_ACCENTS, self.normalizer["strip_accents"].as_bool().unwrap_or(lowercase));
+        let prefix = self.model.continuing_subword_prefix.as_deref().unwrap_or("##");
+        self.fill(table, |text| {
+            (
+                text.strip_prefix(prefix).map_or_else(|| format!("{SPACE_MARK}{text}"), String::from),
+                Kind::Normal,
+            )
+        })
+    }
+
+    /// Records the tokens that go around an encoded text.
+    fn import_post_processor(&self, table: &Table, metadata: &mut Metadata) {
+        let mut around = (None, None);
+        for step in steps(&self.post_processor, "processors") {
+            if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
+                around = (first["SpecialToken"]["id"].as_str(), last["SpecialToken"]["id"].as_str());
+            } else if step["cls"].is_array() {
+                around = (step["cls"][0].as_str(), step["sep"][0].as_str());
+            }
+        }
+        for (text, id_key, add_key) in
+            [(around.0, keys::BOS, keys::ADD_BOS), (around.1, keys::EOS, keys::ADD_EOS)]
+        {
+            let id = text.and_then(|text| table.find(text));
+            metadata.extend(id.map(|id| (id_key, id as u32)));
+            // Without a tokenizer.json, the configuration decides.
+            if self.path.ends_with(FILE_NAME) {
+                metadata.set(add_key, id.is_some());
+            }
+        }
+    }
+
+    fn fill(&self, table: &mut Table, entry: impl Fn(&str) -> (String, Kind)) -> Result<(), Error> {
+        self.vocab()?.iter().try_for_each(|(text, &id)| {
+            let (text, kind) = entry(text);
+            table.set(id, text, kind)
+        })
+    }
+
+    fn vocab(&self) -> Result<&HashMap<String, usize>, Error> {
+        match &self.model.vocab {
+            Vocab::Ids(ids) => Ok(ids),
+            Vocab::Other(_) | Vocab::Missing => {
+                Err(invalid(&self.path, "its vocab does not map tokens to ids"))
+            }
+        }
+    }
+
+    fn merges(&self) -> Vec<String> {
+        let joined = |merge: &Merge| match merge {
+            Merge::Joined(text) => text.clone(),
+            Merge::Pair(left, right) => format!("{left} {right}"),
+        };
+        self.model.merges.iter().map(joined).collect()
+    }
+
+    fn normalizers(&self) -> Vec<&Value> {
+        steps(&self.normalizer, "normalizers")
+    }
+
+    fn pre_tokenizers(&self) -> Vec<&Value> {
+        steps(&self.pre_tokenizer, "pretokenizers")
+    }
+
+    fn unknown_pre_tokenizer(&self) -> Error {
+        unsupported(&self.path, format!("the pre-tokenizer {}", self.pre_tokenizer))
+    }
+}
+
+/// Flattens nested sequences, whose members are under `list_key`.
+fn steps<'a>(value: &'a Value, list_key: &str) -> Vec<&'a Value> {
+    match value[list_key].as_array() {
+        Some(members) => members.iter().flat_map(|member| steps(member, list_key)).collect(),
+        None if value.is_null() => Vec::new(),
+        None => vec![value],
+    }
+}

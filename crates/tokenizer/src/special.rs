@@ -1,0 +1,143 @@
+//! Tokens that are matched whole before the text is split, and those that end a reply.
+
+use crate::prefix_set::PrefixSet;
+use crate::vocabulary::{Kind, Vocabulary};
+
+/// These end a reply, and are control tokens even in files that forgot to say so.
+const TURN_ENDS: &[&str] = &[
+    "<|endoftext|>",
+    "<|end_of_text|>",
+    "<|im_end|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end|>",
+    "<|return|>",
+    "<|call|>",
+    "<|calls|>",
+    "<|flush|>",
+    "<end_of_turn>",
+    "<turn|>",
+    "<end_of_utterance>",
+    "<｜end▁of▁sentence｜>",
+];
+
+/// These end a reply only as control tokens: Qwen and Gemma have `</s>` as an HTML tag.
+const ENDS_IF_CONTROL: &[&str] = &[
+    "</s>",
+    "<eos>",
+    "<EOT>",
+    "[EOT]",
+    "[EOS]",
+    "[e~[",
+    "<|tool_response>",
+    "<|fim_pad|>",
+    "<fim_pad>",
+    "<|repo_name|>",
+    "<reponame>",
+    "<|file_sep|>",
+];
+
+/// Control tokens that give a reply its structure, so its reader has to see them: gpt-oss's, then Gemma 4's.
+const MARKUP: &[&str] = &[
+    "<|start|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|message|>",
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|tool_response>",
+    "<tool_response|>",
+    "<|\"|>",
+];
+
+/// Corrects the kind that a file gives to a well-known token.
+pub fn corrected_kind(text: &str, kind: Kind) -> Kind {
+    let known = text.starts_with('<') && (TURN_ENDS.contains(&text) || MARKUP.contains(&text));
+    if known { Kind::Control } else { kind }
+}
+
+/// A part of a text.
+pub enum Fragment<'a> {
+    Text { text: &'a str, starts_text: bool },
+    Token(u32),
+}
+
+pub struct SpecialTokens {
+    control: PrefixSet,
+    user_defined: PrefixSet,
+    pub markup: Vec<u32>,
+    pub ends: Vec<u32>,
+    /// Tokens that swallow the white space on their left, and on their right.
+    pub lstrip: Vec<u32>,
+    pub rstrip: Vec<u32>,
+}
+
+impl SpecialTokens {
+    pub fn new(vocabulary: &Vocabulary) -> Self {
+        let named = |names: &[&str]| -> Vec<u32> {
+            let is_named = |&id: &u32| names.iter().any(|name| name.as_bytes() == vocabulary.piece(id));
+            vocabulary.ids_of(&[Kind::Control]).filter(is_named).collect()
+        };
+        let mut markup = named(MARKUP);
+        let mut ends = [named(TURN_ENDS), named(ENDS_IF_CONTROL)].concat();
+        // In gpt-oss's format `<|end|>` closes one message of a reply, and another token ends the reply.
+        if !named(&["<|call|>", "<|calls|>"]).is_empty() && !named(&["<|return|>", "<|flush|>"]).is_empty() {
+            let message_ends = named(&["<|end|>"]);
+            ends.retain(|id| !message_ends.contains(id));
+            markup.extend(message_ends);
+        }
+        Self {
+            control: PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::Control, Kind::Unknown])),
+            user_defined: PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::UserDefined])),
+            markup,
+            ends,
+            lstrip: Vec::new(),
+            rstrip: Vec::new(),
+        }
+    }
+
+    /// Whether `text` starts with a control token, or is the beginning of one.
+    pub fn may_start_control(&self, vocabulary: &Vocabulary, text: &str) -> bool {
+        let lookup = self.control.lookup(vocabulary, text.as_bytes());
+        lookup.longest.is_some() || lookup.unfinished
+    }
+
+    /// Cuts `text` at the leftmost, longest special tokens. Control tokens count only at the offsets that
+    /// `allows_control` accepts.
+    pub fn split<'a>(
+        &self,
+        vocabulary: &Vocabulary,
+        text: &'a str,
+        allows_control: impl Fn(usize) -> bool,
+        mut emit: impl FnMut(Fragment<'a>),
+    ) {
+        let (mut run_start, mut position) = (0, 0);
+        while position < text.len() {
+            let longest_in = |set: &PrefixSet| set.lookup(vocabulary, &text.as_bytes()[position..]).longest;
+            let control = longest_in(&self.control).filter(|_| allows_control(position));
+            let matches = longest_in(&self.user_defined).into_iter().chain(control);
+            let Some(id) = matches.max_by_key(|&id| vocabulary.piece(id).len()) else {
+                position += 1;
+                continue;
+            };
+
+            // Special tokens are whole characters, so a match starts and ends on character boundaries.
+            let run = &text[run_start..position];
+            let run = if self.lstrip.contains(&id) { run.trim_end() } else { run };
+            if !run.is_empty() {
+                emit(Fragment::Text { text: run, starts_text: run_start == 0 });
+            }
+            emit(Fragment::Token(id));
+            position += vocabulary.piece(id).len();
+            if self.rstrip.contains(&id) {
+                position = text.len() - text[position..].trim_start().len();
+            }
+            run_start = position;
+        }
+        if run_start < text.len() {
+            emit(Fragment::Text { text: &text[run_start..], starts_text: run_start == 0 });
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! The table of tokens: each id's bytes and kind, and the way back from bytes to an id.
+
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
+
+use crate::spelling::{Spelling, fallback_byte};
+
+/// A token's kind, numbered as in `tokenizer.ggml.token_type` and in SentencePiece's files.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Normal = 1,
+    Unknown = 2,
+    Control = 3,
+    /// Matched whole wherever the text spells it.
+    UserDefined = 4,
+    Unused = 5,
+    Byte = 6,
+}
+
+impl Kind {
+    pub fn from_code(code: i64) -> Option<Self> {
+        Some(match code {
+            1 => Self::Normal,
+            2 => Self::Unknown,
+            3 => Self::Control,
+            4 => Self::UserDefined,
+            0 | 5 => Self::Unused,
+            6 => Self::Byte,
+            _ => return None,
+        })
+    }
+}
+
+pub struct Vocabulary {
+    bytes: Vec<u8>,
+    /// Token `id` is `bytes[offsets[id]..offsets[id + 1]]`.
+    offsets: Vec<usize>,
+    kinds: Vec<Kind>,
+    /// The tokens that ordinary text can encode to, by their bytes.
+    ordinary: HashTable<u32>,
+    hasher: RandomState,
+}
+
+impl Vocabulary {
+    pub fn new<'a>(texts: impl Iterator<Item = &'a str>, kinds: Vec<Kind>, spelling: Spelling) -> Self {
+        let mut bytes = Vec::new();
+        let mut offsets = Vec::with_capacity(kinds.len() + 1);
+        let mut ordinary_ids = Vec::with_capacity(kinds.len());
+        offsets.push(0);
+        for (id, (text, kind)) in (0u32..).zip(texts.zip(&kinds)) {
+            match kind {
+                Kind::Normal => {
+                    if spelling.append_bytes(text, &mut bytes) {
+                        ordinary_ids.push(id);
+                    }
+                }
+                Kind::Byte => bytes.extend(fallback_byte(text)),
+                Kind::Unused => {}
+                Kind::Unknown | Kind::Control | Kind::UserDefined => bytes.extend_from_slice(text.as_bytes()),
+            }
+            offsets.push(bytes.len());
+        }
+
+        let hasher = RandomState::default();
+        let hash = |&id: &u32| hasher.hash_one(&bytes[offsets[id as usize]..offsets[id as usize + 1]]);
+        let mut ordinary = HashTable::with_capacity(ordinary_ids.len());
+        for id in ordinary_ids {
+            ordinary.insert_unique(hash(&id), id, hash);
+        }
+        Self { bytes, offsets, kinds, ordinary, hasher }
+    }
+
+    pub fn len(&self) -> usize {
+        self.kinds.len()
+    }
+
+    /// Empty for an unused or out-of-range id.
+    pub fn piece(&self, id: u32) -> &[u8] {
+        match self.offsets.get(id as usize..) {
+            Some(&[start, end, ..]) => &self.bytes[start..end],
+            _ => &[],
+        }
+    }
+
+    pub fn kind(&self, id: u32) -> Kind {
+        self.kinds.get(id as usize).copied().unwrap_or(Kind::Unused)
+    }
+
+    pub fn ids_of<'a>(&'a self, kinds: &'a [Kind]) -> impl Iterator<Item = u32> + 'a {
+        (0..).zip(&self.kinds).filter(|(_, kind)| kinds.contains(kind)).map(|(id, _)| id)
+    }
+
+    /// The ordinary token with these bytes.
+    pub fn find(&self, piece: &[u8]) -> Option<u32> {
+        self.ordinary.find(self.hasher.hash_one(piece), |&id| self.piece(id) == piece).copied()
+    }
+}
