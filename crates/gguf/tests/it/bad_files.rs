@@ -1,0 +1,79 @@
+//! Each way in which a file can be wrong has its own message, and none panics.
+
+use guanaco_gguf::{Contents, Problem};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use crate::{from_bytes, sample, to_bytes};
+
+#[track_caller]
+fn assert_refused(bytes: &[u8], words: &str) {
+    let message = from_bytes(bytes).unwrap_err().to_string();
+    assert!(message.contains(words), "{message}");
+}
+
+/// The sample file, with `patch` written `offset` bytes after the start of `landmark`.
+fn patched(landmark: &str, offset: usize, patch: &[u8]) -> Vec<u8> {
+    let mut bytes = to_bytes(&sample());
+    let start =
+        bytes.windows(landmark.len()).position(|window| window == landmark.as_bytes()).unwrap() + offset;
+    bytes[start..][..patch.len()].copy_from_slice(patch);
+    bytes
+}
+
+#[test]
+fn other_kinds_of_file_are_recognised() {
+    let folder = tempfile::tempdir().unwrap();
+    assert!(matches!(Contents::open(&folder).unwrap_err().problem, Problem::Directory));
+    let missing = Contents::open(folder.path().join("absent.gguf")).unwrap_err().to_string();
+    assert!(missing.contains("absent.gguf: no such file"));
+
+    assert_refused(b"", "is empty");
+    assert_refused(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer");
+    assert_refused(b"\n<!DOCTYPE html>", "HTML");
+    assert_refused(b"<\0\0\0\0\0\0\0{\"a\":{}}", "safetensors");
+    assert_refused(b"tjgg\x03\0\0\0", "old GGML");
+    assert_refused(b"GGUF\0\0\0\x03", "big-endian");
+    assert_refused(b"GGUF\x01\0\0\0", "version 1");
+    assert_refused(b"plain text", "not a GGUF file");
+}
+
+#[test]
+fn a_file_cut_anywhere_is_called_truncated() {
+    let bytes = to_bytes(&sample());
+    (1..bytes.len()).for_each(|size| assert_refused(&bytes[..size], "truncated"));
+}
+
+#[test]
+fn damage_is_named() {
+    let huge = &u64::MAX.to_le_bytes();
+    assert_refused(&patched("GGUF", 8, huge), "18446744073709551615 tensors");
+    assert_refused(&patched("GGUF", 16, huge), "metadata keys");
+    assert_refused(&patched("key.b", 13, huge), "items in an array");
+    assert_refused(&patched("key.b", 5, &[99]), "key.b, 99 is not a value type");
+    assert_refused(&patched("key.b", 0, b"key.a"), "key.a appears twice");
+    assert_refused(&patched("two", 0, b"one"), "tensor one appears twice");
+    assert_refused(&patched("one", 3, &[9]), "tensor one has 9 dimensions");
+    assert_refused(&patched("one", 7, huge), "too large");
+    assert_refused(&patched("one", 7, &[9]), "overlaps two");
+    assert_refused(&patched("two", 7, &[31]), "does not divide into Q8_0 blocks");
+    assert_refused(&patched("one", 15, &[77]), "tensor one has the unknown type 77");
+    assert_refused(&patched("one", 19, &[1]), "tensor one has the impossible offset 1");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_header_is_refused_or_describes_bytes_that_exist(
+        changes in prop::collection::vec((0..192usize, any::<u8>()), 1..4),
+    ) {
+        static GOOD: std::sync::LazyLock<Vec<u8>> = std::sync::LazyLock::new(|| to_bytes(&sample()));
+        let mut bytes = GOOD.clone();
+        changes.into_iter().for_each(|(position, byte)| bytes[position] = byte);
+        for tensor in from_bytes(&bytes).map(|contents| contents.tensors).unwrap_or_default() {
+            prop_assert!(tensor.size() < bytes.len());
+            prop_assert_eq!(tensor.to_f32().len(), tensor.values());
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! One repository's folder in the cache, laid out as `huggingface_hub` does it.
+
+use std::cmp::Reverse;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::blob::Blob;
+use crate::error::at;
+use crate::names::is_commit;
+use crate::{Error, RepoId};
+
+/// Keeps other processes out until it is dropped, or its process ends in any way.
+pub struct Lock {
+    _file: File,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct RepoCache {
+    pub folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl RepoCache {
+    pub fn new(cache: &Path, repo: &RepoId) -> Self {
+        Self { folder: cache.join(repo.folder()), locks: cache.join(".locks").join(repo.folder()) }
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blob(&self, blob: &Blob) -> PathBuf {
+        self.folder.join("blobs").join(blob.id())
+    }
+
+    /// The commits that have a snapshot: the one that `main` names, then the others, newest first.
+    pub fn commits(&self) -> Vec<String> {
+        let main = self.main();
+        let mut commits: Vec<_> =
+            entries(&self.folder.join("snapshots")).filter(|name| is_commit(name)).collect();
+        commits.sort_by_cached_key(|commit| {
+            let modified = fs::metadata(self.snapshot(commit)).and_then(|info| info.modified()).ok();
+            Reverse((main.as_ref() == Some(commit), modified))
+        });
+        commits
+    }
+
+    /// The files in a snapshot, without those whose blob is gone.
+    pub fn files(&self, commit: &str) -> Vec<String> {
+        let root = self.snapshot(commit);
+        let mut files = Vec::new();
+        let mut unvisited: Vec<_> = entries(&root).collect();
+        while let Some(name) = unvisited.pop() {
+            let path = root.join(&name);
+            if path.is_file() {
+                files.push(name);
+            } else if !path.is_symlink() {
+                unvisited.extend(entries(&path).map(|child| format!("{name}/{child}")));
+            }
+        }
+        files.sort();
+        files
+    }
+
+    pub fn set_main(&self, commit: &str) -> Result<(), Error> {
+        if self.main().as_deref() == Some(commit) {
+            return Ok(());
+        }
+        let _lock = self.lock("refs", || ())?;
+        let (staged, main) = (self.folder.join("main.incomplete"), self.folder.join("refs/main"));
+        create_parent(&main)?;
+        fs::write(&staged, commit).and_then(|()| fs::rename(&staged, &main)).map_err(at(&main))
+    }
+
+    /// Gives a stored blob its name in a snapshot.
+    pub fn link(&self, commit: &str, file: &str, blob: &Blob) -> Result<(), Error> {
+        let link = self.snapshot(commit).join(file);
+        create_parent(&link)?;
+        if link.symlink_metadata().is_ok() {
+            fs::remove_file(&link).map_err(at(&link))?;
+        }
+        let up_to_repo: PathBuf = std::iter::repeat_n("..", file.split('/').count() + 1).collect();
+        // Windows needs a privilege for symbolic links, and some file systems have no links at all.
+        symlink(&up_to_repo.join("blobs").join(blob.id()), &link)
+            .or_else(|_| fs::hard_link(self.blob(blob), &link))
+            .or_else(|_| fs::rename(self.blob(blob), &link))
+            .map_err(at(&link))
+    }
+
+    /// Calls `on_wait` first if another process holds the lock.
+    pub fn lock(&self, name: &str, on_wait: impl FnOnce()) -> Result<Lock, Error> {
+        let path = self.locks.join(format!("{name}.lock"));
+        create_parent(&path)?;
+        let file = File::options().create(true).append(true).read(true).open(&path).map_err(at(&path))?;
+        match file.try_lock() {
+            Ok(()) => {}
+            Err(TryLockError::WouldBlock) => {
+                on_wait();
+                file.lock().map_err(at(&path))?;
+            }
+            // Some network file systems have no locks, and are still of use to one process at a time.
+            Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {}
+            Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
+        }
+        Ok(Lock { _file: file })
+    }
+
+    fn main(&self) -> Option<String> {
+        fs::read_to_string(self.folder.join("refs/main")).ok().map(|commit| commit.trim().into())
+    }
+}
+
+pub(crate) fn create_parent(path: &Path) -> Result<(), Error> {
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(at(parent)))
+}
+
+/// The names in a folder; none if it cannot be read.
+fn entries(folder: &Path) -> impl Iterator<Item = String> + use<> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+#[cfg(unix)]
+fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, link)
+}
+
+#[cfg(windows)]
+fn symlink(target: &Path, link: &Path) -> io::Result<()> {
+    std::os::windows::fs::symlink_file(target, link)
+}

@@ -1,0 +1,172 @@
+//! Brings a requested model into the cache, or finds it there.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::cache::RepoCache;
+use crate::choice::{self, Choice, WEIGHT_INDEX, WEIGHTS};
+use crate::client::Client;
+use crate::error::at;
+use crate::listing::{self, Listing};
+use crate::transfer::Transfer;
+use crate::{Error, Lock, Request, Settings};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<'a> {
+    /// Something that the user should know, such as a fallback.
+    Notice(&'a str),
+    Progress {
+        file: &'a str,
+        done: u64,
+        total: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Gguf,
+    Checkpoint,
+}
+
+/// A model that is whole in the cache.
+#[derive(Debug)]
+pub struct Download {
+    /// A GGUF file, or a checkpoint's folder.
+    pub path: PathBuf,
+    pub format: Format,
+    pub commit: String,
+    cache: RepoCache,
+    notice: Option<String>,
+}
+
+impl Download {
+    /// Other tools ignore extra folders here, and remove them with the repository.
+    pub fn repo_folder(&self) -> &Path {
+        &self.cache.folder
+    }
+
+    /// Takes one of the repository's locks, and calls `on_wait` first if another process holds it.
+    pub fn lock(&self, name: &str, on_wait: impl FnOnce()) -> Result<Lock, Error> {
+        self.cache.lock(name, on_wait)
+    }
+}
+
+/// The newest version of the model, or a cached one if the hub is not to be had.
+pub fn download(
+    settings: &Settings,
+    request: &Request,
+    report: &mut dyn FnMut(Event<'_>),
+) -> Result<Download, Error> {
+    let root = settings.cache.as_deref().ok_or(Error::NoCacheFolder)?;
+    let cache = RepoCache::new(root, &request.repo);
+    let cached = find_cached(&cache, request);
+    let download = if settings.offline {
+        let cached =
+            cached.ok_or_else(|| Error::NotCached { repo: request.repo.clone(), cache: root.into() })?;
+        cached.map_err(|error| Error::Offline(error.into()))?
+    } else {
+        let cached = cached.and_then(Result::ok);
+        let client = Client::new(settings, &request.repo)?;
+        // With a copy at hand, waiting for the network to come back would only delay the start.
+        let list = || Listing::fetch(&client);
+        let listing = if cached.is_some() { list() } else { client.with_retries(list) };
+        match (listing.and_then(|listing| update(&cache, request, &client, listing, report)), cached) {
+            (Err(error), Some(cached)) if error.is_hub_failure() => {
+                report(Event::Notice(&format!("using the cached copy of {}: {error}", request.repo)));
+                cached
+            }
+            (result, _) => result?,
+        }
+    };
+    if let Some(notice) = &download.notice {
+        report(Event::Notice(notice));
+    }
+    Ok(download)
+}
+
+/// The model from the first snapshot that has all of it, or else what the first one lacks.
+fn find_cached(cache: &RepoCache, request: &Request) -> Option<Result<Download, Error>> {
+    let in_snapshot = |commit: String| {
+        let files = cache.files(&commit);
+        Snapshot { cache, request, commit: &commit, files: &files }.gather(|_| Ok(()))
+    };
+    let mut results: Vec<_> = cache.commits().into_iter().map(in_snapshot).collect();
+    // An older snapshot's exact match is better than a newer one's stand-in.
+    results.sort_by_key(|result| result.as_ref().map_or(2, |download| u8::from(download.notice.is_some())));
+    results.into_iter().next()
+}
+
+fn update(
+    cache: &RepoCache,
+    request: &Request,
+    client: &Client,
+    Listing { commit, files: blobs }: Listing,
+    report: &mut dyn FnMut(Event<'_>),
+) -> Result<Download, Error> {
+    let files: Vec<_> = blobs.keys().cloned().collect();
+    let download = Snapshot { cache, request, commit: &commit, files: &files }.gather(|file| {
+        let blob = match &blobs[file] {
+            Some(blob) => blob.clone(),
+            None => listing::describe(client, &commit, file)?,
+        };
+        let is_whole = |path: &Path| fs::metadata(path).is_ok_and(|info| info.len() == blob.size);
+        let (named, stored) = (cache.snapshot(&commit).join(file), cache.blob(&blob));
+        if is_whole(&named) {
+            return Ok(());
+        }
+        let waiting = format!("waiting for another process to download {file}");
+        let _lock = cache.lock(blob.id(), || report(Event::Notice(&waiting)))?;
+        if is_whole(&named) {
+            return Ok(());
+        }
+        if !is_whole(&stored) {
+            Transfer { client, commit: &commit, file, blob: &blob, report }.run(&stored)?;
+        }
+        cache.link(&commit, file, &blob)
+    })?;
+    // Last, so that an interrupted update leaves `main` on the version that works.
+    cache.set_main(&commit)?;
+    Ok(download)
+}
+
+/// The files of one commit, on the hub or in the cache.
+struct Snapshot<'a> {
+    cache: &'a RepoCache,
+    request: &'a Request,
+    commit: &'a str,
+    files: &'a [String],
+}
+
+impl Snapshot<'_> {
+    /// Chooses the model, and has `fetch` put each of its files in place.
+    fn gather(&self, mut fetch: impl FnMut(&str) -> Result<(), Error>) -> Result<Download, Error> {
+        let repo = || self.request.repo.clone();
+        let mut fetch_all = |wanted: &[String]| match wanted.iter().find(|file| !self.files.contains(file)) {
+            Some(file) => Err(Error::MissingFile { repo: repo(), file: file.clone() }),
+            None => wanted.iter().try_for_each(|file| fetch(file)),
+        };
+        let folder = self.cache.snapshot(self.commit);
+        let (path, format, notice) = match self.request.choose(self.files)? {
+            Choice::Gguf { parts, notice } => {
+                fetch_all(&parts)?;
+                (folder.join(&parts[0]), Format::Gguf, notice)
+            }
+            Choice::Checkpoint { companions } => {
+                // Weights come last, so that a snapshot which has them has the rest.
+                fetch_all(&companions)?;
+                if self.files.iter().any(|file| file == WEIGHTS) {
+                    fetch_all(&[WEIGHTS.into()])?;
+                } else {
+                    fetch_all(&[WEIGHT_INDEX.into()])?;
+                    let index = folder.join(WEIGHT_INDEX);
+                    let shards = choice::shards(&fs::read(&index).map_err(at(&index))?).map_err(|error| {
+                        Error::Damaged { repo: repo(), file: WEIGHT_INDEX.into(), problem: error.to_string() }
+                    })?;
+                    fetch_all(&Vec::from_iter(shards))?;
+                }
+                (folder, Format::Checkpoint, None)
+            }
+        };
+        Ok(Download { path, format, commit: self.commit.into(), cache: self.cache.clone(), notice })
+    }
+}

@@ -1,0 +1,62 @@
+//! Why a model could not be had.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::RepoId;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0:?} is not a repository name; it should look like owner/name")]
+    RepoName(String),
+    #[error("the hub's address is not an http or https URL; check MODEL_ENDPOINT and HF_ENDPOINT")]
+    Endpoint,
+    #[error("the access token has characters that no token has; check HF_TOKEN")]
+    Token,
+    #[error("there is no home folder to keep the cache in; set HF_HOME")]
+    NoCacheFolder,
+    #[error("cannot get {what} from {host}: {cause}; check the connection and try again")]
+    Network { what: String, host: String, cause: String },
+    #[error("{host} has no {what}; check the name, and set HF_TOKEN if it is private")]
+    NotFound { what: String, host: String },
+    #[error(
+        "{host} refused {what} (HTTP {status}); check the name, and if the model is gated or private, \
+         get access on its page and set HF_TOKEN"
+    )]
+    Denied { what: String, host: String, status: u16 },
+    #[error("{host} gave an unusable answer for {what}: {problem}")]
+    Protocol { what: String, host: String, problem: String },
+    #[error("{file} arrived damaged and was discarded: its checksum is {actual}, not {expected}; try again")]
+    Checksum { file: String, expected: String, actual: String },
+    #[error("{repo} is not in the cache at {}, and offline mode is on; download it first", cache.display())]
+    NotCached { repo: RepoId, cache: PathBuf },
+    #[error("offline mode is on, and the cached copy of {0}")]
+    Offline(Box<Error>),
+    #[error("{repo} has no {wanted} file; choose one of these with :QUANT or -hff: {}", available.join(", "))]
+    NoMatch { repo: RepoId, wanted: String, available: Vec<String> },
+    #[error("{repo} has a safetensors checkpoint, but no {quant} file")]
+    OnlyCheckpoint { repo: RepoId, quant: String },
+    #[error("{repo} has neither a GGUF model nor a safetensors checkpoint")]
+    NoModel { repo: RepoId },
+    #[error("{repo} lacks the file {file}")]
+    MissingFile { repo: RepoId, file: String },
+    #[error("{repo} has a damaged {file}: {problem}")]
+    Damaged { repo: RepoId, file: String, problem: String },
+    #[error("cannot use {}: {cause}; make room there, or set HF_HUB_CACHE to another folder", path.display())]
+    Cache { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    /// Whether the hub, and not the request or the cache, is at fault.
+    pub(crate) fn is_hub_failure(&self) -> bool {
+        matches!(
+            self,
+            Self::Network { .. } | Self::NotFound { .. } | Self::Denied { .. } | Self::Protocol { .. }
+        )
+    }
+}
+
+/// For `map_err`: blames a path in the cache.
+pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::Cache { path: path.into(), cause }
+}

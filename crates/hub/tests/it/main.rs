@@ -1,0 +1,6 @@
+//! Downloads from a stand-in for the hub.
+
+mod cache;
+mod listing;
+mod stand_in;
+mod transfer;
