@@ -1,0 +1,107 @@
+//! The command line: one module for each subcommand, and what they share.
+//!
+//! A command writes its results to stdout with `writeln!(..)?`, so that a closed pipe ends it quietly, and
+//! everything else to stderr with [`note`].
+
+mod bench;
+mod convert;
+mod engine_args;
+mod flags;
+mod inert;
+mod inspect;
+mod interrupt;
+mod logits;
+mod model_args;
+mod progress;
+mod pull;
+mod run;
+mod sampling_args;
+mod warnings;
+mod tokenize;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{CommandFactory, FromArgMatches, Parser};
+
+/// Run large language models locally
+#[derive(Parser)]
+#[command(name = "guanaco", version, propagate_version = true, args_override_self = true)]
+enum Command {
+    /// Chat with a model, or answer one prompt
+    Run(Box<run::Args>),
+    /// Measure how fast a model reads and generates
+    Bench(Box<bench::Args>),
+    /// Write a model's logits for a list of token ids
+    Logits(Box<logits::Args>),
+    /// Download a model from the Hugging Face hub and print its path
+    Pull(pull::Args),
+    /// Show a model's metadata and tensors
+    Inspect(inspect::Args),
+    /// Convert a safetensors checkpoint to GGUF
+    Convert(convert::Args),
+    /// Show the tokens of a text
+    Tokenize(tokenize::Args),
+}
+
+impl Command {
+    fn run(self) -> Result<()> {
+        match self {
+            Self::Run(args) => run::run(*args),
+            Self::Bench(args) => bench::run(*args),
+            Self::Logits(args) => logits::run(*args),
+            Self::Pull(args) => pull::run(args),
+            Self::Inspect(args) => inspect::run(args),
+            Self::Convert(args) => convert::run(args),
+            Self::Tokenize(args) => tokenize::run(args),
+        }
+    }
+}
+
+/// A mistake on the command line that only the command itself can see. It exits with 2, as clap's do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+pub fn main() -> ExitCode {
+    let definition = flags::show_one_dash_forms(Command::command());
+    let words = flags::normalise(&definition, std::env::args_os());
+    let command = Command::from_arg_matches(&definition.get_matches_from(words));
+    match command.unwrap_or_else(|error| error.exit()).run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("error: {}", describe(&error)));
+            ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
+        }
+    }
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, it does not panic when stderr is closed.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
+    kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind()) == Some(io::ErrorKind::BrokenPipe)
+}
+
+/// The error and its causes on one line, without those that it already quotes.
+fn describe(error: &anyhow::Error) -> String {
+    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |message, cause| {
+        if message.contains(&cause) { message } else { format!("{message}: {cause}") }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_two_flags_of_a_command_clash() {
+        Command::command().debug_assert();
+    }
+}

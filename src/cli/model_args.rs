@@ -1,0 +1,101 @@
+//! The flags that say which model a command works on.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use guanaco::internal::source::HubModel;
+
+use super::Usage;
+use super::progress::Reporter;
+
+#[derive(Clone, clap::Args)]
+pub struct ModelArgs {
+    /// A GGUF file or a checkpoint folder [env: LLAMA_ARG_MODEL]
+    #[arg(short, long, value_name = "PATH", conflicts_with_all = ["hf_repo", "hf_file"], help_heading = "Model")]
+    model: Option<PathBuf>,
+    /// A repository on the Hugging Face hub [env: LLAMA_ARG_HF_REPO]
+    #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", help_heading = "Model")]
+    hf_repo: Option<String>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+/// How to use the hub.
+#[derive(Clone, clap::Args)]
+#[command(about = None)]
+pub struct HubArgs {
+    /// The GGUF file to take from the repository, instead of choosing by QUANT
+    #[arg(long, alias = "hff", value_name = "FILE", help_heading = "Model")]
+    hf_file: Option<String>,
+    /// An access token for gated and private repositories [env: HF_TOKEN]
+    #[arg(long, alias = "hft", value_name = "TOKEN", help_heading = "Model")]
+    hf_token: Option<String>,
+    /// Use only what is in the cache [env: HF_HUB_OFFLINE]
+    #[arg(long, help_heading = "Model")]
+    offline: bool,
+}
+
+/// Where a model is, before anything is downloaded.
+pub enum Location {
+    Local(PathBuf),
+    Hub(HubModel),
+}
+
+impl ModelArgs {
+    /// The local path of the model, after any download and conversion.
+    pub fn resolve(&self) -> Result<PathBuf> {
+        self.locate(None)?.resolve()
+    }
+
+    /// The command line wins over the environment. `positional` is a path or a repository.
+    pub fn locate(&self, positional: Option<&Path>) -> Result<Location> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
+        match (positional, &self.model, &self.hf_repo) {
+            (Some(word), None, None) => match as_repository(word) {
+                Some(repository) => self.hub.locate(repository),
+                None => Ok(Location::Local(word.into())),
+            },
+            (None, Some(path), None) => Ok(Location::Local(path.clone())),
+            (None, None, Some(repository)) => self.hub.locate(repository),
+            (None, None, None) => match (variable("LLAMA_ARG_HF_REPO"), variable("LLAMA_ARG_MODEL")) {
+                (Some(repository), _) => self.hub.locate(&repository.to_string_lossy()),
+                (None, Some(path)) => Ok(Location::Local(path.into())),
+                (None, None) => {
+                    Err(Usage("no model was given; use -m PATH or -hf REPO[:QUANT]".into()).into())
+                }
+            },
+            _ => Err(Usage("more than one model was given".into()).into()),
+        }
+    }
+}
+
+impl HubArgs {
+    /// `repository` is `REPO[:QUANT]`.
+    pub fn locate(&self, repository: &str) -> Result<Location> {
+        let mut model: HubModel = repository.parse().map_err(|error| Usage(format!("{error}")))?;
+        model.file = self.hf_file.clone();
+        model.settings.offline |= self.offline;
+        if let Some(token) = &self.hf_token {
+            model.settings.set_token(token);
+        }
+        Ok(Location::Hub(model))
+    }
+}
+
+impl Location {
+    pub fn resolve(self) -> Result<PathBuf> {
+        match self {
+            Self::Local(path) => Ok(path),
+            Self::Hub(model) => Ok(model.resolve(&mut Reporter::default())?),
+        }
+    }
+}
+
+/// Tells `owner/name[:quant]` from a path, including one that is mistyped.
+fn as_repository(word: &Path) -> Option<&str> {
+    let text = word.to_str()?;
+    let (owner, name) = text.split_once('/')?;
+    let is_path = owner.is_empty() || word.exists() || name.contains('/') || name.ends_with(".gguf");
+    (!is_path && !owner.starts_with('.') && !name.is_empty()).then_some(text)
+}
