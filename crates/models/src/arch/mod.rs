@@ -1,0 +1,66 @@
+//! The architectures. Each file has a graph, and the mapping from a checkpoint to the names that graph uses.
+
+use guanaco_graph::Value;
+
+use crate::checkpoint::{Config, Import};
+use crate::error::{Error, Result};
+use crate::net::Net;
+
+pub(crate) struct Architecture {
+    /// The values of `general.architecture` that `graph` runs.
+    names: &'static [&'static str],
+    /// The values of a config's `model_type` that `import` reads.
+    model_types: &'static [&'static str],
+    /// Returns the logits.
+    pub graph: fn(&mut Net) -> Result<Value>,
+    /// Returns one of `names`.
+    pub import: fn(&mut Import) -> Result<&'static str>,
+}
+
+mod gemma3;
+mod gemma4;
+mod gpt_oss;
+mod granite;
+mod llama;
+mod mamba2;
+mod nemotron_h;
+mod qwen;
+mod qwen35;
+mod rwkv6;
+
+const ALL: &[Architecture] = &[
+    gemma3::ARCHITECTURE,
+    gemma4::ARCHITECTURE,
+    gpt_oss::ARCHITECTURE,
+    granite::ARCHITECTURE,
+    llama::ARCHITECTURE,
+    mamba2::ARCHITECTURE,
+    nemotron_h::ARCHITECTURE,
+    qwen::ARCHITECTURE,
+    qwen35::ARCHITECTURE,
+    rwkv6::ARCHITECTURE,
+];
+
+pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
+    ALL.iter().find(|architecture| architecture.names.contains(&name)).ok_or_else(|| {
+        let known = ALL.iter().flat_map(|architecture| architecture.names).copied().collect();
+        Error::UnknownArchitecture { name: name.into(), known }
+    })
+}
+
+pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
+    let model_type = config.required("model_type", config.text("model_type")?)?;
+    let known: Vec<_> = ALL.iter().flat_map(|architecture| architecture.model_types).copied().collect();
+    let class = config.texts("architectures")?.and_then(|classes| classes.first().copied());
+    // A class of its own under a known model type means code of its own, which we would not be running.
+    let class_is_known = class.map(str::to_lowercase).is_none_or(|class| {
+        known
+            .iter()
+            .any(|known| class.replace('_', "").starts_with(&known.replace('_', "").replace("text", "")))
+    });
+    let found = ALL.iter().find(|architecture| architecture.model_types.contains(&model_type));
+    found.filter(|_| class_is_known).ok_or_else(|| {
+        let name = class.map_or(model_type.into(), |class| format!("{class} (model_type {model_type})"));
+        Error::UnknownArchitecture { name, known }
+    })
+}

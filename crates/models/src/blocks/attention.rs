@@ -1,0 +1,157 @@
+//! Causal self-attention, from the input projections to the output projection.
+
+use guanaco_graph::{self as graph, Cache, CacheId, Gate, Rope, Unary, Value};
+
+use crate::error::Result;
+use crate::net::Net;
+use crate::weights::unfuse;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Heads {
+    pub queries: usize,
+    pub keys: usize,
+    pub key_size: usize,
+    pub value_size: usize,
+}
+
+impl Heads {
+    pub fn read(net: &Net) -> Result<Self> {
+        Self::read_with_suffix(net, "")
+    }
+
+    /// For models whose kinds of layer have their own size keys, such as `attention.key_length_swa`.
+    pub fn read_with_suffix(net: &Net, suffix: &str) -> Result<Self> {
+        let queries = net.keys.count("attention.head_count")?;
+        let keys = if net.keys.has("attention.head_count_kv") {
+            net.keys.divisor("attention.head_count_kv", queries, "attention.head_count")?
+        } else {
+            queries
+        };
+        let size = |key: String| match net.keys.has(&key) {
+            true => net.keys.count(&key),
+            false => Ok(net.width / net.keys.divisor("attention.head_count", net.width, "embedding_length")?),
+        };
+        let key_size = size(format!("attention.key_length{suffix}"))?;
+        Ok(Self { queries, keys, key_size, value_size: size(format!("attention.value_length{suffix}"))? })
+    }
+}
+
+/// The window of a sliding layer. The pattern is a flag per layer, or a period whose last layer sees
+/// everything; with a period of 0 every layer slides.
+pub(crate) fn sliding_window(net: &Net, layer: usize, default_period: usize) -> Result<Option<usize>> {
+    const PATTERN: &str = "attention.sliding_window_pattern";
+    if net.keys.is_array(PATTERN) {
+        let slides = net.keys.flag(PATTERN)? == Some(true);
+        return slides.then(|| net.keys.length("attention.sliding_window")).transpose();
+    }
+    let period =
+        if net.keys.has(PATTERN) { net.keys.optional_count(PATTERN)?.unwrap_or(0) } else { default_period };
+    Ok(net.keys.optional_length("attention.sliding_window")?.filter(|_| !(layer + 1).is_multiple_of(period)))
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum KeySource {
+    /// `attn_k` and `attn_v`
+    Projected,
+    /// `attn_k` gives the values too.
+    KeysAsValues,
+    /// What an earlier layer stored.
+    Shared(CacheId),
+}
+
+pub(crate) struct Attention {
+    pub heads: Heads,
+    pub source: KeySource,
+    pub rope: Option<Rope>,
+    pub window: Option<usize>,
+    /// `None` is the inverse square root of the key size.
+    pub scale: Option<f32>,
+    /// Queries and keys get an RMS norm per head, before the rope.
+    pub qk_norm: bool,
+    /// Values get an RMS norm per head, without a weight.
+    pub value_norm: bool,
+    /// `attn_q` follows each head's query with a sigmoid gate for that head's output.
+    pub output_gate: bool,
+    pub sinks: bool,
+    pub output_scale: f32,
+}
+
+impl Attention {
+    /// Attention over everything, without positions.
+    pub fn plain(heads: Heads) -> Self {
+        Self {
+            heads,
+            source: KeySource::Projected,
+            rope: None,
+            window: None,
+            scale: None,
+            qk_norm: false,
+            value_norm: false,
+            output_gate: false,
+            sinks: false,
+            output_scale: 1.0,
+        }
+    }
+
+    pub fn apply(&self, net: &mut Net, x: Value) -> Result<Value> {
+        Ok(self.apply_with_cache(net, x)?.0)
+    }
+
+    /// Also says where the keys and values are, for later layers to share.
+    pub fn apply_with_cache(&self, net: &mut Net, x: Value) -> Result<(Value, CacheId)> {
+        let Heads { queries, keys, key_size, value_size } = self.heads;
+        let (mut query, mut store) = self.project(net, x)?;
+        let mut gate = None;
+        if self.output_gate {
+            let parts = net.ops.split(query, [key_size, value_size]);
+            (query, gate) = (parts[0], Some(parts[1]));
+        }
+        query = self.position(net, query, "attn_q_norm")?;
+        if let Some([key, value]) = &mut store {
+            *key = self.position(net, *key, "attn_k_norm")?;
+            if self.value_norm {
+                *value = net.group_norm(*value, value_size, None)?;
+            }
+        }
+        let cache = match self.source {
+            KeySource::Shared(cache) => cache,
+            _ => net.ops.cache(Cache { heads: keys, key_size, value_size, window: self.window }),
+        };
+        let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
+        let sinks = self.sinks.then(|| net.weights.vector("attn_sinks.weight", &[queries])).transpose()?;
+        let mut y = net.ops.attention(graph::Attention { query, store, cache, scale, softcap: None, sinks });
+        if let Some(gate) = gate {
+            y = net.ops.gated(gate, y, Gate::Plain(Unary::Sigmoid));
+        }
+        Ok((net.scaled_linear(y, "attn_output", net.width, self.output_scale)?, cache))
+    }
+
+    /// The queries, and the keys and values if this layer has its own.
+    fn project(&self, net: &mut Net, x: Value) -> Result<(Value, Option<[Value; 2]>)> {
+        let Heads { queries, keys, key_size, value_size } = self.heads;
+        let gate_size = if self.output_gate { value_size } else { 0 };
+        let widths = [queries * (key_size + gate_size), keys * key_size, keys * value_size];
+        if matches!(self.source, KeySource::Projected) && net.weights.has("attn_qkv.weight") {
+            let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
+            let [query, key, value] = unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
+            return Ok((query, Some([key, value])));
+        }
+        let query = net.linear(x, "attn_q", widths[0])?;
+        let store = match self.source {
+            KeySource::Projected => {
+                Some([net.linear(x, "attn_k", widths[1])?, net.linear(x, "attn_v", widths[2])?])
+            }
+            KeySource::KeysAsValues => Some([net.linear(x, "attn_k", widths[1])?; 2]),
+            KeySource::Shared(_) => {
+                ["attn_k.", "attn_k_norm.", "attn_v."].iter().for_each(|stem| net.weights.ignore_all(stem));
+                None
+            }
+        };
+        Ok((query, store))
+    }
+
+    fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
+        let x = if self.qk_norm { net.head_norm(x, norm, self.heads.key_size)? } else { x };
+        Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
+    }
+}

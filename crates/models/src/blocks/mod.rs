@@ -1,0 +1,11 @@
+//! The parts that architectures share. Each reads its own keys and weights for the layer at hand.
+
+mod attention;
+mod feed_forward;
+mod mamba;
+mod rope;
+
+pub(crate) use attention::{Attention, Heads, KeySource, sliding_window};
+pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
+pub(crate) use mamba::{convolve, mamba2};
+pub(crate) use rope::{Rotary, STILL, yarn_magnitude};

@@ -1,0 +1,115 @@
+//! Rotary frequencies, with every kind of scaling folded in.
+
+use std::f64::consts::TAU;
+
+use guanaco_graph::{Pairing, Rope};
+
+use crate::error::Result;
+use crate::keys::Keys;
+use crate::net::Net;
+
+/// A divisor in `rope_freqs.weight` that marks a pair which does not turn.
+pub(crate) const STILL: f32 = 1e30;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Rotary {
+    pub head_size: usize,
+    pub pairing: Pairing,
+    pub base: f32,
+    /// The key that says how many values of a head turn. Without it, all do.
+    pub dimension_key: &'static str,
+    /// Whether `rope.scaling.*` and `rope_freqs.weight` apply.
+    pub scaled: bool,
+}
+
+impl Rotary {
+    /// The rope that the plain `rope.*` keys describe.
+    pub fn read(net: &Net, head_size: usize, pairing: Pairing) -> Result<Self> {
+        let base = net.keys.factor("rope.freq_base")?.unwrap_or(10_000.0);
+        Ok(Self { head_size, pairing, base, dimension_key: "rope.dimension_count", scaled: true })
+    }
+
+    /// The rope of Gemma's sliding layers, which never look far enough to need scaling.
+    pub fn sliding(net: &Net, head_size: usize) -> Result<Self> {
+        let base = net.keys.factor("rope.freq_base_swa")?.unwrap_or(10_000.0);
+        let dimension_key = "rope.dimension_count_swa";
+        Ok(Self { head_size, pairing: Pairing::Halves, base, dimension_key, scaled: false })
+    }
+
+    /// Rounded as transformers rounds them, since a last-place difference grows with the position.
+    pub fn frequencies(base: f32, dimensions: usize) -> Vec<f32> {
+        (0..dimensions / 2).map(|pair| base.powf((2 * pair) as f32 / dimensions as f32).recip()).collect()
+    }
+
+    pub fn build(self, net: &mut Net) -> Result<Rope> {
+        let Self { head_size, pairing, .. } = self;
+        let stated = net.keys.has(self.dimension_key);
+        let dimensions = if stated { net.keys.count(self.dimension_key)? } else { head_size };
+        if dimensions > head_size || !dimensions.is_multiple_of(2) {
+            let problem = format!("must be even and at most the head size of {head_size}, not {dimensions}");
+            return Err(net.keys.invalid(self.dimension_key, problem));
+        }
+        let mut frequencies = Self::frequencies(self.base, dimensions);
+        let mut magnitude = 1.0;
+        if self.scaled {
+            magnitude = self.scale(&net.keys, &mut frequencies)?;
+            let divisors = net
+                .weights
+                .shared(|weights| weights.optional_vector("rope_freqs.weight", &[dimensions / 2]))?;
+            for (frequency, &divisor) in frequencies.iter_mut().zip(divisors.as_deref().unwrap_or_default()) {
+                *frequency = if divisor >= STILL { 0.0 } else { *frequency / divisor };
+            }
+        }
+        Ok(Rope { head_size, pairing, frequencies: frequencies.into(), magnitude })
+    }
+
+    /// Applies `rope.scaling.*`, and returns the magnitude.
+    fn scale(self, keys: &Keys, frequencies: &mut [f32]) -> Result<f32> {
+        keys.only("rope.scaling.alpha", &[0.0])?;
+        let factor = keys.factor("rope.scaling.factor")?.or(keys.factor("rope.scale_linear")?).unwrap_or(1.0);
+        let magnitude = match keys.text("rope.scaling.type")?.unwrap_or("linear") {
+            "none" => 1.0,
+            "linear" => {
+                frequencies.iter_mut().for_each(|frequency| *frequency /= factor);
+                1.0
+            }
+            "yarn" => self.yarn(keys, factor, frequencies)?,
+            other => return Err(keys.unsupported("rope.scaling.type", other)),
+        };
+        Ok(magnitude * keys.factor("rope.scaling.attn_factor")?.unwrap_or(1.0))
+    }
+
+    /// Slows the pairs that turned few times in the original context, keeps the fast ones, and blends between.
+    fn yarn(self, keys: &Keys, factor: f32, frequencies: &mut [f32]) -> Result<f32> {
+        keys.only("rope.scaling.yarn_ext_factor", &[1.0, -1.0])?;
+        keys.only("rope.scaling.yarn_log_multiplier", &[0.0])?;
+        let original = match keys.optional_length("rope.scaling.original_context_length")? {
+            Some(length) => length,
+            None => keys.length("context_length")?,
+        };
+        let pairs = frequencies.len() as f64;
+        let pair_turning = |turns: f32| {
+            pairs * (original as f64 / (f64::from(turns) * TAU)).ln() / f64::from(self.base).ln()
+        };
+        let mut low = pair_turning(keys.factor("rope.scaling.yarn_beta_fast")?.unwrap_or(32.0));
+        let mut high = pair_turning(keys.factor("rope.scaling.yarn_beta_slow")?.unwrap_or(1.0));
+        if keys.flag("rope.scaling.yarn_truncate")?.unwrap_or(true) {
+            (low, high) = (low.floor(), high.ceil());
+        }
+        (low, high) = (low.max(0.0), high.min(2.0 * pairs - 1.0));
+        let span = if high == low { 0.001 } else { high - low };
+        for (pair, frequency) in frequencies.iter_mut().enumerate() {
+            let slowed = ((pair as f64 - low) / span).clamp(0.0, 1.0) as f32;
+            *frequency = *frequency / factor * slowed + *frequency * (1.0 - slowed);
+        }
+        // Converters store two config keys here: `attention_factor`, which replaces the usual magnitude, and
+        // `attn_factor`, which transformers ignores and which is only ever set to that magnitude's inverse.
+        let usual = yarn_magnitude(factor, 1.0);
+        let stated = keys.factor("rope.scaling.yarn_attn_factor")?;
+        Ok(stated.filter(|stated| (stated * usual - 1.0).abs() > 1e-4).unwrap_or(usual))
+    }
+}
+
+pub(crate) fn yarn_magnitude(factor: f32, strength: f32) -> f32 {
+    1.0 + 0.1 * strength * factor.max(1.0).ln()
+}

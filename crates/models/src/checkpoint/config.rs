@@ -1,0 +1,211 @@
+//! A checkpoint's `config.json`, range-checked as it is read.
+
+use std::path::Path;
+
+use guanaco_gguf::MappedFile;
+use serde_json::{Map, Value as Json};
+
+use crate::error::{Error, Result};
+use crate::keys::{MAX_COUNT, MAX_LAYERS, MAX_LENGTH};
+
+/// Where a multimodal checkpoint keeps the settings of its language model.
+const TEXT_SECTIONS: [&str; 3] = ["text_config", "llm_config", "language_config"];
+
+/// A JSON object. A null counts as absent, except that it keeps a default from applying.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Config {
+    /// Leads from the root to this object, for messages.
+    path: String,
+    entries: Map<String, Json>,
+}
+
+impl Config {
+    pub fn read(path: &Path) -> Result<Self> {
+        let file = MappedFile::open(path)?;
+        let text = String::from_utf8_lossy(file.bytes());
+        let entries = serde_json::from_str(&standard_json(text.trim_start_matches('\u{feff}')))
+            .map_err(|error| format!("this is not a valid JSON object: {error}"))
+            .map_err(|problem| Error::Checkpoint { path: path.into(), problem })?;
+        Ok(Self { path: String::new(), entries })
+    }
+
+    /// The language model's section, if there is one.
+    pub fn text_section(&self) -> Result<Option<Self>> {
+        TEXT_SECTIONS.iter().find_map(|key| self.section(key).transpose()).transpose()
+    }
+
+    /// Fills in absent keys. transformers leaves out values that equal its defaults.
+    pub fn default_to(&mut self, defaults: Json) {
+        let Json::Object(defaults) = defaults else { return };
+        for (key, value) in defaults {
+            self.entries.entry(key).or_insert(value);
+        }
+    }
+
+    /// Lets `other`, an older or newer spelling, stand in for an absent `key`.
+    pub fn alias(&mut self, key: &str, other: &str) {
+        if let (None, Some(value)) = (self.get(key), self.get(other)) {
+            self.entries.insert(key.into(), value.clone());
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.entries.get(key).filter(|value| !value.is_null())
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.entries.keys().map(String::as_str).filter(|key| self.has(key))
+    }
+
+    pub fn count(&self, key: &str) -> Result<usize> {
+        self.required(key, self.integer(key, 1, MAX_COUNT)?)
+    }
+
+    /// `None` if the key is absent or 0.
+    pub fn optional_count(&self, key: &str) -> Result<Option<usize>> {
+        Ok(self.integer(key, 0, MAX_COUNT)?.filter(|&count| count > 0))
+    }
+
+    /// A count of layers, where absent means none.
+    pub fn layer_count(&self, key: &str) -> Result<usize> {
+        Ok(self.integer(key, 0, MAX_LAYERS)?.unwrap_or(0))
+    }
+
+    /// A count of positions.
+    pub fn length(&self, key: &str) -> Result<usize> {
+        self.required(key, self.integer(key, 1, MAX_LENGTH)?)
+    }
+
+    pub fn number(&self, key: &str) -> Result<f32> {
+        self.required(key, self.optional_number(key)?)
+    }
+
+    pub fn optional_number(&self, key: &str) -> Result<Option<f32>> {
+        let positive = |number: &f32| number.is_finite() && *number > 0.0;
+        self.typed(key, "a positive number", |value| {
+            value.as_f64().map(|number| number as f32).filter(positive)
+        })
+    }
+
+    /// Absent is false.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.typed(key, "true or false", Json::as_bool)?.unwrap_or(false))
+    }
+
+    pub fn text(&self, key: &str) -> Result<Option<&str>> {
+        self.typed(key, "a string", Json::as_str)
+    }
+
+    pub fn texts(&self, key: &str) -> Result<Option<Vec<&str>>> {
+        self.list(key, "a list of strings", Json::as_str)
+    }
+
+    /// Absent is empty.
+    pub fn indices(&self, key: &str) -> Result<Vec<usize>> {
+        let index = |item| as_integer(item).filter(|&index| index <= MAX_COUNT);
+        Ok(self.list(key, "a list of small whole numbers", index)?.unwrap_or_default())
+    }
+
+    pub fn section(&self, key: &str) -> Result<Option<Self>> {
+        Ok(self.typed(key, "an object", Json::as_object)?.map(|entries| self.child(key, entries)))
+    }
+
+    pub fn sections(&self, key: &str) -> Result<Option<Vec<Self>>> {
+        self.list(key, "a list of objects", |item| item.as_object().map(|entries| self.child(key, entries)))
+    }
+
+    /// From `layer_types`, whether each layer is one of the `chosen` kinds rather than full attention.
+    pub fn layers_of_type(&self, chosen: &[&str], layers: usize) -> Result<Option<Vec<bool>>> {
+        let Some(kinds) = self.texts("layer_types")? else { return Ok(None) };
+        self.one_per_layer("layer_types", kinds.len(), layers)?;
+        let is_chosen = |kind: &str| match kind {
+            "full_attention" | "attention" => Ok(false),
+            _ if chosen.contains(&kind) => Ok(true),
+            _ => Err(self.unsupported("layer_types", kind)),
+        };
+        kinds.into_iter().map(is_chosen).collect::<Result<_>>().map(Some)
+    }
+
+    pub fn one_per_layer(&self, key: &str, entries: usize, layers: usize) -> Result {
+        if entries != layers {
+            return Err(self.invalid(key, format!("has {entries} entries, but there are {layers} layers")));
+        }
+        Ok(())
+    }
+
+    /// Refuses a setting that is not implemented, unless it is absent or in the JSON list `harmless`.
+    pub fn only(&self, key: &str, harmless: Json) -> Result {
+        let Some(value) = self.get(key) else { return Ok(()) };
+        let equal = |other: &Json| other == value || (value.is_number() && other.as_f64() == value.as_f64());
+        let allowed = harmless.as_array().is_some_and(|values| values.iter().any(equal));
+        if allowed { Ok(()) } else { Err(self.unsupported(key, value)) }
+    }
+
+    pub fn required<T>(&self, key: &str, value: Option<T>) -> Result<T> {
+        value.ok_or_else(|| self.invalid(key, "is missing".into()))
+    }
+
+    pub fn invalid(&self, key: &str, problem: String) -> Error {
+        Error::InvalidConfig { key: self.name(key), problem }
+    }
+
+    pub fn unsupported(&self, key: &str, value: impl ToString) -> Error {
+        Error::Unsupported { key: self.name(key), value: value.to_string() }
+    }
+
+    pub fn name(&self, key: &str) -> String {
+        format!("{}{key}", self.path)
+    }
+
+    fn child(&self, key: &str, entries: &Map<String, Json>) -> Self {
+        Self { path: format!("{}.", self.name(key)), entries: entries.clone() }
+    }
+
+    fn integer(&self, key: &str, least: usize, most: usize) -> Result<Option<usize>> {
+        let expected = format!("a whole number from {least} to {most}");
+        self.typed(key, &expected, |value| as_integer(value).filter(|count| (least..=most).contains(count)))
+    }
+
+    fn list<'a, T>(
+        &'a self,
+        key: &str,
+        expected: &str,
+        item: impl Fn(&'a Json) -> Option<T>,
+    ) -> Result<Option<Vec<T>>> {
+        self.typed(key, expected, |value| value.as_array()?.iter().map(item).collect())
+    }
+
+    fn typed<'a, T>(
+        &'a self,
+        key: &str,
+        expected: &str,
+        convert: impl FnOnce(&'a Json) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let wrong = |value| self.invalid(key, format!("should be {expected}, but is {value}"));
+        self.get(key).map(|value| convert(value).ok_or_else(|| wrong(value))).transpose()
+    }
+}
+
+fn as_integer(value: &Json) -> Option<usize> {
+    value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as usize)
+}
+
+/// Python writes `Infinity` and `NaN`, which JSON lacks. They become the largest number, and null.
+fn standard_json(text: &str) -> String {
+    let mut in_string = false;
+    let mut standard = String::with_capacity(text.len());
+    for piece in text.split_inclusive('"') {
+        if in_string {
+            standard.push_str(piece);
+        } else {
+            standard.push_str(&piece.replace("Infinity", "1e308").replace("NaN", "null"));
+        }
+        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        in_string ^= backslashes.is_multiple_of(2);
+    }
+    standard
+}

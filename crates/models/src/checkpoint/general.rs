@@ -1,0 +1,57 @@
+//! The `general.*` keys of a checkpoint.
+
+use std::path::{self, Path};
+
+use guanaco_gguf::Metadata;
+use guanaco_quant::{Tensor, WeightType};
+
+use super::config::Config;
+use crate::error::Result;
+
+/// The layout of quantised blocks that readers expect.
+const QUANTISATION_VERSION: u32 = 2;
+
+pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) -> Result<Metadata> {
+    let mut metadata = Metadata::new();
+    metadata.set("general.architecture", architecture);
+    metadata.set("general.type", "model");
+    if let Some(name) = model_name(folder) {
+        metadata.set("general.name", name);
+    }
+    metadata.set("general.file_type", file_type(tensors));
+    metadata.set("general.quantization_version", QUANTISATION_VERSION);
+
+    let generation = folder.join("generation_config.json");
+    if generation.exists() {
+        let config = Config::read(&generation)?;
+        let number = |key| config.get(key).and_then(|value| value.as_f64());
+        if let Some(top_k) = number("top_k") {
+            metadata.set("general.sampling.top_k", top_k as i32);
+        }
+        for (from, key) in [("top_p", "top_p"), ("min_p", "min_p"), ("temperature", "temp")] {
+            if let Some(value) = number(from) {
+                metadata.set(format!("general.sampling.{key}"), value as f32);
+            }
+        }
+    }
+    Ok(metadata)
+}
+
+/// The folder's name, or in the Hugging Face cache (`models--OWNER--NAME/snapshots/HASH`) the repository's.
+fn model_name(folder: &Path) -> Option<String> {
+    let folder = path::absolute(folder).ok()?;
+    let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();
+    match &names[..] {
+        [.., repository, snapshots, _] if snapshots == "snapshots" => {
+            repository.rsplit("--").next().map(Into::into)
+        }
+        _ => names.last().map(|name| name.to_string()),
+    }
+}
+
+/// The id of the narrowest type in use.
+fn file_type(tensors: &[Tensor]) -> u32 {
+    let ids = [(WeightType::MXFP4, 38), (WeightType::BF16, 32), (WeightType::F16, 1)];
+    let in_use = ids.into_iter().find(|(ty, _)| tensors.iter().any(|tensor| tensor.ty() == *ty));
+    in_use.map_or(0, |(_, id)| id)
+}

@@ -1,0 +1,158 @@
+//! Presents a safetensors checkpoint as the metadata and tensors of its GGUF.
+
+mod common;
+mod config;
+mod general;
+mod import;
+mod rope;
+mod safetensors;
+mod stored;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+pub(crate) use common::{ATTENTION, MLP, PROJECTIONS, QK_NORMS, Sizes, UNLIMITED_CONTEXT, all_but_every};
+pub(crate) use config::Config;
+use guanaco_gguf::{Contents, Problem};
+use guanaco_quant::{Tensor, WeightType};
+pub(crate) use import::{Import, Names};
+use serde_json::Value as Json;
+use stored::Stored;
+
+use crate::error::{Error, Result};
+use crate::{arch, views};
+
+/// Lists the checkpoint's tensors that have no GGUF name, so that building the model can warn of them.
+pub(crate) const UNUSED_TENSORS: &str = "guanaco.unused_tensors";
+
+/// Modules that only wrap the language model.
+const WRAPPERS: [&str; 5] = ["model.", "language_model.", "text_model.", "backbone.", "rwkv."];
+/// Parts of the names of tensors that text never needs: other senses, draft heads and derived buffers.
+const OPTIONAL: [&str; 11] = [
+    "vision",
+    "visual",
+    "image",
+    "video",
+    "audio",
+    "sound",
+    "projector",
+    "connector",
+    "mlp1.",
+    "mtp.",
+    "inv_freq",
+];
+
+pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
+    if let Some(file) = chosen.filter(|file| !file.exists()) {
+        return Err(Problem::Missing.at(file).into());
+    }
+    let config_path = folder.join("config.json");
+    if !config_path.exists() {
+        let problem = "there is no config.json here; give a GGUF file or a whole checkpoint folder".into();
+        return Err(Error::Checkpoint { path: folder.into(), problem });
+    }
+    let root = Config::read(&config_path)?;
+    let config = root.text_section()?.unwrap_or_else(|| root.clone());
+    let architecture = arch::for_config(&config)?;
+    [&root, &config].into_iter().try_for_each(refuse_quantisation)?;
+    let ties = [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
+
+    let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
+    let mut import = Import { config, unclaimed, ..Import::default() };
+    let name = (architecture.import)(&mut import).map_err(|error| in_checkpoint_terms(error, &import))?;
+    if ties.contains(&Some(false)) && !ties.contains(&Some(true)) && !import.made("output.weight") {
+        return Err(in_checkpoint_terms(Error::MissingTensor { name: "output.weight".into() }, &import));
+    }
+
+    let mut contents = assemble(&import, name, folder)?;
+    // So that a bad checkpoint is refused in its own terms, and is never converted.
+    let model = crate::build(&contents).map_err(|error| in_checkpoint_terms(error, &import))?;
+    let vocabulary = model.graph.token_count();
+    if let Some(stated) = import.config.optional_count("vocab_size")?.filter(|&stated| stated != vocabulary) {
+        let embedding = &import.tensors["token_embd.weight"];
+        let error = Error::wrong_shape(embedding.name(), embedding.dims(), &[embedding.cols(), stated]);
+        return Err(in_checkpoint_terms(error, &import));
+    }
+    guanaco_tokenizer::checkpoint::import(folder, vocabulary, &mut contents.metadata)?;
+    Ok(contents)
+}
+
+/// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
+pub fn stays_f32(tensor: &Tensor) -> bool {
+    const SENSITIVE: [&str; 10] = [
+        "_norm",
+        "ffn_gate_inp",
+        "ffn_gate_inp_shexp",
+        "ssm_conv1d",
+        "time_mix_first",
+        "time_mix_lerp_fused",
+        "time_mix_w1",
+        "time_mix_w2",
+        "time_mix_decay_w1",
+        "time_mix_decay_w2",
+    ];
+    let stem = tensor.name().strip_suffix(".weight");
+    tensor.dims().len() == 1 || stem.is_none_or(|stem| SENSITIVE.iter().any(|end| stem.ends_with(end)))
+}
+
+/// The one exception is MXFP4, in which gpt-oss is published.
+fn refuse_quantisation(config: &Config) -> Result {
+    let Some(quantisation) = config.section("quantization_config")? else { return Ok(()) };
+    let method = ["quant_method", "quant_algo"].into_iter().find_map(|key| quantisation.get(key)?.as_str());
+    match (method, config.text("model_type")?) {
+        (Some("mxfp4"), Some("gpt_oss")) => Ok(()),
+        _ => Err(Error::UnsupportedQuantisation { method: method.unwrap_or("an unnamed method").into() }),
+    }
+}
+
+fn by_short_name(folder: &Path, tensors: Vec<Stored>) -> Result<BTreeMap<String, Stored>> {
+    let mut named = BTreeMap::new();
+    for tensor in tensors {
+        let mut name = tensor.name.as_str();
+        while let Some(rest) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
+            name = rest;
+        }
+        let name = name.strip_prefix("blocks.").map_or_else(|| name.into(), |rest| format!("layers.{rest}"));
+        if let Some(earlier) = named.insert(name, tensor) {
+            return Err(Problem::DuplicateTensor(earlier.name).at(folder).into());
+        }
+    }
+    Ok(named)
+}
+
+fn assemble(import: &Import, architecture: &str, folder: &Path) -> Result<Contents> {
+    let tensors =
+        import.tensors.values().map(|tensor| match tensor.ty() != WeightType::F32 && stays_f32(tensor) {
+            true => views::map(tensor, WeightType::F32, |value| value),
+            false => Ok(tensor.clone()),
+        });
+    let tensors = tensors.collect::<Result<Vec<_>>>()?;
+
+    let mut metadata = general::describe(architecture, folder, &tensors)?;
+    metadata.extend(import.keys.iter().map(|(key, value)| (format!("{architecture}.{key}"), value.clone())));
+    let unclaimed = import.unclaimed.values().map(|tensor| tensor.name.as_str());
+    let unused: Vec<_> = unclaimed.filter(|name| !OPTIONAL.iter().any(|part| name.contains(part))).collect();
+    if !unused.is_empty() {
+        metadata.set(UNUSED_TENSORS, unused);
+    }
+    Ok(Contents { metadata, tensors })
+}
+
+/// Adds the checkpoint's own name to the GGUF name in an error.
+fn in_checkpoint_terms(mut error: Error, import: &Import) -> Error {
+    let (name, origin) = match &mut error {
+        Error::MissingTensor { name } | Error::WrongShape { name, .. } => {
+            let origin = import.origins.get(name);
+            (name, origin)
+        }
+        Error::InvalidKey { key, .. } | Error::Unsupported { key, .. } => {
+            let origin = key.split_once('.').and_then(|(_architecture, key)| import.origins.get(key));
+            (key, origin)
+        }
+        _ => return error,
+    };
+    if let Some(origin) = origin {
+        *name = format!("{name} (the checkpoint's {origin})");
+    }
+    error
+}

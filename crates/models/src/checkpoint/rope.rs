@@ -1,0 +1,133 @@
+//! Restates a config's rope settings as GGUF keys and `rope_freqs.weight`.
+
+use std::f32::consts::TAU;
+
+use guanaco_quant::Tensor;
+use serde_json::json;
+
+use super::{Config, Import};
+use crate::blocks::{Rotary, STILL, yarn_magnitude};
+use crate::error::Result;
+
+impl Config {
+    /// The rope settings of one kind of layer, in either spelling: `rope_parameters`, which may have a section
+    /// per kind, or `rope_scaling` beside `rope_theta`.
+    pub fn rope(&self, layer_type: &str) -> Result<Self> {
+        let scaling = self.section("rope_scaling")?;
+        let parameters = self.section("rope_parameters")?.unwrap_or_default();
+        let own = parameters.section(layer_type)?;
+        let stated = own.unwrap_or(parameters);
+        let theta = stated.get("rope_theta").or(self.get("rope_theta")).cloned();
+        let mut rope = scaling.unwrap_or(stated);
+        rope.alias("rope_type", "type");
+        rope.default_to(json!({
+            "rope_type": "default",
+            "rope_theta": theta,
+            "partial_rotary_factor": self.get("partial_rotary_factor"),
+            "original_max_position_embeddings":
+                self.get("original_max_position_embeddings").or(self.get("max_position_embeddings")),
+        }));
+        Ok(rope)
+    }
+}
+
+impl Import {
+    /// The rope of a model that turns whole heads, in one way in all its layers.
+    pub fn whole_head_rope(&mut self, head_size: usize) -> Result {
+        let rope = self.config.rope("full_attention")?;
+        rope.only("partial_rotary_factor", json!([1]))?;
+        if let Some(parameters) = self.config.section("rope_parameters")?
+            && let Some(sliding) = parameters.get("sliding_attention")
+            && parameters.get("full_attention") != Some(sliding)
+        {
+            return Err(parameters.unsupported("sliding_attention", sliding));
+        }
+        self.rope(&rope, head_size)
+    }
+
+    /// The unscaled rope of Gemma's sliding layers.
+    pub fn sliding_rope(&mut self) -> Result {
+        let parameters = self.config.section("rope_parameters")?.unwrap_or_default();
+        let rope = parameters.section("sliding_attention")?.unwrap_or_default();
+        rope.only("rope_type", json!(["default"]))?;
+        rope.only("type", json!(["default"]))?;
+        rope.only("partial_rotary_factor", json!([1]))?;
+        let base =
+            rope.optional_number("rope_theta")?.or(self.config.optional_number("rope_local_base_freq")?);
+        self.set("rope.freq_base_swa", base.unwrap_or(10_000.0));
+        Ok(())
+    }
+
+    /// `rope` comes from [`Config::rope`], and turns `dimensions` values of each head.
+    pub fn rope(&mut self, rope: &Config, dimensions: usize) -> Result {
+        let base = rope.number("rope_theta")?;
+        self.set("rope.freq_base", base);
+        let divisors = match rope.text("rope_type")?.unwrap_or("default") {
+            "default" => return Ok(()),
+            "linear" => {
+                self.set("rope.scaling.type", "linear");
+                self.set("rope.scaling.factor", rope.number("factor")?);
+                return Ok(());
+            }
+            "yarn" => return self.yarn(rope),
+            "llama3" => llama3_divisors(rope, Rotary::frequencies(base, dimensions))?,
+            "proportional" => proportional_divisors(rope, dimensions / 2)?,
+            other => return Err(rope.unsupported("rope_type", other)),
+        };
+        self.add(Tensor::from_f32("rope_freqs.weight", vec![divisors.len()], &divisors)?);
+        Ok(())
+    }
+
+    fn yarn(&mut self, rope: &Config) -> Result {
+        rope.only("extrapolation_factor", json!([1]))?;
+        let original = rope.length("original_max_position_embeddings")?;
+        let factor = match rope.optional_number("factor")? {
+            Some(factor) => factor,
+            None => self.config.length("max_position_embeddings")? as f32 / original as f32,
+        };
+        self.set("rope.scaling.type", "yarn");
+        self.set("rope.scaling.factor", factor);
+        self.set_count("rope.scaling.original_context_length", original);
+        for beta in ["beta_fast", "beta_slow"] {
+            if let Some(turns) = rope.optional_number(beta)? {
+                self.set(&format!("rope.scaling.yarn_{beta}"), turns);
+            }
+        }
+        if rope.has("truncate") && !rope.flag("truncate")? {
+            self.set("rope.scaling.yarn_truncate", false);
+        }
+        // These two are switched off by 0.
+        let strength = |key| rope.get(key).and_then(|value| value.as_f64()).filter(|&value| value != 0.0);
+        let implied = strength("mscale")
+            .zip(strength("mscale_all_dim"))
+            .map(|(rotary, all)| yarn_magnitude(factor, rotary as f32) / yarn_magnitude(factor, all as f32));
+        // Stated as a multiple of the usual magnitude, which is the form that llama.cpp applies too.
+        if let Some(magnitude) = rope.optional_number("attention_factor")?.or(implied) {
+            self.set("rope.scaling.attn_factor", magnitude / yarn_magnitude(factor, 1.0));
+        }
+        Ok(())
+    }
+}
+
+/// Slows the pairs that turned few times in the original context, keeps the fast ones, and blends between.
+fn llama3_divisors(rope: &Config, frequencies: Vec<f32>) -> Result<Vec<f32>> {
+    let factor = rope.number("factor")?;
+    let (few, many) = (rope.number("low_freq_factor")?, rope.number("high_freq_factor")?);
+    let original = rope.length("original_max_position_embeddings")? as f32;
+    let divisor = |frequency: f32| match original * frequency / TAU {
+        turns if turns >= many => 1.0,
+        turns if turns <= few => factor,
+        turns => {
+            let kept = (turns - few) / (many - few);
+            ((1.0 - kept) / factor + kept).recip()
+        }
+    };
+    Ok(frequencies.into_iter().map(divisor).collect())
+}
+
+/// Only the first pairs turn, at the frequencies they would have if all did.
+fn proportional_divisors(rope: &Config, pairs: usize) -> Result<Vec<f32>> {
+    let turning = (rope.optional_number("partial_rotary_factor")?.unwrap_or(1.0) * pairs as f32) as usize;
+    let factor = rope.optional_number("factor")?.unwrap_or(1.0);
+    Ok((0..pairs).map(|pair| if pair < turning { factor } else { STILL }).collect())
+}

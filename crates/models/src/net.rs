@@ -1,0 +1,153 @@
+//! The graph under construction, with the keys and weights it is made from.
+
+use guanaco_gguf::{self as gguf, Contents};
+use guanaco_graph::{Builder, Matrix, Norm, NormKind, Stage, Unary, Value, Vector};
+
+use crate::error::{Error, Result};
+use crate::keys::Keys;
+use crate::weights::{Weights, scaled};
+
+/// Keys of other architectures that change the result. None of ours has them, except as 0.
+const FOREIGN_KEYS: [&str; 5] = [
+    "attention.clamp_kqv",
+    "attention.max_alibi_bias",
+    "attention.temperature_scale",
+    "attn_logit_softcapping",
+    "swiglu_clamp_exp",
+];
+
+pub(crate) struct Net<'a> {
+    pub ops: Builder,
+    pub keys: Keys<'a>,
+    pub weights: Weights<'a>,
+    /// The width of the residual stream.
+    pub width: usize,
+    pub vocabulary: usize,
+    /// Draft blocks excluded.
+    pub layer_count: usize,
+}
+
+impl<'a> Net<'a> {
+    pub fn new(contents: &'a Contents, architecture: &'a str) -> Result<Self> {
+        let metadata = &contents.metadata;
+        if let Some(kind @ ("adapter" | "mmproj")) = metadata.optional("general.type")? {
+            return Err(Error::Unsupported { key: "general.type".into(), value: kind.into() });
+        }
+        let keys = Keys::new(metadata, architecture)?;
+        if keys.flag("attention.causal")? == Some(false) {
+            return Err(keys.unsupported("attention.causal", false));
+        }
+        let drafts = keys.optional_count("nextn_predict_layers")?.unwrap_or(0);
+        if drafts >= keys.block_count {
+            let problem = format!("is {drafts}, but block_count is only {}", keys.block_count);
+            return Err(keys.invalid("nextn_predict_layers", problem));
+        }
+        let layer_count = keys.block_count - drafts;
+
+        let mut weights = Weights::new(&contents.tensors);
+        for draft in layer_count..keys.block_count {
+            weights.ignore_all(&format!("blk.{draft}."));
+        }
+        // Vision and audio towers, which some writers put in the same file.
+        for tower in ["v.", "a.", "mm."] {
+            weights.ignore_all(tower);
+        }
+        let vocabulary = match metadata.get("tokenizer.ggml.tokens") {
+            Some(gguf::Value::Array(tokens)) => tokens.len(),
+            _ => weights.outputs_of("token_embd.weight")?,
+        };
+        let width = keys.count("embedding_length")?;
+        Ok(Self { ops: Builder::default(), keys, weights, width, vocabulary, layer_count })
+    }
+
+    /// The tokens' rows of the table `stem`, times `factor`.
+    pub fn lookup(&mut self, stem: &str, width: usize, factor: f32) -> Result<Value> {
+        let table = self.weights.tensor(&format!("{stem}.weight"), &[width, self.vocabulary])?;
+        let scale = self.weights.scale(stem, 1)?.map_or(1.0, |scale| scale[0]);
+        let rows = self.ops.embed(table);
+        Ok(self.ops.scale(rows, scale * factor))
+    }
+
+    pub fn embed(&mut self, factor: f32) -> Result<Value> {
+        self.lookup("token_embd", self.width, factor)
+    }
+
+    /// Passes `x` through every layer. Within `layer`, keys and weights are those of the layer at hand.
+    pub fn layers(
+        &mut self,
+        mut x: Value,
+        mut layer: impl FnMut(&mut Self, usize, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        for index in 0..self.layer_count {
+            self.ops.begin_stage(Stage::Layer(index), x);
+            (self.keys.layer, self.weights.layer) = (Some(index), Some(index));
+            FOREIGN_KEYS.iter().try_for_each(|key| self.keys.only(key, &[0.0]))?;
+            x = layer(self, index, x)?;
+        }
+        self.ops.begin_stage(Stage::Output, x);
+        (self.keys.layer, self.weights.layer) = (None, None);
+        Ok(x)
+    }
+
+    /// `x + branch(rms_norm(x))`
+    pub fn residual(
+        &mut self,
+        x: Value,
+        norm: &str,
+        branch: impl FnOnce(&mut Self, Value) -> Result<Value>,
+    ) -> Result<Value> {
+        let normed = self.rms_norm(x, norm)?;
+        let update = branch(self, normed)?;
+        Ok(self.ops.add(x, update))
+    }
+
+    /// The final RMS norm, then [`Self::logits`].
+    pub fn head(&mut self, x: Value, factor: f32) -> Result<Value> {
+        let x = self.rms_norm(x, "output_norm")?;
+        self.logits(x, factor)
+    }
+
+    /// The output matrix, or the embedding table where the two are tied, times `factor`.
+    pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
+        let stem = if self.weights.has("output.weight") { "output" } else { "token_embd" };
+        let matrix = self.weights.matrix(stem, &[self.width, self.vocabulary])?;
+        let logits = self.ops.matmul(x, scaled(matrix, factor));
+        let cap = self.keys.factor("final_logit_softcapping")?;
+        Ok(cap.map_or(logits, |cap| self.ops.unary(logits, Unary::Softcap(cap))))
+    }
+
+    /// The matrix that takes `x` to `outputs` values.
+    pub fn matrix(&mut self, x: Value, stem: &str, outputs: usize) -> Result<Matrix> {
+        self.weights.matrix(stem, &[self.ops.width(x), outputs])
+    }
+
+    pub fn linear(&mut self, x: Value, stem: &str, outputs: usize) -> Result<Value> {
+        self.scaled_linear(x, stem, outputs, 1.0)
+    }
+
+    pub fn scaled_linear(&mut self, x: Value, stem: &str, outputs: usize, factor: f32) -> Result<Value> {
+        let matrix = self.matrix(x, stem, outputs)?;
+        Ok(self.ops.matmul(x, scaled(matrix, factor)))
+    }
+
+    pub fn rms_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
+        self.head_norm(x, stem, self.ops.width(x))
+    }
+
+    /// An RMS norm of each head, with one weight for all of them.
+    pub fn head_norm(&mut self, x: Value, stem: &str, head_size: usize) -> Result<Value> {
+        let weight = self.weights.vector(&format!("{stem}.weight"), &[head_size])?;
+        self.group_norm(x, head_size, Some(weight))
+    }
+
+    /// An RMS norm of each run of `group` values.
+    pub fn group_norm(&mut self, x: Value, group: usize, weight: Option<Vector>) -> Result<Value> {
+        let epsilon = self.keys.number("attention.layer_norm_rms_epsilon")?;
+        Ok(self.ops.norm(x, Norm { kind: NormKind::Rms, group, epsilon, weight, bias: None }))
+    }
+
+    /// The width of an optional part. If its `tensor` is there, then `key` must be too.
+    pub fn optional_width(&self, key: &str, tensor: &str) -> Result<Option<usize>> {
+        if self.weights.has(tensor) { self.keys.count(key).map(Some) } else { self.keys.optional_count(key) }
+    }
+}
