@@ -1,1 +1,50 @@
 //! Run large language models locally.
+//!
+//! Load a [`Model`] from a GGUF file, a checkpoint folder or the Hugging Face hub, then chat with it.
+//!
+//! ```no_run
+//! use guanaco::{GenerateOptions, LoadOptions, Message, Model};
+//!
+//! let mut model = Model::from_hub("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0", &LoadOptions::default())?;
+//! let question = [Message::user("What is the capital of France?")];
+//! println!("{}", model.chat(&question, &GenerateOptions::default())?.text);
+//! # Ok::<(), guanaco::Error>(())
+//! ```
+
+#![forbid(unsafe_code)]
+
+mod conversation;
+mod convert;
+mod devices;
+mod error;
+mod generator;
+mod loader;
+mod model;
+mod options;
+mod progress;
+mod source;
+
+pub use conversation::{FinishReason, Message, Reply, Role};
+pub use error::{Error, ErrorKind};
+pub use model::Model;
+pub use options::{GenerateOptions, LoadOptions};
+
+/// What the `guanaco` command shares with the library. Not public API: it changes without notice.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::devices::open as open_device;
+    pub use crate::generator::{Generator, Outcome, ReplySettings};
+    pub use crate::loader::{EngineSettings, OpenModel};
+
+    pub mod convert {
+        pub use crate::convert::*;
+    }
+
+    pub mod progress {
+        pub use crate::progress::*;
+    }
+
+    pub mod source {
+        pub use crate::source::*;
+    }
+}

@@ -1,4 +1,6 @@
 //! Tests of the `guanaco` binary and library, in one program because each costs a link.
 
 mod conformance;
+mod files;
+mod generation;
 mod support;

@@ -1,0 +1,288 @@
+//! llama-bench's flags, and the combinations of settings that they spell.
+
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use guanaco_graph::CacheType;
+
+use super::report::Format;
+use crate::cli::engine_args::{cache_type, positive};
+use crate::cli::inert::{InertArgs, flash_attention};
+use crate::cli::model_args::HubArgs;
+
+const LONGEST_RANGE: usize = 4096;
+/// Keeps a mistyped count from asking for more memory than there is.
+const GREATEST_COUNT: usize = 1 << 24;
+
+#[derive(clap::Args)]
+#[command(after_help = "Settings take comma lists, and counts take ranges: 1-4, 0-1024+256, 64-512*2. \
+    Every combination is measured.")]
+pub struct Args {
+    /// GGUF files or checkpoint folders
+    #[arg(short, long, value_name = "PATH", value_delimiter = ',', help_heading = "Model")]
+    pub model: Vec<PathBuf>,
+    /// Repositories on the Hugging Face hub
+    #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", value_delimiter = ',', help_heading = "Model")]
+    pub hf_repo: Vec<String>,
+    #[command(flatten)]
+    pub hub: HubArgs,
+
+    /// Tokens of prompt to read; 0 skips the test
+    #[arg(short = 'p', long, value_name = "N", value_delimiter = ',', default_value = "512")]
+    n_prompt: Vec<Counts>,
+    /// Tokens to generate; 0 skips the test
+    #[arg(short = 'n', long, value_name = "N", value_delimiter = ',', default_value = "128")]
+    n_gen: Vec<Counts>,
+    /// A prompt followed by generation, timed together
+    #[arg(long, alias = "pg", value_name = "PP,TG")]
+    prompt_gen: Vec<Test>,
+    /// Tokens already in the cache when a test begins
+    #[arg(short = 'd', long, value_name = "N", value_delimiter = ',', default_value = "0")]
+    n_depth: Vec<Counts>,
+
+    /// Devices to run on
+    #[arg(long, alias = "dev", value_name = "NAME", value_delimiter = ',', default_value = "auto")]
+    device: Vec<String>,
+    /// Threads to compute with; 0 chooses
+    #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "0")]
+    threads: Vec<Counts>,
+    /// The most tokens in one step
+    #[arg(long, alias = "ub", value_name = "N", value_delimiter = ',', default_value = "512", value_parser = sizes)]
+    ubatch_size: Vec<Counts>,
+    /// A second limit on the tokens in one step
+    #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "2048", value_parser = sizes)]
+    batch_size: Vec<Counts>,
+    /// How keys are cached: f32, f16, q8_0 or q4_0
+    #[arg(long, alias = "ctk", value_name = "TYPE", value_delimiter = ',', default_value = "f16", value_parser = cache_type)]
+    cache_type_k: Vec<CacheType>,
+    /// How values are cached
+    #[arg(long, alias = "ctv", value_name = "TYPE", value_delimiter = ',', default_value = "f16", value_parser = cache_type)]
+    cache_type_v: Vec<CacheType>,
+    /// Fail rather than fall back to a slower way of running
+    #[arg(long)]
+    pub strict: bool,
+
+    /// Timed runs of each test
+    #[arg(short, long, value_name = "N", default_value = "5", value_parser = positive)]
+    pub repetitions: usize,
+    /// Skip the untimed run before each test
+    #[arg(long)]
+    pub no_warmup: bool,
+    /// Seconds to wait before each test
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    pub delay: u64,
+    /// The format of the results on stdout
+    #[arg(short, long, value_name = "FORMAT", default_value = "md")]
+    pub output: Format,
+    /// Also write the results to stderr, in this format
+    #[arg(long, alias = "oe", value_name = "FORMAT")]
+    pub output_err: Option<Format>,
+    /// Name each test on stderr as it begins
+    #[arg(long, short_alias = 'v', alias = "verbose")]
+    pub progress: bool,
+
+    // These change nothing, but scripts expect a row for each value.
+    #[arg(long, alias = "ngl", hide = true, value_delimiter = ',', default_value = "-1", value_parser = layers)]
+    n_gpu_layers: Vec<Layers>,
+    #[arg(long, alias = "ncmoe", hide = true, value_delimiter = ',', default_value = "0")]
+    n_cpu_moe: Vec<Counts>,
+    #[arg(long, alias = "fa", hide = true, value_delimiter = ',', default_value = "auto", value_parser = flash_attention)]
+    flash_attn: Vec<i32>,
+    #[arg(long, aliases = ["lm", "mmap", "mmp"], hide = true)]
+    load_mode: Option<String>,
+    #[arg(long, hide = true)]
+    prio: Option<String>,
+    #[arg(long, hide = true)]
+    poll: Option<String>,
+}
+
+/// One combination of settings.
+#[derive(Clone, Default)]
+pub struct Setup {
+    pub device: String,
+    pub batch: usize,
+    pub ubatch: usize,
+    pub key_type: CacheType,
+    pub value_type: CacheType,
+    pub threads: usize,
+}
+
+/// One combination of the settings that are only reported.
+#[derive(Clone, Default)]
+pub struct Labels {
+    pub gpu_layers: i64,
+    pub cpu_moe: usize,
+    pub flash_attention: i32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Test {
+    pub prompt: usize,
+    pub generated: usize,
+}
+
+impl Args {
+    pub fn setups(&self) -> Vec<Setup> {
+        let all = vary(vec![Setup::default()], &self.device, |setup, device| setup.device = device);
+        let all = vary(all, &flat(&self.batch_size), |setup, size| setup.batch = size);
+        let all = vary(all, &flat(&self.ubatch_size), |setup, size| setup.ubatch = size);
+        let all = vary(all, &self.cache_type_k, |setup, ty| setup.key_type = ty);
+        let all = vary(all, &self.cache_type_v, |setup, ty| setup.value_type = ty);
+        vary(all, &flat(&self.threads), |setup, count| setup.threads = count)
+    }
+
+    pub fn labels(&self) -> Vec<Labels> {
+        let all =
+            vary(vec![Labels::default()], &self.n_gpu_layers.concat(), |labels, n| labels.gpu_layers = n);
+        let all = vary(all, &flat(&self.n_cpu_moe), |labels, count| labels.cpu_moe = count);
+        vary(all, &self.flash_attn, |labels, mode| labels.flash_attention = mode)
+    }
+
+    pub fn depths(&self) -> Vec<usize> {
+        flat(&self.n_depth)
+    }
+
+    pub fn tests(&self) -> Vec<Test> {
+        let prompts = flat(&self.n_prompt).into_iter().map(|prompt| Test { prompt, generated: 0 });
+        let replies = flat(&self.n_gen).into_iter().map(|generated| Test { prompt: 0, generated });
+        prompts
+            .chain(replies)
+            .chain(self.prompt_gen.iter().copied())
+            .filter(|test| test.tokens() > 0)
+            .collect()
+    }
+
+    /// The settings that get a column in the table, by their field names: those that are not at their default.
+    pub fn varied(&self) -> Vec<&'static str> {
+        let fields = [
+            ("n_gpu_layers", self.n_gpu_layers.concat() != [-1]),
+            ("n_cpu_moe", flat(&self.n_cpu_moe) != [0]),
+            ("n_threads", true),
+            ("n_batch", flat(&self.batch_size) != [2048]),
+            ("n_ubatch", flat(&self.ubatch_size) != [512]),
+            ("type_k", self.cache_type_k != [CacheType::F16]),
+            ("type_v", self.cache_type_v != [CacheType::F16]),
+            ("flash_attn", self.flash_attn != [-1]),
+        ];
+        fields.into_iter().filter_map(|(name, varied)| varied.then_some(name)).collect()
+    }
+
+    pub fn inert(&self) -> InertArgs {
+        let flags = [
+            ("n-gpu-layers", self.n_gpu_layers.concat() != [-1]),
+            ("n-cpu-moe", flat(&self.n_cpu_moe) != [0]),
+            ("flash-attn", self.flash_attn.contains(&0)),
+            ("load-mode", self.load_mode.is_some()),
+            ("prio", self.prio.is_some()),
+            ("poll", self.poll.is_some()),
+        ];
+        let mut inert = InertArgs::default();
+        flags.into_iter().filter(|(_, given)| *given).for_each(|(name, _)| inert.add(name));
+        inert
+    }
+}
+
+/// Each of `bases` with each of `values`.
+fn vary<B: Clone, T: Clone>(bases: Vec<B>, values: &[T], set: impl Fn(&mut B, T)) -> Vec<B> {
+    let pairs = bases.iter().flat_map(|base| values.iter().map(|value| (base.clone(), value.clone())));
+    let varied = pairs.map(|(mut base, value)| {
+        set(&mut base, value);
+        base
+    });
+    varied.collect()
+}
+
+fn flat(lists: &[Counts]) -> Vec<usize> {
+    lists.iter().flat_map(|counts| &counts.0).copied().collect()
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|&count| count <= GREATEST_COUNT);
+    count.ok_or_else(|| format!("'{text}' is not a whole number from 0 to {GREATEST_COUNT}"))
+}
+
+/// `N`, `FIRST-LAST`, `FIRST-LAST+STEP` or `FIRST-LAST*FACTOR`.
+#[derive(Clone, Debug)]
+struct Counts(Vec<usize>);
+
+impl FromStr for Counts {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Some((first, rest)) = text.split_once('-').filter(|(first, _)| !first.is_empty()) else {
+            return Ok(Self(vec![count(text)?]));
+        };
+        let (last, factor, step) = match (rest.split_once('*'), rest.split_once('+')) {
+            (Some((last, factor)), _) => (last, count(factor)?, 0),
+            (None, Some((last, step))) => (last, 1, count(step)?),
+            (None, None) => (rest, 1, 1),
+        };
+        let (first, last) = (count(first)?, count(last)?);
+        let next = |value: usize| value.saturating_mul(factor).saturating_add(step);
+        if first > last || next(first) <= first {
+            return Err("a range must rise".into());
+        }
+        let values = std::iter::successors(Some(first), |&value| Some(next(value)));
+        let values: Vec<_> = values.take_while(|&value| value <= last).take(LONGEST_RANGE + 1).collect();
+        if values.len() > LONGEST_RANGE {
+            return Err(format!("a range may have at most {LONGEST_RANGE} values"));
+        }
+        Ok(Self(values))
+    }
+}
+
+fn sizes(text: &str) -> Result<Counts, String> {
+    let counts: Counts = text.parse()?;
+    if counts.0.contains(&0) { Err("a step needs at least one token".into()) } else { Ok(counts) }
+}
+
+/// An alias, so that clap takes one value to be a whole list.
+type Layers = Vec<i64>;
+
+fn layers(text: &str) -> Result<Layers, String> {
+    match text {
+        "-1" | "auto" | "all" => Ok(vec![-1]),
+        _ => Ok(text.parse::<Counts>()?.0.into_iter().map(|count| count as i64).collect()),
+    }
+}
+
+impl Test {
+    pub fn tokens(self) -> usize {
+        self.prompt + self.generated
+    }
+
+    pub fn name(self, depth: usize) -> String {
+        let name = match self {
+            Self { prompt, generated: 0 } => format!("pp{prompt}"),
+            Self { prompt: 0, generated } => format!("tg{generated}"),
+            Self { prompt, generated } => format!("pp{prompt}+tg{generated}"),
+        };
+        if depth == 0 { name } else { format!("{name} @ d{depth}") }
+    }
+}
+
+impl FromStr for Test {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (prompt, generated) = text.split_once(',').ok_or("expected two counts, as in 512,128")?;
+        Ok(Self { prompt: count(prompt)?, generated: count(generated)? })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_expand() {
+        let expand = |text: &str| text.parse::<Counts>().map(|counts| counts.0).ok();
+        assert_eq!(expand("7"), Some(vec![7]));
+        assert_eq!(expand("1-3"), Some(vec![1, 2, 3]));
+        assert_eq!(expand("0-10+4"), Some(vec![0, 4, 8]));
+        assert_eq!(expand("2-16*2"), Some(vec![2, 4, 8, 16]));
+        for bad in ["", "-1", "3-1", "0-8*2", "1-8*1", "1-8+0", "1-", "0-9999999", "99999999999"] {
+            assert_eq!(expand(bad), None, "{bad}");
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! `guanaco bench`: the speed of reading and generating, measured as llama-bench measures it.
+
+mod args;
+mod report;
+
+use std::collections::HashMap;
+use std::io;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use guanaco::internal::{EngineSettings, OpenModel, open_device};
+use guanaco_engine::{CacheOptions, Caching, Engine, Random, Request, Task};
+use guanaco_gguf::Contents;
+use guanaco_graph::PlanOptions;
+
+pub use args::Args;
+use args::{Setup, Test};
+use report::{Measurement, ModelFacts, Report};
+
+use super::model_args::Location;
+use super::warnings::Warnings;
+use super::{Usage, note};
+
+pub fn run(args: Args) -> Result<()> {
+    if args.tests().is_empty() {
+        return Err(Usage("there is nothing to measure; give -p, -n or -pg a count above 0".into()).into());
+    }
+    args.inert().report();
+    let paths = resolve_models(&args)?;
+    let mut reports = vec![Report::new(args.output, args.varied(), Box::new(io::stdout()))];
+    reports.extend(args.output_err.map(|format| Report::new(format, args.varied(), Box::new(io::stderr()))));
+    let measured = paths.iter().try_for_each(|path| measure_model(&args, path, &mut reports));
+    // What was measured before a failure stays well-formed.
+    let finished = reports.into_iter().try_for_each(Report::finish);
+    measured.and(finished.map_err(Into::into))
+}
+
+fn resolve_models(args: &Args) -> Result<Vec<PathBuf>> {
+    let mut paths = args.model.clone();
+    for repository in &args.hf_repo {
+        paths.push(args.hub.locate(repository).and_then(Location::resolve)?);
+    }
+    if paths.is_empty() {
+        return Err(Usage("no model was given; use -m PATH or -hf REPO[:QUANT]".into()).into());
+    }
+    Ok(paths)
+}
+
+fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()> {
+    let (model, contents) = OpenModel::open(path, &mut Warnings)?;
+    let facts = describe(path, &model.architecture, contents);
+    let (tests, depths) = (args.tests(), args.depths());
+    let longest = tests.iter().map(|test| test.tokens()).max().unwrap_or(0);
+    let context = longest + depths.iter().max().unwrap_or(&0);
+    for setup in args.setups() {
+        let backend = open_device(Some(&setup.device))?;
+        let engine = model.start(backend.as_ref(), &settings(&setup, context, args.strict), &mut Warnings)?;
+        let mut bench = Bench { engine, random: Random::new(0), past: vec![] };
+        for labels in args.labels() {
+            for (&depth, &test) in depths.iter().flat_map(|depth| tests.iter().map(move |test| (depth, test)))
+            {
+                std::thread::sleep(Duration::from_secs(args.delay));
+                if args.progress {
+                    note(format_args!("{}: {}", path.display(), test.name(depth)));
+                }
+                bench.fill(depth)?;
+                if !args.no_warmup {
+                    bench.time(Test { generated: test.generated.min(1), ..test })?;
+                }
+                let measurement = Measurement {
+                    samples: (0..args.repetitions).map(|_| bench.time(test)).collect::<Result<_>>()?,
+                    threads: bench.engine.plan().threads(),
+                    backend: backend.as_ref(),
+                    model: &facts,
+                    setup: &setup,
+                    labels: &labels,
+                    test,
+                    depth,
+                };
+                reports.iter_mut().try_for_each(|report| report.add(&measurement))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn settings(setup: &Setup, context: usize, strict: bool) -> EngineSettings {
+    let plan = PlanOptions {
+        max_tokens: setup.ubatch.min(setup.batch),
+        key_type: setup.key_type,
+        value_type: setup.value_type,
+        threads: Some(setup.threads).filter(|&count| count > 0),
+        ..PlanOptions::default()
+    };
+    let cache = CacheOptions { entries: 1, ..CacheOptions::CONVERSATION };
+    EngineSettings { plan, context: Some(context), cache, strict }
+}
+
+fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelFacts {
+    let mut values_by_type = HashMap::new();
+    for tensor in &contents.tensors {
+        *values_by_type.entry(tensor.ty().name()).or_insert(0) += tensor.values();
+    }
+    let commonest = values_by_type.iter().max_by_key(|&(name, values)| (values, name));
+    ModelFacts {
+        path: path.display().to_string(),
+        kind: format!("{architecture} {}", commonest.map_or("", |(name, _)| name)),
+        bytes: contents.tensors.iter().map(|tensor| tensor.size()).sum(),
+        parameters: values_by_type.values().sum(),
+    }
+}
+
+struct Bench {
+    engine: Engine,
+    random: Random,
+    /// What every test starts from. Its state is the only entry in the prefix cache.
+    past: Vec<u32>,
+}
+
+impl Bench {
+    fn fill(&mut self, depth: usize) -> Result<()> {
+        if depth != self.past.len() {
+            self.engine.clear_cache();
+            self.past = self.random.tokens(depth, self.engine.token_count());
+            if depth > 0 {
+                self.engine
+                    .run(Request::new(self.past.clone(), Task::Read), |_| ControlFlow::Continue(()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Computes logits where a real request would: at the prompt's last token, and at each generated one.
+    fn time(&mut self, test: Test) -> Result<Duration> {
+        let depth = self.past.len();
+        let tokens =
+            [self.past.clone(), self.random.tokens(test.tokens(), self.engine.token_count())].concat();
+        let request = Request {
+            logits_from: Some(depth + test.prompt.saturating_sub(1)),
+            caching: Caching::ReadOnly,
+            ..Request::new(tokens, Task::Replay { from: depth + test.prompt })
+        };
+        let started = Instant::now();
+        let summary = self.engine.run(request, |_| ControlFlow::Continue(()))?;
+        let elapsed = started.elapsed();
+        ensure!(
+            summary.cached_tokens == depth,
+            "a test began at depth {}, not {depth}",
+            summary.cached_tokens
+        );
+        Ok(elapsed)
+    }
+}

@@ -1,0 +1,209 @@
+//! Writes measurements in llama-bench's formats, a row at a time.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use guanaco_graph::Backend;
+use serde_json::{Value, json};
+
+use super::args::{Labels, Setup, Test};
+use crate::cli::engine_args::cache_type_name;
+
+const BUILD: &str = concat!("guanaco ", env!("CARGO_PKG_VERSION"));
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Format {
+    Md,
+    Json,
+    Jsonl,
+    Csv,
+}
+
+pub struct ModelFacts {
+    pub path: String,
+    /// The architecture and the commonest weight type.
+    pub kind: String,
+    pub bytes: usize,
+    pub parameters: usize,
+}
+
+pub struct Measurement<'a> {
+    pub model: &'a ModelFacts,
+    pub backend: &'a dyn Backend,
+    pub setup: &'a Setup,
+    pub labels: &'a Labels,
+    pub threads: usize,
+    pub test: Test,
+    pub depth: usize,
+    pub samples: Vec<Duration>,
+}
+
+impl Measurement<'_> {
+    fn speeds(&self) -> Vec<f64> {
+        self.samples.iter().map(|time| self.test.tokens() as f64 / time.as_secs_f64()).collect()
+    }
+
+    fn record(&self) -> Value {
+        let nanoseconds: Vec<_> = self.samples.iter().map(|time| time.as_nanos() as u64).collect();
+        let (avg_ns, stddev_ns) =
+            mean_and_deviation(&Vec::from_iter(nanoseconds.iter().map(|&ns| ns as f64)));
+        let (avg_ts, stddev_ts) = mean_and_deviation(&self.speeds());
+        json!({
+            "build_commit": BUILD,
+            "build_number": 0,
+            "cpu_info": self.backend.description(),
+            "gpu_info": "",
+            "backends": self.backend.name(),
+            "model_filename": self.model.path,
+            "model_type": self.model.kind,
+            "model_size": self.model.bytes,
+            "model_n_params": self.model.parameters,
+            "n_batch": self.setup.batch,
+            "n_ubatch": self.setup.ubatch,
+            "n_threads": self.threads,
+            "type_k": cache_type_name(self.setup.key_type),
+            "type_v": cache_type_name(self.setup.value_type),
+            "n_gpu_layers": self.labels.gpu_layers,
+            "n_cpu_moe": self.labels.cpu_moe,
+            "flash_attn": self.labels.flash_attention,
+            "devices": self.setup.device,
+            "n_prompt": self.test.prompt,
+            "n_gen": self.test.generated,
+            "n_depth": self.depth,
+            "test_time": jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string(),
+            "avg_ns": avg_ns as u64,
+            "stddev_ns": stddev_ns as u64,
+            "avg_ts": avg_ts,
+            "stddev_ts": stddev_ts,
+            "samples_ns": nanoseconds,
+            "samples_ts": self.speeds(),
+        })
+    }
+
+    fn cells(&self, varied: &[&'static str]) -> Vec<Cell> {
+        let (bytes, parameters) = (self.model.bytes as f64, self.model.parameters as f64);
+        let (mebibytes, (mean, deviation)) = (bytes / f64::from(1 << 20), mean_and_deviation(&self.speeds()));
+        let size = if mebibytes < 1024.0 {
+            format!("{mebibytes:.2} MiB")
+        } else {
+            format!("{:.2} GiB", mebibytes / 1024.0)
+        };
+        let parameters = if parameters < 1e9 {
+            format!("{:.2} M", parameters / 1e6)
+        } else {
+            format!("{:.2} B", parameters / 1e9)
+        };
+        let mut cells = vec![
+            Cell::left("model", 30, self.model.kind.clone()),
+            Cell::right("size", 10, size),
+            Cell::right("params", 10, parameters),
+            Cell::left("backend", 10, self.backend.name().into()),
+        ];
+        let record = self.record();
+        cells.extend(varied.iter().map(|&field| {
+            let title = match field {
+                "n_gpu_layers" => "ngl",
+                "n_threads" => "threads",
+                "flash_attn" => "fa",
+                field => field,
+            };
+            Cell::right(title, title.len().max(3), plain(&record[field]))
+        }));
+        cells.push(Cell::right("test", 15, self.test.name(self.depth)));
+        cells.push(Cell::right("t/s", 20, format!("{mean:.2} ± {deviation:.2}")));
+        cells
+    }
+}
+
+/// The deviation is that of a sample.
+fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
+    let count = values.len() as f64;
+    let mean = values.iter().sum::<f64>() / count;
+    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+    (mean, (squares / (count - 1.0).max(1.0)).sqrt())
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+struct Cell {
+    title: &'static str,
+    width: usize,
+    is_left_aligned: bool,
+    text: String,
+}
+
+impl Cell {
+    fn left(title: &'static str, width: usize, text: String) -> Self {
+        Self { title, width, is_left_aligned: true, text }
+    }
+
+    fn right(title: &'static str, width: usize, text: String) -> Self {
+        Self { title, width, is_left_aligned: false, text }
+    }
+
+    fn pad(&self, text: &str) -> String {
+        let width = self.width;
+        if self.is_left_aligned { format!("{text:<width$}") } else { format!("{text:>width$}") }
+    }
+
+    fn rule(&self) -> String {
+        "-".repeat(self.width - 1) + if self.is_left_aligned { "-" } else { ":" }
+    }
+}
+
+pub struct Report {
+    format: Format,
+    varied: Vec<&'static str>,
+    out: Box<dyn Write>,
+    has_rows: bool,
+}
+
+impl Report {
+    pub fn new(format: Format, varied: Vec<&'static str>, out: Box<dyn Write>) -> Self {
+        Self { format, varied, out, has_rows: false }
+    }
+
+    pub fn add(&mut self, measurement: &Measurement) -> io::Result<()> {
+        let is_first = !std::mem::replace(&mut self.has_rows, true);
+        let record = measurement.record();
+        match self.format {
+            Format::Md => {
+                let cells = measurement.cells(&self.varied);
+                let mut line = |text: fn(&Cell) -> String| {
+                    writeln!(self.out, "| {} |", cells.iter().map(text).collect::<Vec<_>>().join(" | "))
+                };
+                if is_first {
+                    line(|cell| cell.pad(cell.title))?;
+                    line(Cell::rule)?;
+                }
+                line(|cell| cell.pad(&cell.text))?;
+            }
+            Format::Json => {
+                let indented = format!("{record:#}").replace('\n', "\n  ");
+                write!(self.out, "{}\n  {indented}", if is_first { "[" } else { "," })?;
+            }
+            Format::Jsonl => writeln!(self.out, "{record}")?,
+            Format::Csv => {
+                let fields = record.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
+                let quote = |value| format!("\"{}\"", plain(value).replace('"', "\"\""));
+                let (names, values): (Vec<_>, Vec<_>) =
+                    fields.map(|(name, value)| (&**name, quote(value))).unzip();
+                if is_first {
+                    writeln!(self.out, "{}", names.join(","))?;
+                }
+                writeln!(self.out, "{}", values.join(","))?;
+            }
+        }
+        self.out.flush()
+    }
+
+    pub fn finish(mut self) -> io::Result<()> {
+        match self.format {
+            Format::Md if self.has_rows => writeln!(self.out, "\nbuild: {BUILD}"),
+            Format::Json if self.has_rows => writeln!(self.out, "\n]"),
+            _ => Ok(()),
+        }
+    }
+}

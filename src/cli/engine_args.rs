@@ -1,0 +1,68 @@
+//! The flags that say where and how a model runs.
+
+use guanaco::internal::EngineSettings;
+use guanaco_engine::CacheOptions;
+use guanaco_graph::{CacheType, PlanOptions};
+
+use super::inert::InertArgs;
+
+#[derive(clap::Args)]
+#[command(about = None, next_help_heading = "Device")]
+pub struct EngineArgs {
+    /// The device to run on: CPU or reference
+    #[arg(long, alias = "dev", env = "LLAMA_ARG_DEVICE", value_name = "NAME")]
+    pub device: Option<String>,
+    /// The most tokens in a prompt and its reply; 0 takes the model's own limit
+    #[arg(short, long, env = "LLAMA_ARG_CTX_SIZE", value_name = "N", default_value_t = 0)]
+    ctx_size: usize,
+    /// Threads to compute with; 0 or -1 chooses
+    #[arg(short, long, env = "LLAMA_ARG_THREADS", value_name = "N", default_value_t = -1)]
+    threads: i32,
+    /// The most tokens in one step
+    #[arg(long, alias = "ub", env = "LLAMA_ARG_UBATCH", value_name = "N", default_value = "512", value_parser = positive)]
+    ubatch_size: usize,
+    /// A second limit on the tokens in one step
+    #[arg(short, long, env = "LLAMA_ARG_BATCH", value_name = "N", default_value = "2048", value_parser = positive)]
+    batch_size: usize,
+    /// How keys are cached: f32, f16, q8_0 or q4_0
+    #[arg(long, alias = "ctk", env = "LLAMA_ARG_CACHE_TYPE_K", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_k: CacheType,
+    /// How values are cached
+    #[arg(long, alias = "ctv", env = "LLAMA_ARG_CACHE_TYPE_V", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    cache_type_v: CacheType,
+    /// Fail rather than fall back to a slower way of running
+    #[arg(long)]
+    strict: bool,
+    #[command(flatten)]
+    pub inert: InertArgs,
+}
+
+impl EngineArgs {
+    pub fn settings(&self) -> EngineSettings {
+        EngineSettings {
+            plan: PlanOptions {
+                max_tokens: self.ubatch_size.min(self.batch_size),
+                key_type: self.cache_type_k,
+                value_type: self.cache_type_v,
+                threads: usize::try_from(self.threads).ok().filter(|&count| count > 0),
+                ..PlanOptions::default()
+            },
+            context: Some(self.ctx_size).filter(|&size| size > 0),
+            cache: CacheOptions::CONVERSATION,
+            strict: self.strict,
+        }
+    }
+}
+
+pub fn positive(text: &str) -> Result<usize, String> {
+    text.parse().ok().filter(|&count| count > 0).ok_or("expected a whole number above 0".into())
+}
+
+pub fn cache_type(text: &str) -> Result<CacheType, String> {
+    let found = CacheType::ALL.into_iter().find(|&ty| cache_type_name(ty).eq_ignore_ascii_case(text));
+    found.ok_or_else(|| format!("the cache types are {}", CacheType::ALL.map(cache_type_name).join(", ")))
+}
+
+pub fn cache_type_name(ty: CacheType) -> String {
+    ty.weight_type().name().to_ascii_lowercase()
+}

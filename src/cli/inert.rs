@@ -1,0 +1,127 @@
+//! Flags of llama.cpp's that change nothing here. They are accepted so that launch lines keep working.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+
+use super::note;
+
+const NO_GPU: &str = "the whole model runs on one device";
+const LOADING: &str = "weights are mapped, and repacked where memory allows";
+const THREADS: &str = "one pool of threads, sized by -t, does all the work";
+const PAGED: &str = "the cache is paged, and grows as it fills";
+
+struct Flag {
+    /// The long name, then its aliases.
+    names: &'static [&'static str],
+    takes_value: bool,
+    variable: Option<&'static str>,
+    /// Why it has no effect. `None` if it asks for what happens anyway.
+    reason: Option<&'static str>,
+}
+
+const fn switch(names: &'static [&'static str], reason: Option<&'static str>) -> Flag {
+    Flag { names, takes_value: false, variable: None, reason }
+}
+
+const fn valued(
+    names: &'static [&'static str],
+    variable: Option<&'static str>,
+    reason: &'static str,
+) -> Flag {
+    Flag { names, takes_value: true, variable, reason: Some(reason) }
+}
+
+const FLAGS: &[Flag] = &[
+    valued(&["n-gpu-layers", "ngl", "gpu-layers"], Some("LLAMA_ARG_N_GPU_LAYERS"), NO_GPU),
+    valued(&["n-cpu-moe", "ncmoe"], Some("LLAMA_ARG_N_CPU_MOE"), NO_GPU),
+    switch(&["cpu-moe", "cmoe"], Some(NO_GPU)),
+    valued(&["fit"], Some("LLAMA_ARG_FIT"), NO_GPU),
+    valued(&["load-mode", "lm"], Some("LLAMA_ARG_LOAD_MODE"), LOADING),
+    switch(&["mmap"], None),
+    switch(&["no-mmap"], Some(LOADING)),
+    switch(&["mlock"], Some(LOADING)),
+    valued(&["threads-batch", "tb"], None, THREADS),
+    valued(&["prio"], None, THREADS),
+    valued(&["poll"], None, THREADS),
+    valued(&["defrag-thold", "dt"], None, PAGED),
+    valued(&["cache-reuse"], None, PAGED),
+    valued(&["ctx-checkpoints"], None, PAGED),
+    switch(&["swa-full"], Some(PAGED)),
+    switch(&["kv-unified", "kvu"], None),
+    switch(&["cont-batching", "cb"], None),
+    switch(&["no-context-shift"], None),
+    switch(&["no-warmup"], None),
+    switch(&["jinja"], None),
+    switch(&["no-jinja"], Some("chat templates are always Jinja")),
+];
+
+/// `-fa`, whose `on` and `auto` ask for what happens anyway.
+const FLASH_ATTENTION: &str = "flash-attn";
+
+/// The flags that were given to no effect, each with the reason.
+#[derive(Default)]
+pub struct InertArgs(Vec<(&'static str, &'static str)>);
+
+impl InertArgs {
+    /// For a command that parses some of these flags itself.
+    pub fn add(&mut self, name: &'static str) {
+        let reason = match FLAGS.iter().find(|flag| flag.names[0] == name) {
+            Some(flag) => flag.reason,
+            None => (name == FLASH_ATTENTION).then_some("attention is always tiled"),
+        };
+        self.0.extend(reason.map(|reason| (name, reason)));
+    }
+
+    pub fn report(&self) {
+        for (name, reason) in &self.0 {
+            note(format_args!("note: --{name} has no effect: {reason}"));
+        }
+    }
+}
+
+/// Reads `-fa` as llama-bench reports it: 1 for on, 0 for off, -1 for auto.
+pub fn flash_attention(text: &str) -> Result<i32, &'static str> {
+    match text {
+        "on" | "1" | "true" | "enabled" => Ok(1),
+        "off" | "0" | "false" | "disabled" => Ok(0),
+        "auto" | "-1" => Ok(-1),
+        _ => Err("expected on, off or auto"),
+    }
+}
+
+impl clap::Args for InertArgs {
+    fn augment_args(command: Command) -> Command {
+        let args = FLAGS.iter().map(|flag| {
+            let action = if flag.takes_value { ArgAction::Set } else { ArgAction::SetTrue };
+            let arg = Arg::new(flag.names[0]).long(flag.names[0]).aliases(&flag.names[1..]);
+            arg.action(action).env(flag.variable).hide(true)
+        });
+        let flash = Arg::new(FLASH_ATTENTION).long(FLASH_ATTENTION).alias("fa").env("LLAMA_ARG_FLASH_ATTN");
+        command.args(args).arg(flash.num_args(0..=1).value_parser(flash_attention).hide(true))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for InertArgs {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = Self::default();
+        for Flag { names, takes_value, .. } in FLAGS {
+            let is_given =
+                if *takes_value { matches.contains_id(names[0]) } else { matches.get_flag(names[0]) };
+            if is_given {
+                given.add(names[0]);
+            }
+        }
+        if matches.get_one::<i32>(FLASH_ATTENTION) == Some(&0) {
+            given.add(FLASH_ATTENTION);
+        }
+        Ok(given)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,122 @@
+//! The flags of `guanaco run`, and the texts that they name.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use serde_json::{Map, Value};
+
+use crate::cli::engine_args::EngineArgs;
+use crate::cli::model_args::ModelArgs;
+use crate::cli::sampling_args::SamplingArgs;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Answer this and exit
+    #[arg(short, long, value_name = "TEXT", conflicts_with = "file")]
+    prompt: Option<String>,
+    /// Answer what this file holds and exit; - is all of standard input
+    #[arg(short, long, value_name = "FILE")]
+    file: Option<PathBuf>,
+    /// Instructions for the whole conversation
+    #[arg(long, alias = "sys", value_name = "TEXT", conflicts_with_all = ["system_prompt_file", "no_conversation"])]
+    system_prompt: Option<String>,
+    /// The same, from a file
+    #[arg(long, alias = "sysf", value_name = "FILE", conflicts_with = "no_conversation")]
+    system_prompt_file: Option<PathBuf>,
+    /// The most tokens in a reply; -1 is no limit
+    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N", default_value_t = -1)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-2..))]
+    pub n_predict: i64,
+    /// End a reply just before this text; may be repeated
+    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
+    stop: Vec<String>,
+    /// Read \n, \r, \t and \\ in -p, -sys and --stop as escapes
+    #[arg(short, long, overrides_with = "no_escape")]
+    escape: bool,
+    /// Go on with the conversation after -p or -f
+    #[arg(short, long)]
+    pub interactive: bool,
+    /// Exit after the first reply
+    #[arg(long, alias = "st", conflicts_with = "interactive")]
+    pub single_turn: bool,
+    /// (-no-cnv) Continue the text as it stands, with no chat template
+    #[arg(long, alias = "no-cnv", overrides_with = "conversation")]
+    pub no_conversation: bool,
+    /// A Jinja template to use instead of the model's own, or a name such as chatml
+    #[arg(
+        long,
+        env = "LLAMA_ARG_CHAT_TEMPLATE",
+        value_name = "JINJA",
+        conflicts_with = "chat_template_file"
+    )]
+    chat_template: Option<String>,
+    /// The same, from a file
+    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE_FILE", value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
+    /// Variables for the template, as in {"enable_thinking": false}
+    #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE_KWARGS", value_name = "JSON", value_parser = json_object)]
+    pub chat_template_kwargs: Option<Map<String, Value>>,
+
+    // These ask for what happens anyway.
+    #[arg(long, alias = "cnv", hide = true)]
+    conversation: bool,
+    #[arg(long, hide = true)]
+    no_escape: bool,
+    #[arg(long, hide = true)]
+    no_display_prompt: bool,
+    #[arg(long, hide = true)]
+    simple_io: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    pub sampling: SamplingArgs,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+}
+
+impl Args {
+    pub fn prompt(&self) -> Result<Option<String>> {
+        self.text_or_file(self.prompt.as_deref(), self.file.as_deref())
+    }
+
+    pub fn system_prompt(&self) -> Result<Option<String>> {
+        self.text_or_file(self.system_prompt.as_deref(), self.system_prompt_file.as_deref())
+    }
+
+    pub fn chat_template(&self) -> Result<Option<String>> {
+        Ok(self.chat_template_file.as_deref().map(read).transpose()?.or(self.chat_template.clone()))
+    }
+
+    pub fn stop_strings(&self) -> Vec<String> {
+        self.stop.iter().map(|text| self.as_meant(text)).collect()
+    }
+
+    /// The line end that an editor leaves at the end of a file is no part of its text.
+    fn text_or_file(&self, text: Option<&str>, file: Option<&Path>) -> Result<Option<String>> {
+        let Some(file) = file else { return Ok(text.map(|text| self.as_meant(text))) };
+        let text = read(file)?;
+        Ok(Some(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(&text).into()))
+    }
+
+    fn as_meant(&self, text: &str) -> String {
+        let unescape = |part: &str| part.replace("\\n", "\n").replace("\\r", "\r").replace("\\t", "\t");
+        if self.escape {
+            text.split("\\\\").map(unescape).collect::<Vec<_>>().join("\\")
+        } else {
+            text.into()
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    let text =
+        if path == Path::new("-") { io::read_to_string(io::stdin()) } else { fs::read_to_string(path) };
+    let text = text.with_context(|| format!("cannot read {}", path.display()))?;
+    Ok(text.strip_prefix('\u{feff}').unwrap_or(&text).into())
+}
+
+fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(text)
+}

@@ -1,0 +1,69 @@
+//! Where the turns of a conversation come from: a terminal with line editing, or a pipe.
+
+use std::io::{self, IsTerminal};
+
+use anyhow::{Context, Result};
+use rustyline::error::ReadlineError;
+use rustyline::{Behavior, Config, DefaultEditor};
+
+use crate::cli::note;
+
+pub enum Input {
+    Terminal(Box<DefaultEditor>),
+    Pipe,
+}
+
+enum Line {
+    Text(String),
+    Abandoned,
+    End,
+}
+
+impl Input {
+    pub fn open() -> Result<Self> {
+        if !io::stdin().is_terminal() {
+            return Ok(Self::Pipe);
+        }
+        // Editing goes to the terminal itself, so that a redirected stdout receives only replies.
+        let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true).build();
+        Ok(Self::Terminal(Box::new(DefaultEditor::with_config(config)?)))
+    }
+
+    pub fn is_terminal(&self) -> bool {
+        matches!(self, Self::Terminal(_))
+    }
+
+    /// The next turn that is not blank. A line that ends with a backslash goes on in the next.
+    pub fn next_turn(&mut self) -> Result<Option<String>> {
+        let mut turn = String::new();
+        loop {
+            match self.line(if turn.is_empty() { "> " } else { ". " })? {
+                Line::Text(line) => match line.strip_suffix('\\') {
+                    Some(line) => turn.extend([line, "\n"]),
+                    None if turn.is_empty() && line.trim().is_empty() => {}
+                    None => return Ok(Some(turn + &line)),
+                },
+                Line::Abandoned => {
+                    turn.clear();
+                    note("Ctrl-D or /exit leaves.");
+                }
+                Line::End => return Ok(Some(turn).filter(|turn| !turn.is_empty())),
+            }
+        }
+    }
+
+    fn line(&mut self, prompt: &str) -> Result<Line> {
+        match self {
+            Self::Terminal(editor) => match editor.readline(prompt) {
+                Ok(line) => Ok(Line::Text(line)),
+                Err(ReadlineError::Interrupted) => Ok(Line::Abandoned),
+                Err(ReadlineError::Eof) => Ok(Line::End),
+                Err(error) => Err(error).context("cannot read from the terminal"),
+            },
+            Self::Pipe => {
+                let line = io::stdin().lines().next().transpose().context("cannot read standard input")?;
+                Ok(line.map_or(Line::End, Line::Text))
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! What is said to a model, and what it says back.
+
+/// Who a [`Message`] is from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Role {
+    /// Instructions that hold for the whole conversation.
+    System,
+    /// The person who talks to the model.
+    User,
+    /// The model.
+    Assistant,
+}
+
+impl Role {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::System => "system",
+            Self::User => "user",
+            Self::Assistant => "assistant",
+        }
+    }
+}
+
+/// One turn of a conversation.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    /// Who it is from.
+    pub role: Role,
+    /// What it says. This stays text, even where it spells one of the model's control tokens.
+    pub content: String,
+}
+
+impl Message {
+    /// Instructions for the whole conversation.
+    pub fn system(content: impl Into<String>) -> Self {
+        Self { role: Role::System, content: content.into() }
+    }
+
+    /// A turn of the user's.
+    pub fn user(content: impl Into<String>) -> Self {
+        Self { role: Role::User, content: content.into() }
+    }
+
+    /// An earlier reply of the model's.
+    pub fn assistant(content: impl Into<String>) -> Self {
+        Self { role: Role::Assistant, content: content.into() }
+    }
+}
+
+/// Why a [`Reply`] ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// The model ended it, or wrote a stop string.
+    Stop,
+    /// It reached [`max_tokens`](crate::GenerateOptions::max_tokens) or the end of the context.
+    Length,
+    /// The streaming callback broke off.
+    Cancelled,
+}
+
+/// What a model wrote.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reply {
+    /// The whole text, without any stop string. Streamed pieces add up to exactly this.
+    pub text: String,
+    /// Why it ended.
+    pub finish_reason: FinishReason,
+    /// The length of the prompt.
+    pub prompt_tokens: usize,
+    /// How many of the prompt's tokens were known from an earlier call, and not read again.
+    pub cached_tokens: usize,
+    /// How many tokens the model produced, counting the one that ended the reply.
+    pub generated_tokens: usize,
+}
