@@ -61,9 +61,14 @@ pub fn download(
     let cache = RepoCache::new(root, &request.repo);
     let cached = find_cached(&cache, request);
     let download = if settings.offline {
-        let cached =
-            cached.ok_or_else(|| Error::NotCached { repo: request.repo.clone(), cache: root.into() })?;
-        cached.map_err(|error| Error::Offline(error.into()))?
+        match cached {
+            Some(Ok(download)) => download,
+            None | Some(Err(Error::NoModel { .. })) => {
+                return Err(Error::NotCached { repo: request.repo.clone(), cache: root.into() });
+            }
+            Some(Err(error @ Error::OnlyCheckpoint { .. })) => return Err(error),
+            Some(Err(error)) => return Err(Error::Offline(error.into())),
+        }
     } else {
         let cached = cached.and_then(Result::ok);
         let client = Client::new(settings, &request.repo)?;

@@ -28,7 +28,7 @@ pub enum Error {
     Protocol { what: String, host: String, problem: String },
     #[error("{file} arrived damaged and was discarded: its checksum is {actual}, not {expected}; try again")]
     Checksum { file: String, expected: String, actual: String },
-    #[error("{repo} is not in the cache at {}, and offline mode is on; download it first", cache.display())]
+    #[error("{repo} is not in the cache at {}, or only in part, and offline mode is on; download it first", cache.display())]
     NotCached { repo: RepoId, cache: PathBuf },
     #[error("offline mode is on, and the cached copy of {0}")]
     Offline(Box<Error>),
