@@ -1,0 +1,177 @@
+//! How one head's keys and values lie in a page.
+//!
+//! Both are laid out for [`add_product`](super::float_tile::add_product). Keys are transposed, so that a
+//! vector holds one number of sixteen positions and gives sixteen scores. Values stay a row per position.
+//! Quantised pages are expanded to f32 before use.
+
+use bytemuck::cast_slice;
+use guanaco_graph::{CacheType, PAGE_TOKENS};
+use guanaco_quant::encode;
+
+use super::Scratch;
+use super::float_tile::{Columns, Element};
+use crate::simd::{Floats, Ints, LANES, Simd};
+
+const BLOCK: usize = 32;
+
+/// The keys, or the values, of one head.
+#[derive(Clone, Copy)]
+pub struct HeadFormat {
+    ty: CacheType,
+    /// The head's size, rounded up to whole vectors or blocks.
+    padded: usize,
+    /// For one position.
+    bytes: usize,
+}
+
+impl HeadFormat {
+    pub fn new(ty: CacheType, size: usize) -> Self {
+        let format = ty.weight_type();
+        let padded = size.next_multiple_of(format.block_values().max(LANES));
+        Self { ty, padded, bytes: padded / format.block_values() * format.block_bytes() }
+    }
+
+    pub fn page_bytes(self) -> usize {
+        self.bytes * PAGE_TOKENS
+    }
+
+    fn element(self) -> Option<Element> {
+        match self.ty {
+            CacheType::F32 => Some(Element::F32),
+            CacheType::F16 => Some(Element::F16),
+            CacheType::Q8_0 | CacheType::Q4_0 => None,
+        }
+    }
+
+    pub fn store_value<S: Simd>(self, s: S, head: &[f32], page: &mut [u8], position: usize) {
+        self.encode(s, head, &mut page[position * self.bytes..][..self.bytes]);
+    }
+
+    pub fn store_key<S: Simd>(
+        self,
+        s: S,
+        head: &[f32],
+        page: &mut [u8],
+        position: usize,
+        scratch: &mut Scratch,
+    ) {
+        let row = scratch.take::<u8>(self.bytes);
+        self.encode(s, head, row);
+        match self.ty {
+            CacheType::F32 => scatter::<4>(row, page, position),
+            CacheType::F16 => scatter::<2>(row, page, position),
+            CacheType::Q8_0 | CacheType::Q4_0 => {
+                let size = self.ty.weight_type().block_bytes();
+                for (block, page) in row.chunks_exact(size).zip(page.chunks_exact_mut(size * PAGE_TOKENS)) {
+                    scatter::<2>(&block[..2], page, position);
+                    scatter::<1>(&block[2..], &mut page[2 * PAGE_TOKENS..], position);
+                }
+            }
+        }
+    }
+
+    fn encode<S: Simd>(self, s: S, head: &[f32], out: &mut [u8]) {
+        let Some(element) = self.element() else {
+            let format = self.ty.weight_type();
+            for (values, out) in head.chunks(BLOCK).zip(out.chunks_exact_mut(format.block_bytes())) {
+                let mut padded = [0.0; BLOCK];
+                padded[..values.len()].copy_from_slice(values);
+                encode(format, &padded, out).expect("every cache type has a quantiser");
+                if values.iter().any(|value| value.is_nan()) {
+                    out[..2].copy_from_slice(&half::f16::NAN.to_le_bytes());
+                }
+            }
+            return;
+        };
+        s.run(
+            #[inline(always)]
+            || {
+                for (values, out) in head.chunks(LANES).zip(out.chunks_exact_mut(LANES * element.bytes())) {
+                    let values = s.load_partial(values);
+                    if self.ty == CacheType::F32 {
+                        out.copy_from_slice(&values.as_ints().to_bytes());
+                    } else {
+                        let limited = values
+                            .at_most(s.float(CacheType::F16_MAX))
+                            .at_least(s.float(-CacheType::F16_MAX));
+                        out.copy_from_slice(cast_slice(&limited.to_f16()));
+                    }
+                }
+            },
+        )
+    }
+
+    /// A row for each number of a key, and a column for each position.
+    pub fn keys<'a, S: Simd>(self, s: S, page: &'a [u8], scratch: &'a mut Scratch) -> Columns<'a> {
+        if let Some(element) = self.element() {
+            return columns(page, element, PAGE_TOKENS);
+        }
+        let out = scratch.take::<[f32; PAGE_TOKENS]>(self.padded);
+        let size = self.ty.weight_type().block_bytes() * PAGE_TOKENS;
+        s.run(
+            #[inline(always)]
+            || {
+                for (block, out) in page.chunks_exact(size).zip(out.chunks_exact_mut(BLOCK)) {
+                    let (scales, codes) = block.split_at(2 * PAGE_TOKENS);
+                    let codes = codes.as_chunks::<LANES>().0;
+                    for (part, scales) in scales.as_chunks().0.iter().enumerate() {
+                        let scales = s.load_f16(scales);
+                        let codes_of = |row: usize| &codes[row % (codes.len() / PARTS) * PARTS + part];
+                        for row in 0..BLOCK / 2 {
+                            let pair = self.levels(s, codes_of(row), codes_of(row + BLOCK / 2));
+                            (pair[0] * scales).store(&mut out[row][part * LANES..]);
+                            (pair[1] * scales).store(&mut out[row + BLOCK / 2][part * LANES..]);
+                        }
+                    }
+                }
+            },
+        );
+        columns(cast_slice(out), Element::F32, PAGE_TOKENS)
+    }
+
+    /// A row for each position, and a column for each number of a value.
+    pub fn values<'a, S: Simd>(self, s: S, page: &'a [u8], scratch: &'a mut Scratch) -> Columns<'a> {
+        if let Some(element) = self.element() {
+            return columns(page, element, self.padded);
+        }
+        let out = scratch.take::<[[f32; LANES]; 2]>(self.padded / BLOCK * PAGE_TOKENS);
+        s.run(
+            #[inline(always)]
+            || {
+                for (block, out) in page.chunks_exact(self.ty.weight_type().block_bytes()).zip(out.iter_mut())
+                {
+                    let scale = s.load_f16(&bytemuck::must_cast([[block[0], block[1]]; LANES]));
+                    let codes = block[2..].as_chunks().0;
+                    let pair = self.levels(s, &codes[0], &codes[codes.len() - 1]);
+                    *out = [(pair[0] * scale).to_array(), (pair[1] * scale).to_array()];
+                }
+            },
+        );
+        columns(cast_slice(out), Element::F32, self.padded)
+    }
+
+    /// Codes from the first and the second half of a block. Q4_0 keeps both in the same bytes.
+    #[inline(always)]
+    fn levels<S: Simd>(self, s: S, first: &[u8; LANES], second: &[u8; LANES]) -> [S::F; 2] {
+        if self.ty == CacheType::Q8_0 {
+            return [s.load_i8(first).to_floats(), s.load_i8(second).to_floats()];
+        }
+        let (nibbles, offset) = (s.load_u8(first), s.float(8.0));
+        [(nibbles & 15).to_floats() - offset, (nibbles >> 4).to_floats() - offset]
+    }
+}
+
+/// Vectors across a page's positions.
+const PARTS: usize = PAGE_TOKENS / LANES;
+
+fn columns(bytes: &[u8], element: Element, width: usize) -> Columns<'_> {
+    Columns { bytes, element, row_step: width * element.bytes(), block_step: LANES * element.bytes() }
+}
+
+/// Writes fields of `N` bytes down one column of a page.
+fn scatter<const N: usize>(fields: &[u8], page: &mut [u8], position: usize) {
+    let rows = page.as_chunks_mut::<N>().0.as_chunks_mut::<PAGE_TOKENS>().0;
+    for (row, field) in rows.iter_mut().zip(fields.as_chunks::<N>().0) {
+        row[position % PAGE_TOKENS] = *field;
+    }
+}

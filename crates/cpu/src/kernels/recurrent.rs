@@ -1,0 +1,297 @@
+//! The recurrent ops.
+//!
+//! Channels are independent, so the state is cut into strips of channels, each small enough for L1. A strip
+//! meets all of a span's tokens, in order, before the next is touched. Prefill and decode are the same code.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+
+use guanaco_graph::{Batch, Graph, Recurrence, Unary, Value};
+
+use crate::memory::Shared;
+use crate::pool::Pool;
+use crate::simd::{self, Floats, LANES, Simd};
+use crate::state::Blocks;
+
+/// Channels in a strip of a scan.
+const SCAN_STRIP: usize = 2 * LANES;
+/// A convolution keeps little per channel, so its strips are wider.
+const CONV_STRIP: usize = 16 * LANES;
+
+/// One number of the state for each channel of a strip.
+type Cells = [[f32; LANES]; 2];
+type Pair<S> = [<S as Simd>::F; 2];
+
+/// A recurrence, with its sizes and the place of its state in a slot.
+pub struct Scan {
+    op: Recurrence,
+    width: usize,
+    head_size: usize,
+    strip: usize,
+    /// Numbers kept per channel.
+    depth: usize,
+    offset: usize,
+    /// A convolution's weights, `[tap][channel]`.
+    taps: Vec<f32>,
+}
+
+impl Scan {
+    pub fn new(graph: &Graph, op: &Recurrence, width: usize, state_size: usize, offset: usize) -> Self {
+        let (heads, strip, taps) = match op {
+            Recurrence::CausalConv(conv) => {
+                let of_tap = |tap| conv.weight.iter().skip(tap).step_by(conv.taps).copied();
+                (1, CONV_STRIP, (0..conv.taps).flat_map(of_tap).collect())
+            }
+            Recurrence::SsmScan(op) => (op.a.len(), SCAN_STRIP, vec![]),
+            Recurrence::DeltaNet(op) => (graph.shape(op.beta).width(), SCAN_STRIP, vec![]),
+            Recurrence::Wkv(op) => (op.heads, SCAN_STRIP, vec![]),
+        };
+        Self {
+            op: op.clone(),
+            width,
+            head_size: width / heads,
+            strip,
+            depth: state_size / width,
+            offset,
+            taps,
+        }
+    }
+
+    pub fn state_bytes(&self) -> usize {
+        self.strips() * self.strip_bytes()
+    }
+
+    fn strips(&self) -> usize {
+        self.width / self.head_size * self.head_size.div_ceil(self.strip)
+    }
+
+    fn strip_bytes(&self) -> usize {
+        self.strip * self.depth * size_of::<f32>()
+    }
+
+    pub fn run<'a, S: Simd>(
+        &self,
+        s: S,
+        pool: &mut Pool,
+        batch: &Batch,
+        input: &(dyn Fn(Value) -> &'a [f32] + Sync),
+        slots: &mut Blocks,
+        out: &mut [f32],
+    ) {
+        let (strips, cost) = (self.strips(), out.len() * (self.depth + 1));
+        let (slots, out) = (slots.shared(), Shared::new(out));
+        pool.share(batch.spans.len() * strips, cost, &|_, units| {
+            for unit in units {
+                let (span, strip) = (&batch.spans[unit / strips], unit % strips);
+                let start = self.offset + strip * self.strip_bytes();
+                // SAFETY: `Batch::check` gave each span its own slot, and each of its strips is claimed once.
+                let state = unsafe { slots.part_mut(span.slot as usize, start..start + self.strip_bytes()) };
+                if span.position == 0 {
+                    state.fill(0);
+                }
+                let per_head = self.head_size.div_ceil(self.strip);
+                let (head, within) = (strip / per_head, strip % per_head * self.strip);
+                let channels = head * self.head_size + within
+                    ..head * self.head_size + self.head_size.min(within + self.strip);
+                let strip = Strip {
+                    s,
+                    scan: self,
+                    head,
+                    channels,
+                    rows: span.rows.clone(),
+                    input,
+                    tokens: batch.tokens.len(),
+                    out: &out,
+                };
+                s.run(
+                    #[inline(always)]
+                    || strip.advance(state),
+                );
+            }
+        });
+    }
+}
+
+struct Strip<'a, 'v, S> {
+    s: S,
+    scan: &'a Scan,
+    head: usize,
+    channels: Range<usize>,
+    rows: Range<usize>,
+    input: &'a (dyn Fn(Value) -> &'v [f32] + Sync),
+    /// In the whole batch.
+    tokens: usize,
+    out: &'a Shared<'a, f32>,
+}
+
+/// A part of every row of a value.
+struct Column<'a> {
+    values: &'a [f32],
+    width: usize,
+    part: Range<usize>,
+}
+
+impl<'a> Column<'a> {
+    #[inline(always)]
+    fn at(&self, row: usize) -> &'a [f32] {
+        &self.values[row * self.width..][self.part.clone()]
+    }
+}
+
+impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
+    fn column(&self, value: Value, part: Range<usize>) -> Column<'v> {
+        let values = (self.input)(value);
+        Column { values, width: values.len() / self.tokens, part }
+    }
+
+    fn own_channels(&self, value: Value) -> Column<'v> {
+        self.column(value, self.channels.clone())
+    }
+
+    fn own_head(&self, value: Value) -> Column<'v> {
+        self.column(value, self.head..self.head + 1)
+    }
+
+    /// The vector, as long as the state is deep, at this index of each row.
+    fn vector(&self, value: Value, index: usize) -> Column<'v> {
+        self.column(value, index * self.scan.depth..(index + 1) * self.scan.depth)
+    }
+
+    #[inline(always)]
+    fn out(&self, row: usize) -> &'a mut [f32] {
+        // SAFETY: no other strip has these channels of these rows, and this one takes each row once.
+        unsafe { self.out.part_mut(row * self.scan.width + self.channels.start, self.channels.len()) }
+    }
+
+    #[inline(always)]
+    fn load(&self, values: &[f32]) -> Pair<S> {
+        [self.s.load_partial(values), self.s.load_partial(values.get(LANES..).unwrap_or_default())]
+    }
+
+    #[inline(always)]
+    fn store(&self, row: usize, values: Pair<S>) {
+        for (out, values) in self.out(row).chunks_mut(LANES).zip(values) {
+            values.store(out);
+        }
+    }
+
+    #[inline(always)]
+    fn advance(&self, state: &mut [u8]) {
+        let s = self.s;
+        match &self.scan.op {
+            Recurrence::CausalConv(op) => {
+                self.convolve(self.own_channels(op.x), op.bias.as_deref(), bytemuck::cast_slice_mut(state));
+            }
+            Recurrence::SsmScan(op) => {
+                let group = self.head / (op.a.len() / op.groups);
+                let (x, dt) = (self.own_channels(op.x), self.own_head(op.dt));
+                let (b, c) = (self.vector(op.b, group), self.vector(op.c, group));
+                let (state, skip) = (bytemuck::cast_slice_mut(state), s.float(op.d[self.head]));
+                for row in self.rows.clone() {
+                    let (x, dt) = (self.load(x.at(row)), s.float(dt.at(row)[0]));
+                    let decay = simd::unary(s, Unary::Exp, dt * s.float(op.a[self.head]));
+                    let y = write_and_read(s, state, decay, b.at(row), [x[0] * dt, x[1] * dt], c.at(row));
+                    self.store(row, [x[0].mul_add(skip, y[0]), x[1].mul_add(skip, y[1])]);
+                }
+            }
+            Recurrence::DeltaNet(op) => {
+                let key_head = self.head % op.key_heads;
+                let (query, key) = (self.vector(op.query, key_head), self.vector(op.key, key_head));
+                let (log_decay, beta) = (self.own_head(op.log_decay), self.own_head(op.beta));
+                let (value, state) = (self.own_channels(op.value), bytemuck::cast_slice_mut(state));
+                for row in self.rows.clone() {
+                    let decay = simd::unary(s, Unary::Exp, s.float(log_decay.at(row)[0]));
+                    let (recalled, beta) = (read(s, state, key.at(row)), s.float(beta.at(row)[0]));
+                    let value = self.load(value.at(row));
+                    let delta =
+                        [(value[0] - recalled[0] * decay) * beta, (value[1] - recalled[1] * decay) * beta];
+                    let y = write_and_read(s, state, decay, key.at(row), delta, query.at(row));
+                    self.store(row, [y[0] * s.float(op.scale), y[1] * s.float(op.scale)]);
+                }
+            }
+            Recurrence::Wkv(op) => {
+                let [receptance, key, decay] =
+                    [op.receptance, op.key, op.decay].map(|x| self.vector(x, self.head));
+                let (value, bonus) = (self.own_channels(op.value), &op.bonus[key.part.clone()]);
+                let state: &mut [Cells] = bytemuck::cast_slice_mut(state);
+                for row in self.rows.clone() {
+                    let (value, mut y) = (self.load(value.at(row)), [s.float(0.0); 2]);
+                    let inputs = receptance.at(row).iter().zip(key.at(row)).zip(decay.at(row)).zip(bonus);
+                    for (cells, (((&receptance, &key), &decay), &bonus)) in state.iter_mut().zip(inputs) {
+                        for half in 0..2 {
+                            let (old, fresh) = (s.load(&cells[half]), value[half] * s.float(key));
+                            y[half] =
+                                fresh.mul_add(s.float(bonus), old).mul_add(s.float(receptance), y[half]);
+                            cells[half] = old.mul_add(s.float(decay), fresh).to_array();
+                        }
+                    }
+                    self.store(row, y);
+                }
+            }
+        }
+    }
+
+    /// The state is the inputs before the span, oldest first.
+    #[inline(always)]
+    fn convolve(&self, x: Column, bias: Option<&[f32]>, history: &mut [[f32; CONV_STRIP]]) {
+        let (kept, count) = (history.len(), self.channels.len());
+        for (index, row) in self.rows.clone().enumerate() {
+            let out = self.out(row);
+            match bias {
+                Some(bias) => out.copy_from_slice(&bias[self.channels.clone()]),
+                None => out.fill(0.0),
+            }
+            for (tap, weights) in self.scan.taps.chunks_exact(self.scan.width).enumerate() {
+                let inputs = if index + tap < kept { &history[index + tap] } else { x.at(row + tap - kept) };
+                let terms = inputs.iter().zip(&weights[self.channels.clone()]);
+                out.iter_mut().zip(terms).for_each(|(out, (x, weight))| *out += x * weight);
+            }
+        }
+        let fresh = kept.min(self.rows.len());
+        history.copy_within(fresh.., 0);
+        for (kept, row) in history[kept - fresh..].iter_mut().zip(self.rows.end - fresh..) {
+            kept[..count].copy_from_slice(x.at(row));
+        }
+    }
+}
+
+/// `S^T key`
+#[inline(always)]
+fn read<S: Simd>(s: S, state: &[Cells], key: &[f32]) -> Pair<S> {
+    // Even and odd rows are summed apart, so that each sum has time to finish before its next term.
+    let (mut even, mut odd) = ([s.float(0.0); 2], [s.float(0.0); 2]);
+    let ((pairs, last), (keys, last_key)) = (state.as_chunks::<2>(), key.as_chunks::<2>());
+    for (cells, key) in pairs.iter().zip(keys) {
+        for half in 0..2 {
+            even[half] = s.load(&cells[0][half]).mul_add(s.float(key[0]), even[half]);
+            odd[half] = s.load(&cells[1][half]).mul_add(s.float(key[1]), odd[half]);
+        }
+    }
+    for (cells, &key) in last.iter().zip(last_key) {
+        for half in 0..2 {
+            even[half] = s.load(&cells[half]).mul_add(s.float(key), even[half]);
+        }
+    }
+    [even[0] + odd[0], even[1] + odd[1]]
+}
+
+/// `S = decay * S + key value^T`, then `S^T query`, in one pass.
+#[inline(always)]
+fn write_and_read<S: Simd>(
+    s: S,
+    state: &mut [Cells],
+    decay: S::F,
+    key: &[f32],
+    value: Pair<S>,
+    query: &[f32],
+) -> Pair<S> {
+    let mut y = [s.float(0.0); 2];
+    for ((cells, &key), &query) in state.iter_mut().zip(key).zip(query) {
+        for half in 0..2 {
+            let cell = s.load(&cells[half]).mul_add(decay, value[half] * s.float(key));
+            (cells[half], y[half]) = (cell.to_array(), cell.mul_add(s.float(query), y[half]));
+        }
+    }
+    y
+}

@@ -1,0 +1,141 @@
+//! Norms, rope and elementwise ops.
+
+use guanaco_graph::{Binary, Gate, Norm, NormKind, Pairing, Rope, Unary};
+
+use crate::simd::{self, Floats, LANES, Simd};
+
+/// Normalises one row.
+pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
+    s.run(
+        #[inline(always)]
+        || {
+            let groups = x.chunks_exact(norm.group).zip(out.chunks_exact_mut(norm.group));
+            for (index, (mut x, out)) in groups.enumerate() {
+                if norm.kind == NormKind::Layer {
+                    let mean = sum_of_products(s, x, None) / x.len() as f32;
+                    out.iter_mut().zip(x).for_each(|(out, x)| *out = x - mean);
+                } else {
+                    out.copy_from_slice(x);
+                }
+                x = &*out;
+                let count = if norm.kind == NormKind::L2 { 1.0 } else { x.len() as f32 };
+                let spread = sum_of_products(s, x, Some(x)) / count + norm.epsilon;
+                // Squares that overflow would otherwise turn the row into innocent zeros.
+                let factor = if spread.is_finite() { 1.0 / spread.sqrt() } else { f32::NAN };
+                let start = |vector: &[f32]| index * norm.group % vector.len();
+                match &norm.weight {
+                    Some(weight) => {
+                        out.iter_mut().zip(&weight[start(weight)..]).for_each(|(x, w)| *x = *x * factor * w)
+                    }
+                    None => out.iter_mut().for_each(|x| *x *= factor),
+                }
+                if let Some(bias) = &norm.bias {
+                    out.iter_mut().zip(&bias[start(bias)..]).for_each(|(x, bias)| *x += bias);
+                }
+            }
+        },
+    )
+}
+
+/// Without `factors`, the plain sum.
+#[inline(always)]
+fn sum_of_products<S: Simd>(s: S, x: &[f32], factors: Option<&[f32]>) -> f32 {
+    let mut sums = s.float(0.0);
+    for start in (0..x.len()).step_by(LANES) {
+        let factor = match factors {
+            Some(factors) => s.load_partial(&factors[start..]),
+            None => s.float(1.0),
+        };
+        sums = s.load_partial(&x[start..]).mul_add(factor, sums);
+    }
+    sums.sum()
+}
+
+/// Writes the cosines and then the sines for one position, each times the magnitude.
+pub fn rope_angles(rope: &Rope, position: usize, out: &mut [f32]) {
+    let (cosines, sines) = out.split_at_mut(rope.frequencies.len());
+    for ((frequency, cos_out), sin_out) in rope.frequencies.iter().zip(cosines).zip(sines) {
+        let (sin, cos) = (position as f32 * frequency).sin_cos();
+        (*cos_out, *sin_out) = (cos * rope.magnitude, sin * rope.magnitude);
+    }
+}
+
+/// Turns one row by the result of [`rope_angles`].
+pub fn rope<S: Simd>(s: S, rope: &Rope, angles: &[f32], x: &[f32], out: &mut [f32]) {
+    s.run(
+        #[inline(always)]
+        || {
+            let pairs = rope.frequencies.len();
+            let (cos, sin) = (&angles[..pairs], &angles[pairs..][..pairs]);
+            let turn =
+                |a: f32, b: f32, pair: usize| [a * cos[pair] - b * sin[pair], a * sin[pair] + b * cos[pair]];
+            for (x, out) in x.chunks_exact(rope.head_size).zip(out.chunks_exact_mut(rope.head_size)) {
+                let ((x, rest), (out, out_rest)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
+                if !rest.is_empty() {
+                    out_rest.copy_from_slice(rest);
+                }
+                match rope.pairing {
+                    Pairing::Adjacent => {
+                        let (x, out) =
+                            (&x.as_chunks::<2>().0[..pairs], &mut out.as_chunks_mut::<2>().0[..pairs]);
+                        for pair in 0..pairs {
+                            out[pair] = turn(x[pair][0], x[pair][1], pair);
+                        }
+                    }
+                    Pairing::Halves => {
+                        let ((a, b), (first, second)) = (x.split_at(pairs), out.split_at_mut(pairs));
+                        let (b, second) = (&b[..pairs], &mut second[..pairs]);
+                        for pair in 0..pairs {
+                            [first[pair], second[pair]] = turn(a[pair], b[pair], pair);
+                        }
+                    }
+                }
+            }
+        },
+    )
+}
+
+pub fn unary<S: Simd>(s: S, function: Unary, x: &[f32], out: &mut [f32]) {
+    s.run(
+        #[inline(always)]
+        || {
+            for (x, out) in x.chunks(LANES).zip(out.chunks_mut(LANES)) {
+                simd::unary(s, function, s.load_partial(x)).store(out);
+            }
+        },
+    )
+}
+
+pub fn gated<S: Simd>(s: S, function: Gate, gate: &[f32], up: &[f32], out: &mut [f32]) {
+    s.run(
+        #[inline(always)]
+        || {
+            for ((gate, up), out) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(out.chunks_mut(LANES)) {
+                simd::gate(s, function, s.load_partial(gate), s.load_partial(up)).store(out);
+            }
+        },
+    )
+}
+
+/// `b` is as long as `a`, or one number.
+pub fn binary<S: Simd>(s: S, function: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
+    s.run(
+        #[inline(always)]
+        || {
+            let pairs = out.iter_mut().zip(a);
+            match (function, b) {
+                (Binary::Add, &[b]) => pairs.for_each(|(out, a)| *out = a + b),
+                (Binary::Mul, &[b]) => pairs.for_each(|(out, a)| *out = a * b),
+                (Binary::Add, _) => pairs.zip(b).for_each(|((out, a), b)| *out = a + b),
+                (Binary::Mul, _) => pairs.zip(b).for_each(|((out, a), b)| *out = a * b),
+            }
+        },
+    )
+}
+
+pub fn all_finite<S: Simd>(s: S, x: &[f32]) -> bool {
+    s.run(
+        #[inline(always)]
+        || x.iter().fold(0, |largest, x| largest.max(x.to_bits() & 0x7fff_ffff)) < f32::INFINITY.to_bits(),
+    )
+}

@@ -1,0 +1,129 @@
+//! From a graph to the phases that run it, and to a place for every value.
+
+use std::ops::Range;
+
+use guanaco_graph::{Gate, Graph, Matrix, Op, Value};
+
+use crate::kernels::matmul::MAX_JOINED;
+use crate::simd::LANES;
+
+/// One result of a [`Phase::Products`].
+pub struct Joined<'a> {
+    pub result: Value,
+    pub matrix: &'a Matrix,
+    pub gate: Option<(&'a Matrix, Gate)>,
+}
+
+/// What the threads do between two waits.
+pub enum Phase<'a> {
+    /// Products of one input: it is quantised once, and all their rows are shared out together.
+    Products {
+        x: Value,
+        routing: Option<Value>,
+        joined: Vec<Joined<'a>>,
+    },
+    Single(Value),
+}
+
+impl Phase<'_> {
+    fn inputs(&self, graph: &Graph) -> Vec<Value> {
+        match self {
+            Self::Products { x, routing, .. } => [*x].into_iter().chain(*routing).collect(),
+            Self::Single(node) => graph.nodes()[node.0].op.inputs(),
+        }
+    }
+
+    pub fn results(&self) -> Vec<Value> {
+        match self {
+            Self::Products { joined, .. } => joined.iter().map(|product| product.result).collect(),
+            Self::Single(node) => vec![*node],
+        }
+    }
+}
+
+fn as_product(op: &Op) -> Option<(Value, Option<Value>, &Matrix)> {
+    match op {
+        Op::MatMul { x, matrix } => Some((*x, None, matrix)),
+        Op::ExpertMatMul { x, routing, matrix } => Some((*x, Some(*routing), matrix)),
+        _ => None,
+    }
+}
+
+pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
+    let nodes = graph.nodes();
+    let mut readers = vec![0; nodes.len()];
+    nodes.iter().flat_map(|node| node.op.inputs()).for_each(|input| readers[input.0] += 1);
+    let private = |value: Value| readers[value.0] == 1 && !nodes[value.0].ends_stage;
+
+    let mut phases: Vec<Phase> = vec![];
+    for (index, node) in nodes.iter().enumerate() {
+        let result = Value(index);
+        if let Some((input, choice, matrix)) = as_product(&node.op) {
+            let product = Joined { result, matrix, gate: None };
+            match phases.last_mut() {
+                Some(Phase::Products { x, routing, joined })
+                    if (*x, *routing) == (input, choice)
+                        && joined.len() < MAX_JOINED
+                        && joined[0].matrix.inputs() == matrix.inputs() =>
+                {
+                    joined.push(product)
+                }
+                _ => phases.push(Phase::Products { x: input, routing: choice, joined: vec![product] }),
+            }
+            continue;
+        }
+        // A gate and its product are finished tile by tile, and never written out.
+        if let Op::Gated { gate, up, function } = node.op
+            && private(gate)
+            && private(up)
+            && let Some(Phase::Products { joined, .. }) = phases.last_mut()
+            && let [Some(gate_matrix), Some(matrix)] = [gate, up].map(|value| {
+                joined
+                    .iter()
+                    .find(|product| product.result == value && product.gate.is_none())
+                    .map(|p| p.matrix)
+            })
+        {
+            joined.retain(|product| ![gate, up].contains(&product.result));
+            joined.push(Joined { result, matrix, gate: Some((gate_matrix, function)) });
+            continue;
+        }
+        phases.push(Phase::Single(result));
+    }
+    phases
+}
+
+/// Where values live, in numbers per token: in a step of `n` tokens, a value starts at `n * offset`. Small
+/// steps therefore stay compact. Values that are live at the same time never overlap.
+pub struct Arena {
+    pub offsets: Vec<usize>,
+    pub width: usize,
+}
+
+impl Arena {
+    /// The logits are left out: they have far fewer rows than the step has tokens.
+    pub fn plan(graph: &Graph, phases: &[Phase]) -> Self {
+        let count = graph.nodes().len();
+        let mut last_reader = vec![0; count];
+        for (index, phase) in phases.iter().enumerate() {
+            phase.inputs(graph).iter().for_each(|input| last_reader[input.0] = index);
+        }
+        let mut arena = Self { offsets: vec![0; count], width: 0 };
+        let mut live: Vec<(Range<usize>, Value)> = vec![];
+        for (index, phase) in phases.iter().enumerate() {
+            for value in phase.results().into_iter().filter(|value| value.0 + 1 < count) {
+                let width = graph.shape(value).width().next_multiple_of(LANES);
+                let (mut start, mut place) = (0, 0);
+                while let Some((taken, _)) = live.get(place).filter(|(taken, _)| taken.start < start + width)
+                {
+                    (start, place) = (taken.end, place + 1);
+                }
+                live.insert(place, (start..start + width, value));
+                arena.offsets[value.0] = start;
+                arena.width = arena.width.max(start + width);
+            }
+            live.retain(|(_, value)| last_reader[value.0] > index);
+        }
+        arena
+    }
+}

@@ -1,0 +1,356 @@
+//! AVX2 with FMA and F16C. A vector is two registers.
+
+#![allow(unsafe_code)]
+
+use std::arch::x86_64::*;
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Shl, Shr, Sub};
+
+use bytemuck::must_cast;
+
+use super::{Floats, Ints, LANES, Simd, unrolled};
+
+#[derive(Clone, Copy)]
+pub struct Avx2(());
+
+impl Avx2 {
+    pub fn detect() -> Option<Self> {
+        let present = is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("fma")
+            && is_x86_feature_detected!("f16c");
+        present.then_some(Self(()))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct I([__m256i; 2]);
+
+#[derive(Clone, Copy)]
+pub struct F([__m256; 2]);
+
+/// Calls intrinsics that take no pointer.
+macro_rules! avx2 {
+    ($call:expr) => {
+        // SAFETY: only methods of `Avx2`, `I` and `F` use this, and no value of those types exists unless
+        // `Avx2::detect` found the features.
+        unsafe { $call }
+    };
+}
+
+/// Evaluates the expression for both registers of the named vectors.
+macro_rules! both {
+    ($($name:ident = $vector:expr),+ => $call:expr) => {
+        [{ $(let $name = $vector[0];)+ avx2!($call) }, { $(let $name = $vector[1];)+ avx2!($call) }]
+    };
+}
+
+macro_rules! operators {
+    ($($vector:ident: $operator:ident $method:ident $intrinsic:ident,)*) => {$(
+        impl $operator for $vector {
+            type Output = Self;
+
+            #[inline(always)]
+            fn $method(self, other: Self) -> Self {
+                Self(both!(a = self.0, b = other.0 => $intrinsic(a, b)))
+            }
+        }
+    )*};
+}
+
+operators! {
+    I: Add add _mm256_add_epi32,
+    I: BitOr bitor _mm256_or_si256,
+    I: BitXor bitxor _mm256_xor_si256,
+    F: Add add _mm256_add_ps,
+    F: Sub sub _mm256_sub_ps,
+    F: Mul mul _mm256_mul_ps,
+    F: Div div _mm256_div_ps,
+}
+
+impl BitAnd<u32> for I {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, mask: u32) -> Self {
+        Self(both!(a = self.0 => _mm256_and_si256(a, _mm256_set1_epi32(mask as i32))))
+    }
+}
+
+impl Shl<usize> for I {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shl(self, bits: usize) -> Self {
+        Self(both!(a = self.0 => _mm256_sll_epi32(a, _mm_cvtsi32_si128(bits as i32))))
+    }
+}
+
+impl Shr<usize> for I {
+    type Output = Self;
+
+    #[inline(always)]
+    fn shr(self, bits: usize) -> Self {
+        Self(both!(a = self.0 => _mm256_srl_epi32(a, _mm_cvtsi32_si128(bits as i32))))
+    }
+}
+
+/// Returns `sums` unchanged, but hides where it came from. Left alone, the compiler regroups integer sums
+/// into trees whose pending terms spill out of the sixteen registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn pinned(mut sums: __m256i) -> __m256i {
+    // SAFETY: the assembly is a comment.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    sums
+}
+
+impl Simd for Avx2 {
+    type I = I;
+    type F = F;
+
+    /// Above this, the two products that `maddubs` adds could saturate.
+    const MAX_CODE: u32 = 128;
+
+    #[inline(always)]
+    fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        #[target_feature(enable = "avx2,fma,f16c")]
+        fn enabled<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        avx2!(enabled(body))
+    }
+
+    #[inline(always)]
+    fn int(self, value: u32) -> I {
+        I([avx2!(_mm256_set1_epi32(value as i32)); 2])
+    }
+
+    #[inline(always)]
+    fn load_ints(self, bytes: &[u8; 4 * LANES]) -> I {
+        I(must_cast(*bytes))
+    }
+
+    #[inline(always)]
+    fn load_u16(self, bytes: &[u8; 2 * LANES]) -> I {
+        let halves: [__m128i; 2] = must_cast(*bytes);
+        I(both!(half = halves => _mm256_cvtepu16_epi32(half)))
+    }
+
+    #[inline(always)]
+    fn load_u8(self, bytes: &[u8; LANES]) -> I {
+        let halves: [i64; 2] = must_cast(*bytes);
+        I(both!(half = halves => _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(half))))
+    }
+
+    #[inline(always)]
+    fn load_i8(self, bytes: &[u8; LANES]) -> I {
+        let halves: [i64; 2] = must_cast(*bytes);
+        I(both!(half = halves => _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(half))))
+    }
+
+    #[inline(always)]
+    fn float(self, value: f32) -> F {
+        F([avx2!(_mm256_set1_ps(value)); 2])
+    }
+
+    #[inline(always)]
+    fn load(self, values: &[f32; LANES]) -> F {
+        F(must_cast(*values))
+    }
+
+    #[inline(always)]
+    fn load_f16(self, bytes: &[u8; 2 * LANES]) -> F {
+        let halves: [__m128i; 2] = must_cast(*bytes);
+        F(both!(half = halves => _mm256_cvtph_ps(half)))
+    }
+
+    #[inline(always)]
+    fn prefetch(self, address: *const u8) {
+        // SAFETY: a prefetch never faults, whatever the address.
+        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    }
+
+    /// Products are summed in 16 bits for as many quads as cannot overflow, and the multiply that widens
+    /// them applies the scale for free.
+    #[inline(always)]
+    fn dot<const T: usize>(
+        self,
+        quads: Range<usize>,
+        codes: impl Fn(usize) -> I,
+        max_code: u32,
+        activations: [&[[i8; 4]; 8]; T],
+        scale: I,
+        totals: &mut [I; T],
+    ) {
+        let run = quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * max_code)).ilog2());
+        let mut sums = [self.int(0); T];
+        unrolled!(quad in 8 => {
+            if quads.contains(&quad) {
+                let weights = codes(quad);
+                for token in 0..T {
+                    let inputs = self.int(must_cast(activations[token][quad]));
+                    let mut sum = both!(w = weights.0, x = inputs.0 => _mm256_maddubs_epi16(w, x));
+                    if !quad.is_multiple_of(run) {
+                        sum = both!(new = sum, old = sums[token].0 => pinned(_mm256_add_epi16(old, new)));
+                    }
+                    sums[token] = I(sum);
+                    if (quad + 1).is_multiple_of(run) {
+                        let total = totals[token] + sums[token].dot_halves(scale);
+                        totals[token] = I(both!(total = total.0 => pinned(total)));
+                    }
+                }
+            }
+        });
+    }
+}
+
+impl Ints for I {
+    type F = F;
+
+    #[inline(always)]
+    fn to_bytes(self) -> [u8; 4 * LANES] {
+        must_cast(self.0)
+    }
+
+    #[inline(always)]
+    fn to_i8(self) -> [i8; LANES] {
+        must_cast(avx2!({
+            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(self.0[0], self.0[1]));
+            _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words))
+        }))
+    }
+
+    #[inline(always)]
+    fn as_floats(self) -> F {
+        F(must_cast(self.0))
+    }
+
+    #[inline(always)]
+    fn to_floats(self) -> F {
+        F(both!(a = self.0 => _mm256_cvtepi32_ps(a)))
+    }
+
+    #[inline(always)]
+    fn max_unsigned(self, other: Self) -> Self {
+        Self(both!(a = self.0, b = other.0 => _mm256_max_epu32(a, b)))
+    }
+
+    #[inline(always)]
+    fn largest_unsigned(self) -> u32 {
+        avx2!({
+            let eight = _mm256_max_epu32(self.0[0], self.0[1]);
+            let four = _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
+            _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32
+        })
+    }
+
+    #[inline(always)]
+    fn sum(self) -> i32 {
+        avx2!({
+            let eight = _mm256_add_epi32(self.0[0], self.0[1]);
+            let four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let two = _mm_add_epi32(four, _mm_srli_si128::<8>(four));
+            _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_si128::<4>(two)))
+        })
+    }
+
+    #[inline(always)]
+    fn add_halves(self, addend: i16) -> Self {
+        Self(both!(a = self.0 => _mm256_add_epi16(a, _mm256_set1_epi16(addend))))
+    }
+
+    #[inline(always)]
+    fn mul_halves(self, factor: i16) -> Self {
+        Self(both!(a = self.0 => _mm256_mullo_epi16(a, _mm256_set1_epi16(factor))))
+    }
+
+    #[inline(always)]
+    fn dot_halves(self, other: Self) -> Self {
+        Self(both!(a = self.0, b = other.0 => _mm256_madd_epi16(a, b)))
+    }
+
+    #[inline(always)]
+    fn equal_bytes(self, pattern: u32) -> Self {
+        Self(both!(a = self.0 => _mm256_cmpeq_epi8(a, _mm256_set1_epi32(pattern as i32))))
+    }
+
+    #[inline(always)]
+    fn shuffle(self, pattern: [u8; 4]) -> Self {
+        let lane = u32::from_le_bytes(pattern);
+        let lanes = [lane, lane + 0x0404_0404, lane + 0x0808_0808, lane + 0x0c0c_0c0c];
+        Self(both!(a = self.0 => _mm256_shuffle_epi8(a, must_cast([lanes; 2]))))
+    }
+
+    #[inline(always)]
+    fn look_up(self, table: &[u8; 16]) -> Self {
+        Self(both!(a = self.0 => _mm256_shuffle_epi8(must_cast([*table; 2]), a)))
+    }
+
+    #[inline(always)]
+    fn gather<const N: usize>(self, table: &[u32; N]) -> Self {
+        const { assert!(N.is_power_of_two()) };
+        let [low, high] = (self & (N as u32 - 1)).0;
+        let base = table.as_ptr().cast();
+        // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX2 is present.
+        Self(unsafe { [_mm256_i32gather_epi32::<4>(base, low), _mm256_i32gather_epi32::<4>(base, high)] })
+    }
+}
+
+impl Floats for F {
+    type I = I;
+
+    #[inline(always)]
+    fn to_array(self) -> [f32; LANES] {
+        must_cast(self.0)
+    }
+
+    #[inline(always)]
+    fn to_f16(self) -> [u16; LANES] {
+        must_cast(both!(a = self.0 => _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a)))
+    }
+
+    #[inline(always)]
+    fn as_ints(self) -> I {
+        I(must_cast(self.0))
+    }
+
+    #[inline(always)]
+    fn round(self) -> I {
+        I(both!(a = self.0 => _mm256_cvtps_epi32(a)))
+    }
+
+    #[inline(always)]
+    fn mul_add(self, factor: Self, addend: Self) -> Self {
+        Self(both!(a = self.0, b = factor.0, c = addend.0 => _mm256_fmadd_ps(a, b, c)))
+    }
+
+    #[inline(always)]
+    fn at_least(self, bound: Self) -> Self {
+        Self(both!(a = self.0, bound = bound.0 => _mm256_max_ps(bound, a)))
+    }
+
+    #[inline(always)]
+    fn at_most(self, bound: Self) -> Self {
+        Self(both!(a = self.0, bound = bound.0 => _mm256_min_ps(bound, a)))
+    }
+
+    #[inline(always)]
+    fn sum(self) -> f32 {
+        avx2!({
+            let eight = _mm256_add_ps(self.0[0], self.0[1]);
+            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+        })
+    }
+
+    #[inline(always)]
+    fn largest(self) -> f32 {
+        avx2!({
+            let eight = _mm256_max_ps(self.0[0], self.0[1]);
+            let four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
+            _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
+        })
+    }
+}

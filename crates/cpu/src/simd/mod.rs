@@ -1,0 +1,165 @@
+//! The vector vocabulary that every kernel is written in, once for all instruction sets.
+//!
+//! A vector always has [`LANES`] 32-bit lanes, however many registers that takes, so layouts and the order
+//! of float sums are the same everywhere. A value of a [`Simd`] type proves that the CPU has its
+//! instructions, and vectors can only be made through one.
+//!
+//! Vector code is fast only when it is inlined into [`Simd::run`]: every function and closure on the way
+//! there is `#[inline(always)]`.
+
+#[cfg(target_arch = "x86_64")]
+mod avx2;
+mod math;
+mod portable;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Shl, Shr, Sub};
+
+#[cfg(target_arch = "x86_64")]
+pub use avx2::Avx2;
+use bytemuck::{Pod, Zeroable};
+pub use math::{exp, gate, unary};
+pub use portable::Portable;
+
+pub const LANES: usize = 16;
+
+/// In a pattern for [`Ints::shuffle`], a byte that becomes 0.
+pub const ZERO: u8 = 0x80;
+
+/// One vector in memory, on its own cache line.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, align(64))]
+pub struct Line(pub [u8; 4 * LANES]);
+
+pub trait Simd: Copy + Send + Sync + 'static {
+    type I: Ints<F = Self::F>;
+    type F: Floats<I = Self::I>;
+
+    /// The largest weight code that [`Self::dot`] takes.
+    const MAX_CODE: u32;
+
+    /// Runs `body`, compiled for this instruction set.
+    fn run<R>(self, body: impl FnOnce() -> R) -> R;
+
+    fn int(self, value: u32) -> Self::I;
+    fn load_ints(self, bytes: &[u8; 4 * LANES]) -> Self::I;
+    fn load_u16(self, bytes: &[u8; 2 * LANES]) -> Self::I;
+    fn load_u8(self, bytes: &[u8; LANES]) -> Self::I;
+    fn load_i8(self, bytes: &[u8; LANES]) -> Self::I;
+    fn float(self, value: f32) -> Self::F;
+    fn load(self, values: &[f32; LANES]) -> Self::F;
+    fn load_f16(self, bytes: &[u8; 2 * LANES]) -> Self::F;
+
+    /// Asks for the cache line at `address`, which need not be valid.
+    fn prefetch(self, address: *const u8);
+
+    /// The inner tile. For each of `T` tokens and each lane, adds to `totals` the exact sum over `quads` of
+    /// the four bytes of `codes(quad)` times the token's four activations, times the lane's `scale`.
+    ///
+    /// Codes are unsigned and at most `max_code`; activations are within ±127; `scale` holds one i16, twice.
+    #[allow(clippy::too_many_arguments)]
+    fn dot<const T: usize>(
+        self,
+        quads: Range<usize>,
+        codes: impl Fn(usize) -> Self::I,
+        max_code: u32,
+        activations: [&[[i8; 4]; 8]; T],
+        scale: Self::I,
+        totals: &mut [Self::I; T],
+    );
+
+    /// Up to [`LANES`] values, with zeros after them.
+    #[inline(always)]
+    fn load_partial(self, values: &[f32]) -> Self::F {
+        match values.first_chunk() {
+            Some(whole) => self.load(whole),
+            None => {
+                let mut padded = [0.0; LANES];
+                padded[..values.len()].copy_from_slice(values);
+                self.load(&padded)
+            }
+        }
+    }
+}
+
+/// Lanes of 32 bits. `+` wraps, and `>>` brings in zeros.
+pub trait Ints:
+    Copy
+    + Add<Output = Self>
+    + BitAnd<u32, Output = Self>
+    + BitOr<Output = Self>
+    + BitXor<Output = Self>
+    + Shl<usize, Output = Self>
+    + Shr<usize, Output = Self>
+{
+    type F;
+
+    fn to_bytes(self) -> [u8; 4 * LANES];
+    /// Lanes must be within the range of i8.
+    fn to_i8(self) -> [i8; LANES];
+    fn as_floats(self) -> Self::F;
+    /// Converts signed lanes.
+    fn to_floats(self) -> Self::F;
+    fn max_unsigned(self, other: Self) -> Self;
+    fn largest_unsigned(self) -> u32;
+    fn sum(self) -> i32;
+    /// Adds to both 16-bit halves of each lane, wrapping.
+    fn add_halves(self, addend: i16) -> Self;
+    /// Multiplies both 16-bit halves of each lane, wrapping.
+    fn mul_halves(self, factor: i16) -> Self;
+    /// The sum of the products of the signed 16-bit halves.
+    fn dot_halves(self, other: Self) -> Self;
+    /// 0xff in each byte that equals its byte of `pattern`, else 0.
+    fn equal_bytes(self, pattern: u32) -> Self;
+    /// Byte `i` of each lane becomes that lane's byte `pattern[i]`, or [`ZERO`].
+    fn shuffle(self, pattern: [u8; 4]) -> Self;
+    /// Replaces each byte, which must be below 16, by its entry.
+    fn look_up(self, table: &[u8; 16]) -> Self;
+    /// Replaces each lane, modulo `N`, by its entry. `N` is a power of two.
+    fn gather<const N: usize>(self, table: &[u32; N]) -> Self;
+}
+
+pub trait Floats:
+    Copy + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self>
+{
+    type I;
+
+    fn to_array(self) -> [f32; LANES];
+    fn to_f16(self) -> [u16; LANES];
+    fn as_ints(self) -> Self::I;
+    /// To the nearest integer, ties to even. Lanes must be within ±2^22.
+    fn round(self) -> Self::I;
+    /// `self * factor + addend`, fused where the hardware can.
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
+    /// Keeps a NaN in `self`, as [`Self::at_most`] does.
+    fn at_least(self, bound: Self) -> Self;
+    fn at_most(self, bound: Self) -> Self;
+    fn sum(self) -> f32;
+    fn largest(self) -> f32;
+
+    /// Writes as many lanes as fit.
+    #[inline(always)]
+    fn store(self, out: &mut [f32]) {
+        match out.first_chunk_mut() {
+            Some(whole) => *whole = self.to_array(),
+            None => out.copy_from_slice(&self.to_array()[..out.len()]),
+        }
+    }
+}
+
+/// `for $index in 0..$count`, for a constant count up to 8, with the body written out so that everything
+/// computed from the index folds away. The compiler won't unroll bodies this large by itself.
+macro_rules! unrolled {
+    ($index:ident in $count:expr => $body:block) => {
+        $crate::simd::unrolled!(@each [0 1 2 3 4 5 6 7] $index, $count, $body)
+    };
+    ($index:ident in $count:expr, at most 2 => $body:block) => {
+        $crate::simd::unrolled!(@each [0 1] $index, $count, $body)
+    };
+    (@each [$($value:literal)*] $index:ident, $count:expr, $body:block) => {{
+        $(if const { $value < $count } {
+            let $index: usize = $value;
+            $body
+        })*
+    }};
+}
+pub(crate) use unrolled;

@@ -1,0 +1,204 @@
+//! Runs a program on one batch.
+
+#![allow(unsafe_code)]
+
+use bytemuck::{cast_slice, cast_slice_mut};
+use guanaco_graph::{Batch, Op, Rows, Value};
+
+use crate::kernels::attention::Layer;
+use crate::kernels::matmul::{MAX_JOINED, Work};
+use crate::kernels::{Scratch, route, rows};
+use crate::memory::Shared;
+use crate::plan::{Instruction, Machine, Program};
+use crate::simd::Simd;
+
+pub struct Step<'a, S> {
+    program: &'a Program<S>,
+    batch: &'a Batch,
+    values: Shared<'a, f32>,
+    logits: Shared<'a, f32>,
+}
+
+impl<'a, S: Simd> Step<'a, S> {
+    pub fn new(
+        program: &'a Program<S>,
+        batch: &'a Batch,
+        values: &'a mut [f32],
+        logits: &'a mut [f32],
+    ) -> Self {
+        Self { program, batch, values: Shared::new(values), logits: Shared::new(logits) }
+    }
+
+    pub fn run(&self, machine: &mut Machine) {
+        machine.non_finite.clear();
+        machine.non_finite.resize(self.batch.spans.len(), None);
+        self.compute_angles(machine);
+        for (instruction, results) in &self.program.instructions {
+            if self.rows(results[0]) == 0 {
+                continue;
+            }
+            let mut outputs: [&mut [f32]; MAX_JOINED] = Default::default();
+            for (output, &value) in outputs.iter_mut().zip(results) {
+                let (memory, start, len) = self.place(value);
+                // SAFETY: the arena keeps a phase's results apart from each other and from its inputs, and
+                // these slices end with the phase.
+                *output = unsafe { memory.part_mut(start, len) };
+            }
+            self.execute(instruction, results[0], &mut outputs[..results.len()], machine);
+            for (&value, output) in results.iter().zip(outputs) {
+                self.note_non_finite(value, output, machine);
+            }
+        }
+    }
+
+    fn rows(&self, value: Value) -> usize {
+        match self.program.graph.nodes()[value.0].rows {
+            Rows::Tokens => self.batch.tokens.len(),
+            Rows::Outputs => self.batch.outputs.len(),
+        }
+    }
+
+    fn width(&self, value: Value) -> usize {
+        self.program.graph.shape(value).width()
+    }
+
+    fn place(&self, value: Value) -> (&Shared<'a, f32>, usize, usize) {
+        let len = self.rows(value) * self.width(value);
+        if value.0 + 1 == self.program.graph.nodes().len() {
+            return (&self.logits, 0, len);
+        }
+        (&self.values, self.program.arena.offsets[value.0] * self.batch.tokens.len(), len)
+    }
+
+    /// Only for an input of the phase that is running.
+    fn input(&self, value: Value) -> &'a [f32] {
+        let (memory, start, len) = self.place(value);
+        // SAFETY: the arena keeps a phase's inputs apart from its results, which are all that it writes.
+        unsafe { memory.part(start, len) }
+    }
+
+    fn input_row(&self, value: Value, row: usize) -> &'a [f32] {
+        &self.input(value)[row * self.width(value)..][..self.width(value)]
+    }
+
+    fn compute_angles(&self, machine: &mut Machine) {
+        let batch = self.batch;
+        for (rope, angles) in self.program.ropes.iter().zip(&mut machine.angles) {
+            let width = 2 * rope.frequencies.len();
+            angles.resize(batch.tokens.len() * width, 0.0);
+            let cost = 32 * angles.len();
+            machine.pool.share_rows(angles, width, cost, &|_, rows, out| {
+                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                    let span = &batch.spans[batch.span_of(row)];
+                    rows::rope_angles(rope, span.position + row - span.rows.start, out);
+                }
+            });
+        }
+    }
+
+    fn execute(
+        &self,
+        instruction: &Instruction<S>,
+        result: Value,
+        outputs: &mut [&mut [f32]],
+        machine: &mut Machine,
+    ) {
+        let Program { s, weights, graph, .. } = self.program;
+        let (s, batch, op) = (*s, self.batch, &graph.nodes()[result.0].op);
+        match (instruction, op) {
+            (Instruction::Products { x, routing, products }, _) => {
+                let choices = routing.map(|routing| cast_slice(self.input(routing)));
+                let work = Work { products, weights, x: self.input(*x), choices };
+                machine.multiplier.run(s, &mut machine.pool, work, outputs);
+            }
+            (Instruction::Scan(scan), _) => {
+                scan.run(
+                    s,
+                    &mut machine.pool,
+                    batch,
+                    &|value| self.input(value),
+                    &mut machine.slots,
+                    outputs[0],
+                );
+            }
+            (_, Op::Attention(op)) => {
+                let cache = &self.program.caches[op.cache.0];
+                let layer = Layer { s, op, cache, window: &graph.pools()[cache.pool], batch };
+                let (pool, pages) = (&mut machine.pool, &mut machine.pages[cache.pool]);
+                if let Some(stored) = op.store {
+                    machine.attender.store(pool, &layer, stored.map(|value| self.input(value)), pages);
+                }
+                machine.attender.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
+            }
+            _ => {
+                let (width, out) = (self.width(result), &mut *outputs[0]);
+                let cost = out.len().max(self.rows(result) * 256);
+                let (scratch, angles) = (&machine.scratch, &machine.angles);
+                machine.pool.share_rows(out, width, cost, &|thread, rows, out| {
+                    let scratch = &mut *scratch.get(thread);
+                    for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                        self.execute_row(instruction, op, row, out, angles, scratch);
+                    }
+                });
+            }
+        }
+    }
+
+    fn execute_row(
+        &self,
+        instruction: &Instruction<S>,
+        op: &Op,
+        row: usize,
+        out: &mut [f32],
+        angles: &[Vec<f32>],
+        scratch: &mut Scratch,
+    ) {
+        let (s, input) = (self.program.s, |value: &Value| self.input_row(*value, row));
+        match (instruction, op) {
+            (Instruction::Embed { weight }, _) => {
+                self.program.weights[*weight].decode_row(self.batch.tokens[row] as usize, out, scratch);
+            }
+            (Instruction::Rope { x, table }, _) => {
+                let rope = &self.program.ropes[*table];
+                rows::rope(s, rope, &angles[*table][row * 2 * rope.frequencies.len()..], input(x), out);
+            }
+            (_, Op::Norm { x, norm }) => rows::norm(s, norm, input(x), out),
+            (_, Op::Route { logits, route }) => {
+                route::route(s, route, input(logits), cast_slice_mut(out), scratch)
+            }
+            (_, Op::Combine { x, routing }) => route::combine(s, input(x), cast_slice(input(routing)), out),
+            (_, Op::Slice { x, group, start, len }) => {
+                for (out, run) in out.chunks_exact_mut(*len).zip(input(x).chunks_exact(*group)) {
+                    out.copy_from_slice(&run[*start..][..*len]);
+                }
+            }
+            (_, Op::Unary { x, function }) => rows::unary(s, *function, input(x), out),
+            (_, Op::Binary { a, b, function }) => rows::binary(s, *function, input(a), input(b), out),
+            (_, Op::WithVector { x, vector, function }) => rows::binary(s, *function, input(x), vector, out),
+            (_, Op::Gated { gate, up, function }) => rows::gated(s, *function, input(gate), input(up), out),
+            (_, Op::SelectOutputs { x }) => out.copy_from_slice(self.input_row(*x, self.batch.outputs[row])),
+            (
+                _,
+                Op::Embed { .. }
+                | Op::Rope { .. }
+                | Op::MatMul { .. }
+                | Op::ExpertMatMul { .. }
+                | Op::Attention(_)
+                | Op::Recurrent { .. },
+            ) => unreachable!("{} has its own instruction", op.name()),
+        }
+    }
+
+    fn note_non_finite(&self, value: Value, output: &[f32], machine: &mut Machine) {
+        let node = &self.program.graph.nodes()[value.0];
+        if !node.ends_stage {
+            return;
+        }
+        for (index, row) in output.chunks_exact(node.shape.width()).enumerate() {
+            if !rows::all_finite(self.program.s, row) {
+                let row = if node.rows == Rows::Tokens { index } else { self.batch.outputs[index] };
+                machine.non_finite[self.batch.span_of(row)].get_or_insert(node.stage);
+            }
+        }
+    }
+}
