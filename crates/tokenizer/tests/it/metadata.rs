@@ -1,0 +1,91 @@
+//! Special tokens, and metadata that is wrong.
+
+use guanaco_gguf::{Metadata, Value};
+use guanaco_tokenizer::Tokenizer;
+
+use crate::fixture::{Case, load};
+use crate::{PLAIN, SPECIAL};
+
+const NORMAL: i32 = 1;
+const CONTROL: i32 = 3;
+const USER_DEFINED: i32 = 4;
+
+fn vocabulary(tokens: &[(&str, i32)]) -> Metadata {
+    let (texts, types): (Vec<&str>, Vec<i32>) = tokens.iter().copied().unzip();
+    let mut metadata =
+        Metadata::from_iter([("tokenizer.ggml.model", "gpt2"), ("tokenizer.ggml.pre", "gpt-2")]);
+    metadata.set("tokenizer.ggml.tokens", texts);
+    metadata.set("tokenizer.ggml.token_type", types);
+    metadata.set("tokenizer.ggml.merges", Vec::<String>::new());
+    metadata
+}
+
+/// For each token, whether it ends a reply and whether it is hidden.
+fn roles(tokens: &[(&str, i32)]) -> Vec<(bool, bool)> {
+    let tokenizer = load(&vocabulary(tokens));
+    (0..tokens.len() as u32)
+        .map(|id| (tokenizer.is_end_of_generation(id), tokenizer.is_control(id)))
+        .collect()
+}
+
+#[test]
+fn well_known_tokens_end_a_reply() {
+    let qwen = [("<|im_start|>", CONTROL), ("<|im_end|>", NORMAL), ("</s>", NORMAL)];
+    assert_eq!(roles(&qwen), [(false, true), (true, true), (false, false)]);
+    assert_eq!(roles(&[("<|end|>", CONTROL), ("</s>", CONTROL)]), [(true, true); 2]);
+    let gpt_oss = ["<|end|>", "<|channel|>", "<|call|>", "<|return|>"].map(|text| (text, CONTROL));
+    assert_eq!(roles(&gpt_oss), [(false, false), (false, false), (true, true), (true, true)]);
+    let gemma4 = [("<turn|>", CONTROL), ("<|tool_response>", USER_DEFINED), ("<|tool_call>", USER_DEFINED)];
+    assert_eq!(roles(&gemma4), [(true, true), (true, false), (false, false)]);
+}
+
+#[test]
+fn control_tokens_are_parsed_only_where_allowed() {
+    let tokens = [("a", NORMAL), ("b", NORMAL), ("ab", CONTROL), ("abb", CONTROL), ("bb", USER_DEFINED)];
+    let tokenizer = load(&vocabulary(&tokens));
+    assert_eq!(tokenizer.encode("abbaab", SPECIAL), [3, 0, 2]);
+    assert_eq!(tokenizer.encode("abbaab", PLAIN), [0, 4, 0, 0, 1]);
+    assert_eq!(tokenizer.encode_with_literals("abbaab", &[4]), [3, 0, 0, 1]);
+    assert_eq!(tokenizer.piece(5), b"");
+}
+
+#[test]
+fn granite_does_not_split_digits_first_although_named_refact() {
+    for (role_token, like) in [("<|start_of_role|>", "gpt-2"), ("<|other|>", "smollm")] {
+        let mut metadata = Case::named("smollm").metadata();
+        let mut tokens = metadata.required::<&[String]>("tokenizer.ggml.tokens").unwrap().to_vec();
+        *tokens.iter_mut().find(|text| *text == "<s>").unwrap() = role_token.into();
+        metadata.set("tokenizer.ggml.tokens", tokens);
+        metadata.set("tokenizer.ggml.pre", "refact");
+        let text = "x  123 123123";
+        assert_eq!(load(&metadata).encode(text, PLAIN), Case::named(like).load().encode(text, PLAIN));
+    }
+}
+
+#[test]
+fn a_missing_pre_tokenizer_is_reported() {
+    let mut metadata = vocabulary(&[("a", NORMAL)]);
+    assert_eq!(load(&metadata).warning(), None);
+    metadata.remove("tokenizer.ggml.pre");
+    assert!(load(&metadata).warning().unwrap().contains("pre-tokenizer"));
+}
+
+#[test]
+fn errors_name_what_is_wrong() {
+    for (key, value, expected) in [
+        ("tokenizer.ggml.pre", Value::from("vicuña"), "unknown pre-tokenizer `vicuña`"),
+        ("tokenizer.ggml.model", "t5".into(), "`t5`"),
+        ("tokenizer.ggml.model", "llama".into(), "tokenizer.ggml.scores is missing"),
+        ("tokenizer.ggml.model", "rwkv".into(), "no token for the byte 0x00"),
+        ("tokenizer.ggml.tokens", 7u32.into(), "tokenizer.ggml.tokens should be"),
+        ("tokenizer.ggml.token_type", vec![1, 1].into(), "token_type has 2 entries for 1 tokens"),
+        ("tokenizer.ggml.token_type", vec![9].into(), "unknown type 9"),
+        ("tokenizer.ggml.merges", vec!["é"].into(), "tokenizer.ggml.merges entry 0"),
+        ("tokenizer.ggml.eos_token_id", 1u32.into(), "eos_token_id is 1"),
+    ] {
+        let mut metadata = vocabulary(&[("a", NORMAL)]);
+        metadata.set(key, value);
+        let message = Tokenizer::from_metadata(&metadata).unwrap_err().to_string();
+        assert!(message.contains(expected), "{message}");
+    }
+}
