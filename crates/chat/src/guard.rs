@@ -1,0 +1,54 @@
+//! Keeps the text of messages from being read as control tokens.
+//!
+//! Before rendering, a mark goes after the first character of anything that spells a control token.
+//! Templates carry the marks along wherever they move the text. Afterwards the marks come out, leaving the
+//! offsets at which the tokenizer must not see a control token. Text that spells none is not touched.
+
+use guanaco_tokenizer::Tokenizer;
+
+/// Noncharacters, which Unicode reserves for such internal use. The mark is `ESCAPE` then `LITERAL`, and an
+/// `ESCAPE` in the text is doubled.
+const ESCAPE: char = '\u{FDD0}';
+const LITERAL: char = '\u{FDD1}';
+
+/// Templates search an assistant's text for these to drop its earlier reasoning.
+const REASONING_DELIMITERS: &[&str] =
+    &["<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"];
+
+pub fn is_mark(c: char) -> bool {
+    c == ESCAPE || c == LITERAL
+}
+
+pub fn mark(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
+    // The start of a spelling counts at the end of a text, since a template may trim it and append another.
+    let trimmed = text.trim_end();
+    let mut marked = String::with_capacity(text.len());
+    for (offset, c) in trimmed.char_indices() {
+        let rest = &trimmed[offset..];
+        marked.push(c);
+        if c == ESCAPE {
+            marked.push(ESCAPE);
+        }
+        if tokenizer.may_start_control(rest)
+            && !(is_assistant && REASONING_DELIMITERS.iter().any(|delimiter| rest.starts_with(delimiter)))
+        {
+            marked.extend([ESCAPE, LITERAL]);
+        }
+    }
+    marked + &text[trimmed.len()..]
+}
+
+/// The text without marks, and the ascending offsets of the characters that had one.
+pub fn unmark(marked: &str) -> (String, Vec<usize>) {
+    let mut text = String::with_capacity(marked.len());
+    let mut literals = Vec::new();
+    let mut chars = marked.chars().peekable();
+    while let Some(c) = chars.next() {
+        if c == ESCAPE && chars.next_if(|&next| is_mark(next)) == Some(LITERAL) {
+            literals.extend(text.char_indices().next_back().map(|(offset, _)| offset));
+        } else {
+            text.push(c);
+        }
+    }
+    (text, literals)
+}
