@@ -5,10 +5,12 @@
 pub mod codebook;
 mod decode;
 mod encode;
+mod quantise;
 mod tensor;
 mod weight_type;
 
 pub use decode::decode;
 pub use encode::{NoQuantiser, encode};
+pub use quantise::{can_quantise, nvfp4_tensor_scale, quantise};
 pub use tensor::{RowSource, ShapeError, Tensor};
 pub use weight_type::WeightType;
