@@ -1,5 +1,6 @@
 //! The list of backends.
 
+use guanaco_cpu::Cpu;
 use guanaco_graph::{Backend, DeviceError, Reference};
 
 use crate::{Error, ErrorKind};
@@ -7,7 +8,8 @@ use crate::{Error, ErrorKind};
 type Open = fn() -> Result<Box<dyn Backend>, DeviceError>;
 
 /// The first is the default.
-const DEVICES: &[(&str, Open)] = &[("reference", || Ok(Box::new(Reference)))];
+const DEVICES: &[(&str, Open)] =
+    &[("CPU", || Ok(Box::new(Cpu::new()?))), ("reference", || Ok(Box::new(Reference)))];
 
 /// Opens the device of this name, in any letter case. As in llama.cpp, `none` means no accelerator.
 pub fn open(name: Option<&str>) -> Result<Box<dyn Backend>, Error> {

@@ -55,11 +55,10 @@ impl OpenModel {
         let engine = Engine::new(backend, &self.graph, &plan, limits).map_err(Error::device)?;
         let fallbacks: Vec<_> = engine.plan().fallbacks().iter().map(ToString::to_string).collect();
         if settings.strict && !fallbacks.is_empty() {
-            let message =
-                format!("strict mode allows no fallback, but one is needed for {}", fallbacks.join("; "));
+            let message = format!("strict mode refuses this fallback: {}", fallbacks.join("; "));
             return Err(Error::new(ErrorKind::Device, message));
         }
-        fallbacks.iter().for_each(|fallback| observer.notice(&format!("fallback for {fallback}")));
+        fallbacks.iter().for_each(|fallback| observer.notice(&format!("fallback: {fallback}")));
         Ok(engine)
     }
 }
