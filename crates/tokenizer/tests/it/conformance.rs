@@ -38,7 +38,7 @@ fn published_vocabularies_give_exact_ids() {
 fn models_agree_from_gguf_and_from_checkpoint() {
     for dir in entries("models") {
         let expected: Value = serde_json::from_slice(&fs::read(dir.join("expected.json")).unwrap()).unwrap();
-        let converted = Contents::open(&dir.join("model.gguf")).unwrap().metadata;
+        let converted = Contents::open(dir.join("model.gguf")).unwrap().metadata;
         let mut imported = Metadata::new();
         checkpoint::import(&dir, expected["vocab_size"].as_u64().unwrap() as usize, &mut imported).unwrap();
 
