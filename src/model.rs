@@ -68,12 +68,14 @@ impl Model {
         self.generate(self.generator.chat_prompt(messages)?, options, on_text)
     }
 
-    /// Continues `prompt` as it stands, with no template. A control token that it spells is read as that token.
+    /// Continues `prompt` as it stands, with no template. A control token that it spells is read as that
+    /// token.
     pub fn complete(&mut self, prompt: &str, options: &GenerateOptions) -> Result<Reply, Error> {
         self.complete_streaming(prompt, options, |_| ControlFlow::Continue(()))
     }
 
-    /// Like [`complete`](Self::complete), and hands each piece to `on_text`, which can break to end the reply.
+    /// Like [`complete`](Self::complete), and hands each piece to `on_text`, which can break to end the
+    /// reply.
     pub fn complete_streaming(
         &mut self,
         prompt: &str,

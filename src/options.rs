@@ -36,7 +36,8 @@ impl LoadOptions {
 
 /// How to generate a [`Reply`](crate::Reply).
 ///
-/// A sampling option left at `None` takes the value that the model's file recommends, or else the one given here.
+/// A sampling option left at `None` takes the value that the model's file recommends, or else the one given
+/// here.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GenerateOptions {

@@ -19,16 +19,20 @@ pub struct EngineArgs {
     #[arg(short, long, env = "LLAMA_ARG_THREADS", value_name = "N", default_value_t = -1)]
     threads: i32,
     /// The most tokens in one step
-    #[arg(long, alias = "ub", env = "LLAMA_ARG_UBATCH", value_name = "N", default_value = "512", value_parser = positive)]
+    #[arg(long, alias = "ub", env = "LLAMA_ARG_UBATCH", value_name = "N", default_value = "512")]
+    #[arg(value_parser = positive)]
     ubatch_size: usize,
     /// A second limit on the tokens in one step
-    #[arg(short, long, env = "LLAMA_ARG_BATCH", value_name = "N", default_value = "2048", value_parser = positive)]
+    #[arg(short, long, env = "LLAMA_ARG_BATCH", value_name = "N", default_value = "2048")]
+    #[arg(value_parser = positive)]
     batch_size: usize,
     /// How keys are cached: f32, f16, q8_0 or q4_0
-    #[arg(long, alias = "ctk", env = "LLAMA_ARG_CACHE_TYPE_K", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    #[arg(long, alias = "ctk", env = "LLAMA_ARG_CACHE_TYPE_K", value_name = "TYPE", default_value = "f16")]
+    #[arg(value_parser = cache_type)]
     cache_type_k: CacheType,
     /// How values are cached
-    #[arg(long, alias = "ctv", env = "LLAMA_ARG_CACHE_TYPE_V", value_name = "TYPE", default_value = "f16", value_parser = cache_type)]
+    #[arg(long, alias = "ctv", env = "LLAMA_ARG_CACHE_TYPE_V", value_name = "TYPE", default_value = "f16")]
+    #[arg(value_parser = cache_type)]
     cache_type_v: CacheType,
     /// Fail rather than fall back to a slower way of running
     #[arg(long)]

@@ -37,7 +37,8 @@ pub struct SamplingArgs {
     #[arg(long)]
     ignore_eos: bool,
     /// Makes sampling repeatable; -1 differs from run to run
-    #[arg(short, long, value_name = "N", default_value_t = -1, value_parser = clap::value_parser!(i64).range(-1..))]
+    #[arg(short, long, value_name = "N", default_value_t = -1)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
     seed: i64,
 }
 

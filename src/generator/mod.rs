@@ -137,7 +137,8 @@ impl Generator {
         Ok(Prompt { tokens, lasting, stop: template.stop_string() })
     }
 
-    /// `on_step` is called at least once a step, with the new text if there is any, and can break to end the reply.
+    /// `on_step` is called after each step, with the new text if there is any, and can break to end the
+    /// reply.
     pub fn generate(
         &mut self,
         prompt: Prompt,
@@ -151,13 +152,18 @@ impl Generator {
             max_tokens: settings.max_tokens,
             end_tokens: self.end_tokens.clone(),
         };
+        let prompt_tokens = prompt.tokens.len();
         let request = Request {
             caching: if settings.remember { Caching::ReadWrite } else { Caching::Off },
             checkpoints: prompt.lasting.into_iter().collect(),
             ..Request::new(prompt.tokens, Task::Generate(generation))
         };
         let observe = |event: Event<'_>| {
-            on_step(if let Event::Token(token) = event { text.push(token) } else { "" })?;
+            match event {
+                Event::Token(token) => on_step(text.push(token))?,
+                Event::Progress { position } if position < prompt_tokens => on_step("")?,
+                _ => {}
+            }
             if text.has_stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         };
         let summary = self.engine.run(request, observe).map_err(Error::request)?;
@@ -170,7 +176,7 @@ impl Generator {
             Finish::MaxTokens | Finish::ContextFull => FinishReason::Length,
             Finish::Cancelled => FinishReason::Cancelled,
         };
-        let Summary { prompt_tokens, cached_tokens, generated_tokens, .. } = summary;
+        let Summary { cached_tokens, generated_tokens, .. } = summary;
         let reply =
             Reply { text: text.into_string(), finish_reason, prompt_tokens, cached_tokens, generated_tokens };
         Ok(Outcome { reply, summary })

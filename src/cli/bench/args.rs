@@ -22,7 +22,8 @@ pub struct Args {
     #[arg(short, long, value_name = "PATH", value_delimiter = ',', help_heading = "Model")]
     pub model: Vec<PathBuf>,
     /// Repositories on the Hugging Face hub
-    #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", value_delimiter = ',', help_heading = "Model")]
+    #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", value_delimiter = ',')]
+    #[arg(help_heading = "Model")]
     pub hf_repo: Vec<String>,
     #[command(flatten)]
     pub hub: HubArgs,
@@ -47,16 +48,19 @@ pub struct Args {
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "0")]
     threads: Vec<Counts>,
     /// The most tokens in one step
-    #[arg(long, alias = "ub", value_name = "N", value_delimiter = ',', default_value = "512", value_parser = sizes)]
+    #[arg(long, alias = "ub", value_name = "N", value_delimiter = ',', default_value = "512")]
+    #[arg(value_parser = sizes)]
     ubatch_size: Vec<Counts>,
     /// A second limit on the tokens in one step
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "2048", value_parser = sizes)]
     batch_size: Vec<Counts>,
     /// How keys are cached: f32, f16, q8_0 or q4_0
-    #[arg(long, alias = "ctk", value_name = "TYPE", value_delimiter = ',', default_value = "f16", value_parser = cache_type)]
+    #[arg(long, alias = "ctk", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
+    #[arg(value_parser = cache_type)]
     cache_type_k: Vec<CacheType>,
     /// How values are cached
-    #[arg(long, alias = "ctv", value_name = "TYPE", value_delimiter = ',', default_value = "f16", value_parser = cache_type)]
+    #[arg(long, alias = "ctv", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
+    #[arg(value_parser = cache_type)]
     cache_type_v: Vec<CacheType>,
     /// Fail rather than fall back to a slower way of running
     #[arg(long)]
@@ -82,11 +86,13 @@ pub struct Args {
     pub progress: bool,
 
     // These change nothing, but scripts expect a row for each value.
-    #[arg(long, alias = "ngl", hide = true, value_delimiter = ',', default_value = "-1", value_parser = layers)]
+    #[arg(long, alias = "ngl", hide = true, value_delimiter = ',', default_value = "-1")]
+    #[arg(value_parser = layers)]
     n_gpu_layers: Vec<Layers>,
     #[arg(long, alias = "ncmoe", hide = true, value_delimiter = ',', default_value = "0")]
     n_cpu_moe: Vec<Counts>,
-    #[arg(long, alias = "fa", hide = true, value_delimiter = ',', default_value = "auto", value_parser = flash_attention)]
+    #[arg(long, alias = "fa", hide = true, value_delimiter = ',', default_value = "auto")]
+    #[arg(value_parser = flash_attention)]
     flash_attn: Vec<i32>,
     #[arg(long, aliases = ["lm", "mmap", "mmp"], hide = true)]
     load_mode: Option<String>,
@@ -152,7 +158,8 @@ impl Args {
             .collect()
     }
 
-    /// The settings that get a column in the table, by their field names: those that are not at their default.
+    /// The settings that get a column in the table, by their field names: those that are not at their
+    /// default.
     pub fn varied(&self) -> Vec<&'static str> {
         let fields = [
             ("n_gpu_layers", self.n_gpu_layers.concat() != [-1]),

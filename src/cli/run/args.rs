@@ -19,13 +19,15 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     file: Option<PathBuf>,
     /// Instructions for the whole conversation
-    #[arg(long, alias = "sys", value_name = "TEXT", conflicts_with_all = ["system_prompt_file", "no_conversation"])]
+    #[arg(long, alias = "sys", value_name = "TEXT")]
+    #[arg(conflicts_with_all = ["system_prompt_file", "no_conversation"])]
     system_prompt: Option<String>,
     /// The same, from a file
     #[arg(long, alias = "sysf", value_name = "FILE", conflicts_with = "no_conversation")]
     system_prompt_file: Option<PathBuf>,
     /// The most tokens in a reply; -1 is no limit
-    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N", default_value_t = -1)]
+    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N")]
+    #[arg(default_value_t = -1)]
     #[arg(value_parser = clap::value_parser!(i64).range(-2..))]
     pub n_predict: i64,
     /// End a reply just before this text; may be repeated

@@ -116,6 +116,8 @@ impl Session {
 
     /// Streams the reply to stdout. A turn that fails leaves the conversation as it was.
     fn answer(&mut self, text: &str) -> Result<()> {
+        // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
+        let interrupt = self.settings.remember.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
         let question = Message::user(text);
         let prompt = match &self.history {
             Some(history) => {
@@ -123,8 +125,6 @@ impl Session {
             }
             None => self.generator.raw_prompt(text),
         };
-        // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
-        let interrupt = self.settings.remember.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
         let (mut stdout, mut written, mut has_text) = (io::stdout(), Ok(()), false);
         let outcome = self.generator.generate(prompt, &self.settings, |text| {
             has_text |= !text.is_empty();
@@ -164,7 +164,6 @@ fn speed_line(summary: &Summary) -> String {
     let reading = speed(prompt_tokens - cached_tokens, summary.prompt_time);
     // The first token comes from the prompt's last step.
     let writing = speed(generated_tokens.saturating_sub(1), summary.generation_time);
-    format!(
-        "[prompt: {prompt_tokens} tokens ({cached_tokens} cached){reading} | reply: {generated_tokens} tokens{writing}]"
-    )
+    let prompt = format!("{prompt_tokens} tokens ({cached_tokens} cached){reading}");
+    format!("[prompt: {prompt} | reply: {generated_tokens} tokens{writing}]")
 }

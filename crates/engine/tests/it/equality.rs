@@ -160,8 +160,10 @@ proptest! {
     ) {
         for backend in backends() {
             let mut engine = engine(backend.as_ref(), MODELS[model], |limits| {
-                (limits.step_tokens, limits.sequences, limits.state_bytes) = (step_tokens, sequences, state_bytes);
-                limits.cache = CacheOptions { bytes: cache_bytes, entries, interval: Some(50), before_last_token: true };
+                (limits.step_tokens, limits.sequences) = (step_tokens, sequences);
+                limits.state_bytes = state_bytes;
+                (limits.cache.bytes, limits.cache.entries) = (cache_bytes, entries);
+                limits.cache.interval = Some(50);
             });
             let (mut record, mut kept) = (Record::default(), vec![]);
             for &(shared, own, reply, pause, luck) in &arrivals {

@@ -87,7 +87,8 @@ proptest! {
                 1 => {
                     let wanted = history.len().saturating_sub(count / 4);
                     manager.roll_back(state, wanted);
-                    prop_assert!(state.position() == wanted || manager.needs_checkpoints() && state.position() == 0);
+                    let may_restart = manager.needs_checkpoints();
+                    prop_assert!(state.position() == wanted || may_restart && state.position() == 0);
                     history.truncate(state.position());
                 }
                 2 | 3 => {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
+use guanaco_cpu::Cpu;
 use guanaco_engine::{
-    Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary, Task,
+    Caching, Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary,
+    Task,
 };
 use guanaco_graph::{
     Attention, Backend, Builder, Cache, CausalConv, DeltaNet, Graph, Pairing, PlanOptions, Recurrence,
@@ -30,7 +32,7 @@ pub const HYBRID: &[Layer] = &[Layer::Recurrent, Layer::Windowed, Layer::Full];
 pub const MODELS: [&[Layer]; 4] = [DENSE, &[Layer::Windowed, Layer::Full], &[Layer::Recurrent], HYBRID];
 
 pub fn backends() -> Vec<Box<dyn Backend>> {
-    vec![Box::new(Reference)]
+    vec![Box::new(Reference), Box::new(Cpu::new().unwrap())]
 }
 
 struct Sketch {
@@ -156,6 +158,6 @@ pub fn run(engine: &mut Engine, request: Request) -> (Output, Summary) {
 
 /// What `request` gives alone, on a fresh engine.
 pub fn cold(backend: &dyn Backend, layers: &[Layer], request: &Request) -> Output {
-    let request = Request { caching: guanaco_engine::Caching::Off, ..request.clone() };
+    let request = Request { caching: Caching::Off, ..request.clone() };
     run(&mut engine(backend, layers, |_| {}), request).0
 }
