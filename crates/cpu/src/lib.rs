@@ -12,6 +12,7 @@ mod lower;
 mod memory;
 mod plan;
 mod pool;
+mod profile;
 mod simd;
 mod state;
 mod step;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Gate, Graph, Matrix, Op, Value};
+use guanaco_graph::{Gate, Graph, Matrix, Op, Value, Wanted};
 
 use crate::kernels::matmul::MAX_JOINED;
 use crate::simd::LANES;
@@ -55,6 +55,9 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
     nodes.iter().flat_map(|node| node.op.inputs()).for_each(|input| readers[input.0] += 1);
     let private = |value: Value| readers[value.0] == 1 && !nodes[value.0].ends_stage;
 
+    let ends_step =
+        |value: Value| [Wanted::Logits, Wanted::Hidden].iter().any(|&end| graph.result(end) == value);
+
     let mut phases: Vec<Phase> = vec![];
     for (index, node) in nodes.iter().enumerate() {
         let result = Value(index);
@@ -64,6 +67,8 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
                 Some(Phase::Products { x, routing, joined })
                     if (*x, *routing) == (input, choice)
                         && joined.len() < MAX_JOINED
+                        && !ends_step(result)
+                        && !joined.iter().any(|product| ends_step(product.result))
                         && joined[0].matrix.inputs() == matrix.inputs() =>
                 {
                     joined.push(product)
@@ -111,7 +116,7 @@ impl Arena {
         let mut arena = Self { offsets: vec![0; count], width: 0 };
         let mut live: Vec<(Range<usize>, Value)> = vec![];
         for (index, phase) in phases.iter().enumerate() {
-            for value in phase.results().into_iter().filter(|value| value.0 + 1 < count) {
+            for value in phase.results().into_iter().filter(|&value| value != graph.result(Wanted::Logits)) {
                 let width = graph.shape(value).width().next_multiple_of(LANES);
                 let (mut start, mut place) = (0, 0);
                 while let Some((taken, _)) = live.get(place).filter(|(taken, _)| taken.start < start + width)

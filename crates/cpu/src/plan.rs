@@ -1,8 +1,8 @@
 //! Compiles a graph for one instruction set, and keeps what its steps need.
 
 use guanaco_graph::{
-    Batch, DeviceError, Fallback, Graph, Matrix, Op, PAGE_TOKENS, Plan, PlanOptions, Rope, Stage, StepOutput,
-    Value,
+    Batch, DeviceError, Fallback, Graph, Lookup, Matrix, Observer, Op, OpTime, PAGE_TOKENS, Plan,
+    PlanOptions, Rope, Stage, StepOutput, Value, Wanted,
 };
 use guanaco_quant::Tensor;
 
@@ -14,6 +14,7 @@ use crate::kernels::{PerThread, Scratch};
 use crate::lower::{self, Arena, Phase};
 use crate::memory::Region;
 use crate::pool::Pool;
+use crate::profile::Profile;
 use crate::simd::Simd;
 use crate::state::Blocks;
 use crate::step::Step;
@@ -34,6 +35,7 @@ pub enum Instruction<S> {
     },
     Embed {
         weight: usize,
+        by: Lookup,
     },
     Rope {
         x: Value,
@@ -67,6 +69,7 @@ pub struct Machine {
     pub pages: Vec<Blocks>,
     pub slots: Blocks,
     pub non_finite: Vec<Option<Stage>>,
+    pub profile: Option<Profile>,
 }
 
 pub struct CpuPlan<S> {
@@ -126,6 +129,7 @@ impl<S: Simd> CpuPlan<S> {
             pages,
             slots: Blocks::new(slot_bytes, "recurrent state"),
             non_finite: vec![],
+            profile: None,
         };
         let (values, logits) = (Growing::new("a step's activations"), Growing::new("the logits"));
         Ok(Self { program, machine, max_tokens: options.max_tokens, values, logits, fallbacks })
@@ -133,6 +137,14 @@ impl<S: Simd> CpuPlan<S> {
 }
 
 impl<S: Simd> Program<S> {
+    fn state_indices(&self) -> impl Iterator<Item = usize> {
+        let scans = self.instructions.iter().filter_map(|(instruction, _)| match instruction {
+            Instruction::Scan(scan) => Some(scan),
+            _ => None,
+        });
+        scans.flat_map(Scan::state_indices)
+    }
+
     fn weight_index(&mut self, tensor: &Tensor) -> usize {
         let same = |other: &Tensor| other.shares_storage(tensor) && other.dims() == tensor.dims();
         self.weights.iter().position(|weight| same(weight.tensor())).unwrap_or_else(|| {
@@ -154,7 +166,7 @@ impl<S: Simd> Program<S> {
             }
         };
         match &node.op {
-            Op::Embed { table } => Instruction::Embed { weight: self.weight_index(table) },
+            Op::Embed { table, by } => Instruction::Embed { weight: self.weight_index(table), by: *by },
             Op::Rope { x, rope } => {
                 let table = self.ropes.iter().position(|known| known == rope).unwrap_or_else(|| {
                     self.ropes.push(rope.clone());
@@ -225,7 +237,12 @@ impl Growing {
 }
 
 impl<S: Simd> Plan for CpuPlan<S> {
-    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
+    fn run(
+        &mut self,
+        batch: &Batch,
+        wanted: Wanted,
+        observer: Option<Observer>,
+    ) -> Result<StepOutput<'_>, DeviceError> {
         let (program, machine) = (&self.program, &mut self.machine);
         batch.check(&program.graph, self.max_tokens)?;
         for span in &batch.spans {
@@ -239,8 +256,9 @@ impl<S: Simd> Plan for CpuPlan<S> {
             }
         }
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
-        let logits = self.logits.take(batch.outputs.len() * program.graph.logit_count())?;
-        Step::new(program, batch, values, logits).run(machine);
+        let result = program.graph.result(wanted);
+        let logits = self.logits.take(batch.outputs.len() * program.graph.shape(result).width())?;
+        Step::new(program, batch, values, result, logits).run(machine, observer);
         Ok(StepOutput { logits, non_finite: &machine.non_finite })
     }
 
@@ -250,6 +268,54 @@ impl<S: Simd> Plan for CpuPlan<S> {
 
     fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
         self.machine.slots.copy(from as usize, to as usize)
+    }
+
+    fn read_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        out: &mut [f32],
+    ) -> Result<(), DeviceError> {
+        let (page, scratch) =
+            (self.machine.pages[pool].get_mut(page as usize)?, &mut *self.machine.scratch.get(0));
+        let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
+        caches.fold(out, |out, cache| cache.read(page, position, out, scratch));
+        Ok(())
+    }
+
+    fn write_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        values: &[f32],
+    ) -> Result<(), DeviceError> {
+        let (page, scratch) =
+            (self.machine.pages[pool].get_mut(page as usize)?, &mut *self.machine.scratch.get(0));
+        let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
+        caches.fold(values, |values, cache| cache.write(self.program.s, page, position, values, scratch));
+        Ok(())
+    }
+
+    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        let slot: &[f32] = bytemuck::cast_slice(self.machine.slots.get_mut(slot as usize)?);
+        self.program.state_indices().zip(out).for_each(|(index, out)| *out = slot[index]);
+        Ok(())
+    }
+
+    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
+        let slot: &mut [f32] = bytemuck::cast_slice_mut(self.machine.slots.get_mut(slot as usize)?);
+        self.program.state_indices().zip(values).for_each(|(index, value)| slot[index] = *value);
+        Ok(())
+    }
+
+    fn start_profile(&mut self) {
+        self.machine.profile = Some(Profile::new(&self.program));
+    }
+
+    fn take_profile(&mut self) -> Vec<OpTime> {
+        self.machine.profile.take().map_or(vec![], Profile::finish)
     }
 
     fn page_bytes(&self, pool: usize) -> usize {

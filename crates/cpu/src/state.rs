@@ -58,6 +58,13 @@ impl Blocks {
         unsafe { std::slice::from_raw_parts(self.start(block), self.bytes) }
     }
 
+    /// Allocates the block if this is its first use.
+    pub fn get_mut(&mut self, block: usize) -> Result<&mut [u8], DeviceError> {
+        self.ensure(block)?;
+        // SAFETY: the block is inside its slab, and `&mut self` excludes other users.
+        Ok(unsafe { std::slice::from_raw_parts_mut(self.start(block), self.bytes) })
+    }
+
     pub fn shared(&mut self) -> SharedBlocks<'_> {
         SharedBlocks(self, PhantomData)
     }

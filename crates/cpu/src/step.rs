@@ -2,8 +2,10 @@
 
 #![allow(unsafe_code)]
 
+use std::time::Instant;
+
 use bytemuck::{cast_slice, cast_slice_mut};
-use guanaco_graph::{Batch, Op, Rows, Value};
+use guanaco_graph::{Batch, Observer, Op, Rows, Value};
 
 use crate::kernels::attention::Layer;
 use crate::kernels::matmul::{MAX_JOINED, Work};
@@ -16,7 +18,9 @@ pub struct Step<'a, S> {
     program: &'a Program<S>,
     batch: &'a Batch,
     values: Shared<'a, f32>,
-    logits: Shared<'a, f32>,
+    /// The step ends with this value, which goes to `out` instead of its place in the arena.
+    result: Value,
+    out: Shared<'a, f32>,
 }
 
 impl<'a, S: Simd> Step<'a, S> {
@@ -24,19 +28,21 @@ impl<'a, S: Simd> Step<'a, S> {
         program: &'a Program<S>,
         batch: &'a Batch,
         values: &'a mut [f32],
-        logits: &'a mut [f32],
+        result: Value,
+        out: &'a mut [f32],
     ) -> Self {
-        Self { program, batch, values: Shared::new(values), logits: Shared::new(logits) }
+        Self { program, batch, values: Shared::new(values), result, out: Shared::new(out) }
     }
 
-    pub fn run(&self, machine: &mut Machine) {
+    pub fn run(&self, machine: &mut Machine, mut observer: Option<Observer>) {
         machine.non_finite.clear();
         machine.non_finite.resize(self.batch.spans.len(), None);
         self.compute_angles(machine);
-        for (instruction, results) in &self.program.instructions {
-            if self.rows(results[0]) == 0 {
+        for (index, (instruction, results)) in self.program.instructions.iter().enumerate() {
+            if self.rows(results[0]) == 0 || results.iter().all(|value| value.0 > self.result.0) {
                 continue;
             }
+            let start = machine.profile.is_some().then(Instant::now);
             let mut outputs: [&mut [f32]; MAX_JOINED] = Default::default();
             for (output, &value) in outputs.iter_mut().zip(results) {
                 let (memory, start, len) = self.place(value);
@@ -47,6 +53,13 @@ impl<'a, S: Simd> Step<'a, S> {
             self.execute(instruction, results[0], &mut outputs[..results.len()], machine);
             for (&value, output) in results.iter().zip(outputs) {
                 self.note_non_finite(value, output, machine);
+            }
+            if let (Some(profile), Some(start)) = (&mut machine.profile, start) {
+                profile.record(index, instruction, &machine.multiplier, start.elapsed());
+            }
+            if let (Some(observer), Instruction::Products { x, products, .. }) = (&mut observer, instruction)
+            {
+                machine.multiplier.observe(products, self.input(*x), observer);
             }
         }
     }
@@ -64,8 +77,8 @@ impl<'a, S: Simd> Step<'a, S> {
 
     fn place(&self, value: Value) -> (&Shared<'a, f32>, usize, usize) {
         let len = self.rows(value) * self.width(value);
-        if value.0 + 1 == self.program.graph.nodes().len() {
-            return (&self.logits, 0, len);
+        if value == self.result {
+            return (&self.out, 0, len);
         }
         (&self.values, self.program.arena.offsets[value.0] * self.batch.tokens.len(), len)
     }
@@ -89,8 +102,7 @@ impl<'a, S: Simd> Step<'a, S> {
             let cost = 32 * angles.len();
             machine.pool.share_rows(angles, width, cost, &|_, rows, out| {
                 for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                    let span = &batch.spans[batch.span_of(row)];
-                    rows::rope_angles(rope, span.position + row - span.rows.start, out);
+                    rows::rope_angles(rope, batch.position_of(row), out);
                 }
             });
         }
@@ -155,8 +167,8 @@ impl<'a, S: Simd> Step<'a, S> {
     ) {
         let (s, input) = (self.program.s, |value: &Value| self.input_row(*value, row));
         match (instruction, op) {
-            (Instruction::Embed { weight }, _) => {
-                self.program.weights[*weight].decode_row(self.batch.tokens[row] as usize, out, scratch);
+            (Instruction::Embed { weight, by }, _) => {
+                self.program.weights[*weight].decode_row(self.batch.look_up(*by, row), out, scratch);
             }
             (Instruction::Rope { x, table }, _) => {
                 let rope = &self.program.ropes[*table];

@@ -1,8 +1,9 @@
 //! What the engine asks of a device.
 
 use std::fmt;
+use std::time::Duration;
 
-use guanaco_quant::WeightType;
+use guanaco_quant::{Tensor, WeightType};
 
 use crate::{Batch, BatchError, Graph, Stage};
 
@@ -81,8 +82,30 @@ impl fmt::Display for Fallback {
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Wanted {
+    #[default]
+    Logits,
+    /// The input of the output head, which then does not run.
+    Hidden,
+}
+
+/// Sees a matrix, an expert of it, and one row that meets it.
+pub type Observer<'a> = &'a mut dyn FnMut(&Tensor, usize, &[f32]);
+
+/// The time that all steps so far spent on one kind of work.
+#[derive(Clone, Debug)]
+pub struct OpTime {
+    pub name: String,
+    pub calls: u64,
+    pub time: Duration,
+    /// Those with weights; 0 for other ops.
+    pub multiplies: u64,
+    pub weight_bytes: u64,
+}
+
 pub struct StepOutput<'a> {
-    /// One row of [`Graph::logit_count`] per [`Batch::outputs`] entry. Samplers may work on it in place.
+    /// One row of the [wanted](Wanted) value per [`Batch::outputs`] entry. Samplers may work on it in place.
     pub logits: &'a mut [f32],
     /// Per span, the first stage that gave it a number that is not finite. Other spans are unaffected.
     pub non_finite: &'a [Option<Stage>],
@@ -103,11 +126,55 @@ pub trait Backend: Send + Sync {
 /// The caller numbers pages and slots. Each takes memory from its first use on, so numbers should be reused,
 /// and kept small.
 pub trait Plan: Send {
-    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError>;
+    fn run(
+        &mut self,
+        batch: &Batch,
+        wanted: Wanted,
+        observer: Option<Observer>,
+    ) -> Result<StepOutput<'_>, DeviceError>;
+
+    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
+        self.run(batch, Wanted::Logits, None)
+    }
+
+    fn step_observed(&mut self, batch: &Batch, observer: Observer) -> Result<StepOutput<'_>, DeviceError> {
+        self.run(batch, Wanted::Logits, Some(observer))
+    }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError>;
 
     fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError>;
+
+    /// Decodes what a step stored at `position`, counted within the page, into [`Graph::position_width`]
+    /// numbers. They mean the same on every device, and writing them back loses nothing.
+    fn read_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        out: &mut [f32],
+    ) -> Result<(), DeviceError>;
+
+    fn write_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        values: &[f32],
+    ) -> Result<(), DeviceError>;
+
+    /// All of [`Graph::states`], one after another.
+    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError>;
+
+    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError>;
+
+    /// Starts timing ops afresh, on devices that can.
+    fn start_profile(&mut self) {}
+
+    /// Stops timing, and returns what was measured.
+    fn take_profile(&mut self) -> Vec<OpTime> {
+        vec![]
+    }
 
     fn page_bytes(&self, pool: usize) -> usize;
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::Graph;
+use crate::{Graph, Lookup};
 
 /// Positions `n * PAGE_TOKENS..(n + 1) * PAGE_TOKENS` of a sequence share a page.
 pub const PAGE_TOKENS: usize = 64;
@@ -73,6 +73,10 @@ impl Batch {
         for (index, span) in self.spans.iter().enumerate() {
             require(span.rows.start == next_row && !span.rows.is_empty(), "spans must tile the tokens")?;
             next_row = span.rows.end;
+            require(
+                span.positions().end <= graph.position_count(),
+                "a position is beyond the model's table",
+            )?;
             require(span.tables.len() == graph.pools().len(), "a span needs one page table per pool")?;
             for (table, pool) in span.tables.iter().zip(graph.pools()) {
                 let first = pool.first_visible(span.position) / PAGE_TOKENS;
@@ -86,6 +90,19 @@ impl Batch {
         require(next_row == self.tokens.len(), "spans must tile the tokens")?;
         let in_range = self.outputs.last().is_none_or(|&row| row < self.tokens.len());
         require(self.outputs.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")
+    }
+
+    pub fn position_of(&self, row: usize) -> usize {
+        let span = &self.spans[self.span_of(row)];
+        span.position + row - span.rows.start
+    }
+
+    /// The row of an embedding table that a row of the batch reads.
+    pub fn look_up(&self, by: Lookup, row: usize) -> usize {
+        match by {
+            Lookup::Token => self.tokens[row] as usize,
+            Lookup::Position => self.position_of(row),
+        }
     }
 
     /// The index of the span that holds `row`.

@@ -5,8 +5,8 @@ use guanaco_quant::Tensor;
 use crate::output_rows::narrow_to_outputs;
 use crate::shape::Rules;
 use crate::{
-    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Matrix, Node, Norm, Op, Pool, Recurrence,
-    Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
+    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Lookup, Matrix, Node, Norm, Op, Pool,
+    Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
 };
 
 /// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that model
@@ -16,12 +16,20 @@ pub struct Builder {
     caches: Vec<Cache>,
     states: Vec<usize>,
     stage: Stage,
+    hidden: Option<Value>,
     error: Option<GraphError>,
 }
 
 impl Default for Builder {
     fn default() -> Self {
-        Self { nodes: vec![], caches: vec![], states: vec![], stage: Stage::Embedding, error: None }
+        Self {
+            nodes: vec![],
+            caches: vec![],
+            states: vec![],
+            stage: Stage::Embedding,
+            hidden: None,
+            error: None,
+        }
     }
 }
 
@@ -37,7 +45,16 @@ impl Builder {
     }
 
     pub fn embed(&mut self, table: Tensor) -> Value {
-        self.push(Op::Embed { table })
+        self.push(Op::Embed { table, by: Lookup::Token })
+    }
+
+    pub fn embed_positions(&mut self, table: Tensor) -> Value {
+        self.push(Op::Embed { table, by: Lookup::Position })
+    }
+
+    /// Names the value that embeddings are pooled from. Without one, it is the graph's result.
+    pub fn mark_hidden(&mut self, value: Value) {
+        self.hidden = Some(value);
     }
 
     pub fn matmul(&mut self, x: Value, matrix: Matrix) -> Value {
@@ -129,7 +146,9 @@ impl Builder {
             return Err(error);
         }
         self.nodes[logits.0].ends_stage = true;
-        let nodes = narrow_to_outputs(self.nodes, logits);
+        let hidden = self.hidden.unwrap_or(logits);
+        self.nodes[hidden.0].ends_stage = true;
+        let (nodes, hidden) = narrow_to_outputs(self.nodes, hidden, logits);
         let mut pools: Vec<Pool> = vec![];
         for (index, cache) in self.caches.iter().enumerate() {
             match pools.iter_mut().find(|pool| pool.window == cache.window) {
@@ -137,12 +156,24 @@ impl Builder {
                 None => pools.push(Pool { window: cache.window, caches: vec![CacheId(index)] }),
             }
         }
-        let tables = nodes.iter().filter_map(|node| match &node.op {
-            Op::Embed { table } => Some(table.rows()),
-            _ => None,
-        });
-        let token_count = tables.min().unwrap_or(0);
-        Ok(Graph { nodes, caches: self.caches, pools, states: self.states, token_count })
+        let smallest_table = |lookup: Lookup| {
+            let tables = nodes.iter().filter_map(|node| match &node.op {
+                Op::Embed { table, by } if *by == lookup => Some(table.rows()),
+                _ => None,
+            });
+            tables.min()
+        };
+        let token_count = smallest_table(Lookup::Token).unwrap_or(0);
+        let position_count = smallest_table(Lookup::Position).unwrap_or(usize::MAX);
+        Ok(Graph {
+            nodes,
+            caches: self.caches,
+            pools,
+            states: self.states,
+            token_count,
+            position_count,
+            hidden,
+        })
     }
 
     fn rules(&self) -> Rules<'_> {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Op, Shape};
+use crate::{Op, Shape, Wanted};
 
 /// The result of the node at this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +84,8 @@ pub struct Graph {
     pub(crate) pools: Vec<Pool>,
     pub(crate) states: Vec<usize>,
     pub(crate) token_count: usize,
+    pub(crate) position_count: usize,
+    pub(crate) hidden: Value,
 }
 
 impl Graph {
@@ -110,6 +112,9 @@ impl Graph {
     }
 
     /// How many numbers each recurrent op keeps. A sequence's slot holds all of them.
+    ///
+    /// In [`Plan::read_slot`](crate::Plan::read_slot), an op's numbers are a row for each channel of its
+    /// result: a convolution's earlier inputs, oldest first, or a scan's state along the key.
     pub fn states(&self) -> &[usize] {
         &self.states
     }
@@ -117,6 +122,30 @@ impl Graph {
     /// Token ids must be below this.
     pub fn token_count(&self) -> usize {
         self.token_count
+    }
+
+    /// Positions must be below this.
+    pub fn position_count(&self) -> usize {
+        self.position_count
+    }
+
+    /// The value that a step ends with.
+    pub fn result(&self, wanted: Wanted) -> Value {
+        match wanted {
+            Wanted::Logits => Value(self.nodes.len() - 1),
+            Wanted::Hidden => self.hidden,
+        }
+    }
+
+    /// Whether tokens see later ones, so that a sequence must be one span and can reuse no prefix.
+    pub fn is_bidirectional(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(&node.op, Op::Attention(op) if op.bidirectional))
+    }
+
+    /// How many numbers one position takes in a pool: for each cache, the keys of all heads, then the values.
+    pub fn position_width(&self, pool: usize) -> usize {
+        let caches = self.pools[pool].caches.iter().map(|cache| self.caches[cache.0]);
+        caches.map(|cache| cache.heads * (cache.key_size + cache.value_size)).sum()
     }
 
     /// The length of a row of logits.

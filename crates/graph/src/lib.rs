@@ -14,7 +14,9 @@ mod output_rows;
 mod reference;
 mod shape;
 
-pub use backend::{Backend, CacheType, DeviceError, Fallback, Plan, PlanOptions, StepOutput};
+pub use backend::{
+    Backend, CacheType, DeviceError, Fallback, Observer, OpTime, Plan, PlanOptions, StepOutput, Wanted,
+};
 pub use batch::{Batch, BatchError, PAGE_TOKENS, PageTable, Span};
 pub use builder::Builder;
 pub use graph::{Cache, CacheId, Graph, Node, Pool, Rows, Stage, StateId, Value};

@@ -90,7 +90,7 @@ pub struct Rope {
     pub magnitude: f32,
 }
 
-/// Causal attention of `query` over a cache. Consecutive query heads share a cache head.
+/// Attention of `query` over a cache. Consecutive query heads share a cache head.
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Value,
@@ -102,6 +102,8 @@ pub struct Attention {
     pub softcap: Option<f32>,
     /// One score per query head that joins the softmax and has no value.
     pub sinks: Option<Vector>,
+    /// A query sees up to the end of its span, and not only up to itself.
+    pub bidirectional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,6 +137,8 @@ pub enum Unary {
     Silu,
     /// The tanh form.
     Gelu,
+    /// `x * (1 + erf(x / sqrt(2))) / 2`
+    GeluErf,
     ReluSquared,
     Sigmoid,
     Tanh,
@@ -216,11 +220,19 @@ pub enum Recurrence {
     Wkv(Wkv),
 }
 
+/// What picks a row of an embedding table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lookup {
+    Token,
+    Position,
+}
+
 #[derive(Clone, Debug)]
 pub enum Op {
-    /// The row of `table` that each token names.
+    /// A row of `table` for each token.
     Embed {
         table: Tensor,
+        by: Lookup,
     },
     MatMul {
         x: Value,
@@ -315,7 +327,7 @@ impl Op {
     /// The large weight that the op reads, if any.
     pub fn tensor(&self) -> Option<&Tensor> {
         match self {
-            Self::Embed { table } => Some(table),
+            Self::Embed { table, .. } => Some(table),
             Self::MatMul { matrix, .. } | Self::ExpertMatMul { matrix, .. } => Some(&matrix.tensor),
             _ => None,
         }

@@ -9,10 +9,12 @@ fn needs_every_token(op: &Op) -> bool {
     matches!(op, Op::Embed { .. } | Op::Rope { .. } | Op::Attention(_) | Op::Recurrent { .. })
 }
 
-pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, logits: Value) -> Vec<Node> {
+/// Also returns the output rows of `hidden`, which is `logits` or comes before it.
+pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, hidden: Value, logits: Value) -> (Vec<Node>, Value) {
     // `None` marks a node that nothing uses.
     let mut wanted: Vec<Option<Rows>> = vec![None; nodes.len()];
     wanted[logits.0] = Some(Rows::Outputs);
+    wanted[hidden.0] = Some(Rows::Outputs);
     for (index, node) in nodes.iter().enumerate().rev() {
         let stores_keys = matches!(&node.op, Op::Attention(op) if op.store.is_some()) && index <= logits.0;
         if stores_keys || (wanted[index].is_some() && needs_every_token(&node.op)) {
@@ -34,9 +36,14 @@ pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, logits: Value) -> Vec<Node> {
             *input = narrowed.with_rows(moved_to[input.0], rows);
         }
         moved_to[index] = narrowed.push(Node { rows, ..node });
+        if index == hidden.0 {
+            // Selected here, so that the logits stay last.
+            narrowed.with_rows(moved_to[index], Rows::Outputs);
+        }
     }
+    let hidden = narrowed.with_rows(moved_to[hidden.0], Rows::Outputs);
     narrowed.with_rows(moved_to[logits.0], Rows::Outputs);
-    narrowed.nodes
+    (narrowed.nodes, hidden)
 }
 
 struct Narrowed {

@@ -82,7 +82,7 @@ impl Rules<'_> {
 
     pub fn shape(&self, op: &Op) -> Rule<Shape> {
         let width = match op {
-            Op::Embed { table } => table.cols(),
+            Op::Embed { table, .. } => table.cols(),
             Op::MatMul { x, matrix } => {
                 check_matrix(matrix, 1)?;
                 let what = format!("the row length of {}", matrix.tensor.name());

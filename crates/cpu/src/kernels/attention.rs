@@ -35,6 +35,56 @@ impl CacheLayout {
         self.shape.heads * self.head_bytes()
     }
 
+    /// Decodes one position's keys and then its values into the front of `out`, and returns the rest.
+    pub fn read<'a>(
+        &self,
+        page: &[u8],
+        position: usize,
+        out: &'a mut [f32],
+        scratch: &mut Scratch,
+    ) -> &'a mut [f32] {
+        let Cache { heads, key_size, value_size, .. } = self.shape;
+        let (keys, out) = out.split_at_mut(heads * key_size);
+        let (values, rest) = out.split_at_mut(heads * value_size);
+        for (head, (key, value)) in keys.chunks_mut(key_size).zip(values.chunks_mut(value_size)).enumerate() {
+            let (key_page, value_page) = page[self.head(head)].split_at(self.keys.page_bytes());
+            self.keys.read_key(key_page, position, key, scratch);
+            self.values.read_value(value_page, position, value);
+        }
+        rest
+    }
+
+    /// The reverse of [`Self::read`].
+    pub fn write<'a, S: Simd>(
+        &self,
+        s: S,
+        page: &mut [u8],
+        position: usize,
+        numbers: &'a [f32],
+        scratch: &mut Scratch,
+    ) -> &'a [f32] {
+        let Cache { heads, key_size, value_size, .. } = self.shape;
+        let (keys, numbers) = numbers.split_at(heads * key_size);
+        let (values, rest) = numbers.split_at(heads * value_size);
+        for (head, (key, value)) in keys.chunks(key_size).zip(values.chunks(value_size)).enumerate() {
+            self.store_head(s, &mut page[self.head(head)], position, [key, value], scratch);
+        }
+        rest
+    }
+
+    fn store_head<S: Simd>(
+        &self,
+        s: S,
+        part: &mut [u8],
+        position: usize,
+        [key, value]: [&[f32]; 2],
+        scratch: &mut Scratch,
+    ) {
+        let (key_page, value_page) = part.split_at_mut(self.keys.page_bytes());
+        self.keys.store_key(s, key, key_page, position, scratch);
+        self.values.store_value(s, value, value_page, position);
+    }
+
     fn head_bytes(&self) -> usize {
         self.keys.page_bytes() + self.values.page_bytes()
     }
@@ -105,21 +155,10 @@ impl Attender {
                     let page = unsafe {
                         pages.part_mut(span.tables[cache.pool].page_at(position), cache.head(head))
                     };
-                    let (key_page, value_page) = page.split_at_mut(cache.keys.page_bytes());
-                    let (index, position) = (row * heads + head, position % PAGE_TOKENS);
-                    cache.keys.store_key(
-                        s,
-                        &keys[index * key_size..][..key_size],
-                        key_page,
-                        position,
-                        scratch,
-                    );
-                    cache.values.store_value(
-                        s,
-                        &values[index * value_size..][..value_size],
-                        value_page,
-                        position,
-                    );
+                    let index = row * heads + head;
+                    let entry =
+                        [&keys[index * key_size..][..key_size], &values[index * value_size..][..value_size]];
+                    cache.store_head(s, page, position % PAGE_TOKENS, entry, scratch);
                 }
             }
         });
@@ -195,7 +234,8 @@ impl<S: Simd> TileWork<'_, S> {
 
     fn visible(&self, query: usize) -> Range<usize> {
         let position = self.span.position + self.place(query).0 - self.span.rows.start;
-        self.layer.window.first_visible(position)..position + 1
+        let end = if self.layer.op.bidirectional { self.span.positions().end } else { position + 1 };
+        self.layer.window.first_visible(position)..end
     }
 
     fn run(&self, all_queries: &[f32], pages: &Blocks, scratch: &mut ThreadScratch, out: &Shared<f32>) {

@@ -10,7 +10,7 @@ use bytemuck::must_cast;
 use super::activations::{Chunk, LargeBlock, SmallBlock};
 use super::matmul::{Entry, STRIP, Strip};
 use crate::format::{Block, Format, Zero};
-use crate::simd::{Floats, Ints, LANES, Line, Simd, ZERO, unrolled};
+use crate::simd::{Floats, Ints, LANES, Line, Simd, ZERO, each, unrolled};
 
 /// 20 KB, which leaves room in a 32 KB L1 for the activations.
 pub const PANEL_LINES: usize = 320;
@@ -212,7 +212,7 @@ fn add_large_block<S: Simd, F: Format, B: Unpacked<S>, const T: usize>(
         block.prefetch(chunk);
         unrolled!(part in Sizes::<S, F>::GROUPS_IN_CHUNK, at most 2 => {
             let scale = block.sub_scale(chunk * Sizes::<S, F>::GROUPS_IN_CHUNK + part);
-            dot_group::<S, F, B, T>(s, block, (chunk, part), inputs.map(|x| &x.codes[chunk]), scale, &mut totals);
+            dot_group::<S, F, B, T>(s, block, (chunk, part), each(inputs, |x| &x.codes[chunk]), scale, &mut totals);
         });
     });
     for token in 0..T {
@@ -240,10 +240,10 @@ fn add_small_block<S: Simd, F: Format, B: Unpacked<S>, const T: usize>(
 ) {
     each_chunk!(chunk => {
         block.prefetch(chunk);
-        let inputs = inputs.map(|blocks| &blocks[chunk]);
+        let inputs = each(inputs, |blocks| &blocks[chunk]);
         unrolled!(part in Sizes::<S, F>::GROUPS_IN_CHUNK, at most 2 => {
             let mut totals = [s.int(0); T];
-            dot_group::<S, F, B, T>(s, block, (chunk, part), inputs.map(|x| &x.codes), s.int(0x0001_0001), &mut totals);
+            dot_group::<S, F, B, T>(s, block, (chunk, part), each(inputs, |x| &x.codes), s.int(0x0001_0001), &mut totals);
             let scale = block.scale(chunk * Sizes::<S, F>::GROUPS_IN_CHUNK + part);
             // Which of the two activation sums belong to this group.
             let own = s.int(if F::RECIPE.group == 32 { 0x0001_0001 } else { 1 << (16 * part) });
@@ -283,7 +283,7 @@ fn tile<S: Simd, F: Format, B: Unpacked<S>, const T: usize>(
 ) {
     let entries: &[Entry; T] = strip.entries[first_entry..].first_chunk().expect("the tile has its entries");
     let rows =
-        entries.map(|entry| entry.input as usize * (strip.cols / F::TYPE.block_values()) + stretch.first);
+        each(*entries, |entry| entry.input as usize * (strip.cols / F::TYPE.block_values()) + stretch.first);
     let stored = &mut strip.sums[first_entry..][..T];
     let mut sums = [s.float(0.0); T];
     if stretch.first > 0 {
@@ -292,15 +292,15 @@ fn tile<S: Simd, F: Format, B: Unpacked<S>, const T: usize>(
         }
     }
     if const { Sizes::<S, F>::LARGE } {
-        let inputs = rows.map(|row| &strip.inputs.large[row..][..stretch.count]);
+        let inputs = each(rows, |row| &strip.inputs.large[row..][..stretch.count]);
         for index in 0..stretch.count {
-            add_large_block::<S, F, B, T>(s, block_at(index), inputs.map(|row| &row[index]), &mut sums);
+            add_large_block::<S, F, B, T>(s, block_at(index), each(inputs, |row| &row[index]), &mut sums);
         }
     } else {
         let chunks = Sizes::<S, F>::CHUNKS;
-        let inputs = rows.map(|row| &strip.inputs.small[row * chunks..][..stretch.count * chunks]);
+        let inputs = each(rows, |row| &strip.inputs.small[row * chunks..][..stretch.count * chunks]);
         for index in 0..stretch.count {
-            let inputs = inputs.map(|row| &row[index * chunks..][..chunks]);
+            let inputs = each(inputs, |row| &row[index * chunks..][..chunks]);
             add_small_block::<S, F, B, T>(s, block_at(index), inputs, &mut sums);
         }
     }

@@ -6,7 +6,7 @@
 
 use bytemuck::cast_slice;
 use guanaco_graph::{CacheType, PAGE_TOKENS};
-use guanaco_quant::encode;
+use guanaco_quant::{decode, encode};
 
 use super::Scratch;
 use super::float_tile::{Columns, Element};
@@ -67,6 +67,32 @@ impl HeadFormat {
                     scatter::<1>(&block[2..], &mut page[2 * PAGE_TOKENS..], position);
                 }
             }
+        }
+    }
+
+    pub fn read_value(self, page: &[u8], position: usize, out: &mut [f32]) {
+        self.decode(&page[position * self.bytes..][..self.bytes], out);
+    }
+
+    pub fn read_key(self, page: &[u8], position: usize, out: &mut [f32], scratch: &mut Scratch) {
+        let row = scratch.take::<u8>(self.bytes);
+        let mut start = 0;
+        while start < row.len() {
+            let starts_block = start.is_multiple_of(self.ty.weight_type().block_bytes());
+            let size = self.element().map_or(if starts_block { 2 } else { 1 }, Element::bytes);
+            row[start..][..size].copy_from_slice(&page[start * PAGE_TOKENS + position * size..][..size]);
+            start += size;
+        }
+        self.decode(row, out);
+    }
+
+    fn decode(self, row: &[u8], out: &mut [f32]) {
+        let format = self.ty.weight_type();
+        let size = BLOCK / format.block_values() * format.block_bytes();
+        for (bytes, out) in row.chunks(size).zip(out.chunks_mut(BLOCK)) {
+            let mut padded = [0.0; BLOCK];
+            decode(format, bytes, &mut padded);
+            out.copy_from_slice(&padded[..out.len()]);
         }
     }
 

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Gate, Matrix};
+use guanaco_graph::{Gate, Matrix, Observer};
 use guanaco_quant::WeightType;
 
 use super::activations::{LargeBlock, Quantised, SmallBlock, quantise};
@@ -131,6 +131,10 @@ impl<S> Product<S> {
         [&self.factor].into_iter().chain(self.gate.as_ref().map(|(gate, _)| gate))
     }
 
+    pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
+        self.factors().map(|factor| &factor.matrix)
+    }
+
     fn groups(&self) -> usize {
         self.factor.matrix.outputs().div_ceil(LANES)
     }
@@ -224,6 +228,26 @@ impl Multiplier {
                 units.start += count;
             }
         });
+    }
+
+    /// How many rows the last run multiplied, and by how many different experts.
+    pub fn last_work(&self) -> (usize, usize) {
+        (self.entries.len(), self.jobs.chunk_by(|a, b| a.expert == b.expert).count())
+    }
+
+    /// Shows every row that the last run multiplied. `products` and `x` are that run's.
+    pub fn observe<S>(&self, products: &[Product<S>], x: &[f32], observer: &mut Observer) {
+        for matrix in products.iter().flat_map(Product::matrices) {
+            for job in &self.jobs {
+                for entry in &self.entries[job.entries.clone()] {
+                    observer(
+                        &matrix.tensor,
+                        job.expert,
+                        &x[entry.input as usize * matrix.inputs()..][..matrix.inputs()],
+                    );
+                }
+            }
+        }
     }
 
     /// Sorts the entries by expert, and cuts each expert's into jobs of nearly equal size.

@@ -62,6 +62,16 @@ impl Scan {
         self.strips() * self.strip_bytes()
     }
 
+    /// For each number of the state, in the order that all devices share, its index among the slot's floats.
+    pub fn state_indices(&self) -> impl Iterator<Item = usize> {
+        (0..self.width).flat_map(move |channel| {
+            let (head, within) = (channel / self.head_size, channel % self.head_size);
+            let strip = head * self.head_size.div_ceil(self.strip) + within / self.strip;
+            let first = (self.offset + strip * self.strip_bytes()) / size_of::<f32>() + within % self.strip;
+            (0..self.depth).map(move |row| first + row * self.strip)
+        })
+    }
+
     fn strips(&self) -> usize {
         self.width / self.head_size * self.head_size.div_ceil(self.strip)
     }

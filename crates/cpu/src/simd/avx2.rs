@@ -181,6 +181,7 @@ impl Simd for Avx2 {
         scale: I,
         totals: &mut [I; T],
     ) {
+        type S = Avx2;
         let run = quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * max_code)).ilog2());
         let mut sums = [self.int(0); T];
         unrolled!(quad in 8 => {

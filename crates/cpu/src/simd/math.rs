@@ -1,6 +1,6 @@
 //! Transcendental functions and activations. All of them keep a NaN.
 
-use std::f32::consts::{FRAC_2_PI, LOG2_E};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
 use guanaco_graph::{Gate, Unary};
 
@@ -46,6 +46,19 @@ fn softplus<S: Simd>(s: S, x: S::F) -> S::F {
     series.mul_add(ratio, x.at_least(s.float(0.0)))
 }
 
+/// With Abramowitz and Stegun's formula 7.1.26 for erf, which is within 1.5e-7.
+#[inline(always)]
+fn gelu_erf<S: Simd>(s: S, x: S::F) -> S::F {
+    let size = (x.as_ints() & 0x7fff_ffff).as_floats();
+    let t = s.float(1.0) / size.mul_add(s.float(0.327_591_1 * FRAC_1_SQRT_2), s.float(1.0));
+    let mut series = s.float(1.061_405_4);
+    for coefficient in [-1.453_152, 1.421_413_7, -0.284_496_74, 0.254_829_6, 0.0] {
+        series = series.mul_add(t, s.float(coefficient));
+    }
+    let tail = series * exp(s, x * x * s.float(-0.5)) * s.float(0.5);
+    x.at_least(s.float(0.0)) - size * tail
+}
+
 #[inline(always)]
 pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
     match function {
@@ -55,6 +68,7 @@ pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
             let slope = 2.0 * FRAC_2_PI.sqrt();
             times_sigmoid(s, x, x * (x * x).mul_add(s.float(0.044715 * slope), s.float(slope)))
         }
+        Unary::GeluErf => gelu_erf(s, x),
         Unary::ReluSquared => {
             let positive = x.at_least(s.float(0.0));
             positive * positive

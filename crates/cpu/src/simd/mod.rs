@@ -37,6 +37,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// The largest weight code that [`Self::dot`] takes.
     const MAX_CODE: u32;
 
+    /// Whether [`unrolled`] writes loops out. Without real vector instructions that only bloats the code.
+    const UNROLLS: bool = true;
+
     /// Runs `body`, compiled for this instruction set.
     fn run<R>(self, body: impl FnOnce() -> R) -> R;
 
@@ -146,8 +149,19 @@ pub trait Floats:
     }
 }
 
+/// `array.map(f)`, but certain to be inlined.
+#[inline(always)]
+pub fn each<A: Copy, B: Copy, const N: usize>(array: [A; N], f: impl Fn(A) -> B) -> [B; N] {
+    let mut out = [f(array[0]); N];
+    for index in 1..N {
+        out[index] = f(array[index]);
+    }
+    out
+}
+
 /// `for $index in 0..$count`, for a constant count up to 8, with the body written out so that everything
-/// computed from the index folds away. The compiler won't unroll bodies this large by itself.
+/// computed from the index folds away. The compiler won't unroll bodies this large by itself. `S` names
+/// the instruction set where this is used.
 macro_rules! unrolled {
     ($index:ident in $count:expr => $body:block) => {
         $crate::simd::unrolled!(@each [0 1 2 3 4 5 6 7] $index, $count, $body)
@@ -156,10 +170,15 @@ macro_rules! unrolled {
         $crate::simd::unrolled!(@each [0 1] $index, $count, $body)
     };
     (@each [$($value:literal)*] $index:ident, $count:expr, $body:block) => {{
-        $(if const { $value < $count } {
-            let $index: usize = $value;
-            $body
-        })*
+        if const { S::UNROLLS } {
+            $(if const { $value < $count } {
+                let $index: usize = $value;
+                $body
+            })*
+        } else {
+            #[allow(clippy::needless_range_loop)]
+            for $index in 0..$count $body
+        }
     }};
 }
 pub(crate) use unrolled;

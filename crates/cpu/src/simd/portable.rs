@@ -72,6 +72,7 @@ impl Simd for Portable {
     type F = F;
 
     const MAX_CODE: u32 = 255;
+    const UNROLLS: bool = false;
 
     fn run<R>(self, body: impl FnOnce() -> R) -> R {
         body()
@@ -176,6 +177,7 @@ impl Ints for I {
         Self(must_cast(self.halves().map(|half| half.wrapping_mul(factor))))
     }
 
+    #[inline(never)]
     fn dot_halves(self, other: Self) -> Self {
         let (a, b) = (self.halves(), other.halves());
         let product = |half: usize| i32::from(a[half]) * i32::from(b[half]);

@@ -12,6 +12,7 @@ fn check(cache: Cache, heads: usize, types: [CacheType; 2], extras: bool) {
         store: Some([key, value]),
         cache: case.builder.cache(cache),
         scale: 2.0 / (cache.key_size as f32).sqrt(),
+        bidirectional: false,
         softcap: extras.then_some(4.0),
         sinks: extras.then(|| case.numbers(heads, -1.0, 5.0)),
     };

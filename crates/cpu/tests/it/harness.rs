@@ -77,7 +77,7 @@ impl Case {
     }
 }
 
-fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
+pub fn relative_error(actual: &[f32], expected: &[f32]) -> f64 {
     let error: f64 = actual.iter().zip(expected).map(|(&a, &e)| (f64::from(a) - f64::from(e)).powi(2)).sum();
     let size: f64 = expected.iter().map(|&e| f64::from(e).powi(2)).sum();
     (error / size.max(f64::MIN_POSITIVE)).sqrt()

@@ -5,3 +5,4 @@ mod harness;
 mod products;
 mod recurrences;
 mod row_ops;
+mod services;

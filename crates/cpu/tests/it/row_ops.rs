@@ -12,7 +12,8 @@ const TOLERANCE: f64 = 2e-6;
 #[test]
 fn unary_and_gated_functions() {
     use Unary::*;
-    for function in [Scale(0.3), Silu, Gelu, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(6.0)] {
+    for function in [Scale(0.3), Silu, Gelu, GeluErf, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(6.0)]
+    {
         for (low, high) in [(-1.0, 1.0), (-12.0, 12.0), (-80.0, 80.0), (-1.5, -0.5)] {
             let mut case = Case::new(5);
             let [x, up] = [(); 2].map(|()| case.input(35, low, high));

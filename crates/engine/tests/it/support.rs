@@ -57,7 +57,15 @@ impl Sketch {
         let [query, key] = [query, key].map(|x| self.builder.rope(x, rope.clone()));
         let cache = self.builder.cache(Cache { heads: 1, key_size: 8, value_size: 8, window });
         let store = Some([key, value]);
-        self.builder.attention(Attention { query, store, cache, scale: 1.0, softcap: None, sinks: None })
+        self.builder.attention(Attention {
+            query,
+            store,
+            cache,
+            scale: 1.0,
+            softcap: None,
+            sinks: None,
+            bidirectional: false,
+        })
     }
 
     fn recurrence(&mut self, x: Value) -> Value {

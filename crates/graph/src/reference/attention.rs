@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use guanaco_quant::{decode, encode};
 
 use super::{Row, dot, row_ops, softmax};
-use crate::{Attention, CacheId, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Unary};
+use crate::{Attention, CacheId, CacheType, Graph, PAGE_TOKENS, PlanOptions, Span, Unary};
 
 #[derive(Clone, Default)]
 struct Entry {
@@ -30,13 +30,12 @@ impl KvStore {
         &mut self,
         graph: &Graph,
         cache: CacheId,
-        table: &PageTable,
+        page: usize,
         position: usize,
-        key: &[f32],
-        value: &[f32],
+        [key, value]: [&[f32]; 2],
     ) {
         let shape = graph.caches()[cache.0];
-        let page = self.pages.entry((cache.0, table.page_at(position))).or_default();
+        let page = self.pages.entry((cache.0, page)).or_default();
         page.resize(PAGE_TOKENS, Entry::default());
         page[position % PAGE_TOKENS] = Entry {
             key: key.chunks(shape.key_size).flat_map(|head| as_stored(self.key_type, head)).collect(),
@@ -44,23 +43,24 @@ impl KvStore {
         };
     }
 
+    /// The key, then the value.
+    pub fn stored(&self, cache: CacheId, page: usize, position: usize) -> impl Iterator<Item = &f32> {
+        let entry = self.pages.get(&(cache.0, page)).and_then(|page| page.get(position));
+        entry.into_iter().flat_map(|entry| entry.key.iter().chain(&entry.value))
+    }
+
     pub fn copy_page(&mut self, cache: CacheId, from: usize, to: usize) {
         let page = self.pages.get(&(cache.0, from)).cloned().unwrap_or_default();
         self.pages.insert((cache.0, to), page);
     }
 
-    pub fn attend(
-        &self,
-        graph: &Graph,
-        op: &Attention,
-        table: &PageTable,
-        position: usize,
-        query: &[f32],
-    ) -> Row {
+    pub fn attend(&self, graph: &Graph, op: &Attention, span: &Span, position: usize, query: &[f32]) -> Row {
         let shape = graph.caches()[op.cache.0];
         let first = graph.pools()[graph.pool_of(op.cache)].first_visible(position);
+        let last = if op.bidirectional { span.positions().end - 1 } else { position };
+        let table = &span.tables[graph.pool_of(op.cache)];
         let entry = |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
-        let entries: Vec<&Entry> = (first..=position).map(entry).collect();
+        let entries: Vec<&Entry> = (first..=last).map(entry).collect();
         let sharing = query.len() / shape.key_size / shape.heads;
         let mut out = vec![];
         for (head, query) in query.chunks(shape.key_size).enumerate() {

@@ -10,8 +10,8 @@ use std::collections::HashMap;
 
 use self::attention::KvStore;
 use crate::{
-    Backend, Batch, DeviceError, Fallback, Graph, Node, Op, PAGE_TOKENS, Plan, PlanOptions, Rows, Stage,
-    StepOutput, Value,
+    Attention, Backend, Batch, DeviceError, Fallback, Graph, Node, Observer, Op, PAGE_TOKENS, Plan,
+    PlanOptions, Rows, Stage, StepOutput, Value, Wanted,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,33 +53,30 @@ struct ReferencePlan {
 impl ReferencePlan {
     fn evaluate(&mut self, node: &Node, batch: &Batch, values: &[Vec<Row>]) -> Vec<Row> {
         let count = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+        if let Op::Attention(Attention { store: Some(stored), cache, .. }) = node.op {
+            for (row, entry) in values[stored[0].0].iter().zip(&values[stored[1].0]).enumerate() {
+                let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
+                let page = span.tables[self.graph.pool_of(cache)].page_at(position);
+                self.kv.store(&self.graph, cache, page, position, [entry.0, entry.1]);
+            }
+        }
         (0..count).map(|row| self.evaluate_row(&node.op, batch, row, values)).collect()
     }
 
     /// Rows are evaluated in order, so state always holds exactly the tokens before this one.
     fn evaluate_row(&mut self, op: &Op, batch: &Batch, row: usize, values: &[Vec<Row>]) -> Row {
         let input = |value: Value| values[value.0][row].as_slice();
-        let place = || {
-            let span = &batch.spans[batch.span_of(row)];
-            (span, span.position + row - span.rows.start)
-        };
+        let place = || (&batch.spans[batch.span_of(row)], batch.position_of(row));
         match op {
-            Op::Embed { table } => {
+            Op::Embed { table, by } => {
                 let mut out = vec![0.0; table.cols()];
-                table.decode_rows(batch.tokens[row] as usize, &mut out);
+                table.decode_rows(batch.look_up(*by, row), &mut out);
                 out
             }
             Op::MatMul { x, matrix } => row_ops::product(matrix, 0, input(*x)),
             Op::Norm { x, norm } => row_ops::norm(norm, input(*x)),
             Op::Rope { x, rope } => row_ops::rope(rope, input(*x), place().1),
-            Op::Attention(op) => {
-                let (span, position) = place();
-                let table = &span.tables[self.graph.pool_of(op.cache)];
-                if let Some([key, value]) = op.store {
-                    self.kv.store(&self.graph, op.cache, table, position, input(key), input(value));
-                }
-                self.kv.attend(&self.graph, op, table, position, input(op.query))
-            }
+            Op::Attention(op) => self.kv.attend(&self.graph, op, place().0, place().1, input(op.query)),
             Op::Route { logits, route } => row_ops::route(route, input(*logits)),
             Op::ExpertMatMul { x, routing, matrix } => {
                 let inputs = input(*x).chunks(matrix.inputs()).cycle();
@@ -121,16 +118,24 @@ impl ReferencePlan {
 }
 
 impl Plan for ReferencePlan {
-    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
+    fn run(
+        &mut self,
+        batch: &Batch,
+        wanted: Wanted,
+        mut observer: Option<Observer>,
+    ) -> Result<StepOutput<'_>, DeviceError> {
         batch.check(&self.graph, self.max_tokens)?;
         self.non_finite = vec![None; batch.spans.len()];
-        let nodes = self.graph.nodes().to_vec();
+        let nodes = self.graph.nodes()[..=self.graph.result(wanted).0].to_vec();
         let mut last_reader = vec![0; nodes.len()];
         for (index, node) in nodes.iter().enumerate() {
             node.op.inputs().iter().for_each(|input| last_reader[input.0] = index);
         }
         let mut values: Vec<Vec<Row>> = vec![];
         for (index, node) in nodes.iter().enumerate() {
+            if let Some(observer) = &mut observer {
+                observe(&node.op, &values, observer);
+            }
             let rows = self.evaluate(node, batch, &values);
             if node.ends_stage {
                 self.note_non_finite(node, batch, &rows);
@@ -159,10 +164,48 @@ impl Plan for ReferencePlan {
         Ok(())
     }
 
+    fn read_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        out: &mut [f32],
+    ) -> Result<(), DeviceError> {
+        let caches = self.graph.pools()[pool].caches.iter();
+        let stored = caches.flat_map(|&cache| self.kv.stored(cache, page as usize, position));
+        out.iter_mut().zip(stored).for_each(|(out, stored)| *out = *stored);
+        Ok(())
+    }
+
+    fn write_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        mut values: &[f32],
+    ) -> Result<(), DeviceError> {
+        for &cache in &self.graph.pools()[pool].caches {
+            let shape = self.graph.caches()[cache.0];
+            let parts = [shape.key_size, shape.value_size].map(|size| take(&mut values, shape.heads * size));
+            self.kv.store(&self.graph, cache, page as usize, position, parts);
+        }
+        Ok(())
+    }
+
+    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        let stored = self.slots.get(&slot).into_iter().flatten().flatten();
+        out.iter_mut().zip(stored).for_each(|(out, stored)| *out = *stored);
+        Ok(())
+    }
+
+    fn write_slot(&mut self, slot: u32, mut values: &[f32]) -> Result<(), DeviceError> {
+        self.slots
+            .insert(slot, self.graph.states().iter().map(|&size| take(&mut values, size).to_vec()).collect());
+        Ok(())
+    }
+
     fn page_bytes(&self, pool: usize) -> usize {
-        let caches = self.graph.pools()[pool].caches.iter().map(|cache| self.graph.caches()[cache.0]);
-        let per_token: usize = caches.map(|cache| cache.heads * (cache.key_size + cache.value_size)).sum();
-        per_token * PAGE_TOKENS * size_of::<f32>()
+        self.graph.position_width(pool) * PAGE_TOKENS * size_of::<f32>()
     }
 
     fn slot_bytes(&self) -> usize {
@@ -175,6 +218,25 @@ impl Plan for ReferencePlan {
 
     fn fallbacks(&self) -> &[Fallback] {
         &[]
+    }
+}
+
+fn take<'a>(values: &mut &'a [f32], count: usize) -> &'a [f32] {
+    let (taken, rest) = values.split_at(count);
+    *values = rest;
+    taken
+}
+
+fn observe(op: &Op, values: &[Vec<Row>], observer: &mut Observer) {
+    match op {
+        Op::MatMul { x, matrix } => values[x.0].iter().for_each(|row| observer(&matrix.tensor, 0, row)),
+        Op::ExpertMatMul { x, routing, matrix } => {
+            for (row, routing) in values[x.0].iter().zip(&values[routing.0]) {
+                let choices = row_ops::choices(routing).zip(row.chunks(matrix.inputs()).cycle());
+                choices.for_each(|((expert, _), x)| observer(&matrix.tensor, expert, x));
+            }
+        }
+        _ => {}
     }
 }
 

@@ -96,6 +96,7 @@ pub fn unary(function: Unary, x: f64) -> f64 {
             let inner = std::f64::consts::FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3));
             0.5 * x * (1.0 + inner.tanh())
         }
+        Unary::GeluErf => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
         Unary::ReluSquared => x.clamp(0.0, f64::INFINITY).powi(2),
         Unary::Sigmoid => sigmoid(x),
         Unary::Tanh => x.tanh(),

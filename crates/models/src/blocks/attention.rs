@@ -119,7 +119,15 @@ impl Attention {
         };
         let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
         let sinks = self.sinks.then(|| net.weights.vector("attn_sinks.weight", &[queries])).transpose()?;
-        let mut y = net.ops.attention(graph::Attention { query, store, cache, scale, softcap: None, sinks });
+        let mut y = net.ops.attention(graph::Attention {
+            query,
+            store,
+            cache,
+            scale,
+            softcap: None,
+            sinks,
+            bidirectional: false,
+        });
         if let Some(gate) = gate {
             y = net.ops.gated(gate, y, Gate::Plain(Unary::Sigmoid));
         }

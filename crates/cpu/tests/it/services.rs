@@ -1,0 +1,109 @@
+//! What a plan does besides giving logits: hidden rows, observing, and moving state in and out.
+
+use guanaco_cpu::Cpu;
+use guanaco_graph::{
+    Attention, Backend, Batch, Cache, CacheType, CausalConv, Gating, Graph, Plan, PlanOptions, Recurrence,
+    Reference, Route, SsmScan, Wanted,
+};
+use guanaco_quant::Tensor;
+
+use crate::harness::{Case, relative_error, span};
+
+fn tensor(case: &mut Case, name: &str, dims: &[usize]) -> Tensor {
+    Tensor::from_f32(name, dims.into(), &case.numbers(dims.iter().product(), -1.0, 1.0)).unwrap()
+}
+
+fn model(bidirectional: bool) -> Graph {
+    let mut case = Case::new(0);
+    let (positions, experts) =
+        (tensor(&mut case, "positions", &[80, 20]), tensor(&mut case, "experts", &[80, 9, 4]));
+    let [key, value, logits] = [80, 80, 4].map(|width| case.input(width, -1.0, 1.0));
+    let ([b, c], dt) = ([(); 2].map(|()| case.input(5, -1.0, 1.0)), case.input(2, 0.1, 1.0));
+    let (weight, a, head) =
+        (case.numbers(240, -1.0, 1.0), case.numbers(2, -1.0, 0.0), tensor(&mut case, "head", &[9, 30]));
+    let g = &mut case.builder;
+    let (query, cache) = (
+        g.embed_positions(positions),
+        g.cache(Cache { heads: 2, key_size: 40, value_size: 40, window: None }),
+    );
+    let store = Some([key, value]);
+    let x =
+        g.attention(Attention { query, store, cache, scale: 0.5, softcap: None, sinks: None, bidirectional });
+    let x = g.recurrent(Recurrence::CausalConv(CausalConv { x, taps: 3, weight, bias: None }));
+    let x = g.recurrent(Recurrence::SsmScan(SsmScan { x, b, c, dt, d: a.clone(), a, groups: 1 }));
+    let routing = g.route(
+        logits,
+        Route { top_k: 2, gating: Gating::Softmax, choice_bias: None, normalise: true, scale: 1.0 },
+    );
+    let x = g.expert_matmul(x, routing, experts.into());
+    let hidden = g.combine(x, routing);
+    g.mark_hidden(hidden);
+    let logits = g.matmul(hidden, head.into());
+    case.builder.finish(logits).unwrap()
+}
+
+fn batch(graph: &Graph, position: usize, len: usize) -> Batch {
+    let tokens = (position..position + len).map(|position| position as u32).collect();
+    Batch { tokens, spans: vec![span(graph, 0, 0, position, len)], outputs: (0..len).collect() }
+}
+
+fn plans(graph: &Graph, cache: CacheType) -> [Box<dyn Plan>; 2] {
+    let options = PlanOptions { key_type: cache, value_type: cache, ..PlanOptions::default() };
+    [Cpu::every_isa()[0].compile(graph, &options).unwrap(), Reference.compile(graph, &options).unwrap()]
+}
+
+#[test]
+fn hidden_rows_match_the_reference_and_only_an_encoder_looks_ahead() {
+    for bidirectional in [false, true] {
+        let graph = model(bidirectional);
+        let hidden = |len| {
+            plans(&graph, CacheType::F32).map(|mut plan| {
+                plan.run(&batch(&graph, 0, len), Wanted::Hidden, None).unwrap().logits.to_vec()
+            })
+        };
+        let ([long, expected], [short, _]) = (hidden(20), hidden(5));
+        assert_eq!(long.len(), 20 * 9);
+        assert!(relative_error(&long, &expected) < 1e-5);
+        assert_eq!(long[..5 * 9] != short, bidirectional);
+        assert!(plans(&graph, CacheType::F32)[0].step(&batch(&graph, 0, 21)).is_err());
+    }
+}
+
+#[test]
+fn an_observer_sees_the_rows_that_the_reference_multiplies() {
+    let graph = model(false);
+    let [actual, expected] = plans(&graph, CacheType::F32).map(|mut plan| {
+        let mut squares = [0.0; 5];
+        let mut observer = |tensor: &Tensor, expert: usize, row: &[f32]| {
+            squares[if tensor.name() == "head" { 4 } else { expert }] +=
+                row.iter().map(|x| x * x).sum::<f32>();
+        };
+        plan.step_observed(&batch(&graph, 0, 20), &mut observer).unwrap();
+        squares
+    });
+    assert!(actual.iter().zip(expected).all(|(actual, expected)| (actual / expected - 1.0).abs() < 1e-4));
+}
+
+#[test]
+fn state_that_is_read_out_resumes_exactly_here_and_closely_on_another_device() {
+    let graph = model(false);
+    for cache in CacheType::ALL {
+        let [mut source, _] = plans(&graph, cache);
+        source.step(&batch(&graph, 0, 12)).unwrap();
+        let mut targets = plans(&graph, cache);
+        let (mut row, mut slot) =
+            (vec![0.0; graph.position_width(0)], vec![0.0; graph.states().iter().sum()]);
+        source.read_slot(0, &mut slot).unwrap();
+        for target in &mut targets {
+            target.write_slot(0, &slot).unwrap();
+            for position in 0..12 {
+                source.read_position(0, 0, position, &mut row).unwrap();
+                target.write_position(0, 0, position, &row).unwrap();
+            }
+        }
+        let next = batch(&graph, 12, 3);
+        let [same, other] = targets.map(|mut plan| plan.step(&next).unwrap().logits.to_vec());
+        assert_eq!(same, source.step(&next).unwrap().logits, "{cache:?}");
+        assert!(relative_error(&other, &same) < 1e-5, "{cache:?}");
+    }
+}
