@@ -4,3 +4,4 @@ mod conformance;
 mod files;
 mod generation;
 mod support;
+mod tokenize;
