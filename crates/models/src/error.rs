@@ -33,7 +33,8 @@ pub enum Error {
     )]
     UnsupportedQuantisation { method: String },
     #[error(
-        "tensor {name} has the dtype {dtype}, which is not supported; use a BF16, F16 or F32 checkpoint, or a GGUF"
+        "tensor {name} has the dtype {dtype}, which is not supported; \
+         use a BF16, F16 or F32 checkpoint, or a GGUF"
     )]
     UnsupportedDtype { name: String, dtype: String },
     #[error("tensor {name} is missing")]

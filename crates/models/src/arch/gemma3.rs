@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::net::Net;
 
 pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &["gemma3"], model_types: &["gemma3_text"], graph, import };
+    Architecture { names: &["gemma3"], model_types: &["gemma3", "gemma3_text"], graph, import };
 
 /// Every sixth layer sees everything. No key in the published files says so.
 pub(super) const PERIOD: usize = 6;

@@ -10,8 +10,12 @@ use crate::checkpoint::{Config, Import, PROJECTIONS, Sizes, all_but_every};
 use crate::error::{Error, Result};
 use crate::net::Net;
 
-pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &["gemma4"], model_types: &["gemma4_text", "gemma4_unified_text"], graph, import };
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    names: &["gemma4"],
+    model_types: &["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"],
+    graph,
+    import,
+};
 
 const SHARED_LAYERS: &str = "attention.shared_kv_layers";
 const PATTERN: &str = "attention.sliding_window_pattern";
@@ -97,6 +101,10 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
     if net.weights.has("ffn_gate_inp.weight") || net.weights.has("ffn_down_exps.weight") {
         let dense = net.rms_norm(y, "post_ffw_norm_1")?;
         let experts = Experts::softmax(net, Activation::GEGLU)?;
+        // Fused is the usual form here, and so the one to report as missing.
+        if !net.weights.has("ffn_gate_exps.weight") && !net.weights.has("ffn_up_exps.weight") {
+            net.weights.require("ffn_gate_up_exps.weight")?;
+        }
         // This `.scale` is the weight of the router's own norm, not a companion of its matrix.
         let root = (net.width as f32).sqrt();
         let weight = net
@@ -117,15 +125,17 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    if import.config.text("model_type")? == Some("gemma4_unified_text") {
+    if import.config.model_type()?.starts_with("gemma4_unified") {
         import.config.default_to(json!({
             "sliding_window": 1024, "max_position_embeddings": 262_144, "hidden_size_per_layer_input": 0,
         }));
     }
     import.config.alias("moe_intermediate_size", "expert_intermediate_size");
     import.config.default_to(json!({
-        "num_hidden_layers": 30, "sliding_window": 512, "hidden_size_per_layer_input": 256, "global_head_dim": 512,
-        "rope_parameters": { "full_attention": { "rope_type": "proportional", "partial_rotary_factor": 0.25 } },
+        "num_hidden_layers": 30, "sliding_window": 512, "hidden_size_per_layer_input": 256,
+        "global_head_dim": 512,
+        "rope_parameters":
+            { "full_attention": { "rope_type": "proportional", "partial_rotary_factor": 0.25 } },
     }));
     import.config.only("use_bidirectional_attention", json!([false, "vision"]))?;
     let sizes = gemma3::import_common(import)?;
@@ -207,7 +217,7 @@ fn full_heads(config: &Config, sizes: Sizes) -> Result<(usize, usize)> {
             }
         }
     }
-    // The last layer is a full one. Any layer that differs from its kind fails the check of its tensors' shapes.
+    // The last layer is a full one. A layer that differs from its kind fails its tensors' shape checks.
     Ok(heads[sizes.layers - 1])
 }
 

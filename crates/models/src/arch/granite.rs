@@ -49,8 +49,8 @@ fn attention(net: &mut Net, output_scale: f32) -> Result<Attention> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    let is_dense = import.config.text("model_type")? == Some("granite");
-    let is_hybrid = import.config.text("model_type")? == Some("granitemoehybrid");
+    let is_dense = import.config.model_type()? == "granite";
+    let is_hybrid = import.config.model_type()? == "granitemoehybrid";
     import.config.default_to(json!({
         "hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32, "num_attention_heads": 32,
         "max_position_embeddings": 2048, "rms_norm_eps": 1e-6, "rope_theta": 1e4,

@@ -33,8 +33,8 @@ fn graph(net: &mut Net) -> Result<Value> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    let is_llama = import.config.text("model_type")? == Some("llama");
-    let is_mixtral = import.config.text("model_type")? == Some("mixtral");
+    let is_llama = import.config.model_type()? == "llama";
+    let is_mixtral = import.config.model_type()? == "mixtral";
     if is_mixtral {
         import.config.alias("num_local_experts", "num_experts");
         import.config.default_to(json!({

@@ -49,14 +49,12 @@ pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
 }
 
 pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
-    let model_type = config.required("model_type", config.text("model_type")?)?;
+    let model_type = config.model_type()?;
     let known: Vec<_> = ALL.iter().flat_map(|architecture| architecture.model_types).copied().collect();
     let class = config.texts("architectures")?.and_then(|classes| classes.first().copied());
     // A class of its own under a known model type means code of its own, which we would not be running.
     let class_is_known = class.map(str::to_lowercase).is_none_or(|class| {
-        known
-            .iter()
-            .any(|known| class.replace('_', "").starts_with(&known.replace('_', "").replace("text", "")))
+        known.iter().any(|known| class.replace('_', "").starts_with(&known.replace('_', "")))
     });
     let found = ALL.iter().find(|architecture| architecture.model_types.contains(&model_type));
     found.filter(|_| class_is_known).ok_or_else(|| {

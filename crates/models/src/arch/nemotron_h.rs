@@ -1,4 +1,5 @@
-//! NVIDIA Nemotron-H. Each block has one mixer: Mamba-2, attention without positions, a dense network, or experts.
+//! NVIDIA Nemotron-H. Each block has one mixer: Mamba-2, attention without positions, a dense network,
+//! or experts.
 //!
 //! In Puzzle and Bolt the experts' count, width and top-k differ by layer.
 
@@ -102,12 +103,16 @@ fn import(import: &mut Import) -> Result<&'static str> {
         import.modules(&[("norm", "attn_norm")])?;
         match blocks[layer] {
             Block::Mamba => import.mamba2("mixer", groups),
-            Block::Attention => import.modules(&[
-                ("mixer.q_proj", "attn_q"),
-                ("mixer.k_proj", "attn_k"),
-                ("mixer.v_proj", "attn_v"),
-                ("mixer.o_proj", "attn_output"),
-            ]),
+            Block::Attention => {
+                import.modules(&[
+                    ("mixer.q_proj", "attn_q"),
+                    ("mixer.k_proj", "attn_k"),
+                    ("mixer.v_proj", "attn_v"),
+                    ("mixer.o_proj", "attn_output"),
+                ])?;
+                // Without a rope this changes nothing, but it is how GGUF files have them.
+                import.interleave_rope_pairs(sizes)
+            }
             Block::Dense { .. } => {
                 import.modules(&[("mixer.up_proj", "ffn_up"), ("mixer.down_proj", "ffn_down")])
             }

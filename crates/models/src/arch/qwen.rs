@@ -36,9 +36,9 @@ fn graph(net: &mut Net) -> Result<Value> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    let (name, defaults) = match import.config.text("model_type")? {
-        Some("qwen2") => ("qwen2", json!({})),
-        Some("qwen3") => ("qwen3", json!({ "head_dim": 128 })),
+    let (name, defaults) = match import.config.model_type()? {
+        "qwen2" => ("qwen2", json!({})),
+        "qwen3" => ("qwen3", json!({ "head_dim": 128 })),
         _ => ("qwen3moe", json!({ "num_key_value_heads": 4, "intermediate_size": 6144 })),
     };
     import.config.default_to(defaults);
@@ -48,7 +48,6 @@ fn import(import: &mut Import) -> Result<&'static str> {
         "max_window_layers": 28,
     }));
     import.only_silu("hidden_act")?;
-    import.config.only("dual_chunk_attention_config", json!([]))?;
 
     let sizes = import.transformer()?;
     import.copy_count("intermediate_size", "feed_forward_length")?;

@@ -11,7 +11,7 @@ use crate::net::Net;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     names: &["qwen35", "qwen35moe"],
-    model_types: &["qwen3_5_text", "qwen3_5_moe_text"],
+    model_types: &["qwen3_5", "qwen3_5_text", "qwen3_5_moe", "qwen3_5_moe_text"],
     graph,
     import,
 };
@@ -95,10 +95,11 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    let is_routed = import.config.text("model_type")? == Some("qwen3_5_moe_text");
+    let is_routed = import.config.model_type()?.starts_with("qwen3_5_moe");
     import.config.default_to(json!({
         "num_attention_heads": 16, "num_key_value_heads": if is_routed { 2 } else { 4 }, "head_dim": 256,
-        "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4, "partial_rotary_factor": 0.25,
+        "max_position_embeddings": 32768, "rms_norm_eps": 1e-6, "rope_theta": 1e4,
+        "partial_rotary_factor": 0.25,
         "linear_conv_kernel_dim": 4, "linear_key_head_dim": 128, "linear_value_head_dim": 128,
         "linear_num_key_heads": 16, "linear_num_value_heads": 32, "full_attention_interval": 4,
         "num_experts": 256, "num_experts_per_tok": 8, "moe_intermediate_size": 512,

@@ -34,6 +34,10 @@ impl Config {
         TEXT_SECTIONS.iter().find_map(|key| self.section(key).transpose()).transpose()
     }
 
+    pub fn model_type(&self) -> Result<&str> {
+        self.required("model_type", self.text("model_type")?)
+    }
+
     /// Fills in absent keys. transformers leaves out values that equal its defaults.
     pub fn default_to(&mut self, defaults: Json) {
         let Json::Object(defaults) = defaults else { return };

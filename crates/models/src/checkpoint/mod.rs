@@ -16,7 +16,7 @@ pub(crate) use config::Config;
 use guanaco_gguf::{Contents, Problem};
 use guanaco_quant::{Tensor, WeightType};
 pub(crate) use import::{Import, Names};
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 use stored::Stored;
 
 use crate::error::{Error, Result};
@@ -52,7 +52,8 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         return Err(Error::Checkpoint { path: folder.into(), problem });
     }
     let root = Config::read(&config_path)?;
-    let config = root.text_section()?.unwrap_or_else(|| root.clone());
+    let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
+    config.default_to(json!({ "model_type": root.get("model_type") }));
     let architecture = arch::for_config(&config)?;
     [&root, &config].into_iter().try_for_each(refuse_quantisation)?;
     let ties = [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));

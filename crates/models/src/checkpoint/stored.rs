@@ -110,8 +110,12 @@ impl RowSource for Transposed {
         scratch
     }
 
+    /// Every row reads all of its matrix, so a matrix goes only with its last row.
     fn release(&self, rows: Range<usize>) {
-        self.stored.release_runs(rows.start / self.cols..rows.end.div_ceil(self.cols), self.matrix_bytes());
+        let finished = rows.start / self.cols..rows.end / self.cols;
+        if !finished.is_empty() {
+            self.stored.release_runs(finished, self.matrix_bytes());
+        }
     }
 }
 

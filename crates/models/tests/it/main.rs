@@ -1,0 +1,9 @@
+//! Loading: what is refused, what is warned of, and which spellings mean the same. The logits of whole models
+//! are checked against their oracles in the root package's tests.
+
+mod checkpoints;
+mod corpus;
+mod inconsistent;
+mod settings;
+mod spellings;
+mod support;

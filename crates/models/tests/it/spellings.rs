@@ -1,0 +1,111 @@
+//! Other ways to store the same model, which must give the same logits.
+
+use guanaco_gguf::Contents;
+use guanaco_graph::{Op, Rope};
+use guanaco_models::build;
+
+use crate::support::{add, contents, logits, relative_l2, remove};
+
+#[track_caller]
+fn assert_same_after(case: &str, change: impl FnOnce(&mut Contents)) {
+    let mut changed = contents(case);
+    change(&mut changed);
+    assert!(relative_l2(&logits(&changed), &logits(&contents(case))) < 1e-6);
+}
+
+/// Joins the outputs of `parts`, expert by expert.
+fn fuse(contents: &mut Contents, parts: &[&str], fused: &str, suffix: &str) {
+    let parts: Vec<_> = parts.iter().map(|stem| remove(contents, &format!("blk.0.{stem}{suffix}"))).collect();
+    let mut dims = parts[0].dims().to_vec();
+    let axis = usize::from(suffix == ".weight");
+    dims[axis] = parts.iter().map(|part| part.dims()[axis]).sum();
+    let experts = dims.get(axis + 1).copied().unwrap_or(1);
+    let mut values = vec![];
+    for expert in 0..experts {
+        for part in &parts {
+            values.extend(part.to_f32().chunks(part.values() / experts).nth(expert).unwrap());
+        }
+    }
+    add(contents, &format!("blk.0.{fused}{suffix}"), &dims, &values);
+}
+
+#[test]
+fn fused_projections() {
+    assert_same_after("gpt_oss", |contents| {
+        for suffix in [".weight", ".bias"] {
+            fuse(contents, &["attn_q", "attn_k", "attn_v"], "attn_qkv", suffix);
+        }
+    });
+    assert_same_after("qwen35moe", |contents| {
+        fuse(contents, &["ffn_gate_exps", "ffn_up_exps"], "ffn_gate_up_exps", ".weight");
+    });
+}
+
+#[test]
+fn a_tensor_per_expert() {
+    assert_same_after("granitemoe", |contents| {
+        let stacked = remove(contents, "blk.0.ffn_up_exps.weight");
+        let dims = &stacked.dims()[..2];
+        for (expert, values) in stacked.to_f32().chunks(dims[0] * dims[1]).enumerate() {
+            add(contents, &format!("blk.0.ffn_up.{expert}.weight"), dims, values);
+        }
+    });
+}
+
+#[test]
+fn scales_per_tensor_and_per_expert() {
+    assert_same_after("granitemoe", |contents| {
+        let experts = contents.tensor("blk.0.ffn_up_exps.weight").unwrap().dims()[2];
+        for (stem, count) in [
+            ("token_embd", 1),
+            ("blk.0.attn_output", 1),
+            ("blk.0.ffn_gate_exps", 1),
+            ("blk.0.ffn_up_exps", experts),
+        ] {
+            let weight = remove(contents, &format!("{stem}.weight"));
+            let scales: Vec<_> = (0..count).map(|index| [4.0, 0.5, 2.0][index % 3]).collect();
+            let mut values = weight.to_f32();
+            for (values, scale) in values.chunks_mut(weight.values() / count).zip(&scales) {
+                values.iter_mut().for_each(|value| *value /= scale);
+            }
+            add(contents, weight.name(), weight.dims(), &values);
+            add(contents, &format!("{stem}.scale"), &[count], &scales);
+            add(contents, &format!("{stem}.input_scale"), &[count], &scales);
+        }
+    });
+}
+
+#[test]
+fn unfused_rwkv_blends() {
+    assert_same_after("rwkv6", |contents| {
+        let fused = remove(contents, "blk.0.time_mix_lerp_fused.weight");
+        for (blend, values) in "wkvrg".chars().zip(fused.to_f32().chunks(fused.cols())) {
+            add(contents, &format!("blk.0.time_mix_lerp_{blend}.weight"), &[values.len(), 1, 1], values);
+        }
+    });
+}
+
+#[test]
+fn a_shared_expert_gate_with_one_dimension() {
+    assert_same_after("qwen35moe", |contents| {
+        let gate = remove(contents, "blk.0.ffn_gate_inp_shexp.weight");
+        add(contents, gate.name(), &[gate.cols()], &gate.to_f32());
+    });
+}
+
+#[test]
+fn the_old_key_for_linear_scaling() {
+    let rope_with = |key: &str| -> Option<Rope> {
+        let mut contents = contents("granite");
+        contents.metadata.remove("granite.rope.scaling.type");
+        contents.metadata.remove("granite.rope.scaling.factor");
+        contents.metadata.set(key, 4.0f32);
+        let graph = build(&contents).unwrap().graph;
+        graph
+            .nodes()
+            .iter()
+            .find_map(|node| if let Op::Rope { rope, .. } = &node.op { Some(rope.clone()) } else { None })
+    };
+    assert_eq!(rope_with("granite.rope.scale_linear"), rope_with("granite.rope.scaling.factor"));
+    assert_eq!(rope_with("granite.rope.scale_linear").unwrap().frequencies[0], 0.25);
+}
