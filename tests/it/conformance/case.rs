@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::logits::{Logits, Tolerance};
+use super::logits::{EIGHT_BIT, F16_CACHE, FOUR_BIT_CACHE, Logits, Tolerance};
 use crate::support::{guanaco, succeed};
 
 pub const DEVICES: [&str; 2] = ["reference", "CPU"];
@@ -54,6 +54,22 @@ impl Case {
     pub fn assert_matches(&self, model: &Path, cpu: Tolerance) {
         self.logits(model, "reference", "f32", &[]).assert_near(&self.expected, Tolerance::Float32);
         self.logits(model, "CPU", "f32", &[]).assert_near(&self.expected, cpu);
+    }
+
+    /// `cpu` is as in [`Self::assert_matches`].
+    pub fn assert_narrow_caches_stay_near(&self, model: &Path, cpu: Tolerance) {
+        let has_attention = !self.folder.ends_with("mamba2") && !self.folder.ends_with("rwkv6");
+        for device in DEVICES {
+            let f16 = if device == "CPU" && cpu == EIGHT_BIT { EIGHT_BIT } else { F16_CACHE };
+            let mut finer = self.logits(model, device, "f32", &[]);
+            for (cache, tolerance) in [("f16", f16), ("q8_0", EIGHT_BIT), ("q4_0", FOUR_BIT_CACHE)] {
+                let logits = self.logits(model, device, cache, &[]);
+                logits.assert_near(&self.expected, tolerance);
+                let took_effect = logits.first_differing_row(&finer).is_some();
+                assert_eq!(took_effect, has_attention, "{model:?} on {device}, {cache} cache");
+                finer = logits;
+            }
+        }
     }
 
     pub fn assert_batching_and_threads_change_nothing(&self, model: &Path, cache: &str) {

@@ -1,7 +1,7 @@
 //! The conformance corpus, whose GGUFs another converter wrote.
 
 use super::case::{Case, DEVICES, assert_lists_every_case};
-use super::logits::{EIGHT_BIT, F16_CACHE, Tolerance};
+use super::logits::{EIGHT_BIT, Tolerance};
 use crate::support::corpus;
 
 fn open(name: &str) -> Case {
@@ -28,13 +28,19 @@ fn checkpoint_matches(name: &str) {
     }
 }
 
-fn f16_cache_stays_near(name: &str) {
+fn q8_0_conversion_stays_near(name: &str) {
+    // These models are deeper than the fixtures: rounding the weights alone moves `qwen35_mtp` by 0.09.
+    const TOLERANCE: Tolerance = Tolerance::Median(0.2);
     let case = open(name);
+    let gguf = case.convert("q8_0");
     for device in DEVICES {
-        let rounds_activations = device == "CPU" && cpu_tolerance(name) == EIGHT_BIT;
-        let logits = case.logits(&case.folder.join("model.gguf"), device, "f16", &[]);
-        logits.assert_near(&case.expected, if rounds_activations { EIGHT_BIT } else { F16_CACHE });
+        case.logits(&gguf, device, "f32", &[]).assert_near(&case.expected, TOLERANCE);
     }
+}
+
+fn narrow_caches_stay_near(name: &str) {
+    let case = open(name);
+    case.assert_narrow_caches_stay_near(&case.folder.join("model.gguf"), cpu_tolerance(name));
 }
 
 fn batching_and_threads_change_nothing(name: &str) {
@@ -47,11 +53,11 @@ fn batching_and_threads_change_nothing(name: &str) {
 macro_rules! cases {
     (with checkpoint: $($name:ident)*; without: $($bare:ident)*;) => {
         $(mod $name {
-            cases!(@ $name: gguf_matches checkpoint_matches f16_cache_stays_near
-                batching_and_threads_change_nothing);
+            cases!(@ $name: gguf_matches checkpoint_matches q8_0_conversion_stays_near
+                narrow_caches_stay_near batching_and_threads_change_nothing);
         })*
         $(mod $bare {
-            cases!(@ $bare: gguf_matches f16_cache_stays_near batching_and_threads_change_nothing);
+            cases!(@ $bare: gguf_matches narrow_caches_stay_near batching_and_threads_change_nothing);
         })*
 
         #[test]

@@ -1,7 +1,7 @@
 //! The project's own checkpoints, made by `tools/fixtures/make_models.py`.
 
 use super::case::{Case, DEVICES, assert_lists_every_case};
-use super::logits::{EIGHT_BIT, F16_CACHE, FOUR_BIT_CACHE, Tolerance};
+use super::logits::{EIGHT_BIT, Tolerance};
 use crate::support::fixture;
 
 /// MXFP4 experts stay as they are through any conversion.
@@ -31,25 +31,24 @@ fn narrow_weights_stay_near(name: &str) {
     }
 }
 
-fn f16_cache_stays_near(name: &str) {
+fn narrow_caches_stay_near(name: &str) {
     let case = Case::open(fixture(name));
-    for device in DEVICES {
-        let exact = case.logits(&case.folder, device, "f32", &[]);
-        case.logits(&case.folder, device, "f16", &[]).assert_near(&exact, F16_CACHE);
-    }
+    case.assert_narrow_caches_stay_near(&case.folder, cpu_tolerance(name));
 }
 
 fn batching_and_threads_change_nothing(name: &str) {
     let case = Case::open(fixture(name));
-    case.assert_batching_and_threads_change_nothing(&case.folder, "f32");
+    for cache in ["f32", "q8_0", "q4_0"] {
+        case.assert_batching_and_threads_change_nothing(&case.folder, cache);
+    }
     case.assert_batching_and_threads_change_nothing(&case.convert("q8_0"), "f16");
 }
 
 macro_rules! cases {
     ($($name:ident)*) => {
         $(mod $name {
-            cases!(@ $name: checkpoint_matches conversion_matches narrow_weights_stay_near f16_cache_stays_near
-                batching_and_threads_change_nothing);
+            cases!(@ $name: checkpoint_matches conversion_matches narrow_weights_stay_near
+                narrow_caches_stay_near batching_and_threads_change_nothing);
         })*
 
         #[test]
@@ -69,21 +68,4 @@ cases! {
     llama llama_biased granite granitemoe granitehybrid granitehybrid_dense mamba2
     nemotron_h nemotron_h_moe nemotron_bolt qwen2 qwen3 qwen3moe qwen35 qwen35moe
     gemma3 gemma4 gemma4_moe gpt_oss gpt_oss_float rwkv6
-}
-
-/// The cases whose heads are whole blocks of 32 values.
-#[test]
-fn quantised_caches_stay_near() {
-    for name in ["llama", "granitemoe", "nemotron_bolt", "qwen3", "qwen35moe", "gemma4_moe", "gpt_oss"] {
-        let case = Case::open(fixture(name));
-        for (cache, tolerance) in [("q8_0", EIGHT_BIT), ("q4_0", FOUR_BIT_CACHE)] {
-            for device in DEVICES {
-                let rounded = case.logits(&case.folder, device, cache, &[]);
-                rounded.assert_near(&case.expected, tolerance);
-                let exact = case.logits(&case.folder, device, "f32", &[]);
-                assert!(rounded.first_differing_row(&exact).is_some(), "{name} ignored {cache} on {device}");
-            }
-            case.assert_batching_and_threads_change_nothing(&case.folder, cache);
-        }
-    }
 }
