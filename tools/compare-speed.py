@@ -45,7 +45,7 @@ Results = dict[tuple[Path, int], dict[str, Measurements]]
 
 
 def run(command: list[str]) -> tuple[str, int]:
-    """Returns the command's output and its peak resident bytes."""
+    """Returns the command's output and its peak resident bytes, which Linux starts at this process's own size."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
@@ -98,6 +98,11 @@ def measure_all(programs: dict[str, list[str]], args: argparse.Namespace) -> Res
     return results
 
 
+def label(model: Path, results: Results) -> str:
+    shares_name = any(other != model and other.name == model.name for other, _ in results)
+    return str(model) if shares_name else model.name
+
+
 def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
 
@@ -114,7 +119,7 @@ def speed_table(results: Results, names: list[str]) -> str:
             ours = medians.pop(OURS, None)
             ratio = f"{ours / max(medians.values()):.2f}" if ours and medians else "-"
             cells = [speed_cell(measured[name].speeds.get(test)) for name in names]
-            rows.append([model.name, f"{test} @ d{depth}" if depth else test, *cells, ratio])
+            rows.append([label(model, results), f"{test} @ d{depth}" if depth else test, *cells, ratio])
     return table(["model", "test", *names, f"{OURS} / fastest peer"], rows)
 
 
@@ -134,7 +139,7 @@ def memory_table(results: Results, names: list[str]) -> str:
             "cannot run" if m.failure else f"{m.peak_bytes / MIB:.0f} ({m.peak_bytes / size:.2f}x)"
             for m in measured.values()
         ]
-        rows.append([model.name, str(depth), f"{size / MIB:.0f}", *cells])
+        rows.append([label(model, results), str(depth), f"{size / MIB:.0f}", *cells])
     return table(["model", "depth", "file", *names], rows)
 
 
@@ -186,7 +191,7 @@ def main() -> int:
     for (model, depth), measured in results.items():
         for name, program in measured.items():
             if program.failure:
-                print(f"\n{name} cannot run {model.name} at depth {depth}: {program.failure}")
+                print(f"\n{name} cannot run {label(model, results)} at depth {depth}: {program.failure}")
     return 1 if any(measured[OURS].failure for measured in results.values()) else 0
 
 
