@@ -11,9 +11,10 @@ use guanaco_tokenizer::Tokenizer;
 const ESCAPE: char = '\u{FDD0}';
 const LITERAL: char = '\u{FDD1}';
 
-/// Templates search an assistant's text for these to drop its earlier reasoning.
-const REASONING_DELIMITERS: &[&str] =
-    &["<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>"];
+/// Templates search an assistant's text for these to drop its earlier reasoning. The last is for Granite 3,
+/// whose template leaves past calls to the text.
+const ASSISTANT_MARKERS: &[&str] =
+    &["<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>", "<|tool_call|>"];
 
 pub fn is_mark(c: char) -> bool {
     c == ESCAPE || c == LITERAL
@@ -30,7 +31,7 @@ pub fn mark(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
             marked.push(ESCAPE);
         }
         if tokenizer.may_start_control(rest)
-            && !(is_assistant && REASONING_DELIMITERS.iter().any(|delimiter| rest.starts_with(delimiter)))
+            && !(is_assistant && ASSISTANT_MARKERS.iter().any(|delimiter| rest.starts_with(delimiter)))
         {
             marked.extend([ESCAPE, LITERAL]);
         }

@@ -1,4 +1,5 @@
-//! Turns a conversation into a prompt with the model's chat template, as transformers does.
+//! Turns a conversation into a prompt with the model's chat template, as transformers does, and reads
+//! the reply. [`Chat::prepare`] does all of it for a request in OpenAI's shape.
 
 #![forbid(unsafe_code)]
 
@@ -7,8 +8,13 @@ mod conversation;
 mod error;
 mod guard;
 mod jinja;
+mod reply;
 mod template;
 
 pub use conversation::Conversation;
 pub use error::Error;
+pub use reply::{
+    Chat, ChatRequest, Grammar, PreparedChat, ReasoningFormat, Reply, ReplyEvent, ReplyFormat, ReplyParser,
+    RequestError, ResponseFormat, ToolCall, ToolChoice,
+};
 pub use template::ChatTemplate;

@@ -65,8 +65,23 @@ impl ChatTemplate {
     /// The prompt's token ids. Only the template can write control tokens: text in the conversation stays
     /// text. As in transformers, the template also decides whether there is a BOS.
     pub fn encode(&self, conversation: &Conversation<'_>, tokenizer: &Tokenizer) -> Result<Vec<u32>, Error> {
-        let mark = |text: &str, is_assistant| guard::mark(text, tokenizer, is_assistant);
-        let (text, literals) = guard::unmark(&self.render_with(conversation, tokenizer, mark)?);
+        Ok(self.tokenize(&self.render_guarded(conversation, tokenizer)?, tokenizer).1)
+    }
+
+    /// The prompt with the marks of [`guard`] in it.
+    pub(crate) fn render_guarded(
+        &self,
+        conversation: &Conversation<'_>,
+        tokenizer: &Tokenizer,
+    ) -> Result<String, Error> {
+        self.render_with(conversation, tokenizer, |text, is_assistant| {
+            guard::mark(text, tokenizer, is_assistant)
+        })
+    }
+
+    /// The text and the token ids of a guarded prompt.
+    pub(crate) fn tokenize(&self, guarded: &str, tokenizer: &Tokenizer) -> (String, Vec<u32>) {
+        let (text, literals) = guard::unmark(guarded);
         let mut ids = tokenizer.encode_with_literals(&text, &literals);
         // A built-in template serves many models, so it leaves BOS to the tokenizer.
         if let Some(bos) = tokenizer.bos().filter(|_| builtin::is_name(&self.source) && tokenizer.adds_bos())
@@ -74,7 +89,7 @@ impl ChatTemplate {
         {
             ids.insert(0, bos);
         }
-        Ok(ids)
+        (text, ids)
     }
 
     /// `prepare` is given every string in the conversation, and whether the assistant wrote it.

@@ -1,0 +1,74 @@
+//! Grammars for one call in each format.
+
+use serde_json::json;
+
+use super::arguments;
+use super::lark::{ANY, Built, Lark, SPACE, either, quote};
+use crate::reply::format::{CallSyntax, harmony};
+use crate::reply::tool::Tool;
+
+/// A call of `tool`, without the markers that are the same for every tool.
+pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &Tool) -> Built<String> {
+    let (name, schema) = (&tool.name, &tool.parameters);
+    let arguments = match syntax {
+        CallSyntax::Xml => arguments::xml(lark, schema)?,
+        CallSyntax::Gemma => arguments::gemma(lark, schema)?,
+        _ => lark.json(schema, &schema.root)?,
+    };
+    let body = match syntax {
+        CallSyntax::Xml => format!("{} {arguments} \"</function>\"", quote(&format!("<function={name}>\n"))),
+        CallSyntax::Gemma => format!("{} {arguments}", quote(&format!("call:{name}"))),
+        CallSyntax::Json { .. } => {
+            let key = r#"/,[ \n]{0,12}"arguments": ?/"#;
+            format!(r#"/\{{[ \n]{{0,12}}"name": ?/ {} {key} {arguments} {SPACE} "}}""#, quote(&quote(name)))
+        }
+        CallSyntax::Bare => {
+            format!(
+                r#"{} /, ?"parameters": ?/ {arguments} "}}""#,
+                bare_head(lark, std::slice::from_ref(name))
+            )
+        }
+        CallSyntax::Mistral => {
+            let id = format!("{} /[0-9A-Za-z]{{9}}/", lark.literal("[CALL_ID]"));
+            format!("{} ({id})? {} {arguments}", quote(name), lark.literal("[ARGS]"))
+        }
+        CallSyntax::Harmony => {
+            use harmony::{CHANNEL, CONSTRAIN, MESSAGE};
+            let to = format!(" to=functions.{name}");
+            let heads = [
+                format!("{CHANNEL}commentary{to}"),
+                format!("{CHANNEL}analysis{to}"),
+                format!("{to}{CHANNEL}commentary"),
+            ];
+            let types = ["", " json", " code", &format!(" {CONSTRAIN}json"), &format!("{CONSTRAIN}json")];
+            let types = lark.rule(&either(types.map(|kind| lark.literal(&format!("{kind}{MESSAGE}")))));
+            format!("{} {types} {arguments}", either(heads.map(|head| lark.literal(&head))))
+        }
+    };
+    Ok(lark.rule(&body))
+}
+
+/// A terminal for the start of a bare call, up to where it can no longer be an answer in JSON.
+pub fn bare_head(lark: &mut Lark<'_>, names: &[String]) -> String {
+    let names = either(names.iter().map(|name| quote(&quote(name))));
+    lark.terminal(&format!(r#"/\{{[ \n]{{0,8}}("type": ?"function",[ \n]{{0,8}})?"name": ?/ {names}"#))
+}
+
+/// A terminal for the texts that do not start as a bare call.
+pub fn no_bare_call(lark: &mut Lark<'_>, tools: &[Tool]) -> String {
+    let names = either(tools.iter().map(|tool| quote(&quote(&tool.name))));
+    lark.terminal(&format!(
+        r#"{ANY} & ~(/\s*\{{\s*("type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*/ {names} {ANY})"#
+    ))
+}
+
+/// A bare call lexed as JSON, for when an answer in JSON may stand in its place.
+pub fn bare_json(lark: &mut Lark<'_>, tool: &Tool) -> Built<String> {
+    let call = json!({
+        "type": "object",
+        "properties": {"name": {"const": tool.name}, "parameters": tool.parameters.root},
+        "required": ["name", "parameters"],
+        "additionalProperties": false,
+    });
+    lark.json(&tool.parameters, &call)
+}

@@ -1,0 +1,77 @@
+//! Learns what a template can render by rendering small conversations and looking for their texts.
+
+use guanaco_tokenizer::Tokenizer;
+use serde_json::{Value, json};
+
+use crate::{ChatTemplate, Conversation};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Abilities {
+    /// Content must be a list of parts.
+    pub needs_parts: bool,
+    pub system: bool,
+    /// A system message after the first is rendered in its place.
+    pub later_system: bool,
+    pub tools: bool,
+    pub calls: bool,
+    /// A call's arguments must be a string of JSON.
+    pub needs_argument_text: bool,
+    pub parallel_calls: bool,
+    pub results: bool,
+}
+
+impl Abilities {
+    /// Also gives the text of a conversation with tools.
+    pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, String) {
+        let render = |messages: &[Value], tools: Option<&[Value]>| {
+            template
+                .render(&Conversation { tools, ..Conversation::new(messages) }, tokenizer)
+                .unwrap_or_default()
+        };
+        let needs_parts =
+            !render(&[json!({"role": "user", "content": "QUESTION"})], None).contains("QUESTION");
+        let say = |role: &str, text: &str| json!({"role": role, "content": content(text, needs_parts)});
+        let question = say("user", "QUESTION");
+
+        let parameters =
+            json!({"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}});
+        let function = json!({"name": "look_up", "description": "PURPOSE", "parameters": parameters});
+        let tools = [json!({"type": "function", "function": function})];
+        let round_trip = |arguments: &[Value]| {
+            let mut messages = vec![question.clone(), say("assistant", "")];
+            let mut calls = Vec::new();
+            for (index, arguments) in arguments.iter().enumerate() {
+                let id = format!("call0000{index}");
+                calls.push(json!({"id": id, "type": "function", "function": {"name": "look_up", "arguments": arguments}}));
+                messages.push(json!({"role": "tool", "tool_call_id": id, "name": "look_up", "content": content("RESULT", needs_parts)}));
+            }
+            messages[1]["tool_calls"] = calls.into();
+            render(&messages, Some(&tools))
+        };
+        let (first, second) = (json!({"key": "FIRST"}), json!({"key": "SECOND"}));
+        let needs_argument_text = !round_trip(std::slice::from_ref(&first)).contains("FIRST");
+        let arguments =
+            [first, second].map(|json| if needs_argument_text { json.to_string().into() } else { json });
+        let (declared, called) =
+            (render(std::slice::from_ref(&question), Some(&tools)), round_trip(&arguments[..1]));
+
+        let with_system = [say("system", "RULES"), question.clone(), say("system", "REMINDER")];
+        let reminded = render(&with_system, None);
+        let places = ["RULES", "QUESTION", "REMINDER"].map(|text| reminded.find(text));
+        let abilities = Self {
+            needs_parts,
+            system: render(&with_system[..2], None).contains("RULES"),
+            later_system: places[0].is_some() && places.is_sorted(),
+            tools: declared.contains("PURPOSE"),
+            calls: called.contains("FIRST"),
+            needs_argument_text,
+            parallel_calls: round_trip(&arguments).contains("SECOND"),
+            results: called.contains("RESULT"),
+        };
+        (abilities, declared + &called)
+    }
+}
+
+pub fn content(text: &str, as_parts: bool) -> Value {
+    if as_parts { json!([{"type": "text", "text": text}]) } else { text.into() }
+}

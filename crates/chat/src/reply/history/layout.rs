@@ -1,0 +1,239 @@
+//! Rewrites a conversation into what a template can render. Each rewrite of a message depends only on what
+//! comes before it, as far as possible, so that a longer conversation keeps the prompt's prefix.
+
+use std::collections::HashMap;
+
+use serde_json::{Value, json};
+
+use super::abilities::content;
+use super::{Abilities, Message, PastCall, Role, append_paragraph};
+use crate::reply::format::{CallSyntax, ReplyFormat};
+use crate::reply::ids;
+use crate::reply::tool::Tool;
+
+/// Each is tried when the template refuses the one before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Layout {
+    Faithful,
+    /// The user speaks first, and then the user and the assistant take turns.
+    Alternating,
+    /// Alternating, and with tools, calls and results written out as text.
+    Plain,
+}
+
+/// The messages and tools to give the template.
+pub fn lay_out(
+    messages: &[Message],
+    tools: &[Tool],
+    format: &ReplyFormat,
+    mut can: Abilities,
+    layout: Layout,
+) -> (Vec<Value>, Option<Vec<Value>>) {
+    if format.is_generic || layout == Layout::Plain {
+        (can.tools, can.calls, can.results) = (false, false, false);
+    }
+    can.later_system &= layout == Layout::Faithful;
+
+    let mut messages = place_system_messages(messages, can);
+    if !can.tools && !tools.is_empty() {
+        if messages.first().is_none_or(|first| first.role != Role::System) {
+            messages.insert(0, Message::new(Role::System, ""));
+        }
+        append_paragraph(&mut messages[0].content, &describe(tools, format.calls));
+    }
+    if !can.system && messages.first().is_some_and(|first| first.role == Role::System) {
+        messages[0].role = Role::User;
+        if messages.get(1).is_some_and(|next| next.role == Role::User) {
+            let question = messages.remove(1);
+            append_paragraph(&mut messages[0].content, &question.content);
+        }
+    }
+    if can.calls && !can.parallel_calls {
+        messages = one_call_at_a_time(messages);
+    }
+    let mut messages = write_out_tool_use(messages, format.calls, can);
+    if layout != Layout::Faithful {
+        messages = alternate(messages);
+    }
+    let declarations =
+        (can.tools && !tools.is_empty()).then(|| tools.iter().map(|tool| tool.declaration.clone()).collect());
+    (messages.into_iter().map(|message| to_json(message, format, can)).collect(), declarations)
+}
+
+/// Joins the opening system messages. A later one that the template cannot show is said by the user, or
+/// added to a tool's result: a user's turn there would make templates drop the reasoning before it.
+fn place_system_messages(messages: &[Message], can: Abilities) -> Vec<Message> {
+    let mut placed: Vec<Message> = Vec::with_capacity(messages.len());
+    for message in messages {
+        match placed.last_mut() {
+            Some(last) if message.role == Role::System => match last.role {
+                Role::System => append_paragraph(&mut last.content, &message.content),
+                _ if can.later_system => placed.push(message.clone()),
+                Role::Tool => append_paragraph(&mut last.content, &message.content),
+                _ => placed.push(Message::new(Role::User, &message.content)),
+            },
+            _ => placed.push(message.clone()),
+        }
+    }
+    placed
+}
+
+/// Gives each call a message of its own, followed by its result.
+fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
+    let mut split = Vec::with_capacity(messages.len());
+    let mut messages = messages.into_iter().peekable();
+    while let Some(mut message) = messages.next() {
+        if message.calls.len() < 2 {
+            split.push(message);
+            continue;
+        }
+        let mut results: Vec<_> =
+            std::iter::from_fn(|| messages.next_if(|next| next.role == Role::Tool)).map(Some).collect();
+        let places: HashMap<String, usize> = results
+            .iter()
+            .flatten()
+            .enumerate()
+            .map(|(place, result)| (result.call_id.clone(), place))
+            .collect();
+        for call in std::mem::take(&mut message.calls) {
+            let result = places.get(&call.id).and_then(|&place| results[place].take());
+            let spoken = std::mem::replace(&mut message, Message::new(Role::Assistant, ""));
+            split.push(Message { calls: vec![call], ..spoken });
+            split.extend(result);
+        }
+        split.extend(results.into_iter().flatten());
+    }
+    split
+}
+
+/// Turns into text the calls and results that the template would drop or refuse.
+fn write_out_tool_use(messages: Vec<Message>, syntax: CallSyntax, can: Abilities) -> Vec<Message> {
+    let mut written: Vec<Message> = Vec::with_capacity(messages.len());
+    let (mut follows_call, mut follows_result) = (false, false);
+    for mut message in messages {
+        let is_result = message.role == Role::Tool;
+        if !is_result {
+            follows_call = !message.calls.is_empty();
+        }
+        if !can.calls && !message.calls.is_empty() {
+            append_paragraph(&mut message.content, &spell(&std::mem::take(&mut message.calls), syntax));
+        }
+        if is_result && !(can.results && follows_call) {
+            let text = format!("<tool_response>\n{}\n</tool_response>", message.content);
+            match written.last_mut().filter(|_| follows_result) {
+                Some(last) => append_paragraph(&mut last.content, &text),
+                None => written.push(Message::new(Role::User, text)),
+            }
+        } else {
+            written.push(message);
+        }
+        follows_result = is_result;
+    }
+    written
+}
+
+fn alternate(messages: Vec<Message>) -> Vec<Message> {
+    let mut turns: Vec<Message> = Vec::with_capacity(messages.len());
+    for mut message in messages {
+        if matches!(message.role, Role::Other(_)) {
+            message.role = Role::User;
+        }
+        match turns.last_mut() {
+            Some(last) if last.role == message.role && last.role != Role::Tool && last.calls.is_empty() => {
+                append_paragraph(&mut last.content, &message.content);
+                append_paragraph(&mut last.reasoning, &message.reasoning);
+                last.calls = message.calls;
+                continue;
+            }
+            // Calls and results do not count as the assistant's turn.
+            Some(last)
+                if message.role == Role::User && (last.role == Role::Tool || !last.calls.is_empty()) =>
+            {
+                turns.push(Message::new(Role::Assistant, ""));
+            }
+            _ => {}
+        }
+        turns.push(message);
+    }
+    let first_turn = usize::from(turns.first().is_some_and(|first| first.role == Role::System));
+    if turns.get(first_turn).is_none_or(|first| first.role != Role::User) {
+        turns.insert(first_turn, Message::new(Role::User, ""));
+    }
+    turns
+}
+
+fn describe(tools: &[Tool], syntax: CallSyntax) -> String {
+    let functions: Vec<String> = tools.iter().map(|tool| tool.declaration["function"].to_string()).collect();
+    let arguments = [("PARAMETER".into(), "VALUE".into())].into_iter().collect();
+    let example = spell(&[PastCall { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
+    format!(
+        "You can use these tools:\n{}\n\nTo use one, write this and wait for its result:\n{example}\n\n\
+         If no tool is needed, answer in plain text.",
+        functions.join("\n")
+    )
+}
+
+/// Calls as the model would write them, or as near as text can come.
+fn spell(calls: &[PastCall], syntax: CallSyntax) -> String {
+    let (open, close) = (syntax.opener().unwrap_or_default(), syntax.closer());
+    let spell_one = |call: &PastCall| {
+        let (name, arguments) = (&call.name, Value::from(call.arguments.clone()));
+        let object = |key| format!("{{\"name\": {}, \"{key}\": {arguments}}}", Value::from(name.as_str()));
+        match syntax {
+            CallSyntax::Json { list: true, .. } => object("arguments"),
+            CallSyntax::Json { .. } => format!("{open}\n{}\n{close}", object("arguments")),
+            CallSyntax::Bare => object("parameters"),
+            CallSyntax::Gemma => format!("{open}call:{name}{arguments}{close}"),
+            CallSyntax::Mistral => format!("{open}{name}[ARGS]{arguments}"),
+            CallSyntax::Harmony => format!("to=functions.{name} {arguments}"),
+            CallSyntax::Xml => {
+                let parameter = |(key, value): (&String, &Value)| {
+                    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+                    format!("<parameter={key}>\n{text}\n</parameter>\n")
+                };
+                let parameters: String = call.arguments.iter().map(parameter).collect();
+                format!("{open}\n<function={name}>\n{parameters}</function>\n{close}")
+            }
+        }
+    };
+    let calls: Vec<String> = calls.iter().map(spell_one).collect();
+    match syntax {
+        CallSyntax::Json { list: true, .. } => format!("{open}[{}]{close}", calls.join(", ")),
+        _ => calls.join("\n"),
+    }
+}
+
+/// Templates test whether a key is present, so none is there without a value.
+fn to_json(mut message: Message, format: &ReplyFormat, can: Abilities) -> Value {
+    // gpt-oss has one place for the text before a call.
+    if format.calls == CallSyntax::Harmony && !message.calls.is_empty() {
+        append_paragraph(&mut message.reasoning, &std::mem::take(&mut message.content));
+    }
+    let role = match &message.role {
+        Role::System => "system",
+        Role::User => "user",
+        Role::Assistant => "assistant",
+        Role::Tool => "tool",
+        Role::Other(role) => role,
+    };
+    let id = |id: &str| if format.has_short_ids() { ids::shorten(id) } else { id.into() };
+    let mut json = json!({"role": role, "content": content(&message.content, can.needs_parts)});
+    if !message.reasoning.is_empty() {
+        json["reasoning_content"] = message.reasoning.into();
+    }
+    if let Some(name) = message.name {
+        json["name"] = name.into();
+    }
+    if message.role == Role::Tool {
+        json["tool_call_id"] = id(&message.call_id).into();
+    }
+    if !message.calls.is_empty() {
+        let call = |call: PastCall| {
+            let arguments = Value::from(call.arguments);
+            let arguments = if can.needs_argument_text { arguments.to_string().into() } else { arguments };
+            json!({"id": id(&call.id), "type": "function", "function": {"name": call.name, "arguments": arguments}})
+        };
+        json["tool_calls"] = message.calls.into_iter().map(call).collect();
+    }
+    json
+}

@@ -1,0 +1,167 @@
+use super::markup::Call;
+use crate::reply::ids::CallIds;
+use crate::reply::request::ReasoningFormat;
+
+/// A step of a reply. Texts are never empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ReplyEvent {
+    Reasoning(String),
+    Content(String),
+    /// `index` counts the reply's calls from zero. The call's arguments follow before any other event.
+    CallStart {
+        index: usize,
+        id: String,
+        name: String,
+    },
+    /// The pieces for one call add up to a JSON object.
+    CallArguments {
+        index: usize,
+        text: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolCall {
+    pub id: String,
+    pub name: String,
+    /// A JSON object.
+    pub arguments: String,
+}
+
+/// A whole reply: collect or extend it from events.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    pub reasoning: String,
+    pub content: String,
+    pub tool_calls: Vec<ToolCall>,
+}
+
+impl Extend<ReplyEvent> for Reply {
+    fn extend<I: IntoIterator<Item = ReplyEvent>>(&mut self, events: I) {
+        for event in events {
+            match event {
+                ReplyEvent::Reasoning(text) => self.reasoning += &text,
+                ReplyEvent::Content(text) => self.content += &text,
+                ReplyEvent::CallStart { id, name, .. } => {
+                    self.tool_calls.push(ToolCall { id, name, arguments: String::new() });
+                }
+                ReplyEvent::CallArguments { index, text } => {
+                    if let Some(call) = self.tool_calls.get_mut(index) {
+                        call.arguments += &text;
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl FromIterator<ReplyEvent> for Reply {
+    fn from_iter<I: IntoIterator<Item = ReplyEvent>>(events: I) -> Self {
+        let mut reply = Self::default();
+        reply.extend(events);
+        reply
+    }
+}
+
+/// Holds back white space until more text follows, since next to a marker it is only layout.
+#[derive(Clone, Debug, Default)]
+struct Trimmer {
+    space: String,
+    drops_leading: bool,
+    has_text: bool,
+}
+
+impl Trimmer {
+    fn pass(&mut self, text: &str) -> String {
+        let text = if self.drops_leading && !self.has_text { text.trim_start() } else { text };
+        let body = text.trim_end();
+        let passed = if body.is_empty() { String::new() } else { std::mem::take(&mut self.space) + body };
+        self.has_text |= !body.is_empty();
+        self.space += &text[body.len()..];
+        passed
+    }
+}
+
+/// Turns the parts of a reply into events.
+#[derive(Clone, Debug)]
+pub(super) struct Output {
+    format: ReasoningFormat,
+    ids: CallIds,
+    calls: usize,
+    reasoning: Trimmer,
+    content: Trimmer,
+    events: Vec<ReplyEvent>,
+}
+
+impl Output {
+    pub fn new(format: ReasoningFormat, ids: CallIds) -> Self {
+        let reasoning = Trimmer { drops_leading: true, ..Trimmer::default() };
+        Self { format, ids, calls: 0, reasoning, content: Trimmer::default(), events: Vec::new() }
+    }
+
+    pub fn take_events(&mut self) -> Vec<ReplyEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn calls(&self) -> usize {
+        self.calls
+    }
+
+    pub fn content(&mut self, text: &str) {
+        let text = self.content.pass(text);
+        self.push_content(text);
+    }
+
+    pub fn release_space(&mut self) {
+        let space = std::mem::take(&mut self.content.space);
+        self.push_content(space);
+    }
+
+    /// Drops the white space around a marker that comes before any content.
+    pub fn skip_space(&mut self) {
+        if !self.content.has_text {
+            self.content = Trimmer { drops_leading: true, ..Trimmer::default() };
+        }
+    }
+
+    pub fn open_reasoning(&mut self, marker: &str) {
+        self.inline(marker);
+        self.skip_space();
+    }
+
+    pub fn reasoning(&mut self, text: &str) {
+        let trimmed = self.reasoning.pass(text);
+        if self.format != ReasoningFormat::Inline && !trimmed.is_empty() {
+            self.events.push(ReplyEvent::Reasoning(trimmed));
+        }
+        self.inline(text);
+    }
+
+    pub fn close_reasoning(&mut self, marker: &str) {
+        self.inline(marker);
+        self.skip_space();
+    }
+
+    pub fn call(&mut self, call: Call) {
+        let index = self.calls;
+        self.calls += 1;
+        self.content.space.clear();
+        self.skip_space();
+        self.events.push(ReplyEvent::CallStart { index, id: self.ids.next(call.id), name: call.name });
+        self.events.push(ReplyEvent::CallArguments { index, text: call.arguments });
+    }
+
+    fn inline(&mut self, reasoning: &str) {
+        if self.format != ReasoningFormat::Separate {
+            self.content(reasoning);
+        }
+    }
+
+    fn push_content(&mut self, text: String) {
+        match self.events.last_mut() {
+            Some(ReplyEvent::Content(last)) => *last += &text,
+            _ if text.is_empty() => {}
+            _ => self.events.push(ReplyEvent::Content(text)),
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Splits a reply into reasoning, content and tool calls as it is generated.
+
+mod cursor;
+mod events;
+mod markup;
+mod value;
+
+use std::sync::Arc;
+
+use guanaco_tokenizer::Tokenizer;
+
+use self::cursor::{Cursor, Failure};
+use self::events::Output;
+pub use self::events::{Reply, ReplyEvent, ToolCall};
+use self::markup::Markup;
+use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
+use super::ids::CallIds;
+use super::request::ReasoningFormat;
+use super::tool::Tool;
+
+/// Unfinished markup is read again once it has grown by this fraction, which keeps the total work linear.
+const RETRY_FRACTION: usize = 16;
+
+#[derive(Debug)]
+pub(crate) struct Expected {
+    pub format: ReplyFormat,
+    pub tools: Vec<Tool>,
+    pub parallel: bool,
+    pub reasoning_format: ReasoningFormat,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum State {
+    /// Nothing but white space yet, in the reply or since its reasoning.
+    Start {
+        may_reason: bool,
+    },
+    Reasoning,
+    Content,
+    /// At a call, or at the header of a gpt-oss message.
+    Markup,
+}
+
+/// Reads one reply. However its text is cut into pieces, the events add up to the same [`Reply`].
+///
+/// Feed it the text of [`piece`](Self::piece) for each token, then call [`finish`](Self::finish).
+///
+/// A call is reported only when it is whole, because a stream cannot take one back: a call that is malformed,
+/// cut off or not permitted comes out as content instead, exactly as it was written.
+#[derive(Clone, Debug)]
+pub struct ReplyParser {
+    expected: Arc<Expected>,
+    state: State,
+    pending: String,
+    /// How long the pending markup must be before it is read again.
+    retry_len: usize,
+    output: Output,
+}
+
+impl ReplyParser {
+    pub(crate) fn new(expected: Arc<Expected>, opening: Opening, ids: CallIds) -> Self {
+        let mut output = Output::new(expected.reasoning_format, ids);
+        let state = match opening {
+            Opening::Reasoning => State::Reasoning,
+            Opening::MidContent => State::Content,
+            _ if expected.format.calls == CallSyntax::Harmony => State::Markup,
+            Opening::Undecided | Opening::Answer => State::Start { may_reason: true },
+        };
+        if state == State::Reasoning && expected.reasoning_format == ReasoningFormat::Both {
+            output.open_reasoning(expected.format.reasoning.map_or("", |style| style.open));
+        }
+        Self { expected, state, pending: String::new(), retry_len: 0, output }
+    }
+
+    /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format are spelled
+    /// out, and the parser takes them out again. Other control tokens, and those that end a reply, give none.
+    pub fn piece<'a>(&self, tokenizer: &'a Tokenizer, token: u32) -> &'a [u8] {
+        let is_marker = || self.expected.format.controls.iter().any(|&(_, id)| id == token);
+        let is_hidden =
+            tokenizer.is_end_of_generation(token) || (tokenizer.is_control(token) && !is_marker());
+        if is_hidden { &[] } else { tokenizer.piece(token) }
+    }
+
+    pub fn push(&mut self, text: &str) -> Vec<ReplyEvent> {
+        self.pending.push_str(text);
+        self.advance(false);
+        if self.state == State::Content && self.expected.tools.is_empty() {
+            self.output.release_space();
+        }
+        self.output.take_events()
+    }
+
+    /// Ends the reply and gives up whatever was held back.
+    pub fn finish(&mut self) -> Vec<ReplyEvent> {
+        self.advance(true);
+        if self.output.calls() == 0 {
+            self.output.release_space();
+        }
+        self.output.take_events()
+    }
+
+    /// Reads a whole reply at once.
+    pub fn parse(mut self, text: &str) -> Reply {
+        self.push(text).into_iter().chain(self.finish()).collect()
+    }
+
+    /// How many calls have been reported. If any, the reply's finish reason is `tool_calls`.
+    pub fn calls(&self) -> usize {
+        self.output.calls()
+    }
+
+    /// Whether the text so far ends within reasoning.
+    pub fn is_reasoning(&self) -> bool {
+        self.state == State::Reasoning
+    }
+
+    fn advance(&mut self, ended: bool) {
+        let mut pending = std::mem::take(&mut self.pending);
+        let mut rest = pending.as_str();
+        while !rest.is_empty() {
+            let before = self.state;
+            let used = match self.state {
+                State::Start { may_reason } => self.read_start(rest, may_reason, ended),
+                State::Reasoning => self.read_reasoning(rest, ended),
+                State::Content => self.read_content(rest, ended),
+                State::Markup => self.read_markup(rest, ended),
+            };
+            rest = &rest[used..];
+            if used == 0 && self.state == before {
+                break;
+            }
+        }
+        pending.drain(..pending.len() - rest.len());
+        self.pending = pending;
+    }
+
+    fn may_call(&self) -> bool {
+        !self.expected.tools.is_empty() && (self.expected.parallel || self.output.calls() == 0)
+    }
+
+    fn read_start(&mut self, text: &str, may_reason: bool, ended: bool) -> usize {
+        let space = text.len() - text.trim_start().len();
+        if space > 0 {
+            self.output.content(&text[..space]);
+            return space;
+        }
+        let format = &self.expected.format;
+        let reasoning = format.reasoning.filter(|_| may_reason).map(|style| style.open);
+        for marker in reasoning.iter().chain(format.wrappers) {
+            match Cursor::new(text, ended).eat(marker) {
+                Ok(false) => continue,
+                Ok(true) if Some(*marker) == reasoning => {
+                    self.output.open_reasoning(marker);
+                    self.state = State::Reasoning;
+                }
+                Ok(true) => self.output.skip_space(),
+                Err(_) => return 0,
+            }
+            return marker.len();
+        }
+        let is_bare_call = format.calls == CallSyntax::Bare && self.may_call();
+        self.state = if is_bare_call { State::Markup } else { State::Content };
+        0
+    }
+
+    fn read_reasoning(&mut self, text: &str, ended: bool) -> usize {
+        let format = &self.expected.format;
+        let close = format.reasoning.map_or("", |style| style.close);
+        let mut markers = vec![close];
+        markers.extend(format.call_in_reasoning().filter(|_| self.may_call()));
+        if format.calls == CallSyntax::Harmony {
+            markers.extend(harmony::BREAKS);
+        }
+        let (len, marker) = text_before(text, &markers, ended);
+        self.output.reasoning(&text[..len]);
+        let Some(marker) = marker else { return len };
+        self.output.close_reasoning(close);
+        if marker == close && format.calls != CallSyntax::Harmony {
+            self.state = State::Start { may_reason: false };
+            return len + close.len();
+        }
+        self.state = State::Markup;
+        len
+    }
+
+    fn read_content(&mut self, text: &str, ended: bool) -> usize {
+        let format = &self.expected.format;
+        let opener = format.calls.opener().filter(|_| self.may_call());
+        let openers = if format.calls == CallSyntax::Harmony { harmony::BREAKS } else { opener.as_slice() };
+        // A control token that is out of place has no text to show.
+        let mut markers = [openers, format.wrappers].concat();
+        markers.extend(format.controls.iter().map(|&(marker, _)| marker));
+        let (len, marker) = text_before(text, &markers, ended);
+        self.output.content(&text[..len]);
+        match marker {
+            Some(marker) if openers.contains(&marker) => self.state = State::Markup,
+            Some(marker) => return len + marker.len(),
+            None => {}
+        }
+        len
+    }
+
+    fn read_markup(&mut self, text: &str, ended: bool) -> usize {
+        if text.len() < self.retry_len && !ended {
+            return 0;
+        }
+        let format = &self.expected.format;
+        let tools = if self.may_call() { &self.expected.tools[..] } else { &[] };
+        let mut cursor = Cursor::new(text, ended);
+        let markup = markup::read(&mut cursor, format.calls, tools);
+        let mut len = cursor.position();
+        if matches!(markup, Err(Failure::Incomplete)) {
+            if !ended {
+                self.retry_len = text.len() + text.len() / RETRY_FRACTION;
+                return 0;
+            }
+            len = text.len();
+        }
+        (self.state, self.retry_len) = (State::Content, 0);
+        match markup {
+            Ok(Markup::Calls(calls)) if self.expected.parallel || calls.len() == 1 => {
+                calls.into_iter().for_each(|call| self.output.call(call));
+            }
+            Ok(Markup::Reasoning) => {
+                self.output.open_reasoning(format.reasoning.map_or("", |style| style.open));
+                self.state = State::Reasoning;
+            }
+            Ok(Markup::Content) => {}
+            Ok(Markup::Calls(_)) | Err(_) => self.output.content(text[..len].trim_start_matches(PYTHON_TAG)),
+        }
+        len
+    }
+}
+
+/// The length of the text that is surely no marker, and the marker that follows it if that is whole.
+fn text_before(text: &str, markers: &[&'static str], ended: bool) -> (usize, Option<&'static str>) {
+    for (offset, _) in text.match_indices(['<', '[']) {
+        let rest = &text[offset..];
+        if let Some(marker) = markers.iter().find(|marker| rest.starts_with(**marker)) {
+            return (offset, Some(marker));
+        }
+        if !ended && markers.iter().any(|marker| marker.starts_with(rest)) {
+            return (offset, None);
+        }
+    }
+    (text.len(), None)
+}

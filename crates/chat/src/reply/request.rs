@@ -1,0 +1,114 @@
+use std::str::FromStr;
+
+use serde_json::{Map, Value};
+
+/// A chat to answer. Start from [`Default`], which has OpenAI's defaults.
+#[derive(Clone, Debug)]
+pub struct ChatRequest {
+    /// OpenAI's chat messages, as the client sent them. They are checked here.
+    pub messages: Vec<Value>,
+    /// OpenAI's function tools: `{"type": "function", "function": {"name", "description", "parameters"}}`.
+    pub tools: Vec<Value>,
+    pub tool_choice: ToolChoice,
+    pub parallel_tool_calls: bool,
+    pub response_format: ResponseFormat,
+    /// Further variables for the template, such as `reasoning_effort`.
+    pub template_kwargs: Map<String, Value>,
+    /// Turns reasoning on or off. `None` leaves it to `enable_thinking` in the kwargs, or to the template.
+    pub reasoning: Option<bool>,
+    /// The most tokens that reasoning may take. Zero turns it off.
+    pub reasoning_budget: Option<usize>,
+    pub reasoning_format: ReasoningFormat,
+    /// The limit on the whole reply. Reasoning before a forced call or a schema gets at most half of it.
+    pub max_tokens: Option<usize>,
+    /// Continue a last message from the assistant. The reply holds only what is added to it.
+    pub prefill_assistant: bool,
+    /// End the prompt with the opening of the assistant's turn.
+    pub add_generation_prompt: bool,
+}
+
+impl Default for ChatRequest {
+    fn default() -> Self {
+        Self {
+            messages: Vec::new(),
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_tool_calls: true,
+            response_format: ResponseFormat::Text,
+            template_kwargs: Map::new(),
+            reasoning: None,
+            reasoning_budget: None,
+            reasoning_format: ReasoningFormat::Separate,
+            max_tokens: None,
+            prefill_assistant: true,
+            add_generation_prompt: true,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ToolChoice {
+    /// Text, calls or both. A call, once opened, is valid.
+    #[default]
+    Auto,
+    None,
+    /// At least one call, and no text.
+    Required,
+    /// Exactly one call, of this tool.
+    Named(String),
+}
+
+/// What the reply's content must be.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum ResponseFormat {
+    #[default]
+    Text,
+    /// Any JSON object.
+    JsonObject,
+    JsonSchema(Value),
+    /// A GBNF grammar for all that the model writes. Reasoning and calls that it spells are parsed.
+    Gbnf(String),
+}
+
+/// Where reasoning goes. Parses from the values of `--reasoning-format`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum ReasoningFormat {
+    /// `deepseek` and `auto`: apart from the content.
+    #[default]
+    Separate,
+    /// `none`: in the content, as the model wrote it.
+    Inline,
+    /// `deepseek-legacy`: in both places.
+    Both,
+}
+
+impl FromStr for ReasoningFormat {
+    type Err = RequestError;
+
+    fn from_str(name: &str) -> Result<Self, RequestError> {
+        match name {
+            "auto" | "deepseek" => Ok(Self::Separate),
+            "none" => Ok(Self::Inline),
+            "deepseek-legacy" => Ok(Self::Both),
+            _ => Err(RequestError::new(
+                "reasoning_format",
+                format!("`{name}` is not one of none, deepseek, deepseek-legacy, auto"),
+            )),
+        }
+    }
+}
+
+/// Why a request cannot be served. It is always the client's to correct.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct RequestError {
+    /// The path in an OpenAI chat request, such as `messages[2].content`.
+    pub field: String,
+    pub problem: String,
+}
+
+impl RequestError {
+    pub(crate) fn new(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self { field: field.into(), problem: problem.to_string() }
+    }
+}
