@@ -1,12 +1,21 @@
-//! Quantisers. Their rounding is part of the format: a converted file has the bytes that other tools write.
+//! Plain encoders. Their rounding is part of the format: a converted file has the bytes that other tools write.
 
 use half::{bf16, f16};
 
-use crate::WeightType;
+use crate::{WeightType, can_quantise};
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot write {0} weights; the types that can be written are F32, F16, BF16, Q8_0 and Q4_0")]
+#[error("cannot write {0} weights; the types that can be written are {others}", others = alternatives(*.0))]
 pub struct NoQuantiser(pub WeightType);
+
+fn alternatives(refused: WeightType) -> String {
+    // Then it was `encode` that refused.
+    if can_quantise(refused) {
+        return "F32, F16, BF16, Q8_0 and Q4_0".into();
+    }
+    let names: Vec<_> = WeightType::ALL.iter().filter(|&&ty| can_quantise(ty)).map(|ty| ty.name()).collect();
+    names.join(", ")
+}
 
 /// Stores the whole blocks in `values` as `ty`, stopping at the end of the shorter of the two slices.
 pub fn encode(ty: WeightType, values: &[f32], out: &mut [u8]) -> Result<(), NoQuantiser> {

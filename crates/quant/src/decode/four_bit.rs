@@ -35,11 +35,11 @@ fn level_of(levels: &[i8; 16]) -> impl Fn(f32, u8) -> f32 {
 }
 
 /// Goes through f64, in which the exponents that are subnormal in f32 need no special case.
-fn power_of_two(exponent: i32) -> f32 {
+pub fn power_of_two(exponent: i32) -> f32 {
     f64::from_bits(((exponent + 1023) as u64) << 52) as f32
 }
 
-fn unsigned_e4m3(byte: u8) -> f32 {
+pub fn unsigned_e4m3(byte: u8) -> f32 {
     const NAN: u8 = 0x7f;
     let (exponent, fraction) = ((byte >> 3) & 15, byte & 7);
     let significand = match (byte, exponent) {

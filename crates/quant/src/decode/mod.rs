@@ -13,6 +13,7 @@ mod ternary;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
+pub(crate) use self::four_bit::{power_of_two, unsigned_e4m3};
 use crate::WeightType;
 
 /// Expands the whole blocks in `bytes` into `out`, stopping at the end of the shorter of the two.

@@ -1,5 +1,7 @@
 //! The formats against block vectors from `tools/fixtures/make_quants.py`, and against the conformance corpus.
 
+mod quantise;
+
 use std::fs;
 use std::path::Path;
 
