@@ -4,9 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use guanaco_convert::{OutType, ParseError, Plan};
 use guanaco_hub::{Checkpoints, Download, Event, Format, RepoId, Request, Settings};
 
-use crate::convert::{self, ConvertError, OutType, UnknownOutType};
+use crate::convert;
 use crate::progress::{Observer, Progress, Task};
 
 /// Conversions, inside a repository's cache folder. Raise the version when the same checkpoint would convert to
@@ -20,11 +21,11 @@ pub enum SourceError {
     #[error("{0:?} has no QUANT after its colon; write REPO or REPO:QUANT")]
     EmptyQuant(String),
     #[error("{repo} is a safetensors checkpoint: {cause}, or leave QUANT out to use the weights as they are")]
-    Quant { repo: RepoId, cause: UnknownOutType },
+    Quant { repo: RepoId, cause: ParseError },
     #[error(transparent)]
     Checkpoint(Box<guanaco_models::Error>),
     #[error(transparent)]
-    Convert(#[from] ConvertError),
+    Convert(#[from] guanaco_convert::Error),
 }
 
 /// A model on the Hugging Face hub. Parsing one takes its settings from the environment.
@@ -92,7 +93,7 @@ impl HubModel {
             Ok(download) if download.format == Format::Checkpoint => Ok((download, out_type)),
             Ok(download) => Ok((download, None)),
             Err(guanaco_hub::Error::OnlyCheckpoint { repo, quant }) => {
-                Err(SourceError::Quant { repo, cause: UnknownOutType(quant) })
+                Err(SourceError::Quant { repo, cause: ParseError::Mix(quant) })
             }
             Err(error) => Err(error.into()),
         }
@@ -115,7 +116,7 @@ impl HubModel {
             let contents = guanaco_models::open(&checkpoint.path)
                 .map_err(|error| SourceError::Checkpoint(error.into()))?;
             prepare(&folder).map_err(|cause| guanaco_hub::Error::Cache { path: folder, cause })?;
-            convert::convert(&contents, out_type, &path, observer)?;
+            convert::write(&Plan::convert(contents, out_type)?, &path, observer)?;
         }
         Ok(path)
     }

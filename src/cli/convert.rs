@@ -1,15 +1,15 @@
 //! `guanaco convert`: writes a checkpoint as a GGUF file.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use guanaco::internal::convert::{OutType, convert};
-use indicatif::HumanBytes;
+use guanaco::internal::convert;
+use guanaco_convert::{OutType, Plan};
 
 use super::model_args::{Location, ModelArgs};
+use super::output::spare_inputs;
 use super::progress::Reporter;
-use super::{Usage, note};
+use super::quantize::note_written;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,7 +19,7 @@ pub struct Args {
     /// The GGUF file to write
     #[arg(short, long, visible_alias = "outfile", value_name = "OUT.gguf")]
     output: PathBuf,
-    /// The type of the matrices: f32, f16, bf16, q8_0, q4_0, or auto for the checkpoint's own [default: auto]
+    /// Any type that `quantize` takes, such as bf16 or q8_0 [default: auto, the checkpoint's own]
     #[arg(long, value_name = "TYPE")]
     outtype: Option<OutType>,
     #[command(flatten)]
@@ -34,16 +34,9 @@ pub fn run(args: Args) -> Result<()> {
             (path, args.outtype.or(wanted))
         }
     };
-    if is_same_file(&source, &args.output) {
-        return Err(Usage(format!("{} is the input; choose another output", args.output.display())).into());
-    }
-    let contents = guanaco_models::open(&source)?;
-    convert(&contents, out_type.unwrap_or_default(), &args.output, &mut Reporter::default())?;
-    let size = HumanBytes(fs::metadata(&args.output)?.len());
-    note(format_args!("wrote {} ({} tensors, {size})", args.output.display(), contents.tensors.len()));
+    spare_inputs(&args.output, [&*source])?;
+    let plan = Plan::convert(guanaco_models::open(&source)?, out_type.unwrap_or_default())?;
+    convert::write(&plan, &args.output, &mut Reporter::default())?;
+    note_written(&plan, &args.output);
     Ok(())
-}
-
-fn is_same_file(first: &Path, second: &Path) -> bool {
-    matches!((first.canonicalize(), second.canonicalize()), (Ok(first), Ok(second)) if first == second)
 }

@@ -1,18 +1,18 @@
 //! `guanaco logits`: the model's raw output for every position of a list of token ids.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs;
+use std::io::Write;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use guanaco::internal::{OpenModel, open_device};
 use guanaco_engine::{Caching, Event, Finish, Request, Task};
-use tempfile::TempPath;
 
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
+use super::output::{Output, spare_inputs};
 use super::warnings::Warnings;
 
 #[derive(clap::Args)]
@@ -34,11 +34,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokens = read_ids(&args.tokens)?;
     let backend = open_device(args.engine.device.as_deref())?;
     let path = args.model.resolve()?;
-    let target = fs::canonicalize(&args.output).unwrap_or(args.output.clone());
-    for input in [&path, &args.tokens] {
-        let is_target = fs::canonicalize(input).is_ok_and(|input| input == target);
-        ensure!(!is_target, "{} is an input; choose another output", args.output.display());
-    }
+    spare_inputs(&args.output, [&*path, &args.tokens])?;
     let mut settings = args.engine.settings();
     settings.plan.max_tokens = settings.plan.max_tokens.min(tokens.len());
     let (model, _) = OpenModel::open(&path, &mut Warnings)?;
@@ -46,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let cannot_write = || format!("cannot write {}", args.output.display());
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;
-    let mut output = Output::create(target).with_context(cannot_write)?;
+    let mut output = Output::create(&args.output).with_context(cannot_write)?;
     let mut written = Ok(());
     let request = Request { logits_from: Some(0), caching: Caching::Off, ..Request::new(tokens, Task::Read) };
     let summary = engine.run(request, |event| {
@@ -70,31 +66,4 @@ fn read_ids(path: &Path) -> Result<Vec<u32>> {
         .with_context(|| format!("{} is not a JSON list of token ids", path.display()))?;
     ensure!(!ids.is_empty(), "{} lists no token ids", path.display());
     Ok(ids)
-}
-
-/// A file that takes its name only once it is whole.
-struct Output {
-    writer: BufWriter<File>,
-    /// `None` for a pipe or a device, which is written as it stands.
-    rename: Option<(TempPath, PathBuf)>,
-}
-
-impl Output {
-    fn create(target: PathBuf) -> io::Result<Self> {
-        if target.exists() && !target.is_file() {
-            return Ok(Self { writer: BufWriter::new(File::create(target)?), rename: None });
-        }
-        let folder = target.parent().unwrap_or(Path::new("."));
-        // Made by hand because a temporary file is otherwise readable by its owner alone.
-        let file = tempfile::Builder::new().suffix(".part").make_in(folder, |path| File::create_new(path))?;
-        let (file, temporary) = file.into_parts();
-        Ok(Self { writer: BufWriter::with_capacity(1 << 20, file), rename: Some((temporary, target)) })
-    }
-
-    fn finish(self) -> io::Result<()> {
-        let file = self.writer.into_inner()?;
-        let Some((temporary, target)) = self.rename else { return Ok(()) };
-        file.sync_all()?;
-        Ok(temporary.persist(target)?)
-    }
 }

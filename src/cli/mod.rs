@@ -7,16 +7,23 @@ mod bench;
 mod convert;
 mod engine_args;
 mod flags;
+mod imatrix;
 mod inert;
 mod inspect;
 mod interrupt;
 mod logits;
 mod model_args;
+mod output;
+mod perplexity;
 mod progress;
 mod pull;
+mod quantize;
 mod run;
 mod sampling_args;
+mod speculation_args;
+mod scoring;
 mod warnings;
+mod text_file;
 mod tokenize;
 
 use std::fmt::Display;
@@ -42,6 +49,12 @@ enum Command {
     Inspect(inspect::Args),
     /// Convert a safetensors checkpoint to GGUF
     Convert(convert::Args),
+    /// Rewrite a model in smaller weight types
+    Quantize(Box<quantize::Args>),
+    /// Measure which weights a text uses most, to guide `quantize`
+    Imatrix(Box<imatrix::Args>),
+    /// Measure how well a model predicts a text, and how far it is from another
+    Perplexity(Box<perplexity::Args>),
     /// Show the tokens of a text
     Tokenize(tokenize::Args),
 }
@@ -55,6 +68,9 @@ impl Command {
             Self::Pull(args) => pull::run(args),
             Self::Inspect(args) => inspect::run(args),
             Self::Convert(args) => convert::run(args),
+            Self::Quantize(args) => quantize::run(*args),
+            Self::Imatrix(args) => imatrix::run(*args),
+            Self::Perplexity(args) => perplexity::run(*args),
             Self::Tokenize(args) => tokenize::run(args),
         }
     }
@@ -66,6 +82,7 @@ impl Command {
 pub struct Usage(pub String);
 
 pub fn main() -> ExitCode {
+    output::survive_size_limit();
     let definition = flags::show_one_dash_forms(Command::command());
     let words = flags::normalise(&definition, std::env::args_os());
     let command = Command::from_arg_matches(&definition.get_matches_from(words));

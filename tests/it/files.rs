@@ -50,7 +50,7 @@ fn a_conversion_keeps_the_checkpoints_metadata_and_shapes() {
     assert!(
         line("blk.0.ffn_up_exps.weight").contains("F16") && line("blk.0.ffn_gate_inp.weight").contains("F32")
     );
-    assert_fails(guanaco().arg("convert").arg(&output).arg("-o").arg(&output), 2, "is the input");
+    assert_fails(guanaco().arg("convert").arg(&output).arg("-o").arg(&output), 2, "is an input");
 }
 
 #[test]
@@ -74,7 +74,8 @@ fn a_cached_checkpoint_is_converted_once() {
     fs::write(&converted, "not converted again").unwrap();
     assert_eq!(fs::read(path(&mut pull(&["o/n:Q8_0"]))).unwrap(), b"not converted again");
 
-    assert_fails(&mut pull(&["o/n:Q3_K_M"]), 1, "cannot convert to Q3_K_M");
+    assert_eq!(inspect(&path(&mut pull(&["o/n:q3_k_m"])))["metadata"]["general.file_type"], 12);
+    assert_fails(&mut pull(&["o/n:IQ1_S"]), 1, "cannot convert to IQ1_S");
     assert_fails(&mut pull(&["o/other"]), 1, "o/other is not in the cache");
 }
 

@@ -1,13 +1,13 @@
 //! Joins the parts of a split model: `NAME-00001-of-00003.gguf` and its siblings.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{Contents, Error, Metadata, Problem};
 
-const INDEX_KEY: &str = "split.no";
-const PARTS_KEY: &str = "split.count";
-const TENSORS_KEY: &str = "split.tensors.count";
+pub(crate) const INDEX_KEY: &str = "split.no";
+pub(crate) const PARTS_KEY: &str = "split.count";
+pub(crate) const TENSORS_KEY: &str = "split.tensors.count";
 
 /// What a file says about its place in the model.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,7 +36,20 @@ impl Part {
     }
 
     fn suffix(self) -> String {
-        format!("-{:05}-of-{:05}.gguf", self.number, self.parts)
+        suffix(self.number, self.parts)
+    }
+
+    /// The path of each part, given the path of this one.
+    fn siblings(self, path: &Path) -> Result<Vec<PathBuf>, Error> {
+        if self.parts == 1 {
+            return Ok(vec![path.into()]);
+        }
+        let own = self.suffix();
+        let Some(stem) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(&own)) else {
+            return Err(Problem::PartName { part: self.number, parts: self.parts, suffix: own }.at(path));
+        };
+        let path_of = |number| path.with_file_name(format!("{stem}{}", suffix(number, self.parts)));
+        Ok((1..=self.parts).map(path_of).collect())
     }
 
     fn open(self, path: &Path) -> Result<Contents, Error> {
@@ -56,22 +69,29 @@ impl Part {
     }
 }
 
+pub(crate) fn suffix(number: usize, parts: usize) -> String {
+    format!("-{number:05}-of-{parts:05}.gguf")
+}
+
+impl Contents {
+    /// The files of the model that `path` is all or part of, each with its number of tensors.
+    pub fn parts(path: &Path) -> Result<Vec<(PathBuf, usize)>, Error> {
+        let part = Part::take(&mut Self::open_part(path)?.metadata).map_err(|problem| problem.at(path))?;
+        let counted = |path: PathBuf| Self::open_part(&path).map(|part| (path, part.tensors.len()));
+        part.siblings(path)?.into_iter().map(counted).collect()
+    }
+}
+
 /// The whole model, given the contents of the file at `path`.
 pub(crate) fn complete(path: &Path, mut given: Contents) -> Result<Contents, Error> {
     let part = Part::take(&mut given.metadata).map_err(|problem| problem.at(path))?;
     if part.parts == 1 {
         return Ok(given);
     }
-    let suffix = part.suffix();
-    let Some(stem) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(&suffix)) else {
-        return Err(Problem::PartName { part: part.number, parts: part.parts, suffix }.at(path));
-    };
-
     let mut whole = Contents::default();
     let mut names = HashSet::new();
-    for number in 1..=part.parts {
+    for (number, sibling_path) in (1..).zip(part.siblings(path)?) {
         let sibling = Part { number, ..part };
-        let sibling_path = path.with_file_name(format!("{stem}{}", sibling.suffix()));
         let contents =
             if sibling == part { std::mem::take(&mut given) } else { sibling.open(&sibling_path)? };
         if let Some(repeated) = contents.tensors.iter().find(|tensor| !names.insert(tensor.name().to_owned()))

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use guanaco_quant::{Tensor, WeightType};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use crate::header::{self, MAGIC, MAX_DIMS};
 use crate::value::{Stored, write_string};
@@ -63,8 +63,19 @@ impl Writer {
     }
 
     pub fn finish(self) -> Result<(), WriteError> {
+        self.seal()?.rename()
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.pending.is_empty()
+    }
+
+    pub(crate) fn seal(self) -> Result<Sealed, WriteError> {
         let path = self.path.clone();
-        self.commit().map_err(|cause| WriteError { path, cause })
+        match self.close() {
+            Ok(temporary) => Ok(Sealed { temporary, path }),
+            Err(cause) => Err(WriteError { path, cause }),
+        }
     }
 
     fn start(path: &Path, metadata: &Metadata, tensors: &[TensorInfo]) -> io::Result<Self> {
@@ -131,7 +142,7 @@ impl Writer {
         io::copy(&mut io::repeat(0).take(padding as u64), &mut self.out).map(drop)
     }
 
-    fn commit(self) -> io::Result<()> {
+    fn close(self) -> io::Result<TempPath> {
         if let Some((name, missing)) = self.pending.front() {
             return Err(io::Error::other(format!("tensor {name} lacks {missing} bytes")));
         }
@@ -139,8 +150,20 @@ impl Writer {
         file.rewind()?;
         file.write_all(MAGIC)?;
         file.as_file().sync_all()?;
-        file.persist(&self.path)?;
-        Ok(())
+        Ok(file.into_temp_path())
+    }
+}
+
+/// A whole file that does not have its name yet. Dropping it removes it.
+pub(crate) struct Sealed {
+    temporary: TempPath,
+    path: PathBuf,
+}
+
+impl Sealed {
+    pub(crate) fn rename(self) -> Result<(), WriteError> {
+        let Self { temporary, path } = self;
+        temporary.persist(&path).map_err(|error| WriteError { path, cause: error.error })
     }
 }
 

@@ -30,12 +30,13 @@ pub(crate) fn columns(tensor: &Tensor, name: &str, sources: Vec<usize>) -> Resul
     Ok(Tensor::new(name, tensor.ty(), dims, Arc::new(PickedColumns { tensor: tensor.clone(), sources }))?)
 }
 
-/// Applies `function` to each value, and stores the result as the float type `ty`.
+/// Applies `function` to each value, and stores the result as `ty`, or as BF16 if that is not a float type.
 pub(crate) fn map(
     tensor: &Tensor,
     ty: WeightType,
     function: impl Fn(f32) -> f32 + Send + Sync + 'static,
 ) -> Result<Tensor> {
+    let ty = if ty.is_float() { ty } else { WeightType::BF16 };
     let source = Arc::new(Mapped { tensor: tensor.clone(), ty, function });
     Ok(Tensor::new(tensor.name(), ty, tensor.dims().into(), source)?)
 }

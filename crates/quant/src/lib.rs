@@ -9,7 +9,7 @@ mod quantise;
 mod tensor;
 mod weight_type;
 
-pub use decode::decode;
+pub use decode::{decode, unsigned_e4m3};
 pub use encode::{NoQuantiser, encode};
 pub use quantise::{can_quantise, nvfp4_tensor_scale, quantise};
 pub use tensor::{RowSource, ShapeError, Tensor};

@@ -22,7 +22,7 @@ fn a_failure_leaves_the_earlier_output_whole() {
     assert_fails(&mut logits("[]", ""), 1, "lists no token ids");
     assert_fails(&mut logits("[5]", "-dev abacus"), 1, "no device named abacus");
     assert_fails(&mut logits("[5]", "-ctk q2"), 2, "the cache types are");
-    assert_fails(&mut logits("[5]", "-o ids.json"), 1, "is an input");
+    assert_fails(&mut logits("[5]", "-o ids.json"), 2, "is an input");
     assert_eq!(fs::read(folder.path().join("out.f32")).unwrap(), written);
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
 }

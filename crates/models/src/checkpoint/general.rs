@@ -2,14 +2,11 @@
 
 use std::path::{self, Path};
 
-use guanaco_gguf::Metadata;
-use guanaco_quant::{Tensor, WeightType};
+use guanaco_gguf::{FileType, Metadata};
+use guanaco_quant::Tensor;
 
 use super::config::Config;
 use crate::error::Result;
-
-/// The layout of quantised blocks that readers expect.
-const QUANTISATION_VERSION: u32 = 2;
 
 pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) -> Result<Metadata> {
     let mut metadata = Metadata::new();
@@ -18,8 +15,7 @@ pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) ->
     if let Some(name) = model_name(folder) {
         metadata.set("general.name", name);
     }
-    metadata.set("general.file_type", file_type(tensors));
-    metadata.set("general.quantization_version", QUANTISATION_VERSION);
+    FileType::as_published(tensors).record(&mut metadata);
 
     let generation = folder.join("generation_config.json");
     if generation.exists() {
@@ -47,11 +43,4 @@ fn model_name(folder: &Path) -> Option<String> {
         }
         _ => names.last().map(|name| name.to_string()),
     }
-}
-
-/// The id of the narrowest type in use.
-fn file_type(tensors: &[Tensor]) -> u32 {
-    let ids = [(WeightType::MXFP4, 38), (WeightType::BF16, 32), (WeightType::F16, 1)];
-    let in_use = ids.into_iter().find(|(ty, _)| tensors.iter().any(|tensor| tensor.ty() == *ty));
-    in_use.map_or(0, |(_, id)| id)
 }

@@ -9,6 +9,8 @@ use guanaco_quant::{Tensor, WeightType};
 use indexmap::IndexMap;
 
 use super::config::Config;
+use super::packed::{self, Weight};
+use super::stays_f32;
 use super::stored::Stored;
 use crate::error::{Error, Result};
 use crate::views;
@@ -92,7 +94,8 @@ impl Import {
     pub fn parameters(&mut self, names: Names) -> Result {
         for (from, to) in names {
             if let Some(stored) = self.take(from, to) {
-                self.add(stored.tensor(&self.name(to))?);
+                let Weight { tensor, factors } = self.unpack(from, &stored, &self.name(to))?;
+                self.add_scaled(tensor, &factors)?;
             }
         }
         Ok(())
@@ -104,11 +107,11 @@ impl Import {
             self.origins.entry(self.name(name)).or_insert(format!("{}{from}", self.scope.0));
         }
         let Some(stored) = self.take(from, to[0]) else { return Ok(()) };
-        let fused = stored.tensor(&stored.name)?;
+        let Weight { tensor: fused, factors } = self.unpack(from, &stored, &stored.name)?;
         let outputs = fused.dims().get(1).copied().unwrap_or(1);
         for (name, range) in to.into_iter().zip([0..outputs / 2, outputs / 2..outputs]) {
             self.origins.insert(self.name(name), stored.name.clone());
-            self.add(views::outputs(&fused, &self.name(name), range, 1)?);
+            self.add_scaled(views::outputs(&fused, &self.name(name), range, 1)?, &factors)?;
         }
         Ok(())
     }
@@ -128,11 +131,14 @@ impl Import {
             let to = format!("ffn_{role}_exps.weight");
             let numbered = |expert: usize| format!("{module}.{expert}.{from}.weight");
             if self.has(&numbered(0)) || self.has(&numbered(1)) {
-                let parts = (0..count).map(|expert| {
-                    self.require(&numbered(expert), &to).and_then(|stored| stored.tensor(&stored.name))
-                });
-                let parts = parts.collect::<Result<_>>()?;
-                self.add(views::stack(&self.name(&to), parts)?);
+                let (mut parts, mut factors) = (vec![], vec![]);
+                for from in (0..count).map(numbered) {
+                    let stored = self.require(&from, &to)?;
+                    let weight = self.unpack(&from, &stored, &stored.name)?;
+                    parts.push(weight.tensor);
+                    factors.extend(weight.factors);
+                }
+                self.add_scaled(views::stack(&self.name(&to), parts)?, &factors)?;
             }
         }
         Ok(())
@@ -166,6 +172,29 @@ impl Import {
 
     pub fn add(&mut self, tensor: Tensor) {
         self.tensors.insert(tensor.name().into(), tensor);
+    }
+
+    /// Reads `stored`, which was taken as `from`, with the tensors that describe its quantisation.
+    fn unpack(&mut self, from: &str, stored: &Stored, name: &str) -> Result<Weight> {
+        packed::unpack(stored, name, |end| self.unclaimed.remove(&format!("{}{from}{end}", self.scope.0)))
+    }
+
+    /// The factors become the weight's `.scale`, or join one that the model has learned.
+    fn add_scaled(&mut self, tensor: Tensor, factors: &[f32]) -> Result {
+        if factors.iter().all(|&factor| factor == 1.0) {
+            self.add(tensor);
+        } else if stays_f32(&tensor) {
+            let factor = factors[0];
+            self.add(views::map(&tensor, WeightType::F32, move |value| value * factor)?);
+        } else {
+            let name = format!("{}.scale", tensor.name().trim_end_matches(".weight"));
+            let ones = || vec![1.0; tensor.dims().iter().skip(2).product()];
+            let mut scales = self.tensors.get(&name).map_or_else(ones, Tensor::to_f32);
+            scales.iter_mut().zip(factors.iter().cycle()).for_each(|(scale, factor)| *scale *= factor);
+            self.add(tensor);
+            self.add(Tensor::from_f32(name, vec![scales.len()], &scales)?);
+        }
+        Ok(())
     }
 
     /// Replaces a tensor that has its GGUF name already.
@@ -227,5 +256,9 @@ fn reorder_columns(tensor: &Tensor, count: usize, source_of: impl Fn(usize) -> u
         let expected = [&[count], &tensor.dims()[1..]].concat();
         return Err(Error::wrong_shape(tensor.name(), tensor.dims(), &expected));
     }
-    views::columns(tensor, tensor.name(), (0..count).map(source_of).collect())
+    let sources: Vec<_> = (0..count).map(source_of).collect();
+    if tensor.ty().is_float() {
+        return views::columns(tensor, tensor.name(), sources);
+    }
+    packed::columns(tensor, sources)
 }

@@ -4,6 +4,7 @@ mod common;
 mod config;
 mod general;
 mod import;
+mod packed;
 mod rope;
 mod safetensors;
 mod stored;
@@ -55,7 +56,7 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
     config.default_to(json!({ "model_type": root.get("model_type") }));
     let architecture = arch::for_config(&config)?;
-    [&root, &config].into_iter().try_for_each(refuse_quantisation)?;
+    [&root, &config].into_iter().try_for_each(packed::check_config)?;
     let ties = [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
@@ -80,8 +81,10 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 10] = [
+    const SENSITIVE: [&str; 12] = [
         "_norm",
+        "position_embd",
+        "token_types",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
@@ -96,20 +99,15 @@ pub fn stays_f32(tensor: &Tensor) -> bool {
     tensor.dims().len() == 1 || stem.is_none_or(|stem| SENSITIVE.iter().any(|end| stem.ends_with(end)))
 }
 
-/// The one exception is MXFP4, in which gpt-oss is published.
-fn refuse_quantisation(config: &Config) -> Result {
-    let Some(quantisation) = config.section("quantization_config")? else { return Ok(()) };
-    let method = ["quant_method", "quant_algo"].into_iter().find_map(|key| quantisation.get(key)?.as_str());
-    match (method, config.text("model_type")?) {
-        (Some("mxfp4"), Some("gpt_oss")) => Ok(()),
-        _ => Err(Error::UnsupportedQuantisation { method: method.unwrap_or("an unnamed method").into() }),
-    }
-}
-
 fn by_short_name(folder: &Path, tensors: Vec<Stored>) -> Result<BTreeMap<String, Stored>> {
     let mut named = BTreeMap::new();
     for tensor in tensors {
-        let mut name = tensor.name.as_str();
+        let mut name = tensor.name.strip_suffix("_packed").unwrap_or(&tensor.name);
+        if packed::IGNORED.iter().any(|end| name.ends_with(end)) {
+            continue;
+        } else if packed::REFUSED.iter().any(|end| name.ends_with(end)) {
+            return Err(Error::UnsupportedQuantisation { method: format!("the tensor {name}") });
+        }
         while let Some(rest) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
             name = rest;
         }

@@ -39,20 +39,7 @@ impl Stored {
 
     /// Joins MXFP4 codes, `[16, blocks, rows, experts]` bytes, with their `[blocks, rows, experts]` exponents.
     pub fn mxfp4(&self, scales: &Self, name: &str) -> Result<Tensor> {
-        for part in [self, scales] {
-            if part.dtype != "U8" {
-                return Err(part.unsupported());
-            }
-            part.check_size(1)?;
-        }
-        let expected = [&[CODE_BYTES], &scales.dims[..]].concat();
-        if self.dims != expected {
-            return Err(Error::wrong_shape(&self.name, &self.dims, &expected));
-        }
-        let blocks = scales.dims[0];
-        let dims = [&[blocks * 2 * CODE_BYTES], &scales.dims[1..]].concat();
-        let source = Mxfp4 { codes: self.clone(), scales: scales.clone(), blocks };
-        Ok(Tensor::new(name, WeightType::MXFP4, dims, Arc::new(source))?)
+        super::packed::mxfp4_blocks(self, scales, name)
     }
 
     fn float_type(&self) -> Result<WeightType> {
@@ -61,7 +48,7 @@ impl Stored {
         self.check_size(ty.block_bytes()).map(|()| ty)
     }
 
-    fn check_size(&self, value_bytes: usize) -> Result {
+    pub(super) fn check_size(&self, value_bytes: usize) -> Result {
         match self.dims.iter().try_fold(value_bytes, |bytes, &dim| bytes.checked_mul(dim)) {
             Some(0) => Err(self.misshapen("is empty")),
             Some(bytes) if bytes == self.range.len() => Ok(()),
@@ -71,20 +58,20 @@ impl Stored {
         }
     }
 
-    fn misshapen(&self, problem: &str) -> Error {
+    pub(super) fn misshapen(&self, problem: &str) -> Error {
         ShapeError { name: self.name.clone(), dims: self.dims.clone(), problem: problem.into() }.into()
     }
 
-    fn unsupported(&self) -> Error {
+    pub(super) fn unsupported(&self) -> Error {
         Error::UnsupportedDtype { name: self.name.clone(), dtype: self.dtype.clone() }
     }
 
     /// The `index`-th run of `size` bytes.
-    fn run(&self, index: usize, size: usize) -> &[u8] {
+    pub(super) fn run(&self, index: usize, size: usize) -> &[u8] {
         &self.file.bytes()[self.range.clone()][index * size..][..size]
     }
 
-    fn release_runs(&self, runs: Range<usize>, size: usize) {
+    pub(super) fn release_runs(&self, runs: Range<usize>, size: usize) {
         self.file.release(self.range.start + runs.start * size..self.range.start + runs.end * size);
     }
 }
@@ -116,36 +103,5 @@ impl RowSource for Transposed {
         if !finished.is_empty() {
             self.stored.release_runs(finished, self.matrix_bytes());
         }
-    }
-}
-
-const CODE_BYTES: usize = 16;
-
-struct Mxfp4 {
-    codes: Stored,
-    scales: Stored,
-    /// In one row.
-    blocks: usize,
-}
-
-impl RowSource for Mxfp4 {
-    /// A checkpoint packs neighbouring values into a byte; GGUF packs value `i` with value `i + 16`.
-    fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
-        let codes = self.codes.run(index, self.blocks * CODE_BYTES).as_chunks::<CODE_BYTES>().0;
-        let blocks = scratch.as_chunks_mut::<{ 1 + CODE_BYTES }>().0;
-        for ((block, codes), &scale) in blocks.iter_mut().zip(codes).zip(self.scales.run(index, self.blocks))
-        {
-            block[0] = scale;
-            let (first, second) = codes.split_at(CODE_BYTES / 2);
-            for ((pair, low), high) in block[1..].as_chunks_mut().0.iter_mut().zip(first).zip(second) {
-                *pair = [(low & 0x0f) | (high << 4), (low >> 4) | (high & 0xf0)];
-            }
-        }
-        scratch
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        self.codes.release_runs(rows.clone(), self.blocks * CODE_BYTES);
-        self.scales.release_runs(rows, self.blocks);
     }
 }

@@ -13,7 +13,8 @@ mod ternary;
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
-pub(crate) use self::four_bit::{power_of_two, unsigned_e4m3};
+pub(crate) use self::four_bit::power_of_two;
+pub use self::four_bit::unsigned_e4m3;
 use crate::WeightType;
 
 /// Expands the whole blocks in `bytes` into `out`, stopping at the end of the shorter of the two.

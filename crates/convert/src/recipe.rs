@@ -1,0 +1,234 @@
+//! Plans that give a whole model a mix: what `quantize`, `convert` and `-hf REPO:QUANT` do.
+
+use std::fmt;
+use std::str::FromStr;
+
+use guanaco_gguf::{Contents, FileType};
+use guanaco_quant::{Tensor, WeightType, can_quantise};
+use regex_lite::{Regex, RegexBuilder};
+
+use crate::mix::{Place, Traits};
+use crate::plan::Notices;
+use crate::role::{Name, Role, experts, is_matrix};
+use crate::{Error, Importance, Mix, ParseError, Plan, Step, scales};
+
+/// Types so coarse that they damage a model unless an importance matrix guides them.
+const NEED_IMPORTANCE: [WeightType; 5] =
+    [WeightType::IQ2_XXS, WeightType::IQ2_XS, WeightType::IQ2_S, WeightType::IQ3_XXS, WeightType::Q2_K];
+
+/// A type that there is a quantiser for, in any letter case.
+pub fn writable_type(name: &str) -> Result<WeightType, ParseError> {
+    WeightType::from_name(name)
+        .filter(|&ty| can_quantise(ty))
+        .ok_or_else(|| ParseError::WritableType(name.into()))
+}
+
+/// `PATTERN=TYPE`: matrices whose names contain a match of the regular expression get the type.
+#[derive(Clone, Debug)]
+pub struct Override {
+    pattern: Regex,
+    ty: WeightType,
+}
+
+impl FromStr for Override {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let Some((pattern, ty)) = text.rsplit_once('=').filter(|(pattern, _)| !pattern.is_empty()) else {
+            return Err(ParseError::Form { form: "PATTERN=TYPE", given: text.into() });
+        };
+        let compiled = RegexBuilder::new(pattern).case_insensitive(true).build();
+        let pattern = compiled.map_err(|cause| ParseError::Pattern { pattern: pattern.into(), cause })?;
+        Ok(Self { pattern, ty: writable_type(ty)? })
+    }
+}
+
+/// A mix, and the ways in which the user departs from it.
+#[derive(Clone, Debug)]
+pub struct Recipe<'a> {
+    pub mix: &'static Mix,
+    /// Gives every matrix the mix's own type.
+    pub pure: bool,
+    pub allow_requantise: bool,
+    pub leave_output: bool,
+    pub output_type: Option<WeightType>,
+    pub embedding_type: Option<WeightType>,
+    /// The first that matches wins.
+    pub overrides: Vec<Override>,
+    pub importance: Option<&'a Importance>,
+}
+
+impl Recipe<'_> {
+    pub fn new(mix: &'static Mix) -> Self {
+        Self {
+            mix,
+            pure: false,
+            allow_requantise: false,
+            leave_output: false,
+            output_type: None,
+            embedding_type: None,
+            overrides: vec![],
+            importance: None,
+        }
+    }
+
+    /// The type that the user gave this matrix, if any.
+    fn demanded(&self, tensor: &Tensor, role: Role) -> Option<WeightType> {
+        let is_table = tensor.name().ends_with("token_embd.weight");
+        let matching = || self.overrides.iter().find(|rule| rule.pattern.is_match(tensor.name()));
+        (self.embedding_type.filter(|_| is_table))
+            .or(self.output_type.filter(|_| role == Role::Output))
+            .or((self.leave_output && role == Role::Output).then(|| tensor.ty()))
+            .or_else(|| matching().map(|rule| rule.ty))
+    }
+
+    fn choose(&self, tensor: &Tensor, place: Place, model: Traits, notices: &mut Notices) -> WeightType {
+        if let Some(ty) = self.demanded(tensor, place.role) {
+            notices.fit(tensor, ty, None)
+        } else if self.pure || self.mix.usual.is_float() {
+            notices.fit(tensor, self.mix.pure(), None)
+        } else if place.role == Role::Delicate {
+            tensor.ty()
+        } else {
+            let fallback = (place.role == Role::Output).then_some(WeightType::Q8_0);
+            notices.fit(tensor, self.mix.choose(place, model), fallback)
+        }
+    }
+}
+
+/// The type of a converted model. The default, `auto`, is the float type that most of its matrices have.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct OutType(Option<&'static Mix>);
+
+impl OutType {
+    fn resolve(self, tensors: &[Tensor]) -> &'static Mix {
+        let values_of =
+            |ty| tensors.iter().filter(|t| t.ty() == ty && is_matrix(t)).map(Tensor::values).sum::<usize>();
+        let floats = Mix::ALL.iter().filter(|mix| mix.usual.is_float());
+        self.0.or_else(|| floats.max_by_key(|mix| values_of(mix.usual))).unwrap_or(&Mix::ALL[0])
+    }
+}
+
+impl FromStr for OutType {
+    type Err = ParseError;
+
+    fn from_str(name: &str) -> Result<Self, ParseError> {
+        Ok(Self(if name.eq_ignore_ascii_case("auto") { None } else { Some(name.parse()?) }))
+    }
+}
+
+impl fmt::Display for OutType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0.map_or("auto", |mix| mix.name))
+    }
+}
+
+/// What to do with a matrix that is quantised already.
+#[derive(Clone, Copy, PartialEq)]
+enum Quantised {
+    Copy,
+    Refuse,
+    Rewrite,
+}
+
+impl<'a> Plan<'a> {
+    pub fn quantise(mut contents: Contents, recipe: &Recipe<'a>) -> Result<Self, Error> {
+        if !contents.tensors.iter().any(is_matrix) {
+            return Err(Error::NoMatrices);
+        }
+        recipe.mix.file_type.record(&mut contents.metadata);
+        Importance::record(recipe.importance, &mut contents.metadata);
+        let quantised = if recipe.allow_requantise { Quantised::Rewrite } else { Quantised::Refuse };
+        Self::follow(contents, recipe, quantised)
+    }
+
+    /// Weights that are quantised already are kept. Q8_0 and Q4_0 come out as other converters write them: for
+    /// every matrix, by plain rounding.
+    pub fn convert(mut contents: Contents, out_type: OutType) -> Result<Self, Error> {
+        let mix = out_type.resolve(&contents.tensors);
+        let came_quantised = contents.tensors.iter().any(|tensor| !tensor.ty().is_float());
+        if !came_quantised || !contents.metadata.contains(FileType::KEY) {
+            mix.file_type.record(&mut contents.metadata);
+        }
+        let is_plain = matches!(mix.file_type, FileType::Q8_0 | FileType::Q4_0);
+        let plan = Self::follow(contents, &Recipe { pure: is_plain, ..Recipe::new(mix) }, Quantised::Copy)?;
+        Ok(Self { only_rounds: is_plain, ..plan })
+    }
+
+    fn follow(contents: Contents, recipe: &Recipe<'a>, quantised: Quantised) -> Result<Self, Error> {
+        if let Some(importance) = recipe.importance {
+            importance.check(&contents)?;
+        }
+        let model = Traits::of(&contents, recipe.importance.is_some());
+        let mut notices = Notices::default();
+        let mut steps = vec![];
+        for (tensor, place) in contents.tensors.iter().zip(places(&contents, model)) {
+            let (name, from) = (tensor.name(), tensor.ty());
+            let to = match (is_matrix(tensor), from.is_float()) {
+                (false, true) => WeightType::F32,
+                (false, false) => from,
+                (true, false) if quantised == Quantised::Copy => {
+                    if from != recipe.mix.pure() {
+                        notices.add(name, format!("already quantised, so copied as {from}"));
+                    }
+                    from
+                }
+                (true, _) => recipe.choose(tensor, place, model, &mut notices),
+            };
+            if quantised == Quantised::Refuse && !from.is_float() && !to.is_float() && to != from {
+                return Err(Error::Requantise { tensor: name.into(), ty: from });
+            }
+            let mut step = Step::new(tensor, to);
+            step.seek_importance(recipe.importance, &mut notices);
+            steps.push(step);
+        }
+        let steps = scales::arrange(&contents, steps, &mut notices)?;
+
+        let matrices = || contents.tensors.iter().filter(|tensor| is_matrix(tensor));
+        let is_idle = |rule: &&Override| !matrices().any(|tensor| rule.pattern.is_match(tensor.name()));
+        let idle = recipe.overrides.iter().filter(is_idle);
+        let idle: Vec<_> =
+            idle.map(|rule| format!("the pattern {} matches no matrix", rule.pattern)).collect();
+        let mut plan = Self::new(contents, steps, notices);
+        plan.notices.extend(idle);
+        Ok(plan)
+    }
+}
+
+impl<'a> Step<'a> {
+    /// Finds this tensor's entry, and says so where a missing one matters.
+    pub(crate) fn seek_importance(&mut self, importance: Option<&'a Importance>, notices: &mut Notices) {
+        if self.is_copy() || self.to.is_float() {
+            return;
+        }
+        self.importance = importance.and_then(|matrix| matrix.entry_for(self.name()));
+        if self.importance.is_some() || Name::parse(self.name()).layer.is_none() {
+            return;
+        }
+        if importance.is_some() {
+            notices.add(self.name(), "not in the importance matrix, so all columns count alike".into());
+        } else if NEED_IMPORTANCE.contains(&self.to) {
+            let remark = "this few bits lose much more without an importance matrix; make one with \
+                          `guanaco imatrix`, and give it to `guanaco quantize --imatrix`";
+            notices.add(self.name(), remark.into());
+        }
+    }
+}
+
+/// Value matrices are counted among themselves, since a hybrid model has few. The rest go by their layer.
+fn places(contents: &Contents, model: Traits) -> Vec<Place> {
+    let is_tied = contents.tensor("output.weight").is_none();
+    let role = |tensor: &Tensor| Role::of(tensor.name(), is_tied);
+    let layer = |tensor: &Tensor| Name::parse(tensor.name()).layer.unwrap_or(0);
+    let mut value_layers: Vec<_> =
+        contents.tensors.iter().filter(|t| role(t) == Role::Value).map(layer).collect();
+    value_layers.sort_unstable();
+    let place = |tensor| {
+        let (index, depth) = match role(tensor) {
+            Role::Value => (value_layers.partition_point(|&other| other < layer(tensor)), value_layers.len()),
+            _ => (layer(tensor), model.layers),
+        };
+        Place { role: role(tensor), is_routed: experts(tensor) > 1, index, depth }
+    };
+    contents.tensors.iter().map(place).collect()
+}

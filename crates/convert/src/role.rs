@@ -1,0 +1,69 @@
+//! What a tensor does in its model, as far as its name tells.
+
+use guanaco_quant::Tensor;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The output matrix, or an embedding table that doubles as one.
+    Output,
+    Embedding,
+    Query,
+    Key,
+    /// Any matrix that yields attention values, fused ones included.
+    Value,
+    AttentionOutput,
+    UpOrGate,
+    Down,
+    /// A small matrix whose errors spread, such as the one that sets the decay of a recurrence.
+    Delicate,
+    Other,
+}
+
+impl Role {
+    pub fn of(name: &str, embedding_is_tied: bool) -> Self {
+        match Name::parse(name).module {
+            "output" => Self::Output,
+            "token_embd" if embedding_is_tied => Self::Output,
+            "token_embd" | "per_layer_token_embd" => Self::Embedding,
+            "attn_q" => Self::Query,
+            "attn_k" => Self::Key,
+            "attn_v" | "attn_qkv" | "attn_kv_b" => Self::Value,
+            "attn_output" => Self::AttentionOutput,
+            "ssm_alpha" | "ssm_beta" | "ssm_ba" | "ssm_dt" | "per_layer_model_proj" => Self::Delicate,
+            module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => Self::UpOrGate,
+            module if module.starts_with("ffn_down") => Self::Down,
+            _ => Self::Other,
+        }
+    }
+}
+
+/// The parts of `blk.LAYER.MODULE.weight`.
+#[derive(Clone, Copy)]
+pub(crate) struct Name<'a> {
+    pub layer: Option<usize>,
+    pub module: &'a str,
+    /// All but `.weight`. Companions such as `.scale` and `.bias` share it.
+    pub stem: &'a str,
+}
+
+impl<'a> Name<'a> {
+    pub fn parse(name: &'a str) -> Self {
+        let stem = name.strip_suffix(".weight").unwrap_or(name);
+        let in_layer = || {
+            let (number, module) = stem.strip_prefix("blk.")?.split_once('.')?;
+            Some((Some(number.parse().ok()?), module))
+        };
+        let (layer, module) = in_layer().unwrap_or((None, stem));
+        Self { layer, module, stem }
+    }
+}
+
+/// Whether a tensor is one of the large weights that take the model's type.
+pub(crate) fn is_matrix(tensor: &Tensor) -> bool {
+    tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !tensor.name().contains("conv")
+}
+
+/// The matrices in a tensor: its experts, or else one.
+pub(crate) fn experts(tensor: &Tensor) -> usize {
+    tensor.dims().iter().skip(2).product()
+}

@@ -1,0 +1,165 @@
+//! `guanaco imatrix`: measures which inputs of each weight a text uses most.
+
+mod watched;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use guanaco::internal::open_device;
+use guanaco_convert::{Collector, Importance};
+use guanaco_engine::Caching;
+use guanaco_gguf::{Contents, Metadata, Writer};
+use guanaco_tokenizer::Tokenizer;
+
+use self::watched::Watched;
+use super::engine_args::EngineArgs;
+use super::interrupt::Interrupt;
+use super::model_args::ModelArgs;
+use super::output::spare_inputs;
+use super::scoring::{ChunkArgs, Chunks, Perplexity, Reader};
+use super::{Usage, note};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    text: ChunkArgs,
+    /// The GGUF file to write
+    #[arg(short, long, alias = "output-file", value_name = "FILE", default_value = "imatrix.gguf")]
+    output: PathBuf,
+    /// A matrix to add in; may be repeated. Without -f, they are only merged, and no model is needed
+    #[arg(long, value_name = "FILE", value_delimiter = ',')]
+    in_file: Vec<PathBuf>,
+    /// Skip this many chunks at the start of the text
+    #[arg(long, alias = "from-chunk", value_name = "N", default_value_t = 0)]
+    chunk: usize,
+    /// Read control tokens that the text spells as such
+    #[arg(long)]
+    parse_special: bool,
+    /// Cover the output matrix too
+    #[arg(long)]
+    process_output: bool,
+    /// Do not show the perplexity
+    #[arg(long, overrides_with = "ppl")]
+    no_ppl: bool,
+    #[arg(long, hide = true)]
+    ppl: bool,
+    #[arg(long, hide = true, aliases = ["ofreq", "save-frequency"])]
+    output_frequency: Option<usize>,
+    #[arg(long, hide = true)]
+    output_format: Option<String>,
+    #[arg(long, hide = true)]
+    show_statistics: bool,
+    #[command(flatten)]
+    model: ModelArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if args.show_statistics {
+        return Err(Usage("--show-statistics is not supported".into()).into());
+    } else if let Some(format) = args.output_format.as_ref().filter(|format| *format != "gguf") {
+        return Err(
+            Usage(format!("--output-format {format} is not supported; llama.cpp reads gguf too")).into()
+        );
+    } else if args.output_frequency.is_some() {
+        note(
+            "note: --output-frequency and --save-frequency have no effect: the matrix is written at the end",
+        );
+    }
+    args.engine.inert.report();
+    spare_inputs(&args.output, args.in_file.iter().chain(&args.text.file).map(AsRef::as_ref))?;
+    // So that a bad path is found before the work, and not after.
+    drop(Writer::create(&args.output, &Metadata::new(), &[])?);
+
+    let earlier = args.in_file.iter().map(|path| Importance::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let mut matrix = Importance::default();
+    earlier.iter().try_for_each(|other| matrix.merge(other))?;
+    let interrupt = match args.text.file.is_some() || earlier.is_empty() {
+        true => collect(&args, &earlier, &mut matrix)?,
+        false => catch_interrupt()?,
+    };
+    ensure!(!interrupt.is_raised(), "interrupted; nothing was written");
+    matrix.write(&args.output)?;
+    let (entries, chunks) = (matrix.entries().len(), matrix.chunks);
+    note(format_args!("wrote {} ({entries} weights, {chunks} chunks)", args.output.display()));
+    Ok(show_unreached(&matrix)?)
+}
+
+fn catch_interrupt() -> io::Result<Interrupt> {
+    Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])
+}
+
+/// Adds the text to `matrix`, or as much of it as comes before an interrupt.
+fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Result<Interrupt> {
+    let (file, mut settings) = (args.text.required_file()?, args.engine.settings());
+    let length = Chunks::fit_context(&mut settings)?;
+    let device =
+        Watched::new(open_device(args.engine.device.as_deref())?, Collector::new(args.process_output));
+    let path = args.model.resolve()?;
+    spare_inputs(&args.output, [&*path])?;
+    let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
+        earlier.iter().try_for_each(|other| other.check(contents))?;
+        matrix.architecture = contents.metadata.optional::<&str>("general.architecture")?.map(Into::into);
+        let mut chunks = Chunks::of_file(file, tokenizer, length, args.parse_special)?;
+        let count = chunks.count();
+        ensure!(args.chunk < count, "{} is too short: --chunk skips all its {count} chunks", file.display());
+        chunks.tokens.drain(..args.chunk * length);
+        args.text.limit(&mut chunks)?;
+        Ok(chunks)
+    };
+    let (mut reader, tokenizer, chunks) = Reader::load(&path, &device, &settings, prepare)?;
+
+    let interrupt = catch_interrupt()?;
+    note(format_args!("reading {} chunks of {length} tokens", chunks.count()));
+    let (scored, mut perplexity) = (chunks.scored(), Perplexity::default());
+    for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
+        // The last layer runs only for the rows whose logits are wanted.
+        reader.start(&prompt, 0, Caching::Off)?;
+        if args.no_ppl {
+            reader.skip(length)?;
+            note(format_args!("chunk {number} of {}", chunks.count()));
+        } else {
+            reader.skip(scored.start)?;
+            perplexity.surprise.extend(reader.surprises(&prompt[scored.start + 1..])?);
+            reader.skip(length - scored.end)?;
+            perplexity.show_chunk(number)?;
+        }
+        if interrupt.is_raised() {
+            return Ok(interrupt);
+        }
+        device.collector().drain_into(matrix)?;
+    }
+    matrix.datasets.push(file.display().to_string());
+    (matrix.chunks, matrix.chunk_size) = (matrix.chunks.saturating_add(chunks.count()), length);
+    if !args.no_ppl {
+        perplexity.show_final()?;
+    }
+    Ok(interrupt)
+}
+
+/// A layer's weights share their router, so each layer gets one line.
+fn show_unreached(matrix: &Importance) -> io::Result<()> {
+    let layers: BTreeMap<_, _> = matrix.experts_by_layer().collect();
+    let mut out = io::stdout().lock();
+    let (mut total, mut missed) = (0, 0);
+    for (layer, counts) in layers {
+        let unreached = (0..counts.len()).filter(|&expert| counts[expert] == 0.0);
+        let unreached: Vec<_> = unreached.map(|expert| expert.to_string()).collect();
+        if !unreached.is_empty() {
+            writeln!(out, "layer {layer}: unreached experts {}", unreached.join(", "))?;
+        }
+        (total, missed) = (total + counts.len(), missed + unreached.len());
+    }
+    match (total, missed) {
+        (0, _) => Ok(()),
+        (_, 0) => writeln!(out, "the text reached all {total} experts"),
+        _ => writeln!(
+            out,
+            "the text never reached {missed} of {total} experts, so their columns will count alike; a longer or \
+             more varied text may reach them"
+        ),
+    }
+}

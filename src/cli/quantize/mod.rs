@@ -1,0 +1,41 @@
+//! `guanaco quantize`: rewrites a model in other weight types.
+
+mod args;
+mod report;
+
+use anyhow::Result;
+use guanaco::internal::convert;
+use guanaco_convert::Plan;
+use guanaco_gguf::part_paths;
+
+pub use self::args::Args;
+use self::args::{Change, Target};
+pub use self::report::note_written;
+use super::note;
+use super::output::spare_inputs;
+use super::progress::Reporter;
+
+pub fn run(args: Args) -> Result<()> {
+    let Target { output, change, threads } = args.target()?;
+    let contents = guanaco_models::open(&args.input)?;
+    let importance = args.importance(&contents)?;
+    let mut plan = match change {
+        Change::Mix(mix) => Plan::quantise(contents, &args.recipe(mix, importance.as_ref())?)?,
+        Change::Retype => Plan::retype(contents, &args.retype, importance.as_ref())?,
+        Change::Nothing => Plan::copy(contents),
+    };
+    plan.metadata.extend(args.override_kv.iter().cloned());
+    (plan.split, plan.threads) = (args.split(), threads);
+    if args.dry_run {
+        plan.notices.iter().for_each(note);
+        return Ok(report::show_plan(&plan)?);
+    }
+
+    let inputs = [Some(&args.input), args.imatrix.as_ref(), args.tensor_type_file.as_ref()];
+    for part in part_paths(&output, plan.parts().len()) {
+        spare_inputs(&part, inputs.into_iter().flatten().map(AsRef::as_ref))?;
+    }
+    let deviations = convert::write(&plan, &output, &mut Reporter::default())?;
+    note_written(&plan, &output);
+    Ok(report::show_deviations(&deviations)?)
+}
