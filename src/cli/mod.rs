@@ -20,7 +20,6 @@ mod pull;
 mod quantize;
 mod run;
 mod sampling_args;
-mod speculation_args;
 mod scoring;
 mod warnings;
 mod text_file;
