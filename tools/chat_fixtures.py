@@ -9,7 +9,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from transformers.utils.chat_template_utils import render_jinja_template
+from transformers.utils.chat_template_utils import _normalize_chat_messages, render_jinja_template
 
 Json = dict[str, Any]
 
@@ -106,7 +106,7 @@ def render(template: str, conversation: Json) -> str | None:
     """None if transformers fails."""
     try:
         rendered, _ = render_jinja_template(
-            conversations=[list(conversation["messages"])],
+            conversations=[_normalize_chat_messages(conversation["messages"])],
             tools=conversation.get("tools"),
             chat_template=template,
             add_generation_prompt=conversation.get("add_generation_prompt", True),

@@ -1,5 +1,3 @@
-use std::borrow::Cow;
-
 use serde_json::{Map, Value};
 
 /// What a template is given. Messages and tools have the shapes that transformers takes, which are
@@ -21,15 +19,14 @@ impl<'a> Conversation<'a> {
     }
 }
 
-/// Templates disagree on where a message keeps its reasoning, so transformers offers it under both names.
-pub(crate) fn with_reasoning_aliases(message: &Value) -> Cow<'_, Value> {
+/// A message as transformers hands it on: without null fields, and with its reasoning under both of the names
+/// that templates look for.
+pub(crate) fn normalised(message: &Value) -> Value {
+    let Some(fields) = message.as_object() else { return message.clone() };
     let names = ["reasoning_content", "thinking", "reasoning"];
     let reasoning = names.iter().map(|&name| &message[name]).find(|value| !value.is_null());
-    let (Some(reasoning), Some(fields)) = (reasoning, message.as_object()) else {
-        return Cow::Borrowed(message);
-    };
-    let mut aliased = Map::from_iter([("thinking".to_owned(), reasoning.clone())]);
-    aliased.extend(fields.clone());
-    aliased.insert("reasoning_content".into(), reasoning.clone());
-    Cow::Owned(aliased.into())
+    let alias = |name: &str| reasoning.map(|reasoning| (name.to_owned(), reasoning.clone()));
+    let given = fields.iter().filter(|(_, value)| !value.is_null());
+    let given = given.map(|(key, value)| (key.clone(), value.clone()));
+    Map::from_iter(alias("thinking").into_iter().chain(given).chain(alias("reasoning_content"))).into()
 }

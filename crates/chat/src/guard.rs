@@ -22,7 +22,7 @@ pub fn is_mark(c: char) -> bool {
 
 pub fn mark(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
     // The start of a spelling counts at the end of a text, since a template may trim it and append another.
-    let trimmed = text.trim_end();
+    let trimmed = text.trim_end_matches(|c: char| c.is_whitespace() || c.is_control());
     let mut marked = String::with_capacity(text.len());
     for (offset, c) in trimmed.char_indices() {
         let rest = &trimmed[offset..];

@@ -2,7 +2,7 @@ use guanaco_gguf::Metadata;
 use guanaco_tokenizer::Tokenizer;
 use minijinja::Value;
 
-use crate::conversation::with_reasoning_aliases;
+use crate::conversation::normalised;
 use crate::jinja::{Program, from_json};
 use crate::{Conversation, Error, builtin, guard};
 
@@ -54,7 +54,7 @@ impl ChatTemplate {
 
     /// Text that ends a reply, for a built-in format whose end of turn the model may have no token for.
     pub fn stop_string(&self) -> Option<&'static str> {
-        (self.source == builtin::CHATML).then_some("<|im_end|>")
+        builtin::stop_string(&self.source)
     }
 
     /// The prompt as text, for display. To feed a model, use [`encode`](Self::encode).
@@ -118,7 +118,7 @@ impl ChatTemplate {
         }
         let kwargs = conversation.kwargs.into_iter().flatten();
         variables.extend(kwargs.map(|(name, json)| (name.as_str(), convert(json, false))));
-        let messages = conversation.messages.iter().map(with_reasoning_aliases);
+        let messages = conversation.messages.iter().map(normalised);
         let messages: Vec<Value> =
             messages.map(|message| convert(&message, message["role"] == "assistant")).collect();
         let tools =
@@ -140,6 +140,6 @@ impl ChatTemplate {
 fn fuel_for(messages: usize, input_bytes: usize) -> u64 {
     const BASE: usize = 2 << 20;
     const MAX: usize = 64 << 20;
-    let for_messages = messages.saturating_mul(messages.saturating_mul(16).saturating_add(1024));
+    let for_messages = messages.saturating_mul(messages.saturating_mul(64).saturating_add(4096));
     BASE.saturating_add(for_messages).saturating_add(input_bytes.saturating_mul(8)).min(MAX) as u64
 }

@@ -3,6 +3,7 @@
 use crate::Error;
 
 pub const CHATML: &str = "chatml";
+const RWKV_WORLD: &str = "rwkv-world";
 
 macro_rules! with_settings {
     ($settings:literal, $file:literal) => {
@@ -12,7 +13,7 @@ macro_rules! with_settings {
 
 const TEMPLATES: &[(&str, &str)] = &[
     (CHATML, include_str!("chatml.jinja")),
-    ("rwkv-world", include_str!("rwkv_world.jinja")),
+    (RWKV_WORLD, include_str!("rwkv_world.jinja")),
     ("mistral-v1", with_settings!("before, after = ' ', ' '", "mistral.jinja")),
     ("mistral-v3", with_settings!("before, after = '', ' '", "mistral.jinja")),
     ("mistral-v3-tekken", with_settings!("before, after = '', ''", "mistral.jinja")),
@@ -23,6 +24,14 @@ const TEMPLATES: &[(&str, &str)] = &[
 /// Text without any Jinja could not show the messages, so it is taken as a name.
 pub fn is_name(source: &str) -> bool {
     !source.contains("{{") && !source.contains("{%")
+}
+
+pub fn stop_string(name: &str) -> Option<&'static str> {
+    match name {
+        CHATML => Some("<|im_end|>"),
+        RWKV_WORLD => Some("\n\nUser:"),
+        _ => None,
+    }
 }
 
 pub fn source(name: &str) -> Result<String, Error> {

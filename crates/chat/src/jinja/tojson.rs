@@ -3,6 +3,7 @@
 use minijinja::value::{Kwargs, ValueKind};
 use minijinja::{Error, ErrorKind, State, Value};
 
+use super::print::python_float;
 use super::{MAX_PROMPT_BYTES, MAX_VALUE_DEPTH, invalid_operation};
 use crate::guard;
 
@@ -135,14 +136,5 @@ fn scalar(value: &Value) -> Result<String, Error> {
         ValueKind::Number if value.is_integer() => Ok(value.to_string()),
         ValueKind::Number => f64::try_from(value.clone()).map(python_float),
         kind => Err(invalid_operation(format!("tojson: a value of the kind {kind} has no JSON form"))),
-    }
-}
-
-/// Rust switches to an exponent at the same sizes as Python, but writes it without sign or padding.
-pub fn python_float(number: f64) -> String {
-    let text = format!("{number:?}").replace("inf", "Infinity");
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
-        Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
-        _ => text,
     }
 }

@@ -111,7 +111,10 @@ impl Chat {
             };
             self.template.render_guarded(&conversation, tokenizer)
         };
-        let rendered = attempt(Layout::Faithful).or_else(|error| match error {
+        // Some templates declare the tools only within a user's turn.
+        let lacks_user = !tools.is_empty() && messages.iter().all(|message| message.role != Role::User);
+        let first = if lacks_user { Layout::Alternating } else { Layout::Faithful };
+        let rendered = attempt(first).or_else(|error| match error {
             Error::TooLarge => Err(error),
             _ => attempt(Layout::Alternating).or_else(|_| attempt(Layout::Plain)).or(Err(error)),
         });

@@ -157,6 +157,11 @@ impl ReplyFormat {
         self.reasoning.is_some()
     }
 
+    /// The control tokens that the parser must see spelled out.
+    pub fn marker_tokens(&self) -> Vec<u32> {
+        self.controls.iter().map(|&(_, id)| id).collect()
+    }
+
     pub(crate) fn has_short_ids(&self) -> bool {
         self.calls.opener() == Some(MISTRAL_CALLS)
     }

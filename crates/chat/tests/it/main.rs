@@ -1,5 +1,7 @@
+mod limits;
 mod oracle;
 mod prompts;
+mod reply;
 
 use guanaco_gguf::Metadata;
 use guanaco_tokenizer::Tokenizer;

@@ -126,24 +126,6 @@ fn strftime_now_gives_a_date() {
 }
 
 #[test]
-fn runaway_templates_are_stopped() {
-    let doubling = |start: &str, step: &str, end: &str| {
-        format!(
-            "{{% set n = namespace(v={start}) %}}{{% for _ in range(64) %}}{{% set n.v = {step} %}}{{% endfor %}}{end}"
-        )
-    };
-    for source in [
-        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}".into(),
-        doubling("'x'", "n.v ~ n.v", ""),
-        doubling("1", "[n.v, n.v]", "{{ n.v | tojson }}"),
-        doubling("1", "[n.v, n.v]", "{{ n.v }}"),
-    ] {
-        assert!(matches!(render(&source, &[]), Err(Error::TooLarge)), "{source}");
-    }
-    assert!(matches!(render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", &[]), Err(Error::Render(_))));
-}
-
-#[test]
 fn long_conversations_are_within_the_limits() {
     let messages = vec![user("x".repeat(1000)); 5000];
     assert!(render("chatml", &messages).unwrap().len() > 5_000_000);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::lark::{ANY, Built, Lark, Member, either, quote};
+use super::lark::{ANY, Built, Lark, Member, either, quote, repeated};
 use crate::reply::format::GEMMA_QUOTE;
 use crate::reply::schema::{Branch, Schema, Type};
 
@@ -116,13 +116,9 @@ impl Gemma<'_, '_> {
         if fixed.is_empty() {
             fixed.push(item.clone());
         }
-        let most =
-            count("maxItems").map(|most| most.saturating_sub(fixed.len()).to_string()).unwrap_or_default();
-        Ok(format!(
-            "({} (\",\" {item}){{{},{most}}}){optional}",
-            fixed.join(" \",\" "),
-            least.saturating_sub(fixed.len())
-        ))
+        let most = count("maxItems").map(|most| most.saturating_sub(fixed.len()));
+        let more = repeated(&format!("\",\" {item}"), least.saturating_sub(fixed.len()), most);
+        Ok(format!("({} {more}){optional}", fixed.join(" \",\" ")))
     }
 
     fn members(&mut self, object: &Value, depth: usize) -> Built<String> {

@@ -44,6 +44,28 @@ pub fn either(options: impl IntoIterator<Item = String>) -> String {
     format!("({})", options.into_iter().collect::<Vec<_>>().join(" | "))
 }
 
+/// The texts that do not contain `marker`, whose first character must not recur in it. With a negation,
+/// llguidance would search every length of a bounded string to learn that the marker ends it.
+fn lacking(marker: &str) -> String {
+    let chars: Vec<String> = marker.chars().map(|c| format!("\\x{{{:x}}}", u32::from(c))).collect();
+    let [first, middle @ .., last] = &chars[..] else { return ANY.into() };
+    let strays = |expected: &str| format!("[^{first}{expected}][^{first}]*");
+    let after_first = middle
+        .iter()
+        .rev()
+        .fold(format!("({})?", strays(last)), |rest, c| format!("({c}{rest}|{})?", strays(c)));
+    format!("/[^{first}]*({first}{after_first})*/")
+}
+
+/// llguidance refuses a repetition whose upper bound is zero.
+pub fn repeated(expression: &str, least: usize, most: Option<usize>) -> String {
+    match most {
+        Some(0) => quote(""),
+        Some(most) => format!("({expression}){{{least},{most}}}"),
+        None => format!("({expression}){{{least},}}"),
+    }
+}
+
 impl<'a> Lark<'a> {
     pub fn new(controls: &'a [(&'static str, u32)]) -> Self {
         Self { controls, text: String::new(), names: HashMap::new(), count: 0 }
@@ -106,8 +128,9 @@ impl<'a> Lark<'a> {
         if markers.is_empty() {
             return self.terminal(base);
         }
-        let markers = either(markers.iter().map(|marker| quote(marker)));
-        self.terminal(&format!("({base}) & ~({ANY} {markers} {ANY})"))
+        let limits = markers.iter().map(|marker| lacking(marker));
+        let base = (base != ANY).then(|| format!("({base})"));
+        self.terminal(&base.into_iter().chain(limits).collect::<Vec<_>>().join(" & "))
     }
 
     /// The terminal `text`, which must not spell `marker`, and then the marker.

@@ -8,7 +8,7 @@ mod lark;
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use self::lark::{ANY, Lark, SPACE, either, quote};
+use self::lark::{ANY, Lark, SPACE, either, quote, repeated};
 use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
 use super::request::{ChatRequest, RequestError, ResponseFormat, ToolChoice};
 use super::schema::{Purpose, Schema};
@@ -140,18 +140,20 @@ impl Writer<'_> {
         let syntax = self.format.calls;
         let (open, close) =
             (self.lark.literal(syntax.opener().unwrap_or_default()), self.lark.literal(syntax.closer()));
-        let more = if self.demands.parallel { MAX_PARALLEL_CALLS - 1 } else { 0 };
+        let most = if self.demands.parallel { MAX_PARALLEL_CALLS } else { 1 };
+        let more = |another: String| repeated(&another, 0, Some(most - 1));
         let body = match syntax {
             CallSyntax::Bare | CallSyntax::Harmony => call.into(),
             CallSyntax::Json { list: true, .. } => {
-                format!(r#"{SPACE} "[" {SPACE} {call} ("," {SPACE} {call}){{0,{more}}} /\n?\]/ {close}"#)
+                let more = more(format!(r#""," {SPACE} {call}"#));
+                format!(r#"{SPACE} "[" {SPACE} {call} {more} /\n?\]/ {close}"#)
             }
             CallSyntax::Mistral | CallSyntax::Gemma => {
-                format!("{call} {close} ({open} {call} {close}){{0,{more}}}")
+                format!("{call} {close} {}", more(format!("{open} {call} {close}")))
             }
             CallSyntax::Xml | CallSyntax::Json { .. } => {
                 let one = self.lark.rule(&format!("{SPACE} {call} {SPACE} {close} {SPACE}"));
-                format!("{one} ({open} {one}){{0,{more}}}")
+                format!("{one} {}", more(format!("{open} {one}")))
             }
         };
         self.lark.rule(&body)

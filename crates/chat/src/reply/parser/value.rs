@@ -80,7 +80,11 @@ fn value(cursor: &mut Cursor<'_>, depth: usize) -> Parsed<String> {
         "true" | "True" => Ok("true".into()),
         "false" | "False" => Ok("false".into()),
         "null" | "None" => Ok("null".into()),
-        word if is_number(word) => Ok(word.into()),
+        // Most readers of JSON refuse a number that is too large for a float.
+        word if is_number(word) => Ok(match word.parse::<f64>() {
+            Ok(number) if number.is_infinite() => format!("{:e}", 1e308f64.copysign(number)),
+            _ => word.into(),
+        }),
         _ => Err(Failure::Invalid),
     }
 }

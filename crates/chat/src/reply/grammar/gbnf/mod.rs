@@ -10,7 +10,7 @@ use std::collections::HashMap;
 use guanaco_tokenizer::Tokenizer;
 
 use self::syntax::Expression;
-use super::lark::{Built, Lark, either, quote};
+use super::lark::{Built, Lark, either, quote, repeated};
 
 /// Of expressions within expressions, through rules. llguidance follows them on the stack.
 const MAX_DEPTH: usize = 400;
@@ -103,8 +103,9 @@ impl<'a> Translator<'a> {
             }
             Expression::Repeat { item, least, most } => {
                 let item = self.expression(item, depth + 1)?;
-                let count = format!("{{{least},{}}}", most.map(|most| most.to_string()).unwrap_or_default());
-                let mut repeat = Translation::joined(&[item], |item| format!("({}){count}", item.concat()));
+                let mut repeat = Translation::joined(&[item], |item| {
+                    repeated(&item.concat(), *least as usize, most.map(|most| most as usize))
+                });
                 repeat.loops_over_letters |= repeat.has_letters && most.is_none_or(|most| most > 1);
                 repeat
             }
