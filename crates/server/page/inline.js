@@ -68,11 +68,12 @@ function opensEmphasis(text, start, mark) {
 
 function findClosing(text, from, mark) {
   const isCode = mark[0] === "`";
-  const runs = new RegExp(`[${mark[0]}]+`, "g");
+  // Marks within a code span close nothing.
+  const runs = new RegExp(isCode ? "`+" : `[${mark[0]}]+|\`[^\`\\n]{1,500}\``, "g");
   runs.lastIndex = from;
   for (let run = runs.exec(text); run; run = runs.exec(text)) {
     // A run of three may close two kinds of emphasis at once.
-    const fits = run[0] === mark || (!isCode && run[0].length === 3);
+    const fits = run[0] === mark || (!isCode && run[0] === mark[0].repeat(3));
     const isInWord = mark[0] === "_" && isWordCharacter(text[runs.lastIndex]);
     if (fits && (isCode || (/\S/.test(text[run.index - 1]) && !isInWord))) return runs.lastIndex - mark.length;
   }

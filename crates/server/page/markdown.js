@@ -1,6 +1,7 @@
 // Markdown's blocks, from text that may stop anywhere. HTML in it is only text.
 
 import { copyButton, element } from "./dom.js";
+import { highlight } from "./highlight.js";
 import { inline } from "./inline.js";
 
 const MAX_DEPTH = 12;
@@ -14,6 +15,7 @@ const TASK = /^\[([ xX])\] /;
 
 const isBlank = (line) => !line?.trim();
 const indentOf = (line) => line.search(/[^ ]|$/);
+const untab = (line) => line.replace(/^\t/, "    ");
 const dedent = (line, width) => line.slice(Math.min(width, indentOf(line)));
 
 export function markdown(text) {
@@ -68,7 +70,8 @@ function code(lines, start) {
   const end = endOf(lines, start + 1, (line) => !closes(line));
   const text = lines.slice(start + 1, end).map((line) => dedent(line, indent.length)).join("\n");
   const bar = element("figcaption", {}, element("span", {}, language || "text"), copyButton("Copy code", () => text));
-  return [element("figure", {}, bar, element("pre", { tabIndex: 0 }, element("code", {}, text))), end + 1];
+  const listing = element("pre", { tabIndex: 0 }, element("code", {}, highlight(text, language)));
+  return [element("figure", {}, bar, listing), end + 1];
 }
 
 function quote(lines, start, depth) {
@@ -84,8 +87,8 @@ function list(lines, start, depth) {
     const match = ITEM.exec(lines[start] ?? "");
     if (!match || Boolean(match[2]) !== Boolean(first) || RULE.test(lines[start])) return [node, start];
     const [marker, indent] = match;
-    const end = endOf(lines, start + 1, (line) => isBlank(line) || indentOf(line) > indent.length + 1);
-    const rest = lines.slice(start + 1, end).map((line) => dedent(line, marker.length));
+    const end = endOf(lines, start + 1, (line) => isBlank(line) || indentOf(untab(line)) > indent.length + 1);
+    const rest = lines.slice(start + 1, end).map((line) => dedent(untab(line), marker.length));
     const text = lines[start].slice(marker.length).replace(TASK, (_, mark) => (mark === " " ? "☐ " : "☑ "));
     node.append(element("li", {}, blocks([text, ...rest], depth + 1)));
     start = end;
