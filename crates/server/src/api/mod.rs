@@ -1,0 +1,80 @@
+//! The APIs. Each reads its requests into a [`Request`], and has an [`Encoder`] for the replies.
+
+pub mod anthropic;
+pub mod native;
+pub mod openai;
+pub mod reports;
+
+use std::fmt::Write;
+use std::hash::{BuildHasher, RandomState};
+use std::time::SystemTime;
+
+use serde_json::Value;
+
+use crate::error::{ApiError, Result};
+use crate::field::Field;
+use crate::generation::{Choice, Embeddings, Request, Step};
+use crate::model::Model;
+
+pub type ReadRequest = fn(&Field<'_>, &Model) -> Result<(Request, Box<dyn Encoder>)>;
+
+pub type ReadEmbeddings = fn(&Field<'_>, &Model) -> Result<(Embeddings, EncodeEmbeddings)>;
+/// Takes the vectors of each input.
+pub type EncodeEmbeddings = Box<dyn FnOnce(Vec<Vec<Vec<f32>>>) -> Value + Send>;
+
+pub trait Encoder: Send {
+    /// The body of a response that is not streamed.
+    fn whole(&self, choices: &[Choice]) -> Value;
+
+    fn step(&mut self, step: &Step<'_>, events: &mut Events);
+
+    /// Ends a stream, after the last step of every choice.
+    fn close(&mut self, _choices: &[Choice], _events: &mut Events) {}
+
+    /// Ends a stream that cannot go on.
+    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+        events.data(&error.to_openai());
+    }
+
+    /// Shows that a silent stream is alive.
+    fn ping(&self, events: &mut Events) {
+        events.0.push_str(":\n\n");
+    }
+}
+
+/// Server-sent events that are ready to be written.
+#[derive(Default)]
+pub struct Events(pub String);
+
+impl Events {
+    fn data(&mut self, data: &Value) {
+        let _ = write!(self.0, "data: {data}\n\n");
+    }
+
+    /// Names the event after the `type` in its data.
+    fn named(&mut self, data: &Value) {
+        let _ = writeln!(self.0, "event: {}", data["type"].as_str().unwrap_or_default());
+        self.data(data);
+    }
+
+    fn done(&mut self) {
+        self.0.push_str("data: [DONE]\n\n");
+    }
+}
+
+fn new_id(prefix: &str) -> String {
+    let [high, low] = [0, 1].map(|half| RandomState::new().hash_one(half));
+    format!("{prefix}{high:016x}{low:016x}")
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+}
+
+/// `object` with the fields of `more`.
+fn merged(mut object: Value, more: Value) -> Value {
+    if let (Value::Object(object), Value::Object(more)) = (&mut object, more) {
+        object.extend(more);
+    }
+    object
+}

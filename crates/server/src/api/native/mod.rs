@@ -1,0 +1,91 @@
+//! llama.cpp's own API.
+
+pub mod completion;
+pub mod embeddings;
+pub mod infill;
+pub mod metrics;
+pub mod rerank;
+pub mod slots;
+pub mod text;
+
+use serde_json::{Value, json};
+
+use super::reports::decimal;
+use crate::error::Result;
+use crate::field::Field;
+use crate::generation::Options;
+use crate::model::{Model, Placement};
+use crate::{BUILD, Settings};
+
+pub fn health(_: &Model) -> Value {
+    json!({"status": "ok"})
+}
+
+pub fn props(model: &Model, settings: &Settings, is_sleeping: bool) -> Result<Value> {
+    let defaults = generation_settings(&Options::read(&Field::root(&Value::Null), model)?);
+    let Placement { device, description, threads, fallbacks } = &model.description.placement;
+    let spelled = |id: Option<u32>| String::from_utf8_lossy(id.map_or(&[], |id| model.tokenizer.piece(id)));
+    let chat = model.chat().ok();
+    Ok(json!({
+        "default_generation_settings": {"n_ctx": model.context, "params": defaults},
+        "total_slots": model.slots,
+        "model_alias": model.name(),
+        "model_path": model.description.path,
+        "modalities": {"vision": false, "video": false, "audio": false},
+        "endpoint_slots": settings.has_slots,
+        "endpoint_props": false,
+        "endpoint_metrics": settings.has_metrics,
+        "ui": settings.has_page,
+        "chat_template": chat.map_or("", |chat| chat.template().source()),
+        "chat_template_caps": {
+            "supports_tools": chat.is_some(),
+            "supports_tool_calls": chat.is_some(),
+            "supports_system_role": chat.is_some(),
+        },
+        "chat_format": chat.map(|chat| chat.format().name()),
+        "bos_token": spelled(model.tokenizer.bos()),
+        "eos_token": spelled(model.tokenizer.eos()),
+        "build_info": BUILD,
+        "is_sleeping": is_sleeping,
+        "placement": {"device": device, "description": description, "threads": threads, "fallbacks": fallbacks},
+    }))
+}
+
+fn generation_settings(options: &Options) -> Value {
+    let sampling = &options.sampling;
+    let count = |count: usize| i64::try_from(count).unwrap_or(-1);
+    let limit = options.max_tokens.map_or(-1, count);
+    json!({
+        "seed": sampling.seed.unwrap_or(u32::MAX.into()),
+        "temperature": decimal(sampling.temperature),
+        "dynatemp_range": decimal(sampling.dynatemp_range),
+        "dynatemp_exponent": decimal(sampling.dynatemp_exponent),
+        "top_k": sampling.top_k,
+        "top_p": decimal(sampling.top_p),
+        "min_p": decimal(sampling.min_p),
+        "typical_p": decimal(sampling.typical_p),
+        "top_n_sigma": decimal(sampling.top_n_sigma),
+        "min_keep": sampling.min_keep,
+        "xtc_probability": decimal(sampling.xtc_probability),
+        "xtc_threshold": decimal(sampling.xtc_threshold),
+        "repeat_last_n": count(sampling.repeat_last_n),
+        "repeat_penalty": decimal(sampling.repeat_penalty),
+        "presence_penalty": decimal(sampling.presence_penalty),
+        "frequency_penalty": decimal(sampling.frequency_penalty),
+        "dry_multiplier": decimal(sampling.dry_multiplier),
+        "dry_base": decimal(sampling.dry_base),
+        "dry_allowed_length": sampling.dry_allowed_length,
+        "dry_penalty_last_n": count(sampling.dry_penalty_last_n),
+        "dry_sequence_breakers": sampling.dry_sequence_breakers,
+        "mirostat": sampling.mirostat,
+        "mirostat_tau": decimal(sampling.mirostat_tau),
+        "mirostat_eta": decimal(sampling.mirostat_eta),
+        "samplers": sampling.samplers.iter().map(|kind| kind.name()).collect::<Value>(),
+        "stop": options.stop,
+        "max_tokens": limit,
+        "n_predict": limit,
+        "ignore_eos": options.ignore_eos,
+        "stream": options.stream,
+        "n_probs": options.logprobs.unwrap_or(0),
+    })
+}

@@ -1,0 +1,117 @@
+//! `/slots`: what each slot is doing, and saving, restoring and erasing what it holds.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use guanaco_engine::SlotError;
+use serde_json::{Value, json};
+
+use crate::api::merged;
+use crate::api::reports::milliseconds;
+use crate::error::{ApiError, Kind, Result};
+use crate::field::Field;
+use crate::model::Model;
+use crate::worker::{SlotStatus, Status, Worker};
+
+/// Leaves room for the name of the temporary file.
+const LONGEST_NAME: usize = 200;
+
+/// It has no text, since clients may not be meant to see each other's.
+pub fn list(status: &Status, model: &Model) -> Value {
+    let describe = |(id, SlotStatus { tokens, task }): (usize, &SlotStatus)| {
+        let slot =
+            json!({"id": id, "n_ctx": model.context, "n_past": tokens, "is_processing": task.is_some()});
+        let Some((number, summary)) = task else { return slot };
+        let progress = json!({
+            "id_task": number,
+            "n_prompt_tokens": summary.prompt_tokens,
+            "n_prompt_tokens_cache": summary.cached_tokens,
+            "next_token": [{"has_next_token": true, "n_decoded": summary.generated_tokens}],
+        });
+        merged(slot, progress)
+    };
+    status.slots.iter().enumerate().map(describe).collect()
+}
+
+enum Action {
+    Save(PathBuf),
+    Restore(PathBuf),
+    Erase,
+}
+
+pub struct SlotAction {
+    slot: usize,
+    action: Action,
+}
+
+impl SlotAction {
+    pub fn read(
+        slot: &str,
+        action: Option<&str>,
+        body: &Field<'_>,
+        folder: Option<&Path>,
+        model: &Model,
+    ) -> Result<Self> {
+        let unknown = || ApiError::invalid("id_slot", format_args!("must be from 0 to {}", model.slots - 1));
+        let slot = slot.parse().ok().filter(|&slot| slot < model.slots).ok_or_else(unknown)?;
+        let action = match action {
+            Some("save") => Action::Save(path_in(folder, &body.get("filename"))?),
+            Some("restore") => Action::Restore(path_in(folder, &body.get("filename"))?),
+            Some("erase") => Action::Erase,
+            _ => return Err(ApiError::invalid("action", "must be save, restore or erase")),
+        };
+        Ok(Self { slot, action })
+    }
+
+    pub async fn run(self, worker: &Worker) -> Result<Value> {
+        let Self { slot, action } = self;
+        let outcome = worker.call(move |engine| {
+            let (engine, started) = (engine.engine_mut(), Instant::now());
+            let (file, path, [tokens, bytes, time]) = match &action {
+                Action::Save(path) => {
+                    (engine.save_slot(slot, path), path, ["n_saved", "n_written", "save_ms"])
+                }
+                Action::Restore(path) => {
+                    (engine.restore_slot(slot, path), path, ["n_restored", "n_read", "restore_ms"])
+                }
+                Action::Erase => return Ok(json!({"n_erased": engine.erase_slot(slot)?})),
+            };
+            let name = path.file_name().unwrap_or_default().to_string_lossy();
+            let file = file.map_err(|error| match ApiError::from(error) {
+                error if error.kind == Kind::Invalid => {
+                    ApiError::invalid("filename", format_args!("{name}: {error}"))
+                }
+                error => error,
+            })?;
+            let timings = json!({time: milliseconds(started.elapsed())});
+            Ok(json!({"filename": name, tokens: file.tokens, bytes: file.bytes, "timings": timings}))
+        });
+        Ok(merged(json!({"id_slot": slot}), outcome.await?))
+    }
+}
+
+impl From<SlotError> for ApiError {
+    fn from(error: SlotError) -> Self {
+        let is_passing = matches!(error, SlotError::Busy(_) | SlotError::Device(_));
+        Self::new(if is_passing { Kind::Unavailable } else { Kind::Invalid }, error)
+    }
+}
+
+/// The name must be a plain one on every system, and not that of a link, which could lead out of the folder.
+fn path_in(folder: Option<&Path>, field: &Field<'_>) -> Result<PathBuf> {
+    let off =
+        || ApiError::new(Kind::NotSupported, "saving slots is off; start the server with --slot-save-path");
+    let (folder, name) = (folder.ok_or_else(off)?, field.text()?);
+    let is_plain = (1..=LONGEST_NAME).contains(&name.len())
+        && !name.contains(|c: char| c.is_control() || r#"/\:*?"<>|"#.contains(c))
+        && name.trim_matches(['.', ' ']) == name;
+    if !is_plain {
+        return Err(field
+            .error(format_args!("must be a plain file name of up to {LONGEST_NAME} bytes, with no folder")));
+    }
+    let path = folder.join(name);
+    if path.symlink_metadata().is_ok_and(|entry| !entry.is_file()) {
+        return Err(field.error("names something other than a plain file"));
+    }
+    Ok(path)
+}

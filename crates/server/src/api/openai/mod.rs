@@ -1,0 +1,73 @@
+//! OpenAI's APIs, with llama.cpp's additions.
+
+pub mod chat;
+pub mod completions;
+pub mod embeddings;
+pub mod models;
+pub mod responses;
+
+use serde_json::{Value, json};
+
+use super::reports::timings;
+use super::{Events, merged, new_id, unix_time};
+use crate::error::Result;
+use crate::field::Field;
+use crate::generation::{Choice, Request, Usage};
+use crate::model::Model;
+
+/// What chats and completions put around their choices.
+struct Envelope {
+    head: Value,
+    streams_usage: bool,
+}
+
+impl Envelope {
+    fn new(body: &Field<'_>, model: &Model, id_prefix: &str, object: &str) -> Result<Self> {
+        let head = json!({
+            "id": new_id(id_prefix),
+            "object": object,
+            "created": unix_time(),
+            "model": model.name(),
+            "system_fingerprint": crate::BUILD,
+        });
+        let streams_usage = body.get("stream_options").object()?.get("include_usage").or(false)?;
+        Ok(Self { head, streams_usage })
+    }
+
+    fn chunk(&self, choice: Value) -> Value {
+        merged(self.head.clone(), json!({"choices": [choice]}))
+    }
+
+    fn whole(&self, encoded: Value, choices: &[Choice]) -> Value {
+        let total = Usage::of(choices);
+        let usage = json!({
+            "prompt_tokens": total.prompt,
+            "completion_tokens": total.generated,
+            "total_tokens": total.prompt + total.generated,
+            "prompt_tokens_details": {"cached_tokens": total.cached},
+            "completion_tokens_details": {"reasoning_tokens": total.reasoning},
+        });
+        let mut whole = self.head.clone();
+        whole["choices"] = encoded;
+        merged(whole, json!({"usage": usage, "timings": timings(&total)}))
+    }
+
+    fn close(&self, choices: &[Choice], events: &mut Events) {
+        if self.streams_usage {
+            events.data(&self.whole(json!([]), choices));
+        }
+        events.done();
+    }
+}
+
+fn input_tokens(request: &Request, model: &Model) -> Result<Value> {
+    Ok(json!({"object": "response.input_tokens", "input_tokens": request.render(model)?.tokens.len()}))
+}
+
+fn finish_reason(choice: &Choice) -> Option<&'static str> {
+    choice.stop.as_ref().map(|_| match choice.calls().next() {
+        _ if choice.is_cut_short() => "length",
+        Some(_) => "tool_calls",
+        None => "stop",
+    })
+}

@@ -1,0 +1,71 @@
+//! `/v1/responses`. Nothing is stored, so each request carries its whole history.
+
+mod input;
+mod reply;
+mod tools;
+
+use guanaco_chat::ChatRequest;
+use serde_json::{Value, json};
+
+use crate::api::reports::decimal;
+use crate::api::{Encoder, new_id, unix_time};
+use crate::error::Result;
+use crate::field::Field;
+use crate::generation::{Input, Options, Request, chat_settings, response_format};
+use crate::model::Model;
+use tools::Tools;
+
+const STATELESS: &str = "the server stores no responses; send the whole history in `input`";
+
+pub fn count_tokens(body: &Field<'_>, model: &Model) -> Result<Value> {
+    super::input_tokens(&read(body, model)?.0, model)
+}
+
+pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+    for name in ["previous_response_id", "conversation", "prompt", "background"] {
+        body.get(name).refuse(STATELESS)?;
+    }
+    let mut options = Options::read(body, model)?.single(body)?;
+    let top = body.get("top_logprobs").within(0..=crate::limits::TOP_LOGPROBS)?.unwrap_or(0);
+    let is_included = body.get("include").items()?.any(|item| item.value == "message.output_text.logprobs");
+    options.logprobs = (is_included || top > 0).then_some(top);
+
+    let tools = Tools::read(&body.get("tools"))?;
+    let (tool_choice, declarations) = tools.choose(&body.get("tool_choice"))?;
+    let (response_format, format_path) = response_format(&body.get("text").object()?.get("format"))?;
+    let chat = ChatRequest {
+        messages: input::messages(body)?,
+        tools: declarations.iter().map(|tool| tool.declaration.clone()).collect(),
+        tool_choice,
+        parallel_tool_calls: body.get("parallel_tool_calls").or(true)?,
+        response_format,
+        prefill_assistant: false,
+        ..chat_settings(body, &body.get("reasoning").object()?.get("effort"), model)?
+    };
+    let mut paths = vec![("response_format".into(), format_path), ("messages".into(), "input".into())];
+    let places = declarations.iter().enumerate();
+    paths.extend(places.map(|(index, tool)| (format!("tools[{index}].function"), tool.path.clone())));
+
+    let given =
+        |name, default| Some(&body.value[name]).filter(|value| !value.is_null()).cloned().unwrap_or(default);
+    let head = json!({
+        "id": new_id("resp_"),
+        "object": "response",
+        "created_at": unix_time(),
+        "model": model.name(),
+        "error": null,
+        "incomplete_details": null,
+        "instructions": body.value["instructions"],
+        "max_output_tokens": options.max_tokens,
+        "metadata": given("metadata", json!({})),
+        "parallel_tool_calls": chat.parallel_tool_calls,
+        "reasoning": body.value["reasoning"],
+        "temperature": decimal(options.sampling.temperature),
+        "text": given("text", json!({"format": {"type": "text"}})),
+        "tool_choice": given("tool_choice", json!("auto")),
+        "tools": given("tools", json!([])),
+        "top_p": decimal(options.sampling.top_p),
+    });
+    let encoder = reply::ResponseEncoder::new(head, tools, options.logprobs.map(|_| model.tokenizer.clone()));
+    Ok((Request { input: Input::Chat(Box::new(chat)), options, paths }, Box::new(encoder)))
+}

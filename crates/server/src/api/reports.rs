@@ -1,0 +1,100 @@
+//! llama.cpp's reports on a reply, which several APIs carry.
+
+use std::time::Duration;
+
+use guanaco_tokenizer::Tokenizer;
+use serde_json::{Value, json};
+
+use super::merged;
+use crate::generation::{Options, Step, Token, Usage};
+
+/// OpenAI's stand-in for the logarithm of zero, which JSON cannot hold.
+const IMPOSSIBLE: f32 = -9999.0;
+
+pub fn timings(usage: &Usage) -> Value {
+    let mut timings = json!({"cache_n": usage.cached});
+    // The first token comes with the prompt, so `predicted_ms` covers one fewer than there are.
+    let read = usage.prompt - usage.cached;
+    let phases = [
+        ("prompt", read, read, usage.prompt_time),
+        ("predicted", usage.generated, usage.generated.saturating_sub(1), usage.generation_time),
+    ];
+    for (name, count, timed, time) in phases {
+        let (ms, timed) = (milliseconds(time), timed as f64);
+        timings[format!("{name}_n")] = count.into();
+        timings[format!("{name}_ms")] = ms.into();
+        timings[format!("{name}_per_token_ms")] = ratio(ms, timed).into();
+        timings[format!("{name}_per_second")] = ratio(1e3 * timed, ms).into();
+    }
+    if usage.drafted > 0 {
+        timings["draft_n"] = usage.drafted.into();
+        timings["draft_n_accepted"] = usage.drafts_accepted.into();
+    }
+    timings
+}
+
+pub fn milliseconds(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e3
+}
+
+pub fn ratio(amount: f64, per: f64) -> f64 {
+    if per > 0.0 { amount / per } else { 0.0 }
+}
+
+/// What a request wants to hear in each chunk of its stream.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    progress: bool,
+    timings: bool,
+}
+
+impl Extras {
+    pub fn of(options: &Options) -> Self {
+        Self { progress: options.progress, timings: options.timings_per_token }
+    }
+
+    /// Whether `step` deserves a chunk even if it has no text.
+    pub fn has_progress(self, step: &Step<'_>) -> bool {
+        self.progress && step.progress.is_some()
+    }
+
+    pub fn add_to(self, mut chunk: Value, step: &Step<'_>) -> Value {
+        let usage = &step.choice.usage;
+        if let Some(read) = step.progress.filter(|_| self.progress) {
+            let ms = usage.prompt_time.as_millis() as u64;
+            chunk["prompt_progress"] =
+                json!({"total": usage.prompt, "cache": usage.cached, "processed": read, "time_ms": ms});
+        }
+        if self.timings || step.choice.stop.is_some() {
+            chunk["timings"] = timings(usage);
+        }
+        chunk
+    }
+}
+
+/// 0.8 as 0.8, and not as the 0.800000011920929 that it widens to.
+pub fn decimal(number: f32) -> f64 {
+    number.to_string().parse().unwrap_or_default()
+}
+
+pub fn decimals(numbers: &[f32]) -> Value {
+    numbers.iter().copied().map(decimal).collect()
+}
+
+pub fn finite(logprob: f32) -> f32 {
+    logprob.max(IMPOSSIBLE)
+}
+
+/// The list of `completion_probabilities`, and of a chat's `logprobs.content`.
+pub fn probabilities(tokens: &[Token], tokenizer: &Tokenizer) -> Value {
+    let entry = |id, logprob: Option<f32>| {
+        // An end token has no text, so that the entries add up to the reply.
+        let bytes = if tokenizer.is_end_of_generation(id) { &[] } else { tokenizer.piece(id) };
+        json!({"id": id, "token": String::from_utf8_lossy(bytes), "bytes": bytes, "logprob": logprob.map(finite)})
+    };
+    let describe = |token: &Token| {
+        let top: Value = token.alternatives.iter().map(|&(id, logprob)| entry(id, Some(logprob))).collect();
+        merged(entry(token.id, token.logprob), json!({"top_logprobs": top}))
+    };
+    tokens.iter().map(describe).collect()
+}

@@ -1,0 +1,65 @@
+//! Prompts that are given as text, as token ids, or as a mix of both.
+
+use guanaco_tokenizer::EncodeOptions;
+use serde_json::Value;
+
+use crate::error::{ApiError, Kind, Result};
+use crate::field::Field;
+use crate::model::Model;
+
+/// A list with an id in it is one prompt, and any other list is several.
+pub fn read_prompts(field: &Field<'_>, model: &Model, limit: usize) -> Result<Vec<Vec<u32>>> {
+    let prompts = match field.value {
+        Value::Array(items) if items.iter().any(Value::is_number) => vec![field.clone()],
+        _ => field.one_or_many(limit)?,
+    };
+    if prompts.is_empty() {
+        return Err(field.error("is required, and must be a string, a list of token ids or a list of those"));
+    }
+    let read = |prompt: &Field<'_>| {
+        prompt.get("multimodal_data").refuse("models read text only")?;
+        let text = if prompt.value.is_object() { &prompt.get("prompt_string") } else { prompt };
+        let tokens = read_tokens(text, EncodeOptions { add_special: true, parse_special: true }, model)?;
+        check_length(tokens.len(), 0, &prompt.path, model).map(|()| tokens)
+    };
+    prompts.iter().map(read).collect()
+}
+
+/// Only a text that comes first gets a BOS.
+pub fn read_tokens(field: &Field<'_>, mut options: EncodeOptions, model: &Model) -> Result<Vec<u32>> {
+    let mut tokens = Vec::new();
+    for part in field.one_or_many(usize::MAX)? {
+        match part.value {
+            Value::String(text) => tokens.extend(model.tokenizer.encode(text, options)),
+            Value::Number(_) => tokens.push(read_token(&part, model)?),
+            _ => return Err(part.error("must be a string or a token id")),
+        }
+        options.add_special = false;
+    }
+    Ok(tokens)
+}
+
+pub fn read_token(field: &Field<'_>, model: &Model) -> Result<u32> {
+    let (id, count) = (field.required::<u32>()?, model.token_count);
+    if id as usize >= count {
+        return Err(field.error(format_args!("token id {id} is outside the model's vocabulary of {count}")));
+    }
+    Ok(id)
+}
+
+/// Checks that the context holds a prompt and `room` more tokens.
+pub(super) fn check_length(prompt_tokens: usize, room: usize, field: &str, model: &Model) -> Result<()> {
+    let context = model.context;
+    if prompt_tokens == 0 {
+        return Err(ApiError::invalid(field, "is empty"));
+    }
+    if prompt_tokens + room > context {
+        // Clients know an overflow by these words of llama.cpp's.
+        let problem = format!(
+            "the request ({prompt_tokens} tokens) exceeds the available context size ({context} tokens); \
+             shorten it, or raise -c"
+        );
+        return Err(ApiError::new(Kind::ContextExceeded { prompt_tokens, context }, problem).about(field));
+    }
+    Ok(())
+}

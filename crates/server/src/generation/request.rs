@@ -1,0 +1,142 @@
+//! A request, and its way to the engine's tasks.
+
+use guanaco_chat::{ChatRequest, Grammar, PreparedChat, ReplyParser, ResponseFormat};
+use guanaco_engine::{Caching, TextRequest};
+use serde_json::json;
+
+use super::prompts::check_length;
+use super::running::Prepared;
+use super::{Options, output_format};
+use crate::error::{ApiError, Kind, Result};
+use crate::field::Field;
+use crate::limits;
+use crate::model::Model;
+
+pub enum Input {
+    Chat(Box<ChatRequest>),
+    /// To be continued as they stand.
+    Prompts(Vec<Vec<u32>>, ResponseFormat),
+}
+
+pub struct Request {
+    pub input: Input,
+    pub options: Options,
+    /// From paths in OpenAI's chat request, which errors are about, to those in what the client sent.
+    pub paths: Vec<(String, String)>,
+}
+
+/// What all choices of a request share, once any template has been applied.
+struct Rendered {
+    prompts: Vec<Vec<u32>>,
+    /// Where the prompts were in the request.
+    field: &'static str,
+    grammar: Option<Grammar>,
+    parser: Option<ReplyParser>,
+}
+
+impl Request {
+    pub fn continuing(prompts: Vec<Vec<u32>>, body: &Field<'_>, model: &Model) -> Result<Self> {
+        let (format, path) = output_format(body)?;
+        let paths = vec![("json_schema".into(), path)];
+        Ok(Self { input: Input::Prompts(prompts, format), options: Options::read(body, model)?, paths })
+    }
+
+    pub fn render(&self, model: &Model) -> Result<PreparedChat> {
+        let Input::Chat(chat) = &self.input else { return Err(ApiError::invalid("messages", "is required")) };
+        model.chat()?.prepare(chat, &model.tokenizer).map_err(|error| self.as_sent(error.into()))
+    }
+
+    /// Does all that can be done away from the engine, so that a fault is found before the request waits.
+    pub fn prepare(self, model: &Model) -> Result<Prepared> {
+        if !model.generates {
+            return Err(ApiError::new(Kind::NotSupported, "the model makes embeddings only, and no text"));
+        }
+        self.plan(model).map_err(|error| self.as_sent(error))
+    }
+
+    fn plan(&self, model: &Model) -> Result<Prepared> {
+        let options = &self.options;
+        options.sampling.check(model.token_count)?;
+        let mut shared = TextRequest {
+            sampling: options.sampling.clone(),
+            stop: options.stop.clone(),
+            ignore_eos: options.ignore_eos,
+            caching: if options.cache_prompt { Caching::ReadWrite } else { Caching::Off },
+            logprobs: options.logprobs,
+            prompt_logprobs: options.logprobs.filter(|_| options.echo),
+            spell_control_tokens: model.defaults.spell_control_tokens,
+            slot: options.slot,
+            ..TextRequest::new(vec![])
+        };
+        let Rendered { prompts, field, grammar, parser } = self.apply_template(&mut shared, model)?;
+        let room = usize::from(options.max_tokens != Some(0));
+        prompts.iter().try_for_each(|prompt| check_length(prompt.len(), room, field, model))?;
+        shared.max_tokens = self.max_tokens(&prompts)?;
+        if let Some(Grammar { lark, field }) = grammar {
+            shared.constraint =
+                Some(model.grammars.compile(&lark).map_err(|error| ApiError::invalid(field, error))?);
+        }
+        let requests = prompts.into_iter().map(|prompt| TextRequest { prompt, ..shared.clone() });
+        Ok(Prepared::new(requests, parser, options))
+    }
+
+    fn apply_template(&self, shared: &mut TextRequest, model: &Model) -> Result<Rendered> {
+        match &self.input {
+            Input::Chat(request) => {
+                let chat = model.chat()?;
+                let PreparedChat { tokens, boundaries, grammar, parser, stop, .. } =
+                    chat.prepare(request, &model.tokenizer)?;
+                shared.checkpoints = boundaries;
+                shared.stop.extend(stop.map(Into::into));
+                shared.markers = chat.format().marker_tokens();
+                Ok(Rendered { prompts: vec![tokens], field: "messages", grammar, parser: Some(parser) })
+            }
+            Input::Prompts(prompts, format) => {
+                let grammar = match format {
+                    ResponseFormat::Text => None,
+                    ResponseFormat::JsonObject => Some(Grammar::from_json_schema(&json!({"type": "object"}))),
+                    ResponseFormat::JsonSchema(schema) => Some(Grammar::from_json_schema(schema)),
+                    ResponseFormat::Gbnf(source) => Some(Grammar::from_gbnf(source, &model.tokenizer)),
+                };
+                Ok(Rendered {
+                    prompts: prompts.clone(),
+                    field: "prompt",
+                    grammar: grammar.transpose()?,
+                    parser: None,
+                })
+            }
+        }
+    }
+
+    /// Log-probabilities take far more memory than text, so a reply ends when it has as many as it may.
+    fn max_tokens(&self, prompts: &[Vec<u32>]) -> Result<Option<usize>> {
+        let Options { choices, max_tokens, logprobs, echo, .. } = self.options;
+        let replies = prompts.len() * choices;
+        if replies > limits::CHOICES {
+            return Err(ApiError::invalid(
+                "n",
+                format_args!("makes {replies} replies; the limit is {}", limits::CHOICES),
+            ));
+        }
+        let Some(top) = logprobs else { return Ok(max_tokens) };
+        let allowed = limits::LOGPROBS / (top + 1);
+        if echo && choices * prompts.iter().map(Vec::len).sum::<usize>() > allowed {
+            let problem = format!("with `echo`, asks for more than {} log-probabilities", limits::LOGPROBS);
+            return Err(ApiError::invalid("logprobs", problem));
+        }
+        Ok(Some(max_tokens.unwrap_or(usize::MAX).min(allowed / replies)))
+    }
+
+    fn as_sent(&self, mut error: ApiError) -> ApiError {
+        if let Some(field) = &mut error.field {
+            let renamed = self.paths.iter().find_map(|(from, to)| {
+                let rest = field
+                    .strip_prefix(from)
+                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
+                Some(format!("{to}{rest}"))
+            });
+            *field = renamed.unwrap_or_else(|| field.clone());
+        }
+        error
+    }
+}

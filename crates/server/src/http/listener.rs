@@ -1,0 +1,108 @@
+//! Accepts connections, and lets them finish when the server is told to stop.
+
+use std::io;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::patient::Patient;
+use super::{Server, StopSignals, routes};
+use crate::{Error, Level, Settings, limits};
+
+/// Connections that the system holds until they are accepted.
+const BACKLOG: u32 = 4096;
+/// How long a reply that is cut off has to say so, and a connection that has said nothing has to speak.
+const LAST_WORDS: Duration = Duration::from_secs(1);
+
+pub struct Listener {
+    socket: TcpListener,
+    address: SocketAddr,
+}
+
+impl Listener {
+    pub async fn bind(settings: &Settings) -> Result<Self, Error> {
+        let Settings { host, port, prefix, access, log, .. } = settings;
+        let listener = Self::open(host.trim_matches(['[', ']']), *port).await;
+        let listener =
+            listener.map_err(|cause| Error::Listen { address: format!("{host}:{port}"), cause })?;
+        log.write(Level::Info, format_args!("listening on http://{}{prefix}", listener.address));
+        if !listener.is_loopback() && access.keys.is_empty() {
+            let warning = "the server is open to the network with no API key, so anyone who can reach it can \
+                           use it; set --api-key";
+            log.write(Level::Warning, warning);
+        }
+        Ok(listener)
+    }
+
+    async fn open(host: &str, port: u16) -> io::Result<Self> {
+        // `localhost` may have both kinds of address, and more clients try IPv4.
+        let address = tokio::net::lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
+        let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
+        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        // On Windows this option would let two servers share the port.
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        Ok(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)? })
+    }
+
+    pub fn is_loopback(&self) -> bool {
+        self.address.ip().to_canonical().is_loopback()
+    }
+
+    pub async fn serve(self, server: Arc<Server>, mut signals: StopSignals) {
+        let Settings { log, timeout: patience, .. } = &server.settings;
+        let service = TowerToHyperService::new(routes::router(server.clone()));
+        let mut builder = http1::Builder::new();
+        builder.timer(TokioTimer::new()).header_read_timeout(*patience);
+        let closing = watch::Sender::new(());
+        loop {
+            let accepted = tokio::select! {
+                accepted = self.socket.accept() => accepted,
+                () = signals.next() => break,
+            };
+            let stream = match accepted {
+                Ok((stream, _)) => stream,
+                Err(error) => {
+                    log.write(Level::Warning, format_args!("cannot accept a connection: {error}"));
+                    sleep(Duration::from_millis(200)).await;
+                    continue;
+                }
+            };
+            let _ = stream.set_nodelay(true);
+            let stream = TokioIo::new(Patient::new(stream, *patience));
+            let connection = builder.serve_connection(stream, service.clone());
+            let mut closing = closing.subscribe();
+            tokio::spawn(async move {
+                let mut connection = pin!(connection);
+                tokio::select! {
+                    biased;
+                    _ = connection.as_mut() => return,
+                    _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+                }
+                let _ = connection.await;
+            });
+        }
+
+        drop(self);
+        closing.send_replace(());
+        log.write(Level::Info, "stopping once the requests under way have ended; signal again to stop now");
+        let drained = async {
+            tokio::select! {
+                () = closing.closed() => {}
+                () = server.idle_for(LAST_WORDS) => {}
+                () = signals.next() => {}
+            }
+        };
+        let _ = timeout(limits::DRAIN, drained).await;
+        server.abandon_requests();
+        let _ = timeout(LAST_WORDS, closing.closed()).await;
+    }
+}

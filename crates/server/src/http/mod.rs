@@ -1,0 +1,96 @@
+//! Connections, routes, and what stands between a client and the model.
+
+mod access;
+mod body;
+mod gate;
+mod handlers;
+mod listener;
+mod page;
+mod patient;
+mod routes;
+mod signals;
+mod stream;
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use axum::http::header;
+use axum::response::{IntoResponse, Response};
+use serde_json::Value;
+use tokio::sync::watch;
+
+pub use access::Access;
+pub use listener::Listener;
+pub use signals::StopSignals;
+
+use crate::Settings;
+use crate::error::{ApiError, Kind, Result};
+use crate::worker::Ready;
+
+/// What all requests share.
+pub struct Server {
+    pub settings: Settings,
+    is_loopback: bool,
+    ready: OnceLock<Ready>,
+    /// How many requests have a [`Place`].
+    admitted: watch::Sender<usize>,
+}
+
+/// A request's place among those that run or wait. Dropping it makes room for another.
+struct Place(Arc<Server>);
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.admitted.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Server {
+    pub fn new(settings: Settings, is_loopback: bool) -> Self {
+        Self { settings, is_loopback, ready: OnceLock::new(), admitted: watch::Sender::new(0) }
+    }
+
+    pub fn open(&self, ready: Ready) {
+        let _ = self.ready.set(ready);
+    }
+
+    fn ready(&self) -> Result<&Ready> {
+        self.ready.get().ok_or_else(|| ApiError::new(Kind::Unavailable, "Loading model"))
+    }
+
+    fn admit(self: &Arc<Self>) -> Result<Place> {
+        let max_queue = self.settings.max_queue;
+        let limit = self.ready()?.model.slots.saturating_add(max_queue);
+        let has_room = self.admitted.send_if_modified(|count| {
+            let has_room = *count < limit;
+            *count += usize::from(has_room);
+            has_room
+        });
+        if !has_room {
+            let problem = format!("every slot is busy and {max_queue} requests are waiting; try again later");
+            return Err(ApiError::new(Kind::QueueFull, problem));
+        }
+        Ok(Place(self.clone()))
+    }
+
+    /// Returns once no request has had a place for this long.
+    async fn idle_for(&self, time: Duration) {
+        let mut admitted = self.admitted.subscribe();
+        loop {
+            let _ = admitted.wait_for(|&count| count == 0).await;
+            if tokio::time::timeout(time, admitted.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    fn abandon_requests(&self) {
+        if let Some(ready) = self.ready.get() {
+            ready.worker.abandon_jobs();
+        }
+    }
+}
+
+fn json_response(body: &Value) -> Response {
+    ([(header::CONTENT_TYPE, "application/json; charset=utf-8")], body.to_string()).into_response()
+}

@@ -1,0 +1,69 @@
+//! A reply as server-sent events.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::http::{HeaderName, header};
+use axum::response::{IntoResponse, Response};
+use tokio::time::{Instant, timeout_at};
+
+use super::Place;
+use crate::api::{Encoder, Events};
+use crate::generation::Generation;
+
+const HEADERS: [(HeaderName, &str); 3] = [
+    (header::CONTENT_TYPE, "text/event-stream"),
+    (header::CACHE_CONTROL, "no-cache"),
+    // Keeps nginx from holding events back.
+    (HeaderName::from_static("x-accel-buffering"), "no"),
+];
+
+struct Stream {
+    generation: Generation,
+    encoder: Box<dyn Encoder>,
+    ping_interval: Option<Duration>,
+    _place: Place,
+}
+
+/// The body owns the generation, so a client that leaves ends it.
+pub fn respond(
+    generation: Generation,
+    encoder: Box<dyn Encoder>,
+    ping_interval: Option<Duration>,
+    place: Place,
+) -> Response {
+    let stream = Stream { generation, encoder, ping_interval, _place: place };
+    let pieces = futures_util::stream::unfold(Some(stream), async |stream| {
+        let (mut stream, mut events) = (stream?, Events::default());
+        let goes_on = stream.advance(&mut events).await;
+        Some((Ok::<_, Infallible>(events.0), goes_on.then_some(stream)))
+    });
+    (HEADERS, Body::from_stream(pieces)).into_response()
+}
+
+impl Stream {
+    /// Waits until there is something to send. Returns whether more will follow.
+    async fn advance(&mut self, events: &mut Events) -> bool {
+        let ping_at = self.ping_interval.map(|interval| Instant::now() + interval);
+        while events.0.is_empty() {
+            let next = match ping_at {
+                Some(deadline) => timeout_at(deadline, self.generation.next()).await,
+                None => Ok(self.generation.next().await),
+            };
+            match next {
+                Err(_) => self.encoder.ping(events),
+                Ok(Ok(Some(step))) => self.encoder.step(&step, events),
+                Ok(Ok(None)) => {
+                    self.encoder.close(self.generation.choices(), events);
+                    return false;
+                }
+                Ok(Err(error)) => {
+                    self.encoder.fail(&error, events);
+                    return false;
+                }
+            }
+        }
+        true
+    }
+}

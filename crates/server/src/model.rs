@@ -1,0 +1,102 @@
+//! The model, as all requests see it.
+
+use std::sync::Arc;
+
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate};
+use guanaco_engine::{Grammars, Pooling, Sampling, TextEngine};
+use guanaco_tokenizer::Tokenizer;
+
+use crate::api::unix_time;
+use crate::error::{ApiError, Kind, Result};
+
+/// What the server is given to serve.
+pub struct Loaded {
+    pub engine: TextEngine,
+    /// A broken template matters only to those who chat with it.
+    pub template: Result<ChatTemplate, guanaco_chat::Error>,
+    /// `None` offers no embeddings.
+    pub pooling: Option<Pooling>,
+    pub defaults: Defaults,
+    pub description: Description,
+}
+
+/// For what a request leaves out.
+pub struct Defaults {
+    pub sampling: Sampling,
+    pub max_tokens: Option<usize>,
+    pub stop: Vec<String>,
+    pub ignore_eos: bool,
+    pub cache_prompt: bool,
+    pub spell_control_tokens: bool,
+    pub chat: ChatRequest,
+}
+
+pub struct Description {
+    /// What replies call the model.
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub path: String,
+    pub architecture: String,
+    pub trained_context: usize,
+    pub parameters: u64,
+    pub bytes: u64,
+    pub placement: Placement,
+}
+
+pub struct Placement {
+    pub device: String,
+    pub description: String,
+    pub threads: usize,
+    pub fallbacks: Vec<String>,
+}
+
+pub struct Model {
+    pub tokenizer: Arc<Tokenizer>,
+    pub grammars: Arc<Grammars>,
+    chat: Result<Chat, guanaco_chat::Error>,
+    pub pooling: Option<Pooling>,
+    pub defaults: Defaults,
+    pub description: Description,
+    pub generates: bool,
+    pub context: usize,
+    pub slots: usize,
+    /// Token ids must be below this.
+    pub token_count: usize,
+    /// Of an embedding.
+    pub width: usize,
+    pub loaded_at: u64,
+}
+
+impl Loaded {
+    pub(crate) fn split(self) -> (TextEngine, Model) {
+        let Self { engine: text, template, pooling, defaults, description } = self;
+        let (engine, tokenizer) = (text.engine(), text.tokenizer());
+        let model = Model {
+            tokenizer: tokenizer.clone(),
+            grammars: text.grammars().clone(),
+            chat: template.map(|template| Chat::new(template, tokenizer)),
+            pooling,
+            defaults,
+            description,
+            generates: !engine.is_encoder(),
+            context: engine.limits().context,
+            slots: engine.slot_count(),
+            token_count: engine.token_count(),
+            width: engine.hidden_width(),
+            loaded_at: unix_time(),
+        };
+        (text, model)
+    }
+}
+
+impl Model {
+    pub fn name(&self) -> &str {
+        &self.description.name
+    }
+
+    pub fn chat(&self) -> Result<&Chat> {
+        let broken =
+            |error| format!("{error}; start the server with --chat-template or --chat-template-file");
+        self.chat.as_ref().map_err(|error| ApiError::new(Kind::NotSupported, broken(error)))
+    }
+}

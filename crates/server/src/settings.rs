@@ -1,0 +1,29 @@
+//! How the server listens, and what it offers.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Access, Log};
+
+pub struct Settings {
+    pub host: String,
+    /// Zero takes a free one.
+    pub port: u16,
+    /// Goes in front of every route. Empty, or a path with no slash at its end.
+    pub prefix: String,
+    pub access: Access,
+    pub has_page: bool,
+    pub has_slots: bool,
+    pub has_metrics: bool,
+    /// The only folder that slots are saved in and restored from.
+    pub slot_folder: Option<PathBuf>,
+    /// How many requests may wait for a slot.
+    pub max_queue: usize,
+    /// How long a client may neither send nor read.
+    pub timeout: Duration,
+    /// How long a stream may be silent.
+    pub ping_interval: Option<Duration>,
+    /// How long the model stays in memory with nothing to do.
+    pub sleep_after: Option<Duration>,
+    pub log: Log,
+}

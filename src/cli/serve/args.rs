@@ -1,0 +1,108 @@
+//! The flags of `guanaco serve`.
+
+use guanaco::internal::EngineSettings;
+use guanaco_engine::{CacheOptions, Pooling};
+
+use super::chat_args::ChatArgs;
+use super::http_args::HttpArgs;
+use super::overrides::OverrideArgs;
+use super::refused::RefusedArgs;
+use super::toggle::toggle;
+use crate::cli::Usage;
+use crate::cli::engine_args::EngineArgs;
+use crate::cli::model_args::ModelArgs;
+use crate::cli::sampling_args::SamplingArgs;
+use crate::cli::speculation_args::SpeculationArgs;
+
+/// An idle slot costs no memory, and the more replies share a step, the more tokens a second there are.
+const AUTOMATIC_SLOTS: usize = 16;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What replies call the model, and further names after commas [default: its file or repository]
+    #[arg(short, long, env = "LLAMA_ARG_ALIAS", value_name = "NAME", value_delimiter = ',')]
+    pub alias: Vec<String>,
+    /// The most tokens in a reply whose request does not say; -1 is no limit
+    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N")]
+    #[arg(default_value_t = -1, value_parser = clap::value_parser!(i64).range(-2..))]
+    pub n_predict: i64,
+    /// Replies in progress at once, each with the whole of -c; -1 is 16
+    #[arg(long, alias = "np", env = "LLAMA_ARG_N_PARALLEL", value_name = "N", default_value = "-1")]
+    #[arg(value_parser = slot_count)]
+    parallel: usize,
+    /// Memory for the prompt cache; -1 is all that is free
+    #[arg(long, alias = "cram", env = "LLAMA_ARG_CACHE_RAM", value_name = "MIB", default_value_t = 8192)]
+    #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
+    cache_ram: i64,
+    /// Read every prompt afresh, unless its request says otherwise
+    #[arg(long, overrides_with = "cache_prompt")]
+    no_cache_prompt: bool,
+    #[arg(long, hide = true)]
+    cache_prompt: bool,
+    /// End every reply just before this text; may be repeated
+    #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
+    pub stop: Vec<String>,
+    /// Spell out the control tokens in replies
+    #[arg(long, alias = "sp")]
+    pub special: bool,
+    /// Offer embeddings; an encoder always does [env: LLAMA_ARG_EMBEDDINGS]
+    #[arg(long, alias = "embedding")]
+    embeddings: bool,
+    /// How tokens make an embedding: none, mean, cls, last or rank [default: the model's, or mean]
+    #[arg(long, env = "LLAMA_ARG_POOLING", value_name = "KIND")]
+    pooling: Option<Pooling>,
+    /// Offer reranking; the same as --pooling rank [env: LLAMA_ARG_RERANKING]
+    #[arg(long, alias = "reranking")]
+    rerank: bool,
+    /// Print the devices and exit
+    #[arg(long)]
+    pub list_devices: bool,
+
+    #[command(flatten)]
+    pub model: ModelArgs,
+    #[command(flatten)]
+    pub http: HttpArgs,
+    #[command(flatten)]
+    pub chat: ChatArgs,
+    #[command(flatten)]
+    pub sampling: SamplingArgs,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+    #[command(flatten)]
+    pub speculation: SpeculationArgs,
+    #[command(flatten)]
+    pub overrides: OverrideArgs,
+    #[command(flatten)]
+    pub refused: RefusedArgs,
+}
+
+impl Args {
+    pub fn slots(&self) -> usize {
+        self.parallel
+    }
+
+    pub fn engine_settings(&self) -> EngineSettings {
+        let bytes = usize::try_from(self.cache_ram).map_or(usize::MAX, |mib| mib.saturating_mul(1 << 20));
+        EngineSettings { cache: CacheOptions { bytes, ..CacheOptions::default() }, ..self.engine.settings() }
+    }
+
+    pub fn cache_prompt(&self) -> Result<bool, Usage> {
+        Ok(toggle(self.cache_prompt, self.no_cache_prompt, &["CACHE_PROMPT"])?.unwrap_or(true))
+    }
+
+    /// `None` if no embeddings are to be offered.
+    pub fn pooling(&self, own: Option<Pooling>, is_encoder: bool) -> Result<Option<Pooling>, Usage> {
+        let ranks = toggle(self.rerank, false, &["RERANKING"])?.unwrap_or(false);
+        let chosen = if ranks { Some(Pooling::Rank) } else { self.pooling };
+        let is_on =
+            toggle(self.embeddings, false, &["EMBEDDINGS"])?.unwrap_or(is_encoder || chosen.is_some());
+        Ok(is_on.then(|| chosen.or(own).unwrap_or(Pooling::Mean)))
+    }
+}
+
+fn slot_count(text: &str) -> Result<usize, &'static str> {
+    match text {
+        "-1" | "auto" => Ok(AUTOMATIC_SLOTS),
+        _ => text.parse().ok().filter(|count| (1..=1024).contains(count)).ok_or("expected 1 to 1024, or -1"),
+    }
+}

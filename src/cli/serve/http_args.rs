@@ -1,0 +1,152 @@
+//! The flags about listening, access and the log.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use guanaco_server::{Access, Level, Log, Settings};
+
+use super::toggle::toggle;
+use crate::cli::{Usage, text_file};
+
+#[derive(clap::Args)]
+#[command(about = None, next_help_heading = "HTTP")]
+pub struct HttpArgs {
+    /// The address to listen on; 0.0.0.0 opens the server to the network
+    #[arg(long, env = "LLAMA_ARG_HOST", default_value = "127.0.0.1")]
+    host: String,
+    /// 0 takes a free one
+    #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
+    port: u16,
+    /// A path in front of every route, such as /llm
+    #[arg(long, env = "LLAMA_ARG_API_PREFIX", value_name = "PATH", value_parser = prefix)]
+    api_prefix: Option<String>,
+    /// Keys of which a client must give one, separated by commas
+    #[arg(long, env = "LLAMA_API_KEY", hide_env_values = true, value_name = "KEY", value_delimiter = ',')]
+    api_key: Vec<String>,
+    /// The same, one to a line
+    #[arg(long, env = "LLAMA_ARG_API_KEY_FILE", value_name = "FILE")]
+    api_key_file: Option<PathBuf>,
+    /// Other sites whose pages may call the server: origins, localhost or *, separated by commas
+    #[arg(long, env = "LLAMA_ARG_CORS_ORIGINS", value_name = "LIST", value_delimiter = ',')]
+    cors_origins: Vec<String>,
+    /// Public host names by which a browser may reach a server on loopback that has no key
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    allowed_hosts: Vec<String>,
+    /// Requests that may wait for a slot; the next is answered with 429
+    #[arg(long, value_name = "N", default_value_t = 512)]
+    max_queue: usize,
+    /// How long a client may take to send its request, or go without reading
+    #[arg(long, alias = "to", env = "LLAMA_ARG_TIMEOUT", value_name = "SECONDS", default_value_t = 3600)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    timeout: u32,
+    /// How long a stream is silent before a ping; -1 sends none
+    #[arg(long, env = "LLAMA_ARG_SSE_PING_INTERVAL", value_name = "SECONDS", default_value_t = 30)]
+    sse_ping_interval: i32,
+    /// Unload the model when idle for this long, until the next request; -1 never does
+    #[arg(long, value_name = "SECONDS", default_value_t = -1)]
+    sleep_idle_seconds: i32,
+    /// The folder that slots may be saved in
+    #[arg(long, value_name = "FOLDER")]
+    slot_save_path: Option<PathBuf>,
+    /// Offer /metrics [env: LLAMA_ARG_ENDPOINT_METRICS]
+    #[arg(long)]
+    metrics: bool,
+    /// Do not offer /slots [env: LLAMA_ARG_NO_ENDPOINT_SLOTS]
+    #[arg(long, overrides_with = "slots")]
+    no_slots: bool,
+    #[arg(long, hide = true)]
+    slots: bool,
+    /// Do not offer the chat page [env: LLAMA_ARG_NO_UI]
+    #[arg(long, visible_alias = "no-webui", overrides_with = "ui")]
+    no_ui: bool,
+    #[arg(long, alias = "webui", hide = true)]
+    ui: bool,
+    /// What to log: 1 errors, 2 warnings, 3 each task, 4 each HTTP request
+    #[arg(long, aliases = ["lv", "log-verbosity"], env = "LLAMA_ARG_LOG_VERBOSITY", value_name = "N")]
+    #[arg(default_value_t = Level::Info as u32)]
+    verbosity: u32,
+    /// Log everything
+    #[arg(short, long, alias = "log-verbose")]
+    verbose: bool,
+    /// Log nothing
+    #[arg(long)]
+    log_disable: bool,
+    /// Add the log to this file too
+    #[arg(long, env = "LLAMA_ARG_LOG_FILE", value_name = "FILE")]
+    log_file: Option<PathBuf>,
+}
+
+impl HttpArgs {
+    pub fn settings(&self) -> Result<Settings> {
+        if let Some(folder) = self.slot_save_path.as_ref().filter(|folder| !folder.is_dir()) {
+            return Err(Usage(format!("--slot-save-path {} is not a folder", folder.display())).into());
+        }
+        let seconds = |count: i32| (count > 0).then(|| Duration::from_secs(count.unsigned_abs().into()));
+        Ok(Settings {
+            host: self.host.clone(),
+            port: self.port,
+            prefix: self.api_prefix.clone().unwrap_or_default(),
+            access: Access {
+                keys: self.keys()?,
+                origins: trimmed(self.cors_origins.iter()),
+                hosts: trimmed(self.allowed_hosts.iter()),
+            },
+            has_page: toggle(self.ui, self.no_ui, &["UI", "WEBUI"])?.unwrap_or(true),
+            has_slots: toggle(self.slots, self.no_slots, &["ENDPOINT_SLOTS"])?.unwrap_or(true),
+            has_metrics: toggle(self.metrics, false, &["ENDPOINT_METRICS"])?.unwrap_or(false),
+            slot_folder: self.slot_save_path.clone(),
+            max_queue: self.max_queue,
+            timeout: Duration::from_secs(self.timeout.into()),
+            ping_interval: seconds(self.sse_ping_interval),
+            sleep_after: seconds(self.sleep_idle_seconds),
+            log: self.log()?,
+        })
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.log_disable || self.verbosity < Level::Warning as u32
+    }
+
+    /// Someone who gave a key that turned out empty must not get an open server.
+    fn keys(&self) -> Result<Vec<String>> {
+        let mut keys = trimmed(self.api_key.iter());
+        if keys.is_empty() && !self.api_key.is_empty() {
+            return Err(Usage(
+                "the key in --api-key or LLAMA_API_KEY is empty; to ask for none, leave it out".into(),
+            )
+            .into());
+        }
+        if let Some(path) = &self.api_key_file {
+            let listed = trimmed(text_file::read(path)?.lines().filter(|line| !line.starts_with('#')));
+            ensure!(!listed.is_empty(), "{} has no keys", path.display());
+            keys.extend(listed);
+        }
+        Ok(keys)
+    }
+
+    fn log(&self) -> Result<Log> {
+        let open = |path: &PathBuf| {
+            let file = File::options().append(true).create(true).open(path);
+            file.with_context(|| format!("cannot write {}", path.display()))
+        };
+        let verbosity = match (self.log_disable, self.verbose) {
+            (true, _) => 0,
+            (_, true) => u32::MAX,
+            _ => self.verbosity,
+        };
+        Ok(Log::start(verbosity, self.log_file.as_ref().map(open).transpose()?)?)
+    }
+}
+
+fn trimmed(texts: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
+    texts.map(|text| text.as_ref().trim().to_owned()).filter(|text| !text.is_empty()).collect()
+}
+
+fn prefix(text: &str) -> Result<String, &'static str> {
+    let text = text.trim_end_matches('/');
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+    let is_path = text.is_empty() || text.starts_with('/');
+    if is_plain && is_path { Ok(text.into()) } else { Err("expected a path such as /llm") }
+}

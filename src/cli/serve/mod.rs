@@ -1,0 +1,158 @@
+//! `guanaco serve`: the HTTP server.
+
+mod args;
+mod chat_args;
+mod http_args;
+mod overrides;
+mod refused;
+mod toggle;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::Result;
+use guanaco::internal::progress::Observer;
+use guanaco::internal::source::HubModel;
+use guanaco::internal::{OpenModel, TextModel, device_names, open_device};
+use guanaco_chat::{ChatRequest, ChatTemplate};
+use guanaco_graph::Backend;
+use guanaco_server::{Defaults, Description, Level, Loaded, Log, Placement};
+
+pub use args::Args;
+
+use super::model_args::Location;
+use super::{Usage, describe};
+
+pub fn run(args: Args) -> Result<()> {
+    if args.list_devices {
+        return list_devices();
+    }
+    args.refused.check()?;
+    let settings = args.http.settings()?;
+    if !args.http.is_quiet() {
+        args.engine.inert.report();
+    }
+    let location = args.model.locate(None)?;
+    let mut loader = Loader {
+        name: name_of(&location),
+        location,
+        template: args.chat.template()?,
+        chat: args.chat.defaults()?,
+        backend: open_device(args.engine.device.as_deref())?,
+        warnings: Warnings(settings.log.clone()),
+        args,
+    };
+    let load = move || loader.load().map_err(|error| LoadFailure(error).into());
+    guanaco_server::serve(settings, load).map_err(|error| match error {
+        guanaco_server::Error::Load(cause) => match cause.downcast::<LoadFailure>() {
+            Ok(failure) => failure.0,
+            Err(cause) => anyhow::Error::from_boxed(cause),
+        },
+        error => error.into(),
+    })
+}
+
+fn name_of(location: &Location) -> String {
+    match location {
+        Location::Local(path) => path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into(),
+        Location::Hub(HubModel { repo, quant: Some(quant), .. }) => format!("{repo}:{quant}"),
+        Location::Hub(model) => model.repo.to_string(),
+    }
+}
+
+fn list_devices() -> Result<()> {
+    let mut out = io::stdout().lock();
+    writeln!(out, "Available devices:")?;
+    for device in device_names().filter_map(|name| open_device(Some(name)).ok()) {
+        writeln!(out, "  {}: {}", device.name(), device.description())?;
+    }
+    Ok(())
+}
+
+/// Carries an error through the server, so that a mistake in the flags still exits as one.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", describe(.0))]
+struct LoadFailure(anyhow::Error);
+
+struct Warnings(Log);
+
+impl Observer for Warnings {
+    fn notice(&mut self, text: &str) {
+        self.0.write(Level::Warning, text);
+    }
+}
+
+/// All that can be checked before the port opens has been.
+struct Loader {
+    args: Args,
+    name: String,
+    location: Location,
+    template: Option<ChatTemplate>,
+    chat: ChatRequest,
+    backend: Box<dyn Backend>,
+    warnings: Warnings,
+}
+
+impl Loader {
+    /// The hub is asked only the first time.
+    fn path(&mut self) -> Result<PathBuf> {
+        let path = std::mem::replace(&mut self.location, Location::Local(PathBuf::new())).resolve()?;
+        self.location = Location::Local(path.clone());
+        Ok(path)
+    }
+
+    fn load(&mut self) -> Result<Loaded> {
+        let path = self.path()?;
+        let Self { args, backend, warnings, .. } = self;
+        let (backend, settings) = (backend.as_ref(), args.engine_settings());
+        let mut contents = guanaco_models::open(&path)?;
+        args.overrides.apply(&mut contents.metadata);
+        let model = OpenModel::build(&contents, warnings)?;
+        let parameters = contents.tensors.iter().map(|tensor| tensor.values()).sum();
+        let bytes = contents.tensors.iter().map(|tensor| tensor.size()).sum();
+        let TextModel { mut engine, template, sampling, pooling } =
+            TextModel::start(&model, contents, backend, &settings, warnings)?;
+        engine.engine_mut().set_slots(args.slots());
+        args.speculation.apply(&args.model, &mut engine, backend, &settings)?;
+
+        let is_encoder = engine.engine().is_encoder();
+        let template = self.template.clone().map_or(template, Ok);
+        match &template {
+            _ if is_encoder => {}
+            Ok(template) if template.is_fallback() => {
+                warnings.notice("the model has no chat template, so chats use ChatML");
+            }
+            Ok(_) => {}
+            Err(error) => warnings.notice(&format!("chats will be refused: {error}")),
+        }
+        let sampling = args.sampling.over(&sampling, &[]);
+        sampling.check(engine.engine().token_count()).map_err(|error| Usage(error.to_string()))?;
+        let plan = engine.engine().plan();
+        let placement = Placement {
+            device: backend.name().into(),
+            description: backend.description(),
+            threads: plan.threads(),
+            fallbacks: plan.fallbacks().iter().map(ToString::to_string).collect(),
+        };
+        let defaults = Defaults {
+            sampling,
+            max_tokens: args.n_predict.try_into().ok(),
+            stop: args.stop.clone(),
+            ignore_eos: args.sampling.ignore_eos,
+            cache_prompt: args.cache_prompt()?,
+            spell_control_tokens: args.special,
+            chat: self.chat.clone(),
+        };
+        let description = Description {
+            name: args.alias.first().unwrap_or(&self.name).clone(),
+            aliases: args.alias.clone(),
+            path: path.display().to_string(),
+            architecture: model.architecture.clone(),
+            trained_context: model.context_length,
+            parameters,
+            bytes,
+            placement,
+        };
+        Ok(Loaded { engine, template, pooling: args.pooling(pooling, is_encoder)?, defaults, description })
+    }
+}
