@@ -84,6 +84,10 @@ impl Backend for Cpu {
         format!("{} ({})", system::cpu_name(), self.isa())
     }
 
+    fn free_bytes(&self) -> Option<u64> {
+        system::available_memory()
+    }
+
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         let fallbacks = Vec::from_iter(self.falls_back.then(|| Fallback {
             what: "the CPU runs portable kernels, which are slower".into(),

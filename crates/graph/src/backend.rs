@@ -118,6 +118,11 @@ pub trait Backend: Send + Sync {
     /// The hardware and kernels in use, for people.
     fn description(&self) -> String;
 
+    /// The memory that is still free for sequence state, if the device knows.
+    fn free_bytes(&self) -> Option<u64> {
+        None
+    }
+
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError>;
 }
 

@@ -84,8 +84,8 @@ impl Batch {
                 let covered = table.skipped <= first && end <= table.skipped + table.pages.len();
                 require(covered, "a page table must cover what its span reads and writes")?;
             }
-            let slot_taken = self.spans[..index].iter().any(|earlier| earlier.slot == span.slot);
-            require(graph.states().is_empty() || !slot_taken, "two spans share a state slot")?;
+            let slot_taken = || self.spans[..index].iter().any(|earlier| earlier.slot == span.slot);
+            require(graph.states().is_empty() || !slot_taken(), "two spans share a state slot")?;
         }
         require(next_row == self.tokens.len(), "spans must tile the tokens")?;
         let in_range = self.outputs.last().is_none_or(|&row| row < self.tokens.len());
@@ -102,6 +102,9 @@ impl Batch {
         match by {
             Lookup::Token => self.tokens[row] as usize,
             Lookup::Position => self.position_of(row),
+            Lookup::Segment { separator } => {
+                usize::from(self.tokens[self.spans[self.span_of(row)].rows.start..row].contains(&separator))
+            }
         }
     }
 

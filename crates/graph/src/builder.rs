@@ -45,11 +45,15 @@ impl Builder {
     }
 
     pub fn embed(&mut self, table: Tensor) -> Value {
-        self.push(Op::Embed { table, by: Lookup::Token })
+        self.embed_by(table, Lookup::Token)
     }
 
     pub fn embed_positions(&mut self, table: Tensor) -> Value {
-        self.push(Op::Embed { table, by: Lookup::Position })
+        self.embed_by(table, Lookup::Position)
+    }
+
+    pub fn embed_by(&mut self, table: Tensor, by: Lookup) -> Value {
+        self.push(Op::Embed { table, by })
     }
 
     /// Names the value that embeddings are pooled from. Without one, it is the graph's result.

@@ -225,6 +225,10 @@ pub enum Recurrence {
 pub enum Lookup {
     Token,
     Position,
+    /// Row 0 up to a span's first `separator`, which is included, and row 1 after it.
+    Segment {
+        separator: u32,
+    },
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,6 @@
 //! The one place that says which nodes are legal, and what shape each has.
 
-use crate::{Cache, Matrix, Node, Op, Recurrence, Stage, Value, Vector};
+use crate::{Cache, Lookup, Matrix, Node, Op, Recurrence, Stage, Value, Vector};
 
 /// What one row of a value holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +82,9 @@ impl Rules<'_> {
 
     pub fn shape(&self, op: &Op) -> Rule<Shape> {
         let width = match op {
+            Op::Embed { table, by: Lookup::Segment { .. } } if table.rows() < 2 => {
+                return Err(format!("{} has no row for the second segment", table.name()));
+            }
             Op::Embed { table, .. } => table.cols(),
             Op::MatMul { x, matrix } => {
                 check_matrix(matrix, 1)?;

@@ -22,13 +22,14 @@ const COMPANIONS: &[&str] = &[
     "chat_template.json",
     "generation_config.json",
     "hf_quant_config.json",
+    "modules.json",
     "special_tokens_map.json",
     "tokenizer.model",
     "tokenizer_config.json",
 ];
 /// Families of such files, by how their paths begin and end.
 const COMPANION_FAMILIES: &[(&str, &str)] =
-    &[("additional_chat_templates/", ".jinja"), ("rwkv_vocab", ".txt")];
+    &[("additional_chat_templates/", ".jinja"), ("rwkv_vocab", ".txt"), ("1_Pooling/", "config.json")];
 /// Needed only without [`TOKENIZER`].
 const OLDER_TOKENIZER: &[&str] = &["merges.txt", "vocab.json"];
 

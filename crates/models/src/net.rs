@@ -3,6 +3,7 @@
 use guanaco_gguf::{self as gguf, Contents};
 use guanaco_graph::{Builder, Matrix, Norm, NormKind, Stage, Unary, Value, Vector};
 
+use crate::arch::bert;
 use crate::error::{Error, Result};
 use crate::keys::Keys;
 use crate::weights::{Weights, scaled};
@@ -34,7 +35,7 @@ impl<'a> Net<'a> {
             return Err(Error::Unsupported { key: "general.type".into(), value: kind.into() });
         }
         let keys = Keys::new(metadata, architecture)?;
-        if keys.flag("attention.causal")? == Some(false) {
+        if keys.flag("attention.causal")? == Some(false) && architecture != bert::NAME {
             return Err(keys.unsupported("attention.causal", false));
         }
         let drafts = keys.optional_count("nextn_predict_layers")?.unwrap_or(0);
@@ -109,6 +110,7 @@ impl<'a> Net<'a> {
 
     /// The output matrix, or the embedding table where the two are tied, times `factor`.
     pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
+        self.ops.mark_hidden(x);
         let stem = if self.weights.has("output.weight") { "output" } else { "token_embd" };
         let matrix = self.weights.matrix(stem, &[self.width, self.vocabulary])?;
         let logits = self.ops.matmul(x, scaled(matrix, factor));
@@ -144,6 +146,17 @@ impl<'a> Net<'a> {
     pub fn group_norm(&mut self, x: Value, group: usize, weight: Option<Vector>) -> Result<Value> {
         let epsilon = self.keys.number("attention.layer_norm_rms_epsilon")?;
         Ok(self.ops.norm(x, Norm { kind: NormKind::Rms, group, epsilon, weight, bias: None }))
+    }
+
+    pub fn layer_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
+        let epsilon = self.keys.number("attention.layer_norm_epsilon")?;
+        self.grouped_layer_norm(x, stem, self.width, epsilon)
+    }
+
+    pub fn grouped_layer_norm(&mut self, x: Value, stem: &str, group: usize, epsilon: f32) -> Result<Value> {
+        let weight = Some(self.weights.vector(&format!("{stem}.weight"), &[self.width])?);
+        let bias = Some(self.weights.vector(&format!("{stem}.bias"), &[self.width])?);
+        Ok(self.ops.norm(x, Norm { kind: NormKind::Layer, group, epsilon, weight, bias }))
     }
 
     /// The width of an optional part. If its `tensor` is there, then `key` must be too.

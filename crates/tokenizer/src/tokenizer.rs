@@ -46,6 +46,16 @@ impl Tokenizer {
         ids
     }
 
+    /// A query and a document as a reranker reads them: BOS, the query, EOS, the document and EOS.
+    pub fn encode_pair(&self, query: &str, document: &str) -> Vec<u32> {
+        let mut ids = Vec::from_iter(self.bos.filter(|_| self.add_bos));
+        for text in [query, document] {
+            self.append_ids(text, |_| false, &mut ids);
+            ids.extend(self.eos);
+        }
+        ids
+    }
+
     /// Encodes `text` with its control tokens, except those that start at one of the ascending byte
     /// offsets in `literals`: they stay text. Adds no BOS or EOS.
     pub fn encode_with_literals(&self, text: &str, literals: &[usize]) -> Vec<u32> {
@@ -94,8 +104,12 @@ impl Tokenizer {
     /// Whether this is a control token that a reply's text leaves out. The tokens that mark reasoning and
     /// tool calls within a reply, such as gpt-oss's `<|channel|>`, are not.
     pub fn is_control(&self, id: u32) -> bool {
+        self.is_special(id) && !self.special.markup.contains(&id)
+    }
+
+    /// Whether text that spells this token stays text, unless it is [parsed](EncodeOptions::parse_special).
+    pub fn is_special(&self, id: u32) -> bool {
         matches!(self.vocabulary.kind(id), Kind::Control | Kind::Unknown)
-            && !self.special.markup.contains(&id)
     }
 
     /// Whether this token ends a reply.

@@ -17,6 +17,7 @@ pub(crate) struct Architecture {
     pub import: fn(&mut Import) -> Result<&'static str>,
 }
 
+pub(crate) mod bert;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
@@ -29,6 +30,7 @@ mod qwen35;
 mod rwkv6;
 
 const ALL: &[Architecture] = &[
+    bert::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
     gpt_oss::ARCHITECTURE,

@@ -1,6 +1,6 @@
 //! RWKV-6 "Finch": a linear recurrence with data-dependent decay, fed by blends of each token and the last.
 
-use guanaco_graph::{CausalConv, Gate, Matrix, Norm, NormKind, Recurrence, Unary, Value, Vector, Wkv};
+use guanaco_graph::{CausalConv, Gate, Matrix, Recurrence, Unary, Value, Vector, Wkv};
 use guanaco_quant::Tensor;
 use serde_json::json;
 
@@ -22,32 +22,21 @@ fn graph(net: &mut Net) -> Result<Value> {
     net.keys.only("token_shift_count", &[2.0])?;
     let halve_every = net.keys.optional_count("rescale_every_n_layers")?;
     let x = net.embed(1.0)?;
-    let x = layer_norm(net, x, "token_embd_norm")?;
+    let x = net.layer_norm(x, "token_embd_norm")?;
     let x = net.layers(x, |net, layer, x| {
-        let normed = layer_norm(net, x, "attn_norm")?;
+        let normed = net.layer_norm(x, "attn_norm")?;
         let update = time_mix(net, normed)?;
         let x = net.ops.add(x, update);
-        let normed = layer_norm(net, x, "attn_norm_2")?;
+        let normed = net.layer_norm(x, "attn_norm_2")?;
         let update = channel_mix(net, normed)?;
         let x = net.ops.add(x, update);
         // The output matrices of later layers are stored divided to match, which keeps f16 from overflowing.
         let halves = halve_every.is_some_and(|period| (layer + 1).is_multiple_of(period));
         Ok(if halves { net.ops.scale(x, 0.5) } else { x })
     })?;
-    let x = layer_norm(net, x, "output_norm")?;
+    let x = net.layer_norm(x, "output_norm")?;
     net.weights.require("output.weight")?;
     net.logits(x, 1.0)
-}
-
-fn layer_norm(net: &mut Net, x: Value, stem: &str) -> Result<Value> {
-    let epsilon = net.keys.number("attention.layer_norm_epsilon")?;
-    grouped_layer_norm(net, x, stem, net.width, epsilon)
-}
-
-fn grouped_layer_norm(net: &mut Net, x: Value, stem: &str, group: usize, epsilon: f32) -> Result<Value> {
-    let weight = Some(net.weights.vector(&format!("{stem}.weight"), &[net.width])?);
-    let bias = Some(net.weights.vector(&format!("{stem}.bias"), &[net.width])?);
-    Ok(net.ops.norm(x, Norm { kind: NormKind::Layer, group, epsilon, weight, bias }))
 }
 
 /// The previous token's values minus this one's.
@@ -107,7 +96,7 @@ fn time_mix(net: &mut Net, x: Value) -> Result<Value> {
 
     let bonus = net.weights.vector("time_mix_first.weight", &[head_size, heads])?;
     let y = net.ops.recurrent(Recurrence::Wkv(Wkv { receptance, key, value, decay, bonus, heads }));
-    let y = grouped_layer_norm(net, y, "time_mix_ln", head_size, GROUP_EPSILON)?;
+    let y = net.grouped_layer_norm(y, "time_mix_ln", head_size, GROUP_EPSILON)?;
     let y = net.ops.gated(gate, y, Gate::Plain(Unary::Silu));
     net.linear(y, "time_mix_output", width)
 }

@@ -1,4 +1,4 @@
-//! Causal self-attention, from the input projections to the output projection.
+//! Self-attention, from the input projections to the output projection.
 
 use guanaco_graph::{self as graph, Cache, CacheId, Gate, Rope, Unary, Value};
 
@@ -73,11 +73,13 @@ pub(crate) struct Attention {
     /// `attn_q` follows each head's query with a sigmoid gate for that head's output.
     pub output_gate: bool,
     pub sinks: bool,
+    /// Tokens see later ones too.
+    pub bidirectional: bool,
     pub output_scale: f32,
 }
 
 impl Attention {
-    /// Attention over everything, without positions.
+    /// Attention over all that came before, without positions.
     pub fn plain(heads: Heads) -> Self {
         Self {
             heads,
@@ -89,6 +91,7 @@ impl Attention {
             value_norm: false,
             output_gate: false,
             sinks: false,
+            bidirectional: false,
             output_scale: 1.0,
         }
     }
@@ -126,7 +129,7 @@ impl Attention {
             scale,
             softcap: None,
             sinks,
-            bidirectional: false,
+            bidirectional: self.bidirectional,
         });
         if let Some(gate) = gate {
             y = net.ops.gated(gate, y, Gate::Plain(Unary::Sigmoid));

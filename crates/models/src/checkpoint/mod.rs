@@ -5,6 +5,7 @@ mod config;
 mod general;
 mod import;
 mod packed;
+mod pooling;
 mod rope;
 mod safetensors;
 mod stored;
@@ -27,7 +28,7 @@ use crate::{arch, views};
 pub(crate) const UNUSED_TENSORS: &str = "guanaco.unused_tensors";
 
 /// Modules that only wrap the language model.
-const WRAPPERS: [&str; 5] = ["model.", "language_model.", "text_model.", "backbone.", "rwkv."];
+const WRAPPERS: [&str; 6] = ["bert.", "model.", "language_model.", "text_model.", "backbone.", "rwkv."];
 /// Parts of the names of tensors that text never needs: other senses, draft heads and derived buffers.
 const OPTIONAL: [&str; 11] = [
     "vision",
@@ -66,6 +67,7 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         return Err(in_checkpoint_terms(Error::MissingTensor { name: "output.weight".into() }, &import));
     }
 
+    pooling::import(folder, &mut import)?;
     let mut contents = assemble(&import, name, folder)?;
     // So that a bad checkpoint is refused in its own terms, and is never converted.
     let model = crate::build(&contents).map_err(|error| in_checkpoint_terms(error, &import))?;

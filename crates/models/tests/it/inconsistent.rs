@@ -1,6 +1,7 @@
 //! Metadata and tensors that do not add up to a model.
 
 use guanaco_gguf::{Contents, Value};
+use guanaco_graph::{Node, Stage};
 use guanaco_models::build;
 
 use crate::support::{add, assert_refused, cases_in, contents, fixtures, remove};
@@ -90,7 +91,8 @@ fn every_missing_or_misshapen_tensor_is_named() {
                 && [".attn_k", ".attn_v"].iter().any(|part| name.contains(part))
                 && !is_read
         };
-        let layers: usize = graph.nodes().iter().filter(|node| node.ends_stage).count() - 2;
+        let ends_layer = |node: &&Node| node.ends_stage && matches!(node.stage, Stage::Layer(_));
+        let layers = graph.nodes().iter().filter(ends_layer).count();
         let is_draft = |name: &str| name.starts_with(&format!("blk.{layers}."));
         for tensor in whole.tensors.iter().filter(|tensor| !unread(tensor.name()) && !is_draft(tensor.name()))
         {
