@@ -50,11 +50,12 @@ impl Error {
     pub(crate) fn request(cause: RequestError) -> Self {
         let kind = match cause {
             RequestError::PromptTooLong { .. } => ErrorKind::PromptTooLong,
-            RequestError::NonFinite { .. } => ErrorKind::Model,
+            RequestError::NonFinite { .. } | RequestError::Unsupported(_) => ErrorKind::Model,
             RequestError::Device(_) => ErrorKind::Device,
             RequestError::EmptyPrompt
             | RequestError::UnknownToken { .. }
             | RequestError::Setting(_)
+            | RequestError::Grammar(_)
             | RequestError::NoTokenAllowed => ErrorKind::InvalidInput,
         };
         Self::new(kind, cause)

@@ -16,6 +16,7 @@
 mod conversation;
 mod convert;
 mod devices;
+mod embedding;
 mod error;
 mod generator;
 mod loader;
@@ -23,8 +24,10 @@ mod model;
 mod options;
 mod progress;
 mod source;
+mod text_model;
 
 pub use conversation::{FinishReason, Message, Reply, Role};
+pub use embedding::{EmbedOptions, Pooling};
 pub use error::{Error, ErrorKind};
 pub use model::Model;
 pub use options::{GenerateOptions, LoadOptions};
@@ -32,9 +35,10 @@ pub use options::{GenerateOptions, LoadOptions};
 /// What the `guanaco` command shares with the library. Not public API: it changes without notice.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::devices::open as open_device;
+    pub use crate::devices::{names as device_names, open as open_device};
     pub use crate::generator::{Generator, Outcome, ReplySettings};
     pub use crate::loader::{EngineSettings, OpenModel};
+    pub use crate::text_model::{TextModel, load_draft_model};
 
     pub mod convert {
         pub use crate::convert::*;

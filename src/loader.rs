@@ -31,10 +31,14 @@ impl OpenModel {
     /// Also returns what the files hold. That includes a large vocabulary, so drop it before [`Self::start`].
     pub fn open(path: &Path, observer: &mut dyn Observer) -> Result<(Self, Contents), Error> {
         let contents = guanaco_models::open(path).map_err(Error::model)?;
+        Ok((Self::build(&contents, observer)?, contents))
+    }
+
+    pub fn build(contents: &Contents, observer: &mut dyn Observer) -> Result<Self, Error> {
         let Model { graph, architecture, context_length, warnings } =
-            guanaco_models::build(&contents).map_err(Error::model)?;
+            guanaco_models::build(contents).map_err(Error::model)?;
         warnings.iter().for_each(|warning| observer.notice(warning));
-        Ok((Self { graph, architecture, context_length }, contents))
+        Ok(Self { graph, architecture, context_length })
     }
 
     pub fn start(
@@ -49,10 +53,15 @@ impl OpenModel {
                 "a context of {context} is beyond the {trained} that the model was made for"
             ));
         }
-        let plan =
-            PlanOptions { max_tokens: settings.plan.max_tokens.min(context).max(1), ..settings.plan.clone() };
+        // An encoder reads each text in one step.
+        let step = if self.graph.is_bidirectional() { trained } else { settings.plan.max_tokens };
+        let plan = PlanOptions { max_tokens: step.min(context).max(1), ..settings.plan.clone() };
         let limits = Limits { cache: settings.cache.clone(), ..Limits::new(&self.graph, &plan, context) };
-        let engine = Engine::new(backend, &self.graph, &plan, limits).map_err(Error::device)?;
+        let mut engine = Engine::new(backend, &self.graph, &plan, limits).map_err(Error::device)?;
+        if let Some(free) = backend.free_bytes() {
+            // The rest is for a step's scratch, the file cache and other programs.
+            engine.set_state_bytes(usize::try_from(free / 4 * 3).unwrap_or(usize::MAX));
+        }
         let fallbacks: Vec<_> = engine.plan().fallbacks().iter().map(ToString::to_string).collect();
         if settings.strict && !fallbacks.is_empty() {
             let message = format!("strict mode refuses this fallback: {}", fallbacks.join("; "));

@@ -8,7 +8,7 @@ use guanaco_tokenizer::EncodeOptions;
 
 use crate::generator::{Generator, Prompt};
 use crate::source::HubModel;
-use crate::{Error, ErrorKind, GenerateOptions, LoadOptions, Message, Reply, devices};
+use crate::{EmbedOptions, Error, ErrorKind, GenerateOptions, LoadOptions, Message, Reply, devices};
 
 /// A language model, ready to run. Calls block until they are done.
 ///
@@ -83,6 +83,16 @@ impl Model {
         on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         self.generate(self.generator.raw_prompt(prompt), options, on_text)
+    }
+
+    /// A vector for each of `texts`, in their order. A text that is longer than the context is an error.
+    pub fn embed(
+        &mut self,
+        texts: &[impl AsRef<str>],
+        options: &EmbedOptions,
+    ) -> Result<Vec<Vec<f32>>, Error> {
+        let Generator { engine, pooling, .. } = &mut self.generator;
+        crate::embedding::embed(engine, texts.iter().map(AsRef::as_ref), options, *pooling)
     }
 
     /// The ids of `text`, with nothing added. A control token that it spells is read as that token.

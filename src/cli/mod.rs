@@ -20,6 +20,8 @@ mod pull;
 mod quantize;
 mod run;
 mod sampling_args;
+mod serve;
+mod speculation_args;
 mod scoring;
 mod warnings;
 mod text_file;
@@ -38,6 +40,8 @@ use clap::{CommandFactory, FromArgMatches, Parser};
 enum Command {
     /// Chat with a model, or answer one prompt
     Run(Box<run::Args>),
+    /// Serve a model over HTTP, with the APIs of OpenAI, Anthropic and llama.cpp
+    Serve(Box<serve::Args>),
     /// Measure how fast a model reads and generates
     Bench(Box<bench::Args>),
     /// Write a model's logits for a list of token ids
@@ -62,6 +66,7 @@ impl Command {
     fn run(self) -> Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
+            Self::Serve(args) => serve::run(*args),
             Self::Bench(args) => bench::run(*args),
             Self::Logits(args) => logits::run(*args),
             Self::Pull(args) => pull::run(args),

@@ -48,6 +48,11 @@ impl ModelArgs {
         self.locate(None)?.resolve()
     }
 
+    /// Another repository, reached with the same token and the same cache.
+    pub fn locate_another(&self, repository: &str) -> Result<Location> {
+        HubArgs { hf_file: None, ..self.hub.clone() }.locate(repository)
+    }
+
     /// The command line wins over the environment. `positional` is a path or a repository.
     pub fn locate(&self, positional: Option<&Path>) -> Result<Location> {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty());

@@ -1,6 +1,9 @@
 //! The flags that say how tokens are chosen.
 
-use guanaco_engine::Sampling;
+use guanaco_engine::{SamplerKind, Sampling};
+
+/// An alias keeps clap from taking this for a flag that is repeated.
+type Order = Vec<SamplerKind>;
 
 /// What is not given comes from the model's file, or else from the default shown.
 #[derive(clap::Args)]
@@ -30,12 +33,61 @@ pub struct SamplingArgs {
     /// Taken from it once for each time that the token occurs
     #[arg(long, value_name = "X", default_value_t = 0.0)]
     frequency_penalty: f32,
+    /// Keep this much probability, from the tokens of most typical surprise [default: 1]
+    #[arg(long, alias = "typical-p", value_name = "P")]
+    typical: Option<f32>,
+    /// Keep logits within this many standard deviations of the best [default: off]
+    #[arg(long, alias = "top-nsigma", value_name = "N")]
+    top_n_sigma: Option<f32>,
+    /// The chance of removing the likeliest tokens (XTC) [default: the model's, or 0]
+    #[arg(long, value_name = "P")]
+    xtc_probability: Option<f32>,
+    /// How likely a token must be for that [default: the model's, or 0.1]
+    #[arg(long, value_name = "P")]
+    xtc_threshold: Option<f32>,
+    /// Above 0, discourages extending a repeated sequence (DRY) [default: 0]
+    #[arg(long, value_name = "X")]
+    dry_multiplier: Option<f32>,
+    /// How fast that grows with the length of the repeat [default: 1.75]
+    #[arg(long, value_name = "X")]
+    dry_base: Option<f32>,
+    /// The length of repeat at which it starts [default: 2]
+    #[arg(long, value_name = "N")]
+    dry_allowed_length: Option<usize>,
+    /// How many of the latest tokens it looks at; -1 is all [default: 64]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..))]
+    dry_penalty_last_n: Option<i64>,
+    /// Text that no repeat reaches across, or none; may be repeated [default: a line end, :, " and *]
+    #[arg(long, value_name = "TEXT")]
+    dry_sequence_breaker: Vec<String>,
+    /// How far the temperature moves with the model's doubt [default: 0]
+    #[arg(long, value_name = "T")]
+    dynatemp_range: Option<f32>,
+    /// The power that the doubt is raised to [default: 1]
+    #[arg(long, value_name = "X")]
+    dynatemp_exp: Option<f32>,
+    /// 1 or 2 uses that version of Mirostat instead of the other samplers [default: the model's, or 0]
+    #[arg(long, value_name = "N")]
+    mirostat: Option<u8>,
+    /// The surprise that it aims for, in bits [default: the model's, or 5]
+    #[arg(long, value_name = "X")]
+    mirostat_ent: Option<f32>,
+    /// How fast it adapts [default: the model's, or 0.1]
+    #[arg(long, value_name = "X")]
+    mirostat_lr: Option<f32>,
+    /// The samplers to run, in order [default: penalties;dry;top_n_sigma;top_k;typ_p;top_p;min_p;xtc;temperature]
+    #[arg(long, value_name = "NAMES", value_parser = SamplerKind::list)]
+    samplers: Option<Order>,
+    /// The same, by letters [default: edskypmxt]
+    #[arg(long, alias = "sampler-seq", value_name = "LETTERS", value_parser = SamplerKind::from_letters)]
+    #[arg(conflicts_with = "samplers")]
+    sampling_seq: Option<Order>,
     /// Change a token's logit, as in 15043+1.5 or 15043-inf; may be repeated
     #[arg(short, long, value_name = "ID+BIAS", value_parser = logit_bias)]
     logit_bias: Vec<(u32, f32)>,
     /// Never let the model end the reply
     #[arg(long)]
-    ignore_eos: bool,
+    pub ignore_eos: bool,
     /// Makes sampling repeatable; -1 differs from run to run
     #[arg(short, long, value_name = "N", default_value_t = -1)]
     #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
@@ -45,14 +97,42 @@ pub struct SamplingArgs {
 impl SamplingArgs {
     pub fn over(&self, defaults: &Sampling, end_tokens: &[u32]) -> Sampling {
         let banned = end_tokens.iter().filter(|_| self.ignore_eos).map(|&token| (token, f32::NEG_INFINITY));
+        let latest = |count: i64| count.try_into().unwrap_or(usize::MAX);
+        let breakers = &self.dry_sequence_breaker;
         Sampling {
+            samplers: self
+                .samplers
+                .as_ref()
+                .or(self.sampling_seq.as_ref())
+                .unwrap_or(&defaults.samplers)
+                .clone(),
+            dynatemp_range: self.dynatemp_range.unwrap_or(defaults.dynatemp_range),
+            dynatemp_exponent: self.dynatemp_exp.unwrap_or(defaults.dynatemp_exponent),
+            typical_p: self.typical.unwrap_or(defaults.typical_p),
+            top_n_sigma: self.top_n_sigma.unwrap_or(defaults.top_n_sigma),
+            min_keep: defaults.min_keep,
+            xtc_probability: self.xtc_probability.unwrap_or(defaults.xtc_probability),
+            xtc_threshold: self.xtc_threshold.unwrap_or(defaults.xtc_threshold),
+            dry_multiplier: self.dry_multiplier.unwrap_or(defaults.dry_multiplier),
+            dry_base: self.dry_base.unwrap_or(defaults.dry_base),
+            dry_allowed_length: self.dry_allowed_length.unwrap_or(defaults.dry_allowed_length),
+            dry_penalty_last_n: self.dry_penalty_last_n.map_or(defaults.dry_penalty_last_n, latest),
+            dry_sequence_breakers: match breakers.is_empty() {
+                true => defaults.dry_sequence_breakers.clone(),
+                false => breakers
+                    .iter()
+                    .filter(|text| *text != "none")
+                    .map(|text| text.replace("\\n", "\n"))
+                    .collect(),
+            },
+            mirostat: self.mirostat.unwrap_or(defaults.mirostat),
+            mirostat_tau: self.mirostat_ent.unwrap_or(defaults.mirostat_tau),
+            mirostat_eta: self.mirostat_lr.unwrap_or(defaults.mirostat_eta),
             temperature: self.temp.unwrap_or(defaults.temperature),
             top_k: self.top_k.map_or(defaults.top_k, |count| count.try_into().unwrap_or(0)),
             top_p: self.top_p.unwrap_or(defaults.top_p),
             min_p: self.min_p.unwrap_or(defaults.min_p),
-            repeat_last_n: self
-                .repeat_last_n
-                .map_or(defaults.repeat_last_n, |n| n.try_into().unwrap_or(usize::MAX)),
+            repeat_last_n: self.repeat_last_n.map_or(defaults.repeat_last_n, latest),
             repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
             presence_penalty: self.presence_penalty,
             frequency_penalty: self.frequency_penalty,

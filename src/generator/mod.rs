@@ -1,7 +1,6 @@
 //! Text in, text out: an engine together with its model's tokenizer and chat template.
 
-mod recommended;
-mod text;
+pub(crate) mod recommended;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -9,7 +8,7 @@ use std::sync::Arc;
 
 use guanaco_chat::{ChatTemplate, Conversation};
 use guanaco_engine::{
-    Caching, Engine, Event, Finish, Generation, Request, Sampling, StopStrings, Summary, Task,
+    Caching, Finish, Pooling, Sampling, StopStrings, Summary, TextEngine, TextEvent, TextRequest,
 };
 use guanaco_graph::Backend;
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
@@ -17,8 +16,8 @@ use serde_json::{Map, Value, json};
 
 use crate::loader::{EngineSettings, OpenModel};
 use crate::progress::Observer;
+use crate::text_model::TextModel;
 use crate::{Error, ErrorKind, FinishReason, Message, Reply};
-use text::ReplyText;
 
 pub struct Prompt {
     tokens: Vec<u32>,
@@ -42,13 +41,11 @@ pub struct Outcome {
 }
 
 pub struct Generator {
-    engine: Engine,
-    tokenizer: Tokenizer,
-    /// A broken template matters only to those who chat with it.
+    pub engine: TextEngine,
     template: Result<ChatTemplate, Arc<guanaco_chat::Error>>,
     pub template_variables: Map<String, Value>,
     sampling: Sampling,
-    end_tokens: Vec<u32>,
+    pub(crate) pooling: Option<Pooling>,
 }
 
 impl Generator {
@@ -59,25 +56,23 @@ impl Generator {
         observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
         let (model, contents) = OpenModel::open(path, observer)?;
-        let tokenizer = Tokenizer::from_metadata(&contents.metadata).map_err(Error::model)?;
-        if let Some(warning) = tokenizer.warning() {
-            observer.notice(warning);
-        }
-        let template = ChatTemplate::from_metadata(&contents.metadata).map_err(Arc::new);
-        let sampling = recommended::sampling(&contents.metadata, observer);
-        drop(contents);
-        let engine = model.start(backend, settings, observer)?;
-        let end_tokens =
-            (0..engine.token_count() as u32).filter(|&id| tokenizer.is_end_of_generation(id)).collect();
-        Ok(Self { engine, tokenizer, template, template_variables: Map::new(), sampling, end_tokens })
+        let TextModel { engine, template, sampling, pooling } =
+            TextModel::start(&model, contents, backend, settings, observer)?;
+        Ok(Self {
+            engine,
+            template: template.map_err(Arc::new),
+            template_variables: Map::new(),
+            sampling,
+            pooling,
+        })
     }
 
     pub fn tokenizer(&self) -> &Tokenizer {
-        &self.tokenizer
+        self.engine.tokenizer()
     }
 
     pub fn context_length(&self) -> usize {
-        self.engine.limits().context
+        self.engine.engine().limits().context
     }
 
     /// The defaults for this model.
@@ -86,7 +81,7 @@ impl Generator {
     }
 
     pub fn end_tokens(&self) -> &[u32] {
-        &self.end_tokens
+        self.engine.end_tokens()
     }
 
     pub fn template(&self) -> Result<&ChatTemplate, Error> {
@@ -99,18 +94,19 @@ impl Generator {
 
     /// What someone who is about to chat should be told.
     pub fn template_warning(&self) -> Option<&'static str> {
-        let is_fallback = self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
+        let is_fallback =
+            !self.engine.engine().is_encoder() && self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
         is_fallback.then_some("the model has no chat template, so chats use ChatML")
     }
 
     /// Finds the faults in `settings` before there is a prompt.
     pub fn check(&self, settings: &ReplySettings) -> Result<(), Error> {
-        settings.sampling.check(self.engine.token_count()).map_err(Error::setting)?;
+        settings.sampling.check(self.engine.engine().sampled_token_count()).map_err(Error::setting)?;
         StopStrings::new(settings.stop.clone()).map(drop).map_err(Error::setting)
     }
 
     pub fn raw_prompt(&self, text: &str) -> Prompt {
-        let tokens = self.tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: true });
+        let tokens = self.tokenizer().encode(text, EncodeOptions { add_special: true, parse_special: true });
         // What is appended may join up with the last token.
         Prompt { lasting: tokens.len().checked_sub(1), tokens, stop: None }
     }
@@ -123,7 +119,7 @@ impl Generator {
         let encode = |messages: &[Value], add_generation_prompt| {
             let kwargs = Some(&self.template_variables);
             let conversation = Conversation { add_generation_prompt, kwargs, ..Conversation::new(messages) };
-            template.encode(&conversation, &self.tokenizer)
+            template.encode(&conversation, self.tokenizer())
         };
         let as_json = |message: &Message| json!({"role": message.role.name(), "content": message.content});
         let messages: Vec<_> = messages.iter().map(as_json).collect();
@@ -145,40 +141,36 @@ impl Generator {
         settings: &ReplySettings,
         mut on_step: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Outcome, Error> {
-        let stops = settings.stop.iter().cloned().chain(prompt.stop.map(Into::into)).collect();
-        let mut text = ReplyText::new(&self.tokenizer, StopStrings::new(stops).map_err(Error::setting)?);
-        let generation = Generation {
+        let prompt_tokens = prompt.tokens.len();
+        let request = TextRequest {
             sampling: settings.sampling.clone(),
             max_tokens: settings.max_tokens,
-            end_tokens: self.end_tokens.clone(),
-        };
-        let prompt_tokens = prompt.tokens.len();
-        let request = Request {
+            stop: settings.stop.iter().cloned().chain(prompt.stop.map(Into::into)).collect(),
             caching: if settings.remember { Caching::ReadWrite } else { Caching::Off },
             checkpoints: prompt.lasting.into_iter().collect(),
-            ..Request::new(prompt.tokens, Task::Generate(generation))
+            ..TextRequest::new(prompt.tokens)
         };
-        let observe = |event: Event<'_>| {
-            match event {
-                Event::Token(token) => on_step(text.push(token))?,
-                Event::Progress { position } if position < prompt_tokens => on_step("")?,
-                _ => {}
+        let mut text = String::new();
+        let observe = |event| match event {
+            TextEvent::Token { text: piece, .. } | TextEvent::Tail(piece) => {
+                text.push_str(&piece);
+                on_step(&piece)
             }
-            if text.has_stopped() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+            TextEvent::Progress { position } if position < prompt_tokens => on_step(""),
+            _ => ControlFlow::Continue(()),
         };
-        let summary = self.engine.run(request, observe).map_err(Error::request)?;
-        if summary.finish != Finish::Cancelled {
-            let _ = on_step(text.flush());
-        }
+        let summary = self.engine.run(request, observe).map_err(Error::request)?.summary;
         let finish_reason = match summary.finish {
-            _ if text.has_stopped() => FinishReason::Stop,
-            Finish::EndToken(_) | Finish::Read => FinishReason::Stop,
+            Finish::EndToken(_) | Finish::GrammarEnd | Finish::StopString | Finish::Read => {
+                FinishReason::Stop
+            }
             Finish::MaxTokens | Finish::ContextFull => FinishReason::Length,
             Finish::Cancelled => FinishReason::Cancelled,
         };
         let Summary { cached_tokens, generated_tokens, .. } = summary;
-        let reply =
-            Reply { text: text.into_string(), finish_reason, prompt_tokens, cached_tokens, generated_tokens };
-        Ok(Outcome { reply, summary })
+        Ok(Outcome {
+            reply: Reply { text, finish_reason, prompt_tokens, cached_tokens, generated_tokens },
+            summary,
+        })
     }
 }

@@ -1,48 +1,53 @@
 //! The sampling settings that a model's file recommends.
 
-use guanaco_engine::Sampling;
+use guanaco_engine::{SamplerKind, Sampling};
 use guanaco_gguf::Metadata;
 
 use crate::progress::Observer;
 
-/// Takes a key's value into the settings. `None` if there is no sampler for it.
-type Apply = Option<fn(&mut Sampling, f64)>;
+/// Takes a key's value into the settings.
+type Apply = fn(&mut Sampling, f64);
 
-const KEYS: [(&str, Apply); 8] = [
-    ("temp", Some(|sampling, value| sampling.temperature = value as f32)),
-    ("top_k", Some(|sampling, value| sampling.top_k = value as usize)),
-    ("top_p", Some(|sampling, value| sampling.top_p = value as f32)),
-    ("min_p", Some(|sampling, value| sampling.min_p = value as f32)),
-    ("penalty_repeat", Some(|sampling, value| sampling.repeat_penalty = value as f32)),
-    (
-        "penalty_last_n",
-        Some(|sampling, value| {
-            sampling.repeat_last_n = if value < 0.0 { usize::MAX } else { value as usize };
-        }),
-    ),
-    ("mirostat", None),
-    ("xtc_probability", None),
+const KEYS: [(&str, Apply); 11] = [
+    ("temp", |sampling, value| sampling.temperature = value as f32),
+    ("top_k", |sampling, value| sampling.top_k = value as usize),
+    ("top_p", |sampling, value| sampling.top_p = value as f32),
+    ("min_p", |sampling, value| sampling.min_p = value as f32),
+    ("penalty_repeat", |sampling, value| sampling.repeat_penalty = value as f32),
+    ("penalty_last_n", |sampling, value| {
+        sampling.repeat_last_n = if value < 0.0 { usize::MAX } else { value as usize };
+    }),
+    ("mirostat", |sampling, value| sampling.mirostat = value as u8),
+    ("mirostat_tau", |sampling, value| sampling.mirostat_tau = value as f32),
+    ("mirostat_eta", |sampling, value| sampling.mirostat_eta = value as f32),
+    ("xtc_probability", |sampling, value| sampling.xtc_probability = value as f32),
+    ("xtc_threshold", |sampling, value| sampling.xtc_threshold = value as f32),
 ];
+
+type Problem = Box<dyn std::error::Error>;
 
 /// A recommendation that cannot be followed is only a warning, since the model runs without it.
 pub fn sampling(metadata: &Metadata, observer: &mut dyn Observer) -> Sampling {
     let mut sampling = Sampling::default();
-    for (name, apply) in KEYS {
-        let key = format!("general.sampling.{name}");
-        let problem = match (metadata.optional::<f64>(&key), apply) {
-            (Ok(Some(value)), Some(apply)) => {
-                let mut changed = sampling.clone();
-                apply(&mut changed, value);
-                changed.check(0).map(|()| sampling = changed).err().map(|error| error.to_string())
-            }
-            (Ok(Some(value)), None) if value != 0.0 => Some("there is no such sampler".into()),
-            (Ok(_), _) => None,
-            (Err(error), _) => Some(error.to_string()),
-        };
-        if let Some(problem) = problem {
-            observer.notice(&format!("{key} is ignored: {problem}"));
+    let mut follow = |name: &str, change: &dyn Fn(&str, &mut Sampling) -> Result<(), Problem>| {
+        let (key, mut changed) = (format!("general.sampling.{name}"), sampling.clone());
+        match change(&key, &mut changed).and_then(|()| Ok(changed.check(0)?)) {
+            Ok(()) => sampling = changed,
+            Err(problem) => observer.notice(&format!("{key} is ignored: {problem}")),
         }
+    };
+    for (name, apply) in KEYS {
+        follow(name, &|key, sampling| {
+            metadata.optional(key)?.into_iter().for_each(|value| apply(sampling, value));
+            Ok(())
+        });
     }
+    follow("sequence", &|key, sampling| {
+        if let Some(names) = metadata.optional(key)? {
+            sampling.samplers = SamplerKind::list(names)?;
+        }
+        Ok(())
+    });
     sampling
 }
 

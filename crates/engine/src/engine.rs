@@ -1,16 +1,19 @@
-//! Runs the scheduler's steps on a device, and samples from their logits.
+//! Runs the scheduler's steps on a device, and hands their results to the requests.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use guanaco_graph::{Backend, DeviceError, Graph, Plan, PlanOptions, StepOutput};
+use guanaco_graph::{Backend, DeviceError, Graph, Plan, PlanOptions, StepOutput, Wanted};
 
-use crate::scheduler::{Job, Part, Scheduler, Step};
+use crate::active::{Active, Reply};
+use crate::scheduler::{Claim, Job, Scheduler, Step};
+use crate::speculation::Speculator;
 use crate::state::{Layout, StateManager, Transfer};
 use crate::{
-    CacheOptions, Event, Finish, Generation, Limits, Request, RequestError, RequestId, Sampler, Summary, Task,
+    CacheOptions, Caching, Event, Finish, Limits, Request, RequestError, RequestId, SettingError, SlotInfo,
+    Speculation, Summary, Task,
 };
 
 /// Bounds a step's logits, which at a large vocabulary would otherwise dwarf the rest of its memory.
@@ -19,100 +22,32 @@ const STEP_LOGIT_BYTES: usize = 64 << 20;
 impl Limits {
     /// Limits that suit a plan compiled from `graph` with `options`, with no bound on memory.
     pub fn new(graph: &Graph, options: &PlanOptions, context: usize) -> Self {
+        let whole_prompts = graph.is_bidirectional();
+        let rows = STEP_LOGIT_BYTES / (graph.logit_count() * size_of::<f32>()).max(1);
+        let (longest, step_outputs) =
+            if whole_prompts { (options.max_tokens, options.max_tokens) } else { (usize::MAX, rows) };
         Self {
-            context,
+            context: context.min(longest).min(graph.position_count()),
             step_tokens: options.max_tokens,
-            step_outputs: STEP_LOGIT_BYTES / (graph.logit_count() * size_of::<f32>()).max(1),
+            step_outputs,
             sequences: usize::MAX,
             state_bytes: usize::MAX,
+            whole_prompts,
             cache: CacheOptions::default(),
-        }
-    }
-}
-
-/// The sampling side of a request.
-struct Reply {
-    sampler: Sampler,
-    end_tokens: Vec<u32>,
-    /// How many tokens it may have, and what it is called when it has them.
-    limit: (usize, Finish),
-}
-
-/// A request that has not ended.
-struct Active {
-    reply: Option<Reply>,
-    prompt_tokens: usize,
-    cached_tokens: usize,
-    generated_tokens: usize,
-    first_step: Option<Instant>,
-    first_token: Option<Instant>,
-}
-
-impl Active {
-    /// Reports a part's results and samples its next token. Returns why the request ends, if it does.
-    fn advance(
-        &mut self,
-        part: &Part,
-        rows: std::slice::ChunksExactMut<'_, f32>,
-        tokens: &mut Vec<u32>,
-        mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
-    ) -> Result<Option<Finish>, RequestError> {
-        let end = part.positions.end;
-        if end <= self.prompt_tokens && observe(Event::Progress { position: end }).is_break() {
-            return Ok(Some(Finish::Cancelled));
-        }
-        let mut last_row: &mut [f32] = &mut [];
-        for (position, logits) in part.outputs.clone().zip(rows) {
-            if observe(Event::Logits { position, logits }).is_break() {
-                return Ok(Some(Finish::Cancelled));
-            }
-            last_row = logits;
-        }
-        if end < tokens.len() {
-            return Ok(None);
-        }
-        let Some(Reply { sampler, end_tokens, limit: (limit, at_limit) }) = &mut self.reply else {
-            return Ok(Some(Finish::Read));
-        };
-        if *limit == 0 {
-            return Ok(Some(*at_limit));
-        }
-        let token = sampler.sample(last_row, tokens).ok_or(RequestError::NoTokenAllowed)?;
-        tokens.push(token);
-        self.generated_tokens += 1;
-        self.first_token.get_or_insert_with(Instant::now);
-        Ok(if end_tokens.contains(&token) {
-            Some(Finish::EndToken(token))
-        } else if observe(Event::Token(token)).is_break() {
-            Some(Finish::Cancelled)
-        } else {
-            (self.generated_tokens == *limit).then_some(*at_limit)
-        })
-    }
-
-    fn summary(&self, finish: Finish) -> Summary {
-        let now = Instant::now();
-        let first_token = self.first_token.unwrap_or(now);
-        Summary {
-            finish,
-            prompt_tokens: self.prompt_tokens,
-            cached_tokens: self.cached_tokens,
-            generated_tokens: self.generated_tokens,
-            prompt_time: first_token - self.first_step.unwrap_or(now),
-            generation_time: now - first_token,
         }
     }
 }
 
 /// One model on one device, serving any number of requests a step at a time.
 pub struct Engine {
-    plan: Box<dyn Plan>,
-    scheduler: Scheduler,
+    pub(crate) plan: Box<dyn Plan>,
+    pub(crate) graph: Graph,
+    pub(crate) options: PlanOptions,
+    pub(crate) scheduler: Scheduler,
     step: Step,
-    active: HashMap<RequestId, Active>,
+    active: BTreeMap<RequestId, Active>,
     next_id: u64,
-    token_count: usize,
-    logit_count: usize,
+    speculator: Option<Box<Speculator>>,
 }
 
 impl Engine {
@@ -127,12 +62,30 @@ impl Engine {
         Ok(Self {
             scheduler: Scheduler::new(Layout::of(graph, plan.as_ref()), limits),
             plan,
+            graph: graph.clone(),
+            options: options.clone(),
             step: Step::default(),
-            active: HashMap::new(),
+            active: BTreeMap::new(),
             next_id: 0,
-            token_count: graph.token_count(),
-            logit_count: graph.logit_count(),
+            speculator: None,
         })
+    }
+
+    /// Has `count` replies in progress at most, each in a numbered slot that keeps its state afterwards.
+    /// For an engine that has had no request.
+    pub fn set_slots(&mut self, count: usize) {
+        self.scheduler.limits.sequences = count.max(1);
+        self.scheduler.slots.are_numbered = true;
+    }
+
+    /// See [`Limits::state_bytes`].
+    pub fn set_state_bytes(&mut self, bytes: usize) {
+        self.scheduler.limits.state_bytes = bytes;
+    }
+
+    /// Makes replies faster, and changes none of their tokens.
+    pub fn speculate(&mut self, speculation: Speculation) {
+        self.speculator = Some(Box::new(Speculator::new(speculation, self)));
     }
 
     pub fn plan(&self) -> &dyn Plan {
@@ -147,13 +100,37 @@ impl Engine {
         &self.scheduler.states
     }
 
-    /// Token ids must be below this.
+    /// A prompt's token ids must be below this.
     pub fn token_count(&self) -> usize {
-        self.token_count
+        self.graph.token_count()
+    }
+
+    /// Sampled token ids are below this.
+    pub fn sampled_token_count(&self) -> usize {
+        if self.is_encoder() { self.token_count() } else { self.graph.logit_count().min(self.token_count()) }
+    }
+
+    /// The length of an embedding.
+    pub fn hidden_width(&self) -> usize {
+        self.width(Wanted::Hidden)
+    }
+
+    /// Whether the model reads a text as a whole. It then embeds, and generates nothing.
+    pub fn is_encoder(&self) -> bool {
+        self.limits().whole_prompts
+    }
+
+    /// Whether it is an encoder whose logits are a classifier's scores.
+    pub fn is_reranker(&self) -> bool {
+        self.is_encoder() && self.graph.result(Wanted::Logits) != self.graph.result(Wanted::Hidden)
     }
 
     pub fn is_idle(&self) -> bool {
         self.active.is_empty()
+    }
+
+    pub fn running(&self) -> usize {
+        self.scheduler.running.len()
     }
 
     /// How many requests are queued or preempted.
@@ -161,32 +138,58 @@ impl Engine {
         self.scheduler.waiting()
     }
 
+    /// What [`cancel`](Self::cancel) would report now.
+    pub fn progress(&self, id: RequestId) -> Option<Summary> {
+        self.active.get(&id).map(|active| active.summary(Finish::Cancelled))
+    }
+
+    /// Zero until [`set_slots`](Self::set_slots).
+    pub fn slot_count(&self) -> usize {
+        if self.scheduler.slots.are_numbered { self.limits().sequences } else { 0 }
+    }
+
+    pub fn slots(&self) -> Vec<SlotInfo> {
+        (0..self.slot_count()).map(|slot| self.scheduler.slot_info(slot)).collect()
+    }
+
     pub fn clear_cache(&mut self) {
-        self.scheduler.clear_cache();
+        while self.scheduler.evict() {}
     }
 
     pub fn submit(&mut self, request: Request) -> Result<RequestId, RequestError> {
         let Request { prompt, task, logits_from, caching, checkpoints } = request;
         self.check(&prompt)?;
         let prompt_tokens = prompt.len();
-        let logits_from = logits_from.unwrap_or(usize::MAX);
-        let mut job = Job { tokens: prompt, logits_from, stepwise_from: usize::MAX, caching, checkpoints };
+        let mut job = Job {
+            tokens: prompt,
+            wanted: Wanted::Logits,
+            outputs_from: logits_from.unwrap_or(usize::MAX),
+            stepwise_from: usize::MAX,
+            caching: if self.is_encoder() { Caching::Off } else { caching },
+            checkpoints,
+            claim: Claim::None,
+        };
         let mut reply = None;
         match task {
             Task::Read => {}
+            Task::Embed { from } => (job.wanted, job.outputs_from) = (Wanted::Hidden, from),
+            _ if self.is_encoder() => {
+                return Err(RequestError::Unsupported(
+                    "this model makes embeddings, and cannot generate text",
+                ));
+            }
             Task::Replay { from } => job.stepwise_from = from,
             Task::Generate(generation) => {
-                job.logits_from = logits_from.min(prompt_tokens - 1);
-                reply = Some(self.reply(generation, prompt_tokens)?);
+                job.outputs_from = job.outputs_from.min(prompt_tokens - 1);
+                job.claim = self.claim(generation.slot)?;
+                let room = self.limits().context - prompt_tokens;
+                reply = Some(Reply::new(*generation, self.sampled_token_count(), room)?);
             }
         }
         let id = RequestId(self.next_id);
         self.next_id += 1;
         self.scheduler.submit(id, job);
-        let (first_step, first_token) = (None, None);
-        let active =
-            Active { reply, prompt_tokens, cached_tokens: 0, generated_tokens: 0, first_step, first_token };
-        self.active.insert(id, active);
+        self.active.insert(id, Active::new(reply, prompt_tokens));
         Ok(id)
     }
 
@@ -198,42 +201,57 @@ impl Engine {
 
     /// Runs one step, if there is work. Breaking from `observe` cancels the request that the event is about.
     pub fn step(&mut self, mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>) {
-        let Self { plan, scheduler, step, active: requests, logit_count, .. } = self;
+        if let Some(speculator) = &mut self.speculator {
+            speculator.draft(&mut self.scheduler.running, &mut self.active);
+        }
         let started = Instant::now();
-        scheduler.schedule(step);
-        if step.parts.is_empty() {
+        self.scheduler.schedule(&mut self.step);
+        if self.step.parts.is_empty() {
             return;
         }
+        let width = self.width(self.step.wanted);
+        let Self { plan, scheduler, step, active: requests, speculator, .. } = self;
         let mut output = execute(plan.as_mut(), step).map_err(Arc::new);
-        let mut next_logit = 0;
+        if let Some(speculator) = speculator {
+            speculator.record(step, started.elapsed());
+        }
+        let (has_slots, mut next_value) = (scheduler.slots.are_numbered, 0);
         for (index, part) in step.parts.iter().enumerate() {
-            let logits = next_logit..next_logit + part.outputs.len() * *logit_count;
-            next_logit = logits.end;
-            let Some(active) = requests.get_mut(&part.id) else { continue };
-            if active.first_step.is_none() {
-                (active.first_step, active.cached_tokens) = (Some(started), part.positions.start);
-            }
-            let logits = match &mut output {
-                Ok(output) => match output.non_finite[index] {
-                    Some(stage) => Err(RequestError::NonFinite { stage }),
-                    None => Ok(&mut output.logits[logits]),
-                },
-                Err(error) => Err(RequestError::Device(error.clone())),
+            let values = next_value..next_value + part.outputs.len() * width;
+            next_value = values.end;
+            let Some((active, sequence)) = requests.get_mut(&part.id).zip(scheduler.running_mut(part.id))
+            else {
+                continue;
             };
-            let ending = logits.and_then(|logits| {
-                scheduler.commit(part);
-                let tokens = scheduler.tokens_mut(part.id).expect("a sequence in a step is running");
-                active.advance(part, logits.chunks_exact_mut(*logit_count), tokens, |event| {
-                    observe(part.id, event)
-                })
-            });
-            let Some(ending) = ending.transpose() else { continue };
-            match ending {
-                Ok(_) => scheduler.finish(part.id),
-                Err(_) => scheduler.discard(part.id),
+            let mut observe = |event: Event<'_>| observe(part.id, event);
+            let outcome =
+                match output.as_mut().map(|output| (output.non_finite[index], &mut output.logits[values])) {
+                    Err(error) => ControlFlow::Break(Err(RequestError::Device(error.clone()))),
+                    // The fault may be the draft's, so the step is taken again without one.
+                    Ok((Some(_), _)) if part.drafted > 0 => {
+                        active.reply.iter_mut().for_each(|reply| reply.guesses = None);
+                        ControlFlow::Continue(())
+                    }
+                    Ok((Some(stage), _)) => ControlFlow::Break(Err(RequestError::NonFinite { stage })),
+                    Ok((None, rows)) => {
+                        let slot = sequence.slot().filter(|_| has_slots);
+                        match active.report_progress(part, slot, started, &mut observe) {
+                            ControlFlow::Continue(()) => {
+                                active.advance(part, rows.chunks_exact_mut(width), sequence, &mut observe)
+                            }
+                            ending => ending,
+                        }
+                    }
+                };
+            match outcome {
+                ControlFlow::Break(Err(_)) => scheduler.discard(part.id),
+                _ => scheduler.commit(part),
             }
-            let _ = observe(part.id, Event::Ended(ending.map(|finish| active.summary(finish))));
-            requests.remove(&part.id);
+            if let ControlFlow::Break(ending) = outcome {
+                scheduler.finish(part.id);
+                let _ = observe(Event::Ended(ending.map(|finish| active.summary(finish))));
+                requests.remove(&part.id);
+            }
         }
     }
 
@@ -244,7 +262,7 @@ impl Engine {
         mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<Summary, RequestError> {
         // Only an observer's panic leaves a request behind, and perhaps in the middle of a step.
-        self.active.drain().for_each(|(id, _)| self.scheduler.discard(id));
+        std::mem::take(&mut self.active).into_keys().for_each(|id| self.scheduler.discard(id));
         self.submit(request)?;
         let mut ending = None;
         loop {
@@ -261,8 +279,12 @@ impl Engine {
         }
     }
 
+    fn width(&self, wanted: Wanted) -> usize {
+        self.graph.shape(self.graph.result(wanted)).width()
+    }
+
     fn check(&self, prompt: &[u32]) -> Result<(), RequestError> {
-        let (context, count) = (self.limits().context, self.token_count);
+        let (context, count) = (self.limits().context, self.token_count());
         if prompt.is_empty() {
             return Err(RequestError::EmptyPrompt);
         }
@@ -275,14 +297,17 @@ impl Engine {
         }
     }
 
-    fn reply(&self, generation: Generation, prompt_tokens: usize) -> Result<Reply, RequestError> {
-        let room = self.limits().context - prompt_tokens;
-        let limit = match generation.max_tokens {
-            Some(max_tokens) if max_tokens <= room => (max_tokens, Finish::MaxTokens),
-            _ => (room, Finish::ContextFull),
-        };
-        let sampler = Sampler::new(generation.sampling, self.logit_count.min(self.token_count))?;
-        Ok(Reply { sampler, end_tokens: generation.end_tokens, limit })
+    fn claim(&self, slot: Option<usize>) -> Result<Claim, SettingError> {
+        let count = self.slot_count();
+        match slot {
+            None => Ok(Claim::Any),
+            Some(slot) if slot < count => Ok(Claim::Named(slot)),
+            Some(slot) => Err(SettingError {
+                field: "id_slot",
+                expected: format!("below {count}"),
+                value: slot.to_string(),
+            }),
+        }
     }
 }
 
@@ -293,5 +318,5 @@ fn execute<'a>(plan: &'a mut dyn Plan, step: &Step) -> Result<StepOutput<'a>, De
             Transfer::Slot { from, to } => plan.copy_slot(from, to)?,
         }
     }
-    plan.step(&step.batch)
+    plan.run(&step.batch, step.wanted, None)
 }

@@ -1,21 +1,30 @@
-//! Turns requests into steps of a [`Plan`](guanaco_graph::Plan), and its logits into tokens.
+//! Turns requests into steps of a [`Plan`](guanaco_graph::Plan), and its logits into tokens and text.
 //!
-//! [`Engine`] is the only part that touches a device. Beneath it the [`state`] manager, the prefix cache and
-//! the scheduler are pure bookkeeping.
+//! [`TextEngine`] deals in text, over an [`Engine`] that deals in tokens and is the only part that touches a
+//! device. Beneath it the [`state`] manager, the prefix cache and the scheduler are pure bookkeeping.
 
 #![forbid(unsafe_code)]
 
+mod active;
+mod constraint;
 mod engine;
 mod prefix_cache;
 mod request;
 mod sampling;
+mod saved;
 mod scheduler;
+mod speculation;
 pub mod state;
-mod stop;
+mod text;
 
+pub use constraint::{Constraint, GrammarError, Grammars};
 pub use engine::Engine;
 pub use prefix_cache::CacheOptions;
 pub use request::{Caching, Event, Finish, Generation, Request, RequestError, RequestId, Summary, Task};
-pub use sampling::{Random, Sampler, Sampling, SettingError};
-pub use scheduler::Limits;
-pub use stop::StopStrings;
+pub use sampling::{Random, Sampler, SamplerKind, Sampling, SettingError};
+pub use saved::{SlotError, SlotFile};
+pub use scheduler::{Limits, SlotInfo};
+pub use speculation::Speculation;
+pub use text::{
+    EmbeddingRequest, Ending, Logprobs, Pooling, StopStrings, TextEngine, TextEvent, TextRequest,
+};

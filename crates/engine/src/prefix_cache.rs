@@ -2,11 +2,11 @@
 
 use std::collections::VecDeque;
 
-use crate::state::{State, StateManager};
+use crate::state::{State, StateManager, Tally};
 
 #[derive(Clone, Debug)]
 pub struct CacheOptions {
-    /// The most that all entries may hold between them.
+    /// The most that all entries may hold between them, their tokens included.
     pub bytes: usize,
     pub entries: usize,
     /// Takes a checkpoint at every multiple of this position.
@@ -28,76 +28,98 @@ impl Default for CacheOptions {
     }
 }
 
-struct Entry {
-    tokens: Vec<u32>,
-    state: State,
+/// A state that nobody advances, and the tokens that it has read.
+pub(crate) struct Entry {
+    pub tokens: Vec<u32>,
+    pub state: State,
+}
+
+impl Entry {
+    /// Keeps a fork of `state`, which has read the start of `tokens`.
+    pub fn new(states: &mut StateManager, tokens: &[u32], state: &State) -> Self {
+        Self { tokens: tokens[..state.position()].to_vec(), state: states.fork(state) }
+    }
+
+    /// How far into `tokens` a sequence can start from this entry.
+    pub fn reach(&self, states: &StateManager, tokens: &[u32]) -> usize {
+        states.reachable(&self.state, shared_length(&self.tokens, tokens))
+    }
+}
+
+/// How many tokens both begin with.
+pub(crate) fn shared_length(a: &[u32], b: &[u32]) -> usize {
+    const CHUNK: usize = 64;
+    let whole = a.chunks_exact(CHUNK).zip(b.chunks_exact(CHUNK)).take_while(|(a, b)| a == b).count() * CHUNK;
+    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
 }
 
 pub(crate) struct PrefixCache {
     pub options: CacheOptions,
     /// The least recently used comes first.
     entries: VecDeque<Entry>,
+    held: Tally,
+    token_bytes: usize,
 }
 
 impl PrefixCache {
     pub fn new(options: CacheOptions) -> Self {
-        Self { options, entries: VecDeque::new() }
+        Self { options, entries: VecDeque::new(), held: Tally::default(), token_bytes: 0 }
     }
 
-    /// A state that has read as much of `tokens` as any entry allows.
-    pub fn resume(&mut self, states: &mut StateManager, tokens: &[u32]) -> State {
-        let Some((index, position)) = self.best(states, tokens) else { return states.empty() };
-        let mut state = states.fork(&self.entries[index].state);
-        states.roll_back(&mut state, position);
-        self.touch(index);
-        state
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    /// The entry that gets furthest into `tokens`, which counts as a use of it.
+    pub fn find(&mut self, states: &StateManager, tokens: &[u32]) -> Option<&Entry> {
+        let reaches = self.entries.iter().map(|entry| entry.reach(states, tokens)).enumerate();
+        let (index, _) = reaches.filter(|&(_, reach)| reach > 0).max_by_key(|&(_, reach)| reach)?;
+        let entry = self.entries.remove(index);
+        self.entries.extend(entry);
+        self.entries.back()
     }
 
     /// Keeps a fork of `state`, which has read the start of `tokens`.
     pub fn insert(&mut self, states: &mut StateManager, tokens: &[u32], state: &State) {
         let tokens = &tokens[..state.position()];
-        if tokens.is_empty() || states.bytes_of([state].into_iter()) > self.options.bytes {
+        if tokens.is_empty()
+            || states.bytes_of([state].into_iter()) + size_of_val(tokens) > self.options.bytes
+            || self.find(states, tokens).is_some_and(|entry| entry.reach(states, tokens) == tokens.len())
+        {
             return;
         }
-        if let Some((index, _)) = self.best(states, tokens).filter(|&(_, position)| position == tokens.len())
-        {
-            return self.touch(index);
-        }
-        self.entries.retain_mut(|entry| {
+        self.remove(states, |states, entry| {
             let position = entry.tokens.len();
-            let superseded =
-                tokens.starts_with(&entry.tokens) && states.reachable(state, position) == position;
-            if superseded {
-                states.reset(&mut entry.state);
-            }
-            !superseded
+            states.reachable(state, position) == position && tokens.starts_with(&entry.tokens)
         });
-        self.entries.push_back(Entry { tokens: tokens.to_vec(), state: states.fork(state) });
-        while self.entries.len() > self.options.entries || self.bytes(states) > self.options.bytes {
+        self.held.add(states, state);
+        self.token_bytes += size_of_val(tokens);
+        self.entries.push_back(Entry::new(states, tokens, state));
+        while self.entries.len() > self.options.entries
+            || self.held.bytes() + self.token_bytes > self.options.bytes
+        {
             self.evict(states);
         }
     }
 
     /// Drops the least recently used entry, and says whether there was one.
     pub fn evict(&mut self, states: &mut StateManager) -> bool {
-        self.entries.pop_front().map(|mut entry| states.reset(&mut entry.state)).is_some()
+        self.entries.pop_front().map(|entry| self.release(states, entry)).is_some()
     }
 
-    fn bytes(&self, states: &StateManager) -> usize {
-        states.bytes_of(self.entries.iter().map(|entry| &entry.state))
+    pub fn remove(&mut self, states: &mut StateManager, is_unwanted: impl Fn(&StateManager, &Entry) -> bool) {
+        for entry in std::mem::take(&mut self.entries) {
+            if is_unwanted(states, &entry) {
+                self.release(states, entry);
+            } else {
+                self.entries.push_back(entry);
+            }
+        }
     }
 
-    /// The entry that gets furthest into `tokens`, and how far.
-    fn best(&self, states: &StateManager, tokens: &[u32]) -> Option<(usize, usize)> {
-        let positions = self.entries.iter().map(|entry| {
-            let shared = entry.tokens.iter().zip(tokens).take_while(|(a, b)| a == b).count();
-            states.reachable(&entry.state, shared)
-        });
-        positions.enumerate().filter(|&(_, position)| position > 0).max_by_key(|&(_, position)| position)
-    }
-
-    fn touch(&mut self, index: usize) {
-        let entry = self.entries.remove(index);
-        self.entries.extend(entry);
+    fn release(&mut self, states: &mut StateManager, mut entry: Entry) {
+        self.held.remove(states, &entry.state);
+        self.token_bytes -= size_of_val(&entry.tokens[..]);
+        states.reset(&mut entry.state);
     }
 }

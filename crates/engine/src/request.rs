@@ -4,12 +4,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use guanaco_graph::{DeviceError, Stage};
+use guanaco_tokenizer::Tokenizer;
 
-use crate::{Sampling, SettingError};
+use crate::{Constraint, GrammarError, Sampling, SettingError};
 
 /// Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RequestId(pub(crate) u64);
+
+impl RequestId {
+    pub fn number(self) -> u64 {
+        self.0
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Request {
@@ -37,7 +44,11 @@ pub enum Task {
     Replay {
         from: usize,
     },
-    Generate(Generation),
+    /// Reads the prompt, and reports [hidden rows](Event::Hidden) from this position on.
+    Embed {
+        from: usize,
+    },
+    Generate(Box<Generation>),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -46,6 +57,17 @@ pub struct Generation {
     /// `None` goes on until an end token or the end of the context.
     pub max_tokens: Option<usize>,
     pub end_tokens: Vec<u32>,
+    pub constraint: Option<Constraint>,
+    /// Lets the DRY sampler find its sequence breakers.
+    pub tokenizer: Option<Arc<Tokenizer>>,
+    /// The slot to wait for. `None` takes any.
+    pub slot: Option<usize>,
+}
+
+impl From<Generation> for Task {
+    fn from(generation: Generation) -> Self {
+        Self::Generate(Box::new(generation))
+    }
 }
 
 /// How a request uses the prefix cache.
@@ -59,11 +81,21 @@ pub enum Caching {
 /// Every request ends with `Ended`, unless it is [cancelled](crate::Engine::cancel) between steps.
 #[derive(Debug)]
 pub enum Event<'a> {
+    /// The request has left the queue, and had its first step.
+    Started {
+        cached_tokens: usize,
+        slot: Option<usize>,
+    },
     /// The model's own logits for the token after `position`, before any sampler. This is the place to take
     /// log-probabilities, and to mask tokens with negative infinity.
     Logits {
         position: usize,
         logits: &'a mut [f32],
+    },
+    /// What the output head would be given at `position`.
+    Hidden {
+        position: usize,
+        row: &'a [f32],
     },
     /// A sampled token other than an end token.
     Token(u32),
@@ -74,17 +106,21 @@ pub enum Event<'a> {
     Ended(Result<Summary, RequestError>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Finish {
     /// There was nothing to do but read the prompt.
+    #[default]
     Read,
     EndToken(u32),
+    /// The grammar is complete, and allows nothing more.
+    GrammarEnd,
+    StopString,
     MaxTokens,
     ContextFull,
     Cancelled,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Summary {
     pub finish: Finish,
     pub prompt_tokens: usize,
@@ -92,6 +128,9 @@ pub struct Summary {
     pub cached_tokens: usize,
     /// An end token counts.
     pub generated_tokens: usize,
+    /// Tokens that speculation proposed, and how many of them were right.
+    pub drafted_tokens: usize,
+    pub accepted_tokens: usize,
     /// From the request's first step to its first sampled token.
     pub prompt_time: Duration,
     /// From its first sampled token to its last.
@@ -108,6 +147,10 @@ pub enum RequestError {
     UnknownToken { id: u32, position: usize, count: usize },
     #[error(transparent)]
     Setting(#[from] SettingError),
+    #[error("{0}")]
+    Unsupported(&'static str),
+    #[error(transparent)]
+    Grammar(#[from] GrammarError),
     #[error("{stage} produced a number that is not finite; the model's weights may be damaged")]
     NonFinite { stage: Stage },
     #[error("every token is ruled out, so there is none to sample")]

@@ -183,7 +183,7 @@ fn size(text: &str) -> Result<u64, &'static str> {
     bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("expected a size such as 500M or 4G")
 }
 
-fn key_and_value(text: &str) -> Result<(String, Value), &'static str> {
+pub fn key_and_value(text: &str) -> Result<(String, Value), &'static str> {
     let parsed = || {
         let (key, rest) = text.split_once('=').filter(|(key, _)| !key.is_empty())?;
         let value = match rest.split_once(':')? {

@@ -8,7 +8,7 @@ use guanaco::internal::convert;
 use guanaco_convert::Plan;
 use guanaco_gguf::part_paths;
 
-pub use self::args::Args;
+pub use self::args::{Args, key_and_value};
 use self::args::{Change, Target};
 pub use self::report::note_written;
 use super::note;

@@ -9,6 +9,7 @@ use serde_json::{Map, Value};
 use crate::cli::engine_args::EngineArgs;
 use crate::cli::model_args::ModelArgs;
 use crate::cli::sampling_args::SamplingArgs;
+use crate::cli::speculation_args::SpeculationArgs;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -74,6 +75,8 @@ pub struct Args {
     pub model: ModelArgs,
     #[command(flatten)]
     pub sampling: SamplingArgs,
+    #[command(flatten)]
+    pub speculation: SpeculationArgs,
     #[command(flatten)]
     pub engine: EngineArgs,
 }

@@ -83,6 +83,7 @@ impl Session {
         let backend = open_device(args.engine.device.as_deref())?;
         let path = args.model.resolve()?;
         let mut generator = Generator::load(&path, backend.as_ref(), &engine_settings, &mut Warnings)?;
+        args.speculation.apply(&args.model, &mut generator.engine, backend.as_ref(), &engine_settings)?;
         if let Some(template) = template {
             generator.set_template(template);
         }
@@ -165,5 +166,9 @@ fn speed_line(summary: &Summary) -> String {
     // The first token comes from the prompt's last step.
     let writing = speed(generated_tokens.saturating_sub(1), summary.generation_time);
     let prompt = format!("{prompt_tokens} tokens ({cached_tokens} cached){reading}");
-    format!("[prompt: {prompt} | reply: {generated_tokens} tokens{writing}]")
+    let drafts = match summary.drafted_tokens {
+        0 => String::new(),
+        drafted => format!(" | drafts: {} of {drafted} tokens right", summary.accepted_tokens),
+    };
+    format!("[prompt: {prompt} | reply: {generated_tokens} tokens{writing}{drafts}]")
 }

@@ -1,10 +1,12 @@
 //! Running the project's tiny models: through the engine, the library, and `run`, `bench` and `logits`.
 
 mod bench;
+mod embeddings;
 mod engine;
 mod library;
 mod logits;
 mod run;
+mod speculation;
 
 use std::path::PathBuf;
 use std::process::Command;

@@ -1,93 +1,136 @@
-//! Chooses a token from a row of logits: bias, penalties, top-k, top-p, min-p, then temperature.
+//! Chooses a token from a row of logits: adds the biases, runs the samplers in their order, and draws.
 
+mod candidates;
+mod kind;
+mod mirostat;
 mod random;
+mod repeats;
 mod settings;
 mod truncate;
 
+use std::sync::Arc;
+
+use guanaco_tokenizer::Tokenizer;
+
+use candidates::{Candidate, Candidates};
+pub use kind::SamplerKind;
+use mirostat::Mirostat;
 pub use random::Random;
+use repeats::{Adjust, Repeats};
 pub use settings::{Sampling, SettingError};
-use truncate::Candidate;
 
 pub struct Sampler {
     settings: Sampling,
     token_count: usize,
     random: Random,
-    // Scratch, kept so that sampling allocates nothing.
-    recent: Vec<u32>,
-    likeliest: Vec<Candidate>,
-    band: Vec<Candidate>,
+    stages: Vec<SamplerKind>,
+    candidates: Candidates,
+    repeats: Repeats,
+    mirostat: Option<Mirostat>,
 }
 
 impl Sampler {
     /// Samples ids below `token_count`.
     pub fn new(settings: Sampling, token_count: usize) -> Result<Self, SettingError> {
         settings.check(token_count)?;
-        let random = settings.seed.map_or_else(Random::unseeded, Random::new);
-        Ok(Self { settings, token_count, random, recent: vec![], likeliest: vec![], band: vec![] })
+        Ok(Self {
+            token_count,
+            random: settings.seed.map_or_else(Random::unseeded, Random::new),
+            stages: SamplerKind::needed(&settings),
+            candidates: Candidates::default(),
+            repeats: Repeats::default(),
+            mirostat: (settings.mirostat > 0).then(|| Mirostat::new(&settings)),
+            settings,
+        })
+    }
+
+    /// Without a tokenizer, DRY knows no sequence breakers.
+    pub fn with_tokenizer(mut self, tokenizer: Option<Arc<Tokenizer>>) -> Self {
+        self.repeats.tokenizer = tokenizer;
+        self
     }
 
     /// The token to follow `history`, or `None` if all are ruled out. Changes `logits`.
     pub fn sample(&mut self, logits: &mut [f32], history: &[u32]) -> Option<u32> {
+        let Self { settings, random, stages, candidates, repeats, mirostat, .. } = self;
         let logits = &mut logits[..self.token_count];
-        for &(token, bias) in &self.settings.logit_bias {
+        for &(token, bias) in &settings.logit_bias {
             logits[token as usize] += bias;
         }
-        self.penalise(logits, history);
+        let mut discourage = |stage, adjust: Adjust| match stage {
+            SamplerKind::Dry => repeats.dry(settings, history, adjust),
+            _ => repeats.penalise(settings, history, adjust),
+        };
 
-        let Self { settings, random, likeliest, band, .. } = self;
-        let all = logits.iter().zip(0..).map(|(&logit, token)| Candidate { token, logit });
-        let top_k = if settings.temperature == 0.0 { 1 } else { settings.top_k };
-        if (1..logits.len()).contains(&top_k) {
-            truncate::top_k(all, top_k, likeliest);
-            draw(likeliest.iter().copied(), settings, random, band)
-        } else {
-            draw(all.filter(|candidate| candidate.logit > f32::NEG_INFINITY), settings, random, band)
+        // Until a stage needs candidates, the row is changed where it lies, and top-k gathers only a few.
+        let in_place =
+            stages.iter().take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
+        let (in_place, rest) = stages.split_at(in_place.count());
+        for &stage in in_place {
+            discourage(stage, &mut |token, change| apply(logits.get_mut(token as usize), change));
         }
-    }
+        let gathered = match rest.first() {
+            Some(SamplerKind::TopK) => settings.top_k,
+            Some(SamplerKind::Temperature) if settings.is_greedy() => 1,
+            _ => usize::MAX,
+        };
+        candidates.gather(logits, gathered);
+        candidates.settle().then_some(())?;
 
-    fn penalise(&mut self, logits: &mut [f32], history: &[u32]) {
-        let Sampling { repeat_last_n, repeat_penalty, presence_penalty, frequency_penalty, .. } =
-            self.settings;
-        if repeat_penalty == 1.0 && presence_penalty == 0.0 && frequency_penalty == 0.0 {
-            return;
-        }
-        self.recent.clear();
-        self.recent.extend(&history[history.len().saturating_sub(repeat_last_n)..]);
-        self.recent.sort_unstable();
-        for repeats in self.recent.chunk_by(|a, b| a == b) {
-            if let Some(logit) = logits.get_mut(repeats[0] as usize) {
-                *logit = if *logit > 0.0 { *logit / repeat_penalty } else { *logit * repeat_penalty };
-                *logit -= repeats.len() as f32 * frequency_penalty + presence_penalty;
+        for &stage in rest {
+            match stage {
+                SamplerKind::Penalties | SamplerKind::Dry => {
+                    discourage(stage, &mut |token, change| apply(candidates.logit_mut(token), change));
+                    candidates.settle().then_some(())?;
+                }
+                SamplerKind::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
+                SamplerKind::TopK => candidates.top_k(settings.top_k),
+                SamplerKind::TypicalP => candidates.typical_p(settings.typical_p, settings.min_keep),
+                SamplerKind::TopP => candidates.top_p(settings.top_p, settings.min_keep),
+                SamplerKind::MinP => candidates.min_p(settings.min_p, settings.min_keep),
+                SamplerKind::Xtc => {
+                    if random.fraction() < f64::from(settings.xtc_probability) {
+                        candidates.exclude_top(settings.xtc_threshold, settings.min_keep);
+                    }
+                }
+                SamplerKind::Temperature => candidates.cool(temperature(settings, candidates)),
             }
+        }
+        match mirostat {
+            Some(mirostat) => mirostat.draw(candidates, settings, random),
+            None => candidates.draw(random).map(|(token, _)| token),
         }
     }
 }
 
-/// Applies top-p and min-p to `candidates`, and draws from the rest at the temperature.
-fn draw(
-    candidates: impl Iterator<Item = Candidate> + Clone,
-    settings: &Sampling,
-    random: &mut Random,
-    scratch: &mut Vec<Candidate>,
-) -> Option<u32> {
-    let best = candidates.clone().min_by(Candidate::rank)?;
-    // A huge bias can overflow a logit, which then leaves no chance to the others.
-    if settings.temperature == 0.0 || best.logit == f32::INFINITY {
-        return Some(best.token);
+fn apply(logit: Option<&mut f32>, change: &dyn Fn(f32) -> f32) {
+    if let Some(logit) = logit {
+        *logit = change(*logit);
     }
-    let last = (settings.top_p < 1.0)
-        .then(|| truncate::top_p(candidates.clone(), best.logit, settings.top_p, scratch))
-        .flatten();
-    let floor = best.logit + settings.min_p.ln();
-    let mut weighted = candidates
-        .filter(|candidate| candidate.logit >= floor && last.is_none_or(|last| candidate.rank(&last).is_le()))
-        .map(|Candidate { token, logit }| {
-            (token, f64::from(((logit - best.logit) / settings.temperature).exp()))
-        });
-    let mut remaining = random.fraction() * weighted.clone().map(|(_, weight)| weight).sum::<f64>();
-    let drawn = weighted.find(|(_, weight)| {
-        remaining -= weight;
-        remaining < 0.0
-    });
-    Some(drawn.map_or(best.token, |(token, _)| token))
+}
+
+fn temperature(settings: &Sampling, candidates: &Candidates) -> f32 {
+    let Sampling { temperature, dynatemp_range, dynatemp_exponent, .. } = *settings;
+    if dynatemp_range == 0.0 || candidates.len() == 1 {
+        return temperature;
+    }
+    let (least, most) = ((temperature - dynatemp_range).max(0.0), temperature + dynatemp_range);
+    let doubt = candidates.entropy() / (candidates.len() as f32).ln();
+    least + (most - least) * doubt.powf(dynatemp_exponent)
+}
+
+/// The logarithm of the sum of the logits' exponentials.
+pub(crate) fn log_total(logits: &[f32]) -> f32 {
+    let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    best + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
+}
+
+/// The `count` likeliest tokens, best first.
+pub(crate) fn most_likely(logits: &[f32], count: usize) -> Vec<u32> {
+    let mut kept = vec![];
+    if count > 0 {
+        truncate::top_k(logits, count, &mut kept);
+    }
+    kept.sort_unstable_by(Candidate::rank);
+    kept.iter().map(|candidate| candidate.token).collect()
 }

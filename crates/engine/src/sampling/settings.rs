@@ -1,18 +1,48 @@
 //! How tokens are chosen. The defaults are llama.cpp's.
 
+use super::SamplerKind;
+
+/// Bounds the work that a request can ask for at each token.
+const LONGEST_LIST: usize = 64;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sampling {
+    /// The samplers that run, in order. One that is left out has no effect.
+    pub samplers: Vec<SamplerKind>,
     /// Zero takes the likeliest token.
     pub temperature: f32,
+    /// The temperature moves this far either way: up where the model is unsure, down where it is sure.
+    pub dynatemp_range: f32,
+    pub dynatemp_exponent: f32,
     /// Zero keeps every token.
     pub top_k: usize,
     pub top_p: f32,
     pub min_p: f32,
+    /// Keeps this much probability, from the tokens whose surprise is nearest to the expected one.
+    pub typical_p: f32,
+    /// Above zero, keeps logits within this many standard deviations of the best.
+    pub top_n_sigma: f32,
+    /// Top-p, min-p, typical-p and XTC leave at least this many tokens.
+    pub min_keep: usize,
+    /// The chance that, of the tokens at least as likely as the threshold, all but the least are removed.
+    pub xtc_probability: f32,
+    pub xtc_threshold: f32,
     /// How many of the latest tokens, the prompt's included, the penalties look at.
     pub repeat_last_n: usize,
     pub repeat_penalty: f32,
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
+    /// A token that would extend a repeat of `n` tokens loses `multiplier * base^(n - allowed_length)`.
+    pub dry_multiplier: f32,
+    pub dry_base: f32,
+    pub dry_allowed_length: usize,
+    pub dry_penalty_last_n: usize,
+    /// No repeat reaches across one of these.
+    pub dry_sequence_breakers: Vec<String>,
+    /// Version 1 or 2 steers the surprise to `tau` bits. It replaces all samplers but the temperature.
+    pub mirostat: u8,
+    pub mirostat_tau: f32,
+    pub mirostat_eta: f32,
     /// Added to these tokens' logits. Negative infinity rules a token out.
     pub logit_bias: Vec<(u32, f32)>,
     /// `None` differs from run to run.
@@ -22,14 +52,30 @@ pub struct Sampling {
 impl Default for Sampling {
     fn default() -> Self {
         Self {
+            samplers: SamplerKind::ALL.into(),
             temperature: 0.8,
+            dynatemp_range: 0.0,
+            dynatemp_exponent: 1.0,
             top_k: 40,
             top_p: 0.95,
             min_p: 0.05,
+            typical_p: 1.0,
+            top_n_sigma: -1.0,
+            min_keep: 0,
+            xtc_probability: 0.0,
+            xtc_threshold: 0.1,
             repeat_last_n: 64,
             repeat_penalty: 1.0,
             presence_penalty: 0.0,
             frequency_penalty: 0.0,
+            dry_multiplier: 0.0,
+            dry_base: 1.75,
+            dry_allowed_length: 2,
+            dry_penalty_last_n: 64,
+            dry_sequence_breakers: ["\n", ":", "\"", "*"].map(String::from).into(),
+            mirostat: 0,
+            mirostat_tau: 5.0,
+            mirostat_eta: 0.1,
             logit_bias: vec![],
             seed: None,
         }
@@ -60,9 +106,25 @@ fn require(
 impl Sampling {
     /// Checks the settings for a vocabulary of `token_count`.
     pub fn check(&self, token_count: usize) -> Result<(), SettingError> {
-        let Self { temperature, repeat_penalty, .. } = *self;
-        require((0.0..f32::INFINITY).contains(&temperature), "temperature", "0 or more", temperature)?;
-        for (field, value) in [("top_p", self.top_p), ("min_p", self.min_p)] {
+        let Self { repeat_penalty, mirostat, .. } = *self;
+        for (field, value) in [
+            ("temperature", self.temperature),
+            ("dynatemp_range", self.dynatemp_range),
+            ("dynatemp_exponent", self.dynatemp_exponent),
+            ("dry_multiplier", self.dry_multiplier),
+            ("dry_base", self.dry_base),
+            ("mirostat_tau", self.mirostat_tau),
+            ("mirostat_eta", self.mirostat_eta),
+        ] {
+            require((0.0..f32::INFINITY).contains(&value), field, "0 or more", value)?;
+        }
+        for (field, value) in [
+            ("top_p", self.top_p),
+            ("min_p", self.min_p),
+            ("typical_p", self.typical_p),
+            ("xtc_probability", self.xtc_probability),
+            ("xtc_threshold", self.xtc_threshold),
+        ] {
             require((0.0..=1.0).contains(&value), field, "between 0 and 1", value)?;
         }
         require(
@@ -71,8 +133,19 @@ impl Sampling {
             "above 0",
             repeat_penalty,
         )?;
-        require(self.presence_penalty.is_finite(), "presence_penalty", "finite", self.presence_penalty)?;
-        require(self.frequency_penalty.is_finite(), "frequency_penalty", "finite", self.frequency_penalty)?;
+        for (field, value) in [
+            ("presence_penalty", self.presence_penalty),
+            ("frequency_penalty", self.frequency_penalty),
+            ("top_n_sigma", self.top_n_sigma),
+        ] {
+            require(value.is_finite(), field, "finite", value)?;
+        }
+        require(mirostat <= 2, "mirostat", "0, 1 or 2", mirostat)?;
+        for (field, count) in
+            [("samplers", self.samplers.len()), ("dry_sequence_breakers", self.dry_sequence_breakers.len())]
+        {
+            require(count <= LONGEST_LIST, field, &format!("a list of at most {LONGEST_LIST}"), count)?;
+        }
         let known = format!("for a token id below {token_count}");
         for &(token, bias) in &self.logit_bias {
             require((token as usize) < token_count, "logit_bias", &known, token)?;

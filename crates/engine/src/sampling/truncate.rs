@@ -1,41 +1,35 @@
 //! Finds where top-k and top-p cut the vocabulary, without sorting it.
 
-use std::cmp::Ordering;
+use super::candidates::Candidate;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Candidate {
-    pub token: u32,
-    pub logit: f32,
-}
+/// Logits that are tested against the floor at once.
+const CHUNK: usize = 32;
 
-impl Candidate {
-    /// Likelier first; the lower id wins a tie.
-    pub fn rank(&self, other: &Self) -> Ordering {
-        other.logit.total_cmp(&self.logit).then(self.token.cmp(&other.token))
-    }
-}
-
-/// Leaves the `k` likeliest in `kept`, in the order of their ids.
-pub(super) fn top_k(candidates: impl Iterator<Item = Candidate>, k: usize, kept: &mut Vec<Candidate>) {
-    let thin = |kept: &mut Vec<Candidate>| {
-        let floor = kept.select_nth_unstable_by(k - 1, Candidate::rank).1.logit;
-        kept.truncate(k);
-        floor
-    };
+/// Leaves the `k` likeliest in `kept`, in no order. `k` is at least 1.
+pub(super) fn top_k(logits: &[f32], k: usize, kept: &mut Vec<Candidate>) {
     kept.clear();
     let mut floor = f32::NEG_INFINITY;
-    for candidate in candidates {
-        if candidate.logit > floor {
-            kept.push(candidate);
-            if kept.len() == 2 * k {
-                floor = thin(kept);
-            }
+    for (chunk, first) in logits.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
+        // With no early exit this compiles to vector instructions.
+        if !chunk.iter().fold(false, |any, &logit| any | (logit > floor)) {
+            continue;
+        }
+        let candidates = chunk.iter().zip(first..).map(|(&logit, token)| Candidate { token, logit });
+        kept.extend(candidates.filter(|candidate| candidate.logit > floor));
+        if kept.len() / 2 >= k {
+            thin(kept, k);
+            floor = kept[k - 1].logit;
         }
     }
+    thin(kept, k);
+}
+
+/// If there are more than `k`, keeps the `k` likeliest, with the least of them last.
+pub(super) fn thin(kept: &mut Vec<Candidate>, k: usize) {
     if kept.len() > k {
-        thin(kept);
+        kept.select_nth_unstable_by(k - 1, Candidate::rank);
+        kept.truncate(k);
     }
-    kept.sort_unstable_by_key(|candidate| candidate.token);
 }
 
 const BANDS: usize = 512;

@@ -55,11 +55,4 @@ impl Allocator {
     pub fn peak_bytes(&self) -> usize {
         self.holders.len() * self.unit_bytes
     }
-
-    /// The size of `numbers`, each counted once.
-    pub fn bytes_of(&self, numbers: impl Iterator<Item = u32>) -> usize {
-        let mut seen = vec![false; self.holders.len()];
-        numbers.filter(|&number| !std::mem::replace(&mut seen[number as usize], true)).count()
-            * self.unit_bytes
-    }
 }

@@ -4,10 +4,12 @@
 //! advances. The manager touches no device: it lists the [`Transfer`]s that must precede the next step.
 
 mod allocator;
+mod tally;
 
 use guanaco_graph::{Graph, PAGE_TOKENS, PageTable, Plan, Pool};
 
 use allocator::Allocator;
+pub(crate) use tally::Tally;
 
 /// The kinds of state that a model keeps, and their sizes on its device.
 #[derive(Clone, Debug)]
@@ -77,6 +79,10 @@ impl StateManager {
         self.slots.is_some() || self.pools.iter().any(|(pool, _)| pool.window.is_some())
     }
 
+    pub fn is_recurrent(&self) -> bool {
+        self.slots.is_some()
+    }
+
     /// A state that has read nothing and holds nothing.
     pub fn empty(&self) -> State {
         State { position: 0, tables: vec![PageTable::default(); self.pools.len()], slot: None }
@@ -133,6 +139,29 @@ impl StateManager {
         State { position: state.position, tables: state.tables.clone(), slot: state.slot }
     }
 
+    /// A state at `position` for the caller to fill. It shares the pools without a window with `longer`, a
+    /// later state of the same sequence.
+    pub fn blank(&mut self, position: usize, longer: Option<&State>) -> State {
+        let tables = self.pools.iter_mut().enumerate().map(|(index, (pool, pages))| {
+            let (skipped, end) = (pool.first_visible(position) / PAGE_TOKENS, position.div_ceil(PAGE_TOKENS));
+            let page = |number: usize| match longer.filter(|_| pool.window.is_none()) {
+                Some(longer) => {
+                    let page = longer.tables[index].pages[number];
+                    pages.share(page);
+                    page
+                }
+                None => pages.allocate(),
+            };
+            PageTable { skipped, pages: (skipped..end).map(page).collect() }
+        });
+        let tables = tables.collect();
+        State {
+            position,
+            tables,
+            slot: self.slots.as_mut().filter(|_| position > 0).map(Allocator::allocate),
+        }
+    }
+
     /// The latest position, no later than `wanted`, that `state` can continue from.
     pub fn reachable(&self, state: &State, wanted: usize) -> usize {
         if wanted >= state.position {
@@ -173,12 +202,10 @@ impl StateManager {
     }
 
     /// What `states` hold between them.
-    pub fn bytes_of<'a>(&self, states: impl Iterator<Item = &'a State> + Clone) -> usize {
-        let pools = self.pools.iter().enumerate().map(|(pool, (_, pages))| {
-            pages.bytes_of(states.clone().flat_map(|state| state.tables[pool].pages.iter().copied()))
-        });
-        let slots = self.slots.iter().map(|slots| slots.bytes_of(states.clone().filter_map(State::slot)));
-        pools.chain(slots).sum()
+    pub fn bytes_of<'a>(&self, states: impl Iterator<Item = &'a State>) -> usize {
+        let mut tally = Tally::default();
+        states.for_each(|state| tally.add(self, state));
+        tally.bytes()
     }
 
     fn allocators(&self) -> impl Iterator<Item = &Allocator> {

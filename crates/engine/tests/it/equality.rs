@@ -1,19 +1,12 @@
 //! However the engine arranges the work, a request gives the same bits as it does alone and cold.
 
-use guanaco_engine::{CacheOptions, Request, RequestError, Task};
-use guanaco_graph::{Backend, Stage};
+use guanaco_engine::{CacheOptions, Request, RequestError, Speculation, Task};
+use guanaco_graph::Stage;
 use proptest::prelude::*;
 
-use crate::support::{Layer, MODELS, POISON, Record, backends, cold, engine, generate, run, tokens};
-
-fn on_every_model(test: impl Fn(&dyn Backend, &[Layer])) {
-    for backend in backends() {
-        for layers in MODELS {
-            println!("{layers:?} on {}", backend.name());
-            test(backend.as_ref(), layers);
-        }
-    }
-}
+use crate::support::{
+    Layer, MODELS, POISON, Record, backends, cold, engine, generate, on_every_model, run, tokens,
+};
 
 #[test]
 fn chunking_changes_nothing() {
@@ -149,13 +142,14 @@ fn a_number_that_is_not_finite_fails_only_its_request() {
 }
 
 proptest! {
-    #![proptest_config(crate::cases(40))]
+    #![proptest_config(crate::cases(80))]
 
     #[test]
     fn any_traffic_under_any_limits(
         model in 0..MODELS.len(),
         (step_tokens, sequences, entries) in (1..90usize, 1..5usize, 0..6usize),
         (state_bytes, cache_bytes) in (0..40_000usize, 0..30_000usize),
+        (longest_draft, has_slots) in (0..5usize, any::<bool>()),
         arrivals in prop::collection::vec((0..150usize, 1..40usize, 0..70usize, 0..8usize, 0..5u8), 1..7),
     ) {
         for backend in backends() {
@@ -165,10 +159,19 @@ proptest! {
                 (limits.cache.bytes, limits.cache.entries) = (cache_bytes, entries);
                 limits.cache.interval = Some(50);
             });
+            if has_slots {
+                engine.set_slots(sequences);
+            }
+            let drafter = Some(crate::support::engine(backend.as_ref(), MODELS[model], |_| {}));
+            let max_tokens = Some(longest_draft);
+            engine.speculate(Speculation { ngrams: true, model: drafter, max_tokens, never_backs_off: true });
             let (mut record, mut kept) = (Record::default(), vec![]);
             for &(shared, own, reply, pause, luck) in &arrivals {
                 let prompt = [tokens(0, shared), tokens(own as u64, own)].concat();
-                let request = Request { checkpoints: vec![shared], ..generate(prompt, reply) };
+                let request = match luck {
+                    4 => Request::new(prompt, Task::Embed { from: shared }),
+                    _ => Request { checkpoints: vec![shared], ..generate(prompt, reply) },
+                };
                 let id = engine.submit(request.clone()).unwrap();
                 (0..pause).for_each(|_| record.step(&mut engine));
                 if luck > 0 || engine.cancel(id).is_none() {
@@ -181,7 +184,7 @@ proptest! {
                 prop_assert!(record.endings[id].is_ok());
                 prop_assert_eq!(&record.outputs[id], &cold(backend.as_ref(), MODELS[model], request));
             }
-            prop_assert!(engine.states().used_bytes() <= cache_bytes);
+            prop_assert!(has_slots || engine.states().used_bytes() <= cache_bytes);
             engine.clear_cache();
             prop_assert_eq!(engine.states().used_bytes(), 0);
         }

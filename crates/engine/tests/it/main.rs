@@ -1,9 +1,13 @@
 mod equality;
 mod requests;
 mod sampling;
+mod sharing;
+mod slots;
+mod speculation;
 mod state;
 mod stop;
 mod support;
+mod text;
 
 /// Seeded, so that a failure can be seen again.
 fn cases(cases: u32) -> proptest::test_runner::Config {

@@ -29,8 +29,8 @@ fn a_reply_says_why_it_ended() {
     assert_eq!(ending(generate(tokens(1, 4), 99)), (6, Finish::ContextFull));
     assert_eq!(ending(generate(tokens(1, 10), 99)), (0, Finish::ContextFull));
     let sampling = Sampling { logit_bias: vec![(7, 100.0)], ..Sampling::default() };
-    let generation = Generation { sampling, max_tokens: None, end_tokens: vec![7] };
-    assert_eq!(ending(Request::new(vec![1], Task::Generate(generation))), (0, Finish::EndToken(7)));
+    let generation = Generation { sampling, end_tokens: vec![7], ..Generation::default() };
+    assert_eq!(ending(Request::new(vec![1], generation.into())), (0, Finish::EndToken(7)));
 }
 
 #[test]
@@ -74,8 +74,11 @@ fn a_replay_reads_one_token_a_step_and_leaves_the_cache_alone() {
         let request = Request::new(tokens(1, 93), Task::Replay { from: 90 });
         let mut positions = vec![];
         let summary = engine.run(Request { caching: Caching::ReadOnly, ..request }, |event| {
-            let Event::Progress { position } = event else { panic!("nothing else was asked for") };
-            positions.push(position);
+            match event {
+                Event::Started { .. } => {}
+                Event::Progress { position } => positions.push(position),
+                _ => panic!("nothing else was asked for"),
+            }
             ControlFlow::Continue(())
         });
         assert_eq!((summary.unwrap().cached_tokens, positions), (70, vec![90, 91, 92, 93]));

@@ -1,4 +1,6 @@
-use guanaco_engine::{Random, Sampler, Sampling};
+use std::collections::BTreeSet;
+
+use guanaco_engine::{Random, Sampler, SamplerKind, Sampling};
 use proptest::prelude::*;
 
 fn greedy() -> Sampling {
@@ -98,6 +100,9 @@ fn bad_settings_name_their_field() {
     let cases = [
         ("temperature", Sampling { temperature: -1.0, ..greedy() }),
         ("temperature", Sampling { temperature: f32::NAN, ..greedy() }),
+        ("typical_p", Sampling { typical_p: 2.0, ..greedy() }),
+        ("mirostat", Sampling { mirostat: 3, ..greedy() }),
+        ("dry_base", Sampling { dry_base: f32::NAN, ..greedy() }),
         ("top_p", Sampling { top_p: 1.5, ..greedy() }),
         ("min_p", Sampling { min_p: -0.1, ..greedy() }),
         ("repeat_penalty", Sampling { repeat_penalty: 0.0, ..greedy() }),
@@ -108,5 +113,118 @@ fn bad_settings_name_their_field() {
     ];
     for (field, settings) in cases {
         assert_eq!(settings.check(10).unwrap_err().field, field);
+    }
+}
+
+fn unrestricted() -> Sampling {
+    Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: Some(1), ..Sampling::default() }
+}
+
+/// The tokens that can be drawn from these probabilities.
+fn drawn(settings: Sampling, probabilities: &[f32]) -> Vec<u32> {
+    let logits: Vec<f32> = probabilities.iter().map(|p| p.ln()).collect();
+    let mut sampler = Sampler::new(settings, logits.len()).unwrap();
+    let tokens: BTreeSet<_> = (0..2000).map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap()).collect();
+    tokens.into_iter().collect()
+}
+
+#[test]
+fn each_sampler_keeps_the_tokens_of_its_definition() {
+    let keeps =
+        |settings, expected: &[u32]| assert_eq!(drawn(settings, &[0.4, 0.25, 0.2, 0.1, 0.05]), expected);
+    keeps(unrestricted(), &[0, 1, 2, 3, 4]);
+    // The entropy is 1.415 nats, and the surprises are 0.92, 1.39, 1.61, 2.30 and 3.00.
+    keeps(Sampling { typical_p: 0.2, ..unrestricted() }, &[1]);
+    keeps(Sampling { typical_p: 0.4, ..unrestricted() }, &[1, 2]);
+    // Their standard deviation is 0.73.
+    keeps(Sampling { top_n_sigma: 1.0, ..unrestricted() }, &[0, 1, 2]);
+    let xtc = Sampling { xtc_probability: 1.0, xtc_threshold: 0.15, ..unrestricted() };
+    keeps(xtc.clone(), &[2, 3, 4]);
+    keeps(Sampling { min_keep: 4, ..xtc.clone() }, &[0, 1, 2, 3, 4]);
+    keeps(Sampling { temperature: 0.0, ..xtc }, &[2]);
+    keeps(Sampling { min_p: 0.9, min_keep: 3, ..unrestricted() }, &[0, 1, 2]);
+    keeps(Sampling { top_p: 0.1, min_keep: 2, ..unrestricted() }, &[0, 1]);
+    keeps(Sampling { temperature: 0.0, dynatemp_range: 2.0, ..unrestricted() }, &[0, 1, 2, 3, 4]);
+    keeps(
+        Sampling { temperature: 0.0, dynatemp_range: 2.0, dynatemp_exponent: 200.0, ..unrestricted() },
+        &[0],
+    );
+}
+
+#[test]
+fn samplers_run_in_the_order_given() {
+    let with = |names| {
+        let samplers = SamplerKind::list(names).unwrap();
+        drawn(
+            Sampling { samplers, temperature: 4.0, min_p: 0.5, top_k: 1, ..unrestricted() },
+            &[0.6, 0.35, 0.05],
+        )
+    };
+    assert_eq!(with("min_p;temperature"), [0, 1]);
+    assert_eq!(with("temp;min-p"), [0, 1, 2]);
+    assert_eq!(with("top_k"), [0]);
+    let penalised = |letters| {
+        let samplers = SamplerKind::from_letters(letters).unwrap();
+        sample(Sampling { samplers, top_k: 1, presence_penalty: 9.0, ..greedy() }, &[2.0, 1.0], &[0])
+    };
+    assert_eq!([penalised("ekt"), penalised("ket")], [Some(1), Some(0)]);
+    assert!(SamplerKind::list("top_k;tfs_z").unwrap_err().to_string().ends_with("not tfs_z"));
+}
+
+#[test]
+fn dry_penalises_by_the_length_of_the_repeat() {
+    let mut logits = [0.0; 8];
+    let settings = Sampling { dry_multiplier: 2.0, dry_base: 3.0, ..greedy() };
+    Sampler::new(settings, 8).unwrap().sample(&mut logits, &[0, 1, 2, 4, 7, 1, 2, 5, 7, 2, 6, 0, 1, 2]);
+    assert_eq!(logits, [0.0, 0.0, 0.0, 0.0, -6.0, -2.0, 0.0, 0.0]);
+}
+
+#[test]
+fn mirostat_holds_the_surprise_near_its_target() {
+    let logits: Vec<f32> = (1..=1000).map(|rank| -1.1 * (rank as f32).ln()).collect();
+    for mirostat in [1, 2] {
+        let mean_log_rank = |mirostat_tau| {
+            let mut sampler =
+                Sampler::new(Sampling { mirostat, mirostat_tau, ..unrestricted() }, 1000).unwrap();
+            let ranks = (0..1500).map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap() as usize);
+            ranks.map(|rank| -logits[rank]).sum::<f32>() / 1500.0
+        };
+        // Cut at k tokens, this distribution has an entropy of 2 bits at k = 5, and of 5 bits at k = 100.
+        for (tau, k) in [(2.0, 5), (5.0, 100)] {
+            let total: f32 = logits[..k].iter().map(|logit| logit.exp()).sum();
+            let expected: f32 = logits[..k].iter().map(|logit| -logit * logit.exp() / total).sum();
+            let actual = mean_log_rank(tau);
+            assert!((actual / expected - 1.0).abs() < 0.15, "version {mirostat}: {actual} for {expected}");
+        }
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::cases(2000))]
+
+    #[test]
+    fn no_settings_draw_a_token_that_is_ruled_out(
+        logits in prop::collection::vec(prop::sample::select(vec![f32::NEG_INFINITY, -1e30, -3.0, 0.0, 2.0, 1e30]), 1..9),
+        samplers in prop::collection::vec(prop::sample::select(SamplerKind::ALL.to_vec()), 0..9),
+        sizes in prop::array::uniform8(prop::sample::select(vec![0.0, 1e-40, 0.5, 1.0, 7.0, f32::MAX])),
+        fractions in prop::array::uniform5(prop::sample::select(vec![0.0, 1e-40, 0.3, 1.0])),
+        counts in prop::array::uniform3(prop::sample::select(vec![0, 1, 3, usize::MAX])),
+        mirostat in 0..3u8,
+    ) {
+        let [temperature, dynatemp_range, dynatemp_exponent, top_n_sigma, dry_multiplier, dry_base, mirostat_tau, mirostat_eta] =
+            sizes;
+        let ([top_p, min_p, typical_p, xtc_probability, xtc_threshold], [top_k, min_keep, dry_allowed_length]) =
+            (fractions, counts);
+        let settings = Sampling {
+            samplers, temperature, dynatemp_range, dynatemp_exponent, top_n_sigma, dry_multiplier, dry_base,
+            mirostat_tau, mirostat_eta, top_p, min_p, typical_p, xtc_probability, xtc_threshold, top_k, min_keep,
+            dry_allowed_length, mirostat, repeat_penalty: 1.5, seed: Some(1), ..Sampling::default()
+        };
+        let mut sampler = Sampler::new(settings, logits.len()).unwrap();
+        for _ in 0..3 {
+            let token = sampler.sample(&mut logits.clone(), &[0; 20]);
+            let allowed = logits.iter().any(|logit| logit.is_finite()).then_some(true);
+            prop_assert_eq!(token.map(|token| logits[token as usize].is_finite()), allowed);
+        }
     }
 }

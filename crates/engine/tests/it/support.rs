@@ -6,7 +6,6 @@ use std::ops::ControlFlow;
 use guanaco_cpu::Cpu;
 use guanaco_engine::{
     Caching, Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary,
-    Task,
 };
 use guanaco_graph::{
     Attention, Backend, Builder, Cache, CausalConv, DeltaNet, Graph, Pairing, PlanOptions, Recurrence,
@@ -33,6 +32,15 @@ pub const MODELS: [&[Layer]; 4] = [DENSE, &[Layer::Windowed, Layer::Full], &[Lay
 
 pub fn backends() -> Vec<Box<dyn Backend>> {
     vec![Box::new(Reference), Box::new(Cpu::new().unwrap())]
+}
+
+pub fn on_every_model(test: impl Fn(&dyn Backend, &[Layer])) {
+    for backend in backends() {
+        for layers in MODELS {
+            println!("{layers:?} on {}", backend.name());
+            test(backend.as_ref(), layers);
+        }
+    }
 }
 
 struct Sketch {
@@ -80,8 +88,8 @@ impl Sketch {
     }
 }
 
-fn graph(layers: &[Layer]) -> Graph {
-    let mut sketch = Sketch { builder: Builder::default(), random: Random::new(7) };
+fn graph(layers: &[Layer], seed: u64) -> Graph {
+    let mut sketch = Sketch { builder: Builder::default(), random: Random::new(seed) };
     let table = [sketch.values(WIDTH * VOCABULARY), vec![f32::NAN; WIDTH]].concat();
     let mut x = sketch.builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCABULARY + 1], &table).unwrap());
     for (index, layer) in layers.iter().enumerate() {
@@ -94,12 +102,23 @@ fn graph(layers: &[Layer]) -> Graph {
         x = sketch.builder.add(x, mixed);
     }
     sketch.builder.begin_stage(Stage::Output, x);
+    sketch.builder.mark_hidden(x);
     let logits = sketch.project(x, VOCABULARY);
     sketch.builder.finish(logits).unwrap()
 }
 
 pub fn engine(backend: &dyn Backend, layers: &[Layer], adjust: impl FnOnce(&mut Limits)) -> Engine {
-    let (graph, options) = (graph(layers), PlanOptions { threads: Some(1), ..PlanOptions::default() });
+    seeded_engine(backend, layers, 7, adjust)
+}
+
+/// Another seed gives other weights.
+pub fn seeded_engine(
+    backend: &dyn Backend,
+    layers: &[Layer],
+    seed: u64,
+    adjust: impl FnOnce(&mut Limits),
+) -> Engine {
+    let (graph, options) = (graph(layers, seed), PlanOptions { threads: Some(1), ..PlanOptions::default() });
     let mut limits = Limits::new(&graph, &options, 1 << 20);
     adjust(&mut limits);
     Engine::new(backend, &graph, &options, limits).unwrap()
@@ -110,11 +129,14 @@ pub fn tokens(seed: u64, count: usize) -> Vec<u32> {
 }
 
 pub fn generate(prompt: Vec<u32>, max_tokens: usize) -> Request {
+    generate_with(prompt, max_tokens, |_| {})
+}
+
+pub fn generate_with(prompt: Vec<u32>, max_tokens: usize, adjust: impl FnOnce(&mut Generation)) -> Request {
     let sampling = Sampling { seed: Some(3), ..Sampling::default() };
-    Request::new(
-        prompt,
-        Task::Generate(Generation { sampling, max_tokens: Some(max_tokens), end_tokens: vec![] }),
-    )
+    let mut generation = Generation { sampling, max_tokens: Some(max_tokens), ..Generation::default() };
+    adjust(&mut generation);
+    Request::new(prompt, generation.into())
 }
 
 /// Everything that came out of a request, with logits as bits so that equal means identical.
@@ -138,8 +160,11 @@ impl Record {
                 Event::Logits { position, logits } => {
                     output.logits.push((position, logits.iter().map(|logit| logit.to_bits()).collect()));
                 }
+                Event::Hidden { position, row } => {
+                    output.logits.push((position, row.iter().map(|x| x.to_bits()).collect()));
+                }
                 Event::Token(token) => output.tokens.push(token),
-                Event::Progress { .. } => {}
+                Event::Started { .. } | Event::Progress { .. } => {}
                 Event::Ended(ending) => assert!(self.endings.insert(id, ending).is_none()),
             }
             ControlFlow::Continue(())

@@ -1,0 +1,180 @@
+//! The tokens that are still in the running, and the samplers that thin them out.
+
+use std::cmp::Ordering;
+
+use super::{Random, truncate};
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Candidate {
+    pub token: u32,
+    pub logit: f32,
+}
+
+impl Candidate {
+    /// Likelier first; the lower id wins a tie.
+    pub fn rank(&self, other: &Self) -> Ordering {
+        other.logit.total_cmp(&self.logit).then(self.token.cmp(&other.token))
+    }
+}
+
+/// In the order of their ids. The samplers need at least one, and logits that are below infinity.
+#[derive(Default)]
+pub(super) struct Candidates {
+    kept: Vec<Candidate>,
+    scratch: Vec<Candidate>,
+}
+
+impl Candidates {
+    /// Starts afresh with the `k` likeliest tokens that are not ruled out.
+    pub fn gather(&mut self, logits: &[f32], k: usize) {
+        if k < logits.len() {
+            truncate::top_k(logits, k, &mut self.kept);
+            return self.restore_order();
+        }
+        self.kept.clear();
+        let all = logits.iter().zip(0..).map(|(&logit, token)| Candidate { token, logit });
+        self.kept.extend(all.filter(|candidate| candidate.logit > f32::NEG_INFINITY));
+    }
+
+    pub fn logit_mut(&mut self, token: u32) -> Option<&mut f32> {
+        let index = self.kept.binary_search_by_key(&token, |candidate| candidate.token).ok()?;
+        Some(&mut self.kept[index].logit)
+    }
+
+    /// Copes with logits that a huge bias or penalty has overflowed. Returns whether any token is left.
+    pub fn settle(&mut self) -> bool {
+        match self.kept.iter().find(|candidate| candidate.logit == f32::INFINITY) {
+            Some(&Candidate { token, .. }) => self.kept = vec![Candidate { token, logit: 0.0 }],
+            None => self.kept.retain(|candidate| candidate.logit > f32::NEG_INFINITY),
+        }
+        !self.kept.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.kept.len()
+    }
+
+    /// The logarithm of the sum of the logits' exponentials.
+    pub fn log_total(&self) -> f32 {
+        let best = self.best();
+        best + self.logits().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
+    }
+
+    /// The greatest `count` logits, in descending order.
+    pub fn greatest(&mut self, count: usize) -> impl Iterator<Item = f32> {
+        self.scratch.clone_from(&self.kept);
+        truncate::thin(&mut self.scratch, count);
+        self.scratch.sort_unstable_by(Candidate::rank);
+        self.scratch.iter().map(|candidate| candidate.logit)
+    }
+
+    pub fn top_k(&mut self, k: usize) {
+        if k < self.len() {
+            truncate::thin(&mut self.kept, k.max(1));
+            self.restore_order();
+        }
+    }
+
+    pub fn top_p(&mut self, p: f32, min_keep: usize) {
+        if let Some(last) = truncate::top_p(self.kept.iter().copied(), self.best(), p, &mut self.scratch) {
+            self.cut(min_keep, |candidate| candidate.rank(&last).is_le());
+        }
+    }
+
+    pub fn min_p(&mut self, p: f32, min_keep: usize) {
+        self.at_least(self.best() + p.ln(), min_keep);
+    }
+
+    pub fn top_n_sigma(&mut self, n: f32) {
+        let count = self.len() as f64;
+        let mean = self.logits().map(f64::from).sum::<f64>() / count;
+        let variance = self.logits().map(|logit| (f64::from(logit) - mean).powi(2)).sum::<f64>() / count;
+        self.at_least(self.best() - n * variance.sqrt() as f32, 1);
+    }
+
+    pub fn at_least(&mut self, floor: f32, min_keep: usize) {
+        self.cut(min_keep, |candidate| candidate.logit >= floor);
+    }
+
+    pub fn typical_p(&mut self, p: f32, min_keep: usize) {
+        let total = self.log_total();
+        let typical = total - self.entropy();
+        let distance = |candidate: &Candidate| (candidate.logit - typical).abs();
+        self.kept.sort_unstable_by(|a, b| distance(a).total_cmp(&distance(b)).then(a.rank(b)));
+        let mut sum = 0.0;
+        let short = self.logits().take_while(|logit| {
+            sum += f64::from((logit - total).exp());
+            sum <= f64::from(p)
+        });
+        let count = (short.count() + 1).max(min_keep);
+        self.kept.truncate(count);
+        self.restore_order();
+    }
+
+    /// Of the tokens that are at least as likely as `threshold`, keeps only the least.
+    pub fn exclude_top(&mut self, threshold: f32, min_keep: usize) {
+        let floor = self.log_total() + threshold.ln();
+        let top = self.kept.iter().copied().filter(|candidate| candidate.logit >= floor);
+        if let Some(least) = top.clone().max_by(Candidate::rank)
+            && self.len() + 1 - top.count() >= min_keep
+        {
+            self.kept.retain(|candidate| candidate.rank(&least).is_ge());
+        }
+    }
+
+    /// In nats.
+    pub fn entropy(&self) -> f32 {
+        let total = self.log_total();
+        let surprises = self.logits().map(|logit| f64::from(total - logit)).filter(|x| x.is_finite());
+        surprises.map(|surprise| surprise * (-surprise).exp()).sum::<f64>() as f32
+    }
+
+    pub fn cool(&mut self, temperature: f32) {
+        if temperature > 0.0 {
+            let best = self.best();
+            self.kept
+                .iter_mut()
+                .for_each(|candidate| candidate.logit = (candidate.logit - best) / temperature);
+        } else {
+            self.top_k(1);
+        }
+    }
+
+    /// A token, and the probability that it had.
+    pub fn draw(&mut self, random: &mut Random) -> Option<(u32, f64)> {
+        let best = self.best();
+        self.scratch.clear();
+        let weighted = self.kept.iter().map(|&each| Candidate { logit: (each.logit - best).exp(), ..each });
+        self.scratch.extend(weighted.filter(|each| each.logit > 0.0));
+        let mut weights = self.scratch.iter().map(|each| (each.token, f64::from(each.logit)));
+        let total: f64 = weights.clone().map(|(_, weight)| weight).sum();
+        let (last, mut remaining) = (weights.clone().next_back(), random.fraction() * total);
+        let drawn = weights.find(|(_, weight)| {
+            remaining -= weight;
+            remaining < 0.0
+        });
+        drawn.or(last).map(|(token, weight)| (token, weight / total))
+    }
+
+    fn logits(&self) -> impl Iterator<Item = f32> {
+        self.kept.iter().map(|candidate| candidate.logit)
+    }
+
+    fn best(&self) -> f32 {
+        self.logits().fold(f32::NEG_INFINITY, f32::max)
+    }
+
+    /// `passes` holds for the likeliest candidates, down to some rank.
+    fn cut(&mut self, min_keep: usize, passes: impl Fn(&Candidate) -> bool) {
+        let min_keep = min_keep.max(1);
+        if self.kept.iter().filter(|candidate| passes(candidate)).nth(min_keep - 1).is_some() {
+            self.kept.retain(passes);
+        } else {
+            self.top_k(min_keep);
+        }
+    }
+
+    fn restore_order(&mut self) {
+        self.kept.sort_unstable_by_key(|candidate| candidate.token);
+    }
+}

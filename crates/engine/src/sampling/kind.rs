@@ -1,0 +1,115 @@
+//! The samplers, under llama.cpp's names.
+
+use std::str::FromStr;
+
+use super::{Sampling, SettingError};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SamplerKind {
+    Penalties,
+    Dry,
+    TopNSigma,
+    TopK,
+    TypicalP,
+    TopP,
+    MinP,
+    Xtc,
+    Temperature,
+}
+
+use SamplerKind::{Dry, MinP, Penalties, Temperature, TopK, TopNSigma, TopP, TypicalP, Xtc};
+
+impl SamplerKind {
+    /// In their usual order.
+    pub const ALL: [Self; 9] = [Penalties, Dry, TopNSigma, TopK, TypicalP, TopP, MinP, Xtc, Temperature];
+
+    pub fn name(self) -> &'static str {
+        self.spellings().1[0]
+    }
+
+    /// Reads names with `;` or `,` between them.
+    pub fn list(names: &str) -> Result<Vec<Self>, SettingError> {
+        names.split([';', ',']).map(str::trim).filter(|name| !name.is_empty()).map(str::parse).collect()
+    }
+
+    /// Reads one letter for each, as in `kpt`.
+    pub fn from_letters(letters: &str) -> Result<Vec<Self>, SettingError> {
+        let find = |letter| Self::ALL.into_iter().find(|kind| kind.spellings().0 == letter);
+        let refusal = |letter: char| SettingError {
+            field: "samplers",
+            expected: format!(
+                "among the letters {}",
+                String::from_iter(Self::ALL.map(|kind| kind.spellings().0))
+            ),
+            value: letter.into(),
+        };
+        letters.chars().map(|letter| find(letter).ok_or_else(|| refusal(letter))).collect()
+    }
+
+    fn spellings(self) -> (char, &'static [&'static str]) {
+        match self {
+            Penalties => ('e', &["penalties"]),
+            Dry => ('d', &["dry"]),
+            TopNSigma => ('s', &["top_n_sigma"]),
+            TopK => ('k', &["top_k"]),
+            TypicalP => ('y', &["typ_p", "typical_p", "typical", "typ"]),
+            TopP => ('p', &["top_p", "nucleus"]),
+            MinP => ('m', &["min_p"]),
+            Xtc => ('x', &["xtc"]),
+            Temperature => ('t', &["temperature", "temp"]),
+        }
+    }
+
+    /// The samplers that can change the token drawn, in order.
+    pub(super) fn needed(settings: &Sampling) -> Vec<Self> {
+        if settings.mirostat > 0 {
+            return vec![Temperature];
+        }
+        let mut needed = vec![];
+        for &kind in settings.samplers.iter().filter(|kind| kind.is_on(settings)) {
+            if kind == Temperature && settings.is_greedy() {
+                // These never remove the best token.
+                while needed.pop_if(|last| matches!(*last, TopNSigma | TopK | TopP | MinP)).is_some() {}
+            }
+            needed.push(kind);
+        }
+        needed
+    }
+
+    fn is_on(self, settings: &Sampling) -> bool {
+        match self {
+            Penalties => {
+                (settings.repeat_penalty, settings.presence_penalty, settings.frequency_penalty)
+                    != (1.0, 0.0, 0.0)
+            }
+            Dry => settings.dry_multiplier > 0.0 && settings.dry_base >= 1.0,
+            TopNSigma => settings.top_n_sigma > 0.0,
+            TopK => settings.top_k > 0,
+            TypicalP => settings.typical_p < 1.0,
+            TopP => settings.top_p < 1.0,
+            MinP => settings.min_p > 0.0,
+            Xtc => settings.xtc_probability > 0.0 && settings.xtc_threshold <= 0.5,
+            Temperature => true,
+        }
+    }
+}
+
+impl Sampling {
+    pub(super) fn is_greedy(&self) -> bool {
+        self.temperature == 0.0 && self.dynatemp_range == 0.0
+    }
+}
+
+impl FromStr for SamplerKind {
+    type Err = SettingError;
+
+    fn from_str(name: &str) -> Result<Self, SettingError> {
+        let spelling = name.replace('-', "_");
+        let found = Self::ALL.into_iter().find(|kind| kind.spellings().1.contains(&&*spelling));
+        found.ok_or_else(|| SettingError {
+            field: "samplers",
+            expected: format!("among {}", Self::ALL.map(Self::name).join(", ")),
+            value: name.into(),
+        })
+    }
+}

@@ -1,0 +1,263 @@
+//! Decides which tokens of which sequences make up each step. It never touches a tensor.
+//!
+//! Older sequences have the first claim on memory, and the oldest is never refused it, so every request ends.
+
+mod admission;
+mod sequence;
+mod slots;
+
+use std::collections::VecDeque;
+
+use guanaco_graph::Wanted;
+
+pub(crate) use sequence::{Claim, Job, Part, Sequence, Step};
+pub use slots::SlotInfo;
+use slots::Slots;
+
+use crate::prefix_cache::{Entry, PrefixCache};
+use crate::state::{Layout, StateManager};
+use crate::{CacheOptions, Caching, RequestId};
+
+#[derive(Clone, Debug)]
+pub struct Limits {
+    /// The most tokens in one sequence.
+    pub context: usize,
+    /// The most tokens in one step. No more than the plan was compiled for.
+    pub step_tokens: usize,
+    /// The most rows of logits in one step.
+    pub step_outputs: usize,
+    /// The most replies in progress. The others queue.
+    pub sequences: usize,
+    /// The most memory for all state, cached or in use. Only a sequence that runs alone can exceed it.
+    pub state_bytes: usize,
+    /// A prompt is never divided between steps, since its tokens see later ones.
+    pub whole_prompts: bool,
+    pub cache: CacheOptions,
+}
+
+/// What is left of a step.
+struct Room {
+    tokens: usize,
+    outputs: usize,
+}
+
+pub(crate) struct Scheduler {
+    pub limits: Limits,
+    pub states: StateManager,
+    pub cache: PrefixCache,
+    pub slots: Slots,
+    /// Oldest first.
+    pub running: Vec<Sequence>,
+    /// Oldest first. They hold no state.
+    waiting: VecDeque<Sequence>,
+}
+
+impl Scheduler {
+    pub fn new(layout: Layout, mut limits: Limits) -> Self {
+        for count in [&mut limits.step_tokens, &mut limits.step_outputs, &mut limits.sequences] {
+            *count = (*count).max(1);
+        }
+        let (states, cache) = (StateManager::new(layout), PrefixCache::new(limits.cache.clone()));
+        Self { limits, states, cache, slots: Slots::default(), running: vec![], waiting: VecDeque::new() }
+    }
+
+    pub fn waiting(&self) -> usize {
+        self.waiting.len()
+    }
+
+    /// Fills `step`, which holds the one before. Each of its parts must then be committed, or its sequence
+    /// discarded. Steps for logits and for hidden rows take turns.
+    pub fn schedule(&mut self, step: &mut Step) {
+        step.clear();
+        let other = if step.wanted == Wanted::Logits { Wanted::Hidden } else { Wanted::Logits };
+        for wanted in [other, step.wanted] {
+            if step.parts.is_empty() {
+                step.wanted = wanted;
+                self.fill(step);
+            }
+        }
+    }
+
+    /// Records a step, after its sampled tokens were added. Drafted tokens count if the sampler chose them too.
+    pub fn commit(&mut self, part: &Part) {
+        let Some(index) = self.index_of(part.id) else { return };
+        let checkpoint = self.next_checkpoint(&self.running[index]);
+        let Sequence { job, state, prompt_tokens, draft, undo, .. } = &mut self.running[index];
+        let end = if part.drafted > 0 { job.tokens.len() - 1 } else { part.positions.end };
+        job.outputs_from = job.outputs_from.max(end);
+        draft.clear();
+        self.states.commit(state, end - part.positions.start);
+        self.states.roll_back(state, end);
+        if let Some(mut spare) = undo.take() {
+            if end < part.positions.end {
+                std::mem::swap(state, &mut spare);
+            }
+            self.states.reset(&mut spare);
+        }
+        // Where a state can go back by itself, this one entry shares the prompt with requests under way.
+        let shares_prompt = end == *prompt_tokens && !self.states.needs_checkpoints();
+        if job.caching == Caching::ReadWrite && (checkpoint == Some(state.position()) || shares_prompt) {
+            self.cache.insert(&mut self.states, &job.tokens, state);
+        }
+    }
+
+    pub fn running_mut(&mut self, id: RequestId) -> Option<&mut Sequence> {
+        self.index_of(id).map(|index| &mut self.running[index])
+    }
+
+    /// Ends a sequence, and leaves what it has read to the cache and to its slot.
+    pub fn finish(&mut self, id: RequestId) {
+        if let Some(sequence @ Sequence { job, state, .. }) =
+            self.index_of(id).map(|index| &self.running[index])
+        {
+            if job.caching == Caching::ReadWrite {
+                self.cache.insert(&mut self.states, &job.tokens, state);
+            }
+            if let Some(slot) = sequence.slot().filter(|_| self.slots.are_numbered) {
+                let entry = Entry::new(&mut self.states, &job.tokens, state);
+                self.slots.keep(&mut self.states, slot, Some(entry));
+            }
+        }
+        self.discard(id);
+    }
+
+    /// Ends a sequence whose state cannot be trusted.
+    pub fn discard(&mut self, id: RequestId) {
+        let sequence = match self.index_of(id) {
+            Some(index) => Some(self.running.remove(index)),
+            None => {
+                let index = self.waiting.binary_search_by_key(&id, |sequence| sequence.id);
+                index.ok().and_then(|index| self.waiting.remove(index))
+            }
+        };
+        let Some(mut sequence) = sequence else { return };
+        sequence.undo.iter_mut().chain([&mut sequence.state]).for_each(|state| self.states.reset(state));
+        if let Some(slot) = sequence.slot() {
+            self.slots.leave(slot);
+        }
+    }
+
+    /// Drops one state that no request is using, and says whether there was one.
+    pub fn evict(&mut self) -> bool {
+        self.cache.evict(&mut self.states) || self.slots.evict(&mut self.states)
+    }
+
+    pub fn slot_info(&self, slot: usize) -> SlotInfo {
+        let request = self.slots.request(slot);
+        let running = request.and_then(|id| self.index_of(id)).map(|index| &self.running[index].state);
+        let state = running.or(self.slots.kept(slot).map(|entry| &entry.state));
+        SlotInfo { request, tokens: state.map_or(0, |state| state.position()) }
+    }
+
+    fn index_of(&self, id: RequestId) -> Option<usize> {
+        self.running.binary_search_by_key(&id, |sequence| sequence.id).ok()
+    }
+
+    fn fill(&mut self, step: &mut Step) {
+        self.allot(step.wanted);
+        let mut index = 0;
+        while index < self.running.len() {
+            if self.running[index].allotted > 0 && self.make_room(index) {
+                let sequence = &mut self.running[index];
+                let tokens = sequence.allotted + sequence.draft.len();
+                self.states.reserve(&mut sequence.state, tokens, &mut step.transfers);
+                step.add(sequence);
+            }
+            index += 1;
+        }
+    }
+
+    /// Shares out the step. Replies go first, so that no prompt holds up a stream for more than one step.
+    fn allot(&mut self, wanted: Wanted) {
+        let Limits { step_tokens, step_outputs, .. } = self.limits;
+        let outputs = if wanted == Wanted::Logits { step_outputs } else { step_tokens };
+        let mut room = Room { tokens: step_tokens, outputs };
+        for decoding in [true, false] {
+            for index in 0..self.running.len() {
+                let sequence = &self.running[index];
+                if sequence.is_decoding() == decoding {
+                    let share =
+                        if sequence.job.wanted == wanted { self.share(sequence, &mut room) } else { 0 };
+                    self.running[index].allotted = share;
+                }
+            }
+            if decoding && wanted == Wanted::Logits {
+                (0..self.running.len()).for_each(|index| self.trim_draft(index, &mut room));
+            }
+        }
+        // Admitting no sooner than there is room lets a request find what those before it have just cached.
+        while room.tokens > 0
+            && let Some(mut sequence) = self.admit(wanted, room.tokens)
+        {
+            sequence.allotted = self.share(&sequence, &mut room);
+            self.running.insert(self.running.partition_point(|other| other.id < sequence.id), sequence);
+        }
+    }
+
+    fn share(&self, sequence: &Sequence, room: &mut Room) -> usize {
+        let (job, start) = (&sequence.job, sequence.state.position());
+        let first_output = job.outputs_from.max(start);
+        let end = (job.tokens.len().min(start + room.tokens))
+            .min(job.stepwise_from.max(start + 1))
+            .min(first_output.saturating_add(room.outputs))
+            .min(self.next_checkpoint(sequence).unwrap_or(usize::MAX));
+        if self.limits.whole_prompts && end < job.tokens.len() {
+            return 0;
+        }
+        room.tokens -= end - start;
+        room.outputs -= end.saturating_sub(first_output);
+        end - start
+    }
+
+    fn trim_draft(&mut self, index: usize, room: &mut Room) {
+        let sequence = &self.running[index];
+        if sequence.draft.is_empty() {
+            return;
+        }
+        let before_checkpoint =
+            self.next_checkpoint(sequence).unwrap_or(usize::MAX).saturating_sub(sequence.job.tokens.len());
+        let most = if sequence.allotted == sequence.unread() { before_checkpoint } else { 0 };
+        let draft = &mut self.running[index].draft;
+        draft.truncate(most.min(room.tokens).min(room.outputs));
+        room.tokens -= draft.len();
+        room.outputs -= draft.len();
+    }
+
+    fn next_checkpoint(&self, sequence: &Sequence) -> Option<usize> {
+        if sequence.job.caching != Caching::ReadWrite || !self.states.needs_checkpoints() {
+            return None;
+        }
+        let position = sequence.state.position();
+        let periodic = self.cache.options.interval.and_then(|n| (position + 1).checked_next_multiple_of(n));
+        sequence.job.checkpoints.iter().copied().filter(|&named| named > position).chain(periodic).min()
+    }
+
+    /// Frees memory for a sequence's share: from the cache, from its draft, then from younger sequences.
+    fn make_room(&mut self, index: usize) -> bool {
+        let sequence = &mut self.running[index];
+        if !sequence.draft.is_empty() && self.states.is_recurrent() {
+            sequence.undo = Some(self.states.fork(&sequence.state));
+        }
+        loop {
+            let Sequence { state, allotted, draft, .. } = &self.running[index];
+            let cost = self.states.cost(state, allotted + draft.len(), allotted + draft.len());
+            if cost == 0 || self.states.used_bytes() + cost <= self.limits.state_bytes {
+                return true;
+            }
+            if self.evict() {
+                continue;
+            }
+            let Sequence { draft, undo, .. } = &mut self.running[index];
+            if !draft.is_empty() {
+                draft.clear();
+                undo.take().iter_mut().for_each(|state| self.states.reset(state));
+                continue;
+            }
+            let has_younger = index + 1 < self.running.len();
+            match self.running.pop_if(|_| has_younger) {
+                Some(youngest) => self.requeue(youngest),
+                None => return index == 0,
+            }
+        }
+    }
+}

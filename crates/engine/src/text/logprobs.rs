@@ -1,0 +1,20 @@
+//! The model's own probabilities, before any bias, grammar or sampler.
+
+use crate::sampling::{log_total, most_likely};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Logprobs {
+    /// Of the token that came.
+    pub logprob: f32,
+    /// The likeliest tokens and their log-probabilities, in descending order.
+    pub top: Vec<(u32, f32)>,
+}
+
+impl Logprobs {
+    pub(super) fn of(token: u32, logits: &[f32], top: usize) -> Self {
+        let total = log_total(logits);
+        let logprob = |token: u32| logits.get(token as usize).map_or(f32::MIN, |logit| logit - total);
+        let top = most_likely(logits, top).into_iter().map(|token| (token, logprob(token))).collect();
+        Self { logprob: logprob(token), top }
+    }
+}

@@ -1,0 +1,211 @@
+//! Replies as text, and embeddings: the layer that the server, `run` and the library share.
+//!
+//! One thread owns the [`TextEngine`], and calls [`step`](TextEngine::step) until it
+//! [is idle](Engine::is_idle). Between steps it submits and cancels requests. Other threads tokenize and
+//! compile grammars, through the [`Tokenizer`] and [`Grammars`] that it shares.
+
+mod embedding;
+mod logprobs;
+mod reply;
+mod request;
+mod stop;
+
+use std::collections::HashMap;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use guanaco_tokenizer::Tokenizer;
+
+use embedding::Pool;
+pub use embedding::Pooling;
+pub use logprobs::Logprobs;
+use reply::Reply;
+pub use request::{EmbeddingRequest, Ending, TextEvent, TextRequest};
+pub use stop::StopStrings;
+
+use crate::{Caching, Engine, Event, Generation, Grammars, Request, RequestError, RequestId, Summary, Task};
+
+/// How far before its end a prompt with no turns gets checkpoints, in case the next has another ending.
+const GUESSED_ENDINGS: [usize; 2] = [256, 32];
+
+pub struct TextEngine {
+    engine: Engine,
+    tokenizer: Arc<Tokenizer>,
+    grammars: Arc<Grammars>,
+    end_tokens: Vec<u32>,
+    outputs: HashMap<RequestId, Output>,
+}
+
+impl TextEngine {
+    pub fn new(engine: Engine, tokenizer: Arc<Tokenizer>) -> Self {
+        let count = engine.sampled_token_count();
+        let end_tokens: Vec<_> = (0..count as u32).filter(|&id| tokenizer.is_end_of_generation(id)).collect();
+        let grammars = Arc::new(Grammars::new(tokenizer.clone(), count, end_tokens.clone()));
+        Self { engine, tokenizer, grammars, end_tokens, outputs: HashMap::new() }
+    }
+
+    /// For its limits, gauges, slots and timings so far.
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// For setting it up, and for saving, restoring and erasing slots. Submit, cancel and step through `self`.
+    pub fn engine_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+
+    pub fn tokenizer(&self) -> &Arc<Tokenizer> {
+        &self.tokenizer
+    }
+
+    pub fn grammars(&self) -> &Arc<Grammars> {
+        &self.grammars
+    }
+
+    pub fn end_tokens(&self) -> &[u32] {
+        &self.end_tokens
+    }
+
+    /// Queues a reply.
+    pub fn generate(&mut self, request: TextRequest) -> Result<RequestId, RequestError> {
+        let job = self.reply_job(request)?;
+        self.submit(job)
+    }
+
+    /// Queues an embedding. It takes no slot, and leaves nothing in the cache to push out conversations.
+    pub fn embed(&mut self, request: EmbeddingRequest) -> Result<RequestId, RequestError> {
+        let job = self.embedding_job(request)?;
+        self.submit(job)
+    }
+
+    /// Ends a request wherever it stands, with no further event. `None` if it has already ended.
+    pub fn cancel(&mut self, id: RequestId) -> Option<Summary> {
+        self.outputs.remove(&id);
+        self.engine.cancel(id)
+    }
+
+    /// Runs one step of bounded size, if there is work.
+    pub fn step(&mut self, mut observe: impl FnMut(RequestId, TextEvent)) {
+        let Self { engine, tokenizer, outputs, .. } = self;
+        engine.step(|id, event| {
+            let mut emit = |event| observe(id, event);
+            if let Event::Ended(result) = event {
+                if let Some(output) = outputs.remove(&id) {
+                    let ending = result.map(|summary| output.finish(summary, &mut emit));
+                    emit(TextEvent::Ended(ending));
+                }
+                return ControlFlow::Continue(());
+            }
+            let Some(output) = outputs.get_mut(&id) else { return ControlFlow::Continue(()) };
+            output.see(event, tokenizer).into_iter().for_each(emit);
+            output.flow()
+        });
+    }
+
+    /// Runs one reply to its end, on an engine that has no other request. Breaking cancels it.
+    pub fn run(
+        &mut self,
+        request: TextRequest,
+        mut observe: impl FnMut(TextEvent) -> ControlFlow<()>,
+    ) -> Result<Ending, RequestError> {
+        let (request, mut output) = self.reply_job(request)?;
+        let summary = self.engine.run(request, |event| {
+            output.see(event, &self.tokenizer).map_or(ControlFlow::Continue(()), &mut observe)?;
+            output.flow()
+        })?;
+        Ok(output.finish(summary, |event| _ = observe(event)))
+    }
+
+    fn reply_job(&self, request: TextRequest) -> Result<(Request, Output), RequestError> {
+        let reply = Reply::new(&request)?;
+        let TextRequest {
+            prompt, mut sampling, max_tokens, caching, mut checkpoints, constraint, slot, ..
+        } = request;
+        if request.ignore_eos {
+            sampling.logit_bias.extend(self.end_tokens.iter().map(|&id| (id, f32::NEG_INFINITY)));
+        }
+        if checkpoints.is_empty() {
+            checkpoints = self.guess_checkpoints(&prompt);
+        }
+        let (end_tokens, tokenizer) = (self.end_tokens.clone(), Some(self.tokenizer.clone()));
+        let task = Generation { sampling, max_tokens, end_tokens, constraint, tokenizer, slot }.into();
+        let logits_from = request.prompt_logprobs.map(|_| 0);
+        Ok((Request { prompt, task, logits_from, caching, checkpoints }, Output::Reply(reply)))
+    }
+
+    fn embedding_job(&self, request: EmbeddingRequest) -> Result<(Request, Output), RequestError> {
+        let EmbeddingRequest { tokens, pooling, normalize } = request;
+        let (task, logits_from) = match pooling {
+            Pooling::Rank if self.engine.is_reranker() => (Task::Read, Some(0)),
+            Pooling::Rank => {
+                return Err(RequestError::Unsupported("this model has no classifier to rank with"));
+            }
+            Pooling::Last => (Task::Embed { from: tokens.len().saturating_sub(1) }, None),
+            _ => (Task::Embed { from: 0 }, None),
+        };
+        let request = Request { logits_from, caching: Caching::ReadOnly, ..Request::new(tokens, task) };
+        Ok((request, Output::Embedding(Pool::new(pooling, normalize))))
+    }
+
+    fn submit(&mut self, (request, output): (Request, Output)) -> Result<RequestId, RequestError> {
+        let id = self.engine.submit(request)?;
+        self.outputs.insert(id, output);
+        Ok(id)
+    }
+
+    /// A client that applies its own template ends each turn with an end token.
+    fn guess_checkpoints(&self, prompt: &[u32]) -> Vec<usize> {
+        let ends = prompt.iter().zip(1..).filter(|&(token, end)| end > 1 && self.end_tokens.contains(token));
+        let turns: Vec<usize> = ends.map(|(_, end)| end).collect();
+        if !turns.is_empty() {
+            return turns;
+        }
+        GUESSED_ENDINGS
+            .iter()
+            .filter(|&&ending| prompt.len() > 2 * ending)
+            .map(|ending| prompt.len() - ending)
+            .collect()
+    }
+}
+
+/// What a request's events are turned into.
+enum Output {
+    Reply(Reply),
+    Embedding(Pool),
+}
+
+impl Output {
+    fn see(&mut self, event: Event<'_>, tokenizer: &Tokenizer) -> Option<TextEvent> {
+        match (event, self) {
+            (Event::Started { cached_tokens, slot }, _) => {
+                return Some(TextEvent::Started { cached_tokens, slot });
+            }
+            (Event::Progress { position }, _) => return Some(TextEvent::Progress { position }),
+            (Event::Logits { position, logits }, Self::Reply(reply)) => {
+                return reply.see_logits(position, logits);
+            }
+            (Event::Token(token), Self::Reply(reply)) => return Some(reply.push(token, tokenizer)),
+            (Event::Logits { logits, .. }, Self::Embedding(pool)) => pool.add(logits),
+            (Event::Hidden { row, .. }, Self::Embedding(pool)) => pool.add(row),
+            _ => {}
+        }
+        None
+    }
+
+    fn flow(&self) -> ControlFlow<()> {
+        match self {
+            Self::Reply(reply) if reply.has_stopped() => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn finish(self, summary: Summary, mut emit: impl FnMut(TextEvent)) -> Ending {
+        match self {
+            Self::Reply(reply) => reply.finish(summary, emit),
+            Self::Embedding(pool) => {
+                emit(TextEvent::Embedding(pool.finish()));
+                Ending { summary, stop_string: None, end_logprobs: None }
+            }
+        }
+    }
+}

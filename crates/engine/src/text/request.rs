@@ -1,0 +1,112 @@
+//! What callers ask of a [`TextEngine`](super::TextEngine), and what they hear back. All of it is `Send`.
+
+use super::{Logprobs, Pooling};
+use crate::{Caching, Constraint, Random, RequestError, Sampling, Summary};
+
+#[derive(Clone, Debug)]
+pub struct TextRequest {
+    pub prompt: Vec<u32>,
+    pub sampling: Sampling,
+    /// `None` goes on until the model stops or the context is full.
+    pub max_tokens: Option<usize>,
+    /// The reply ends just before the first of these.
+    pub stop: Vec<String>,
+    /// Rules out the model's end tokens.
+    pub ignore_eos: bool,
+    pub caching: Caching,
+    /// Positions where a later prompt is likely to part from this one, such as message boundaries. If
+    /// there are none, they are guessed.
+    pub checkpoints: Vec<usize>,
+    /// From [`Grammars::compile`](crate::Grammars::compile).
+    pub constraint: Option<Constraint>,
+    /// Reports each generated token's log-probability, with this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
+    /// The same for the prompt's tokens, which are then all read, whatever the cache holds.
+    pub prompt_logprobs: Option<usize>,
+    /// Spells out the control tokens in the reply. End tokens are never text.
+    pub spell_control_tokens: bool,
+    /// Control tokens to spell out in any case: the markers that a parser of the reply looks for.
+    pub markers: Vec<u32>,
+    /// The slot to wait for. `None` takes any.
+    pub slot: Option<usize>,
+}
+
+impl TextRequest {
+    pub fn new(prompt: Vec<u32>) -> Self {
+        Self {
+            prompt,
+            sampling: Sampling::default(),
+            max_tokens: None,
+            stop: vec![],
+            ignore_eos: false,
+            caching: Caching::ReadWrite,
+            checkpoints: vec![],
+            constraint: None,
+            logprobs: None,
+            prompt_logprobs: None,
+            spell_control_tokens: false,
+            markers: vec![],
+            slot: None,
+        }
+    }
+
+    /// One of several replies to the same prompt, which the engine reads once for all of them. The first is
+    /// what the request gives alone; each of the others has a seed of its own.
+    pub fn choice(&self, index: usize) -> Self {
+        let mut choice = self.clone();
+        if index > 0 {
+            let offset = Random::new(index as u64).bits();
+            choice.sampling.seed = self.sampling.seed.map(|seed| seed.wrapping_add(offset));
+        }
+        choice
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct EmbeddingRequest {
+    pub tokens: Vec<u32>,
+    pub pooling: Pooling,
+    /// Scales each vector to a Euclidean length of 1.
+    pub normalize: bool,
+}
+
+/// A request's events come in the order of these variants, and the last is always `Ended`, unless it is
+/// [cancelled](super::TextEngine::cancel).
+#[derive(Clone, Debug)]
+pub enum TextEvent {
+    /// The request has left the queue, and had its first step.
+    Started {
+        cached_tokens: usize,
+        slot: Option<usize>,
+    },
+    /// The prompt has been read this far.
+    Progress {
+        position: usize,
+    },
+    /// One for each of the prompt's tokens but the first, if they were asked for. They mingle with `Progress`.
+    PromptToken {
+        id: u32,
+        logprobs: Logprobs,
+    },
+    /// A generated token other than an end token. `text` is what is now certain: whole characters that no
+    /// stop string can take back. It may be empty, or hold the text of earlier tokens.
+    Token {
+        id: u32,
+        text: String,
+        logprobs: Option<Logprobs>,
+    },
+    /// Text that was still held back when the reply ended.
+    Tail(String),
+    /// One vector, or with [`Pooling::None`] one for each token.
+    Embedding(Vec<Vec<f32>>),
+    Ended(Result<Ending, RequestError>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Ending {
+    pub summary: Summary,
+    /// Set when the finish is [`StopString`](crate::Finish::StopString).
+    pub stop_string: Option<String>,
+    /// Those of the [end token](crate::Finish::EndToken), if log-probabilities were asked for.
+    pub end_logprobs: Option<Logprobs>,
+}

@@ -1,0 +1,80 @@
+//! An engine for text, with what its model's file says about using it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use guanaco_chat::ChatTemplate;
+use guanaco_engine::{Engine, Pooling, Sampling, TextEngine};
+use guanaco_gguf::{Contents, Metadata};
+use guanaco_graph::Backend;
+use guanaco_tokenizer::Tokenizer;
+
+use crate::generator::recommended;
+use crate::loader::{EngineSettings, OpenModel};
+use crate::progress::Observer;
+use crate::{Error, ErrorKind};
+
+pub struct TextModel {
+    pub engine: TextEngine,
+    /// A broken template matters only to those who chat with it.
+    pub template: Result<ChatTemplate, guanaco_chat::Error>,
+    /// The defaults for this model.
+    pub sampling: Sampling,
+    pub pooling: Option<Pooling>,
+}
+
+impl TextModel {
+    /// Takes both results of [`OpenModel::open`].
+    pub fn start(
+        model: &OpenModel,
+        contents: Contents,
+        backend: &dyn Backend,
+        settings: &EngineSettings,
+        observer: &mut dyn Observer,
+    ) -> Result<Self, Error> {
+        let tokenizer = Tokenizer::from_metadata(&contents.metadata).map_err(Error::model)?;
+        if let Some(warning) = tokenizer.warning() {
+            observer.notice(warning);
+        }
+        let template = ChatTemplate::from_metadata(&contents.metadata);
+        let sampling = recommended::sampling(&contents.metadata, observer);
+        let pooling = pooling(&contents.metadata, &model.architecture)?;
+        drop(contents);
+        let engine = model.start(backend, settings, observer)?;
+        let pooling = if engine.is_reranker() { Some(Pooling::Rank) } else { pooling };
+        Ok(Self { engine: TextEngine::new(engine, Arc::new(tokenizer)), template, sampling, pooling })
+    }
+}
+
+/// Loads a model to draft for `target`, whose vocabulary it must share.
+pub fn load_draft_model(
+    path: &Path,
+    target: &TextEngine,
+    backend: &dyn Backend,
+    settings: &EngineSettings,
+    observer: &mut dyn Observer,
+) -> Result<Engine, Error> {
+    let refusal =
+        |why: String| Error::new(ErrorKind::Model, format!("{} cannot draft: {why}", path.display()));
+    let (model, contents) = OpenModel::open(path, observer)?;
+    let (own, wanted) =
+        (Tokenizer::from_metadata(&contents.metadata).map_err(Error::model)?, target.tokenizer());
+    // Models of one family differ in their padding and control tokens.
+    let is_text = |tokenizer: &Tokenizer, id| !tokenizer.is_special(id) && !tokenizer.piece(id).is_empty();
+    let differs = |&id: &u32| is_text(&own, id) && is_text(wanted, id) && own.piece(id) != wanted.piece(id);
+    if let Some(id) = (0..own.len() as u32).find(differs) {
+        let [own, wanted] = [&own, wanted].map(|tokenizer| String::from_utf8_lossy(tokenizer.piece(id)));
+        return Err(refusal(format!("its token {id} is {own:?}, and the model's is {wanted:?}")));
+    }
+    drop((contents, own));
+    let context = Some(target.engine().limits().context.min(model.context_length));
+    let engine = model.start(backend, &EngineSettings { context, ..settings.clone() }, observer)?;
+    if engine.is_encoder() { Err(refusal("it generates no text".into())) } else { Ok(engine) }
+}
+
+fn pooling(metadata: &Metadata, architecture: &str) -> Result<Option<Pooling>, Error> {
+    let key = format!("{architecture}.pooling_type");
+    let Some(code) = metadata.optional::<usize>(&key).map_err(Error::model)? else { return Ok(None) };
+    let unknown = || Error::new(ErrorKind::Model, format!("{key} is {code}, which is no known pooling"));
+    Pooling::from_code(code).map(Some).ok_or_else(unknown)
+}
