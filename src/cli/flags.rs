@@ -3,6 +3,7 @@
 //! To give a flag a one-dash form such as `-ngl`, declare it with `alias = "ngl"`.
 
 use std::ffi::OsString;
+use std::path::Path;
 
 use clap::{Arg, Command};
 
@@ -16,6 +17,12 @@ pub fn normalise(definition: &Command, words: impl IntoIterator<Item = OsString>
     let mut command = &definition;
     let mut words = words.into_iter().peekable();
     let mut out = Vec::from_iter(words.next());
+    if let Some(serve) = command.find_subcommand("serve").filter(|_| out.iter().any(is_named_server))
+        && words.peek().is_none_or(|word| word != "serve")
+    {
+        out.push("serve".into());
+        command = serve;
+    }
     while let Some(word) = words.next() {
         if word == "--" {
             out.push(word);
@@ -40,6 +47,11 @@ pub fn normalise(definition: &Command, words: impl IntoIterator<Item = OsString>
     }
     out.extend(words);
     out
+}
+
+/// Through a link such as `llama-server`, the program is its `serve` command.
+fn is_named_server(program: &OsString) -> bool {
+    Path::new(program).file_stem().is_some_and(|name| name.as_encoded_bytes().ends_with(b"-server"))
 }
 
 fn clap_spelling(flag: &str) -> String {

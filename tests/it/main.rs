@@ -3,5 +3,7 @@
 mod conformance;
 mod files;
 mod generation;
+mod quantising;
+mod serve;
 mod support;
 mod tokenize;

@@ -75,8 +75,13 @@ pub(crate) fn architecture(contents: &Contents) -> &str {
     contents.metadata.required("general.architecture").unwrap_or_default()
 }
 
+/// The layers that make the logits. Any after them are draft layers.
+pub(crate) fn main_layers(contents: &Contents) -> usize {
+    Traits::of(contents, false).layers.saturating_sub(largest_setting(contents, "nextn_predict_layers"))
+}
+
 /// The value of one of the architecture's keys, or the largest over its layers. Zero if it is absent.
-pub(crate) fn largest_setting(contents: &Contents, key: &str) -> usize {
+fn largest_setting(contents: &Contents, key: &str) -> usize {
     let (metadata, key) = (&contents.metadata, format!("{}.{key}", architecture(contents)));
     let per_layer = || metadata.required::<Vec<usize>>(&key).ok()?.into_iter().max();
     metadata.required(&key).ok().or_else(per_layer).unwrap_or(0)

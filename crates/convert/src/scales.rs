@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use guanaco_gguf::Contents;
 use guanaco_quant::{RowSource, Tensor, WeightType, nvfp4_tensor_scale};
 
-use crate::mix::architecture;
+use crate::mix::{architecture, main_layers};
 use crate::plan::Notices;
 use crate::role::{Name, experts};
 use crate::write::largest_magnitude;
@@ -108,9 +108,11 @@ fn scale_down(contents: &Contents, step: &mut Step, notices: &mut Notices) -> Re
     Ok(Some(Tensor::new(format!("{}.scale", name.stem), WeightType::F32, vec![count], companion)?))
 }
 
-fn can_have_companion(contents: &Contents, Name { module, stem, .. }: Name) -> bool {
+fn can_have_companion(contents: &Contents, Name { layer, module, stem }: Name) -> bool {
     let projection = module.trim_end_matches("_exps").trim_end_matches("_shexp");
-    if ["ffn_gate", "ffn_up", "ffn_down"].contains(&projection) {
+    if layer.is_some_and(|layer| layer >= main_layers(contents)) {
+        false
+    } else if ["ffn_gate", "ffn_up", "ffn_down"].contains(&projection) {
         SCALED_FEED_FORWARD.contains(&architecture(contents))
             && contents.tensor(&format!("{stem}.bias")).is_none()
     } else {

@@ -31,6 +31,7 @@ impl Size {
         }
         self.bytes = self.bytes.saturating_add(value.as_str().map_or(0, str::len));
         let Some(object) = value.as_object() else { return Ok(()) };
+        state.consume_fuel(1)?;
         self.has_live_object |=
             ["::Namespace", "::Loop", "::Macro"].iter().any(|name| object.type_name().ends_with(name));
         for item in object.try_iter().into_iter().flatten() {

@@ -82,6 +82,9 @@ pub fn texts(state: &State, operands: Value) -> Result<Value, Error> {
 /// The operands of `+`. Text that is added to the result of `safe` is escaped, even without auto-escaping.
 pub fn summands(state: &mut State, operands: Value) -> Result<Value, Error> {
     let values = || operands.try_iter();
+    if values()?.any(|value| value.kind() == ValueKind::Iterable) {
+        return values()?.map(|value| cost::settled(state, value)).collect();
+    }
     if !values()?.any(|value| value.is_safe()) || values()?.any(|value| value.as_str().is_none()) {
         return Ok(operands);
     }

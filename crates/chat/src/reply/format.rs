@@ -2,6 +2,8 @@
 
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 
+use super::history::Sample;
+
 pub(crate) mod harmony {
     pub const START: &str = "<|start|>";
     pub const CHANNEL: &str = "<|channel|>";
@@ -81,8 +83,6 @@ pub(crate) struct ReasoningStyle {
 
 const THINK: ReasoningStyle =
     ReasoningStyle { open: "<think>", close: "</think>", padding: "\n", before_answer: "\n\n" };
-const BRACKETS: ReasoningStyle =
-    ReasoningStyle { open: "[THINK]", close: "[/THINK]", padding: "", before_answer: "" };
 const THOUGHT: ReasoningStyle =
     ReasoningStyle { open: "<|channel>thought", close: "<channel|>", padding: "\n", before_answer: "" };
 const ANALYSIS: ReasoningStyle = ReasoningStyle {
@@ -91,6 +91,19 @@ const ANALYSIS: ReasoningStyle = ReasoningStyle {
     padding: "",
     before_answer: harmony::NEXT,
 };
+
+const STYLES: [ReasoningStyle; 6] = [
+    THOUGHT,
+    unpadded("[THINK]", "[/THINK]"),
+    unpadded("<seed:think>", "</seed:think>"),
+    unpadded("<mm:think>", "</mm:think>"),
+    unpadded("<|START_THINKING|>", "<|END_THINKING|>"),
+    THINK,
+];
+
+const fn unpadded(open: &'static str, close: &'static str) -> ReasoningStyle {
+    ReasoningStyle { open, close, padding: "", before_answer: "" }
+}
 
 /// Where the prompt leaves the model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,9 +131,8 @@ pub struct ReplyFormat {
 }
 
 impl ReplyFormat {
-    /// `sample` is a conversation with tools as the template renders it.
-    pub(crate) fn detect(source: &str, sample: &str, tokenizer: &Tokenizer) -> Self {
-        let has = |text: &str| source.contains(text) || sample.contains(text);
+    pub(crate) fn detect(source: &str, sample: &Sample, tokenizer: &Tokenizer) -> Self {
+        let has = |text: &str| source.contains(text) || sample.text.contains(text);
         let list = |open, close| CallSyntax::Json { open, close, list: true };
         let families = [
             (has(harmony::CHANNEL) && has(harmony::MESSAGE), "gpt-oss", CallSyntax::Harmony),
@@ -130,14 +142,16 @@ impl ReplyFormat {
             (has(MISTRAL_CALLS), "Mistral Nemo", list(MISTRAL_CALLS, "")),
             (has("<TOOLCALL>"), "Nemotron Nano v2", list("<TOOLCALL>", "</TOOLCALL>")),
             (has("<|tool_call|>") && has("<|start_of_role|>"), "Granite 3", list("<|tool_call|>", "")),
-            (has("<tool_call>") && has("\"name\"") && !has("<arg_key>"), "tagged JSON", TAGGED_JSON),
-            (has("ipython") && has("\"parameters\""), "Llama 3", CallSyntax::Bare),
+            (has("<tool_call>") && has("\"name\""), "tagged JSON", TAGGED_JSON),
+            (has("ipython") && has("\"parameters\"") && !has("<tool_call"), "Llama 3", CallSyntax::Bare),
         ];
-        let family = families.into_iter().find_map(|(found, name, calls)| found.then_some((name, calls)));
+        let family = families
+            .into_iter()
+            .find_map(|(found, name, calls)| (found && sample.agrees_with(calls)).then_some((name, calls)));
         let (name, calls) = family.unwrap_or(("generic JSON", TAGGED_JSON));
         let reasoning = match calls {
             CallSyntax::Harmony => Some(ANALYSIS),
-            _ => [THOUGHT, BRACKETS, THINK].into_iter().find(|style| has(style.open) || has(style.close)),
+            _ => STYLES.into_iter().find(|style| has(style.open) || has(style.close)),
         };
         let wrappers: &[&str] =
             if has("<response></response>") { &["<response>", "</response>"] } else { &[] };

@@ -108,6 +108,7 @@ fn bare_names_select_built_in_templates() {
     ] {
         assert_eq!(render(name, &messages).unwrap(), expected, "{name}");
     }
+    assert_eq!(ChatTemplate::from_source("rwkv-world").unwrap().stop_string(), Some("\n\nUser:"));
     assert!(render("chatlm", &messages).unwrap_err().to_string().contains("`chatlm`"));
 }
 

@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use guanaco_gguf::{Contents, Metadata};
 
 pub use self::collect::Collector;
-use crate::mix::{Traits, architecture, largest_setting};
+use crate::mix::{architecture, main_layers};
 use crate::role::{Name, experts, is_matrix};
 
 /// Modules that read the same input, and that a model may have either fused or apart.
@@ -149,8 +149,7 @@ impl Importance {
         }
 
         // A draft layer is never run, so no matrix covers it.
-        let drafts = largest_setting(contents, "nextn_predict_layers");
-        let layers = Traits::of(contents, true).layers.saturating_sub(drafts);
+        let layers = main_layers(contents);
         let last_covered = self.entries.keys().filter_map(|name| Name::parse(name).layer).max();
         let uncovered = matrices().filter(|tensor| self.entry_for(tensor.name()).is_none());
         match (last_covered, uncovered.filter_map(|tensor| Name::parse(tensor.name()).layer).min()) {

@@ -4,6 +4,7 @@
 mod checkpoints;
 mod corpus;
 mod inconsistent;
+mod packed;
 mod settings;
 mod spellings;
 mod support;

@@ -72,7 +72,7 @@ impl Checkpoint {
     pub fn copy(case: &str) -> Self {
         let copy = Self(TempDir::new().unwrap());
         for entry in fs::read_dir(fixtures().join(case)).unwrap().map(Result::unwrap) {
-            fs::copy(entry.path(), copy.0.path().join(entry.file_name())).unwrap();
+            fs::write(copy.0.path().join(entry.file_name()), fs::read(entry.path()).unwrap()).unwrap();
         }
         copy
     }

@@ -3,6 +3,9 @@
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
+use crate::reply::format::CallSyntax;
+use crate::reply::parser::starts_with_call;
+use crate::reply::tool::Tool;
 use crate::{ChatTemplate, Conversation};
 
 #[derive(Clone, Copy, Debug)]
@@ -20,9 +23,23 @@ pub struct Abilities {
     pub results: bool,
 }
 
+/// A conversation with a call, as the template renders it.
+pub struct Sample {
+    pub text: String,
+    tools: Vec<Tool>,
+}
+
+impl Sample {
+    /// Whether the call, if the template shows it, can be read in `syntax`. Many formats share markers.
+    pub fn agrees_with(&self, syntax: CallSyntax) -> bool {
+        let (Some(value), Some(opener)) = (self.text.rfind("FIRST"), syntax.opener()) else { return true };
+        let start = self.text[..value].rfind(opener);
+        start.is_some_and(|start| starts_with_call(&self.text[start..], syntax, &self.tools))
+    }
+}
+
 impl Abilities {
-    /// Also gives the text of a conversation with tools.
-    pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, String) {
+    pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, Sample) {
         let render = |messages: &[Value], tools: Option<&[Value]>| {
             template
                 .render(&Conversation { tools, ..Conversation::new(messages) }, tokenizer)
@@ -68,7 +85,7 @@ impl Abilities {
             parallel_calls: round_trip(&arguments).contains("SECOND"),
             results: called.contains("RESULT"),
         };
-        (abilities, declared + &called)
+        (abilities, Sample { text: declared + &called, tools: Tool::read_all(&tools).unwrap_or_default() })
     }
 }
 

@@ -6,7 +6,7 @@ mod read;
 
 use serde_json::{Map, Value};
 
-pub use abilities::Abilities;
+pub use abilities::{Abilities, Sample};
 pub use layout::{Layout, lay_out};
 pub use read::read;
 

@@ -232,6 +232,10 @@ impl ReplyParser {
     }
 }
 
+pub(super) fn starts_with_call(text: &str, syntax: CallSyntax, tools: &[Tool]) -> bool {
+    matches!(markup::read(&mut Cursor::new(text, true), syntax, tools), Ok(Markup::Calls(_)))
+}
+
 /// The length of the text that is surely no marker, and the marker that follows it if that is whole.
 fn text_before(text: &str, markers: &[&'static str], ended: bool) -> (usize, Option<&'static str>) {
     for (offset, _) in text.match_indices(['<', '[']) {

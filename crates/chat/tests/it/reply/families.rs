@@ -76,7 +76,7 @@ pub const MISTRAL: Family = Family {
     call: r#"[TOOL_CALLS]weather[CALL_ID]abc123XYZ[ARGS]{"city": "7", "days": 2}"#,
 };
 
-const FAMILIES: &[Family] = &[
+pub const FAMILIES: &[Family] = &[
     XML,
     TAGGED,
     GRANITE,

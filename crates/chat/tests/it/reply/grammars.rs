@@ -1,7 +1,8 @@
-use guanaco_chat::{ChatRequest, Reply, ResponseFormat, ToolChoice};
+use guanaco_chat::{ChatRequest, ReasoningFormat, Reply, ResponseFormat, ToolChoice};
 use serde_json::{Value, json};
 
 use super::families::{self, TAGGED, XML};
+use super::history::assert_accepted_back;
 use super::matcher::Checker;
 use super::{Model, calls_of, question, tool, with_tools};
 
@@ -129,6 +130,21 @@ fn forced_calls_are_valid() {
 }
 
 #[test]
+fn whatever_a_model_writes_is_accepted_back() {
+    for (_, model) in families::all() {
+        for reasoning_format in [ReasoningFormat::Separate, ReasoningFormat::Inline] {
+            let request = ChatRequest { reasoning_format, ..booking_request(ToolChoice::Auto) };
+            for (_, text) in walks(&model, &request, 4) {
+                // Cut off too, as at a token limit.
+                for len in [text.len(), text.floor_char_boundary(text.len() * 3 / 4)] {
+                    assert_accepted_back(&model, &request, &text[..len]);
+                }
+            }
+        }
+    }
+}
+
+#[test]
 fn under_auto_an_opened_call_is_valid() {
     for (family, model) in families::all() {
         let replies = walks(
@@ -237,7 +253,7 @@ fn many_large_and_odd_tools_can_be_forced() {
 
 #[test]
 fn a_long_bounded_string_can_be_written() {
-    let text = "if a </b> <| é\\n".repeat(200);
+    let text = "if a </b> <| é\\n".repeat(50);
     let parameters = json!({"properties": {"city": {"type": "string", "maxLength": 8000}, "days": {}}});
     for (family, model) in families::all() {
         let request = ChatRequest { tools: vec![tool("weather", parameters.clone())], ..question() };

@@ -65,6 +65,31 @@ pub fn assert_nothing_is_lost(model: &Model) {
     }
 }
 
+pub fn assert_accepted_back(model: &Model, request: &ChatRequest, text: &str) {
+    let reply = model.prepare(request).parser.parse(text);
+    let calls = reply.tool_calls.iter().map(|made| call(&made.id, &made.name, made.arguments.as_str().into()));
+    let mut next = request.clone();
+    next.messages.push(json!({
+        "role": "assistant",
+        "content": reply.content,
+        "reasoning_content": reply.reasoning,
+        "tool_calls": calls.collect::<Vec<_>>(),
+    }));
+    next.messages.extend(reply.tool_calls.iter().map(|_| say("tool", "done")));
+    next.messages.push(say("user", "SEQUEL"));
+    assert!(model.prepare(&next).text.contains("SEQUEL"), "{text:?}");
+}
+
+#[test]
+fn a_format_that_only_looks_familiar_is_replaced() {
+    let source = "Give a \"name\". {{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}\
+        <tool_call>{{ c.function.name }}<key>{{ c.function.arguments }}</tool_call>{% endfor %}{% endfor %}";
+    let model = Model::new(source, true);
+    assert_eq!(model.chat.format().name(), "generic JSON");
+    assert!(model.prepare(&with_tools()).text.contains("<tool_call>\n{\"name\": \"TOOL_NAME\""));
+    assert_nothing_is_lost(&model);
+}
+
 #[test]
 fn every_template_takes_every_conversation() {
     let parts_only =

@@ -59,6 +59,7 @@ fn xml_values_take_their_types_from_the_schema() {
         (json!({"$ref": "#/$defs/list"}), "[1, \"<b>\"]", json!([1, "<b>"])),
         (json!({"type": "integer"}), "many", json!("many")),
         (json!({}), "1.5", json!(1.5)),
+        (json!({}), "-1e999", json!(-1e308)),
     ];
     for (schema, text, expected) in cases {
         let parameters = json!({"properties": {"k": schema}, "$defs": {"list": {"type": "array"}}});

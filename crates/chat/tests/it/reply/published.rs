@@ -5,9 +5,10 @@ use std::path::Path;
 use guanaco_chat::ChatRequest;
 use serde_json::json;
 
-use super::history::assert_nothing_is_lost;
+use super::families;
+use super::history::{assert_accepted_back, assert_nothing_is_lost};
 use super::matcher::Checker;
-use super::{Model, call, calls_of, question, say, tool};
+use super::{Model, call, calls_of, question, say, tool, with_tools};
 
 /// The file, its family, and whether it renders the reasoning before a call.
 const TEMPLATES: &[(&str, &str, bool)] = &[
@@ -92,6 +93,20 @@ fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
 fn every_history_reaches_the_prompt() {
     for (name, ..) in TEMPLATES {
         assert_nothing_is_lost(&load(name, true));
+    }
+}
+
+#[test]
+#[ignore = "needs GUANACO_CONFORMANCE"]
+fn any_reply_is_accepted_back() {
+    for (name, ..) in TEMPLATES {
+        let model = load(name, true);
+        for family in families::FAMILIES {
+            let text = [family.reasoning, family.call, family.reasoning, family.call].concat();
+            for len in (0..=text.len()).rev().step_by(13) {
+                assert_accepted_back(&model, &with_tools(), &text[..len]);
+            }
+        }
     }
 }
 
