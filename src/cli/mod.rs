@@ -20,12 +20,12 @@ mod pull;
 mod quantize;
 mod run;
 mod sampling_args;
+mod scoring;
 mod serve;
 mod speculation_args;
-mod scoring;
-mod warnings;
 mod text_file;
 mod tokenize;
+mod warnings;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -107,7 +107,8 @@ pub fn note(line: impl Display) {
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {
     let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
-    kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind()) == Some(io::ErrorKind::BrokenPipe)
+    kind.or_else(|| error.downcast_ref::<serde_json::Error>()?.io_error_kind())
+        == Some(io::ErrorKind::BrokenPipe)
 }
 
 /// The error and its causes on one line, without those that it already quotes.

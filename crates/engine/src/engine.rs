@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Instant;
 
-use guanaco_graph::{Backend, DeviceError, Graph, Plan, PlanOptions, StepOutput, Wanted};
+use guanaco_graph::{Backend, DeviceError, Graph, OpTime, Plan, PlanOptions, StepOutput, Wanted};
 
 use crate::active::{Active, Reply};
 use crate::scheduler::{Claim, Job, Scheduler, Step};
@@ -90,6 +90,15 @@ impl Engine {
 
     pub fn plan(&self) -> &dyn Plan {
         self.plan.as_ref()
+    }
+
+    /// See [`Plan::start_profile`].
+    pub fn start_profile(&mut self) {
+        self.plan.start_profile();
+    }
+
+    pub fn take_profile(&mut self) -> Vec<OpTime> {
+        self.plan.take_profile()
     }
 
     pub fn limits(&self) -> &Limits {

@@ -40,6 +40,10 @@ pub struct Args {
     /// Tokens already in the cache when a test begins
     #[arg(short = 'd', long, value_name = "N", value_delimiter = ',', default_value = "0")]
     n_depth: Vec<Counts>,
+    /// Sequences that take each test together; the speed is their total
+    #[arg(long, aliases = ["npl", "np"], value_name = "N", value_delimiter = ',', default_value = "1")]
+    #[arg(value_parser = sizes)]
+    parallel: Vec<Counts>,
 
     /// Devices to run on
     #[arg(long, alias = "dev", value_name = "NAME", value_delimiter = ',', default_value = "auto")]
@@ -84,6 +88,9 @@ pub struct Args {
     /// Name each test on stderr as it begins
     #[arg(long, short_alias = 'v', alias = "verbose")]
     pub progress: bool,
+    /// After each test, show on stderr where its time went
+    #[arg(long)]
+    pub profile: bool,
 
     // These change nothing, but scripts expect a row for each value.
     #[arg(long, alias = "ngl", hide = true, value_delimiter = ',', default_value = "-1")]
@@ -111,6 +118,7 @@ pub struct Setup {
     pub key_type: CacheType,
     pub value_type: CacheType,
     pub threads: usize,
+    pub sequences: usize,
 }
 
 /// One combination of the settings that are only reported.
@@ -134,7 +142,8 @@ impl Args {
         let all = vary(all, &flat(&self.ubatch_size), |setup, size| setup.ubatch = size);
         let all = vary(all, &self.cache_type_k, |setup, ty| setup.key_type = ty);
         let all = vary(all, &self.cache_type_v, |setup, ty| setup.value_type = ty);
-        vary(all, &flat(&self.threads), |setup, count| setup.threads = count)
+        let all = vary(all, &flat(&self.threads), |setup, count| setup.threads = count);
+        vary(all, &flat(&self.parallel), |setup, count| setup.sequences = count)
     }
 
     pub fn labels(&self) -> Vec<Labels> {
@@ -165,6 +174,7 @@ impl Args {
             ("n_gpu_layers", self.n_gpu_layers.concat() != [-1]),
             ("n_cpu_moe", flat(&self.n_cpu_moe) != [0]),
             ("n_threads", true),
+            ("n_parallel", flat(&self.parallel) != [1]),
             ("n_batch", flat(&self.batch_size) != [2048]),
             ("n_ubatch", flat(&self.ubatch_size) != [512]),
             ("type_k", self.cache_type_k != [CacheType::F16]),

@@ -1,6 +1,7 @@
 //! `guanaco bench`: the speed of reading and generating, measured as llama-bench measures it.
 
 mod args;
+mod profile;
 mod report;
 
 use std::collections::HashMap;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use guanaco::internal::{EngineSettings, OpenModel, open_device};
-use guanaco_engine::{CacheOptions, Caching, Engine, Random, Request, Task};
+use guanaco_engine::{CacheOptions, Caching, Engine, Event, Random, Request, Task};
 use guanaco_gguf::Contents;
 use guanaco_graph::PlanOptions;
 
@@ -57,7 +58,7 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
     for setup in args.setups() {
         let backend = open_device(Some(&setup.device))?;
         let engine = model.start(backend.as_ref(), &settings(&setup, context, args.strict), &mut Warnings)?;
-        let mut bench = Bench { engine, random: Random::new(0), past: vec![] };
+        let mut bench = Bench { engine, random: Random::new(0), past: vec![], sequences: setup.sequences };
         for labels in args.labels() {
             for (&depth, &test) in depths.iter().flat_map(|depth| tests.iter().map(move |test| (depth, test)))
             {
@@ -68,6 +69,9 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                 bench.fill(depth)?;
                 if !args.no_warmup {
                     bench.time(Test { generated: test.generated.min(1), ..test })?;
+                }
+                if args.profile {
+                    bench.engine.start_profile();
                 }
                 let measurement = Measurement {
                     samples: (0..args.repetitions).map(|_| bench.time(test)).collect::<Result<_>>()?,
@@ -80,6 +84,9 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                     depth,
                 };
                 reports.iter_mut().try_for_each(|report| report.add(&measurement))?;
+                if args.profile {
+                    note(profile::table(&bench.engine.take_profile(), measurement.samples.iter().sum()));
+                }
             }
         }
     }
@@ -117,6 +124,7 @@ struct Bench {
     random: Random,
     /// What every test starts from. Its state is the only entry in the prefix cache.
     past: Vec<u32>,
+    sequences: usize,
 }
 
 impl Bench {
@@ -135,21 +143,28 @@ impl Bench {
     /// Computes logits where a real request would: at the prompt's last token, and at each generated one.
     fn time(&mut self, test: Test) -> Result<Duration> {
         let depth = self.past.len();
-        let tokens =
-            [self.past.clone(), self.random.tokens(test.tokens(), self.engine.token_count())].concat();
-        let request = Request {
-            logits_from: Some(depth + test.prompt.saturating_sub(1)),
-            caching: Caching::ReadOnly,
-            ..Request::new(tokens, Task::Replay { from: depth + test.prompt })
-        };
-        let started = Instant::now();
-        let summary = self.engine.run(request, |_| ControlFlow::Continue(()))?;
+        for _ in 0..self.sequences {
+            let fresh = self.random.tokens(test.tokens(), self.engine.token_count());
+            self.engine.submit(Request {
+                logits_from: Some(depth + test.prompt.saturating_sub(1)),
+                caching: Caching::ReadOnly,
+                ..Request::new([&self.past[..], &fresh].concat(), Task::Replay { from: depth + test.prompt })
+            })?;
+        }
+        let (started, mut endings) = (Instant::now(), vec![]);
+        while !self.engine.is_idle() {
+            self.engine.step(|_, event| {
+                if let Event::Ended(ending) = event {
+                    endings.push(ending);
+                }
+                ControlFlow::Continue(())
+            });
+        }
         let elapsed = started.elapsed();
-        ensure!(
-            summary.cached_tokens == depth,
-            "a test began at depth {}, not {depth}",
-            summary.cached_tokens
-        );
+        for ending in endings {
+            let began = ending?.cached_tokens;
+            ensure!(began == depth, "a test began at depth {began}, not {depth}");
+        }
         Ok(elapsed)
     }
 }

@@ -40,7 +40,8 @@ pub struct Measurement<'a> {
 
 impl Measurement<'_> {
     fn speeds(&self) -> Vec<f64> {
-        self.samples.iter().map(|time| self.test.tokens() as f64 / time.as_secs_f64()).collect()
+        let tokens = self.test.tokens() * self.setup.sequences;
+        self.samples.iter().map(|time| tokens as f64 / time.as_secs_f64()).collect()
     }
 
     fn record(&self) -> Value {
@@ -61,6 +62,7 @@ impl Measurement<'_> {
             "n_batch": self.setup.batch,
             "n_ubatch": self.setup.ubatch,
             "n_threads": self.threads,
+            "n_parallel": self.setup.sequences,
             "type_k": cache_type_name(self.setup.key_type),
             "type_v": cache_type_name(self.setup.value_type),
             "n_gpu_layers": self.labels.gpu_layers,
@@ -158,11 +160,13 @@ pub struct Report {
     varied: Vec<&'static str>,
     out: Box<dyn Write>,
     has_rows: bool,
+    /// Those that the table names under it.
+    devices: Vec<String>,
 }
 
 impl Report {
     pub fn new(format: Format, varied: Vec<&'static str>, out: Box<dyn Write>) -> Self {
-        Self { format, varied, out, has_rows: false }
+        Self { format, varied, out, has_rows: false, devices: vec![] }
     }
 
     pub fn add(&mut self, measurement: &Measurement) -> io::Result<()> {
@@ -170,6 +174,10 @@ impl Report {
         let record = measurement.record();
         match self.format {
             Format::Md => {
+                let device = format!("{}: {}", measurement.backend.name(), measurement.backend.description());
+                if !self.devices.contains(&device) {
+                    self.devices.push(device);
+                }
                 let cells = measurement.cells(&self.varied);
                 let mut line = |text: fn(&Cell) -> String| {
                     writeln!(self.out, "| {} |", cells.iter().map(text).collect::<Vec<_>>().join(" | "))
@@ -201,7 +209,9 @@ impl Report {
 
     pub fn finish(mut self) -> io::Result<()> {
         match self.format {
-            Format::Md if self.has_rows => writeln!(self.out, "\nbuild: {BUILD}"),
+            Format::Md if self.has_rows => {
+                writeln!(self.out, "\n{}\nbuild: {BUILD}", self.devices.join("\n"))
+            }
             Format::Json if self.has_rows => writeln!(self.out, "\n]"),
             _ => Ok(()),
         }

@@ -108,8 +108,8 @@ impl Loader {
         let mut contents = guanaco_models::open(&path)?;
         args.overrides.apply(&mut contents.metadata);
         let model = OpenModel::build(&contents, warnings)?;
-        let parameters = contents.tensors.iter().map(|tensor| tensor.values()).sum();
-        let bytes = contents.tensors.iter().map(|tensor| tensor.size()).sum();
+        let parameters = contents.tensors.iter().map(|tensor| tensor.values() as u64).sum();
+        let bytes = contents.tensors.iter().map(|tensor| tensor.size() as u64).sum();
         let TextModel { mut engine, template, sampling, pooling } =
             TextModel::start(&model, contents, backend, &settings, warnings)?;
         engine.engine_mut().set_slots(args.slots());

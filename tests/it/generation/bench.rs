@@ -35,6 +35,26 @@ fn tables_have_a_column_for_each_setting_given() {
 }
 
 #[test]
+fn the_speed_of_several_sequences_is_their_total() {
+    let json = succeed(&mut command("bench", "-p 0 -n 2 -d 70 -npl 3 -r 1 -o json"));
+    let record = &serde_json::from_str::<Value>(&json).unwrap()[0];
+    assert_eq!(record["n_parallel"], 3);
+    let tokens = record["avg_ts"].as_f64().unwrap() * record["avg_ns"].as_f64().unwrap() / 1e9;
+    assert!((tokens - 6.0).abs() < 1e-3, "{tokens}");
+}
+
+#[test]
+fn the_instruction_set_is_named_and_a_profile_covers_the_whole_test() {
+    let mut bench = command("bench", "-p 4 -n 0 -r 1 --profile");
+    let output = bench.env("GUANACO_CPU_ISA", "portable").output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("(portable)"));
+    let profile = String::from_utf8_lossy(&output.stderr);
+    let shares = profile.lines().filter_map(|line| line.split_once('%')?.0[1..].trim().parse::<f64>().ok());
+    assert!((shares.sum::<f64>() - 100.0).abs() < 2.0 && profile.contains("| Attention |"), "{profile}");
+    assert_fails(bench.env("GUANACO_CPU_ISA", "MMX"), 1, "GUANACO_CPU_ISA=MMX");
+}
+
+#[test]
 fn nonsense_is_a_usage_error() {
     for (flags, message) in
         [("-p 0 -n 0", "nothing to measure"), ("-ub 0", "at least one"), ("-r 0", "above 0")]

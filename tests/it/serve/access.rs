@@ -37,7 +37,8 @@ fn other_sites_are_refused_unless_they_are_listed() {
     stranger.refusal(403, "--cors-origins");
     assert!(!stranger.headers.contains_key(allowed));
     post(&[("Origin", "null")]).refusal(403, "--cors-origins");
-    post(&[("Origin", &format!("http://{}", server.address))]).ok();
+    let own = format!("http://{}", server.address);
+    post(&[("Origin", &own)]).ok();
 
     let friend = ("Origin", "https://friend.example");
     assert_eq!(post(&[friend]).headers[allowed], friend.1);

@@ -67,7 +67,8 @@ pub fn assert_nothing_is_lost(model: &Model) {
 
 pub fn assert_accepted_back(model: &Model, request: &ChatRequest, text: &str) {
     let reply = model.prepare(request).parser.parse(text);
-    let calls = reply.tool_calls.iter().map(|made| call(&made.id, &made.name, made.arguments.as_str().into()));
+    let calls =
+        reply.tool_calls.iter().map(|made| call(&made.id, &made.name, made.arguments.as_str().into()));
     let mut next = request.clone();
     next.messages.push(json!({
         "role": "assistant",
