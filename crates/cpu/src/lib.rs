@@ -7,7 +7,9 @@
 compile_error!("the kernels read weights as little-endian words");
 
 mod format;
+mod isa;
 mod kernels;
+mod limits;
 mod lower;
 mod memory;
 mod plan;
@@ -21,19 +23,13 @@ mod weights;
 
 use guanaco_graph::{Backend, DeviceError, Fallback, Graph, Plan, PlanOptions};
 
+pub use crate::isa::ISA_VARIABLE;
+use crate::isa::{Isa, WithSimd};
+pub use crate::limits::Limits;
 use crate::plan::CpuPlan;
+use crate::simd::Simd;
 
 const NAME: &str = "CPU";
-
-/// Names the instruction set to use instead of the best one.
-pub const ISA_VARIABLE: &str = "GUANACO_CPU_ISA";
-
-#[derive(Clone, Copy)]
-enum Isa {
-    #[cfg(target_arch = "x86_64")]
-    Avx2(simd::Avx2),
-    Portable,
-}
 
 #[derive(Clone, Copy)]
 pub struct Cpu {
@@ -43,35 +39,29 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    /// With the best instruction set that the CPU has, or the one that [`ISA_VARIABLE`] names.
+    /// With the best instruction set that the CPU has and [`ISA_VARIABLE`] allows.
     pub fn new() -> Result<Self, DeviceError> {
-        let all = Self::every_isa();
-        let Some(wanted) = std::env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) else {
-            return Ok(Self { falls_back: all.len() == 1, ..all[0] });
-        };
-        all.iter().copied().find(|cpu| wanted.eq_ignore_ascii_case(cpu.isa())).ok_or_else(|| {
-            let names: Vec<&str> = all.iter().map(Self::isa).collect();
-            let what = format!("{ISA_VARIABLE}={}; it has {}", wanted.display(), names.join(", "));
-            DeviceError::Unsupported { device: NAME.into(), what }
+        let present = Isa::present();
+        Ok(match std::env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) {
+            None => Self { isa: present[0], falls_back: present.len() == 1 },
+            Some(cap) => {
+                let cap = cap.to_string_lossy();
+                let isa = Isa::best_up_to(&cap)?;
+                Self {
+                    isa,
+                    falls_back: matches!(isa, Isa::Portable(_)) && !cap.eq_ignore_ascii_case(isa.name()),
+                }
+            }
         })
     }
 
     /// One for each instruction set that the CPU has, best first.
     pub fn every_isa() -> Vec<Self> {
-        let found = [
-            #[cfg(target_arch = "x86_64")]
-            simd::Avx2::detect().map(Isa::Avx2),
-            Some(Isa::Portable),
-        ];
-        found.into_iter().flatten().map(|isa| Self { isa, falls_back: false }).collect()
+        Isa::present().into_iter().map(|isa| Self { isa, falls_back: false }).collect()
     }
 
     pub fn isa(&self) -> &'static str {
-        match self.isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(_) => "AVX2",
-            Isa::Portable => "portable",
-        }
+        self.isa.name()
     }
 }
 
@@ -89,14 +79,19 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
+        struct Compile<'a>(&'a Graph, &'a PlanOptions, Vec<Fallback>);
+
+        impl WithSimd for Compile<'_> {
+            type Output = Result<Box<dyn Plan>, DeviceError>;
+
+            fn with<S: Simd>(self, s: S) -> Self::Output {
+                Ok(Box::new(CpuPlan::compile(s, self.0, self.1, self.2)?))
+            }
+        }
         let fallbacks = Vec::from_iter(self.falls_back.then(|| Fallback {
             what: "the CPU runs portable kernels, which are slower".into(),
-            reason: "the tuned ones need x86-64 with AVX2, FMA and F16C".into(),
+            reason: "the tuned ones need x86-64 with AVX2, FMA and F16C, or Arm64 with dotprod".into(),
         }));
-        Ok(match self.isa {
-            #[cfg(target_arch = "x86_64")]
-            Isa::Avx2(s) => Box::new(CpuPlan::compile(s, graph, options, fallbacks)?),
-            Isa::Portable => Box::new(CpuPlan::compile(simd::Portable, graph, options, fallbacks)?),
-        })
+        self.isa.apply(Compile(graph, options, fallbacks))
     }
 }

@@ -18,10 +18,8 @@ use crate::profile::Profile;
 use crate::simd::Simd;
 use crate::state::Blocks;
 use crate::step::Step;
+use crate::system;
 use crate::weights::Weight;
-use crate::{NAME, system};
-
-const MAX_THREADS: usize = 1024;
 
 /// Free memory that packing leaves for the cache, the activations and the rest of the process.
 const HEADROOM: u64 = 192 << 20;
@@ -88,14 +86,8 @@ impl<S: Simd> CpuPlan<S> {
         options: &PlanOptions,
         mut fallbacks: Vec<Fallback>,
     ) -> Result<Self, DeviceError> {
-        let threads = options.threads.unwrap_or_else(system::default_threads).max(1);
-        let unsupported = |what: String| DeviceError::Unsupported { device: NAME.into(), what };
-        if threads > MAX_THREADS {
-            return Err(unsupported(format!("{threads} threads: the most is {MAX_THREADS}")));
-        }
-        let mut pool =
-            Pool::new(threads).map_err(|error| unsupported(format!("{threads} threads: {error}")))?;
-
+        let mut pool = Pool::start(options.threads)?;
+        let threads = pool.threads();
         let phases = lower::phases(graph);
         let (caches, pages) = lay_out_caches(graph, options);
         let arena = Arena::plan(graph, &phases);

@@ -1,22 +1,27 @@
 //! The threads that run a step.
 //!
-//! Work is claimed from a counter, in shares that shrink as it runs out, so a slow core delays the others by
-//! one small share at most. Nobody waits for a thread that has claimed nothing, which keeps the pool usable
+//! Each thread starts on its own run of the work, so that it reads memory in order and shares no counter, and
+//! then takes from the others' runs. Claims shrink as a run ends, so a slow core delays the rest by one small
+//! claim at most. Nobody waits for a thread that has claimed nothing, which keeps the pool usable
 //! when it has more threads than the system gives it cores.
 
 #![allow(unsafe_code)]
 
 use std::cell::UnsafeCell;
-use std::io;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use guanaco_graph::DeviceError;
+
 use crate::memory::Shared;
+use crate::{NAME, system};
+
+const MAX_THREADS: usize = 1024;
 
 /// Long enough to span the sampling between two steps.
 const PARK_AFTER: Duration = Duration::from_millis(2);
@@ -32,15 +37,30 @@ type RowWork<'a, T> = dyn Fn(usize, Range<usize>, &mut [T]) + Sync + 'a;
 #[repr(align(128))]
 struct Counter(AtomicUsize);
 
-struct Job {
-    work: *const Work<'static>,
-    units: usize,
+/// Unclaimed units: the first in the low half, and the end in the high half.
+#[derive(Default)]
+#[repr(align(128))]
+struct Run(AtomicU64);
+
+impl Run {
+    fn offer(&self, units: Range<usize>) {
+        self.0.store(units.start as u64 | (units.end as u64) << 32, Release);
+    }
+
+    /// Takes a quarter of what is left.
+    fn claim(&self) -> Option<Range<usize>> {
+        let share = |run: u64| ((run >> 32) - u64::from(run as u32)).div_ceil(4);
+        let run =
+            self.0.fetch_update(AcqRel, Relaxed, |run| (share(run) > 0).then(|| run + share(run))).ok()?;
+        Some(run as u32 as usize..(run + share(run)) as u32 as usize)
+    }
 }
 
 struct Board {
-    threads: usize,
-    job: UnsafeCell<Option<Job>>,
-    unclaimed: Counter,
+    job: UnsafeCell<Option<*const Work<'static>>>,
+    /// One for each thread.
+    runs: Vec<Run>,
+    jobs_offered: Counter,
     unfinished: Counter,
     parked: Counter,
     panicked: AtomicBool,
@@ -55,31 +75,34 @@ unsafe impl Send for Board {}
 
 impl Board {
     fn work_until_all_claimed(&self, thread: usize) {
-        let share = |left: usize| left.div_ceil(2 * self.threads);
-        let claim = |left: usize| (left > 0).then(|| left - share(left));
-        while let Ok(left) = self.unclaimed.0.fetch_update(AcqRel, Relaxed, claim) {
-            // SAFETY: `Pool::share` neither returns nor writes `job` before the units just claimed are finished.
-            let (work, units) = unsafe { (*self.job.get()).as_ref().map(|job| (&*job.work, job.units)) }
-                .expect("units are offered only with a job");
-            let first = units - left;
-            if catch_unwind(AssertUnwindSafe(|| work(thread, first..first + share(left)))).is_err() {
-                self.panicked.store(true, Relaxed);
+        let mut finished = 0;
+        for run in self.runs[thread..].iter().chain(&self.runs[..thread]) {
+            while let Some(units) = run.claim() {
+                // SAFETY: `Pool::share` neither returns nor writes `job` before the units just claimed are finished.
+                let work = unsafe { (*self.job.get()).map(|work| &*work) }.expect("units come with a job");
+                finished += units.len();
+                if catch_unwind(AssertUnwindSafe(|| work(thread, units))).is_err() {
+                    self.panicked.store(true, Relaxed);
+                }
             }
-            self.unfinished.0.fetch_sub(share(left), Release);
+        }
+        if finished > 0 {
+            self.unfinished.0.fetch_sub(finished, Release);
         }
     }
 
     fn serve(&self, thread: usize) {
-        let wanted = || self.unclaimed.0.load(SeqCst) > 0 || self.closing.load(SeqCst);
         while !self.closing.load(SeqCst) {
+            let seen = self.jobs_offered.0.load(SeqCst);
+            self.work_until_all_claimed(thread);
+            let wanted = || self.jobs_offered.0.load(SeqCst) != seen || self.closing.load(SeqCst);
             if !wait_until(wanted, PARK_AFTER) {
                 self.parked.0.fetch_add(1, SeqCst);
-                if !wanted() {
+                while !wanted() {
                     thread::park();
                 }
                 self.parked.0.fetch_sub(1, SeqCst);
             }
-            self.work_until_all_claimed(thread);
         }
     }
 }
@@ -109,11 +132,19 @@ pub struct Pool {
 
 impl Pool {
     /// The calling thread counts as one of `threads`.
-    pub fn new(threads: usize) -> io::Result<Self> {
+    pub fn start(threads: Option<usize>) -> Result<Self, DeviceError> {
+        let threads = threads.unwrap_or_else(system::default_threads).max(1);
+        let refuse = |reason: String| DeviceError::Unsupported {
+            device: NAME.into(),
+            what: format!("{threads} threads: {reason}"),
+        };
+        if threads > MAX_THREADS {
+            return Err(refuse(format!("the most is {MAX_THREADS}")));
+        }
         let board = Arc::new(Board {
-            threads: threads.max(1),
             job: UnsafeCell::new(None),
-            unclaimed: Counter::default(),
+            runs: (0..threads).map(|_| Run::default()).collect(),
+            jobs_offered: Counter::default(),
             unfinished: Counter::default(),
             parked: Counter::default(),
             panicked: AtomicBool::new(false),
@@ -123,19 +154,20 @@ impl Pool {
         for index in 1..threads {
             let board = Arc::clone(&pool.board);
             let builder = thread::Builder::new().name(format!("guanaco-cpu-{index}"));
-            pool.workers.push(builder.spawn(move || board.serve(index))?);
+            pool.workers
+                .push(builder.spawn(move || board.serve(index)).map_err(|error| refuse(error.to_string()))?);
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
-        self.board.threads
+        self.board.runs.len()
     }
 
     /// Calls `work(thread, range)` on ranges that together cover `0..units` once. `cost` is roughly the
     /// number of simple operations in all of it.
     pub fn share(&mut self, units: usize, cost: usize, work: &Work<'_>) {
-        if self.workers.is_empty() || units < 2 || cost < WORTH_SHARING {
+        if self.workers.is_empty() || !(2..=u32::MAX as usize).contains(&units) || cost < WORTH_SHARING {
             return work(0, 0..units);
         }
         let board = &*self.board;
@@ -143,10 +175,15 @@ impl Pool {
         // the wait below ends, and nothing in between unwinds.
         unsafe {
             let work = std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work);
-            *board.job.get() = Some(Job { work, units });
+            *board.job.get() = Some(work);
         }
         board.unfinished.0.store(units, Relaxed);
-        board.unclaimed.0.store(units, SeqCst);
+        let boundary =
+            |thread: usize| (units as u64 * thread as u64).div_ceil(board.runs.len() as u64) as usize;
+        for (thread, run) in board.runs.iter().enumerate() {
+            run.offer(boundary(thread)..boundary(thread + 1));
+        }
+        board.jobs_offered.0.fetch_add(1, SeqCst);
         if board.parked.0.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
@@ -183,7 +220,7 @@ mod tests {
 
     #[test]
     fn every_unit_runs_once_even_after_the_workers_park() {
-        let mut pool = Pool::new(5).unwrap();
+        let mut pool = Pool::start(Some(5)).unwrap();
         for round in 0..2000 {
             if round % 500 == 0 {
                 thread::sleep(3 * PARK_AFTER);
@@ -198,7 +235,7 @@ mod tests {
 
     #[test]
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
-        let mut pool = Pool::new(3).unwrap();
+        let mut pool = Pool::start(Some(3)).unwrap();
         let failing = |_, range: Range<usize>| assert!(!range.contains(&40));
         assert!(catch_unwind(AssertUnwindSafe(|| pool.share(64, usize::MAX, &failing))).is_err());
         let count = AtomicUsize::new(0);

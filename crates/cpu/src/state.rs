@@ -37,7 +37,8 @@ impl Blocks {
             self.slabs.resize_with(slab + 1, || None);
         }
         if self.slabs[slab].is_none() {
-            self.slabs[slab] = Some(Region::new(self.bytes * self.per_slab, self.what)?.into_raw());
+            self.slabs[slab] =
+                Some(Region::new(self.bytes * self.per_slab, self.what)?.with_huge_pages().into_raw());
         }
         Ok(())
     }

@@ -8,7 +8,7 @@
 
 use guanaco_quant::{WeightType, codebook};
 
-use super::{Block, Format, Recipe, Zero, bits_of_bytes, spread_bits, spread_nibbles, with_offset};
+use super::{Block, Format, Recipe, bits_of_bytes, spread_bits, spread_nibbles, with_offset};
 use crate::simd::{Ints, LANES, Simd, ZERO};
 
 /// Magnitudes, ascending, with the largest repeated to fill the table.
@@ -121,7 +121,7 @@ pub struct IQ1_S;
 
 impl Format for IQ1_S {
     const TYPE: WeightType = WeightType::IQ1_S;
-    const RECIPE: Recipe = Recipe::new(32, 18, Zero::Offset(9));
+    const RECIPE: Recipe = Recipe::codebook(32, 9);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -147,7 +147,7 @@ pub struct IQ1_M;
 
 impl Format for IQ1_M {
     const TYPE: WeightType = WeightType::IQ1_M;
-    const RECIPE: Recipe = Recipe::new(16, 18, Zero::Offset(9));
+    const RECIPE: Recipe = Recipe::codebook(16, 9);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -185,7 +185,7 @@ pub struct IQ2_XXS;
 
 impl Format for IQ2_XXS {
     const TYPE: WeightType = WeightType::IQ2_XXS;
-    const RECIPE: Recipe = Recipe::new(32, 86, Zero::Offset(43));
+    const RECIPE: Recipe = Recipe::codebook(32, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -209,7 +209,7 @@ pub struct IQ2_XS;
 
 impl Format for IQ2_XS {
     const TYPE: WeightType = WeightType::IQ2_XS;
-    const RECIPE: Recipe = Recipe::new(16, 86, Zero::Offset(43));
+    const RECIPE: Recipe = Recipe::codebook(16, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -233,7 +233,7 @@ pub struct IQ2_S;
 
 impl Format for IQ2_S {
     const TYPE: WeightType = WeightType::IQ2_S;
-    const RECIPE: Recipe = Recipe::new(16, 86, Zero::Offset(43));
+    const RECIPE: Recipe = Recipe::codebook(16, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -258,7 +258,7 @@ pub struct IQ3_XXS;
 
 impl Format for IQ3_XXS {
     const TYPE: WeightType = WeightType::IQ3_XXS;
-    const RECIPE: Recipe = Recipe::new(32, 124, Zero::Offset(62));
+    const RECIPE: Recipe = Recipe::codebook(32, 62);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -282,7 +282,7 @@ pub struct IQ3_S;
 
 impl Format for IQ3_S {
     const TYPE: WeightType = WeightType::IQ3_S;
-    const RECIPE: Recipe = Recipe::new(32, 30, Zero::Offset(15));
+    const RECIPE: Recipe = Recipe::codebook(32, 15);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {

@@ -27,18 +27,23 @@ pub struct Recipe {
     pub zero: Zero,
     /// Subtracted from each byte of [`Format::sub_scales`].
     pub sub_scale_offset: i16,
+    pub from_codebook: bool,
 }
 
 impl Recipe {
     const fn new(group: usize, max_code: u32, zero: Zero) -> Self {
-        Self { group, max_code, zero, sub_scale_offset: 0 }
+        Self { group, max_code, zero, sub_scale_offset: 0, from_codebook: false }
+    }
+
+    const fn codebook(group: usize, offset: i16) -> Self {
+        Self { from_codebook: true, ..Self::new(group, 2 * offset as u32, Zero::Offset(offset)) }
     }
 }
 
 /// How unsigned codes reach negative weights.
 #[derive(Clone, Copy)]
 pub enum Zero {
-    /// This code stands for 0.
+    /// This code stands for 0. In blocks below 256 values, it is 8, 16 or 128, in the middle of the codes.
     Offset(i16),
     /// Each group has its own minimum.
     Minimum,

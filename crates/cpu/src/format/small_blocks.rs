@@ -8,7 +8,7 @@ use super::{Block, Format, Recipe, Zero, spread_bits, spread_crumbs, with_offset
 use crate::simd::{Floats, Ints, Simd};
 
 pub const IQ4_CODES: [u8; 16] = with_offset(codebook::IQ4, 128);
-const FP4_CODES: [u8; 16] = with_offset(codebook::FP4_DOUBLED, 12);
+const FP4_CODES: [u8; 16] = with_offset(codebook::FP4_DOUBLED, 16);
 
 pub struct Q4_0;
 
@@ -96,7 +96,7 @@ pub struct MXFP4;
 
 impl Format for MXFP4 {
     const TYPE: WeightType = WeightType::MXFP4;
-    const RECIPE: Recipe = Recipe::new(32, 24, Zero::Offset(12));
+    const RECIPE: Recipe = Recipe::new(32, 28, Zero::Offset(16));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -115,7 +115,7 @@ pub struct NVFP4;
 
 impl Format for NVFP4 {
     const TYPE: WeightType = WeightType::NVFP4;
-    const RECIPE: Recipe = Recipe::new(16, 24, Zero::Offset(12));
+    const RECIPE: Recipe = Recipe::new(16, 28, Zero::Offset(16));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -138,11 +138,11 @@ pub struct Q1_0;
 
 impl Format for Q1_0 {
     const TYPE: WeightType = WeightType::Q1_0;
-    const RECIPE: Recipe = Recipe::new(32, 2, Zero::Offset(1));
+    const RECIPE: Recipe = Recipe::new(32, 9, Zero::Offset(8));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        spread_bits(block.word(2 + 4 * chunk), quad) & 0x0202_0202
+        (spread_bits(block.word(2 + 4 * chunk), quad) & 0x0202_0202) + block.s.int(0x0707_0707)
     }
 }
 
@@ -150,10 +150,10 @@ pub struct Q2_0;
 
 impl Format for Q2_0 {
     const TYPE: WeightType = WeightType::Q2_0;
-    const RECIPE: Recipe = Recipe::new(32, 3, Zero::Offset(1));
+    const RECIPE: Recipe = Recipe::new(32, 10, Zero::Offset(8));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        spread_crumbs(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4)
+        spread_crumbs(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4) + block.s.int(0x0707_0707)
     }
 }

@@ -13,8 +13,9 @@ pub type Chunk = [[i8; 4]; 8];
 pub struct SmallBlock {
     pub codes: Chunk,
     pub scale: f32,
-    /// Of each 16 codes. They correct for the offset or minimum of unsigned weight codes.
-    pub sums: [i16; 2],
+    /// -128 times the sum of the rounded values: of all, of the first half, and of the second. They correct for
+    /// the offset or minimum of unsigned weight codes.
+    pub corrections: [f32; 3],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -38,7 +39,9 @@ impl Quantised for SmallBlock {
     #[inline(always)]
     fn quantise<S: Simd>(s: S, values: &[f32]) -> Self {
         let (scale, codes, sums) = round_to_codes::<S, 2>(s, values);
-        Self { codes: must_cast(codes), scale, sums }
+        let corrections =
+            [sums[0].wrapping_add(sums[1]), sums[0], sums[1]].map(|sum| -128.0 * f32::from(sum) * scale);
+        Self { codes: must_cast(codes), scale, corrections }
     }
 }
 

@@ -258,11 +258,15 @@ impl<S: Simd> TileWork<'_, S> {
         }
 
         let first = self.visible(0).start / PAGE_TOKENS * PAGE_TOKENS;
-        for start in (first..self.visible(count - 1).end).step_by(PAGE_TOKENS) {
-            let page = &pages.get(self.span.tables[cache.pool].page_at(start))[cache.head(self.cache_head)];
-            let (keys, values) = page.split_at(cache.keys.page_bytes());
-            let keys = cache.keys.keys(s, keys, &mut scratch.keys);
-            let values = cache.values.values(s, values, &mut scratch.values);
+        let end = self.visible(count - 1).end;
+        let page_at = |position: usize| {
+            let page = pages.get(self.span.tables[cache.pool].page_at(position.min(end - 1)));
+            page[cache.head(self.cache_head)].split_at(cache.keys.page_bytes())
+        };
+        for start in (first..end).step_by(PAGE_TOKENS) {
+            let (page, next) = (page_at(start), page_at(start + PAGE_TOKENS));
+            let keys = cache.keys.keys(s, page.0, &mut scratch.keys).followed_by(page.0, next.0);
+            let values = cache.values.values(s, page.1, &mut scratch.values).followed_by(page.1, next.1);
             for run in cut(0..count, MAX_ROWS) {
                 let mut rows = [&[][..]; MAX_ROWS];
                 let mut visible = [const { 0..0 }; MAX_ROWS];

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use crate::simd::{Floats, Ints, LANES, Simd};
+use crate::simd::{Floats, Ints, LANES, Simd, prefetch};
 
 /// The most rows that [`add_product`] takes.
 pub const MAX_ROWS: usize = 6;
@@ -32,9 +32,17 @@ pub struct Columns<'a> {
     pub element: Element,
     pub row_step: usize,
     pub block_step: usize,
+    /// Each read asks for the memory this many bytes away, which is to be read later.
+    pub ahead: isize,
 }
 
 impl Columns<'_> {
+    /// Prefetches `next`, which is laid out like `stored`, if that is what these columns are read from.
+    pub fn followed_by(self, stored: &[u8], next: &[u8]) -> Self {
+        let distance = next.as_ptr().addr().wrapping_sub(stored.as_ptr().addr()) as isize;
+        Self { ahead: if self.bytes.as_ptr() == stored.as_ptr() { distance } else { 0 }, ..self }
+    }
+
     pub fn skip_rows(self, row: usize) -> Self {
         Self { bytes: &self.bytes[row * self.row_step..], ..self }
     }
@@ -53,11 +61,11 @@ pub fn add_product<S: Simd>(
     // Few rows take more columns at once, so that enough independent sums are in flight.
     match rows.len() {
         1 => product.tiles::<1, 4>().tiles::<1, 1>(),
-        2 => product.tiles::<2, 2>().tiles::<2, 1>(),
-        3 => product.tiles::<3, 1>(),
-        4 => product.tiles::<4, 1>(),
-        5 => product.tiles::<5, 1>(),
-        _ => product.tiles::<MAX_ROWS, 1>(),
+        2 => product.wide_tiles::<2>().tiles::<2, 2>().tiles::<2, 1>(),
+        3 => product.wide_tiles::<3>().tiles::<3, 2>().tiles::<3, 1>(),
+        4 => product.wide_tiles::<4>().tiles::<4, 1>(),
+        5 => product.wide_tiles::<5>().tiles::<5, 1>(),
+        _ => product.wide_tiles::<MAX_ROWS>().tiles::<MAX_ROWS, 1>(),
     };
 }
 
@@ -72,6 +80,10 @@ struct Product<'a, S> {
 }
 
 impl<S: Simd> Product<'_, S> {
+    fn wide_tiles<const R: usize>(&mut self) -> &mut Self {
+        if const { S::WIDE } { self.tiles::<R, 4>() } else { self }
+    }
+
     #[inline(never)]
     fn tiles<const R: usize, const W: usize>(&mut self) -> &mut Self {
         let s = self.s;
@@ -106,7 +118,7 @@ impl<S: Simd> Product<'_, S> {
         &mut self,
         load: impl Fn(&[u8; BYTES]) -> S::F,
     ) {
-        let (s, Columns { bytes, row_step, block_step, .. }) = (self.s, self.columns);
+        let (s, Columns { bytes, row_step, block_step, ahead, .. }) = (self.s, self.columns);
         let terms = self.rows[0].len();
         let Some(last) = terms.checked_sub(1) else { return };
         let rows: [&[f32]; R] = std::array::from_fn(|row| &self.rows[row][..terms]);
@@ -121,9 +133,10 @@ impl<S: Simd> Product<'_, S> {
         }
         for term in 0..terms {
             for block in 0..W {
+                let address = bytes.as_ptr().wrapping_add(term * row_step + block * block_step);
+                prefetch(address.wrapping_offset(ahead));
                 // SAFETY: `bytes` was cut to end with the last block of the last term.
-                let column =
-                    load(unsafe { &*bytes.as_ptr().add(term * row_step + block * block_step).cast() });
+                let column = load(unsafe { &*address.cast() });
                 for row in 0..R {
                     sums[row][block] = column.mul_add(s.float(rows[row][term]), sums[row][block]);
                 }

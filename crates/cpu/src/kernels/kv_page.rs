@@ -191,7 +191,13 @@ impl HeadFormat {
 const PARTS: usize = PAGE_TOKENS / LANES;
 
 fn columns(bytes: &[u8], element: Element, width: usize) -> Columns<'_> {
-    Columns { bytes, element, row_step: width * element.bytes(), block_step: LANES * element.bytes() }
+    Columns {
+        bytes,
+        element,
+        row_step: width * element.bytes(),
+        block_step: LANES * element.bytes(),
+        ahead: 0,
+    }
 }
 
 /// Writes fields of `N` bytes down one column of a page.

@@ -27,6 +27,9 @@ const MAX_ENTRIES: usize = 256;
 /// Terms of a float product that are added before moving to the next tokens.
 const FLOAT_STRETCH: usize = 256;
 
+/// Bytes by which prefetching leads the reading of float weights.
+const FLOAT_AHEAD: isize = 1024;
+
 /// One token's product: a row of the inputs, and the row of the result that it fills.
 #[derive(Clone, Copy, Default)]
 pub struct Entry {
@@ -92,12 +95,16 @@ impl<S: Simd> Factor<S> {
 
 fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: &[u8], element: Element) {
     let row_step = LANES * element.bytes();
-    let columns = Columns { bytes: weights, element, row_step, block_step: strip.cols * row_step };
+    let columns =
+        Columns { bytes: weights, element, row_step, block_step: strip.cols * row_step, ahead: FLOAT_AHEAD };
     let groups = weights.len() / columns.block_step;
     strip.sums.fill(StripSums::default());
     // With one tile of tokens nothing is reused, so the weights are best read straight through.
-    let (stretch, width) =
-        if strip.entries.len() <= MAX_ROWS { (strip.cols, groups) } else { (FLOAT_STRETCH, 1) };
+    let (stretch, width) = if strip.entries.len() <= MAX_ROWS {
+        (strip.cols, groups)
+    } else {
+        (FLOAT_STRETCH, if S::WIDE { 4 } else { 1 })
+    };
     for first in (0..strip.cols).step_by(stretch) {
         for group in (0..groups).step_by(width) {
             for (entries, sums) in strip.entries.chunks(MAX_ROWS).zip(strip.sums.chunks_mut(MAX_ROWS)) {
@@ -111,7 +118,7 @@ fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: &[u8], element: El
                     s,
                     rows,
                     columns.skip_rows(first),
-                    group..group + width,
+                    group..groups.min(group + width),
                     out,
                     STRIP * LANES,
                 );
@@ -261,7 +268,7 @@ impl Multiplier {
         let mut start = 0;
         for (expert, next) in self.next_entry.iter_mut().enumerate().filter(|(_, taken)| **taken > 0) {
             let end = start + *next;
-            let size = next.div_ceil(next.div_ceil(MAX_ENTRIES)).next_multiple_of(4);
+            let size = next.div_ceil(next.div_ceil(MAX_ENTRIES)).next_multiple_of(8);
             let cuts = (start..end).step_by(size);
             self.jobs.extend(cuts.map(|first| Job { expert, entries: first..end.min(first + size) }));
             (*next, start) = (start, end);

@@ -1,22 +1,24 @@
-//! AVX2 with FMA and F16C. A vector is two registers.
+//! AVX2 with FMA and F16C, and with or without AVX-VNNI. A vector is two registers.
 
 #![allow(unsafe_code)]
 
 use std::arch::x86_64::*;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Shl, Shr, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::must_cast;
 
-use super::{Floats, Ints, LANES, Simd, unrolled};
+use super::dot::{add_scaled, dot_by_quads};
+use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, unrolled};
 
 #[derive(Clone, Copy)]
-pub struct Avx2(());
+pub struct Avx2<const VNNI: bool>(());
 
-impl Avx2 {
+impl<const VNNI: bool> Avx2<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx2")
             && is_x86_feature_detected!("fma")
-            && is_x86_feature_detected!("f16c");
+            && is_x86_feature_detected!("f16c")
+            && (!VNNI || is_x86_feature_detected!("avxvnni"));
         present.then_some(Self(()))
     }
 }
@@ -31,7 +33,7 @@ pub struct F([__m256; 2]);
 macro_rules! avx2 {
     ($call:expr) => {
         // SAFETY: only methods of `Avx2`, `I` and `F` use this, and no value of those types exists unless
-        // `Avx2::detect` found the features.
+        // `Avx2::detect` found the features. Only `Avx2<true>` reaches AVX-VNNI.
         unsafe { $call }
     };
 }
@@ -58,6 +60,7 @@ macro_rules! operators {
 
 operators! {
     I: Add add _mm256_add_epi32,
+    I: Mul mul _mm256_mullo_epi32,
     I: BitOr bitor _mm256_or_si256,
     I: BitXor bitxor _mm256_xor_si256,
     F: Add add _mm256_add_ps,
@@ -103,12 +106,11 @@ fn pinned(mut sums: __m256i) -> __m256i {
     sums
 }
 
-impl Simd for Avx2 {
+impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type I = I;
     type F = F;
 
-    /// Above this, the two products that `maddubs` adds could saturate.
-    const MAX_CODE: u32 = 128;
+    const DOT: Dot = if VNNI { Dot::UnsignedQuads } else { Dot::Pairs };
 
     #[inline(always)]
     fn run<R>(self, body: impl FnOnce() -> R) -> R {
@@ -116,7 +118,11 @@ impl Simd for Avx2 {
         fn enabled<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        avx2!(enabled(body))
+        #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
+        fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
+            body()
+        }
+        if VNNI { avx2!(with_vnni(body)) } else { avx2!(enabled(body)) }
     }
 
     #[inline(always)]
@@ -164,37 +170,52 @@ impl Simd for Avx2 {
     }
 
     #[inline(always)]
-    fn prefetch(self, address: *const u8) {
-        // SAFETY: a prefetch never faults, whatever the address.
-        unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
+    fn dot<const T: usize>(
+        self,
+        terms: Terms<impl Fn(usize) -> I, T>,
+        scale: Option<I>,
+        totals: &mut [I; T],
+    ) {
+        if !VNNI {
+            return self.dot_by_pairs(terms, scale.unwrap_or(self.int(0x0001_0001)), totals);
+        }
+        let sums = dot_by_quads(
+            self,
+            terms,
+            #[inline(always)]
+            |sum, codes, inputs, quad| {
+                let inputs = self.int(must_cast(inputs[quad]));
+                I(both!(sum = sum.0, w = codes.0, x = inputs.0 => _mm256_dpbusd_avx_epi32(sum, w, x)))
+            },
+        );
+        add_scaled(sums, scale, totals);
     }
+}
 
+impl<const VNNI: bool> Avx2<VNNI> {
     /// Products are summed in 16 bits for as many quads as cannot overflow, and the multiply that widens
     /// them applies the scale for free.
     #[inline(always)]
-    fn dot<const T: usize>(
+    fn dot_by_pairs<const T: usize>(
         self,
-        quads: Range<usize>,
-        codes: impl Fn(usize) -> I,
-        max_code: u32,
-        activations: [&[[i8; 4]; 8]; T],
+        terms: Terms<impl Fn(usize) -> I, T>,
         scale: I,
         totals: &mut [I; T],
     ) {
-        type S = Avx2;
-        let run = quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * max_code)).ilog2());
+        type S = Avx2<false>;
+        let run = terms.quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * terms.max_code)).ilog2());
         let mut sums = [self.int(0); T];
         unrolled!(quad in 8 => {
-            if quads.contains(&quad) {
-                let weights = codes(quad);
+            if terms.quads.contains(&quad) {
+                let weights = (terms.codes)(quad);
                 for token in 0..T {
-                    let inputs = self.int(must_cast(activations[token][quad]));
+                    let inputs = self.int(must_cast(terms.activations[token][quad]));
                     let mut sum = both!(w = weights.0, x = inputs.0 => _mm256_maddubs_epi16(w, x));
-                    if !quad.is_multiple_of(run) {
+                    if quad & (run - 1) > 0 {
                         sum = both!(new = sum, old = sums[token].0 => pinned(_mm256_add_epi16(old, new)));
                     }
                     sums[token] = I(sum);
-                    if (quad + 1).is_multiple_of(run) {
+                    if (quad + 1) & (run - 1) == 0 {
                         let total = totals[token] + sums[token].dot_halves(scale);
                         totals[token] = I(both!(total = total.0 => pinned(total)));
                     }
@@ -277,9 +298,7 @@ impl Ints for I {
 
     #[inline(always)]
     fn shuffle(self, pattern: [u8; 4]) -> Self {
-        let lane = u32::from_le_bytes(pattern);
-        let lanes = [lane, lane + 0x0404_0404, lane + 0x0808_0808, lane + 0x0c0c_0c0c];
-        Self(both!(a = self.0 => _mm256_shuffle_epi8(a, must_cast([lanes; 2]))))
+        Self(both!(a = self.0 => _mm256_shuffle_epi8(a, must_cast([byte_picks(pattern); 2]))))
     }
 
     #[inline(always)]

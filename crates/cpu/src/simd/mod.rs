@@ -9,16 +9,26 @@
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-mod math;
-mod portable;
-
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Shl, Shr, Sub};
-
 #[cfg(target_arch = "x86_64")]
-pub use avx2::Avx2;
+mod avx512;
+mod dot;
+mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
+mod portable;
+mod prefetch;
+
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
+
 use bytemuck::{Pod, Zeroable};
+pub use dot::{Dot, Terms};
 pub use math::{exp, gate, unary};
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
+pub use prefetch::prefetch;
+#[cfg(target_arch = "x86_64")]
+pub use {avx2::Avx2, avx512::Avx512};
 
 pub const LANES: usize = 16;
 
@@ -34,8 +44,10 @@ pub trait Simd: Copy + Send + Sync + 'static {
     type I: Ints<F = Self::F>;
     type F: Floats<I = Self::I>;
 
-    /// The largest weight code that [`Self::dot`] takes.
-    const MAX_CODE: u32;
+    const DOT: Dot;
+
+    /// Whether registers hold 32 vectors, and so tiles are larger.
+    const WIDE: bool = false;
 
     /// Whether [`unrolled`] writes loops out. Without real vector instructions that only bloats the code.
     const UNROLLS: bool = true;
@@ -52,21 +64,18 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn load(self, values: &[f32; LANES]) -> Self::F;
     fn load_f16(self, bytes: &[u8; 2 * LANES]) -> Self::F;
 
-    /// Asks for the cache line at `address`, which need not be valid.
-    fn prefetch(self, address: *const u8);
+    /// Puts an even quad of codes and the next in the order that [`Self::dot`] takes fastest.
+    #[inline(always)]
+    fn arrange(self, quads: [Self::I; 2]) -> [Self::I; 2] {
+        quads
+    }
 
-    /// The inner tile. For each of `T` tokens and each lane, adds to `totals` the exact sum over `quads` of
-    /// the four bytes of `codes(quad)` times the token's four activations, times the lane's `scale`.
-    ///
-    /// Codes are unsigned and at most `max_code`; activations are within ±127; `scale` holds one i16, twice.
-    #[allow(clippy::too_many_arguments)]
+    /// The inner tile. For each token and lane, adds to `totals` the exact sum of the codes times the
+    /// activations, times the lane's `scale`.
     fn dot<const T: usize>(
         self,
-        quads: Range<usize>,
-        codes: impl Fn(usize) -> Self::I,
-        max_code: u32,
-        activations: [&[[i8; 4]; 8]; T],
-        scale: Self::I,
+        terms: Terms<impl Fn(usize) -> Self::I, T>,
+        scale: Option<Self::I>,
         totals: &mut [Self::I; T],
     );
 
@@ -84,10 +93,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
     }
 }
 
-/// Lanes of 32 bits. `+` wraps, and `>>` brings in zeros.
+/// Lanes of 32 bits. `+` and `*` wrap, and `>>` brings in zeros.
 pub trait Ints:
     Copy
     + Add<Output = Self>
+    + Mul<Output = Self>
     + BitAnd<u32, Output = Self>
     + BitOr<Output = Self>
     + BitXor<Output = Self>
@@ -159,25 +169,37 @@ pub fn each<A: Copy, B: Copy, const N: usize>(array: [A; N], f: impl Fn(A) -> B)
     out
 }
 
+/// The indices that make a table look-up do [`Ints::shuffle`] on four lanes.
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+#[inline(always)]
+fn byte_picks(pattern: [u8; 4]) -> [u32; 4] {
+    let lane = u32::from_le_bytes(pattern);
+    [lane, lane + 0x0404_0404, lane + 0x0808_0808, lane + 0x0c0c_0c0c]
+}
+
+/// Returns the closure. Stable Rust takes `#[inline(always)]` on one only where it is an argument.
+#[inline(always)]
+pub fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// `for $index in 0..$count`, for a constant count up to 8, with the body written out so that everything
 /// computed from the index folds away. The compiler won't unroll bodies this large by itself. `S` names
 /// the instruction set where this is used.
+///
+/// The body is a closure, since nested copies of its text would take minutes to type-check.
 macro_rules! unrolled {
     ($index:ident in $count:expr => $body:block) => {
         $crate::simd::unrolled!(@each [0 1 2 3 4 5 6 7] $index, $count, $body)
     };
-    ($index:ident in $count:expr, at most 2 => $body:block) => {
-        $crate::simd::unrolled!(@each [0 1] $index, $count, $body)
-    };
     (@each [$($value:literal)*] $index:ident, $count:expr, $body:block) => {{
+        let mut step = $crate::simd::inlined(#[inline(always)] |$index: usize| $body);
         if const { S::UNROLLS } {
             $(if const { $value < $count } {
-                let $index: usize = $value;
-                $body
+                step($value);
             })*
         } else {
-            #[allow(clippy::needless_range_loop)]
-            for $index in 0..$count $body
+            (0..$count).for_each(&mut step);
         }
     }};
 }

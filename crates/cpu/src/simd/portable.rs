@@ -1,15 +1,24 @@
 //! Plain loops, for any CPU. The compiler vectorises them with the target's baseline instructions.
+//!
+//! It has the tiles and the codes of AVX-512, so it tests their logic on machines without that.
 
 use std::array::from_fn;
-use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Range, Shl, Shr, Sub};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::must_cast;
 use half::f16;
 
-use super::{Floats, Ints, LANES, Simd};
+use super::dot::add_scaled;
+use super::{Dot, Floats, Ints, LANES, Simd, Terms};
 
 #[derive(Clone, Copy)]
 pub struct Portable;
+
+impl Portable {
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub struct I([u32; LANES]);
@@ -36,6 +45,7 @@ macro_rules! operators {
 
 operators! {
     I: Add<I> add |a, b, lane| a.wrapping_add(b.0[lane]),
+    I: Mul<I> mul |a, b, lane| a.wrapping_mul(b.0[lane]),
     I: BitOr<I> bitor |a, b, lane| a | b.0[lane],
     I: BitXor<I> bitxor |a, b, lane| a ^ b.0[lane],
     I: BitAnd<u32> bitand |a, mask, _lane| a & mask,
@@ -54,7 +64,7 @@ impl I {
 }
 
 #[inline(never)]
-fn dot_one_token(codes: &[I], activations: &[[i8; 4]], scale: &I, total: &mut I) {
+fn dot_one_token(codes: &[I], activations: &[[i8; 4]]) -> I {
     let mut sums = [0i32; LANES];
     for (codes, inputs) in codes.iter().zip(activations) {
         let inputs: [[i16; 2]; 2] =
@@ -64,14 +74,15 @@ fn dot_one_token(codes: &[I], activations: &[[i8; 4]], scale: &I, total: &mut I)
             sums = from_fn(|lane| sums[lane].wrapping_add(products.0[lane] as i32));
         }
     }
-    *total = *total + I(from_fn(|lane| sums[lane].wrapping_mul((scale.0[lane] as i16).into()) as u32));
+    I(must_cast(sums))
 }
 
 impl Simd for Portable {
     type I = I;
     type F = F;
 
-    const MAX_CODE: u32 = 255;
+    const DOT: Dot = Dot::UnsignedQuads;
+    const WIDE: bool = true;
     const UNROLLS: bool = false;
 
     fn run<R>(self, body: impl FnOnce() -> R) -> R {
@@ -116,23 +127,18 @@ impl Simd for Portable {
         }))
     }
 
-    fn prefetch(self, _address: *const u8) {}
-
     #[inline(never)]
     fn dot<const T: usize>(
         self,
-        quads: Range<usize>,
-        codes: impl Fn(usize) -> I,
-        _max_code: u32,
-        activations: [&[[i8; 4]; 8]; T],
-        scale: I,
+        terms: Terms<impl Fn(usize) -> I, T>,
+        scale: Option<I>,
         totals: &mut [I; T],
     ) {
-        let mut unpacked = [self.int(0); 8];
-        quads.clone().for_each(|quad| unpacked[quad] = codes(quad));
-        for (activations, total) in activations.iter().zip(totals) {
-            dot_one_token(&unpacked[quads.clone()], &activations[quads.clone()], &scale, total);
-        }
+        let (quads, mut codes) = (terms.quads, [self.int(0); 8]);
+        quads.clone().for_each(|quad| codes[quad] = (terms.codes)(quad));
+        let sums =
+            terms.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]));
+        add_scaled(sums, scale, totals);
     }
 }
 

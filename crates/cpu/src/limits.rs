@@ -1,0 +1,106 @@
+//! Measures what the hardware can do at best, for benchmarks to compare kernels with.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use guanaco_graph::DeviceError;
+
+use crate::Cpu;
+use crate::isa::WithSimd;
+use crate::memory::Region;
+use crate::pool::Pool;
+use crate::simd::{Dot, Ints, LANES, Line, Simd, Terms, prefetch};
+
+/// Far more than any cache.
+const READ_BYTES: usize = 512 << 20;
+const TRIES: usize = 5;
+
+pub struct Limits {
+    /// Of reading memory in order.
+    pub bytes_per_second: f64,
+    /// Of the inner tile on the smallest codes, with no scales and all its data in L1.
+    pub multiplies_per_second: f64,
+}
+
+impl Cpu {
+    /// Takes about a second.
+    pub fn limits(&self, threads: Option<usize>) -> Result<Limits, DeviceError> {
+        struct Measure(Pool, Region);
+
+        impl WithSimd for Measure {
+            type Output = Limits;
+
+            fn with<S: Simd>(mut self, s: S) -> Limits {
+                const UNITS: usize = 4096;
+                let pool = &mut self.0;
+                let lines: &[Line] = self.1.items();
+                let share = lines.len() / UNITS;
+                let bytes_per_second =
+                    best_rate(pool, UNITS, &|unit| read(s, &lines[unit * share..][..share]));
+                let multiplies_per_second = best_rate(pool, UNITS, &|_| {
+                    if const { S::WIDE } { multiply::<S, 8>(s, lines) } else { multiply::<S, 4>(s, lines) }
+                });
+                Limits { bytes_per_second, multiplies_per_second }
+            }
+        }
+        let mut memory = Region::new(READ_BYTES, "a benchmark")?.with_huge_pages();
+        memory.items_mut().fill(1u8);
+        Ok(self.isa.apply(Measure(Pool::start(threads)?, memory)))
+    }
+}
+
+/// `work` returns how much it did.
+fn best_rate(pool: &mut Pool, units: usize, work: &(dyn Fn(usize) -> usize + Sync)) -> f64 {
+    let amount = (work(0) * units) as f64;
+    let rate = |_| {
+        let start = Instant::now();
+        pool.share(units, usize::MAX, &|_, claimed| claimed.for_each(|unit| _ = work(unit)));
+        amount / start.elapsed().as_secs_f64()
+    };
+    (0..TRIES).map(rate).fold(0.0, f64::max)
+}
+
+fn read<S: Simd>(s: S, lines: &[Line]) -> usize {
+    s.run(
+        #[inline(always)]
+        || {
+            let mut total = s.int(0);
+            for line in lines {
+                prefetch(line.0.as_ptr().wrapping_add(4096));
+                total = total + s.load_ints(&line.0);
+            }
+            black_box(total.sum());
+        },
+    );
+    size_of_val(lines)
+}
+
+fn multiply<S: Simd, const T: usize>(s: S, lines: &[Line]) -> usize {
+    const CHUNKS: usize = 32;
+    const ROUNDS: usize = 16;
+    let inputs = black_box([[[[1; 4]; 8]; T]; CHUNKS]);
+    s.run(
+        #[inline(always)]
+        || {
+            let scale = matches!(S::DOT, Dot::Pairs).then_some(s.int(black_box(0x0001_0001)));
+            let mut totals = [s.int(0); T];
+            for _ in 0..ROUNDS {
+                for (codes, inputs) in black_box(lines).as_chunks::<8>().0.iter().zip(&inputs) {
+                    let terms = Terms {
+                        quads: 0..8,
+                        codes: crate::simd::inlined(
+                            #[inline(always)]
+                            |quad: usize| s.load_ints(&codes[quad].0),
+                        ),
+                        max_code: 15,
+                        arranged: true,
+                        activations: inputs.each_ref(),
+                    };
+                    s.dot(terms, scale, &mut totals);
+                }
+            }
+            black_box(totals);
+        },
+    );
+    ROUNDS * CHUNKS * T * 32 * LANES
+}
