@@ -61,12 +61,24 @@ pub enum FinishReason {
     Cancelled,
 }
 
+/// A part of a chat's [`Reply`], as soon as it is written. It holds whole characters and is never empty.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Piece<'a> {
+    /// More of [`Reply::text`].
+    Text(&'a str),
+    /// More of [`Reply::reasoning`].
+    Reasoning(&'a str),
+}
+
 /// What a model wrote.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// The whole text, without any stop string. Streamed pieces add up to exactly this.
+    /// The answer, without any stop string. Streamed pieces of text add up to exactly this.
     pub text: String,
+    /// What a reasoning model thought before it answered a chat, without its markers.
+    pub reasoning: String,
     /// Why it ended.
     pub finish_reason: FinishReason,
     /// The length of the prompt.

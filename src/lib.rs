@@ -26,13 +26,14 @@ mod progress;
 mod source;
 mod text_model;
 
-pub use conversation::{FinishReason, Message, Reply, Role};
+pub use conversation::{FinishReason, Message, Piece, Reply, Role};
 pub use embedding::{EmbedOptions, Pooling};
 pub use error::{Error, ErrorKind};
 pub use model::Model;
 pub use options::{GenerateOptions, LoadOptions};
 
-/// What the `guanaco` command shares with the library. Not public API: it changes without notice.
+/// **Not public API.** It is `pub` only because Cargo builds the `guanaco` command as a crate of its own.
+/// Anything here may change or vanish in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::devices::{names as device_names, open as open_device};

@@ -8,7 +8,7 @@ use guanaco_tokenizer::EncodeOptions;
 
 use crate::generator::{Generator, Prompt};
 use crate::source::HubModel;
-use crate::{EmbedOptions, Error, ErrorKind, GenerateOptions, LoadOptions, Message, Reply, devices};
+use crate::{EmbedOptions, Error, ErrorKind, GenerateOptions, LoadOptions, Message, Piece, Reply, devices};
 
 /// A language model, ready to run. Calls block until they are done.
 ///
@@ -53,19 +53,20 @@ impl Model {
         self.generator.context_length()
     }
 
-    /// Answers the last of `messages`, laid out by the model's own chat template.
+    /// Answers the last of `messages`, laid out by the model's own chat template. If the last is the
+    /// assistant's, the reply continues it and holds only what is added.
     pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Reply, Error> {
         self.chat_streaming(messages, options, |_| ControlFlow::Continue(()))
     }
 
-    /// Like [`chat`](Self::chat), and hands each piece of the reply to `on_text`, which can break to end it.
+    /// Like [`chat`](Self::chat), and hands each piece of the reply to `on_piece`, which can break to end it.
     pub fn chat_streaming(
         &mut self,
         messages: &[Message],
         options: &GenerateOptions,
-        on_text: impl FnMut(&str) -> ControlFlow<()>,
+        on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        self.generate(self.generator.chat_prompt(messages)?, options, on_text)
+        self.generate(self.generator.chat_prompt(messages)?, options, on_piece)
     }
 
     /// Continues `prompt` as it stands, with no template. A control token that it spells is read as that
@@ -80,9 +81,11 @@ impl Model {
         &mut self,
         prompt: &str,
         options: &GenerateOptions,
-        on_text: impl FnMut(&str) -> ControlFlow<()>,
+        mut on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        self.generate(self.generator.raw_prompt(prompt), options, on_text)
+        self.generate(self.generator.raw_prompt(prompt), options, |piece| match piece {
+            Piece::Text(text) | Piece::Reasoning(text) => on_text(text),
+        })
     }
 
     /// A vector for each of `texts`, in their order. A text that is longer than the context is an error.
@@ -114,10 +117,10 @@ impl Model {
         &mut self,
         prompt: Prompt,
         options: &GenerateOptions,
-        mut on_text: impl FnMut(&str) -> ControlFlow<()>,
+        mut on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         let settings = options.reply_settings(self.generator.sampling());
-        let on_step = |text: &str| if text.is_empty() { ControlFlow::Continue(()) } else { on_text(text) };
+        let on_step = |piece: Option<Piece<'_>>| piece.map_or(ControlFlow::Continue(()), &mut on_piece);
         Ok(self.generator.generate(prompt, &settings, on_step)?.reply)
     }
 }

@@ -1,12 +1,13 @@
 //! Text in, text out: an engine together with its model's tokenizer and chat template.
 
 pub(crate) mod recommended;
+mod stream;
 
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use guanaco_chat::{ChatTemplate, Conversation};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, PreparedChat, ReplyParser};
 use guanaco_engine::{
     Caching, Finish, Pooling, Sampling, StopStrings, Summary, TextEngine, TextEvent, TextRequest,
 };
@@ -14,10 +15,11 @@ use guanaco_graph::Backend;
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 use serde_json::{Map, Value, json};
 
+use self::stream::Stream;
 use crate::loader::{EngineSettings, OpenModel};
 use crate::progress::Observer;
 use crate::text_model::TextModel;
-use crate::{Error, ErrorKind, FinishReason, Message, Reply};
+use crate::{Error, ErrorKind, FinishReason, Message, Piece, Reply};
 
 pub struct Prompt {
     tokens: Vec<u32>,
@@ -25,6 +27,10 @@ pub struct Prompt {
     lasting: Option<usize>,
     /// Ends the reply, where the template's end of turn is no token of the model's.
     stop: Option<&'static str>,
+    /// Tells a chat's reasoning from its answer.
+    parser: Option<ReplyParser>,
+    /// The control tokens that the parser must see.
+    markers: Vec<u32>,
 }
 
 pub struct ReplySettings {
@@ -42,7 +48,7 @@ pub struct Outcome {
 
 pub struct Generator {
     pub engine: TextEngine,
-    template: Result<ChatTemplate, Arc<guanaco_chat::Error>>,
+    chat: Result<Chat, Arc<guanaco_chat::Error>>,
     pub template_variables: Map<String, Value>,
     sampling: Sampling,
     pub(crate) pooling: Option<Pooling>,
@@ -59,8 +65,8 @@ impl Generator {
         let TextModel { engine, template, sampling, pooling } =
             TextModel::start(&model, contents, backend, settings, observer)?;
         Ok(Self {
+            chat: template.map(|template| Chat::new(template, engine.tokenizer())).map_err(Arc::new),
             engine,
-            template: template.map_err(Arc::new),
             template_variables: Map::new(),
             sampling,
             pooling,
@@ -84,18 +90,18 @@ impl Generator {
         self.engine.end_tokens()
     }
 
-    pub fn template(&self) -> Result<&ChatTemplate, Error> {
-        self.template.as_ref().map_err(|error| Error::new(ErrorKind::Template, error.clone()))
+    pub fn chat(&self) -> Result<&Chat, Error> {
+        self.chat.as_ref().map_err(|error| Error::new(ErrorKind::Template, error.clone()))
     }
 
     pub fn set_template(&mut self, template: ChatTemplate) {
-        self.template = Ok(template);
+        self.chat = Ok(Chat::new(template, self.tokenizer()));
     }
 
     /// What someone who is about to chat should be told.
     pub fn template_warning(&self) -> Option<&'static str> {
         let is_fallback =
-            !self.engine.engine().is_encoder() && self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
+            !self.engine.engine().is_encoder() && self.chat().is_ok_and(|chat| chat.template().is_fallback());
         is_fallback.then_some("the model has no chat template, so chats use ChatML")
     }
 
@@ -108,38 +114,43 @@ impl Generator {
     pub fn raw_prompt(&self, text: &str) -> Prompt {
         let tokens = self.tokenizer().encode(text, EncodeOptions { add_special: true, parse_special: true });
         // What is appended may join up with the last token.
-        Prompt { lasting: tokens.len().checked_sub(1), tokens, stop: None }
+        Prompt { lasting: tokens.len().checked_sub(1), tokens, stop: None, parser: None, markers: vec![] }
     }
 
     pub fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt, Error> {
         if messages.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a chat needs at least one message"));
         }
-        let template = self.template()?;
-        let encode = |messages: &[Value], add_generation_prompt| {
-            let kwargs = Some(&self.template_variables);
-            let conversation = Conversation { add_generation_prompt, kwargs, ..Conversation::new(messages) };
-            template.encode(&conversation, self.tokenizer())
+        let chat = self.chat()?;
+        let prepare = |more: &[Message], add_generation_prompt| {
+            let as_json = |turn: &Message| json!({"role": turn.role.name(), "content": turn.content});
+            let request = ChatRequest {
+                messages: messages.iter().chain(more).map(as_json).collect(),
+                template_kwargs: self.template_variables.clone(),
+                add_generation_prompt,
+                ..ChatRequest::default()
+            };
+            chat.prepare(&request, self.tokenizer())
         };
-        let as_json = |message: &Message| json!({"role": message.role.name(), "content": message.content});
-        let messages: Vec<_> = messages.iter().map(as_json).collect();
-        let tokens = encode(&messages, true).map_err(|error| Error::new(ErrorKind::Template, error))?;
+        let PreparedChat { tokens, parser, stop, .. } =
+            prepare(&[], true).map_err(|error| Error::new(ErrorKind::Template, error.problem))?;
 
         // A template may rewrite the opening of a reply, or even the question, once another turn follows.
-        let next_turn = [Message::assistant("Yes."), Message::user("Why?")].each_ref().map(as_json);
-        let futures = [encode(&messages, false), encode(&[&messages[..], &next_turn].concat(), true)];
-        let shared = |future: Vec<u32>| tokens.iter().zip(future).take_while(|&(&a, b)| a == b).count();
+        let futures =
+            [prepare(&[], false), prepare(&[Message::assistant("Yes."), Message::user("Why?")], true)];
+        let shared =
+            |future: PreparedChat| tokens.iter().zip(future.tokens).take_while(|&(&a, b)| a == b).count();
         let lasting = futures.into_iter().flatten().map(shared).min();
-        Ok(Prompt { tokens, lasting, stop: template.stop_string() })
+        Ok(Prompt { tokens, lasting, stop, parser: Some(parser), markers: chat.format().marker_tokens() })
     }
 
-    /// `on_step` is called after each step, with the new text if there is any, and can break to end the
-    /// reply.
+    /// `on_step` is called at least once for each step, with what is new if there is anything, and can break
+    /// to end the reply.
     pub fn generate(
         &mut self,
         prompt: Prompt,
         settings: &ReplySettings,
-        mut on_step: impl FnMut(&str) -> ControlFlow<()>,
+        on_step: impl FnMut(Option<Piece<'_>>) -> ControlFlow<()>,
     ) -> Result<Outcome, Error> {
         let prompt_tokens = prompt.tokens.len();
         let request = TextRequest {
@@ -148,15 +159,13 @@ impl Generator {
             stop: settings.stop.iter().cloned().chain(prompt.stop.map(Into::into)).collect(),
             caching: if settings.remember { Caching::ReadWrite } else { Caching::Off },
             checkpoints: prompt.lasting.into_iter().collect(),
+            markers: prompt.markers,
             ..TextRequest::new(prompt.tokens)
         };
-        let mut text = String::new();
+        let mut stream = Stream::new(prompt.parser, on_step);
         let observe = |event| match event {
-            TextEvent::Token { text: piece, .. } | TextEvent::Tail(piece) => {
-                text.push_str(&piece);
-                on_step(&piece)
-            }
-            TextEvent::Progress { position } if position < prompt_tokens => on_step(""),
+            TextEvent::Token { text, .. } | TextEvent::Tail(text) => stream.push(text),
+            TextEvent::Progress { position } if position < prompt_tokens => stream.report(None),
             _ => ControlFlow::Continue(()),
         };
         let summary = self.engine.run(request, observe).map_err(Error::request)?.summary;
@@ -167,9 +176,10 @@ impl Generator {
             Finish::MaxTokens | Finish::ContextFull => FinishReason::Length,
             Finish::Cancelled => FinishReason::Cancelled,
         };
+        let guanaco_chat::Reply { content: text, reasoning, .. } = stream.finish();
         let Summary { cached_tokens, generated_tokens, .. } = summary;
         Ok(Outcome {
-            reply: Reply { text, finish_reason, prompt_tokens, cached_tokens, generated_tokens },
+            reply: Reply { text, reasoning, finish_reason, prompt_tokens, cached_tokens, generated_tokens },
             summary,
         })
     }

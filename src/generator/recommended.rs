@@ -1,7 +1,7 @@
 //! The sampling settings that a model's file recommends.
 
 use guanaco_engine::{SamplerKind, Sampling};
-use guanaco_gguf::Metadata;
+use guanaco_gguf::{Metadata, Value};
 
 use crate::progress::Observer;
 
@@ -23,6 +23,9 @@ const KEYS: [(&str, Apply); 11] = [
     ("xtc_probability", |sampling, value| sampling.xtc_probability = value as f32),
     ("xtc_threshold", |sampling, value| sampling.xtc_threshold = value as f32),
 ];
+
+/// Tokens that the model must never write. Gemma 4 lists the placeholders of its images and sounds.
+const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
 
 type Problem = Box<dyn std::error::Error>;
 
@@ -48,7 +51,18 @@ pub fn sampling(metadata: &Metadata, observer: &mut dyn Observer) -> Sampling {
         }
         Ok(())
     });
+    match suppressed(metadata) {
+        Ok(tokens) => sampling.logit_bias.extend(tokens.into_iter().map(|token| (token, f32::NEG_INFINITY))),
+        Err(problem) => observer.notice(&format!("{SUPPRESSED} is ignored: {problem}")),
+    }
     sampling
+}
+
+/// An id outside the vocabulary cannot be written anyway.
+fn suppressed(metadata: &Metadata) -> Result<Vec<u32>, Problem> {
+    let Some(Value::Array(tokens)) = metadata.get("tokenizer.ggml.tokens") else { return Ok(vec![]) };
+    let listed = metadata.optional::<Vec<i64>>(SUPPRESSED)?.unwrap_or_default();
+    Ok(listed.into_iter().flat_map(u32::try_from).filter(|&id| (id as usize) < tokens.len()).collect())
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 mod args;
 mod input;
+mod printer;
 
-use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
@@ -15,6 +15,7 @@ use guanaco_engine::{Finish, Summary};
 
 pub use args::Args;
 use input::Input;
+use printer::Printer;
 
 use super::interrupt::Interrupt;
 use super::warnings::Warnings;
@@ -92,14 +93,16 @@ impl Session {
         let chats = !args.no_conversation;
         if chats {
             const REMEDY: &str = "give a template with --chat-template, or continue plain text with -no-cnv";
-            generator.template().map_err(|error| anyhow!("{error}; {REMEDY}"))?;
+            generator.chat().map_err(|error| anyhow!("{error}; {REMEDY}"))?;
             if let Some(warning) = generator.template_warning() {
                 ensure!(!engine_settings.strict, "strict mode allows no fallback, but {warning}; {REMEDY}");
                 note(format_args!("warning: {warning}; {REMEDY}"));
             }
         }
+        let mut sampling = args.sampling.over(generator.sampling(), generator.end_tokens());
+        sampling.logit_bias.extend(&generator.sampling().logit_bias);
         let settings = ReplySettings {
-            sampling: args.sampling.over(generator.sampling(), generator.end_tokens()),
+            sampling,
             max_tokens: args.n_predict.try_into().ok(),
             stop: args.stop_strings(),
             remember: goes_on,
@@ -115,7 +118,7 @@ impl Session {
         }
     }
 
-    /// Streams the reply to stdout. A turn that fails leaves the conversation as it was.
+    /// Streams the reply. A turn that fails leaves the conversation as it was.
     fn answer(&mut self, text: &str) -> Result<()> {
         // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
         let interrupt = self.settings.remember.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
@@ -126,19 +129,14 @@ impl Session {
             }
             None => self.generator.raw_prompt(text),
         };
-        let (mut stdout, mut written, mut has_text) = (io::stdout(), Ok(()), false);
-        let outcome = self.generator.generate(prompt, &self.settings, |text| {
-            has_text |= !text.is_empty();
-            if written.is_ok() {
-                written = stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush());
-            }
+        let (mut printer, mut written) = (Printer::default(), Ok(()));
+        let outcome = self.generator.generate(prompt, &self.settings, |piece| {
+            written = piece.map_or(Ok(()), |piece| printer.print(piece));
             let stops = written.is_err() || interrupt.as_ref().is_some_and(Interrupt::is_raised);
             if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         written?;
-        if has_text || outcome.is_ok() {
-            writeln!(stdout)?;
-        }
+        printer.finish(outcome.is_ok())?;
         let Outcome { reply, summary } = outcome?;
         if summary.finish == Finish::ContextFull {
             let context = self.generator.context_length();

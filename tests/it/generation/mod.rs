@@ -5,6 +5,7 @@ mod embeddings;
 mod engine;
 mod library;
 mod logits;
+mod reasoning;
 mod run;
 mod speculation;
 

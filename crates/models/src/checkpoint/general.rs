@@ -1,4 +1,4 @@
-//! The `general.*` keys of a checkpoint.
+//! What a checkpoint says besides its architecture: its name, its type, and how to sample from it.
 
 use std::path::{self, Path};
 
@@ -28,6 +28,11 @@ pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) ->
             if let Some(value) = number(from) {
                 metadata.set(format!("general.sampling.{key}"), value as f32);
             }
+        }
+        let suppressed = config.get("suppress_tokens").and_then(|list| list.as_array()).into_iter().flatten();
+        let ids: Vec<i32> = suppressed.filter_map(|id| id.as_i64()?.try_into().ok()).collect();
+        if !ids.is_empty() {
+            metadata.set("tokenizer.ggml.suppress_tokens", ids);
         }
     }
     Ok(metadata)
