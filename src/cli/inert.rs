@@ -20,6 +20,12 @@ struct Flag {
     reason: Option<&'static str>,
 }
 
+impl Flag {
+    fn arg(&self) -> Arg {
+        Arg::new(self.names[0]).long(self.names[0]).aliases(&self.names[1..]).hide(true)
+    }
+}
+
 const fn switch(names: &'static [&'static str], reason: Option<&'static str>) -> Flag {
     Flag { names, takes_value: false, variable: None, reason }
 }
@@ -44,7 +50,7 @@ const FLAGS: &[Flag] = &[
     valued(&["split-mode", "sm"], Some("LLAMA_ARG_SPLIT_MODE"), NO_GPU),
     valued(&["main-gpu", "mg"], Some("LLAMA_ARG_MAIN_GPU"), NO_GPU),
     switch(&["no-kv-offload", "nkvo"], Some(NO_GPU)),
-    switch(&["no-op-offload"], Some(NO_GPU)),
+    switch(&["no-op-offload", "nopo"], Some(NO_GPU)),
     switch(&["no-host"], Some(NO_GPU)),
     switch(&["backend-sampling", "bs"], Some(NO_GPU)),
     valued(&["load-mode", "lm"], Some("LLAMA_ARG_LOAD_MODE"), LOADING),
@@ -85,11 +91,28 @@ const FLAGS: &[Flag] = &[
     switch(&["no-jinja"], Some("chat templates are always Jinja")),
 ];
 
+/// Those that llama-bench has too. There each takes a list of values, switches included.
+const BENCH_FLAGS: &[&str] = &[
+    "tensor-split",
+    "split-mode",
+    "override-tensor",
+    "main-gpu",
+    "no-kv-offload",
+    "no-op-offload",
+    "no-host",
+    "fit-target",
+    "fit-ctx",
+    "direct-io",
+    "numa",
+    "prio",
+    "poll",
+];
+
 /// `-fa`, whose `on` and `auto` ask for what happens anyway.
 const FLASH_ATTENTION: &str = "flash-attn";
 
 /// The flags that were given to no effect, each with the reason.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct InertArgs(Vec<(&'static str, &'static str)>);
 
 impl InertArgs {
@@ -123,8 +146,7 @@ impl clap::Args for InertArgs {
     fn augment_args(command: Command) -> Command {
         let args = FLAGS.iter().map(|flag| {
             let action = if flag.takes_value { ArgAction::Set } else { ArgAction::SetTrue };
-            let arg = Arg::new(flag.names[0]).long(flag.names[0]).aliases(&flag.names[1..]);
-            arg.action(action).env(flag.variable).hide(true)
+            flag.arg().action(action).env(flag.variable)
         });
         let flash = Arg::new(FLASH_ATTENTION).long(FLASH_ATTENTION).alias("fa").env("LLAMA_ARG_FLASH_ATTN");
         command.args(args).arg(flash.num_args(0..=1).value_parser(flash_attention).hide(true))
@@ -149,6 +171,33 @@ impl clap::FromArgMatches for InertArgs {
             given.add(FLASH_ATTENTION);
         }
         Ok(given)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+/// [`InertArgs`] as llama-bench spells them.
+pub struct InertBenchArgs(pub InertArgs);
+
+impl clap::Args for InertBenchArgs {
+    fn augment_args(command: Command) -> Command {
+        let flags = FLAGS.iter().filter(|flag| BENCH_FLAGS.contains(&flag.names[0]));
+        command.args(flags.map(Flag::arg))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for InertBenchArgs {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut given = InertArgs::default();
+        BENCH_FLAGS.iter().filter(|name| matches.contains_id(name)).for_each(|name| given.add(name));
+        Ok(Self(given))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

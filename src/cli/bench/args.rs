@@ -7,7 +7,7 @@ use guanaco_graph::CacheType;
 
 use super::report::Format;
 use crate::cli::engine_args::{cache_type, positive};
-use crate::cli::inert::{InertArgs, flash_attention};
+use crate::cli::inert::{InertArgs, InertBenchArgs, flash_attention};
 use crate::cli::model_args::HubArgs;
 
 const LONGEST_RANGE: usize = 4096;
@@ -103,10 +103,8 @@ pub struct Args {
     flash_attn: Vec<i32>,
     #[arg(long, aliases = ["lm", "mmap", "mmp"], hide = true)]
     load_mode: Option<String>,
-    #[arg(long, hide = true)]
-    prio: Option<String>,
-    #[arg(long, hide = true)]
-    poll: Option<String>,
+    #[command(flatten)]
+    inert: InertBenchArgs,
 }
 
 /// One combination of settings.
@@ -190,10 +188,8 @@ impl Args {
             ("n-cpu-moe", flat(&self.n_cpu_moe) != [0]),
             ("flash-attn", self.flash_attn.contains(&0)),
             ("load-mode", self.load_mode.is_some()),
-            ("prio", self.prio.is_some()),
-            ("poll", self.poll.is_some()),
         ];
-        let mut inert = InertArgs::default();
+        let mut inert = self.inert.0.clone();
         flags.into_iter().filter(|(_, given)| *given).for_each(|(name, _)| inert.add(name));
         inert
     }

@@ -62,3 +62,12 @@ fn nonsense_is_a_usage_error() {
         assert_fails(&mut command("bench", flags), 2, message);
     }
 }
+
+#[test]
+fn flags_for_several_gpus_are_accepted_with_a_note() {
+    let flags = "-p 4 -n 0 -r 1 -o jsonl -ts 1/1 -sm layer,row -ot exps=CPU -mg 0 -nkvo 1 -nopo 1 --prio -1";
+    let output = command("bench", flags).output().unwrap();
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(stderr.matches("has no effect").count(), 7, "{stderr}");
+    assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["n_prompt"], 4);
+}
