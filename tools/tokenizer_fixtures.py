@@ -53,6 +53,7 @@ WORDS = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?\p{L}+"
 LLAMA3 = WORDS + r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
 QWEN2 = WORDS + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
 QWEN35 = CONTRACTIONS + r"|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*" + SPACES
+MINICPM5 = WORDS + r"|\p{N}+| ?[^\s\p{L}\p{N}]+[\r\n]*" + SPACES
 SEED_CODER = WORDS + r"|\p{N}{1}| ?[^\s\p{L}\p{N}\r\n]+" + SPACES
 TEKKEN = rf"{UPPER}*{LOWER}+|{UPPER}+{LOWER}*" + r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 GPT4O = (
@@ -110,6 +111,7 @@ def byte_level_presets() -> dict[str, tuple[list[Any], set[str]]]:
         "qwen35": (splits(QWEN35), {"nfc"}),
         "tekken": (splits(TEKKEN), {"ignore_merges"}),
         "gpt-4o": (splits(GPT4O), {"ignore_merges"}),
+        "minicpm5": (splits(r"\p{N}{1,3}", MINICPM5), {"ignore_merges"}),
         "seed-coder": (splits(SEED_CODER), {"nfc"}),
         "bloom": (splits(BLOOM), set()),
         "viking": (splits(BLOOM, r"\p{N}"), set()),

@@ -82,6 +82,7 @@ pub const PRESETS: &[Preset] = &[
         &[LINE_BREAK, DEEPSEEK_CASED, DEEPSEEK_PUNCTUATION, r"\s+$", DEEPSEEK_CJK, NUMBER],
     ),
     Preset::new(&["deepseek-v3", "hunyuan-dense", "joyai-llm"], &[r"\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_V3]),
+    Preset::new(&["minicpm5"], &[r"\p{N}{1,3}", MINICPM5]).ignore_merges(),
     Preset::new(&["seed-coder"], &[SEED_CODER]).nfc(),
     Preset::new(&["bloom", "poro-chat", "gpt3-finnish"], &[BLOOM]),
     Preset::new(&["viking"], &[BLOOM, NUMBER]),
@@ -109,6 +110,10 @@ pub const QWEN2: &str = concat!(
 const QWEN35: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const MINICPM5: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}+",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 const SEED_CODER: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
