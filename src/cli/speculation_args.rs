@@ -40,6 +40,9 @@ pub struct SpeculationArgs {
     #[arg(long, aliases = ["draft-max", "draft-n", "draft"], env = "LLAMA_ARG_SPEC_DRAFT_N_MAX", value_name = "N")]
     #[arg(value_parser = clap::value_parser!(u16).range(..=Speculation::MAX_TOKENS as i64))]
     spec_draft_n_max: Option<u16>,
+    /// Test every guess, even while that makes replies slower
+    #[arg(long)]
+    spec_draft_always: bool,
 
     #[arg(long, aliases = ["draft-min", "draft-n-min"], hide = true)]
     spec_draft_n_min: Option<u32>,
@@ -80,7 +83,8 @@ impl SpeculationArgs {
         };
         if ngrams || model.is_some() {
             let max_tokens = self.spec_draft_n_max.map(usize::from);
-            engine.engine_mut().speculate(Speculation { ngrams, model, max_tokens, never_backs_off: false });
+            let fixed_cost = self.spec_draft_always.then_some(0.0);
+            engine.engine_mut().speculate(Speculation { ngrams, model, max_tokens, fixed_cost });
         } else if self.spec_draft_n_max.is_some() {
             note("note: --spec-draft-n-max has no effect without --spec-type or -md");
         }

@@ -16,7 +16,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = os.environ.get("GUANACO", ROOT / "target/debug/guanaco")
 MODEL = os.environ.get("GUANACO_MODEL", ROOT / "tests/fixtures/models/llama")
 KEY = "sesame"
-CONTEXT = 1024
+CONTEXT = 4096
 QUESTION = "What is the weather in Oslo?"
 TOO_LONG = "1" * 2 * CONTEXT
 

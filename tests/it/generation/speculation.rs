@@ -15,8 +15,10 @@ fn every_architecture_gives_the_same_text_with_drafts() {
             assert!(output.status.success(), "{output:?}");
             (output.stdout, String::from_utf8(output.stderr).unwrap())
         };
-        let (plain, drafted) =
-            (reply(&[]), reply(&["-md", folder.to_str().unwrap(), "--spec-draft-n-max", "5"]));
+        let (plain, drafted) = (
+            reply(&[]),
+            reply(&["-md", folder.to_str().unwrap(), "--spec-draft-n-max", "5", "--spec-draft-always"]),
+        );
         assert_eq!(plain.0, drafted.0, "{}", folder.display());
         assert!(!plain.1.contains("drafts:") && drafted.1.contains("drafts:"), "{}", drafted.1);
     }

@@ -40,6 +40,9 @@ fn an_error_names_its_field() {
             json!({"text": {"format": {"type": "json_schema", "schema": bad_schema}}}),
             "text.format.schema.",
         ),
+        (RESPONSES, json!({"prompt": {"id": "pmpt_1"}}), "prompt.id"),
+        (RESPONSES, json!({"text": {"format": {"type": "json_object"}}, "json_schema": {}}), "json_schema"),
+        (MESSAGES, json!({"grammar": "root ::= missing"}), "grammar"),
         (MESSAGES, json!({"tools": [{"name": "a"}]}), "tools[0].input_schema"),
         (
             MESSAGES,

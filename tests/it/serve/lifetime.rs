@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use serde_json::json;
 
 use super::harness::{Server, wait_until};
-use super::requests::{CHAT, MESSAGES, NATIVE, VAST_CONTEXT, endless, question, with};
+use super::requests::{CHAT, MESSAGES, NATIVE, RESPONSES, VAST_CONTEXT, endless, question, with};
 use crate::support::guanaco;
 
 #[test]
@@ -78,6 +78,11 @@ fn a_stream_that_waits_is_pinged() {
         let socket = server.begin(path, &with(&question("Hello"), json!({"stream": true})));
         assert!(BufReader::new(socket).lines().any(|line| line.unwrap() == ping));
     }
+    let kinds = server.stream(RESPONSES, &question("Hello")).take(3).map(|event| event["type"].clone());
+    assert_eq!(
+        kinds.collect::<Vec<_>>(),
+        ["response.created", "response.in_progress", "response.in_progress"]
+    );
 }
 
 #[test]

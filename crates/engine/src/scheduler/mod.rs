@@ -172,26 +172,55 @@ impl Scheduler {
         let Limits { step_tokens, step_outputs, .. } = self.limits;
         let outputs = if wanted == Wanted::Logits { step_outputs } else { step_tokens };
         let mut room = Room { tokens: step_tokens, outputs };
-        for decoding in [true, false] {
-            for index in 0..self.running.len() {
-                let sequence = &self.running[index];
-                if sequence.is_decoding() == decoding {
-                    let share =
-                        if sequence.job.wanted == wanted { self.share(sequence, &mut room) } else { 0 };
-                    self.running[index].allotted = share;
-                }
-            }
-            if decoding && wanted == Wanted::Logits {
-                (0..self.running.len()).for_each(|index| self.trim_draft(index, &mut room));
-            }
+        self.running.iter_mut().for_each(|sequence| sequence.allotted = 0);
+        self.allot_to(&mut room, |sequence| sequence.job.wanted == wanted && sequence.is_decoding());
+        if wanted == Wanted::Logits {
+            (0..self.running.len()).for_each(|index| self.trim_draft(index, &mut room));
+            self.let_one_pass(&mut room);
         }
+        self.allot_to(&mut room, |sequence| sequence.job.wanted == wanted && sequence.allotted == 0);
         // Admitting no sooner than there is room lets a request find what those before it have just cached.
         while room.tokens > 0
-            && let Some(mut sequence) = self.admit(wanted, room.tokens)
+            && let Some(index) = self.start_next(wanted, room.tokens)
         {
-            sequence.allotted = self.share(&sequence, &mut room);
-            self.running.insert(self.running.partition_point(|other| other.id < sequence.id), sequence);
+            self.running[index].allotted = self.share(&self.running[index], &mut room);
         }
+    }
+
+    fn allot_to(&mut self, room: &mut Room, is_chosen: impl Fn(&Sequence) -> bool) {
+        for index in 0..self.running.len() {
+            if is_chosen(&self.running[index]) {
+                self.running[index].allotted = self.share(&self.running[index], room);
+            }
+        }
+    }
+
+    /// While the oldest prompt needs more than a step, a shorter one gets up to half of each. Otherwise a
+    /// one-line question would wait for minutes behind a pasted book.
+    fn let_one_pass(&mut self, room: &mut Room) {
+        let is_reading = |sequence: &Sequence| sequence.slot().is_some() && sequence.allotted == 0;
+        let oldest = self.running.iter().find(|sequence| is_reading(sequence)).map_or(0, Sequence::unread);
+        if oldest <= self.limits.step_tokens {
+            return;
+        }
+        self.start_next(Wanted::Logits, 0);
+        let readers = self.running.iter().enumerate().filter(|(_, sequence)| is_reading(sequence));
+        let shortest = readers.map(|(index, sequence)| (sequence.unread(), index)).min();
+        if let Some((_, index)) = shortest.filter(|&(unread, _)| unread < oldest) {
+            let kept = room.tokens.div_ceil(2);
+            room.tokens -= kept;
+            self.running[index].allotted = self.share(&self.running[index], room);
+            room.tokens += kept;
+        }
+    }
+
+    /// Moves a sequence from the queue to the running ones, and says where it is among them.
+    fn start_next(&mut self, wanted: Wanted, room: usize) -> Option<usize> {
+        let mut sequence = self.admit(wanted, room)?;
+        sequence.allotted = 0;
+        let index = self.running.partition_point(|other| other.id < sequence.id);
+        self.running.insert(index, sequence);
+        Some(index)
     }
 
     fn share(&self, sequence: &Sequence, room: &mut Room) -> usize {

@@ -54,7 +54,7 @@ impl DraftModel {
         Self { engine, token_count }
     }
 
-    /// Drafts for the streams that have no draft yet. With no `pace`, every guess is taken.
+    /// Drafts for the streams that have no draft yet. With no `pace`, guessing counts as free.
     pub fn draft(&mut self, streams: &mut [Stream], most: usize, row_cost: f32, pace: Option<&mut Pace>) {
         self.engine.scheduler.cache.options.entries = ENTRIES_PER_REPLY * (streams.len() + 1);
         let guess_cost = pace.as_ref().map_or(0.0, |pace| pace.guess_cost);

@@ -34,8 +34,8 @@ pub struct Speculation {
     pub model: Option<Engine>,
     /// The most tokens in a draft, up to [`Self::MAX_TOKENS`]. `None` suits each source.
     pub max_tokens: Option<usize>,
-    /// Tests every guess, whether that pays or not.
-    pub never_backs_off: bool,
+    /// What testing a guess costs, as a part of a step, in place of a measurement. Zero tests every guess.
+    pub fixed_cost: Option<f32>,
 }
 
 impl Speculation {
@@ -62,8 +62,9 @@ pub(crate) struct Speculator {
     ngrams: bool,
     model: Option<DraftModel>,
     max_tokens: Option<usize>,
-    /// `None` never backs off.
+    /// `None` if the cost is fixed.
     pace: Option<Pace>,
+    fixed_cost: f32,
     cost_factor: f32,
 }
 
@@ -73,7 +74,8 @@ impl Speculator {
             ngrams: speculation.ngrams,
             model: speculation.model.map(|engine| DraftModel::new(engine, target.sampled_token_count())),
             max_tokens: speculation.max_tokens.map(|most| most.min(LONGEST_DRAFT)),
-            pace: (!speculation.never_backs_off).then(Pace::new),
+            pace: speculation.fixed_cost.is_none().then(Pace::new),
+            fixed_cost: speculation.fixed_cost.unwrap_or_default(),
             cost_factor: if target.states().is_recurrent() { RECURRENT_COST } else { 1.0 },
         }
     }
@@ -108,7 +110,8 @@ impl Speculator {
     }
 
     fn fill(&mut self, streams: &mut [Stream]) {
-        let row_cost = self.pace.as_ref().map_or(0.0, |pace| (pace.row_cost * self.cost_factor).min(0.9));
+        let row_cost =
+            self.pace.as_ref().map_or(self.fixed_cost, |pace| (pace.row_cost * self.cost_factor).min(0.9));
         if self.ngrams {
             let most = self.max_tokens.unwrap_or(USUAL_NGRAM_DRAFT);
             for Stream { tokens, room, guesses, draft } in streams.iter_mut() {

@@ -164,7 +164,7 @@ proptest! {
             }
             let drafter = Some(crate::support::engine(backend.as_ref(), MODELS[model], |_| {}));
             let max_tokens = Some(longest_draft);
-            engine.speculate(Speculation { ngrams: true, model: drafter, max_tokens, never_backs_off: true });
+            engine.speculate(Speculation { ngrams: true, model: drafter, max_tokens, fixed_cost: Some(0.0) });
             let (mut record, mut kept) = (Record::default(), vec![]);
             for &(shared, own, reply, pause, luck) in &arrivals {
                 let prompt = [tokens(0, shared), tokens(own as u64, own)].concat();

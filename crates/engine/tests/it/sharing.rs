@@ -89,7 +89,10 @@ fn a_request_can_be_cancelled_in_any_phase() {
 
 #[test]
 fn embeddings_need_no_slot_and_take_turns_with_replies() {
-    let mut engine = engine(&Reference, HYBRID, |limits| limits.step_tokens = 16);
+    // A checkpoint before the last token would cost each prompt a step.
+    let mut engine = engine(&Reference, HYBRID, |limits| {
+        (limits.step_tokens, limits.cache.before_last_token) = (16, false)
+    });
     engine.set_slots(1);
     let [stream, _queued] = [1, 2].map(|seed| engine.submit(generate(tokens(seed, 2), 100)).unwrap());
     let request = Request::new(tokens(3, 80), Task::Embed { from: 0 });
@@ -98,6 +101,22 @@ fn embeddings_need_no_slot_and_take_turns_with_replies() {
     (0..10).for_each(|_| record.step(&mut engine));
     assert_eq!(record.outputs[&stream].tokens.len(), 5);
     assert_eq!(record.outputs[&embedding], cold(&Reference, HYBRID, &request));
+}
+
+#[test]
+fn a_short_prompt_does_not_wait_for_long_ones() {
+    on_every_model(|backend, layers| {
+        let mut engine = engine(backend, layers, |limits| limits.step_tokens = 16);
+        let requests = [(1, 300), (2, 300), (3, 20)].map(|(seed, count)| generate(tokens(seed, count), 3));
+        let ids = requests.clone().map(|request| engine.submit(request).unwrap());
+        let mut record = Record::default();
+        (0..10).for_each(|_| record.step(&mut engine));
+        assert_eq!(record.endings.keys().collect::<Vec<_>>(), [&ids[2]]);
+        record.drain(&mut engine);
+        for (id, request) in ids.iter().zip(&requests) {
+            assert_eq!(record.outputs[id], cold(backend, layers, request));
+        }
+    });
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn drafts_of_any_length_give_the_same_tokens_and_logits() {
                     ngrams,
                     model,
                     max_tokens: Some(most),
-                    never_backs_off: true,
+                    fixed_cost: Some(0.0),
                 });
                 let (output, summary) = run(&mut engine, request.clone());
                 assert_eq!(output, expected);
@@ -59,7 +59,7 @@ fn right_drafts_save_their_steps() {
         let request = generate_with(tokens(1, 30), 41, |generation| generation.sampling.temperature = 0.0);
         let mut engine = engine(backend, layers, |limits| limits.cache.before_last_token = false);
         let model = Some(crate::support::engine(backend, layers, |_| {}));
-        engine.speculate(Speculation { model, never_backs_off: true, ..Speculation::default() });
+        engine.speculate(Speculation { model, fixed_cost: Some(0.0), ..Speculation::default() });
         let (output, summary, steps) = count_steps(&mut engine, request.clone());
         assert_eq!(output, cold(backend, layers, &request));
         assert_eq!((steps, summary.drafted_tokens, summary.accepted_tokens), (11, 30, 30));
@@ -71,7 +71,7 @@ fn drafting_follows_the_odds() {
     let adaptive = |ngrams: bool, request| {
         let mut engine = engine(&Reference, DENSE, |_| {});
         let model = (!ngrams).then(|| seeded_engine(&Reference, DENSE, 8, |_| {}));
-        engine.speculate(Speculation { ngrams, model, ..Speculation::default() });
+        engine.speculate(Speculation { ngrams, model, fixed_cost: Some(0.25), ..Speculation::default() });
         run(&mut engine, request).1
     };
     let noise = generate_with(tokens(1, 30), 600, |generation| generation.sampling.temperature = 50.0);

@@ -123,7 +123,7 @@ fn a_stop_string_ends_a_reply_even_within_a_draft() {
         let mut engine = text_engine();
         engine.engine_mut().speculate(Speculation {
             ngrams: true,
-            never_backs_off: true,
+            fixed_cost: Some(0.0),
             ..Speculation::default()
         });
         let request = TextRequest { stop: vec![stop.into()], ..held_to(&engine, r#""xyzxyzxyzxyz12""#, 1) };

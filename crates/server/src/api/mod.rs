@@ -37,7 +37,7 @@ pub trait Encoder: Send {
     }
 
     /// Shows that a silent stream is alive.
-    fn ping(&self, events: &mut Events) {
+    fn ping(&mut self, events: &mut Events) {
         events.0.push_str(":\n\n");
     }
 }

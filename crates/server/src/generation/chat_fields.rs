@@ -4,7 +4,7 @@ use guanaco_chat::{ChatRequest, ResponseFormat};
 use serde_json::{Map, Value};
 
 use super::options::max_tokens;
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 use crate::field::Field;
 use crate::model::Model;
 
@@ -29,11 +29,13 @@ pub fn chat_settings(body: &Field<'_>, effort: &Field<'_>, model: &Model) -> Res
     Ok(chat)
 }
 
-/// Reads whichever of `grammar`, `json_schema` and `response_format` is there, and says where it was.
-pub fn output_format(body: &Field<'_>) -> Result<(ResponseFormat, String)> {
+/// Reads whichever of `grammar`, `json_schema`, `response_format` and the API's `own` fields for a format is
+/// there, and says where it was.
+pub fn output_format(body: &Field<'_>, own: &[Field<'_>]) -> Result<(ResponseFormat, String)> {
     let (grammar, schema) = (body.get("grammar"), body.get("json_schema"));
     body.get("grammar_lazy").refuse("a grammar holds from the first token")?;
-    let mut given = vec![response_format(&body.get("response_format"))?];
+    let mut given = own.iter().map(response_format).collect::<Result<Vec<_>>>()?;
+    given.push(response_format(&body.get("response_format"))?);
     if schema.is_present() {
         given.push(json_schema(schema)?);
     }
@@ -42,13 +44,13 @@ pub fn output_format(body: &Field<'_>) -> Result<(ResponseFormat, String)> {
     }
     given.retain(|(format, _)| *format != ResponseFormat::Text);
     if let [(_, first), (_, second), ..] = &given[..] {
-        return Err(body.get(second).error(format_args!("cannot be combined with `{first}`")));
+        return Err(ApiError::invalid(second, format_args!("cannot be combined with `{first}`")));
     }
     Ok(given.pop().unwrap_or((ResponseFormat::Text, "response_format".into())))
 }
 
 /// Clients put the schema under `json_schema.schema`, under `schema`, or straight under `json_schema`.
-pub fn response_format(field: &Field<'_>) -> Result<(ResponseFormat, String)> {
+fn response_format(field: &Field<'_>) -> Result<(ResponseFormat, String)> {
     let field = field.clone().object()?;
     let wrapper = field.get("json_schema").object()?;
     let is_wrapper_key = |key: &String| matches!(key.as_str(), "name" | "description" | "strict" | "schema");

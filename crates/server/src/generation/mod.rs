@@ -9,7 +9,7 @@ mod request;
 mod running;
 mod sampling;
 
-pub use chat_fields::{chat_settings, output_format, response_format};
+pub use chat_fields::{chat_settings, output_format};
 pub use embeddings::Embeddings;
 pub use options::Options;
 pub use output::{Choice, Part, Step, Stop, Token, Usage};

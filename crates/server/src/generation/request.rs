@@ -36,7 +36,7 @@ struct Rendered {
 
 impl Request {
     pub fn continuing(prompts: Vec<Vec<u32>>, body: &Field<'_>, model: &Model) -> Result<Self> {
-        let (format, path) = output_format(body)?;
+        let (format, path) = output_format(body, &[])?;
         let paths = vec![("json_schema".into(), path)];
         Ok(Self { input: Input::Prompts(prompts, format), options: Options::read(body, model)?, paths })
     }

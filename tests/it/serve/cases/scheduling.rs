@@ -42,14 +42,18 @@ pub fn staggered_copies_give_one_output(model: &Path) {
 pub fn drafts_change_no_token(model: &Path) {
     let text =
         "Repeat this list three times: red, green, blue, black.\nred, green, blue, black.\nred, green, pink";
-    let request = with(&question(text), json!({"max_tokens": 60, "ignore_eos": true, "return_tokens": true}));
+    let request = with(
+        &question(text),
+        json!({"max_tokens": 60, "ignore_eos": true, "return_tokens": true, "frequency_penalty": 0.2}),
+    );
     let plain = Server::start(model, "").ask(NATIVE, &request);
     assert!(plain["timings"]["draft_n"].is_null());
     let (mut drafted, mut accepted) = (0, 0);
     for length in 1..=8 {
         // A model that drafts for itself is right, unless a penalty that it does not know of steps in.
-        let mut by_model = command(model, &format!("--spec-draft-n-max {length} -md"));
-        let mut by_lookup = command(model, &format!("--spec-draft-n-max {length} --spec-type ngram-simple"));
+        let flags = format!("--spec-draft-always --spec-draft-n-max {length}");
+        let mut by_model = command(model, &format!("{flags} -md"));
+        let mut by_lookup = command(model, &format!("{flags} --spec-type ngram-simple"));
         for command in [by_model.arg(model), &mut by_lookup] {
             let reply = Server::spawn(command).ready().ask(NATIVE, &request);
             assert_eq!(reply["tokens"], plain["tokens"], "{command:?}");

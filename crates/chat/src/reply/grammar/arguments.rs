@@ -1,15 +1,37 @@
-//! Grammars for arguments that are not written as JSON: XML's and Gemma's.
+//! Grammars for a call's arguments, which may come in any order: as JSON, as XML, and as Gemma writes them.
 
 use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
-use super::lark::{ANY, Built, Lark, Member, either, quote, repeated};
+use super::lark::{ANY, Built, Lark, MAX_TRACKED_MEMBERS, Member, either, quote, repeated};
 use crate::reply::format::GEMMA_QUOTE;
 use crate::reply::schema::{Branch, Schema, Type};
 
 const END_PARAMETER: &str = "</parameter>";
 const MAX_DEPTH: usize = 64;
+
+/// A JSON object. llguidance's own keeps to the schema's order, so a model that began with a later property
+/// would lose the optional ones before it.
+pub fn json(lark: &mut Lark<'_>, schema: &Schema) -> Built<String> {
+    const PLAIN: [&str; 4] = ["type", "properties", "required", "additionalProperties"];
+    let object = &schema.root;
+    let is_plain = object.as_object().into_iter().flatten().all(|(key, _)| PLAIN.contains(&key.as_str()));
+    let listed = properties(object);
+    let can_lose_one = listed.iter().rev().skip(1).any(|&(.., is_required)| !is_required);
+    let has_values = |&(_, part, _): &(&str, &Value, bool)| !schema.branches(part).is_empty();
+    let is_closed = is_plain && object["additionalProperties"] == false;
+    if !(can_lose_one && is_closed && listed.len() <= MAX_TRACKED_MEMBERS && listed.iter().all(has_values)) {
+        return lark.json(schema, object);
+    }
+    let member = |(name, part, is_required)| {
+        let expression = format!("{} /: ?/ {}", quote(&quote(name)), lark.json(schema, part)?);
+        Ok(Member { expression, is_required })
+    };
+    let members = listed.into_iter().map(member).collect::<Built<_>>()?;
+    let members = lark.any_order(members, None, r"/,[ \n]?[ \t]{0,24}/")?;
+    Ok(lark.rule(&format!(r#"/\{{(\n[ \t]{{0,24}}| )?/ {members} /(\n[ \t]{{0,24}})?\}}/"#)))
+}
 
 /// The `<parameter>` elements of a call.
 pub fn xml(lark: &mut Lark<'_>, schema: &Schema) -> Built<String> {

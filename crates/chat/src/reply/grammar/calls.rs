@@ -13,7 +13,7 @@ pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &Tool) -> Built<Strin
     let arguments = match syntax {
         CallSyntax::Xml => arguments::xml(lark, schema)?,
         CallSyntax::Gemma => arguments::gemma(lark, schema)?,
-        _ => lark.json(schema, &schema.root)?,
+        _ => arguments::json(lark, schema)?,
     };
     let body = match syntax {
         CallSyntax::Xml => format!("{} {arguments} \"</function>\"", quote(&format!("<function={name}>\n"))),

@@ -12,13 +12,14 @@ use crate::reply::schema::Schema;
 
 /// Any text.
 pub const ANY: &str = "/(?s:.*)/";
+const NOTHING: &str = r"/[^\s\S]/";
 /// Optional white space. It is bounded, as small models would otherwise write nothing else.
 pub const SPACE: &str = r"/[ \n]{1,4}/?";
 const JSON_SPACE: &str = r"[ ]|\n[ \t]{0,24}";
 
 const MAX_BYTES: usize = 8 << 20;
 /// llguidance's rules take one parameter of 64 bits.
-const MAX_TRACKED_MEMBERS: usize = 64;
+pub const MAX_TRACKED_MEMBERS: usize = 64;
 
 /// Why a schema has no grammar.
 pub type Built<T> = Result<T, String>;
@@ -73,6 +74,12 @@ impl<'a> Lark<'a> {
 
     pub fn finish(self, start: &str) -> String {
         format!("start: {start}\n{}", self.text)
+    }
+
+    /// Has the rule `first` compiled before the rest, by naming it in a branch that is never taken. Once
+    /// llguidance has met a budget, each further schema takes one of its 256 classes of terminals.
+    pub fn finish_after(self, first: &str, start: &str) -> String {
+        self.finish(&format!("{NOTHING} {first} | {start}"))
     }
 
     pub fn check_size(&self) -> Built<()> {
@@ -141,26 +148,34 @@ impl<'a> Lark<'a> {
         }
     }
 
-    /// For each of `markers`, as [`through`](Self::through), but with the marker forced after `budget` tokens.
-    pub fn through_within(&mut self, text: &str, markers: &[&str], budget: Option<usize>) -> Vec<String> {
-        let Some(budget) = budget else {
-            return markers.iter().map(|marker| self.through(text, marker)).collect();
+    /// For each of `ends`, a text that spells none of `markers` and then that end, which is forced after
+    /// `budget` tokens.
+    pub fn through_within(&mut self, markers: &[&str], ends: &[&str], budget: Option<usize>) -> Vec<String> {
+        let through = |end: &&str| match budget {
+            Some(budget) => self.rule(&format!("%lark {{\n{}}}", self.budgeted(markers, end, budget))),
+            None => {
+                let text = self.without(ANY, markers);
+                self.through(&text, end)
+            }
         };
-        let limited = |lark: &mut Self, body: &str| {
-            let name = lark.reserve();
-            lark.define(&format!("{name}[max_tokens={}]", budget.clamp(1, i32::MAX as usize)), body);
+        ends.iter().map(through).collect()
+    }
+
+    /// A grammar of its own, so that it can be compiled last: see [`finish_after`](Self::finish_after).
+    fn budgeted(&self, markers: &[&str], end: &str, budget: usize) -> String {
+        let mut inner = Self::new(self.controls);
+        let text = inner.without(ANY, markers);
+        let mut limited = |body: &str| {
+            let name = inner.reserve();
+            inner.define(&format!("{name}[max_tokens={}]", budget.clamp(1, i32::MAX as usize)), body);
             name
         };
         // At the limit the lexer settles on the terminal that the grammar mentions first: the one left open.
-        let open = limited(self, text);
-        let through = |marker: &&str| {
-            let mut options = vec![format!("{open} {}", self.literal(marker))];
-            if self.controls.iter().all(|(control, _)| control != marker) {
-                options.push(limited(self, &format!("{text} {}", quote(marker))));
-            }
-            either(options)
-        };
-        markers.iter().map(through).collect()
+        let mut options = vec![format!("{} {}", limited(&text), self.literal(end))];
+        if self.controls.iter().all(|&(control, _)| control != end) {
+            options.push(limited(&format!("{text} {}", quote(end))));
+        }
+        inner.finish(&either(options))
     }
 
     /// JSON that fits `part` of `schema`.

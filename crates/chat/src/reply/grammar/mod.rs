@@ -95,8 +95,13 @@ pub(super) fn for_reply(
     };
     let mut writer = Writer { lark, format, demands, answer, budget };
     let call = writer.any_call()?;
+    let first = call.clone().filter(|_| may_reason && budget.is_some());
     let start = if format.calls == CallSyntax::Harmony { writer.harmony(call) } else { writer.reply(call) };
-    Ok(Some(Grammar { lark: writer.lark.finish(&start), field }))
+    let lark = match first {
+        Some(call) => writer.lark.finish_after(&call, &start),
+        None => writer.lark.finish(&start),
+    };
+    Ok(Some(Grammar { lark, field }))
 }
 
 fn response_json(lark: &mut Lark<'_>, schema: &Value, field: &str) -> Result<String, RequestError> {
@@ -172,8 +177,7 @@ impl Writer<'_> {
         let mut ends = vec![(style.close, answer.clone())];
         ends.extend(shortcut);
         let markers: Vec<&str> = ends.iter().map(|&(marker, _)| marker).collect();
-        let text = self.lark.without(ANY, &markers);
-        let reasoning = self.lark.through_within(&text, &markers, self.budget);
+        let reasoning = self.lark.through_within(&markers, &markers, self.budget);
         let reasoned =
             either(reasoning.iter().zip(&ends).map(|(reasoning, (_, next))| format!("{reasoning} {next}")));
         if is_open { reasoned } else { format!("{} {reasoned} | {answer}", self.lark.literal(style.open)) }
@@ -231,7 +235,7 @@ impl Writer<'_> {
             Answer::None => {}
         }
         let ending = self.lark.rule(&endings.join(" | "));
-        let reasoning = self.lark.through_within(&text, &[END], self.budget).concat();
+        let reasoning = self.lark.through_within(BREAKS, &[END], self.budget).concat();
         match self.demands.opening {
             Opening::MidContent if self.answer == Answer::Text => text,
             Opening::MidContent => format!("{} {next} {ending}", self.lark.literal(END)),

@@ -51,6 +51,9 @@ pub fn lay_out(
     if can.calls && !can.parallel_calls {
         messages = one_call_at_a_time(messages);
     }
+    if !(can.calls && can.results) {
+        order_results(&mut messages);
+    }
     let mut messages = write_out_tool_use(messages, format.calls, can);
     if layout != Layout::Faithful {
         messages = alternate(messages);
@@ -104,6 +107,16 @@ fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
         split.extend(results.into_iter().flatten());
     }
     split
+}
+
+/// Text shows no ids, so only its place ties a result to its call.
+fn order_results(messages: &mut [Message]) {
+    for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
+        let Some((caller, results)) = turn.split_first_mut() else { continue };
+        let places: HashMap<&str, usize> =
+            caller.calls.iter().map(|call| call.id.as_str()).zip(0..).collect();
+        results.sort_by_key(|result| places.get(result.call_id.as_str()).copied().unwrap_or(usize::MAX));
+    }
 }
 
 /// Turns into text the calls and results that the template would drop or refuse.

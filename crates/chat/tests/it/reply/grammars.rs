@@ -116,6 +116,40 @@ fn a_model_may_write_its_own_format_but_not_a_wrong_call() {
 }
 
 #[test]
+fn an_optional_argument_may_follow_one_that_is_listed_after_it() {
+    let properties = json!({"days": {"type": "integer"}, "city": {"type": "string"}});
+    let tools = vec![tool("weather", json!({"properties": properties, "required": ["city"]}))];
+    for (family, model) in families::all() {
+        let checker = checker(&model, &ChatRequest { tools: tools.clone(), ..question() });
+        let text = [family.reasoning, family.call].concat();
+        assert!(checker.accepts(&text) && !checker.accepts(&text.replace("days", "city")), "{text:?}");
+    }
+    let model = TAGGED.model(true);
+    let checker = checker(&model, &ChatRequest { tools, ..question() });
+    for (arguments, is_valid) in [
+        ("{\n    \"city\": \"a\",\n    \"days\": 2\n  }", true),
+        (r#"{ "days":2,"city":"a" }"#, true),
+        (r#"{"days": 2}"#, false),
+        (r#"{"city": "a",}"#, false),
+    ] {
+        let text =
+            format!("<tool_call>\n{{\"name\": \"weather\", \"arguments\": {arguments}}}\n</tool_call>");
+        assert_eq!(checker.accepts(&text), is_valid, "{arguments}");
+    }
+}
+
+#[test]
+fn hundreds_of_schemas_fit_beside_a_reasoning_budget() {
+    let counted =
+        |most| tool(&format!("f{most}"), json!({"properties": {"a": {"type": "integer", "maximum": most}}}));
+    let tools: Vec<_> = (0..300).map(counted).chain(with_tools().tools).collect();
+    for family in [XML, TAGGED, families::HARMONY] {
+        let request = ChatRequest { tools: tools.clone(), reasoning_budget: Some(50), ..question() };
+        assert!(checker(&family.model(true), &request).accepts(&[family.reasoning, family.call].concat()));
+    }
+}
+
+#[test]
 fn forced_calls_are_valid() {
     for (_, model) in families::all() {
         for (reply, text) in walks(&model, &booking_request(ToolChoice::Required), 12) {

@@ -10,9 +10,10 @@ const ALTERNATING: &str = "{% for m in messages %}\
 const SYSTEM_FIRST: &str = "{% for m in messages %}\
     {% if m.role == 'system' and not loop.first %}{{ raise_exception('too late') }}{% endif %}\
     ({{ m.role }}){{ m.content }}{% endfor %}";
-const ONE_CALL: &str = "[TOOL_CALLS][ARGS]{{ tools }}{% for m in messages %}({{ m.role }}){{ m.content }}\
-    {% if m.tool_calls %}{% set c = m.tool_calls[0] %}{{ c.id | length }}{{ '<' + c.function.arguments }}{% endif %}\
-    {% if m.role == 'tool' %} from {{ m.name }} {{ m.tool_call_id | length }}{% endif %}{% endfor %}";
+const ONE_CALL: &str = "{{ tools }}{% for m in messages %}({{ m.role }}){{ m.content }}\
+    {% if m.tool_calls %}{% set c = m.tool_calls[0] %}\
+    [TOOL_CALLS]{{ c.function.name }}[CALL_ID]{{ c.id }}[ARGS]{{ '' + c.function.arguments }}{% endif %}\
+    {% if m.role == 'tool' %} from {{ m.name }} {{ m.tool_call_id }}{% endif %}{% endfor %}";
 
 /// Conversations as clients send them. Each word in capitals must reach the prompt.
 pub fn awkward_conversations() -> Vec<Vec<Value>> {
@@ -110,16 +111,22 @@ fn a_later_system_message_keeps_the_prefix() {
 
 #[test]
 fn results_follow_their_own_calls() {
-    let calls = [call("first", "weather", json!({"city": "Lima"})), call("second", "time", json!({}))];
-    let prompt = Model::new(ONE_CALL, false).prompt(&[
+    let calls = [call("first0000", "weather", json!({"city": "Lima"})), call("second000", "time", json!({}))];
+    let messages = [
         say("user", "Hi"),
         json!({"role": "assistant", "tool_calls": calls}),
-        json!({"role": "tool", "tool_call_id": "second", "content": "noon"}),
-        json!({"role": "tool", "tool_call_id": "first", "content": "fog"}),
-    ]);
-    let turns =
-        r#"(assistant)9<{"city":"Lima"}(tool)fog from weather 9(assistant)9<{}(tool)noon from time 9"#;
-    assert!(prompt.ends_with(turns), "{prompt}");
+        json!({"role": "tool", "tool_call_id": "second000", "content": "noon"}),
+        json!({"role": "tool", "tool_call_id": "first0000", "content": "fog"}),
+    ];
+    let prompt = Model::new(ONE_CALL, false).prompt(&messages);
+    let turns = [
+        r#"(assistant)[TOOL_CALLS]weather[CALL_ID]first0000[ARGS]{"city":"Lima"}(tool)fog from weather first0000"#,
+        "(assistant)[TOOL_CALLS]time[CALL_ID]second000[ARGS]{}(tool)noon from time second000",
+    ];
+    assert!(prompt.ends_with(&turns.concat()), "{prompt}");
+
+    let prompt = Model::new("chatml", false).prompt(&messages);
+    assert!(prompt.find("fog").unwrap() < prompt.find("noon").unwrap(), "{prompt}");
 }
 
 #[test]

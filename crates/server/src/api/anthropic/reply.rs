@@ -76,7 +76,7 @@ impl Encoder for MessageEncoder {
         events.named(&error.to_anthropic());
     }
 
-    fn ping(&self, events: &mut Events) {
+    fn ping(&mut self, events: &mut Events) {
         events.named(&json!({"type": "ping"}));
     }
 }

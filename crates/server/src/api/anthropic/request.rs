@@ -1,11 +1,11 @@
 //! From Anthropic's messages and tools to OpenAI's.
 
-use guanaco_chat::{ChatRequest, ResponseFormat, ToolChoice};
+use guanaco_chat::{ChatRequest, ToolChoice};
 use serde_json::{Map, Value, json};
 
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Input, Options, Request, chat_settings};
+use crate::generation::{Input, Options, Request, chat_settings, output_format};
 use crate::model::Model;
 
 /// Claude Code opens its system text with this header, whose stamp differs in every request.
@@ -58,16 +58,9 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<Request> {
         _ => return Err(thinking.get("type").not_one_of("enabled, disabled or adaptive")),
     }
 
-    if let Some(format) =
-        [output.get("format"), body.get("output_format")].into_iter().find(Field::is_present)
-    {
-        if format.get("type").text()? != "json_schema" {
-            return Err(format.get("type").not_one_of("json_schema"));
-        }
-        let schema = format.get("schema");
-        chat.response_format = ResponseFormat::JsonSchema(schema.required::<&Map<_, _>>()?.clone().into());
-        paths.push(("response_format".into(), schema.path));
-    }
+    let (format, path) = output_format(body, &[output.get("format"), body.get("output_format")])?;
+    chat.response_format = format;
+    paths.push(("response_format".into(), path));
     Ok(Request {
         input: Input::Chat(Box::new(chat)),
         options: Options::read(body, model)?.single(body)?,

@@ -42,7 +42,7 @@ pub fn read_request(body: &Field<'_>, model: &Model) -> Result<Request> {
         return Err(top.error("needs `logprobs` to be true"));
     }
 
-    let (response_format, format_path) = output_format(body)?;
+    let (response_format, format_path) = output_format(body, &[])?;
     let chat = ChatRequest {
         messages: body.get("messages").required::<&[Value]>()?.into(),
         tools: body.get("tools").or::<&[Value]>(&[])?.into(),

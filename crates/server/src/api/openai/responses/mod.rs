@@ -11,7 +11,7 @@ use crate::api::reports::decimal;
 use crate::api::{Encoder, new_id, unix_time};
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Input, Options, Request, chat_settings, response_format};
+use crate::generation::{Input, Options, Request, chat_settings, output_format};
 use crate::model::Model;
 use tools::Tools;
 
@@ -22,9 +22,10 @@ pub fn count_tokens(body: &Field<'_>, model: &Model) -> Result<Value> {
 }
 
 pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
-    for name in ["previous_response_id", "conversation", "prompt", "background"] {
+    for name in ["previous_response_id", "conversation", "background"] {
         body.get(name).refuse(STATELESS)?;
     }
+    body.get("prompt").get("id").refuse("the server stores no prompts")?;
     let mut options = Options::read(body, model)?.single(body)?;
     let top = body.get("top_logprobs").within(0..=crate::limits::TOP_LOGPROBS)?.unwrap_or(0);
     let is_included = body.get("include").items()?.any(|item| item.value == "message.output_text.logprobs");
@@ -32,7 +33,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
 
     let tools = Tools::read(&body.get("tools"))?;
     let (tool_choice, declarations) = tools.choose(&body.get("tool_choice"))?;
-    let (response_format, format_path) = response_format(&body.get("text").object()?.get("format"))?;
+    let (response_format, format_path) = output_format(body, &[body.get("text").object()?.get("format")])?;
     let chat = ChatRequest {
         messages: input::messages(body)?,
         tools: declarations.iter().map(|tool| tool.declaration.clone()).collect(),

@@ -98,12 +98,15 @@ impl ResponseEncoder {
 
     fn begin(&mut self, events: &mut Events) {
         if self.sequence_number == 0 {
-            let response =
-                merged(self.head.clone(), json!({"status": "in_progress", "output": [], "usage": null}));
-            for name in ["created", "in_progress"] {
-                self.send(name, json!({"response": response}), events);
-            }
+            self.send_unfinished("created", events);
+            self.send_unfinished("in_progress", events);
         }
+    }
+
+    fn send_unfinished(&mut self, name: &str, events: &mut Events) {
+        let response =
+            merged(self.head.clone(), json!({"status": "in_progress", "output": [], "usage": null}));
+        self.send(name, json!({"response": response}), events);
     }
 
     fn open_item(&mut self, choice: &Choice, index: usize, events: &mut Events) {
@@ -205,6 +208,15 @@ impl Encoder for ResponseEncoder {
         let name = if choice.is_cut_short() { "incomplete" } else { "completed" };
         let fields = json!({"response": self.whole(choices), "timings": timings(&choice.usage)});
         self.send(name, fields, events);
+    }
+
+    /// Clients that give up on an idle stream count events, and never see a comment.
+    fn ping(&mut self, events: &mut Events) {
+        if self.sequence_number == 0 {
+            self.begin(events)
+        } else {
+            self.send_unfinished("in_progress", events)
+        }
     }
 
     fn fail(&mut self, error: &ApiError, events: &mut Events) {
