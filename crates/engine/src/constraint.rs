@@ -17,9 +17,14 @@ const LONGEST_MESSAGE: usize = 400;
 pub struct GrammarError(String);
 
 impl GrammarError {
-    /// A message may go on to quote the whole grammar.
+    /// A message may go on to quote numbered lines of the grammar, which the client never saw.
     fn new(cause: impl ToString) -> Self {
-        Self(cause.to_string().trim().chars().take(LONGEST_MESSAGE).collect())
+        let is_quote = |line: &str| {
+            line.split_once(" | ").is_some_and(|(number, _)| number.trim().parse::<u32>().is_ok())
+        };
+        let cause = cause.to_string();
+        let own: String = cause.split_inclusive('\n').take_while(|line| !is_quote(line)).collect();
+        Self(own.trim().chars().take(LONGEST_MESSAGE).collect())
     }
 }
 

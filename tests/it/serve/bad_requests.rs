@@ -193,3 +193,18 @@ fn no_value_in_any_field_causes_a_server_error() {
     }
     assert!(!server.log().contains("panicked"));
 }
+
+#[test]
+fn only_a_strict_tool_is_refused_for_its_bounds() {
+    let server = Server::agent("");
+    let number = json!({"type": "number", "maximum": f64::MAX, "multipleOf": 0.000123456789});
+    let mut declared = tool("f", object(json!({"a": number})));
+    let call = |declared: &Value| {
+        server.post(CHAT, &with(&question("Hello"), json!({"tools": [declared], "tool_choice": "required", "reasoning_effort": "none", "max_tokens": 40})))
+    };
+    let content = call(&declared).ok()["choices"][0]["message"]["content"].take();
+    assert!(content.as_str().unwrap().contains("<function=f>"), "{content}");
+    declared["function"]["strict"] = true.into();
+    let error = call(&declared).refusal(400, "tools: the grammar cannot be enforced");
+    assert!(!error["message"].as_str().unwrap().contains("start:"), "{error}");
+}

@@ -57,7 +57,7 @@ impl Chat {
         request: &ChatRequest,
         tokenizer: &Tokenizer,
     ) -> Result<PreparedChat, RequestError> {
-        let tools = Tool::read_all(&request.tools)?;
+        let tools = Tool::read_all(&request.tools, request.tools_in_outline)?;
         let callable = Tool::callable(&tools, &request.tool_choice)?;
         let mut messages = history::read(&request.messages, &self.format)?;
         let prefill = take_prefill(&mut messages, request)?;

@@ -18,6 +18,7 @@ pub(crate) mod harmony {
 
 pub(crate) const GEMMA_QUOTE: &str = "<|\"|>";
 pub(crate) const MISTRAL_CALLS: &str = "[TOOL_CALLS]";
+const GRANITE_CALLS: &str = "<|tool_call|>";
 pub(crate) const PYTHON_TAG: &str = "<|python_tag|>";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +51,12 @@ impl CallSyntax {
         }
     }
 
+    /// All that start one. Granite 3.1 often writes Hermes's tag in place of its own.
+    pub fn openers(self) -> Vec<&'static str> {
+        let other = (self.opener() == Some(GRANITE_CALLS)).then_some("<tool_call>");
+        self.opener().into_iter().chain(other).collect()
+    }
+
     pub fn closer(self) -> &'static str {
         match self {
             Self::Xml => "</tool_call>",
@@ -68,7 +75,7 @@ impl CallSyntax {
             Self::Bare => &[PYTHON_TAG],
             Self::Xml | Self::Json { .. } => &[],
         };
-        [self.opener().as_slice(), &[self.closer()], inner].concat()
+        [&self.openers()[..], &[self.closer()], inner].concat()
     }
 }
 
@@ -141,7 +148,7 @@ impl ReplyFormat {
             (has(MISTRAL_CALLS) && has("[ARGS]"), "Mistral", CallSyntax::Mistral),
             (has(MISTRAL_CALLS), "Mistral Nemo", list(MISTRAL_CALLS, "")),
             (has("<TOOLCALL>"), "Nemotron Nano v2", list("<TOOLCALL>", "</TOOLCALL>")),
-            (has("<|tool_call|>") && has("<|start_of_role|>"), "Granite 3", list("<|tool_call|>", "")),
+            (has(GRANITE_CALLS) && has("<|start_of_role|>"), "Granite 3", list(GRANITE_CALLS, "")),
             (has("<tool_call>") && has("\"name\""), "tagged JSON", TAGGED_JSON),
             (has("ipython") && has("\"parameters\"") && !has("<tool_call"), "Llama 3", CallSyntax::Bare),
         ];

@@ -11,6 +11,8 @@ pub struct ChatRequest {
     pub tools: Vec<Value>,
     pub tool_choice: ToolChoice,
     pub parallel_tool_calls: bool,
+    /// Holds calls of tools that are not strict to their names and types only, for when llguidance refuses more.
+    pub tools_in_outline: bool,
     pub response_format: ResponseFormat,
     /// Further variables for the template, such as `reasoning_effort`.
     pub template_kwargs: Map<String, Value>,
@@ -34,6 +36,7 @@ impl Default for ChatRequest {
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
+            tools_in_outline: false,
             response_format: ResponseFormat::Text,
             template_kwargs: Map::new(),
             reasoning: None,

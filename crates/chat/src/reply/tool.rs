@@ -18,7 +18,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub fn read_all(tools: &[Value]) -> Result<Vec<Self>, RequestError> {
+    pub fn read_all(tools: &[Value], in_outline: bool) -> Result<Vec<Self>, RequestError> {
         if tools.len() > MAX_TOOLS {
             return Err(RequestError::new(
                 "tools",
@@ -27,7 +27,7 @@ impl Tool {
         }
         let mut names = HashSet::new();
         let read = |(index, tool)| {
-            let tool = Self::read(tool, &format!("tools[{index}]"))?;
+            let tool = Self::read(tool, &format!("tools[{index}]"), in_outline)?;
             if !names.insert(tool.name.clone()) {
                 let problem = format!("`{}` is declared twice", tool.name);
                 return Err(RequestError::new(format!("tools[{index}].function.name"), problem));
@@ -37,7 +37,7 @@ impl Tool {
         tools.iter().enumerate().map(read).collect()
     }
 
-    fn read(tool: &Value, path: &str) -> Result<Self, RequestError> {
+    fn read(tool: &Value, path: &str, in_outline: bool) -> Result<Self, RequestError> {
         let error = |field: &str, problem: &str| RequestError::new(format!("{path}.{field}"), problem);
         if !tool["type"].is_null() && tool["type"] != "function" {
             return Err(error("type", &format!("{} is not supported; only \"function\" is", tool["type"])));
@@ -59,7 +59,8 @@ impl Tool {
         if tool["function"]["parameters"].is_null() {
             function.insert("parameters".into(), json!({"type": "object", "properties": {}}));
         }
-        let purpose = Purpose::Arguments { strict: tool["function"]["strict"] == true };
+        let strict = tool["function"]["strict"] == true;
+        let purpose = if in_outline && !strict { Purpose::Outline } else { Purpose::Arguments { strict } };
         let parameters =
             Schema::read(&function["parameters"], purpose, &format!("{path}.function.parameters"))?;
         Ok(Self {

@@ -1,7 +1,7 @@
 //! A request, and its way to the engine's tasks.
 
 use guanaco_chat::{ChatRequest, Grammar, PreparedChat, ReplyParser, ResponseFormat};
-use guanaco_engine::{Caching, TextRequest};
+use guanaco_engine::{Caching, Constraint, TextRequest};
 use serde_json::json;
 
 use super::prompts::check_length;
@@ -72,12 +72,21 @@ impl Request {
         let room = usize::from(options.max_tokens != Some(0));
         prompts.iter().try_for_each(|prompt| check_length(prompt.len(), room, field, model))?;
         shared.max_tokens = self.max_tokens(&prompts)?;
-        if let Some(Grammar { lark, field }) = grammar {
-            shared.constraint =
-                Some(model.grammars.compile(&lark).map_err(|error| ApiError::invalid(field, error))?);
-        }
+        shared.constraint = grammar.map(|grammar| self.compile(&grammar, model)).transpose()?;
         let requests = prompts.into_iter().map(|prompt| TextRequest { prompt, ..shared.clone() });
         Ok(Prepared::new(requests, parser, options))
+    }
+
+    /// An agent passes on schemas of every origin, and one odd bound among them must not fail all its requests.
+    fn compile(&self, grammar: &Grammar, model: &Model) -> Result<Constraint> {
+        let in_outline = || {
+            let Input::Chat(request) = &self.input else { return None };
+            let request = ChatRequest { tools_in_outline: true, ..(**request).clone() };
+            let simpler = model.chat().ok()?.prepare(&request, &model.tokenizer).ok()?.grammar?;
+            (simpler != *grammar).then(|| model.grammars.compile(&simpler.lark).ok())?
+        };
+        let compiled = model.grammars.compile(&grammar.lark);
+        compiled.or_else(|error| in_outline().ok_or_else(|| ApiError::invalid(grammar.field, error)))
     }
 
     fn apply_template(&self, shared: &mut TextRequest, model: &Model) -> Result<Rendered> {

@@ -30,7 +30,7 @@ pub fn json(lark: &mut Lark<'_>, schema: &Schema) -> Built<String> {
     };
     let members = listed.into_iter().map(member).collect::<Built<_>>()?;
     let members = lark.any_order(members, None, r"/,[ \n]?[ \t]{0,24}/")?;
-    Ok(lark.rule(&format!(r#"/\{{(\n[ \t]{{0,24}}| )?/ {members} /(\n[ \t]{{0,24}})?\}}/"#)))
+    Ok(lark.rule(&format!(r#"/\{{(\n[ \t]{{0,24}}| )?/ {members} /(\n[ \t]{{0,24}}| )?\}}/"#)))
 }
 
 /// The `<parameter>` elements of a call.

@@ -197,16 +197,19 @@ impl Writer<'_> {
             return self.lark.rule(&options.join(" | "));
         }
 
+        let openers = self.format.calls.openers();
         let mut text = match opener {
             _ if self.demands.tools.is_empty() => ANY.into(),
-            Some(opener) => self.lark.without(ANY, &[opener]),
+            Some(_) => self.lark.without(ANY, &openers),
             None => calls::no_bare_call(&mut self.lark, self.demands.tools),
         };
         if let Some(style) = self.format.reasoning.filter(|_| self.demands.opening != Opening::MidContent) {
             text = self.lark.terminal(&format!(r"{text} & ~(/\s*/ {} {ANY})", quote(style.open)));
         }
         options.extend(calls.map(|calls| match opener {
-            Some(opener) => format!("{} {calls}", self.lark.through(&text, opener)),
+            Some(_) => {
+                format!("{} {calls}", either(openers.iter().map(|opener| self.lark.through(&text, opener))))
+            }
             None => format!("{open} {calls}"),
         }));
         options.push(text);

@@ -85,7 +85,10 @@ impl Abilities {
             parallel_calls: round_trip(&arguments).contains("SECOND"),
             results: called.contains("RESULT"),
         };
-        (abilities, Sample { text: declared + &called, tools: Tool::read_all(&tools).unwrap_or_default() })
+        (
+            abilities,
+            Sample { text: declared + &called, tools: Tool::read_all(&tools, false).unwrap_or_default() },
+        )
     }
 }
 

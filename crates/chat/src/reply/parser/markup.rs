@@ -21,7 +21,11 @@ pub enum Markup {
 
 /// Reads from the opening marker on. Only `tools` may be called.
 pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[Tool]) -> Parsed<Markup> {
-    cursor.eat(syntax.opener().unwrap_or(PYTHON_TAG))?;
+    for opener in syntax.openers().into_iter().chain(syntax.opener().is_none().then_some(PYTHON_TAG)) {
+        if cursor.eat(opener)? {
+            break;
+        }
+    }
     let calls = match syntax {
         CallSyntax::Harmony => return header(cursor, tools),
         CallSyntax::Xml => vec![xml_call(cursor, tools)?],

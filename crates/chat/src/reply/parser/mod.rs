@@ -185,8 +185,8 @@ impl ReplyParser {
 
     fn read_content(&mut self, text: &str, ended: bool) -> usize {
         let format = &self.expected.format;
-        let opener = format.calls.opener().filter(|_| self.may_call());
-        let openers = if format.calls == CallSyntax::Harmony { harmony::BREAKS } else { opener.as_slice() };
+        let openers = if self.may_call() { format.calls.openers() } else { Vec::new() };
+        let openers = if format.calls == CallSyntax::Harmony { harmony::BREAKS } else { &openers };
         // A control token that is out of place has no text to show.
         let mut markers = [openers, format.wrappers].concat();
         markers.extend(format.controls.iter().map(|&(marker, _)| marker));

@@ -15,6 +15,8 @@ pub enum Purpose {
     Response,
     /// Unless `strict`, what cannot be enforced is left to the model: clients pass on schemas of every origin.
     Arguments { strict: bool },
+    /// Of a tool's arguments, only the names, types and listed values.
+    Outline,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

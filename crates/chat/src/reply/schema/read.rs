@@ -17,6 +17,8 @@ const MAX_COUNTED_LENGTH: u64 = 8192;
 
 const FORMATS: &[&str] =
     &["date-time", "time", "date", "duration", "email", "hostname", "ipv4", "ipv6", "uuid", "uri"];
+const OUTLINE: &[&str] =
+    &["$ref", "type", "const", "enum", "properties", "required", "items", "anyOf", "oneOf"];
 const UNENFORCEABLE: &[&str] = &[
     "not",
     "if",
@@ -35,7 +37,8 @@ impl Schema {
         let mut reader = Reader {
             source,
             path,
-            is_lenient: purpose == Purpose::Arguments { strict: false },
+            is_lenient: matches!(purpose, Purpose::Arguments { strict: false } | Purpose::Outline),
+            is_outline: purpose == Purpose::Outline,
             may_close: !extends_objects(source),
             numbers: HashMap::new(),
             definitions: Map::new(),
@@ -88,6 +91,7 @@ struct Reader<'a> {
     source: &'a Value,
     path: &'a str,
     is_lenient: bool,
+    is_outline: bool,
     may_close: bool,
     numbers: HashMap<String, usize>,
     definitions: Map<String, Value>,
@@ -130,6 +134,7 @@ impl Reader<'_> {
 
     fn keyword(&mut self, key: &str, value: &Value, path: &str, depth: usize) -> Kept {
         let kept = match (key, value) {
+            _ if self.is_outline && !OUTLINE.contains(&key) => return Ok(None),
             ("$ref", Value::String(reference)) => return self.reference(reference, path, depth),
             ("type", _) => return self.types(value, path),
             ("pattern", Value::String(pattern)) => return self.pattern(pattern, path),

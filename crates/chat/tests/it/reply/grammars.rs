@@ -139,6 +139,18 @@ fn an_optional_argument_may_follow_one_that_is_listed_after_it() {
 }
 
 #[test]
+fn granite_may_open_a_call_with_the_tag_of_hermes() {
+    let text = families::GRANITE.call.replace("<|tool_call|>", "<tool_call>");
+    for model in [true, false].map(|has_controls| families::GRANITE.model(has_controls)) {
+        let checker = checker(&model, &with_tools());
+        assert!(checker.accepts(&text) && !checker.accepts(&text.replace("days", "weeks")));
+        let reply = model.parse(&with_tools(), &text);
+        assert_eq!(calls_of(&reply), [("weather", json!({"city": "7", "days": 2}))]);
+        assert_eq!(reply.content, "");
+    }
+}
+
+#[test]
 fn hundreds_of_schemas_fit_beside_a_reasoning_budget() {
     let counted =
         |most| tool(&format!("f{most}"), json!({"properties": {"a": {"type": "integer", "maximum": most}}}));

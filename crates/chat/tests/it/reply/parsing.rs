@@ -99,7 +99,7 @@ fn markers_stay_out_of_content() {
     let parser = model.prepare(&with_tools()).parser;
     let controls = (256..model.tokenizer.len() as u32).filter(|&id| model.tokenizer.is_control(id));
     let shown = controls.flat_map(|id| parser.piece(&model.tokenizer, id).to_vec());
-    assert_eq!(String::from_utf8(shown.collect()).unwrap(), "<think></think><|tool_call|>");
+    assert_eq!(String::from_utf8(shown.collect()).unwrap(), "<think></think><tool_call><|tool_call|>");
 }
 
 #[test]
