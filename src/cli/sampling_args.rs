@@ -136,7 +136,7 @@ impl SamplingArgs {
             repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
             presence_penalty: self.presence_penalty,
             frequency_penalty: self.frequency_penalty,
-            logit_bias: self.logit_bias.iter().copied().chain(banned).collect(),
+            logit_bias: self.logit_bias.iter().chain(&defaults.logit_bias).copied().chain(banned).collect(),
             seed: self.seed.try_into().ok(),
         }
     }

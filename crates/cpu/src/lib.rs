@@ -9,6 +9,7 @@ compile_error!("the kernels read weights as little-endian words");
 mod format;
 mod isa;
 mod kernels;
+mod layout;
 mod limits;
 mod lower;
 mod memory;

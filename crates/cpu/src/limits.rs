@@ -1,12 +1,14 @@
 //! Measures what the hardware can do at best, for benchmarks to compare kernels with.
 
 use std::hint::black_box;
+use std::ops::Range;
 use std::time::Instant;
 
 use guanaco_graph::DeviceError;
 
 use crate::Cpu;
 use crate::isa::WithSimd;
+use crate::layout::STRIPES;
 use crate::memory::Region;
 use crate::pool::Pool;
 use crate::simd::{Dot, Ints, LANES, Line, Simd, Terms, prefetch};
@@ -16,7 +18,7 @@ const READ_BYTES: usize = 512 << 20;
 const TRIES: usize = 5;
 
 pub struct Limits {
-    /// Of reading memory in order.
+    /// Of reading memory in the kernels' order.
     pub bytes_per_second: f64,
     /// Of the inner tile on the smallest codes, with no scales and all its data in L1.
     pub multiplies_per_second: f64,
@@ -34,9 +36,9 @@ impl Cpu {
                 const UNITS: usize = 4096;
                 let pool = &mut self.0;
                 let lines: &[Line] = self.1.items();
-                let share = lines.len() / UNITS;
+                let share = lines.len() / STRIPES / UNITS;
                 let bytes_per_second =
-                    best_rate(pool, UNITS, &|unit| read(s, &lines[unit * share..][..share]));
+                    best_rate(pool, UNITS, &|unit| read(s, lines, unit * share..(unit + 1) * share));
                 let multiplies_per_second = best_rate(pool, UNITS, &|_| {
                     if const { S::WIDE } { multiply::<S, 8>(s, lines) } else { multiply::<S, 4>(s, lines) }
                 });
@@ -60,19 +62,23 @@ fn best_rate(pool: &mut Pool, units: usize, work: &(dyn Fn(usize) -> usize + Syn
     (0..TRIES).map(rate).fold(0.0, f64::max)
 }
 
-fn read<S: Simd>(s: S, lines: &[Line]) -> usize {
+fn read<S: Simd>(s: S, lines: &[Line], part: Range<usize>) -> usize {
     s.run(
         #[inline(always)]
         || {
             let mut total = s.int(0);
-            for line in lines {
-                prefetch(line.0.as_ptr().wrapping_add(4096));
-                total = total + s.load_ints(&line.0);
+            for start in (0..part.len()).step_by(8) {
+                for stripe in lines.chunks_exact(lines.len() / STRIPES) {
+                    for line in &stripe[part.start + start..][..8] {
+                        prefetch(line.0.as_ptr().wrapping_add(1536));
+                        total = total + s.load_ints(&line.0);
+                    }
+                }
             }
             black_box(total.sum());
         },
     );
-    size_of_val(lines)
+    STRIPES * part.len() * size_of::<Line>()
 }
 
 fn multiply<S: Simd, const T: usize>(s: S, lines: &[Line]) -> usize {

@@ -75,8 +75,8 @@ unsafe impl Send for Board {}
 
 impl Board {
     fn work_until_all_claimed(&self, thread: usize) {
-        let mut finished = 0;
         for run in self.runs[thread..].iter().chain(&self.runs[..thread]) {
+            let mut finished = 0;
             while let Some(units) = run.claim() {
                 // SAFETY: `Pool::share` neither returns nor writes `job` before the units just claimed are finished.
                 let work = unsafe { (*self.job.get()).map(|work| &*work) }.expect("units come with a job");
@@ -85,9 +85,9 @@ impl Board {
                     self.panicked.store(true, Relaxed);
                 }
             }
-        }
-        if finished > 0 {
-            self.unfinished.0.fetch_sub(finished, Release);
+            if finished > 0 && self.unfinished.0.fetch_sub(finished, Release) == finished {
+                return;
+            }
         }
     }
 

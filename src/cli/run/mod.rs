@@ -99,8 +99,7 @@ impl Session {
                 note(format_args!("warning: {warning}; {REMEDY}"));
             }
         }
-        let mut sampling = args.sampling.over(generator.sampling(), generator.end_tokens());
-        sampling.logit_bias.extend(&generator.sampling().logit_bias);
+        let sampling = args.sampling.over(generator.sampling(), generator.end_tokens());
         let settings = ReplySettings {
             sampling,
             max_tokens: args.n_predict.try_into().ok(),

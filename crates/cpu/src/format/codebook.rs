@@ -189,7 +189,7 @@ impl Format for IQ2_XXS {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        let levels = (block.word(2 + 8 * chunk) >> (8 * (quad / 2))).gather(&IQ2_XXS_WORDS);
+        let levels = block.s.gather_by_byte(block.field(2 + 8 * chunk), quad / 2, &IQ2_XXS_WORDS);
         let signs = sign_nibbles(block.s, signs_of_word(block.word(6 + 8 * chunk)), quad / 2);
         quad_of(levels | signs, quad, &IQ2_CODES)
     }
@@ -262,7 +262,8 @@ impl Format for IQ3_XXS {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        let levels = bit_field(block, 2, 64 * chunk + 8 * quad, 8).gather(&IQ3_XXS_WORDS);
+        let levels =
+            block.s.gather_by_byte(block.field(2 + 8 * chunk + quad / 4 * 4), quad % 4, &IQ3_XXS_WORDS);
         let signs = spread_bits(signs_of_word(block.word(66 + 4 * chunk)), quad) & 0x0808_0808;
         (levels | signs).look_up(&IQ3_XXS_CODES)
     }

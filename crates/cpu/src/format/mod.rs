@@ -1,8 +1,7 @@
 //! One unpacker per weight type, each reading sixteen rows at once.
 //!
-//! Weights are packed in groups of [`LANES`] rows: every field of a block is followed by the same field of
-//! the other fifteen rows. Nothing is added or widened, and a vector load gives one field of every row, so
-//! a lane is an output and no sum ever crosses lanes.
+//! In [packed](crate::layout) weights, a vector load gives one field of every row, so a lane is an output and
+//! no sum ever crosses lanes.
 //!
 //! An unpacker turns a block into small unsigned codes and their scales, exactly:
 //!

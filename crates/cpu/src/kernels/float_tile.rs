@@ -32,7 +32,7 @@ pub struct Columns<'a> {
     pub element: Element,
     pub row_step: usize,
     pub block_step: usize,
-    /// Each read asks for the memory this many bytes away, which is to be read later.
+    /// The distance in bytes to the memory that is read later, and is prefetched meanwhile.
     pub ahead: isize,
 }
 
@@ -131,10 +131,17 @@ impl<S: Simd> Product<'_, S> {
                 sums[row][block] = s.load_partial(&self.out[place(row, block)..][..LANES]);
             }
         }
+        // Whatever the order of the reads, memory is fastest when asked for in its own order.
+        let (first, term_step, ahead_step) = if block_step < row_step {
+            (self.columns.bytes.as_ptr().wrapping_add(self.blocks.start * terms * BYTES), W * BYTES, BYTES)
+        } else {
+            (bytes.as_ptr(), row_step, block_step)
+        };
+        let first = first.wrapping_offset(ahead);
         for term in 0..terms {
             for block in 0..W {
                 let address = bytes.as_ptr().wrapping_add(term * row_step + block * block_step);
-                prefetch(address.wrapping_offset(ahead));
+                prefetch(first.wrapping_add(term * term_step + block * ahead_step));
                 // SAFETY: `bytes` was cut to end with the last block of the last term.
                 let column = load(unsafe { &*address.cast() });
                 for row in 0..R {

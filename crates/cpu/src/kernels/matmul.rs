@@ -13,6 +13,7 @@ use super::float_tile::{self, Columns, Element, MAX_ROWS};
 use super::route::Choice;
 use super::{PerThread, Scratch, int_tile};
 use crate::format::{self, Format, Visitor};
+use crate::layout::Groups;
 use crate::memory::Shared;
 use crate::pool::Pool;
 use crate::simd::{self, Floats, LANES, Line, Simd};
@@ -55,7 +56,7 @@ pub struct Strip<'a> {
     pub sums: &'a mut [StripSums],
 }
 
-type Kernel<S> = fn(S, &mut Strip, &[u8], &mut [Line]);
+type Kernel<S> = fn(S, &mut Strip, Groups, &mut [Line]);
 
 /// A matrix with the kernel for its type.
 pub struct Factor<S> {
@@ -93,11 +94,11 @@ impl<S: Simd> Factor<S> {
     }
 }
 
-fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: &[u8], element: Element) {
+fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: Groups, element: Element) {
     let row_step = LANES * element.bytes();
-    let columns =
-        Columns { bytes: weights, element, row_step, block_step: strip.cols * row_step, ahead: FLOAT_AHEAD };
-    let groups = weights.len() / columns.block_step;
+    let (groups, block_step) = (weights.count, strip.cols * row_step);
+    let bytes = &weights.bytes[weights.first * block_step..];
+    let columns = Columns { bytes, element, row_step, block_step, ahead: FLOAT_AHEAD };
     strip.sums.fill(StripSums::default());
     // With one tile of tokens nothing is reused, so the weights are best read straight through.
     let (stretch, width) = if strip.entries.len() <= MAX_ROWS {

@@ -11,13 +11,16 @@ use guanaco_graph::{Batch, Graph, Recurrence, Unary, Value};
 
 use crate::memory::Shared;
 use crate::pool::Pool;
-use crate::simd::{self, Floats, LANES, Simd};
+use crate::simd::{self, Floats, LANES, Simd, prefetch};
 use crate::state::Blocks;
 
 /// Channels in a strip of a scan.
 const SCAN_STRIP: usize = 2 * LANES;
 /// A convolution keeps little per channel, so its strips are wider.
 const CONV_STRIP: usize = 16 * LANES;
+
+/// Rows lie too far apart for the hardware to foresee them, so a strip asks for them this early.
+const ROWS_AHEAD: usize = 8;
 
 /// One number of the state for each channel of a strip.
 type Cells = [[f32; LANES]; 2];
@@ -147,6 +150,13 @@ impl<'a> Column<'a> {
     fn at(&self, row: usize) -> &'a [f32] {
         &self.values[row * self.width..][self.part.clone()]
     }
+
+    /// [`Self::at`], for a walk down the rows.
+    #[inline(always)]
+    fn next(&self, row: usize) -> &'a [f32] {
+        prefetch_below(self.at(row), self.width);
+        self.at(row)
+    }
 }
 
 impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
@@ -171,7 +181,10 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
     #[inline(always)]
     fn out(&self, row: usize) -> &'a mut [f32] {
         // SAFETY: no other strip has these channels of these rows, and this one takes each row once.
-        unsafe { self.out.part_mut(row * self.scan.width + self.channels.start, self.channels.len()) }
+        let out =
+            unsafe { self.out.part_mut(row * self.scan.width + self.channels.start, self.channels.len()) };
+        prefetch_below(out, self.scan.width);
+        out
     }
 
     #[inline(always)]
@@ -199,9 +212,9 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 let (b, c) = (self.vector(op.b, group), self.vector(op.c, group));
                 let (state, skip) = (bytemuck::cast_slice_mut(state), s.float(op.d[self.head]));
                 for row in self.rows.clone() {
-                    let (x, dt) = (self.load(x.at(row)), s.float(dt.at(row)[0]));
+                    let (x, dt) = (self.load(x.next(row)), s.float(dt.next(row)[0]));
                     let decay = simd::unary(s, Unary::Exp, dt * s.float(op.a[self.head]));
-                    let y = write_and_read(s, state, decay, b.at(row), [x[0] * dt, x[1] * dt], c.at(row));
+                    let y = write_and_read(s, state, decay, b.next(row), [x[0] * dt, x[1] * dt], c.next(row));
                     self.store(row, [x[0].mul_add(skip, y[0]), x[1].mul_add(skip, y[1])]);
                 }
             }
@@ -212,11 +225,11 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 let (value, state) = (self.own_channels(op.value), bytemuck::cast_slice_mut(state));
                 for row in self.rows.clone() {
                     let decay = simd::unary(s, Unary::Exp, s.float(log_decay.at(row)[0]));
-                    let (recalled, beta) = (read(s, state, key.at(row)), s.float(beta.at(row)[0]));
-                    let value = self.load(value.at(row));
+                    let (recalled, beta) = (read(s, state, key.next(row)), s.float(beta.at(row)[0]));
+                    let value = self.load(value.next(row));
                     let delta =
                         [(value[0] - recalled[0] * decay) * beta, (value[1] - recalled[1] * decay) * beta];
-                    let y = write_and_read(s, state, decay, key.at(row), delta, query.at(row));
+                    let y = write_and_read(s, state, decay, key.at(row), delta, query.next(row));
                     self.store(row, [y[0] * s.float(op.scale), y[1] * s.float(op.scale)]);
                 }
             }
@@ -226,8 +239,9 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 let (value, bonus) = (self.own_channels(op.value), &op.bonus[key.part.clone()]);
                 let state: &mut [Cells] = bytemuck::cast_slice_mut(state);
                 for row in self.rows.clone() {
-                    let (value, mut y) = (self.load(value.at(row)), [s.float(0.0); 2]);
-                    let inputs = receptance.at(row).iter().zip(key.at(row)).zip(decay.at(row)).zip(bonus);
+                    let (value, mut y) = (self.load(value.next(row)), [s.float(0.0); 2]);
+                    let inputs =
+                        receptance.next(row).iter().zip(key.next(row)).zip(decay.next(row)).zip(bonus);
                     for (cells, (((&receptance, &key), &decay), &bonus)) in state.iter_mut().zip(inputs) {
                         for half in 0..2 {
                             let (old, fresh) = (s.load(&cells[half]), value[half] * s.float(key));
@@ -248,6 +262,7 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
         let (kept, count) = (history.len(), self.channels.len());
         for (index, row) in self.rows.clone().enumerate() {
             let out = self.out(row);
+            prefetch_below(x.at(row), x.width);
             match bias {
                 Some(bias) => out.copy_from_slice(&bias[self.channels.clone()]),
                 None => out.fill(0.0),
@@ -263,6 +278,13 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
         for (kept, row) in history[kept - fresh..].iter_mut().zip(self.rows.end - fresh..) {
             kept[..count].copy_from_slice(x.at(row));
         }
+    }
+}
+
+#[inline(always)]
+fn prefetch_below(part: &[f32], width: usize) {
+    for line in part.chunks(LANES) {
+        prefetch(line.as_ptr().wrapping_add(ROWS_AHEAD * width).cast());
     }
 }
 

@@ -10,24 +10,24 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
         #[inline(always)]
         || {
             let groups = x.chunks_exact(norm.group).zip(out.chunks_exact_mut(norm.group));
-            for (index, (mut x, out)) in groups.enumerate() {
-                if norm.kind == NormKind::Layer {
-                    let mean = sum_of_products(s, x, None) / x.len() as f32;
+            for (index, (x, out)) in groups.enumerate() {
+                let is_centred = norm.kind == NormKind::Layer;
+                let mean = if is_centred { total(s, x, false) / x.len() as f32 } else { 0.0 };
+                if is_centred {
                     out.iter_mut().zip(x).for_each(|(out, x)| *out = x - mean);
-                } else {
-                    out.copy_from_slice(x);
                 }
-                x = &*out;
+                let centred = if is_centred { &*out } else { x };
                 let count = if norm.kind == NormKind::L2 { 1.0 } else { x.len() as f32 };
-                let spread = sum_of_products(s, x, Some(x)) / count + norm.epsilon;
+                let spread = total(s, centred, true) / count + norm.epsilon;
                 // Squares that overflow would otherwise turn the row into innocent zeros.
                 let factor = if spread.is_finite() { 1.0 / spread.sqrt() } else { f32::NAN };
                 let start = |vector: &[f32]| index * norm.group % vector.len();
+                let pairs = out.iter_mut().zip(x);
                 match &norm.weight {
-                    Some(weight) => {
-                        out.iter_mut().zip(&weight[start(weight)..]).for_each(|(x, w)| *x = *x * factor * w)
-                    }
-                    None => out.iter_mut().for_each(|x| *x *= factor),
+                    Some(weight) => pairs
+                        .zip(&weight[start(weight)..])
+                        .for_each(|((out, x), w)| *out = (x - mean) * factor * w),
+                    None => pairs.for_each(|(out, x)| *out = (x - mean) * factor),
                 }
                 if let Some(bias) = &norm.bias {
                     out.iter_mut().zip(&bias[start(bias)..]).for_each(|(x, bias)| *x += bias);
@@ -37,16 +37,15 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
     )
 }
 
-/// Without `factors`, the plain sum.
 #[inline(always)]
-fn sum_of_products<S: Simd>(s: S, x: &[f32], factors: Option<&[f32]>) -> f32 {
-    let mut sums = s.float(0.0);
-    for start in (0..x.len()).step_by(LANES) {
-        let factor = match factors {
-            Some(factors) => s.load_partial(&factors[start..]),
-            None => s.float(1.0),
-        };
-        sums = s.load_partial(&x[start..]).mul_add(factor, sums);
+fn total<S: Simd>(s: S, x: &[f32], squared: bool) -> f32 {
+    let (mut sums, (vectors, rest)) = (s.float(0.0), x.as_chunks::<LANES>());
+    for vector in vectors {
+        sums = s.load(vector).mul_add(if squared { s.load(vector) } else { s.float(1.0) }, sums);
+    }
+    if !rest.is_empty() {
+        let rest = s.load_partial(rest);
+        sums = rest.mul_add(if squared { rest } else { s.float(1.0) }, sums);
     }
     sums.sum()
 }

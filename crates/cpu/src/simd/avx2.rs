@@ -8,7 +8,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 use bytemuck::must_cast;
 
 use super::dot::{add_scaled, dot_by_quads};
-use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, unrolled};
+use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, each, inlined, unrolled};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -106,6 +106,18 @@ fn pinned(mut sums: __m256i) -> __m256i {
     sums
 }
 
+/// Pinned, so that it stays one load and does not become a slower insertion.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn broadcast(value: &u32) -> __m256i {
+    let mut lanes = _mm256_set1_epi32(*value as i32);
+    // SAFETY: the assembly is a comment.
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) lanes, options(pure, nomem, nostack, preserves_flags))
+    };
+    lanes
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type I = I;
     type F = F;
@@ -167,6 +179,33 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     fn load_f16(self, bytes: &[u8; 2 * LANES]) -> F {
         let halves: [__m128i; 2] = must_cast(*bytes);
         F(both!(half = halves => _mm256_cvtph_ps(half)))
+    }
+
+    /// Separate loads are about twice as fast as the gather instruction on AMD's cores.
+    #[inline(always)]
+    fn gather_by_byte(self, words: &[u8; 4 * LANES], byte: usize, table: &[u32; 256]) -> I {
+        let eight = inlined(
+            #[inline(always)]
+            |first: usize| {
+                let [a, b, c, d, e, f, g, h] = each(
+                    [0, 1, 2, 3, 4, 5, 6, 7],
+                    #[inline(always)]
+                    |lane| avx2!(broadcast(&table[usize::from(words[4 * (first + lane) + byte])])),
+                );
+                avx2!({
+                    let low = _mm256_blend_epi32::<0xcc>(
+                        _mm256_blend_epi32::<0xaa>(a, b),
+                        _mm256_blend_epi32::<0xaa>(c, d),
+                    );
+                    let high = _mm256_blend_epi32::<0xcc>(
+                        _mm256_blend_epi32::<0xaa>(e, f),
+                        _mm256_blend_epi32::<0xaa>(g, h),
+                    );
+                    _mm256_blend_epi32::<0xf0>(low, high)
+                })
+            },
+        );
+        I([eight(0), eight(8)])
     }
 
     #[inline(always)]

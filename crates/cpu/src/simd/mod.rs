@@ -12,21 +12,21 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod dot;
+mod hints;
 mod math;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
-mod prefetch;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::{Pod, Zeroable};
 pub use dot::{Dot, Terms};
+pub use hints::{opaque, prefetch};
 pub use math::{exp, gate, unary};
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
-pub use prefetch::prefetch;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -63,6 +63,12 @@ pub trait Simd: Copy + Send + Sync + 'static {
     fn float(self, value: f32) -> Self::F;
     fn load(self, values: &[f32; LANES]) -> Self::F;
     fn load_f16(self, bytes: &[u8; 2 * LANES]) -> Self::F;
+
+    /// For each lane of `words`, the entry that its byte number `byte` names.
+    #[inline(always)]
+    fn gather_by_byte(self, words: &[u8; 4 * LANES], byte: usize, table: &[u32; 256]) -> Self::I {
+        (self.load_ints(words) >> (8 * byte)).gather(table)
+    }
 
     /// Puts an even quad of codes and the next in the order that [`Self::dot`] takes fastest.
     #[inline(always)]

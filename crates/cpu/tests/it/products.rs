@@ -115,13 +115,13 @@ fn activations_are_rounded_to_eight_bits() {
 #[test]
 fn running_from_the_mapping_is_reported() {
     let mut case = Case::new(1);
-    let (x, weight) = (case.whole_input(32), tensor(&mut case, WeightType::Q8_0, &[32, 16]));
+    let (x, weight) = (case.whole_input(32), tensor(&mut case, WeightType::Q8_0, &[32, 64]));
     let y = case.builder.matmul(x, weight.into());
     let graph = case.builder.finish(y).unwrap();
     let fallbacks = |bytes| {
         let options = PlanOptions { weight_budget: Some(bytes), ..PlanOptions::default() };
         Cpu::every_isa()[0].compile(&graph, &options).unwrap().fallbacks().to_vec()
     };
-    assert_eq!(fallbacks(16 * 34), []);
-    assert!(fallbacks(16 * 34 - 1)[0].what.contains("mapped file"));
+    assert_eq!(fallbacks(64 * 34), []);
+    assert!(fallbacks(64 * 34 - 1)[0].what.contains("mapped file"));
 }

@@ -5,13 +5,16 @@
 
 mod packed;
 mod panel;
+mod read_ahead;
 mod shape;
 mod tile;
 
 use self::packed::Packed;
+use self::read_ahead::ReadAhead;
 use self::tile::Stretch;
-use super::matmul::{STRIP, Strip};
+use super::matmul::Strip;
 use crate::format::Format;
+use crate::layout::Groups;
 use crate::simd::{Line, Simd};
 
 /// 20 KB, which leaves room in a 32 KB L1 for the activations.
@@ -21,14 +24,21 @@ pub const PANEL_LINES: usize = 320;
 /// activations meets all of the strip's groups while it is in the cache.
 const FEW_ENTRIES: usize = 32;
 
-pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: &[u8], panel: &mut [Line]) {
+pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: Groups, panel: &mut [Line]) {
     let (block_bytes, chunks) = (Packed::<S, F>::BYTES, Packed::<S, F>::BLOCK_CHUNKS);
     let blocks = strip.cols / F::TYPE.block_values();
-    let groups = STRIP.min(weights.len() / (blocks * block_bytes));
+    let groups = weights.count;
+    let from =
+        |(group, block): (usize, usize)| Groups { first: weights.first + group * blocks + block, ..weights };
     // Codebooks take so long to unpack that going through a panel adds little, and saves much code.
     if const { !F::RECIPE.from_codebook } && strip.entries.len() == 1 {
-        for (group, packed) in weights.chunks_exact(blocks * block_bytes).enumerate() {
-            packed::multiply::<S, F>(s, strip, packed, Stretch { group, chunks: 0..blocks * chunks });
+        for group in 0..groups {
+            packed::multiply::<S, F>(
+                s,
+                strip,
+                from((group, 0)),
+                Stretch { group, chunks: 0..blocks * chunks },
+            );
         }
         return;
     }
@@ -41,18 +51,15 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: &[u8], pan
         true => (index / stretches, index % stretches * per_panel),
         false => (index % groups, index / groups * per_panel),
     };
-    let offset = |(group, first): (usize, usize)| (group * blocks + first) * block_bytes;
     let (tiles, mut current) = (panel::tiles_for::<S, F>(), place(0));
+    let passes = 1 + panel::tile_count::<S>(strip.entries.len());
     for next in (1..=groups * stretches).map(place) {
         let (group, first) = current;
         let count = per_panel.min(blocks - first);
         let panel = &mut panel[..count * block_lines];
-        panel::fill::<S, F>(s, &weights[offset(current)..], panel);
-        let upcoming = std::ptr::slice_from_raw_parts(
-            weights.as_ptr().wrapping_add(offset(next)),
-            per_panel * block_bytes,
-        );
-        tiles(s, strip, panel, Stretch { group, chunks: first * chunks..(first + count) * chunks }, upcoming);
+        let ahead = ReadAhead::new(from(next), per_panel, block_bytes, passes * count * chunks);
+        let ahead = panel::fill::<S, F>(s, from(current), panel, ahead);
+        tiles(s, strip, panel, Stretch { group, chunks: first * chunks..(first + count) * chunks }, ahead);
         current = next;
     }
 }

@@ -6,12 +6,20 @@ use super::shape::Shape;
 use super::tile::{Stretch, Unpacked, tile};
 use crate::format::{Block, Format, Zero};
 use crate::kernels::matmul::Strip;
+use crate::layout::{Groups, STRIPES};
 use crate::simd::{Dot, Ints, LANES, Simd, ZERO, prefetch};
 
-/// How far ahead of its reads a kernel asks for weights, besides one block.
-const PREFETCH_BYTES: usize = 4096;
+/// How far ahead of its reads a kernel asks for each stripe, besides one block.
+const PREFETCH_BYTES: usize = 1024;
 
-pub struct Packed<'a, S, F>(Block<'a, S>, PhantomData<F>);
+pub struct Packed<'a, S, F>(Block<'a, S>, Ahead, PhantomData<F>);
+
+/// What to prefetch while a block is read: all of it from one stripe or, for a large block, a part from each.
+#[derive(Clone, Copy)]
+struct Ahead {
+    start: *const u8,
+    stride: usize,
+}
 
 impl<S: Copy, F> Copy for Packed<'_, S, F> {}
 
@@ -40,8 +48,12 @@ impl<'a, S: Simd, F: Format> Packed<'a, S, F> {
         && matches!(F::RECIPE.zero, Zero::Offset(offset) if offset as u32 * Self::WIDENING == 128);
 
     #[inline(always)]
-    pub fn at(s: S, bytes: &'a [u8], index: usize) -> Self {
-        Self(Block { s, bytes: &bytes[index * Self::BYTES..][..Self::BYTES] }, PhantomData)
+    pub fn at(s: S, weights: Groups<'a>, index: usize) -> Self {
+        let bytes = weights.block(index, Self::BYTES);
+        let here = if Self::FORM.large { weights.front(index, Self::BYTES) } else { bytes.as_ptr() };
+        let ahead =
+            Ahead { start: here.wrapping_add(Self::BYTES + PREFETCH_BYTES), stride: weights.stride() };
+        Self(Block { s, bytes }, ahead, PhantomData)
     }
 
     /// Two bytes of a word of scales, as 16-bit numbers.
@@ -102,17 +114,17 @@ impl<S: Simd, F: Format> Unpacked<S> for Packed<'_, S, F> {
     #[inline(always)]
     fn read_ahead(self, chunk: usize) {
         let share = Self::BYTES / Self::CHUNKS;
+        let (stripe, part) =
+            if Self::FORM.large { (chunk / (8 / STRIPES), chunk % (8 / STRIPES)) } else { (0, chunk) };
         for line in 0..share.div_ceil(64) {
-            prefetch(
-                self.0.bytes.as_ptr().wrapping_add(Self::BYTES + PREFETCH_BYTES + chunk * share + 64 * line),
-            );
+            prefetch(self.1.start.wrapping_add(stripe * self.1.stride + part * share + 64 * line));
         }
     }
 }
 
 /// For a strip with one entry.
 #[inline(never)]
-pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, packed: &[u8], stretch: Stretch) {
+pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, packed: Groups, stretch: Stretch) {
     s.run(
         #[inline(always)]
         || {

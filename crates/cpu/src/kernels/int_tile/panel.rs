@@ -1,31 +1,13 @@
 //! Blocks that are unpacked once, for many tokens.
 
-use std::cell::Cell;
-
 use super::packed::Packed;
+use super::read_ahead::ReadAhead;
 use super::shape::Shape;
 use super::tile::{Stretch, Unpacked, tile};
 use crate::format::Format;
 use crate::kernels::matmul::Strip;
-use crate::simd::{Floats, Ints, Line, Simd, prefetch, unrolled};
-
-/// Asks for the next panel's bytes a little at a time, so that they arrive while this one is multiplied.
-struct ReadAhead {
-    next: Cell<*const u8>,
-    step: usize,
-    steps_in_chunk: usize,
-}
-
-impl ReadAhead {
-    fn new(bytes: *const [u8], chunks: usize) -> Self {
-        let steps_in_chunk = bytes.len().div_ceil(64 * chunks);
-        Self {
-            next: Cell::new(bytes.cast()),
-            step: bytes.len().div_ceil(chunks * steps_in_chunk),
-            steps_in_chunk,
-        }
-    }
-}
+use crate::layout::Groups;
+use crate::simd::{Floats, Ints, Line, Simd, unrolled};
 
 /// A unit of a panel whose shape has this [number](Shape::number).
 #[derive(Clone, Copy)]
@@ -74,17 +56,12 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
 
     #[inline(always)]
     fn read_ahead(self, _chunk: usize) {
-        let mut next = self.ahead.next.get();
-        for _ in 0..self.ahead.steps_in_chunk {
-            prefetch(next);
-            next = next.wrapping_add(self.ahead.step);
-        }
-        self.ahead.next.set(next);
+        self.ahead.take_turn();
     }
 }
 
-/// Multiplies a panel by all of a strip's entries, and meanwhile asks for the bytes given last.
-type Tiles<S> = fn(S, &mut Strip, &[Line], Stretch, *const [u8]);
+/// Multiplies a panel by all of a strip's entries.
+type Tiles<S> = fn(S, &mut Strip, &[Line], Stretch, ReadAhead);
 
 #[inline(always)]
 pub fn tiles_for<S: Simd, F: Format>() -> Tiles<S> {
@@ -100,16 +77,19 @@ pub fn tiles_for<S: Simd, F: Format>() -> Tiles<S> {
     unreachable!("shapes are numbered below 40")
 }
 
+/// How many times a panel is multiplied for this many entries.
+pub fn tile_count<S: Simd>(entries: usize) -> usize {
+    let widest = if S::WIDE { 8 } else { 4 };
+    entries / widest + (entries % widest).count_ones() as usize
+}
+
 fn all_tiles<S: Simd, const SHAPE: usize>(
     s: S,
     strip: &mut Strip,
     panel: &[Line],
     stretch: Stretch,
-    upcoming: *const [u8],
+    ahead: ReadAhead,
 ) {
-    let (entries, widest) = (strip.entries.len(), if S::WIDE { 8 } else { 4 });
-    let tile_count = entries / widest + (entries % widest).count_ones() as usize;
-    let ahead = ReadAhead::new(upcoming, tile_count * stretch.chunks.len());
     let mut run = Run { s, strip, panel, stretch, ahead, next: 0 };
     if const { S::WIDE } {
         run.tiles::<SHAPE, 8>();
@@ -144,7 +124,7 @@ impl<S: Simd> Run<'_, '_, S> {
                 let size =
                     const { Shape::numbered(SHAPE, S::DOT).lines(Shape::numbered(SHAPE, S::DOT).chunks()) };
                 // A local copy can stay in registers.
-                let ahead = &ReadAhead { next: self.ahead.next.clone(), ..self.ahead };
+                let ahead = &self.ahead.clone();
                 while self.next + T <= self.strip.entries.len() {
                     tile::<S, _, T>(
                         s,
@@ -156,31 +136,34 @@ impl<S: Simd> Run<'_, '_, S> {
                     );
                     self.next += T;
                 }
-                self.ahead.next.set(ahead.next.get());
+                self.ahead = ahead.clone();
             },
         )
     }
 }
 
 #[inline(never)]
-pub fn fill<S: Simd, F: Format>(s: S, packed: &[u8], panel: &mut [Line]) {
+pub fn fill<S: Simd, F: Format>(s: S, packed: Groups, panel: &mut [Line], ahead: ReadAhead) -> ReadAhead {
     s.run(
         #[inline(always)]
-        || {
+        move || {
+            let ahead = ahead.clone();
             let size = const { Packed::<S, F>::FORM.lines(Packed::<S, F>::BLOCK_CHUNKS) };
             for (index, lines) in panel.chunks_exact_mut(size).enumerate() {
-                unpack_block::<S, F>(s, Packed::at(s, packed, index), lines);
+                unpack_block::<S, F>(s, Packed::at(s, packed, index), lines, &ahead);
             }
+            ahead
         },
     )
 }
 
 #[inline(always)]
-fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line]) {
+fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line], ahead: &ReadAhead) {
     let shape = Packed::<S, F>::FORM;
     if const { !Packed::<S, F>::FORM.large } {
         return unrolled!(chunk in Packed::<S, F>::BLOCK_CHUNKS => {
             let lines = &mut lines[shape.lines(chunk)..];
+            ahead.take_turn();
             unpack_codes(s, block, chunk, lines);
             unrolled!(part in Packed::<S, F>::FORM.parts => {
                 lines[shape.scales() + part].0 = block.scale(chunk * shape.parts + part).as_ints().to_bytes();
@@ -192,11 +175,14 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
     }
     if const { F::RECIPE.from_codebook } {
         for chunk in 0..8 {
-            block.read_ahead(chunk);
+            ahead.take_turn();
             unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
         }
     } else {
-        unrolled!(chunk in 8 => { unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]) });
+        unrolled!(chunk in 8 => {
+            ahead.take_turn();
+            unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
+        });
     }
     lines[shape.scales()].0 = block.scale(0).as_ints().to_bytes();
     if shape.has_minimum {
@@ -212,10 +198,14 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
 
 #[inline(always)]
 fn unpack_codes<S: Simd, F: Format>(s: S, block: Packed<S, F>, chunk: usize, lines: &mut [Line]) {
-    unrolled!(octet in 4 => {
-        unrolled!(plane in Packed::<S, F>::FORM.planes => {
-            let quads = [block.codes(chunk, plane, 2 * octet), block.codes(chunk, plane, 2 * octet + 1)];
-            let [first, second] = s.arrange(quads);
+    // All of a chunk is read before any is written, so that its quads can share their work.
+    let mut codes = [[s.int(0); 8]; 2];
+    unrolled!(plane in Packed::<S, F>::FORM.planes => {
+        unrolled!(quad in 8 => { codes[plane][quad] = block.codes(chunk, plane, quad) });
+    });
+    unrolled!(plane in Packed::<S, F>::FORM.planes => {
+        unrolled!(octet in 4 => {
+            let [first, second] = s.arrange([codes[plane][2 * octet], codes[plane][2 * octet + 1]]);
             lines[8 * plane + 2 * octet].0 = first.to_bytes();
             lines[8 * plane + 2 * octet + 1].0 = second.to_bytes();
         });

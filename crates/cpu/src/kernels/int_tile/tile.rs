@@ -7,7 +7,7 @@ use bytemuck::must_cast;
 use super::shape::Shape;
 use crate::kernels::activations::{Chunk, LargeBlock, SmallBlock};
 use crate::kernels::matmul::{Entry, Strip};
-use crate::simd::{Dot, Floats, Ints, Simd, Terms, each, inlined, unrolled};
+use crate::simd::{Dot, Floats, Ints, Simd, Terms, each, inlined, opaque, unrolled};
 
 /// One block of sixteen rows, ready to multiply.
 pub trait Unpacked<S: Simd>: Copy {
@@ -65,7 +65,8 @@ fn dot_group<S: Simd, B: Unpacked<S>, const T: usize>(
             codes: inlined(#[inline(always)] |quad| block.codes(chunk, plane, quad)),
             max_code: const { B::SHAPE.max_code() },
             arranged: B::IN_PANEL,
-            activations,
+            // A second plane would otherwise reuse the first's broadcasts, by way of the stack.
+            activations: if plane > 0 { each(activations, opaque) } else { activations },
         };
         match scale {
             Some(scale) if plane > 0 => s.dot(terms, Some(scale.mul_halves(16)), totals),

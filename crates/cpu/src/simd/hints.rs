@@ -1,4 +1,4 @@
-//! Asks for memory before it is needed.
+//! Hints to the CPU and the compiler. None changes a result.
 
 #![allow(unsafe_code)]
 
@@ -19,4 +19,20 @@ pub fn prefetch(address: *const u8) {
         std::arch::asm!("prfm pldl2keep, [{0}]", in(reg) address, options(nostack, preserves_flags))
     };
     let _ = address;
+}
+
+/// Returns `value`, but hides from the compiler that it is the same.
+#[inline(always)]
+pub fn opaque<T>(value: &T) -> &T {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let mut address = std::ptr::from_ref(value).expose_provenance();
+        // SAFETY: the assembly is a comment, so the address is still that of `value`.
+        unsafe {
+            std::arch::asm!("/* {0} */", inout(reg) address, options(pure, nomem, nostack, preserves_flags));
+            &*std::ptr::with_exposed_provenance(address)
+        }
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    value
 }
