@@ -75,10 +75,11 @@ impl Recipe<'_> {
     /// The type that the user gave this matrix, if any.
     fn demanded(&self, tensor: &Tensor, role: Role) -> Option<WeightType> {
         let is_table = tensor.name().ends_with("token_embd.weight");
+        let is_output = role == Role::Output && !tensor.name().starts_with("per_layer");
         let matching = || self.overrides.iter().find(|rule| rule.pattern.is_match(tensor.name()));
         (self.embedding_type.filter(|_| is_table))
-            .or(self.output_type.filter(|_| role == Role::Output))
-            .or((self.leave_output && role == Role::Output).then(|| tensor.ty()))
+            .or(self.output_type.filter(|_| is_output))
+            .or((self.leave_output && is_output).then(|| tensor.ty()))
             .or_else(|| matching().map(|rule| rule.ty))
     }
 
@@ -187,10 +188,14 @@ impl<'a> Plan<'a> {
         let matrices = || contents.tensors.iter().filter(|tensor| is_matrix(tensor));
         let is_idle = |rule: &&Override| !matrices().any(|tensor| rule.pattern.is_match(tensor.name()));
         let idle = recipe.overrides.iter().filter(is_idle);
-        let idle: Vec<_> =
+        let mut remarks: Vec<_> =
             idle.map(|rule| format!("the pattern {} matches no matrix", rule.pattern)).collect();
+        if recipe.mix.name == "MXFP4_MOE" && matrices().all(|tensor| experts(tensor) == 1) {
+            remarks
+                .push("the model has no experts, so MXFP4_MOE gives Q8_0; MXFP4 covers every matrix".into());
+        }
         let mut plan = Self::new(contents, steps, notices);
-        plan.notices.extend(idle);
+        plan.notices.extend(remarks);
         Ok(plan)
     }
 }

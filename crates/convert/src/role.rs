@@ -4,7 +4,7 @@ use guanaco_quant::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The output matrix, or an embedding table that doubles as one.
+    /// The output matrix or, where an embedding table doubles as one, any such table, as in llama.cpp.
     Output,
     Embedding,
     Query,
@@ -23,7 +23,7 @@ impl Role {
     pub fn of(name: &str, embedding_is_tied: bool) -> Self {
         match Name::parse(name).module {
             "output" => Self::Output,
-            "token_embd" if embedding_is_tied => Self::Output,
+            "token_embd" | "per_layer_token_embd" if embedding_is_tied => Self::Output,
             "token_embd" | "per_layer_token_embd" => Self::Embedding,
             "attn_q" => Self::Query,
             "attn_k" => Self::Key,

@@ -179,5 +179,5 @@ fn compare(mut reader: Reader, mut base: Base, chunks: &Chunks, tokenizer: &Toke
         divergence.show_chunk(number)?;
     }
     divergence.show_summary()?;
-    Ok(Perplexity { surprise: divergence.surprise }.show_final()?)
+    Ok(Perplexity::of(divergence.surprise).show_final()?)
 }

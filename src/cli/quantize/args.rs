@@ -109,6 +109,9 @@ impl Args {
             ([], true) => return Err(Usage(format!("no type was given; choose from {}", Mix::names()))),
             ([], false) if self.dry_run => (PathBuf::new(), Change::Retype, &[][..]),
             ([], false) => return Err(Usage("--retype needs the name of the file to write".into())),
+            (words, false) if words.iter().any(is_type_name) => {
+                return Err(Usage("--retype takes the place of TYPE; give one or the other".into()));
+            }
             ([output, rest @ ..], false) => (output.into(), Change::Retype, rest),
             ([first, rest @ ..], true) => match (change(first), rest) {
                 (Ok(change), _) => (self.default_output(first), change, rest),
@@ -166,6 +169,11 @@ fn change(word: &OsString) -> Result<Change, Usage> {
         return Ok(Change::Nothing);
     }
     word.to_string_lossy().parse().map(Change::Mix).map_err(|error: ParseError| Usage(error.to_string()))
+}
+
+/// A number names a type too, but it is more likely a number of threads.
+fn is_type_name(word: &OsString) -> bool {
+    change(word).is_ok() && word.to_string_lossy().parse::<usize>().is_err()
 }
 
 fn read_overrides(path: &Path) -> Result<Vec<Override>> {

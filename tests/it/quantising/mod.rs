@@ -72,6 +72,7 @@ impl Bench {
             output.status
         );
         assert!(self.files() == before, "files changed after: {message}");
+        assert!(output.stdout.last().is_none_or(|&last| last == b'\n'), "a line is left open by: {message}");
     }
 
     #[track_caller]

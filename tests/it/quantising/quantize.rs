@@ -93,6 +93,8 @@ fn mistakes_are_named_and_harm_no_file() {
         ("model.gguf out.gguf IQ1_S", 2, "cannot convert to IQ1_S"),
         ("model.gguf out.gguf Q8_0 many", 2, "number of threads"),
         ("model.gguf out.gguf Q8_0 --prune-layers 1", 2, "--prune-layers is not supported"),
+        ("out.gguf again.gguf Q4_0 --retype Q8_0=F16", 2, "takes the place of TYPE"),
+        ("out.gguf Q4_0 --retype Q8_0=F16", 2, "takes the place of TYPE"),
         ("model.gguf absent/out.gguf Q8_0", 1, "does not exist"),
         ("out.gguf again.gguf Q4_0", 1, "--allow-requantize"),
         ("damaged.gguf out.gguf Q4_0", 1, "last.weight has the non-finite value inf"),

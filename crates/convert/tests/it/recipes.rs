@@ -33,6 +33,24 @@ fn a_mix_raises_the_layers_that_llama_cpps_does() {
 }
 
 #[test]
+fn per_layer_embeddings_get_the_bits_of_a_tied_table_but_not_its_flags() {
+    let tables = ["token_embd.weight", "per_layer_token_embd.weight"];
+    let source = model("gemma4", tables.map(|name| tensor(name, BF16, &[256, 2])));
+    for (leave_output, types) in [(false, [Q6_K, Q6_K]), (true, [BF16, Q6_K])] {
+        let plan = Plan::quantise(source.clone(), &Recipe { leave_output, ..recipe("Q4_K_M") }).unwrap();
+        assert_eq!(tables.map(|name| type_in(&plan, name)), types);
+    }
+}
+
+#[test]
+fn a_mix_for_experts_says_when_there_are_none() {
+    let notices = |source| Plan::quantise(source, &recipe("MXFP4_MOE")).unwrap().notices;
+    let dense = model("llama", [tensor("blk.0.ffn_up.weight", BF16, &[256, 2])]);
+    assert!(notices(dense)[0].contains("no experts"));
+    assert!(notices(layered(1)).is_empty());
+}
+
+#[test]
 fn overrides_win_over_the_mix() {
     let overrides = [r"blk\.1\.attn=q5_0", "attn_q=IQ4_XS", "absent=q8_0"].map(|text| text.parse().unwrap());
     let custom = Recipe { overrides: overrides.into(), embedding_type: Some(Q8_0), ..recipe("Q3_K_M") };
