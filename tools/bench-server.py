@@ -74,7 +74,7 @@ def running(target: str) -> Iterator[Server]:
             while not server.is_ready():
                 if process.poll() is not None or time.monotonic() > deadline:
                     sys.exit(f"this did not start: {shlex.join(command)}")
-                time.sleep(0.1)
+                time.sleep(0.02)
             yield server
         finally:
             process.terminate()
@@ -146,6 +146,23 @@ def compare_speed(servers: dict[str, str], args: argparse.Namespace) -> None:
             print(f"| {clients} | {name} | {figures} | {speed:.1f} | {wait:.0f} |")
 
 
+def compare_start(servers: dict[str, str], args: argparse.Namespace) -> None:
+    seconds = defaultdict(list)
+    for _ in range(args.rounds):
+        for name, target in servers.items():
+            started = time.perf_counter()
+            with running(target) as server:
+                with server.request(
+                    "/completion", {"prompt": "What is the capital of France?", "n_predict": 1}
+                ) as reply:
+                    if reply.status != 200:
+                        sys.exit(f"{name} answered {reply.status}: {reply.read().decode()}")
+                seconds[name].append(time.perf_counter() - started)
+    print("| server | seconds from start to first token | range |\n|---|--:|--:|")
+    for name, times in seconds.items():
+        print(f"| {name} | {statistics.median(times):.2f} | {min(times):.2f}-{max(times):.2f} |")
+
+
 def send_mixed(server: Server, index: int) -> None:
     """Sends one of many kinds of request, among them bad ones and streams that are left early."""
     chance = random.Random(index)
@@ -200,9 +217,12 @@ def main() -> None:
     parser.add_argument("--tokens", type=int, default=128, help="in a reply")
     parser.add_argument("--rounds", type=int, default=3, help="of which the median is shown")
     parser.add_argument("--memory", type=int, metavar="N", help="instead, watch memory over N mixed requests (Linux)")
+    parser.add_argument("--start", action="store_true", help="instead, time the start and a first token")
     args = parser.parse_args()
     if args.memory:
         watch_memory(dict(args.servers), args.memory, max(args.clients))
+    elif args.start:
+        compare_start(dict(args.servers), args)
     else:
         compare_speed(dict(args.servers), args)
 
