@@ -219,7 +219,7 @@ fn a_schema_holds_after_reasoning_and_beside_tools() {
             let replies = walks(&model, &request, 12);
             for (reply, text) in &replies {
                 let answer = serde_json::from_str(&reply.content).is_ok_and(|json| is_booking(&json));
-                assert!(answer != !reply.tool_calls.is_empty(), "{text:?} gave {reply:?}");
+                assert!(answer == reply.tool_calls.is_empty(), "{text:?} gave {reply:?}");
                 assert_valid_calls(reply, text);
             }
             assert!(replies.iter().any(|(reply, _)| reply.tool_calls.is_empty()));
