@@ -75,8 +75,9 @@ def plot(results: list[Result]) -> str:
     results = [result for result in results if result.divergence > 0]
     sizes = [result.megabytes for result in results] or [1.0]
     powers = [math.log10(result.divergence) for result in results] or [0.0]
-    step = 10.0 ** math.floor(math.log10(max(sizes) / 1.3))
-    step *= 2 if max(sizes) - min(sizes) > 8 * step else 1
+    span = max(max(sizes) - min(sizes), max(sizes) / 10)
+    decade = 10.0 ** math.floor(math.log10(span / 8))
+    step = next((decade * factor for factor in (1, 2, 5) if span <= 8 * decade * factor), 10 * decade)
     first, last = math.floor(min(sizes) / step), math.floor(max(sizes) / step) + 1
     lowest, highest = math.floor(min(powers)), math.floor(max(powers)) + 1
 
