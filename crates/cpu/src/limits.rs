@@ -40,7 +40,11 @@ impl Cpu {
                 let bytes_per_second =
                     best_rate(pool, UNITS, &|unit| read(s, lines, unit * share..(unit + 1) * share));
                 let multiplies_per_second = best_rate(pool, UNITS, &|_| {
-                    if const { S::WIDE } { multiply::<S, 8>(s, lines) } else { multiply::<S, 4>(s, lines) }
+                    if const { S::TILE_GROUPS == 2 } {
+                        multiply::<S, 2>(s, lines)
+                    } else {
+                        multiply::<S, 1>(s, lines)
+                    }
                 });
                 Limits { bytes_per_second, multiplies_per_second }
             }
@@ -81,32 +85,35 @@ fn read<S: Simd>(s: S, lines: &[Line], part: Range<usize>) -> usize {
     STRIPES * part.len() * size_of::<Line>()
 }
 
-fn multiply<S: Simd, const T: usize>(s: S, lines: &[Line]) -> usize {
-    const CHUNKS: usize = 32;
-    const ROUNDS: usize = 16;
+fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
+    const T: usize = 4;
+    const CHUNKS: usize = 16;
+    const ROUNDS: usize = 32;
     let inputs = black_box([[[[1; 4]; 8]; T]; CHUNKS]);
     s.run(
         #[inline(always)]
         || {
-            let scale = matches!(S::DOT, Dot::Pairs).then_some(s.int(black_box(0x0001_0001)));
-            let mut totals = [s.int(0); T];
+            let scale = matches!(S::DOT, Dot::Pairs).then_some([s.int(black_box(0x0001_0001)); G]);
+            let mut totals = [[s.int(0); T]; G];
             for _ in 0..ROUNDS {
-                for (codes, inputs) in black_box(lines).as_chunks::<8>().0.iter().zip(&inputs) {
+                for (codes, inputs) in
+                    black_box(lines).as_chunks::<G>().0.as_chunks::<8>().0.iter().zip(&inputs)
+                {
                     let terms = Terms {
                         quads: 0..8,
                         codes: crate::simd::inlined(
                             #[inline(always)]
-                            |quad: usize| s.load_ints(&codes[quad].0),
+                            |group: usize, quad: usize| s.load_ints(&codes[quad][group].0),
                         ),
                         max_code: 15,
                         arranged: true,
                         activations: inputs.each_ref(),
                     };
-                    s.dot(terms, scale, &mut totals);
+                    s.dot_groups(terms, scale, &mut totals);
                 }
             }
             black_box(totals);
         },
     );
-    ROUNDS * CHUNKS * T * 32 * LANES
+    ROUNDS * CHUNKS * G * T * 32 * LANES
 }

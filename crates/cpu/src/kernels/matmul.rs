@@ -146,6 +146,14 @@ impl<S> Product<S> {
     fn groups(&self) -> usize {
         self.factor.matrix.outputs().div_ceil(LANES)
     }
+
+    /// A band is the groups of one tile, and the least that a thread claims.
+    fn bands(&self) -> usize
+    where
+        S: Simd,
+    {
+        self.groups().div_ceil(S::TILE_GROUPS)
+    }
 }
 
 /// Entries that meet the same expert.
@@ -210,27 +218,27 @@ impl Multiplier {
         let mut outputs = outputs.iter_mut();
         let outputs: [_; MAX_JOINED] =
             std::array::from_fn(|_| Shared::new(outputs.next().map_or(&mut [][..], |out| out)));
-        let groups: usize = work.products.iter().map(Product::groups).sum();
-        let cost = (self.entries.len() * groups).saturating_mul(cols * LANES / 8);
+        let bands: usize = work.products.iter().map(Product::bands).sum();
+        let cost = (self.entries.len() * bands).saturating_mul(cols * S::TILE_GROUPS * LANES / 8);
         let (jobs, entries, threads) = (&self.jobs, &self.entries, &self.threads);
-        pool.share(jobs.len() * groups, cost, &|thread, mut units| {
+        pool.share(jobs.len() * bands, cost, &|thread, mut units| {
             let scratch = &mut *threads.get(thread);
             while !units.is_empty() {
-                let (job, mut group) = (&jobs[units.start / groups], units.start % groups);
+                let (job, mut band) = (&jobs[units.start / bands], units.start % bands);
                 let mut index = 0;
-                while group >= work.products[index].groups() {
-                    group -= work.products[index].groups();
+                while band >= work.products[index].bands() {
+                    band -= work.products[index].bands();
                     index += 1;
                 }
                 let product = &work.products[index];
-                let count = STRIP.min(units.len()).min(product.groups() - group);
+                let count = (STRIP / S::TILE_GROUPS).min(units.len()).min(product.bands() - band);
                 let entries = &entries[job.entries.clone()];
                 let task = Task {
                     weights: work.weights,
                     inputs,
                     entries,
                     expert: job.expert,
-                    groups: group..group + count,
+                    groups: band * S::TILE_GROUPS..product.groups().min((band + count) * S::TILE_GROUPS),
                 };
                 task.run(s, product, scratch, &outputs[index]);
                 units.start += count;

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Simd, unrolled};
+use super::{Simd, inlined, unrolled};
 
 /// How an instruction set multiplies bytes.
 #[derive(Clone, Copy)]
@@ -30,6 +30,28 @@ pub struct Terms<'a, C, const T: usize> {
     pub arranged: bool,
     /// Within ±127.
     pub activations: [&'a [[i8; 4]; 8]; T],
+}
+
+impl<'a, C, const T: usize> Terms<'a, C, T> {
+    #[inline(always)]
+    pub fn with_codes<D>(&self, codes: D) -> Terms<'a, D, T> {
+        let Self { max_code, arranged, activations, .. } = *self;
+        Terms { quads: self.quads.clone(), codes, max_code, arranged, activations }
+    }
+}
+
+/// [`Simd::dot_groups`], where the groups share nothing.
+#[inline(always)]
+pub fn dot_each_group<S: Simd, const G: usize, const T: usize>(
+    s: S,
+    terms: Terms<impl Fn(usize, usize) -> S::I, T>,
+    scales: Option<[S::I; G]>,
+    totals: &mut [[S::I; T]; G],
+) {
+    unrolled!(group in G => {
+        let codes = inlined(#[inline(always)] |quad| (terms.codes)(group, quad));
+        s.dot(terms.with_codes(codes), scales.map(|scales| scales[group]), &mut totals[group]);
+    });
 }
 
 /// [`Simd::dot`], given a way to add one quad of a token's products to each lane.

@@ -49,6 +49,9 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// Whether registers hold 32 vectors, and so tiles are larger.
     const WIDE: bool = false;
 
+    /// How many groups of [`LANES`] rows an integer tile has.
+    const TILE_GROUPS: usize = if Self::WIDE { 2 } else { 1 };
+
     /// Whether [`unrolled`] writes loops out. Without real vector instructions that only bloats the code.
     const UNROLLS: bool = true;
 
@@ -84,6 +87,17 @@ pub trait Simd: Copy + Send + Sync + 'static {
         scale: Option<Self::I>,
         totals: &mut [Self::I; T],
     );
+
+    /// [`Self::dot`] for `G` groups of rows, whose codes are given by group and quad.
+    #[inline(always)]
+    fn dot_groups<const G: usize, const T: usize>(
+        self,
+        terms: Terms<impl Fn(usize, usize) -> Self::I, T>,
+        scales: Option<[Self::I; G]>,
+        totals: &mut [[Self::I; T]; G],
+    ) {
+        dot::dot_each_group(self, terms, scales, totals);
+    }
 
     /// Up to [`LANES`] values, with zeros after them.
     #[inline(always)]

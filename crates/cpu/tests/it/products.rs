@@ -45,10 +45,10 @@ fn routing(case: &mut Case, experts: usize, top_k: usize) -> Value {
 #[test]
 fn every_type_multiplies() {
     for &ty in WeightType::ALL {
-        // Longer than a panel, and not a multiple of anything but the block.
+        // Longer than a panel, and not a multiple of anything but the block. The rows fill a wide tile and a part.
         let cols = 1500usize.next_multiple_of(ty.block_values()) + ty.block_values();
         let mut case = Case::new(15);
-        let (x, weight) = (case.whole_input(cols), tensor(&mut case, ty, &[cols, 21]));
+        let (x, weight) = (case.whole_input(cols), tensor(&mut case, ty, &[cols, 37]));
         let y = case.builder.matmul(x, weight.into());
         case.check(ty.name(), y, TOLERANCE);
     }

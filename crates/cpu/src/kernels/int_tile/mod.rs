@@ -1,6 +1,6 @@
 //! Quantised weights times int8 activations.
 //!
-//! One token reads the packed blocks directly. For more, a stretch of sixteen rows is unpacked once into a
+//! One token reads the packed blocks directly. For more, a stretch of a tile's rows is unpacked once into a
 //! panel that stays in L1 while the tokens stream past. Both feed the same arithmetic with the same numbers.
 
 mod packed;
@@ -17,8 +17,8 @@ use crate::format::Format;
 use crate::layout::Groups;
 use crate::simd::{Line, Simd};
 
-/// 20 KB, which leaves room in a 32 KB L1 for the activations.
-pub const PANEL_LINES: usize = 320;
+/// 23 KB, which leaves room in a 32 KB L1 for the activations.
+pub const PANEL_LINES: usize = 360;
 
 /// Up to this many tokens, memory is the limit and weights are read in order. With more, a stretch of the
 /// activations meets all of the strip's groups while it is in the cache.
@@ -37,29 +37,33 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: Groups, pa
                 s,
                 strip,
                 from((group, 0)),
-                Stretch { group, chunks: 0..blocks * chunks },
+                Stretch { first_group: group, chunks: 0..blocks * chunks },
             );
         }
         return;
     }
     let block_lines = Packed::<S, F>::FORM.lines(chunks);
-    let per_panel = blocks.div_ceil(blocks.div_ceil(PANEL_LINES / block_lines));
-    let (stretches, in_order) = (blocks.div_ceil(per_panel), strip.entries.len() <= FEW_ENTRIES);
-    // A panel's group and first block. After the last comes the next strip, which is likely to be ours too.
+    let per_panel = blocks.div_ceil(blocks.div_ceil(PANEL_LINES / S::TILE_GROUPS / block_lines));
+    let (bands, stretches) = (groups.div_ceil(S::TILE_GROUPS), blocks.div_ceil(per_panel));
+    let in_order = strip.entries.len() <= FEW_ENTRIES;
+    // A panel's first group and block. After the last comes the next strip, which is likely to be ours too.
     let place = |index: usize| match in_order {
-        _ if index == groups * stretches => (groups, 0),
-        true => (index / stretches, index % stretches * per_panel),
-        false => (index % groups, index / groups * per_panel),
+        _ if index == bands * stretches => (groups, 0),
+        true => (index / stretches * S::TILE_GROUPS, index % stretches * per_panel),
+        false => (index % bands * S::TILE_GROUPS, index / bands * per_panel),
     };
     let (tiles, mut current) = (panel::tiles_for::<S, F>(), place(0));
-    let passes = 1 + panel::tile_count::<S>(strip.entries.len());
-    for next in (1..=groups * stretches).map(place) {
-        let (group, first) = current;
+    let passes = S::TILE_GROUPS + panel::tile_count(strip.entries.len());
+    for next in (1..=bands * stretches).map(place) {
+        let (first_group, first) = current;
         let count = per_panel.min(blocks - first);
-        let panel = &mut panel[..count * block_lines];
-        let ahead = ReadAhead::new(from(next), per_panel, block_bytes, passes * count * chunks);
-        let ahead = panel::fill::<S, F>(s, from(current), panel, ahead);
-        tiles(s, strip, panel, Stretch { group, chunks: first * chunks..(first + count) * chunks }, ahead);
+        let panel = &mut panel[..S::TILE_GROUPS.min(groups - first_group) * count * block_lines];
+        let mut ahead = ReadAhead::new(from(next), per_panel, blocks, block_bytes, passes * count * chunks);
+        for (group, lines) in (first_group..).zip(panel.chunks_exact_mut(count * block_lines)) {
+            ahead = panel::fill::<S, F>(s, from((group, first)), lines, ahead);
+        }
+        let stretch = Stretch { first_group, chunks: first * chunks..(first + count) * chunks };
+        tiles(s, strip, panel, stretch, ahead);
         current = next;
     }
 }

@@ -128,13 +128,13 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, packed: Groups, str
     s.run(
         #[inline(always)]
         || {
-            tile::<S, _, 1>(
+            tile::<S, _, 1, 1>(
                 s,
                 strip,
                 0,
                 &stretch,
                 #[inline(always)]
-                |index| Packed::<S, F>::at(s, packed, index),
+                |index| [Packed::<S, F>::at(s, packed, index)],
             )
         },
     )

@@ -1,5 +1,7 @@
 //! Blocks that are unpacked once, for many tokens.
 
+use std::array;
+
 use super::packed::Packed;
 use super::read_ahead::ReadAhead;
 use super::shape::Shape;
@@ -7,7 +9,7 @@ use super::tile::{Stretch, Unpacked, tile};
 use crate::format::Format;
 use crate::kernels::matmul::Strip;
 use crate::layout::Groups;
-use crate::simd::{Floats, Ints, Line, Simd, unrolled};
+use crate::simd::{Floats, Ints, Line, Simd, each, unrolled};
 
 /// A unit of a panel whose shape has this [number](Shape::number).
 #[derive(Clone, Copy)]
@@ -56,11 +58,11 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
 
     #[inline(always)]
     fn read_ahead(self, _chunk: usize) {
-        self.ahead.take_turn();
+        self.ahead.take_turn::<S>();
     }
 }
 
-/// Multiplies a panel by all of a strip's entries.
+/// Multiplies a panel, which holds its groups one after another, by all of a strip's entries.
 type Tiles<S> = fn(S, &mut Strip, &[Line], Stretch, ReadAhead);
 
 #[inline(always)]
@@ -78,9 +80,8 @@ pub fn tiles_for<S: Simd, F: Format>() -> Tiles<S> {
 }
 
 /// How many times a panel is multiplied for this many entries.
-pub fn tile_count<S: Simd>(entries: usize) -> usize {
-    let widest = if S::WIDE { 8 } else { 4 };
-    entries / widest + (entries % widest).count_ones() as usize
+pub fn tile_count(entries: usize) -> usize {
+    entries / 4 + (entries % 4).count_ones() as usize
 }
 
 fn all_tiles<S: Simd, const SHAPE: usize>(
@@ -90,13 +91,17 @@ fn all_tiles<S: Simd, const SHAPE: usize>(
     stretch: Stretch,
     ahead: ReadAhead,
 ) {
+    let group_lines = Shape::numbered(SHAPE, S::DOT).lines(stretch.chunks.len());
     let mut run = Run { s, strip, panel, stretch, ahead, next: 0 };
-    if const { S::WIDE } {
-        run.tiles::<SHAPE, 8>();
+    if const { S::TILE_GROUPS == 2 } && panel.len() > group_lines {
+        run.tiles::<SHAPE, 2, 4>();
+        run.tiles::<SHAPE, 2, 2>();
+        run.tiles::<SHAPE, 2, 1>();
+    } else {
+        run.tiles::<SHAPE, 1, 4>();
+        run.tiles::<SHAPE, 1, 2>();
+        run.tiles::<SHAPE, 1, 1>();
     }
-    run.tiles::<SHAPE, 4>();
-    run.tiles::<SHAPE, 2>();
-    run.tiles::<SHAPE, 1>();
 }
 
 struct Run<'a, 'b, S> {
@@ -110,9 +115,9 @@ struct Run<'a, 'b, S> {
 }
 
 impl<S: Simd> Run<'_, '_, S> {
-    /// Runs tiles of `T` entries for as long as that many are left.
+    /// Runs tiles of `G` groups and `T` entries for as long as that many are left.
     #[inline(always)]
-    fn tiles<const SHAPE: usize, const T: usize>(&mut self) {
+    fn tiles<const SHAPE: usize, const G: usize, const T: usize>(&mut self) {
         if self.next + T > self.strip.entries.len() {
             return;
         }
@@ -120,19 +125,28 @@ impl<S: Simd> Run<'_, '_, S> {
         s.run(
             #[inline(always)]
             || {
-                let (panel, stretch) = (self.panel, self.stretch.clone());
+                let stretch = self.stretch.clone();
                 let size =
                     const { Shape::numbered(SHAPE, S::DOT).lines(Shape::numbered(SHAPE, S::DOT).chunks()) };
+                let group_lines = stretch.chunks.len() / InPanel::<S, SHAPE>::CHUNKS * size;
+                let groups: [&[Line]; G] =
+                    array::from_fn(|group| &self.panel[group * group_lines..][..group_lines]);
                 // A local copy can stay in registers.
                 let ahead = &self.ahead.clone();
                 while self.next + T <= self.strip.entries.len() {
-                    tile::<S, _, T>(
+                    tile::<S, _, G, T>(
                         s,
                         self.strip,
                         self.next,
                         &stretch,
                         #[inline(always)]
-                        |index| InPanel::<S, SHAPE> { s, lines: &panel[index * size..][..size], ahead },
+                        |index| {
+                            each(groups, |lines| InPanel::<S, SHAPE> {
+                                s,
+                                lines: &lines[index * size..][..size],
+                                ahead,
+                            })
+                        },
                     );
                     self.next += T;
                 }
@@ -163,7 +177,7 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
     if const { !Packed::<S, F>::FORM.large } {
         return unrolled!(chunk in Packed::<S, F>::BLOCK_CHUNKS => {
             let lines = &mut lines[shape.lines(chunk)..];
-            ahead.take_turn();
+            ahead.take_turn::<S>();
             unpack_codes(s, block, chunk, lines);
             unrolled!(part in Packed::<S, F>::FORM.parts => {
                 lines[shape.scales() + part].0 = block.scale(chunk * shape.parts + part).as_ints().to_bytes();
@@ -175,12 +189,12 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
     }
     if const { F::RECIPE.from_codebook } {
         for chunk in 0..8 {
-            ahead.take_turn();
+            ahead.take_turn::<S>();
             unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
         }
     } else {
         unrolled!(chunk in 8 => {
-            ahead.take_turn();
+            ahead.take_turn::<S>();
             unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
         });
     }

@@ -30,10 +30,10 @@ pub trait Unpacked<S: Simd>: Copy {
     fn read_ahead(self, chunk: usize);
 }
 
-/// Some chunks along the rows of one group.
+/// Some chunks along the rows of a tile's groups.
 #[derive(Clone)]
 pub struct Stretch {
-    pub group: usize,
+    pub first_group: usize,
     pub chunks: Range<usize>,
 }
 
@@ -50,125 +50,140 @@ macro_rules! each_chunk {
 
 /// Adds the integer products of one half or the whole of a chunk.
 #[inline(always)]
-fn dot_group<S: Simd, B: Unpacked<S>, const T: usize>(
+fn dot_part<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     s: S,
-    block: B,
+    blocks: [B; G],
     (chunk, part): (usize, usize),
     activations: [&Chunk; T],
-    scale: Option<S::I>,
-    totals: &mut [S::I; T],
+    scales: Option<[S::I; G]>,
+    totals: &mut [[S::I; T]; G],
 ) {
     let quads = 8 / B::SHAPE.parts;
     unrolled!(plane in B::SHAPE.planes => {
         let terms = Terms {
             quads: part * quads..(part + 1) * quads,
-            codes: inlined(#[inline(always)] |quad| block.codes(chunk, plane, quad)),
+            codes: inlined(#[inline(always)] |group: usize, quad| blocks[group].codes(chunk, plane, quad)),
             max_code: const { B::SHAPE.max_code() },
             arranged: B::IN_PANEL,
             // A second plane would otherwise reuse the first's broadcasts, by way of the stack.
             activations: if plane > 0 { each(activations, opaque) } else { activations },
         };
-        match scale {
-            Some(scale) if plane > 0 => s.dot(terms, Some(scale.mul_halves(16)), totals),
-            _ => s.dot(terms, scale, totals),
-        }
+        let scales = match scales {
+            Some(scales) if plane > 0 => Some(each(scales, #[inline(always)] |scale| scale.mul_halves(16))),
+            _ => scales,
+        };
+        s.dot_groups(terms, scales, totals);
     });
 }
 
 #[inline(always)]
-fn add_large_block<S: Simd, B: Unpacked<S>, const T: usize>(
+fn add_large_blocks<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     s: S,
-    block: B,
+    blocks: [B; G],
     inputs: [&LargeBlock; T],
-    sums: &mut [S::F; T],
+    sums: &mut [[S::F; T]; G],
 ) {
-    let mut totals = [s.int(0); T];
+    let mut totals = [[s.int(0); T]; G];
     each_chunk!(chunk => {
-        block.read_ahead(chunk);
+        blocks[0].read_ahead(chunk);
         unrolled!(part in B::SHAPE.parts => {
-            let scale = Some(block.sub_scale(chunk * B::SHAPE.parts + part));
-            dot_group::<S, B, T>(s, block, (chunk, part), each(inputs, |x| &x.codes[chunk]), scale, &mut totals);
+            let scales = each(blocks, #[inline(always)] |block| block.sub_scale(chunk * B::SHAPE.parts + part));
+            dot_part(s, blocks, (chunk, part), each(inputs, |x| &x.codes[chunk]), Some(scales), &mut totals);
         });
     });
     unrolled!(token in T => {
-        let input = inputs[token];
-        let mut correction = s.int(0);
-        unrolled!(pair in 4 * B::SHAPE.parts => {
-            let pair_sums = if B::SHAPE.parts == 2 { &input.sums_of_16[..] } else { &input.sums_of_32[..] };
-            correction = correction + block.sum_factors(pair).dot_halves(s.int(must_cast(pair_sums[pair])));
+        unrolled!(group in G => {
+            let product = large_product(s, blocks[group], inputs[token], totals[group][token]);
+            sums[group][token] = product.mul_add(s.float(inputs[token].scale), sums[group][token]);
         });
-        let product = if B::SHAPE.has_minimum {
-            correction.to_floats().mul_add(block.min_scale(), totals[token].to_floats() * block.scale(0))
-        } else {
-            (totals[token] + correction).to_floats() * block.scale(0)
-        };
-        sums[token] = product.mul_add(s.float(input.scale), sums[token]);
     });
 }
 
+/// Applies a block's offset or minimum, and its scale, to its total.
 #[inline(always)]
-fn add_small_block<S: Simd, B: Unpacked<S>, const T: usize>(
+fn large_product<S: Simd, B: Unpacked<S>>(s: S, block: B, input: &LargeBlock, total: S::I) -> S::F {
+    let mut correction = s.int(0);
+    unrolled!(pair in 4 * B::SHAPE.parts => {
+        let pair_sums = if B::SHAPE.parts == 2 { &input.sums_of_16[..] } else { &input.sums_of_32[..] };
+        correction = correction + block.sum_factors(pair).dot_halves(s.int(must_cast(pair_sums[pair])));
+    });
+    if B::SHAPE.has_minimum {
+        correction.to_floats().mul_add(block.min_scale(), total.to_floats() * block.scale(0))
+    } else {
+        (total + correction).to_floats() * block.scale(0)
+    }
+}
+
+#[inline(always)]
+fn add_small_blocks<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     s: S,
-    block: B,
+    blocks: [B; G],
     inputs: [&[SmallBlock]; T],
-    sums: &mut [S::F; T],
+    sums: &mut [[S::F; T]; G],
 ) {
     let widening =
-        if matches!(S::DOT, Dot::Pairs) { Some(s.int(0x0001_0001 * B::SHAPE.widening())) } else { None };
+        if matches!(S::DOT, Dot::Pairs) { Some([s.int(0x0001_0001 * B::SHAPE.widening()); G]) } else { None };
     each_chunk!(chunk => {
-        block.read_ahead(chunk);
+        blocks[0].read_ahead(chunk);
         let inputs = each(inputs, |blocks| &blocks[chunk]);
         unrolled!(part in B::SHAPE.parts => {
-            let mut totals = [s.int(0); T];
-            dot_group::<S, B, T>(s, block, (chunk, part), each(inputs, |x| &x.codes), widening, &mut totals);
-            let scale = block.scale(chunk * B::SHAPE.parts + part);
-            for token in 0..T {
-                let (total, input_scale) = (totals[token].to_floats(), s.float(inputs[token].scale));
-                let correction = s.float(inputs[token].corrections[B::SHAPE.parts - 1 + part]);
-                sums[token] = if B::SHAPE.has_minimum {
-                    correction.mul_add(block.min_scale(), (total * input_scale).mul_add(scale, sums[token]))
-                } else if matches!(S::DOT, Dot::SignedQuads) {
-                    (total * input_scale).mul_add(scale, sums[token])
-                } else {
-                    total.mul_add(input_scale, correction).mul_add(scale, sums[token])
-                };
-            }
+            let mut totals = [[s.int(0); T]; G];
+            dot_part(s, blocks, (chunk, part), each(inputs, |x| &x.codes), widening, &mut totals);
+            unrolled!(group in G => {
+                let (block, totals, sums) = (blocks[group], totals[group], &mut sums[group]);
+                let scale = block.scale(chunk * B::SHAPE.parts + part);
+                for token in 0..T {
+                    let (total, input_scale) = (totals[token].to_floats(), s.float(inputs[token].scale));
+                    let correction = s.float(inputs[token].corrections[B::SHAPE.parts - 1 + part]);
+                    sums[token] = if B::SHAPE.has_minimum {
+                        correction.mul_add(block.min_scale(), (total * input_scale).mul_add(scale, sums[token]))
+                    } else if matches!(S::DOT, Dot::SignedQuads) {
+                        (total * input_scale).mul_add(scale, sums[token])
+                    } else {
+                        total.mul_add(input_scale, correction).mul_add(scale, sums[token])
+                    };
+                }
+            });
         });
     });
 }
 
-/// Carries the sums of `T` entries, from `first_entry` on, across a stretch.
+/// Carries the sums of `G` groups and `T` entries, from `first_entry` on, across a stretch.
 #[inline(always)]
-pub fn tile<S: Simd, B: Unpacked<S>, const T: usize>(
+pub fn tile<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     s: S,
     strip: &mut Strip,
     first_entry: usize,
     stretch: &Stretch,
-    block_at: impl Fn(usize) -> B,
+    blocks_at: impl Fn(usize) -> [B; G],
 ) {
     let entries: &[Entry; T] = strip.entries[first_entry..].first_chunk().expect("the tile has its entries");
     let starts = each(*entries, |entry| entry.input as usize * (strip.cols / 32) + stretch.chunks.start);
     let count = stretch.chunks.len() / B::CHUNKS;
     let stored = &mut strip.sums[first_entry..][..T];
-    let mut sums = [s.float(0.0); T];
+    let mut sums = [[s.float(0.0); T]; G];
     if stretch.chunks.start > 0 {
-        for token in 0..T {
-            sums[token] = s.load(&stored[token][stretch.group]);
-        }
+        unrolled!(group in G => {
+            for token in 0..T {
+                sums[group][token] = s.load(&stored[token][stretch.first_group + group]);
+            }
+        });
     }
     if const { B::SHAPE.large } {
         let inputs = each(starts, |start| &strip.inputs.large[start / 8..][..count]);
         for index in 0..count {
-            add_large_block::<S, B, T>(s, block_at(index), each(inputs, |row| &row[index]), &mut sums);
+            add_large_blocks(s, blocks_at(index), each(inputs, |row| &row[index]), &mut sums);
         }
     } else {
         let inputs = each(starts, |start| &strip.inputs.small[start..][..count * B::CHUNKS]);
         for index in 0..count {
             let inputs = each(inputs, |row| &row[index * B::CHUNKS..][..B::CHUNKS]);
-            add_small_block::<S, B, T>(s, block_at(index), inputs, &mut sums);
+            add_small_blocks(s, blocks_at(index), inputs, &mut sums);
         }
     }
-    for token in 0..T {
-        stored[token][stretch.group] = sums[token].to_array();
-    }
+    unrolled!(group in G => {
+        for token in 0..T {
+            stored[token][stretch.first_group + group] = sums[group][token].to_array();
+        }
+    });
 }
