@@ -11,7 +11,7 @@ use guanaco_quant::WeightType;
 use wide::{i16x8, i32x4};
 
 use crate::format::short_fields;
-use crate::simd::LANES;
+use crate::simd::{LANES, each, inlined};
 
 pub const STRIPES: usize = 2;
 
@@ -119,17 +119,21 @@ fn interleave<const N: usize>(rows: &[&[u8]; LANES], mut start: usize, out: &mut
     for tile in tiles {
         let (parts, width) = (tile.as_chunks_mut::<16>().0, 16 / N);
         for (part, rows) in rows.chunks_exact(width).enumerate() {
-            let read = |row: usize| -> [u8; 16] {
-                *rows[row][start..].first_chunk().expect("the fields are in the row")
-            };
+            let read = inlined(
+                #[inline(always)]
+                |row: usize| -> [u8; 16] {
+                    *rows[row][start..].first_chunk().expect("the fields are in the row")
+                },
+            );
             let mut write =
                 |fields: &[[u8; 16]]| (0..width).for_each(|field| parts[field * N + part] = fields[field]);
             if N == 4 {
-                write(&must_cast::<_, [_; 4]>(i32x4::transpose(must_cast([0, 1, 2, 3].map(read)))));
+                write(&must_cast::<_, [_; 4]>(i32x4::transpose(must_cast(each([0, 1, 2, 3], read)))));
             } else {
-                write(&must_cast::<_, [_; 8]>(i16x8::transpose(must_cast(
-                    [0, 1, 2, 3, 4, 5, 6, 7].map(read),
-                ))));
+                write(&must_cast::<_, [_; 8]>(i16x8::transpose(must_cast(each(
+                    [0, 1, 2, 3, 4, 5, 6, 7],
+                    read,
+                )))));
             }
         }
         start += 16;
