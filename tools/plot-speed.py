@@ -14,7 +14,7 @@ from pathlib import Path
 from xml.sax.saxutils import escape
 
 COLOURS = ["#0969da", "#8c959f", "#d4a72c", "#cf222e"]
-LABELS, PANEL, LONGEST_BAR, BAR, GAP, TOP = 190, 290, 230, 13, 14, 56
+LABELS, PANEL, LONGEST_BAR, BAR, GAP, TOP = 220, 290, 230, 13, 14, 56
 
 # By model, test and program.
 Speeds = dict[str, dict[str, dict[str, float]]]
