@@ -26,7 +26,7 @@ pub trait Unpacked<S: Simd>: Copy {
     fn sub_scale(self, group: usize) -> S::I;
     /// What the activation sums of groups `2 * pair` and the next are multiplied by.
     fn sum_factors(self, pair: usize) -> S::I;
-    /// Called once for each chunk that is multiplied.
+    /// Called on a tile's first group, once for each chunk that is multiplied.
     fn read_ahead(self, chunk: usize);
 }
 
