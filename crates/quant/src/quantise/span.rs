@@ -19,6 +19,9 @@ const LEAST_IMPORTANCE: f32 = 1e-6;
 /// How much of the way from the least-squares scale to the unbiased one a block goes.
 const RESTORED: f32 = 0.3;
 
+/// IQ2_XXS loses the most. On Granite, this gives it 9% less KL divergence than [`RESTORED`] does.
+const RESTORED_IN_IQ2_XXS: f32 = 0.6;
+
 type Vectors = [f32x8; SPAN / 8];
 
 pub struct Span {
@@ -71,7 +74,8 @@ impl Span {
             stored += weight * decoded * decoded;
         }
         let (least_squares, unbiased) = (total(shared) / total(stored), total(original) / total(shared));
-        let gain = least_squares + RESTORED * (unbiased - least_squares);
+        let restored = if ty == WeightType::IQ2_XXS { RESTORED_IN_IQ2_XXS } else { RESTORED };
+        let gain = least_squares + restored * (unbiased - least_squares);
         if gain.is_finite() {
             for &(at, scale) in scales {
                 put_f16(block, at, to_stored(scale * gain.clamp(0.5, 1.5)));
