@@ -19,7 +19,7 @@ const LEAST_IMPORTANCE: f32 = 1e-6;
 /// How much of the way from the least-squares scale to the unbiased one a block goes.
 const RESTORED: f32 = 0.3;
 
-/// IQ2_XXS loses the most. On Granite, this gives it 9% less KL divergence than [`RESTORED`] does.
+/// IQ2_XXS loses the most. On Granite, this gives it 8% less KL divergence than [`RESTORED`] does.
 const RESTORED_IN_IQ2_XXS: f32 = 0.6;
 
 type Vectors = [f32x8; SPAN / 8];
