@@ -93,7 +93,7 @@ fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
     s.run(
         #[inline(always)]
         || {
-            let scale = matches!(S::DOT, Dot::Pairs).then_some([s.int(black_box(0x0001_0001)); G]);
+            let scales = matches!(S::DOT, Dot::Pairs).then_some([s.int(black_box(0x0001_0001)); G]);
             let mut totals = [[s.int(0); T]; G];
             for _ in 0..ROUNDS {
                 for (codes, inputs) in
@@ -109,7 +109,7 @@ fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
                         arranged: true,
                         activations: inputs.each_ref(),
                     };
-                    s.dot_groups(terms, scale, &mut totals);
+                    s.dot(terms, scales, &mut totals);
                 }
             }
             black_box(totals);

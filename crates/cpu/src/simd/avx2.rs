@@ -209,14 +209,18 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     }
 
     #[inline(always)]
-    fn dot<const T: usize>(
+    fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize) -> I, T>,
-        scale: Option<I>,
-        totals: &mut [I; T],
+        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        scales: Option<[I; G]>,
+        totals: &mut [[I; T]; G],
     ) {
         if !VNNI {
-            return self.dot_by_pairs(terms, scale.unwrap_or(self.int(0x0001_0001)), totals);
+            let scales = scales.unwrap_or([self.int(0x0001_0001); G]);
+            for group in 0..G {
+                self.dot_by_pairs(terms.of_group(group), scales[group], &mut totals[group]);
+            }
+            return;
         }
         let sums = dot_by_quads(
             self,
@@ -227,7 +231,7 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 I(both!(sum = sum.0, w = codes.0, x = inputs.0 => _mm256_dpbusd_avx_epi32(sum, w, x)))
             },
         );
-        add_scaled(sums, scale, totals);
+        add_scaled(sums, scales, totals);
     }
 }
 

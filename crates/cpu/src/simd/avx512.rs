@@ -7,8 +7,8 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::must_cast;
 
-use super::dot::add_scaled;
-use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, inlined, unrolled};
+use super::dot::{add_scaled, dot_by_quads};
+use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -148,44 +148,21 @@ impl Simd for Avx512 {
     }
 
     #[inline(always)]
-    fn dot<const T: usize>(
-        self,
-        terms: Terms<impl Fn(usize) -> I, T>,
-        scale: Option<I>,
-        totals: &mut [I; T],
-    ) {
-        let codes = inlined(
-            #[inline(always)]
-            |_, quad| (terms.codes)(quad),
-        );
-        self.dot_groups(terms.with_codes(codes), scale.map(|scale| [scale]), std::array::from_mut(totals));
-    }
-
-    /// A broadcast for every product would keep the load ports as busy as the multipliers, so groups share them.
-    #[inline(always)]
-    fn dot_groups<const G: usize, const T: usize>(
+    fn dot<const G: usize, const T: usize>(
         self,
         terms: Terms<impl Fn(usize, usize) -> I, T>,
         scales: Option<[I; G]>,
         totals: &mut [[I; T]; G],
     ) {
-        type S = Avx512;
-        let mut sums = [[self.int(0); T]; G];
-        unrolled!(quad in 8 => {
-            if terms.quads.contains(&quad) {
-                let mut codes = [self.int(0); G];
-                unrolled!(group in G => { codes[group] = (terms.codes)(group, quad) });
-                for (token, activations) in terms.activations.into_iter().enumerate() {
-                    let inputs = self.int(must_cast(activations[quad]));
-                    for (sums, codes) in sums.iter_mut().zip(codes) {
-                        sums[token] = I(avx512!(_mm512_dpbusd_epi32(sums[token].0, codes.0, inputs.0)));
-                    }
-                }
-            }
-        });
-        for group in 0..G {
-            add_scaled(sums[group], scales.map(|scales| scales[group]), &mut totals[group]);
-        }
+        let sums = dot_by_quads(
+            self,
+            terms,
+            #[inline(always)]
+            |sum, codes, inputs, quad| {
+                I(avx512!(_mm512_dpbusd_epi32(sum.0, codes.0, self.int(must_cast(inputs[quad])).0)))
+            },
+        );
+        add_scaled(sums, scales, totals);
     }
 }
 

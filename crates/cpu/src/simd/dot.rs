@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Simd, inlined, unrolled};
+use super::{Ints, Simd, inlined, unrolled};
 
 /// How an instruction set multiplies bytes.
 #[derive(Clone, Copy)]
@@ -17,11 +17,11 @@ pub enum Dot {
     SignedQuads,
 }
 
-/// Codes of sixteen rows, and the activations of `T` tokens that they meet.
+/// Codes of some groups of sixteen rows, and the activations of `T` tokens that they meet.
 pub struct Terms<'a, C, const T: usize> {
     /// All of `0..8`, or one half.
     pub quads: Range<usize>,
-    /// Gives a quad's four codes in each lane.
+    /// For a group and a quad, gives the four codes in each lane.
     pub codes: C,
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     pub max_code: u32,
@@ -32,54 +32,57 @@ pub struct Terms<'a, C, const T: usize> {
     pub activations: [&'a [[i8; 4]; 8]; T],
 }
 
-impl<'a, C, const T: usize> Terms<'a, C, T> {
+impl<'a, I, C: Fn(usize, usize) -> I, const T: usize> Terms<'a, C, T> {
+    /// The terms of one group, whose codes are given by quad alone.
     #[inline(always)]
-    pub fn with_codes<D>(&self, codes: D) -> Terms<'a, D, T> {
+    pub fn of_group(&self, group: usize) -> Terms<'a, impl Fn(usize) -> I, T> {
         let Self { max_code, arranged, activations, .. } = *self;
+        let codes = inlined(
+            #[inline(always)]
+            move |quad| (self.codes)(group, quad),
+        );
         Terms { quads: self.quads.clone(), codes, max_code, arranged, activations }
     }
 }
 
-/// [`Simd::dot_groups`], where the groups share nothing.
+/// The sums of [`Simd::dot`], given a way to add one quad of a token's products to each lane.
+///
+/// Groups are innermost so that they share each broadcast, which would otherwise keep the load ports as busy as
+/// the multipliers.
 #[inline(always)]
-pub fn dot_each_group<S: Simd, const G: usize, const T: usize>(
+pub fn dot_by_quads<S: Simd, const G: usize, const T: usize>(
     s: S,
     terms: Terms<impl Fn(usize, usize) -> S::I, T>,
-    scales: Option<[S::I; G]>,
-    totals: &mut [[S::I; T]; G],
-) {
-    unrolled!(group in G => {
-        let codes = inlined(#[inline(always)] |quad| (terms.codes)(group, quad));
-        s.dot(terms.with_codes(codes), scales.map(|scales| scales[group]), &mut totals[group]);
-    });
-}
-
-/// [`Simd::dot`], given a way to add one quad of a token's products to each lane.
-#[inline(always)]
-pub fn dot_by_quads<S: Simd, const T: usize>(
-    s: S,
-    terms: Terms<impl Fn(usize) -> S::I, T>,
     add_quad: impl Fn(S::I, S::I, &[[i8; 4]; 8], usize) -> S::I,
-) -> [S::I; T] {
-    let mut sums = [s.int(0); T];
+) -> [[S::I; T]; G] {
+    let mut sums = [[s.int(0); T]; G];
     unrolled!(quad in 8 => {
         if terms.quads.contains(&quad) {
-            let codes = (terms.codes)(quad);
-            for (sum, activations) in sums.iter_mut().zip(terms.activations) {
-                *sum = add_quad(*sum, codes, activations, quad);
+            let mut codes = [s.int(0); G];
+            unrolled!(group in G => { codes[group] = (terms.codes)(group, quad) });
+            for (token, activations) in terms.activations.into_iter().enumerate() {
+                for (sums, codes) in sums.iter_mut().zip(codes) {
+                    sums[token] = add_quad(sums[token], codes, activations, quad);
+                }
             }
         }
     });
     sums
 }
 
-/// Adds each of `sums`, times the scale if there is one, to its total.
+/// Adds each of `sums`, times its group's scale if there is one, to its total.
 #[inline(always)]
-pub fn add_scaled<I: super::Ints, const T: usize>(sums: [I; T], scale: Option<I>, totals: &mut [I; T]) {
-    for (total, sum) in totals.iter_mut().zip(sums) {
-        *total = match scale {
-            Some(scale) => *total + sum * scale,
-            None => *total + sum,
-        };
+pub fn add_scaled<I: Ints, const G: usize, const T: usize>(
+    sums: [[I; T]; G],
+    scales: Option<[I; G]>,
+    totals: &mut [[I; T]; G],
+) {
+    for group in 0..G {
+        for (total, sum) in totals[group].iter_mut().zip(sums[group]) {
+            *total = match scales {
+                Some(scales) => *total + sum * scales[group],
+                None => *total + sum,
+            };
+        }
     }
 }

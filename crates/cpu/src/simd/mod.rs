@@ -79,25 +79,14 @@ pub trait Simd: Copy + Send + Sync + 'static {
         quads
     }
 
-    /// The inner tile. For each token and lane, adds to `totals` the exact sum of the codes times the
-    /// activations, times the lane's `scale`.
-    fn dot<const T: usize>(
-        self,
-        terms: Terms<impl Fn(usize) -> Self::I, T>,
-        scale: Option<Self::I>,
-        totals: &mut [Self::I; T],
-    );
-
-    /// [`Self::dot`] for `G` groups of rows, whose codes are given by group and quad.
-    #[inline(always)]
-    fn dot_groups<const G: usize, const T: usize>(
+    /// The inner tile. For each group of rows, token and lane, adds to `totals` the exact sum of the codes
+    /// times the activations, times the lane's scale.
+    fn dot<const G: usize, const T: usize>(
         self,
         terms: Terms<impl Fn(usize, usize) -> Self::I, T>,
         scales: Option<[Self::I; G]>,
         totals: &mut [[Self::I; T]; G],
-    ) {
-        dot::dot_each_group(self, terms, scales, totals);
-    }
+    );
 
     /// Up to [`LANES`] values, with zeros after them.
     #[inline(always)]

@@ -255,14 +255,18 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     }
 
     #[inline(always)]
-    fn dot<const T: usize>(
+    fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize) -> I, T>,
-        scale: Option<I>,
-        totals: &mut [I; T],
+        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        scales: Option<[I; G]>,
+        totals: &mut [[I; T]; G],
     ) {
         if I8MM && terms.arranged {
-            return add_scaled(self.dot_by_matrices(terms), scale, totals);
+            let mut sums = [[self.int(0); T]; G];
+            for (group, sums) in sums.iter_mut().enumerate() {
+                *sums = self.dot_by_matrices(terms.of_group(group));
+            }
+            return add_scaled(sums, scales, totals);
         }
         let sums = dot_by_quads(
             self,
@@ -278,7 +282,7 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
                 })
             },
         );
-        add_scaled(sums, scale, totals);
+        add_scaled(sums, scales, totals);
     }
 }
 

@@ -128,17 +128,18 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
-    fn dot<const T: usize>(
+    fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize) -> I, T>,
-        scale: Option<I>,
-        totals: &mut [I; T],
+        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        scales: Option<[I; G]>,
+        totals: &mut [[I; T]; G],
     ) {
-        let (quads, mut codes) = (terms.quads, [self.int(0); 8]);
-        quads.clone().for_each(|quad| codes[quad] = (terms.codes)(quad));
-        let sums =
-            terms.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]));
-        add_scaled(sums, scale, totals);
+        let sums = from_fn(|group| {
+            let (quads, mut codes) = (&terms.quads, [self.int(0); 8]);
+            quads.clone().for_each(|quad| codes[quad] = (terms.codes)(group, quad));
+            terms.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]))
+        });
+        add_scaled(sums, scales, totals);
     }
 }
 

@@ -128,7 +128,7 @@ impl<S: Simd> Run<'_, '_, S> {
                 let stretch = self.stretch.clone();
                 let size =
                     const { Shape::numbered(SHAPE, S::DOT).lines(Shape::numbered(SHAPE, S::DOT).chunks()) };
-                let group_lines = stretch.chunks.len() / InPanel::<S, SHAPE>::CHUNKS * size;
+                let group_lines = self.panel.len() / G;
                 let groups: [&[Line]; G] =
                     array::from_fn(|group| &self.panel[group * group_lines..][..group_lines]);
                 // A local copy can stay in registers.

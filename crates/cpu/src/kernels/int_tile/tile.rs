@@ -72,7 +72,7 @@ fn dot_part<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
             Some(scales) if plane > 0 => Some(each(scales, #[inline(always)] |scale| scale.mul_halves(16))),
             _ => scales,
         };
-        s.dot_groups(terms, scales, totals);
+        s.dot(terms, scales, totals);
     });
 }
 
