@@ -28,8 +28,11 @@ fn compile(
     if !target.ptx {
         return Ok(format!("{} bytes", compiled.image.len()));
     }
-    let figures =
-        [compiled.figure(" registers"), compiled.spilled_bytes(), compiled.figure(" bytes stack frame")];
+    let figures = [
+        compiled.ptxas_number(" registers"),
+        compiled.spilled_bytes(),
+        compiled.ptxas_number(" bytes stack frame"),
+    ];
     let [Some(registers), Some(spilled), Some(stack)] = figures else {
         return Err(format!("the log has no count of registers and spills: {}", compiled.log));
     };
@@ -60,7 +63,7 @@ fn compile_all(architecture: Architecture, only: &str, keep: Option<&Path>) -> R
         tensor_cores: architecture.has_tensor_cores(),
         shared_bytes: shared_kib << 10,
     };
-    let mut sources = guanaco_gpu::variants(target.abilities())?;
+    let mut sources = guanaco_gpu::variants(target.capabilities())?;
     sources.retain(|source| only.split(',').any(|part| source.name.contains(part)));
     if sources.is_empty() {
         return Err(format!("no kernel's name contains any of {only}"));

@@ -88,14 +88,14 @@ impl Adapter {
             _ => Architecture { vendor, level },
         };
         let default_shared_bytes = attribute(driver::DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK);
-        let [domain, bus, slot] = [
+        let [domain, bus, device] = [
             driver::DEVICE_ATTRIBUTE_PCI_DOMAIN_ID,
             driver::DEVICE_ATTRIBUTE_PCI_BUS_ID,
             driver::DEVICE_ATTRIBUTE_PCI_DEVICE_ID,
         ]
         .map(attribute);
         Ok(Self {
-            pci_address: format!("{domain:04x}:{bus:02x}:{slot:02x}"),
+            pci_address: format!("{domain:04x}:{bus:02x}:{device:02x}"),
             name: format!("{}{ordinal}", vendor.name()),
             model: text_of(&model),
             is_integrated: attribute(driver::DEVICE_ATTRIBUTE_INTEGRATED) != 0,
@@ -150,7 +150,7 @@ impl Adapter {
     fn open_kernel_sets(&self) -> Result<OpenedDevice, DeviceError> {
         let mut device = self.device()?;
         if let Some(why) = graph_check::check(&device)? {
-            // The fault may have spoilt the context.
+            // The fault may have left a sticky error in the context.
             drop(device);
             device = Cuda { graphs: None, ..self.device()? };
             device.fallbacks.add(graphs::fallback(self, format!("its self-check failed: {why}")));

@@ -20,7 +20,8 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    /// A fault spoils the primary context until all who hold it have let go, as another model may not have.
+    /// A fault is sticky: the primary context stays unusable until every holder has released it.
+    /// Another model may still hold it, so the fallback is a context of our own.
     pub fn new(adapter: &Adapter) -> Result<Arc<Self>, DeviceError> {
         match (Self::open(adapter, None), &adapter.driver.own_contexts) {
             (Err(_), Some(own)) => Self::open(adapter, Some(own)),

@@ -5,7 +5,7 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use guanaco_gpu::{Abilities, Device, DiskCache, Download, Launch, SharedFallbacks, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, DiskCache, Download, Launch, SharedFallbacks, Source, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 use crate::context::{Context, Queue};
@@ -25,7 +25,7 @@ pub struct Cuda {
     pub(crate) queue: Arc<Queue>,
     pub(crate) compiler: Arc<Compiler>,
     /// Looked for when the first one fails.
-    pub(crate) spare_compiler: Arc<OnceLock<Option<Compiler>>>,
+    pub(crate) fallback_compiler: Arc<OnceLock<Option<Compiler>>>,
     pub(crate) cache: Option<DiskCache>,
     pub(crate) graphs: Option<&'static GraphCalls>,
     pub(crate) fallbacks: SharedFallbacks,
@@ -61,7 +61,7 @@ impl Cuda {
             fallbacks.add(graphs::fallback(adapter, "its driver is too old for them".into()));
         }
         Ok(Self {
-            spare_compiler: Arc::default(),
+            fallback_compiler: Arc::default(),
             queue: Arc::new(Queue::new(&Context::new(adapter)?)?),
             compiler: Arc::new(compiler),
             cache: DiskCache::of_user("cuda", CACHE_BYTES),
@@ -121,8 +121,8 @@ impl Device for Cuda {
         self.adapter().kind()
     }
 
-    fn abilities(&self) -> Abilities {
-        self.adapter().target.abilities()
+    fn capabilities(&self) -> Capabilities {
+        self.adapter().target.capabilities()
     }
 
     fn total_bytes(&self) -> Option<u64> {
@@ -172,9 +172,10 @@ impl Device for Cuda {
         let translation = translate(source, target).map_err(|error| self.refuse(source, error))?;
         let first = self.compile_with(&self.compiler, source, &translation);
         if let Err(DeviceError::Unsupported { .. }) = first
-            && let Some(spare) = self.spare_compiler.get_or_init(|| self.compiler.spare(architecture))
+            && let Some(fallback) =
+                self.fallback_compiler.get_or_init(|| self.compiler.fallback(architecture))
         {
-            return self.compile_with(spare, source, &translation).or(first);
+            return self.compile_with(fallback, source, &translation).or(first);
         }
         first
     }

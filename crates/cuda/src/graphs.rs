@@ -17,10 +17,10 @@ use crate::library::Handle;
 use crate::{Adapter, Vendor};
 
 /// A model whose experts are on the CPU has launches of its own for each layer, at each of a few batch sizes.
-const KEPT: usize = 512;
-/// A grid's y counts tokens, or tokens times their experts. With more, the step is a prompt's, whose kernels take so
+const MAX_GRAPHS: usize = 512;
+/// A grid's y counts tokens, or tokens times their experts. With more, the step is a prefill, whose kernels take so
 /// long that a graph would save nothing.
-const MOST_ROWS: u32 = 256;
+const MAX_ROWS: u32 = 256;
 
 /// What one plan's graphs may take of the device's memory.
 pub(crate) struct Budget {
@@ -31,8 +31,8 @@ pub(crate) struct Budget {
 impl Budget {
     /// No call tells a graph's size. A launch takes about 64 KiB before CUDA 12.4, and far less from then on.
     pub fn of(driver: &Driver) -> Self {
-        let is_lean = driver.vendor == Vendor::Cuda && driver.version >= 12040;
-        let (bytes, per_launch) = if is_lean { (64 << 20, 8 << 10) } else { (128 << 20, 64 << 10) };
+        let has_small_nodes = driver.vendor == Vendor::Cuda && driver.version >= 12040;
+        let (bytes, per_launch) = if has_small_nodes { (64 << 20, 8 << 10) } else { (128 << 20, 64 << 10) };
         Self { bytes, launches: (bytes / per_launch) as usize }
     }
 }
@@ -44,14 +44,14 @@ pub(crate) fn fallback(adapter: &Adapter, reason: String) -> Fallback {
 pub(crate) struct Graphs {
     calls: &'static GraphCalls,
     /// Only ever records, so that other plans can use the device's queue meanwhile.
-    recorder: Queue,
+    capture_queue: Queue,
     /// The latest first.
-    seen: VecDeque<Seen>,
+    seen: VecDeque<CachedGraph>,
     has_failed: bool,
     fallbacks: SharedFallbacks,
 }
 
-struct Seen {
+struct CachedGraph {
     /// Each bound kernel's id, and its grid.
     launches: Vec<(u64, [u32; 3])>,
     graph: Option<Graph>,
@@ -84,7 +84,7 @@ impl Graphs {
     ) -> Result<Self, DeviceError> {
         Ok(Self {
             calls,
-            recorder: Queue::new(context)?,
+            capture_queue: Queue::new(context)?,
             seen: VecDeque::new(),
             has_failed: false,
             fallbacks,
@@ -98,7 +98,7 @@ impl Graphs {
         queue: &Queue,
         launches: impl Launches<'a>,
     ) -> Result<(), DeviceError> {
-        if self.has_failed || launches.clone().any(|(_, [_, rows, _])| rows > MOST_ROWS) {
+        if self.has_failed || launches.clone().any(|(_, [_, rows, _])| rows > MAX_ROWS) {
             return launch_each(driver, queue, launches);
         }
         let key = launches.clone().map(|(bound, grid)| (bound.id, grid));
@@ -114,7 +114,7 @@ impl Graphs {
             queue.context.check("launching a graph", status).map(|()| graph)
         });
         match launched {
-            Ok(graph) => self.seen.push_front(Seen { graph: Some(graph), launches: seen.launches }),
+            Ok(graph) => self.seen.push_front(CachedGraph { graph: Some(graph), launches: seen.launches }),
             // Nothing of the step has run. If the device itself is at fault, the launches fail too.
             Err(error) => {
                 self.has_failed = true;
@@ -133,26 +133,26 @@ impl Graphs {
 
     /// Steps that are not captured yet count too, so that more kinds of step than fit do not cause endless capturing.
     fn remember(&mut self, launches: Vec<(u64, [u32; 3])>, budget: Budget) {
-        self.seen.push_front(Seen { launches, graph: None });
+        self.seen.push_front(CachedGraph { launches, graph: None });
         let mut total = 0;
-        let fits = |seen: &&Seen| {
+        let fits = |seen: &&CachedGraph| {
             total += seen.launches.len();
             total <= budget.launches
         };
-        let kept = self.seen.iter().take(KEPT).take_while(fits).count();
+        let kept = self.seen.iter().take(MAX_GRAPHS).take_while(fits).count();
         self.seen.truncate(kept);
     }
 
     fn capture<'a>(&self, driver: &Driver, launches: impl Launches<'a>) -> Result<Graph, DeviceError> {
-        let Self { calls, ref recorder, .. } = *self;
-        let check = |status| recorder.context.check("capturing a graph", status);
+        let Self { calls, ref capture_queue, .. } = *self;
+        let check = |status| capture_queue.context.check("capturing a graph", status);
         let (mut captured, mut raw) = (Handle::NULL, Handle::NULL);
-        // SAFETY: the recorder is ours alone, a capture that has begun is always ended, and its result is
+        // SAFETY: the capture_queue is ours alone, a capture that has begun is always ended, and its result is
         // destroyed once, after its last use.
         unsafe {
-            check((calls.begin_capture)(recorder.raw, driver::STREAM_CAPTURE_MODE_RELAXED))?;
-            let recorded = launch_each(driver, recorder, launches.clone());
-            let ended = check((calls.end_capture)(recorder.raw, &mut captured));
+            check((calls.begin_capture)(capture_queue.raw, driver::STREAM_CAPTURE_MODE_RELAXED))?;
+            let recorded = launch_each(driver, capture_queue, launches.clone());
+            let ended = check((calls.end_capture)(capture_queue.raw, &mut captured));
             let made = recorded.and(ended).and_then(|()| check((calls.instantiate)(&mut raw, captured, 0)));
             if captured != Handle::NULL {
                 (calls.destroy_capture)(captured);
@@ -160,7 +160,7 @@ impl Graphs {
             made?;
         }
         let _kernels = launches.map(|(bound, _)| bound.kernel.clone()).collect();
-        Ok(Graph { calls, context: recorder.context.clone(), raw, _kernels })
+        Ok(Graph { calls, context: capture_queue.context.clone(), raw, _kernels })
     }
 }
 

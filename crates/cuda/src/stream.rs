@@ -19,8 +19,8 @@ const MAX_PINNED_BYTES: u64 = 32 << 20;
 
 pub struct Stream {
     queue: Arc<Queue>,
-    outgoing: Pinned,
-    incoming: Pinned,
+    upload_staging: Pinned,
+    download_staging: Pinned,
     graphs: Option<Graphs>,
 }
 
@@ -34,8 +34,8 @@ impl Stream {
         let pinned = |bytes: u64| Pinned::new(&queue.context, bytes.min(MAX_PINNED_BYTES) as usize);
         Ok(Self {
             queue: queue.clone(),
-            outgoing: pinned(upload_bytes)?,
-            incoming: pinned(download_bytes)?,
+            upload_staging: pinned(upload_bytes)?,
+            download_staging: pinned(download_bytes)?,
             graphs: graphs.map(|calls| Graphs::new(&queue.context, calls, fallbacks.clone())).transpose()?,
         })
     }
@@ -55,7 +55,7 @@ impl Stream {
                 .unsupported(format!("{launch:?} of {} kernels", kernels.len())));
         }
         self.queue.run(|driver| {
-            let mut room = self.outgoing.bytes();
+            let mut room = self.upload_staging.bytes();
             for Upload { buffer, offset, mut bytes } in uploads {
                 if let Some(staged) = take(&mut room, bytes.len()) {
                     staged.copy_from_slice(bytes);
@@ -71,7 +71,7 @@ impl Stream {
                 _ => launch_each(driver, &self.queue, each)?,
             }
 
-            let mut room = self.incoming.bytes();
+            let mut room = self.download_staging.bytes();
             downloads.iter_mut().try_for_each(|download| {
                 let bytes = take(&mut room, download.bytes.len()).unwrap_or(download.bytes);
                 // SAFETY: the bytes are borrowed, and not touched, until `run` has waited.
@@ -79,7 +79,7 @@ impl Stream {
             })
         })?;
 
-        let mut room = self.incoming.bytes();
+        let mut room = self.download_staging.bytes();
         for download in downloads {
             if let Some(staged) = take(&mut room, download.bytes.len()) {
                 download.bytes.copy_from_slice(staged);

@@ -12,9 +12,9 @@ use rayon::prelude::*;
 use crate::kernel::Kernel;
 use crate::lower::{Program, limits};
 use crate::run::{GpuPlan, Memory};
-use crate::{Abilities, Device};
+use crate::{Capabilities, Device};
 
-/// Lists abilities to leave unused, for a driver that gets them wrong.
+/// Lists capabilities to leave unused, for a driver that gets them wrong.
 pub const WITHOUT_VARIABLE: &str = "GUANACO_GPU_WITHOUT";
 
 /// The fallbacks of a whole device, which its layer may add to at any time.
@@ -38,12 +38,12 @@ impl SharedFallbacks {
 /// Its clones share the device and its compiled kernels.
 pub struct Gpu<D: Device> {
     device: Arc<D>,
-    abilities: Abilities,
+    capabilities: Capabilities,
     pipelines: Arc<Mutex<HashMap<Kernel, Arc<D::Pipeline>>>>,
     fallbacks: SharedFallbacks,
     /// What the device layer itself takes for each plan.
     overhead_bytes: u64,
-    rehearses: bool,
+    warms_up: bool,
 }
 
 impl<D: Device> Clone for Gpu<D> {
@@ -56,50 +56,50 @@ impl<D: Device> Clone for Gpu<D> {
 impl<D: Device> Gpu<D> {
     /// With all that the device can do.
     pub fn new(device: D) -> Self {
-        let (abilities, (pipelines, fallbacks)) = (device.abilities(), Default::default());
+        let (capabilities, (pipelines, fallbacks)) = (device.capabilities(), Default::default());
         Self {
             device: Arc::new(device),
-            abilities,
+            capabilities,
             pipelines,
             fallbacks,
             overhead_bytes: 0,
-            rehearses: false,
+            warms_up: false,
         }
-        .with_abilities(abilities)
+        .with_capabilities(capabilities)
     }
 
-    /// Without the abilities that [`WITHOUT_VARIABLE`] lists.
+    /// Without the capabilities that [`WITHOUT_VARIABLE`] lists.
     pub fn from_environment(device: D) -> Result<Self, DeviceError> {
         let gpu = Self::new(device);
-        let (mut abilities, without) =
-            (gpu.abilities, std::env::var_os(WITHOUT_VARIABLE).unwrap_or_default());
+        let (mut capabilities, without) =
+            (gpu.capabilities, std::env::var_os(WITHOUT_VARIABLE).unwrap_or_default());
         for name in without.to_string_lossy().split(',').map(|name| name.trim().to_ascii_lowercase()) {
             match name.as_str() {
                 "" => {}
-                "matrices" => abilities.matrix_side = None,
-                "subgroups" => abilities.subgroups = None,
-                "int8" => abilities.int8_dot = false,
+                "matrices" => capabilities.coopmat_size = None,
+                "subgroups" => capabilities.subgroups = None,
+                "int8" => capabilities.int8_dot = false,
                 _ => {
                     let choices = format!("{WITHOUT_VARIABLE} may list matrices, subgroups and int8");
                     return Err(gpu.unsupported(format!("without {name:?}; {choices}")));
                 }
             }
         }
-        Ok(gpu.with_abilities(abilities))
+        Ok(gpu.with_capabilities(capabilities))
     }
 
     pub fn device(&self) -> &D {
         &self.device
     }
 
-    pub fn abilities(&self) -> Abilities {
-        self.abilities
+    pub fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     /// Kernels use these from now on. The device must be able to run them.
-    pub fn with_abilities(mut self, abilities: Abilities) -> Self {
-        let matrix_side = abilities.matrix_side.filter(|_| abilities.subgroups.is_some());
-        self.abilities = Abilities { matrix_side, ..abilities };
+    pub fn with_capabilities(mut self, capabilities: Capabilities) -> Self {
+        let coopmat_size = capabilities.coopmat_size.filter(|_| capabilities.subgroups.is_some());
+        self.capabilities = Capabilities { coopmat_size, ..capabilities };
         self
     }
 
@@ -113,8 +113,8 @@ impl<D: Device> Gpu<D> {
     }
 
     /// Each plan dispatches all its kernels as it loads, since a driver may not reject one before that.
-    pub fn rehearsing(self) -> Self {
-        Self { rehearses: true, ..self }
+    pub fn with_warmup(self) -> Self {
+        Self { warms_up: true, ..self }
     }
 
     fn unsupported(&self, what: String) -> DeviceError {
@@ -123,7 +123,8 @@ impl<D: Device> Gpu<D> {
 
     fn pipelines(&self, program: &Program) -> Result<Vec<Arc<D::Pipeline>>, DeviceError> {
         let known = || self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut missing: HashSet<&Kernel> = program.calls.iter().map(|call| &call.kernel).collect();
+        let mut missing: HashSet<&Kernel> =
+            program.dispatches.iter().map(|dispatch| &dispatch.kernel).collect();
         missing.retain(|kernel| !known().contains_key(kernel));
         missing.par_iter().try_for_each(|&kernel| {
             let source =
@@ -136,7 +137,7 @@ impl<D: Device> Gpu<D> {
             self.device.compiled();
         }
         let known = known();
-        Ok(program.calls.iter().map(|call| known[&call.kernel].clone()).collect())
+        Ok(program.dispatches.iter().map(|dispatch| known[&dispatch.kernel].clone()).collect())
     }
 }
 
@@ -166,9 +167,9 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn rounding(&self, weights: WeightType) -> Rounding {
-        if self.abilities.int8_dot && !weights.is_float() {
+        if self.capabilities.int8_dot && !weights.is_float() {
             Rounding::Int8
-        } else if self.abilities.matrix_side.is_some() && weights != WeightType::F32 {
+        } else if self.capabilities.coopmat_size.is_some() && weights != WeightType::F32 {
             Rounding::F16
         } else {
             Rounding::None
@@ -176,11 +177,11 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn refusal(&self, graph: &Graph, node: Value, _options: &PlanOptions) -> Option<String> {
-        limits::check(graph, node, &self.abilities).err()
+        limits::check(graph, node, &self.capabilities).err()
     }
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {
-        let footprint = Program::new(graph, options, &self.abilities).ok()?.footprint();
+        let footprint = Program::new(graph, options, &self.capabilities).ok()?.footprint();
         Some(Footprint { scratch: footprint.scratch + self.overhead_bytes, ..footprint })
     }
 
@@ -189,12 +190,13 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
-        let program = Program::new(graph, options, &self.abilities).map_err(|what| self.unsupported(what))?;
-        let (pipelines, binding_bytes) = (self.pipelines(&program)?, self.abilities.binding_bytes);
+        let program =
+            Program::new(graph, options, &self.capabilities).map_err(|what| self.unsupported(what))?;
+        let (pipelines, binding_bytes) = (self.pipelines(&program)?, self.capabilities.binding_bytes);
         let memory = Memory::new(self.device.clone(), &program, pipelines, binding_bytes, options.guarded)?;
-        let mut plan = GpuPlan::new(memory, graph, program, self.abilities, options, vec![])?;
-        if self.rehearses {
-            plan.rehearse()?;
+        let mut plan = GpuPlan::new(memory, graph, program, self.capabilities, options, vec![])?;
+        if self.warms_up {
+            plan.warm_up()?;
         }
         Ok(Box::new(plan))
     }

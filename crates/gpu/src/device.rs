@@ -7,11 +7,11 @@ use guanaco_quant::Tensor;
 
 /// What kernels may use. Everything here comes from the device's own answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Abilities {
+pub struct Capabilities {
     /// The smallest and largest size that a subgroup may have, if there are subgroup shuffles.
     pub subgroups: Option<[u32; 2]>,
     /// The side of square cooperative matrices, 8 or 16, that multiply f16 and add in f32.
-    pub matrix_side: Option<u32>,
+    pub coopmat_size: Option<u32>,
     /// Whether a packed int8 dot product is faster than floats.
     pub int8_dot: bool,
     pub shared_bytes: u32,
@@ -19,10 +19,10 @@ pub struct Abilities {
     pub binding_bytes: u64,
 }
 
-impl Abilities {
+impl Capabilities {
     /// Whether it suits the kernels named `wide`, whose largest tile of products takes this much shared memory.
     pub(crate) fn is_wide(&self) -> bool {
-        self.matrix_side == Some(16) && self.subgroups == Some([32; 2]) && self.shared_bytes >= 90 << 10
+        self.coopmat_size == Some(16) && self.subgroups == Some([32; 2]) && self.shared_bytes >= 90 << 10
     }
 }
 
@@ -76,7 +76,7 @@ pub trait Device: Send + Sync + 'static {
 
     fn kind(&self) -> DeviceKind;
 
-    fn abilities(&self) -> Abilities;
+    fn capabilities(&self) -> Capabilities;
 
     fn total_bytes(&self) -> Option<u64>;
 
@@ -102,7 +102,7 @@ pub trait Device: Send + Sync + 'static {
         vec![]
     }
 
-    /// Zeroed. `bytes` is a multiple of 16, from 16 to [`Abilities::binding_bytes`].
+    /// Zeroed. `bytes` is a multiple of 16, from 16 to [`Capabilities::binding_bytes`].
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Self::Buffer, DeviceError>;
 
     /// A read-only buffer over these bytes of a [mapped](Tensor::mapped) tensor, with no copy, and where they

@@ -9,31 +9,31 @@ use crate::Source;
 
 /// What a template sees.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Term {
+pub enum TemplateParam {
     Number(usize),
     Flag(bool),
     Text(String),
-    List(Vec<Term>),
-    Map(Terms),
+    List(Vec<TemplateParam>),
+    Map(TemplateParams),
     /// The template finds the name undefined.
     Absent,
 }
 
-pub type Terms = Vec<(&'static str, Term)>;
+pub type TemplateParams = Vec<(&'static str, TemplateParam)>;
 
 /// `terms! { width, threads: 64 }`
-macro_rules! terms {
+macro_rules! params {
     (@value $name:ident) => { $name };
     (@value $name:ident $value:expr) => { $value };
     ($($name:ident $(: $value:expr)?),* $(,)?) => {
-        vec![$((stringify!($name), $crate::kernel::Term::from(terms!(@value $name $($value)?)))),*]
+        vec![$((stringify!($name), $crate::kernel::TemplateParam::from(params!(@value $name $($value)?)))),*]
     };
 }
-pub(crate) use terms;
+pub(crate) use params;
 
-macro_rules! term_from {
+macro_rules! param_from {
     ($($source:ty => $make:expr,)*) => {$(
-        impl From<$source> for Term {
+        impl From<$source> for TemplateParam {
             fn from(source: $source) -> Self {
                 $make(source)
             }
@@ -41,37 +41,37 @@ macro_rules! term_from {
     )*};
 }
 
-term_from! {
+param_from! {
     usize => Self::Number,
     bool => Self::Flag,
     String => Self::Text,
     &str => |text: &str| Self::Text(text.into()),
-    Terms => Self::Map,
-    Vec<Term> => Self::List,
-    Vec<Terms> => |maps: Vec<Terms>| Self::List(maps.into_iter().map(Self::Map).collect()),
+    TemplateParams => Self::Map,
+    Vec<TemplateParam> => Self::List,
+    Vec<TemplateParams> => |maps: Vec<TemplateParams>| Self::List(maps.into_iter().map(Self::Map).collect()),
 }
 
-impl<T: Into<Self>> From<Option<T>> for Term {
+impl<T: Into<Self>> From<Option<T>> for TemplateParam {
     fn from(option: Option<T>) -> Self {
         option.map_or(Self::Absent, Into::into)
     }
 }
 
-impl Term {
+impl TemplateParam {
     fn value(&self) -> Value {
         match self {
             Self::Number(number) => (*number).into(),
             Self::Flag(flag) => (*flag).into(),
             Self::Text(text) => text.as_str().into(),
             Self::List(items) => items.iter().map(Self::value).collect::<Vec<_>>().into(),
-            Self::Map(terms) => context(terms),
+            Self::Map(params) => context(params),
             Self::Absent => Value::UNDEFINED,
         }
     }
 }
 
-fn context(terms: &Terms) -> Value {
-    Value::from_pairs(terms.iter().map(|(name, term)| (*name, term.value())))
+fn context(params: &TemplateParams) -> Value {
+    Value::from_pairs(params.iter().map(|(name, param)| (*name, param.value())))
 }
 
 macro_rules! templates {
@@ -103,14 +103,14 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
 pub struct Kernel {
     /// Its first word names the template.
     pub name: String,
-    pub terms: Terms,
+    pub params: TemplateParams,
     pub args: usize,
     pub writes: Vec<bool>,
 }
 
 impl Kernel {
     pub fn source(&self) -> Result<Source, String> {
-        let (templates, context) = (TEMPLATES.as_ref()?, context(&self.terms));
+        let (templates, context) = (TEMPLATES.as_ref()?, context(&self.params));
         let render = |name| templates.get_template(&format!("{name}.wgsl"))?.render(context.clone());
         let template = self.name.split(' ').next().unwrap_or_default();
         let wgsl: Result<String, _> = ["header", template, "entry"].into_iter().map(render).collect();

@@ -9,13 +9,13 @@ mod backend;
 mod device;
 mod disk_cache;
 mod kernel;
+mod kv_layout;
 mod lower;
-mod record;
+mod metadata;
 mod run;
-mod step;
 mod variants;
 
 pub use backend::{Gpu, SharedFallbacks, WITHOUT_VARIABLE};
-pub use device::{Abilities, Device, Download, Launch, Source, Transfer, Upload};
+pub use device::{Capabilities, Device, Download, Launch, Source, Transfer, Upload};
 pub use disk_cache::DiskCache;
 pub use variants::variants;

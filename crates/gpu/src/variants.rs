@@ -10,7 +10,7 @@ use guanaco_graph::{
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
 use crate::lower::Program;
-use crate::{Abilities, Source};
+use crate::{Capabilities, Source};
 
 /// Lowering never reads a weight.
 struct Unread;
@@ -119,8 +119,8 @@ fn elementwise(g: &mut Builder) -> Value {
     g.mul(x, one)
 }
 
-/// An error names a template that does not render, or says that the abilities are too few.
-pub fn variants(abilities: Abilities) -> Result<Vec<Source>, String> {
+/// An error names a template that does not render, or says that the capabilities are too few.
+pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     let (mut seen, mut sources) = (HashSet::new(), vec![]);
     let mut add = |cache: CacheType, build: &dyn Fn(&mut Builder) -> Value| {
         let mut builder = Builder::default();
@@ -128,9 +128,9 @@ pub fn variants(abilities: Abilities) -> Result<Vec<Source>, String> {
         let graph = builder.finish(result).map_err(|error| error.to_string())?;
         let options =
             PlanOptions { max_tokens: 128, key_type: cache, value_type: cache, ..Default::default() };
-        for call in Program::new(&graph, &options, &abilities)?.calls {
-            if seen.insert(call.kernel.clone()) {
-                sources.push(call.kernel.source()?);
+        for dispatch in Program::new(&graph, &options, &capabilities)?.dispatches {
+            if seen.insert(dispatch.kernel.clone()) {
+                sources.push(dispatch.kernel.source()?);
             }
         }
         Ok::<_, String>(())
@@ -165,18 +165,18 @@ mod tests {
     fn cost(count: usize, head_size: usize, unusual: bool) -> [usize; 2] {
         let mut builder = Builder::default();
         let result = layers(&mut builder, count, head_size, 4, unusual);
-        let abilities = Abilities {
+        let capabilities = Capabilities {
             subgroups: Some([32, 32]),
-            matrix_side: Some(16),
+            coopmat_size: Some(16),
             int8_dot: true,
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,
         };
         let program =
-            Program::new(&builder.finish(result).unwrap(), &PlanOptions::default(), &abilities).unwrap();
+            Program::new(&builder.finish(result).unwrap(), &PlanOptions::default(), &capabilities).unwrap();
         let step = StepShape { counts: Counts { tokens: 1, outputs: 1 }, spans: 1, splits: 4 };
-        let kernels: HashSet<_> = program.calls.iter().map(|call| &call.kernel).collect();
-        [program.calls.iter().filter_map(|call| call.grid.at(step)).count(), kernels.len()]
+        let kernels: HashSet<_> = program.dispatches.iter().map(|dispatch| &dispatch.kernel).collect();
+        [program.dispatches.iter().filter_map(|dispatch| dispatch.grid.at(step)).count(), kernels.len()]
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Every kernel variant translates for the platforms that CI cannot run, within their limits.
 
-use guanaco_gpu::{Abilities, Source, variants};
+use guanaco_gpu::{Capabilities, Source, variants};
 use naga::back::{hlsl, msl};
-use naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module, ResourceBinding};
 use rayon::prelude::*;
 
@@ -11,15 +11,15 @@ const THREADGROUP_BYTES: u32 = 32 << 10;
 /// Every WebGPU device has this many.
 const STORAGE_BUFFERS: usize = 8;
 
-const APPLE: Abilities = Abilities {
+const APPLE: Capabilities = Capabilities {
     subgroups: Some([32, 32]),
-    matrix_side: Some(8),
+    coopmat_size: Some(8),
     int8_dot: false,
     shared_bytes: THREADGROUP_BYTES,
     binding_bytes: 2 << 30,
 };
 
-fn validate(source: &Source, capabilities: Capabilities) -> (Module, ModuleInfo) {
+fn validate(source: &Source, capabilities: valid::Capabilities) -> (Module, ModuleInfo) {
     let Source { name, wgsl, .. } = source;
     let module = naga::front::wgsl::parse_str(wgsl)
         .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(wgsl)));
@@ -73,8 +73,9 @@ fn to_msl_for_apple_silicon() {
 
 #[test]
 fn to_msl_and_hlsl_without_matrices() {
-    let abilities = Abilities { subgroups: Some([4, 128]), matrix_side: None, int8_dot: true, ..APPLE };
-    variants(abilities).unwrap().par_iter().for_each(|source| {
+    let capabilities =
+        Capabilities { subgroups: Some([4, 128]), coopmat_size: None, int8_dot: true, ..APPLE };
+    variants(capabilities).unwrap().par_iter().for_each(|source| {
         to_metal(source);
         let (module, info) = validate(source, hlsl::supported_capabilities());
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
@@ -87,8 +88,9 @@ fn to_msl_and_hlsl_without_matrices() {
 
 #[test]
 fn larger_matrices_fit_too() {
-    let sources = variants(Abilities { subgroups: Some([32, 64]), matrix_side: Some(16), ..APPLE }).unwrap();
+    let sources =
+        variants(Capabilities { subgroups: Some([32, 64]), coopmat_size: Some(16), ..APPLE }).unwrap();
     let tiles: Vec<_> = sources.iter().filter(|source| source.name.starts_with("tile Q4_K")).collect();
     assert!(tiles.iter().any(|source| source.wgsl.contains("coop_mat16x16")));
-    tiles.into_iter().for_each(|source| drop(validate(source, Capabilities::all())));
+    tiles.into_iter().for_each(|source| drop(validate(source, valid::Capabilities::all())));
 }

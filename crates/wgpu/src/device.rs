@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use guanaco_gpu::{Abilities, Device, Download, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Upload};
 use guanaco_graph::{DeviceError, DeviceKind, Fallback};
 use guanaco_quant::Tensor;
 use wgpu::BufferUsages as Usage;
@@ -13,10 +13,10 @@ use crate::native::{Residency, Resident};
 use crate::pipeline_cache::PipelineCache;
 use crate::queue::Queue;
 use crate::stream::{Stream, Submission, counting_kernel};
-use crate::{Adapter, abilities, native};
+use crate::{Adapter, capabilities, native};
 
-/// Outside steps, bytes travel in pieces of this size.
-const PIECE_BYTES: usize = 4 << 20;
+/// Transfers outside a step are staged in chunks of this size.
+const CHUNK_BYTES: usize = 4 << 20;
 
 pub struct Buffer {
     _resident: Option<Resident>,
@@ -45,13 +45,13 @@ pub fn storage(what: &str, size: u64) -> wgpu::BufferDescriptor<'_> {
 
 pub struct Wgpu {
     adapter: Adapter,
-    abilities: Abilities,
+    capabilities: Capabilities,
     cache: OnceLock<Option<PipelineCache>>,
     counting: Pipeline,
     transfers: Mutex<Stream>,
     /// wgpu copies only from one buffer to another.
     scratch: wgpu::Buffer,
-    /// An error says why a device that has residency sets goes without.
+    /// An error says why a device that supports residency sets failed to create one.
     residency: Result<Option<Residency>, String>,
     submission_flops: Option<u64>,
     queue: Queue,
@@ -59,17 +59,17 @@ pub struct Wgpu {
 
 impl Wgpu {
     pub(crate) fn new(adapter: &Adapter) -> Result<Self, DeviceError> {
-        let abilities = abilities::abilities(&adapter.raw);
-        let queue = Queue::new(adapter, abilities::features(&adapter.raw, abilities))?;
+        let capabilities = capabilities::capabilities(&adapter.raw);
+        let queue = Queue::new(adapter, capabilities::features(&adapter.raw, capabilities))?;
         let counting = Pipeline::compile(&queue, &counting_kernel(), None)?;
-        let piece = PIECE_BYTES as u64;
+        let chunk = CHUNK_BYTES as u64;
         Ok(Self {
             adapter: adapter.clone(),
-            abilities,
+            capabilities,
             cache: OnceLock::new(),
-            transfers: Mutex::new(Stream::new(&queue, &counting, piece, piece)?),
+            transfers: Mutex::new(Stream::new(&queue, &counting, chunk, chunk)?),
             counting,
-            scratch: queue.buffer("staging memory", piece, Usage::COPY_SRC | Usage::COPY_DST)?,
+            scratch: queue.buffer("staging memory", chunk, Usage::COPY_SRC | Usage::COPY_DST)?,
             residency: Residency::new(&queue.device),
             submission_flops: native::submission_flops(&adapter.raw),
             queue,
@@ -122,8 +122,8 @@ impl Device for Wgpu {
         self.adapter.kind()
     }
 
-    fn abilities(&self) -> Abilities {
-        self.abilities
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     fn total_bytes(&self) -> Option<u64> {
@@ -153,18 +153,18 @@ impl Device for Wgpu {
 
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Buffer, DeviceError> {
         self.queue.check()?;
-        if bytes > self.abilities.binding_bytes {
+        if bytes > self.capabilities.binding_bytes {
             return Err(self.queue.out_of_memory(what, bytes));
         }
         let (adapter, descriptor) = (&self.adapter.raw, storage(what, bytes));
-        let elsewhere = || {
-            let allocate = || native::allocate_elsewhere(adapter, &self.queue.device, &descriptor);
+        let other_heap = || {
+            let allocate = || native::allocate_in_other_heap(adapter, &self.queue.device, &descriptor);
             self.queue.attempt(what, bytes, allocate).ok().flatten()
         };
-        let buffer = match (!native::has_room(adapter, bytes)).then(elsewhere).flatten() {
+        let buffer = match (!native::has_room(adapter, bytes)).then(other_heap).flatten() {
             Some(buffer) => buffer,
             None => {
-                self.queue.buffer(what, bytes, descriptor.usage).or_else(|error| elsewhere().ok_or(error))?
+                self.queue.buffer(what, bytes, descriptor.usage).or_else(|error| other_heap().ok_or(error))?
             }
         };
         // Left to itself, wgpu would zero it during the first step, or not at all if it is from another heap.
@@ -173,14 +173,14 @@ impl Device for Wgpu {
     }
 
     fn map(&self, tensor: &Tensor, bytes: Range<usize>) -> Option<(Buffer, u32)> {
-        let import = || native::import(&self.queue.device, tensor, bytes, self.abilities.binding_bytes);
-        let (raw, lead) = self.queue.attempt("weights", 0, import).ok()??;
-        Some((self.resident(raw), lead))
+        let import = || native::import(&self.queue.device, tensor, bytes, self.capabilities.binding_bytes);
+        let (raw, offset) = self.queue.attempt("weights", 0, import).ok()??;
+        Some((self.resident(raw), offset))
     }
 
     fn write(&self, Upload { buffer, offset, bytes }: Upload<Buffer>) -> Result<(), DeviceError> {
         let mut stream = self.transfers()?;
-        for (offset, bytes) in (offset..).step_by(PIECE_BYTES).zip(bytes.chunks(PIECE_BYTES)) {
+        for (offset, bytes) in (offset..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
             stream.step(&self.queue, &[(&[Upload { buffer, offset, bytes }], &[])], &[], &mut [])?;
         }
         Ok(())
@@ -191,8 +191,8 @@ impl Device for Wgpu {
         let mut fetch = |batch: &mut [Download<Buffer>]| stream.step(&self.queue, &[(&[], &[])], &[], batch);
         let (mut batch, mut batch_bytes) = (vec![], 0);
         for Download { buffer, offset, bytes } in downloads {
-            for (offset, bytes) in (*offset..).step_by(PIECE_BYTES).zip(bytes.chunks_mut(PIECE_BYTES)) {
-                if batch_bytes + bytes.len() > PIECE_BYTES {
+            for (offset, bytes) in (*offset..).step_by(CHUNK_BYTES).zip(bytes.chunks_mut(CHUNK_BYTES)) {
+                if batch_bytes + bytes.len() > CHUNK_BYTES {
                     fetch(&mut batch)?;
                     (batch, batch_bytes) = (vec![], 0);
                 }
@@ -211,10 +211,10 @@ impl Device for Wgpu {
             if from.raw != to.raw {
                 return encoder.copy_buffer_to_buffer(from, bytes.start, to, offset, bytes.end - bytes.start);
             }
-            for start in bytes.clone().step_by(PIECE_BYTES) {
-                let piece = (bytes.end - start).min(PIECE_BYTES as u64);
-                encoder.copy_buffer_to_buffer(from, start, &self.scratch, 0, piece);
-                encoder.copy_buffer_to_buffer(&self.scratch, 0, to, offset + (start - bytes.start), piece);
+            for start in bytes.clone().step_by(CHUNK_BYTES) {
+                let chunk = (bytes.end - start).min(CHUNK_BYTES as u64);
+                encoder.copy_buffer_to_buffer(from, start, &self.scratch, 0, chunk);
+                encoder.copy_buffer_to_buffer(&self.scratch, 0, to, offset + (start - bytes.start), chunk);
             }
         })?;
         self.queue.submit(commands)

@@ -1,7 +1,7 @@
 //! Metal, Vulkan and DX12 devices.
 
-mod abilities;
 mod adapter;
+mod capabilities;
 mod device;
 mod kernel;
 mod native;

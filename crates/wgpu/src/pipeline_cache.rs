@@ -10,8 +10,9 @@ use crate::queue::Queue;
 
 const DEVICE_BYTES: usize = 64 << 20;
 const FOLDER_BYTES: u64 = 256 << 20;
-/// A save writes everything, so a run of many small plans spends at most one part in this many on saving.
-const SAVING_SHARE: u32 = 20;
+/// A save writes everything, so a run of many small plans spends at most one part in this many of its
+/// time on saving.
+const SAVE_TIME_RATIO: u32 = 20;
 
 pub struct PipelineCache {
     pub raw: wgpu::PipelineCache,
@@ -49,7 +50,7 @@ impl PipelineCache {
         let start = Instant::now();
         if start >= saved.next_due {
             self.save(&mut saved);
-            saved.next_due = start + start.elapsed() * SAVING_SHARE;
+            saved.next_due = start + start.elapsed() * SAVE_TIME_RATIO;
         }
     }
 

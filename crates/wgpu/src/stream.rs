@@ -1,4 +1,4 @@
-//! A step's submissions with their uploads and downloads, through staging buffers that last.
+//! A step's submissions with their uploads and downloads, through persistent staging buffers.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -14,7 +14,7 @@ use crate::queue::Queue;
 /// The count of finished passes comes back ahead of the downloads.
 const COUNT_BYTES: u64 = 16;
 
-/// The last kernel of every pass. wgpu reports a pass that Metal gave up on, for want of memory or time, as
+/// The last kernel of every pass. wgpu reports a pass that Metal gave up on, for lack of memory or time, as
 /// finished, and without this a step would return the outputs of the one before.
 pub fn counting_kernel() -> Source {
     let wgsl = "@group(0) @binding(1) var<storage, read_write> passes: u32;
@@ -26,8 +26,8 @@ pub type Submission<'a> = (&'a [Upload<'a, Buffer>], &'a [Launch]);
 
 pub struct Stream {
     /// Mapped between steps.
-    outgoing: wgpu::Buffer,
-    incoming: wgpu::Buffer,
+    upload_staging: wgpu::Buffer,
+    download_staging: wgpu::Buffer,
     counter: Bound,
     count: wgpu::Buffer,
     passes: u32,
@@ -47,12 +47,12 @@ impl Stream {
             }
             queue.buffer(what, bytes.next_multiple_of(16) + COUNT_BYTES, usage)
         };
-        let outgoing = staging(upload_bytes, Usage::MAP_WRITE | Usage::COPY_SRC)?;
-        let incoming = staging(download_bytes, Usage::MAP_READ | Usage::COPY_DST)?;
+        let upload_staging = staging(upload_bytes, Usage::MAP_WRITE | Usage::COPY_SRC)?;
+        let download_staging = staging(download_bytes, Usage::MAP_READ | Usage::COPY_DST)?;
         let count = queue.buffer("a counter", COUNT_BYTES, Usage::STORAGE | Usage::COPY_SRC)?;
         let counter = counting.bind(queue, &[], &[&count])?;
-        map(queue, &[(&outgoing, MapMode::Write, outgoing.size())])?;
-        Ok(Self { outgoing, incoming, counter, count, passes: 0 })
+        map(queue, &[(&upload_staging, MapMode::Write, upload_staging.size())])?;
+        Ok(Self { upload_staging, download_staging, counter, count, passes: 0 })
     }
 
     /// Each submission is encoded while the ones before it run, and there is one wait, at the end.
@@ -68,13 +68,13 @@ impl Stream {
         }
         queue.check()?;
         self.stage(queue, submissions.iter().flat_map(|&(uploads, _)| uploads))?;
-        let (mut staged, mut incoming_bytes) = (0, COUNT_BYTES);
+        let (mut staged, mut download_bytes) = (0, COUNT_BYTES);
         for (index, &(uploads, launches)) in submissions.iter().enumerate() {
             let recorded = queue.record("a step", |encoder| {
                 staged = self.record_uploads(encoder, uploads, staged);
                 self.record_launches(queue, encoder, kernels, launches)?;
                 if index + 1 == submissions.len() {
-                    incoming_bytes = self.record_downloads(encoder, downloads);
+                    download_bytes = self.record_downloads(encoder, downloads);
                 }
                 Ok(())
             });
@@ -85,18 +85,19 @@ impl Stream {
                 Err(error) => return Err(queue.lose(error)),
             };
             if index == 0 {
-                self.outgoing.unmap();
+                self.upload_staging.unmap();
             }
             queue.submit(commands)?;
             self.passes = self.passes.wrapping_add(u32::from(!launches.is_empty()));
         }
-        let outgoing = (&self.outgoing, MapMode::Write, self.outgoing.size());
-        map(queue, &[outgoing, (&self.incoming, MapMode::Read, incoming_bytes)])?;
+        let upload_staging = (&self.upload_staging, MapMode::Write, self.upload_staging.size());
+        map(queue, &[upload_staging, (&self.download_staging, MapMode::Read, download_bytes)])?;
 
-        let view = self.incoming.get_mapped_range(..incoming_bytes).map_err(|error| queue.lose(error))?;
+        let view =
+            self.download_staging.get_mapped_range(..download_bytes).map_err(|error| queue.lose(error))?;
         let (count, mut rest) = view.split_at(COUNT_BYTES as usize);
         if !count.starts_with(&self.passes.to_le_bytes()) {
-            return Err(queue.lose("it abandoned a step, perhaps for want of memory or time"));
+            return Err(queue.lose("it abandoned a step, perhaps for lack of memory or time"));
         }
         for download in downloads {
             let bytes;
@@ -104,7 +105,7 @@ impl Stream {
             download.bytes.copy_from_slice(bytes);
         }
         drop(view);
-        self.incoming.unmap();
+        self.download_staging.unmap();
         queue.check()
     }
 
@@ -114,7 +115,7 @@ impl Stream {
         queue: &Queue,
         uploads: impl Iterator<Item = &'a Upload<'a, Buffer>>,
     ) -> Result<(), DeviceError> {
-        let mut view = self.outgoing.get_mapped_range_mut(..).map_err(|error| queue.lose(error))?;
+        let mut view = self.upload_staging.get_mapped_range_mut(..).map_err(|error| queue.lose(error))?;
         let mut start = 0;
         for Upload { bytes, .. } in uploads {
             let end = start + bytes.len();
@@ -135,7 +136,7 @@ impl Stream {
         mut start: u64,
     ) -> u64 {
         for &Upload { buffer, offset, bytes } in uploads.iter().filter(|upload| !upload.bytes.is_empty()) {
-            encoder.copy_buffer_to_buffer(&self.outgoing, start, buffer, offset, bytes.len() as u64);
+            encoder.copy_buffer_to_buffer(&self.upload_staging, start, buffer, offset, bytes.len() as u64);
             start += bytes.len() as u64;
         }
         start
@@ -162,11 +163,17 @@ impl Stream {
 
     /// Returns how many bytes come back.
     fn record_downloads(&self, encoder: &mut CommandEncoder, downloads: &[Download<Buffer>]) -> u64 {
-        encoder.copy_buffer_to_buffer(&self.count, 0, &self.incoming, 0, COUNT_BYTES);
+        encoder.copy_buffer_to_buffer(&self.count, 0, &self.download_staging, 0, COUNT_BYTES);
         let mut end = COUNT_BYTES;
         for download in downloads.iter().filter(|download| !download.bytes.is_empty()) {
             let bytes = download.bytes.len() as u64;
-            encoder.copy_buffer_to_buffer(download.buffer, download.offset, &self.incoming, end, bytes);
+            encoder.copy_buffer_to_buffer(
+                download.buffer,
+                download.offset,
+                &self.download_staging,
+                end,
+                bytes,
+            );
             end += bytes;
         }
         end

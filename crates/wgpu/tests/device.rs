@@ -80,13 +80,15 @@ fn without_a_driver_there_are_no_adapters_and_no_messages() {
 #[ignore = "needs a device"]
 fn a_device_describes_itself() {
     let device = device();
-    let (total, free, abilities) = (device.total_bytes(), device.free_bytes(), device.abilities());
-    println!("{}: {:?}, {free:?} of {total:?}, {abilities:?}", device.description(), device.kind());
-    assert!(total.unwrap() >= abilities.binding_bytes && free <= total);
-    assert!((128 << 20..=2 << 30).contains(&abilities.binding_bytes) && abilities.shared_bytes >= 16 << 10);
+    let (total, free, capabilities) = (device.total_bytes(), device.free_bytes(), device.capabilities());
+    println!("{}: {:?}, {free:?} of {total:?}, {capabilities:?}", device.description(), device.kind());
+    assert!(total.unwrap() >= capabilities.binding_bytes && free <= total);
+    assert!(
+        (128 << 20..=2 << 30).contains(&capabilities.binding_bytes) && capabilities.shared_bytes >= 16 << 10
+    );
     if device.description().contains("llvmpipe") {
-        assert_eq!((device.kind(), abilities.int8_dot), (DeviceKind::Software, false));
-        assert!(free.unwrap() > 0 && abilities.subgroups.is_some());
+        assert_eq!((device.kind(), capabilities.int8_dot), (DeviceKind::Software, false));
+        assert!(free.unwrap() > 0 && capabilities.subgroups.is_some());
     }
 }
 
@@ -157,7 +159,7 @@ fn steps_upload_launch_and_download_in_order_on_several_threads() {
 
 #[test]
 #[ignore = "needs a device"]
-fn kernels_have_what_the_abilities_promise() {
+fn kernels_have_what_the_capabilities_promise() {
     let device = device();
     let plain = kernel(
         "var<workgroup> sum: atomic<u32>;",
@@ -174,15 +176,15 @@ fn kernels_have_what_the_abilities_promise() {
     let words = run(&device, &plain, [0xbc00_3c00, 0xff02_0304, 0x0501_0101, 0]);
     assert_eq!(words[..3], [255 * 128, 0xc000_4000, 4]);
 
-    if device.abilities().subgroups.is_some() {
+    if device.capabilities().subgroups.is_some() {
         let words = run(&device, &kernel("", "data[id.x] = subgroupShuffleXor(id.x, 1u);"), [0; 4]);
         assert!(words.into_iter().eq((0..256).map(|lane| lane ^ 1)));
     }
-    if let Some(side) = device.abilities().matrix_side {
+    if let Some(side) = device.capabilities().coopmat_size {
         let head = "enable f16; enable wgpu_cooperative_matrix;
             var<workgroup> threes: array<f16, 256>;
             var<workgroup> sums: array<f32, 256>;
-            var<workgroup> products: array<f32, 256>;";
+            var<workgroup> results: array<f32, 256>;";
         let body = format!(
             "threes[id.x] = 3h;
             sums[id.x] = 1;
@@ -190,9 +192,9 @@ fn kernels_have_what_the_abilities_promise() {
             let a = coopLoad<coop_mat{side}x{side}<f16, A>>(&threes[0], {side}u);
             let b = coopLoad<coop_mat{side}x{side}<f16, B>>(&threes[0], {side}u);
             let c = coopLoad<coop_mat{side}x{side}<f32, C>>(&sums[0], {side}u);
-            coopStore(coopMultiplyAdd(a, b, c), &products[0], {side}u);
+            coopStore(coopMultiplyAdd(a, b, c), &results[0], {side}u);
             workgroupBarrier();
-            data[id.x] = u32(products[id.x % {side}]);"
+            data[id.x] = u32(results[id.x % {side}]);"
         );
         assert_eq!(run(&device, &kernel(head, &body), [0; 4]), [9 * side + 1; 256]);
     }
@@ -207,7 +209,7 @@ fn mistakes_are_errors_that_the_device_survives() {
         panic!("a faulty kernel is not refused");
     };
     assert!(what.contains("under_test") && what.contains("nonsense"), "{what}");
-    let too_much = device.abilities().binding_bytes + 16;
+    let too_much = device.capabilities().binding_bytes + 16;
     assert!(matches!(device.allocate(too_much, "data"), Err(DeviceError::OutOfMemory { what: "data", .. })));
     assert!(matches!(device.stream(u64::MAX, 0), Err(DeviceError::OutOfMemory { .. })));
 

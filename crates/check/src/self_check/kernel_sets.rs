@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use guanaco_gpu::{Abilities, Device, Gpu};
+use guanaco_gpu::{Capabilities, Device, Gpu};
 use guanaco_graph::{Backend, DeviceError};
 
 /// One way of running every op on a device.
@@ -28,14 +28,14 @@ pub struct OpenedDevice {
 impl OpenedDevice {
     /// `driver` has whatever the GPU's description does not say of its driver.
     pub fn of_gpu<D: Device>(gpu: Gpu<D>, driver: &str) -> Self {
-        let full = gpu.abilities();
-        let set = |(without, abilities)| {
-            let gpu = gpu.clone().with_abilities(abilities);
+        let full = gpu.capabilities();
+        let set = |(without, capabilities)| {
+            let gpu = gpu.clone().with_capabilities(capabilities);
             let for_cases = Arc::new(gpu.clone());
             KernelSet {
                 without,
                 for_cases,
-                for_model: Box::new(move || Ok(Arc::new(gpu.clone().rehearsing()))),
+                for_model: Box::new(move || Ok(Arc::new(gpu.clone().with_warmup()))),
             }
         };
         Self {
@@ -47,19 +47,19 @@ impl OpenedDevice {
     }
 }
 
-fn ever_plainer(full: Abilities) -> Vec<(String, Abilities)> {
-    let (matrix_side, subgroups, int8_dot) = (None, None, false);
-    let mut sets: Vec<(String, Abilities)> = vec![];
+fn ever_plainer(full: Capabilities) -> Vec<(String, Capabilities)> {
+    let (coopmat_size, subgroups, int8_dot) = (None, None, false);
+    let mut sets: Vec<(String, Capabilities)> = vec![];
     for on in [
         full,
-        Abilities { matrix_side, ..full },
-        Abilities { int8_dot, ..full },
-        Abilities { matrix_side, int8_dot, ..full },
-        Abilities { matrix_side, subgroups, ..full },
-        Abilities { matrix_side, subgroups, int8_dot, ..full },
+        Capabilities { coopmat_size, ..full },
+        Capabilities { int8_dot, ..full },
+        Capabilities { coopmat_size, int8_dot, ..full },
+        Capabilities { coopmat_size, subgroups, ..full },
+        Capabilities { coopmat_size, subgroups, int8_dot, ..full },
     ] {
         let unused = [
-            (on.matrix_side != full.matrix_side, "matrix units"),
+            (on.coopmat_size != full.coopmat_size, "matrix units"),
             (on.subgroups != full.subgroups, "subgroups"),
             (on.int8_dot != full.int8_dot, "int8 dot products"),
         ];

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use guanaco_cuda::{adapters, limits};
+use guanaco_cuda::{adapters, roofline};
 use serde_json::Value;
 
 use self::model::Llama;
@@ -72,7 +72,7 @@ fn speed(session: &Session, model: &Path, prompt: &str, reply: &str, repeats: &s
 }
 
 fn against_the_cpu(session: &Session, model: &Path, llama: Llama) -> Result<String> {
-    let tokens = Value::from_iter((1..=40).map(|i| i * 7919 % llama.vocabulary));
+    let tokens = Value::from_iter((1..=40).map(|i| i * 7919 % llama.vocab_size));
     let expected = session.logits(model, &tokens, "CPU", "512")?;
     let error = session.error(model, &tokens, &expected, QUANTISED_LIMIT)?;
     Ok(format!("median row error {error:.1e} against the CPU"))
@@ -132,11 +132,11 @@ fn run(options: Options) -> Result<bool> {
     drop(opened);
     let mut passed = report("device", if is_sound { Ok(description) } else { Err(description.into()) });
     let device = adapter.device()?;
-    let bandwidth = limits::bandwidth(&device, bytes)?;
+    let bandwidth = roofline::bandwidth(&device, bytes)?;
     report("bandwidth", Ok(format!("{:.1} GB/s", bandwidth / 1e9)));
-    let peak = limits::peak_rate(&device, size)?;
+    let peak = roofline::peak_rate(&device, size)?;
     report("peak", Ok(format!("{:.1} TFLOP/s", peak / 1e12)));
-    let rate = limits::f16_rate(&device, side).inspect_err(|error| println!("{error}")).ok().flatten();
+    let rate = roofline::f16_rate(&device, side).inspect_err(|error| println!("{error}")).ok().flatten();
     report(
         "cuBLAS f16",
         Ok(rate.map_or("not measured: no cuBLAS".into(), |rate| format!("{:.1} TFLOP/s", rate / 1e12))),

@@ -17,8 +17,8 @@ pub struct Llama {
     width: usize,
     hidden: usize,
     heads: usize,
-    cache_heads: usize,
-    pub vocabulary: usize,
+    kv_heads: usize,
+    pub vocab_size: usize,
 }
 
 impl Llama {
@@ -28,16 +28,16 @@ impl Llama {
         width: 4096,
         hidden: 14336,
         heads: 32,
-        cache_heads: 8,
-        vocabulary: 128_256,
+        kv_heads: 8,
+        vocab_size: 128_256,
     };
     pub const TINY: Self =
-        Self { name: "tiny", layers: 2, width: 256, hidden: 512, heads: 4, cache_heads: 2, vocabulary: 512 };
+        Self { name: "tiny", layers: 2, width: 256, hidden: 512, heads: 4, kv_heads: 2, vocab_size: 512 };
 
     /// A layer's matrices, with their inputs and outputs.
     fn matrices(self) -> [(&'static str, [usize; 2]); 7] {
         let Self { width, hidden, .. } = self;
-        let cached = width / self.heads * self.cache_heads;
+        let cached = width / self.heads * self.kv_heads;
         [
             ("attn_q", [width, width]),
             ("attn_k", [width, cached]),
@@ -49,14 +49,14 @@ impl Llama {
         ]
     }
 
-    /// Those that every token of a prompt meets.
+    /// The weights that prefill multiplies every token by.
     pub fn layer_weights(self) -> usize {
         self.layers * self.matrices().iter().map(|(_, [inputs, outputs])| inputs * outputs).sum::<usize>()
     }
 
     /// What decoding a token must read: all but the embedding table.
     pub fn decode_bytes(self) -> usize {
-        (self.layer_weights() + self.width * self.vocabulary) / Q4_K.block_values() * Q4_K.block_bytes()
+        (self.layer_weights() + self.width * self.vocab_size) / Q4_K.block_values() * Q4_K.block_bytes()
     }
 
     fn tensors(self) -> Vec<TensorInfo> {
@@ -65,7 +65,7 @@ impl Llama {
             ty: if dims.len() == 1 { F32 } else { Q4_K },
             dims: dims.into(),
         };
-        let table = [self.width, self.vocabulary];
+        let table = [self.width, self.vocab_size];
         let mut tensors =
             vec![tensor("token_embd", &table), tensor("output", &table), tensor("output_norm", &table[..1])];
         for layer in 0..self.layers {
@@ -88,12 +88,12 @@ impl Llama {
             ("embedding_length", self.width),
             ("feed_forward_length", self.hidden),
             ("attention.head_count", self.heads),
-            ("attention.head_count_kv", self.cache_heads),
+            ("attention.head_count_kv", self.kv_heads),
         ] {
             metadata.set(format!("llama.{key}"), count as u32);
         }
 
-        // A product has half the deviation of its input, so that depth does not amplify rounding.
+        // A matmul's output has half the deviation of its input, so that depth does not amplify rounding.
         let (mut random, reach) = (fastrand::Rng::with_seed(1), (0.75 / self.width as f32).sqrt());
         let values: Vec<_> =
             (0..BLOCKS * Q4_K.block_values()).map(|_| reach * (2.0 * random.f32() - 1.0)).collect();

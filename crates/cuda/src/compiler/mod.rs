@@ -9,7 +9,7 @@ use crate::{Architecture, Translation, Vendor};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
-    #[error("{}", remedy(*vendor, rejected))]
+    #[error("{}", install_advice(*vendor, rejected))]
     Missing {
         vendor: Vendor,
         /// Why the compilers that were found do not serve.
@@ -19,7 +19,7 @@ pub enum CompileError {
     Failed { compiler: String, log: String },
 }
 
-fn remedy(vendor: Vendor, rejected: &[String]) -> String {
+fn install_advice(vendor: Vendor, rejected: &[String]) -> String {
     let advice = match vendor {
         Vendor::Cuda => {
             "NVRTC was not found: the driver does not include it. Run `pip install nvidia-cuda-nvrtc-cu12`, or install \
@@ -41,12 +41,12 @@ pub struct Compiled {
 
 impl Compiled {
     /// The number before `label` in the report of `ptxas`, such as ` registers`.
-    pub fn figure(&self, label: &str) -> Option<u32> {
+    pub fn ptxas_number(&self, label: &str) -> Option<u32> {
         self.log.split_once(label)?.0.split_whitespace().last()?.parse().ok()
     }
 
     pub fn spilled_bytes(&self) -> Option<u32> {
-        self.figure(" bytes spill stores")
+        self.ptxas_number(" bytes spill stores")
     }
 }
 
@@ -76,7 +76,7 @@ impl Compiler {
     }
 
     /// Another to try on a kernel that this one rejects. `mcc` has the SDK's headers, which MTRTC may lack.
-    pub(crate) fn spare(&self, architecture: Architecture) -> Option<Self> {
+    pub(crate) fn fallback(&self, architecture: Architecture) -> Option<Self> {
         let is_mtrtc = architecture.vendor == Vendor::Musa && matches!(self.tool, Tool::Library(_));
         is_mtrtc.then(|| mcc::find(architecture)).flatten()
     }
@@ -96,7 +96,7 @@ impl Compiler {
         match compiled
             .spilled_bytes()
             .filter(|&bytes| bytes > 0)
-            .and_then(|_| translation.with_all_registers())
+            .and_then(|_| translation.with_max_registers())
         {
             Some(code) => self.compile_code(&code),
             None => Ok(compiled),
@@ -108,12 +108,12 @@ impl Compiler {
             Tool::Library(rtc) => rtc.compile(code, &self.options),
             Tool::Program(mcc) => mcc.compile(code, &self.options),
         };
-        compiled.map_err(|log| CompileError::Failed { compiler: self.name.clone(), log: gist(&log) })
+        compiled.map_err(|log| CompileError::Failed { compiler: self.name.clone(), log: first_errors(&log) })
     }
 }
 
 /// A failure's log can run to hundreds of lines, of which the first errors tell the cause.
-fn gist(log: &str) -> String {
+fn first_errors(log: &str) -> String {
     let lines = log.lines().filter(|line| !line.trim().is_empty() && !line.contains("warning"));
     lines.take(8).collect::<Vec<_>>().join("\n")
 }

@@ -40,15 +40,15 @@ functions! {
     }
 }
 
-/// The pair of calls that gives one of a program's products.
-struct Product {
+/// The pair of calls that gives one of a program's outputs.
+struct Output {
     size: unsafe extern "C" fn(Handle, *mut usize) -> c_int,
     bytes: unsafe extern "C" fn(Handle, *mut c_char) -> c_int,
 }
 
 pub(super) struct Rtc {
     calls: ProgramCalls,
-    image: Product,
+    image: Output,
 }
 
 const NVRTC_FILES: &[&str] = if cfg!(windows) {
@@ -102,12 +102,12 @@ fn open_nvrtc(
         None => return Err(format!("{name} no longer supports {architecture}")),
         Some(level) if level == architecture.level => (
             vec![format!("--gpu-architecture={architecture}"), "--ptxas-options=-v".into()],
-            Product { size: own.cubin_size, bytes: own.cubin },
+            Output { size: own.cubin_size, bytes: own.cubin },
         ),
         // The card is newer than NVRTC, so its driver finishes the job.
         Some(level) => (
             vec![format!("--gpu-architecture=compute_{level}")],
-            Product { size: own.ptx_size, bytes: own.ptx },
+            Output { size: own.ptx_size, bytes: own.ptx },
         ),
     };
     // NVRTC 11 would assume a dialect without `alignas`.
@@ -118,7 +118,7 @@ fn open_nvrtc(
     }
     load_builtins(library, major, minor);
     let compiler = Compiler { name, options, tool: Tool::Library(Rtc { calls, image }) };
-    // A broken install must not hide a sound one further on.
+    // A broken install must not hide a working one later in the search path.
     match compiler.compile_code("// probe\nextern \"C\" __global__ void probe() {}") {
         Ok(_) => Ok(compiler),
         Err(error) => Err(format!("{} compiles nothing: {error}", library.path.display())),
@@ -139,7 +139,7 @@ pub(super) fn mtrtc(architecture: Architecture, rejected: &mut Vec<String>) -> O
             name: if has_version { format!("MTRTC {major}.{minor}") } else { "MTRTC".into() },
             // It rejects -D, -I and --std.
             options: vec![format!("--gpu-architecture={architecture}")],
-            tool: Tool::Library(Rtc { calls, image: Product { size: own.size, bytes: own.bytes } }),
+            tool: Tool::Library(Rtc { calls, image: Output { size: own.size, bytes: own.bytes } }),
         })
     };
     Library::find(Vendor::Musa, &["libmtrtc.so"])
@@ -161,7 +161,7 @@ impl Rtc {
                 return Err(format!("error {status} on creating a program"));
             }
             let status = (self.calls.compile)(program, pointers.len() as c_int, pointers.as_ptr());
-            let log = Product { size: self.calls.log_size, bytes: self.calls.log }.of(program);
+            let log = Output { size: self.calls.log_size, bytes: self.calls.log }.of(program);
             let log = text_of(&log.unwrap_or_default());
             let image = (status == 0).then(|| self.image.of(program)).flatten();
             (self.calls.destroy)(&mut program);
@@ -173,7 +173,7 @@ impl Rtc {
     }
 }
 
-impl Product {
+impl Output {
     /// # Safety
     ///
     /// `program` must be a live program of the same library.

@@ -59,7 +59,7 @@ functions! {
 }
 
 functions! {
-    /// For when the primary context is spoilt and something still holds it.
+    /// For when the primary context has a sticky error and something still holds it.
     OwnContextCalls {
         create = CtxCreate_v2(*mut Handle, c_uint, c_int);
         destroy = CtxDestroy_v2(Handle);

@@ -8,7 +8,7 @@ use super::{ENTRY, Result, unsupported};
 
 /// How many blocks of the kernel to fit on a multiprocessor. Left to itself, `ptxas` saves registers by putting off
 /// each load until its use, where these kernels need their loads under way early.
-fn resident_blocks(name: &str) -> Option<u32> {
+fn min_blocks_per_sm(name: &str) -> Option<u32> {
     match name.split(' ').next()? {
         "tile" => Some(1),
         "attention_wide" => Some(2),
@@ -21,7 +21,7 @@ fn resident_blocks(name: &str) -> Option<u32> {
 impl Writer<'_, '_> {
     pub fn entry(mut self, kernel: &str, threads: u32) -> Result<String> {
         let (name, parameters) = (ENTRY.to_string_lossy(), self.globals.kernel_parameters.join(", "));
-        let blocks = resident_blocks(kernel).filter(|_| self.types.target.ptx);
+        let blocks = min_blocks_per_sm(kernel).filter(|_| self.types.target.ptx);
         let bounds = blocks.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
         self.open(format!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"));
         for local in std::mem::take(&mut self.globals.kernel_locals) {

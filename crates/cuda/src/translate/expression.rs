@@ -79,8 +79,8 @@ impl Writer<'_, '_> {
             Expression::CooperativeLoad { role, data, .. } => {
                 let place = self.matrix_place(data)?;
                 match role {
-                    CooperativeRole::C => self.keep(id, &format!("load_sums({place})")),
-                    _ => self.keep(id, &format!("load_factor({place}, {})", role == CooperativeRole::A)),
+                    CooperativeRole::C => self.keep(id, &format!("load_accumulator({place})")),
+                    _ => self.keep(id, &format!("load_fragment({place}, {})", role == CooperativeRole::A)),
                 }
             }
             Expression::CooperativeMultiplyAdd { a, b, c } => {

@@ -90,7 +90,8 @@ impl<'a, 'm> Writer<'a, 'm> {
             parameters.push(format!("{} a{index}", self.types.name_of(argument.ty)?));
             self.arguments.push(Value::Text(format!("a{index}")));
         }
-        parameters.extend(self.globals.handed_down(self.info).map(|(_, parameter)| parameter.clone()));
+        parameters
+            .extend(self.globals.implicit_parameters(self.info).map(|(_, parameter)| parameter.clone()));
         let result = match &self.function.result {
             Some(result) => self.types.name_of(result.ty)?,
             None => "void".into(),
@@ -170,7 +171,7 @@ impl<'a, 'm> Writer<'a, 'm> {
     pub fn numbers(&mut self, id: Id) -> Result<Vec<String>> {
         let scalars = self.scalars(id)?;
         let is_half = self.scalar(id)? == Scalar::F16;
-        Ok(scalars.into_iter().map(|x| if is_half { format!("widen({x})") } else { x }).collect())
+        Ok(scalars.into_iter().map(|x| if is_half { format!("half_to_float({x})") } else { x }).collect())
     }
 
     /// Evaluates `text` as the whole value of `id`.
@@ -191,7 +192,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         let is_half = self.scalar(id)? == Scalar::F16;
         self.keep_scalars(
             id,
-            numbers.into_iter().map(|x| if is_half { format!("narrow({x})") } else { x }).collect(),
+            numbers.into_iter().map(|x| if is_half { format!("float_to_half({x})") } else { x }).collect(),
         )
     }
 }

@@ -18,7 +18,8 @@ const MAX_ARG_BYTES: usize = 4096 - 64;
 
 pub(super) struct Global {
     pub name: String,
-    /// C has no variable that is both global and per thread or launch, so those are handed down by this parameter.
+    /// C has no variable that is both global and per thread or launch, so those are passed to each function as this
+    /// parameter.
     pub parameter: Option<String>,
 }
 
@@ -103,12 +104,12 @@ impl Globals {
         types: &mut Types,
     ) -> Result<Global> {
         let written = access.contains(StorageAccess::STORE);
-        let Some(slot) = binding(variable).filter(|slot| (1..=source.writes.len()).contains(slot)) else {
+        let Some(index) = binding(variable).filter(|index| (1..=source.writes.len()).contains(index)) else {
             return Err(TranslateError::Invalid(format!("{:?} is not among its buffers", variable.binding)));
         };
-        if written && !source.writes[slot - 1] {
+        if written && !source.writes[index - 1] {
             return Err(TranslateError::Invalid(format!(
-                "it writes binding {slot}, which is only to be read"
+                "it writes binding {index}, which is only to be read"
             )));
         }
         let item = match types.module.types[variable.ty].inner {
@@ -127,7 +128,7 @@ impl Globals {
         // `__restrict__` on what is written would let a compiler move accesses across a barrier.
         let parameter =
             if written { format!("{item}* {name}") } else { format!("const {item}* __restrict__ {name}") };
-        self.kernel_parameters[slot] = parameter.clone();
+        self.kernel_parameters[index] = parameter.clone();
         Ok(Global { name, parameter: Some(parameter) })
     }
 
@@ -198,8 +199,8 @@ impl Globals {
         }
     }
 
-    /// What a function with these uses is handed besides its arguments: the name and the parameter.
-    pub fn handed_down<'a>(
+    /// The globals that a function with these uses receives besides its arguments: the name and the parameter.
+    pub fn implicit_parameters<'a>(
         &'a self,
         uses: &'a FunctionInfo,
     ) -> impl Iterator<Item = (&'a String, &'a String)> {

@@ -29,9 +29,11 @@ impl Writer<'_, '_> {
             (Transpose, &TypeInner::Matrix { rows, .. }) => {
                 (0..rows as usize).flat_map(|row| all[row..].iter().step_by(rows as usize).cloned()).collect()
             }
-            (Pack2x16float, _) => vec![format!("(u32)narrow({first}) | (u32)narrow({}) << 16", all[1])],
+            (Pack2x16float, _) => {
+                vec![format!("(u32)float_to_half({first}) | (u32)float_to_half({}) << 16", all[1])]
+            }
             (Unpack2x16float, _) => {
-                vec![format!("widen((f16){first})"), format!("widen((f16)({first} >> 16))")]
+                vec![format!("half_to_float((f16){first})"), format!("half_to_float((f16)({first} >> 16))")]
             }
             (Pack4xI8 | Pack4xU8, _) => {
                 let fields = all.iter().enumerate().map(|(i, x)| format!("((u32){x} & 255u) << {}", 8 * i));
@@ -49,15 +51,15 @@ fn scalar_function(function: MathFunction, kind: ScalarKind, arguments: &[&str])
     use MathFunction::*;
     use ScalarKind::{Float, Sint, Uint};
     let [x, y, z] = [0, 1, 2].map(|i| arguments.get(i).copied().unwrap_or_default());
-    let (least, greatest) = if kind == Float { ("fminf", "fmaxf") } else { ("least", "greatest") };
+    let (minimum, maximum) = if kind == Float { ("fminf", "fmaxf") } else { ("minimum", "maximum") };
     let call = |name: &str| format!("{name}({})", arguments.join(", "));
     Ok(match (function, kind) {
         (Abs, Float) => call("fabsf"),
         (Abs, Sint) => format!("{x} < 0 ? (i32)(0u - (u32){x}) : {x}"),
         (Abs, _) => x.into(),
-        (Min, _) => call(least),
-        (Max, _) => call(greatest),
-        (Clamp, _) => format!("{least}({greatest}({x}, {y}), {z})"),
+        (Min, _) => call(minimum),
+        (Max, _) => call(maximum),
+        (Clamp, _) => format!("{minimum}({maximum}({x}, {y}), {z})"),
         (Saturate, _) => format!("fminf(fmaxf({x}, 0.0f), 1.0f)"),
         (Sign, _) => format!("({x} > 0) - ({x} < 0)"),
         (Step, _) => format!("{x} <= {y} ? 1.0f : 0.0f"),
@@ -79,7 +81,7 @@ fn scalar_function(function: MathFunction, kind: ScalarKind, arguments: &[&str])
         (Log2, _) => call("log2f"),
         (Pow, _) => call("powf"),
         (Ldexp, _) => call("ldexpf"),
-        (QuantizeToF16, _) => format!("widen(narrow({x}))"),
+        (QuantizeToF16, _) => format!("half_to_float(float_to_half({x}))"),
         (CountOneBits, _) => format!("__popc((u32){x})"),
         (CountLeadingZeros, _) => format!("__clz((i32){x})"),
         (CountTrailingZeros, _) => format!("__popc(~(u32){x} & ((u32){x} - 1u))"),

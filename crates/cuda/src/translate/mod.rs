@@ -19,8 +19,8 @@ mod tests;
 
 use std::ffi::CStr;
 
-use guanaco_gpu::{Abilities, Source};
-use naga::valid::{Capabilities, ValidationFlags, Validator};
+use guanaco_gpu::{Capabilities, Source};
+use naga::valid::{self, ValidationFlags, Validator};
 
 use self::function::Writer;
 use self::globals::Globals;
@@ -41,10 +41,10 @@ pub struct Target {
 }
 
 impl Target {
-    pub fn abilities(self) -> Abilities {
-        Abilities {
+    pub fn capabilities(self) -> Capabilities {
+        Capabilities {
             subgroups: Some([self.warp; 2]),
-            matrix_side: self.tensor_cores.then_some(16),
+            coopmat_size: self.tensor_cores.then_some(16),
             int8_dot: true,
             shared_bytes: self.shared_bytes,
             binding_bytes: 2 << 30,
@@ -62,8 +62,8 @@ pub struct Translation {
 }
 
 impl Translation {
-    /// The code with leave to take every register that a lone block can have.
-    pub(crate) fn with_all_registers(&self) -> Option<String> {
+    /// The code with launch bounds of one block per SM, so that it may use the most registers.
+    pub(crate) fn with_max_registers(&self) -> Option<String> {
         let (before, bounds) = self.code.split_once("__launch_bounds__(")?;
         Some(format!("{before}__launch_bounds__({}, 1){}", self.threads, bounds.split_once(')')?.1))
     }
@@ -89,9 +89,9 @@ pub fn translate(source: &Source, target: Target) -> Result<Translation> {
     let wgsl = &source.wgsl;
     let module =
         naga::front::wgsl::parse_str(wgsl).map_err(|e| TranslateError::Invalid(e.emit_to_string(wgsl)))?;
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all())
-        .subgroup_stages(naga::valid::ShaderStages::COMPUTE)
-        .subgroup_operations(naga::valid::SubgroupOperationSet::all())
+    let info = Validator::new(ValidationFlags::all(), valid::Capabilities::all())
+        .subgroup_stages(valid::ShaderStages::COMPUTE)
+        .subgroup_operations(valid::SubgroupOperationSet::all())
         .validate(&module)
         .map_err(|e| TranslateError::Invalid(e.emit_to_string(wgsl)))?;
     let Some(index) = module.entry_points.iter().position(|entry| entry.name == "main") else {

@@ -27,7 +27,7 @@ impl Writer<'_, '_> {
         let results = match (op, self.ty(left), self.ty(right)) {
             (BinaryOperator::Multiply, &Matrix { columns: inner, .. }, Matrix { .. } | Vector { .. })
             | (BinaryOperator::Multiply, &Vector { size: inner, .. }, Matrix { .. }) => {
-                product(&operands[0], &operands[1], inner as usize)
+                matmul(&operands[0], &operands[1], inner as usize)
             }
             (BinaryOperator::Multiply, CooperativeMatrix { .. }, CooperativeMatrix { .. }) => {
                 return unsupported(format_args!("`*` between cooperative matrices"));
@@ -104,7 +104,7 @@ pub(super) fn scalar_binary(op: BinaryOperator, kind: ScalarKind, a: &str, b: &s
 }
 
 /// Of two matrices given by columns. A vector is one row on the left, and one column on the right.
-fn product(left: &[String], right: &[String], inner: usize) -> Vec<String> {
+fn matmul(left: &[String], right: &[String], inner: usize) -> Vec<String> {
     let rows = left.len() / inner;
     let element = |row: usize, column: &[String]| {
         let terms =

@@ -57,7 +57,9 @@ impl Writer<'_, '_> {
             Statement::Call { function, ref arguments, result } => {
                 let mut arguments = arguments.iter().map(|&id| self.text(id)).collect::<Result<Vec<_>>>()?;
                 arguments.extend(
-                    self.globals.handed_down(&self.module_info[function]).map(|(name, _)| name.clone()),
+                    self.globals
+                        .implicit_parameters(&self.module_info[function])
+                        .map(|(name, _)| name.clone()),
                 );
                 return self.call(&format!("function{}({})", function.index(), arguments.join(", ")), result);
             }
@@ -65,8 +67,10 @@ impl Writer<'_, '_> {
                 self.values[result.index()] = Some(self.shuffle(result, argument, mask)?);
                 return Ok(());
             }
-            Statement::CooperativeStore { target, data } if self.types.name(self.ty(target))? == "Sums" => {
-                format!("store_sums({}, {});", self.text(target)?, self.matrix_place(data)?)
+            Statement::CooperativeStore { target, data }
+                if self.types.name(self.ty(target))? == "Accumulator" =>
+            {
+                format!("store_accumulator({}, {});", self.text(target)?, self.matrix_place(data)?)
             }
             ref other => return unsupported(other),
         };

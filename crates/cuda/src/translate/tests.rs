@@ -57,7 +57,7 @@ fn a_quad_of_scalars_is_one_access() {
 #[test]
 fn every_variant_translates_without_headers_macros_or_ptx() {
     let target = Target { shared_bytes: 48 << 10, ..PLAIN };
-    for source in guanaco_gpu::variants(target.abilities()).unwrap() {
+    for source in guanaco_gpu::variants(target.capabilities()).unwrap() {
         let code = translate(&source, target).unwrap_or_else(|error| panic!("{}: {error}", source.name)).code;
         assert!(["#include", "#if", "asm"].iter().all(|part| !code.contains(part)), "{}", source.name);
     }

@@ -82,8 +82,8 @@ impl<'a> Types<'a> {
         match *ty {
             TypeInner::CooperativeMatrix { columns: Sixteen, rows: Sixteen, scalar, role } => {
                 match (scalar, role) {
-                    (Scalar::F16, A | B) => Ok("Factor".into()),
-                    (Scalar::F32, C) => Ok("Sums".into()),
+                    (Scalar::F16, A | B) => Ok("Fragment".into()),
+                    (Scalar::F32, C) => Ok("Accumulator".into()),
                     _ => unsupported(ty),
                 }
             }

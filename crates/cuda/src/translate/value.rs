@@ -67,7 +67,7 @@ impl Value {
         }
     }
 
-    /// A matrix gives its columns one after another, and cooperative sums give this thread's share.
+    /// A matrix gives its columns one after another, and a cooperative accumulator gives this thread's share.
     pub fn scalars(&self, ty: &TypeInner) -> Result<Vec<String>> {
         let items =
             |value: &Self, len: usize| (0..len).map(|i| value.item(i).initialiser()).collect::<Vec<_>>();

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use guanaco_check::{Case, Outcome, Tier, cases};
 use guanaco_cuda::Cuda;
-use guanaco_gpu::{Abilities, Device, Download, Gpu, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Gpu, Launch, Source, Upload};
 use guanaco_graph::{
     Attention, Backend, Batch, Builder, Cache, DeviceError, DeviceKind, PAGE_TOKENS, PageTable, PlanOptions,
     Reference, Span,
@@ -46,8 +46,8 @@ impl Device for Altered {
         self.real.kind()
     }
 
-    fn abilities(&self) -> Abilities {
-        self.real.abilities()
+    fn capabilities(&self) -> Capabilities {
+        self.real.capabilities()
     }
 
     fn total_bytes(&self) -> Option<u64> {
@@ -111,8 +111,8 @@ fn card(edit: [&'static str; 2], submission_flops: u64, shared_kib: u32) -> Opti
         .device()
         .unwrap();
     let gpu = Gpu::new(Altered { real, edit, submission_flops });
-    let abilities = Abilities { shared_bytes: shared_kib << 10, ..gpu.abilities() };
-    abilities.matrix_side.map(|_| gpu.with_abilities(abilities))
+    let capabilities = Capabilities { shared_bytes: shared_kib << 10, ..gpu.capabilities() };
+    capabilities.coopmat_size.map(|_| gpu.with_capabilities(capabilities))
 }
 
 #[test]
@@ -191,8 +191,8 @@ fn the_tile_has_a_right_loop_for_subgroups_of_64() {
     let case = cases(Tier::Smoke, 1).into_iter().find(is_tile).unwrap();
     for (forced, is_right) in [("if true {", true), ("if true { if lanes > 0u { return; }", false)] {
         let Some(gpu) = card(["if lanes >= 64u {", forced], u64::MAX, 48) else { return };
-        let amd = Abilities { subgroups: Some([32, 64]), ..gpu.abilities() };
-        let outcome = case.test(&gpu.with_abilities(amd));
+        let amd = Capabilities { subgroups: Some([32, 64]), ..gpu.capabilities() };
+        let outcome = case.test(&gpu.with_capabilities(amd));
         assert_eq!(outcome == Outcome::Ok(()), is_right, "{outcome:?}");
     }
 }

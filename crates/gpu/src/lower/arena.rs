@@ -1,14 +1,14 @@
-//! Gives every slot its place in one of two buffers, so that a step allocates nothing.
+//! Gives every buffer its place in one of two buffers, so that a step allocates nothing.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
-use super::calls::{EXPERT_TILE, SORT_RUN};
-use super::operand::Operand;
-use super::schedule::{Schedule, Slot};
-use crate::Abilities;
+use super::builder::{EXPERT_TILE, SORT_RUN};
+use super::matmul_input::InputLayout;
+use super::schedule::{Schedule, ScratchBuffer};
+use crate::Capabilities;
 
 /// However few tokens a step may have, attention has room for this many rows of splits.
 pub const SPLIT_ROWS: usize = 64;
@@ -32,7 +32,7 @@ impl Counts {
 }
 
 /// Tiles of pairs that a routing can need.
-pub fn most_tiles(pairs: usize, experts: usize) -> usize {
+pub fn max_expert_tiles(pairs: usize, experts: usize) -> usize {
     pairs / EXPERT_TILE + experts.min(pairs)
 }
 
@@ -43,31 +43,31 @@ pub fn routing_shape(graph: &Graph, routing: Value) -> (usize, usize) {
     }
 }
 
-impl Slot {
+impl ScratchBuffer {
     /// Which arena holds it.
     pub fn arena(self) -> usize {
-        usize::from(matches!(self, Self::Staged(_)))
+        usize::from(matches!(self, Self::MatMulInput(_)))
     }
 
-    pub fn words(self, graph: &Graph, abilities: &Abilities, counts: Counts) -> usize {
+    pub fn words(self, graph: &Graph, capabilities: &Capabilities, counts: Counts) -> usize {
         let rows = |value: Value| counts.of(graph.nodes()[value.0].rows);
         match self {
             Self::Value(value) => rows(value) * graph.shape(value).width(),
-            Self::Staged(staged) => {
+            Self::MatMulInput(staged) => {
                 let per_row = graph.shape(staged.x).width() / staged.inputs;
-                rows(staged.x) * per_row * Operand::new(staged.inputs, abilities).words()
+                rows(staged.x) * per_row * InputLayout::new(staged.inputs, capabilities).words()
             }
-            Self::Splits(node) => {
+            Self::AttentionSplits(node) => {
                 let Op::Attention(op) = &graph.nodes()[node.0].op else { return 0 };
                 let size = graph.caches()[op.cache.0].value_size;
                 counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size * (size + 2)
             }
-            Self::Groups(routing) => {
+            Self::ExpertGroups(routing) => {
                 let (experts, top_k) = routing_shape(graph, routing);
                 let pairs = rows(routing) * top_k;
-                1 + 3 * most_tiles(pairs, experts) + pairs
+                1 + 3 * max_expert_tiles(pairs, experts) + pairs
             }
-            Self::Sorted(routing) => match routing_shape(graph, routing).0 {
+            Self::Sort(routing) => match routing_shape(graph, routing).0 {
                 ..=SORT_RUN => 0,
                 width => 4 * rows(routing) * width,
             },
@@ -75,49 +75,49 @@ impl Slot {
     }
 }
 
-/// Where one section's slots are, in words.
+/// Where one section's buffers are, in words.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
-    pub places: HashMap<Slot, Range<usize>>,
+    pub places: HashMap<ScratchBuffer, Range<usize>>,
     /// The words that each arena needs.
     pub sizes: [usize; 2],
 }
 
 impl Layout {
     /// `imports` are there before the first phase, and `kept` must outlive the last. With `guarded`, no
-    /// memory is used twice, and there are gaps between slots.
+    /// memory is used twice, and there are gaps between buffers.
     pub fn new(
         schedule: &Schedule,
         [imports, kept]: [&[Value]; 2],
         guarded: bool,
-        words: impl Fn(Slot) -> usize,
+        words: impl Fn(ScratchBuffer) -> usize,
     ) -> Self {
         let mut last_read = HashMap::new();
         for (index, phase) in schedule.phases.iter().enumerate() {
-            last_read.extend(schedule.reads(phase).into_iter().map(|slot| (slot, index)));
+            last_read.extend(schedule.reads(phase).into_iter().map(|buffer| (buffer, index)));
         }
-        last_read.extend(kept.iter().map(|&value| (Slot::Value(value), usize::MAX)));
-        let needed: HashSet<Slot> = last_read.keys().copied().collect();
+        last_read.extend(kept.iter().map(|&value| (ScratchBuffer::Value(value), usize::MAX)));
+        let needed: HashSet<ScratchBuffer> = last_read.keys().copied().collect();
 
         let gap = if guarded { ALIGNMENT } else { 0 };
         let mut layout = Self { places: HashMap::new(), sizes: [ALIGNMENT; 2] };
-        let mut live: [Vec<(Range<usize>, Slot)>; 2] = Default::default();
-        let mut place = |slot: Slot, live: &mut [Vec<(Range<usize>, Slot)>; 2]| {
-            let (live, len) = (&mut live[slot.arena()], words(slot));
+        let mut live: [Vec<(Range<usize>, ScratchBuffer)>; 2] = Default::default();
+        let mut place = |buffer: ScratchBuffer, live: &mut [Vec<(Range<usize>, ScratchBuffer)>; 2]| {
+            let (live, len) = (&mut live[buffer.arena()], words(buffer));
             let room = len.next_multiple_of(ALIGNMENT) + gap;
             let (mut start, mut before) = (gap, 0);
             while let Some((taken, _)) = live.get(before).filter(|(taken, _)| taken.start < start + room) {
                 (start, before) = (taken.end, before + 1);
             }
-            live.insert(before, (start..start + room, slot));
-            layout.places.insert(slot, start..start + len);
-            layout.sizes[slot.arena()] = layout.sizes[slot.arena()].max(start + room);
+            live.insert(before, (start..start + room, buffer));
+            layout.places.insert(buffer, start..start + len);
+            layout.sizes[buffer.arena()] = layout.sizes[buffer.arena()].max(start + room);
         };
-        imports.iter().for_each(|&value| place(Slot::Value(value), &mut live));
+        imports.iter().for_each(|&value| place(ScratchBuffer::Value(value), &mut live));
         for (index, phase) in schedule.phases.iter().enumerate() {
-            Schedule::writes(phase, &needed).into_iter().for_each(|slot| place(slot, &mut live));
+            Schedule::writes(phase, &needed).into_iter().for_each(|buffer| place(buffer, &mut live));
             for live in &mut live {
-                live.retain(|(_, slot)| guarded || last_read.get(slot).is_some_and(|&last| last > index));
+                live.retain(|(_, buffer)| guarded || last_read.get(buffer).is_some_and(|&last| last > index));
             }
         }
         layout

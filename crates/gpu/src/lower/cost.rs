@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use guanaco_graph::PAGE_TOKENS;
 
-use super::call::{Grid, Height};
+use super::dispatch::{Grid, Height};
 
 /// What moving a byte counts as. The slowest GPUs do about this many FLOPs in that time.
 pub const BYTE_FLOPS: usize = 8;

@@ -2,8 +2,8 @@
 
 use guanaco_graph::{Graph, Op, Recurrence, Shape, Value};
 
-use super::weights::{MAX_PART_OUTPUTS, part_bytes, unit_rows};
-use crate::Abilities;
+use super::weights::{MAX_SHARD_OUTPUTS, max_shard_bytes, unit_rows};
+use crate::Capabilities;
 
 /// What Metal offers, and so what the kernels are sized for.
 pub const SHARED_BYTES: u32 = 32 << 10;
@@ -15,9 +15,9 @@ fn at_most(what: &str, actual: usize, limit: usize) -> Result<(), String> {
     if actual <= limit { Ok(()) } else { Err(format!("{what} is {actual}, above the limit of {limit}")) }
 }
 
-pub fn check(graph: &Graph, value: Value, abilities: &Abilities) -> Result<(), String> {
-    if abilities.shared_bytes < SHARED_BYTES {
-        let has = abilities.shared_bytes;
+pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result<(), String> {
+    if capabilities.shared_bytes < SHARED_BYTES {
+        let has = capabilities.shared_bytes;
         return Err(format!("the kernels need {SHARED_BYTES} bytes of workgroup memory, and it has {has}"));
     }
     let node = &graph.nodes()[value.0];
@@ -27,8 +27,8 @@ pub fn check(graph: &Graph, value: Value, abilities: &Abilities) -> Result<(), S
     if let Some(tensor) = node.op.tensor() {
         let (name, unit) = (tensor.name(), unit_rows(tensor));
         let what = format!("the size of one {} of {name}", if unit == 1 { "row" } else { "expert" });
-        at_most(&what, unit * tensor.row_bytes(), part_bytes(abilities))?;
-        at_most(&format!("the output count of an expert of {name}"), unit, MAX_PART_OUTPUTS)?;
+        at_most(&what, unit * tensor.row_bytes(), max_shard_bytes(capabilities))?;
+        at_most(&format!("the output count of an expert of {name}"), unit, MAX_SHARD_OUTPUTS)?;
     }
     match &node.op {
         Op::Norm { norm, .. } => {

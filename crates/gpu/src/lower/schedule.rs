@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use guanaco_graph::{Graph, Op, Rows, Value};
 
-use super::strand::{Half, Strand, Task};
+use super::fusion::{FusedKernel, FusedOp, Kv};
 
 const MAX_STRANDS: usize = 7;
 /// Each takes a binding.
@@ -13,33 +13,33 @@ const MAX_CACHE_WRITES: usize = 2;
 
 /// A value laid out as the input of products that have this many inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Staged {
+pub struct MatMulInput {
     pub x: Value,
     pub inputs: usize,
 }
 
 /// Something that takes memory during a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Slot {
+pub enum ScratchBuffer {
     Value(Value),
-    Staged(Staged),
+    MatMulInput(MatMulInput),
     /// An attention node's sums over each split of the context.
-    Splits(Value),
+    AttentionSplits(Value),
     /// A routing's pairs, grouped by expert.
-    Groups(Value),
+    ExpertGroups(Value),
     /// Where a long row is sorted for a routing.
-    Sorted(Value),
+    Sort(Value),
 }
 
 #[derive(Clone, Debug)]
 pub enum Phase {
     Embed(Value),
-    Rows { rows: Rows, strands: Vec<Strand> },
-    Products { staged: Staged, routing: Option<Value>, results: Vec<Value> },
-    Attend(Value),
+    Fused { rows: Rows, strands: Vec<FusedKernel> },
+    MatMul { staged: MatMulInput, routing: Option<Value>, results: Vec<Value> },
+    Attention(Value),
     Route(Value),
-    Group(Value),
-    Recur(Value),
+    GroupByExpert(Value),
+    Recurrent(Value),
 }
 
 pub struct Schedule<'a> {
@@ -49,7 +49,7 @@ pub struct Schedule<'a> {
     pub phases_until: Vec<usize>,
     /// A slice of a whole row is no copy: it is this value, from this column on.
     views: HashMap<Value, (Value, usize)>,
-    made_in: HashMap<Slot, usize>,
+    made_in: HashMap<ScratchBuffer, usize>,
 }
 
 impl<'a> Schedule<'a> {
@@ -60,7 +60,7 @@ impl<'a> Schedule<'a> {
         for value in nodes.map(Value) {
             schedule.add(value, kept.contains(&value));
             if graph.nodes()[value.0].ends_stage && unchecked != Some(value) {
-                schedule.add_task(Task::Check(value));
+                schedule.add_task(FusedOp::Check(value));
             }
             schedule.phases_until.push(schedule.phases.len());
         }
@@ -72,71 +72,77 @@ impl<'a> Schedule<'a> {
         self.views.get(&value).copied().unwrap_or((value, 0))
     }
 
-    fn stored_as(&self, slot: Slot) -> Slot {
-        if let Slot::Value(value) = slot { Slot::Value(self.source(value).0) } else { slot }
-    }
-
-    pub fn reads(&self, phase: &Phase) -> Vec<Slot> {
-        let slots = match *phase {
-            Phase::Rows { ref strands, .. } => strands.iter().flat_map(|s| s.reads(self.graph)).collect(),
-            Phase::Products { staged, routing, .. } => {
-                let routing = routing.into_iter().flat_map(|r| [Slot::Value(r), Slot::Groups(r)]);
-                routing.chain([Slot::Staged(staged)]).collect()
-            }
-            Phase::Group(routing) => vec![Slot::Value(routing)],
-            Phase::Embed(node) | Phase::Attend(node) | Phase::Route(node) | Phase::Recur(node) => {
-                match &self.graph.nodes()[node.0].op {
-                    Op::Attention(op) => vec![Slot::Value(op.query)],
-                    op => op.inputs().into_iter().map(Slot::Value).collect(),
-                }
-            }
-        };
-        slots.into_iter().map(|slot| self.stored_as(slot)).collect()
-    }
-
-    /// A strand's result reaches memory only if it is `needed` there.
-    pub fn writes(phase: &Phase, needed: &HashSet<Slot>) -> Vec<Slot> {
-        match *phase {
-            Phase::Rows { ref strands, .. } => {
-                let results =
-                    strands.iter().flat_map(|strand| &strand.tasks).filter_map(|task| task.result());
-                results.filter(|slot| needed.contains(slot)).collect()
-            }
-            Phase::Products { ref results, .. } => results.iter().copied().map(Slot::Value).collect(),
-            Phase::Embed(node) | Phase::Recur(node) => vec![Slot::Value(node)],
-            Phase::Route(node) => vec![Slot::Value(node), Slot::Sorted(node)],
-            Phase::Attend(node) => vec![Slot::Splits(node)],
-            Phase::Group(routing) => vec![Slot::Groups(routing)],
+    fn stored_as(&self, buffer: ScratchBuffer) -> ScratchBuffer {
+        if let ScratchBuffer::Value(value) = buffer {
+            ScratchBuffer::Value(self.source(value).0)
+        } else {
+            buffer
         }
     }
 
-    fn push(&mut self, phase: Phase, result: Slot) {
+    pub fn reads(&self, phase: &Phase) -> Vec<ScratchBuffer> {
+        let buffers = match *phase {
+            Phase::Fused { ref strands, .. } => strands.iter().flat_map(|s| s.reads(self.graph)).collect(),
+            Phase::MatMul { staged, routing, .. } => {
+                let routing = routing
+                    .into_iter()
+                    .flat_map(|r| [ScratchBuffer::Value(r), ScratchBuffer::ExpertGroups(r)]);
+                routing.chain([ScratchBuffer::MatMulInput(staged)]).collect()
+            }
+            Phase::GroupByExpert(routing) => vec![ScratchBuffer::Value(routing)],
+            Phase::Embed(node) | Phase::Attention(node) | Phase::Route(node) | Phase::Recurrent(node) => {
+                match &self.graph.nodes()[node.0].op {
+                    Op::Attention(op) => vec![ScratchBuffer::Value(op.query)],
+                    op => op.inputs().into_iter().map(ScratchBuffer::Value).collect(),
+                }
+            }
+        };
+        buffers.into_iter().map(|buffer| self.stored_as(buffer)).collect()
+    }
+
+    /// A strand's result reaches memory only if it is `needed` there.
+    pub fn writes(phase: &Phase, needed: &HashSet<ScratchBuffer>) -> Vec<ScratchBuffer> {
+        match *phase {
+            Phase::Fused { ref strands, .. } => {
+                let results =
+                    strands.iter().flat_map(|strand| &strand.tasks).filter_map(|task| task.result());
+                results.filter(|buffer| needed.contains(buffer)).collect()
+            }
+            Phase::MatMul { ref results, .. } => results.iter().copied().map(ScratchBuffer::Value).collect(),
+            Phase::Embed(node) | Phase::Recurrent(node) => vec![ScratchBuffer::Value(node)],
+            Phase::Route(node) => vec![ScratchBuffer::Value(node), ScratchBuffer::Sort(node)],
+            Phase::Attention(node) => vec![ScratchBuffer::AttentionSplits(node)],
+            Phase::GroupByExpert(routing) => vec![ScratchBuffer::ExpertGroups(routing)],
+        }
+    }
+
+    fn push(&mut self, phase: Phase, result: ScratchBuffer) {
         self.made_in.insert(result, self.phases.len());
         self.phases.push(phase);
     }
 
     fn add(&mut self, value: Value, kept: bool) {
-        let result = Slot::Value(value);
+        let result = ScratchBuffer::Value(value);
         match self.graph.nodes()[value.0].op {
             Op::Import { .. } => {}
             Op::Embed { .. } => self.push(Phase::Embed(value), result),
             Op::Route { .. } => self.push(Phase::Route(value), result),
-            Op::Recurrent { .. } => self.push(Phase::Recur(value), result),
+            Op::Recurrent { .. } => self.push(Phase::Recurrent(value), result),
             Op::MatMul { x, ref matrix } => {
-                self.add_product(value, Staged { x, inputs: matrix.inputs() }, None)
+                self.add_product(value, MatMulInput { x, inputs: matrix.inputs() }, None)
             }
             Op::ExpertMatMul { x, routing, ref matrix } => {
-                if !self.made_in.contains_key(&Slot::Groups(routing)) {
-                    self.push(Phase::Group(routing), Slot::Groups(routing));
+                if !self.made_in.contains_key(&ScratchBuffer::ExpertGroups(routing)) {
+                    self.push(Phase::GroupByExpert(routing), ScratchBuffer::ExpertGroups(routing));
                 }
-                self.add_product(value, Staged { x, inputs: matrix.inputs() }, Some(routing));
+                self.add_product(value, MatMulInput { x, inputs: matrix.inputs() }, Some(routing));
             }
             Op::Attention(ref op) => {
-                for (&x, half) in op.store.iter().flatten().zip([Half::Keys, Half::Values]) {
-                    self.add_task(Task::Cache(x, op.cache, half));
+                for (&x, half) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
+                    self.add_task(FusedOp::Cache(x, op.cache, half));
                 }
-                self.push(Phase::Attend(value), Slot::Splits(value));
-                self.add_task(Task::Node(value));
+                self.push(Phase::Attention(value), ScratchBuffer::AttentionSplits(value));
+                self.add_task(FusedOp::Node(value));
             }
             Op::Slice { x, group, start, .. } if group == self.graph.shape(x).width() && !kept => {
                 let (source, first) = self.source(x);
@@ -150,68 +156,72 @@ impl<'a> Schedule<'a> {
             | Op::Binary { .. }
             | Op::WithVector { .. }
             | Op::Gated { .. }
-            | Op::SelectOutputs { .. } => self.add_task(Task::Node(value)),
+            | Op::SelectOutputs { .. } => self.add_task(FusedOp::Node(value)),
         }
     }
 
-    fn add_product(&mut self, value: Value, input: Staged, choice: Option<Value>) {
-        if !self.made_in.contains_key(&Slot::Staged(input)) {
-            self.add_task(Task::Stage(input));
+    fn add_product(&mut self, value: Value, input: MatMulInput, choice: Option<Value>) {
+        if !self.made_in.contains_key(&ScratchBuffer::MatMulInput(input)) {
+            self.add_task(FusedOp::Stage(input));
         }
         for (index, phase) in self.phases.iter_mut().enumerate().rev() {
-            if let Phase::Products { staged, routing, results } = phase
+            if let Phase::MatMul { staged, routing, results } = phase
                 && (*staged, *routing) == (input, choice)
             {
                 results.push(value);
-                self.made_in.insert(Slot::Value(value), index);
+                self.made_in.insert(ScratchBuffer::Value(value), index);
                 return;
             }
         }
         self.push(
-            Phase::Products { staged: input, routing: choice, results: vec![value] },
-            Slot::Value(value),
+            Phase::MatMul { staged: input, routing: choice, results: vec![value] },
+            ScratchBuffer::Value(value),
         );
     }
 
     /// Gives the task to the first phase that can take it.
-    fn add_task(&mut self, task: Task) {
+    fn add_task(&mut self, task: FusedOp) {
         let (aligned, gathered) = task.inputs(self.graph);
         let (in_registers, views): (Vec<_>, Vec<_>) =
             aligned.into_iter().partition(|value| !self.views.contains_key(value));
-        let made_in = |slot| self.made_in.get(&self.stored_as(slot)).copied();
-        let after =
-            views.into_iter().map(Slot::Value).chain(gathered).filter_map(made_in).map(|phase| phase + 1);
-        let first = in_registers.iter().filter_map(|&x| made_in(Slot::Value(x))).chain(after).max();
+        let made_in = |buffer| self.made_in.get(&self.stored_as(buffer)).copied();
+        let after = views
+            .into_iter()
+            .map(ScratchBuffer::Value)
+            .chain(gathered)
+            .filter_map(made_in)
+            .map(|phase| phase + 1);
+        let first = in_registers.iter().filter_map(|&x| made_in(ScratchBuffer::Value(x))).chain(after).max();
 
         let node = &self.graph.nodes()[task.subject().0];
-        let own = Strand { width: node.shape.width(), fit: task.fit(self.graph), tasks: vec![task] };
+        let own = FusedKernel { width: node.shape.width(), fit: task.fit(self.graph), tasks: vec![task] };
         let mut candidates = first.unwrap_or(0)..self.phases.len();
         let takes = |&index: &usize| match &mut self.phases[index] {
-            Phase::Rows { rows, strands } => *rows == node.rows && join(strands, &own, &in_registers),
+            Phase::Fused { rows, strands } => *rows == node.rows && join(strands, &own, &in_registers),
             _ => false,
         };
         let index = candidates.find(takes);
         let index = index.unwrap_or_else(|| {
-            self.phases.push(Phase::Rows { rows: node.rows, strands: vec![own] });
+            self.phases.push(Phase::Fused { rows: node.rows, strands: vec![own] });
             self.phases.len() - 1
         });
-        self.made_in.extend(task.result().map(|slot| (slot, index)));
+        self.made_in.extend(task.result().map(|buffer| (buffer, index)));
     }
 }
 
 /// Adds `own` to a phase, as one strand with all those that compute its `inputs`.
-fn join(strands: &mut Vec<Strand>, own: &Strand, inputs: &[Value]) -> bool {
-    let feeds = |strand: &Strand| inputs.iter().any(|&input| strand.computes(input));
+fn join(strands: &mut Vec<FusedKernel>, own: &FusedKernel, inputs: &[Value]) -> bool {
+    let feeds = |strand: &FusedKernel| inputs.iter().any(|&input| strand.computes(input));
     let fit =
         strands.iter().filter(|strand| feeds(strand)).try_fold(own.fit, |fit, strand| fit.join(strand.fit));
     let others = strands.iter().filter(|strand| !feeds(strand)).count();
     let tasks = strands.iter().chain([own]).flat_map(|strand| &strand.tasks);
-    let cache_writes = tasks.filter(|task| matches!(task, Task::Cache(..))).count();
+    let cache_writes = tasks.filter(|task| matches!(task, FusedOp::Cache(..))).count();
     let Some(fit) = fit.filter(|_| others < MAX_STRANDS && cache_writes <= MAX_CACHE_WRITES) else {
         return false;
     };
     let earlier = strands.extract_if(.., |strand| feeds(strand)).flat_map(|strand| strand.tasks);
     let tasks = earlier.chain(own.tasks.iter().copied()).collect();
-    strands.push(Strand { width: own.width, fit, tasks });
+    strands.push(FusedKernel { width: own.width, fit, tasks });
     true
 }

@@ -1,4 +1,4 @@
-//! Weights as kernels see them: large tensors in parts that fit a binding, and small ones in one table.
+//! Weights as kernels see them: large tensors in shards that fit a binding, and small ones in one table.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -6,19 +6,19 @@ use std::ops::Range;
 use guanaco_graph::{Matrix, Vector};
 use guanaco_quant::{Tensor, WeightType, codebook};
 
-use crate::Abilities;
+use crate::Capabilities;
 
 /// A mat-vec workgroup takes at least four, and a grid is at most 65,535 wide.
-pub const MAX_PART_OUTPUTS: usize = 4 * 65_535;
+pub const MAX_SHARD_OUTPUTS: usize = 4 * 65_535;
 
 /// Whole rows of a tensor, and whole experts if it has several.
 #[derive(Clone, Debug)]
-pub struct Part {
+pub struct Shard {
     pub tensor: Tensor,
     pub rows: Range<usize>,
 }
 
-impl Part {
+impl Shard {
     pub fn bytes(&self) -> Range<usize> {
         self.rows.start * self.tensor.row_bytes()..self.rows.end * self.tensor.row_bytes()
     }
@@ -33,36 +33,37 @@ impl Part {
     }
 }
 
-/// The most bytes in a part. The rest of a binding is for the memory pages around mapped weights.
-pub fn part_bytes(abilities: &Abilities) -> usize {
-    let binding = usize::try_from(abilities.binding_bytes).unwrap_or(usize::MAX);
+/// The most bytes in a shard. The rest of a binding is for the memory pages around mapped weights.
+pub fn max_shard_bytes(capabilities: &Capabilities) -> usize {
+    let binding = usize::try_from(capabilities.binding_bytes).unwrap_or(usize::MAX);
     binding - (binding / 2).min(128 << 10)
 }
 
-/// The rows that a part cannot split.
+/// The rows that a shard cannot split.
 pub fn unit_rows(tensor: &Tensor) -> usize {
     let matrix = Matrix::from(tensor.clone());
     if matrix.experts() > 1 { matrix.outputs() } else { 1 }
 }
 
 #[derive(Default)]
-pub struct Parts(pub Vec<Part>);
+pub struct Shards(pub Vec<Shard>);
 
-impl Parts {
-    /// The tensor's parts. Tied weights share theirs.
-    pub fn of(&mut self, tensor: &Tensor, abilities: &Abilities) -> Range<usize> {
-        let same = |part: &Part| part.tensor.shares_storage(tensor) && part.tensor.dims() == tensor.dims();
+impl Shards {
+    /// The tensor's shards. Tied weights share theirs.
+    pub fn of(&mut self, tensor: &Tensor, capabilities: &Capabilities) -> Range<usize> {
+        let same =
+            |shard: &Shard| shard.tensor.shares_storage(tensor) && shard.tensor.dims() == tensor.dims();
         let first = self.0.iter().position(same).unwrap_or(self.0.len());
         if first == self.0.len() {
             let unit = unit_rows(tensor);
-            let fitting = part_bytes(abilities) / (unit * tensor.row_bytes());
-            let most = if unit == 1 { fitting.min(MAX_PART_OUTPUTS) } else { fitting };
+            let fitting = max_shard_bytes(capabilities) / (unit * tensor.row_bytes());
+            let most = if unit == 1 { fitting.min(MAX_SHARD_OUTPUTS) } else { fitting };
             let units = tensor.rows() / unit;
             let each = unit * units.div_ceil(units.div_ceil(most));
             let ranges = (0..tensor.rows()).step_by(each).map(|start| start..tensor.rows().min(start + each));
-            self.0.extend(ranges.map(|rows| Part { tensor: tensor.clone(), rows }));
+            self.0.extend(ranges.map(|rows| Shard { tensor: tensor.clone(), rows }));
         }
-        first..first + self.0[first..].iter().take_while(|part| same(part)).count()
+        first..first + self.0[first..].iter().take_while(|shard| same(shard)).count()
     }
 }
 

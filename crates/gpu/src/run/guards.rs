@@ -4,11 +4,11 @@ use guanaco_graph::DeviceError;
 
 use super::GpuPlan;
 use crate::Device;
-use crate::lower::{Counts, Resource, Slot};
+use crate::lower::{Counts, Resource, ScratchBuffer};
 
 /// A NaN, and an index that is out of every range.
 const POISON: u32 = 0x7fde_ad00;
-const ARENAS: [Resource; 2] = [Resource::Values, Resource::Staged];
+const ARENAS: [Resource; 2] = [Resource::Activations, Resource::MatMulInputs];
 
 impl<D: Device> GpuPlan<D> {
     pub(super) fn poison(&self) -> Result<(), DeviceError> {
@@ -22,17 +22,20 @@ impl<D: Device> GpuPlan<D> {
         for (arena, resource) in ARENAS.into_iter().enumerate() {
             let mut words = vec![0; self.memory.words(resource)];
             self.memory.device.read(&mut [self.memory.download(resource, 0, &mut words)])?;
-            let slots = || places.iter().filter(|(slot, _)| slot.arena() == arena);
-            for (slot, place) in slots() {
-                let has_rows = matches!(slot, Slot::Value(_) | Slot::Staged(_));
-                let used =
-                    if has_rows { slot.words(&self.graph, &self.abilities, counts) } else { place.len() };
+            let buffers = || places.iter().filter(|(buffer, _)| buffer.arena() == arena);
+            for (buffer, place) in buffers() {
+                let has_rows = matches!(buffer, ScratchBuffer::Value(_) | ScratchBuffer::MatMulInput(_));
+                let used = if has_rows {
+                    buffer.words(&self.graph, &self.capabilities, counts)
+                } else {
+                    place.len()
+                };
                 words[place.start..][..used].fill(POISON);
             }
             if let Some(at) = words.iter().position(|&word| word != POISON) {
                 let before =
-                    slots().filter(|(_, place)| place.start <= at).max_by_key(|(_, place)| place.start);
-                let what = before.map_or("its first value".into(), |(slot, _)| format!("{slot:?}"));
+                    buffers().filter(|(_, place)| place.start <= at).max_by_key(|(_, place)| place.start);
+                let what = before.map_or("its first value".into(), |(buffer, _)| format!("{buffer:?}"));
                 return Err(DeviceError::Overrun { device: self.memory.device.name().into(), what });
             }
         }

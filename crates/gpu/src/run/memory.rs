@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use guanaco_graph::DeviceError;
 
-use crate::lower::{Part, Program, Resource};
+use crate::lower::{Program, Resource, Shard};
 use crate::{Device, Download, Upload};
 
 /// How much of a tensor is on its way to the device at once.
 const UPLOAD_BYTES: usize = 16 << 20;
 
-pub struct Held<D: Device> {
+pub struct OwnedBuffer<D: Device> {
     pub resource: Resource,
     pub buffer: D::Buffer,
     pub words: usize,
@@ -20,9 +20,9 @@ pub struct Memory<D: Device> {
     /// Empty if binding failed, until the next step. Declared first, to be dropped before the buffers.
     bound: Vec<D::Bound>,
     pipelines: Vec<Arc<D::Pipeline>>,
-    /// Each part's buffer, and where the part starts in it.
+    /// Each shard's buffer, and where the shard starts in it.
     weights: Vec<(D::Buffer, u32)>,
-    held: Vec<Held<D>>,
+    owned: Vec<OwnedBuffer<D>>,
     pub device: Arc<D>,
     pub binding_words: usize,
 }
@@ -37,36 +37,38 @@ impl<D: Device> Memory<D> {
     ) -> Result<Self, DeviceError> {
         let binding_words = (binding_bytes / 16 * 4) as usize;
         let mut memory =
-            Self { bound: vec![], pipelines, weights: vec![], held: vec![], device, binding_words };
-        let states = program.stores.iter().flatten().map(|store| (store.resource, 0));
+            Self { bound: vec![], pipelines, weights: vec![], owned: vec![], device, binding_words };
+        let states = program.state_buffers.iter().flatten().map(|store| (store.resource, 0));
         let fixed = [
-            (Resource::Batch, 0),
-            (Resource::Values, program.arenas[0]),
-            (Resource::Staged, program.arenas[1]),
+            (Resource::Metadata, 0),
+            (Resource::Activations, program.arenas[0]),
+            (Resource::MatMulInputs, program.arenas[1]),
             (Resource::Constants, program.constants.len()),
             (Resource::Flags, program.capacity.tokens),
         ];
         for (resource, words) in fixed.into_iter().chain(states) {
-            let held = memory.allocate(resource, words)?;
-            memory.held.push(held);
+            let owned = memory.allocate(resource, words)?;
+            memory.owned.push(owned);
         }
         memory.write(Resource::Constants, 0, &program.constants)?;
         let mut rows = vec![];
-        for part in &program.parts {
+        for shard in &program.shards {
             // Tests start weights where mapped ones may start, which is not at 0.
-            let lead = if guarded { 16 + part.alignment() % 16 / 4 * 4 } else { 0 };
-            let weights = memory.map(part).map_or_else(|| memory.upload(part, lead, &mut rows), Ok)?;
+            let start = if guarded { 16 + shard.alignment() % 16 / 4 * 4 } else { 0 };
+            let weights = memory.map(shard).map_or_else(|| memory.upload(shard, start, &mut rows), Ok)?;
             memory.weights.push(weights);
         }
         Ok(memory)
     }
 
-    fn allocate(&self, resource: Resource, words: usize) -> Result<Held<D>, DeviceError> {
+    fn allocate(&self, resource: Resource, words: usize) -> Result<OwnedBuffer<D>, DeviceError> {
         let what = match resource {
             Resource::Cache(..) => "the cache",
             Resource::State(_) => "recurrent state",
             Resource::Constants | Resource::Weights(_) => "the weights",
-            Resource::Batch | Resource::Values | Resource::Staged | Resource::Flags => "a step's activations",
+            Resource::Metadata | Resource::Activations | Resource::MatMulInputs | Resource::Flags => {
+                "a step's activations"
+            }
         };
         let words = words.max(1).next_multiple_of(4);
         if words > self.binding_words {
@@ -76,22 +78,27 @@ impl<D: Device> Memory<D> {
                 bytes: 4 * words,
             });
         }
-        Ok(Held { resource, buffer: self.device.allocate(4 * words as u64, what)?, words })
+        Ok(OwnedBuffer { resource, buffer: self.device.allocate(4 * words as u64, what)?, words })
     }
 
-    fn map(&self, part: &Part) -> Option<(D::Buffer, u32)> {
-        let address = part.tensor.mapped()?.as_ptr().addr() + part.bytes().start;
-        address.is_multiple_of(part.alignment()).then(|| self.device.map(&part.tensor, part.bytes()))?
+    fn map(&self, shard: &Shard) -> Option<(D::Buffer, u32)> {
+        let address = shard.tensor.mapped()?.as_ptr().addr() + shard.bytes().start;
+        address.is_multiple_of(shard.alignment()).then(|| self.device.map(&shard.tensor, shard.bytes()))?
     }
 
-    fn upload(&self, part: &Part, lead: usize, bytes: &mut Vec<u8>) -> Result<(D::Buffer, u32), DeviceError> {
-        let buffer = self.allocate(Resource::Weights(0), (lead + part.bytes().len()).div_ceil(4))?.buffer;
-        let (tensor, mut offset) = (&part.tensor, lead as u64);
+    fn upload(
+        &self,
+        shard: &Shard,
+        start: usize,
+        bytes: &mut Vec<u8>,
+    ) -> Result<(D::Buffer, u32), DeviceError> {
+        let buffer = self.allocate(Resource::Weights(0), (start + shard.bytes().len()).div_ceil(4))?.buffer;
+        let (tensor, mut offset) = (&shard.tensor, start as u64);
         let mut scratch = vec![0; tensor.row_bytes()];
         // Four rows are always whole words.
         let at_once = (UPLOAD_BYTES / tensor.row_bytes()).max(1).next_multiple_of(4);
-        for first in part.rows.clone().step_by(at_once) {
-            let rows = first..part.rows.end.min(first + at_once);
+        for first in shard.rows.clone().step_by(at_once) {
+            let rows = first..shard.rows.end.min(first + at_once);
             bytes.clear();
             rows.clone().for_each(|row| bytes.extend_from_slice(tensor.row(row, &mut scratch)));
             bytes.resize(bytes.len().next_multiple_of(4), 0);
@@ -99,21 +106,24 @@ impl<D: Device> Memory<D> {
             tensor.release(rows);
             offset += bytes.len() as u64;
         }
-        Ok((buffer, lead as u32))
+        Ok((buffer, start as u32))
     }
 
     fn index(&self, resource: Resource) -> usize {
-        self.held.iter().position(|held| held.resource == resource).expect("a plan holds all that it binds")
+        self.owned
+            .iter()
+            .position(|owned| owned.resource == resource)
+            .expect("a plan holds all that it binds")
     }
 
     pub fn words(&self, resource: Resource) -> usize {
-        self.held[self.index(resource)].words
+        self.owned[self.index(resource)].words
     }
 
     pub fn buffer(&self, resource: Resource) -> &D::Buffer {
         match resource {
-            Resource::Weights(part) => &self.weights[part].0,
-            _ => &self.held[self.index(resource)].buffer,
+            Resource::Weights(shard) => &self.weights[shard].0,
+            _ => &self.owned[self.index(resource)].buffer,
         }
     }
 
@@ -143,16 +153,16 @@ impl<D: Device> Memory<D> {
         words: usize,
     ) -> Result<(), DeviceError> {
         let index = self.index(resource);
-        let old = &self.held[index];
+        let old = &self.owned[index];
         if words <= old.words {
             return Ok(());
         }
         let new = self.allocate(resource, words)?;
         self.device.copy(&old.buffer, 0..4 * old.words as u64, &new.buffer, 0)?;
-        let _old = std::mem::replace(&mut self.held[index], new);
+        let _old = std::mem::replace(&mut self.owned[index], new);
         let mut bound = std::mem::take(&mut self.bound);
         for (index, bound) in bound.iter_mut().enumerate() {
-            if program.calls[index].buffers.contains(&resource) {
+            if program.dispatches[index].buffers.contains(&resource) {
                 *bound = self.bind(program, index)?;
             }
         }
@@ -161,17 +171,18 @@ impl<D: Device> Memory<D> {
     }
 
     fn bind(&self, program: &Program, index: usize) -> Result<D::Bound, DeviceError> {
-        let call = &program.calls[index];
-        let mut args = call.args.clone();
-        call.leads.iter().for_each(|&(arg, part)| args[arg] = self.weights[part].1);
-        let buffers: Vec<_> = call.buffers.iter().map(|&resource| self.buffer(resource)).collect();
+        let dispatch = &program.dispatches[index];
+        let mut args = dispatch.args.clone();
+        dispatch.shard_offsets.iter().for_each(|&(arg, shard)| args[arg] = self.weights[shard].1);
+        let buffers: Vec<_> = dispatch.buffers.iter().map(|&resource| self.buffer(resource)).collect();
         self.device.bind(&self.pipelines[index], &args, &buffers)
     }
 
     pub fn bind_all(&mut self, program: &Program) -> Result<(), DeviceError> {
         if self.bound.is_empty() {
-            self.bound =
-                (0..program.calls.len()).map(|call| self.bind(program, call)).collect::<Result<_, _>>()?;
+            self.bound = (0..program.dispatches.len())
+                .map(|dispatch| self.bind(program, dispatch))
+                .collect::<Result<_, _>>()?;
         }
         Ok(())
     }

@@ -13,34 +13,34 @@ use guanaco_graph::{
 };
 
 pub use self::memory::Memory;
-use self::state::{Block, OpenBlock};
+use self::state::{Block, HostBlock};
 use self::submissions::Submissions;
 use self::submit::Work;
 use crate::lower::Program;
-use crate::{Abilities, Device};
+use crate::{Capabilities, Device};
 
 pub struct GpuPlan<D: Device> {
     /// Declared before `memory`, since it may refer to its buffers.
     stream: Option<D::Stream>,
-    /// The longest description that the stream can upload.
+    /// The longest step metadata that the stream can upload.
     stream_words: usize,
     memory: Memory<D>,
     graph: Graph,
     program: Program,
-    abilities: Abilities,
+    capabilities: Capabilities,
     max_tokens: usize,
     guarded: bool,
     /// The most FLOPs in one submission.
     budget: u64,
     is_lost: bool,
     fallbacks: Vec<Fallback>,
-    /// How many pages of each pool, and how many slots, have memory.
+    /// How many pages of each pool, and how many recurrent states, have memory.
     reserved: Vec<usize>,
-    open: Option<OpenBlock>,
+    open: Option<HostBlock>,
     traffic: Traffic,
     profile: Option<Vec<OpTime>>,
     // What a step fills in, kept for its memory.
-    description: Vec<u32>,
+    metadata: Vec<u32>,
     submissions: Submissions,
     flags: Vec<u32>,
     first_faults: Vec<u32>,
@@ -53,7 +53,7 @@ impl<D: Device> GpuPlan<D> {
         memory: Memory<D>,
         graph: &Graph,
         program: Program,
-        abilities: Abilities,
+        capabilities: Capabilities,
         options: &PlanOptions,
         mut fallbacks: Vec<Fallback>,
     ) -> Result<Self, DeviceError> {
@@ -66,16 +66,16 @@ impl<D: Device> GpuPlan<D> {
             is_lost: false,
             memory,
             graph: graph.clone(),
-            reserved: vec![0; program.stores.len()],
+            reserved: vec![0; program.state_buffers.len()],
             program,
-            abilities,
+            capabilities,
             max_tokens: options.max_tokens,
             guarded: options.guarded,
             fallbacks,
             open: None,
             traffic: Traffic::default(),
             profile: None,
-            description: vec![],
+            metadata: vec![],
             submissions: Submissions::default(),
             flags: vec![],
             first_faults: vec![],
@@ -95,14 +95,14 @@ impl<D: Device> Plan for GpuPlan<D> {
         observer: Option<Observer>,
     ) -> Result<StepOutput<'_>, DeviceError> {
         let routine = &self.program.routines[0];
-        let (calls, exports) = match wanted {
-            Wanted::Logits => (routine.calls.clone(), 0..1),
+        let (dispatches, exports) = match wanted {
+            Wanted::Logits => (routine.dispatches.clone(), 0..1),
             Wanted::Hidden => (0..routine.hidden_end, 1..2),
         };
         let mut ports = [std::mem::take(&mut self.result)];
         self.execute(
             batch,
-            Work { routine: 0, calls, exports, ports: &mut ports, is_rehearsal: false },
+            Work { routine: 0, dispatches, exports, ports: &mut ports, is_warmup: false },
             observer,
         )?;
         [self.result] = ports;
@@ -124,8 +124,12 @@ impl<D: Device> Plan for GpuPlan<D> {
         observer: Option<Observer>,
     ) -> Result<&[Option<Stage>], DeviceError> {
         let routine = &self.program.routines[section];
-        let (calls, exports) = (routine.calls.clone(), 0..routine.exports.len());
-        self.execute(batch, Work { routine: section, calls, exports, ports, is_rehearsal: false }, observer)?;
+        let (dispatches, exports) = (routine.dispatches.clone(), 0..routine.exports.len());
+        self.execute(
+            batch,
+            Work { routine: section, dispatches, exports, ports, is_warmup: false },
+            observer,
+        )?;
         Ok(&self.non_finite)
     }
 
@@ -138,7 +142,7 @@ impl<D: Device> Plan for GpuPlan<D> {
     }
 
     fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
-        self.copy(self.slot(from), self.slot(to))
+        self.copy(self.state_block(from), self.state_block(to))
     }
 
     fn read_position(
@@ -148,8 +152,8 @@ impl<D: Device> Plan for GpuPlan<D> {
         position: usize,
         mut out: &mut [f32],
     ) -> Result<(), DeviceError> {
-        let (stores, open) = self.open(Block { kind: pool, number: page as usize })?;
-        for (record, head) in open.heads(stores, position) {
+        let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
+        for (record, head) in open.heads(state_buffers, position) {
             record.decode(head, out.split_off_mut(..record.size).unwrap_or_default());
         }
         Ok(())
@@ -162,22 +166,22 @@ impl<D: Device> Plan for GpuPlan<D> {
         position: usize,
         mut values: &[f32],
     ) -> Result<(), DeviceError> {
-        let (stores, open) = self.open(Block { kind: pool, number: page as usize })?;
+        let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
         open.is_changed = true;
-        for (record, head) in open.heads(stores, position) {
+        for (record, head) in open.heads(state_buffers, position) {
             record.encode(values.split_off(..record.size).unwrap_or_default(), head);
         }
         Ok(())
     }
 
     fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
-        let (_, open) = self.open(self.slot(slot))?;
+        let (_, open) = self.open(self.state_block(slot))?;
         open.words.iter().flatten().zip(out).for_each(|(&word, out)| *out = f32::from_bits(word));
         Ok(())
     }
 
     fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
-        let (_, open) = self.open(self.slot(slot))?;
+        let (_, open) = self.open(self.state_block(slot))?;
         open.is_changed = true;
         open.words.iter_mut().flatten().zip(values).for_each(|(word, value)| *word = value.to_bits());
         Ok(())
@@ -196,7 +200,7 @@ impl<D: Device> Plan for GpuPlan<D> {
     }
 
     fn state_limit(&self) -> Option<usize> {
-        (0..self.program.stores.len()).filter_map(|kind| self.most_bytes(kind)).min()
+        (0..self.program.state_buffers.len()).filter_map(|kind| self.max_bytes(kind)).min()
     }
 
     fn page_bytes(&self, pool: usize) -> usize {

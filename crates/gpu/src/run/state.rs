@@ -1,13 +1,14 @@
-//! Pages and slots: making room for them, copying them, and moving them to and from the host.
+//! KV cache pages and recurrent states: allocating them, copying them, and moving them to and from the host.
 
 use guanaco_graph::{Batch, DeviceError, PAGE_TOKENS};
 
 use super::GpuPlan;
 use crate::Device;
-use crate::lower::Store;
-use crate::record::Record;
+use crate::kv_layout::KvLayout;
+use crate::lower::StateBuffer;
 
-/// A page or a slot. `kind` is a pool, or the number after the last pool for a slot.
+/// A KV cache page, or one sequence's recurrent state. `kind` is a pool's index, or for a recurrent
+/// state the number of pools.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Block {
     pub kind: usize,
@@ -15,33 +16,37 @@ pub struct Block {
 }
 
 /// The host's copy of one block, so that saving a page takes one transfer and not one per position.
-pub struct OpenBlock {
+pub struct HostBlock {
     block: Block,
-    /// For each of its stores.
+    /// For each of its state buffers.
     pub words: Vec<Vec<u32>>,
     pub is_changed: bool,
 }
 
 impl<D: Device> GpuPlan<D> {
-    pub(super) fn slot(&self, slot: u32) -> Block {
-        Block { kind: self.graph.pools().len(), number: slot as usize }
+    pub(super) fn state_block(&self, index: u32) -> Block {
+        Block { kind: self.graph.pools().len(), number: index as usize }
     }
 
     /// Buffers grow by half, so that copying them stays rare, but take little of what other kinds may need.
     fn reserve_block(&mut self, Block { kind, number }: Block) -> Result<(), DeviceError> {
-        let (stores, reserved) = (&self.program.stores[kind], self.reserved[kind]);
+        let (state_buffers, reserved) = (&self.program.state_buffers[kind], self.reserved[kind]);
         if number < reserved {
             return Ok(());
         }
         let free =
             self.memory.device.free_bytes().map_or(usize::MAX, |free| free.try_into().unwrap_or(usize::MAX));
         let spare = (reserved / 2).min(free / 16 / self.program.block_bytes(kind).max(1));
-        let ample = (reserved + spare).min(self.most_blocks(kind).unwrap_or(usize::MAX)).max(number + 1);
+        let ample = (reserved + spare).min(self.max_blocks(kind).unwrap_or(usize::MAX)).max(number + 1);
         let mut grow = |blocks: usize| {
-            let each = |store: &Store| {
-                self.memory.reserve(&self.program, store.resource, store.block_words.saturating_mul(blocks))
+            let each = |state_buffer: &StateBuffer| {
+                self.memory.reserve(
+                    &self.program,
+                    state_buffer.resource,
+                    state_buffer.block_words.saturating_mul(blocks),
+                )
             };
-            stores.iter().try_for_each(each).map(|()| blocks)
+            state_buffers.iter().try_for_each(each).map(|()| blocks)
         };
         self.reserved[kind] = match grow(ample) {
             Err(DeviceError::OutOfMemory { .. }) if ample > number + 1 => grow(number + 1)?,
@@ -50,10 +55,10 @@ impl<D: Device> GpuPlan<D> {
         Ok(())
     }
 
-    /// Makes room for this many pages of each pool, and this many slots. After [`DeviceError::OutOfMemory`], the
-    /// plan holds what it held, and can be used as before.
-    pub(super) fn reserve_counts(&mut self, pages: &[usize], slots: usize) -> Result<(), DeviceError> {
-        let counts = pages.iter().copied().enumerate().chain([(self.graph.pools().len(), slots)]);
+    /// Makes room for this many pages of each pool, and this many recurrent states.
+    /// After [`DeviceError::OutOfMemory`], the plan holds what it held, and can be used as before.
+    pub(super) fn reserve_counts(&mut self, pages: &[usize], states: usize) -> Result<(), DeviceError> {
+        let counts = pages.iter().copied().enumerate().chain([(self.graph.pools().len(), states)]);
         for (kind, count) in counts.filter(|&(_, count)| count > 0) {
             self.reserve_block(Block { kind, number: count - 1 })?;
         }
@@ -61,17 +66,19 @@ impl<D: Device> GpuPlan<D> {
     }
 
     /// The most bytes of one kind. While a buffer grows, the old one is there too.
-    pub(super) fn most_bytes(&self, kind: usize) -> Option<usize> {
-        let largest = self.program.stores[kind].iter().map(|store| 4 * store.block_words).max()?;
+    pub(super) fn max_bytes(&self, kind: usize) -> Option<usize> {
+        let largest =
+            self.program.state_buffers[kind].iter().map(|state_buffer| 4 * state_buffer.block_words).max()?;
         let block = self.program.block_bytes(kind);
         let in_memory =
             self.memory.device.free_bytes().and_then(|free| (free as usize).checked_div(block + largest));
-        Some(self.most_blocks(kind)?.min(in_memory.unwrap_or(usize::MAX)) * block)
+        Some(self.max_blocks(kind)?.min(in_memory.unwrap_or(usize::MAX)) * block)
     }
 
     /// As many as a binding can hold, if they take any memory.
-    fn most_blocks(&self, kind: usize) -> Option<usize> {
-        let largest = self.program.stores[kind].iter().map(|store| store.block_words).max()?;
+    fn max_blocks(&self, kind: usize) -> Option<usize> {
+        let largest =
+            self.program.state_buffers[kind].iter().map(|state_buffer| state_buffer.block_words).max()?;
         self.memory.binding_words.checked_div(largest)
     }
 
@@ -89,53 +96,62 @@ impl<D: Device> GpuPlan<D> {
         self.close()?;
         self.reserve_block(from)?;
         self.reserve_block(to)?;
-        for store in self.program.stores[from.kind].iter().filter(|store| store.block_words > 0 && from != to)
+        for state_buffer in self.program.state_buffers[from.kind]
+            .iter()
+            .filter(|state_buffer| state_buffer.block_words > 0 && from != to)
         {
-            let (buffer, bytes) = (self.memory.buffer(store.resource), 4 * store.block_words as u64);
+            let (buffer, bytes) =
+                (self.memory.buffer(state_buffer.resource), 4 * state_buffer.block_words as u64);
             let start = from.number as u64 * bytes;
             self.memory.device.copy(buffer, start..start + bytes, buffer, to.number as u64 * bytes)?;
         }
         Ok(())
     }
 
-    pub(super) fn open(&mut self, block: Block) -> Result<(&[Store], &mut OpenBlock), DeviceError> {
+    pub(super) fn open(&mut self, block: Block) -> Result<(&[StateBuffer], &mut HostBlock), DeviceError> {
         let open = match self.open.take_if(|open| open.block == block) {
             Some(open) => open,
             None => {
                 self.close()?;
                 self.reserve_block(block)?;
-                let stores = &self.program.stores[block.kind];
+                let state_buffers = &self.program.state_buffers[block.kind];
                 let mut words: Vec<Vec<u32>> =
-                    stores.iter().map(|store| vec![0; store.block_words]).collect();
-                let downloads = stores.iter().zip(&mut words).map(|(store, words)| {
-                    self.memory.download(store.resource, block.number * store.block_words, words)
+                    state_buffers.iter().map(|state_buffer| vec![0; state_buffer.block_words]).collect();
+                let downloads = state_buffers.iter().zip(&mut words).map(|(state_buffer, words)| {
+                    self.memory.download(
+                        state_buffer.resource,
+                        block.number * state_buffer.block_words,
+                        words,
+                    )
                 });
                 self.memory.device.read(&mut downloads.collect::<Vec<_>>())?;
-                OpenBlock { block, words, is_changed: false }
+                HostBlock { block, words, is_changed: false }
             }
         };
-        Ok((&self.program.stores[block.kind], self.open.insert(open)))
+        Ok((&self.program.state_buffers[block.kind], self.open.insert(open)))
     }
 
     fn close(&mut self) -> Result<(), DeviceError> {
-        if let Some(OpenBlock { block, words, is_changed: true }) = self.open.take() {
-            for (store, words) in self.program.stores[block.kind].iter().zip(&words) {
-                self.memory.write(store.resource, block.number * store.block_words, words)?;
+        if let Some(HostBlock { block, words, is_changed: true }) = self.open.take() {
+            for (state_buffer, words) in self.program.state_buffers[block.kind].iter().zip(&words) {
+                self.memory.write(state_buffer.resource, block.number * state_buffer.block_words, words)?;
             }
         }
         Ok(())
     }
 }
 
-impl OpenBlock {
+impl HostBlock {
     /// The heads of one position of a page, in the order of [`guanaco_graph::Graph::position_width`].
     pub fn heads<'a>(
         &'a mut self,
-        stores: &'a [Store],
+        state_buffers: &'a [StateBuffer],
         position: usize,
-    ) -> impl Iterator<Item = (Record, &'a mut [u32])> {
-        let caches =
-            stores.iter().zip(&mut self.words).filter_map(|(store, words)| Some((store.record?, words)));
+    ) -> impl Iterator<Item = (KvLayout, &'a mut [u32])> {
+        let caches = state_buffers
+            .iter()
+            .zip(&mut self.words)
+            .filter_map(|(state_buffer, words)| Some((state_buffer.record?, words)));
         caches.flat_map(move |(record, words)| {
             let len = words.len() / PAGE_TOKENS;
             words[position * len..][..len].chunks_mut(record.words()).map(move |head| (record, head))

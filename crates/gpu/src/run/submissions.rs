@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::Launch;
 use crate::lower::{Estimate, Grid};
-use crate::step::Slice;
+use crate::metadata::Slice;
 
 pub struct Submission {
     /// Indices into [`Submissions::launches`].

@@ -7,8 +7,8 @@ use std::time::Instant;
 use guanaco_graph::{Batch, DeviceError, Observer, OpTime, PageTable, Rows, Span, Value};
 
 use super::{GpuPlan, budget};
-use crate::lower::{Resource, Routine, Slot};
-use crate::step::{Piece, SLICE_WORDS};
+use crate::lower::{Resource, Routine, ScratchBuffer};
+use crate::metadata::{SLICE_WORDS, SubBatch};
 use crate::{Device, Launch, Upload};
 
 /// The flag of a span whose numbers are all finite. Otherwise it is the first node that had another.
@@ -16,16 +16,16 @@ const CLEAN: u32 = u32::MAX;
 /// Room for page tables in a new plan, in words.
 const FIRST_TABLES: usize = 1 << 12;
 /// The host waits after this many submissions, because some drivers also time a submission's wait in the queue.
-const MOST_QUEUED: usize = 16;
+const MAX_QUEUED: usize = 16;
 
 pub struct Work<'a> {
     pub routine: usize,
-    pub calls: Range<usize>,
+    pub dispatches: Range<usize>,
     /// Some of the routine's.
     pub exports: Range<usize>,
     pub ports: &'a mut [Vec<f32>],
-    /// Whether the calls that such a step has no use for are launched too.
-    pub is_rehearsal: bool,
+    /// Whether to launch every kernel, even those that this batch does not need.
+    pub is_warmup: bool,
 }
 
 impl<D: Device> GpuPlan<D> {
@@ -36,39 +36,39 @@ impl<D: Device> GpuPlan<D> {
     }
 
     /// Launches every kernel once, so that one which the driver rejects only then fails the load. It overwrites
-    /// page 0 and slot 0.
-    pub fn rehearse(&mut self) -> Result<(), DeviceError> {
+    /// page 0 and recurrent state 0.
+    pub fn warm_up(&mut self) -> Result<(), DeviceError> {
         let tables = vec![PageTable { skipped: 0, pages: vec![0] }; self.graph.pools().len()];
         let spans = vec![Span { rows: 0..1, position: 0, tables, slot: 0 }];
         let (batch, traffic) = (Batch { tokens: vec![0], spans, outputs: vec![0] }, self.traffic);
         for routine in 0..self.program.routines.len() {
-            let Routine { calls, imports, .. } = &self.program.routines[routine];
+            let Routine { dispatches, imports, .. } = &self.program.routines[routine];
             let mut ports = vec![vec![]; imports.iter().map(|&(_, port)| port + 1).max().unwrap_or(0)];
             imports
                 .iter()
                 .for_each(|&(value, port)| ports[port] = vec![0.0; self.graph.shape(value).width()]);
-            let (calls, ports) = (calls.clone(), &mut ports[..]);
-            self.execute(&batch, Work { routine, calls, exports: 0..0, ports, is_rehearsal: true }, None)?;
+            let (dispatches, ports) = (dispatches.clone(), &mut ports[..]);
+            self.execute(&batch, Work { routine, dispatches, exports: 0..0, ports, is_warmup: true }, None)?;
         }
         self.traffic = traffic;
         Ok(())
     }
 
     /// A failure leaves the old stream in place, for the steps that it is large enough for.
-    fn make_room(&mut self, description_words: usize) -> Result<(), DeviceError> {
-        if description_words > self.stream_words {
-            let ample = (description_words / 4 * 5).min(self.memory.binding_words).max(description_words);
-            self.memory.reserve(&self.program, Resource::Batch, ample)?;
+    fn make_room(&mut self, metadata_words: usize) -> Result<(), DeviceError> {
+        if metadata_words > self.stream_words {
+            let ample = (metadata_words / 4 * 5).min(self.memory.binding_words).max(metadata_words);
+            self.memory.reserve(&self.program, Resource::Metadata, ample)?;
             let most = |crossing: fn(&Routine) -> &[(Value, usize)]| {
                 let words = self.program.routines.iter().map(|routine| {
                     crossing(routine)
                         .iter()
-                        .map(|&(value, _)| routine.layout.places[&Slot::Value(value)].len())
+                        .map(|&(value, _)| routine.layout.places[&ScratchBuffer::Value(value)].len())
                         .sum()
                 });
                 self.program.capacity.tokens + words.max().unwrap_or(0)
             };
-            let up = ample + MOST_QUEUED * SLICE_WORDS.len() + most(|routine| &routine.imports);
+            let up = ample + MAX_QUEUED * SLICE_WORDS.len() + most(|routine| &routine.imports);
             let down = most(|routine| &routine.exports);
             self.stream = Some(self.memory.device.stream(4 * up as u64, 4 * down as u64)?);
             self.stream_words = ample;
@@ -83,14 +83,14 @@ impl<D: Device> GpuPlan<D> {
         observer: Option<Observer>,
     ) -> Result<(), DeviceError> {
         if observer.is_some() {
-            let what = "an importance matrix's measurements".into();
+            let what = "imatrix, which needs each matmul's input activations on the host".into();
             return Err(DeviceError::Unsupported { device: self.memory.device.name().into(), what });
         }
         batch.check(&self.graph, self.max_tokens)?;
         // All memory is found first, so that a step that lacks any has changed no state and can be run again.
         self.reserve_for(batch)?;
-        let words = |piece: Piece| piece.words(batch, &self.graph, &self.program.per_row);
-        self.make_room(Piece::all(batch, self.program.capacity).map(words).max().unwrap_or(0))?;
+        let words = |sub_batch: SubBatch| sub_batch.words(batch, &self.graph, &self.program.per_row);
+        self.make_room(SubBatch::all(batch, self.program.capacity).map(words).max().unwrap_or(0))?;
         self.first_faults.clear();
         self.first_faults.resize(batch.spans.len(), CLEAN);
         for &(value, port) in &self.program.routines[work.routine].exports[work.exports.clone()] {
@@ -98,8 +98,9 @@ impl<D: Device> GpuPlan<D> {
             let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
             work.ports[port].resize(rows * node.shape.width(), 0.0);
         }
-        for piece in Piece::all(batch, self.program.capacity) {
-            self.execute_piece(batch, &piece, &mut work).map_err(|error| self.failed_midway(error))?;
+        for sub_batch in SubBatch::all(batch, self.program.capacity) {
+            self.execute_sub_batch(batch, &sub_batch, &mut work)
+                .map_err(|error| self.failed_midway(error))?;
         }
         let stage = |&node: &u32| self.graph.nodes().get(node as usize).map(|node| node.stage);
         self.non_finite.clear();
@@ -122,41 +123,45 @@ impl<D: Device> GpuPlan<D> {
         error
     }
 
-    /// Fills in the description and the submissions.
-    fn cut(&mut self, batch: &Batch, piece: &Piece, work: &Work) {
-        let shape = piece.describe(batch, &self.graph, &self.program.per_row, &mut self.description);
-        let spans = piece.span_positions(batch);
+    /// Fills in the step metadata and the submissions.
+    fn cut(&mut self, batch: &Batch, sub_batch: &SubBatch, work: &Work) {
+        let shape = sub_batch.write_metadata(batch, &self.graph, &self.program.per_row, &mut self.metadata);
+        let spans = sub_batch.span_positions(batch);
         self.submissions.start(self.budget);
-        for kernel in work.calls.clone() {
-            let call = &self.program.calls[kernel];
-            if let Some(grid) = call.grid.at(shape).or(work.is_rehearsal.then_some([1; 3])) {
-                self.submissions.add(Launch { kernel, grid }, &call.grid, &spans);
+        for kernel in work.dispatches.clone() {
+            let dispatch = &self.program.dispatches[kernel];
+            if let Some(grid) = dispatch.grid.at(shape).or(work.is_warmup.then_some([1; 3])) {
+                self.submissions.add(Launch { kernel, grid }, &dispatch.grid, &spans);
             }
         }
-        self.description[SLICE_WORDS].copy_from_slice(&self.submissions.list[0].slice.words());
+        self.metadata[SLICE_WORDS].copy_from_slice(&self.submissions.list[0].slice.words());
     }
 
-    fn execute_piece(&mut self, batch: &Batch, piece: &Piece, work: &mut Work) -> Result<(), DeviceError> {
-        self.cut(batch, piece, work);
+    fn execute_sub_batch(
+        &mut self,
+        batch: &Batch,
+        sub_batch: &SubBatch,
+        work: &mut Work,
+    ) -> Result<(), DeviceError> {
+        self.cut(batch, sub_batch, work);
         if self.guarded {
             self.poison()?;
         }
 
-        let Self { memory, program, graph, description, submissions, traffic, first_faults, profile, .. } =
-            self;
+        let Self { memory, program, graph, metadata, submissions, traffic, first_faults, profile, .. } = self;
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let routine = &program.routines[work.routine];
-        let start = |value: Value| routine.layout.places[&Slot::Value(value)].start;
+        let start = |value: Value| routine.layout.places[&ScratchBuffer::Value(value)].start;
         let part = |value: Value| {
             let node = &graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { &piece.rows } else { &piece.outputs };
+            let rows = if node.rows == Rows::Tokens { &sub_batch.rows } else { &sub_batch.outputs };
             rows.start * node.shape.width()..rows.end * node.shape.width()
         };
         let exports = &routine.exports[work.exports.clone()];
         let mut exported: Vec<_> =
             exports.iter().map(|&(_, port)| std::mem::take(&mut work.ports[port])).collect();
 
-        let faults = &mut first_faults[piece.spans.clone()];
+        let faults = &mut first_faults[sub_batch.spans.clone()];
         self.flags.clear();
         self.flags.extend_from_slice(faults);
         let upload = |resource, at: usize, words| Upload {
@@ -165,26 +170,30 @@ impl<D: Device> GpuPlan<D> {
             bytes: bytemuck::cast_slice::<u32, u8>(words),
         };
         let imports = routine.imports.iter().map(|&(value, port)| {
-            upload(Resource::Values, start(value), bytemuck::cast_slice(&work.ports[port][part(value)]))
+            upload(Resource::Activations, start(value), bytemuck::cast_slice(&work.ports[port][part(value)]))
         });
         let (list, launches) = (&submissions.list, &submissions.launches);
         let slices: Vec<_> = list.iter().map(|submission| submission.slice.words()).collect();
-        let first = [upload(Resource::Batch, 0, description), upload(Resource::Flags, 0, &self.flags)];
+        let first = [upload(Resource::Metadata, 0, metadata), upload(Resource::Flags, 0, &self.flags)];
         let later = slices.windows(2).map(|pair| {
             let is_new = pair[0] != pair[1];
-            is_new.then(|| upload(Resource::Batch, SLICE_WORDS.start, &pair[1])).into_iter().collect()
+            is_new.then(|| upload(Resource::Metadata, SLICE_WORDS.start, &pair[1])).into_iter().collect()
         });
         let uploads: Vec<Vec<_>> = once(first.into_iter().chain(imports).collect()).chain(later).collect();
         let queued =
             uploads.iter().zip(list).map(|(uploads, each)| (&uploads[..], &launches[each.launches.clone()]));
         let queued: Vec<_> = queued.collect();
         let values = exports.iter().zip(&mut exported).map(|(&(value, _), rows)| {
-            memory.download(Resource::Values, start(value), bytemuck::cast_slice_mut(&mut rows[part(value)]))
+            memory.download(
+                Resource::Activations,
+                start(value),
+                bytemuck::cast_slice_mut(&mut rows[part(value)]),
+            )
         });
         let mut downloads: Vec<_> = values.chain([memory.download(Resource::Flags, 0, faults)]).collect();
         traffic.dispatches += launches.len() as u64;
         traffic.layer_dispatches +=
-            launches.iter().filter(|launch| program.calls[launch.kernel].is_in_layer).count() as u64;
+            launches.iter().filter(|launch| program.dispatches[launch.kernel].is_in_layer).count() as u64;
         traffic.submissions += queued.len() as u64;
         traffic.uploaded_bytes +=
             uploads.iter().flatten().map(|upload| upload.bytes.len() as u64).sum::<u64>();
@@ -193,7 +202,7 @@ impl<D: Device> GpuPlan<D> {
         let (device, kernels) = (&memory.device, memory.bound());
         match profile {
             None => {
-                let mut runs = queued.chunks(MOST_QUEUED).peekable();
+                let mut runs = queued.chunks(MAX_QUEUED).peekable();
                 while let Some(run) = runs.next() {
                     let downloads = if runs.peek().is_none() { &mut downloads[..] } else { &mut [] };
                     device.step_in_submissions(stream, run, kernels, downloads)?;
@@ -206,14 +215,14 @@ impl<D: Device> GpuPlan<D> {
                     for launch in launches {
                         let started = Instant::now();
                         device.step(stream, empty(), kernels, &[*launch], &mut [])?;
-                        record(profile, &program.calls[launch.kernel].kernel.name, started);
+                        record(profile, &program.dispatches[launch.kernel].kernel.name, started);
                     }
                 }
                 device.step(stream, empty(), kernels, &[], &mut downloads)?;
             }
         }
         exports.iter().zip(exported).for_each(|(&(_, port), rows)| work.ports[port] = rows);
-        if self.guarded { self.check_guards(work.routine, piece.counts()) } else { Ok(()) }
+        if self.guarded { self.check_guards(work.routine, sub_batch.counts()) } else { Ok(()) }
     }
 }
 

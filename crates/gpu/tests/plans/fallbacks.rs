@@ -1,6 +1,6 @@
 //! A card with tensor cores uses them for attention, or its plan says why not.
 
-use guanaco_gpu::{Abilities, Gpu};
+use guanaco_gpu::{Capabilities, Gpu};
 use guanaco_graph::{Backend, CacheType, DeviceKind, PlanOptions};
 
 use crate::model::{attention_only, batch};
@@ -9,7 +9,8 @@ use crate::recorder::{GIB, Recorder};
 /// The kernel that attends in prefill, and the plan's fallbacks.
 fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (String, Vec<String>) {
     let mut card = Recorder::new(DeviceKind::Discrete, 24 * GIB);
-    card.abilities = Abilities { subgroups: Some([32; 2]), shared_bytes: shared_kib << 10, ..card.abilities };
+    card.capabilities =
+        Capabilities { subgroups: Some([32; 2]), shared_bytes: shared_kib << 10, ..card.capabilities };
     let (gpu, graph) = (Gpu::new(card), attention_only(key, value));
     let options = PlanOptions { key_type: cache, value_type: cache, ..Default::default() };
     let mut plan = gpu.compile(&graph, &options).unwrap();

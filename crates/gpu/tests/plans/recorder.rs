@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use guanaco_gpu::{Abilities, Device, Download, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -23,7 +23,7 @@ pub struct Recorder {
     pub name: &'static str,
     pub kind: DeviceKind,
     pub total_bytes: u64,
-    pub abilities: Abilities,
+    pub capabilities: Capabilities,
     pub has_watchdog: bool,
     pub submissions: Mutex<Vec<Vec<Dispatch>>>,
     pub used_bytes: Arc<AtomicU64>,
@@ -35,9 +35,9 @@ pub struct Recorder {
 
 impl Recorder {
     pub fn new(kind: DeviceKind, total_bytes: u64) -> Self {
-        let abilities = Abilities {
+        let capabilities = Capabilities {
             subgroups: Some([32, 64]),
-            matrix_side: Some(16),
+            coopmat_size: Some(16),
             int8_dot: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 * GIB,
@@ -48,7 +48,7 @@ impl Recorder {
             name,
             kind,
             total_bytes,
-            abilities,
+            capabilities,
             has_watchdog: true,
             submissions,
             used_bytes,
@@ -96,8 +96,8 @@ impl Device for Recorder {
         self.kind
     }
 
-    fn abilities(&self) -> Abilities {
-        self.abilities
+    fn capabilities(&self) -> Capabilities {
+        self.capabilities
     }
 
     fn total_bytes(&self) -> Option<u64> {

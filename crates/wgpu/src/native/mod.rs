@@ -19,11 +19,11 @@ mod without_vulkan;
 #[cfg(target_vendor = "apple")]
 pub use self::{
     metal::{Residency, Resident, import, refine, submission_flops},
-    without_vulkan::{allocate_elsewhere, has_room, translate_if_needed, try_pipeline},
+    without_vulkan::{allocate_in_other_heap, has_room, translate_if_needed, try_pipeline},
 };
 #[cfg(not(target_vendor = "apple"))]
 pub use self::{
-    vulkan::{allocate_elsewhere, has_room, refine, submission_flops, translate_if_needed, try_pipeline},
+    vulkan::{allocate_in_other_heap, has_room, refine, submission_flops, translate_if_needed, try_pipeline},
     without_metal::{Residency, Resident, import},
 };
 

@@ -3,15 +3,15 @@
 #[derive(Debug, PartialEq, Eq)]
 pub struct Pages {
     /// From the start of the first page to the first byte.
-    pub lead: usize,
+    pub offset: usize,
     pub bytes: usize,
 }
 
 impl Pages {
     pub fn around(address: usize, length: usize, page: usize) -> Option<Self> {
-        let lead = address % page;
-        let bytes = lead.checked_add(length)?.checked_next_multiple_of(page)?;
-        (length > 0).then_some(Self { lead, bytes })
+        let offset = address % page;
+        let bytes = offset.checked_add(length)?.checked_next_multiple_of(page)?;
+        (length > 0).then_some(Self { offset, bytes })
     }
 }
 
@@ -24,9 +24,9 @@ mod tests {
         for page in [4 << 10, 16 << 10] {
             let edges = [1, 32, page - 1, page, page + 1, 3 * page - 32, 3 * page];
             for (address, length) in edges.iter().flat_map(|&a| edges.map(|length| (a, length))) {
-                let Pages { lead, bytes } = Pages::around(address, length, page).unwrap();
-                assert_eq!(address - lead, address / page * page);
-                assert_eq!(address - lead + bytes, ((address + length - 1) / page + 1) * page);
+                let Pages { offset, bytes } = Pages::around(address, length, page).unwrap();
+                assert_eq!(address - offset, address / page * page);
+                assert_eq!(address - offset + bytes, ((address + length - 1) / page + 1) * page);
             }
             assert_eq!(Pages::around(32, 0, page), None);
             assert_eq!(Pages::around(32, usize::MAX - 32, page), None);

@@ -4,7 +4,7 @@ pub fn has_room(_adapter: &wgpu::Adapter, _bytes: u64) -> bool {
     true
 }
 
-pub fn allocate_elsewhere(
+pub fn allocate_in_other_heap(
     _adapter: &wgpu::Adapter,
     _device: &wgpu::Device,
     _descriptor: &wgpu::BufferDescriptor,

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use guanaco_check::{Tier, cases};
-use guanaco_gpu::{Abilities, Device, Download, Gpu, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Gpu, Launch, Source, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 use guanaco_wgpu::Wgpu;
 
@@ -38,8 +38,8 @@ impl Device for Planted {
         self.real.kind()
     }
 
-    fn abilities(&self) -> Abilities {
-        self.real.abilities()
+    fn capabilities(&self) -> Capabilities {
+        self.real.capabilities()
     }
 
     fn total_bytes(&self) -> Option<u64> {
@@ -94,9 +94,9 @@ impl Device for Planted {
 #[test]
 #[ignore = "needs a device"]
 fn a_wrong_a_missing_and_a_stray_write_are_each_caught() {
-    let products: Vec<_> =
+    let matmuls: Vec<_> =
         cases(Tier::Smoke, 1).into_iter().filter(|case| case.op == "MatMul").take(2).collect();
-    let check = |edit| failures(&Gpu::new(Planted { real: device(), edit }), &products).join("\n");
+    let check = |edit| failures(&Gpu::new(Planted { real: device(), edit }), &matmuls).join("\n");
     assert_eq!(check(["job.scale * sum", "sum * job.scale"]), "");
     for (edit, symptom) in [
         (["job.scale * sum", "job.scale * sum * 1.01"], ", expected "),

@@ -1,12 +1,12 @@
 //! The kernels of `guanaco-gpu` on a device, in the ways that `check-ops` does not run them.
 
-mod abilities;
+mod capabilities;
 mod faults;
 mod small_bindings;
 mod submissions;
 
 use guanaco_check::{Case, Outcome};
-use guanaco_gpu::{Abilities, Gpu};
+use guanaco_gpu::{Capabilities, Gpu};
 use guanaco_graph::Backend;
 use guanaco_wgpu::Wgpu;
 
@@ -15,10 +15,10 @@ fn device() -> Wgpu {
     guanaco_wgpu::adapters().into_iter().find(|adapter| adapter.name() == name).unwrap().device().unwrap()
 }
 
-fn gpu_with(change: impl Fn(Abilities) -> Abilities) -> Gpu<Wgpu> {
+fn gpu_with(change: impl Fn(Capabilities) -> Capabilities) -> Gpu<Wgpu> {
     let gpu = Gpu::new(device());
-    let abilities = change(gpu.abilities());
-    gpu.with_abilities(abilities)
+    let capabilities = change(gpu.capabilities());
+    gpu.with_capabilities(capabilities)
 }
 
 fn failures(device: &dyn Backend, cases: &[Case]) -> Vec<String> {

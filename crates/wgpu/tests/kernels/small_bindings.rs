@@ -1,6 +1,6 @@
-//! With a tiny binding limit, tensors are split into parts and a step runs in pieces.
+//! With a tiny binding limit, tensors are split into shards and a step runs in sub-batches.
 
-use guanaco_gpu::Abilities;
+use guanaco_gpu::Capabilities;
 use guanaco_graph::{
     Attention, Backend, Batch, Builder, Cache, CacheType, CausalConv, DeviceError, Gating, Graph, Matrix,
     PageTable, PlanOptions, Recurrence, Reference, Route, Span, Vector,
@@ -11,7 +11,7 @@ use crate::gpu_with;
 
 const BINDING_BYTES: u64 = 64 << 10;
 const WIDTH: usize = 32;
-pub const VOCABULARY: usize = 5003;
+pub const VOCAB_SIZE: usize = 5003;
 const EXPERTS: usize = 70;
 
 pub fn numbers(count: usize) -> Vector {
@@ -26,7 +26,7 @@ fn tensor(ty: WeightType, dims: &[usize]) -> Tensor {
 }
 
 pub fn model() -> Graph {
-    let (mut g, table) = (Builder::default(), tensor(WeightType::Q8_0, &[WIDTH, VOCABULARY]));
+    let (mut g, table) = (Builder::default(), tensor(WeightType::Q8_0, &[WIDTH, VOCAB_SIZE]));
     let x = g.embed(table.clone());
     let logits = g.matmul(x, tensor(WeightType::F32, &[WIDTH, EXPERTS]).into());
     let route = Route { top_k: 5, gating: Gating::Softmax, choice_bias: None, normalise: true, scale: 1.0 };
@@ -55,7 +55,7 @@ pub fn model() -> Graph {
         sinks: None,
         bidirectional: false,
     });
-    let logits = g.matmul(x, Matrix { tensor: table, scale: None, bias: Some(numbers(VOCABULARY)) });
+    let logits = g.matmul(x, Matrix { tensor: table, scale: None, bias: Some(numbers(VOCAB_SIZE)) });
     g.finish(logits).unwrap()
 }
 
@@ -66,15 +66,19 @@ pub fn span(rows: std::ops::Range<usize>, pages: &[u32], slot: u32) -> Span {
 #[test]
 #[ignore = "needs a device"]
 fn the_results_are_the_same_and_state_past_the_limit_is_refused() {
-    let gpu =
-        gpu_with(|own| Abilities { binding_bytes: BINDING_BYTES, matrix_side: None, int8_dot: false, ..own });
+    let gpu = gpu_with(|own| Capabilities {
+        binding_bytes: BINDING_BYTES,
+        coopmat_size: None,
+        int8_dot: false,
+        ..own
+    });
     let options = PlanOptions {
         key_type: CacheType::F32,
         value_type: CacheType::F32,
         guarded: true,
         ..Default::default()
     };
-    let (graph, tokens) = (model(), (0..200).map(|index| index * 977 % VOCABULARY as u32).collect());
+    let (graph, tokens) = (model(), (0..200).map(|index| index * 977 % VOCAB_SIZE as u32).collect());
     let spans = vec![span(0..130, &[3, 0, 5], 1), span(130..131, &[1], 2), span(131..200, &[4, 2], 0)];
     let batch = Batch { tokens, spans, outputs: vec![0, 1, 2, 3, 64, 129, 130, 199] };
     let expected = Reference.compile(&graph, &options).unwrap().step(&batch).unwrap().logits.to_vec();

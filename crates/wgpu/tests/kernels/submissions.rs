@@ -1,10 +1,10 @@
 //! However a step is cut into submissions, its results are the same bits.
 
-use guanaco_gpu::{Abilities, Gpu};
+use guanaco_gpu::{Capabilities, Gpu};
 use guanaco_graph::{Backend, Batch, CacheType, Graph, PAGE_TOKENS, PlanOptions, Reference};
 
 use crate::device;
-use crate::small_bindings::{VOCABULARY, model, numbers, span};
+use crate::small_bindings::{VOCAB_SIZE, model, numbers, span};
 
 /// Past the first two segments of attention's context.
 const DEPTH: usize = 8300;
@@ -28,7 +28,7 @@ fn step(backend: &dyn Backend, graph: &Graph) -> (Vec<f32>, u64) {
     let mut spans = vec![span(0..39, &deep, 1), span(39..40, &[1], 2), span(40..110, &[2, 0], 0)];
     spans[0].position = DEPTH;
     plan.write_slot(1, &numbers(graph.states()[0])).unwrap();
-    let tokens = (0..110).map(|index| index * 977 % VOCABULARY as u32).collect();
+    let tokens = (0..110).map(|index| index * 977 % VOCAB_SIZE as u32).collect();
     let batch = Batch { tokens, spans, outputs: (0..110).step_by(5).chain([109]).collect() };
     let logits = plan.step(&batch).unwrap().logits.to_vec();
     (logits, plan.traffic().map_or(0, |traffic| traffic.submissions))
@@ -40,8 +40,8 @@ fn a_tiny_budget_changes_no_bit() {
     let graph = model();
     let with_budget = |flops| {
         let gpu = Gpu::new(device().with_submission_flops(flops));
-        let abilities = Abilities { matrix_side: None, int8_dot: false, ..gpu.abilities() };
-        step(&gpu.with_abilities(abilities), &graph)
+        let capabilities = Capabilities { coopmat_size: None, int8_dot: false, ..gpu.capabilities() };
+        step(&gpu.with_capabilities(capabilities), &graph)
     };
     let ((whole, submissions), (expected, _)) = (with_budget(u64::MAX), step(&Reference, &graph));
     assert_eq!((submissions, whole.len()), (1, expected.len()));

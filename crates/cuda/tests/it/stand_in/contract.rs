@@ -10,9 +10,9 @@ fn append_digit() -> Source {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn abilities_are_the_device_s_answers() {
+fn capabilities_come_from_the_driver() {
     let _turn = turn();
-    let on = adapter().device().unwrap().abilities();
+    let on = adapter().device().unwrap().capabilities();
     let (warp, side, shared) = match std::env::var("STAND_IN_PROFILE").unwrap().as_str() {
         "sm_75" => (32, None, 64),
         "sm_90" => (32, Some(16), 227),
@@ -20,7 +20,7 @@ fn abilities_are_the_device_s_answers() {
         "mp_22" => (128, None, 72),
         _ => (32, None, 192),
     };
-    assert_eq!((on.subgroups, on.matrix_side, on.shared_bytes), (Some([warp; 2]), side, shared << 10));
+    assert_eq!((on.subgroups, on.coopmat_size, on.shared_bytes), (Some([warp; 2]), side, shared << 10));
 }
 
 #[test]
@@ -28,7 +28,7 @@ fn abilities_are_the_device_s_answers() {
 fn all_the_shared_memory_can_be_had_and_no_more() {
     let words = {
         let _turn = turn();
-        adapter().device().unwrap().abilities().shared_bytes / 4
+        adapter().device().unwrap().capabilities().shared_bytes / 4
     };
     let using = |words: u32| {
         let body = format!(
@@ -147,8 +147,8 @@ fn graphs_are_not_kept_for_prompts_or_beyond_their_budget() {
 fn tiles_are_right_with_the_shared_memory_of_vulkan() {
     let _turn = turn();
     let device = guanaco_gpu::Gpu::new(adapter().device().unwrap());
-    let abilities = guanaco_gpu::Abilities { shared_bytes: 48 << 10, ..device.abilities() };
-    let device = device.with_abilities(abilities);
+    let capabilities = guanaco_gpu::Capabilities { shared_bytes: 48 << 10, ..device.capabilities() };
+    let device = device.with_capabilities(capabilities);
     let mut cases = cases(Tier::Smoke, 0);
     cases.retain(|case| case.op.ends_with("MatMul") && case.parameters.contains("tokens=33"));
     assert!(cases.len() > 3);

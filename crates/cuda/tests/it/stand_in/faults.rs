@@ -88,7 +88,7 @@ fn a_misaligned_access_is_a_fault() {
         return drop(child(&[("STAND_IN_PLANT", "under test|g1[1u]|*(u32*)((char*)g1 + 2)")]));
     }
     assert_faults("", "data[1] = thread + args[0].x;", "misaligned");
-    if adapter().device().unwrap().abilities().matrix_side.is_some() {
+    if adapter().device().unwrap().capabilities().coopmat_size.is_some() {
         let head = "enable f16; enable wgpu_cooperative_matrix; var<workgroup> tile: array<f16, 512>;";
         assert_faults(head, "let m = coopLoad<coop_mat16x16<f16, A>>(&tile[4], 16u);", "misaligned row");
         assert_faults(head, "let m = coopLoad<coop_mat16x16<f16, A>>(&tile[264], 16u);", "outside shared");
@@ -97,7 +97,7 @@ fn a_misaligned_access_is_a_fault() {
 
 #[test]
 #[ignore = "needs the stand-in"]
-fn a_lost_device_opens_again_while_its_spoilt_context_is_still_held() {
+fn a_lost_device_opens_again_while_its_faulted_context_is_still_held() {
     if !is_child() {
         return drop(child(&[]));
     }

@@ -19,7 +19,7 @@ fn adapter() -> Adapter {
     adapters().into_iter().find(|adapter| adapter.name() == name).expect("no such adapter")
 }
 
-/// A fault spoils the context for the whole process, so tests take turns.
+/// A fault breaks the context for the whole process, so tests take turns.
 fn turn() -> MutexGuard<'static, ()> {
     static TURN: Mutex<()> = Mutex::new(());
     TURN.lock().unwrap_or_else(PoisonError::into_inner)

@@ -6,7 +6,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::ptr::NonNull;
 
-use guanaco_gpu::Abilities;
+use guanaco_gpu::Capabilities;
 use guanaco_quant::Tensor;
 use objc2_metal::{MTLDevice, MTLGPUFamily, MTLResourceOptions};
 use wgpu::hal::api::Metal;
@@ -47,11 +47,11 @@ pub fn submission_flops(adapter: &wgpu::Adapter) -> Option<u64> {
 
 /// wgpu reports one range of subgroups for all Macs, and matrices on those of AMD and Intel, which have no
 /// hardware for them.
-pub fn refine(adapter: &wgpu::Adapter, reported: Abilities) -> Abilities {
+pub fn refine(adapter: &wgpu::Adapter, reported: Capabilities) -> Capabilities {
     if is_apple_silicon(adapter) {
-        Abilities { subgroups: reported.subgroups.map(|_| [32; 2]), ..reported }
+        Capabilities { subgroups: reported.subgroups.map(|_| [32; 2]), ..reported }
     } else {
-        Abilities { matrix_side: None, ..reported }
+        Capabilities { coopmat_size: None, ..reported }
     }
 }
 
@@ -77,7 +77,7 @@ pub fn import(
     if !metal.hasUnifiedMemory() || pages.bytes as u64 > limit {
         return None;
     }
-    let start = NonNull::new(bytes.as_ptr().wrapping_sub(pages.lead).cast_mut())?;
+    let start = NonNull::new(bytes.as_ptr().wrapping_sub(pages.offset).cast_mut())?;
     // The buffer holds this block, and so the mapping. wgpu holds the buffer until its last command has ended.
     let owner = tensor.clone();
     let release = block2::RcBlock::new(move |_: NonNull<c_void>, _: usize| {
@@ -103,5 +103,5 @@ pub fn import(
     let buffer = unsafe {
         device.create_buffer_from_hal::<Metal>(wgpu::hal::metal::Device::buffer_from_raw(raw), &descriptor)
     };
-    Some((buffer, pages.lead as u32))
+    Some((buffer, pages.offset as u32))
 }

@@ -9,7 +9,7 @@ use wgpu::hal::api::Vulkan;
 use super::{AMD, version};
 use crate::native::Memory;
 
-/// A further heap no larger than this is the host's window onto another one.
+/// A further heap no larger than this is the host-visible BAR window onto another one.
 const WINDOW_BYTES: u64 = 256 << 20;
 /// What is left to wgpu in its own heap, for staging memory and arguments.
 const RESERVE_BYTES: u64 = 64 << 20;
@@ -91,7 +91,7 @@ pub fn has_room(adapter: &wgpu::Adapter, bytes: u64) -> bool {
 }
 
 /// A storage buffer with undefined contents, in one of the heaps that wgpu does not use.
-pub fn allocate_elsewhere(
+pub fn allocate_in_other_heap(
     adapter: &wgpu::Adapter,
     device: &wgpu::Device,
     descriptor: &wgpu::BufferDescriptor,

@@ -1,17 +1,17 @@
-//! What Vulkan says of a device, and how far that can be trusted.
+//! A Vulkan device's properties, and corrections to the capabilities that drivers report.
 
 mod heaps;
+mod probe;
 mod spirv;
-mod trial;
 
 use ash::{amd, khr, vk};
-use guanaco_gpu::Abilities;
+use guanaco_gpu::Capabilities;
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::vulkan::Adapter;
 
-pub use self::heaps::{allocate_elsewhere, has_room, memory};
+pub use self::heaps::{allocate_in_other_heap, has_room, memory};
+pub use self::probe::try_pipeline;
 pub use self::spirv::translate_if_needed;
-pub use self::trial::try_pipeline;
 
 const AMD: u32 = 0x1002;
 const INTEL: u32 = 0x8086;
@@ -21,19 +21,19 @@ const FLOPS_PER_COMPUTE_UNIT: u64 = 2_000_000_000;
 
 /// What tells one generation of a vendor's GPUs from another.
 #[derive(Clone, Copy, Default)]
-struct Traits {
+struct DeviceProperties {
     vendor: u32,
     driver: vk::DriverId,
     is_discrete: bool,
-    least_subgroup: u32,
+    min_subgroup: u32,
     has_signed_dot: bool,
     has_mixed_dot: bool,
     has_matrix_conversion: bool,
-    /// Only AMD tells.
+    /// Only AMD's drivers report it.
     compute_units: u32,
 }
 
-impl Traits {
+impl DeviceProperties {
     fn of(adapter: &wgpu::Adapter) -> Option<Self> {
         let info = adapter.get_info();
         // SAFETY: The handles are only queried.
@@ -60,7 +60,7 @@ impl Traits {
             vendor: info.vendor,
             driver: driver.driver_id,
             is_discrete: info.device_type == wgpu::DeviceType::DiscreteGpu,
-            least_subgroup: info.subgroup_min_size,
+            min_subgroup: info.subgroup_min_size,
             has_signed_dot: dot.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
             has_mixed_dot: dot.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE,
             has_matrix_conversion: has(c"VK_QCOM_cooperative_matrix_conversion"),
@@ -68,16 +68,16 @@ impl Traits {
         })
     }
 
-    /// Some drivers offer cooperative matrices where they are emulated, or slower than the portable tiles.
-    fn gains_from_matrices(self) -> bool {
-        let is_amds_own =
+    /// Some drivers offer cooperative matrices where they are emulated, or slower than the f32 matmul kernel.
+    fn has_fast_coopmat(self) -> bool {
+        let is_amd_driver =
             [vk::DriverId::AMD_PROPRIETARY, vk::DriverId::AMD_OPEN_SOURCE].contains(&self.driver);
         match self.vendor {
             // RDNA brought subgroups of 32, and RDNA3 both matrix units and dot products of mixed signs.
-            AMD if is_amds_own => self.least_subgroup == 32 && self.has_mixed_dot,
+            AMD if is_amd_driver => self.min_subgroup == 32 && self.has_mixed_dot,
             // Xe2 dropped subgroups of 8. Of the older GPUs, only integrated ones gain, with Windows's driver.
             INTEL => {
-                self.least_subgroup >= 16
+                self.min_subgroup >= 16
                     || (!self.is_discrete && self.driver == vk::DriverId::INTEL_PROPRIETARY_WINDOWS)
             }
             // This extension came with Adreno's matrix units.
@@ -87,15 +87,15 @@ impl Traits {
     }
 }
 
-pub fn refine(adapter: &wgpu::Adapter, reported: Abilities) -> Abilities {
+pub fn refine(adapter: &wgpu::Adapter, reported: Capabilities) -> Capabilities {
     let is_real = adapter.get_info().device_type != wgpu::DeviceType::Cpu;
-    let traits = Traits::of(adapter).unwrap_or_default();
-    let matrix_side = reported.matrix_side.filter(|_| traits.gains_from_matrices());
-    Abilities { int8_dot: is_real && traits.has_signed_dot, matrix_side, ..reported }
+    let properties = DeviceProperties::of(adapter).unwrap_or_default();
+    let coopmat_size = reported.coopmat_size.filter(|_| properties.has_fast_coopmat());
+    Capabilities { int8_dot: is_real && properties.has_signed_dot, coopmat_size, ..reported }
 }
 
 pub fn submission_flops(adapter: &wgpu::Adapter) -> Option<u64> {
-    let units = Traits::of(adapter)?.compute_units;
+    let units = DeviceProperties::of(adapter)?.compute_units;
     (units > 0).then(|| u64::from(units.min(100)) * FLOPS_PER_COMPUTE_UNIT)
 }
 
@@ -112,16 +112,16 @@ mod tests {
 
     #[test]
     fn matrices_are_trusted_only_where_there_are_units_for_them() {
-        let card = |vendor, driver, least_subgroup| Traits {
+        let card = |vendor, driver, min_subgroup| DeviceProperties {
             vendor,
             driver,
-            least_subgroup,
+            min_subgroup,
             is_discrete: true,
             ..Default::default()
         };
-        let rdna3 = |driver| Traits { has_mixed_dot: true, ..card(AMD, driver, 32) };
+        let rdna3 = |driver| DeviceProperties { has_mixed_dot: true, ..card(AMD, driver, 32) };
         let adreno = card(QUALCOMM, Id::QUALCOMM_PROPRIETARY, 64);
-        for (name, traits, trusted) in [
+        for (name, properties, trusted) in [
             ("Vega", card(AMD, Id::AMD_PROPRIETARY, 64), false),
             ("RDNA2", card(AMD, Id::AMD_PROPRIETARY, 32), false),
             ("RDNA2 on AMDVLK", card(AMD, Id::AMD_OPEN_SOURCE, 32), false),
@@ -131,10 +131,10 @@ mod tests {
             ("Arc A770", card(INTEL, Id::INTEL_PROPRIETARY_WINDOWS, 8), false),
             ("Arc B580", card(INTEL, Id::INTEL_OPEN_SOURCE_MESA, 16), true),
             ("older Adreno", adreno, false),
-            ("newer Adreno", Traits { has_matrix_conversion: true, ..adreno }, true),
+            ("newer Adreno", DeviceProperties { has_matrix_conversion: true, ..adreno }, true),
             ("NVIDIA", card(0x10de, Id::NVIDIA_PROPRIETARY, 32), true),
         ] {
-            assert_eq!(traits.gains_from_matrices(), trusted, "{name}");
+            assert_eq!(properties.has_fast_coopmat(), trusted, "{name}");
         }
     }
 }

@@ -11,7 +11,7 @@ use ash::vk;
 use wgpu::hal::api::Vulkan;
 use wgpu::naga::back::spv::{self, Capability};
 use wgpu::naga::proc::{BoundsCheckPolicies, BoundsCheckPolicy};
-use wgpu::naga::valid::{Capabilities, ModuleInfo, ValidationFlags, Validator};
+use wgpu::naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
 use wgpu::naga::{self, Module};
 
 const HEADER_WORDS: usize = 5;
@@ -54,7 +54,7 @@ pub fn translate_if_needed(device: &wgpu::Device, wgsl: &str) -> Result<Option<V
 
 pub fn parse(wgsl: &str) -> Result<(Module, ModuleInfo), String> {
     let module = naga::front::wgsl::parse_str(wgsl).map_err(|error| error.emit_to_string(wgsl))?;
-    let info = Validator::new(ValidationFlags::all(), Capabilities::all()).validate(&module);
+    let info = Validator::new(ValidationFlags::all(), valid::Capabilities::all()).validate(&module);
     Ok((module, info.map_err(|error| error.emit_to_string(wgsl))?))
 }
 
@@ -145,7 +145,7 @@ fn mark_shared_accesses(module: &[u32]) -> Result<Vec<u32>, String> {
 mod tests {
     use std::collections::HashMap;
 
-    use guanaco_gpu::{Abilities, variants};
+    use guanaco_gpu::{Capabilities, variants};
 
     use super::*;
 
@@ -182,9 +182,9 @@ mod tests {
 
     #[test]
     fn barriers_order_every_access_to_shared_memory() {
-        let amd = Abilities {
+        let amd = Capabilities {
             subgroups: Some([32, 64]),
-            matrix_side: Some(16),
+            coopmat_size: Some(16),
             int8_dot: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 << 30,

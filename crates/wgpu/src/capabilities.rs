@@ -1,6 +1,6 @@
 //! What an adapter offers to kernels, and the features to open it with.
 
-use guanaco_gpu::Abilities;
+use guanaco_gpu::Capabilities;
 use wgpu::{CooperativeMatrixProperties, CooperativeScalarType as Scalar, Features};
 
 use crate::native;
@@ -8,13 +8,13 @@ use crate::native;
 const MATRIX_FEATURES: Features =
     Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
 
-pub fn abilities(adapter: &wgpu::Adapter) -> Abilities {
+pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
     let (info, limits, features) = (adapter.get_info(), adapter.limits(), adapter.features());
     let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(2 << 30);
     let subgroups = [info.subgroup_min_size, info.subgroup_max_size];
-    let reported = Abilities {
+    let reported = Capabilities {
         subgroups: features.contains(Features::SUBGROUP).then_some(subgroups),
-        matrix_side: matrix_side(&adapter.cooperative_matrix_properties())
+        coopmat_size: coopmat_size(&adapter.cooperative_matrix_properties())
             .filter(|_| features.contains(MATRIX_FEATURES)),
         int8_dot: false,
         shared_bytes: limits.max_compute_workgroup_storage_size,
@@ -23,14 +23,14 @@ pub fn abilities(adapter: &wgpu::Adapter) -> Abilities {
     native::refine(adapter, reported)
 }
 
-pub fn features(adapter: &wgpu::Adapter, abilities: Abilities) -> Features {
+pub fn features(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Features {
     let plain = adapter.features() & (Features::SUBGROUP | Features::SHADER_F16 | Features::PIPELINE_CACHE);
     // On Vulkan, kernels with matrices come as SPIR-V of our own.
     let matrices = MATRIX_FEATURES | (adapter.features() & Features::PASSTHROUGH_SHADERS);
-    if abilities.matrix_side.is_some() { plain | matrices } else { plain }
+    if capabilities.coopmat_size.is_some() { plain | matrices } else { plain }
 }
 
-fn matrix_side(offers: &[CooperativeMatrixProperties]) -> Option<u32> {
+fn coopmat_size(offers: &[CooperativeMatrixProperties]) -> Option<u32> {
     [16, 8].into_iter().find(|&side| {
         offers.iter().any(|offer| {
             [offer.m_size, offer.n_size, offer.k_size] == [side; 3]
@@ -60,6 +60,6 @@ mod tests {
             offer([8; 3], Scalar::F32),
             offer([16; 3], Scalar::F32),
         ];
-        assert_eq!([2, 3, 4].map(|count| matrix_side(&offers[..count])), [None, Some(8), Some(16)]);
+        assert_eq!([2, 3, 4].map(|count| coopmat_size(&offers[..count])), [None, Some(8), Some(16)]);
     }
 }

@@ -8,17 +8,17 @@ use guanaco_graph::CacheType;
 use guanaco_quant::{decode, encode};
 use half::f16;
 
-use crate::kernel::{Terms, terms};
+use crate::kernel::{TemplateParams, params};
 
 const BLOCK: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Record {
+pub struct KvLayout {
     pub ty: CacheType,
     pub size: usize,
 }
 
-impl Record {
+impl KvLayout {
     fn is_float(self) -> bool {
         self.ty.weight_type().is_float()
     }
@@ -40,8 +40,8 @@ impl Record {
         self.value_words() + if self.is_float() { 0 } else { (self.padded() / BLOCK).next_multiple_of(4) }
     }
 
-    pub fn terms(self) -> Terms {
-        terms! {
+    pub fn params(self) -> TemplateParams {
+        params! {
             type: self.ty.weight_type().name(),
             size: self.size,
             octets: self.padded() / 8,

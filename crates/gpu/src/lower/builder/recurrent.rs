@@ -2,11 +2,11 @@
 
 use guanaco_graph::{Op, Recurrence, Rows, Value};
 
-use super::Caller;
-use crate::kernel::{Terms, terms};
-use crate::lower::call::{Access, Draft, Grid, Height, Resource, When};
+use super::DispatchBuilder;
+use crate::kernel::{TemplateParams, params};
 use crate::lower::cost::{BYTE_FLOPS, Cost};
-use crate::lower::schedule::Slot;
+use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
+use crate::lower::schedule::ScratchBuffer;
 
 const THREADS: usize = 128;
 /// The most cells of state in one thread's registers.
@@ -24,59 +24,59 @@ struct Scan<'a> {
     heads: usize,
     along_state: &'a [(&'static str, Value)],
     per_head: &'a [(&'static str, Value)],
-    parameters: Terms,
+    parameters: TemplateParams,
 }
 
-impl Caller<'_> {
+impl DispatchBuilder<'_> {
     pub(super) fn recur(&mut self, node: Value) {
         let Op::Recurrent { recurrence, state } = &self.node(node).op else { return };
-        let (width, mut draft) = (self.width(node), Draft::default());
-        draft.bind("state", Access::WriteWords, Resource::State(*state));
-        let mut terms = terms! { out: draft.arg(self.start(Slot::Value(node))) };
-        let mut vector = |vector| draft.arg(self.tables.constants.vector(vector));
+        let (width, mut args) = (self.width(node), KernelArgs::default());
+        args.bind("state", Access::WriteWords, Resource::State(*state));
+        let mut params = params! { out: args.arg(self.start(ScratchBuffer::Value(node))) };
+        let mut vector = |vector| args.arg(self.tables.constants.vector(vector));
         let scan = match recurrence {
             Recurrence::CausalConv(op) => {
-                terms.extend(terms! { weight: vector(&op.weight), bias: op.bias.as_ref().map(vector) });
-                terms.extend(terms! { width, taps: op.taps, x: self.view(&mut draft, op.x, 0) });
+                params.extend(params! { weight: vector(&op.weight), bias: op.bias.as_ref().map(vector) });
+                params.extend(params! { width, taps: op.taps, x: self.view(&mut args, op.x, 0) });
                 let flops = 8 * BYTE_FLOPS * THREADS * op.taps;
                 let grid = Grid::per_row(Rows::Tokens, width.div_ceil(THREADS), flops);
-                return self.finish(draft, "convolve".into(), THREADS, terms, grid);
+                return self.finish(args, "convolve".into(), THREADS, params, grid);
             }
             Recurrence::SsmScan(op) => Scan {
                 x: op.x,
                 heads: op.a.len(),
                 along_state: &[("b", op.b), ("c", op.c)],
                 per_head: &[("dt", op.dt)],
-                parameters: terms! { a: vector(&op.a), d: vector(&op.d) },
+                parameters: params! { a: vector(&op.a), d: vector(&op.d) },
             },
             Recurrence::DeltaNet(op) => Scan {
                 x: op.value,
                 heads: self.width(op.beta),
                 along_state: &[("query", op.query), ("key", op.key)],
                 per_head: &[("log_decay", op.log_decay), ("beta", op.beta)],
-                parameters: terms! { scale: draft.float(op.scale) },
+                parameters: params! { scale: args.float(op.scale) },
             },
             Recurrence::Wkv(op) => Scan {
                 x: op.value,
                 heads: op.heads,
                 along_state: &[("receptance", op.receptance), ("key", op.key), ("decay", op.decay)],
                 per_head: &[],
-                parameters: terms! { bonus: vector(&op.bonus) },
+                parameters: params! { bonus: vector(&op.bonus) },
             },
         };
 
         let (size, head_size) = (self.graph.states()[state.0] / width, width / scan.heads);
         let team_size = size.div_ceil(CELLS).next_power_of_two().max(4);
         let staged_per_token = scan.along_state.len() * size.next_multiple_of(team_size);
-        let x = self.view(&mut draft, scan.x, 0);
+        let x = self.view(&mut args, scan.x, 0);
         let mut named = |inputs: &[(&str, Value)]| {
             let input =
-                |&(name, value): &(&str, Value)| [terms! { name }, self.view(&mut draft, value, 0)].concat();
+                |&(name, value): &(&str, Value)| [params! { name }, self.view(&mut args, value, 0)].concat();
             inputs.iter().map(input).collect::<Vec<_>>()
         };
         let kind = self.node(node).op.name();
-        terms.extend(scan.parameters);
-        terms.extend(terms! {
+        params.extend(scan.parameters);
+        params.extend(params! {
             kind,
             x,
             size,
@@ -93,15 +93,15 @@ impl Caller<'_> {
         };
         let mut stepwise = grid(team_size);
         if matches!(recurrence, Recurrence::SsmScan(_)) && size <= MOST_CHUNKED {
-            stepwise.when = When::Decoding(true);
-            let chunked = Grid { when: When::Decoding(false), ..grid(4) };
-            let terms = [terms.clone(), terms! { chunk: if size <= 128 { 16 } else { 8 } }].concat();
-            self.finish(draft.clone(), format!("chunks {kind}"), THREADS, terms, chunked);
+            stepwise.when = Condition::Decoding(true);
+            let chunked = Grid { when: Condition::Decoding(false), ..grid(4) };
+            let params = [params.clone(), params! { chunk: if size <= 128 { 16 } else { 8 } }].concat();
+            self.finish(args.clone(), format!("chunks {kind}"), THREADS, params, chunked);
         } else if matches!(recurrence, Recurrence::SsmScan(_)) {
             let reason = format!("the chunked scan takes states of up to {MOST_CHUNKED}, and this is {size}");
             self.prefill_falls_back("prefill scans one token at a time", reason);
         }
-        terms.extend(terms! { team_size, chunk: (CHUNK_FLOATS / staged_per_token).min(16) });
-        self.finish(draft, format!("scan {kind}"), THREADS, terms, stepwise);
+        params.extend(params! { team_size, chunk: (CHUNK_FLOATS / staged_per_token).min(16) });
+        self.finish(args, format!("scan {kind}"), THREADS, params, stepwise);
     }
 }

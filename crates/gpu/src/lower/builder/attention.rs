@@ -2,13 +2,13 @@
 
 use guanaco_graph::{Cache, CacheType, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
 
-use super::Caller;
-use crate::kernel::terms;
-use crate::lower::call::{Access, Draft, Grid, Height, Resource, When};
+use super::DispatchBuilder;
+use crate::kernel::params;
+use crate::kv_layout::KvLayout;
 use crate::lower::cost::{Cost, SEGMENT_PAGES, WIDE_SPEEDUP};
-use crate::lower::schedule::Slot;
-use crate::lower::strand::Half;
-use crate::record::Record;
+use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
+use crate::lower::fusion::Kv;
+use crate::lower::schedule::ScratchBuffer;
 
 /// Each takes eight registers of every thread.
 const MOST_QUERIES: usize = 8;
@@ -22,15 +22,15 @@ const WIDE_CHUNKS: [usize; 3] = [128, 64, 32];
 /// The scalar kernel is taken to be this many times slower than a matmul of as many FLOPs.
 const SCALAR_SLOWDOWN: usize = 2;
 
-pub fn record(cache: Cache, half: Half, options: &PlanOptions) -> Record {
+pub fn record(cache: Cache, half: Kv, options: &PlanOptions) -> KvLayout {
     match half {
-        Half::Keys => Record { ty: options.key_type, size: cache.key_size },
-        Half::Values => Record { ty: options.value_type, size: cache.value_size },
+        Kv::Keys => KvLayout { ty: options.key_type, size: cache.key_size },
+        Kv::Values => KvLayout { ty: options.value_type, size: cache.value_size },
     }
 }
 
 /// The shared memory of `attention_wide.wgsl`, if it stages `chunk` columns of a page at a time.
-fn wide_bytes(records: [Record; 2], chunk: usize) -> usize {
+fn wide_bytes(records: [KvLayout; 2], chunk: usize) -> usize {
     let [key, value] = records.map(|record| record.size.next_multiple_of(32));
     let halves = WIDE_QUERIES * (key + 8)
         + PAGE_TOKENS * (key.max(value).min(chunk) + 8)
@@ -38,13 +38,13 @@ fn wide_bytes(records: [Record; 2], chunk: usize) -> usize {
     2 * halves + 4 * WIDE_QUERIES * (value.min(chunk).max(PAGE_TOKENS) + 4)
 }
 
-impl Caller<'_> {
+impl DispatchBuilder<'_> {
     /// The chunk of the wide kernel, if that can run.
-    fn wide_chunk(&mut self, records: [Record; 2]) -> Option<usize> {
-        if !self.abilities.is_wide() {
+    fn wide_chunk(&mut self, records: [KvLayout; 2]) -> Option<usize> {
+        if !self.capabilities.is_wide() {
             return None;
         }
-        let has = self.abilities.shared_bytes as usize;
+        let has = self.capabilities.shared_bytes as usize;
         let reason = if records.iter().any(|record| record.ty == CacheType::F32) {
             "they would round the F32 cache to F16".into()
         } else if let Some(chunk) = WIDE_CHUNKS.into_iter().find(|&chunk| wide_bytes(records, chunk) <= has) {
@@ -60,25 +60,25 @@ impl Caller<'_> {
     pub(super) fn attend(&mut self, node: Value) {
         let Op::Attention(op) = &self.node(node).op else { return };
         let cache = self.graph.caches()[op.cache.0];
-        let [key, value] = [Half::Keys, Half::Values].map(|half| record(cache, half, self.options));
+        let [key, value] = [Kv::Keys, Kv::Values].map(|half| record(cache, half, self.options));
         let sharing = self.width(op.query) / cache.key_size / cache.heads;
         let heads_among = |queries: usize| sharing.div_ceil(sharing.div_ceil(queries));
         let queries = MOST_QUERIES.min(QUERY_FLOATS / key.padded());
         let (heads, wide_heads) = (heads_among(queries), heads_among(WIDE_QUERIES));
-        let decoding = (false, 1, heads, When::Decoding(true));
+        let decoding = (false, 1, heads, Condition::Decoding(true));
         let chunk = self.wide_chunk([key, value]);
         let variants = match queries / heads {
             _ if chunk.is_some() => {
-                vec![decoding, (true, WIDE_QUERIES / wide_heads, wide_heads, When::Decoding(false))]
+                vec![decoding, (true, WIDE_QUERIES / wide_heads, wide_heads, Condition::Decoding(false))]
             }
-            1 => vec![(false, 1, heads, When::Rows(1..=usize::MAX))],
-            tokens => vec![decoding, (false, tokens, heads, When::Decoding(false))],
+            1 => vec![(false, 1, heads, Condition::Rows(1..=usize::MAX))],
+            tokens => vec![decoding, (false, tokens, heads, Condition::Decoding(false))],
         };
         for (is_wide, tokens, heads, when) in variants {
-            let mut draft = Draft::default();
-            draft.bind("key_cache", Access::ReadQuads, Resource::Cache(op.cache, Half::Keys));
-            draft.bind("value_cache", Access::ReadQuads, Resource::Cache(op.cache, Half::Values));
-            let terms = terms! {
+            let mut args = KernelArgs::default();
+            args.bind("key_cache", Access::ReadVec4, Resource::Cache(op.cache, Kv::Keys));
+            args.bind("value_cache", Access::ReadVec4, Resource::Cache(op.cache, Kv::Values));
+            let params = params! {
                 tokens,
                 heads,
                 sharing,
@@ -86,16 +86,16 @@ impl Caller<'_> {
                 chunk: chunk.filter(|_| is_wide),
                 segment_pages: SEGMENT_PAGES,
                 cache_heads: cache.heads,
-                key: key.terms(),
-                value: value.terms(),
+                key: key.params(),
+                value: value.params(),
                 columns: (value.padded() / 8).next_power_of_two(),
                 bidirectional: op.bidirectional,
-                x: self.view(&mut draft, op.query, 0),
-                out: draft.arg(self.start(Slot::Splits(node))),
-                pool: draft.arg(self.graph.pool_of(op.cache)),
-                window: draft.arg(cache.window.unwrap_or(usize::MAX)),
-                scale: draft.float(op.scale),
-                cap: op.softcap.map(|cap| draft.float(cap)),
+                x: self.view(&mut args, op.query, 0),
+                out: args.arg(self.start(ScratchBuffer::AttentionSplits(node))),
+                pool: args.arg(self.graph.pool_of(op.cache)),
+                window: args.arg(cache.window.unwrap_or(usize::MAX)),
+                scale: args.float(op.scale),
+                cap: op.softcap.map(|cap| args.float(cap)),
             };
             let (template, threads, height) = match is_wide {
                 true => ("attention_wide", 4 * WIDE_QUERIES, Height::SpanBlocks(tokens)),
@@ -111,7 +111,7 @@ impl Caller<'_> {
             let cost = Cost::PerPage { flops, window: cache.window.filter(|_| !op.bidirectional) };
             let grid = Grid { rows: Rows::Tokens, when, width, height, is_split: true, cost };
             let name = format!("{template} {:?} {:?} {} x{tokens}", key.ty, value.ty, key.size);
-            self.finish(draft, name, threads, terms, grid);
+            self.finish(args, name, threads, params, grid);
         }
     }
 }

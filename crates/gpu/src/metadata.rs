@@ -14,7 +14,7 @@ const HEADER: usize = SLICE_WORDS.end;
 /// A row's position, its span, and the row of the output with its number.
 const ROW_FIELDS: usize = 3;
 const SPAN_FIELDS: usize = 4;
-const MOST_SPLITS: usize = 32;
+const MAX_SPLITS: usize = 32;
 
 /// The part of a dispatch that a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,14 +71,14 @@ fn angle_words(ropes: &[Rope]) -> usize {
 
 /// The part of a batch that runs at once. It is the whole, unless that is too large for a binding.
 #[derive(Clone, Debug)]
-pub struct Piece {
+pub struct SubBatch {
     pub rows: Range<usize>,
     /// Indices into [`Batch::outputs`] and [`Batch::spans`].
     pub outputs: Range<usize>,
     pub spans: Range<usize>,
 }
 
-impl Piece {
+impl SubBatch {
     pub fn all(batch: &Batch, capacity: Counts) -> impl Iterator<Item = Self> {
         let (mut row, mut output) = (0, 0);
         std::iter::from_fn(move || {
@@ -112,7 +112,7 @@ impl Piece {
         per_row.words(graph, self.rows.len()) + tables.map(|table| table.pages.len()).sum::<usize>()
     }
 
-    pub fn describe(
+    pub fn write_metadata(
         &self,
         batch: &Batch,
         graph: &Graph,
@@ -122,7 +122,7 @@ impl Piece {
         let (spans, tokens) = (&batch.spans[self.spans.clone()], self.rows.len());
         // Powers of two, so that few steps have a grid of their own.
         let longest = spans.iter().map(|span| self.positions(span).end).max().unwrap_or(0);
-        let useful = longest.div_ceil(PAGE_TOKENS).next_power_of_two().min(MOST_SPLITS);
+        let useful = longest.div_ceil(PAGE_TOKENS).next_power_of_two().min(MAX_SPLITS);
         let splits = useful.min(1 << (SPLIT_ROWS / tokens).max(1).ilog2());
 
         let (row_words, span_words) = (ROW_FIELDS + per_row.lookups.len(), SPAN_FIELDS + graph.pools().len());

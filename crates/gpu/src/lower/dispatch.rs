@@ -4,22 +4,22 @@ use std::ops::RangeInclusive;
 
 use guanaco_graph::{CacheId, Rows, StateId};
 
-use super::arena::{Counts, most_tiles};
+use super::arena::{Counts, max_expert_tiles};
 use super::cost::Cost;
-use super::strand::Half;
-use crate::Abilities;
-use crate::kernel::{Kernel, Term, Terms, terms};
+use super::fusion::Kv;
+use crate::Capabilities;
+use crate::kernel::{Kernel, TemplateParam, TemplateParams, params};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
-    Batch,
-    Values,
-    Staged,
+    Metadata,
+    Activations,
+    MatMulInputs,
     Constants,
     Flags,
     /// An index into the program's parts.
     Weights(usize),
-    Cache(CacheId, Half),
+    Cache(CacheId, Kv),
     State(StateId),
 }
 
@@ -28,7 +28,7 @@ pub enum Resource {
 pub enum Access {
     ReadWords,
     /// Sixteen bytes at a time.
-    ReadQuads,
+    ReadVec4,
     WriteWords,
     Atomic,
 }
@@ -43,13 +43,13 @@ pub struct StepShape {
 
 /// The steps in which a call runs. One with no rows never does.
 #[derive(Clone, Debug)]
-pub enum When {
+pub enum Condition {
     Rows(RangeInclusive<usize>),
     /// Whether most spans are single tokens.
     Decoding(bool),
 }
 
-impl When {
+impl Condition {
     /// In some step of at most `rows`.
     pub fn can_hold(&self, rows: usize) -> bool {
         match self {
@@ -80,7 +80,7 @@ pub enum Height {
 #[derive(Clone, Debug)]
 pub struct Grid {
     pub rows: Rows,
-    pub when: When,
+    pub when: Condition,
     pub width: usize,
     pub height: Height,
     /// Whether z runs over the splits of the context.
@@ -91,7 +91,7 @@ pub struct Grid {
 impl Grid {
     /// In every step, `width` workgroups for each row, which do `flops` each.
     pub fn per_row(rows: Rows, width: usize, flops: usize) -> Self {
-        let (when, cost) = (When::Rows(1..=usize::MAX), Cost::Fixed(flops));
+        let (when, cost) = (Condition::Rows(1..=usize::MAX), Cost::Fixed(flops));
         Self { rows, when, width, height: Height::Blocks(1), is_split: false, cost }
     }
 
@@ -102,8 +102,8 @@ impl Grid {
     pub fn at(&self, step: StepShape) -> Option<[u32; 3]> {
         let rows = step.counts.of(self.rows);
         let runs = match &self.when {
-            When::Rows(range) => range.contains(&rows),
-            When::Decoding(decoding) => *decoding == (rows <= 2 * step.spans),
+            Condition::Rows(range) => range.contains(&rows),
+            Condition::Decoding(decoding) => *decoding == (rows <= 2 * step.spans),
         };
         let height = match self.height {
             Height::One => 1,
@@ -111,19 +111,19 @@ impl Grid {
             Height::Blocks(size) => rows.div_ceil(size),
             Height::SpanBlocks(size) => step.spans + rows / size,
             Height::Pairs { top_k } => rows * top_k,
-            Height::Tiles { top_k, experts } => most_tiles(rows * top_k, experts),
+            Height::Tiles { top_k, experts } => max_expert_tiles(rows * top_k, experts),
         };
         runs.then(|| [self.width, height, if self.is_split { step.splits } else { 1 }].map(|n| n as u32))
     }
 }
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct Dispatch {
     pub kernel: Kernel,
     pub args: Vec<u32>,
     pub buffers: Vec<Resource>,
     /// Arguments that are known only after upload: each is where a part starts in its buffer.
-    pub leads: Vec<(usize, usize)>,
+    pub shard_offsets: Vec<(usize, usize)>,
     pub grid: Grid,
     /// For counting. A call that fuses two stages is the earlier one's.
     pub is_in_layer: bool,
@@ -131,23 +131,23 @@ pub struct Call {
 
 /// A call in the making. Each argument comes back as the WGSL that reads it.
 #[derive(Clone)]
-pub struct Draft {
+pub struct KernelArgs {
     args: Vec<u32>,
     buffers: Vec<(String, Access, Resource)>,
-    leads: Vec<(usize, usize)>,
+    shard_offsets: Vec<(usize, usize)>,
 }
 
-impl Default for Draft {
+impl Default for KernelArgs {
     fn default() -> Self {
-        let mut draft = Self { args: vec![], buffers: vec![], leads: vec![] };
-        draft.bind("batch", Access::ReadWords, Resource::Batch);
-        draft.bind("values", Access::WriteWords, Resource::Values);
-        draft.bind("constants", Access::ReadWords, Resource::Constants);
-        draft
+        let mut args = Self { args: vec![], buffers: vec![], shard_offsets: vec![] };
+        args.bind("batch", Access::ReadWords, Resource::Metadata);
+        args.bind("values", Access::WriteWords, Resource::Activations);
+        args.bind("constants", Access::ReadWords, Resource::Constants);
+        args
     }
 }
 
-impl Draft {
+impl KernelArgs {
     pub fn bind(&mut self, name: &str, access: Access, resource: Resource) {
         if self.buffers.iter().all(|(known, ..)| known != name) {
             self.buffers.push((name.into(), access, resource));
@@ -170,7 +170,7 @@ impl Draft {
     }
 
     pub fn lead(&mut self, part: usize) -> String {
-        self.leads.push((self.args.len(), part));
+        self.shard_offsets.push((self.args.len(), part));
         self.arg(0)
     }
 
@@ -179,33 +179,33 @@ impl Draft {
         mut self,
         name: String,
         threads: usize,
-        mut terms: Terms,
+        mut params: TemplateParams,
         grid: Grid,
-        on: &Abilities,
-    ) -> Call {
+        on: &Capabilities,
+    ) -> Dispatch {
         self.args.resize(self.args.len().max(1).next_multiple_of(4), 0);
         let writes = |access| matches!(access, Access::WriteWords | Access::Atomic);
         let declare = |&(ref name, access, _): &(String, Access, Resource)| {
             let element = match access {
                 Access::ReadWords | Access::WriteWords => "u32",
-                Access::ReadQuads => "vec4<u32>",
+                Access::ReadVec4 => "vec4<u32>",
                 Access::Atomic => "atomic<u32>",
             };
-            terms! { name: name.as_str(), element, access: if writes(access) { "read_write" } else { "read" } }
+            params! { name: name.as_str(), element, access: if writes(access) { "read_write" } else { "read" } }
         };
-        let sizes = |sizes: [u32; 2]| sizes.map(|size| Term::from(size as usize)).to_vec();
-        terms.extend(terms! {
+        let sizes = |sizes: [u32; 2]| sizes.map(|size| TemplateParam::from(size as usize)).to_vec();
+        params.extend(params! {
             threads,
             arg_quads: self.args.len() / 4,
             buffers: self.buffers.iter().map(declare).collect::<Vec<_>>(),
             subgroups: on.subgroups.map_or(vec![], sizes),
         });
         let writes = self.buffers.iter().map(|&(_, access, _)| writes(access)).collect();
-        Call {
-            kernel: Kernel { name, terms, args: self.args.len(), writes },
+        Dispatch {
+            kernel: Kernel { name, params, args: self.args.len(), writes },
             args: self.args,
             buffers: self.buffers.into_iter().map(|(.., resource)| resource).collect(),
-            leads: self.leads,
+            shard_offsets: self.shard_offsets,
             grid,
             is_in_layer: false,
         }

@@ -1,4 +1,4 @@
-//! Measures the limits of a card that a model's speed is held against.
+//! Measures a GPU's roofline: its memory bandwidth and peak FLOP/s, to compare a model's speed with.
 
 #![allow(unsafe_code)]
 
@@ -26,28 +26,28 @@ const READ: &str = "
         if any(bits != vec4(0u)) { found[0] = bits; }
     }";
 
-/// Four independent products a turn, so that none waits for the last.
+/// Four independent MMAs per iteration, so that none waits for the previous one.
 const MULTIPLY_MATRICES: &str = "
     enable f16;
     enable wgpu_cooperative_matrix;
     diagnostic(off, derivative_uniformity);
-    @group(0) @binding(0) var<uniform> turns: array<vec4<u32>, 1>;
+    @group(0) @binding(0) var<uniform> iterations: array<vec4<u32>, 1>;
     @group(0) @binding(1) var<storage, read_write> out: array<f32>;
-    var<workgroup> factors: array<f16, 1024>;
+    var<workgroup> inputs: array<f16, 1024>;
     var<workgroup> sums: array<f32, 2048>;
     @compute @workgroup_size(256)
     fn main(@builtin(local_invocation_index) thread: u32) {
-        for (var i = thread; i < 1024u; i += 256u) { factors[i] = f16(f32(i * 37u % 101u) / 400.0 - 0.125); }
+        for (var i = thread; i < 1024u; i += 256u) { inputs[i] = f16(f32(i * 37u % 101u) / 400.0 - 0.125); }
         workgroupBarrier();
-        let a = coopLoadT<coop_mat16x16<f16, A>>(&factors[0], 16u);
-        let b = coopLoadT<coop_mat16x16<f16, A>>(&factors[256], 16u);
-        let c = coopLoad<coop_mat16x16<f16, B>>(&factors[512], 16u);
-        let d = coopLoad<coop_mat16x16<f16, B>>(&factors[768], 16u);
+        let a = coopLoadT<coop_mat16x16<f16, A>>(&inputs[0], 16u);
+        let b = coopLoadT<coop_mat16x16<f16, A>>(&inputs[256], 16u);
+        let c = coopLoad<coop_mat16x16<f16, B>>(&inputs[512], 16u);
+        let d = coopLoad<coop_mat16x16<f16, B>>(&inputs[768], 16u);
         var ac = coop_mat16x16<f32, C>();
         var ad = ac;
         var bc = ac;
         var bd = ac;
-        for (var turn = 0u; turn < turns[0].x; turn++) {
+        for (var i = 0u; i < iterations[0].x; i++) {
             ac = coopMultiplyAdd(a, c, ac);
             ad = coopMultiplyAdd(a, d, ad);
             bc = coopMultiplyAdd(b, c, bc);
@@ -59,7 +59,7 @@ const MULTIPLY_MATRICES: &str = "
     }";
 
 const MULTIPLY_FLOATS: &str = "
-    @group(0) @binding(0) var<uniform> turns: array<vec4<u32>, 1>;
+    @group(0) @binding(0) var<uniform> iterations: array<vec4<u32>, 1>;
     @group(0) @binding(1) var<storage, read_write> out: array<f32>;
     @compute @workgroup_size(256)
     fn main(@builtin(local_invocation_index) thread: u32) {
@@ -68,7 +68,7 @@ const MULTIPLY_FLOATS: &str = "
         var b = a + 4.0;
         var c = b + 4.0;
         var d = c + 4.0;
-        for (var turn = 0u; turn < turns[0].x; turn++) {
+        for (var i = 0u; i < iterations[0].x; i++) {
             a = fma(a, factor, factor);
             b = fma(b, factor, factor);
             c = fma(c, factor, factor);
@@ -90,28 +90,28 @@ fn seconds(mut repeats: impl FnMut() -> Result<(), DeviceError>) -> Result<f64, 
 fn time_kernel(
     device: &Cuda,
     wgsl: &str,
-    turns: u32,
+    iterations: u32,
     buffers: &[&Buffer],
     blocks: u32,
 ) -> Result<f64, DeviceError> {
     let writes = (1..=buffers.len()).map(|binding| binding == buffers.len()).collect();
     let source = Source { name: "measurement".into(), wgsl: wgsl.into(), args: 4, writes };
-    let bound = [device.bind(&device.compile(&source)?, &[turns], buffers)?];
+    let bound = [device.bind(&device.compile(&source)?, &[iterations], buffers)?];
     let (launches, mut stream) =
         ([Launch { kernel: 0, grid: [blocks, 1, 1] }; REPEATS], device.stream(0, 0)?);
     seconds(|| device.step(&mut stream, std::iter::empty(), &bound, &launches, &mut []))
 }
 
-/// Operations a second of a kernel that only multiplies and adds, on the units that our tiles use: tensor cores, or
+/// Operations a second of a kernel that only multiplies and adds, on the units that matmuls use: tensor cores, or
 /// else f32. The work grows with the square of `size`.
 pub fn peak_rate(device: &Cuda, size: u16) -> Result<f64, DeviceError> {
-    let (wgsl, per_turn) = match device.abilities().matrix_side {
+    let (wgsl, flops_per_iteration) = match device.capabilities().coopmat_size {
         Some(_) => (MULTIPLY_MATRICES, 8 * 4 * 2 * 16 * 16 * 16),
         None => (MULTIPLY_FLOATS, 256 * 16 * 2),
     };
     let out = device.allocate(4 * 256, "a measurement")?;
     let time = time_kernel(device, wgsl, size.into(), &[&out], size.into())?;
-    Ok(f64::from(per_turn) * f64::from(size).powi(2) / time)
+    Ok(f64::from(flops_per_iteration) * f64::from(size).powi(2) / time)
 }
 
 /// Bytes a second: the better of a kernel that only reads, and the driver's own copy with both directions counted.
@@ -139,11 +139,11 @@ functions! {
     }
 }
 
-const AS_IS: c_int = 0;
-const TRANSPOSED: c_int = 1;
+const OP_N: c_int = 0;
+const OP_T: c_int = 1;
 const F16: c_int = 2;
-const F32_SUMS: c_int = 68;
-const ANY_ALGORITHM: c_int = -1;
+const COMPUTE_32F: c_int = 68;
+const GEMM_DEFAULT: c_int = -1;
 
 /// cuBLAS's operations a second on square f16 matrices with f32 sums, or `None` if it is not installed.
 pub fn f16_rate(device: &Cuda, side: u16) -> Result<Option<f64>, DeviceError> {
@@ -177,8 +177,8 @@ pub fn f16_rate(device: &Cuda, side: u16) -> Result<Option<f64>, DeviceError> {
         let multiply = |_| {
             check((blas.multiply)(
                 handle,
-                TRANSPOSED,
-                AS_IS,
+                OP_T,
+                OP_N,
                 n,
                 n,
                 n,
@@ -193,8 +193,8 @@ pub fn f16_rate(device: &Cuda, side: u16) -> Result<Option<f64>, DeviceError> {
                 c,
                 F16,
                 n,
-                F32_SUMS,
-                ANY_ALGORITHM,
+                COMPUTE_32F,
+                GEMM_DEFAULT,
             ))
         };
         let time = check((blas.set_stream)(handle, device.queue.raw))

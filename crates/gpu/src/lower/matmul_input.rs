@@ -1,24 +1,24 @@
 //! The form in which products read an input: padded with zeros to groups of 32, and aligned for wide loads.
 
-use crate::Abilities;
-use crate::kernel::{Terms, terms};
+use crate::Capabilities;
+use crate::kernel::{TemplateParams, params};
 
 /// A row is its floats, then int8 codes if the device multiplies those, then a scale per group if codes or
 /// f16 tiles need one. For wide tiles there follow its f16 values, padded to an even count of groups, and the
 /// factor that they are to be multiplied by.
 #[derive(Clone, Copy, Debug)]
-pub struct Operand {
+pub struct InputLayout {
     pub inputs: usize,
     has_codes: bool,
     has_scales: bool,
     has_halves: bool,
 }
 
-impl Operand {
-    pub fn new(inputs: usize, abilities: &Abilities) -> Self {
-        let has_codes = abilities.int8_dot;
-        let has_scales = has_codes || abilities.matrix_side.is_some();
-        Self { inputs, has_codes, has_scales, has_halves: abilities.is_wide() }
+impl InputLayout {
+    pub fn new(inputs: usize, capabilities: &Capabilities) -> Self {
+        let has_codes = capabilities.int8_dot;
+        let has_scales = has_codes || capabilities.coopmat_size.is_some();
+        Self { inputs, has_codes, has_scales, has_halves: capabilities.is_wide() }
     }
 
     pub fn groups(self) -> usize {
@@ -41,8 +41,8 @@ impl Operand {
         if self.has_halves { self.factor() + 4 } else { self.halves() }
     }
 
-    pub fn terms(self) -> Terms {
-        terms! {
+    pub fn params(self) -> TemplateParams {
+        params! {
             inputs: self.inputs,
             groups: self.groups(),
             has_codes: self.has_codes,

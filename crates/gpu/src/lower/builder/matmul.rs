@@ -3,13 +3,13 @@
 use guanaco_graph::{Matrix, Op, Rows, Value};
 use guanaco_quant::WeightType;
 
-use super::Caller;
-use crate::kernel::{Term, Terms, terms};
-use crate::lower::arena::{most_tiles, routing_shape};
-use crate::lower::call::{Access, Draft, Grid, Height, Resource, When};
+use super::DispatchBuilder;
+use crate::kernel::{TemplateParam, TemplateParams, params};
+use crate::lower::arena::{max_expert_tiles, routing_shape};
 use crate::lower::cost::{BYTE_FLOPS, Cost, WIDE_SPEEDUP};
-use crate::lower::operand::Operand;
-use crate::lower::schedule::{Slot, Staged};
+use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
+use crate::lower::matmul_input::InputLayout;
+use crate::lower::schedule::{MatMulInput, ScratchBuffer};
 use crate::lower::weights::family;
 
 /// Pairs in one expert's tile.
@@ -58,21 +58,21 @@ fn count_field(rows: Rows) -> usize {
     usize::from(rows == Rows::Outputs)
 }
 
-impl<'a> Caller<'a> {
-    pub(super) fn products(&mut self, staged: Staged, routing: Option<Value>, results: &[Value]) {
+impl<'a> DispatchBuilder<'a> {
+    pub(super) fn products(&mut self, staged: MatMulInput, routing: Option<Value>, results: &[Value]) {
         let mut pieces = vec![];
         for &result in results {
             let (Op::MatMul { matrix, .. } | Op::ExpertMatMul { matrix, .. }) = &self.node(result).op else {
                 continue;
             };
-            for part in self.tables.parts.of(&matrix.tensor, self.abilities) {
-                let outputs = self.tables.parts.0[part].rows.len().min(matrix.outputs());
+            for part in self.tables.shards.of(&matrix.tensor, self.capabilities) {
+                let outputs = self.tables.shards.0[part].rows.len().min(matrix.outputs());
                 pieces.push(Piece { result, matrix, part, outputs });
             }
         }
         let rows = self.node(staged.x).rows;
         let variant = |form, tokens, range, height| {
-            let grid = Grid { when: When::Rows(range), height, ..Grid::per_row(rows, 0, 0) };
+            let grid = Grid { when: Condition::Rows(range), height, ..Grid::per_row(rows, 0, 0) };
             Variant { form, tokens, grid }
         };
         let tiled = routing.map_or(MOST_MATVEC_ROWS + 1, |routing| self.grouped_from(routing));
@@ -95,11 +95,11 @@ impl<'a> Caller<'a> {
                 vec![few, tile(Form::Tile), tile(Form::WideTile)]
             }
         };
-        let is_wide = self.abilities.is_wide();
+        let is_wide = self.capabilities.is_wide();
         let tile_of =
             |piece: &Piece| if is_wide && piece.suits_matrices() { Form::WideTile } else { Form::Tile };
         if pieces.iter().any(|piece| tile_of(piece) == Form::WideTile) {
-            self.narrow(staged, rows, When::Rows(tiled..=usize::MAX));
+            self.narrow(staged, rows, Condition::Rows(tiled..=usize::MAX));
         }
         for variant in variants {
             let takes = |piece: &&Piece| [Form::MatVec, tile_of(piece)].contains(&variant.form);
@@ -107,18 +107,18 @@ impl<'a> Caller<'a> {
         }
     }
 
-    fn narrow(&mut self, staged: Staged, rows: Rows, when: When) {
-        let (mut draft, width) = (Draft::default(), self.width(staged.x) / staged.inputs);
-        draft.bind("staged", Access::WriteWords, Resource::Staged);
-        let operand = Operand::new(staged.inputs, self.abilities);
-        let terms = terms! {
-            operand: operand.terms(),
-            x: draft.arg(self.start(Slot::Staged(staged)) / 4),
-            per_row: draft.arg(width),
+    fn narrow(&mut self, staged: MatMulInput, rows: Rows, when: Condition) {
+        let (mut args, width) = (KernelArgs::default(), self.width(staged.x) / staged.inputs);
+        args.bind("staged", Access::WriteWords, Resource::MatMulInputs);
+        let operand = InputLayout::new(staged.inputs, self.capabilities);
+        let params = params! {
+            operand: operand.params(),
+            x: args.arg(self.start(ScratchBuffer::MatMulInput(staged)) / 4),
+            per_row: args.arg(width),
         };
         let threads = (4 * operand.groups()).next_power_of_two().clamp(32, 256);
         let grid = Grid { when, ..Grid::per_row(rows, width, 4 * BYTE_FLOPS * operand.words()) };
-        self.finish(draft, "narrow".into(), threads, terms, grid);
+        self.finish(args, "narrow".into(), threads, params, grid);
     }
 
     /// The row count from which experts meet enough tokens each to be worth a tile.
@@ -129,18 +129,18 @@ impl<'a> Caller<'a> {
 
     fn product_variant(
         &mut self,
-        staged: Staged,
+        staged: MatMulInput,
         routing: Option<Value>,
         pieces: &[&Piece],
         variant: &Variant,
     ) {
-        let operand = Operand::new(staged.inputs, self.abilities);
+        let operand = InputLayout::new(staged.inputs, self.capabilities);
         let team_size = (operand.groups().next_power_of_two() / 2).clamp(4, THREADS);
         let (is_tile, is_wide) = (variant.form != Form::MatVec, variant.form == Form::WideTile);
         let block = if is_tile { THREADS } else { THREADS / team_size * 4 };
         let side = |piece: &Piece| {
             let suits = is_tile && piece.suits_matrices();
-            self.abilities.matrix_side.filter(|_| suits).map(|side| side as usize)
+            self.capabilities.coopmat_size.filter(|_| suits).map(|side| side as usize)
         };
         let mut dispatches: Vec<(Option<usize>, usize, Vec<&Piece>)> = vec![];
         for &piece in pieces {
@@ -158,37 +158,37 @@ impl<'a> Caller<'a> {
         }
 
         for (side, width, pieces) in dispatches {
-            let mut draft = Draft::default();
-            draft.bind("staged", Access::ReadQuads, Resource::Staged);
+            let mut args = KernelArgs::default();
+            args.bind("staged", Access::ReadVec4, Resource::MatMulInputs);
             let mut first_block = 0;
             let parts = pieces.iter().enumerate().map(|(index, piece)| {
                 let blocks = first_block..first_block + piece.outputs.div_ceil(block);
                 first_block = blocks.end;
-                let mut terms = self.piece_terms(&mut draft, index, piece);
-                terms
-                    .extend(terms! { first_block: draft.arg(blocks.start), blocks: draft.arg(blocks.len()) });
-                terms
+                let mut params = self.piece_terms(&mut args, index, piece);
+                params
+                    .extend(params! { first_block: args.arg(blocks.start), blocks: args.arg(blocks.len()) });
+                params
             });
             let parts: Vec<_> = parts.collect();
-            let mut terms = terms! {
+            let mut params = params! {
                 parts,
                 side,
                 is_wide,
                 strips: side.map(|side| self.strips(side)),
                 team_size,
                 tokens: variant.tokens,
-                int8: self.abilities.int8_dot,
+                int8: self.capabilities.int8_dot,
                 inputs: staged.inputs,
-                operand: operand.terms(),
-                x: draft.arg(self.start(Slot::Staged(staged)) / 4),
-                count: draft.arg(count_field(variant.grid.rows)),
+                operand: operand.params(),
+                x: args.arg(self.start(ScratchBuffer::MatMulInput(staged)) / 4),
+                count: args.arg(count_field(variant.grid.rows)),
                 routed: routing.is_some(),
             };
             if let Some(routing) = routing {
                 let shares_input = self.width(staged.x) == staged.inputs;
                 let sharing = if shares_input { routing_shape(self.graph, routing).1 } else { 1 };
-                terms.extend(terms! { sharing: draft.arg(sharing) });
-                terms.extend(self.routing_terms(&mut draft, routing));
+                params.extend(params! { sharing: args.arg(sharing) });
+                params.extend(self.routing_terms(&mut args, routing));
             }
             let mut name = String::from(if is_tile { "tile" } else { "matvec" });
             pieces.iter().for_each(|piece| name += &format!(" {}", piece.matrix.tensor.ty()));
@@ -197,99 +197,101 @@ impl<'a> Caller<'a> {
             let flops = 2 * block * variant.tokens * staged.inputs / if is_wide { WIDE_SPEEDUP } else { 1 };
             let row_bytes = pieces.iter().map(|piece| piece.matrix.tensor.row_bytes()).max().unwrap_or(0);
             let cost = Cost::Fixed(Cost::roofline(flops, block * row_bytes));
-            self.finish(draft, name, threads, terms, Grid { width, cost, ..variant.grid.clone() });
+            self.finish(args, name, threads, params, Grid { width, cost, ..variant.grid.clone() });
         }
     }
 
     /// How many outputs a subgroup of `tile_matrices.wgsl` takes, for each size that the driver may choose, from
     /// 32 on. Any strip is right at any size, but one narrower than the subgroup repeats the decoding of weights.
-    fn strips(&self, side: usize) -> Vec<Term> {
-        let [least, most] = self.abilities.subgroups.unwrap_or([32; 2]);
+    fn strips(&self, side: usize) -> Vec<TemplateParam> {
+        let [least, most] = self.capabilities.subgroups.unwrap_or([32; 2]);
         let [first, last] = [32.clamp(least, most), most].map(|size| (size as usize).clamp(side, THREADS));
         // More than four matrices across would not fit in registers.
-        (first.ilog2()..=last.min(4 * side).max(first).ilog2()).map(|log| Term::from(1usize << log)).collect()
+        (first.ilog2()..=last.min(4 * side).max(first).ilog2())
+            .map(|log| TemplateParam::from(1usize << log))
+            .collect()
     }
 
-    fn decoder_terms(&mut self, draft: &mut Draft, index: usize, part: usize) -> Terms {
-        let stored = &self.tables.parts.0[part];
+    fn decoder_terms(&mut self, args: &mut KernelArgs, index: usize, part: usize) -> TemplateParams {
+        let stored = &self.tables.shards.0[part];
         let (ty, alignment) = (stored.tensor.ty(), stored.alignment());
-        let access = if alignment == 16 { Access::ReadQuads } else { Access::ReadWords };
-        draft.bind(&format!("m{index}_bytes"), access, Resource::Weights(part));
-        terms! {
+        let access = if alignment == 16 { Access::ReadVec4 } else { Access::ReadWords };
+        args.bind(&format!("m{index}_bytes"), access, Resource::Weights(part));
+        params! {
             type: ty.name(),
             family: family(ty),
             alignment,
             block_groups: ty.block_values() / 32,
             block_bytes: ty.block_bytes(),
             row_bytes: stored.tensor.row_bytes(),
-            codebook: draft.arg(self.tables.constants.codebook(ty)),
-            lead: draft.lead(part),
+            codebook: args.arg(self.tables.constants.codebook(ty)),
+            lead: args.lead(part),
         }
     }
 
-    fn piece_terms(&mut self, draft: &mut Draft, index: usize, piece: &Piece) -> Terms {
-        let (matrix, rows) = (piece.matrix, self.tables.parts.0[piece.part].rows.clone());
+    fn piece_terms(&mut self, args: &mut KernelArgs, index: usize, piece: &Piece) -> TemplateParams {
+        let (matrix, rows) = (piece.matrix, self.tables.shards.0[piece.part].rows.clone());
         let (first_expert, first_output) = (rows.start / matrix.outputs(), rows.start % matrix.outputs());
         let constants = &mut self.tables.constants;
         let bias = matrix.bias.as_ref().map_or(0, |bias| constants.vector(bias) + first_output);
         let scales = constants.scales(matrix);
-        let mut terms = self.decoder_terms(draft, index, piece.part);
-        terms.extend(terms! {
-            first_expert: draft.arg(first_expert),
-            experts: draft.arg(rows.len().div_ceil(matrix.outputs())),
-            outputs: draft.arg(piece.outputs),
-            out: draft.arg(self.start(Slot::Value(piece.result)) + first_output),
-            stride: draft.arg(matrix.outputs()),
-            scales: draft.arg(scales),
-            bias: draft.arg(bias),
+        let mut params = self.decoder_terms(args, index, piece.part);
+        params.extend(params! {
+            first_expert: args.arg(first_expert),
+            experts: args.arg(rows.len().div_ceil(matrix.outputs())),
+            outputs: args.arg(piece.outputs),
+            out: args.arg(self.start(ScratchBuffer::Value(piece.result)) + first_output),
+            stride: args.arg(matrix.outputs()),
+            scales: args.arg(scales),
+            bias: args.arg(bias),
         });
-        terms
+        params
     }
 
-    fn routing_terms(&self, draft: &mut Draft, routing: Value) -> Terms {
+    fn routing_terms(&self, args: &mut KernelArgs, routing: Value) -> TemplateParams {
         let (experts, top_k) = routing_shape(self.graph, routing);
-        let tiles = self.start(Slot::Groups(routing));
+        let tiles = self.start(ScratchBuffer::ExpertGroups(routing));
         let most_pairs = self.capacity.of(self.node(routing).rows) * top_k;
-        terms! {
-            routing: draft.arg(self.start(Slot::Value(routing))),
-            tiles: draft.arg(tiles),
-            sorted_pairs: draft.arg(tiles + 1 + 3 * most_tiles(most_pairs, experts)),
+        params! {
+            routing: args.arg(self.start(ScratchBuffer::Value(routing))),
+            tiles: args.arg(tiles),
+            sorted_pairs: args.arg(tiles + 1 + 3 * max_expert_tiles(most_pairs, experts)),
         }
     }
 
     pub(super) fn group(&mut self, routing: Value) {
         let ((experts, top_k), rows) = (routing_shape(self.graph, routing), self.node(routing).rows);
-        let mut draft = Draft::default();
-        let mut terms = self.routing_terms(&mut draft, routing);
-        terms.extend(terms! {
+        let mut args = KernelArgs::default();
+        let mut params = self.routing_terms(&mut args, routing);
+        params.extend(params! {
             experts: experts.next_power_of_two().max(512),
-            used: draft.arg(experts),
+            used: args.arg(experts),
             tokens: EXPERT_TILE,
-            top_k: draft.arg(top_k),
-            count: draft.arg(count_field(rows)),
+            top_k: args.arg(top_k),
+            count: args.arg(count_field(rows)),
         });
-        let when = When::Rows(self.grouped_from(routing)..=usize::MAX);
+        let when = Condition::Rows(self.grouped_from(routing)..=usize::MAX);
         let cost = Cost::PerToken(16 * BYTE_FLOPS * top_k);
         let grid = Grid { when, height: Height::One, cost, ..Grid::per_row(rows, 1, 0) };
-        self.finish(draft, "group".into(), 256, terms, grid);
+        self.finish(args, "group".into(), 256, params, grid);
     }
 
     pub(super) fn embed(&mut self, node: Value) {
         const THREADS: usize = 64;
         let Op::Embed { table, by } = &self.node(node).op else { return };
-        for part in self.tables.parts.of(table, self.abilities) {
-            let (mut draft, rows) = (Draft::default(), self.tables.parts.0[part].rows.clone());
-            let terms = terms! {
-                parts: vec![self.decoder_terms(&mut draft, 0, part)],
+        for part in self.tables.shards.of(table, self.capabilities) {
+            let (mut args, rows) = (KernelArgs::default(), self.tables.shards.0[part].rows.clone());
+            let params = params! {
+                parts: vec![self.decoder_terms(&mut args, 0, part)],
                 inputs: table.cols(),
-                field: draft.arg(self.tables.per_row.lookup_field(*by)),
-                first_row: draft.arg(rows.start),
-                rows: draft.arg(rows.len()),
-                out: draft.arg(self.start(Slot::Value(node))),
+                field: args.arg(self.tables.per_row.lookup_field(*by)),
+                first_row: args.arg(rows.start),
+                rows: args.arg(rows.len()),
+                out: args.arg(self.start(ScratchBuffer::Value(node))),
             };
             let flops = 8 * BYTE_FLOPS * 32 * THREADS;
             let grid = Grid::per_row(Rows::Tokens, table.cols().div_ceil(32 * THREADS), flops);
-            self.finish(draft, format!("embed {}", table.ty()), THREADS, terms, grid);
+            self.finish(args, format!("embed {}", table.ty()), THREADS, params, grid);
         }
     }
 }

@@ -1,0 +1,80 @@
+//! From each phase to its calls: which kernel, in which variants, on which grid.
+
+mod attention;
+mod fused;
+mod matmul;
+mod recurrent;
+mod route;
+
+use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
+
+pub use self::attention::record;
+pub use self::matmul::EXPERT_TILE;
+pub use self::route::SORT_RUN;
+use super::Tables;
+use super::arena::{Counts, Layout};
+use super::dispatch::{Condition, Dispatch, Grid, KernelArgs};
+use super::schedule::{Phase, Schedule, ScratchBuffer};
+use crate::Capabilities;
+use crate::kernel::{TemplateParams, params};
+
+/// Writes the calls of one section.
+pub struct DispatchBuilder<'a> {
+    pub graph: &'a Graph,
+    pub options: &'a PlanOptions,
+    pub capabilities: &'a Capabilities,
+    pub capacity: Counts,
+    pub schedule: &'a Schedule<'a>,
+    pub layout: &'a Layout,
+    pub tables: &'a mut Tables,
+    pub dispatches: Vec<Dispatch>,
+}
+
+impl<'a> DispatchBuilder<'a> {
+    pub fn add(&mut self, phase: &Phase) {
+        match *phase {
+            Phase::Embed(node) => self.embed(node),
+            Phase::Fused { rows, ref strands } => self.rows(rows, strands),
+            Phase::MatMul { staged, routing, ref results } => self.products(staged, routing, results),
+            Phase::Attention(node) => self.attend(node),
+            Phase::Route(node) => self.route(node),
+            Phase::GroupByExpert(routing) => self.group(routing),
+            Phase::Recurrent(node) => self.recur(node),
+        }
+    }
+
+    fn node(&self, value: Value) -> &'a Node {
+        &self.graph.nodes()[value.0]
+    }
+
+    fn width(&self, value: Value) -> usize {
+        self.graph.shape(value).width()
+    }
+
+    fn start(&self, buffer: ScratchBuffer) -> usize {
+        self.layout.places[&buffer].start
+    }
+
+    /// Where a value's rows are, from column `first` on.
+    fn view(&self, args: &mut KernelArgs, value: Value, first: usize) -> TemplateParams {
+        let (source, column) = self.schedule.source(value);
+        let base = self.start(ScratchBuffer::Value(source)) + column + first;
+        params! { base: args.arg(base), stride: args.arg(self.width(source)) }
+    }
+
+    /// Says that prefill uses a slower kernel. Each layer says so, and it is listed once.
+    fn prefill_falls_back(&mut self, what: &str, reason: String) {
+        let fallback = Fallback { what: what.into(), reason };
+        if Condition::Decoding(false).can_hold(self.capacity.tokens)
+            && !self.tables.fallbacks.contains(&fallback)
+        {
+            self.tables.fallbacks.push(fallback);
+        }
+    }
+
+    fn finish(&mut self, args: KernelArgs, name: String, threads: usize, params: TemplateParams, grid: Grid) {
+        if grid.can_run(self.capacity) {
+            self.dispatches.push(args.finish(name, threads, params, grid, self.capabilities));
+        }
+    }
+}
