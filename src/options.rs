@@ -1,6 +1,6 @@
 //! The library's options. Start from `default()` and set what you need.
 
-use guanaco_engine::{CacheOptions, Sampling};
+use guanaco_engine::{CacheOptions, Sampling, SamplingOverrides};
 use guanaco_graph::PlanOptions;
 
 use crate::generator::ReplySettings;
@@ -61,16 +61,20 @@ pub struct GenerateOptions {
 }
 
 impl GenerateOptions {
+    pub(crate) fn sampling(&self) -> SamplingOverrides {
+        SamplingOverrides {
+            temperature: self.temperature,
+            top_k: self.top_k,
+            top_p: self.top_p,
+            min_p: self.min_p,
+            repeat_penalty: self.repeat_penalty,
+            seed: Some(self.seed),
+            ..SamplingOverrides::default()
+        }
+    }
+
     pub(crate) fn reply_settings(&self, defaults: &Sampling) -> ReplySettings {
-        let sampling = Sampling {
-            temperature: self.temperature.unwrap_or(defaults.temperature),
-            top_k: self.top_k.unwrap_or(defaults.top_k),
-            top_p: self.top_p.unwrap_or(defaults.top_p),
-            min_p: self.min_p.unwrap_or(defaults.min_p),
-            repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
-            seed: self.seed,
-            ..defaults.clone()
-        };
+        let sampling = self.sampling().apply(defaults);
         ReplySettings { sampling, max_tokens: self.max_tokens, stop: self.stop.clone(), remember: true }
     }
 }

@@ -1,6 +1,6 @@
 //! The flags that say how tokens are chosen.
 
-use guanaco_engine::{SamplerKind, Sampling};
+use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
 
 use super::escapes::unescape;
 
@@ -107,58 +107,51 @@ pub struct SamplingArgs {
 }
 
 impl SamplingArgs {
+    /// `defaults` with the flags applied. `--ignore-eos` bans `end_tokens`.
     pub fn over(&self, defaults: &Sampling, end_tokens: &[u32]) -> Sampling {
-        let banned = end_tokens.iter().filter(|_| self.ignore_eos).map(|&token| (token, f32::NEG_INFINITY));
-        let latest = |count: i64| count.try_into().unwrap_or(usize::MAX);
+        let mut overrides = self.overrides();
+        if self.ignore_eos {
+            overrides.logit_bias.extend(end_tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
+        }
+        overrides.apply(defaults)
+    }
+
+    /// All the flags but `--ignore-eos`, which needs the model's end tokens.
+    pub fn overrides(&self) -> SamplingOverrides {
+        let last_n = |count: i64| count.try_into().unwrap_or(usize::MAX);
         let breakers = &self.dry_sequence_breaker;
-        Sampling {
-            samplers: self
-                .samplers
-                .as_ref()
-                .or(self.sampling_seq.as_ref())
-                .unwrap_or(&defaults.samplers)
-                .clone(),
-            dynatemp_range: self.dynatemp_range.unwrap_or(defaults.dynatemp_range),
-            dynatemp_exponent: self.dynatemp_exp.unwrap_or(defaults.dynatemp_exponent),
-            typical_p: self.typical.unwrap_or(defaults.typical_p),
-            top_n_sigma: self.top_n_sigma.unwrap_or(defaults.top_n_sigma),
-            xtc_probability: self.xtc_probability.unwrap_or(defaults.xtc_probability),
-            xtc_threshold: self.xtc_threshold.unwrap_or(defaults.xtc_threshold),
-            dry_multiplier: self.dry_multiplier.unwrap_or(defaults.dry_multiplier),
-            dry_base: self.dry_base.filter(|base| !(0.0..1.0).contains(base)).unwrap_or(defaults.dry_base),
-            dry_allowed_length: self.dry_allowed_length.unwrap_or(defaults.dry_allowed_length),
-            dry_penalty_last_n: self.dry_penalty_last_n.map_or(defaults.dry_penalty_last_n, latest),
-            dry_sequence_breakers: match breakers.is_empty() {
-                true => defaults.dry_sequence_breakers.clone(),
-                false => breakers
-                    .rsplit(|text| text == "none")
-                    .take(1)
-                    .flatten()
-                    .map(|text| unescape(text))
-                    .collect(),
-            },
-            mirostat: self.mirostat.unwrap_or(defaults.mirostat),
-            mirostat_tau: self.mirostat_ent.unwrap_or(defaults.mirostat_tau),
-            mirostat_eta: self.mirostat_lr.unwrap_or(defaults.mirostat_eta),
-            adaptive_target: self.adaptive_target.unwrap_or(defaults.adaptive_target),
-            adaptive_decay: self.adaptive_decay.unwrap_or(defaults.adaptive_decay),
-            temperature: self.temp.map_or(defaults.temperature, |temp| if temp < 0.0 { 0.0 } else { temp }),
-            top_k: self.top_k.map_or(defaults.top_k, |count| count.try_into().unwrap_or(0)),
-            top_p: self.top_p.unwrap_or(defaults.top_p),
-            min_p: self.min_p.unwrap_or(defaults.min_p),
-            repeat_last_n: self.repeat_last_n.map_or(defaults.repeat_last_n, latest),
-            repeat_penalty: self.repeat_penalty.unwrap_or(defaults.repeat_penalty),
-            presence_penalty: self.presence_penalty,
-            frequency_penalty: self.frequency_penalty,
-            logit_bias: self
-                .logit_bias
-                .iter()
-                .chain(defaults.logit_bias.iter())
-                .copied()
-                .chain(banned)
-                .collect(),
-            seed: self.seed.try_into().ok().filter(|&seed| seed != RANDOM_SEED),
-            ..defaults.clone()
+        // "none" clears the breakers that were given before it.
+        let kept_breakers = breakers.rsplit(|text| text == "none").take(1).flatten();
+        SamplingOverrides {
+            samplers: self.samplers.as_ref().or(self.sampling_seq.as_ref()).cloned(),
+            temperature: self.temp.map(|temp| if temp < 0.0 { 0.0 } else { temp }),
+            dynatemp_range: self.dynatemp_range,
+            dynatemp_exponent: self.dynatemp_exp,
+            top_k: self.top_k.map(|count| count.try_into().unwrap_or(0)),
+            top_p: self.top_p,
+            min_p: self.min_p,
+            typical_p: self.typical,
+            top_n_sigma: self.top_n_sigma,
+            min_keep: None,
+            xtc_probability: self.xtc_probability,
+            xtc_threshold: self.xtc_threshold,
+            repeat_last_n: self.repeat_last_n.map(last_n),
+            repeat_penalty: self.repeat_penalty,
+            presence_penalty: Some(self.presence_penalty),
+            frequency_penalty: Some(self.frequency_penalty),
+            dry_multiplier: self.dry_multiplier,
+            dry_base: self.dry_base,
+            dry_allowed_length: self.dry_allowed_length,
+            dry_penalty_last_n: self.dry_penalty_last_n.map(last_n),
+            dry_sequence_breakers: (!breakers.is_empty())
+                .then(|| kept_breakers.map(|text| unescape(text)).collect()),
+            mirostat: self.mirostat,
+            mirostat_tau: self.mirostat_ent,
+            mirostat_eta: self.mirostat_lr,
+            adaptive_target: self.adaptive_target,
+            adaptive_decay: self.adaptive_decay,
+            logit_bias: self.logit_bias.clone(),
+            seed: Some(self.seed.try_into().ok().filter(|&seed| seed != RANDOM_SEED)),
         }
     }
 }

@@ -1,27 +1,27 @@
 //! The sampling settings that a model's file recommends.
 
-use guanaco_engine::{SamplerKind, Sampling};
+use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
 use guanaco_gguf::{Metadata, Value};
 
 use crate::progress::Observer;
 
-/// Takes a key's value into the settings.
-type Apply = fn(&mut Sampling, f64);
+/// Stores a key's value in its field.
+type Setter = fn(&mut SamplingOverrides, f64);
 
-const KEYS: [(&str, Apply); 11] = [
-    ("temp", |sampling, value| sampling.temperature = value as f32),
-    ("top_k", |sampling, value| sampling.top_k = value as usize),
-    ("top_p", |sampling, value| sampling.top_p = value as f32),
-    ("min_p", |sampling, value| sampling.min_p = value as f32),
-    ("penalty_repeat", |sampling, value| sampling.repeat_penalty = value as f32),
-    ("penalty_last_n", |sampling, value| {
-        sampling.repeat_last_n = if value < 0.0 { usize::MAX } else { value as usize };
+const KEYS: [(&str, Setter); 11] = [
+    ("temp", |overrides, value| overrides.temperature = Some(value as f32)),
+    ("top_k", |overrides, value| overrides.top_k = Some(value as usize)),
+    ("top_p", |overrides, value| overrides.top_p = Some(value as f32)),
+    ("min_p", |overrides, value| overrides.min_p = Some(value as f32)),
+    ("penalty_repeat", |overrides, value| overrides.repeat_penalty = Some(value as f32)),
+    ("penalty_last_n", |overrides, value| {
+        overrides.repeat_last_n = Some(if value < 0.0 { usize::MAX } else { value as usize });
     }),
-    ("mirostat", |sampling, value| sampling.mirostat = value as u8),
-    ("mirostat_tau", |sampling, value| sampling.mirostat_tau = value as f32),
-    ("mirostat_eta", |sampling, value| sampling.mirostat_eta = value as f32),
-    ("xtc_probability", |sampling, value| sampling.xtc_probability = value as f32),
-    ("xtc_threshold", |sampling, value| sampling.xtc_threshold = value as f32),
+    ("mirostat", |overrides, value| overrides.mirostat = Some(value as u8)),
+    ("mirostat_tau", |overrides, value| overrides.mirostat_tau = Some(value as f32)),
+    ("mirostat_eta", |overrides, value| overrides.mirostat_eta = Some(value as f32)),
+    ("xtc_probability", |overrides, value| overrides.xtc_probability = Some(value as f32)),
+    ("xtc_threshold", |overrides, value| overrides.xtc_threshold = Some(value as f32)),
 ];
 
 /// Tokens that the model must never write. Gemma 4 lists the placeholders of its images and sounds.
@@ -31,33 +31,29 @@ type Problem = Box<dyn std::error::Error>;
 
 /// A recommendation that cannot be followed is only a warning, since the model runs without it.
 pub fn sampling(metadata: &Metadata, observer: &mut dyn Observer) -> Sampling {
-    let mut sampling = Sampling::default();
-    let mut follow = |name: &str, change: &dyn Fn(&str, &mut Sampling) -> Result<(), Problem>| {
-        let (key, mut changed) = (format!("general.sampling.{name}"), sampling.clone());
-        match change(&key, &mut changed).and_then(|()| Ok(changed.check(0)?)) {
-            Ok(()) => sampling = changed,
+    let (defaults, mut accepted) = (Sampling::default(), SamplingOverrides::default());
+    let mut read = |name: &str, set: &dyn Fn(&str, &mut SamplingOverrides) -> Result<(), Problem>| {
+        let (key, mut overrides) = (format!("general.sampling.{name}"), SamplingOverrides::default());
+        match set(&key, &mut overrides).and_then(|()| Ok(overrides.apply(&defaults).check(0)?)) {
+            Ok(()) => accepted = std::mem::take(&mut accepted).merge(overrides),
             Err(problem) => observer.notice(&format!("{key} is ignored: {problem}")),
         }
     };
-    for (name, apply) in KEYS {
-        follow(name, &|key, sampling| {
-            metadata.optional(key)?.into_iter().for_each(|value| apply(sampling, value));
+    for (name, set) in KEYS {
+        read(name, &|key, overrides| {
+            metadata.optional(key)?.into_iter().for_each(|value| set(overrides, value));
             Ok(())
         });
     }
-    follow("sequence", &|key, sampling| {
-        if let Some(names) = metadata.optional(key)? {
-            sampling.samplers = SamplerKind::list(names)?;
-        }
+    read("sequence", &|key, overrides| {
+        overrides.samplers = metadata.optional(key)?.map(SamplerKind::list).transpose()?;
         Ok(())
     });
     match suppressed(metadata) {
-        Ok(tokens) => {
-            sampling.logit_bias = tokens.into_iter().map(|token| (token, f32::NEG_INFINITY)).collect()
-        }
+        Ok(tokens) => accepted.logit_bias.extend(tokens.into_iter().map(|token| (token, f32::NEG_INFINITY))),
         Err(problem) => observer.notice(&format!("{SUPPRESSED} is ignored: {problem}")),
     }
-    sampling
+    accepted.apply(&defaults)
 }
 
 /// An id outside the vocabulary cannot be written anyway.

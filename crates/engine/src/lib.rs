@@ -22,7 +22,7 @@ pub use engine::Engine;
 pub use guanaco_graph::PAGE_TOKENS;
 pub use prefix_cache::CacheOptions;
 pub use request::{Caching, Event, Finish, Generation, Request, RequestError, RequestId, Summary, Task};
-pub use sampling::{Random, Sampler, SamplerKind, Sampling, SettingError};
+pub use sampling::{Random, Sampler, SamplerKind, Sampling, SamplingOverrides, SettingError};
 pub use saved::{Prefill, SlotError, SlotFile};
 pub use scheduler::{Limits, Occupancy, SlotInfo};
 pub use speculation::Speculation;

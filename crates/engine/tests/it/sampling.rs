@@ -1,6 +1,6 @@
 use std::collections::BTreeSet;
 
-use guanaco_engine::{Random, Sampler, SamplerKind, Sampling};
+use guanaco_engine::{Random, Sampler, SamplerKind, Sampling, SamplingOverrides};
 use proptest::prelude::*;
 
 fn greedy() -> Sampling {
@@ -321,4 +321,35 @@ fn adaptive_p_aims_to_make_up_for_the_tokens_drawn() {
     }
     assert!(seen[0] && seen[1]);
     assert_eq!(final_logits(Sampling { samplers: vec![], ..settings }, &logits), logits);
+}
+
+#[test]
+fn later_overrides_win_and_logit_biases_accumulate() {
+    let flags = SamplingOverrides {
+        temperature: Some(0.5),
+        top_k: Some(7),
+        dry_base: Some(2.0),
+        seed: Some(Some(1)),
+        logit_bias: vec![(1, 1.0)],
+        ..SamplingOverrides::default()
+    };
+    let request = SamplingOverrides {
+        top_k: Some(0),
+        dry_base: Some(0.5),
+        seed: Some(None),
+        logit_bias: vec![(2, -1.0)],
+        ..SamplingOverrides::default()
+    };
+    let base = Sampling { top_p: 0.5, logit_bias: [(0, f32::NEG_INFINITY)].into(), ..Sampling::default() };
+    let expected = Sampling {
+        temperature: 0.5,
+        top_k: 0,
+        dry_base: 2.0,
+        seed: None,
+        logit_bias: [(0, f32::NEG_INFINITY), (1, 1.0), (2, -1.0)].into(),
+        ..base.clone()
+    };
+    assert_eq!(SamplingOverrides::default().apply(&base), base);
+    assert_eq!(request.apply(&flags.apply(&base)), expected);
+    assert_eq!(flags.merge(request).apply(&base), expected);
 }

@@ -1,6 +1,6 @@
 //! The fields that say how tokens are chosen. Their ranges are the engine's to check.
 
-use guanaco_engine::{SamplerKind, Sampling};
+use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::Value;
 
@@ -14,61 +14,48 @@ use crate::model::Model;
 const RANDOM_SEED: i64 = u32::MAX as i64;
 
 pub fn read(body: &Field<'_>, model: &Model) -> Result<Sampling> {
-    let mut sampling = model.defaults.sampling.clone();
-    for (name, number) in [
-        ("temperature", &mut sampling.temperature),
-        ("dynatemp_range", &mut sampling.dynatemp_range),
-        ("dynatemp_exponent", &mut sampling.dynatemp_exponent),
-        ("top_p", &mut sampling.top_p),
-        ("min_p", &mut sampling.min_p),
-        ("typical_p", &mut sampling.typical_p),
-        ("top_n_sigma", &mut sampling.top_n_sigma),
-        ("repeat_penalty", &mut sampling.repeat_penalty),
-        ("presence_penalty", &mut sampling.presence_penalty),
-        ("frequency_penalty", &mut sampling.frequency_penalty),
-        ("dry_multiplier", &mut sampling.dry_multiplier),
-        ("dry_base", &mut sampling.dry_base),
-        ("xtc_probability", &mut sampling.xtc_probability),
-        ("xtc_threshold", &mut sampling.xtc_threshold),
-        ("mirostat_tau", &mut sampling.mirostat_tau),
-        ("mirostat_eta", &mut sampling.mirostat_eta),
-        ("adaptive_target", &mut sampling.adaptive_target),
-        ("adaptive_decay", &mut sampling.adaptive_decay),
-    ] {
-        *number = body.get(name).or(*number)?;
-    }
-    // As in llama.cpp. Such a base would reward a repeat for its length.
-    if (0.0..1.0).contains(&sampling.dry_base) {
-        sampling.dry_base = model.defaults.sampling.dry_base;
-    }
-    // What -1 means for each.
-    for (name, count, unlimited) in [
-        ("top_k", &mut sampling.top_k, 0),
-        ("min_keep", &mut sampling.min_keep, 0),
-        ("repeat_last_n", &mut sampling.repeat_last_n, usize::MAX),
-        ("dry_penalty_last_n", &mut sampling.dry_penalty_last_n, usize::MAX),
-        ("dry_allowed_length", &mut sampling.dry_allowed_length, 0),
-    ] {
+    Ok(overrides(body, model)?.apply(&model.defaults.sampling))
+}
+
+fn overrides(body: &Field<'_>, model: &Model) -> Result<SamplingOverrides> {
+    let number = |name| body.get(name).optional::<f32>();
+    // `unlimited` is what -1 means for this field.
+    let count = |name, unlimited: usize| -> Result<_> {
         let field = body.get(name);
-        if field.is_present() {
-            *count = field.limit(None)?.unwrap_or(unlimited);
-        }
-    }
-    sampling.mirostat =
-        body.get("mirostat").within(0..=2)?.map_or(sampling.mirostat, |version| version as u8);
+        Ok(field.limit(None)?.or(field.is_present().then_some(unlimited)))
+    };
+    let seed = |seed: i64| (seed != -1 && seed != RANDOM_SEED).then_some(seed as u64);
     let breakers = body.get("dry_sequence_breakers");
-    if breakers.is_present() {
-        sampling.dry_sequence_breakers = breakers.short_texts()?.into();
-    }
-    if let Some(order) = samplers(&body.get("samplers"))? {
-        sampling.samplers = order;
-    }
-    if let Some(seed) = body.get("seed").optional::<i64>()? {
-        sampling.seed = (seed != -1 && seed != RANDOM_SEED).then_some(seed as u64);
-    }
-    let biases = logit_bias(&body.get("logit_bias"), model)?;
-    sampling.logit_bias = sampling.logit_bias.iter().copied().chain(biases).collect();
-    Ok(sampling)
+    Ok(SamplingOverrides {
+        temperature: number("temperature")?,
+        dynatemp_range: number("dynatemp_range")?,
+        dynatemp_exponent: number("dynatemp_exponent")?,
+        top_p: number("top_p")?,
+        min_p: number("min_p")?,
+        typical_p: number("typical_p")?,
+        top_n_sigma: number("top_n_sigma")?,
+        repeat_penalty: number("repeat_penalty")?,
+        presence_penalty: number("presence_penalty")?,
+        frequency_penalty: number("frequency_penalty")?,
+        dry_multiplier: number("dry_multiplier")?,
+        dry_base: number("dry_base")?,
+        xtc_probability: number("xtc_probability")?,
+        xtc_threshold: number("xtc_threshold")?,
+        mirostat_tau: number("mirostat_tau")?,
+        mirostat_eta: number("mirostat_eta")?,
+        adaptive_target: number("adaptive_target")?,
+        adaptive_decay: number("adaptive_decay")?,
+        top_k: count("top_k", 0)?,
+        min_keep: count("min_keep", 0)?,
+        repeat_last_n: count("repeat_last_n", usize::MAX)?,
+        dry_penalty_last_n: count("dry_penalty_last_n", usize::MAX)?,
+        dry_allowed_length: count("dry_allowed_length", 0)?,
+        mirostat: body.get("mirostat").within(0..=2)?.map(|version| version as u8),
+        dry_sequence_breakers: breakers.is_present().then_some(breakers.short_texts()?.into()),
+        samplers: samplers(&body.get("samplers"))?,
+        seed: body.get("seed").optional()?.map(seed),
+        logit_bias: logit_bias(&body.get("logit_bias"), model)?,
+    })
 }
 
 fn samplers(field: &Field<'_>) -> Result<Option<Vec<SamplerKind>>> {
