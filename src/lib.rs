@@ -24,6 +24,7 @@ mod model;
 mod openvino;
 mod options;
 mod progress;
+mod report;
 mod source;
 mod text_model;
 
@@ -52,6 +53,10 @@ pub mod internal {
 
     pub mod progress {
         pub use crate::progress::*;
+    }
+
+    pub mod report {
+        pub use crate::report::*;
     }
 
     pub mod source {

@@ -1,6 +1,5 @@
 //! From a model's files to an engine on its devices.
 
-use std::io::{self, Write};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -10,8 +9,8 @@ use guanaco_gguf::Contents;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan, PlanOptions};
 use guanaco_models::Model;
 use guanaco_placement::{Devices, Needs, OnFallback, Placement, Report};
+use tracing::warn;
 
-use crate::progress::Observer;
 use crate::{Error, ErrorKind};
 
 #[derive(Clone, Debug)]
@@ -33,53 +32,41 @@ pub struct OpenModel {
 
 impl OpenModel {
     /// Also returns what the files hold. That includes a large vocabulary, so drop it before [`Self::start`].
-    pub fn open(path: &Path, observer: &mut dyn Observer) -> Result<(Self, Contents), Error> {
+    pub fn open(path: &Path) -> Result<(Self, Contents), Error> {
         let contents = guanaco_models::open(path).map_err(Error::model)?;
-        Ok((Self::build(&contents, observer)?, contents))
+        Ok((Self::build(&contents)?, contents))
     }
 
-    pub fn build(contents: &Contents, observer: &mut dyn Observer) -> Result<Self, Error> {
+    pub fn build(contents: &Contents) -> Result<Self, Error> {
         let Model { graph, architecture, context_length, warnings } =
             guanaco_models::build(contents).map_err(Error::model)?;
-        warnings.iter().for_each(|warning| observer.notice(warning));
+        warnings.iter().for_each(|warning| warn!("{warning}"));
         Ok(Self { graph, architecture, context_length })
     }
 
     /// Reads no weight, but runs the self-check of an accelerator that is new to the model's kernels.
-    pub fn place<'a>(
-        &'a self,
-        devices: &Devices,
-        settings: &EngineSettings,
-        observer: &mut dyn Observer,
-    ) -> Result<Placement<'a>, Error> {
+    pub fn place<'a>(&'a self, devices: &Devices, settings: &EngineSettings) -> Result<Placement<'a>, Error> {
         let (trained, needs) = (self.context_length, self.needs(settings));
         if needs.context > trained {
             let context = needs.context;
-            observer.notice(&format!(
-                "a context of {context} is beyond the {trained} that the model was made for"
-            ));
+            warn!("a context of {context} is beyond the {trained} that the model was made for");
         }
         let placement = Placement::new(&self.graph, devices, &needs).map_err(Error::device)?;
         for pattern in &placement.report.unmatched {
-            observer.notice(&format!("-ot {pattern} matches no matrix or table"));
+            warn!("-ot {pattern} matches no matrix or table");
         }
         settings.allow(&placement.report.fallbacks)?;
         Ok(placement)
     }
 
-    pub fn start(
-        &self,
-        devices: &Devices,
-        settings: &EngineSettings,
-        observer: &mut dyn Observer,
-    ) -> Result<(Engine, Report), Error> {
-        let mut placement = self.place(devices, settings, observer)?;
+    pub fn start(&self, devices: &Devices, settings: &EngineSettings) -> Result<(Engine, Report), Error> {
+        let mut placement = self.place(devices, settings)?;
         placement.on_fallback = Some(settings.on_late_fallback());
         let plan = placement.load().map_err(Error::device)?;
         settings.allow(plan.fallbacks())?;
-        plan.fallbacks().iter().for_each(|fallback| observer.notice(&format!("fallback: {fallback}")));
+        plan.fallbacks().iter().for_each(|fallback| warn!("fallback: {fallback}"));
         let needs = self.needs(settings);
-        let context = self.context_on(plan.as_ref(), &placement.report, &needs, observer);
+        let context = self.context_on(plan.as_ref(), &placement.report, &needs);
         let options = needs.options;
         let limits = Limits { cache: settings.cache.clone(), ..Limits::new(&self.graph, &options, context) };
         Ok((Engine::with_plan(plan, &self.graph, &options, limits), placement.report))
@@ -87,13 +74,7 @@ impl OpenModel {
 
     /// An accelerator that runs out in the middle of a prompt fails it late, so a context that the user did not
     /// choose is cut to what fits.
-    fn context_on(
-        &self,
-        plan: &dyn Plan,
-        report: &Report,
-        needs: &Needs,
-        observer: &mut dyn Observer,
-    ) -> usize {
+    fn context_on(&self, plan: &dyn Plan, report: &Report, needs: &Needs) -> usize {
         let is_accelerated =
             report.shares.iter().any(|share| share.kind != DeviceKind::Host && share.state > 0);
         let Some(limit) = plan.state_limit().filter(|_| is_accelerated) else { return needs.context };
@@ -103,16 +84,13 @@ impl OpenModel {
         if needs.context_is_given {
             let longest = states.longest_within(limit, step);
             if longest < wanted {
-                observer
-                    .notice(&format!("a sequence above {longest} tokens may not fit on {devices}; {remedy}"));
+                warn!("a sequence above {longest} tokens may not fit on {devices}; {remedy}");
             }
             return wanted;
         }
         let context = states.longest_among_others(limit, step).max(report.tokens).min(wanted);
         if context < wanted {
-            observer.notice(&format!(
-                "the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}"
-            ));
+            warn!("the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}");
         }
         context
     }
@@ -127,7 +105,7 @@ impl OpenModel {
 }
 
 impl EngineSettings {
-    /// By then the observer of loading is gone.
+    /// Handles a fallback that happens after loading.
     fn on_late_fallback(&self) -> OnFallback {
         let strict = self.strict;
         Arc::new(move |fallback| {
@@ -135,7 +113,7 @@ impl EngineSettings {
                 let what = format!("this step, as strict mode refuses this fallback: {fallback}");
                 return Err(DeviceError::Unsupported { device: "the device".into(), what });
             }
-            let _ = writeln!(io::stderr(), "warning: fallback: {fallback}");
+            warn!("fallback: {fallback}");
             Ok(())
         })
     }

@@ -8,6 +8,7 @@ use guanaco_tokenizer::EncodeOptions;
 use serde_json::json;
 
 use crate::generator::{Generator, Prompt};
+use crate::report::collect_warnings;
 use crate::source::HubModel;
 use crate::{EmbedOptions, Error, ErrorKind, GenerateOptions, LoadOptions, Message, Piece, Reply, devices};
 
@@ -32,14 +33,17 @@ impl Model {
         let mut model: HubModel =
             repository.parse().map_err(|error| Error::new(ErrorKind::InvalidInput, error))?;
         model.settings.offline |= options.offline;
-        let mut warnings = vec![];
-        let path = model.resolve(&mut warnings).map_err(|error| Error::new(ErrorKind::Download, error))?;
+        let (path, warnings) = collect_warnings(|| model.resolve(&mut ()));
+        let path = path.map_err(|error| Error::new(ErrorKind::Download, error))?;
         Self::load_after(warnings, &path, options)
     }
 
     fn load_after(mut warnings: Vec<String>, path: &Path, options: &LoadOptions) -> Result<Self, Error> {
         let devices = devices::select(options.device.as_deref())?;
-        let generator = Generator::load(path, &devices, &options.engine_settings(), &mut warnings)?;
+        let (generator, logged) =
+            collect_warnings(|| Generator::load(path, &devices, &options.engine_settings()));
+        let generator = generator?;
+        warnings.extend(logged);
         warnings.extend(generator.template_warning().map(Into::into));
         Ok(Self { generator, warnings })
     }

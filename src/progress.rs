@@ -16,9 +16,6 @@ pub struct Progress<'a> {
 }
 
 pub trait Observer {
-    /// Something that the user should know, such as a fallback.
-    fn notice(&mut self, text: &str);
-
     fn progress(&mut self, _progress: Progress<'_>) {}
 
     /// Asked during a conversion, which then stops and leaves nothing behind.
@@ -27,9 +24,5 @@ pub trait Observer {
     }
 }
 
-/// Collects the notices.
-impl Observer for Vec<String> {
-    fn notice(&mut self, text: &str) {
-        self.push(text.into());
-    }
-}
+/// Ignores progress.
+impl Observer for () {}

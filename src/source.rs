@@ -8,9 +8,11 @@ use guanaco_convert::{OutType, ParseError, Plan};
 use guanaco_hub::{
     Checkpoints, Download, Event, Evidence, Format, OWN_FOLDER, RepoId, Request, Settings, Verdict,
 };
+use tracing::warn;
 
 use crate::convert;
 use crate::progress::{Observer, Progress, Task};
+use crate::report::NOTE;
 
 /// Names the folder of conversions. Raise it when the same checkpoint would convert to other bytes.
 const CONVERSIONS: &str = "v1";
@@ -97,7 +99,7 @@ impl HubModel {
         };
         let judge = |evidence: Evidence<'_>| self.judge(evidence);
         let download = guanaco_hub::download(&self.settings, &request, &judge, &mut |event| match event {
-            Event::Notice(text) => observer.notice(text),
+            Event::Notice(text) => warn!(target: NOTE, "{text}"),
             Event::Progress { file, done, total } => {
                 observer.progress(Progress { task: Task::Download, name: file, done, total });
             }
@@ -138,7 +140,7 @@ impl HubModel {
             return Ok(path);
         }
         let waiting = format!("waiting for another process to convert {}", self.repo);
-        let _lock = checkpoint.lock("guanaco-convert", || observer.notice(&waiting))?;
+        let _lock = checkpoint.lock("guanaco-convert", || warn!(target: NOTE, "{waiting}"))?;
         if !path.is_file() {
             let contents = guanaco_models::open(&checkpoint.path)
                 .map_err(|error| SourceError::Checkpoint(error.into()))?;

@@ -8,10 +8,11 @@ use guanaco_engine::{Engine, Pooling, Sampling, TextEngine};
 use guanaco_gguf::{Contents, Metadata};
 use guanaco_placement::{Devices, Report};
 use guanaco_tokenizer::Tokenizer;
+use tracing::warn;
 
 use crate::generator::recommended;
 use crate::loader::{EngineSettings, OpenModel};
-use crate::progress::Observer;
+use crate::report::collect_warnings;
 use crate::{Error, ErrorKind};
 
 pub struct TextModel {
@@ -31,17 +32,16 @@ impl TextModel {
         contents: Contents,
         devices: &Devices,
         settings: &EngineSettings,
-        observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
         let tokenizer = Tokenizer::from_metadata(&contents.metadata).map_err(Error::model)?;
         if let Some(warning) = tokenizer.warning() {
-            observer.notice(warning);
+            warn!("{warning}");
         }
         let template = ChatTemplate::from_metadata(&contents.metadata);
-        let sampling = recommended::sampling(&contents.metadata, observer);
+        let sampling = recommended::sampling(&contents.metadata);
         let pooling = pooling(&contents.metadata, &model.architecture)?;
         drop(contents);
-        let (engine, placement) = model.start(devices, settings, observer)?;
+        let (engine, placement) = model.start(devices, settings)?;
         let pooling = if engine.is_reranker() { Some(Pooling::Rank) } else { pooling };
         Ok(Self {
             engine: TextEngine::new(engine, Arc::new(tokenizer)),
@@ -61,7 +61,7 @@ impl TextModel {
         let tokenizer = needs_tokenizer.then(|| Tokenizer::from_metadata(&metadata));
         let tokenizer = tokenizer.transpose().map_err(Error::model)?;
         let _ = ChatTemplate::from_metadata(&metadata);
-        recommended::sampling(&metadata, &mut Vec::<String>::new());
+        collect_warnings(|| recommended::sampling(&metadata));
         pooling(&metadata, metadata.required("general.architecture").map_err(Error::model)?)?;
 
         let mut ignored: Vec<_> =
@@ -81,11 +81,10 @@ pub fn load_draft_model(
     target: &TextEngine,
     devices: &Devices,
     settings: &EngineSettings,
-    observer: &mut dyn Observer,
 ) -> Result<Engine, Error> {
     let refusal =
         |why: String| Error::new(ErrorKind::Model, format!("{} cannot draft: {why}", path.display()));
-    let (mut model, contents) = OpenModel::open(path, observer)?;
+    let (mut model, contents) = OpenModel::open(path)?;
     let (own, wanted) =
         (Tokenizer::from_metadata(&contents.metadata).map_err(Error::model)?, target.tokenizer());
     // Models of one family differ in their padding and control tokens.
@@ -98,7 +97,7 @@ pub fn load_draft_model(
     drop((contents, own));
     model.context_length = model.context_length.min(target.engine().limits().context);
     let context = settings.context.and(Some(model.context_length));
-    let (engine, _) = model.start(devices, &EngineSettings { context, ..settings.clone() }, observer)?;
+    let (engine, _) = model.start(devices, &EngineSettings { context, ..settings.clone() })?;
     if engine.is_encoder() { Err(refusal("it generates no text".into())) } else { Ok(engine) }
 }
 

@@ -7,8 +7,9 @@ use guanaco::internal::source::HubModel;
 use guanaco_hub::{CachedModel, CachedRepo, Settings, inventory, total_bytes};
 use guanaco_placement::Size;
 use serde_json::{Value, json};
+use tracing::info;
 
-use super::{Usage, note, suggest};
+use super::{Usage, suggest};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -57,9 +58,9 @@ fn list(settings: &Settings) -> Result<()> {
     }
     let folder = settings.cache.clone().unwrap_or_default();
     if repos.is_empty() {
-        note(format_args!("there are no models in {}; `guanaco pull` downloads one", folder.display()));
+        info!("there are no models in {}; `guanaco pull` downloads one", folder.display());
     } else {
-        note(format_args!("{} in {}", Size(total_bytes(&repos)), folder.display()));
+        info!("{} in {}", Size(total_bytes(&repos)), folder.display());
     }
     Ok(())
 }
@@ -83,7 +84,7 @@ fn remove(names: &[String], settings: &Settings) -> Result<()> {
             continue;
         };
         let freed = model.quant.as_ref().map_or_else(|| repo.remove(), |word| repo.remove_named(word))?;
-        note(format_args!("removed {name}, which frees {}", Size(freed)));
+        info!("removed {name}, which frees {}", Size(freed));
     }
     Ok(())
 }

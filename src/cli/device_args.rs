@@ -3,14 +3,19 @@
 //! Their values are read only once the devices are known. A launch line that was written for a GPU then still
 //! works on a machine without one.
 
+use std::collections::BTreeSet;
+use std::sync::{Mutex, PoisonError};
+
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{find_device, select_devices};
 use guanaco_placement::{Devices, Layers, Override, Wishes};
+use tracing::warn;
 
+use super::Usage;
 use super::openvino_args::OpenVinoArgs;
 use super::serve::truth;
-use super::{Usage, note};
 
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None)]
@@ -60,22 +65,17 @@ type Parsed<T> = Result<T, String>;
 
 impl DeviceArgs {
     pub fn open(&self) -> Result<Devices> {
-        self.open_noting(&mut note)
-    }
-
-    /// `note` hears of the flags that have no effect.
-    pub fn open_noting(&self, note: &mut dyn FnMut(String)) -> Result<Devices> {
         self.openvino.adopt();
         let wants_none = self.n_gpu_layers.as_deref() == Some("0") && self.override_tensor.is_empty();
         let is_chosen = self.device.as_ref().is_none_or(|name| name.eq_ignore_ascii_case("auto"));
         let mut devices =
             select_devices(if wants_none && is_chosen { Some("CPU") } else { self.device.as_deref() })?;
-        self.apply(&mut devices, note)?;
+        self.apply(&mut devices)?;
         Ok(devices)
     }
 
-    pub fn apply(&self, devices: &mut Devices, note: &mut dyn FnMut(String)) -> Result<(), Usage> {
-        let mut flags = Flags::new(devices, note);
+    pub fn apply(&self, devices: &mut Devices) -> Result<(), Usage> {
+        let flags = Flags::new(devices);
         match flags.read("split-mode", &self.split_mode, split_mode)? {
             Some(SplitMode::None) => {
                 let keep = |text: &str| devices.keep_only(count(text)?).map_err(|error| error.to_string());
@@ -83,10 +83,10 @@ impl DeviceArgs {
             }
             mode => {
                 if mode == Some(SplitMode::WithinLayers) {
-                    flags.ignore("split-mode", "a model is split between layers, and never within one");
+                    log_ignored("split-mode", "a model is split between layers, and never within one");
                 }
                 if flags.read("main-gpu", &self.main_gpu, count)?.is_some() {
-                    flags.ignore("main-gpu", "it chooses the device for -sm none");
+                    log_ignored("main-gpu", "it chooses the device for -sm none");
                 }
             }
         }
@@ -117,11 +117,11 @@ impl DeviceArgs {
             fit_context: flags.read("fit-ctx", &self.fit_ctx, count)?.unwrap_or(defaults.fit_context),
         };
         for name in self.openvino.unheeded(devices) {
-            flags.ignore(name, "the model is on no OpenVINO device");
+            log_ignored(name, "the model is on no OpenVINO device");
         }
         let targets = devices.targets().len();
         if devices.wishes.split.iter().skip(targets).any(|&part| part > 0.0) {
-            flags.ignore(
+            log_ignored(
                 "tensor-split",
                 &format!("there is no device for its parts after the first {targets}"),
             );
@@ -130,19 +130,18 @@ impl DeviceArgs {
     }
 }
 
-pub struct Flags<'a> {
+pub struct Flags {
     is_cpu_alone: bool,
     has_accelerator: bool,
-    note: &'a mut dyn FnMut(String),
 }
 
-impl<'a> Flags<'a> {
-    pub fn new(devices: &Devices, note: &'a mut dyn FnMut(String)) -> Self {
-        Self { is_cpu_alone: devices.is_cpu_alone(), has_accelerator: devices.has_accelerator(), note }
+impl Flags {
+    pub fn new(devices: &Devices) -> Self {
+        Self { is_cpu_alone: devices.is_cpu_alone(), has_accelerator: devices.has_accelerator() }
     }
 
     pub fn read<T>(
-        &mut self,
+        &self,
         name: &str,
         value: &Option<impl AsRef<str>>,
         parse: impl FnOnce(&str) -> Parsed<T>,
@@ -153,14 +152,19 @@ impl<'a> Flags<'a> {
             Ok(value) => Ok(Some(value)),
             Err(problem) if self.has_accelerator => Err(Usage(format!("--{name} {text}: {problem}"))),
             Err(problem) => {
-                self.ignore(name, &problem);
+                log_ignored(name, &problem);
                 Ok(None)
             }
         }
     }
+}
 
-    fn ignore(&mut self, name: &str, reason: &str) {
-        (self.note)(format!("note: --{name} has no effect: {reason}"));
+/// Logs each line once, although `bench` and `serve` open their devices many times.
+fn log_ignored(name: &str, reason: &str) {
+    static LOGGED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let line = format!("note: --{name} has no effect: {reason}");
+    if LOGGED.lock().unwrap_or_else(PoisonError::into_inner).insert(line.clone()) {
+        warn!(target: NOTE, "{line}");
     }
 }
 

@@ -7,8 +7,7 @@ use guanaco::internal::{CATALOG, select_devices};
 use guanaco_graph::DeviceKind;
 use guanaco_placement::Memory;
 use serde_json::{Value, json};
-
-use super::note;
+use tracing::{info, warn};
 
 #[derive(Default, clap::Args)]
 pub struct Args {
@@ -43,13 +42,13 @@ pub fn run(args: Args) -> Result<()> {
     }
     match guanaco_openvino::devices() {
         Ok(_) | Err(guanaco_openvino::Error::Missing) => {}
-        Err(error) => note(format_args!("warning: {error}")),
+        Err(error) => warn!("{error}"),
     }
     if args.json {
         return Ok(writeln!(io::stdout(), "{:#}", Value::from(records))?);
     }
     write!(io::stdout(), "Available devices:\n{lines}")?;
-    note(format_args!("Without -dev, a model goes to {}.", defaults.join(", ")));
+    info!("Without -dev, a model goes to {}.", defaults.join(", "));
     Ok(())
 }
 

@@ -13,7 +13,6 @@ use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
 use super::output::{Output, spare_inputs};
 use super::text_file;
-use super::warnings::Warnings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,8 +35,8 @@ pub fn run(args: Args) -> Result<()> {
     spare_inputs(&args.output, [&*path, &args.tokens])?;
     let mut settings = args.engine.settings();
     settings.plan.max_tokens = settings.plan.max_tokens.min(tokens.len());
-    let (model, _) = OpenModel::open(&path, &mut Warnings)?;
-    let (mut engine, _) = model.start(&devices, &settings, &mut Warnings)?;
+    let (model, _) = OpenModel::open(&path)?;
+    let (mut engine, _) = model.start(&devices, &settings)?;
 
     let cannot_write = || format!("cannot write {}", args.output.display());
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;

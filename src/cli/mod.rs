@@ -1,7 +1,7 @@
 //! The command line: one module for each subcommand, and what they share.
 //!
 //! A command writes its results to stdout with `writeln!(..)?`, so that a closed pipe ends it quietly, and
-//! everything else to stderr with [`note`].
+//! everything else to stderr as `tracing` events, which [`log`] prints.
 
 mod bench;
 mod cache;
@@ -47,15 +47,13 @@ mod text_file;
 mod tips;
 mod toggle;
 mod tokenize;
-mod warnings;
 
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
-
-pub use self::log::note;
+use tracing::warn;
 
 /// Run large language models locally
 #[derive(Parser)]
@@ -105,14 +103,14 @@ impl Command {
     /// Deals with what any command's line may hold besides its own flags.
     fn review(&self, matches: &ArgMatches) -> Result<()> {
         match self {
-            Self::Run(args) => args.log.adopt()?,
-            Self::Serve(args) => args.http.log.adopt()?,
-            _ => {}
+            Self::Run(args) => args.log.start(log::Mode::Blocking)?,
+            Self::Serve(args) => args.http.log.start(log::Mode::Queued)?,
+            _ => log::start_default()?,
         }
         let Some((name, matches)) = matches.subcommand() else { return Ok(()) };
-        foreign::review(name, matches)?.into_iter().for_each(note);
+        foreign::review(name, matches)?;
         let is_strict = matches!(matches.try_get_one("strict"), Ok(Some(true)));
-        cache_type::fallbacks(matches).iter().try_for_each(|what| warnings::fall_back(what, is_strict))
+        cache_type::fallbacks(matches).iter().try_for_each(|what| fall_back(what, is_strict))
     }
 
     fn run(self) -> Result<()> {
@@ -144,6 +142,13 @@ impl Command {
 #[error("{0}")]
 pub struct Usage(pub String);
 
+/// Reports that something else is done than a flag asked for, which `--strict` does not allow.
+fn fall_back(what: &str, is_strict: bool) -> Result<()> {
+    ensure!(!is_strict, "strict mode refuses this fallback: {what}");
+    warn!("fallback: {what}");
+    Ok(())
+}
+
 fn definition() -> clap::Command {
     presets::attach(foreign::attach(examples::attach(flags::show_one_dash_forms(Command::command()))))
 }
@@ -157,11 +162,13 @@ pub fn main() -> ExitCode {
     let matches = definition.try_get_matches_from_mut(&words);
     let matches = matches.unwrap_or_else(|error| tips::improve(error, &definition, &words).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    match command.review(&matches).and_then(|()| command.run()) {
+    let result = command.review(&matches).and_then(|()| command.run());
+    log::flush();
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
-            log::error(describe(&error));
+            log::fatal(&describe(&error));
             ExitCode::from(if error.is::<Usage>() { 2 } else { 1 })
         }
     }

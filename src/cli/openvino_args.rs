@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use guanaco::internal::OpenVinoChoices;
+use guanaco::internal::report::NOTE;
 use guanaco_openvino::{PREFIX, Requant};
 use guanaco_placement::Devices;
+use tracing::warn;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None)]
@@ -29,7 +31,7 @@ impl OpenVinoArgs {
             is_stateful: self.stateful,
             is_unfused: self.no_moe_fusion,
             requant: self.requant,
-            listener: Some(Arc::new(|line| super::note(format_args!("note: {line}")))),
+            listener: Some(Arc::new(|line| warn!(target: NOTE, "note: {line}"))),
             ..OpenVinoChoices::DEFAULT
         };
         choices.adopt();

@@ -3,9 +3,9 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use guanaco::internal::progress::Observer;
 use guanaco::internal::{OpenModel, TextModel};
 use guanaco_gguf::{Contents, Metadata, Value};
+use tracing::warn;
 
 use crate::cli::quantize::key_and_value;
 
@@ -84,7 +84,7 @@ impl OverrideArgs {
     }
 
     /// Refuses an override that would change nothing.
-    pub fn open(&self, path: &Path, warnings: &mut dyn Observer) -> Result<(OpenModel, Contents)> {
+    pub fn open(&self, path: &Path) -> Result<(OpenModel, Contents)> {
         let mut contents = guanaco_models::open(path)?;
         contents.metadata.extend(self.override_kv.iter().cloned());
         let mut overrides = of_key_flags(&self.override_kv);
@@ -97,9 +97,9 @@ impl OverrideArgs {
             if !(self.are_shared && given.may_suit_others_than(architecture)) {
                 return Err(refusal(given, architecture));
             }
-            warnings.notice(&no_effect(given, architecture));
+            warn!("{}", &no_effect(given, architecture));
         }
-        Ok((OpenModel::build(&contents, warnings)?, contents))
+        Ok((OpenModel::build(&contents)?, contents))
     }
 
     fn rope_overrides(&self, metadata: &Metadata) -> Vec<Override> {

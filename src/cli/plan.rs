@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use super::devices::kind_name;
 use super::engine_args::EngineArgs;
 use super::model_args::ModelArgs;
-use super::warnings::Warnings;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,8 +25,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let devices = args.engine.devices.open()?;
-    let (model, _) = OpenModel::open(&args.model.resolve()?, &mut Warnings)?;
-    let report = model.place(&devices, &args.engine.settings(), &mut Warnings)?.report;
+    let (model, _) = OpenModel::open(&args.model.resolve()?)?;
+    let report = model.place(&devices, &args.engine.settings())?.report;
     let mut out = io::stdout().lock();
     Ok(if args.json { writeln!(out, "{:#}", record(&report)) } else { tabulate(&report, &mut out) }?)
 }

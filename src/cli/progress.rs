@@ -4,10 +4,12 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use guanaco::internal::progress::{Observer, Progress, Task};
+use guanaco::internal::report::NOTE;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
+use tracing::info;
 
 use super::interrupt::Interrupt;
-use super::note;
+use super::log;
 
 const BAR: &str = "{msg} {wide_bar} {bytes}/{total_bytes} {bytes_per_sec} {eta}";
 /// The time between lines when stderr is not a terminal.
@@ -29,13 +31,6 @@ struct Shown {
 }
 
 impl Observer for Reporter {
-    fn notice(&mut self, text: &str) {
-        match self.current.as_ref().and_then(|shown| shown.bar.as_ref()) {
-            Some(bar) => bar.suspend(|| note(text)),
-            None => note(text),
-        }
-    }
-
     fn progress(&mut self, Progress { task, name, done, total }: Progress<'_>) {
         let verb = match task {
             Task::Download => "downloading",
@@ -62,6 +57,7 @@ impl Shown {
                 ProgressBar::new(total).with_style(style).with_message(label.clone()).with_position(done);
             // What an earlier run downloaded must not count towards the speed.
             bar.reset_eta();
+            log::draw_around(&bar);
             bar
         });
         Self { label, bar: bar.filter(|bar| !bar.is_hidden()), last_line: None }
@@ -71,11 +67,11 @@ impl Shown {
         if let Some(bar) = &self.bar {
             bar.set_position(done);
         } else if self.last_line.is_none() && done == 0 {
-            note(format_args!("{} ({})", self.label, HumanBytes(total)));
+            info!(target: NOTE, "{} ({})", self.label, HumanBytes(total));
             self.last_line = Some(Instant::now());
         } else if self.last_line.is_none_or(|time| time.elapsed() >= LINE_INTERVAL) {
             let percent = done as f64 / total.max(1) as f64 * 100.0;
-            note(format_args!("{}: {percent:.0}% of {}", self.label, HumanBytes(total)));
+            info!(target: NOTE, "{}: {percent:.0}% of {}", self.label, HumanBytes(total));
             self.last_line = Some(Instant::now());
         }
     }

@@ -4,16 +4,17 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{EngineSettings, load_draft_model, select_devices};
 use guanaco_engine::{Engine, Speculation, TextEngine};
 use guanaco_placement::{Devices, Wishes};
+use tracing::warn;
 
 use super::cache_type::CacheChoice;
 use super::device_args::{Flags, layers};
 use super::model_args::{Location, ModelArgs};
 use super::toggle::toggle;
-use super::warnings::{Warnings, fall_back};
-use super::{describe, note};
+use super::{describe, fall_back};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Source {
@@ -131,7 +132,7 @@ impl SpeculationArgs {
             let fixed_cost = self.spec_draft_always.then_some(0.0);
             let max_tokens = self.max_tokens().map(|count| count.min(Speculation::MAX_TOKENS));
             if max_tokens != self.max_tokens() {
-                note(format_args!("note: a draft has at most {} tokens", Speculation::MAX_TOKENS));
+                warn!(target: NOTE, "note: a draft has at most {} tokens", Speculation::MAX_TOKENS);
             }
             engine.engine_mut().speculate(Speculation { ngrams, model: drafter, max_tokens, fixed_cost });
         }
@@ -159,7 +160,7 @@ impl SpeculationArgs {
             (None, _) => return Err(anyhow!("--spec-type draft needs a draft model, from -md or -hfd")),
         };
         let devices = self.draft_devices(devices)?;
-        Ok(load_draft_model(&location.resolve()?, target, &devices, settings, &mut Warnings)?)
+        Ok(load_draft_model(&location.resolve()?, target, &devices, settings)?)
     }
 
     fn draft_settings(&self, own: &EngineSettings) -> Result<EngineSettings> {
@@ -180,7 +181,7 @@ impl SpeculationArgs {
             Some(names) => select_devices(Some(names))?,
             None => own.for_another_model(),
         };
-        let layers = Flags::new(&devices, &mut note).read("spec-draft-ngl", &self.spec_draft_ngl, layers)?;
+        let layers = Flags::new(&devices).read("spec-draft-ngl", &self.spec_draft_ngl, layers)?;
         let cpu_experts = self.all_experts_on_cpu()?.then_some(usize::MAX).or(self.spec_draft_n_cpu_moe);
         // The model's margin is the room that the draft model has.
         devices.wishes = Wishes {
@@ -208,7 +209,7 @@ impl SpeculationArgs {
             ("type-v", self.spec_draft_type_v.is_some()),
         ] {
             if is_given {
-                note(format_args!("note: --spec-draft-{name} has no effect: no draft model is in use"));
+                warn!(target: NOTE, "note: --spec-draft-{name} has no effect: no draft model is in use");
             }
         }
         Ok(())

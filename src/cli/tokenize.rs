@@ -5,9 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
+use tracing::{info, warn};
 
 use super::model_args::ModelArgs;
-use super::{note, text_file};
+use super::text_file;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +55,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokenizer = Tokenizer::from_metadata(&guanaco_models::open(&path)?.metadata)
         .with_context(|| format!("cannot load the tokenizer of {}", path.display()))?;
     if let Some(warning) = tokenizer.warning() {
-        note(format_args!("warning: {warning}"));
+        warn!("{warning}");
     }
     let options = EncodeOptions { add_special: !args.no_bos, parse_special: !args.no_parse_special };
     let ids = tokenizer.encode(&args.input.read()?, options);
@@ -69,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     out.flush()?;
     if args.show_count {
-        note(format_args!("Total number of tokens: {}", ids.len()));
+        info!("Total number of tokens: {}", ids.len());
     }
     Ok(())
 }

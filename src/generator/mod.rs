@@ -18,7 +18,6 @@ use serde_json::{Value, json};
 
 use self::stream::Stream;
 use crate::loader::{EngineSettings, OpenModel};
-use crate::progress::Observer;
 use crate::text_model::TextModel;
 use crate::{Error, ErrorKind, FinishReason, Piece, Reply};
 
@@ -61,14 +60,9 @@ pub struct Generator {
 }
 
 impl Generator {
-    pub fn load(
-        path: &Path,
-        devices: &Devices,
-        settings: &EngineSettings,
-        observer: &mut dyn Observer,
-    ) -> Result<Self, Error> {
-        let (model, contents) = OpenModel::open(path, observer)?;
-        Self::start(&model, contents, devices, settings, observer)
+    pub fn load(path: &Path, devices: &Devices, settings: &EngineSettings) -> Result<Self, Error> {
+        let (model, contents) = OpenModel::open(path)?;
+        Self::start(&model, contents, devices, settings)
     }
 
     pub fn start(
@@ -76,10 +70,9 @@ impl Generator {
         contents: Contents,
         devices: &Devices,
         settings: &EngineSettings,
-        observer: &mut dyn Observer,
     ) -> Result<Self, Error> {
         let TextModel { engine, template, sampling, pooling, .. } =
-            TextModel::start(model, contents, devices, settings, observer)?;
+            TextModel::start(model, contents, devices, settings)?;
         Ok(Self {
             chat: template.map(|template| Chat::new(template, engine.tokenizer())).map_err(Arc::new),
             engine,

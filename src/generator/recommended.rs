@@ -2,8 +2,7 @@
 
 use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
 use guanaco_gguf::{Metadata, Value};
-
-use crate::progress::Observer;
+use tracing::warn;
 
 /// Stores a key's value in its field.
 type Setter = fn(&mut SamplingOverrides, f64);
@@ -30,13 +29,13 @@ const SUPPRESSED: &str = "tokenizer.ggml.suppress_tokens";
 type Problem = Box<dyn std::error::Error>;
 
 /// A recommendation that cannot be followed is only a warning, since the model runs without it.
-pub fn sampling(metadata: &Metadata, observer: &mut dyn Observer) -> Sampling {
+pub fn sampling(metadata: &Metadata) -> Sampling {
     let (defaults, mut accepted) = (Sampling::default(), SamplingOverrides::default());
     let mut read = |name: &str, set: &dyn Fn(&str, &mut SamplingOverrides) -> Result<(), Problem>| {
         let (key, mut overrides) = (format!("general.sampling.{name}"), SamplingOverrides::default());
         match set(&key, &mut overrides).and_then(|()| Ok(overrides.apply(&defaults).check(0)?)) {
             Ok(()) => accepted = std::mem::take(&mut accepted).merge(overrides),
-            Err(problem) => observer.notice(&format!("{key} is ignored: {problem}")),
+            Err(problem) => warn!("{key} is ignored: {problem}"),
         }
     };
     for (name, set) in KEYS {
@@ -51,7 +50,7 @@ pub fn sampling(metadata: &Metadata, observer: &mut dyn Observer) -> Sampling {
     });
     match suppressed(metadata) {
         Ok(tokens) => accepted.logit_bias.extend(tokens.into_iter().map(|token| (token, f32::NEG_INFINITY))),
-        Err(problem) => observer.notice(&format!("{SUPPRESSED} is ignored: {problem}")),
+        Err(problem) => warn!("{SUPPRESSED} is ignored: {problem}"),
     }
     accepted.apply(&defaults)
 }
@@ -73,9 +72,9 @@ mod tests {
         metadata.set("general.sampling.temp", 0.5f32);
         metadata.set("general.sampling.top_k", 20i32);
         metadata.set("general.sampling.top_p", 7.0f32);
-        let mut warnings: Vec<String> = vec![];
         let expected = Sampling { temperature: 0.5, top_k: 20, ..Sampling::default() };
-        assert_eq!(sampling(&metadata, &mut warnings), expected);
+        let (taken, warnings) = crate::report::collect_warnings(|| sampling(&metadata));
+        assert_eq!(taken, expected);
         assert_eq!(warnings, ["general.sampling.top_p is ignored: top_p must be between 0 and 1, not 7"]);
     }
 }

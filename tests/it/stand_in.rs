@@ -9,12 +9,13 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
+use guanaco::internal::report::collect_warnings;
 use guanaco::internal::{EngineSettings, OpenModel, TextModel};
 use guanaco_cpu::Cpu;
 use guanaco_engine::{CacheOptions, Event, Request, Task};
 use guanaco_graph::*;
 use guanaco_placement::Devices;
-use guanaco_server::{Access, Defaults, Description, Loaded, Log, Settings};
+use guanaco_server::{Access, Defaults, Description, Loaded, Settings};
 use serde_json::json;
 
 use crate::serve::harness::{Server, wait_until};
@@ -142,10 +143,9 @@ fn the_cpu_gives_the_same_bits_however_a_model_is_cut() {
     for folder in
         folders.into_iter().flatten().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
     {
-        let (model, _) = OpenModel::open(&folder, &mut vec![]).unwrap();
+        let (model, _) = OpenModel::open(&folder).unwrap();
         let logits = |refuses_every| {
-            let (mut engine, _) =
-                model.start(&devices(refuses_every), &settings(false), &mut vec![]).unwrap();
+            let (mut engine, _) = model.start(&devices(refuses_every), &settings(false)).unwrap();
             let (request, mut bits) = (Request::new((10..40).collect(), Task::Read), vec![]);
             let keep = |event: Event| {
                 if let Event::Logits { logits, .. } = event {
@@ -164,14 +164,14 @@ fn the_cpu_gives_the_same_bits_however_a_model_is_cut() {
 
 #[test]
 fn a_context_is_cut_to_what_the_device_holds_unless_it_was_chosen() {
-    let (mut model, _) = OpenModel::open(&fixture("llama"), &mut vec![]).unwrap();
+    let (mut model, _) = OpenModel::open(&fixture("llama")).unwrap();
     model.context_length = 1 << 20;
     let mut devices = devices(None);
     devices.wishes.fit_context = 64;
     let start = |context| {
-        let mut notices = vec![];
-        let (engine, _) =
-            model.start(&devices, &EngineSettings { context, ..settings(true) }, &mut notices).unwrap();
+        let ((engine, _), notices) = collect_warnings(|| {
+            model.start(&devices, &EngineSettings { context, ..settings(true) }).unwrap()
+        });
         (engine.limits().context, engine.plan().page_bytes(0), notices.concat())
     };
     let (context, page_bytes, notice) = start(None);
@@ -184,15 +184,15 @@ fn a_context_is_cut_to_what_the_device_holds_unless_it_was_chosen() {
 
 #[test]
 fn a_refusal_is_reported_once_and_strict_mode_refuses_it() {
-    let (model, _) = OpenModel::open(&fixture("llama"), &mut vec![]).unwrap();
-    let (devices, mut notices) = (devices(Some(usize::MAX)), vec![]);
-    let (engine, _) = model.start(&devices, &settings(false), &mut notices).unwrap();
+    let (model, _) = OpenModel::open(&fixture("llama")).unwrap();
+    let devices = devices(Some(usize::MAX));
+    let ((engine, _), notices) = collect_warnings(|| model.start(&devices, &settings(false)).unwrap());
     assert!(
         notices.len() == 1 && notices[0].starts_with("fallback: the CPU runs 1 Embed of the embedding"),
         "{notices:?}"
     );
     assert_eq!((engine.plan().fallbacks().len(), engine.limits().state_bytes), (1, STATE_LIMIT));
-    let error = model.start(&devices, &settings(true), &mut vec![]).err().unwrap().to_string();
+    let error = model.start(&devices, &settings(true)).err().unwrap().to_string();
     assert!(
         error.starts_with("strict mode refuses") && error.ends_with("Card0 refuses it: no kernel"),
         "{error}"
@@ -200,9 +200,9 @@ fn a_refusal_is_reported_once_and_strict_mode_refuses_it() {
 }
 
 fn load_on_the_stand_in(path: &Path) -> Loaded {
-    let (model, contents) = OpenModel::open(path, &mut vec![]).unwrap();
+    let (model, contents) = OpenModel::open(path).unwrap();
     let TextModel { mut engine, template, sampling, .. } =
-        TextModel::start(&model, contents, &devices(None), &settings(true), &mut vec![]).unwrap();
+        TextModel::start(&model, contents, &devices(None), &settings(true)).unwrap();
     engine.engine_mut().set_slots(2);
     let defaults = Defaults {
         sampling,
@@ -236,7 +236,6 @@ fn serve_on_the_stand_in(plug: PathBuf) {
         timeout: Duration::from_secs(300),
         ping_interval: None,
         sleep_after: None,
-        log: Log::start(3, None).unwrap(),
     };
     let load = move || match plug.exists() {
         true => Ok(load_on_the_stand_in(&fixture("llama"))),

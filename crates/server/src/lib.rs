@@ -14,7 +14,6 @@ mod health;
 mod host;
 mod http;
 mod limits;
-mod log;
 mod model;
 mod preparation;
 mod settings;
@@ -30,7 +29,6 @@ use host::Host;
 pub use host::{Folder, Library, Models};
 pub use http::Access;
 use http::{Lanes, Listener, Server, StopSignals};
-pub use log::{Level, Log};
 pub use model::{Defaults, Description, Loaded, Placement};
 use preparation::Preparation;
 pub use settings::Settings;
@@ -76,7 +74,6 @@ pub fn serve(settings: Settings, models: Models) -> Result<(), Error> {
         }
     });
     runtime.shutdown_background();
-    settings.log.flush();
     result
 }
 

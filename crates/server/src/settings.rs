@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::{Access, Log};
+use crate::Access;
 
 pub struct Settings {
     pub host: String,
@@ -29,5 +29,4 @@ pub struct Settings {
     pub ping_interval: Option<Duration>,
     /// How long a model stays in memory with nothing to do.
     pub sleep_after: Option<Duration>,
-    pub log: Log,
 }

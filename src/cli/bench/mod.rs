@@ -5,26 +5,27 @@ mod profile;
 mod report;
 mod traffic;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::io;
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{EngineSettings, OpenModel};
 use guanaco_engine::{CacheOptions, Caching, Engine, Event, Random, Request, Task};
 use guanaco_gguf::Contents;
 use guanaco_graph::PlanOptions;
+use tracing::{info, warn};
 
 pub use args::Args;
 use args::{Setup, Test};
 use report::{Measurement, ModelFacts, Report};
 use traffic::Rates;
 
+use super::Usage;
 use super::model_args::{Location, existing};
-use super::warnings::Warnings;
-use super::{Usage, note};
 
 pub fn run(args: Args) -> Result<()> {
     if args.list_devices {
@@ -33,18 +34,12 @@ pub fn run(args: Args) -> Result<()> {
         return Err(Usage("there is nothing to measure; give -p, -n or -pg a count above 0".into()).into());
     }
     if args.flash_attention_modes().contains(&0) {
-        note("note: --flash-attn has no effect: attention is always tiled");
+        warn!(target: NOTE, "note: --flash-attn has no effect: attention is always tiled");
     }
     let paths = resolve_models(&args)?;
     let mut reports = vec![Report::new(args.output, args.varied(), Box::new(io::stdout()))];
     reports.extend(args.output_err.map(|format| Report::new(format, args.varied(), Box::new(io::stderr()))));
-    let mut noted = HashSet::new();
-    let mut note_once = |line: String| {
-        if noted.insert(line.clone()) {
-            note(line);
-        }
-    };
-    let measured = paths.iter().try_for_each(|path| measure_model(&args, path, &mut reports, &mut note_once));
+    let measured = paths.iter().try_for_each(|path| measure_model(&args, path, &mut reports));
     // What was measured before a failure stays well-formed.
     let finished = reports.into_iter().try_for_each(Report::finish);
     measured.and(finished.map_err(Into::into))
@@ -61,21 +56,15 @@ fn resolve_models(args: &Args) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn measure_model(
-    args: &Args,
-    path: &Path,
-    reports: &mut [Report],
-    note_once: &mut dyn FnMut(String),
-) -> Result<()> {
-    let (model, contents) = OpenModel::open(path, &mut Warnings)?;
+fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()> {
+    let (model, contents) = OpenModel::open(path)?;
     let facts = describe(path, &model.architecture, contents);
     let (tests, depths) = (args.tests(), args.depths());
     let longest = tests.iter().map(|test| test.tokens()).max().unwrap_or(0);
     let context = longest + depths.iter().max().unwrap_or(&0);
     for setup in args.setups() {
-        let devices = setup.device_args().open_noting(note_once)?;
-        let (engine, placement) =
-            model.start(&devices, &settings(&setup, context, args.strict), &mut Warnings)?;
+        let devices = setup.device_args().open()?;
+        let (engine, placement) = model.start(&devices, &settings(&setup, context, args.strict))?;
         let mut bench =
             Bench { engine, random: Random::new(0), past: vec![], sequences: setup.sequences, steps: 0 };
         for &flash_attention in args.flash_attention_modes() {
@@ -83,7 +72,7 @@ fn measure_model(
             {
                 std::thread::sleep(Duration::from_secs(args.delay));
                 if args.progress {
-                    note(format_args!("{}: {}", path.display(), test.name(depth)));
+                    info!("{}: {}", path.display(), test.name(depth));
                 }
                 bench.fill(depth)?;
                 if !args.no_warmup {
@@ -117,7 +106,10 @@ fn measure_model(
                 };
                 reports.iter_mut().try_for_each(|report| report.add(&measurement))?;
                 if args.profile {
-                    note(profile::table(&bench.engine.take_profile(), measurement.samples.iter().sum()));
+                    info!(
+                        "{}",
+                        profile::table(&bench.engine.take_profile(), measurement.samples.iter().sum())
+                    );
                 }
             }
         }

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{OpenVinoChoices, device_names, open_device};
 use guanaco_check::{Case, Runner};
 use guanaco_graph::{Backend, DeviceKind, Reference};
+use tracing::{error, warn};
 
 use self::report::{Format, Report};
-use super::note;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -108,11 +109,11 @@ fn devices(names: &[String]) -> Result<(Vec<Arc<dyn Backend>>, usize)> {
             match open_device(Some(&name)) {
                 Ok(device) if device.name() == Reference.name() => {}
                 Ok(device) if device.kind() == DeviceKind::Software => {
-                    note(format_args!("note: {name} is a software adapter; check it with -b {name}"));
+                    warn!(target: NOTE, "note: {name} is a software adapter; check it with -b {name}");
                 }
                 Ok(device) => devices.push(device.into()),
                 Err(error) => {
-                    note(format_args!("error: cannot open {name}: {error}"));
+                    error!("cannot open {name}: {error}");
                     failures += 1;
                 }
             }

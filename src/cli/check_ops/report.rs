@@ -4,8 +4,7 @@ use std::io::{self, Write};
 
 use guanaco_check::{Case, Counts, Outcome, Speed};
 use guanaco_graph::Backend;
-
-use crate::cli::note;
+use tracing::info;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -83,7 +82,7 @@ impl Report {
         if self.format == Format::Console {
             return writeln!(io::stdout(), "{line}");
         }
-        note(line);
+        info!("{line}");
         Ok(())
     }
 }

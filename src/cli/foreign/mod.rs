@@ -7,6 +7,8 @@ mod flag;
 mod table;
 
 use clap::{ArgMatches, Command};
+use guanaco::internal::report::NOTE;
+use tracing::warn;
 
 use self::flag::Flag;
 use self::table::{GROUPS, Verdict};
@@ -25,17 +27,20 @@ pub fn attach(program: Command) -> Command {
     })
 }
 
-/// The notes to show for a subcommand's line, unless it is refused.
-pub fn review(command: &str, matches: &ArgMatches) -> Result<Vec<String>, Usage> {
-    let mut notes = vec![];
+/// Refuses a subcommand's unsupported flags, or else logs those that have no effect.
+pub fn review(command: &str, matches: &ArgMatches) -> Result<(), Usage> {
+    let mut ignored = vec![];
     for (flag, verdict) in flags_of(command) {
         match (flag.asked_by(matches)?, verdict) {
-            (Some(name), Verdict::Note(why)) => notes.push(format!("note: {name} has no effect: {why}")),
+            (Some(name), Verdict::Note(why)) => ignored.push((name, why)),
             (Some(name), Verdict::Refuse(why)) => {
                 return Err(Usage(format!("{name} is not supported: {why}")));
             }
             (None, _) | (_, Verdict::Usual) => {}
         }
     }
-    Ok(notes)
+    for (name, why) in ignored {
+        warn!(target: NOTE, "note: {name} has no effect: {why}");
+    }
+    Ok(())
 }

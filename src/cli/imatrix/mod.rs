@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{best_device, find_device, open_device};
 use guanaco_convert::{Collector, Importance};
 use guanaco_engine::Caching;
@@ -15,14 +16,15 @@ use guanaco_gguf::{Contents, Metadata, Writer};
 use guanaco_graph::{Backend, DeviceKind};
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
+use tracing::{info, warn};
 
 use self::watched::Watched;
+use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
 use super::output::spare_inputs;
 use super::scoring::{ChunkArgs, Chunks, Perplexity, Reader};
-use super::{Usage, note};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -68,9 +70,7 @@ pub fn run(args: Args) -> Result<()> {
             Usage(format!("--output-format {format} is not supported; llama.cpp reads gguf too")).into()
         );
     } else if args.output_frequency.is_some() {
-        note(
-            "note: --output-frequency and --save-frequency have no effect: the matrix is written at the end",
-        );
+        warn!(target: NOTE, "note: --output-frequency and --save-frequency have no effect: the matrix is written at the end");
     }
     spare_inputs(&args.output, args.in_file.iter().chain(&args.text.file).map(AsRef::as_ref))?;
     // So that a bad path is found before the work, and not after.
@@ -86,7 +86,7 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!interrupt.is_raised(), "interrupted; nothing was written");
     matrix.write(&args.output)?;
     let (entries, chunks) = (matrix.entries().len(), matrix.chunks);
-    note(format_args!("wrote {} ({entries} weights, {chunks} chunks)", args.output.display()));
+    info!("wrote {} ({entries} weights, {chunks} chunks)", args.output.display());
     Ok(show_unreached(&matrix)?)
 }
 
@@ -101,9 +101,9 @@ fn open_watchable(name: Option<&str>) -> Result<Box<dyn Backend>> {
         Some(device) if name.is_some() => {
             bail!("{device} does not show the rows that meet its weights; use -dev CPU")
         }
-        Some(device) => note(format_args!(
-            "note: imatrix runs on the CPU: {device} does not show the rows that meet its weights"
-        )),
+        Some(device) => {
+            warn!(target: NOTE, "note: imatrix runs on the CPU: {device} does not show the rows that meet its weights")
+        }
         None => {}
     }
     Ok(open_device(name.or(Some("CPU")))?)
@@ -118,7 +118,7 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
         Collector::new(args.process_output),
     ));
     let devices = Devices::only(device.clone());
-    args.engine.devices.apply(&mut devices.clone(), &mut note)?;
+    args.engine.devices.apply(&mut devices.clone())?;
     let path = args.model.resolve()?;
     spare_inputs(&args.output, [&*path])?;
     let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
@@ -134,14 +134,14 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     let (mut reader, tokenizer, chunks) = Reader::load(&path, &devices, &settings, prepare)?;
 
     let interrupt = catch_interrupt()?;
-    note(format_args!("reading {} chunks of {length} tokens", chunks.count()));
+    info!("reading {} chunks of {length} tokens", chunks.count());
     let (scored, mut perplexity) = (chunks.scored(), Perplexity::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
         // The last layer runs only for the rows whose logits are wanted.
         reader.start(&prompt, 0, Caching::Off)?;
         if args.no_ppl {
             reader.skip(length)?;
-            note(format_args!("chunk {number} of {}", chunks.count()));
+            info!("chunk {number} of {}", chunks.count());
         } else {
             reader.skip(scored.start)?;
             perplexity.surprise.extend(reader.surprises(&prompt[scored.start + 1..])?);

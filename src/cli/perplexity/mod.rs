@@ -7,21 +7,23 @@ mod divergence;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{EngineSettings, select_devices};
 use guanaco_engine::Caching;
 use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
+use tracing::{info, warn};
 
 use self::base_file::{BaseReader, BaseWriter};
 use self::choices::ChoiceArgs;
 use self::divergence::Divergence;
+use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
 use super::output::spare_inputs;
 use super::scoring::{ChunkArgs, Chunks, Perplexity, Reader, Row};
-use super::{Usage, note};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -98,7 +100,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn announce(chunks: &Chunks) {
-    note(format_args!("scoring {} chunks of {} tokens", chunks.count(), chunks.length));
+    info!("scoring {} chunks of {} tokens", chunks.count(), chunks.length);
 }
 
 fn measure(args: &Args, mut subject: Subject, saved: Option<&Path>) -> Result<()> {
@@ -129,7 +131,7 @@ fn compare_with_file(args: &Args, mut subject: Subject, path: &Path) -> Result<(
     args.text.limit(&mut chunks)?;
     let (path, length) = (path.display(), chunks.length);
     if subject.settings.context.replace(length).is_some_and(|asked| asked != length) {
-        note(format_args!("note: -c has no effect: {path} has chunks of {length} tokens"));
+        warn!(target: NOTE, "note: -c has no effect: {path} has chunks of {length} tokens");
     }
     let (reader, tokenizer, ()) = subject.load(|tokenizer| {
         let (theirs, ours) = (base.vocabulary, tokenizer.len());
@@ -140,7 +142,7 @@ fn compare_with_file(args: &Args, mut subject: Subject, path: &Path) -> Result<(
         let Some(file) = &args.text.file else { return Ok(()) };
         let given = Chunks::of_file(file, tokenizer, length, false)?;
         if given.tokens.iter().zip(&chunks.tokens).any(|(given, stored)| given != stored) {
-            note(format_args!("warning: {path} has other tokens than {}; its own are used", file.display()));
+            warn!("{path} has other tokens than {}; its own are used", file.display());
         }
         Ok(())
     })?;

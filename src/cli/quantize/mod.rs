@@ -7,11 +7,11 @@ use anyhow::Result;
 use guanaco::internal::convert;
 use guanaco_convert::Plan;
 use guanaco_gguf::part_paths;
+use tracing::info;
 
 pub use self::args::{Args, key_and_value};
 use self::args::{Change, Target};
 pub use self::report::note_written;
-use super::note;
 use super::output::spare_inputs;
 use super::progress::Reporter;
 
@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<()> {
     plan.metadata.extend(args.override_kv.iter().cloned());
     (plan.split, plan.threads) = (args.split(), threads);
     if args.dry_run {
-        plan.notices.iter().for_each(note);
+        plan.notices.iter().for_each(|notice| info!("{notice}"));
         return Ok(report::show_plan(&plan)?);
     }
 

@@ -7,8 +7,7 @@ use std::path::Path;
 use guanaco_convert::{Deviation, Plan, Step};
 use guanaco_gguf::part_paths;
 use indicatif::HumanBytes;
-
-use crate::cli::note;
+use tracing::info;
 
 /// A line for each tensor, one for each type, and the total.
 pub fn show_plan(plan: &Plan) -> io::Result<()> {
@@ -35,12 +34,7 @@ pub fn show_plan(plan: &Plan) -> io::Result<()> {
 pub fn note_written(plan: &Plan, output: &Path) {
     let paths = part_paths(output, plan.parts().len());
     let others = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
-    note(format_args!(
-        "wrote {}{others} ({} tensors, {})",
-        paths[0].display(),
-        plan.steps.len(),
-        totals(plan)
-    ));
+    info!("wrote {}{others} ({} tensors, {})", paths[0].display(), plan.steps.len(), totals(plan));
 }
 
 fn totals(plan: &Plan) -> String {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use guanaco_chat::ChatRequest;
-use guanaco_server::Level;
+use tracing::Level;
 
 use crate::cli::engine_args::EngineArgs;
 use crate::cli::escapes::EscapeArgs;
@@ -134,7 +134,7 @@ impl Args {
 
     pub fn shows_timings(&self) -> Result<bool> {
         let is_wanted = toggle(self.show_timings, self.no_show_timings, &["SHOW_TIMINGS"])?;
-        Ok(is_wanted.unwrap_or(self.log.shows(Level::Info)))
+        Ok(is_wanted.unwrap_or(self.log.shows(Level::INFO)))
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {

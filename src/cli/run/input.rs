@@ -3,10 +3,10 @@
 use std::io::{self, BufRead, Cursor, IsTerminal, Lines, Read};
 
 use anyhow::{Context, Result};
+use guanaco::internal::report::NOTE;
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Config, DefaultEditor};
-
-use crate::cli::note;
+use tracing::info;
 
 const UNREADABLE: &str = "cannot read standard input";
 
@@ -60,7 +60,7 @@ impl Input {
                 },
                 Line::Abandoned => {
                     turn.clear();
-                    note("Ctrl-D or /exit leaves.");
+                    info!(target: NOTE, "Ctrl-D or /exit leaves.");
                 }
                 Line::End => return Ok(Some(turn).filter(|turn| !turn.is_empty())),
             }

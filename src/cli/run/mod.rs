@@ -9,12 +9,14 @@ use std::io::{self, Write};
 
 use anyhow::Result;
 use guanaco::ErrorKind;
+use guanaco::internal::report::NOTE;
+use tracing::{error, info};
 
 pub use args::Args;
 use input::Input;
 use session::Session;
 
-use super::{Usage, log, note};
+use super::Usage;
 
 pub fn run(args: Args) -> Result<()> {
     if args.list_devices {
@@ -37,7 +39,7 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut input = Input::open(args.multiline_input)?;
     if input.is_terminal() {
-        note("Ctrl-C ends a reply, /clear forgets the conversation, Ctrl-D or /exit leaves.");
+        info!(target: NOTE, "Ctrl-C ends a reply, /clear forgets the conversation, Ctrl-D or /exit leaves.");
     }
     let mut has_input = prompt.is_some() || input.is_terminal();
     while let Some(turn) = input.next_turn()? {
@@ -63,9 +65,9 @@ pub fn run(args: Args) -> Result<()> {
 fn explain_or_fail(error: anyhow::Error) -> Result<()> {
     match error.downcast_ref().map(guanaco::Error::kind) {
         Some(ErrorKind::PromptTooLong) => {
-            log::error(format_args!("{error}; say less, or start afresh with /clear"))
+            error!("{error}; say less, or start afresh with /clear")
         }
-        Some(ErrorKind::Template | ErrorKind::Model) => log::error(error),
+        Some(ErrorKind::Template | ErrorKind::Model) => error!("{error}"),
         _ => return Err(error),
     }
     Ok(())

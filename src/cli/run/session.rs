@@ -7,18 +7,19 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use guanaco::internal::report::NOTE;
 use guanaco::internal::{Generator, Outcome, ReplySettings};
 use guanaco::{FinishReason, Reply};
 use guanaco_chat::ReasoningFormat;
 use guanaco_engine::{Finish, Summary};
 use serde_json::{Value, json};
+use tracing::{info, warn};
 
 use super::Args;
 use super::printer::Printer;
+use crate::cli::Usage;
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::spare_inputs;
-use crate::cli::warnings::Warnings;
-use crate::cli::{Usage, note};
 
 pub struct Session {
     generator: Generator,
@@ -40,8 +41,8 @@ impl Session {
         let engine_settings = args.engine.settings();
         let devices = args.engine.devices.open()?;
         let path = args.model.locate(None)?.taking_any_gguf(args.overrides.replaces_keys()).resolve()?;
-        let (model, contents) = args.overrides.open(&path, &mut Warnings)?;
-        let mut generator = Generator::start(&model, contents, &devices, &engine_settings, &mut Warnings)?;
+        let (model, contents) = args.overrides.open(&path)?;
+        let mut generator = Generator::start(&model, contents, &devices, &engine_settings)?;
         args.speculation.apply(&args.model, &mut generator.engine, &devices, &engine_settings)?;
         if let Some(template) = template {
             generator.set_template(template);
@@ -55,7 +56,7 @@ impl Session {
             generator.chat().map_err(|error| anyhow!("{error}; {REMEDY}"))?;
             if let Some(warning) = generator.template_warning() {
                 ensure!(!engine_settings.strict, "strict mode allows no fallback, but {warning}; {REMEDY}");
-                note(format_args!("warning: {warning}; {REMEDY}"));
+                warn!("{warning}; {REMEDY}");
             }
         }
         let sampling = args.sampling.over(generator.sampling(), generator.end_tokens());
@@ -103,7 +104,7 @@ impl Session {
             None => self.generator.raw_prompt(text)?,
         };
         for warning in prompt.notes.iter().filter(|&warning| self.warned.insert(warning.clone())) {
-            note(format_args!("warning: {warning}"));
+            warn!("{warning}");
         }
         if self.shows_tokens {
             self.show_tokens(&prompt.tokens);
@@ -119,14 +120,14 @@ impl Session {
         let Outcome { reply, summary } = outcome?;
         if summary.finish == Finish::ContextFull {
             let context = self.generator.context_length();
-            note(format_args!("note: the reply was cut short, as the context of {context} tokens is full"));
+            warn!(target: NOTE, "note: the reply was cut short, as the context of {context} tokens is full");
         }
         let is_withdrawn = reply.finish_reason == FinishReason::Cancelled && summary.generated_tokens == 0;
         if is_withdrawn {
             return Ok(());
         }
         if self.shows_timings {
-            note(speed_line(&summary));
+            info!(target: NOTE, "{}", speed_line(&summary));
         }
         if let Some(file) = &mut self.transcript {
             write!(file, "User:\n{text}\n\nAssistant:\n{}\n\n", reply.text)

@@ -5,9 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
 use guanaco::internal::EngineSettings;
+use guanaco::internal::report::NOTE;
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
+use tracing::warn;
 
-use crate::cli::{Usage, note, text_file};
+use crate::cli::{Usage, text_file};
 
 const USUAL_LENGTH: usize = 512;
 
@@ -30,7 +32,7 @@ impl ChunkArgs {
         match usize::try_from(self.chunks) {
             Ok(0) => return Err(Usage("--chunks must be at least 1".into())),
             Ok(most) if most > chunks.count() => {
-                note(format_args!("note: there are only {} chunks", chunks.count()))
+                warn!(target: NOTE, "note: there are only {} chunks", chunks.count())
             }
             Ok(most) => chunks.tokens.truncate(most * chunks.length),
             Err(_) => {}

@@ -10,9 +10,7 @@ use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
 use rayon::prelude::*;
-
-use crate::cli::note;
-use crate::cli::warnings::Warnings;
+use tracing::warn;
 
 /// The probabilities of the next token.
 #[derive(Clone, Copy)]
@@ -65,15 +63,15 @@ impl Reader {
             // It fails only if the pool is running already.
             let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
         }
-        let (model, contents) = OpenModel::open(path, &mut Warnings)?;
+        let (model, contents) = OpenModel::open(path)?;
         let tokenizer = Tokenizer::from_metadata(&contents.metadata)
             .with_context(|| format!("cannot load the tokenizer of {}", path.display()))?;
         if let Some(warning) = tokenizer.warning() {
-            note(format_args!("warning: {warning}"));
+            warn!("{warning}");
         }
         let found = inspect(&contents, &tokenizer)?;
         drop(contents);
-        let (engine, _) = model.start(devices, settings, &mut Warnings)?;
+        let (engine, _) = model.start(devices, settings)?;
         Ok((Self { engine, logits: vec![], taken: 0 }, tokenizer, found))
     }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use guanaco_server::{Access, Level, Log, Settings};
+use guanaco_server::{Access, Settings};
 
 use crate::cli::engine_args::positive;
 use crate::cli::log::LogArgs;
@@ -104,17 +104,12 @@ impl HttpArgs {
                 .sleep_idle_seconds
                 .or(has_many_models.then_some(IDLE_SECONDS))
                 .and_then(seconds),
-            log: Log::start(self.log.verbosity(), self.log.file()?)?,
         })
     }
 
     fn request_memory(&self) -> usize {
         let usual = || guanaco_cpu::total_memory().map_or(REQUEST_MEMORY, |all| REQUEST_MEMORY.min(all / 4));
         self.max_request_memory.map_or_else(|| usual() as usize, |mib| mib.saturating_mul(1 << 20))
-    }
-
-    pub fn is_quiet(&self) -> bool {
-        !self.log.shows(Level::Warning)
     }
 
     /// Someone who gave a key that turned out empty must not get an open server.

@@ -6,17 +6,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use guanaco::ErrorKind;
-use guanaco::internal::progress::Observer;
+use guanaco::internal::report::collect_warnings;
 use guanaco::internal::{EngineSettings, TextModel};
 use guanaco_chat::{ChatRequest, ChatTemplate};
 use guanaco_engine::{Pooling, TextEngine};
 use guanaco_gguf::Watch;
 use guanaco_placement::Devices;
-use guanaco_server::{Defaults, Description, DeviceLoss, Health, Level, Loaded, Log, Placement, Settings};
+use guanaco_server::{Defaults, Description, DeviceLoss, Health, Loaded, Placement, Settings};
 use guanaco_tokenizer::Tokenizer;
+use tracing::{info, warn};
 
 use super::Args;
-use crate::cli::{Usage, describe, note};
+use crate::cli::{Usage, describe};
 
 /// What the prompt cache leaves free beyond the memory for requests, and in any case.
 const SPARE_BYTES: u64 = 256 << 20;
@@ -28,14 +29,6 @@ const RESET_TIME: Duration = Duration::from_secs(60);
 #[derive(Debug, thiserror::Error)]
 #[error("{}", describe(.0))]
 pub struct LoadFailure(pub anyhow::Error);
-
-struct Warnings<'a>(&'a Log);
-
-impl Observer for Warnings<'_> {
-    fn notice(&mut self, text: &str) {
-        self.0.write(Level::Warning, text);
-    }
-}
 
 #[derive(Default)]
 struct OpenDevices {
@@ -51,15 +44,14 @@ pub struct Loader {
     chat: ChatRequest,
     devices: Mutex<OpenDevices>,
     request_memory: u64,
-    log: Log,
 }
 
 impl Loader {
     /// Checks all that can be checked before the port opens.
     pub fn new(args: Args, settings: &Settings) -> Result<Self> {
         let (template, chat) = (args.chat.template.read()?, args.chat.defaults()?);
-        let (request_memory, log) = (settings.request_memory as u64, settings.log.clone());
-        let loader = Self { args, template, chat, devices: Mutex::default(), request_memory, log };
+        let request_memory = settings.request_memory as u64;
+        let loader = Self { args, template, chat, devices: Mutex::default(), request_memory };
         loader.devices()?;
         Ok(loader)
     }
@@ -74,12 +66,7 @@ impl Loader {
         if let Some(current) = &open.current {
             return Ok(current.clone());
         }
-        let Args { engine, http, .. } = &self.args;
-        let devices = engine.devices.open_noting(&mut |line| {
-            if !http.is_quiet() {
-                note(line)
-            }
-        })?;
+        let devices = self.args.engine.devices.open()?;
         if let Some((names, since)) = &open.awaited
             && let Some(name) = names.iter().find(|name| devices.position(name).is_none())
             && since.elapsed() < RESET_TIME
@@ -90,15 +77,16 @@ impl Loader {
     }
 
     pub fn has_room_for(&self, path: &Path) -> Result<bool> {
-        // Loading will give the same warnings.
-        let unheard = &mut Vec::new();
-        let (model, contents) = Watch::over(|| self.args.overrides.open(path, unheard)).0?;
+        // Loading will log the same warnings.
+        collect_warnings(|| self.fits(path)).0
+    }
+
+    fn fits(&self, path: &Path) -> Result<bool> {
+        let (model, contents) = Watch::over(|| self.args.overrides.open(path)).0?;
         Tokenizer::from_metadata(&contents.metadata)?;
-        match model.place(
-            &self.devices()?.0,
-            &EngineSettings { strict: false, ..self.args.engine_settings() },
-            unheard,
-        ) {
+        match model
+            .place(&self.devices()?.0, &EngineSettings { strict: false, ..self.args.engine_settings() })
+        {
             Ok(placement) => Ok(!placement.report.is_cramped),
             Err(error) if error.kind() == ErrorKind::Device => Ok(false),
             Err(error) => Err(error.into()),
@@ -112,13 +100,13 @@ impl Loader {
     }
 
     fn load_on(&self, devices: &Devices, path: &Path, name: &str) -> Result<Loaded> {
-        let Self { args, log, .. } = self;
-        let (settings, warnings) = (args.engine_settings(), &mut Warnings(log));
-        let (model, contents) = self.args.overrides.open(path, warnings)?;
+        let args = &self.args;
+        let settings = args.engine_settings();
+        let (model, contents) = self.args.overrides.open(path)?;
         let parameters = contents.tensors.iter().map(|tensor| tensor.values() as u64).sum();
         let bytes = contents.tensors.iter().map(|tensor| tensor.size() as u64).sum();
         let TextModel { mut engine, template, sampling, pooling, placement } =
-            TextModel::start(&model, contents, devices, &settings, warnings)?;
+            TextModel::start(&model, contents, devices, &settings)?;
         engine.engine_mut().set_slots(args.slots());
         let mut fallbacks = args.speculation.apply(&args.model, &mut engine, devices, &settings)?;
         fallbacks.extend(args.engine.cache_fallbacks());
@@ -131,10 +119,10 @@ impl Loader {
         match &template {
             _ if is_encoder => {}
             Ok(template) if template.is_fallback() => {
-                warnings.notice("the model has no chat template, so chats use ChatML");
+                warn!("the model has no chat template, so chats use ChatML");
             }
             Ok(_) => {}
-            Err(error) => warnings.notice(&format!("chats will be refused: {error}")),
+            Err(error) => warn!("chats will be refused: {error}"),
         }
         let sampling = args.sampling.over(&sampling, &[]);
         sampling.check(engine.engine().token_count()).map_err(|error| Usage(error.to_string()))?;
@@ -152,7 +140,7 @@ impl Loader {
             threads: plan.threads(),
             fallbacks,
         };
-        log.write(Level::Info, format_args!("running on {}: {}", placement.device, placement.description));
+        info!("running on {}: {}", placement.device, placement.description);
         let defaults = Defaults {
             sampling,
             max_tokens: args.n_predict.try_into().ok(),

@@ -11,7 +11,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use guanaco::internal::source::HubModel;
-use guanaco_server::{Folder, Level, Models};
+use guanaco_server::{Folder, Models};
+use tracing::info;
 
 pub use args::Args;
 use folder::ModelFolder;
@@ -31,7 +32,7 @@ pub fn run(mut args: Args) -> Result<()> {
         Some(path) => {
             let (most_loaded, slots) = (args.most_loaded(), args.slots());
             let library = ModelFolder::new(path, Loader::new(args, &settings)?)?;
-            settings.log.write(Level::Info, &library);
+            info!("{library}");
             Models::Many(Folder { library: Arc::new(library), most_loaded, slots })
         }
         None => {

@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use guanaco::internal::report::collect_warnings;
 use guanaco::internal::{EngineSettings, OpenModel, TextModel, select_devices};
 use guanaco::{EmbedOptions, ErrorKind, GenerateOptions, LoadOptions, Model, Pooling};
 use guanaco_engine::{CacheOptions, EmbeddingRequest, TextEngine, TextEvent};
@@ -33,10 +34,10 @@ fn start(path: &Path, device: &str) -> TextModel {
         ..Default::default()
     };
     let settings = EngineSettings { plan, context: Some(400), cache: CacheOptions::default(), strict: true };
-    let (devices, mut warnings) = (select_devices(Some(device)).unwrap(), vec![]);
-    let (model, contents) = OpenModel::open(path, &mut warnings).unwrap();
+    let devices = select_devices(Some(device)).unwrap();
+    let ((model, contents), warnings) = collect_warnings(|| OpenModel::open(path).unwrap());
     assert_eq!(warnings, [""; 0]);
-    TextModel::start(&model, contents, &devices, &settings, &mut warnings).unwrap()
+    TextModel::start(&model, contents, &devices, &settings).unwrap()
 }
 
 fn embed_together(engine: &mut TextEngine, inputs: &[Vec<u32>], pooling: &str) -> Vec<Vec<f32>> {

@@ -42,8 +42,8 @@ fn batching_and_rolling_back_change_no_bit() {
     let long = &first[3];
     let second = [long.clone(), [&long[..100], &tokens(1, 9)].concat(), [&long[..], &tokens(2, 5)].concat()];
     for folder in every_fixture() {
-        let (model, _) = OpenModel::open(&folder, &mut vec![]).unwrap();
-        let (mut engine, _) = model.start(&devices, &settings, &mut vec![]).unwrap();
+        let (model, _) = OpenModel::open(&folder).unwrap();
+        let (mut engine, _) = model.start(&devices, &settings).unwrap();
         for (prompts, expected_hits) in [(&first[..], &[0, 0, 0, 0][..]), (&second, &[129, 100, 130])] {
             let alone = prompts.chunks(1).flat_map(|prompt| read(&mut engine, prompt, Caching::Off).0);
             let alone: Vec<_> = alone.collect();

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use guanaco_chat::ChatRequest;
 use guanaco_engine::{Pooling, Sampling, TextEngine};
-use guanaco_server::{Access, Defaults, Description, Loaded, Log, Settings};
+use guanaco_server::{Access, Defaults, Description, Loaded, Settings};
 use serde_json::{Map, Value};
 
 use super::{Outcome, Target};
@@ -94,7 +94,6 @@ fn start_server(format: usize) -> u16 {
         timeout: Duration::from_secs(300),
         ping_interval: None,
         sleep_after: None,
-        log: Log::start(0, None).unwrap(),
     };
     let (loading, has_the_port) = mpsc::channel();
     thread::spawn(move || {

@@ -3,6 +3,7 @@
 use guanaco_chat::{ChatRequest, Grammar, PreparedChat, ReplyParser, ResponseFormat};
 use guanaco_engine::{Constraint, TextRequest};
 use guanaco_tokenizer::Limit;
+use tracing::warn;
 
 use super::prompts::{check_length, too_long};
 use super::running::Prepared;
@@ -11,7 +12,7 @@ use crate::budget::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::model::Model;
-use crate::{Level, Log, Preparation, limits};
+use crate::{Preparation, limits};
 
 pub enum Input {
     Chat(Box<ChatRequest>),
@@ -49,7 +50,7 @@ impl Request {
     }
 
     /// Does all that can be done away from the engine, so that a fault is found before the request waits.
-    pub fn prepare(mut self, model: &Model, preparation: &Preparation, log: &Log) -> Result<Prepared> {
+    pub fn prepare(mut self, model: &Model, preparation: &Preparation) -> Result<Prepared> {
         if !model.generates {
             return Err(ApiError::new(Kind::NotSupported, "the model makes embeddings only, and no text"));
         }
@@ -61,33 +62,27 @@ impl Request {
         if let Some(format @ ResponseFormat::Text) = format {
             format.clone_from(&model.defaults.chat.response_format);
         }
-        self.plan(model, preparation, log).map_err(|error| self.as_sent(error))
+        self.plan(model, preparation).map_err(|error| self.as_sent(error))
     }
 
-    fn plan(&self, model: &Model, preparation: &Preparation, log: &Log) -> Result<Prepared> {
+    fn plan(&self, model: &Model, preparation: &Preparation) -> Result<Prepared> {
         let options = &self.options;
         options.sampling.check(model.token_count)?;
         let mut shared = options.text_request(model);
-        let Rendered { prompts, field, grammar, parser } = self.apply_template(&mut shared, model, log)?;
+        let Rendered { prompts, field, grammar, parser } = self.apply_template(&mut shared, model)?;
         let room = usize::from(options.max_tokens != Some(0));
         prompts.iter().try_for_each(|prompt| check_length(prompt.len(), room, field, model))?;
         shared.max_tokens = self.max_tokens(&prompts)?;
         let each = prompts.iter().map(|prompt| cost::CHOICE + prompt.len() * cost::PROMPT_TOKEN);
         preparation.lease.add(each.sum::<usize>() * options.choices)?;
         shared.constraint =
-            grammar.map(|grammar| self.constrain(&grammar, model, preparation, log)).transpose()?;
+            grammar.map(|grammar| self.constrain(&grammar, model, preparation)).transpose()?;
         Prepared::new(shared, prompts, parser, options)
     }
 
     /// An agent passes on schemas of every origin, and one odd bound among them must not fail all its requests.
-    fn constrain(
-        &self,
-        grammar: &Grammar,
-        model: &Model,
-        preparation: &Preparation,
-        log: &Log,
-    ) -> Result<Constraint> {
-        grammar.fallbacks.iter().for_each(|what| log.write(Level::Warning, format_args!("fallback: {what}")));
+    fn constrain(&self, grammar: &Grammar, model: &Model, preparation: &Preparation) -> Result<Constraint> {
+        grammar.fallbacks.iter().for_each(|what| warn!("fallback: {what}"));
         let refusal = match compile(grammar, model, preparation) {
             Err(error) if matches!(error.kind, Kind::Invalid | Kind::TooLarge) => error,
             result => return result,
@@ -98,7 +93,7 @@ impl Request {
         let Some(simpler) = simpler.filter(|simpler| simpler != grammar) else { return Err(refusal) };
         let outline = compile(&simpler, model, preparation)?;
         let what = "tools that are not strict are held to their arguments' names and types only";
-        log.write(Level::Warning, format_args!("fallback: {what}: {}", refusal.problem));
+        warn!("fallback: {what}: {}", refusal.problem);
         Ok(outline)
     }
 
@@ -110,12 +105,12 @@ impl Request {
         })
     }
 
-    fn apply_template(&self, shared: &mut TextRequest, model: &Model, log: &Log) -> Result<Rendered> {
+    fn apply_template(&self, shared: &mut TextRequest, model: &Model) -> Result<Rendered> {
         match &self.input {
             Input::Chat(request) => {
                 let PreparedChat { tokens, boundaries, grammar, parser, stop, notes, .. } =
                     self.prepare_chat(request, model)?;
-                notes.iter().for_each(|note| log.write(Level::Warning, note));
+                notes.iter().for_each(|note| warn!("{note}"));
                 shared.checkpoints = boundaries;
                 shared.stop = stop.into_iter().map(Into::into).collect();
                 shared.markers.extend(model.chat()?.format().marker_tokens());

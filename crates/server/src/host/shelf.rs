@@ -6,12 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::sync::oneshot;
+use tracing::info;
 
 use super::resident::Resident;
 use super::{CHECKS, locked};
 use crate::error::{ApiError, Kind, Result};
 use crate::worker::{self, Ready};
-use crate::{Level, LoadError, Loaded, Settings, aside};
+use crate::{LoadError, Loaded, Settings, aside};
 
 const DRAIN_CHECKS: Duration = Duration::from_millis(10);
 /// With less memory than this left, idle models make way for busy ones.
@@ -207,7 +208,7 @@ impl Shelf {
         let Some(mut resident) = started? else { return Ok(None) };
         let ready = resident.take();
         locked(&self.residents).push(Entry { resident, notice: Notice::default() });
-        ready.announce(&self.settings.log);
+        ready.announce();
         Ok(Some(ready))
     }
 
@@ -268,7 +269,7 @@ impl Shelf {
         let Some(entry) = entry else { return false };
         let line = format!("{} is unloaded {reason}", entry.name());
         entry.resident.unload().await;
-        self.settings.log.write(Level::Info, line);
+        info!("{line}");
         true
     }
 }

@@ -5,11 +5,13 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use tracing::{error, info};
+
 use super::resident::Resident;
 use super::{CHECKS, Load, locked};
 use crate::error::{ApiError, Kind, Result};
 use crate::worker::{self, Ready};
-use crate::{Error, Level, Settings};
+use crate::{Error, Settings};
 
 /// A model that cannot be loaded after a fault is tried again, each time after twice as long, up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -82,7 +84,7 @@ impl Single {
             let _turn = self.turn.lock().await;
             let Some(patience) = self.settings.sleep_after else { continue };
             if self.unload_if(|resident| resident.idle_time() >= Some(patience)).await {
-                self.settings.log.write(Level::Info, "the model is unloaded until the next request");
+                info!("the model is unloaded until the next request");
             }
         }
     }
@@ -103,7 +105,7 @@ impl Single {
         self.start(Some(&*self.latest()?)).await.map_err(|cause| {
             let error =
                 ApiError::new(Kind::Unavailable, format_args!("cannot load the model again: {cause}"));
-            self.settings.log.write(Level::Error, &error);
+            error!("{error}");
             if let State::Failed(_, latest) = &mut *locked(&self.state) {
                 *latest = error.clone();
             }
@@ -117,7 +119,7 @@ impl Single {
         let mut resident = Resident::new(started);
         let ready = resident.take();
         *locked(&self.state) = State::Awake(resident);
-        ready.announce(&self.settings.log);
+        ready.announce();
         Ok(ready)
     }
 

@@ -6,9 +6,9 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
+use tracing::{debug, info};
 
 use super::{Server, json_response};
-use crate::Level;
 use crate::error::{ApiError, Kind, Result};
 
 /// Leaves the wording to [`around`], which knows the route.
@@ -23,12 +23,14 @@ impl IntoResponse for ApiError {
 pub async fn around(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
     let mut response = pass(&server, request, next).await.into_response();
-    let (status, log) = (response.status(), &server.settings.log);
+    let status = response.status();
     if let Some(error) = response.extensions_mut().remove::<ApiError>() {
         // Programs that wait for the model to load would fill the log.
-        let level =
-            if matches!(error.kind, Kind::Unavailable | Kind::NotFound) { Level::Debug } else { Level::Info };
-        log.write(level, format_args!("{method} {path}: {} {error}", status.as_u16()));
+        if matches!(error.kind, Kind::Unavailable | Kind::NotFound) {
+            debug!("{method} {path}: {} {error}", status.as_u16());
+        } else {
+            info!("{method} {path}: {} {error}", status.as_u16());
+        }
         let body = if path.contains("/v1/messages") { error.to_anthropic() } else { error.to_openai() };
         let (parts, body) = json_response(&body).into_parts();
         *response.body_mut() = body;
@@ -38,7 +40,7 @@ pub async fn around(State(server): State<Arc<Server>>, request: Request, next: N
             response.headers_mut().insert(header::RETRY_AFTER, 1.into());
         }
     } else {
-        log.write(Level::Debug, format_args!("{method} {path}: {}", status.as_u16()));
+        debug!("{method} {path}: {}", status.as_u16());
     }
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     response

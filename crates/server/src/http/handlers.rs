@@ -33,10 +33,10 @@ pub fn generate(read: ReadRequest) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
         let place = server.admit()?;
-        let (log, preparation) = (server.settings.log.clone(), intake.preparation.clone());
+        let preparation = intake.preparation.clone();
         let prepare = move |body: &Field<'_>, model: &Model| {
             let (request, encoder) = read(body, model)?;
-            Ok((request.prepare(model, &preparation, &log)?, encoder))
+            Ok((request.prepare(model, &preparation)?, encoder))
         };
         let ((prepared, encoder), ready) = intake.understand(body, None, prepare).await?;
         intake.forget_body();

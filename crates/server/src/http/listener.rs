@@ -12,11 +12,12 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
 
 use super::connections::Connections;
 use super::patient::Patient;
 use super::{Server, StopSignals, routes};
-use crate::{Error, Level, Settings, limits};
+use crate::{Error, Settings, limits};
 
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4096;
@@ -30,15 +31,16 @@ pub struct Listener {
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> Result<Self, Error> {
-        let Settings { host, port, prefix, access, log, .. } = settings;
+        let Settings { host, port, prefix, access, .. } = settings;
         let listener = Self::open(host.trim_matches(['[', ']']), *port).await;
         let listener =
             listener.map_err(|cause| Error::Listen { address: format!("{host}:{port}"), cause })?;
-        log.write(Level::Info, format_args!("listening on http://{}{prefix}", listener.address));
+        info!("listening on http://{}{prefix}", listener.address);
         if !listener.is_loopback() && access.keys.is_empty() {
-            let warning = "the server is open to the network with no API key, so anyone who can reach it can \
-                           use it; set --api-key";
-            log.write(Level::Warning, warning);
+            warn!(
+                "the server is open to the network with no API key, so anyone who can reach it can \
+                           use it; set --api-key"
+            );
         }
         Ok(listener)
     }
@@ -59,7 +61,7 @@ impl Listener {
     }
 
     pub async fn serve(self, server: Arc<Server>, mut signals: StopSignals) {
-        let Settings { log, timeout: patience, max_queue, .. } = &*server.settings;
+        let Settings { timeout: patience, max_queue, .. } = &*server.settings;
         let service = TowerToHyperService::new(routes::router(server.clone()));
         let mut builder = http1::Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(limits::SILENCE.min(*patience));
@@ -77,7 +79,7 @@ impl Listener {
             let stream = match accepted {
                 Ok((stream, _)) => stream,
                 Err(error) => {
-                    log.write(Level::Warning, format_args!("cannot accept a connection: {error}"));
+                    warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(200)).await;
                     continue;
                 }
@@ -101,7 +103,7 @@ impl Listener {
 
         drop(self);
         closing.send_replace(());
-        log.write(Level::Info, "stopping once the requests under way have ended; signal again to stop now");
+        info!("stopping once the requests under way have ended; signal again to stop now");
         tokio::select! {
             () = closing.closed() => {}
             () = server.idle_for(LAST_WORDS) => {}

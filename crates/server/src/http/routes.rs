@@ -124,7 +124,6 @@ mod tests {
             timeout: Default::default(),
             ping_interval: None,
             sleep_after: None,
-            log: crate::Log::start(0, None).unwrap(),
         };
         for (paths, _) in public(&settings).into_iter().chain(guarded(&settings)) {
             for path in paths.split(' ') {

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 use guanaco_engine::{EmbeddingRequest, Summary, TextEngine, TextEvent, TextRequest};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::oneshot;
+use tracing::info;
 
 pub use latency::{BOUNDS, Histogram};
 pub use status::{SlotStatus, Status};
@@ -18,7 +19,7 @@ pub use status::{SlotStatus, Status};
 use crate::budget::{Lease, cost};
 use crate::error::{ApiError, Kind, Result};
 use crate::model::Model;
-use crate::{Error, Health, Level, LoadError, Loaded, Log, STACK_BYTES, Settings};
+use crate::{Error, Health, LoadError, Loaded, STACK_BYTES, Settings};
 
 pub struct Ready {
     pub model: Arc<Model>,
@@ -27,16 +28,11 @@ pub struct Ready {
 }
 
 impl Ready {
-    pub fn announce(&self, log: &Log) {
+    pub fn announce(&self) {
         let Self { model, load_time: time, .. } = self;
         let calls = model.chat().ok().filter(|_| model.generates).map_or("no", |chat| chat.format().name());
         let (name, slots, context) = (model.name(), model.slots, model.context);
-        log.write(
-            Level::Info,
-            format_args!(
-                "{name} is ready after {time:.1?}: {slots} slots of {context} tokens, {calls} tool calls"
-            ),
-        );
+        info!("{name} is ready after {time:.1?}: {slots} slots of {context} tokens, {calls} tool calls");
     }
 }
 

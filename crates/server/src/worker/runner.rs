@@ -7,13 +7,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 use guanaco_engine::{Finish, RequestId, Summary, TextEngine, TextEvent};
+use tracing::{error, info, warn};
 
 use super::backlog::{Backlog, Group};
 use super::latency::Stopwatch;
 use super::{Command, News, Ready, SlotStatus, Status, Task, Worker, stopping};
 use crate::api::reports::ratio;
 use crate::error::{ApiError, Kind, Result};
-use crate::{Health, Level, LoadError, Loaded, Settings};
+use crate::{Health, LoadError, Loaded, Settings};
 
 /// A task that the engine has.
 struct Job {
@@ -191,7 +192,7 @@ impl Runner<'_> {
             match result {
                 Ok(ending) => self.record(&job, &ending.summary),
                 Err(error) => {
-                    self.settings.log.write(Level::Warning, format_args!("task {}: {error}", job.number))
+                    warn!("task {}: {error}", job.number)
                 }
             }
         }
@@ -209,12 +210,9 @@ impl Runner<'_> {
         let generating = ratio(generated.saturating_sub(1) as f64, summary.generation_time.as_secs_f64());
         let (number, note) =
             (job.number, if summary.finish == Finish::Cancelled { ", cancelled" } else { "" });
-        self.settings.log.write(
-            Level::Info,
-            format_args!(
-                "task {number}: {cached} tokens cached, {read} read at {reading:.1}/s, \
+        info!(
+            "task {number}: {cached} tokens cached, {read} read at {reading:.1}/s, \
                  {generated} generated at {generating:.1}/s{note}"
-            ),
         );
     }
 
@@ -239,7 +237,7 @@ impl Runner<'_> {
         status.slots.fill(SlotStatus::default());
         (status.running, status.waiting, status.occupancy.used, status.is_asleep) = (0, 0, 0.0, true);
         if let Some(fault) = self.health.fault() {
-            self.settings.log.write(Level::Error, &fault);
+            error!("{fault}");
             self.backlog.remove(|_, group| group.client.outlet.send(Err(fault.clone())).is_ok());
         }
     }
