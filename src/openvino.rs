@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use guanaco_check::{KernelSet, OpenedDevice, SelfChecking};
-use guanaco_gpu::DiskCache;
+use guanaco_files::DiskCache;
 use guanaco_graph::{Backend, DeviceError};
 use guanaco_openvino::{CACHE_BYTES, Device, Error, Listener, OpenVino, Requant, Settings, devices};
 use guanaco_placement::Found;

@@ -5,7 +5,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use guanaco_gpu::{Capabilities, Device, DiskCache, Download, Launch, SharedFallbacks, Source, Upload};
+use guanaco_files::DiskCache;
+use guanaco_gpu::{Capabilities, Device, Download, Launch, SharedFallbacks, Source, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 use crate::context::{Context, Queue};

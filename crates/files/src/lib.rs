@@ -5,12 +5,14 @@
 
 #![forbid(unsafe_code)]
 
+mod disk_cache;
 mod leftovers;
 mod limit;
 mod names;
 mod replacement;
 mod text;
 
+pub use disk_cache::{CacheEntry, DiskCache};
 pub use leftovers::remove_leftovers;
 pub use limit::Limit;
 pub use names::is_contained;

@@ -7,7 +7,6 @@
 
 mod backend;
 mod device;
-mod disk_cache;
 mod kernel;
 mod kv_layout;
 mod lower;
@@ -17,5 +16,4 @@ mod variants;
 
 pub use backend::{Gpu, SharedFallbacks, WITHOUT_VARIABLE};
 pub use device::{Capabilities, Device, Download, Launch, Source, Transfer, Upload};
-pub use disk_cache::DiskCache;
 pub use variants::variants;

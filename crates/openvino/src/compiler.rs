@@ -1,13 +1,14 @@
 //! Has the runtime compile IR, or takes the result from the cache on disk.
 
-use std::io;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use guanaco_files::DiskCache;
 use guanaco_graph::{CacheType, Fallback, Graph, Op, Recurrence};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::disk_cache::Entry;
 use crate::error::Result;
 use crate::ir::Ir;
 use crate::lower::Target;
@@ -17,6 +18,8 @@ use crate::{Device, Listener};
 
 /// Raise it when the same IR and weights come to mean other bytes.
 const REVISION: u32 = 1;
+/// The least recently used compiled models beyond this are evicted.
+pub const CACHE_BYTES: u64 = 32 << 30;
 
 /// What llama.cpp gives the NPU plugin for a model with a KV cache. NPUW compiles a layer once for all that are
 /// alike, and keeps weights compressed. The driver's compiler is the faster, but does not take Gated DeltaNet.
@@ -93,17 +96,23 @@ impl Compiler {
         let (plugin, properties) = (&self.device.plugin, self.properties(target));
         // The CPU plugin exports its fused op, and then cannot import it.
         let can_import = !(has_fused_experts && self.device.is_cpu());
-        let entry = self.cache.as_ref().filter(|_| can_import).map(|folder| {
+        let cache =
+            self.cache.clone().map(|folder| DiskCache::at(folder, CACHE_BYTES).with_extension("model"));
+        let entry = cache.as_ref().filter(|_| can_import).map(|cache| {
             let (mut hasher, driver) = (Xxh3::new(), self.core.property(plugin, "DEVICE_ARCHITECTURE").ok());
             let setting = (REVISION, self.core.version(), &self.device.description, driver, &properties);
             hasher.update(format!("{setting:?}").as_bytes());
             ir.hash(&mut hasher);
-            Entry::new(folder, hasher.digest128())
+            cache.entry(hasher.digest128())
         });
         if let Some((entry, file)) = entry.as_ref().and_then(|entry| Some((entry, entry.open()?))) {
             let mut loss = Loss::default();
             let imported = self.core.import(&file, plugin, &properties, |bytes| {
-                entry.parse(bytes).inspect(|parsed| loss = parsed.1).map(|parsed| parsed.0)
+                entry
+                    .verify(bytes)
+                    .and_then(split_export)
+                    .inspect(|parsed| loss = parsed.1)
+                    .map(|parsed| parsed.0)
             });
             match imported {
                 Some(compiled) => return Ok((compiled, loss)),
@@ -114,10 +123,23 @@ impl Compiler {
         let loss = ir.write_constants(constants.bytes_mut());
         let compiled = self.core.compile(&ir.xml(), constants, plugin, &properties)?;
         if let Some(Err(error)) =
-            entry.map(|entry| entry.write(loss, |path| compiled.export(path).map_err(io::Error::other)))
+            entry.map(|entry| entry.write_with(|path| write_export(&compiled, loss, path)))
         {
             self.tell(format_args!("the compiled model could not be cached: {error}"));
         }
         Ok((compiled, loss))
     }
+}
+
+/// A cached model is the runtime's export, and then the [`Loss`] of its weights.
+fn write_export(compiled: &Compiled, loss: Loss, path: &Path) -> io::Result<()> {
+    compiled.export(path).map_err(io::Error::other)?;
+    let loss = [loss.error, loss.weights].map(f64::to_le_bytes);
+    File::options().append(true).open(path)?.write_all(loss.as_flattened())
+}
+
+fn split_export(value: &[u8]) -> Option<(&[u8], Loss)> {
+    let (export, loss) = value.split_last_chunk::<16>()?;
+    let [error, weights] = [0, 1].map(|index| f64::from_le_bytes(loss.as_chunks().0[index]));
+    Some((export, Loss { error, weights }))
 }

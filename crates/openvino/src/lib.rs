@@ -6,7 +6,6 @@
 mod backend;
 mod compiler;
 mod device;
-mod disk_cache;
 mod error;
 mod ir;
 mod lower;
@@ -17,7 +16,7 @@ mod state;
 mod weights;
 
 pub use backend::OpenVino;
+pub use compiler::CACHE_BYTES;
 pub use device::{Device, PREFIX, Profile, devices, requested};
-pub use disk_cache::LIMIT_BYTES as CACHE_BYTES;
 pub use error::Error;
 pub use settings::{Listener, Requant, Settings};

@@ -4,7 +4,7 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use guanaco_gpu::DiskCache;
+use guanaco_files::DiskCache;
 
 use crate::queue::Queue;
 

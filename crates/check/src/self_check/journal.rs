@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use guanaco_gpu::DiskCache;
+use guanaco_files::DiskCache;
 
 #[derive(Clone)]
 pub(super) enum Entry {

@@ -11,7 +11,7 @@ mod verdict;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use guanaco_gpu::DiskCache;
+use guanaco_files::DiskCache;
 use guanaco_graph::{
     Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Op, Plan, PlanOptions, Rounding, Value,
 };

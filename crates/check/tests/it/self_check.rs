@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use guanaco_check::{KernelSet, OpenedDevice, Outcome, SelfChecking, Tier, cases};
-use guanaco_gpu::DiskCache;
+use guanaco_files::DiskCache;
 use guanaco_graph::{Backend, CacheType, DeviceError, Graph, Plan, PlanOptions, Reference, Value};
 use tempfile::TempDir;
 

@@ -5,7 +5,8 @@
 
 use std::borrow::Cow;
 
-use guanaco_gpu::{DiskCache, Source};
+use guanaco_files::DiskCache;
+use guanaco_gpu::Source;
 use wgpu::hal::api::Vulkan;
 use wgpu::hal::{self, Device as _, ShaderInput};
 
