@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::logits::{EIGHT_BIT, F16_CACHE, FOUR_BIT_CACHE, Logits, Tolerance};
+use super::logits::{EIGHT_BIT, F16_CACHE, Logits, Tolerance};
 use crate::support::{guanaco, succeed};
 
 pub const DEVICES: [&str; 2] = ["reference", "CPU"];
@@ -17,7 +17,7 @@ pub struct Case {
     pub folder: PathBuf,
     pub expected: Logits,
     summary: Value,
-    vocab: usize,
+    pub vocab_size: usize,
     scratch: TempDir,
 }
 
@@ -25,11 +25,16 @@ impl Case {
     pub fn open(folder: PathBuf) -> Self {
         let summary: Value =
             serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
-        let vocab = summary["vocab_size"].as_u64().unwrap() as usize;
-        let expected = Logits::read(&folder.join("logits.f32"), vocab, "the oracle".into());
+        let vocab_size = summary["vocab_size"].as_u64().unwrap() as usize;
+        let expected = Logits::read(&folder.join("logits.f32"), vocab_size, "the oracle".into());
         let scratch = TempDir::new().unwrap();
         fs::write(scratch.path().join("tokens.json"), summary["tokens"].to_string()).unwrap();
-        Self { folder, expected, summary, vocab, scratch }
+        Self { folder, expected, summary, vocab_size, scratch }
+    }
+
+    /// Replaces the tokens that [`Self::logits`] runs.
+    pub fn set_tokens(&self, tokens: &[usize]) {
+        fs::write(self.scratch.path().join("tokens.json"), Value::from(tokens).to_string()).unwrap();
     }
 
     pub fn convert(&self, outtype: &str) -> PathBuf {
@@ -45,30 +50,46 @@ impl Case {
         command.arg("-m").arg(model).arg("--tokens").arg(self.scratch.path().join("tokens.json"));
         succeed(command.arg("-o").arg(&out));
         let logits =
-            Logits::read(&out, self.vocab, format!("{model:?} on {device}, {cache} cache, {flags:?}"));
+            Logits::read(&out, self.vocab_size, format!("{model:?} on {device}, {cache} cache, {flags:?}"));
         fs::remove_file(out).unwrap();
         logits
     }
 
-    /// `cpu` is the tolerance of the CPU, which rounds the activations that meet quantised weights.
+    /// `cpu` is the tolerance of the CPU, which rounds activations to int8 for quantised weights.
     pub fn assert_matches(&self, model: &Path, cpu: Tolerance) {
         self.logits(model, "reference", "f32", &[]).assert_near(&self.expected, Tolerance::Float32);
         self.logits(model, "CPU", "f32", &[]).assert_near(&self.expected, cpu);
     }
 
-    /// `cpu` is as in [`Self::assert_matches`].
-    pub fn assert_narrow_caches_stay_near(&self, model: &Path, cpu: Tolerance) {
+    /// Rounding the KV cache moves the logits away from the oracle's, so the strict comparison is
+    /// between the CPU and `reference` with the same cache type. `same_type` has its tolerances for
+    /// f16, q8_0 and q4_0. `cpu` is as in [`Self::assert_matches`].
+    pub fn assert_kv_cache_types_match(&self, model: &Path, cpu: Tolerance, same_type: [Tolerance; 3]) {
         let has_attention = !self.folder.ends_with("mamba2") && !self.folder.ends_with("rwkv6");
-        for device in DEVICES {
-            let f16 = if device == "CPU" && cpu == EIGHT_BIT { EIGHT_BIT } else { F16_CACHE };
-            let mut finer = self.logits(model, device, "f32", &[]);
-            for (cache, tolerance) in [("f16", f16), ("q8_0", EIGHT_BIT), ("q4_0", FOUR_BIT_CACHE)] {
-                let logits = self.logits(model, device, cache, &[]);
-                logits.assert_near(&self.expected, tolerance);
-                let took_effect = logits.first_differing_row(&finer).is_some();
-                assert_eq!(took_effect, has_attention, "{model:?} on {device}, {cache} cache");
-                finer = logits;
+        let [on_reference, on_cpu] = DEVICES
+            .map(|device| ["f32", "f16", "q8_0", "q4_0"].map(|cache| self.logits(model, device, cache, &[])));
+        for ((actual, expected), tolerance) in on_cpu[1..].iter().zip(&on_reference[1..]).zip(same_type) {
+            actual.assert_near_throughout(expected, tolerance);
+        }
+
+        let cpu_f16 = if cpu == EIGHT_BIT { EIGHT_BIT } else { F16_CACHE };
+        for (logits, f16) in [(&on_reference, F16_CACHE), (&on_cpu, cpu_f16)] {
+            logits[1].assert_near(&self.expected, f16);
+            logits[2].assert_near(&self.expected, EIGHT_BIT);
+            for (finer, coarser) in logits.iter().zip(&logits[1..]) {
+                let took_effect = coarser.first_differing_row(finer).is_some();
+                assert_eq!(took_effect, has_attention, "{}", coarser.origin);
             }
+        }
+
+        // This ties `reference`'s own q4_0 to the oracle. Its step is 1/8 of a block's largest
+        // value and q8_0's is 1/127, so it must cost about 16 times as much.
+        if has_attention {
+            let [q8_0, q4_0] = [2, 3].map(|cache| on_reference[cache].median_error(&self.expected));
+            assert!(
+                (8.0..32.0).contains(&(q4_0 / q8_0)),
+                "{model:?}: q4_0 costs {q4_0:.1e}, q8_0 {q8_0:.1e}"
+            );
         }
     }
 

@@ -38,9 +38,13 @@ fn q8_0_conversion_stays_near(name: &str) {
     }
 }
 
-fn narrow_caches_stay_near(name: &str) {
-    let case = open(name);
-    case.assert_narrow_caches_stay_near(&case.folder.join("model.gguf"), cpu_tolerance(name));
+fn kv_cache_types_match(name: &str) {
+    // In these deeper models, a value that float32 noise pushes across a rounding boundary makes
+    // others cross in the later layers. That is commonest with q8_0, whose boundaries are 16 times
+    // as dense as q4_0's. The int8 activations of quantised weights push far more values across.
+    let (case, cpu) = (open(name), cpu_tolerance(name));
+    let limits = if cpu == EIGHT_BIT { [6e-2, 6e-2, 1e-1] } else { [2e-3, 3e-2, 1e-2] };
+    case.assert_kv_cache_types_match(&case.folder.join("model.gguf"), cpu, limits.map(Tolerance::Median));
 }
 
 fn batching_and_threads_change_nothing(name: &str) {
@@ -54,10 +58,10 @@ macro_rules! cases {
     (with checkpoint: $($name:ident)*; without: $($bare:ident)*;) => {
         $(mod $name {
             cases!(@ $name: gguf_matches checkpoint_matches q8_0_conversion_stays_near
-                narrow_caches_stay_near batching_and_threads_change_nothing);
+                kv_cache_types_match batching_and_threads_change_nothing);
         })*
         $(mod $bare {
-            cases!(@ $bare: gguf_matches narrow_caches_stay_near batching_and_threads_change_nothing);
+            cases!(@ $bare: gguf_matches kv_cache_types_match batching_and_threads_change_nothing);
         })*
 
         #[test]

@@ -22,7 +22,7 @@ fn conversion_matches(name: &str) {
     case.assert_tokenizes(&gguf);
 }
 
-fn narrow_weights_stay_near(name: &str) {
+fn low_precision_weights_stay_near(name: &str) {
     let case = Case::open(fixture(name));
     for gguf in ["bf16", "q8_0"].map(|outtype| case.convert(outtype)) {
         for device in DEVICES {
@@ -31,9 +31,14 @@ fn narrow_weights_stay_near(name: &str) {
     }
 }
 
-fn narrow_caches_stay_near(name: &str) {
-    let case = Case::open(fixture(name));
-    case.assert_narrow_caches_stay_near(&case.folder, cpu_tolerance(name));
+fn kv_cache_types_match(name: &str) {
+    // Both devices round the same keys and values by the same rule, so they differ by float32 noise,
+    // and by the odd value or block scale that this noise pushes across a rounding boundary. That
+    // comes to at most 6e-5, where a q4_0 cache itself moves the logits by 8e-3 to 0.2.
+    const SAME_TYPE: Tolerance = Tolerance::Median(2e-4);
+    let (case, cpu) = (Case::open(fixture(name)), cpu_tolerance(name));
+    let same_type = if cpu == EIGHT_BIT { EIGHT_BIT } else { SAME_TYPE };
+    case.assert_kv_cache_types_match(&case.folder, cpu, [same_type; 3]);
 }
 
 fn batching_and_threads_change_nothing(name: &str) {
@@ -56,8 +61,8 @@ fn splitting_between_devices_matches(name: &str) {
 macro_rules! cases {
     ($($name:ident)*) => {
         $(mod $name {
-            cases!(@ $name: checkpoint_matches conversion_matches narrow_weights_stay_near
-                narrow_caches_stay_near batching_and_threads_change_nothing splitting_between_devices_matches);
+            cases!(@ $name: checkpoint_matches conversion_matches low_precision_weights_stay_near
+                kv_cache_types_match batching_and_threads_change_nothing splitting_between_devices_matches);
         })*
 
         #[test]

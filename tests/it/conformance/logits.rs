@@ -14,20 +14,22 @@ pub enum Tolerance {
 pub const F16_CACHE: Tolerance = Tolerance::Median(1e-2);
 /// BF16 or 8-bit weights, activations or cache.
 pub const EIGHT_BIT: Tolerance = Tolerance::Median(6e-2);
-/// Q4_0 rounds 16 times as coarsely as Q8_0, and random weights amplify that. Unrelated logits give about 1.4.
-pub const FOUR_BIT_CACHE: Tolerance = Tolerance::Median(0.5);
 
 pub struct Logits {
     /// Where they came from, for messages.
-    origin: String,
+    pub origin: String,
     values: Vec<f32>,
-    vocab: usize,
+    vocab_size: usize,
 }
 
 impl Logits {
-    pub fn read(path: &Path, vocab: usize, origin: String) -> Self {
+    pub fn read(path: &Path, vocab_size: usize, origin: String) -> Self {
         let bytes = fs::read(path).unwrap();
-        Self { origin, values: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(), vocab }
+        Self {
+            origin,
+            values: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+            vocab_size,
+        }
     }
 
     #[track_caller]
@@ -35,19 +37,17 @@ impl Logits {
         let origin = &self.origin;
         assert_eq!(self.values.len(), expected.values.len(), "{origin}");
         assert!(self.values.iter().all(|value| value.is_finite()), "{origin}: logits are not finite");
-        let mut rows: Vec<_> = self.rows().zip(expected.rows()).map(|(a, b)| relative_l2(a, b)).collect();
         match tolerance {
             Tolerance::Float32 => {
                 let error = relative_l2(&self.values, &expected.values);
-                let first = rows.iter().position(|&error| error > 1e-4).unwrap_or(0);
+                let first = self.row_errors(expected).position(|error| error > 1e-4).unwrap_or(0);
                 assert!(error <= 1e-4, "{origin}: rel L2 is {error:.1e}, starting at row {first}");
                 let pairs = self.values.iter().zip(&expected.values);
                 let largest = pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
                 assert!(largest <= 2e-3, "{origin}: max abs is {largest:.1e}");
             }
             Tolerance::Median(limit) => {
-                rows.sort_by(f64::total_cmp);
-                let median = rows[rows.len() / 2];
+                let median = self.median_error(expected);
                 assert!(median <= limit, "{origin}: median rel L2 is {median:.1e}, above {limit:.0e}");
             }
         }
@@ -60,9 +60,25 @@ impl Logits {
         self.last_quarter().assert_near(&expected.last_quarter(), tolerance);
     }
 
+    /// The median over rows of rel L2.
+    pub fn median_error(&self, expected: &Self) -> f64 {
+        let mut errors: Vec<_> = self.row_errors(expected).collect();
+        errors.sort_by(f64::total_cmp);
+        errors[errors.len() / 2]
+    }
+
+    fn row_errors(&self, expected: &Self) -> impl Iterator<Item = f64> {
+        self.rows().zip(expected.rows()).map(|(a, b)| relative_l2(a, b))
+    }
+
+    pub fn row(&self, index: usize) -> Self {
+        let values = self.values[index * self.vocab_size..][..self.vocab_size].into();
+        Self { origin: format!("row {index} of {}", self.origin), values, vocab_size: self.vocab_size }
+    }
+
     fn last_quarter(&self) -> Self {
-        let values = self.values[self.rows().count() * 3 / 4 * self.vocab..].into();
-        Self { origin: format!("the last rows of {}", self.origin), values, vocab: self.vocab }
+        let values = self.values[self.rows().count() * 3 / 4 * self.vocab_size..].into();
+        Self { origin: format!("the last rows of {}", self.origin), values, vocab_size: self.vocab_size }
     }
 
     #[track_caller]
@@ -75,11 +91,11 @@ impl Logits {
 
     pub fn first_differing_row(&self, other: &Self) -> Option<usize> {
         let index = self.values.iter().zip(&other.values).position(|(a, b)| a.to_bits() != b.to_bits())?;
-        Some(index / self.vocab)
+        Some(index / self.vocab_size)
     }
 
     fn rows(&self) -> impl Iterator<Item = &[f32]> {
-        self.values.chunks(self.vocab)
+        self.values.chunks(self.vocab_size)
     }
 }
 

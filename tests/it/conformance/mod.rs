@@ -4,3 +4,4 @@ pub mod case;
 mod corpus;
 mod fixtures;
 pub mod logits;
+mod long;
