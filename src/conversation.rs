@@ -13,11 +13,11 @@ pub enum Role {
 }
 
 impl Role {
-    pub(crate) fn name(self) -> &'static str {
+    pub(crate) fn to_chat(self) -> guanaco_chat::Role {
         match self {
-            Self::System => "system",
-            Self::User => "user",
-            Self::Assistant => "assistant",
+            Self::System => guanaco_chat::Role::System,
+            Self::User => guanaco_chat::Role::User,
+            Self::Assistant => guanaco_chat::Role::Assistant,
         }
     }
 }

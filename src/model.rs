@@ -5,7 +5,6 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use guanaco_tokenizer::EncodeOptions;
-use serde_json::json;
 
 use crate::generator::{Generator, Prompt};
 use crate::report::collect_warnings;
@@ -71,8 +70,8 @@ impl Model {
         options: &GenerateOptions,
         on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        let as_json = |turn: &Message| json!({"role": turn.role.name(), "content": turn.content});
-        let messages = Vec::from_iter(messages.iter().map(as_json));
+        let convert = |turn: &Message| guanaco_chat::Message::text(turn.role.to_chat(), &turn.content);
+        let messages = Vec::from_iter(messages.iter().map(convert));
         self.generate(self.generator.chat_prompt(&messages)?, options, on_piece)
     }
 

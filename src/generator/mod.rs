@@ -7,14 +7,13 @@ use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Grammar, PreparedChat, ReplyParser};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Grammar, Message, PreparedChat, ReplyParser};
 use guanaco_engine::{
     Caching, Finish, Pooling, ReplyReader, Sampling, StopStrings, Summary, TextEngine, TextEvent, TextRequest,
 };
 use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
-use serde_json::{Value, json};
 
 use self::stream::Stream;
 use crate::loader::{EngineSettings, OpenModel};
@@ -125,7 +124,7 @@ impl Generator {
         let grammar = self
             .request
             .response_format
-            .grammar(self.tokenizer())
+            .grammar("json_schema", self.tokenizer())
             .map_err(|error| Error::new(ErrorKind::InvalidInput, error))?;
         let tokens = self.tokenizer().encode(text, EncodeOptions { add_special: true, parse_special: true });
         // What is appended may join up with the last token.
@@ -133,13 +132,12 @@ impl Generator {
         Ok(Prompt { tokens, notes: vec![], lasting, stop: None, parser: None, markers: vec![], grammar })
     }
 
-    /// Takes OpenAI's chat messages.
-    pub fn chat_prompt(&self, messages: &[Value]) -> Result<Prompt, Error> {
+    pub fn chat_prompt(&self, messages: &[Message]) -> Result<Prompt, Error> {
         if messages.is_empty() {
             return Err(Error::new(ErrorKind::InvalidInput, "a chat needs at least one message"));
         }
         let chat = self.chat()?;
-        let prepare = |more: &[Value], add_generation_prompt| {
+        let prepare = |more: &[Message], add_generation_prompt| {
             let messages = [messages, more].concat();
             let request = ChatRequest { messages, add_generation_prompt, ..self.request.clone() };
             chat.prepare(&request, self.tokenizer())
@@ -148,8 +146,7 @@ impl Generator {
             prepare(&[], true).map_err(|error| Error::new(ErrorKind::Template, error.problem))?;
 
         // A template may rewrite the opening of a reply, or even the question, once another turn follows.
-        let next_turn =
-            [json!({"role": "assistant", "content": "Yes."}), json!({"role": "user", "content": "Why?"})];
+        let next_turn = [Message::assistant("Yes."), Message::user("Why?")];
         let futures = [prepare(&[], false), prepare(&next_turn, true)];
         let shared =
             |future: PreparedChat| tokens.iter().zip(future.tokens).take_while(|&(&a, b)| a == b).count();

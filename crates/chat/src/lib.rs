@@ -1,5 +1,5 @@
 //! Turns a conversation into a prompt with the model's chat template, as transformers does, and reads
-//! the reply. [`Chat::prepare`] does all of it for a request in OpenAI's shape.
+//! the reply. [`Chat::prepare`] does all of it for a [`ChatRequest`] of typed messages and tools.
 
 #![forbid(unsafe_code)]
 
@@ -8,13 +8,17 @@ mod conversation;
 mod error;
 mod guard;
 mod jinja;
+mod message;
 mod reply;
 mod template;
+mod tool;
 
 pub use conversation::Conversation;
 pub use error::Error;
+pub use message::{Message, Part, Role};
 pub use reply::{
-    CUSTOM_TOOL_INPUT, Chat, ChatRequest, Continuation, Grammar, PreparedChat, ReasoningFormat, Reply,
-    ReplyEvent, ReplyFormat, ReplyParser, RequestError, ResponseFormat, ToolCall, ToolChoice, flat_tool_name,
+    Chat, ChatRequest, Continuation, FieldPaths, Grammar, PreparedChat, ReasoningFormat, Reply, ReplyEvent,
+    ReplyFormat, ReplyParser, RequestError, ResponseFormat, ToolCall, ToolChoice,
 };
 pub use template::ChatTemplate;
+pub use tool::{Tool, ToolPaths};

@@ -10,9 +10,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 use guanaco::internal::report::NOTE;
 use guanaco::internal::{Generator, Outcome, ReplySettings};
 use guanaco::{FinishReason, Reply};
-use guanaco_chat::ReasoningFormat;
+use guanaco_chat::{Message, Part, ReasoningFormat, Role};
 use guanaco_engine::{Finish, Summary};
-use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use super::Args;
@@ -25,7 +24,7 @@ pub struct Session {
     generator: Generator,
     settings: ReplySettings,
     /// `None` continues each text as it stands.
-    history: Option<Vec<Value>>,
+    history: Option<Vec<Message>>,
     transcript: Option<File>,
     /// The warnings so far, which later turns would repeat.
     warned: HashSet<String>,
@@ -67,7 +66,7 @@ impl Session {
             remember: goes_on,
         };
         generator.check(&settings).map_err(|error| Usage(error.to_string()))?;
-        let instructions = system_prompt.map(|text| json!({"role": "system", "content": text}));
+        let instructions = system_prompt.map(Message::system);
         let history = chats.then(|| Vec::from_iter(instructions));
         let mut transcript = None;
         if let Some(output) = &args.output {
@@ -88,7 +87,7 @@ impl Session {
 
     pub fn clear(&mut self) {
         if let Some(history) = &mut self.history {
-            history.retain(|message| message["role"] == "system");
+            history.retain(|message| message.role == Role::System);
         }
     }
 
@@ -96,7 +95,7 @@ impl Session {
     pub fn answer(&mut self, text: &str) -> Result<()> {
         // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
         let interrupt = self.settings.remember.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
-        let question = json!({"role": "user", "content": text});
+        let question = Message::user(text);
         let prompt = match &self.history {
             Some(history) => {
                 self.generator.chat_prompt(&[&history[..], std::slice::from_ref(&question)].concat())?
@@ -141,10 +140,10 @@ impl Session {
     }
 
     /// The template decides whether the model sees its earlier reasoning.
-    fn as_message(&self, reply: Reply) -> Value {
+    fn as_message(&self, reply: Reply) -> Message {
         let is_apart = self.generator.request.reasoning_format == ReasoningFormat::Separate;
-        let reasoning = is_apart.then_some(reply.reasoning);
-        json!({"role": "assistant", "content": reply.text, "reasoning_content": reasoning})
+        let reasoning = is_apart.then_some(Part::Reasoning(reply.reasoning));
+        Message::new(Role::Assistant, reasoning.into_iter().chain([Part::Text(reply.text)]).collect())
     }
 
     fn show_tokens(&self, tokens: &[u32]) {

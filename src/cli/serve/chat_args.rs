@@ -27,9 +27,9 @@ pub struct ChatArgs {
 impl ChatArgs {
     /// Its `response_format` is for completions too.
     pub fn defaults(&self) -> Result<ChatRequest> {
-        let prefills = toggle(self.prefill_assistant, self.no_prefill_assistant, &["PREFILL_ASSISTANT"])?;
+        let continues = toggle(self.prefill_assistant, self.no_prefill_assistant, &["PREFILL_ASSISTANT"])?;
         Ok(ChatRequest {
-            prefill_assistant: prefills.unwrap_or(true),
+            continue_assistant: continues.unwrap_or(true),
             response_format: self.format.read()?,
             ..self.reasoning.request(self.template.variables())?
         })

@@ -126,7 +126,7 @@ impl Loader {
         }
         let sampling = args.sampling.over(&sampling, &[]);
         sampling.check(engine.engine().token_count()).map_err(|error| Usage(error.to_string()))?;
-        let format = self.chat.response_format.grammar(engine.tokenizer());
+        let format = self.chat.response_format.grammar("json_schema", engine.tokenizer());
         if let Some(grammar) = format.map_err(|error| Usage(error.to_string()))? {
             let compiled = engine.grammars().compile(&grammar.lark);
             compiled.map_err(|error| Usage(format!("{}: {error}", grammar.field)))?;

@@ -1,15 +1,15 @@
 //! The built-in chat templates.
 
-use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Error, PreparedChat};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Error, Message, Part, PreparedChat, Role, Tool};
 use guanaco_tokenizer::Tokenizer;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::run_on;
-use crate::serve::requests::{object, said, tool};
+use crate::serve::requests::object;
 use crate::serve::scripted::{ModelFile, script};
 use crate::support::{fixture, succeed};
 
-fn prepare(name: &str, messages: &[Value], tools: &[Value]) -> PreparedChat {
+fn prepare(name: &str, messages: &[Message], tools: &[Tool]) -> PreparedChat {
     let tokenizer =
         Tokenizer::from_metadata(&guanaco_models::open(fixture("llama")).unwrap().metadata).unwrap();
     let request = ChatRequest { messages: messages.into(), tools: tools.into(), ..ChatRequest::default() };
@@ -24,7 +24,8 @@ fn expected_prompts() -> impl Iterator<Item = (&'static str, String)> {
 
 #[test]
 fn every_name_gives_its_prompt() {
-    let messages = [said("system", "S"), said("user", " Q "), said("assistant", " A "), said("user", "R")];
+    let messages =
+        [Message::system("S"), Message::user(" Q "), Message::assistant(" A "), Message::user("R")];
     for (name, expected) in expected_prompts() {
         assert_eq!(prepare(name, &messages, &[]).text, expected, "{name}");
     }
@@ -33,7 +34,7 @@ fn every_name_gives_its_prompt() {
 
 #[test]
 fn a_stop_string_is_what_follows_a_reply() {
-    let messages = [said("user", "Q"), said("assistant", "ANSWER"), said("user", "R")];
+    let messages = [Message::user("Q"), Message::assistant("ANSWER"), Message::user("R")];
     for (name, _) in expected_prompts() {
         let PreparedChat { text, stop, .. } = prepare(name, &messages, &[]);
         let after = text.split_once("ANSWER").unwrap().1;
@@ -48,18 +49,17 @@ fn a_stop_string_is_what_follows_a_reply() {
 
 #[test]
 fn no_name_loses_a_message_or_a_tool() {
-    let call =
-        json!({"id": "1", "type": "function", "function": {"name": "look", "arguments": r#"{"at": "SKY"}"#}});
+    let call = Part::tool_call("1", "look", json!({"at": "SKY"}));
     let messages = [
-        said("system", "RULES"),
-        said("assistant", "GREETING"),
-        said("user", "FIRST"),
-        said("user", "SECOND"),
-        json!({"role": "assistant", "tool_calls": [call]}),
-        json!({"role": "tool", "tool_call_id": "1", "content": "BLUE"}),
-        said("system", "REMINDER"),
+        Message::system("RULES"),
+        Message::assistant("GREETING"),
+        Message::user("FIRST"),
+        Message::user("SECOND"),
+        Message::new(Role::Assistant, vec![call]),
+        Message::tool_result("1", "BLUE"),
+        Message::system("REMINDER"),
     ];
-    let tools = [tool("look", object(json!({"at": {"type": "string"}})))];
+    let tools = [Tool::new("look", "A tool.", object(json!({"at": {"type": "string"}})))];
     for (name, _) in expected_prompts() {
         let text = prepare(name, &messages, &tools).text;
         let places =

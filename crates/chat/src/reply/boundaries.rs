@@ -3,12 +3,12 @@
 use guanaco_tokenizer::Tokenizer;
 
 use super::format::{Opening, ReplyFormat};
-use super::history::Message;
+use super::history::Turn;
 
 /// A template may rewrite or drop a text, and each search for such a text reads the whole prompt.
 const MAX_MISSES: usize = 16;
 
-pub fn find(tokens: &[u32], messages: &[Message], format: &ReplyFormat, tokenizer: &Tokenizer) -> Vec<usize> {
+pub fn find(tokens: &[u32], messages: &[Turn], format: &ReplyFormat, tokenizer: &Tokenizer) -> Vec<usize> {
     let mut bytes = Vec::new();
     let mut token_ends = Vec::with_capacity(tokens.len());
     for &token in tokens {

@@ -3,24 +3,25 @@ use std::sync::atomic::Ordering;
 
 use guanaco_tokenizer::{Exceeded, Limit, Tokenizer};
 
+use super::continuation::{self, PromptEnd};
 use super::effort::Efforts;
+use super::enforcement::{self, Enforcement};
 use super::format::{CallSyntax, ReplyFormat, single_token};
-use super::grammar::{self, Demands, Grammar};
-use super::history::{self, Abilities, Layout, Message, Role};
+use super::grammar::{Grammar, ReplySpec};
+use super::history::{self, Capabilities, Layout, Turn};
 use super::ids::CallIds;
 use super::parser::{Expected, ReplyParser};
-use super::prefill::{self, Ending};
-use super::request::{ChatRequest, RequestError, ToolChoice};
-use super::tool::Tool;
+use super::request::{ChatRequest, RequestError};
+use super::tool::CompiledTool;
 use super::{boundaries, length, variables};
-use crate::{ChatTemplate, Conversation, Error, builtin, guard};
+use crate::{ChatTemplate, Conversation, Error, Role, builtin, guard};
 
 /// A template, with what it can render and how its model replies. Make one for each model.
 #[derive(Clone, Debug)]
 pub struct Chat {
     template: ChatTemplate,
     format: ReplyFormat,
-    abilities: Abilities,
+    capabilities: Capabilities,
     efforts: Efforts,
 }
 
@@ -44,7 +45,7 @@ pub struct PreparedChat {
 
 impl Chat {
     pub fn new(template: ChatTemplate, tokenizer: &Tokenizer) -> Self {
-        let (abilities, sample) = Abilities::probe(&template, tokenizer);
+        let (capabilities, sample) = Capabilities::probe(&template, tokenizer);
         let built_in = builtin::source(template.source()).ok();
         let source = built_in.as_deref().unwrap_or(template.source());
         let mut format = ReplyFormat::detect(source, &sample, tokenizer);
@@ -53,9 +54,9 @@ impl Chat {
         format.controls.extend(end.filter(|&(_, id)| tokenizer.is_special(id)));
         let efforts = Efforts::probe(source, format.calls == CallSyntax::Harmony, |mut variables| {
             variables.extend(variables::dates());
-            abilities.ask(&template, &variables, tokenizer)
+            capabilities.ask(&template, &variables, tokenizer)
         });
-        Self { template, format, abilities, efforts }
+        Self { template, format, capabilities, efforts }
     }
 
     pub fn template(&self) -> &ChatTemplate {
@@ -82,54 +83,55 @@ impl Chat {
         tokenizer: &Tokenizer,
         limit: &Limit,
     ) -> Result<PreparedChat, RequestError> {
-        let tools = Tool::read_all(&request.tools, request.tools_in_outline)?;
-        let callable = Tool::callable(&tools, &request.tool_choice)?;
-        let (mut messages, omitted) = history::read(request, &self.format)?;
-        length::check(&messages, &self.format, tokenizer, limit)?;
-        let mut notes: Vec<String> = request.notes.iter().cloned().chain(omitted).collect();
+        let tools = CompiledTool::compile_all(&request.tools, Enforcement::Full)?;
+        let callable = CompiledTool::callable(&tools, request)?;
+        let mut messages = history::turns(request, &self.format)?;
+        let too_long = |exceeded| RequestError::too_long(request, exceeded);
+        length::check(&messages, &self.format, tokenizer, limit).map_err(too_long)?;
+        let mut notes = request.notes.clone();
 
-        let ending = Ending::of(&mut messages, request)?;
-        let accepts = |variables: &_| self.abilities.ask(&self.template, variables, tokenizer).is_some();
+        let ending = PromptEnd::of(&mut messages, request)?;
+        let accepts = |variables: &_| self.capabilities.ask(&self.template, variables, tokenizer).is_some();
         let variables = variables::for_request(request, &self.efforts, accepts, &mut notes);
         let opens_reply = match ending {
-            Ending::Template => request.add_generation_prompt,
-            Ending::Prefill(_) => true,
-            Ending::Cut => false,
+            PromptEnd::Template => request.add_generation_prompt,
+            PromptEnd::Append(_) => true,
+            PromptEnd::Cut => false,
         };
         let frame = Conversation {
             add_generation_prompt: opens_reply,
             kwargs: Some(&variables),
             ..Conversation::new(&[])
         };
-        let mut prompt = self.render(&messages, &tools, frame, tokenizer, limit, &mut notes)?;
+        let (mut prompt, fallback) = self.render(request, &messages, &tools, frame, tokenizer, limit)?;
+        notes.extend(fallback);
         let opening = match ending {
-            Ending::Template => prefill::open_reply(&mut prompt, None, request, &self.format, tokenizer),
-            Ending::Prefill(message) => {
+            PromptEnd::Template => {
+                continuation::open_reply(&mut prompt, None, request, &self.format, tokenizer)
+            }
+            PromptEnd::Append(message) => {
                 let opening =
-                    prefill::open_reply(&mut prompt, Some(&message), request, &self.format, tokenizer);
+                    continuation::open_reply(&mut prompt, Some(&message), request, &self.format, tokenizer);
                 messages.push(message);
                 opening
             }
-            Ending::Cut => prefill::cut_at_mark(&mut prompt, &mut messages)?,
+            PromptEnd::Cut => continuation::cut_at_mark(&mut prompt, &mut messages)?,
         };
         let (text, literals) = guard::unmark(&prompt);
         drop(prompt);
-        let tokens = self
-            .template
-            .with_bos(tokenizer.encode_with_literals_within(&text, &literals, limit)?, tokenizer);
+        let tokens = self.template.with_bos(
+            tokenizer.encode_with_literals_within(&text, &literals, limit).map_err(too_long)?,
+            tokenizer,
+        );
 
-        let parallel = request.parallel_tool_calls && !matches!(request.tool_choice, ToolChoice::Named(_));
-        let reasons = variables::wants_reasoning(request);
-        let reasoning_budget = if reasons == Some(false) { Some(0) } else { request.reasoning_budget };
-        let demands =
-            Demands { request, tools: &tools, callable: &callable, parallel, opening, reasoning_budget };
-        let grammar = grammar::for_reply(&self.format, &demands, tokenizer)?;
+        let spec = ReplySpec { request, tools: &tools, callable: &callable, opening };
+        let grammar = enforcement::reply_grammar(&self.format, &spec, tokenizer)?;
 
         let used_ids = messages.iter().flat_map(|message| &message.calls).map(|call| call.id.clone());
         let expected = Expected {
             format: self.format.clone(),
             tools: callable.into_iter().cloned().collect(),
-            parallel,
+            parallel: request.allows_parallel_calls(),
             reasoning_format: request.reasoning_format,
         };
         let ids = CallIds::new(self.format.has_short_ids(), used_ids.collect());
@@ -144,32 +146,46 @@ impl Chat {
         })
     }
 
-    /// The guarded prompt, in the most faithful layout that the template accepts. `frame` has all but the
-    /// messages and tools.
+    /// A simpler grammar for `request`, to try when llguidance has `refused` the one from
+    /// [`prepare`](Self::prepare) for some `reason`. It constrains tools that are not strict by their
+    /// arguments' names and types only. `None` if that would change nothing.
+    pub fn relax_grammar(
+        &self,
+        request: &ChatRequest,
+        refused: &Grammar,
+        reason: &str,
+        tokenizer: &Tokenizer,
+    ) -> Option<Grammar> {
+        enforcement::after_refusal(&self.format, request, refused, reason, tokenizer)
+    }
+
+    /// The guarded prompt, in the most faithful layout that the template accepts, and a note if
+    /// that layout loses anything. `frame` has all but the messages and tools.
     fn render(
         &self,
-        messages: &[Message],
-        tools: &[Tool],
+        request: &ChatRequest,
+        messages: &[Turn],
+        tools: &[CompiledTool],
         frame: Conversation<'_>,
         tokenizer: &Tokenizer,
         limit: &Limit,
-        notes: &mut Vec<String>,
-    ) -> Result<String, RequestError> {
+    ) -> Result<(String, Option<String>), RequestError> {
         // Some templates declare the tools only within a user's turn.
         let lacks_user = !tools.is_empty() && messages.iter().all(|message| message.role != Role::User);
         let mut layout = if lacks_user { Layout::Alternating } else { Layout::Faithful };
         let mut first_error = None;
         loop {
             if limit.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-                return Err(Exceeded { at_least: 0 }.into());
+                return Err(RequestError::too_long(request, Exceeded { at_least: 0 }));
             }
-            let (laid_out, tools) = history::lay_out(messages, tools, &self.format, self.abilities, layout);
+            let (laid_out, tools) =
+                history::lay_out(messages, tools, &self.format, self.capabilities, layout);
             let conversation = Conversation { messages: &laid_out, tools: tools.as_deref(), ..frame };
             let error = match self.template.render_guarded(&conversation, tokenizer) {
                 Ok(prompt) => {
                     let fallback = layout.loss().zip(first_error);
-                    notes.extend(fallback.map(|(loss, error)| format!("fallback: {loss}, because {error}")));
-                    return Ok(prompt);
+                    let note = fallback.map(|(loss, error)| format!("fallback: {loss}, because {error}"));
+                    return Ok((prompt, note));
                 }
                 Err(error) => error,
             };
@@ -182,7 +198,7 @@ impl Chat {
                 (_, Layout::Plain) => Some(Layout::Transcript),
             };
             let error = first_error.get_or_insert(error);
-            layout = next.ok_or_else(|| RequestError::new("messages", error))?;
+            layout = next.ok_or_else(|| RequestError::new(&request.paths.messages, error))?;
         }
     }
 }

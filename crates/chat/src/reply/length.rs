@@ -3,7 +3,8 @@
 use guanaco_tokenizer::{Exceeded, Limit, Tokenizer};
 
 use super::format::ReplyFormat;
-use super::history::{Message, Role};
+use super::history::Turn;
+use crate::Role;
 
 /// Up to this size a history is rendered in any case, so that a refusal has the exact count.
 const RENDERED_BYTES: usize = 1 << 20;
@@ -14,7 +15,7 @@ const BYTES_PER_MESSAGE: usize = 256;
 
 /// Counts only text that every template shows, and stops at the limit.
 pub fn check(
-    messages: &[Message],
+    messages: &[Turn],
     format: &ReplyFormat,
     tokenizer: &Tokenizer,
     limit: &Limit,

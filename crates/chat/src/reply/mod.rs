@@ -2,14 +2,15 @@
 
 mod boundaries;
 mod chat;
+mod continuation;
 mod effort;
+mod enforcement;
 mod format;
 mod grammar;
 mod history;
 mod ids;
 mod length;
 mod parser;
-mod prefill;
 mod request;
 mod schema;
 mod tool;
@@ -18,6 +19,7 @@ mod variables;
 pub use chat::{Chat, PreparedChat};
 pub use format::ReplyFormat;
 pub use grammar::Grammar;
-pub use history::{CUSTOM_TOOL_INPUT, flat_tool_name};
 pub use parser::{Reply, ReplyEvent, ReplyParser, ToolCall};
-pub use request::{ChatRequest, Continuation, ReasoningFormat, RequestError, ResponseFormat, ToolChoice};
+pub use request::{
+    ChatRequest, Continuation, FieldPaths, ReasoningFormat, RequestError, ResponseFormat, ToolChoice,
+};

@@ -3,20 +3,16 @@ use std::str::FromStr;
 use guanaco_tokenizer::Exceeded;
 use serde_json::{Map, Value};
 
+use crate::{Message, Tool};
+
 /// A chat to answer. Start from [`Default`], which has OpenAI's defaults.
 #[derive(Clone, Debug)]
 pub struct ChatRequest {
-    /// Text or parts that go before the messages, for the APIs that keep them apart.
-    pub system: Value,
-    /// As the client sent them: OpenAI's or Anthropic's messages, or the items of a response. They are
-    /// checked here.
-    pub messages: Vec<Value>,
-    /// OpenAI's function tools: `{"type": "function", "function": {"name", "description", "parameters"}}`.
-    pub tools: Vec<Value>,
+    pub messages: Vec<Message>,
+    /// Of two with one name, the later replaces the earlier.
+    pub tools: Vec<Tool>,
     pub tool_choice: ToolChoice,
     pub parallel_tool_calls: bool,
-    /// Holds calls of tools that are not strict to their names and types only, for when llguidance refuses more.
-    pub tools_in_outline: bool,
     pub response_format: ResponseFormat,
     /// Further variables for the template. `reasoning_effort` becomes the nearest that the template has.
     pub template_kwargs: Map<String, Value>,
@@ -30,24 +26,23 @@ pub struct ChatRequest {
     /// The limit on the whole reply. Reasoning before a forced call or a schema gets at most half of it.
     pub max_tokens: Option<usize>,
     /// Continue a last message from the assistant. The reply holds only what is added to it.
-    pub prefill_assistant: bool,
+    pub continue_assistant: bool,
     /// End the prompt with the opening of the assistant's turn.
     pub add_generation_prompt: bool,
     /// Leave the last message open, whoever wrote it. This overrides the two fields above.
     pub continue_final_message: Option<Continuation>,
     /// What the caller has already left out, for [`PreparedChat::notes`](crate::PreparedChat::notes).
     pub notes: Vec<String>,
+    pub paths: FieldPaths,
 }
 
 impl Default for ChatRequest {
     fn default() -> Self {
         Self {
-            system: Value::Null,
             messages: Vec::new(),
             tools: Vec::new(),
             tool_choice: ToolChoice::Auto,
             parallel_tool_calls: true,
-            tools_in_outline: false,
             response_format: ResponseFormat::Text,
             template_kwargs: Map::new(),
             reasoning: None,
@@ -55,11 +50,37 @@ impl Default for ChatRequest {
             reasoning_budget_message: String::new(),
             reasoning_format: ReasoningFormat::Separate,
             max_tokens: None,
-            prefill_assistant: true,
+            continue_assistant: true,
             add_generation_prompt: true,
             continue_final_message: None,
             notes: Vec::new(),
+            paths: FieldPaths::default(),
         }
+    }
+}
+
+/// What errors call the fields that each API names differently. The default is OpenAI's chat API.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldPaths {
+    pub messages: String,
+    pub tool_choice: String,
+    /// Of the schema, if there is one. An error within the schema appends its own path.
+    pub response_format: String,
+}
+
+impl Default for FieldPaths {
+    fn default() -> Self {
+        Self {
+            messages: "messages".into(),
+            tool_choice: "tool_choice".into(),
+            response_format: "response_format".into(),
+        }
+    }
+}
+
+impl ChatRequest {
+    pub(crate) fn allows_parallel_calls(&self) -> bool {
+        self.parallel_tool_calls && !matches!(self.tool_choice, ToolChoice::Named(_))
     }
 }
 
@@ -128,7 +149,7 @@ impl FromStr for ReasoningFormat {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {problem}")]
 pub struct RequestError {
-    /// The path in an OpenAI chat request, such as `messages[2].content`.
+    /// The path in the client's request, such as `tools[2].input_schema`. See [`FieldPaths`].
     pub field: String,
     pub problem: String,
     /// Set if the prompt went over its limit, or was cancelled.
@@ -139,11 +160,9 @@ impl RequestError {
     pub(crate) fn new(field: impl Into<String>, problem: impl ToString) -> Self {
         Self { field: field.into(), problem: problem.to_string(), at_least_tokens: None }
     }
-}
 
-impl From<Exceeded> for RequestError {
-    fn from(Exceeded { at_least }: Exceeded) -> Self {
+    pub(crate) fn too_long(request: &ChatRequest, Exceeded { at_least }: Exceeded) -> Self {
         let problem = format_args!("the prompt is too long, with at least {at_least} tokens");
-        Self { at_least_tokens: Some(at_least), ..Self::new("messages", problem) }
+        Self { at_least_tokens: Some(at_least), ..Self::new(&request.paths.messages, problem) }
     }
 }

@@ -3,9 +3,9 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Conversation};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Conversation, Message, Tool};
 use guanaco_tokenizer::Tokenizer;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Outcome, Target, refusal};
 use crate::{damage, scratch, toy};
@@ -35,8 +35,8 @@ fn run(source: &[u8]) -> Outcome {
 
 pub fn chat(template: ChatTemplate, tokenizer: &Tokenizer) -> Outcome {
     let request = ChatRequest {
-        messages: vec![json!({"role": "user", "content": "é </s>"})],
-        tools: vec![json!({"type": "function", "function": {"name": "f"}})],
+        messages: vec![Message::user("é </s>")],
+        tools: vec![Tool::new("f", "", Value::Null)],
         ..ChatRequest::default()
     };
     Chat::new(template, tokenizer).prepare(&request, tokenizer).map(drop).map_err(refusal)

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use guanaco_chat::{Chat, ChatRequest, ReasoningFormat, Reply, ReplyParser};
+use guanaco_chat::{Chat, ChatRequest, Message, ReasoningFormat, Reply, ReplyParser, Tool};
 use serde_json::{Map, Value, json};
 
 use super::{Outcome, Target};
@@ -15,11 +15,8 @@ pub static TOOL_CALLS: Target =
 /// For each format, a parser for each set of options.
 static PARSERS: LazyLock<Vec<Vec<ReplyParser>>> = LazyLock::new(|| {
     let properties = json!({"s": {"type": "string"}, "n": {"type": ["array", "number", "string"]}});
-    let tools = vec![
-        json!({"type": "function", "function": {"name": "f", "parameters": {"properties": properties}}}),
-        json!({"type": "function", "function": {"name": "g"}}),
-    ];
-    let plain = ChatRequest { messages: vec![json!({"role": "user", "content": "a"})], ..Default::default() };
+    let tools = vec![Tool::new("f", "", json!({"properties": properties})), Tool::new("g", "", Value::Null)];
+    let plain = ChatRequest { messages: vec![Message::user("a")], ..Default::default() };
     let usual = ChatRequest { tools, ..plain.clone() };
     let requests = [
         usual.clone(),

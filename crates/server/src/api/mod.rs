@@ -1,11 +1,13 @@
 //! The APIs. Each reads its requests into a [`Request`], and has an [`Encoder`] for the replies.
 
 pub mod anthropic;
+mod history;
 mod json;
 pub mod metrics;
 pub mod native;
 pub mod openai;
 pub mod reports;
+mod tools;
 mod vectors;
 
 use std::fmt::{Display, Write};

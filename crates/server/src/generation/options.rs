@@ -18,6 +18,8 @@ pub struct Options {
     pub(super) token_limit: Limit,
     /// For each prompt.
     pub choices: usize,
+    /// What an error about `choices` calls it.
+    pub choices_field: &'static str,
     pub max_tokens: Option<usize>,
     pub sampling: Sampling,
     pub stop: Vec<String>,
@@ -57,6 +59,7 @@ impl Options {
             token_limit: super::tokens::token_limit(body, usize::MAX),
             stream: body.get("stream").or(false)?,
             choices: choices_field(body).within(1..=limits::CHOICES_PER_PROMPT)?.unwrap_or(1),
+            choices_field: "n",
             max_tokens: max_tokens(body, model)?,
             sampling: sampling::read(body, model)?,
             stop,

@@ -16,22 +16,20 @@ use crate::{Preparation, limits};
 
 pub enum Input {
     Chat(Box<ChatRequest>),
-    /// To be continued as they stand.
-    Prompts(Vec<Vec<u32>>, ResponseFormat),
+    /// To be continued as they stand. The string is the format's path in the request.
+    Prompts(Vec<Vec<u32>>, ResponseFormat, String),
 }
 
 pub struct Request {
     pub input: Input,
     pub options: Options,
-    /// From paths in OpenAI's chat request, which errors are about, to those in what the client sent.
-    pub paths: Vec<(String, String)>,
 }
 
 /// What all choices of a request share, once any template has been applied.
-struct Rendered {
+struct Rendered<'a> {
     prompts: Vec<Vec<u32>>,
     /// Where the prompts were in the request.
-    field: &'static str,
+    field: &'a str,
     grammar: Option<Grammar>,
     parser: Option<ReplyParser>,
 }
@@ -39,14 +37,13 @@ struct Rendered {
 impl Request {
     pub fn continuing(prompts: Vec<Vec<u32>>, body: &Field<'_>, model: &Model) -> Result<Self> {
         let (format, path) = output_format(body, &[])?;
-        let paths = vec![("json_schema".into(), path)];
-        Ok(Self { input: Input::Prompts(prompts, format), options: Options::read(body, model)?, paths })
+        Ok(Self { input: Input::Prompts(prompts, format, path), options: Options::read(body, model)? })
     }
 
     pub fn render(&self, model: &Model) -> Result<PreparedChat> {
         let Input::Chat(chat) = &self.input else { return Err(ApiError::invalid("messages", "is required")) };
         let prepared = model.chat()?.prepare_within(chat, &model.tokenizer, &self.options.token_limit);
-        prepared.map_err(|error| self.as_sent(error.into()))
+        Ok(prepared?)
     }
 
     /// Does all that can be done away from the engine, so that a fault is found before the request waits.
@@ -57,12 +54,12 @@ impl Request {
         // A grammar from the command line would rule out calls.
         let format = match &mut self.input {
             Input::Chat(chat) => chat.tools.is_empty().then_some(&mut chat.response_format),
-            Input::Prompts(_, format) => Some(format),
+            Input::Prompts(_, format, _) => Some(format),
         };
         if let Some(format @ ResponseFormat::Text) = format {
             format.clone_from(&model.defaults.chat.response_format);
         }
-        self.plan(model, preparation).map_err(|error| self.as_sent(error))
+        self.plan(model, preparation)
     }
 
     fn plan(&self, model: &Model, preparation: &Preparation) -> Result<Prepared> {
@@ -88,24 +85,22 @@ impl Request {
             result => return result,
         };
         let Input::Chat(request) = &self.input else { return Err(refusal) };
-        let request = ChatRequest { tools_in_outline: true, ..(**request).clone() };
-        let simpler = self.prepare_chat(&request, model).ok().and_then(|prepared| prepared.grammar);
-        let Some(simpler) = simpler.filter(|simpler| simpler != grammar) else { return Err(refusal) };
-        let outline = compile(&simpler, model, preparation)?;
-        let what = "tools that are not strict are held to their arguments' names and types only";
-        warn!("fallback: {what}: {}", refusal.problem);
-        Ok(outline)
+        let relaxed = model.chat()?.relax_grammar(request, grammar, &refusal.problem, &model.tokenizer);
+        let Some(relaxed) = relaxed else { return Err(refusal) };
+        let constraint = compile(&relaxed, model, preparation)?;
+        relaxed.fallbacks.iter().for_each(|what| warn!("fallback: {what}"));
+        Ok(constraint)
     }
 
     fn prepare_chat(&self, request: &ChatRequest, model: &Model) -> Result<PreparedChat> {
         let limit = Limit { tokens: model.context, ..self.options.token_limit.clone() };
         model.chat()?.prepare_within(request, &model.tokenizer, &limit).map_err(|error| {
             let Some(count) = error.at_least_tokens else { return error.into() };
-            too_long(count, false, "messages", model)
+            too_long(count, false, &request.paths.messages, model)
         })
     }
 
-    fn apply_template(&self, shared: &mut TextRequest, model: &Model) -> Result<Rendered> {
+    fn apply_template(&self, shared: &mut TextRequest, model: &Model) -> Result<Rendered<'_>> {
         match &self.input {
             Input::Chat(request) => {
                 let PreparedChat { tokens, boundaries, grammar, parser, stop, notes, .. } =
@@ -114,12 +109,17 @@ impl Request {
                 shared.checkpoints = boundaries;
                 shared.stop = stop.into_iter().map(Into::into).collect();
                 shared.markers.extend(model.chat()?.format().marker_tokens());
-                Ok(Rendered { prompts: vec![tokens], field: "messages", grammar, parser: Some(parser) })
+                Ok(Rendered {
+                    prompts: vec![tokens],
+                    field: &request.paths.messages,
+                    grammar,
+                    parser: Some(parser),
+                })
             }
-            Input::Prompts(prompts, format) => Ok(Rendered {
+            Input::Prompts(prompts, format, path) => Ok(Rendered {
                 prompts: prompts.clone(),
                 field: "prompt",
-                grammar: format.grammar(&model.tokenizer)?,
+                grammar: format.grammar(path, &model.tokenizer)?,
                 parser: None,
             }),
         }
@@ -131,7 +131,7 @@ impl Request {
         let replies = prompts.len() * choices;
         if replies > limits::CHOICES {
             return Err(ApiError::invalid(
-                "n",
+                self.options.choices_field,
                 format_args!("makes {replies} replies; the limit is {}", limits::CHOICES),
             ));
         }
@@ -143,19 +143,6 @@ impl Request {
         }
         Ok(Some(max_tokens.unwrap_or(usize::MAX).min(allowed / replies)))
     }
-
-    fn as_sent(&self, mut error: ApiError) -> ApiError {
-        if let Some(field) = &mut error.field {
-            let renamed = self.paths.iter().find_map(|(from, to)| {
-                let rest = field
-                    .strip_prefix(from)
-                    .filter(|rest| rest.is_empty() || rest.starts_with(['.', '[']))?;
-                Some(format!("{to}{rest}"))
-            });
-            *field = renamed.unwrap_or_else(|| field.clone());
-        }
-        error
-    }
 }
 
 fn compile(grammar: &Grammar, model: &Model, preparation: &Preparation) -> Result<Constraint> {
@@ -164,6 +151,6 @@ fn compile(grammar: &Grammar, model: &Model, preparation: &Preparation) -> Resul
     lease.add(passing)?;
     let compiled = model.grammars.compile(&grammar.lark);
     lease.release(passing);
-    let constraint = compiled.map_err(|error| ApiError::invalid(grammar.field, error))?;
+    let constraint = compiled.map_err(|error| ApiError::invalid(&grammar.field, error))?;
     lease.add(constraint.bytes()).map(|()| constraint)
 }

@@ -4,20 +4,20 @@ use super::lark::{ANY, Built, Lark, SPACE, either, quote};
 use super::values::{Notation, Values, mark};
 use super::xml;
 use crate::reply::format::{CallSyntax, harmony};
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 
 /// A call in XML, from its name on. One that `is_tagged` includes its closer.
-pub fn xml(lark: &mut Lark<'_>, tool: &Tool, is_tagged: bool) -> Built<String> {
+pub fn xml(lark: &mut Lark<'_>, tool: &CompiledTool, is_tagged: bool) -> Built<String> {
     let arguments = xml::arguments(lark, &tool.parameters, is_tagged)?;
     Ok(lark.rule(&format!("{} {arguments}", xml_name(tool))))
 }
 
-pub fn xml_name(tool: &Tool) -> String {
+pub fn xml_name(tool: &CompiledTool) -> String {
     quote(&format!("{}>\n", tool.name))
 }
 
 /// A call of `tool`, without the markers that are the same for every tool.
-pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &Tool) -> Built<String> {
+pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Built<String> {
     let name = &tool.name;
     let arguments = match syntax {
         CallSyntax::Xml => xml(lark, tool, true)?,
@@ -64,7 +64,7 @@ pub fn bare_head(lark: &mut Lark<'_>, names: &[String]) -> String {
 }
 
 /// A terminal for the texts that do not start as a bare call.
-pub fn no_bare_call(lark: &mut Lark<'_>, tools: &[Tool]) -> String {
+pub fn no_bare_call(lark: &mut Lark<'_>, tools: &[CompiledTool]) -> String {
     let names = either(tools.iter().map(|tool| quote(&quote(&tool.name))));
     lark.terminal(&format!(
         r#"{ANY} & ~(/\s*\{{\s*("type"\s*:\s*"function"\s*,\s*)?"name"\s*:\s*/ {names} {ANY})"#
@@ -72,7 +72,7 @@ pub fn no_bare_call(lark: &mut Lark<'_>, tools: &[Tool]) -> String {
 }
 
 /// A bare call lexed as JSON, for when an answer in JSON may stand in its place.
-pub fn bare_json(lark: &mut Lark<'_>, tool: &Tool) -> Built<String> {
+pub fn bare_json(lark: &mut Lark<'_>, tool: &CompiledTool) -> Built<String> {
     let arguments = Values::new(lark, &tool.parameters, Notation::Json).arguments()?;
     let [open, colon, comma, close] = ['{', ':', ',', '}'].map(|sign| mark(lark, sign));
     let [name_key, name, key] = ["name", &tool.name, "parameters"].map(|text| quote(&quote(text)));

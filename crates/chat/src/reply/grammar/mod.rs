@@ -16,7 +16,8 @@ use super::format::xml::{FUNCTION, QUOTED_CALL};
 use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
 use super::request::{ChatRequest, RequestError, ResponseFormat, ToolChoice};
 use super::schema::Schema;
-use super::tool::Tool;
+use super::tool::CompiledTool;
+use super::variables::wants_reasoning;
 
 const MAX_PARALLEL_CALLS: usize = 32;
 /// Tokens of reasoning before a forced call, and before an answer with a schema, unless the request says.
@@ -28,75 +29,81 @@ const REASONING_BEFORE_SCHEMA: usize = 8192;
 pub struct Grammar {
     pub lark: String,
     /// The part of the request to name if llguidance refuses the grammar.
-    pub field: &'static str,
+    pub field: String,
     /// For the log: the tools that are held to less than their schemas, and why.
     pub fallbacks: Vec<String>,
+    /// Where the prompt left the model, so that a chat's grammar can be rebuilt without rendering
+    /// the prompt again. `None` for a grammar that tools have no part in.
+    pub(super) opening: Option<Opening>,
 }
 
 impl Grammar {
-    /// For a completion that is JSON and nothing else. Errors name a path under `json_schema`.
-    pub fn from_json_schema(schema: &Value) -> Result<Self, RequestError> {
+    /// For a completion that is JSON and nothing else. `path` is what errors call the schema.
+    pub fn from_json_schema(schema: &Value, path: &str) -> Result<Self, RequestError> {
         let mut lark = Lark::new(&[]);
-        let json = response_json(&mut lark, schema, "json_schema")?;
-        Ok(Self {
-            lark: lark.finish(&format!("{SPACE} {json}")),
-            field: "json_schema",
-            fallbacks: Vec::new(),
-        })
+        let json = response_json(&mut lark, schema, path)?;
+        let lark = lark.finish(&format!("{SPACE} {json}"));
+        Ok(Self { lark, field: path.into(), fallbacks: Vec::new(), opening: None })
     }
 
     /// Translates llama.cpp's notation. The tokenizer resolves the tokens that it names.
     pub fn from_gbnf(source: &str, tokenizer: &Tokenizer) -> Result<Self, RequestError> {
         let lark =
             gbnf::to_lark(source, tokenizer).map_err(|problem| RequestError::new("grammar", problem))?;
-        Ok(Self { lark, field: "grammar", fallbacks: Vec::new() })
+        Ok(Self { lark, field: "grammar".into(), fallbacks: Vec::new(), opening: None })
     }
 }
 
 impl ResponseFormat {
-    /// For a completion, where no template or tool has a say.
-    pub fn grammar(&self, tokenizer: &Tokenizer) -> Result<Option<Grammar>, RequestError> {
+    /// For a completion, which has no template or tools. `path` is what errors call the schema.
+    pub fn grammar(&self, path: &str, tokenizer: &Tokenizer) -> Result<Option<Grammar>, RequestError> {
         match self {
             Self::Text => Ok(None),
-            Self::JsonObject => Grammar::from_json_schema(&json!({"type": "object"})).map(Some),
-            Self::JsonSchema(schema) => Grammar::from_json_schema(schema).map(Some),
+            Self::JsonObject => Grammar::from_json_schema(&json!({"type": "object"}), path).map(Some),
+            Self::JsonSchema(schema) => Grammar::from_json_schema(schema, path).map(Some),
             Self::Gbnf(source) => Grammar::from_gbnf(source, tokenizer).map(Some),
         }
     }
 }
 
-pub(super) struct Demands<'a> {
+pub(super) struct ReplySpec<'a> {
     pub request: &'a ChatRequest,
-    pub tools: &'a [Tool],
-    pub callable: &'a [&'a Tool],
-    pub parallel: bool,
+    pub tools: &'a [CompiledTool],
+    pub callable: &'a [&'a CompiledTool],
     pub opening: Opening,
-    pub reasoning_budget: Option<usize>,
 }
 
-/// The grammar of a whole reply, unless any reply will do. An agent sends its tools with every turn, so if they are
-/// too many for one grammar, those that are not strict are held to their names alone.
+pub(super) enum GrammarError {
+    /// The tools' schemas do not fit in one grammar.
+    ToolsOverflow(String),
+    Request(RequestError),
+}
+
+impl From<RequestError> for GrammarError {
+    fn from(error: RequestError) -> Self {
+        Self::Request(error)
+    }
+}
+
+impl From<GrammarError> for RequestError {
+    fn from(error: GrammarError) -> Self {
+        match error {
+            GrammarError::ToolsOverflow(problem) => Self::new("tools", problem),
+            GrammarError::Request(error) => error,
+        }
+    }
+}
+
+/// The grammar of a whole reply, or `None` if the reply is unconstrained.
 pub(super) fn for_reply(
     format: &ReplyFormat,
-    demands: &Demands<'_>,
+    spec: &ReplySpec<'_>,
     tokenizer: &Tokenizer,
-) -> Result<Option<Grammar>, RequestError> {
-    let refusal = match write_reply(format, demands, tokenizer) {
-        Err(error) if error.field == "tools" => error,
-        result => return result,
-    };
-    let loose = Tool::by_name_alone(demands.callable)?;
-    let grammar = write_reply(format, &Demands { callable: &Vec::from_iter(&loose), ..*demands }, tokenizer)?;
-    let fallbacks = vec![format!("tools that are not strict take any arguments: {}", refusal.problem)];
-    Ok(grammar.map(|grammar| Grammar { fallbacks, ..grammar }))
-}
-
-fn write_reply(
-    format: &ReplyFormat,
-    demands: &Demands<'_>,
-    tokenizer: &Tokenizer,
-) -> Result<Option<Grammar>, RequestError> {
-    let request = demands.request;
+) -> Result<Option<Grammar>, GrammarError> {
+    let request = spec.request;
+    let format_path = request.paths.response_format.as_str();
+    let reasoning_budget =
+        if wants_reasoning(request) == Some(false) { Some(0) } else { request.reasoning_budget };
     let is_forced = matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
     let mut lark = Lark::new(&format.controls);
     let json = match &request.response_format {
@@ -104,28 +111,29 @@ fn write_reply(
             return Err(RequestError::new(
                 "grammar",
                 "cannot be combined with a `tool_choice` that forces a call",
-            ));
+            )
+            .into());
         }
-        ResponseFormat::Gbnf(source) => return Grammar::from_gbnf(source, tokenizer).map(Some),
+        ResponseFormat::Gbnf(source) => return Ok(Some(Grammar::from_gbnf(source, tokenizer)?)),
         ResponseFormat::Text => None,
         ResponseFormat::JsonObject => {
-            Some(response_json(&mut lark, &json!({"type": "object"}), "response_format")?)
+            Some(response_json(&mut lark, &json!({"type": "object"}), format_path)?)
         }
-        ResponseFormat::JsonSchema(schema) => Some(response_json(&mut lark, schema, "response_format")?),
+        ResponseFormat::JsonSchema(schema) => Some(response_json(&mut lark, schema, format_path)?),
     };
     let may_reason =
-        format.has_reasoning() && matches!(demands.opening, Opening::Undecided | Opening::Reasoning);
+        format.has_reasoning() && matches!(spec.opening, Opening::Undecided | Opening::Reasoning);
     let field = match json {
-        Some(_) => "response_format",
-        None if !demands.tools.is_empty() => "tools",
-        None if may_reason && demands.reasoning_budget.is_some() => "reasoning_budget",
+        Some(_) => format_path,
+        None if !spec.tools.is_empty() => "tools",
+        None if may_reason && reasoning_budget.is_some() => "reasoning_budget",
         None => return Ok(None),
     };
 
     let usual =
         if is_forced { Some(REASONING_BEFORE_CALL) } else { json.as_ref().map(|_| REASONING_BEFORE_SCHEMA) };
     let half = usual.and(request.max_tokens).map(|tokens| tokens / 2);
-    let budget = [demands.reasoning_budget.or(usual), half].into_iter().flatten().min();
+    let budget = [reasoning_budget.or(usual), half].into_iter().flatten().min();
     let budget = budget.map(|tokens| Budget { tokens, message: &request.reasoning_budget_message });
     let has_json = json.is_some() && !is_forced;
     let answer = match json {
@@ -133,7 +141,7 @@ fn write_reply(
         Some(json) => Answer::Json(json),
         None => Answer::Text,
     };
-    let mut writer = Writer { lark, format, demands, answer, budget };
+    let mut writer = Writer { lark, format, spec, answer, budget };
     let call = writer.any_call(|lark, tool| match format.calls {
         CallSyntax::Bare if has_json => calls::bare_json(lark, tool),
         syntax => calls::call(lark, syntax, tool),
@@ -150,8 +158,8 @@ fn write_reply(
     } else {
         writer.lark.finish(&start)
     };
-    let fallbacks = demands.callable.iter().filter_map(|tool| tool.fallback.clone()).collect();
-    Ok(Some(Grammar { lark, field, fallbacks }))
+    let fallbacks = spec.callable.iter().filter_map(|tool| tool.fallback.clone()).collect();
+    Ok(Some(Grammar { lark, field: field.into(), fallbacks, opening: Some(spec.opening) }))
 }
 
 fn response_json(lark: &mut Lark<'_>, schema: &Value, field: &str) -> Result<String, RequestError> {
@@ -171,7 +179,7 @@ enum Answer {
 struct Writer<'a> {
     lark: Lark<'a>,
     format: &'a ReplyFormat,
-    demands: &'a Demands<'a>,
+    spec: &'a ReplySpec<'a>,
     answer: Answer,
     budget: Option<Budget<'a>>,
 }
@@ -179,13 +187,13 @@ struct Writer<'a> {
 impl Writer<'_> {
     fn any_call(
         &mut self,
-        write: impl Fn(&mut Lark<'_>, &Tool) -> Built<String>,
-    ) -> Result<Option<String>, RequestError> {
+        write: impl Fn(&mut Lark<'_>, &CompiledTool) -> Built<String>,
+    ) -> Result<Option<String>, GrammarError> {
         let mut options = Vec::new();
-        for tool in self.demands.callable {
+        for tool in self.spec.callable {
             let call = write(&mut self.lark, tool);
             options.push(
-                call.map_err(|problem| RequestError::new("tools", format!("`{}` {problem}", tool.name)))?,
+                call.map_err(|problem| GrammarError::ToolsOverflow(format!("`{}` {problem}", tool.name)))?,
             );
         }
         Ok((!options.is_empty()).then(|| self.lark.rule(&options.join(" | "))))
@@ -216,7 +224,11 @@ impl Writer<'_> {
     }
 
     fn more_calls(&self, another: &str) -> String {
-        repeated(another, 0, Some(if self.demands.parallel { MAX_PARALLEL_CALLS - 1 } else { 0 }))
+        repeated(
+            another,
+            0,
+            Some(if self.spec.request.allows_parallel_calls() { MAX_PARALLEL_CALLS - 1 } else { 0 }),
+        )
     }
 
     /// All that follows the first `<function=`.
@@ -234,7 +246,7 @@ impl Writer<'_> {
         let calls = call.as_ref().map(|call| self.calls(call));
         let answer = self.answer(calls.as_deref(), untagged.as_deref());
         let Some(style) = self.format.reasoning else { return answer };
-        let reasoned = match self.demands.opening {
+        let reasoned = match self.spec.opening {
             Opening::Reasoning => return self.reasoning(style.close, &answer, call.as_deref()),
             Opening::Undecided if self.may_reason() => self.reasoning(style.close, &answer, call.as_deref()),
             _ => return answer,
@@ -292,11 +304,11 @@ impl Writer<'_> {
         let mut starts = self.format.calls.openers();
         starts.extend(untagged.map(|_| FUNCTION));
         let mut text = match opener {
-            _ if self.demands.tools.is_empty() => ANY.into(),
+            _ if self.spec.tools.is_empty() => ANY.into(),
             Some(opener) => self.prose(&starts, opener),
-            None => calls::no_bare_call(&mut self.lark, self.demands.tools),
+            None => calls::no_bare_call(&mut self.lark, self.spec.tools),
         };
-        if let Some(style) = self.format.reasoning.filter(|_| self.demands.opening != Opening::MidContent) {
+        if let Some(style) = self.format.reasoning.filter(|_| self.spec.opening != Opening::MidContent) {
             text = self.lark.terminal(&format!(r"{text} & ~(/\s*/ {} {ANY})", quote(style.open)));
         }
         let body = match (calls, untagged) {
@@ -328,7 +340,7 @@ impl Writer<'_> {
 
     /// In XML, `<function=` and a tool's name start a call by themselves. Before any other name it is text.
     fn among_untagged_calls(&mut self, text: &str, calls: &str, untagged: &str) -> String {
-        let names = either(self.demands.callable.iter().map(|tool| calls::xml_name(tool)));
+        let names = either(self.spec.callable.iter().map(|tool| calls::xml_name(tool)));
         let no_name = self.lark.terminal(&format!("{text} & ~({names} {BYTES})"));
         let lead =
             format!("{} {}*", self.lark.through(text, FUNCTION), self.lark.through(&no_name, FUNCTION));
@@ -367,7 +379,7 @@ impl Writer<'_> {
         }
         let ending = self.lark.rule(&endings.join(" | "));
         let reasoning = self.lark.through_within(BREAKS, END, self.budget);
-        match self.demands.opening {
+        match self.spec.opening {
             Opening::MidContent if self.answer == Answer::Text => text,
             Opening::MidContent => format!("{} {next} {ending}", self.lark.literal(END)),
             Opening::Reasoning => format!("{reasoning} {next} {ending}"),

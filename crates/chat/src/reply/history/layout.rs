@@ -5,11 +5,12 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::abilities::content;
-use super::{Abilities, Message, PastCall, Role, append_paragraph};
+use super::capabilities::content;
+use super::{Call, Capabilities, Turn, append_paragraph};
+use crate::Role;
 use crate::reply::format::{CallSyntax, ReplyFormat};
 use crate::reply::ids;
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 
 /// Each is tried when the template refuses the one before.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -36,10 +37,10 @@ impl Layout {
 
 /// The messages and tools to give the template.
 pub fn lay_out(
-    messages: &[Message],
-    tools: &[Tool],
+    messages: &[Turn],
+    tools: &[CompiledTool],
     format: &ReplyFormat,
-    mut can: Abilities,
+    mut can: Capabilities,
     layout: Layout,
 ) -> (Vec<Value>, Option<Vec<Value>>) {
     if format.is_generic || matches!(layout, Layout::Plain | Layout::Transcript) {
@@ -50,7 +51,7 @@ pub fn lay_out(
     let mut messages = place_system_messages(messages, can);
     if !can.tools && !tools.is_empty() {
         if messages.first().is_none_or(|first| first.role != Role::System) {
-            messages.insert(0, Message::new(Role::System, ""));
+            messages.insert(0, Turn::new(Role::System, ""));
         }
         append_paragraph(&mut messages[0].content, &describe(tools, format.calls));
     }
@@ -81,15 +82,15 @@ pub fn lay_out(
 
 /// Joins the opening system messages. A later one that the template cannot show is said by the user, or
 /// added to a tool's result: a user's turn there would make templates drop the reasoning before it.
-fn place_system_messages(messages: &[Message], can: Abilities) -> Vec<Message> {
-    let mut placed: Vec<Message> = Vec::with_capacity(messages.len());
+fn place_system_messages(messages: &[Turn], can: Capabilities) -> Vec<Turn> {
+    let mut placed: Vec<Turn> = Vec::with_capacity(messages.len());
     for message in messages {
         match placed.last_mut() {
             Some(last) if message.role == Role::System => match last.role {
                 Role::System => append_paragraph(&mut last.content, &message.content),
                 _ if can.later_system => placed.push(message.clone()),
                 Role::Tool => append_paragraph(&mut last.content, &message.content),
-                _ => placed.push(Message::new(Role::User, &message.content)),
+                _ => placed.push(Turn::new(Role::User, &message.content)),
             },
             _ => placed.push(message.clone()),
         }
@@ -98,7 +99,7 @@ fn place_system_messages(messages: &[Message], can: Abilities) -> Vec<Message> {
 }
 
 /// Gives each call a message of its own, followed by its result.
-fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
+fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
     let mut split = Vec::with_capacity(messages.len());
     let mut messages = messages.into_iter().peekable();
     while let Some(mut message) = messages.next() {
@@ -116,8 +117,8 @@ fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
             .collect();
         for call in std::mem::take(&mut message.calls) {
             let result = places.get(&call.id).and_then(|&place| results[place].take());
-            let spoken = std::mem::replace(&mut message, Message::new(Role::Assistant, ""));
-            split.push(Message { calls: vec![call], ..spoken });
+            let spoken = std::mem::replace(&mut message, Turn::new(Role::Assistant, ""));
+            split.push(Turn { calls: vec![call], ..spoken });
             split.extend(result);
         }
         split.extend(results.into_iter().flatten());
@@ -126,7 +127,7 @@ fn one_call_at_a_time(messages: Vec<Message>) -> Vec<Message> {
 }
 
 /// Text shows no ids, so only its place ties a result to its call.
-fn order_results(messages: &mut [Message]) {
+fn order_results(messages: &mut [Turn]) {
     for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
         let Some((caller, results)) = turn.split_first_mut() else { continue };
         let places: HashMap<&str, usize> =
@@ -136,8 +137,8 @@ fn order_results(messages: &mut [Message]) {
 }
 
 /// Turns into text the calls and results that the template would drop or refuse.
-fn write_out_tool_use(messages: Vec<Message>, syntax: CallSyntax, can: Abilities) -> Vec<Message> {
-    let mut written: Vec<Message> = Vec::with_capacity(messages.len());
+fn write_out_tool_use(messages: Vec<Turn>, syntax: CallSyntax, can: Capabilities) -> Vec<Turn> {
+    let mut written: Vec<Turn> = Vec::with_capacity(messages.len());
     let (mut follows_call, mut follows_result) = (false, false);
     for mut message in messages {
         let is_result = message.role == Role::Tool;
@@ -151,7 +152,7 @@ fn write_out_tool_use(messages: Vec<Message>, syntax: CallSyntax, can: Abilities
             let text = format!("<tool_response>\n{}\n</tool_response>", message.content);
             match written.last_mut().filter(|_| follows_result) {
                 Some(last) => append_paragraph(&mut last.content, &text),
-                None => written.push(Message::new(Role::User, text)),
+                None => written.push(Turn::new(Role::User, text)),
             }
         } else {
             written.push(message);
@@ -161,8 +162,8 @@ fn write_out_tool_use(messages: Vec<Message>, syntax: CallSyntax, can: Abilities
     written
 }
 
-fn alternate(messages: Vec<Message>) -> Vec<Message> {
-    let mut turns: Vec<Message> = Vec::with_capacity(messages.len());
+fn alternate(messages: Vec<Turn>) -> Vec<Turn> {
+    let mut turns: Vec<Turn> = Vec::with_capacity(messages.len());
     for mut message in messages {
         if matches!(message.role, Role::Other(_)) {
             message.role = Role::User;
@@ -178,7 +179,7 @@ fn alternate(messages: Vec<Message>) -> Vec<Message> {
             Some(last)
                 if message.role == Role::User && (last.role == Role::Tool || !last.calls.is_empty()) =>
             {
-                turns.push(Message::new(Role::Assistant, ""));
+                turns.push(Turn::new(Role::Assistant, ""));
             }
             _ => {}
         }
@@ -186,24 +187,24 @@ fn alternate(messages: Vec<Message>) -> Vec<Message> {
     }
     let first_turn = usize::from(turns.first().is_some_and(|first| first.role == Role::System));
     if turns.get(first_turn).is_none_or(|first| first.role != Role::User) {
-        turns.insert(first_turn, Message::new(Role::User, ""));
+        turns.insert(first_turn, Turn::new(Role::User, ""));
     }
     turns
 }
 
-fn transcript(messages: &[Message]) -> Message {
+fn transcript(messages: &[Turn]) -> Turn {
     let mut text = String::new();
     for message in messages.iter().filter(|message| !message.content.is_empty()) {
         append_paragraph(&mut text, message.role.name());
         text.extend([":\n", &message.content]);
     }
-    Message::new(Role::User, text)
+    Turn::new(Role::User, text)
 }
 
-fn describe(tools: &[Tool], syntax: CallSyntax) -> String {
+fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
     let functions: Vec<String> = tools.iter().map(|tool| tool.declaration["function"].to_string()).collect();
     let arguments = [("PARAMETER".into(), "VALUE".into())].into_iter().collect();
-    let example = spell(&[PastCall { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
+    let example = spell(&[Call { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
     format!(
         "You can use these tools:\n{}\n\nTo use one, write this and wait for its result:\n{example}\n\n\
          If no tool is needed, answer in plain text.",
@@ -212,9 +213,9 @@ fn describe(tools: &[Tool], syntax: CallSyntax) -> String {
 }
 
 /// Calls as the model would write them, or as near as text can come.
-fn spell(calls: &[PastCall], syntax: CallSyntax) -> String {
+fn spell(calls: &[Call], syntax: CallSyntax) -> String {
     let (open, close) = (syntax.opener().unwrap_or_default(), syntax.closer());
-    let spell_one = |call: &PastCall| {
+    let spell_one = |call: &Call| {
         let (name, arguments) = (&call.name, Value::from(call.arguments.clone()));
         let object = |key| format!("{{\"name\": {}, \"{key}\": {arguments}}}", Value::from(name.as_str()));
         match syntax {
@@ -242,7 +243,7 @@ fn spell(calls: &[PastCall], syntax: CallSyntax) -> String {
 }
 
 /// Templates test whether a key is present, so none is there without a value.
-fn to_json(mut message: Message, format: &ReplyFormat, can: Abilities) -> Value {
+fn to_json(mut message: Turn, format: &ReplyFormat, can: Capabilities) -> Value {
     // gpt-oss has one place for the text before a call.
     if format.calls == CallSyntax::Harmony && !message.calls.is_empty() {
         append_paragraph(&mut message.reasoning, &std::mem::take(&mut message.content));
@@ -267,7 +268,7 @@ fn to_json(mut message: Message, format: &ReplyFormat, can: Abilities) -> Value 
         json["tool_call_id"] = id(&message.call_id).into();
     }
     if !message.calls.is_empty() {
-        let call = |call: PastCall| {
+        let call = |call: Call| {
             let arguments = Value::from(call.arguments);
             let arguments = if can.needs_argument_text { arguments.to_string().into() } else { arguments };
             json!({"id": id(&call.id), "type": "function", "function": {"name": call.name, "arguments": arguments}})

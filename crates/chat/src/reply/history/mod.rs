@@ -1,68 +1,47 @@
-//! Takes whatever history clients send and gives each template a form of it that it can render.
+//! Gives each template the conversation in a form that it can render.
 
-mod abilities;
+mod capabilities;
 mod layout;
-mod read;
+mod turns;
 
 use serde_json::{Map, Value};
 
-pub use abilities::{Abilities, Sample};
-pub use layout::{Layout, lay_out};
-pub use read::{CUSTOM_TOOL_INPUT, flat_tool_name, read};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Role {
-    System,
-    User,
-    Assistant,
-    Tool,
-    /// A role of the template's own, such as Granite's `document`.
-    Other(String),
-}
-
-impl Role {
-    fn name(&self) -> &str {
-        match self {
-            Self::System => "system",
-            Self::User => "user",
-            Self::Assistant => "assistant",
-            Self::Tool => "tool",
-            Self::Other(role) => role,
-        }
-    }
-}
+pub use self::capabilities::{Capabilities, Sample};
+pub use self::layout::{Layout, lay_out};
+pub use self::turns::turns;
+use crate::Role;
 
 #[derive(Clone, Debug)]
-pub struct PastCall {
+pub struct Call {
     pub id: String,
     pub name: String,
     pub arguments: Map<String, Value>,
 }
 
+/// A message as templates see it: with one text, and with each tool result in a turn of its own.
 #[derive(Clone, Debug)]
-pub struct Message {
+pub struct Turn {
     pub role: Role,
     pub content: String,
     pub reasoning: String,
     /// The reasoning is known to be over, even if no content follows it.
     pub closes_reasoning: bool,
-    pub calls: Vec<PastCall>,
+    pub calls: Vec<Call>,
     /// For a tool's result, the id of its call.
     pub call_id: String,
     /// The speaker or, for a result, the tool.
     pub name: Option<String>,
 }
 
-impl Message {
+impl Turn {
     fn new(role: Role, content: impl Into<String>) -> Self {
-        let (reasoning, call_id) = (String::new(), String::new());
         Self {
             role,
             content: content.into(),
-            reasoning,
+            reasoning: String::new(),
             closes_reasoning: false,
             calls: Vec::new(),
-            call_id,
+            call_id: String::new(),
             name: None,
         }
     }

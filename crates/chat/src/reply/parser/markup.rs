@@ -3,7 +3,7 @@
 use super::cursor::{Cursor, Failure, Parsed};
 use super::{value, xml};
 use crate::reply::format::{CallSyntax, PYTHON_TAG, harmony};
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 
 pub struct Call {
     pub id: Option<String>,
@@ -19,7 +19,7 @@ pub enum Markup {
 }
 
 /// Reads from the opening marker on. Only `tools` may be called.
-pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[Tool]) -> Parsed<Markup> {
+pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool]) -> Parsed<Markup> {
     if !eat_opener(cursor, syntax)? && syntax.opener().is_none() {
         cursor.eat(PYTHON_TAG)?;
     }
@@ -38,7 +38,7 @@ pub fn eat_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax) -> Parsed<bool> {
 pub fn calls(
     cursor: &mut Cursor<'_>,
     syntax: CallSyntax,
-    tools: &[Tool],
+    tools: &[CompiledTool],
     is_tagged: bool,
 ) -> Parsed<Vec<Call>> {
     let calls = match syntax {
@@ -57,14 +57,18 @@ pub fn calls(
     if calls.is_empty() { Err(Failure::Invalid) } else { Ok(calls) }
 }
 
-fn declared<'a>(tools: &'a [Tool], name: &str) -> Parsed<&'a Tool> {
+fn declared<'a>(tools: &'a [CompiledTool], name: &str) -> Parsed<&'a CompiledTool> {
     tools.iter().find(|tool| tool.name == name).ok_or(Failure::Invalid)
 }
 
 /// The tool with the longest name that stands here before one of `ends`. A name may have any characters.
-pub fn tool_named<'a>(cursor: &mut Cursor<'_>, tools: &'a [Tool], ends: &[&str]) -> Parsed<&'a Tool> {
+pub fn tool_named<'a>(
+    cursor: &mut Cursor<'_>,
+    tools: &'a [CompiledTool],
+    ends: &[&str],
+) -> Parsed<&'a CompiledTool> {
     cursor.take_while(char::is_whitespace)?;
-    let mut found: Option<&Tool> = None;
+    let mut found: Option<&CompiledTool> = None;
     for tool in tools {
         let mut ahead = cursor.clone();
         if ahead.eat(tool.name.trim_start())?
@@ -78,7 +82,7 @@ pub fn tool_named<'a>(cursor: &mut Cursor<'_>, tools: &'a [Tool], ends: &[&str])
     cursor.eat(tool.name.trim_start()).map(|_| tool)
 }
 
-fn json_call(cursor: &mut Cursor<'_>, tools: &[Tool]) -> Parsed<Call> {
+fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Call> {
     cursor.expect("{")?;
     let (mut name, mut id, mut arguments) = (None, None, String::from("{}"));
     for (key, json) in value::members(cursor)? {
@@ -98,7 +102,7 @@ fn json_call(cursor: &mut Cursor<'_>, tools: &[Tool]) -> Parsed<Call> {
     if arguments.starts_with('{') { Ok(Call { id, name, arguments }) } else { Err(Failure::Invalid) }
 }
 
-fn mistral_call(cursor: &mut Cursor<'_>, tools: &[Tool]) -> Parsed<Call> {
+fn mistral_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Call> {
     let name = tool_named(cursor, tools, &["[", "{"])?.name.clone();
     let id = if cursor.eat_spaced("[CALL_ID]")? { Some(word(cursor)?.into()) } else { None };
     cursor.eat("[ARGS]")?;
@@ -110,7 +114,7 @@ fn word<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a str> {
 }
 
 /// The recipient may come before or after the channel, and a content type after either.
-fn header(cursor: &mut Cursor<'_>, tools: &[Tool]) -> Parsed<Markup> {
+fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Markup> {
     for end in [harmony::END, "<|call|>", "<|return|>"] {
         if cursor.eat(end)? {
             return Ok(Markup::Content);

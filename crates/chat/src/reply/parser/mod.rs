@@ -18,7 +18,7 @@ use self::markup::Markup;
 use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
 use super::ids::CallIds;
 use super::request::ReasoningFormat;
-use super::tool::Tool;
+use super::tool::CompiledTool;
 
 /// Unfinished markup is read again once it has grown by this fraction, which keeps the total work linear.
 const RETRY_FRACTION: usize = 16;
@@ -26,7 +26,7 @@ const RETRY_FRACTION: usize = 16;
 #[derive(Debug)]
 pub(crate) struct Expected {
     pub format: ReplyFormat,
-    pub tools: Vec<Tool>,
+    pub tools: Vec<CompiledTool>,
     pub parallel: bool,
     pub reasoning_format: ReasoningFormat,
 }
@@ -310,7 +310,7 @@ impl ReplyParser {
     }
 }
 
-pub(super) fn starts_with_call(text: &str, syntax: CallSyntax, tools: &[Tool]) -> bool {
+pub(super) fn starts_with_call(text: &str, syntax: CallSyntax, tools: &[CompiledTool]) -> bool {
     matches!(markup::read(&mut Cursor::new(text, true), syntax, tools), Ok(Markup::Calls(_)))
 }
 

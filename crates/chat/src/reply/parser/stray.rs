@@ -7,13 +7,13 @@ use super::cursor::{Cursor, Failure, Parsed};
 use super::markup::{self, Call};
 use crate::reply::format::CallSyntax;
 use crate::reply::schema::Validator;
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 
 /// Reads from one of the format's [bare starts](CallSyntax::bare_starts).
 pub fn untagged(
     cursor: &mut Cursor<'_>,
     syntax: CallSyntax,
-    tools: &[Tool],
+    tools: &[CompiledTool],
     starts_line: bool,
 ) -> Parsed<Vec<Call>> {
     let calls = without_opener(cursor, syntax, tools)?;
@@ -33,7 +33,7 @@ pub fn untagged(
 pub fn to_the_end(
     cursor: &mut Cursor<'_>,
     syntax: CallSyntax,
-    tools: &[Tool],
+    tools: &[CompiledTool],
     parallel: bool,
 ) -> Parsed<Vec<Call>> {
     let mut calls = Vec::new();
@@ -64,7 +64,7 @@ fn starts_call(cursor: &Cursor<'_>, syntax: CallSyntax) -> Parsed<bool> {
     starts.try_fold(false, |found, start| Ok(found || cursor.clone().eat(start)?))
 }
 
-fn without_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[Tool]) -> Parsed<Vec<Call>> {
+fn without_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool]) -> Parsed<Vec<Call>> {
     // Other JSON is let through at once, rather than held back until it is whole.
     if matches!(syntax, CallSyntax::Json { .. }) {
         let mut ahead = cursor.clone();
@@ -76,7 +76,7 @@ fn without_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[Tool]) -
     valid(markup::calls(cursor, syntax, tools, false)?, tools)
 }
 
-fn valid(calls: Vec<Call>, tools: &[Tool]) -> Parsed<Vec<Call>> {
+fn valid(calls: Vec<Call>, tools: &[CompiledTool]) -> Parsed<Vec<Call>> {
     let fits = |call: &Call| {
         let schema = &tools.iter().find(|tool| tool.name == call.name)?.parameters;
         Some(Validator::new(schema).admits(schema.root, &serde_json::from_str(&call.arguments).ok()?))

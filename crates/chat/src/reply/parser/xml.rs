@@ -8,10 +8,10 @@ use super::value;
 use crate::reply::format::CallSyntax;
 use crate::reply::format::xml::{END_FUNCTION, END_PARAMETER, FUNCTION, MAX_GAP, PARAMETER, QUOTED_CALL};
 use crate::reply::schema::{Id, Object, Schema, Shape, Validator};
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 
 /// From `<function=` through `</function>`.
-pub fn call(cursor: &mut Cursor<'_>, tools: &[Tool], is_tagged: bool) -> Parsed<Call> {
+pub fn call(cursor: &mut Cursor<'_>, tools: &[CompiledTool], is_tagged: bool) -> Parsed<Call> {
     cursor.expect(FUNCTION)?;
     let tool = tool_named(cursor, tools, &[">"])?;
     cursor.expect(">")?;

@@ -44,7 +44,7 @@ const SPARE_WORK: usize = 1_000_000;
 const MAX_WORK: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Rigour {
+pub enum Strictness {
     /// What cannot be enforced is refused.
     Strict,
     /// What cannot be enforced is left to the model: clients pass on schemas of every origin.
@@ -54,9 +54,9 @@ pub enum Rigour {
 }
 
 /// The work that the schemas of one request may take together, beyond what their sizes earn them.
-pub struct SpareWork(usize);
+pub struct WorkBudget(usize);
 
-impl Default for SpareWork {
+impl Default for WorkBudget {
     fn default() -> Self {
         Self(SPARE_WORK)
     }
@@ -71,30 +71,31 @@ pub struct Schema {
 
 impl Schema {
     pub fn of_answer(source: &Value, path: &str) -> Result<Self, RequestError> {
-        Self::new(source, false, Rigour::Strict, path, &mut SpareWork::default())
+        Self::new(source, false, Strictness::Strict, path, &mut WorkBudget::default())
     }
 
     pub fn of_arguments(
         source: &Value,
-        rigour: Rigour,
+        strictness: Strictness,
         path: &str,
-        spare: &mut SpareWork,
+        spare: &mut WorkBudget,
     ) -> Result<Self, RequestError> {
-        Self::new(source, true, rigour, path, spare)
+        Self::new(source, true, strictness, path, spare)
     }
 
     fn new(
         source: &Value,
         is_arguments: bool,
-        rigour: Rigour,
+        strictness: Strictness,
         path: &str,
-        spare: &mut SpareWork,
+        spare: &mut WorkBudget,
     ) -> Result<Self, RequestError> {
         let earned = (WORK_PER_SCHEMA + source.to_string().len() * WORK_PER_BYTE).min(MAX_WORK - SPARE_WORK);
         let mut solver = Solver::new(Formula::new(earned + spare.0));
-        let schema = read::read(&mut solver.formula, source, is_arguments, rigour, path).and_then(|root| {
-            Self::solve(&mut solver, root, rigour).map_err(|problem| RequestError::new(path, problem))
-        });
+        let schema =
+            read::read(&mut solver.formula, source, is_arguments, strictness, path).and_then(|root| {
+                Self::solve(&mut solver, root, strictness).map_err(|problem| RequestError::new(path, problem))
+            });
         spare.0 = spare.0.min(solver.formula.work_left());
         match schema? {
             schema if schema.has_members(schema.root) => Ok(schema),
@@ -103,8 +104,8 @@ impl Schema {
         }
     }
 
-    fn solve(solver: &mut Solver, root: Id, rigour: Rigour) -> Solved<Self> {
-        let mut walk = Walk { solver, rigour, seen: HashSet::new(), found: Vec::new() };
+    fn solve(solver: &mut Solver, root: Id, strictness: Strictness) -> Solved<Self> {
+        let mut walk = Walk { solver, strictness, seen: HashSet::new(), found: Vec::new() };
         walk.visit(Id::ANY, 0)?;
         walk.visit(root, 0)?;
         let Walk { found, solver, .. } = walk;
@@ -131,7 +132,7 @@ impl Schema {
             for shape in &mut shapes {
                 if let Shape::Object(object) = shape {
                     object.others.retain(|(_, value)| inhabited.contains(value));
-                    settle_count(object, rigour)?;
+                    settle_count(object, strictness)?;
                 }
             }
             all.insert(id, shapes);
@@ -157,7 +158,7 @@ impl Schema {
 }
 
 /// Leaves an object only such bounds on its count as bind it, and as a grammar can keep.
-fn settle_count(object: &mut Object, rigour: Rigour) -> Solved<()> {
+fn settle_count(object: &mut Object, strictness: Strictness) -> Solved<()> {
     let (named, required) = (object.properties.len(), object.required().count());
     let (is_open, count) = (!object.others.is_empty(), &mut object.count);
     count.least = if count.least > required { count.least } else { 0 };
@@ -170,13 +171,13 @@ fn settle_count(object: &mut Object, rigour: Rigour) -> Solved<()> {
         return Ok(());
     };
     *count = Count::default();
-    if rigour == Rigour::Strict { Err(problem) } else { Ok(()) }
+    if strictness == Strictness::Strict { Err(problem) } else { Ok(()) }
 }
 
 /// Finds the shapes of every set that a value of the root may hold.
 struct Walk<'a> {
     solver: &'a mut Solver,
-    rigour: Rigour,
+    strictness: Strictness,
     seen: HashSet<Id>,
     found: Vec<(Id, Vec<Shape>)>,
 }
@@ -188,10 +189,10 @@ impl Walk<'_> {
         }
         let mut shapes = self.solver.shapes(id, Keys::Listed)?.to_vec();
         let width: usize = shapes.iter().map(|shape| shape.children().len().max(1)).sum();
-        let is_deep = depth > if self.rigour == Rigour::Outline { OUTLINE_DEPTH } else { MAX_DEPTH };
-        if is_deep && self.rigour == Rigour::Strict {
+        let is_deep = depth > if self.strictness == Strictness::Outline { OUTLINE_DEPTH } else { MAX_DEPTH };
+        if is_deep && self.strictness == Strictness::Strict {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
-        } else if width > MAX_WIDTH && (self.rigour == Rigour::Strict || depth == 0) {
+        } else if width > MAX_WIDTH && (self.strictness == Strictness::Strict || depth == 0) {
             return Err(format!("has a value with more than {MAX_WIDTH} options and properties"));
         } else if (is_deep || width > MAX_WIDTH) && id != Id::NEVER {
             shapes = self.solver.shapes(Id::ANY, Keys::Listed)?.to_vec();

@@ -10,7 +10,7 @@ use super::formula::{Formula, Listing, Node, Solved, Term, types};
 use super::numbers::{Bound, Decimal, Step};
 use super::pattern::{Pattern, split_look_aheads};
 use super::strings::format_pattern;
-use super::{Array, Count, Id, Listed, MAX_DEPTH, Numbers, Rigour, Strings};
+use super::{Array, Count, Id, Listed, MAX_DEPTH, Numbers, Strictness, Strings};
 use crate::reply::request::RequestError;
 
 /// llguidance spends lexer states on each character of a bounded string, and would run out within a long one.
@@ -56,11 +56,11 @@ pub fn read(
     formula: &mut Formula,
     source: &Value,
     is_arguments: bool,
-    rigour: Rigour,
+    strictness: Strictness,
     path: &str,
 ) -> Read<Id> {
     let mut reader =
-        Reader { formula, source, path, rigour, targets: HashMap::new(), patterns: HashMap::new() };
+        Reader { formula, source, path, strictness, targets: HashMap::new(), patterns: HashMap::new() };
     let root = reader.schema(source, &Path::Root(path), 0)?;
     if !is_arguments {
         return Ok(root);
@@ -97,7 +97,7 @@ struct Reader<'a> {
     formula: &'a mut Formula,
     source: &'a Value,
     path: &'a str,
-    rigour: Rigour,
+    strictness: Strictness,
     targets: HashMap<*const Value, Id>,
     patterns: HashMap<String, Result<Arc<Pattern>, String>>,
 }
@@ -133,7 +133,7 @@ impl Reader<'_> {
     }
 
     fn schema(&mut self, json: &Value, path: &Path<'_>, depth: usize) -> Read<Id> {
-        let is_strict = self.rigour == Rigour::Strict;
+        let is_strict = self.strictness == Strictness::Strict;
         let fields = match json {
             Value::Bool(allows) => return Ok(if *allows { Id::ANY } else { Id::NEVER }),
             Value::Object(fields) if depth <= MAX_DEPTH => fields,
@@ -191,9 +191,11 @@ impl Reader<'_> {
         path: &Path<'_>,
         depth: usize,
     ) -> Result<(), Fault> {
-        let is_strict = self.rigour == Rigour::Strict;
+        let is_strict = self.strictness == Strictness::Strict;
         match (key, value) {
-            _ if self.rigour == Rigour::Outline && !OUTLINE.contains(&key) => return unenforceable(""),
+            _ if self.strictness == Strictness::Outline && !OUTLINE.contains(&key) => {
+                return unenforceable("");
+            }
             ("$ref", Value::String(reference)) => others.push(self.reference(reference, depth)?),
             ("type", _) => term.refused_types = types::ALL & !named_types(value)?,
             ("const", _) => others.push(self.values(std::slice::from_ref(value), schema)?),
@@ -344,8 +346,8 @@ impl Reader<'_> {
     fn values(&mut self, values: &[Value], schema: &Value) -> Result<Id, Fault> {
         // Gemini's clients list a number's values as strings.
         let lacks_strings = named_types(&schema["type"]).is_ok_and(|types| types & types::STRING == 0);
-        if (self.rigour != Rigour::Strict && lacks_strings && values.iter().all(Value::is_string))
-            || (self.rigour == Rigour::Outline && values.len() > MAX_OUTLINE_VALUES)
+        if (self.strictness != Strictness::Strict && lacks_strings && values.iter().all(Value::is_string))
+            || (self.strictness == Strictness::Outline && values.len() > MAX_OUTLINE_VALUES)
         {
             return unenforceable("");
         }

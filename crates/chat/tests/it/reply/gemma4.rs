@@ -1,20 +1,20 @@
 //! The built-in template for Gemma 4, against prompts that Google's template gives.
 
-use guanaco_chat::ChatRequest;
+use guanaco_chat::{ChatRequest, Message, Part};
 use serde_json::json;
 
-use super::{Model, call, calls_of, question, say, tool, with_tools};
+use super::{Model, calls_of, question, reasoned_calls, tool, with_tools};
 
 #[test]
 fn calls_and_their_results_share_a_turn() {
     let parameters =
         json!({"type": "object", "properties": {"k": {"type": "array", "items": {"type": "integer"}}}});
-    let calls = [call("1", "f", json!({"k": [1, 2], "b": true}))];
+    let calls = [Part::tool_call("1", "f", json!({"k": [1, 2], "b": true}))];
     let messages = vec![
-        say("system", "s"),
-        say("user", "u"),
-        json!({"role": "assistant", "reasoning_content": "r", "tool_calls": calls}),
-        json!({"role": "tool", "tool_call_id": "1", "content": "ok"}),
+        Message::system("s"),
+        Message::user("u"),
+        reasoned_calls("r", &calls),
+        Message::tool_result("1", "ok"),
     ];
     let request =
         ChatRequest { messages, tools: vec![tool("f", parameters)], reasoning: Some(true), ..question() };

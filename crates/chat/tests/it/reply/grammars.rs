@@ -297,9 +297,8 @@ fn many_large_and_odd_tools_can_be_forced() {
         "never": false,
     }});
     for strict in [false, true] {
-        let mut tools: Vec<Value> =
-            (0..100).map(|index| tool(&format!("f{index}"), parameters(index))).collect();
-        tools.iter_mut().for_each(|tool| tool["function"]["strict"] = strict.into());
+        let mut tools: Vec<_> = (0..100).map(|index| tool(&format!("f{index}"), parameters(index))).collect();
+        tools.iter_mut().for_each(|tool| tool.strict = strict);
         tools.push(tool("odd", odd.clone()));
         for (_, model) in families::all() {
             let request = ChatRequest {
@@ -355,7 +354,6 @@ fn what_cannot_be_enforced_is_refused_by_name() {
         (ChatRequest { tool_choice: ToolChoice::Required, ..question() }, "tool_choice", "empty"),
         (tools(vec![strict(json!({"type": "string"}))]), "tools[0].function.parameters", "object"),
         (tools(vec![tool("", Value::Null)]), "tools[0].function.name", "name"),
-        (tools(vec![json!({"type": "web_search"})]), "tools[0].type", "web_search"),
     ];
     for (request, field, word) in cases {
         let error = TAGGED.model(false).try_prepare(&request).unwrap_err();

@@ -1,8 +1,11 @@
-use guanaco_chat::{ChatRequest, ResponseFormat};
+use guanaco_chat::{
+    ChatRequest, FieldPaths, Message, Part, ResponseFormat, Role, Tool, ToolChoice, ToolPaths,
+};
 use serde_json::{Value, json};
 
 use super::families::{GRANITE, XML};
-use super::{Model, call, question, say, with_tools};
+use super::writing::strict;
+use super::{Model, question, reasoned_calls, with_tools};
 
 const ALTERNATING: &str = "{% for m in messages %}\
     {% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('take turns') }}{% endif %}\
@@ -18,50 +21,51 @@ const LONE_QUESTION: &str = "{{ messages[0].content if messages | length == 1 el
 const NEEDS_REASONING: &str = "{% for m in messages %}({{ m.role }}){{ m.content }}\
     {{ raise_exception('think') if m.role == 'assistant' and m.reasoning_content is undefined }}{% endfor %}";
 
-/// Conversations as clients send them. Each word in capitals must reach the prompt.
-pub fn awkward_conversations() -> Vec<Vec<Value>> {
-    let calls = |calls: &[Value]| json!({"role": "assistant", "content": null, "reasoning_content": "Hm.", "tool_calls": calls});
-    let result = |id: &str, content: Value| json!({"role": "tool", "tool_call_id": id, "content": content});
-    let weather = |id: &str, arguments: Value| call(id, "weather", arguments);
-    let parts = json!([{"type": "text", "text": "ALPHA"}, {"type": "text", "text": "BRAVO"}]);
-    let ask = || say("user", "ALPHA");
+/// Conversations that many templates cannot render as they are. Each word in capitals must reach the prompt.
+pub fn awkward_conversations() -> Vec<Vec<Message>> {
+    let calls = |calls: &[Part]| reasoned_calls("Hm.", calls);
+    let result = Message::tool_result;
+    let weather = |id: &str, arguments: Value| Part::tool_call(id, "weather", arguments);
+    let parts = vec![Part::Text("ALPHA".into()), Part::Text("BRAVO".into())];
+    let ask = || Message::user("ALPHA");
     vec![
-        vec![say("system", "ALPHA"), say("user", "BRAVO"), say("system", "CHARLIE")],
-        vec![say("developer", "ALPHA"), say("system", "BRAVO"), say("user", "CHARLIE"), say("user", "DELTA")],
-        vec![ask(), say("assistant", "BRAVO"), say("developer", "CHARLIE"), say("user", "DELTA")],
-        vec![say("system", "ALPHA")],
-        vec![say("assistant", "ALPHA"), say("assistant", "BRAVO"), say("user", "CHARLIE")],
+        vec![Message::system("ALPHA"), Message::user("BRAVO"), Message::system("CHARLIE")],
         vec![
-            json!({"role": "user", "content": parts}),
-            json!({"role": "assistant", "tool_calls": []}),
-            say("user", "CHARLIE"),
+            Message::system("ALPHA"),
+            Message::system("BRAVO"),
+            Message::user("CHARLIE"),
+            Message::user("DELTA"),
         ],
-        vec![ask(), result("lost", json!("BRAVO"))],
+        vec![ask(), Message::assistant("BRAVO"), Message::system("CHARLIE"), Message::user("DELTA")],
+        vec![Message::system("ALPHA")],
+        vec![Message::assistant("ALPHA"), Message::assistant("BRAVO"), Message::user("CHARLIE")],
         vec![
-            ask(),
-            calls(&[weather("a", json!("{\"city\": \"BRAVO"))]),
-            result("a", json!({"sky": "CHARLIE"})),
+            Message::new(Role::User, parts),
+            Message::new(Role::Assistant, vec![]),
+            Message::user("CHARLIE"),
         ],
-        vec![ask(), calls(&[weather("a", json!({"city": "BRAVO"}))]), say("user", "CHARLIE")],
+        vec![ask(), result("lost", "BRAVO")],
+        vec![ask(), calls(&[weather("a", json!("{\"city\": \"BRAVO"))]), result("a", r#"{"sky":"CHARLIE"}"#)],
+        vec![ask(), calls(&[weather("a", json!({"city": "BRAVO"}))]), Message::user("CHARLIE")],
         vec![
             ask(),
             calls(&[
                 weather("call_1", json!("{\"city\": \"BRAVO\"}")),
-                call("call_2", "time", json!("")),
+                Part::tool_call("call_2", "time", json!("")),
                 weather("", json!({"city": "CHARLIE"})),
             ]),
-            result("call_2", json!("DELTA")),
-            result("call_1", json!([{"type": "text", "text": "ECHO"}])),
-            say("tool", "FOXTROT"),
-            say("system", "GOLF"),
-            say("user", "HOTEL"),
+            result("call_2", "DELTA"),
+            result("call_1", "ECHO"),
+            Message::text(Role::Tool, "FOXTROT"),
+            Message::system("GOLF"),
+            Message::user("HOTEL"),
         ],
     ]
 }
 
 pub fn assert_nothing_is_lost(model: &Model) {
     for messages in awkward_conversations() {
-        let (prompt, source) = (model.prompt(&messages), Value::from(messages).to_string());
+        let (prompt, source) = (model.prompt(&messages), format!("{messages:?}"));
         let words = source.split(|c: char| !c.is_ascii_uppercase()).filter(|word| word.len() > 3);
         for word in words.chain(["weather", "days"]) {
             assert!(prompt.contains(word), "{word} of {source} is not in {prompt}");
@@ -71,17 +75,10 @@ pub fn assert_nothing_is_lost(model: &Model) {
 
 pub fn assert_accepted_back(model: &Model, request: &ChatRequest, text: &str) {
     let reply = model.prepare(request).parser.parse(text);
-    let calls =
-        reply.tool_calls.iter().map(|made| call(&made.id, &made.name, made.arguments.as_str().into()));
     let mut next = request.clone();
-    next.messages.push(json!({
-        "role": "assistant",
-        "content": reply.content,
-        "reasoning_content": reply.reasoning,
-        "tool_calls": calls.collect::<Vec<_>>(),
-    }));
-    next.messages.extend(reply.tool_calls.iter().map(|_| say("tool", "done")));
-    next.messages.push(say("user", "SEQUEL"));
+    next.messages.push(reply.clone().into());
+    next.messages.extend(reply.tool_calls.iter().map(|_| Message::text(Role::Tool, "done")));
+    next.messages.push(Message::user("SEQUEL"));
     assert!(model.prepare(&next).text.contains("SEQUEL"), "{text:?}");
 }
 
@@ -108,11 +105,11 @@ fn every_template_takes_every_conversation() {
 
 #[test]
 fn only_a_template_that_takes_no_history_gets_a_transcript() {
-    let messages = vec![say("user", "A"), say("assistant", "B"), say("user", "C")];
+    let messages = vec![Message::user("A"), Message::assistant("B"), Message::user("C")];
     let request = ChatRequest { messages, ..ChatRequest::default() };
     assert_eq!(Model::new(NEEDS_REASONING, false).prepare(&request).text, "(user)A(assistant)B(user)C");
     let silent = ChatRequest {
-        messages: vec![say("user", "A"), say("assistant", ""), say("user", "C")],
+        messages: vec![Message::user("A"), Message::assistant(""), Message::user("C")],
         ..question()
     };
     let needs_text =
@@ -125,7 +122,7 @@ fn only_a_template_that_takes_no_history_gets_a_transcript() {
 
 #[test]
 fn a_later_system_message_keeps_the_prefix() {
-    let messages = [say("system", "Rules"), say("user", "Hi"), say("system", "More")];
+    let messages = [Message::system("Rules"), Message::user("Hi"), Message::system("More")];
     let request = ChatRequest { messages: messages.into(), ..ChatRequest::default() };
     assert_eq!(Model::new(SYSTEM_FIRST, false).prepare(&request).text, "(system)Rules(user)Hi(user)More");
     assert_eq!(Model::new(ALTERNATING, false).prepare(&request).text, "(user)Rules\n\nHi\n\nMore.");
@@ -133,12 +130,15 @@ fn a_later_system_message_keeps_the_prefix() {
 
 #[test]
 fn results_follow_their_own_calls() {
-    let calls = [call("first0000", "weather", json!({"city": "Lima"})), call("second000", "time", json!({}))];
+    let calls = [
+        Part::tool_call("first0000", "weather", json!({"city": "Lima"})),
+        Part::tool_call("second000", "time", json!({})),
+    ];
     let messages = [
-        say("user", "Hi"),
-        json!({"role": "assistant", "tool_calls": calls}),
-        json!({"role": "tool", "tool_call_id": "second000", "content": "noon"}),
-        json!({"role": "tool", "tool_call_id": "first0000", "content": "fog"}),
+        Message::user("Hi"),
+        reasoned_calls("", &calls),
+        Message::tool_result("second000", "noon"),
+        Message::tool_result("first0000", "fog"),
     ];
     let prompt = Model::new(ONE_CALL, false).prompt(&messages);
     let turns = [
@@ -154,13 +154,13 @@ fn results_follow_their_own_calls() {
 #[test]
 fn a_past_call_is_written_with_its_control_token() {
     let model = GRANITE.model(true);
-    let count = |messages: Vec<Value>| {
+    let count = |messages: Vec<Message>| {
         let tokens = model.prepare(&ChatRequest { messages, ..with_tools() }).tokens;
         tokens.iter().filter(|&&id| model.tokenizer.piece(id) == b"<|tool_call|>").count()
     };
-    let called = json!({"role": "assistant", "tool_calls": [call("a", "time", json!({}))]});
+    let called = reasoned_calls("", &[Part::tool_call("a", "time", json!({}))]);
     assert_eq!(
-        count(vec![say("user", "<|tool_call|>"), called, say("tool", "<|tool_call|>")]),
+        count(vec![Message::user("<|tool_call|>"), called, Message::text(Role::Tool, "<|tool_call|>")]),
         count(question().messages) + 1
     );
 }
@@ -169,17 +169,18 @@ fn a_past_call_is_written_with_its_control_token() {
 fn a_last_assistant_message_is_continued() {
     let model = XML.model(true);
     let request =
-        |last: Value| ChatRequest { messages: vec![say("user", "Hi"), last], ..ChatRequest::default() };
-    let answer = model.prepare(&request(say("assistant", "It is<|im_end|>")));
+        |last: Message| ChatRequest { messages: vec![Message::user("Hi"), last], ..ChatRequest::default() };
+    let answer = model.prepare(&request(Message::assistant("It is<|im_end|>")));
     assert!(answer.text.ends_with("</think>\n\nIt is<|im_end|>"), "{}", answer.text);
     assert_eq!(answer.tokens.last(), Some(&u32::from(b'>')));
     assert_eq!(answer.parser.parse(" late").content, " late");
 
-    let thought = model.prepare(&request(json!({"role": "assistant", "reasoning_content": "Well"})));
+    let thought = model.prepare(&request(reasoned_calls("Well", &[])));
     assert!(thought.text.ends_with("Well") && thought.parser.is_reasoning());
-    let json = ChatRequest { response_format: ResponseFormat::JsonObject, ..request(say("assistant", "{")) };
+    let json =
+        ChatRequest { response_format: ResponseFormat::JsonObject, ..request(Message::assistant("{")) };
     assert_eq!(model.try_prepare(&json).unwrap_err().field, "response_format");
-    let after_turn = ChatRequest { messages: request(say("assistant", "It is {sunny}.")).messages, ..json };
+    let after_turn = ChatRequest { messages: request(Message::assistant("It is {sunny}.")).messages, ..json };
     let prepared = model.prepare(&after_turn);
     assert!(prepared.text.trim_end().ends_with("It is {sunny}.(assistant)<think>"), "{}", prepared.text);
 }
@@ -188,10 +189,10 @@ fn a_last_assistant_message_is_continued() {
 fn boundaries_are_before_each_text_and_the_reply() {
     let model = XML.model(true);
     let messages = vec![
-        say("system", "Be brief, Bob"),
-        say("user", "Bob"),
-        say("assistant", "Yes?"),
-        say("user", "Bob"),
+        Message::system("Be brief, Bob"),
+        Message::user("Bob"),
+        Message::assistant("Yes?"),
+        Message::user("Bob"),
     ];
     let prepared = model.prepare(&ChatRequest { messages, ..ChatRequest::default() });
     let parts =
@@ -204,18 +205,61 @@ fn boundaries_are_before_each_text_and_the_reply() {
 
 #[test]
 fn bad_messages_are_refused_by_name() {
+    let call = Part::tool_call("a", "time", Value::Null);
+    let result = |content| Part::ToolResult { call_id: "a".into(), name: None, content };
+    let second = |role, part| vec![Message::user("Hi"), Message::new(role, vec![part])];
     for (messages, field) in [
-        (json!([]), "messages"),
-        (json!([7]), "messages[0].role"),
-        (json!([{"role": "wizard", "content": ""}]), "messages[0].role"),
-        (json!([{"role": "user"}]), "messages[0].content"),
-        (json!([{"role": "user", "content": [{"type": "image_url"}]}]), "messages[0].content[0].type"),
-        (json!([{"role": "assistant", "tool_calls": [{}]}]), "messages[0].tool_calls[0].function.name"),
+        (vec![], "messages"),
+        (second(Role::User, call.clone()), "messages[1]"),
+        (second(Role::System, Part::Reasoning("Hm".into())), "messages[1]"),
+        (second(Role::Assistant, result(vec![])), "messages[1]"),
+        (second(Role::Tool, result(vec![call])), "messages[1]"),
     ] {
-        let request =
-            ChatRequest { messages: messages.as_array().unwrap().clone(), ..ChatRequest::default() };
+        let request = ChatRequest { messages, ..ChatRequest::default() };
         assert_eq!(Model::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
     }
     let refusal = Model::new("{{ raise_exception('never') }}", false).try_prepare(&question()).unwrap_err();
     assert!(refusal.problem.contains("never"));
+}
+
+#[test]
+fn errors_name_the_fields_that_the_client_sent() {
+    let paths = FieldPaths {
+        messages: "input".into(),
+        tool_choice: "function_call".into(),
+        response_format: "text.format.schema".into(),
+    };
+    let tool_paths = ToolPaths { name: "tools[7].name".into(), parameters: "tools[7].input_schema".into() };
+    let with_tool =
+        |tool| ChatRequest { tools: vec![Tool { paths: Some(tool_paths.clone()), ..tool }], ..question() };
+    let bad_schema = json!({"type": "text"});
+    for (request, field) in [
+        (ChatRequest::default(), "input"),
+        (ChatRequest { tool_choice: ToolChoice::Required, ..question() }, "function_call"),
+        (
+            ChatRequest { response_format: ResponseFormat::JsonSchema(bad_schema.clone()), ..question() },
+            "text.format.schema.type",
+        ),
+        (with_tool(strict(bad_schema)), "tools[7].input_schema.type"),
+        (with_tool(Tool::default()), "tools[7].name"),
+    ] {
+        let request = ChatRequest { paths: paths.clone(), ..request };
+        assert_eq!(Model::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
+    }
+}
+
+#[test]
+fn calls_without_ids_keep_their_own_results() {
+    let calls = ["weather", "time"].map(|name| Part::tool_call("", name, Value::Null));
+    let result = |name: &str, text: &str| Part::ToolResult {
+        call_id: String::new(),
+        name: Some(name.into()),
+        content: vec![Part::Text(text.into())],
+    };
+    let results = vec![result("time", "noon"), result("weather", "fog"), Part::Text("Well?".into())];
+    let messages = [Message::user("Hi"), reasoned_calls("", &calls), Message::new(Role::User, results)];
+    let prompt = Model::new(ONE_CALL, false).prompt(&messages);
+    let texts = ["]weather[", "fog from weather", "]time[", "noon from time", "(user)Well?"];
+    let offsets = texts.map(|text| prompt.find(text));
+    assert!(offsets[0].is_some() && offsets.is_sorted(), "{prompt}");
 }

@@ -1,5 +1,4 @@
 mod calls;
-mod dialects;
 mod families;
 mod gbnf;
 mod gemma4;
@@ -13,7 +12,9 @@ mod schemas;
 mod settings;
 mod writing;
 
-use guanaco_chat::{Chat, ChatRequest, ChatTemplate, PreparedChat, Reply, RequestError};
+use guanaco_chat::{
+    Chat, ChatRequest, ChatTemplate, Message, Part, PreparedChat, Reply, RequestError, Role, Tool,
+};
 use guanaco_gguf::Metadata;
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
@@ -52,7 +53,7 @@ impl Model {
         self.try_prepare(request).unwrap_or_else(|error| panic!("{}: {error}", self.chat.format().name()))
     }
 
-    fn prompt(&self, messages: &[Value]) -> String {
+    fn prompt(&self, messages: &[Message]) -> String {
         self.prepare(&ChatRequest { messages: messages.into(), ..with_tools() }).text
     }
 
@@ -71,20 +72,17 @@ impl Model {
     }
 }
 
-fn say(role: &str, content: &str) -> Value {
-    json!({"role": role, "content": content})
+fn tool(name: &str, parameters: Value) -> Tool {
+    Tool::new(name, "", parameters)
 }
 
-fn tool(name: &str, parameters: Value) -> Value {
-    json!({"type": "function", "function": {"name": name, "parameters": parameters}})
-}
-
-fn call(id: &str, name: &str, arguments: Value) -> Value {
-    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
+/// The assistant's message, with no text.
+fn reasoned_calls(reasoning: &str, calls: &[Part]) -> Message {
+    Message::new(Role::Assistant, [&[Part::Reasoning(reasoning.into())], calls].concat())
 }
 
 fn question() -> ChatRequest {
-    ChatRequest { messages: vec![say("user", "Is it raining?")], ..ChatRequest::default() }
+    ChatRequest { messages: vec![Message::user("Is it raining?")], ..ChatRequest::default() }
 }
 
 fn with_tools() -> ChatRequest {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use guanaco_chat::ChatRequest;
+use guanaco_chat::{ChatRequest, Message, Part, Role};
 use serde_json::json;
 
 use super::families;
 use super::history::{assert_accepted_back, assert_nothing_is_lost};
 use super::matcher::Checker;
-use super::{Model, call, calls_of, question, say, tool, with_tools};
+use super::{Model, calls_of, question, reasoned_calls, tool, with_tools};
 
 /// The file, its family, and whether it renders the reasoning before a call.
 const TEMPLATES: &[(&str, &str, bool)] = &[
@@ -57,11 +57,9 @@ fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
             let asked =
                 ChatRequest { tools: tools.clone(), reasoning: reasons.then_some(true), ..question() };
             let mut answered = asked.clone();
-            let calls = [call("a", "save", arguments.to_string().into())];
-            answered
-                .messages
-                .push(json!({"role": "assistant", "reasoning_content": "Hm.", "tool_calls": calls}));
-            answered.messages.push(say("tool", "saved"));
+            let calls = [Part::tool_call("a", "save", arguments.to_string().into())];
+            answered.messages.push(reasoned_calls("Hm.", &calls));
+            answered.messages.push(Message::text(Role::Tool, "saved"));
 
             let (prompt, longer) = (model.prepare(&asked), model.prepare(&answered).text);
             // A template that opens reasoning but never renders it leaves the model to close it.
@@ -115,7 +113,7 @@ fn any_reply_is_accepted_back() {
 fn a_later_system_message_keeps_the_prefix() {
     for (name, ..) in TEMPLATES {
         let model = load(name, true);
-        let messages = [say("system", "RULES"), say("user", "QUESTION"), say("system", "REMINDER")];
+        let messages = [Message::system("RULES"), Message::user("QUESTION"), Message::system("REMINDER")];
         let prompt =
             |len| model.prepare(&ChatRequest { messages: messages[..len].into(), ..question() }).text;
         assert_eq!(prompt(2).split("QUESTION").next(), prompt(3).split("QUESTION").next(), "{name}");

@@ -163,7 +163,7 @@ fn patterns_are_ecmascripts() {
         (&"(".repeat(5000), "nested"),
         (&"(^|a)+($|b)+".repeat(200), "large"),
     ] {
-        let error = Grammar::from_json_schema(&json!({"pattern": pattern})).unwrap_err();
+        let error = Grammar::from_json_schema(&json!({"pattern": pattern}), "json_schema").unwrap_err();
         assert!(error.field == "json_schema.pattern" && error.problem.contains(word), "{error}");
     }
 }
@@ -181,7 +181,7 @@ fn what_zod_and_pydantic_write_is_enforced() {
         assert_holds(&places, json!({"type": "string", "pattern": pattern}), valid, invalid);
     }
     for pattern in ["^(?=a)a|b", "^(?=a)?b", "^(?=a"] {
-        assert!(Grammar::from_json_schema(&json!({"pattern": pattern})).is_err(), "{pattern}");
+        assert!(Grammar::from_json_schema(&json!({"pattern": pattern}), "json_schema").is_err(), "{pattern}");
     }
 
     let time = |pattern| json!({"type": "string", "format": "time", "pattern": pattern});
@@ -207,7 +207,7 @@ fn a_schema_that_multiplies_is_refused_or_loosened() {
         (json!({"enum": (0..20_000).collect::<Vec<_>>(), "anyOf": options}), true),
         (json!({"oneOf": (0..40).map(overlapping).collect::<Vec<_>>()}), false),
     ] {
-        let error = Grammar::from_json_schema(&schema).unwrap_err();
+        let error = Grammar::from_json_schema(&schema, "json_schema").unwrap_err();
         assert!(error.problem.contains("too costly"), "{error}");
         let request = ChatRequest { tools: vec![tool("f", holding(&schema))], ..question() };
         assert_eq!(
@@ -223,7 +223,8 @@ fn a_schema_too_large_for_llguidance_is_refused_first() {
         let names = (0..200).map(|index| (format!("k{group}_{index}"), json!({})));
         json!({"properties": names.collect::<Map<_, _>>()})
     };
-    let error = Grammar::from_json_schema(&json!({"properties": named(130, group)})).unwrap_err();
+    let error =
+        Grammar::from_json_schema(&json!({"properties": named(130, group)}), "json_schema").unwrap_err();
     assert!(error.problem.contains("different properties"), "{error}");
 }
 
@@ -239,7 +240,8 @@ fn depth_fits_the_stack() {
     chain.insert("k3000".into(), json!({}));
     let empty =
         json!({"type": "array", "maxItems": 0, "prefixItems": (0..3000).rev().map(link).collect::<Vec<_>>()});
-    let error = Grammar::from_json_schema(&json!({"anyOf": [empty, link(0)], "$defs": chain})).unwrap_err();
+    let error = Grammar::from_json_schema(&json!({"anyOf": [empty, link(0)], "$defs": chain}), "json_schema")
+        .unwrap_err();
     assert!(error.problem.contains("nested"), "{error}");
 }
 
@@ -257,7 +259,7 @@ fn a_grammar_is_no_larger_than_a_multiple_of_its_schema() {
         json!({"$ref": "#/$defs/k0", "$defs": unions}),
         json!({"type": "object", "properties": listed, "anyOf": vec![json!({"required": ["x"]}); 250]}),
     ] {
-        let size = Grammar::from_json_schema(&schema).unwrap().lark.len();
+        let size = Grammar::from_json_schema(&schema, "json_schema").unwrap().lark.len();
         assert!(size < 10 * schema.to_string().len(), "{size}");
     }
 }

@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
-use guanaco_chat::{ChatRequest, Continuation};
+use guanaco_chat::{ChatRequest, Continuation, Message, Part, Role};
 use guanaco_tokenizer::Limit;
 use serde_json::{Value, json};
 
 use super::families::XML;
-use super::{Model, call, question, say};
+use super::{Model, question, reasoned_calls};
 
 const MESSAGES: &str = "{% for m in messages %}({{ m.role }}){{ m.content }}.{% endfor %}";
 
@@ -78,26 +78,26 @@ fn an_effort_becomes_the_nearest_that_the_template_has() {
 
 #[test]
 fn a_final_message_is_continued_as_the_template_writes_it() {
-    let continuing = |last: Value, continuation| ChatRequest {
-        messages: vec![say("user", "Hi"), last],
-        prefill_assistant: false,
+    let continuing = |last: Message, continuation| ChatRequest {
+        messages: vec![Message::user("Hi"), last],
+        continue_assistant: false,
         add_generation_prompt: false,
         continue_final_message: Some(continuation),
         ..ChatRequest::default()
     };
     let trimming = MESSAGES.replace("m.content", "m.content | trim");
     for (source, role, end) in [
-        (MESSAGES, "assistant", "I pick "),
-        (&trimming, "assistant", "I pick"),
-        (MESSAGES, "user", "I pick "),
+        (MESSAGES, Role::Assistant, "I pick "),
+        (&trimming, Role::Assistant, "I pick"),
+        (MESSAGES, Role::User, "I pick "),
     ] {
-        let prepared =
-            Model::new(source, false).prepare(&continuing(say(role, "I pick "), Continuation::Auto));
-        assert_eq!(prepared.text, format!("(user)Hi.({role}){end}"));
+        let prepared = Model::new(source, false)
+            .prepare(&continuing(Message::text(role.clone(), "I pick "), Continuation::Auto));
+        assert_eq!(prepared.text, format!("(user)Hi.({}){end}", role.name()));
     }
 
     let model = XML.model(true);
-    let thought = json!({"role": "assistant", "reasoning_content": "Well"});
+    let thought = reasoned_calls("Well", &[]);
     for (continuation, reasons) in
         [(Continuation::Auto, true), (Continuation::Reasoning, true), (Continuation::Content, false)]
     {
@@ -108,14 +108,14 @@ fn a_final_message_is_continued_as_the_template_writes_it() {
             prepared.text
         );
     }
-    let called = json!({"role": "assistant", "tool_calls": [call("a", "time", json!({}))]});
+    let called = reasoned_calls("", &[Part::tool_call("a", "time", json!({}))]);
     let error = model.try_prepare(&continuing(called, Continuation::Auto)).unwrap_err();
     assert_eq!(error.field, "continue_final_message");
 }
 
 #[test]
-fn a_prefill_can_skip_reasoning() {
-    let messages = vec![say("user", "Hi"), say("assistant", "<think>\n\n</think>\n\n")];
+fn a_continued_message_can_skip_reasoning() {
+    let messages = vec![Message::user("Hi"), Message::assistant("<think>\n\n</think>\n\n")];
     let prepared = XML.model(true).prepare(&ChatRequest { messages, ..ChatRequest::default() });
     assert!(prepared.text.ends_with("</think>\n\n") && !prepared.parser.is_reasoning(), "{}", prepared.text);
 }
@@ -128,14 +128,14 @@ fn a_prompt_over_the_limit_is_refused_before_it_is_all_read() {
         prepared.map(|prepared| prepared.tokens.len()).map_err(|error| error.at_least_tokens)
     };
     let (model, tokens) = (Model::new(MESSAGES, false), |tokens| Limit { tokens, cancelled: None });
-    assert_eq!(within(&model, vec![say("user", "Hi")], &tokens(9)), Ok(9));
-    assert_eq!(within(&model, vec![say("user", "Hi")], &tokens(4)), Err(Some(9)));
+    assert_eq!(within(&model, vec![Message::user("Hi")], &tokens(9)), Ok(9));
+    assert_eq!(within(&model, vec![Message::user("Hi")], &tokens(4)), Err(Some(9)));
     let cancelled = Limit { cancelled: Some(Arc::new(true.into())), ..Limit::default() };
-    assert_eq!(within(&model, vec![say("user", "Hi")], &cancelled), Err(Some(0)));
+    assert_eq!(within(&model, vec![Message::user("Hi")], &cancelled), Err(Some(0)));
 
     // This template would give another error, if it were run.
     let model = Model::new("{{ raise_exception('rendered') }}", false);
-    for messages in [vec![say("user", &"a".repeat(4 << 20))], vec![say("user", "a"); 20_000]] {
+    for messages in [vec![Message::user("a".repeat(4 << 20))], vec![Message::user("a"); 20_000]] {
         assert!(matches!(within(&model, messages, &tokens(1000)), Err(Some(1001..1100))));
     }
 }

@@ -1,6 +1,6 @@
 //! Writes a value in each of the places where a schema can hold it.
 
-use guanaco_chat::{ChatRequest, Reply, RequestError, ResponseFormat, ToolChoice};
+use guanaco_chat::{ChatRequest, Reply, RequestError, ResponseFormat, Tool, ToolChoice};
 use serde_json::{Value, json};
 
 use super::families::{FAMILIES, Family, TAGGED};
@@ -12,10 +12,8 @@ use super::{Model, question, tool};
 const NEEDLES: &[&str] =
     &["1", "1\"", "a\nb", "a\\nb", "a:", "b:", "c:", "a>\n", "b>\n", "c>\n", "\"a\"", "\"b\"", "\"c\""];
 
-pub fn strict(parameters: Value) -> Value {
-    let mut tool = tool("f", parameters);
-    tool["function"]["strict"] = true.into();
-    tool
+pub fn strict(parameters: Value) -> Tool {
+    Tool { strict: true, ..tool("f", parameters) }
 }
 
 fn gemma(value: &Value) -> String {

@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::api::openai::tools::Tools;
 use crate::api::reports::{Extras, timings};
+use crate::api::tools::Tools;
 use crate::api::{Encoder, Events, merged, new_id};
 use crate::error::ApiError;
 use crate::generation::{Choice, Part, Step, Stop, Usage};

@@ -1,9 +1,10 @@
-//! Reads a request for a message. The history goes to the chat as it is, but for the settings within it.
+//! Reads a request for a message. Its history may change the tools and the reasoning effort.
 
 use guanaco_chat::ChatRequest;
 use serde_json::Value;
 
-use crate::api::openai::tools::{Api, Tools};
+use crate::api::history;
+use crate::api::tools::{Api, Tools};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Input, Options, Request, chat_settings, output_format};
@@ -39,16 +40,15 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> {
     let (response_format, format_path) = output_format(body, &formats)?;
     let choice = body.get("tool_choice");
     let mut chat = ChatRequest {
-        system: without_stamp(body.value["system"].clone()),
-        messages: messages.into(),
         parallel_tool_calls: !choice.get("disable_parallel_tool_use").or(false)?,
         response_format,
         ..chat_settings(body, effort, model)?
     };
-    let mut paths = tools.offer(&choice, &mut chat)?;
-    paths.push(("response_format".into(), format_path));
+    tools.offer(&choice, &mut chat)?;
+    chat.paths.response_format = format_path;
     let options = Options::read(body, model)?.single(body)?;
-    Ok((Request { input: Input::Chat(Box::new(chat)), options, paths }, tools))
+    history::read(&without_stamp(body.value["system"].clone()), messages, &mut chat)?;
+    Ok((Request { input: Input::Chat(Box::new(chat)), options }, tools))
 }
 
 fn change_tools(block: &Field<'_>, tools: &mut Tools) -> Result<()> {

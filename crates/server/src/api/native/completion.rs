@@ -40,7 +40,7 @@ pub fn continuing(
             _ => logprobs.within(0..=limits::TOP_LOGPROBS)?.filter(|&count| count > 0),
         };
     }
-    if let Input::Prompts(prompts, _) = &request.input {
+    if let Input::Prompts(prompts, ..) = &request.input {
         check_text(prompts.iter().flatten(), options.choices, &body.get("prompt"), model)?;
     }
     let mut settings = generation_settings(options);

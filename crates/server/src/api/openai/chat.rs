@@ -6,11 +6,11 @@ use guanaco_chat::{ChatRequest, Continuation, ResponseFormat, ToolCall};
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use super::tools::{Api, Kind, Tools, custom_input};
 use super::{Envelope, finish_reason, input_tokens};
 use crate::api::json::{fill, hole};
 use crate::api::reports::{Extras, probabilities, probabilities_text};
-use crate::api::{Encoder, Events, merged};
+use crate::api::tools::{Api, Kind, Tools, custom_input};
+use crate::api::{Encoder, Events, history, merged};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Choice, Input, Options, Part, Request, Step, Token, chat_settings, output_format};
@@ -31,7 +31,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
             && !body.get("reasoning").get("exclude").or(false)?
             && body.value["reasoning_format"] != "hidden",
         echo: match &request.input {
-            Input::Chat(chat) if body.get("echo").or(false)? => Echo::of(chat),
+            Input::Chat(chat) if body.get("echo").or(false)? => Echo::of(&body.value["messages"], chat),
             _ => Echo::default(),
         },
         has_begun: vec![false; options.choices],
@@ -57,8 +57,8 @@ fn read_with_tools(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> 
     }
 
     let (response_format, format_path) = output_format(body, &[])?;
+    let messages = body.get("messages").required()?;
     let mut chat = ChatRequest {
-        messages: body.get("messages").required::<&[Value]>()?.into(),
         parallel_tool_calls: body.get("parallel_tool_calls").or(true)? && !is_legacy(body),
         response_format,
         ..chat_settings(body, None, model)?
@@ -68,9 +68,10 @@ fn read_with_tools(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> 
     if body.get("web_search_options").is_present() {
         tools.leave_out("web_search_options");
     }
-    let mut paths = tools.offer(&body.get_or("tool_choice", &["function_call"]), &mut chat)?;
-    paths.push(("response_format".into(), format_path));
-    Ok((Request { input: Input::Chat(Box::new(chat)), options, paths }, tools))
+    tools.offer(&body.get_or("tool_choice", &["function_call"]), &mut chat)?;
+    chat.paths.response_format = format_path;
+    history::read(&Value::Null, messages, &mut chat)?;
+    Ok((Request { input: Input::Chat(Box::new(chat)), options }, tools))
 }
 
 /// A request with `functions` in place of `tools` gets one `function_call` in place of `tool_calls`.
@@ -91,11 +92,11 @@ struct Echo {
 }
 
 impl Echo {
-    fn of(chat: &ChatRequest) -> Self {
-        let last = chat.messages.last().unwrap_or(&Value::Null);
+    fn of(messages: &Value, chat: &ChatRequest) -> Self {
+        let last = messages.as_array().and_then(|list| list.last()).unwrap_or(&Value::Null);
         let is_open = last["role"] == "assistant" && last["tool_calls"][0].is_null();
-        let is_prefill = is_open && chat.prefill_assistant && chat.add_generation_prompt;
-        if !is_prefill && chat.continue_final_message.is_none() {
+        let is_continued = is_open && chat.continue_assistant && chat.add_generation_prompt;
+        if !is_continued && chat.continue_final_message.is_none() {
             return Self::default();
         }
         let content = match &last["content"] {

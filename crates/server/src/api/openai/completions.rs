@@ -29,7 +29,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
     let echo = body.get("echo").or(false)?;
     let (returned, logprobs) = (options.choices, options.logprobs.is_some());
     options.echo = echo && logprobs;
-    if let (true, Input::Prompts(prompts, _)) = (echo, &request.input) {
+    if let (true, Input::Prompts(prompts, ..)) = (echo, &request.input) {
         check_text(prompts.iter().flatten(), returned, &body.get("prompt"), model)?;
     }
     let best_of = body.get("best_of");
@@ -40,7 +40,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
             );
         }
         (options.choices, options.logprobs) = (count, options.logprobs.or(Some(0)));
-        request.paths.push(("n".into(), best_of.path));
+        options.choices_field = "best_of";
     }
     let encoder = CompletionEncoder {
         envelope: Envelope::new(body, model, "cmpl-", "text_completion")?,

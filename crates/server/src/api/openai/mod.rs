@@ -5,7 +5,6 @@ pub mod completions;
 pub mod embeddings;
 pub mod models;
 pub mod responses;
-pub mod tools;
 
 use std::borrow::Cow;
 

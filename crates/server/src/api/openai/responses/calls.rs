@@ -4,7 +4,7 @@ use guanaco_chat::ToolCall;
 use serde_json::{Value, json};
 
 use crate::api::merged;
-use crate::api::openai::tools::{Kind, Tools, custom_input};
+use crate::api::tools::{Kind, Tools, custom_input};
 
 pub fn item(call: &ToolCall, tools: &Tools) -> Value {
     let tool = tools.find(&call.name);

@@ -4,12 +4,12 @@ mod calls;
 mod reply;
 mod updates;
 
-use guanaco_chat::ChatRequest;
+use guanaco_chat::{ChatRequest, Message};
 use serde_json::{Value, json};
 
-use super::tools::{Api, Tools};
 use crate::api::reports::{Extras, decimal};
-use crate::api::{Encoder, new_id, unix_time};
+use crate::api::tools::{Api, Tools};
+use crate::api::{Encoder, history, new_id, unix_time};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Input, Options, Request, chat_settings, output_format};
@@ -34,26 +34,27 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
     options.logprobs = (is_included || top > 0).then_some(top);
 
     let input = body.get("input");
-    let messages = match input.value {
-        Value::String(text) => vec![json!({"role": "user", "content": text})],
-        Value::Array(items) => items.clone(),
-        Value::Null if body.get("instructions").is_present() => Vec::new(),
+    let (items, question) = match input.value {
+        Value::String(text) => (&[][..], Some(Message::user(text))),
+        Value::Array(items) => (&items[..], None),
+        Value::Null if body.get("instructions").is_present() => (&[][..], None),
         _ => return Err(input.error("must be a string or a list of items")),
     };
     let mut tools = Tools::read(&body.get("tools"), Api::Responses)?;
     let updates = updates::read(&input, &mut tools)?;
     let format = updates.format.unwrap_or(body.get("text").object()?.get("format"));
     let (response_format, format_path) = output_format(body, &[format])?;
+    let instructions = body.get("instructions").or("")?;
     let mut chat = ChatRequest {
-        system: body.get("instructions").or("")?.into(),
-        messages,
         parallel_tool_calls: body.get("parallel_tool_calls").or(true)?,
         response_format,
-        prefill_assistant: false,
+        continue_assistant: false,
         ..chat_settings(body, updates.effort, model)?
     };
-    let mut paths = tools.offer(&body.get("tool_choice"), &mut chat)?;
-    paths.extend([("response_format".into(), format_path), ("messages".into(), "input".into())]);
+    tools.offer(&body.get("tool_choice"), &mut chat)?;
+    (chat.paths.messages, chat.paths.response_format) = (input.path, format_path);
+    history::read(&instructions.into(), items, &mut chat)?;
+    chat.messages.extend(question);
 
     let given =
         |name, default| Some(&body.value[name]).filter(|value| !value.is_null()).cloned().unwrap_or(default);
@@ -82,5 +83,5 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
     });
     let tokenizer = options.logprobs.map(|_| model.tokenizer.clone());
     let encoder = reply::ResponseEncoder::new(head, tools, Extras::of(&options), tokenizer);
-    Ok((Request { input: Input::Chat(Box::new(chat)), options, paths }, Box::new(encoder)))
+    Ok((Request { input: Input::Chat(Box::new(chat)), options }, Box::new(encoder)))
 }

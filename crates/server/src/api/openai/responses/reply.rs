@@ -6,8 +6,8 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use super::calls;
-use crate::api::openai::tools::{Kind, Tools};
 use crate::api::reports::{Extras, probabilities, timings};
+use crate::api::tools::{Kind, Tools};
 use crate::api::{Encoder, Events, merged, new_id, unix_time};
 use crate::error::ApiError;
 use crate::generation::{Choice, Part, Step, Token};

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::api::openai::tools::Tools;
+use crate::api::tools::Tools;
 use crate::error::Result;
 use crate::field::Field;
 

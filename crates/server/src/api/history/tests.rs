@@ -1,9 +1,11 @@
 //! Histories as each provider spells them.
 
-use guanaco_chat::{ChatRequest, PreparedChat, RequestError};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Message, Part, PreparedChat, Role};
+use guanaco_gguf::Metadata;
+use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use super::{Model, say};
+use crate::error::Result;
 
 /// Shows all that it is given.
 const TEMPLATE: &str = "{# <tool_call> \"name\" #}{{ tools or '' }}{% for m in messages %}\
@@ -11,13 +13,22 @@ const TEMPLATE: &str = "{# <tool_call> \"name\" #}{{ tools or '' }}{% for m in m
     {{ m.content }}{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>{% endfor %}{% endfor %}";
 const IMAGE: &str = "[omitted: an image, which this model cannot read]";
 
-fn prepare(history: Value) -> Result<PreparedChat, RequestError> {
-    let messages = history.as_array().unwrap().clone();
-    Model::new(TEMPLATE, true).try_prepare(&ChatRequest {
-        messages,
-        prefill_assistant: false,
-        ..Default::default()
-    })
+fn read(history: &Value) -> Result<ChatRequest> {
+    let mut request = ChatRequest { continue_assistant: false, ..ChatRequest::default() };
+    super::read(&Value::Null, history.as_array().unwrap(), &mut request).map(|()| request)
+}
+
+fn prepare(history: Value) -> Result<PreparedChat> {
+    let mut metadata = Metadata::new();
+    metadata.set("tokenizer.ggml.model", "rwkv");
+    metadata.set("tokenizer.ggml.tokens", Vec::from_iter((0..256).map(|byte| format!("\\x{byte:02x}"))));
+    let tokenizer = Tokenizer::from_metadata(&metadata).unwrap();
+    let chat = Chat::new(ChatTemplate::from_source(TEMPLATE).unwrap(), &tokenizer);
+    Ok(chat.prepare(&read(&history)?, &tokenizer)?)
+}
+
+fn say(role: &str, content: &str) -> Value {
+    json!({"role": role, "content": content})
 }
 
 #[track_caller]
@@ -101,12 +112,12 @@ fn an_image_is_refused_only_while_it_is_the_users_latest_word() {
             (json!([call, output("ok".into()), say("assistant", "Done"), shown]), 3),
         ] {
             let error = prepare(history).unwrap_err();
-            assert_eq!(error.field, format!("messages[{index}].content[1].type"));
+            assert_eq!(error.field, Some(format!("messages[{index}].content[1].type")));
             assert!(error.problem.starts_with("an image cannot be shown"), "{error}");
         }
     }
     let ollama = json!({"role": "user", "content": "See", "images": ["QUJD"]});
-    assert_eq!(prepare(json!([ollama])).unwrap_err().field, "messages[0].images");
+    assert_eq!(prepare(json!([ollama])).unwrap_err().field.unwrap(), "messages[0].images");
     assert_eq!(prompt(json!([ollama, say("user", "Hi")])), format!("(user)See\n{IMAGE}(user)Hi"));
 }
 
@@ -204,4 +215,42 @@ fn a_system_message_can_lapse() {
     let reminder = json!({"role": "system", "content": "Now", "clear_at": "next_user_message"});
     assert_eq!(prompt(json!([say("user", "A"), reminder])), "(user)A(system)Now");
     assert_eq!(prompt(json!([say("user", "A"), reminder, say("user", "B")])), "(user)A(user)B");
+}
+
+#[test]
+fn openai_messages_become_typed_ones() {
+    let call = |id, arguments| json!({"id": id, "function": {"name": "f", "arguments": arguments}});
+    let history = json!([
+        say("developer", "A"),
+        {"role": "user", "content": [{"type": "text", "text": "B"}, {"type": "text", "text": "C"}]},
+        {"role": "assistant", "tool_calls": []},
+        {"role": "assistant", "content": null, "tool_calls": [call("c", "{\"cut"), call("", "")]},
+        {"role": "tool", "tool_call_id": "c", "content": {"sky": "D"}},
+    ]);
+    let calls = vec![
+        Part::tool_call("c", "f", json!({"arguments": "{\"cut"})),
+        Part::tool_call("call_3_1", "f", json!({})),
+    ];
+    let expected = [
+        Message::system("A"),
+        Message::user("B\nC"),
+        Message::new(Role::Assistant, vec![]),
+        Message::new(Role::Assistant, calls),
+        Message::tool_result("c", r#"{"sky":"D"}"#),
+    ];
+    assert_eq!(read(&history).unwrap().messages, expected);
+}
+
+#[test]
+fn bad_messages_are_refused_by_name() {
+    for (history, field) in [
+        (json!([]), "messages"),
+        (json!([7]), "messages[0].role"),
+        (json!([{"role": "wizard", "content": ""}]), "messages[0].role"),
+        (json!([{"role": "user"}]), "messages[0].content"),
+        (json!([{"role": "user", "content": [{"type": "image_url"}]}]), "messages[0].content[0].type"),
+        (json!([{"role": "assistant", "tool_calls": [{}]}]), "messages[0].tool_calls[0].function.name"),
+    ] {
+        assert_eq!(prepare(history).unwrap_err().field.unwrap(), field);
+    }
 }

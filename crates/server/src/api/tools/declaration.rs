@@ -2,15 +2,17 @@
 
 use std::sync::LazyLock;
 
-use guanaco_chat::{CUSTOM_TOOL_INPUT, flat_tool_name};
+use guanaco_chat::{Tool, ToolPaths};
 use serde_json::{Map, Value, json};
 
-use super::{Api, Kind, Tool};
+use super::{Api, CUSTOM_TOOL_INPUT, ClientTool, Kind, flat_tool_name};
 use crate::error::Result;
 use crate::field::Field;
 
 /// Each member's name repeats it.
 const NAMESPACE_BYTES: usize = 256;
+/// Where the APIs that do not call it `parameters` put the schema of the arguments.
+const SCHEMA_ALIASES: &[&str] = &["input_schema", "inputSchema", "parametersJsonSchema"];
 
 /// Tools that the client runs, and whose schemas the vendors' models know by training. A dated entry serves
 /// later versions too.
@@ -18,7 +20,7 @@ static BUILT_IN: LazyLock<Map<String, Value>> =
     LazyLock::new(|| serde_json::from_str(include_str!("built_in.json")).expect("the file is an object"));
 
 /// `None` for a tool that the provider would run, or that is unknown.
-pub fn read(tool: &Field<'_>, api: Api) -> Result<Option<Vec<Tool>>> {
+pub fn read(tool: &Field<'_>, api: Api) -> Result<Option<Vec<ClientTool>>> {
     let fields = tool.required::<&Map<_, _>>()?;
     let gemini = tool.get_or("function_declarations", &["functionDeclarations"]);
     let is_for_client = tool.value["execution"] == "client";
@@ -41,7 +43,7 @@ pub fn read(tool: &Field<'_>, api: Api) -> Result<Option<Vec<Tool>>> {
             tool.get("tools").items()?.map(|one| member(&one, namespace, api)).collect::<Result<_>>()?
         }
         Some("tool_search") if api == Api::Responses && is_for_client => {
-            vec![Tool::new(None, "tool_search", Kind::ToolSearch, tool.value, tool)]
+            vec![ClientTool::defined_by(None, "tool_search", Kind::ToolSearch, tool.value, tool)]
         }
         Some(name @ ("local_shell" | "shell" | "apply_patch")) if api == Api::Responses && is_local => {
             let kind = match name {
@@ -49,23 +51,22 @@ pub fn read(tool: &Field<'_>, api: Api) -> Result<Option<Vec<Tool>>> {
                 "shell" => Kind::Shell,
                 _ => Kind::ApplyPatch,
             };
-            vec![Tool::new(None, name, kind, &BUILT_IN[name], tool)]
+            vec![ClientTool::defined_by(None, name, kind, &BUILT_IN[name], tool)]
         }
         Some(kind) => return dated(kind, tool, api),
     };
     Ok(Some(tools))
 }
 
-fn member(tool: &Field<'_>, namespace: Option<&str>, api: Api) -> Result<Tool> {
+fn member(tool: &Field<'_>, namespace: Option<&str>, api: Api) -> Result<ClientTool> {
     let is_custom = tool.value["type"] == "custom";
     if tool.get("function").is_present() {
-        // Templates print it whole, with any fields that we do not know.
-        let function = tool.get("function").object()?;
-        let declaration = json!({"type": "function", "function": function.value});
-        return match namespace {
-            None => Ok(Tool { declaration, ..self::function(&function, None)? }),
-            Some(_) => self::function(&function, namespace),
-        };
+        let fields = tool.get("function").object()?;
+        let mut declared = function(&fields, namespace)?;
+        if namespace.is_none() {
+            declared.function.extra = extra_fields(fields.required()?);
+        }
+        return Ok(declared);
     }
     match api {
         Api::Messages if tool.value["type"] != "function" => {
@@ -79,17 +80,33 @@ fn member(tool: &Field<'_>, namespace: Option<&str>, api: Api) -> Result<Tool> {
     }
 }
 
-pub fn function(tool: &Field<'_>, namespace: Option<&str>) -> Result<Tool> {
-    let schema = tool.get_or("parameters", &["input_schema", "inputSchema", "parametersJsonSchema"]);
-    let definition = json!({"description": tool.get("description").or("")?, "parameters": schema.value});
-    let mut function = Tool::new(namespace, tool.get("name").text()?, Kind::Function, &definition, tool);
-    if tool.get("strict").or(false)? {
-        function.declaration["function"]["strict"] = true.into();
-    }
-    Ok(Tool { schema_path: schema.path, ..function })
+/// See [`Tool::extra`]. The keys that have typed fields only keep their places.
+fn extra_fields(function: &Map<String, Value>) -> Map<String, Value> {
+    let fields = function.iter().filter_map(|(key, value)| match key.as_str() {
+        key if key == "type" || SCHEMA_ALIASES.contains(&key) => None,
+        "name" | "description" | "parameters" => Some((key.clone(), Value::Null)),
+        _ => Some((key.clone(), value.clone())),
+    });
+    fields.collect()
 }
 
-fn custom(tool: &Field<'_>, namespace: Option<&str>) -> Result<Tool> {
+pub fn function(tool: &Field<'_>, namespace: Option<&str>) -> Result<ClientTool> {
+    let schema = tool.get_or("parameters", SCHEMA_ALIASES);
+    let (description, name) = (tool.get("description").or("")?, tool.get("name"));
+    let mut declared = ClientTool::new(
+        namespace,
+        name.text()?,
+        Kind::Function,
+        description.into(),
+        schema.value.clone(),
+        tool,
+    );
+    declared.function.strict = tool.get("strict").or(false)?;
+    declared.function.paths = Some(ToolPaths { name: name.path, parameters: schema.path });
+    Ok(declared)
+}
+
+fn custom(tool: &Field<'_>, namespace: Option<&str>) -> Result<ClientTool> {
     let format = tool.get("format").object()?;
     let grammar = if format.get("grammar").is_present() { format.get("grammar").object()? } else { format };
     let (mut description, mut input) =
@@ -101,12 +118,11 @@ fn custom(tool: &Field<'_>, namespace: Option<&str>) -> Result<Tool> {
     }
     let parameters =
         json!({"type": "object", "properties": {CUSTOM_TOOL_INPUT: input}, "required": [CUSTOM_TOOL_INPUT]});
-    let definition = json!({"description": description, "parameters": parameters});
-    Ok(Tool::new(namespace, tool.get("name").text()?, Kind::Custom, &definition, tool))
+    Ok(ClientTool::new(namespace, tool.get("name").text()?, Kind::Custom, description, parameters, tool))
 }
 
 /// Anthropic's tools, such as `bash_20250124`.
-fn dated(kind: &str, tool: &Field<'_>, api: Api) -> Result<Option<Vec<Tool>>> {
+fn dated(kind: &str, tool: &Field<'_>, api: Api) -> Result<Option<Vec<ClientTool>>> {
     let Some((family, _)) = kind.rsplit_once('_').filter(|(_, date)| date.parse::<u32>().is_ok()) else {
         return Ok(None);
     };
@@ -114,30 +130,50 @@ fn dated(kind: &str, tool: &Field<'_>, api: Api) -> Result<Option<Vec<Tool>>> {
     let Some((_, definition)) = BUILT_IN.iter().rfind(|(key, _)| serves(key)) else { return Ok(None) };
     let Some(members) = definition["members"].as_object() else {
         let name = tool.get("name").or(tool.value["function"]["name"].as_str().unwrap_or(family))?;
-        return Ok(Some(vec![Tool::new(None, name, Kind::Function, definition, tool)]));
+        return Ok(Some(vec![ClientTool::defined_by(None, name, Kind::Function, definition, tool)]));
     };
     let is_enabled = |(name, member): &(&String, &Value)| {
         tool.value["configs"][name]["enabled"].as_bool().unwrap_or(member["enabled"] != false)
     };
     let toolset = family.strip_suffix("_toolset");
-    let declare = |(name, member): (&String, _)| Tool::new(toolset, name, Kind::Function, member, tool);
+    let declare =
+        |(name, member): (&String, _)| ClientTool::defined_by(toolset, name, Kind::Function, member, tool);
     Ok((api == Api::Messages).then(|| members.iter().filter(is_enabled).map(declare).collect()))
 }
 
-impl Tool {
-    fn new(namespace: Option<&str>, name: &str, kind: Kind, definition: &Value, field: &Field<'_>) -> Self {
-        let function = json!({
-            "name": flat_tool_name(namespace, name),
-            "description": definition["description"],
-            "parameters": definition["parameters"],
-        });
+impl ClientTool {
+    fn new(
+        namespace: Option<&str>,
+        name: &str,
+        kind: Kind,
+        description: String,
+        parameters: Value,
+        field: &Field<'_>,
+    ) -> Self {
+        let paths = ToolPaths { name: field.get("name").path, parameters: field.get("parameters").path };
+        let function = Tool::new(flat_tool_name(namespace, name), description, parameters);
         Self {
             name: name.into(),
             namespace: namespace.map(Into::into),
             kind,
-            declaration: json!({"type": "function", "function": function}),
+            function: Tool { paths: Some(paths), ..function },
             path: field.path.clone(),
-            schema_path: field.get("parameters").path,
         }
+    }
+
+    /// `definition` has a `description` and `parameters`.
+    fn defined_by(
+        namespace: Option<&str>,
+        name: &str,
+        kind: Kind,
+        definition: &Value,
+        field: &Field<'_>,
+    ) -> Self {
+        let description = match &definition["description"] {
+            Value::Null => String::new(),
+            Value::String(text) => text.clone(),
+            other => other.to_string(),
+        };
+        Self::new(namespace, name, kind, description, definition["parameters"].clone(), field)
     }
 }

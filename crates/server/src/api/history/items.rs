@@ -1,13 +1,13 @@
 //! The items of the Responses API, other than messages. The use of any tool, whoever ran it, becomes a call
 //! and a result.
 
+use guanaco_chat::{Message, Role};
 use serde_json::{Map, Value};
 
-use super::calls::{arguments, call_id, read_call, tool_name};
+use super::calls::{Call, call_id, read_call, tool_name};
 use super::content::{Content, ENCRYPTED_REASONING, add_reasoning};
-use super::{Place, Reader, first_of};
-use crate::reply::history::{Message, PastCall, Role};
-use crate::reply::request::RequestError;
+use super::{Position, Reader, first_of};
+use crate::error::Result;
 
 /// Where an item for a hosted tool keeps what came of it.
 const OUTCOME_KEYS: &[&str] = &["output", "outputs", "result", "results", "error", "status"];
@@ -15,28 +15,26 @@ const BOOKKEEPING_KEYS: &[&str] =
     &["type", "id", "call_id", "caller", "agent", "execution", "container_id", "fingerprint"];
 
 impl Reader {
-    pub(super) fn item(&mut self, kind: &str, item: &Value, place: Place) -> Result<(), RequestError> {
+    pub(super) fn item(&mut self, kind: &str, item: &Value, at: Position<'_>) -> Result<()> {
         match kind {
             "reasoning" => {
                 let mut reasoning = String::new();
                 add_reasoning(&mut reasoning, item, &mut self.omitted);
                 if !reasoning.is_empty() {
-                    self.say("", &reasoning);
+                    self.add_assistant_text(String::new(), reasoning);
                 }
             }
             "function_call" | "custom_tool_call" => {
-                self.call(read_call(item).ok_or_else(|| place.error(".name", "must be a string"))?, place);
+                self.add_call(read_call(item).ok_or_else(|| at.error(".name", "must be a string"))?, at);
             }
             "agent_message" => {
                 let text = Content::of_result(&item["content"], &mut self.omitted);
                 let author = item["author"].as_str().unwrap_or("another agent");
-                self.push(Message::new(Role::User, format!("Message from {author}:\n{text}")));
-                self.refusal = None;
+                self.push(Message::text(Role::User, format!("Message from {author}:\n{text}")));
+                self.media_error = None;
             }
-            "compaction_trigger" if place.is_last => {
-                return Err(
-                    place.error("", "is not supported: the server does not compact; ask for a summary")
-                );
+            "compaction_trigger" if at.is_last => {
+                return Err(at.error("", "is not supported: the server does not compact; ask for a summary"));
             }
             // These are addressed to the server.
             "additional_tools" | "configuration_update" | "compaction_trigger" => {}
@@ -51,7 +49,7 @@ impl Reader {
             | "current_time_reminder"
             | "reasoning_deadline" => {
                 let text = format!("{kind}: {}", Value::from(self.own_fields(item, &[])));
-                self.push(Message::new(Role::System, text));
+                self.push(Message::text(Role::System, text));
             }
             "tool_search_output" => {
                 let tools = item["tools"].as_array().into_iter().flatten();
@@ -62,7 +60,7 @@ impl Reader {
                 let text = Content::of_result(first_of(item, OUTCOME_KEYS), &mut self.omitted);
                 self.output(kind, item, text);
             }
-            _ if kind.ends_with("_call") || kind == "program" => self.built_in_call(kind, item, place),
+            _ if kind.ends_with("_call") || kind == "program" => self.built_in_call(kind, item, at),
             _ => self.omit_item(&format!("an item of type `{kind:.40}`")),
         }
         Ok(())
@@ -74,20 +72,20 @@ impl Reader {
         } else {
             item["call_id"].as_str().unwrap_or_default()
         };
-        self.result(id, tool_name(item), text);
+        self.add_result(id, tool_name(item), text);
     }
 
-    fn built_in_call(&mut self, kind: &str, item: &Value, place: Place) {
+    fn built_in_call(&mut self, kind: &str, item: &Value, at: Position<'_>) {
         let given = ["arguments", "action", "operation"].map(|key| (key, &item[key]));
         let arguments = match given
             .into_iter()
             .find(|&(key, value)| value.is_object() || (key == "arguments" && value.is_string()))
         {
-            Some((_, given)) => arguments(given),
-            None => self.own_fields(item, OUTCOME_KEYS),
+            Some((_, given)) => given.clone(),
+            None => self.own_fields(item, OUTCOME_KEYS).into(),
         };
         let name = tool_name(item).unwrap_or_else(|| kind.trim_end_matches("_call").into());
-        self.call(PastCall { id: call_id(item).into(), name, arguments }, place);
+        let id = self.add_call(Call { id: call_id(item).into(), name, arguments }, at);
         // With a `call_id`, the output is an item of its own.
         if item.get("call_id").is_none() && kind != "tool_search_call" {
             let text = if kind == "image_generation_call" && item["result"].is_string() {
@@ -95,8 +93,7 @@ impl Reader {
             } else {
                 Content::of_result(first_of(item, OUTCOME_KEYS), &mut self.omitted)
             };
-            let id = self.turn(true).calls.last().map(|call| call.id.clone()).unwrap_or_default();
-            self.result(&id, None, text);
+            self.add_result(&id, None, text);
             self.follows_result = false;
         }
     }
@@ -110,6 +107,6 @@ impl Reader {
 
     fn omit_item(&mut self, what: &str) {
         let note = self.omitted.note(what);
-        self.push(Message::new(Role::System, note));
+        self.push(Message::text(Role::System, note));
     }
 }

@@ -3,14 +3,15 @@
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Map, Value, json};
 
+use crate::reply::enforcement::Enforcement;
 use crate::reply::format::CallSyntax;
 use crate::reply::parser::starts_with_call;
-use crate::reply::tool::Tool;
+use crate::reply::tool::CompiledTool;
 use crate::reply::variables;
-use crate::{ChatTemplate, Conversation};
+use crate::{ChatTemplate, Conversation, Tool};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Abilities {
+pub struct Capabilities {
     /// Content must be a list of parts.
     pub needs_parts: bool,
     /// Every message from the assistant must have reasoning, if only an empty string.
@@ -31,7 +32,7 @@ pub struct Abilities {
 /// A conversation with a call, as the template renders it.
 pub struct Sample {
     pub text: String,
-    tools: Vec<Tool>,
+    tools: Vec<CompiledTool>,
 }
 
 impl Sample {
@@ -43,7 +44,7 @@ impl Sample {
     }
 }
 
-impl Abilities {
+impl Capabilities {
     pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, Sample) {
         let dates = variables::dates();
         let render = |messages: &[Value], tools: Option<&[Value]>| {
@@ -74,8 +75,8 @@ impl Abilities {
 
         let parameters =
             json!({"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}});
-        let function = json!({"name": "look_up", "description": "PURPOSE", "parameters": parameters});
-        let tools = [json!({"type": "function", "function": function})];
+        let tool = Tool::new("look_up", "PURPOSE", parameters);
+        let tools = [tool.to_template_json()];
         let round_trip = |arguments: &[Value]| {
             let mut messages = vec![question.clone(), say("assistant", "")];
             let mut calls = Vec::new();
@@ -100,7 +101,7 @@ impl Abilities {
         let with_system = [say("system", "RULES"), question.clone(), say("system", "REMINDER")];
         let reminded = render(&with_system, None);
         let places = ["RULES", "QUESTION", "REMINDER"].map(|text| reminded.find(text));
-        let abilities = Self {
+        let capabilities = Self {
             needs_parts,
             needs_reasoning,
             needs_text,
@@ -113,8 +114,11 @@ impl Abilities {
             results: called.contains("RESULT"),
         };
         (
-            abilities,
-            Sample { text: declared + &called, tools: Tool::read_all(&tools, false).unwrap_or_default() },
+            capabilities,
+            Sample {
+                text: declared + &called,
+                tools: CompiledTool::compile_all(&[tool], Enforcement::Full).unwrap_or_default(),
+            },
         )
     }
 

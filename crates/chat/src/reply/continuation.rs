@@ -3,37 +3,37 @@
 use guanaco_tokenizer::Tokenizer;
 
 use super::format::{CallSyntax, Opening, ReplyFormat, harmony};
-use super::history::{Message, Role};
+use super::history::Turn;
 use super::request::{ChatRequest, Continuation, RequestError, ResponseFormat};
 use super::variables::wants_reasoning;
-use crate::guard;
+use crate::{Role, guard};
 
 /// Rendered at the end of a message that is continued. Its space shows whether the template trims.
 const END_MARK: &str = "GUANACO_CONTINUES_HERE ";
 const FIELD: &str = "continue_final_message";
 
-pub enum Ending {
+pub enum PromptEnd {
     /// The template ends the prompt, with or without the opening of a reply.
     Template,
-    /// This follows the opening of the reply.
-    Prefill(Message),
+    /// The assistant's last message, to be appended after the template's generation prompt.
+    Append(Turn),
     /// The last message ends in a mark, at which the prompt is [cut](cut_at_mark).
     Cut,
 }
 
-impl Ending {
-    /// Takes a prefill out of `messages`, or marks the last of them.
-    pub fn of(messages: &mut Vec<Message>, request: &ChatRequest) -> Result<Self, RequestError> {
+impl PromptEnd {
+    /// If the last message is to be continued, removes it from `messages` or marks its end.
+    pub fn of(messages: &mut Vec<Turn>, request: &ChatRequest) -> Result<Self, RequestError> {
         let Some(last) = messages.last_mut() else { return Ok(Self::Template) };
         let is_open = last.role == Role::Assistant && last.calls.is_empty();
         let is_json =
             matches!(request.response_format, ResponseFormat::JsonObject | ResponseFormat::JsonSchema(_));
-        let is_prefill = match request.continue_final_message {
+        let is_appended = match request.continue_final_message {
             // Agents ask for a structured answer after their last message, which no JSON could continue.
             None if is_json && !last.content.is_empty() && !has_open_bracket(&last.content) => {
                 return Ok(Self::Template);
             }
-            None if is_open && request.prefill_assistant && request.add_generation_prompt => true,
+            None if is_open && request.continue_assistant && request.add_generation_prompt => true,
             None => return Ok(Self::Template),
             Some(_) if !last.calls.is_empty() => {
                 return Err(RequestError::new(FIELD, "cannot continue a message that has tool calls"));
@@ -56,10 +56,10 @@ impl Ending {
         if is_json && !last.content.is_empty() {
             let problem =
                 "cannot be enforced on a reply that is already begun; remove the last assistant message";
-            return Err(RequestError::new("response_format", problem));
+            return Err(RequestError::new(&request.paths.response_format, problem));
         }
-        if is_prefill {
-            return Ok(messages.pop().map_or(Self::Template, Self::Prefill));
+        if is_appended {
+            return Ok(messages.pop().map_or(Self::Template, Self::Append));
         }
         last.content.push_str(END_MARK);
         Ok(Self::Cut)
@@ -71,7 +71,7 @@ fn has_open_bracket(text: &str) -> bool {
 }
 
 /// Ends the prompt with the last message's text as the template wrote it, as transformers does.
-pub fn cut_at_mark(prompt: &mut String, messages: &mut [Message]) -> Result<Opening, RequestError> {
+pub fn cut_at_mark(prompt: &mut String, messages: &mut [Turn]) -> Result<Opening, RequestError> {
     let mark = prompt.rfind(END_MARK.trim_end());
     let mark = mark.ok_or_else(|| RequestError::new(FIELD, "the template does not show the last message"))?;
     let is_trimmed = !prompt[mark..].starts_with(END_MARK);
@@ -82,18 +82,19 @@ pub fn cut_at_mark(prompt: &mut String, messages: &mut [Message]) -> Result<Open
     Ok(Opening::MidContent)
 }
 
-/// Appends the prefill, and closes reasoning that the template opened if none may follow.
+/// Appends the message to continue, if any. Closes reasoning that the template opened if the model
+/// may not go on with it.
 pub fn open_reply(
     prompt: &mut String,
-    prefill: Option<&Message>,
+    continued: Option<&Turn>,
     request: &ChatRequest,
     format: &ReplyFormat,
     tokenizer: &Tokenizer,
 ) -> Opening {
     let mut opening = format.opening_after(prompt);
-    let (reasoning, content) = prefill.map_or(("", ""), |message| (&message.reasoning, &message.content));
-    if let Some(style) = format.reasoning.filter(|_| request.add_generation_prompt || prefill.is_some()) {
-        let is_closed = prefill.is_some_and(|message| message.closes_reasoning);
+    let (reasoning, content) = continued.map_or(("", ""), |message| (&message.reasoning, &message.content));
+    if let Some(style) = format.reasoning.filter(|_| request.add_generation_prompt || continued.is_some()) {
+        let is_closed = continued.is_some_and(|message| message.closes_reasoning);
         if (!reasoning.is_empty() || is_closed) && opening != Opening::Answer {
             if opening == Opening::Undecided {
                 prompt.extend([style.open, style.padding]);

@@ -5,7 +5,7 @@ mod declaration;
 
 use std::collections::{BTreeSet, HashMap};
 
-use guanaco_chat::{CUSTOM_TOOL_INPUT, ChatRequest, ToolCall, ToolChoice, flat_tool_name};
+use guanaco_chat::{ChatRequest, Tool, ToolCall, ToolChoice};
 use serde_json::Value;
 
 use crate::error::{ApiError, Result};
@@ -14,6 +14,8 @@ use crate::field::Field;
 /// In `tools` and in the history together. Far fewer may be on offer at once.
 const MAX_DEFINITIONS: usize = 16384;
 const MAX_LOGGED: usize = 8;
+/// A custom tool takes free text, which the model writes as a function's one argument.
+pub const CUSTOM_TOOL_INPUT: &str = "input";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Api {
@@ -34,14 +36,15 @@ pub enum Kind {
     ToolSearch,
 }
 
-pub struct Tool {
+/// A tool as the client knows it.
+pub struct ClientTool {
     pub name: String,
     pub namespace: Option<String>,
     pub kind: Kind,
-    declaration: Value,
+    /// What the model is offered.
+    function: Tool,
     /// Where it is in the request.
     path: String,
-    schema_path: String,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -53,7 +56,7 @@ enum Scope {
 
 pub struct Tools {
     api: Api,
-    list: Vec<Tool>,
+    list: Vec<ClientTool>,
     /// By the name that the model knows.
     places: HashMap<String, usize>,
     /// When each scope was last turned on or off. Of those that hold a tool, the latest counts.
@@ -111,7 +114,7 @@ impl Tools {
     }
 
     /// The tool that the model knows by this name.
-    pub fn find(&self, flat_name: &str) -> Option<&Tool> {
+    pub fn find(&self, flat_name: &str) -> Option<&ClientTool> {
         self.places.get(flat_name).map(|&place| &self.list[place])
     }
 
@@ -119,22 +122,19 @@ impl Tools {
         self.find(&call.name).map_or(Kind::Function, |tool| tool.kind)
     }
 
-    /// Gives `chat` its tools and its `tool_choice`. Returns their paths, for [`Request`](crate::generation::Request).
-    pub fn offer(&mut self, choice: &Field<'_>, chat: &mut ChatRequest) -> Result<Vec<(String, String)>> {
+    /// Gives `chat` its tools and its `tool_choice`.
+    pub fn offer(&mut self, choice: &Field<'_>, chat: &mut ChatRequest) -> Result<()> {
         chat.tool_choice = self.choose(choice)?;
-        let mut paths = vec![("tool_choice".into(), choice.path.clone())];
-        for (index, tool) in self.list.iter().filter(|tool| self.is_on(tool)).enumerate() {
-            chat.tools.push(tool.declaration.clone());
-            paths.push((format!("tools[{index}].function.parameters"), tool.schema_path.clone()));
-            paths.push((format!("tools[{index}].function"), tool.path.clone()));
-        }
+        chat.paths.tool_choice.clone_from(&choice.path);
+        chat.tools =
+            self.list.iter().filter(|tool| self.is_on(tool)).map(|tool| tool.function.clone()).collect();
         if !self.unoffered.is_empty() {
             if chat.tool_choice == ToolChoice::Required && chat.tools.is_empty() {
                 return Err(choice.error(format_args!("requires a call, but {}", self.why_unoffered())));
             }
             chat.notes.push(self.why_unoffered());
         }
-        Ok(paths)
+        Ok(())
     }
 
     fn choose(&mut self, field: &Field<'_>) -> Result<ToolChoice> {
@@ -186,7 +186,7 @@ impl Tools {
         format!("the server runs no tools itself, so the model was not offered: {names}")
     }
 
-    fn declared_by(&mut self, entry: &Field<'_>) -> Result<Vec<Tool>> {
+    fn declared_by(&mut self, entry: &Field<'_>) -> Result<Vec<ClientTool>> {
         let tools = declaration::read(entry, self.api)?;
         if tools.is_none() {
             let first_key =
@@ -196,7 +196,7 @@ impl Tools {
         Ok(tools.unwrap_or_default())
     }
 
-    fn insert(&mut self, tool: Tool) -> Result<()> {
+    fn insert(&mut self, tool: ClientTool) -> Result<()> {
         self.definitions += 1;
         if self.definitions > MAX_DEFINITIONS {
             let problem = format_args!("is past the limit of {MAX_DEFINITIONS} definitions of tools");
@@ -215,17 +215,22 @@ impl Tools {
         self.switches.insert(scope, (self.clock, is_on));
     }
 
-    fn is_on(&self, tool: &Tool) -> bool {
+    fn is_on(&self, tool: &ClientTool) -> bool {
         let scopes = [Scope::All, Scope::Tool(tool.flat_name())];
         let scopes = scopes.into_iter().chain(tool.namespace.clone().map(Scope::Namespace));
         scopes.filter_map(|scope| self.switches.get(&scope)).max().is_some_and(|&(_, is_on)| is_on)
     }
 }
 
-impl Tool {
+impl ClientTool {
     fn flat_name(&self) -> String {
-        flat_tool_name(self.namespace.as_deref(), &self.name)
+        self.function.name.clone()
     }
+}
+
+/// What the model calls a member of a namespace, a toolset or an MCP server.
+pub fn flat_tool_name(namespace: Option<&str>, name: &str) -> String {
+    namespace.map_or_else(|| name.into(), |namespace| format!("{}__{name}", namespace.trim_end_matches('_')))
 }
 
 fn referenced_name(reference: &Value) -> Option<&str> {

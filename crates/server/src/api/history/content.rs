@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Map, Value};
 
 use super::first_of;
-use crate::reply::history::append_paragraph;
 
 /// Clients choose the names of types, so there could be any number of kinds.
 const MAX_LOGGED_KINDS: usize = 8;
@@ -216,7 +215,8 @@ impl Content {
 /// since a model imitates what it finds in its own reasoning.
 pub fn add_reasoning(reasoning: &mut String, value: &Value, omitted: &mut Omitted) {
     match value {
-        Value::String(text) => append_paragraph(reasoning, text),
+        Value::String(text) if reasoning.is_empty() || text.is_empty() => reasoning.push_str(text),
+        Value::String(text) => reasoning.extend(["\n\n", text]),
         Value::Array(blocks) => blocks.iter().for_each(|block| add_reasoning(reasoning, block, omitted)),
         Value::Object(_) => {
             let len = reasoning.len();

@@ -2,13 +2,13 @@
 
 use std::collections::HashSet;
 
+use guanaco_chat::{Message, Role};
 use serde_json::Value;
 
-use super::calls::{call_id, read_call, tool_name};
+use super::calls::{Call, call_id, read_call, tool_name};
 use super::content::{Content, add_reasoning};
-use super::{Place, Reader, first_of};
-use crate::reply::history::{Message, PastCall, Role};
-use crate::reply::request::RequestError;
+use super::{Position, Reader, first_of};
+use crate::error::{ApiError, Result};
 
 /// Roles that some published template gives a meaning.
 const TEMPLATE_ROLES: &[&str] = &["control", "document", "documents", "context", "observation"];
@@ -25,37 +25,37 @@ const REASONING_KEYS: &[&str] = &[
 ];
 
 impl Reader {
-    pub(super) fn system(&mut self, json: &Value) -> Result<(), RequestError> {
+    pub(super) fn system(&mut self, json: &Value) -> Result<()> {
         let mut content = Content::default();
-        content.add(json, &mut self.omitted).map_err(|problem| RequestError::new("system", problem))?;
+        content.add(json, &mut self.omitted).map_err(|problem| ApiError::invalid("system", problem))?;
         if !content.text.is_empty() {
-            self.push(Message::new(Role::System, content.text));
+            self.push(Message::text(Role::System, content.text));
         }
         Ok(())
     }
 
-    pub(super) fn message(&mut self, json: &Value, place: Place) -> Result<(), RequestError> {
+    pub(super) fn message(&mut self, json: &Value, at: Position<'_>) -> Result<()> {
         let role = match json["role"].as_str().unwrap_or_default() {
             "system" | "developer" | "latest_reminder" => Role::System,
             "user" | "human" => Role::User,
-            "assistant" | "model" | "ai" | "chatbot" => return self.assistant(json, place),
+            "assistant" | "model" | "ai" | "chatbot" => return self.assistant(json, at),
             "tool" | "function" | "ipython" => {
                 self.tool(json);
                 return Ok(());
             }
             role if TEMPLATE_ROLES.contains(&role) => Role::Other(role.into()),
-            _ => return Err(place.error(".role", "must be one of system, developer, user, assistant, tool")),
+            _ => return Err(at.error(".role", "must be one of system, developer, user, assistant, tool")),
         };
         let has_content = ["content", "parts", "images"].iter().any(|&key| json.get(key).is_some());
-        if role == Role::User && place.is_last && !has_content {
-            return Err(place.error(".content", "must be a string or a list of parts"));
+        if role == Role::User && at.is_last && !has_content {
+            return Err(at.error(".content", "must be a string or a list of parts"));
         }
 
-        let (parts, mut content, mut unreadable_at) = (parts(json, place)?, Content::default(), None);
+        let (parts, mut content, mut unreadable_at) = (parts(json, at)?, Content::default(), None);
         for (index, part) in parts.iter().enumerate() {
             match as_result(part) {
                 Some(result) => self.result_block(result),
-                None => self.add_part(&mut content, part, index, place)?,
+                None => self.add_part(&mut content, part, index, at)?,
             }
             if unreadable_at.is_none() && content.unreadable.is_some() {
                 unreadable_at = Some(format!(".content[{index}].type"));
@@ -64,23 +64,26 @@ impl Reader {
         self.add_attachments(&mut content, json);
         if role == Role::User {
             let attached = content.unreadable.filter(|_| !self.follows_result);
-            self.refusal = attached.map(|what| {
+            self.media_error = attached.map(|what| {
                 let problem = format!("{what} cannot be shown to this model, which reads only text");
-                place.error(unreadable_at.as_deref().unwrap_or(".images"), problem)
+                at.error(unreadable_at.as_deref().unwrap_or(".images"), problem)
             });
         }
         // It may have held only results, or only settings.
         let was_empty = parts.is_empty() && (role != Role::System || has_content);
         if content.has_text || was_empty {
-            self.push(Message { name: speaker(json), ..Message::new(role, content.text) });
+            self.push(Message { name: speaker(json), ..Message::text(role, content.text) });
         }
         Ok(())
     }
 
-    fn assistant(&mut self, json: &Value, place: Place) -> Result<(), RequestError> {
-        let calls = listed_calls(json, place)?;
-        let adds_calls = !calls.is_empty() && !self.open_calls.is_empty();
-        self.turn(adds_calls || self.follows_item || json["type"].is_string()).name = speaker(json);
+    fn assistant(&mut self, json: &Value, at: Position<'_>) -> Result<()> {
+        let calls = listed_calls(json, at)?;
+        let adds_calls = !calls.is_empty() && self.turn_has_calls();
+        if !(adds_calls || self.follows_item || json["type"].is_string()) {
+            self.open_turn = None;
+        }
+        self.turn().0.name = speaker(json);
 
         let mut reasoning = String::new();
         for &key in REASONING_KEYS {
@@ -88,24 +91,24 @@ impl Reader {
                 add_reasoning(&mut reasoning, &json[key], &mut self.omitted);
             }
         }
-        self.say("", &reasoning);
+        self.add_assistant_text(String::new(), reasoning.clone());
 
         let listed: HashSet<&str> = calls.iter().map(|call| call.id.as_str()).collect();
         let mut content = Content::default();
-        for (index, part) in parts(json, place)?.iter().enumerate() {
+        for (index, part) in parts(json, at)?.iter().enumerate() {
             if let Some(call) = as_call(part) {
                 // LangChain has each call in both places.
                 if !listed.contains(call_id(call)) {
-                    let unnamed = || place.error(&format!(".content[{index}].name"), "must be a string");
-                    self.call(read_call(call).ok_or_else(unnamed)?, place);
+                    let unnamed = || at.error(&format!(".content[{index}].name"), "must be a string");
+                    self.add_call(read_call(call).ok_or_else(unnamed)?, at);
                 }
             } else if let Some(result) = as_result(part) {
                 // The provider ran this tool, in the middle of the message.
-                self.say_content(std::mem::take(&mut content), &reasoning);
+                self.add_assistant_content(std::mem::take(&mut content), &reasoning);
                 self.result_block(result);
                 self.follows_result = false;
             } else {
-                self.add_part(&mut content, part, index, place)?;
+                self.add_part(&mut content, part, index, at)?;
             }
         }
         self.add_attachments(&mut content, json);
@@ -114,15 +117,17 @@ impl Reader {
             (None, true) if json["audio"].is_object() => content.omit("audio", &mut self.omitted),
             _ => {}
         }
-        self.say_content(content, &reasoning);
-        calls.into_iter().for_each(|call| self.call(call, place));
+        self.add_assistant_content(content, &reasoning);
+        for call in calls {
+            self.add_call(call, at);
+        }
         Ok(())
     }
 
-    fn say_content(&mut self, content: Content, known_reasoning: &str) {
-        let reasoning = if content.reasoning == known_reasoning { "" } else { &content.reasoning };
+    fn add_assistant_content(&mut self, content: Content, known_reasoning: &str) {
+        let reasoning = if content.reasoning == known_reasoning { String::new() } else { content.reasoning };
         if !content.text.is_empty() || !reasoning.is_empty() {
-            self.say(&content.text, reasoning);
+            self.add_assistant_text(content.text, reasoning);
         }
     }
 
@@ -137,7 +142,7 @@ impl Reader {
         result.push(&Content::of_result(content, &mut self.omitted));
         self.add_attachments(&mut result, json);
         let id = first_of(json, &["tool_call_id", "call_id"]).as_str().unwrap_or_default();
-        self.result(id, tool_name(json).filter(|name| !name.is_empty()), result.text);
+        self.add_result(id, tool_name(json).filter(|name| !name.is_empty()), result.text);
     }
 
     fn result_block(&mut self, block: &Value) {
@@ -147,7 +152,7 @@ impl Reader {
             text.insert_str(0, "Error: ");
         }
         let id = first_of(block, &["tool_use_id", "tool_call_id"]).as_str().unwrap_or(call_id(block));
-        self.result(id, tool_name(block), text);
+        self.add_result(id, tool_name(block), text);
     }
 
     fn add_part(
@@ -155,11 +160,11 @@ impl Reader {
         content: &mut Content,
         part: &Value,
         index: usize,
-        place: Place,
-    ) -> Result<(), RequestError> {
+        at: Position<'_>,
+    ) -> Result<()> {
         content
             .add(part, &mut self.omitted)
-            .map_err(|problem| place.error(&format!(".content[{index}]"), problem))
+            .map_err(|problem| at.error(&format!(".content[{index}]"), problem))
     }
 
     /// Ollama and OpenRouter keep images beside the content.
@@ -174,35 +179,31 @@ fn speaker(json: &Value) -> Option<String> {
     json["name"].as_str().filter(|name| !name.is_empty()).map(Into::into)
 }
 
-fn parts(json: &Value, place: Place) -> Result<&[Value], RequestError> {
+fn parts<'a>(json: &'a Value, at: Position<'_>) -> Result<&'a [Value]> {
     match first_of(json, &["content", "parts"]) {
         Value::Null => Ok(&[]),
         Value::Array(parts) => Ok(parts),
         part @ (Value::String(_) | Value::Object(_)) => Ok(std::slice::from_ref(part)),
-        _ => Err(place.error(".content", "must be a string or a list of parts")),
+        _ => Err(at.error(".content", "must be a string or a list of parts")),
     }
 }
 
-fn listed_calls(json: &Value, place: Place) -> Result<Vec<PastCall>, RequestError> {
+fn listed_calls(json: &Value, at: Position<'_>) -> Result<Vec<Call>> {
     let calls = match &json["tool_calls"] {
         Value::Array(calls) if !calls.is_empty() => calls.as_slice(),
         Value::Null | Value::Array(_) if json["function_call"]["name"].is_string() => {
             std::slice::from_ref(&json["function_call"])
         }
         Value::Null | Value::Array(_) => &[],
-        _ => return Err(place.error(".tool_calls", "must be a list")),
+        _ => return Err(at.error(".tool_calls", "must be a list")),
     };
     let read = |(index, call): (usize, &Value)| {
         // A hosted tool's call has its type for a name, and what it did under that key.
-        let hosted =
-            call["type"].as_str().filter(|kind| !matches!(*kind, "function" | "custom")).map(|kind| {
-                PastCall {
-                    id: call_id(call).into(),
-                    name: kind.into(),
-                    arguments: super::calls::arguments(&call[kind]),
-                }
-            });
-        let unnamed = || place.error(&format!(".tool_calls[{index}].function.name"), "must be a string");
+        let hosted = call["type"]
+            .as_str()
+            .filter(|kind| !matches!(*kind, "function" | "custom"))
+            .map(|kind| Call { id: call_id(call).into(), name: kind.into(), arguments: call[kind].clone() });
+        let unnamed = || at.error(&format!(".tool_calls[{index}].function.name"), "must be a string");
         read_call(call).or(hosted).ok_or_else(unnamed)
     };
     calls.iter().enumerate().map(read).collect()
