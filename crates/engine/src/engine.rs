@@ -1,46 +1,18 @@
-//! Runs the scheduler's steps on a device, and hands their results to the requests.
+//! The step loop: schedule, forward, sample.
 
-use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
 
 use guanaco_graph::{Backend, DeviceError, Graph, OpTime, Plan, PlanOptions, StepOutput, Wanted};
 
-use crate::active::{Active, Reply};
-use crate::scheduler::{Claim, Job, Scheduler, Step};
-use crate::speculation::Speculator;
-use crate::state::{Layout, StateManager, Transfer};
-use crate::{
-    CacheOptions, Caching, Event, Finish, Limits, Occupancy, Request, RequestError, RequestId, SettingError,
-    SlotInfo, Speculation, Summary, Task,
-};
-
-/// Bounds a step's logits, which at a large vocabulary would otherwise dwarf the rest of its memory.
-const STEP_LOGIT_BYTES: usize = 64 << 20;
-const SPARE_BYTES: u64 = 128 << 20;
-/// How long a step waits for grammar masks that other threads are computing.
-const MASK_WAIT: Duration = Duration::from_millis(1);
-
-impl Limits {
-    /// Limits that suit a plan compiled from `graph` with `options`, with no bound on memory.
-    pub fn new(graph: &Graph, options: &PlanOptions, context: usize) -> Self {
-        let whole_prompts = graph.is_bidirectional();
-        let rows = STEP_LOGIT_BYTES / (graph.logit_count() * size_of::<f32>()).max(1);
-        let (longest, step_outputs) =
-            if whole_prompts { (options.max_tokens, options.max_tokens) } else { (usize::MAX, rows) };
-        Self {
-            context: context.min(longest).min(graph.position_count()),
-            step_tokens: options.max_tokens,
-            step_outputs,
-            sequences: usize::MAX,
-            state_bytes: usize::MAX,
-            spare_bytes: SPARE_BYTES,
-            whole_prompts,
-            cache: CacheOptions::default(),
-        }
-    }
-}
+use crate::active::{ActiveRequest, ActiveRequests, DecodeState, ForwardResult};
+use crate::drafter::Drafter;
+use crate::fingerprint::Fingerprint;
+use crate::request::{Caching, Event, Finish, Request, RequestError, RequestId, Summary, Task};
+use crate::sampling::SettingError;
+use crate::scheduler::{Limits, Occupancy, Scheduler, Sequence, SlotClaim, SlotInfo, Step};
+use crate::state::{Layout, StateCopy, StateManager};
 
 /// One model, serving any number of requests a step at a time.
 pub struct Engine {
@@ -48,11 +20,10 @@ pub struct Engine {
     pub(crate) graph: Graph,
     pub(crate) options: PlanOptions,
     pub(crate) scheduler: Scheduler,
-    pub(crate) fingerprint: Arc<std::sync::OnceLock<crate::saved::Fingerprint>>,
+    pub(crate) fingerprint: Arc<OnceLock<Fingerprint>>,
     step: Step,
-    active: BTreeMap<RequestId, Active>,
+    active: ActiveRequests,
     next_id: u64,
-    speculator: Option<Box<Speculator>>,
     loss: Option<Arc<DeviceError>>,
 }
 
@@ -68,7 +39,7 @@ impl Engine {
 
     /// `plan` was compiled from `graph` with `options`.
     pub fn with_plan(plan: Box<dyn Plan>, graph: &Graph, options: &PlanOptions, mut limits: Limits) -> Self {
-        limits.step_tokens = limits.step_tokens.min(options.max_tokens);
+        limits.max_batched_tokens = limits.max_batched_tokens.min(options.max_tokens);
         limits.state_bytes = limits.state_bytes.min(plan.state_limit().unwrap_or(usize::MAX));
         Self {
             scheduler: Scheduler::new(Layout::of(graph, plan.as_ref()), limits),
@@ -77,17 +48,16 @@ impl Engine {
             options: options.clone(),
             fingerprint: Arc::default(),
             step: Step::default(),
-            active: BTreeMap::new(),
+            active: ActiveRequests::default(),
             next_id: 0,
-            speculator: None,
             loss: None,
         }
     }
 
-    /// Has `count` replies in progress at most, each in a numbered slot that keeps its state afterwards.
-    /// For an engine that has had no request.
+    /// Lets `count` requests generate at once, each in a numbered slot that keeps its state
+    /// afterwards. Call it before the first request.
     pub fn set_slots(&mut self, count: usize) {
-        self.scheduler.limits.sequences = count.max(1);
+        self.scheduler.limits.max_sequences = count.max(1);
         self.scheduler.slots.are_numbered = true;
     }
 
@@ -96,9 +66,8 @@ impl Engine {
         self.scheduler.limits.spare_bytes = bytes;
     }
 
-    /// Makes replies faster, and changes none of their tokens.
-    pub fn speculate(&mut self, speculation: Speculation) {
-        self.speculator = Some(Box::new(Speculator::new(speculation, self)));
+    pub(crate) fn set_drafter(&mut self, drafter: Box<dyn Drafter>) {
+        self.active.drafter = Some(drafter);
     }
 
     pub fn plan(&self) -> &dyn Plan {
@@ -122,12 +91,12 @@ impl Engine {
         &self.scheduler.states
     }
 
-    /// A prompt's token ids must be below this.
+    /// The input vocabulary's size: a prompt's token ids must be below it.
     pub fn token_count(&self) -> usize {
         self.graph.token_count()
     }
 
-    /// Sampled token ids are below this.
+    /// The output vocabulary's size: sampled token ids are below it.
     pub fn sampled_token_count(&self) -> usize {
         if self.is_encoder() { self.token_count() } else { self.graph.logit_count().min(self.token_count()) }
     }
@@ -137,9 +106,9 @@ impl Engine {
         self.width(Wanted::Hidden)
     }
 
-    /// Whether the model reads a text as a whole. It then embeds, and generates nothing.
+    /// Whether its attention is bidirectional. It then embeds, and generates nothing.
     pub fn is_encoder(&self) -> bool {
-        self.limits().whole_prompts
+        !self.limits().chunked_prefill
     }
 
     /// Whether it is an encoder whose logits are a classifier's scores.
@@ -171,12 +140,12 @@ impl Engine {
 
     /// What [`cancel`](Self::cancel) would report now.
     pub fn progress(&self, id: RequestId) -> Option<Summary> {
-        self.active.get(&id).map(|active| active.summary(Finish::Cancelled))
+        self.active.get(id).map(|request| request.summary(Finish::Cancelled))
     }
 
     /// Zero until [`set_slots`](Self::set_slots).
     pub fn slot_count(&self) -> usize {
-        if self.scheduler.slots.are_numbered { self.limits().sequences } else { 0 }
+        if self.scheduler.slots.are_numbered { self.limits().max_sequences } else { 0 }
     }
 
     pub fn slots(&self) -> Vec<SlotInfo> {
@@ -190,134 +159,78 @@ impl Engine {
     pub fn submit(&mut self, request: Request) -> Result<RequestId, RequestError> {
         let Request { prompt, task, logits_from, caching, checkpoints } = request;
         self.check(&prompt)?;
-        let prompt_tokens = prompt.len();
-        let mut job = Job {
-            tokens: prompt,
-            wanted: Wanted::Logits,
-            outputs_from: logits_from.unwrap_or(usize::MAX),
-            stepwise_from: usize::MAX,
-            caching: if self.is_encoder() { Caching::Off } else { caching },
-            checkpoints,
-            claim: Claim::None,
-        };
-        let mut reply = None;
+        let (id, prompt_tokens) = (RequestId(self.next_id), prompt.len());
+        let mut sequence = Sequence::new(id, prompt.into(), self.states().empty());
+        sequence.outputs_from = logits_from.unwrap_or(usize::MAX);
+        sequence.caching = if self.is_encoder() { Caching::Off } else { caching };
+        sequence.snapshots = checkpoints;
+        let mut decode = None;
         match task {
             Task::Read => {}
-            Task::Embed { from } => (job.wanted, job.outputs_from) = (Wanted::Hidden, from),
+            Task::Embed { from } => (sequence.wanted, sequence.outputs_from) = (Wanted::Hidden, from),
             _ if self.is_encoder() => {
                 return Err(RequestError::Unsupported(
                     "this model makes embeddings, and cannot generate text",
                 ));
             }
-            Task::Replay { from } => job.stepwise_from = from,
+            Task::Replay { from } => sequence.decode_from = from,
             Task::Generate(generation) => {
-                job.outputs_from = job.outputs_from.min(prompt_tokens - 1);
-                job.claim = self.claim(generation.slot)?;
-                let room = self.limits().context - prompt_tokens;
-                reply = Some(Reply::new(*generation, self.sampled_token_count(), room)?);
+                sequence.outputs_from = sequence.outputs_from.min(prompt_tokens - 1);
+                sequence.claim = self.slot_claim(generation.slot)?;
+                let context_left = self.limits().context - prompt_tokens;
+                decode = Some(DecodeState::new(*generation, self.sampled_token_count(), context_left)?);
             }
         }
-        let id = RequestId(self.next_id);
         self.next_id += 1;
-        self.scheduler.submit(id, job);
-        self.active.insert(id, Active::new(reply, prompt_tokens));
+        self.scheduler.submit(sequence);
+        self.active.insert(id, ActiveRequest::new(decode, prompt_tokens));
         Ok(id)
     }
 
-    /// Ends a request wherever it stands. What it has read stays in the prefix cache.
+    /// Ends a request at once. What it has computed stays in the prefix cache.
     pub fn cancel(&mut self, id: RequestId) -> Option<Summary> {
         self.scheduler.finish(id);
-        self.active.remove(&id).map(|active| active.summary(Finish::Cancelled))
+        self.active.remove(id).map(|request| request.summary(Finish::Cancelled))
     }
 
-    /// Runs one step, if there is work. Breaking from `observe` cancels the request that the event is about.
+    /// Runs one step, if there is work. Breaking from `observe` cancels the event's request.
     pub fn step(&mut self, mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>) {
-        self.poll_grammars(&mut observe);
-        if let Some(speculator) = &mut self.speculator {
-            speculator.draft(&mut self.scheduler.running, &mut self.active);
-        }
-        let started = Instant::now();
-        self.scheduler.schedule(&mut self.step, self.plan.as_mut());
-        if let Some((id, error)) = self.step.refused.take() {
-            let error = Arc::new(error);
-            if matches!(*error, DeviceError::DeviceLost { .. }) {
-                self.loss = Some(error.clone());
-            }
-            self.scheduler.discard(id);
-            self.active.remove(&id);
-            let _ = observe(id, Event::Ended(Err(RequestError::Device(error))));
-        }
-        if self.step.parts.is_empty() {
-            return;
-        }
+        let Some(started) = self.schedule(&mut observe) else { return };
+
         let width = self.width(self.step.wanted);
-        let Self { plan, scheduler, step, active: requests, speculator, loss, .. } = self;
-        let mut output = loss.clone().map_or_else(|| execute(plan.as_mut(), step).map_err(Arc::new), Err);
-        *loss =
-            output.as_ref().err().filter(|error| matches!(***error, DeviceError::DeviceLost { .. })).cloned();
-        if let Some(speculator) = speculator {
-            speculator.record(step, started.elapsed());
-        }
-        let (has_slots, mut next_value) = (scheduler.slots.are_numbered, 0);
-        for (index, part) in step.parts.iter().enumerate() {
-            let values = next_value..next_value + part.outputs.len() * width;
-            next_value = values.end;
-            let Some((active, sequence)) = requests.get_mut(&part.id).zip(scheduler.running_mut(part.id))
-            else {
-                continue;
-            };
-            let mut observe = |event: Event<'_>| observe(part.id, event);
-            let outcome =
-                match output.as_mut().map(|output| (output.non_finite[index], &mut output.logits[values])) {
-                    Err(error) => ControlFlow::Break(Err(RequestError::Device(error.clone()))),
-                    // The fault may be the draft's, so the step is taken again without one.
-                    Ok((Some(_), _)) if part.drafted > 0 => {
-                        active.reply.iter_mut().for_each(|reply| reply.guesses = None);
-                        ControlFlow::Continue(())
-                    }
-                    Ok((Some(stage), _)) => ControlFlow::Break(Err(RequestError::NonFinite { stage })),
-                    Ok((None, rows)) => {
-                        let slot = sequence.slot().filter(|_| has_slots);
-                        match active.report_progress(part, slot, started, &mut observe) {
-                            ControlFlow::Continue(()) => {
-                                active.advance(part, rows.chunks_exact_mut(width), sequence, &mut observe)
-                            }
-                            ending => ending,
-                        }
-                    }
-                };
-            match outcome {
-                ControlFlow::Break(Err(_)) => scheduler.discard(part.id),
-                _ => scheduler.commit(part),
-            }
-            if let ControlFlow::Break(ending) = outcome {
-                scheduler.finish(part.id);
-                let _ = observe(Event::Ended(ending.map(|finish| active.summary(finish))));
-                requests.remove(&part.id);
-            }
-        }
+        let output = match &self.loss {
+            Some(loss) => Err(loss.clone()),
+            None => forward(self.plan.as_mut(), &self.step).map_err(|error| note_loss(&mut self.loss, error)),
+        };
+
+        let result = ForwardResult { output, width, started };
+        self.active.sample(&mut self.scheduler, &self.step, result, observe);
     }
 
-    /// Pauses the replies whose next mask is not ready, and ends those that turn out to be complete.
-    fn poll_grammars(&mut self, mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>) {
-        let (now, mut complete) = (Instant::now(), vec![]);
-        // One that was already paused is waited for only if there is nothing else to do.
-        let running = &mut self.scheduler.running;
-        let is_stalled = running.iter().all(|sequence| sequence.is_paused);
-        for sequence in running {
-            let reply = self.active.get(&sequence.id).and_then(|active| active.reply.as_ref());
-            let Some(cursor) = reply.and_then(|reply| reply.constraint.as_ref()) else { continue };
-            let is_at_end =
-                cursor.poll(if is_stalled || !sequence.is_paused { now + MASK_WAIT } else { now });
-            sequence.is_paused = is_at_end.is_none();
-            let finish = reply.zip(is_at_end).and_then(|(reply, is_at_end)| reply.finish(is_at_end));
-            complete.extend(finish.filter(|_| sequence.has_replied()).map(|finish| (sequence.id, finish)));
-        }
-        for (id, finish) in complete {
+    /// Fills `self.step`. Returns when its timing starts, or `None` if it is empty.
+    fn schedule(
+        &mut self,
+        mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>,
+    ) -> Option<Instant> {
+        for (id, finish) in self.active.poll_grammars(&mut self.scheduler.running) {
             if let Some(summary) = self.cancel(id) {
                 let _ = observe(id, Event::Ended(Ok(Summary { finish, ..summary })));
             }
         }
+        self.active.draft(&mut self.scheduler.running);
+        let started = Instant::now();
+        self.scheduler.schedule(&mut self.step, self.plan.as_mut());
+        if let Some((id, error)) = self.step.failed.take() {
+            let error = note_loss(&mut self.loss, error);
+            self.abort(id);
+            let _ = observe(id, Event::Ended(Err(RequestError::Device(error))));
+        }
+        (!self.step.chunks.is_empty()).then_some(started)
+    }
+
+    fn abort(&mut self, id: RequestId) {
+        self.scheduler.abort(id);
+        self.active.remove(id);
     }
 
     /// Runs one request to its end, on an engine that has no other.
@@ -327,7 +240,9 @@ impl Engine {
         mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Result<Summary, RequestError> {
         // Only an observer's panic leaves a request behind, and perhaps in the middle of a step.
-        std::mem::take(&mut self.active).into_keys().for_each(|id| self.scheduler.discard(id));
+        while let Some(id) = self.active.oldest() {
+            self.abort(id);
+        }
         self.submit(request)?;
         let mut ending = None;
         loop {
@@ -362,11 +277,11 @@ impl Engine {
         }
     }
 
-    fn claim(&self, slot: Option<usize>) -> Result<Claim, SettingError> {
+    fn slot_claim(&self, slot: Option<usize>) -> Result<SlotClaim, SettingError> {
         let count = self.slot_count();
         match slot {
-            None => Ok(Claim::Any),
-            Some(slot) if slot < count => Ok(Claim::Named(slot)),
+            None => Ok(SlotClaim::Any),
+            Some(slot) if slot < count => Ok(SlotClaim::Named(slot)),
             Some(slot) => Err(SettingError {
                 field: "id_slot",
                 expected: format!("below {count}"),
@@ -376,12 +291,21 @@ impl Engine {
     }
 }
 
-fn execute<'a>(plan: &'a mut dyn Plan, step: &Step) -> Result<StepOutput<'a>, DeviceError> {
-    for transfer in &step.transfers {
-        match *transfer {
-            Transfer::Page { pool, from, to } => plan.copy_page(pool, from, to)?,
-            Transfer::Slot { from, to } => plan.copy_slot(from, to)?,
+fn forward<'a>(plan: &'a mut dyn Plan, step: &Step) -> Result<StepOutput<'a>, DeviceError> {
+    for copy in &step.copies {
+        match *copy {
+            StateCopy::Page { pool, from, to } => plan.copy_page(pool, from, to)?,
+            StateCopy::Recurrent { from, to } => plan.copy_slot(from, to)?,
         }
     }
     plan.run(&step.batch, step.wanted, None)
+}
+
+/// Keeps `error` in `loss` if it means that the device is gone.
+fn note_loss(loss: &mut Option<Arc<DeviceError>>, error: DeviceError) -> Arc<DeviceError> {
+    let error = Arc::new(error);
+    if matches!(*error, DeviceError::DeviceLost { .. }) {
+        *loss = Some(error.clone());
+    }
+    error
 }

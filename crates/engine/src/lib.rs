@@ -1,13 +1,26 @@
 //! Turns requests into steps of a [`Plan`](guanaco_graph::Plan), and its logits into tokens and text.
 //!
-//! [`TextEngine`] deals in text, over an [`Engine`] that deals in tokens and is the only part that touches a
-//! device. Beneath it the [`state`] manager, the prefix cache and the scheduler are pure bookkeeping.
+//! [`TextEngine`] adds text to an [`Engine`], which deals in tokens. Each module imports only from
+//! the lines below its own:
+//!
+//! ```text
+//! text   speculation   saved      layers over the engine
+//! engine                          the step loop: schedule, forward, sample
+//! active                          each request's sampler, grammar and events
+//! drafter                         the interface to speculative decoding
+//! scheduler                       the tokens of each step; slots; preemption
+//! prefix_cache   request          snapshots by key; what callers submit and get back
+//! cache_key   state   sampling   constraint   fingerprint
+//! ```
 
 #![forbid(unsafe_code)]
 
 mod active;
+mod cache_key;
 mod constraint;
+mod drafter;
 mod engine;
+mod fingerprint;
 mod prefix_cache;
 mod request;
 mod sampling;
@@ -17,6 +30,7 @@ mod speculation;
 pub mod state;
 mod text;
 
+pub use cache_key::{Adapter, CacheKey, Media};
 pub use constraint::{Constraint, GrammarError, Grammars};
 pub use engine::Engine;
 pub use guanaco_graph::PAGE_TOKENS;

@@ -1,17 +1,19 @@
-//! States left by earlier requests, found again by the tokens they read.
+//! Snapshots of earlier sequences, looked up by the longest matching prefix.
 
 use std::collections::VecDeque;
 
-use crate::state::{State, StateManager, Tally};
+use crate::cache_key::CacheKey;
+use crate::state::{Footprint, State, StateManager};
 
 #[derive(Clone, Debug)]
 pub struct CacheOptions {
-    /// The most that all entries may hold between them, their tokens included.
+    /// The memory limit for all snapshots together, their keys included.
     pub bytes: usize,
+    /// The limit on the number of snapshots.
     pub entries: usize,
-    /// Takes a checkpoint at every multiple of this position.
+    /// Takes a snapshot at every multiple of this position.
     pub interval: Option<usize>,
-    /// Takes a checkpoint just before a prompt's last token, which is where a repeat of it must start.
+    /// Takes a snapshot before a prompt's last token, where a repeat of the prompt must resume.
     pub before_last_token: bool,
 }
 
@@ -28,98 +30,103 @@ impl Default for CacheOptions {
     }
 }
 
-/// A state that nobody advances, and the tokens that it has read.
-pub(crate) struct Entry {
-    pub tokens: Vec<u32>,
+/// A frozen state, and the key of exactly the positions that it holds.
+pub(crate) struct Snapshot {
+    pub key: CacheKey,
     pub state: State,
 }
 
-impl Entry {
-    /// Keeps a fork of `state`, which has read the start of `tokens`.
-    pub fn new(states: &mut StateManager, tokens: &[u32], state: &State) -> Self {
-        Self { tokens: tokens[..state.position()].to_vec(), state: states.fork(state) }
+impl Snapshot {
+    /// Forks `state`, which holds a prefix of `key`.
+    pub fn new(states: &mut StateManager, key: &CacheKey, state: &State) -> Self {
+        let len = Self::len_of(states, key, state);
+        let mut state = states.fork(state);
+        if len < state.position() {
+            states.roll_back(&mut state, len);
+        }
+        Self { key: key.prefix(len), state }
     }
 
-    /// How far into `tokens` a sequence can start from this entry.
-    pub fn reach(&self, states: &StateManager, tokens: &[u32]) -> usize {
-        states.reachable(&self.state, shared_length(&self.tokens, tokens))
+    /// A state that stopped inside media is rolled back to their start, or to 0 if it cannot be.
+    fn len_of(states: &StateManager, key: &CacheKey, state: &State) -> usize {
+        states.resume_position(state, key.prefix_len(state.position()))
     }
-}
 
-/// How many tokens both begin with.
-pub(crate) fn shared_length(a: &[u32], b: &[u32]) -> usize {
-    const CHUNK: usize = 64;
-    let whole = a.chunks_exact(CHUNK).zip(b.chunks_exact(CHUNK)).take_while(|(a, b)| a == b).count() * CHUNK;
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    /// How many positions of `key`, up to `limit`, a sequence can take from this snapshot.
+    pub fn reusable_len(&self, states: &StateManager, key: &CacheKey, limit: usize) -> usize {
+        states.resume_position(&self.state, self.key.common_prefix_len(key, limit))
+    }
 }
 
 pub(crate) struct PrefixCache {
     pub options: CacheOptions,
     /// The least recently used comes first.
-    entries: VecDeque<Entry>,
-    held: Tally,
-    token_bytes: usize,
+    snapshots: VecDeque<Snapshot>,
+    footprint: Footprint,
+    key_bytes: usize,
 }
 
 impl PrefixCache {
     pub fn new(options: CacheOptions) -> Self {
-        Self { options, entries: VecDeque::new(), held: Tally::default(), token_bytes: 0 }
+        Self { options, snapshots: VecDeque::new(), footprint: Footprint::default(), key_bytes: 0 }
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter()
+    pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
+        self.snapshots.iter()
     }
 
-    /// The entry that gets furthest into `tokens`, which counts as a use of it.
-    pub fn find(&mut self, states: &StateManager, tokens: &[u32]) -> Option<&Entry> {
-        let reaches = self.entries.iter().map(|entry| entry.reach(states, tokens)).enumerate();
-        let (index, _) = reaches.filter(|&(_, reach)| reach > 0).max_by_key(|&(_, reach)| reach)?;
-        let entry = self.entries.remove(index);
-        self.entries.extend(entry);
-        self.entries.back()
+    /// The snapshot that covers the most of `key`'s first `limit` positions. Marks it as used.
+    pub fn find(&mut self, states: &StateManager, key: &CacheKey, limit: usize) -> Option<&Snapshot> {
+        let hits = self.snapshots.iter().map(|snapshot| snapshot.reusable_len(states, key, limit));
+        let (index, _) = hits.enumerate().filter(|&(_, len)| len > 0).max_by_key(|&(_, len)| len)?;
+        let snapshot = self.snapshots.remove(index);
+        self.snapshots.extend(snapshot);
+        self.snapshots.back()
     }
 
-    /// Keeps a fork of `state`, which has read the start of `tokens`.
-    pub fn insert(&mut self, states: &mut StateManager, tokens: &[u32], state: &State) {
-        let tokens = &tokens[..state.position()];
-        if tokens.is_empty()
-            || states.bytes_of([state].into_iter()) + size_of_val(tokens) > self.options.bytes
-            || self.find(states, tokens).is_some_and(|entry| entry.reach(states, tokens) == tokens.len())
+    /// Caches a fork of `state`, which holds a prefix of `key`.
+    pub fn insert(&mut self, states: &mut StateManager, key: &CacheKey, state: &State) {
+        let len = Snapshot::len_of(states, key, state);
+        if len == 0
+            || states.bytes_of([state].into_iter()) + key.prefix_bytes(len) > self.options.bytes
+            || self.find(states, key, len).is_some_and(|hit| hit.reusable_len(states, key, len) == len)
         {
             return;
         }
-        self.remove(states, |states, entry| {
-            let position = entry.tokens.len();
-            states.reachable(state, position) == position && tokens.starts_with(&entry.tokens)
+        let new = Snapshot::new(states, key, state);
+        // A shorter snapshot is redundant if the new one can be rolled back to it.
+        self.remove(states, |states, old| {
+            states.resume_position(&new.state, old.key.len()) == old.key.len()
+                && new.key.starts_with(&old.key)
         });
-        self.held.add(states, state);
-        self.token_bytes += size_of_val(tokens);
-        self.entries.push_back(Entry::new(states, tokens, state));
-        while self.entries.len() > self.options.entries
-            || self.held.bytes() + self.token_bytes > self.options.bytes
+        self.footprint.add(states, &new.state);
+        self.key_bytes += new.key.prefix_bytes(len);
+        self.snapshots.push_back(new);
+        while self.snapshots.len() > self.options.entries
+            || self.footprint.bytes() + self.key_bytes > self.options.bytes
         {
             self.evict(states);
         }
     }
 
-    /// Drops the least recently used entry, and says whether there was one.
+    /// Drops the least recently used snapshot. False if the cache was empty.
     pub fn evict(&mut self, states: &mut StateManager) -> bool {
-        self.entries.pop_front().map(|entry| self.release(states, entry)).is_some()
+        self.snapshots.pop_front().map(|snapshot| self.release(states, snapshot)).is_some()
     }
 
-    pub fn remove(&mut self, states: &mut StateManager, is_unwanted: impl Fn(&StateManager, &Entry) -> bool) {
-        for entry in std::mem::take(&mut self.entries) {
-            if is_unwanted(states, &entry) {
-                self.release(states, entry);
+    pub fn remove(&mut self, states: &mut StateManager, matches: impl Fn(&StateManager, &Snapshot) -> bool) {
+        for snapshot in std::mem::take(&mut self.snapshots) {
+            if matches(states, &snapshot) {
+                self.release(states, snapshot);
             } else {
-                self.entries.push_back(entry);
+                self.snapshots.push_back(snapshot);
             }
         }
     }
 
-    fn release(&mut self, states: &mut StateManager, mut entry: Entry) {
-        self.held.remove(states, &entry.state);
-        self.token_bytes -= size_of_val(&entry.tokens[..]);
-        states.reset(&mut entry.state);
+    fn release(&mut self, states: &mut StateManager, mut snapshot: Snapshot) {
+        self.footprint.remove(states, &snapshot.state);
+        self.key_bytes -= snapshot.key.prefix_bytes(usize::MAX);
+        states.reset(&mut snapshot.state);
     }
 }

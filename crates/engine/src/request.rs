@@ -1,4 +1,4 @@
-//! What callers ask of the engine, and what they hear back.
+//! The engine's requests, events and errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,8 @@ use std::time::Duration;
 use guanaco_graph::{DeviceError, Stage};
 use guanaco_tokenizer::Tokenizer;
 
-use crate::{Constraint, GrammarError, Sampling, SettingError};
+use crate::constraint::{Constraint, GrammarError};
+use crate::sampling::{Sampling, SettingError};
 
 /// Later requests have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,7 +27,7 @@ pub struct Request {
     /// taken from the cache. A generation adds those it samples from.
     pub logits_from: Option<usize>,
     pub caching: Caching,
-    /// Positions where a later prompt is likely to part from this one, such as message boundaries.
+    /// Positions where a later prompt is likely to diverge from this one, such as message boundaries.
     pub checkpoints: Vec<usize>,
 }
 
@@ -38,13 +39,13 @@ impl Request {
 
 #[derive(Clone, Debug)]
 pub enum Task {
-    /// Reads the prompt and ends.
+    /// Prefills the prompt and ends.
     Read,
-    /// Reads the prompt, one token a step from this position on, as if it were being generated.
+    /// Prefills up to this position, then runs the rest of the prompt as decode steps.
     Replay {
         from: usize,
     },
-    /// Reads the prompt, and reports [hidden rows](Event::Hidden) from this position on.
+    /// Prefills the prompt, and reports [hidden states](Event::Hidden) from this position on.
     Embed {
         from: usize,
     },
@@ -57,7 +58,7 @@ pub struct Generation {
     /// `None` goes on until an end token or the end of the context.
     pub max_tokens: Option<usize>,
     pub end_tokens: Vec<u32>,
-    /// Rules out the end tokens.
+    /// Bans the end tokens.
     pub ignore_end: bool,
     /// Asks for [`Event::Sampled`].
     pub reports_sampled: bool,
@@ -96,7 +97,7 @@ pub enum Event<'a> {
         position: usize,
         logits: &'a mut [f32],
     },
-    /// What the output head would be given at `position`.
+    /// The final hidden state at `position`: the output head's input.
     Hidden {
         position: usize,
         row: &'a [f32],
@@ -107,7 +108,7 @@ pub enum Event<'a> {
     },
     /// A sampled token other than an end token.
     Token(u32),
-    /// The prompt has been read this far.
+    /// Prefill has reached this position.
     Progress {
         position: usize,
     },
@@ -116,7 +117,7 @@ pub enum Event<'a> {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Finish {
-    /// There was nothing to do but read the prompt.
+    /// The request only prefills, and has done so.
     #[default]
     Read,
     EndToken(u32),
@@ -138,7 +139,7 @@ pub struct Summary {
     pub cached_tokens: usize,
     /// An end token counts.
     pub generated_tokens: usize,
-    /// Tokens that speculation proposed, and how many of them were right.
+    /// Tokens that speculative decoding drafted, and how many of them were accepted.
     pub drafted_tokens: usize,
     pub accepted_tokens: usize,
     /// From the request's first step to its first sampled token.
@@ -163,7 +164,7 @@ pub enum RequestError {
     Grammar(#[from] GrammarError),
     #[error("{stage} produced a number that is not finite; the model's weights may be damaged")]
     NonFinite { stage: Stage },
-    #[error("every token is ruled out, so there is none to sample")]
+    #[error("every token is masked or banned, so there is none to sample")]
     NoTokenAllowed,
     #[error(transparent)]
     Device(Arc<DeviceError>),

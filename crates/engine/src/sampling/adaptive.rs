@@ -1,8 +1,11 @@
 //! Adaptive-p favours tokens whose probability is near a target, and moves its aim so that the tokens drawn
 //! average that target.
 
-use super::candidates::{Candidate, Candidates};
-use super::{Random, SamplerKind, Sampling};
+use super::candidate::Candidate;
+use super::candidates::Candidates;
+use super::kind::SamplerKind;
+use super::random::Random;
+use super::settings::Sampling;
 
 /// The unit in which a probability's distance from the aim is measured.
 const WIDTH: f32 = 0.3;
@@ -29,9 +32,9 @@ impl AdaptiveP {
         random: &mut Random,
     ) -> Option<u32> {
         let aim = (2.0 * settings.adaptive_target - self.average).clamp(0.0, 1.0);
-        let total = candidates.log_total();
+        let total = candidates.log_sum_exp();
         candidates.all().clone_into(&mut self.original);
-        candidates.reshape(|logit| {
+        candidates.map_logits(|logit| {
             let distance = ((logit - total).exp() - aim).abs() / WIDTH;
             -SLOPE * distance * distance / (1.0 + distance)
         });

@@ -1,29 +1,11 @@
-//! The tokens that are still in the running, and the samplers that thin them out.
+//! The tokens that can still be drawn, and the samplers that filter them.
 
-use std::cmp::Ordering;
-
-use super::{Random, truncate};
+use super::candidate::{Candidate, Order};
+use super::random::Random;
+use super::truncate;
 
 /// Up to this many, it is quicker to pick the likeliest tokens from a row and sort them than to take them all.
-const FEW: usize = 1024;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Candidate {
-    pub token: u32,
-    pub logit: f32,
-}
-
-impl Candidate {
-    /// Likelier first; the lower id wins a tie.
-    pub fn rank(&self, other: &Self) -> Ordering {
-        other.logit.total_cmp(&self.logit).then(self.token.cmp(&other.token))
-    }
-}
-
-/// A total order of candidates, with no ties.
-pub(super) trait Order: Fn(&Candidate, &Candidate) -> Ordering + Copy {}
-
-impl<F: Fn(&Candidate, &Candidate) -> Ordering + Copy> Order for F {}
+const MAX_PRESELECTED: usize = 1024;
 
 /// In the order of their ids. The samplers need at least one, and logits that are below infinity.
 #[derive(Default)]
@@ -33,9 +15,9 @@ pub(super) struct Candidates {
 }
 
 impl Candidates {
-    /// Starts afresh with at least the `k` likeliest of the tokens that are not ruled out.
+    /// Starts afresh with at least the `k` likeliest of the tokens that are not masked.
     pub fn gather(&mut self, logits: &[f32], k: usize) {
-        if k < logits.len().min(FEW) {
+        if k < logits.len().min(MAX_PRESELECTED) {
             truncate::top_k(logits, k, &mut self.kept);
             return self.kept.sort_unstable_by_key(|candidate| candidate.token);
         }
@@ -57,7 +39,7 @@ impl Candidates {
     }
 
     /// Replaces the logit of each token that still has a chance.
-    pub fn reshape(&mut self, change: impl Fn(f32) -> f32) {
+    pub fn map_logits(&mut self, change: impl Fn(f32) -> f32) {
         self.kept.retain(|candidate| candidate.logit > f32::NEG_INFINITY);
         self.kept.iter_mut().for_each(|candidate| candidate.logit = change(candidate.logit));
     }
@@ -67,8 +49,8 @@ impl Candidates {
         Some(&mut self.kept[index].logit)
     }
 
-    /// Copes with logits that a huge bias or penalty has overflowed. Returns whether any token is left.
-    pub fn settle(&mut self) -> bool {
+    /// Handles logits that a huge bias or penalty made infinite. Returns whether any token is left.
+    pub fn drop_infinite(&mut self) -> bool {
         match self.kept.iter().find(|candidate| candidate.logit == f32::INFINITY) {
             Some(&Candidate { token, .. }) => self.force(token),
             None => self.kept.retain(|candidate| candidate.logit > f32::NEG_INFINITY),
@@ -80,16 +62,16 @@ impl Candidates {
         self.kept.len()
     }
 
-    /// The logarithm of the sum of the logits' exponentials.
-    pub fn log_total(&self) -> f32 {
+    /// The log of the softmax's denominator.
+    pub fn log_sum_exp(&self) -> f32 {
         let best = self.best();
         best + self.logits().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
     }
 
     /// The `count` likeliest, in descending order.
-    pub fn greatest(&mut self, count: usize) -> &[Candidate] {
+    pub fn top(&mut self, count: usize) -> &[Candidate] {
         self.scratch.clone_from(&self.kept);
-        truncate::thin(&mut self.scratch, count);
+        truncate::keep_top(&mut self.scratch, count);
         self.scratch.sort_unstable_by(Candidate::rank);
         &self.scratch
     }
@@ -120,20 +102,22 @@ impl Candidates {
     }
 
     pub fn typical_p(&mut self, p: f32, min_keep: usize) {
-        let total = self.log_total();
+        let total = self.log_sum_exp();
         let typical = total - self.entropy();
         let distance = |candidate: &Candidate| (candidate.logit - typical).abs();
         let order = |a: &Candidate, b: &Candidate| distance(a).total_cmp(&distance(b)).then(a.rank(b));
         let weight_of = |candidate: &Candidate| f64::from((candidate.logit - total).exp());
         self.scratch.clone_from(&self.kept);
-        if let Some(last) = truncate::reach(&mut self.scratch, f64::from(p).next_up(), order, weight_of) {
+        if let Some(last) =
+            truncate::weighted_select(&mut self.scratch, f64::from(p).next_up(), order, weight_of)
+        {
             self.cut(min_keep, order, |candidate| order(candidate, &last).is_le());
         }
     }
 
     /// Of the tokens that are at least as likely as `threshold`, keeps only the least.
-    pub fn exclude_top(&mut self, threshold: f32, min_keep: usize) {
-        let floor = self.log_total() + threshold.ln();
+    pub fn xtc(&mut self, threshold: f32, min_keep: usize) {
+        let floor = self.log_sum_exp() + threshold.ln();
         let top = self.kept.iter().copied().filter(|candidate| candidate.logit >= floor);
         if let Some(least) = top.clone().max_by(Candidate::rank)
             && self.len() + 1 - top.count() >= min_keep
@@ -144,12 +128,12 @@ impl Candidates {
 
     /// In nats.
     pub fn entropy(&self) -> f32 {
-        let total = self.log_total();
-        let surprises = self.logits().map(|logit| f64::from(total - logit)).filter(|x| x.is_finite());
-        surprises.map(|surprise| surprise * (-surprise).exp()).sum::<f64>() as f32
+        let total = self.log_sum_exp();
+        let surprisals = self.logits().map(|logit| f64::from(total - logit)).filter(|x| x.is_finite());
+        surprisals.map(|surprisal| surprisal * (-surprisal).exp()).sum::<f64>() as f32
     }
 
-    pub fn cool(&mut self, temperature: f32) {
+    pub fn apply_temperature(&mut self, temperature: f32) {
         if temperature > 0.0 {
             let best = self.best();
             self.kept

@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use super::{Sampling, SettingError};
+use super::error::SettingError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SamplerKind {
@@ -25,12 +25,12 @@ use SamplerKind::{
 };
 
 impl SamplerKind {
-    /// In their usual order.
+    /// In their default order.
     pub const ALL: [Self; 11] =
         [Penalties, Dry, TopNSigma, TopK, TypicalP, TopP, MinP, Xtc, Infill, Temperature, AdaptiveP];
 
     /// All that have a setting to turn them on and off.
-    pub(super) fn usual() -> Vec<Self> {
+    pub(super) fn default_chain() -> Vec<Self> {
         Self::ALL.into_iter().filter(|&kind| kind != Infill).collect()
     }
 
@@ -46,7 +46,7 @@ impl SamplerKind {
     /// Reads one letter for each, as in `kpt`.
     pub fn from_letters(letters: &str) -> Result<Vec<Self>, SettingError> {
         let find = |letter| Self::ALL.into_iter().find(|kind| kind.spellings().0 == letter);
-        let refusal = |letter: char| SettingError {
+        let error = |letter: char| SettingError {
             field: "samplers",
             expected: format!(
                 "among the letters {}",
@@ -54,7 +54,7 @@ impl SamplerKind {
             ),
             value: letter.into(),
         };
-        letters.chars().map(|letter| find(letter).ok_or_else(|| refusal(letter))).collect()
+        letters.chars().map(|letter| find(letter).ok_or_else(|| error(letter))).collect()
     }
 
     fn spellings(self) -> (char, &'static [&'static str]) {
@@ -71,46 +71,6 @@ impl SamplerKind {
             AdaptiveP => ('a', &["adaptive_p"]),
             Infill => ('i', &["infill"]),
         }
-    }
-
-    /// The samplers that change the candidates before the draw, in order.
-    pub(super) fn needed(settings: &Sampling) -> Vec<Self> {
-        if settings.mirostat > 0 {
-            return vec![Temperature];
-        }
-        let mut needed = vec![];
-        for &kind in settings.samplers.iter().filter(|kind| kind.is_on(settings)) {
-            if kind == Temperature && settings.is_greedy() {
-                // These never remove the best token.
-                while needed.pop_if(|last| matches!(*last, TopNSigma | TopK | TopP | MinP)).is_some() {}
-            }
-            needed.push(kind);
-        }
-        needed
-    }
-
-    fn is_on(self, settings: &Sampling) -> bool {
-        match self {
-            Penalties => {
-                (settings.repeat_penalty, settings.presence_penalty, settings.frequency_penalty)
-                    != (1.0, 0.0, 0.0)
-            }
-            Dry => settings.dry_multiplier > 0.0 && settings.dry_base >= 1.0,
-            TopNSigma => settings.top_n_sigma > 0.0,
-            TopK => settings.top_k > 0,
-            TypicalP => settings.typical_p < 1.0,
-            TopP => settings.top_p < 1.0,
-            MinP => settings.min_p > 0.0,
-            Xtc => settings.xtc_probability > 0.0 && settings.xtc_threshold <= 0.5,
-            Temperature | Infill => true,
-            AdaptiveP => false,
-        }
-    }
-}
-
-impl Sampling {
-    pub(super) fn is_greedy(&self) -> bool {
-        self.temperature == 0.0 && self.dynatemp_range == 0.0
     }
 }
 

@@ -1,15 +1,16 @@
-//! Mirostat (Basu et al., 2020) cuts the candidates so that the text keeps a chosen surprise per token.
+//! Mirostat (Basu et al., 2020) truncates the candidates so that the text keeps a target surprisal per token.
 
 use std::f32::consts::LN_2;
 
 use super::candidates::Candidates;
-use super::{Random, Sampling};
+use super::random::Random;
+use super::settings::Sampling;
 
 /// How many of the likeliest tokens version 1 fits Zipf's law to.
 const FITTED: usize = 100;
 
 pub(super) struct Mirostat {
-    /// The greatest surprise allowed, in bits.
+    /// The maximum surprisal (the paper's mu), in bits.
     limit: f32,
 }
 
@@ -28,7 +29,7 @@ impl Mirostat {
             let k = self.rank_at_limit(candidates);
             candidates.top_k(k);
         } else {
-            candidates.at_least(candidates.log_total() - self.limit * LN_2, 1);
+            candidates.at_least(candidates.log_sum_exp() - self.limit * LN_2, 1);
         }
         let (token, probability) = candidates.draw(random)?;
         self.limit -= settings.mirostat_eta * (-probability.log2() as f32 - settings.mirostat_tau);
@@ -37,7 +38,7 @@ impl Mirostat {
 
     fn rank_at_limit(&self, candidates: &mut Candidates) -> usize {
         let count = candidates.len() as f32;
-        let likeliest = candidates.greatest(FITTED);
+        let likeliest = candidates.top(FITTED);
         let (mut products, mut squares) = (0.0, 0.0);
         for (pair, rank) in likeliest.windows(2).zip(1u8..) {
             let step = (1.0 + 1.0 / f32::from(rank)).ln();

@@ -1,7 +1,10 @@
 //! Chooses a token from a row of logits: adds the biases, runs the samplers in their order, and draws.
 
 mod adaptive;
+mod candidate;
 mod candidates;
+mod chain;
+mod error;
 mod infill;
 mod kind;
 mod mirostat;
@@ -16,17 +19,19 @@ use std::sync::Arc;
 use guanaco_tokenizer::Tokenizer;
 
 use adaptive::AdaptiveP;
-use candidates::{Candidate, Candidates};
+use candidate::Candidate;
+use candidates::Candidates;
+pub use error::SettingError;
 pub use kind::SamplerKind;
 use mirostat::Mirostat;
 pub use overrides::SamplingOverrides;
 pub use random::Random;
 use repeats::{Adjust, Repeats};
-pub use settings::{Sampling, SettingError};
+pub use settings::Sampling;
 
 pub struct Sampler {
     settings: Sampling,
-    token_count: usize,
+    vocab_size: usize,
     random: Random,
     stages: Vec<SamplerKind>,
     candidates: Candidates,
@@ -37,15 +42,15 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// Samples ids below `token_count`.
-    pub fn new(settings: Sampling, token_count: usize) -> Result<Self, SettingError> {
-        settings.check(token_count)?;
+    /// Samples ids below `vocab_size`.
+    pub fn new(settings: Sampling, vocab_size: usize) -> Result<Self, SettingError> {
+        settings.check(vocab_size)?;
         Ok(Self {
-            token_count,
+            vocab_size,
             random: settings.seed.map_or_else(Random::unseeded, Random::new),
-            stages: SamplerKind::needed(&settings),
+            stages: settings.chain(),
             candidates: Candidates::default(),
-            repeats: Repeats::new(token_count),
+            repeats: Repeats::new(vocab_size),
             mirostat: (settings.mirostat > 0).then(|| Mirostat::new(&settings)),
             adaptive: AdaptiveP::new(&settings),
             tokenizer: None,
@@ -59,25 +64,25 @@ impl Sampler {
         self
     }
 
-    /// The token to follow `history`, or `None` if all are ruled out. Changes `logits`.
+    /// The token to follow `history`, or `None` if all are masked. Changes `logits`.
     pub fn sample(&mut self, logits: &mut [f32], history: &[u32]) -> Option<u32> {
         let Self { settings, random, stages, candidates, repeats, mirostat, adaptive, .. } = self;
         let tokenizer = self.tokenizer.as_deref();
-        let logits = &mut logits[..self.token_count];
+        let logits = &mut logits[..self.vocab_size];
         for &(token, bias) in settings.logit_bias.iter() {
             logits[token as usize] += bias;
         }
-        let mut discourage = |stage, adjust: Adjust| match stage {
+        let mut penalise = |stage, adjust: Adjust| match stage {
             SamplerKind::Dry => repeats.dry(settings, history, tokenizer, adjust),
             _ => repeats.penalise(settings, history, adjust),
         };
 
-        // Until a stage needs candidates, the row is changed where it lies, and top-k gathers only a few.
+        // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a few.
         let in_place =
             stages.iter().take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
         let (in_place, rest) = stages.split_at(in_place.count());
         for &stage in in_place {
-            discourage(stage, &mut |token, change| apply(logits.get_mut(token as usize), change));
+            penalise(stage, &mut |token, change| apply(logits.get_mut(token as usize), change));
         }
         let gathered = match rest.first() {
             Some(SamplerKind::TopK) => settings.top_k,
@@ -85,13 +90,13 @@ impl Sampler {
             _ => usize::MAX,
         };
         candidates.gather(logits, gathered);
-        candidates.settle().then_some(())?;
+        candidates.drop_infinite().then_some(())?;
 
         for &stage in rest {
             match stage {
                 SamplerKind::Penalties | SamplerKind::Dry => {
-                    discourage(stage, &mut |token, change| apply(candidates.logit_mut(token), change));
-                    candidates.settle().then_some(())?;
+                    penalise(stage, &mut |token, change| apply(candidates.logit_mut(token), change));
+                    candidates.drop_infinite().then_some(())?;
                 }
                 SamplerKind::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
                 SamplerKind::TopK => candidates.top_k(settings.top_k),
@@ -100,10 +105,10 @@ impl Sampler {
                 SamplerKind::MinP => candidates.min_p(settings.min_p, settings.min_keep),
                 SamplerKind::Xtc => {
                     if random.fraction() < f64::from(settings.xtc_probability) {
-                        candidates.exclude_top(settings.xtc_threshold, settings.min_keep);
+                        candidates.xtc(settings.xtc_threshold, settings.min_keep);
                     }
                 }
-                SamplerKind::Temperature => candidates.cool(temperature(settings, candidates)),
+                SamplerKind::Temperature => candidates.apply_temperature(temperature(settings, candidates)),
                 SamplerKind::Infill => {
                     if let Some(tokenizer) = tokenizer {
                         infill::apply(candidates, logits, tokenizer);
@@ -140,18 +145,18 @@ fn temperature(settings: &Sampling, candidates: &Candidates) -> f32 {
         return temperature;
     }
     let (least, most) = ((temperature - dynatemp_range).max(0.0), temperature + dynatemp_range);
-    let doubt = candidates.entropy() / (candidates.len() as f32).ln();
-    least + (most - least) * doubt.powf(dynatemp_exponent)
+    let normalised_entropy = candidates.entropy() / (candidates.len() as f32).ln();
+    least + (most - least) * normalised_entropy.powf(dynatemp_exponent)
 }
 
-/// The logarithm of the sum of the logits' exponentials.
-pub(crate) fn log_total(logits: &[f32]) -> f32 {
+/// The log of the softmax's denominator.
+pub(crate) fn log_sum_exp(logits: &[f32]) -> f32 {
     let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
     best + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
 }
 
 /// The `count` likeliest tokens, best first.
-pub(crate) fn most_likely(logits: &[f32], count: usize) -> Vec<u32> {
+pub(crate) fn top_tokens(logits: &[f32], count: usize) -> Vec<u32> {
     let mut kept = vec![];
     if count > 0 {
         truncate::top_k(logits, count, &mut kept);

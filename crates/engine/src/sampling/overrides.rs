@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{SamplerKind, Sampling};
+use super::kind::SamplerKind;
+use super::settings::Sampling;
 
 /// Lists once the fields in which a later value simply replaces an earlier one.
 macro_rules! overrides {

@@ -1,34 +1,34 @@
-//! The samplers that discourage what has been said: the penalties, and DRY. Each takes time in proportion to
+//! The repetition penalties and DRY. Each takes time in proportion to
 //! its window, whatever that holds.
 
 use guanaco_tokenizer::Tokenizer;
 use memchr::memmem;
 
-use super::Sampling;
+use super::settings::Sampling;
 
 /// A longer repeat counts as this long. By then the usual penalty is beyond any logit.
-const LONGEST_REPEAT: usize = 256;
+const MAX_REPEAT: usize = 256;
 
 /// Changes the logit of a token, if that is still a candidate.
 pub(super) type Adjust<'a> = &'a mut dyn FnMut(u32, &dyn Fn(f32) -> f32);
 
 pub(super) struct Repeats {
-    tally: Tally,
+    counts: TokenCounts,
     /// Whether each token holds a sequence breaker, once that has been looked up.
     breaks: Vec<Option<bool>>,
 }
 
 impl Repeats {
-    pub fn new(token_count: usize) -> Self {
-        Self { tally: Tally { token_count, values: vec![], tokens: vec![] }, breaks: vec![] }
+    pub fn new(vocab_size: usize) -> Self {
+        Self { counts: TokenCounts { vocab_size, values: vec![], tokens: vec![] }, breaks: vec![] }
     }
 
     pub fn penalise(&mut self, settings: &Sampling, history: &[u32], adjust: Adjust) {
         let Sampling { repeat_last_n, repeat_penalty, presence_penalty, frequency_penalty, .. } = *settings;
         for &token in latest(history, repeat_last_n) {
-            self.tally.raise(token, |count| count + 1);
+            self.counts.raise(token, |count| count + 1);
         }
-        for (token, count) in self.tally.drain() {
+        for (token, count) in self.counts.drain() {
             adjust(token, &|logit| {
                 let scaled = if logit > 0.0 { logit / repeat_penalty } else { logit * repeat_penalty };
                 scaled - (count as f32 * frequency_penalty + presence_penalty)
@@ -50,13 +50,13 @@ impl Repeats {
             })
         };
         let history = latest(history, settings.dry_penalty_last_n);
-        for_each_repeat(history, unbroken(latest(history, LONGEST_REPEAT)), |token, length| {
+        for_each_repeat(history, unbroken(latest(history, MAX_REPEAT)), |token, length| {
             if length >= dry_allowed_length.max(1) {
-                self.tally.raise(token, |longest| longest.max(length as u32));
+                self.counts.raise(token, |longest| longest.max(length as u32));
             }
         });
-        self.breaks.resize(self.tally.token_count, None);
-        for (token, length) in self.tally.drain() {
+        self.breaks.resize(self.counts.vocab_size, None);
+        for (token, length) in self.counts.drain() {
             if !*self.breaks[token as usize].get_or_insert_with(|| unbroken(&[token]) == 0) {
                 let penalty = dry_multiplier * dry_base.powi(length as i32 - dry_allowed_length as i32);
                 // A penalty must never leave a grammar without a token.
@@ -67,16 +67,16 @@ impl Repeats {
 }
 
 /// A number above zero for some of the vocabulary's tokens. It takes no memory until it is used.
-struct Tally {
-    token_count: usize,
+struct TokenCounts {
+    vocab_size: usize,
     values: Vec<u32>,
     tokens: Vec<u32>,
 }
 
-impl Tally {
+impl TokenCounts {
     fn raise(&mut self, token: u32, change: impl FnOnce(u32) -> u32) {
         if self.values.is_empty() {
-            self.values = vec![0; self.token_count];
+            self.values = vec![0; self.vocab_size];
         }
         if let Some(value) = self.values.get_mut(token as usize) {
             if *value == 0 {
@@ -94,11 +94,11 @@ impl Tally {
 /// Visits each token of `history`, with the number of tokens before it, up to `longest`, that are the same as
 /// those at the end.
 ///
-/// This is the Z algorithm, run backwards. Within a stretch that is known to repeat the end, a place has at
+/// This is the Z algorithm, run backwards. Within a stretch that is known to repeat the end, a position has at
 /// least the repeat of its counterpart there, so no token is matched twice.
 fn for_each_repeat(history: &[u32], longest: usize, mut visit: impl FnMut(u32, usize)) {
     let from_end = |distance: usize| history[history.len() - 1 - distance];
-    let (mut lengths, mut known) = ([0; LONGEST_REPEAT], 0..0);
+    let (mut lengths, mut known) = ([0; MAX_REPEAT], 0..0);
     for distance in 1..history.len() {
         let mut length = if distance < known.end {
             (known.end - distance).min(lengths[distance - known.start])

@@ -1,13 +1,14 @@
-//! How tokens are chosen. The defaults are llama.cpp's.
+//! Sampling parameters. The defaults are llama.cpp's.
 
 use std::sync::Arc;
 
-use super::SamplerKind;
+use super::error::SettingError;
+use super::kind::SamplerKind;
 
 // These bound the work that a request can ask for at each token, which all other requests wait for. A sampler
 // takes a few passes over the vocabulary, or over its window of the history.
-const MOST_USES: usize = 2;
-const MOST_BREAKERS: usize = 64;
+const MAX_USES: usize = 2;
+const MAX_BREAKERS: usize = 64;
 
 /// The long lists are shared, since each of a request's choices has a copy.
 #[derive(Clone, Debug, PartialEq)]
@@ -16,14 +17,14 @@ pub struct Sampling {
     pub samplers: Vec<SamplerKind>,
     /// Zero takes the likeliest token.
     pub temperature: f32,
-    /// The temperature moves this far either way: up where the model is unsure, down where it is sure.
+    /// The temperature moves this far either way: up at high entropy, down at low.
     pub dynatemp_range: f32,
     pub dynatemp_exponent: f32,
     /// Zero keeps every token.
     pub top_k: usize,
     pub top_p: f32,
     pub min_p: f32,
-    /// Keeps this much probability, from the tokens whose surprise is nearest to the expected one.
+    /// Keeps this much probability, from the tokens whose surprisal is nearest to the expected one.
     pub typical_p: f32,
     /// Above zero, keeps logits within this many standard deviations of the best.
     pub top_n_sigma: f32,
@@ -44,7 +45,7 @@ pub struct Sampling {
     pub dry_penalty_last_n: usize,
     /// No repeat reaches across one of these.
     pub dry_sequence_breakers: Arc<[String]>,
-    /// Version 1 or 2 steers the surprise to `tau` bits. It replaces all samplers but the temperature.
+    /// Version 1 or 2 steers the surprisal to `tau` bits. It replaces all samplers but the temperature.
     pub mirostat: u8,
     pub mirostat_tau: f32,
     pub mirostat_eta: f32,
@@ -52,7 +53,7 @@ pub struct Sampling {
     pub adaptive_target: f32,
     /// Adaptive-p makes up for about the last `1 / (1 - decay)` tokens.
     pub adaptive_decay: f32,
-    /// Added to these tokens' logits. Negative infinity rules a token out.
+    /// Added to these tokens' logits. Negative infinity bans a token.
     pub logit_bias: Arc<[(u32, f32)]>,
     /// `None` differs from run to run.
     pub seed: Option<u64>,
@@ -61,7 +62,7 @@ pub struct Sampling {
 impl Default for Sampling {
     fn default() -> Self {
         Self {
-            samplers: SamplerKind::usual(),
+            samplers: SamplerKind::default_chain(),
             temperature: 0.8,
             dynatemp_range: 0.0,
             dynatemp_exponent: 1.0,
@@ -93,14 +94,6 @@ impl Default for Sampling {
     }
 }
 
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{field} must be {expected}, not {value}")]
-pub struct SettingError {
-    pub field: &'static str,
-    pub expected: String,
-    pub value: String,
-}
-
 fn require(
     holds: bool,
     field: &'static str,
@@ -115,8 +108,8 @@ fn require(
 }
 
 impl Sampling {
-    /// Checks the settings for a vocabulary of `token_count`.
-    pub fn check(&self, token_count: usize) -> Result<(), SettingError> {
+    /// Checks the settings for a vocabulary of `vocab_size`.
+    pub fn check(&self, vocab_size: usize) -> Result<(), SettingError> {
         let Self { repeat_penalty, mirostat, .. } = *self;
         for (field, value) in [
             ("temperature", self.temperature),
@@ -157,15 +150,15 @@ impl Sampling {
         require((0.0..=0.99).contains(&decay), "adaptive_decay", "between 0 and 0.99", decay)?;
         for kind in SamplerKind::ALL {
             let uses = self.samplers.iter().filter(|&&listed| listed == kind).count();
-            let expected = format!("a list that has {} at most {MOST_USES} times", kind.name());
-            require(uses <= MOST_USES, "samplers", &expected, uses)?;
+            let expected = format!("a list that has {} at most {MAX_USES} times", kind.name());
+            require(uses <= MAX_USES, "samplers", &expected, uses)?;
         }
         let breakers = self.dry_sequence_breakers.len();
-        let expected = format!("a list of at most {MOST_BREAKERS}");
-        require(breakers <= MOST_BREAKERS, "dry_sequence_breakers", &expected, breakers)?;
-        let known = format!("for a token id below {token_count}");
+        let expected = format!("a list of at most {MAX_BREAKERS}");
+        require(breakers <= MAX_BREAKERS, "dry_sequence_breakers", &expected, breakers)?;
+        let known = format!("for a token id below {vocab_size}");
         for &(token, bias) in self.logit_bias.iter() {
-            require((token as usize) < token_count, "logit_bias", &known, token)?;
+            require((token as usize) < vocab_size, "logit_bias", &known, token)?;
             require(bias < f32::INFINITY, "logit_bias", "finite or -inf", bias)?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Finds where top-k, top-p and typical-p cut the vocabulary, without sorting it.
 
-use super::candidates::{Candidate, Order};
+use super::candidate::{Candidate, Order};
 
 /// Logits that are tested against the floor at once.
 const CHUNK: usize = 32;
@@ -17,15 +17,15 @@ pub(super) fn top_k(logits: &[f32], k: usize, kept: &mut Vec<Candidate>) {
         let candidates = chunk.iter().zip(first..).map(|(&logit, token)| Candidate { token, logit });
         kept.extend(candidates.filter(|candidate| candidate.logit > floor));
         if kept.len() / 2 >= k {
-            thin(kept, k);
+            keep_top(kept, k);
             floor = kept[k - 1].logit;
         }
     }
-    thin(kept, k);
+    keep_top(kept, k);
 }
 
 /// If there are more than `k`, keeps the `k` likeliest, with the least of them last.
-pub(super) fn thin(kept: &mut Vec<Candidate>, k: usize) {
+pub(super) fn keep_top(kept: &mut Vec<Candidate>, k: usize) {
     if kept.len() > k {
         kept.select_nth_unstable_by(k - 1, Candidate::rank);
         kept.truncate(k);
@@ -58,13 +58,13 @@ pub(super) fn top_p(
     }
     scratch.clear();
     scratch.extend(candidates.filter(|candidate| band_of(candidate) == band));
-    reach(scratch, missing, Candidate::rank, weight_of)
+    weighted_select(scratch, missing, Candidate::rank, weight_of)
 }
 
 /// The candidate with which the weights, summed in `order`, reach `missing`; or else the last.
 ///
 /// Each round splits what is left at its median and goes on in one half, so the time is linear.
-pub(super) fn reach(
+pub(super) fn weighted_select(
     mut rest: &mut [Candidate],
     mut missing: f64,
     order: impl Order,

@@ -5,8 +5,15 @@ use std::io::Read;
 
 use guanaco_graph::Graph;
 
+use super::format::{SlotError, read_states, stored_positions};
 use super::stream::Stream;
-use super::{Prefill, SlotError, read_states, stored_positions};
+
+/// The prompt that recomputes a file's state.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prefill {
+    pub tokens: Vec<u32>,
+    pub checkpoints: Vec<usize>,
+}
 
 /// Reads the rest of the file. The states of a model of another shape do not end where the checksum is.
 pub(super) fn read(

@@ -1,39 +1,43 @@
 //! Drafts with a smaller model, in an engine of its own.
 //!
-//! Each draft is a short greedy request. That engine's prefix cache carries the state from one to the next,
-//! and takes it back after a wrong token, for any architecture.
+//! Each draft is a short greedy request. That engine's prefix cache carries the state from one
+//! draft to the next, and rolls it back after a rejection, for any architecture.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
-use super::Stream;
-use super::odds::{Bet, GRADES, Odds};
-use super::pace::Pace;
-use crate::sampling::log_total;
-use crate::{CacheOptions, Engine, Event, Generation, Request, Sampling};
+use super::acceptance::{AcceptanceRates, BUCKETS, DraftEstimate};
+use super::cost::StepCosts;
+use crate::drafter::DraftRequest;
+use crate::engine::Engine;
+use crate::prefix_cache::CacheOptions;
+use crate::request::{Event, Generation, Request};
+use crate::sampling::{Sampling, log_sum_exp};
 
-/// The least probability, in the draft model's own view, of each grade but the first.
-const CONFIDENCES: [f32; GRADES - 1] = [0.25, 0.45, 0.65, 0.85, 0.96];
+/// The draft model's top probability at which each bucket but the first begins.
+const BUCKET_BOUNDS: [f32; BUCKETS - 1] = [0.25, 0.45, 0.65, 0.85, 0.96];
 /// While drafts do not pay, the model is tried once in this many steps.
 const STEPS_PER_PROBE: usize = 24;
-const ENTRIES_PER_REPLY: usize = 4;
+const SNAPSHOTS_PER_SEQUENCE: usize = 4;
 
-/// How the draft model has fared on one reply.
+/// The draft model's record on one request.
 #[derive(Default)]
-pub(super) struct Record {
-    odds: Odds,
-    /// The latest guesses and their grades, tested or not, and the position of the first.
-    guesses: Vec<(u32, usize)>,
+pub(super) struct ModelDraftState {
+    rates: AcceptanceRates,
+    /// Its last proposals, verified or not, each with its bucket.
+    proposed: Vec<(u32, usize)>,
+    /// Of the first of those.
     position: usize,
     idle_steps: usize,
 }
 
-impl Record {
-    fn score(&mut self, tokens: &[u32]) {
-        for ((guess, grade), &token) in self.guesses.drain(..).zip(&tokens[self.position..]) {
-            self.odds.record(grade, guess == token);
-            if guess != token {
+impl ModelDraftState {
+    /// Compares the proposals with the tokens that the target model went on to generate.
+    fn update_rates(&mut self, tokens: &[u32]) {
+        for ((proposed, bucket), &token) in self.proposed.drain(..).zip(&tokens[self.position..]) {
+            self.rates.record(bucket, proposed == token);
+            if proposed != token {
                 break;
             }
         }
@@ -43,64 +47,75 @@ impl Record {
 
 pub(super) struct DraftModel {
     engine: Engine,
-    /// Of the model that it drafts for.
-    token_count: usize,
+    target_vocab_size: usize,
 }
 
 impl DraftModel {
-    pub fn new(mut engine: Engine, token_count: usize) -> Self {
+    pub fn new(mut engine: Engine, target_vocab_size: usize) -> Self {
         engine.scheduler.cache.options =
             CacheOptions { bytes: usize::MAX, entries: 0, interval: None, before_last_token: true };
-        Self { engine, token_count }
+        Self { engine, target_vocab_size }
     }
 
-    /// Drafts for the streams that have no draft yet. With no `pace`, guessing counts as free.
-    pub fn draft(&mut self, streams: &mut [Stream], most: usize, row_cost: f32, pace: Option<&mut Pace>) {
-        self.engine.scheduler.cache.options.entries = ENTRIES_PER_REPLY * (streams.len() + 1);
-        let guess_cost = pace.as_ref().map_or(0.0, |pace| pace.guess_cost);
+    /// Drafts for the requests that have no draft yet. Without `costs`, drafting counts as free.
+    pub fn draft(
+        &mut self,
+        requests: Vec<(&mut DraftRequest<'_>, &mut ModelDraftState)>,
+        max_tokens: usize,
+        verify_cost: f32,
+        costs: Option<&mut StepCosts>,
+    ) {
+        self.engine.scheduler.cache.options.entries = SNAPSHOTS_PER_SEQUENCE * (requests.len() + 1);
+        let draft_cost = costs.as_ref().map_or(0.0, |costs| costs.draft);
         let started = Instant::now();
         let mut drafts = HashMap::new();
-        for stream in streams.iter_mut().filter(|stream| stream.draft.is_empty() && stream.room > 0) {
-            let (record, bet) = (&mut stream.guesses.model, Bet::new(row_cost));
-            record.score(stream.tokens);
-            record.idle_steps += 1;
-            if record.idle_steps < STEPS_PER_PROBE && !bet.is_worth_guessing(&record.odds, guess_cost) {
+        for (request, state) in requests {
+            if !request.draft.is_empty() || request.max_tokens == 0 {
                 continue;
             }
-            record.idle_steps = 0;
-            let sampling = Sampling { temperature: 0.0, ..Sampling::default() };
-            let generation =
-                Generation { sampling, max_tokens: Some(most.min(stream.room)), ..Generation::default() };
-            // A sequence that is too long for this model, or has a token that it lacks, gets no draft.
-            if let Ok(id) = self.engine.submit(Request::new(stream.tokens.to_vec(), generation.into())) {
-                drafts.insert(id, (stream, bet, 0));
+            let estimate = DraftEstimate::new(verify_cost);
+            state.update_rates(request.tokens);
+            state.idle_steps += 1;
+            if state.idle_steps < STEPS_PER_PROBE && !estimate.is_worth_drafting(&state.rates, draft_cost) {
+                continue;
+            }
+            state.idle_steps = 0;
+            let generation = Generation {
+                sampling: Sampling { temperature: 0.0, ..Sampling::default() },
+                max_tokens: Some(max_tokens.min(request.max_tokens)),
+                ..Generation::default()
+            };
+            // A sequence that exceeds this model's context or vocabulary gets no draft.
+            if let Ok(id) = self.engine.submit(Request::new(request.tokens.to_vec(), generation.into())) {
+                drafts.insert(id, (request, state, estimate, 0));
             }
         }
 
-        // A long prompt is caught up with over several calls, so that no reply waits long for it.
-        let (mut read, mut guessed, budget) = (0, 0, self.engine.limits().step_tokens);
+        // A long prompt is prefilled over several calls, so that it never stalls decode for long.
+        let (mut prefilled, mut decoded, budget) = (0, 0, self.engine.limits().max_batched_tokens);
         let mut positions = HashMap::new();
-        while !self.engine.is_idle() && read < budget {
+        while !self.engine.is_idle() && prefilled < budget {
             self.engine.step(|id, event| {
-                let Some((stream, bet, grade)) = drafts.get_mut(&id) else {
+                let Some((request, state, estimate, bucket)) = drafts.get_mut(&id) else {
                     return ControlFlow::Continue(());
                 };
                 match event {
                     Event::Started { cached_tokens, .. } => _ = positions.insert(id, cached_tokens),
                     Event::Progress { position } => {
-                        read += position - positions.insert(id, position).unwrap_or(0)
+                        prefilled += position - positions.insert(id, position).unwrap_or(0)
                     }
-                    Event::Logits { logits, .. } => *grade = grade_of(logits),
+                    Event::Logits { logits, .. } => *bucket = bucket_of(logits),
                     Event::Token(token) => {
-                        guessed += 1;
-                        let Record { odds, guesses, .. } = &mut stream.guesses.model;
-                        guesses.push((token, *grade));
-                        bet.spend(guess_cost);
-                        if token as usize >= self.token_count || !bet.raise(odds.chance(*grade)) {
+                        decoded += 1;
+                        state.proposed.push((token, *bucket));
+                        estimate.add_time(draft_cost);
+                        if token as usize >= self.target_vocab_size
+                            || !estimate.try_extend(state.rates.rate(*bucket))
+                        {
                             return ControlFlow::Break(());
                         }
-                        stream.draft.push(token);
-                        if !bet.is_worth_guessing(odds, guess_cost) {
+                        request.draft.push(token);
+                        if !estimate.is_worth_drafting(&state.rates, draft_cost) {
                             return ControlFlow::Break(());
                         }
                     }
@@ -110,15 +125,15 @@ impl DraftModel {
             });
         }
         drafts.keys().for_each(|&id| _ = self.engine.cancel(id));
-        // Catching up after a rest says nothing of what a guess costs.
-        if let Some(pace) = pace.filter(|_| guessed > 0 && read <= (most + 1) * drafts.len()) {
-            pace.record_guesses(guessed, started.elapsed());
+        // A call with a long prefill says nothing of what a drafted token costs.
+        if let Some(costs) = costs.filter(|_| decoded > 0 && prefilled <= (max_tokens + 1) * drafts.len()) {
+            costs.record_drafting(decoded, started.elapsed());
         }
     }
 }
 
-fn grade_of(logits: &[f32]) -> usize {
+fn bucket_of(logits: &[f32]) -> usize {
     let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    let confidence = (best - log_total(logits)).exp();
-    CONFIDENCES.partition_point(|&least| least <= confidence)
+    let confidence = (best - log_sum_exp(logits)).exp();
+    BUCKET_BOUNDS.partition_point(|&bound| bound <= confidence)
 }

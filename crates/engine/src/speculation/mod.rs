@@ -1,131 +1,126 @@
-//! Guesses the next tokens of a reply, so that one step can test them all.
+//! Speculative decoding: drafts a sequence's next tokens, so that one step can verify them all.
 //!
-//! A guess is kept only where the sampler chooses the same token, so a reply never depends on its drafts.
-//! That leaves their lengths free to follow the measured odds and costs.
+//! A drafted token is accepted only if the sampler picks the same one, so the output never depends
+//! on the drafts. That leaves their length free to follow the measured acceptance rates and costs.
 
+mod acceptance;
+mod cost;
 mod draft_model;
 mod ngrams;
-mod odds;
-mod pace;
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::time::Duration;
 
-use draft_model::DraftModel;
-use ngrams::Ngrams;
-use odds::Bet;
-use pace::Pace;
+use acceptance::DraftEstimate;
+use cost::StepCosts;
+use draft_model::{DraftModel, ModelDraftState};
+use ngrams::NgramIndex;
 
-use crate::active::Active;
-use crate::scheduler::{Sequence, Step};
-use crate::{Engine, RequestId};
+use crate::drafter::{DraftRequest, Drafter};
+use crate::engine::Engine;
+use crate::request::RequestId;
+use crate::scheduler::{MAX_DRAFT_TOKENS, Step};
 
-pub(crate) const LONGEST_DRAFT: usize = 64;
-const USUAL_NGRAM_DRAFT: usize = 15;
-const USUAL_MODEL_DRAFT: usize = 3;
-/// A recurrent model reads the right part of a wrong draft twice.
-const RECURRENT_COST: f32 = 1.5;
+const DEFAULT_NGRAM_DRAFT: usize = 15;
+const DEFAULT_MODEL_DRAFT: usize = 3;
+/// A recurrent model computes the accepted part of a rejected draft twice.
+const RECURRENT_COST_FACTOR: f32 = 1.5;
 
 #[derive(Default)]
 pub struct Speculation {
-    /// Drafts what followed the latest tokens when they came before.
+    /// Prompt lookup: drafts what followed the last tokens where they occurred before.
     pub ngrams: bool,
-    /// Drafts with this model, which has the same vocabulary, where n-grams have nothing to offer.
+    /// A draft model with the same vocabulary, for the sequences that get no n-gram draft.
     pub model: Option<Engine>,
-    /// The most tokens in a draft, up to [`Self::MAX_TOKENS`]. `None` suits each source.
+    /// The most tokens in a draft, up to [`Self::MAX_TOKENS`]. `None` takes each source's default.
     pub max_tokens: Option<usize>,
-    /// What testing a guess costs, as a part of a step, in place of a measurement. Zero tests every guess.
+    /// The cost of verifying a drafted token, as a fraction of a decode step, in place of the
+    /// measured one. Zero verifies every drafted token.
     pub fixed_cost: Option<f32>,
 }
 
 impl Speculation {
-    pub const MAX_TOKENS: usize = LONGEST_DRAFT;
+    pub const MAX_TOKENS: usize = MAX_DRAFT_TOKENS;
 }
 
-/// What is known of one reply's drafts.
+impl Engine {
+    /// Turns on speculative decoding, which changes no output token.
+    pub fn speculate(&mut self, speculation: Speculation) {
+        self.set_drafter(Box::new(Speculator::new(speculation, self)));
+    }
+}
+
+/// What each source of drafts knows of one request.
 #[derive(Default)]
-pub(crate) struct Guesses {
-    ngrams: Ngrams,
-    model: draft_model::Record,
+struct DraftState {
+    ngrams: NgramIndex,
+    model: ModelDraftState,
 }
 
-/// A reply that can take a draft in the next step.
-struct Stream<'a> {
-    tokens: &'a [u32],
-    /// The most drafted tokens that it could use.
-    room: usize,
-    guesses: &'a mut Guesses,
-    draft: &'a mut Vec<u32>,
-}
-
-pub(crate) struct Speculator {
+struct Speculator {
     ngrams: bool,
     model: Option<DraftModel>,
     max_tokens: Option<usize>,
     /// `None` if the cost is fixed.
-    pace: Option<Pace>,
+    costs: Option<StepCosts>,
     fixed_cost: f32,
     cost_factor: f32,
+    states: HashMap<RequestId, DraftState>,
 }
 
 impl Speculator {
-    pub fn new(speculation: Speculation, target: &Engine) -> Self {
+    fn new(speculation: Speculation, target: &Engine) -> Self {
         Self {
             ngrams: speculation.ngrams,
             model: speculation.model.map(|engine| DraftModel::new(engine, target.sampled_token_count())),
-            max_tokens: speculation.max_tokens.map(|most| most.min(LONGEST_DRAFT)),
-            pace: speculation.fixed_cost.is_none().then(Pace::new),
+            max_tokens: speculation.max_tokens.map(|tokens| tokens.min(MAX_DRAFT_TOKENS)),
+            costs: speculation.fixed_cost.is_none().then(StepCosts::new),
             fixed_cost: speculation.fixed_cost.unwrap_or_default(),
-            cost_factor: if target.states().is_recurrent() { RECURRENT_COST } else { 1.0 },
+            cost_factor: if target.states().is_recurrent() { RECURRENT_COST_FACTOR } else { 1.0 },
+            states: HashMap::new(),
         }
     }
+}
 
-    /// Gives drafts to the running replies.
-    pub fn draft(&mut self, running: &mut [Sequence], requests: &mut BTreeMap<RequestId, Active>) {
-        let replies = running.iter().filter(|sequence| sequence.has_replied()).count();
-        if self.max_tokens == Some(0) || self.pace.as_ref().is_some_and(|pace| pace.needs_plain_step(replies))
-        {
-            return;
-        }
-        let mut requests = requests.iter_mut();
-        let streams = running.iter_mut().filter_map(|sequence| {
-            let is_ready = sequence.has_replied()
-                && sequence.unread() == 1
-                && sequence.draft.is_empty()
-                && !sequence.is_paused;
-            // Both are in the order of their ids.
-            let (_, active) = requests.find(|(id, _)| **id == sequence.id).filter(|_| is_ready)?;
-            let reply = active.reply.as_mut()?;
-            if reply.constraint.as_ref().is_some_and(|cursor| cursor.is_slow()) {
-                return None;
-            }
-            let (room, guesses) = (reply.tokens_left.saturating_sub(1), reply.guesses.as_mut()?);
-            Some(Stream { tokens: &sequence.job.tokens, room, guesses, draft: &mut sequence.draft })
-        });
-        self.fill(&mut streams.collect::<Vec<_>>());
+impl Drafter for Speculator {
+    fn is_drafting(&self, decoding: usize) -> bool {
+        self.max_tokens != Some(0) && !self.costs.as_ref().is_some_and(|costs| costs.needs_baseline(decoding))
     }
 
-    /// Learns from the time that a step took.
-    pub fn record(&mut self, step: &Step, time: Duration) {
-        let drafted = step.parts.iter().map(|part| part.drafted).sum();
-        let only_decodes = step.batch.outputs.len() == step.batch.tokens.len()
-            && step.batch.tokens.len() == step.parts.len() + drafted;
-        if let Some(pace) = self.pace.as_mut().filter(|_| only_decodes) {
-            pace.record_step(step.parts.len(), drafted, time);
-        }
-    }
-
-    fn fill(&mut self, streams: &mut [Stream]) {
-        let row_cost =
-            self.pace.as_ref().map_or(self.fixed_cost, |pace| (pace.row_cost * self.cost_factor).min(0.9));
+    fn draft(&mut self, mut requests: Vec<DraftRequest<'_>>) {
+        let verify_cost =
+            self.costs.as_ref().map_or(self.fixed_cost, |costs| (costs.verify * self.cost_factor).min(0.9));
+        let with_state = |request: &DraftRequest| self.states.remove(&request.id).unwrap_or_default();
+        let mut states: Vec<DraftState> = requests.iter().map(with_state).collect();
         if self.ngrams {
-            let most = self.max_tokens.unwrap_or(USUAL_NGRAM_DRAFT);
-            for Stream { tokens, room, guesses, draft } in streams.iter_mut() {
-                guesses.ngrams.draft(tokens, most.min(*room), Bet::new(row_cost), draft);
+            for (request, state) in requests.iter_mut().zip(&mut states) {
+                let max_tokens = self.max_tokens.unwrap_or(DEFAULT_NGRAM_DRAFT).min(request.max_tokens);
+                state.ngrams.draft(
+                    request.tokens,
+                    max_tokens,
+                    DraftEstimate::new(verify_cost),
+                    request.draft,
+                );
             }
         }
-        if let Some(model) = self.model.as_mut().filter(|_| !streams.is_empty()) {
-            model.draft(streams, self.max_tokens.unwrap_or(USUAL_MODEL_DRAFT), row_cost, self.pace.as_mut());
+        if let Some(model) = self.model.as_mut().filter(|_| !requests.is_empty()) {
+            let requests = requests.iter_mut().zip(states.iter_mut().map(|state| &mut state.model));
+            let max_tokens = self.max_tokens.unwrap_or(DEFAULT_MODEL_DRAFT);
+            model.draft(requests.collect(), max_tokens, verify_cost, self.costs.as_mut());
         }
+        self.states.extend(requests.iter().map(|request| request.id).zip(states));
+    }
+
+    fn record_step(&mut self, step: &Step, time: Duration) {
+        let drafted = step.chunks.iter().map(|chunk| chunk.drafted).sum();
+        let is_decode_only = step.batch.outputs.len() == step.batch.tokens.len()
+            && step.batch.tokens.len() == step.chunks.len() + drafted;
+        if let Some(costs) = self.costs.as_mut().filter(|_| is_decode_only) {
+            costs.record_step(step.chunks.len(), drafted, time);
+        }
+    }
+
+    fn forget(&mut self, id: RequestId) {
+        self.states.remove(&id);
     }
 }

@@ -1,18 +1,19 @@
-//! Drafts what followed the latest tokens when they came before.
+//! Prompt lookup: drafts what followed the last tokens where they occurred before.
 //!
-//! Every token is guessed at, drafted or not, so the odds are learnt without a wasted row.
+//! Every generated token is compared with the prediction for it, drafted or not, so acceptance
+//! rates are learnt without verifying anything.
 
 use std::collections::HashMap;
 
-use super::odds::{Bet, GRADES, Odds};
+use super::acceptance::{AcceptanceRates, BUCKETS, DraftEstimate};
 
-/// The shortest match of each grade.
-const MATCHES: [usize; GRADES] = [2, 3, 4, 6, 10, 20];
-/// How many earlier occurrences of the latest pair are compared, and how far back.
-const TRIES: usize = 32;
-const LONGEST_MATCH: usize = 48;
+/// The shortest match of each bucket.
+const BUCKET_BOUNDS: [usize; BUCKETS] = [2, 3, 4, 6, 10, 20];
+/// How many earlier occurrences of the last bigram are compared, and how far back.
+const MAX_CANDIDATES: usize = 32;
+const MAX_MATCH: usize = 48;
 
-/// The tokens before `next` are the same as the sequence's latest, for `length` of them.
+/// The tokens before `next` equal the sequence's last `length` tokens.
 #[derive(Clone, Copy)]
 struct Match {
     next: usize,
@@ -20,21 +21,27 @@ struct Match {
 }
 
 #[derive(Default)]
-pub(super) struct Ngrams {
-    /// The position after the latest occurrence of each pair.
+pub(super) struct NgramIndex {
+    /// The position after the latest occurrence of each bigram.
     latest: HashMap<[u32; 2], u32>,
-    /// For each position from 1 on, the one before it that follows the same pair, or zero.
+    /// For each position from 1 on, the one before it that follows the same bigram, or zero.
     earlier: Vec<u32>,
     best: Option<Match>,
-    odds: Odds,
+    rates: AcceptanceRates,
 }
 
-impl Ngrams {
-    pub fn draft(&mut self, tokens: &[u32], most: usize, mut bet: Bet, draft: &mut Vec<u32>) {
+impl NgramIndex {
+    pub fn draft(
+        &mut self,
+        tokens: &[u32],
+        max_tokens: usize,
+        mut estimate: DraftEstimate,
+        draft: &mut Vec<u32>,
+    ) {
         self.catch_up(tokens);
         let Some(Match { next, length }) = self.best else { return };
-        while draft.len() < most && bet.raise(self.odds.chance(grade(length + draft.len()))) {
-            // A match that runs into the present is a loop, and goes on in the draft.
+        while draft.len() < max_tokens && estimate.try_extend(self.rates.rate(bucket(length + draft.len()))) {
+            // A match that reaches the end of the sequence is a loop, which the draft continues.
             let source = next + draft.len();
             draft.push(if source < tokens.len() { tokens[source] } else { draft[source - tokens.len()] });
         }
@@ -51,22 +58,22 @@ impl Ngrams {
         }
     }
 
-    /// Scores the guess at the last token, and makes the next.
+    /// Scores the prediction of the last token, and finds the match that predicts the next.
     fn follow(&mut self, tokens: &[u32]) {
         let continued = self.best.and_then(|Match { next, length }| {
-            let was_right = tokens.last() == tokens.get(next);
-            self.odds.record(grade(length), was_right);
-            was_right.then_some(Match { next: next + 1, length: length + 1 })
+            let is_accepted = tokens.last() == tokens.get(next);
+            self.rates.record(bucket(length), is_accepted);
+            is_accepted.then_some(Match { next: next + 1, length: length + 1 })
         });
         let before = |&position: &usize| Some(self.earlier[position - 1] as usize).filter(|&next| next > 0);
-        let found = std::iter::successors(before(&tokens.len()), before).take(TRIES).map(|next| {
-            let pairs = tokens[..next].iter().rev().zip(tokens.iter().rev()).take(LONGEST_MATCH);
+        let found = std::iter::successors(before(&tokens.len()), before).take(MAX_CANDIDATES).map(|next| {
+            let pairs = tokens[..next].iter().rev().zip(tokens.iter().rev()).take(MAX_MATCH);
             Match { next, length: pairs.take_while(|(a, b)| a == b).count() }
         });
         self.best = continued.into_iter().chain(found).reduce(|a, b| if b.length > a.length { b } else { a });
     }
 }
 
-fn grade(length: usize) -> usize {
-    MATCHES.partition_point(|&shortest| shortest <= length).saturating_sub(1)
+fn bucket(length: usize) -> usize {
+    BUCKET_BOUNDS.partition_point(|&shortest| shortest <= length).saturating_sub(1)
 }

@@ -1,43 +1,43 @@
-//! Counts the holders of numbered pages or slots.
+//! A reference-counting allocator of numbered pages or recurrent states.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-/// Hands out the lowest free number, because a device commits memory for every number it has ever seen.
+/// Hands out the lowest free number, since a device keeps memory for every number ever used.
 #[derive(Debug)]
 pub(super) struct Allocator {
     pub unit_bytes: usize,
-    holders: Vec<u32>,
+    refcounts: Vec<u32>,
     free: BinaryHeap<Reverse<u32>>,
 }
 
 impl Allocator {
     pub fn new(unit_bytes: usize) -> Self {
-        Self { unit_bytes, holders: vec![], free: BinaryHeap::new() }
+        Self { unit_bytes, refcounts: vec![], free: BinaryHeap::new() }
     }
 
     pub fn allocate(&mut self) -> u32 {
-        let number = self.free.pop().map_or(self.holders.len() as u32, |Reverse(number)| number);
-        match self.holders.get_mut(number as usize) {
-            Some(holders) => *holders = 1,
-            None => self.holders.push(1),
+        let number = self.free.pop().map_or(self.refcounts.len() as u32, |Reverse(number)| number);
+        match self.refcounts.get_mut(number as usize) {
+            Some(refcounts) => *refcounts = 1,
+            None => self.refcounts.push(1),
         }
         number
     }
 
     pub fn share(&mut self, number: u32) {
-        self.holders[number as usize] += 1;
+        self.refcounts[number as usize] += 1;
     }
 
     pub fn release(&mut self, number: u32) {
-        self.holders[number as usize] -= 1;
-        if self.holders[number as usize] == 0 {
+        self.refcounts[number as usize] -= 1;
+        if self.refcounts[number as usize] == 0 {
             self.free.push(Reverse(number));
         }
     }
 
     pub fn is_shared(&self, number: u32) -> bool {
-        self.holders[number as usize] > 1
+        self.refcounts[number as usize] > 1
     }
 
     /// Swaps a shared `number` for one of the caller's own, and returns the old one, to be copied from.
@@ -49,11 +49,11 @@ impl Allocator {
     }
 
     pub fn used(&self) -> usize {
-        self.holders.len() - self.free.len()
+        self.refcounts.len() - self.free.len()
     }
 
     pub fn peak(&self) -> usize {
-        self.holders.len()
+        self.refcounts.len()
     }
 
     pub fn used_bytes(&self) -> usize {

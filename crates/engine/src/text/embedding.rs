@@ -1,8 +1,8 @@
-//! Pools a text's hidden rows into an embedding.
+//! Pools a text's hidden states into an embedding.
 
 use std::str::FromStr;
 
-use crate::SettingError;
+use crate::sampling::SettingError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pooling {
@@ -47,8 +47,8 @@ impl FromStr for Pooling {
     }
 }
 
-/// An embedding under way.
-pub(super) struct Pool {
+/// Accumulates one embedding.
+pub(super) struct Pooler {
     pooling: Pooling,
     normalize: bool,
     sums: Vec<Vec<f64>>,
@@ -56,7 +56,7 @@ pub(super) struct Pool {
     terms: usize,
 }
 
-impl Pool {
+impl Pooler {
     pub fn new(pooling: Pooling, normalize: bool) -> Self {
         Self { pooling, normalize: normalize && pooling != Pooling::Rank, sums: vec![], terms: 1 }
     }

@@ -12,7 +12,7 @@ pub struct LineLimits {
 
 /// Passes text through until a limit is reached.
 #[derive(Default)]
-pub(super) struct Lines {
+pub(super) struct LineFilter {
     limits: LineLimits,
     first_token: Option<Instant>,
     /// How much indentation the current line still lacks.
@@ -21,7 +21,7 @@ pub(super) struct Lines {
     pub is_late: bool,
 }
 
-impl Lines {
+impl LineFilter {
     pub fn new(limits: LineLimits) -> Self {
         Self { limits, ..Self::default() }
     }

@@ -1,6 +1,6 @@
 //! A token's log-probability, and those of the likeliest tokens in its place.
 
-use crate::sampling::{log_total, most_likely};
+use crate::sampling::{log_sum_exp, top_tokens};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Logprobs {
@@ -12,9 +12,9 @@ pub struct Logprobs {
 
 impl Logprobs {
     pub(super) fn of(token: u32, logits: &[f32], top: usize) -> Self {
-        let total = log_total(logits);
+        let total = log_sum_exp(logits);
         let logprob = |token: u32| logits.get(token as usize).map_or(f32::MIN, |logit| logit - total);
-        let top = most_likely(logits, top).into_iter().map(|token| (token, logprob(token))).collect();
+        let top = top_tokens(logits, top).into_iter().map(|token| (token, logprob(token))).collect();
         Self { logprob: logprob(token), top }
     }
 }

@@ -1,4 +1,4 @@
-//! Replies as text, and embeddings: the layer that the server, `run` and the library share.
+//! Text over the token engine: detokenizing, stop strings, log-probabilities and pooling.
 //!
 //! One thread owns the [`TextEngine`], and calls [`step`](TextEngine::step) until it
 //! [is idle](Engine::is_idle). Between steps it submits and cancels requests. Other threads tokenize and
@@ -7,8 +7,8 @@
 mod embedding;
 mod lines;
 mod logprobs;
+mod output;
 mod reader;
-mod reply;
 mod request;
 mod stop;
 
@@ -18,19 +18,21 @@ use std::sync::Arc;
 
 use guanaco_tokenizer::Tokenizer;
 
-use embedding::Pool;
+use embedding::Pooler;
 pub use embedding::Pooling;
 pub use lines::LineLimits;
 pub use logprobs::Logprobs;
+use output::TextOutput;
 pub use reader::ReplyReader;
-use reply::Reply;
 pub use request::{EmbeddingRequest, Ending, TextEvent, TextRequest};
 pub use stop::StopStrings;
 
-use crate::{Caching, Engine, Event, Generation, Grammars, Request, RequestError, RequestId, Summary, Task};
+use crate::constraint::Grammars;
+use crate::engine::Engine;
+use crate::request::{Caching, Event, Generation, Request, RequestError, RequestId, Summary, Task};
 
-/// How far before its end a prompt with no turns gets checkpoints, in case the next has another ending.
-const GUESSED_ENDINGS: [usize; 2] = [256, 32];
+/// How far before its end a prompt with no turns gets snapshots, in case the next ends otherwise.
+const SNAPSHOT_DISTANCES: [usize; 2] = [256, 32];
 
 pub struct TextEngine {
     engine: Engine,
@@ -70,19 +72,19 @@ impl TextEngine {
         &self.end_tokens
     }
 
-    /// Queues a reply.
+    /// Queues a generation.
     pub fn generate(&mut self, request: TextRequest) -> Result<RequestId, RequestError> {
-        let job = self.reply_job(request)?;
-        self.submit(job)
+        let prepared = self.prepare_generation(request)?;
+        self.submit(prepared)
     }
 
-    /// Queues an embedding. It takes no slot, and leaves nothing in the cache to push out conversations.
+    /// Queues an embedding. It takes no slot, and adds nothing to the prefix cache.
     pub fn embed(&mut self, request: EmbeddingRequest) -> Result<RequestId, RequestError> {
-        let job = self.embedding_job(request)?;
-        self.submit(job)
+        let prepared = self.prepare_embedding(request)?;
+        self.submit(prepared)
     }
 
-    /// Ends a request wherever it stands, with no further event. `None` if it has already ended.
+    /// Ends a request at once, with no further event. `None` if it has already ended.
     pub fn cancel(&mut self, id: RequestId) -> Option<Summary> {
         self.outputs.remove(&id);
         self.engine.cancel(id)
@@ -101,31 +103,31 @@ impl TextEngine {
                 return ControlFlow::Continue(());
             }
             let Some(output) = outputs.get_mut(&id) else { return ControlFlow::Continue(()) };
-            output.see(event, tokenizer).into_iter().for_each(emit);
+            output.on_event(event, tokenizer).into_iter().for_each(emit);
             output.flow()
         });
     }
 
-    /// Runs one reply to its end, on an engine that has no other request. Breaking cancels it.
+    /// Runs one generation to its end, on an engine that has no other request. Breaking cancels it.
     pub fn run(
         &mut self,
         request: TextRequest,
         mut observe: impl FnMut(TextEvent) -> ControlFlow<()>,
     ) -> Result<Ending, RequestError> {
-        let (request, mut output) = self.reply_job(request)?;
+        let (request, mut output) = self.prepare_generation(request)?;
         let summary = self.engine.run(request, |event| {
-            output.see(event, &self.tokenizer).map_or(ControlFlow::Continue(()), &mut observe)?;
+            output.on_event(event, &self.tokenizer).map_or(ControlFlow::Continue(()), &mut observe)?;
             output.flow()
         })?;
         Ok(output.finish(summary, |event| _ = observe(event)))
     }
 
-    fn reply_job(&self, request: TextRequest) -> Result<(Request, Output), RequestError> {
-        let reply = Reply::new(&request)?;
+    fn prepare_generation(&self, request: TextRequest) -> Result<(Request, Output), RequestError> {
+        let text = TextOutput::new(&request)?;
         let TextRequest { prompt, sampling, max_tokens, caching, mut checkpoints, constraint, slot, .. } =
             request;
         if checkpoints.is_empty() {
-            checkpoints = self.guess_checkpoints(&prompt);
+            checkpoints = self.default_snapshots(&prompt);
         }
         let task = Task::from(Generation {
             sampling,
@@ -138,10 +140,10 @@ impl TextEngine {
             slot,
         });
         let logits_from = request.prompt_logprobs.map(|_| 0);
-        Ok((Request { prompt, task, logits_from, caching, checkpoints }, Output::Reply(Box::new(reply))))
+        Ok((Request { prompt, task, logits_from, caching, checkpoints }, Output::Text(Box::new(text))))
     }
 
-    fn embedding_job(&self, request: EmbeddingRequest) -> Result<(Request, Output), RequestError> {
+    fn prepare_embedding(&self, request: EmbeddingRequest) -> Result<(Request, Output), RequestError> {
         let EmbeddingRequest { tokens, pooling, normalize } = request;
         let (task, logits_from) = match pooling {
             Pooling::Rank if self.engine.is_reranker() => (Task::Read, Some(0)),
@@ -152,7 +154,7 @@ impl TextEngine {
             _ => (Task::Embed { from: 0 }, None),
         };
         let request = Request { logits_from, caching: Caching::ReadOnly, ..Request::new(tokens, task) };
-        Ok((request, Output::Embedding(Pool::new(pooling, normalize))))
+        Ok((request, Output::Embedding(Pooler::new(pooling, normalize))))
     }
 
     fn submit(&mut self, (request, output): (Request, Output)) -> Result<RequestId, RequestError> {
@@ -162,13 +164,13 @@ impl TextEngine {
     }
 
     /// A client that applies its own template ends each turn with an end token.
-    fn guess_checkpoints(&self, prompt: &[u32]) -> Vec<usize> {
+    fn default_snapshots(&self, prompt: &[u32]) -> Vec<usize> {
         let ends = prompt.iter().zip(1..).filter(|&(token, end)| end > 1 && self.end_tokens.contains(token));
         let turns: Vec<usize> = ends.map(|(_, end)| end).collect();
         if !turns.is_empty() {
             return turns;
         }
-        GUESSED_ENDINGS
+        SNAPSHOT_DISTANCES
             .iter()
             .filter(|&&ending| prompt.len() > 2 * ending)
             .map(|ending| prompt.len() - ending)
@@ -178,24 +180,24 @@ impl TextEngine {
 
 /// What a request's events are turned into.
 enum Output {
-    Reply(Box<Reply>),
-    Embedding(Pool),
+    Text(Box<TextOutput>),
+    Embedding(Pooler),
 }
 
 impl Output {
-    fn see(&mut self, event: Event<'_>, tokenizer: &Tokenizer) -> Option<TextEvent> {
+    fn on_event(&mut self, event: Event<'_>, tokenizer: &Tokenizer) -> Option<TextEvent> {
         match (event, self) {
             (Event::Started { cached_tokens, slot }, _) => {
                 return Some(TextEvent::Started { cached_tokens, slot });
             }
             (Event::Progress { position }, _) => return Some(TextEvent::Progress { position }),
-            (Event::Logits { position, logits }, Self::Reply(reply)) => {
-                return reply.see_logits(position, logits);
+            (Event::Logits { position, logits }, Self::Text(text)) => {
+                return text.on_logits(position, logits);
             }
-            (Event::Sampled { logits }, Self::Reply(reply)) => reply.keep_logits(logits),
-            (Event::Token(token), Self::Reply(reply)) => return Some(reply.push(token, tokenizer)),
-            (Event::Logits { logits, .. }, Self::Embedding(pool)) => pool.add(logits),
-            (Event::Hidden { row, .. }, Self::Embedding(pool)) => pool.add(row),
+            (Event::Sampled { logits }, Self::Text(text)) => text.keep_logits(logits),
+            (Event::Token(token), Self::Text(text)) => return Some(text.push(token, tokenizer)),
+            (Event::Logits { logits, .. }, Self::Embedding(pooler)) => pooler.add(logits),
+            (Event::Hidden { row, .. }, Self::Embedding(pooler)) => pooler.add(row),
             _ => {}
         }
         None
@@ -203,16 +205,16 @@ impl Output {
 
     fn flow(&self) -> ControlFlow<()> {
         match self {
-            Self::Reply(reply) if reply.has_stopped() => ControlFlow::Break(()),
+            Self::Text(text) if text.has_stopped() => ControlFlow::Break(()),
             _ => ControlFlow::Continue(()),
         }
     }
 
     fn finish(self, summary: Summary, mut emit: impl FnMut(TextEvent)) -> Ending {
         match self {
-            Self::Reply(reply) => reply.finish(summary, emit),
-            Self::Embedding(pool) => {
-                emit(TextEvent::Embedding(pool.finish()));
+            Self::Text(text) => text.finish(summary, emit),
+            Self::Embedding(pooler) => {
+                emit(TextEvent::Embedding(pooler.finish()));
                 Ending { summary, stop_string: None, end_logprobs: None }
             }
         }

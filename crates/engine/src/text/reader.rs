@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use guanaco_chat::{ReplyEvent, ReplyParser};
 
-use super::StopStrings;
-use crate::SettingError;
+use super::stop::StopStrings;
+use crate::sampling::SettingError;
 
 /// A [`ReplyParser`] with stop strings. They apply to the answer, and not to reasoning or tool calls.
 ///

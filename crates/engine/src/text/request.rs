@@ -1,9 +1,14 @@
-//! What callers ask of a [`TextEngine`](super::TextEngine), and what they hear back. All of it is `Send`.
+//! The requests and events of a [`TextEngine`](super::TextEngine). All of them are `Send`.
 
 use std::sync::Arc;
 
-use super::{LineLimits, Logprobs, Pooling, ReplyReader};
-use crate::{Caching, Constraint, Random, RequestError, Sampling, Summary};
+use super::embedding::Pooling;
+use super::lines::LineLimits;
+use super::logprobs::Logprobs;
+use super::reader::ReplyReader;
+use crate::constraint::Constraint;
+use crate::request::{Caching, RequestError, Summary};
+use crate::sampling::{Random, Sampling};
 
 #[derive(Clone, Debug)]
 pub struct TextRequest {
@@ -16,10 +21,10 @@ pub struct TextRequest {
     /// A chat's reply ends at a stop string in its answer. Read its text with a copy of this, which cuts it.
     pub reader: Option<ReplyReader>,
     pub line_limits: LineLimits,
-    /// Rules out the model's end tokens.
+    /// Bans the model's end tokens.
     pub ignore_eos: bool,
     pub caching: Caching,
-    /// Positions where a later prompt is likely to part from this one, such as message boundaries. If
+    /// Positions where a later prompt is likely to diverge from this one, such as message boundaries. If
     /// there are none, they are guessed.
     pub checkpoints: Vec<usize>,
     /// From [`Grammars::compile`](crate::Grammars::compile).
@@ -28,7 +33,7 @@ pub struct TextRequest {
     pub logprobs: Option<usize>,
     /// Takes them after the grammar, the biases and the samplers, rather than from the model's own logits.
     pub post_sampling: bool,
-    /// The model's own for the prompt's tokens, which are then all read, whatever the cache holds.
+    /// The same for the prompt's tokens, from the raw logits. The prefix cache is then not read.
     pub prompt_logprobs: Option<usize>,
     /// Spells out the control tokens in the reply. End tokens are never text.
     pub spell_control_tokens: bool,
@@ -60,7 +65,7 @@ impl TextRequest {
         }
     }
 
-    /// One of several replies to the same prompt, which the engine reads once for all of them. The first is
+    /// One of several replies to the same prompt, which is prefilled once for all of them. The first is
     /// what the request gives alone; each of the others has a seed of its own.
     pub fn choice(&self, index: usize) -> Self {
         let mut choice = self.clone();
@@ -89,11 +94,11 @@ pub enum TextEvent {
         cached_tokens: usize,
         slot: Option<usize>,
     },
-    /// The prompt has been read this far.
+    /// Prefill has reached this position.
     Progress {
         position: usize,
     },
-    /// One for each of the prompt's tokens but the first, if they were asked for. They mingle with `Progress`.
+    /// One for each of the prompt's tokens but the first, if they were asked for. They interleave with `Progress`.
     PromptToken {
         id: u32,
         logprobs: Logprobs,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::SettingError;
+use crate::sampling::SettingError;
 
 /// Passes text through, holding back whatever may turn out to begin a stop string.
 #[derive(Clone, Debug)]

@@ -5,18 +5,18 @@ use guanaco_graph::Stage;
 use proptest::prelude::*;
 
 use crate::support::{
-    Layer, MODELS, POISON, Record, backends, cold, engine, generate, on_every_model, run, tokens,
+    Layer, MODELS, NAN_TOKEN, Record, backends, cold, engine, generate, on_every_model, run, tokens,
 };
 
 #[test]
-fn chunking_changes_nothing() {
+fn chunked_prefill_changes_nothing() {
     on_every_model(|backend, layers| {
         let request = Request { logits_from: Some(0), ..Request::new(tokens(1, 150), Task::Read) };
         let expected = cold(backend, layers, &request);
         assert!(expected.logits.iter().map(|row| row.0).eq(0..150));
-        for (step_tokens, step_outputs) in [(1, 1), (7, 512), (96, 512), (96, 5)] {
+        for (max_batched_tokens, max_logit_rows) in [(1, 1), (7, 512), (96, 512), (96, 5)] {
             let mut engine = engine(backend, layers, |limits| {
-                (limits.step_tokens, limits.step_outputs) = (step_tokens, step_outputs);
+                (limits.max_batched_tokens, limits.max_logit_rows) = (max_batched_tokens, max_logit_rows);
             });
             assert_eq!(run(&mut engine, request.clone()).0, expected);
         }
@@ -24,9 +24,9 @@ fn chunking_changes_nothing() {
 }
 
 #[test]
-fn sequences_of_different_lengths_share_steps() {
+fn sequences_of_different_lengths_are_batched_together() {
     on_every_model(|backend, layers| {
-        let mut engine = engine(backend, layers, |limits| limits.step_tokens = 50);
+        let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 50);
         let requests = [3, 17, 64, 130].map(|count| generate(tokens(count as u64, count), 12));
         let ids = requests.clone().map(|request| engine.submit(request).unwrap());
         let mut record = Record::default();
@@ -40,7 +40,7 @@ fn sequences_of_different_lengths_share_steps() {
 }
 
 #[test]
-fn a_conversation_is_never_read_twice() {
+fn a_conversation_is_never_prefilled_twice() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |_| {});
         let mut ask = |prompt: &[&[u32]], checkpoints: &[usize], at_least: usize| {
@@ -73,7 +73,7 @@ fn a_change_inside_a_long_prompt_resumes_from_an_interval() {
 }
 
 #[test]
-fn one_conversation_holds_no_more_than_two_checkpoints() {
+fn one_conversation_holds_no_more_than_two_snapshots() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |limits| limits.cache = CacheOptions::CONVERSATION);
         let mut history = vec![];
@@ -118,13 +118,14 @@ fn preempted_requests_resume_where_they_were() {
 }
 
 #[test]
-fn checkpoints_leave_a_long_prompt_the_memory_that_it_needs() {
+fn snapshots_leave_a_long_prompt_the_memory_that_it_needs() {
     on_every_model(|backend, layers| {
-        let step_tokens = 16;
+        let max_batched_tokens = 16;
         let roomy = engine(backend, layers, |_| {});
-        let budget = 3 * roomy.states().cost(&roomy.states().empty(), 400, step_tokens);
+        let budget = 3 * roomy.states().bytes_needed(&roomy.states().empty(), 400, max_batched_tokens);
         let mut engine = engine(backend, layers, |limits| {
-            (limits.state_bytes, limits.context, limits.step_tokens) = (budget, 400, step_tokens);
+            (limits.state_bytes, limits.context, limits.max_batched_tokens) =
+                (budget, 400, max_batched_tokens);
         });
         for (seed, length) in (0..40).map(|seed| (seed, 5)).chain([(40, 390), (41, 5)]) {
             let request = generate(tokens(seed, length), 2);
@@ -135,10 +136,10 @@ fn checkpoints_leave_a_long_prompt_the_memory_that_it_needs() {
 }
 
 #[test]
-fn a_number_that_is_not_finite_fails_only_its_request() {
+fn a_nan_fails_only_its_request() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |_| {});
-        let poisoned = generate([tokens(1, 5), vec![POISON], tokens(2, 30)].concat(), 4);
+        let poisoned = generate([tokens(1, 5), vec![NAN_TOKEN], tokens(2, 30)].concat(), 4);
         let sound = generate(tokens(3, 10), 4);
         for _ in 0..2 {
             let ids = [&poisoned, &sound].map(|request| engine.submit(request.clone()).unwrap());
@@ -151,7 +152,7 @@ fn a_number_that_is_not_finite_fails_only_its_request() {
             assert!(record.outputs[&ids[0]].tokens.is_empty());
             assert_eq!(record.outputs[&ids[1]], cold(backend, layers, &sound));
         }
-        // This one is given the pages and the slot that the failure left dirty.
+        // This one is given the pages and the recurrent state that the failure left dirty.
         let request = generate(tokens(1, 3), 4);
         let (output, summary) = run(&mut engine, request.clone());
         assert_eq!((output, summary.cached_tokens), (cold(backend, layers, &request), 0));
@@ -164,14 +165,14 @@ proptest! {
     #[test]
     fn any_traffic_under_any_limits(
         model in 0..MODELS.len(),
-        (step_tokens, sequences, entries) in (1..90usize, 1..5usize, 0..6usize),
+        (max_batched_tokens, sequences, entries) in (1..90usize, 1..5usize, 0..6usize),
         (state_bytes, cache_bytes) in (0..40_000usize, 0..30_000usize),
         (longest_draft, has_slots) in (0..5usize, any::<bool>()),
         arrivals in prop::collection::vec((0..150usize, 1..40usize, 0..70usize, 0..8usize, 0..5u8), 1..7),
     ) {
         for backend in backends() {
             let mut engine = engine(backend.as_ref(), MODELS[model], |limits| {
-                (limits.step_tokens, limits.sequences) = (step_tokens, sequences);
+                (limits.max_batched_tokens, limits.max_sequences) = (max_batched_tokens, sequences);
                 limits.state_bytes = state_bytes;
                 (limits.cache.bytes, limits.cache.entries) = (cache_bytes, entries);
                 limits.cache.interval = Some(50);

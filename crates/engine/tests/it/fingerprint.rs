@@ -9,7 +9,7 @@ use guanaco_graph::{
 };
 use guanaco_quant::Tensor;
 
-use crate::support::{VOCABULARY, generate, run, tokens};
+use crate::support::{VOCAB_SIZE, generate, run, tokens};
 
 const WIDTH: usize = 4;
 const EXPERTS: usize = 3;
@@ -42,7 +42,7 @@ impl Design {
     fn new() -> Self {
         Self {
             order: [0, 1, 2, 3, 4, 5],
-            table: values(9, WIDTH * VOCABULARY),
+            table: values(9, WIDTH * VOCAB_SIZE),
             norm: Norm { kind: NormKind::Rms, group: WIDTH, epsilon: 1e-5, weight: None, bias: None },
             rope: Rope {
                 head_size: WIDTH,
@@ -100,13 +100,13 @@ impl Design {
 
     fn engine(&self) -> Engine {
         let mut builder = Builder::default();
-        let x = builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCABULARY], &self.table).unwrap());
+        let x = builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE], &self.table).unwrap());
         let (x, mut results) = (builder.norm(x, self.norm.clone()), [x; 6]);
         for index in self.order {
             results[index] = self.branch(&mut builder, index, x);
         }
         let sum = results.into_iter().fold(x, |sum, result| builder.add(sum, result));
-        let logits = builder.matmul(sum, matrix(10, &[WIDTH, VOCABULARY]));
+        let logits = builder.matmul(sum, matrix(10, &[WIDTH, VOCAB_SIZE]));
         let graph = builder.finish(logits).unwrap();
         let limits = Limits::new(&graph, &self.options, 256);
         let mut engine = Engine::new(&Reference, &graph, &self.options, limits).unwrap();
@@ -148,7 +148,7 @@ fn any_other_parameter_or_weight_is_another_model() {
     assert_refused("convolution", &|design| design.taps[7] += 0.1);
     assert_refused("key type", &|design| design.options.key_type = CacheType::F32);
     assert_refused("value type", &|design| design.options.value_type = CacheType::F32);
-    for row in 0..VOCABULARY {
+    for row in 0..VOCAB_SIZE {
         assert_refused(&format!("row {row}"), &|design| design.table[row * WIDTH + row % WIDTH] += 0.001);
     }
     Design::new().engine().restore_slot(0, &path).unwrap();

@@ -1,3 +1,4 @@
+mod cache_key;
 mod equality;
 mod fingerprint;
 mod memory;

@@ -8,7 +8,7 @@ use guanaco_graph::{
 
 use crate::support::{Layer, MODELS, Record, cold, generate, graph, run, tokens};
 
-/// Of each pool, and of slots.
+/// Pages of each pool, and recurrent states.
 const ROOM: usize = 4;
 
 type Done = Result<(), DeviceError>;
@@ -82,7 +82,7 @@ fn small_engine(layers: &[Layer]) -> Engine {
 }
 
 #[test]
-fn a_failed_allocation_evicts_and_preempts_and_changes_no_reply() {
+fn a_failed_allocation_evicts_and_preempts_and_changes_no_output() {
     for layers in MODELS {
         let (mut engine, mut record) = (small_engine(layers), Record::default());
         let requests: Vec<_> = (0..8).map(|seed| generate(tokens(seed, 50), 30)).collect();

@@ -1,4 +1,4 @@
-//! How requests are refused, paced and ended.
+//! How requests are refused, scheduled and ended.
 
 use std::ops::ControlFlow;
 
@@ -18,7 +18,7 @@ fn bad_requests_are_refused_with_their_numbers() {
 }
 
 #[test]
-fn a_reply_says_why_it_ended() {
+fn a_generation_reports_its_finish_reason() {
     let mut engine = engine(&Reference, DENSE, |limits| limits.context = 10);
     let mut ending = |request| {
         let (output, summary) = run(&mut engine, request);
@@ -51,8 +51,8 @@ fn an_observer_can_mask_tokens_and_cancel() {
 }
 
 #[test]
-fn a_stream_advances_at_every_step_of_a_long_prompt() {
-    let mut engine = engine(&Reference, HYBRID, |limits| limits.step_tokens = 16);
+fn decode_advances_at_every_step_of_a_long_prefill() {
+    let mut engine = engine(&Reference, HYBRID, |limits| limits.max_batched_tokens = 16);
     let stream = engine.submit(generate(tokens(1, 2), 100)).unwrap();
     let mut record = Record::default();
     record.step(&mut engine);
@@ -67,7 +67,7 @@ fn a_stream_advances_at_every_step_of_a_long_prompt() {
 }
 
 #[test]
-fn a_replay_reads_one_token_a_step_and_leaves_the_cache_alone() {
+fn a_replay_decodes_one_token_a_step_and_leaves_the_cache_alone() {
     let mut engine = engine(&Reference, HYBRID, |_| {});
     run(&mut engine, Request::new(tokens(1, 70), Task::Read));
     for _ in 0..2 {
@@ -86,8 +86,8 @@ fn a_replay_reads_one_token_a_step_and_leaves_the_cache_alone() {
 }
 
 #[test]
-fn a_window_bounds_memory() {
-    let mut engine = engine(&Reference, &[Layer::Windowed], |limits| limits.step_tokens = 100);
+fn a_sliding_window_bounds_memory() {
+    let mut engine = engine(&Reference, &[Layer::Windowed], |limits| limits.max_batched_tokens = 100);
     run(&mut engine, Request { caching: Caching::Off, ..generate(tokens(1, 2000), 200) });
     let pages = engine.states().peak_bytes() / engine.plan().page_bytes(0);
     assert!(pages <= (WINDOW + 100).div_ceil(PAGE_TOKENS) + 1, "{pages} pages");

@@ -12,7 +12,7 @@ fn sample(settings: Sampling, logits: &[f32], history: &[u32]) -> Option<u32> {
 }
 
 /// The samplers by their definitions: sort everything, cut three times, and walk the rest in order of id.
-fn sample_plainly(settings: &Sampling, logits: &[f32], fraction: f64) -> u32 {
+fn sample_naively(settings: &Sampling, logits: &[f32], fraction: f64) -> u32 {
     let mut kept: Vec<usize> = (0..logits.len()).collect();
     kept.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
     if settings.top_k > 0 {
@@ -53,7 +53,7 @@ proptest! {
         let mut sampler = Sampler::new(settings.clone(), logits.len()).unwrap();
         let mut random = Random::new(seed);
         for _ in 0..8 {
-            let expected = sample_plainly(&settings, &logits, random.fraction());
+            let expected = sample_naively(&settings, &logits, random.fraction());
             prop_assert_eq!(sampler.sample(&mut logits.clone(), &[]), Some(expected));
         }
     }
@@ -135,7 +135,7 @@ fn each_sampler_keeps_the_tokens_of_its_definition() {
     let keeps =
         |settings, expected: &[u32]| assert_eq!(drawn(settings, &[0.4, 0.25, 0.2, 0.1, 0.05]), expected);
     keeps(unrestricted(), &[0, 1, 2, 3, 4]);
-    // The entropy is 1.415 nats, and the surprises are 0.92, 1.39, 1.61, 2.30 and 3.00.
+    // The entropy is 1.415 nats, and the surprisals are 0.92, 1.39, 1.61, 2.30 and 3.00.
     keeps(Sampling { typical_p: 0.2, ..unrestricted() }, &[1]);
     keeps(Sampling { typical_p: 0.4, ..unrestricted() }, &[1, 2]);
     // Their standard deviation is 0.73.
@@ -182,7 +182,7 @@ fn dry_penalises_by_the_length_of_the_repeat() {
 }
 
 #[test]
-fn mirostat_holds_the_surprise_near_its_target() {
+fn mirostat_holds_the_surprisal_near_its_target() {
     let logits: Vec<f32> = (1..=1000).map(|rank| -1.1 * (rank as f32).ln()).collect();
     for mirostat in [1, 2] {
         let mean_log_rank = |mirostat_tau| {
@@ -205,7 +205,7 @@ proptest! {
     #![proptest_config(crate::cases(2000))]
 
     #[test]
-    fn no_settings_draw_a_token_that_is_ruled_out(
+    fn no_settings_draw_a_token_that_is_masked(
         logits in prop::collection::vec(prop::sample::select(vec![f32::NEG_INFINITY, -1e30, -3.0, 0.0, 2.0, 1e30]), 1..9),
         samplers in prop::sample::subsequence(SamplerKind::ALL.repeat(2), 0..9).prop_shuffle(),
         adaptive_target in prop::sample::select(vec![-1.0, 0.0, 0.3, 1.0]),
@@ -236,7 +236,7 @@ proptest! {
     #![proptest_config(crate::cases(300))]
 
     #[test]
-    fn dry_finds_the_repeats_that_a_plain_search_does(
+    fn dry_finds_the_repeats_that_a_naive_search_does(
         runs in prop::collection::vec((prop::collection::vec(0..4u32, 1..4), 1..120usize), 0..6),
         dry_allowed_length in 0..4usize,
         dry_penalty_last_n in prop::sample::select(vec![0, 5, 64, usize::MAX]),

@@ -6,9 +6,9 @@ use guanaco_graph::Reference;
 use crate::support::{DENSE, HYBRID, Record, cold, engine, generate, on_every_model, run, tokens};
 
 #[test]
-fn requests_that_arrive_together_read_their_common_start_once() {
+fn requests_that_arrive_together_prefill_their_common_prefix_once() {
     on_every_model(|backend, layers| {
-        let mut engine = engine(backend, layers, |limits| limits.step_tokens = 64);
+        let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 64);
         let system = tokens(1, 150);
         let requests = [2, 2, 2, 3].map(|seed| generate([&system[..], &tokens(seed, 30)].concat(), 5));
         let ids = requests.clone().map(|request| engine.submit(request).unwrap());
@@ -23,7 +23,7 @@ fn requests_that_arrive_together_read_their_common_start_once() {
 }
 
 #[test]
-fn a_place_where_two_prompts_parted_gets_a_checkpoint() {
+fn the_position_where_two_prompts_diverge_gets_a_snapshot() {
     let mut engine = engine(&Reference, HYBRID, |_| {});
     let hits = [2, 3, 4].map(|seed| {
         let prompt = [tokens(1, 100), vec![seed as u32], tokens(seed, 30)].concat();
@@ -47,12 +47,12 @@ fn a_long_history_takes_few_steps() {
 }
 
 #[test]
-fn staggered_copies_give_one_output() {
+fn staggered_identical_requests_give_the_same_output() {
     on_every_model(|backend, layers| {
         let request = generate(tokens(1, 40), 12);
         let expected = cold(backend, layers, &request);
-        for step_tokens in [1, 7, 512] {
-            let mut engine = engine(backend, layers, |limits| limits.step_tokens = step_tokens);
+        for max_batched_tokens in [1, 7, 512] {
+            let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = max_batched_tokens);
             let mut record = Record::default();
             for _ in 0..2 {
                 for _ in 0..8 {
@@ -71,7 +71,7 @@ fn a_request_can_be_cancelled_in_any_phase() {
     on_every_model(|backend, layers| {
         let survivor = generate(tokens(2, 20), 6);
         for (steps, victim) in [(0, 0), (2, 0), (6, 0), (2, 1)] {
-            let mut engine = engine(backend, layers, |limits| limits.step_tokens = 16);
+            let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 16);
             engine.set_slots(1);
             let ids = [0, 1].map(|_| engine.submit(generate(tokens(1, 50), 9)).unwrap());
             let last = engine.submit(survivor.clone()).unwrap();
@@ -88,10 +88,10 @@ fn a_request_can_be_cancelled_in_any_phase() {
 }
 
 #[test]
-fn embeddings_need_no_slot_and_take_turns_with_replies() {
-    // A checkpoint before the last token would cost each prompt a step.
+fn embeddings_need_no_slot_and_alternate_with_decode() {
+    // A snapshot before the last token would cost each prompt a step.
     let mut engine = engine(&Reference, HYBRID, |limits| {
-        (limits.step_tokens, limits.cache.before_last_token) = (16, false)
+        (limits.max_batched_tokens, limits.cache.before_last_token) = (16, false)
     });
     engine.set_slots(1);
     let [stream, _queued] = [1, 2].map(|seed| engine.submit(generate(tokens(seed, 2), 100)).unwrap());
@@ -106,7 +106,7 @@ fn embeddings_need_no_slot_and_take_turns_with_replies() {
 #[test]
 fn a_short_prompt_does_not_wait_for_long_ones() {
     on_every_model(|backend, layers| {
-        let mut engine = engine(backend, layers, |limits| limits.step_tokens = 16);
+        let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 16);
         let requests = [(1, 300), (2, 300), (3, 20)].map(|(seed, count)| generate(tokens(seed, count), 3));
         let ids = requests.clone().map(|request| engine.submit(request).unwrap());
         let mut record = Record::default();

@@ -68,7 +68,7 @@ fn a_wrong_file_is_refused_and_changes_nothing() {
 }
 
 #[test]
-fn a_request_waits_for_the_slot_that_it_names_and_holds_up_nobody() {
+fn a_request_waits_for_the_slot_that_it_names_and_blocks_no_other() {
     let mut engine = with_slots(&Reference, DENSE, 2);
     let in_slot = |slot| generate_with(tokens(1, 5), 3, |generation| generation.slot = slot);
     let ids = [Some(1), Some(1), None].map(|slot| engine.submit(in_slot(slot)).unwrap());

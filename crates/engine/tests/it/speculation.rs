@@ -54,7 +54,7 @@ fn drafts_of_any_length_give_the_same_tokens_and_logits() {
 }
 
 #[test]
-fn right_drafts_save_their_steps() {
+fn accepted_drafts_save_their_steps() {
     on_every_model(|backend, layers| {
         let request = generate_with(tokens(1, 30), 41, |generation| generation.sampling.temperature = 0.0);
         let mut engine = engine(backend, layers, |limits| limits.cache.before_last_token = false);
@@ -67,7 +67,7 @@ fn right_drafts_save_their_steps() {
 }
 
 #[test]
-fn drafting_follows_the_odds() {
+fn drafting_follows_the_acceptance_rate() {
     let adaptive = |ngrams: bool, request| {
         let mut engine = engine(&Reference, DENSE, |_| {});
         let model = (!ngrams).then(|| seeded_engine(&Reference, DENSE, 8, |_| {}));
@@ -79,7 +79,7 @@ fn drafting_follows_the_odds() {
         let summary = adaptive(ngrams, noise.clone());
         assert!(summary.drafted_tokens < 200, "{summary:?}");
     }
-    let refrain =
+    let looping =
         generate_with(tokens(1, 30), 300, |generation| generation.sampling.logit_bias = [(1, 99.0)].into());
-    assert!(adaptive(true, refrain).accepted_tokens > 100);
+    assert!(adaptive(true, looping).accepted_tokens > 100);
 }

@@ -1,26 +1,26 @@
-//! The state manager against a pretend device whose pages and slots simply hold the tokens written to them.
+//! The state manager against a mock device, whose pages and recurrent states hold the tokens written to them.
 
 use std::collections::HashMap;
 
-use guanaco_engine::state::{Layout, State, StateManager, Transfer};
+use guanaco_engine::state::{Layout, State, StateCopy, StateManager};
 use guanaco_graph::{PAGE_TOKENS, Pool};
 use proptest::prelude::*;
 
 #[derive(Default)]
 struct Device {
     pages: HashMap<(usize, usize), [u32; PAGE_TOKENS]>,
-    slots: HashMap<u32, Vec<u32>>,
+    recurrent: HashMap<u32, Vec<u32>>,
     last_token: u32,
 }
 
 impl Device {
-    fn transfer(&mut self, transfer: Transfer) {
-        match transfer {
-            Transfer::Page { pool, from, to } => {
+    fn copy(&mut self, copy: StateCopy) {
+        match copy {
+            StateCopy::Page { pool, from, to } => {
                 self.pages.insert((pool, to as usize), self.pages[&(pool, from as usize)]);
             }
-            Transfer::Slot { from, to } => {
-                self.slots.insert(to, self.slots[&from].clone());
+            StateCopy::Recurrent { from, to } => {
+                self.recurrent.insert(to, self.recurrent[&from].clone());
             }
         }
     }
@@ -34,12 +34,12 @@ impl Device {
             let page = self.pages.entry((pool, table.page_at(position))).or_insert([0; PAGE_TOKENS]);
             page[position % PAGE_TOKENS] = self.last_token;
         }
-        if let Some(slot) = state.slot() {
-            let slot = self.slots.entry(slot).or_default();
+        if let Some(index) = state.recurrent() {
+            let tokens = self.recurrent.entry(index).or_default();
             if position == 0 {
-                slot.clear();
+                tokens.clear();
             }
-            slot.push(self.last_token);
+            tokens.push(self.last_token);
         }
     }
 
@@ -52,22 +52,22 @@ impl Device {
             }
             assert_eq!(table.pages.len(), history.len().div_ceil(PAGE_TOKENS) - first / PAGE_TOKENS);
         }
-        if layout.slot_bytes.is_some() && !history.is_empty() {
-            assert_eq!(self.slots[&state.slot().unwrap()], history);
+        if layout.recurrent_bytes.is_some() && !history.is_empty() {
+            assert_eq!(self.recurrent[&state.recurrent().unwrap()], history);
         }
     }
 }
 
 fn layout(windows: &[Option<usize>], recurrent: bool) -> Layout {
     let pools = windows.iter().map(|&window| (Pool { window, caches: vec![] }, 10)).collect();
-    Layout { pools, slot_bytes: recurrent.then_some(7) }
+    Layout { pools, recurrent_bytes: recurrent.then_some(7) }
 }
 
 proptest! {
     #![proptest_config(crate::cases(300))]
 
     #[test]
-    fn every_state_keeps_its_own_past(
+    fn forks_and_rollbacks_never_corrupt_another_state(
         windows in prop::collection::vec(prop::option::of(1..150usize), 0..3),
         recurrent: bool,
         actions in prop::collection::vec((0..7u8, 0..8usize, 1..140usize), 1..40),
@@ -87,7 +87,7 @@ proptest! {
                 1 => {
                     let wanted = history.len().saturating_sub(count / 4);
                     manager.roll_back(state, wanted);
-                    let may_restart = manager.needs_checkpoints();
+                    let may_restart = manager.needs_snapshots();
                     prop_assert!(state.position() == wanted || may_restart && state.position() == 0);
                     history.truncate(state.position());
                 }
@@ -96,11 +96,11 @@ proptest! {
                     sequences.push(fork);
                 }
                 _ => {
-                    let expected = manager.used_bytes() + manager.cost(state, count, count);
-                    let mut transfers = vec![];
-                    manager.reserve(state, count, &mut transfers);
+                    let expected = manager.used_bytes() + manager.bytes_needed(state, count, count);
+                    let mut copies = vec![];
+                    manager.reserve(state, count, &mut copies);
                     prop_assert_eq!(manager.used_bytes(), expected);
-                    transfers.into_iter().for_each(|transfer| device.transfer(transfer));
+                    copies.into_iter().for_each(|copy| device.copy(copy));
                     (0..count).for_each(|_| device.append(state, history));
                     manager.commit(state, count);
                 }
@@ -119,5 +119,5 @@ fn the_lowest_free_numbers_are_reused() {
     manager.reset(&mut states[0]);
     manager.reset(&mut states[2]);
     manager.reserve(&mut states[3], 3 * PAGE_TOKENS, &mut vec![]);
-    assert_eq!((&states[3].tables()[0].pages[..], states[3].slot()), (&[0, 2, 3][..], Some(0)));
+    assert_eq!((&states[3].tables()[0].pages[..], states[3].recurrent()), (&[0, 2, 3][..], Some(0)));
 }

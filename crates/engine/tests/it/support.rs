@@ -13,9 +13,9 @@ use guanaco_graph::{
 };
 use guanaco_quant::Tensor;
 
-pub const VOCABULARY: usize = 50;
+pub const VOCAB_SIZE: usize = 50;
 /// Its embedding is not a number. The models never predict it.
-pub const POISON: u32 = VOCABULARY as u32;
+pub const NAN_TOKEN: u32 = VOCAB_SIZE as u32;
 pub const WINDOW: usize = 40;
 const WIDTH: usize = 16;
 
@@ -43,12 +43,12 @@ pub fn on_every_model(test: impl Fn(&dyn Backend, &[Layer])) {
     }
 }
 
-struct Sketch {
+struct GraphBuilder {
     builder: Builder,
     random: Random,
 }
 
-impl Sketch {
+impl GraphBuilder {
     fn values(&mut self, count: usize) -> Vec<f32> {
         (0..count).map(|_| self.random.fraction() as f32 - 0.5).collect()
     }
@@ -89,22 +89,22 @@ impl Sketch {
 }
 
 pub fn graph(layers: &[Layer], seed: u64) -> Graph {
-    let mut sketch = Sketch { builder: Builder::default(), random: Random::new(seed) };
-    let table = [sketch.values(WIDTH * VOCABULARY), vec![f32::NAN; WIDTH]].concat();
-    let mut x = sketch.builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCABULARY + 1], &table).unwrap());
+    let mut model = GraphBuilder { builder: Builder::default(), random: Random::new(seed) };
+    let table = [model.values(WIDTH * VOCAB_SIZE), vec![f32::NAN; WIDTH]].concat();
+    let mut x = model.builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE + 1], &table).unwrap());
     for (index, layer) in layers.iter().enumerate() {
-        sketch.builder.begin_stage(Stage::Layer(index), x);
+        model.builder.begin_stage(Stage::Layer(index), x);
         let mixed = match layer {
-            Layer::Full => sketch.attention(x, None),
-            Layer::Windowed => sketch.attention(x, Some(WINDOW)),
-            Layer::Recurrent => sketch.recurrence(x),
+            Layer::Full => model.attention(x, None),
+            Layer::Windowed => model.attention(x, Some(WINDOW)),
+            Layer::Recurrent => model.recurrence(x),
         };
-        x = sketch.builder.add(x, mixed);
+        x = model.builder.add(x, mixed);
     }
-    sketch.builder.begin_stage(Stage::Output, x);
-    sketch.builder.mark_hidden(x);
-    let logits = sketch.project(x, VOCABULARY);
-    sketch.builder.finish(logits).unwrap()
+    model.builder.begin_stage(Stage::Output, x);
+    model.builder.mark_hidden(x);
+    let logits = model.project(x, VOCAB_SIZE);
+    model.builder.finish(logits).unwrap()
 }
 
 pub fn engine(backend: &dyn Backend, layers: &[Layer], adjust: impl FnOnce(&mut Limits)) -> Engine {
@@ -125,7 +125,7 @@ pub fn seeded_engine(
 }
 
 pub fn tokens(seed: u64, count: usize) -> Vec<u32> {
-    Random::new(seed).tokens(count, VOCABULARY)
+    Random::new(seed).tokens(count, VOCAB_SIZE)
 }
 
 pub fn generate(prompt: Vec<u32>, max_tokens: usize) -> Request {

@@ -12,7 +12,7 @@ use guanaco_gguf::Metadata;
 use guanaco_graph::Reference;
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 
-use crate::support::{HYBRID, VOCABULARY, cold, engine, tokens};
+use crate::support::{HYBRID, VOCAB_SIZE, cold, engine, tokens};
 
 const END: u32 = 0;
 const MARK: u32 = 1;
@@ -20,10 +20,10 @@ const MARK: u32 = 1;
 fn tokenizer() -> Arc<Tokenizer> {
     let mut texts = ["<|im_end|>", "<mark>", "<other>", "ab", "abc"].map(String::from).to_vec();
     texts.extend(('a'..='z').chain('0'..='9').chain("{}\":,ĊĠÃ©".chars()).map(String::from));
-    assert_eq!(texts.len(), VOCABULARY);
+    assert_eq!(texts.len(), VOCAB_SIZE);
     let mut metadata =
         Metadata::from_iter([("tokenizer.ggml.model", "gpt2"), ("tokenizer.ggml.pre", "gpt-2")]);
-    metadata.set("tokenizer.ggml.token_type", [vec![3; 3], vec![1; VOCABULARY - 3]].concat());
+    metadata.set("tokenizer.ggml.token_type", [vec![3; 3], vec![1; VOCAB_SIZE - 3]].concat());
     metadata.set("tokenizer.ggml.tokens", texts);
     metadata.set("tokenizer.ggml.merges", Vec::<String>::new());
     Arc::new(Tokenizer::from_metadata(&metadata).unwrap())
@@ -38,7 +38,7 @@ fn request(seed: u64) -> TextRequest {
     TextRequest { sampling, max_tokens: Some(60), ..TextRequest::new(tokens(1, 10)) }
 }
 
-fn held_to(engine: &TextEngine, rule: &str, seed: u64) -> TextRequest {
+fn constrained(engine: &TextEngine, rule: &str, seed: u64) -> TextRequest {
     let constraint = Some(engine.grammars().compile(&format!("start: {rule}")).unwrap());
     TextRequest { constraint, ..request(seed) }
 }
@@ -71,8 +71,10 @@ fn reply(engine: &mut TextEngine, request: TextRequest) -> Reply {
 fn a_grammar_is_enforced_and_ends_the_reply() {
     let mut engine = text_engine();
     for seed in 0..20 {
-        let request =
-            TextRequest { ignore_eos: seed % 2 == 0, ..held_to(&engine, r#""é{" /[0-9]{1,3}/ "}""#, seed) };
+        let request = TextRequest {
+            ignore_eos: seed % 2 == 0,
+            ..constrained(&engine, r#""é{" /[0-9]{1,3}/ "}""#, seed)
+        };
         let Reply { text, ending, .. } = reply(&mut engine, request);
         let digits = text.strip_prefix("é{").and_then(|rest| rest.strip_suffix('}')).unwrap();
         assert!(digits.parse::<u16>().unwrap() < 1000);
@@ -83,7 +85,7 @@ fn a_grammar_is_enforced_and_ends_the_reply() {
 #[test]
 fn an_end_token_comes_only_where_the_grammar_may_end() {
     let mut engine = text_engine();
-    let mut request = TextRequest { logprobs: Some(1), ..held_to(&engine, r#""xy" /z*/"#, 1) };
+    let mut request = TextRequest { logprobs: Some(1), ..constrained(&engine, r#""xy" /z*/"#, 1) };
     request.sampling.logit_bias = [(END, 50.0)].into();
     let Reply { text, ending, .. } = reply(&mut engine, request);
     assert_eq!((&*text, ending.summary.finish), ("xy", Finish::EndToken(END)));
@@ -99,7 +101,7 @@ fn a_bad_grammar_is_refused_with_its_fault() {
 #[test]
 fn a_budget_in_tokens_forces_the_closing_marker() {
     let mut engine = text_engine();
-    let request = held_to(&engine, "thought <[1]> <[2]> \"z\"\nthought[max_tokens=5]: /[d-k]+/", 1);
+    let request = constrained(&engine, "thought <[1]> <[2]> \"z\"\nthought[max_tokens=5]: /[d-k]+/", 1);
     let mut request = TextRequest { markers: vec![MARK], ..request };
     request.sampling.logit_bias = [(MARK, -50.0)].into();
     let text = reply(&mut engine, request).text;
@@ -110,7 +112,7 @@ fn a_budget_in_tokens_forces_the_closing_marker() {
 fn control_tokens_are_spelled_only_on_request() {
     let mut engine = text_engine();
     for (spell_control_tokens, expected) in [(false, "xy"), (true, "x<mark>y")] {
-        let request = TextRequest { spell_control_tokens, ..held_to(&engine, r#""x" <[1]> "y""#, 1) };
+        let request = TextRequest { spell_control_tokens, ..constrained(&engine, r#""x" <[1]> "y""#, 1) };
         assert_eq!(reply(&mut engine, request).text, expected);
     }
 }
@@ -127,7 +129,7 @@ fn a_stop_string_ends_a_reply_even_within_a_draft() {
             ..Speculation::default()
         });
         let request =
-            TextRequest { stop: [stop.into()].into(), ..held_to(&engine, r#""xyzxyzxyzxyz12""#, 1) };
+            TextRequest { stop: [stop.into()].into(), ..constrained(&engine, r#""xyzxyzxyzxyz12""#, 1) };
         let Reply { text, ending, .. } = reply(&mut engine, request);
         assert_eq!((&*text, ending.summary.finish), (expected, finish));
         assert_eq!(ending.stop_string.is_some(), finish == Finish::StopString);
@@ -157,7 +159,7 @@ fn logprobs_are_the_models_own_with_or_without_a_cache_hit() {
         for ((id, Logprobs { logprob, top }), (_, row)) in scores.iter().zip(&rows.logits) {
             let weights: Vec<f64> = row.iter().map(|&bits| f64::from(f32::from_bits(bits)).exp()).collect();
             let expected = |id: u32| (weights[id as usize] / weights.iter().sum::<f64>()).ln() as f32;
-            let mut ranked: Vec<u32> = (0..VOCABULARY as u32).collect();
+            let mut ranked: Vec<u32> = (0..VOCAB_SIZE as u32).collect();
             ranked.sort_by(|&a, &b| expected(b).total_cmp(&expected(a)));
             assert!(top.iter().map(|entry| entry.0).eq(ranked.into_iter().take(3)));
             assert!(
@@ -189,7 +191,7 @@ fn choices_differ_and_the_first_is_the_request_itself() {
 }
 
 #[test]
-fn a_raw_prompt_gets_checkpoints_at_the_ends_of_its_turns() {
+fn a_raw_prompt_gets_snapshots_at_the_ends_of_its_turns() {
     let mut engine = text_engine();
     let hits = [7, 8].map(|question| {
         let prompt = [vec![9; 50], vec![END], vec![question; 9]].concat();
@@ -210,8 +212,8 @@ fn no_dry_repeat_reaches_across_a_breaker() {
             dry_sequence_breakers: breakers.into(),
             ..Sampling::default()
         };
-        let mut logits = [0.0; VOCABULARY];
-        let mut sampler = Sampler::new(settings, VOCABULARY).unwrap().with_tokenizer(Some(tokenizer.clone()));
+        let mut logits = [0.0; VOCAB_SIZE];
+        let mut sampler = Sampler::new(settings, VOCAB_SIZE).unwrap().with_tokenizer(Some(tokenizer.clone()));
         sampler.sample(&mut logits, &encode(history));
         -logits[encode(next)[0] as usize]
     };
@@ -228,24 +230,24 @@ fn a_token_too_long_for_a_grammar_does_not_stop_one() {
     metadata.set("tokenizer.ggml.merges", Vec::<String>::new());
     let tokenizer = Arc::new(Tokenizer::from_metadata(&metadata).unwrap());
     let mut engine = TextEngine::new(engine(&Reference, HYBRID, |_| {}), tokenizer);
-    let request = held_to(&engine, r#""aa""#, 1);
+    let request = constrained(&engine, r#""aa""#, 1);
     assert_eq!(reply(&mut engine, request).text, "aa");
 }
 
 #[test]
-fn the_infill_sampler_goes_on_only_while_the_model_is_sure() {
+fn the_infill_sampler_continues_only_while_the_model_is_confident() {
     let tokenizer = tokenizer();
-    let id = |text: &str| (0..VOCABULARY as u32).find(|&id| tokenizer.piece(id) == text.as_bytes()).unwrap();
+    let id = |text: &str| (0..VOCAB_SIZE as u32).find(|&id| tokenizer.piece(id) == text.as_bytes()).unwrap();
     let left = |end: f32, probabilities: &[(&str, f32)]| {
-        let mut logits = [f32::NEG_INFINITY; VOCABULARY];
+        let mut logits = [f32::NEG_INFINITY; VOCAB_SIZE];
         logits[END as usize] = end.ln();
         probabilities.iter().for_each(|&(text, probability)| logits[id(text) as usize] = probability.ln());
         let settings =
             Sampling { samplers: vec![SamplerKind::MinP, SamplerKind::Infill], ..Sampling::default() };
-        let mut sampler = Sampler::new(settings, VOCABULARY).unwrap().with_tokenizer(Some(tokenizer.clone()));
+        let mut sampler = Sampler::new(settings, VOCAB_SIZE).unwrap().with_tokenizer(Some(tokenizer.clone()));
         sampler.sample(&mut logits, &[]);
         sampler.write_final_logits(&mut logits);
-        Vec::from_iter((0..VOCABULARY as u32).filter(|&id| logits[id as usize].is_finite()))
+        Vec::from_iter((0..VOCAB_SIZE as u32).filter(|&id| logits[id as usize].is_finite()))
     };
     let alike = [("ab", 0.16), ("abc", 0.15), ("a", 0.14), ("x", 0.4), ("y", 0.15)];
     assert_eq!(left(1e-6, &alike), [id("ab"), id("x")]);

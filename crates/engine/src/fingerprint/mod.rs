@@ -1,4 +1,4 @@
-//! Tells one model's state from another's.
+//! A hash of the model that ties a saved slot to it.
 //!
 //! A value's digest covers its op, with all parameters and weights, and the digests of its inputs. So the
 //! fingerprint is that of the dataflow, whatever order the nodes were built in. The file's order is canonical
@@ -13,21 +13,21 @@ use guanaco_graph::{Graph, Op, PlanOptions, Wanted};
 use encoding::{Digest, Encoder};
 
 pub(crate) struct Fingerprint {
-    pub(super) hash: u64,
+    pub(crate) hash: u64,
     /// Indices into [`Graph::pools`], with the layout of one position in each.
-    pub(super) pools: Vec<(usize, RowLayout)>,
-    pub(super) recurrent: RowLayout,
+    pub(crate) pools: Vec<(usize, RowLayout)>,
+    pub(crate) recurrent: RowLayout,
 }
 
 /// Where the numbers of a row in the file lie in the row that the plan reads and writes.
-pub(super) struct RowLayout {
+pub(crate) struct RowLayout {
     pub plan_width: usize,
     parts: Vec<Range<usize>>,
 }
 
 impl Fingerprint {
     /// Reads every weight.
-    pub(super) fn of(graph: &Graph, options: &PlanOptions) -> Self {
+    pub(crate) fn of(graph: &Graph, options: &PlanOptions) -> Self {
         let mut encoder = Encoder::new(graph);
         let mut state_writers = vec![None; graph.states().len()];
         for node in graph.nodes() {

@@ -1,15 +1,19 @@
-//! A reply's text and log-probabilities, as they grow from the engine's events.
+//! Detokenizes a request's output as it streams, and applies its stop conditions.
 
 use guanaco_tokenizer::{StreamDecoder, Tokenizer};
 
-use super::lines::Lines;
-use super::{Ending, Logprobs, ReplyReader, StopStrings, TextEvent, TextRequest};
-use crate::{Finish, SettingError, Summary};
+use super::lines::LineFilter;
+use super::logprobs::Logprobs;
+use super::reader::ReplyReader;
+use super::request::{Ending, TextEvent, TextRequest};
+use super::stop::StopStrings;
+use crate::request::{Finish, Summary};
+use crate::sampling::SettingError;
 
-pub(super) struct Reply {
+pub(super) struct TextOutput {
     decoder: StreamDecoder,
     stops: StopStrings,
-    lines: Lines,
+    lines: LineFilter,
     /// Only if it has stop strings.
     reader: Option<ReplyReader>,
     spell_control_tokens: bool,
@@ -21,12 +25,12 @@ pub(super) struct Reply {
     logits: Vec<f32>,
 }
 
-impl Reply {
+impl TextOutput {
     pub fn new(request: &TextRequest) -> Result<Self, SettingError> {
         Ok(Self {
             decoder: StreamDecoder::new(),
             stops: StopStrings::new(request.stop.clone())?,
-            lines: Lines::new(request.line_limits),
+            lines: LineFilter::new(request.line_limits),
             reader: request.reader.clone().filter(ReplyReader::has_stops),
             spell_control_tokens: request.spell_control_tokens,
             markers: request.markers.clone(),
@@ -36,7 +40,7 @@ impl Reply {
         })
     }
 
-    pub fn see_logits(&mut self, position: usize, logits: &[f32]) -> Option<TextEvent> {
+    pub fn on_logits(&mut self, position: usize, logits: &[f32]) -> Option<TextEvent> {
         if let Some((prompt, top)) = &self.scored_prompt
             && let Some(&id) = prompt.get(position + 1)
         {
@@ -57,7 +61,7 @@ impl Reply {
         if self.spell_control_tokens || !tokenizer.is_control(id) || self.markers.contains(&id) {
             self.stops.push(&self.decoder.push(tokenizer.piece(id)), &mut text);
         }
-        self.pass(&mut text);
+        self.filter(&mut text);
         TextEvent::Token { id, text, logprobs: self.logprobs_of(id) }
     }
 
@@ -70,7 +74,7 @@ impl Reply {
         if summary.finish != Finish::Cancelled || self.lines.is_late {
             self.stops.push(&self.decoder.finish(), &mut tail);
             self.stops.flush(&mut tail);
-            self.pass(&mut tail);
+            self.filter(&mut tail);
         }
         if !tail.is_empty() {
             emit(TextEvent::Tail(tail));
@@ -92,7 +96,7 @@ impl Reply {
     }
 
     /// Takes text that is about to be reported.
-    fn pass(&mut self, text: &mut String) {
+    fn filter(&mut self, text: &mut String) {
         self.lines.cut(text);
         if let Some(reader) = &mut self.reader {
             reader.push(text);

@@ -1,0 +1,53 @@
+//! The scheduler's output: one forward pass. This is the only place that builds a [`Batch`].
+
+use std::ops::Range;
+
+use guanaco_graph::{Batch, DeviceError, Span, Wanted};
+
+use super::sequence::Sequence;
+use crate::request::RequestId;
+use crate::state::StateCopy;
+
+/// One sequence's tokens in a step.
+pub(crate) struct Chunk {
+    pub id: RequestId,
+    /// The last `drafted` of these hold its draft.
+    pub positions: Range<usize>,
+    pub drafted: usize,
+    /// The positions whose output rows the step returns.
+    pub outputs: Range<usize>,
+}
+
+#[derive(Default)]
+pub(crate) struct Step {
+    /// Copy-on-write copies, to be done in order before the forward pass.
+    pub copies: Vec<StateCopy>,
+    pub batch: Batch,
+    pub wanted: Wanted,
+    /// One per span of the batch.
+    pub chunks: Vec<Chunk>,
+    /// The oldest sequence, if the device has no memory for it even alone. It must be aborted.
+    pub failed: Option<(RequestId, DeviceError)>,
+}
+
+impl Step {
+    pub(super) fn clear(&mut self) {
+        self.copies.clear();
+        self.batch.tokens.clear();
+        self.batch.spans.clear();
+        self.batch.outputs.clear();
+        self.chunks.clear();
+    }
+
+    pub(super) fn add(&mut self, sequence: &Sequence) {
+        let Sequence { id, key, state, outputs_from, scheduled, draft, .. } = sequence;
+        let positions = state.position()..state.position() + scheduled + draft.len();
+        let outputs = (*outputs_from).clamp(positions.start, positions.end)..positions.end;
+        let rows = self.batch.tokens.len()..self.batch.tokens.len() + positions.len();
+        self.batch.tokens.extend(key.tokens()[positions.start..][..*scheduled].iter().chain(draft));
+        self.batch.outputs.extend(rows.end - outputs.len()..rows.end);
+        let (tables, slot) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
+        self.batch.spans.push(Span { rows, position: positions.start, tables, slot });
+        self.chunks.push(Chunk { id: *id, positions, drafted: draft.len(), outputs });
+    }
+}
