@@ -1,4 +1,5 @@
-//! Turns requests into steps of a [`Plan`](guanaco_graph::Plan), and its logits into tokens and text.
+//! Turns requests into steps of a [`Plan`](guanaco_graph::Plan), and its logits into tokens and
+//! text.
 //!
 //! [`TextEngine`] adds text to an [`Engine`], which deals in tokens. Each module imports only from
 //! the lines below its own:

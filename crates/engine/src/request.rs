@@ -23,11 +23,12 @@ impl RequestId {
 pub struct Request {
     pub prompt: Vec<u32>,
     pub task: Task,
-    /// Asks for the logits of every position from this one on. These positions are always computed, never
-    /// taken from the cache. A generation adds those it samples from.
+    /// Asks for the logits of every position from this one on. These positions are always computed,
+    /// never taken from the cache. A generation adds those it samples from.
     pub logits_from: Option<usize>,
     pub caching: Caching,
-    /// Positions where a later prompt is likely to diverge from this one, such as message boundaries.
+    /// Positions where a later prompt is likely to diverge from this one, such as message
+    /// boundaries.
     pub checkpoints: Vec<usize>,
 }
 
@@ -91,8 +92,8 @@ pub enum Event<'a> {
         cached_tokens: usize,
         slot: Option<usize>,
     },
-    /// The model's own logits for the token after `position`, before any sampler. This is the place to take
-    /// log-probabilities, and to mask tokens with negative infinity.
+    /// The model's own logits for the token after `position`, before any sampler. This is the place
+    /// to take log-probabilities, and to mask tokens with negative infinity.
     Logits {
         position: usize,
         logits: &'a mut [f32],

@@ -46,8 +46,8 @@ impl Cursor {
         result
     }
 
-    /// Moves past a token that the mask allowed, and says whether the grammar is then at its end. If it
-    /// `may_defer`, that may be left to [`poll`](Self::poll).
+    /// Moves past a token that the mask allowed, and says whether the grammar is then at its end.
+    /// If it `may_defer`, that may be left to [`poll`](Self::poll).
     pub fn accept(&self, token: u32, may_defer: bool) -> Option<bool> {
         if may_defer && self.grammar.masks_off_thread.load(Ordering::Relaxed) > 0 && self.defer(token) {
             return None;
@@ -64,7 +64,8 @@ impl Cursor {
         state.as_ref().is_none_or(|state| state.time > SLOW)
     }
 
-    /// Whether the grammar is at its end, or `None` if another thread is still finding out at `deadline`.
+    /// Whether the grammar is at its end, or `None` if another thread is still finding out at
+    /// `deadline`.
     pub fn poll(&self, deadline: Instant) -> Option<bool> {
         let Shared { state, returned } = &*self.shared;
         let state = state.lock().unwrap_or_else(PoisonError::into_inner);
@@ -73,12 +74,12 @@ impl Cursor {
         waited.unwrap_or_else(PoisonError::into_inner).0.as_ref().map(GrammarState::is_at_end)
     }
 
-    /// False if no thread can be had.
+    /// False if no thread could be spawned.
     fn defer(&self, token: u32) -> bool {
         let (grammar, shared) = (self.grammar.clone(), Arc::downgrade(&self.shared));
-        let (hand_over, handed) = std::sync::mpsc::channel::<GrammarState>();
+        let (sender, receiver) = std::sync::mpsc::channel::<GrammarState>();
         let work = move || {
-            let state = handed.recv().ok()?;
+            let state = receiver.recv().ok()?;
             let throttle = (state.time > VERY_SLOW).then(|| THROTTLE.lock());
             // The request may have been cancelled meanwhile.
             let shared = shared.upgrade()?;
@@ -88,7 +89,7 @@ impl Cursor {
             throttle.map(|_held| thread::sleep(time))
         };
         let spawned = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES).spawn(work);
-        spawned.is_ok() && hand_over.send(self.take()).is_ok()
+        spawned.is_ok() && sender.send(self.take()).is_ok()
     }
 
     fn take(&self) -> GrammarState {

@@ -46,7 +46,8 @@ impl Grammars {
         let parser =
             factory.create_parser(TopLevelGrammar::from_lark(lark.into())).map_err(GrammarError::new)?;
         let (lexer, mut matcher) = (parser.parser.clone(), Matcher::new(Ok(parser)));
-        // Finds a grammar that nothing satisfies, and does the slowest mask away from the engine's thread.
+        // Finds a grammar that nothing satisfies, and does the slowest mask away from the engine's
+        // thread.
         let mask = matcher.compute_mask_or_eos().map_err(GrammarError::new)?;
         Ok(Constraint(Arc::new(Compiled {
             start: GrammarState { matcher, mask: Ok(mask), time: Duration::ZERO },

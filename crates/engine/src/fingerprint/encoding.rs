@@ -1,8 +1,9 @@
 //! The bytes that stand for an op in the fingerprint.
 //!
-//! The patterns that take ops apart have no `..` and no `_`, so a new op, variant or field does not compile
-//! until it is listed here, and what is listed is hashed. Variants and fields are hashed by name, and numbers
-//! at a fixed width: renaming one changes the fingerprint, and reordering cannot make two ops alike.
+//! The patterns that take ops apart have no `..` and no `_`, so a new op, variant or field does not
+//! compile until it is listed here, and what is listed is hashed. Variants and fields are hashed by
+//! name, and numbers at a fixed width: renaming one changes the fingerprint, and reordering cannot
+//! make two ops alike.
 
 use std::sync::Arc;
 

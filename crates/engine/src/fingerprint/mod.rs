@@ -1,8 +1,9 @@
 //! A hash of the model that ties a saved slot to it.
 //!
-//! A value's digest covers its op, with all parameters and weights, and the digests of its inputs. So the
-//! fingerprint is that of the dataflow, whatever order the nodes were built in. The file's order is canonical
-//! too: pools by window, and caches and recurrent states by the digest of the op that writes them.
+//! A value's digest covers its op, with all parameters and weights, and the digests of its inputs.
+//! So the fingerprint is that of the dataflow, whatever order the nodes were built in. The file's
+//! order is canonical too: pools by window, and caches and recurrent states by the digest of the op
+//! that writes them.
 
 mod encoding;
 
@@ -60,8 +61,9 @@ impl Fingerprint {
 }
 
 impl RowLayout {
-    /// Takes each part's writer and width in the plan's order, and also returns the writers in the file's.
-    /// Parts with equal writers hold equal numbers, and one that nothing writes is left out.
+    /// Takes each part's writer and width in the plan's order, and also returns the writers in the
+    /// file's. Parts with equal writers hold equal numbers, and one that nothing writes is left
+    /// out.
     fn sorted(in_plan: Vec<(Option<Digest>, usize)>) -> (Self, Vec<Digest>) {
         let (mut written, mut end) = (vec![], 0);
         for (writer, width) in in_plan {

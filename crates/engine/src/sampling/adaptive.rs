@@ -1,5 +1,5 @@
-//! Adaptive-p favours tokens whose probability is near a target, and moves its aim so that the tokens drawn
-//! average that target.
+//! Adaptive-p favours tokens whose probability is near a target, and moves its aim so that the
+//! tokens drawn average that target.
 
 use super::candidate::Candidate;
 use super::candidates::Candidates;
@@ -9,7 +9,8 @@ use super::settings::Sampling;
 
 /// The unit in which a probability's distance from the aim is measured.
 const WIDTH: f32 = 0.3;
-/// The logits that a token loses for each such unit, far from the aim. Near it the loss is quadratic.
+/// The logits that a token loses for each such unit, far from the aim. Near it the loss is
+/// quadratic.
 const SLOPE: f32 = 10.0;
 
 pub(super) struct AdaptiveP {

@@ -4,7 +4,8 @@ use super::candidate::{Candidate, Order};
 use super::random::Random;
 use super::truncate;
 
-/// Up to this many, it is quicker to pick the likeliest tokens from a row and sort them than to take them all.
+/// Up to this many, it is quicker to pick the likeliest tokens from a row and sort them than to
+/// take them all.
 const MAX_PRESELECTED: usize = 1024;
 
 /// In the order of their ids. The samplers need at least one, and logits that are below infinity.

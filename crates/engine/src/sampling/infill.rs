@@ -4,7 +4,8 @@ use guanaco_tokenizer::Tokenizer;
 
 use super::candidates::Candidates;
 
-/// Generation ends once the end tokens together, times this, are likelier than the average candidate.
+/// Generation ends once the end tokens together, times this, are likelier than the average
+/// candidate.
 const END_WEIGHT: f32 = 3.0;
 /// How many of the likeliest tokens are compared with each other.
 const COMPARED: usize = 256;

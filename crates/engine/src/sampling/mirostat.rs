@@ -1,4 +1,5 @@
-//! Mirostat (Basu et al., 2020) truncates the candidates so that the text keeps a target surprisal per token.
+//! Mirostat (Basu et al., 2020) truncates the candidates so that the text keeps a target surprisal
+//! per token.
 
 use std::f32::consts::LN_2;
 

@@ -1,4 +1,5 @@
-//! Chooses a token from a row of logits: adds the biases, runs the samplers in their order, and draws.
+//! Chooses a token from a row of logits: adds the biases, runs the samplers in their order, and
+//! draws.
 
 mod adaptive;
 mod candidate;
@@ -77,7 +78,8 @@ impl Sampler {
             _ => repeats.penalise(settings, history, adjust),
         };
 
-        // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a few.
+        // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a
+        // few.
         let in_place =
             stages.iter().take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
         let (in_place, rest) = stages.split_at(in_place.count());
@@ -124,7 +126,8 @@ impl Sampler {
         }
     }
 
-    /// Writes the logits that the latest token was drawn from, with negative infinity for tokens removed.
+    /// Writes the logits that the latest token was drawn from, with negative infinity for tokens
+    /// removed.
     pub fn write_final_logits(&self, logits: &mut [f32]) {
         logits.fill(f32::NEG_INFINITY);
         for candidate in self.candidates.all() {

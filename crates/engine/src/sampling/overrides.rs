@@ -8,11 +8,13 @@ use super::settings::Sampling;
 /// Lists once the fields in which a later value simply replaces an earlier one.
 macro_rules! overrides {
     ($($field:ident: $type:ty,)*) => {
-        /// The fields of [`Sampling`], each optional. Nothing is validated until [`Sampling::check`].
+        /// The fields of [`Sampling`], each optional. Nothing is validated until
+        /// [`Sampling::check`].
         #[derive(Clone, Debug, Default, PartialEq)]
         pub struct SamplingOverrides {
             $(pub $field: Option<$type>,)*
-            /// A value in `0..1` is ignored, as in llama.cpp: it would reward a repeat for its length.
+            /// A value in `0..1` is ignored, as in llama.cpp: it would reward a repeat for its
+            /// length.
             pub dry_base: Option<f32>,
             /// Added to the earlier biases, so that a request cannot lift a model's ban on a token.
             pub logit_bias: Vec<(u32, f32)>,

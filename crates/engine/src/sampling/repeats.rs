@@ -91,11 +91,11 @@ impl TokenCounts {
     }
 }
 
-/// Visits each token of `history`, with the number of tokens before it, up to `longest`, that are the same as
-/// those at the end.
+/// Visits each token of `history`, with the number of tokens before it, up to `longest`, that are
+/// the same as those at the end.
 ///
-/// This is the Z algorithm, run backwards. Within a stretch that is known to repeat the end, a position has at
-/// least the repeat of its counterpart there, so no token is matched twice.
+/// This is the Z algorithm, run backwards. Within a stretch that is known to repeat the end, a
+/// position has at least the repeat of its counterpart there, so no token is matched twice.
 fn for_each_repeat(history: &[u32], longest: usize, mut visit: impl FnMut(u32, usize)) {
     let from_end = |distance: usize| history[history.len() - 1 - distance];
     let (mut lengths, mut known) = ([0; MAX_REPEAT], 0..0);

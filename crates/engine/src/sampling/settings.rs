@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::error::SettingError;
 use super::kind::SamplerKind;
 
-// These bound the work that a request can ask for at each token, which all other requests wait for. A sampler
-// takes a few passes over the vocabulary, or over its window of the history.
+// These bound the work that a request can ask for at each token, which all other requests wait for.
+// A sampler takes a few passes over the vocabulary, or over its window of the history.
 const MAX_USES: usize = 2;
 const MAX_BREAKERS: usize = 64;
 
@@ -30,22 +30,25 @@ pub struct Sampling {
     pub top_n_sigma: f32,
     /// Top-p, min-p, typical-p and XTC leave at least this many tokens.
     pub min_keep: usize,
-    /// The chance that, of the tokens at least as likely as the threshold, all but the least are removed.
+    /// The chance that, of the tokens at least as likely as the threshold, all but the least are
+    /// removed.
     pub xtc_probability: f32,
     pub xtc_threshold: f32,
-    /// How many of the latest tokens, the prompt's included, the penalties look at.
+    /// How many of the last tokens, the prompt's included, the penalties look at.
     pub repeat_last_n: usize,
     pub repeat_penalty: f32,
     pub presence_penalty: f32,
     pub frequency_penalty: f32,
-    /// A token that would extend a repeat of `n` tokens loses `multiplier * base^(n - allowed_length)`.
+    /// A token that would extend a repeat of `n` tokens loses `multiplier * base^(n -
+    /// allowed_length)`.
     pub dry_multiplier: f32,
     pub dry_base: f32,
     pub dry_allowed_length: usize,
     pub dry_penalty_last_n: usize,
     /// No repeat reaches across one of these.
     pub dry_sequence_breakers: Arc<[String]>,
-    /// Version 1 or 2 steers the surprisal to `tau` bits. It replaces all samplers but the temperature.
+    /// Version 1 or 2 steers the surprisal to `tau` bits. It replaces all samplers but the
+    /// temperature.
     pub mirostat: u8,
     pub mirostat_tau: f32,
     pub mirostat_eta: f32,

@@ -35,9 +35,11 @@ pub(super) fn keep_top(kept: &mut Vec<Candidate>, k: usize) {
 const BANDS: usize = 512;
 const BANDS_PER_NAT: f32 = 16.0;
 
-/// The last of the likeliest candidates that together have probability `p`. `best` is the greatest logit.
+/// The last of the likeliest candidates that together have probability `p`. `best` is the greatest
+/// logit.
 ///
-/// Probability is summed in bands of like logits, and only the band where the sum reaches `p` is searched.
+/// Probability is summed in bands of similar logits, and only the band where the sum reaches `p` is
+/// searched.
 pub(super) fn top_p(
     candidates: impl Iterator<Item = Candidate> + Clone,
     best: f32,

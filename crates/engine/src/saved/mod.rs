@@ -33,8 +33,8 @@ pub struct SlotFile {
 }
 
 impl Engine {
-    /// The first save or restore reads every weight, for the fingerprint. This does that beforehand, on any
-    /// thread, while the engine goes on stepping. `None` once it is done.
+    /// The first save or restore reads every weight, for the fingerprint. This does that
+    /// beforehand, on any thread, while the engine goes on stepping. `None` once it is done.
     pub fn fingerprint_job(&self) -> Option<impl FnOnce() + Send + use<>> {
         self.fingerprint.get().is_none().then(|| {
             let (fingerprint, graph, options) =

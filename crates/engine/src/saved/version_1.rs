@@ -1,5 +1,5 @@
-//! Files of version 1. Their fingerprint left out most of the ops' parameters, so their states may be those
-//! of other settings. Only the tokens are taken, which mean the same under any.
+//! Files of version 1. Their fingerprint left out most of the ops' parameters, so their states may
+//! be those of other settings. Only the tokens are taken, which mean the same under any.
 
 use std::io::Read;
 
@@ -15,7 +15,8 @@ pub struct Prefill {
     pub checkpoints: Vec<usize>,
 }
 
-/// Reads the rest of the file. The states of a model of another shape do not end where the checksum is.
+/// Reads the rest of the file. The states of a model of another shape do not end where the checksum
+/// is.
 pub(super) fn read(
     graph: &Graph,
     tokens: Vec<u32>,

@@ -71,7 +71,8 @@ impl DraftEstimate {
         self.time += cost;
     }
 
-    /// The tokens expected from one more drafted token, less those that its time would yield anyway.
+    /// The tokens expected from one more drafted token, less those that its time would yield
+    /// anyway.
     fn gain(&self, rate: f32) -> f32 {
         self.all_accepted * rate - self.verify_cost * self.tokens / self.time
     }

@@ -40,7 +40,8 @@ impl Allocator {
         self.refcounts[number as usize] > 1
     }
 
-    /// Swaps a shared `number` for one of the caller's own, and returns the old one, to be copied from.
+    /// Swaps a shared `number` for one of the caller's own, and returns the old one, to be copied
+    /// from.
     pub fn unshare(&mut self, number: &mut u32) -> Option<u32> {
         self.is_shared(*number).then(|| {
             self.release(*number);

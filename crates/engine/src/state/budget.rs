@@ -22,7 +22,8 @@ impl StateManager {
         fits
     }
 
-    /// Like [`Self::longest_within`], but with several kinds it leaves a quarter for other sequences.
+    /// Like [`Self::longest_within`], but with several kinds it leaves a quarter for other
+    /// sequences.
     pub fn longest_among_others(&self, bytes: usize, step: usize) -> usize {
         self.longest_within(if self.allocators().count() > 1 { bytes / 4 * 3 } else { bytes }, step)
     }

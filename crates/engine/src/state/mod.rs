@@ -162,8 +162,8 @@ impl StateManager {
         State { position: state.position, tables: state.tables.clone(), recurrent: state.recurrent }
     }
 
-    /// A state at `position` for the caller to fill. It shares the pools without a window with `longer`, a
-    /// later state of the same sequence.
+    /// A state at `position` for the caller to fill. It shares the pools without a window with
+    /// `longer`, a later state of the same sequence.
     pub fn allocate(&mut self, position: usize, longer: Option<&State>) -> State {
         let tables = self.pools.iter_mut().enumerate().map(|(index, (pool, pages))| {
             let (skipped, end) = (pool.first_visible(position) / PAGE_TOKENS, position.div_ceil(PAGE_TOKENS));

@@ -1,8 +1,8 @@
 //! Text over the token engine: detokenizing, stop strings, log-probabilities and pooling.
 //!
-//! One thread owns the [`TextEngine`], and calls [`step`](TextEngine::step) until it
-//! [is idle](Engine::is_idle). Between steps it submits and cancels requests. Other threads tokenize and
-//! compile grammars, through the [`Tokenizer`] and [`Grammars`] that it shares.
+//! One thread owns the [`TextEngine`], and calls [`step`](TextEngine::step) until it [is
+//! idle](Engine::is_idle). Between steps it submits and cancels requests. Other threads tokenize
+//! and compile grammars, through the [`Tokenizer`] and [`Grammars`] that it shares.
 
 mod embedding;
 mod lines;
@@ -55,7 +55,8 @@ impl TextEngine {
         &self.engine
     }
 
-    /// For setting it up, and for saving, restoring and erasing slots. Submit, cancel and step through `self`.
+    /// For setting it up, and for saving, restoring and erasing slots. Submit, cancel and step
+    /// through `self`.
     pub fn engine_mut(&mut self) -> &mut Engine {
         &mut self.engine
     }

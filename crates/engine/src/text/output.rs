@@ -79,8 +79,8 @@ impl TextOutput {
         if !tail.is_empty() {
             emit(TextEvent::Tail(tail));
         }
-        // Only a reply that is whole gets its finish from what the parser still holds. In another that may be
-        // half a call, and the client needs to know of the limit that cut it.
+        // The parser is flushed only after a natural end. After a limit it may hold half a tool
+        // call, and the client needs to see that limit as the finish reason.
         if let (Some(reader), Finish::EndToken(_) | Finish::GrammarEnd) = (&mut self.reader, summary.finish) {
             reader.finish();
         }
@@ -103,7 +103,7 @@ impl TextOutput {
         }
     }
 
-    /// Each stage sees only what the one before it has let through, so a later one's end comes first.
+    /// The reader sees only text that the earlier filters let through, so its match comes first.
     fn stop_string(&self) -> Option<&str> {
         let anywhere = self.stops.matched().filter(|_| !self.lines.is_dedented);
         self.reader.as_ref().and_then(ReplyReader::matched).or(anywhere)

@@ -7,10 +7,11 @@ use guanaco_chat::{ReplyEvent, ReplyParser};
 use super::stop::StopStrings;
 use crate::sampling::SettingError;
 
-/// A [`ReplyParser`] with stop strings. They apply to the answer, and not to reasoning or tool calls.
+/// A [`ReplyParser`] with stop strings. They apply to the answer, and not to reasoning or tool
+/// calls.
 ///
-/// The engine reads a reply with one copy, to stop decoding at the token that completes a stop string. Whoever
-/// receives the text reads it with another, which cuts the answer at the same place.
+/// The engine reads a reply with one copy, to stop decoding at the token that completes a stop
+/// string. The receiver of the text reads it with another, which cuts the answer at the same place.
 #[derive(Clone, Debug)]
 pub struct ReplyReader {
     parser: ReplyParser,

@@ -18,20 +18,22 @@ pub struct TextRequest {
     pub max_tokens: Option<usize>,
     /// The reply ends just before the first of these, wherever it is.
     pub stop: Arc<[String]>,
-    /// A chat's reply ends at a stop string in its answer. Read its text with a copy of this, which cuts it.
+    /// A chat's reply ends at a stop string in its answer. Read its text with a copy of this, which
+    /// cuts it.
     pub reader: Option<ReplyReader>,
     pub line_limits: LineLimits,
     /// Bans the model's end tokens.
     pub ignore_eos: bool,
     pub caching: Caching,
-    /// Positions where a later prompt is likely to diverge from this one, such as message boundaries. If
-    /// there are none, they are guessed.
+    /// Positions where a later prompt is likely to diverge from this one, such as message
+    /// boundaries. If there are none, they are guessed.
     pub checkpoints: Vec<usize>,
     /// From [`Grammars::compile`](crate::Grammars::compile).
     pub constraint: Option<Constraint>,
     /// Reports each generated token's log-probability, with this many of the likeliest tokens.
     pub logprobs: Option<usize>,
-    /// Takes them after the grammar, the biases and the samplers, rather than from the model's own logits.
+    /// Takes them after the grammar, the biases and the samplers, rather than from the model's own
+    /// logits.
     pub post_sampling: bool,
     /// The same for the prompt's tokens, from the raw logits. The prefix cache is then not read.
     pub prompt_logprobs: Option<usize>,
@@ -65,8 +67,8 @@ impl TextRequest {
         }
     }
 
-    /// One of several replies to the same prompt, which is prefilled once for all of them. The first is
-    /// what the request gives alone; each of the others has a seed of its own.
+    /// One of several replies to the same prompt, which is prefilled once for all of them. The
+    /// first is what the request gives alone; each of the others has a seed of its own.
     pub fn choice(&self, index: usize) -> Self {
         let mut choice = self.clone();
         if index > 0 {
@@ -85,8 +87,8 @@ pub struct EmbeddingRequest {
     pub normalize: bool,
 }
 
-/// A request's events come in the order of these variants, and the last is always `Ended`, unless it is
-/// [cancelled](super::TextEngine::cancel).
+/// A request's events come in the order of these variants, and the last is always `Ended`, unless
+/// it is [cancelled](super::TextEngine::cancel).
 #[derive(Clone, Debug)]
 pub enum TextEvent {
     /// The request has left the queue, and had its first step.
@@ -98,13 +100,14 @@ pub enum TextEvent {
     Progress {
         position: usize,
     },
-    /// One for each of the prompt's tokens but the first, if they were asked for. They interleave with `Progress`.
+    /// One for each of the prompt's tokens but the first, if they were asked for. They interleave
+    /// with `Progress`.
     PromptToken {
         id: u32,
         logprobs: Logprobs,
     },
-    /// A generated token other than an end token. `text` is what is now certain: whole characters that no
-    /// string in `stop` can take back. It may be empty, or hold the text of earlier tokens.
+    /// A generated token other than an end token. `text` is what is now certain: whole characters
+    /// that no string in `stop` can take back. It may be empty, or hold the text of earlier tokens.
     Token {
         id: u32,
         text: String,
