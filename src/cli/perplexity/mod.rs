@@ -1,35 +1,32 @@
 //! `guanaco perplexity`: how well a model predicts a text, and how far it is from a base model.
 
-mod base_file;
-mod choices;
 mod divergence;
+mod multiple_choice;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use guanaco::internal::report::NOTE;
 use guanaco::internal::{EngineSettings, select_devices};
-use guanaco_engine::Caching;
+use guanaco_eval::{Base, BaseReader, BaseWriter, Chunks, Divergence, Perplexity, Scorer};
 use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
 use tracing::{info, warn};
 
-use self::base_file::{BaseReader, BaseWriter};
-use self::choices::ChoiceArgs;
-use self::divergence::Divergence;
+use self::multiple_choice::ChoiceArgs;
 use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
-use super::output::spare_inputs;
-use super::scoring::{ChunkArgs, Chunks, Perplexity, Reader, Row};
+use super::output::{Output, spare_inputs};
+use super::scoring::{ChunkArgs, PerplexityLine, chunk_length, load_scorer, read_chunks};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
     text: ChunkArgs,
-    /// Save the model's predictions in this file or, with --kl-divergence, read a base model's from it
+    /// Save the model's logits in this file or, with --kl-divergence, read a base model's from it
     #[arg(long, alias = "save-all-logits", value_name = "FILE", conflicts_with_all = ["base_model", "base_device"])]
     kl_divergence_base: Option<PathBuf>,
     /// Compare with the base file, on the tokens that it holds
@@ -51,32 +48,27 @@ pub struct Args {
     engine: EngineArgs,
 }
 
-/// The model to judge, not yet loaded.
-struct Subject {
+/// What it takes to load a model.
+struct ModelSetup {
     path: PathBuf,
     devices: Devices,
     settings: EngineSettings,
 }
 
-impl Subject {
-    fn load<T>(&self, inspect: impl FnOnce(&Tokenizer) -> Result<T>) -> Result<(Reader, Tokenizer, T)> {
+impl ModelSetup {
+    fn load<T>(&self, inspect: impl FnOnce(&Tokenizer) -> Result<T>) -> Result<(Scorer, Tokenizer, T)> {
         let inspect = |_: &Contents, tokenizer: &Tokenizer| inspect(tokenizer);
-        Reader::load(&self.path, &self.devices, &self.settings, inspect)
+        load_scorer(&self.path, &self.devices, &self.settings, inspect)
     }
 
-    fn load_with_text(&mut self, text: &ChunkArgs) -> Result<(Reader, Tokenizer, Chunks)> {
-        let (file, length) = (text.required_file()?, Chunks::fit_context(&mut self.settings)?);
+    fn load_with_text(&mut self, text: &ChunkArgs) -> Result<(Scorer, Tokenizer, Chunks)> {
+        let (file, length) = (text.required_file()?, chunk_length(&mut self.settings)?);
         self.load(|tokenizer| {
-            let mut chunks = Chunks::of_file(file, tokenizer, length, false)?;
+            let mut chunks = read_chunks(file, tokenizer, length, false)?;
             text.limit(&mut chunks)?;
             Ok(chunks)
         })
     }
-}
-
-enum Base {
-    File(BaseReader),
-    Model(Box<Reader>),
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -90,98 +82,88 @@ pub fn run(args: Args) -> Result<()> {
         args.text.required_file()?;
     }
     let devices = args.engine.devices.open()?;
-    let subject = Subject { path: args.model.resolve()?, devices, settings: args.engine.settings() };
+    let setup = ModelSetup { path: args.model.resolve()?, devices, settings: args.engine.settings() };
     match &args.kl_divergence_base {
-        _ if args.choices.is_given() => args.choices.run(args.text.required_file()?, &subject),
-        _ if has_base_model => compare_with_model(&args, subject),
-        Some(path) if args.kl_divergence => compare_with_file(&args, subject, path),
-        saved => measure(&args, subject, saved.as_deref()),
+        _ if args.choices.is_given() => args.choices.run(args.text.required_file()?, &setup),
+        _ if has_base_model => compare_with_model(&args, setup),
+        Some(path) if args.kl_divergence => compare_with_file(&args, setup, path),
+        saved => measure(&args, setup, saved.as_deref()),
     }
 }
 
 fn announce(chunks: &Chunks) {
-    info!("scoring {} chunks of {} tokens", chunks.count(), chunks.length);
+    info!("scoring {} chunks of {} tokens", chunks.count(), chunks.length());
 }
 
-fn measure(args: &Args, mut subject: Subject, saved: Option<&Path>) -> Result<()> {
+fn measure(args: &Args, mut setup: ModelSetup, saved: Option<&Path>) -> Result<()> {
     if let Some(path) = saved {
-        spare_inputs(path, [&*subject.path, args.text.required_file()?])?;
+        spare_inputs(path, [&*setup.path, args.text.required_file()?])?;
     }
-    let (mut reader, tokenizer, chunks) = subject.load_with_text(&args.text)?;
+    let (mut scorer, tokenizer, chunks) = setup.load_with_text(&args.text)?;
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;
-    let mut writer = saved.map(|path| BaseWriter::create(path, &chunks, tokenizer.len())).transpose()?;
+    let cannot_write = || format!("cannot write {}", saved.unwrap_or(Path::new("")).display());
+    let mut output = saved.map(Output::create).transpose().with_context(cannot_write)?;
+    let writer = output.as_mut().map(|output| BaseWriter::new(&mut output.writer, &chunks, tokenizer.len()));
+    let mut writer = writer.transpose().with_context(cannot_write)?;
     announce(&chunks);
-    let (scored, mut perplexity) = (chunks.scored(), Perplexity::default());
+    let (mut perplexity, mut line) = (Perplexity::default(), PerplexityLine::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
-        reader.start(&prompt[..scored.end], scored.start, Caching::Off)?;
-        for tokens in prompt[scored.start + 1..].chunks(Reader::BATCH) {
-            let rows = reader.take(tokens.len())?;
+        perplexity.add_chunk(&mut scorer, &prompt, |rows| {
             ensure!(!interrupt.is_raised(), "interrupted; nothing was written");
-            perplexity.surprise.extend(rows.iter().zip(tokens).map(|(row, &token)| row.surprise(token)));
-            writer.as_mut().map_or(Ok(()), |writer| writer.write(&rows))?;
-        }
-        perplexity.show_chunk(number)?;
+            writer.as_mut().map_or(Ok(()), |writer| writer.write(rows)).with_context(cannot_write)
+        })?;
+        line.print_chunk(number, perplexity)?;
     }
-    writer.map_or(Ok(()), BaseWriter::finish)?;
-    Ok(perplexity.show_final()?)
+    output.map_or(Ok(()), Output::finish).with_context(cannot_write)?;
+    Ok(line.print_final(perplexity)?)
 }
 
-fn compare_with_file(args: &Args, mut subject: Subject, path: &Path) -> Result<()> {
+fn compare_with_file(args: &Args, mut setup: ModelSetup, path: &Path) -> Result<()> {
     let (base, mut chunks) = BaseReader::open(path)?;
     args.text.limit(&mut chunks)?;
-    let (path, length) = (path.display(), chunks.length);
-    if subject.settings.context.replace(length).is_some_and(|asked| asked != length) {
+    let (path, length) = (path.display(), chunks.length());
+    if setup.settings.context.replace(length).is_some_and(|asked| asked != length) {
         warn!(target: NOTE, "note: -c has no effect: {path} has chunks of {length} tokens");
     }
-    let (reader, tokenizer, ()) = subject.load(|tokenizer| {
-        let (theirs, ours) = (base.vocabulary, tokenizer.len());
+    let (scorer, tokenizer, ()) = setup.load(|tokenizer| {
+        let (theirs, ours) = (base.vocab_size, tokenizer.len());
         ensure!(
             theirs == ours,
             "{path} is from another model: its vocabulary has {theirs} tokens, not {ours}"
         );
         let Some(file) = &args.text.file else { return Ok(()) };
-        let given = Chunks::of_file(file, tokenizer, length, false)?;
-        if given.tokens.iter().zip(&chunks.tokens).any(|(given, stored)| given != stored) {
+        let given = read_chunks(file, tokenizer, length, false)?;
+        if given.tokens().iter().zip(chunks.tokens()).any(|(given, stored)| given != stored) {
             warn!("{path} has other tokens than {}; its own are used", file.display());
         }
         Ok(())
     })?;
-    compare(reader, Base::File(base), &chunks, &tokenizer)
+    compare(scorer, Base::File(base), &chunks, &tokenizer)
 }
 
-fn compare_with_model(args: &Args, mut subject: Subject) -> Result<()> {
+fn compare_with_model(args: &Args, mut setup: ModelSetup) -> Result<()> {
     let devices = match &args.base_device {
         Some(names) => select_devices(Some(names))?,
-        None => subject.devices.for_another_model(),
+        None => setup.devices.for_another_model(),
     };
-    let (reader, tokenizer, chunks) = subject.load_with_text(&args.text)?;
-    let base = Subject { path: args.base_model.clone().unwrap_or(subject.path), devices, ..subject };
+    let (scorer, tokenizer, chunks) = setup.load_with_text(&args.text)?;
+    let base = ModelSetup { path: args.base_model.clone().unwrap_or(setup.path), devices, ..setup };
     let (base, ..) = base.load(|theirs| {
         let agrees = |&token: &u32| theirs.piece(token) == tokenizer.piece(token);
-        let is_same = theirs.len() == tokenizer.len() && chunks.tokens.iter().all(agrees);
+        let is_same = theirs.len() == tokenizer.len() && chunks.tokens().iter().all(agrees);
         ensure!(is_same, "{} has another vocabulary, so its predictions do not compare", base.path.display());
         Ok(())
     })?;
-    compare(reader, Base::Model(base.into()), &chunks, &tokenizer)
+    compare(scorer, Base::Model(base.into()), &chunks, &tokenizer)
 }
 
-fn compare(mut reader: Reader, mut base: Base, chunks: &Chunks, tokenizer: &Tokenizer) -> Result<()> {
+fn compare(mut scorer: Scorer, mut base: Base, chunks: &Chunks, tokenizer: &Tokenizer) -> Result<()> {
     announce(chunks);
-    let (scored, mut divergence) = (chunks.scored(), Divergence::default());
+    let mut stats = Divergence::default();
     for (number, prompt) in (1..).zip(chunks.prompts(tokenizer)) {
-        reader.start(&prompt[..scored.end], scored.start, Caching::Off)?;
-        if let Base::Model(base) = &mut base {
-            base.start(&prompt[..scored.end], scored.start, Caching::Off)?;
-        }
-        for tokens in prompt[scored.start + 1..].chunks(Reader::BATCH) {
-            let (expected, floor): (Vec<Row>, _) = match &mut base {
-                Base::File(file) => (file.take(tokens.len())?, -f64::from(base_file::DEPTH)),
-                Base::Model(model) => (model.take(tokens.len())?, f64::NEG_INFINITY),
-            };
-            divergence.add(&expected, &reader.take(tokens.len())?, tokens, floor);
-        }
-        divergence.show_chunk(number)?;
+        stats.add_chunk(&mut scorer, &mut base, &prompt)?;
+        divergence::print_chunk(&stats, number)?;
     }
-    divergence.show_summary()?;
-    Ok(Perplexity::of(divergence.surprise).show_final()?)
+    divergence::print_summary(&stats)?;
+    Ok(PerplexityLine::default().print_final(stats.perplexity)?)
 }

@@ -1,4 +1,4 @@
-//! Gathers an importance matrix from the rows that meet a model's weights.
+//! Gathers an importance matrix from each matmul's input activations.
 
 use std::collections::HashMap;
 

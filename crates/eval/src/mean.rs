@@ -18,20 +18,24 @@ impl Mean {
         self.sum / self.count.max(1.0)
     }
 
+    /// The standard error.
     pub fn error(self) -> f64 {
         let variance = self.squares / self.count.max(1.0) - self.value().powi(2);
         (variance.max(0.0) / (self.count - 1.0).max(1.0)).sqrt()
     }
 
-    pub fn plain(self) -> (f64, f64) {
+    /// The mean and its standard error.
+    pub fn estimate(self) -> (f64, f64) {
         (self.value(), self.error())
     }
 
+    /// The exponential of the mean, and its propagated error.
     pub fn exp(self) -> (f64, f64) {
         (self.value().exp(), self.value().exp() * self.error())
     }
 
-    pub fn root(self) -> (f64, f64) {
+    /// The square root of the mean, and its propagated error.
+    pub fn sqrt(self) -> (f64, f64) {
         let root = self.value().sqrt();
         (root, self.error() / (2.0 * root).max(f64::MIN_POSITIVE))
     }

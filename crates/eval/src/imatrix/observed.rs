@@ -1,4 +1,4 @@
-//! A device that shows a [`Collector`] every row that meets a weight.
+//! A backend that passes each matmul's input activations to a [`Collector`].
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -8,12 +8,12 @@ use guanaco_graph::{
 };
 
 /// Wraps a backend, and then each plan that it compiles.
-pub struct Watched<T: ?Sized> {
+pub struct Observed<T: ?Sized> {
     inner: Box<T>,
     collector: Arc<Mutex<Collector>>,
 }
 
-impl Watched<dyn Backend> {
+impl Observed<dyn Backend> {
     pub fn new(inner: Box<dyn Backend>, collector: Collector) -> Self {
         Self { inner, collector: Arc::new(collector.into()) }
     }
@@ -23,7 +23,7 @@ impl Watched<dyn Backend> {
     }
 }
 
-impl Backend for Watched<dyn Backend> {
+impl Backend for Observed<dyn Backend> {
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -33,7 +33,7 @@ impl Backend for Watched<dyn Backend> {
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
-        Ok(Box::new(Watched {
+        Ok(Box::new(Observed {
             inner: self.inner.compile(graph, options)?,
             collector: self.collector.clone(),
         }))
@@ -42,7 +42,7 @@ impl Backend for Watched<dyn Backend> {
 
 type Done = Result<(), DeviceError>;
 
-impl Plan for Watched<dyn Plan> {
+impl Plan for Observed<dyn Plan> {
     fn run(
         &mut self,
         batch: &Batch,

@@ -1,6 +1,4 @@
-//! `guanaco imatrix`: measures which inputs of each weight a text uses most.
-
-mod watched;
+//! `guanaco imatrix`: computes an importance matrix from the activations of a calibration text.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -11,20 +9,20 @@ use anyhow::{Result, bail, ensure};
 use guanaco::internal::report::NOTE;
 use guanaco::internal::{best_device, find_device, open_device};
 use guanaco_convert::{Collector, Importance};
-use guanaco_engine::Caching;
+use guanaco_eval::Perplexity;
+use guanaco_eval::imatrix::{Observed, run_chunk};
 use guanaco_gguf::{Contents, Metadata, Writer};
 use guanaco_graph::{Backend, DeviceKind};
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
 use tracing::{info, warn};
 
-use self::watched::Watched;
 use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
 use super::output::spare_inputs;
-use super::scoring::{ChunkArgs, Chunks, Perplexity, Reader};
+use super::scoring::{ChunkArgs, PerplexityLine, chunk_length, load_scorer, read_chunks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -87,22 +85,22 @@ pub fn run(args: Args) -> Result<()> {
     matrix.write(&args.output)?;
     let (entries, chunks) = (matrix.entries().len(), matrix.chunks);
     info!("wrote {} ({entries} weights, {chunks} chunks)", args.output.display());
-    Ok(show_unreached(&matrix)?)
+    Ok(print_unreached(&matrix)?)
 }
 
 fn catch_interrupt() -> io::Result<Interrupt> {
     Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])
 }
 
-fn open_watchable(name: Option<&str>) -> Result<Box<dyn Backend>> {
+fn open_cpu_backend(name: Option<&str>) -> Result<Box<dyn Backend>> {
     let name = name.filter(|name| !name.eq_ignore_ascii_case("auto"));
     let wanted = name.map_or_else(best_device, find_device)?;
     match Some(wanted).filter(|found| found.kind != DeviceKind::Host).map(|found| found.name) {
         Some(device) if name.is_some() => {
-            bail!("{device} does not show the rows that meet its weights; use -dev CPU")
+            bail!("imatrix needs each matmul's input activations, which stay on {device}; use -dev CPU")
         }
         Some(device) => {
-            warn!(target: NOTE, "note: imatrix runs on the CPU: {device} does not show the rows that meet its weights")
+            warn!(target: NOTE, "note: imatrix runs on the CPU: it needs each matmul's input activations, which stay on {device}")
         }
         None => {}
     }
@@ -112,9 +110,9 @@ fn open_watchable(name: Option<&str>) -> Result<Box<dyn Backend>> {
 /// Adds the text to `matrix`, or as much of it as comes before an interrupt.
 fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Result<Interrupt> {
     let (file, mut settings) = (args.text.required_file()?, args.engine.settings());
-    let length = Chunks::fit_context(&mut settings)?;
-    let device = Arc::new(Watched::new(
-        open_watchable(args.engine.devices.device.as_deref())?,
+    let length = chunk_length(&mut settings)?;
+    let device = Arc::new(Observed::new(
+        open_cpu_backend(args.engine.devices.device.as_deref())?,
         Collector::new(args.process_output),
     ));
     let devices = Devices::only(device.clone());
@@ -124,29 +122,24 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
         earlier.iter().try_for_each(|other| other.check(contents))?;
         matrix.architecture = contents.metadata.optional::<&str>("general.architecture")?.map(Into::into);
-        let mut chunks = Chunks::of_file(file, tokenizer, length, args.parse_special)?;
+        let mut chunks = read_chunks(file, tokenizer, length, args.parse_special)?;
         let count = chunks.count();
         ensure!(args.chunk < count, "{} is too short: --chunk skips all its {count} chunks", file.display());
-        chunks.tokens.drain(..args.chunk * length);
+        chunks.skip(args.chunk);
         args.text.limit(&mut chunks)?;
         Ok(chunks)
     };
-    let (mut reader, tokenizer, chunks) = Reader::load(&path, &devices, &settings, prepare)?;
+    let (mut scorer, tokenizer, chunks) = load_scorer(&path, &devices, &settings, prepare)?;
 
     let interrupt = catch_interrupt()?;
     info!("reading {} chunks of {length} tokens", chunks.count());
-    let (scored, mut perplexity) = (chunks.scored(), Perplexity::default());
+    let (mut perplexity, mut line) = (Perplexity::default(), PerplexityLine::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
-        // The last layer runs only for the rows whose logits are wanted.
-        reader.start(&prompt, 0, Caching::Off)?;
+        run_chunk(&mut scorer, &prompt, (!args.no_ppl).then_some(&mut perplexity))?;
         if args.no_ppl {
-            reader.skip(length)?;
             info!("chunk {number} of {}", chunks.count());
         } else {
-            reader.skip(scored.start)?;
-            perplexity.surprise.extend(reader.surprises(&prompt[scored.start + 1..])?);
-            reader.skip(length - scored.end)?;
-            perplexity.show_chunk(number)?;
+            line.print_chunk(number, perplexity)?;
         }
         if interrupt.is_raised() {
             return Ok(interrupt);
@@ -156,13 +149,13 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     matrix.datasets.push(file.display().to_string());
     (matrix.chunks, matrix.chunk_size) = (matrix.chunks.saturating_add(chunks.count()), length);
     if !args.no_ppl {
-        perplexity.show_final()?;
+        line.print_final(perplexity)?;
     }
     Ok(interrupt)
 }
 
 /// A layer's weights share their router, so each layer gets one line.
-fn show_unreached(matrix: &Importance) -> io::Result<()> {
+fn print_unreached(matrix: &Importance) -> io::Result<()> {
     let layers: BTreeMap<_, _> = matrix.experts_by_layer().collect();
     let mut out = io::stdout().lock();
     let (mut total, mut missed) = (0, 0);
