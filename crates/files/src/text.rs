@@ -1,42 +1,71 @@
-//! Text in the encodings that editors and shells save it in.
+//! Decodes text files and streams: UTF-8, unless a byte order mark (BOM) says UTF-16.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Read};
 
-/// Takes UTF-8, or UTF-16 with a byte order mark. The mark is dropped, and CRLF becomes LF.
+use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
+
+/// Drops the BOM and converts CRLF to LF. Malformed text is an error.
 pub fn decode(bytes: Vec<u8>) -> io::Result<String> {
     let text = decode_verbatim(bytes)?;
     Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
 }
 
-/// The same, with line ends as they are.
-pub fn decode_verbatim(mut bytes: Vec<u8>) -> io::Result<String> {
-    let problem = match bytes[..] {
-        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => "it is UTF-32".into(),
-        [0xff, 0xfe, ref rest @ ..] => return from_utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, ref rest @ ..] => return from_utf16(rest, u16::from_be_bytes),
-        // This would pass for UTF-8.
-        [1..=255, 0, 1..=255, 0, ..] | [0, 1..=255, 0, 1..=255, ..] => {
-            "it looks like UTF-16 with no byte order mark".into()
+/// Like [`decode`], but keeps the line endings.
+pub fn decode_verbatim(bytes: Vec<u8>) -> io::Result<String> {
+    match UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        (_, encoding, true) => {
+            let offset = (encoding == UTF_8).then(|| Encoding::utf8_valid_up_to(&bytes));
+            Err(malformed(encoding, offset))
         }
-        _ => {
-            let mark = if bytes.starts_with(b"\xef\xbb\xbf") { bytes.drain(..3).len() } else { 0 };
-            match String::from_utf8(bytes) {
-                Ok(text) => return Ok(text),
-                Err(error) => {
-                    format!("it is not valid UTF-8 at byte {}", mark + error.utf8_error().valid_up_to())
-                }
+    }
+}
+
+/// Like [`decode`], but yields each line as soon as it arrives, so the writer can wait for a reply.
+pub fn decode_lines(reader: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
+    BufReader::new(Transcoder { reader, decoder: UTF_8.new_decoder(), state: State::Reading }).lines()
+}
+
+/// Reads as UTF-8. `read` needs room for one character, which a `BufReader` always has.
+struct Transcoder<R> {
+    reader: R,
+    decoder: Decoder,
+    state: State,
+}
+
+enum State {
+    Reading,
+    Ended,
+    /// Reported after the valid text that came before it.
+    Malformed,
+}
+
+impl<R: BufRead> Read for Transcoder<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        loop {
+            let input = match self.state {
+                State::Reading => self.reader.fill_buf()?,
+                State::Ended => return Ok(0),
+                State::Malformed => return Err(malformed(self.decoder.encoding(), None)),
+            };
+            let is_last = input.is_empty();
+            let (result, read, written) =
+                self.decoder.decode_to_utf8_without_replacement(input, out, is_last);
+            self.reader.consume(read);
+            match result {
+                DecoderResult::Malformed(..) => self.state = State::Malformed,
+                DecoderResult::InputEmpty if is_last => self.state = State::Ended,
+                _ => {}
+            }
+            if written > 0 {
+                return Ok(written);
             }
         }
-    };
-    Err(unreadable(&problem))
+    }
 }
 
-fn from_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> io::Result<String> {
-    let (pairs, odd) = bytes.as_chunks();
-    let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-    text.ok().filter(|_| odd.is_empty()).ok_or_else(|| unreadable("it is not valid UTF-16"))
-}
-
-fn unreadable(problem: &str) -> io::Error {
-    io::Error::new(io::ErrorKind::InvalidData, format!("{problem}; save it as UTF-8"))
+fn malformed(encoding: &'static Encoding, offset: Option<usize>) -> io::Error {
+    let place = offset.map_or(String::new(), |offset| format!(" at byte {offset}"));
+    let problem = format!("it is not valid {}{place}; save it as UTF-8", encoding.name());
+    io::Error::new(io::ErrorKind::InvalidData, problem)
 }

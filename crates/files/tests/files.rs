@@ -6,7 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
-use guanaco_files::{Replacement, decode, decode_verbatim, is_contained, remove_leftovers};
+use guanaco_files::{
+    Replacement, decode, decode_lines, decode_verbatim, is_contained, remove_leftovers, standardize_json,
+};
 
 #[test]
 fn text_is_the_same_in_any_marked_encoding() {
@@ -14,23 +16,45 @@ fn text_is_the_same_in_any_marked_encoding() {
     let utf16 = |bytes: fn(u16) -> [u8; 2]| saved.encode_utf16().flat_map(bytes).collect();
     for bytes in [saved.as_bytes().to_vec(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)] {
         assert_eq!(decode(bytes.clone()).unwrap(), "é\n😀\r");
+        // One byte at a time splits the BOM and the characters.
+        let lines = decode_lines(BufReader::with_capacity(1, &bytes[..]));
+        assert_eq!(lines.collect::<io::Result<Vec<_>>>().unwrap(), ["é", "😀\r"]);
         assert_eq!(decode_verbatim(bytes).unwrap(), "é\r\n😀\r");
     }
 }
 
 #[test]
-fn other_encodings_are_named() {
+fn malformed_text_is_an_error() {
     for (bytes, words) in [
-        (&b"\xef\xbb\xbfcaf\xe9"[..], "not valid UTF-8 at byte 6"),
-        (b"h\0i\0", "UTF-16 with no byte order mark"),
-        (b"\0h\0i", "UTF-16 with no byte order mark"),
-        (b"\xff\xfeh\0i", "not valid UTF-16"),
-        (b"\xff\xfe\0\xd8", "not valid UTF-16"),
-        (b"\xff\xfe\0\0h\0\0\0", "UTF-32"),
+        (&b"caf\xe9 au lait"[..], "not valid UTF-8"),
+        (b"\xef\xbb\xbfcaf\xe9", "not valid UTF-8"),
+        (b"\xff\xfeh\0i", "not valid UTF-16LE"),
+        (b"\xfe\xff\xd8\0", "not valid UTF-16BE"),
     ] {
-        let message = decode(bytes.into()).unwrap_err().to_string();
-        assert!(message.contains(words), "{message}");
+        for error in [decode(bytes.into()).unwrap_err(), decode_lines(bytes).next().unwrap().unwrap_err()] {
+            assert!(error.to_string().contains(words), "{error}");
+        }
     }
+    assert!(decode(b"\xef\xbb\xbfcaf\xe9".into()).unwrap_err().to_string().contains("at byte 6"));
+}
+
+#[test]
+fn a_line_is_yielded_without_reading_further() {
+    let mut rest = &b"later\n"[..];
+    assert_eq!(decode_lines(io::Read::chain(&b"a\n"[..], &mut rest)).next().unwrap().unwrap(), "a");
+    assert_eq!(rest, b"later\n");
+
+    let mut lines = decode_lines(&b"a\n\xff\n"[..]);
+    assert_eq!(lines.next().unwrap().unwrap(), "a");
+    assert!(lines.next().unwrap().is_err());
+}
+
+#[test]
+fn pythons_non_finite_numbers_are_replaced_only_outside_strings() {
+    assert_eq!(
+        standardize_json(r#"{"NaN": [NaN, "\"Infinity\\", -Infinity, "é NaN"]}"#),
+        r#"{"NaN": [null, "\"Infinity\\", -1e308, "é NaN"]}"#
+    );
 }
 
 #[test]

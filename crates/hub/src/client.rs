@@ -66,7 +66,8 @@ impl<'a> Client<'a> {
                 .filter(|_| token.is_ascii())
                 .ok_or(Error::Token)
         };
-        let mut authorization = settings.token.as_ref().map(bearer).transpose()?;
+        let token = settings.token()?;
+        let mut authorization = token.as_ref().map(bearer).transpose()?;
         authorization.iter_mut().for_each(|value| value.set_sensitive(true));
         #[allow(
             deprecated,
@@ -87,7 +88,7 @@ impl<'a> Client<'a> {
         let agent = config.build().into();
         let user = origin.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
         let password = user.and_then(|(user, _)| user.rsplit(':').next()).filter(|word| !word.is_empty());
-        let secrets = settings.token.as_deref().into_iter().chain(password).map(String::from).collect();
+        let secrets = token.as_deref().into_iter().chain(password).map(String::from).collect();
         Ok(Self {
             agent,
             endpoint,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use guanaco_files::Limit;
+use guanaco_files::read_json_text;
 
 use crate::cache::RepoCache;
 use crate::choice::{self, CONFIG, Choice, WEIGHT_INDEX, WEIGHTS};
@@ -167,7 +167,7 @@ fn update(
 }
 
 fn shards_in(index: &Path) -> io::Result<BTreeSet<String>> {
-    Ok(choice::shards(Limit::SETTINGS.read_json(index)?.as_bytes())?)
+    Ok(choice::shards(read_json_text(index)?.as_bytes())?)
 }
 
 /// Whether a file says what the model is. Such a file is fetched first.

@@ -17,6 +17,8 @@ pub enum Error {
          line of UTF-8"
     )]
     Token,
+    #[error("cannot read the access token in {}: {cause}", path.display())]
+    TokenFile { path: PathBuf, cause: io::Error },
     #[error("there is no home folder to keep the cache in; set HF_HOME")]
     NoCacheFolder,
     #[error("cannot get {what} from {host}: {cause}; check the connection and try again")]

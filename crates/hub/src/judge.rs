@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
-use guanaco_files::Limit;
+use guanaco_files::read_json_text;
 
 use crate::choice::CONFIG;
 use crate::error::at;
@@ -17,8 +17,8 @@ const MOST_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Evidence<'a> {
-    /// A checkpoint's `config.json`, in UTF-8.
-    Config(&'a [u8]),
+    /// A checkpoint's `config.json`.
+    Config(&'a str),
     /// The start of a GGUF model's first part, which may end within the header.
     GgufPrefix(&'a [u8]),
 }
@@ -35,7 +35,7 @@ pub type Judge<'a> = dyn Fn(Evidence<'_>) -> Verdict + 'a;
 
 pub(crate) fn config(judge: &Judge<'_>, repo: &RepoId, path: &Path) -> Result<(), Error> {
     let (repo, file) = (repo.clone(), CONFIG.into());
-    match Limit::SETTINGS.read_json(path).map(|text| judge(Evidence::Config(text.as_bytes()))) {
+    match read_json_text(path).map(|text| judge(Evidence::Config(&text))) {
         Ok(Verdict::Accept | Verdict::NeedMore) => Ok(()),
         Ok(Verdict::Refuse(reason)) => Err(Error::Unsupported { repo, file, reason }),
         Err(error) => Err(Error::Damaged { repo, file, problem: error.to_string() }),

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 use std::{env, fs};
 
+use crate::Error;
+
 /// Not `Debug`, so that the token cannot end up in a log.
 #[derive(Clone)]
 pub struct Settings {
@@ -14,7 +16,14 @@ pub struct Settings {
     pub offline: bool,
     /// The pause after a first failure. It doubles with each further one.
     pub retry_delay: Duration,
-    pub(crate) token: Option<String>,
+    token: Option<Token>,
+}
+
+#[derive(Clone)]
+enum Token {
+    Given(String),
+    /// Where `hf auth login` stores it. The file need not exist.
+    File(PathBuf),
 }
 
 impl Settings {
@@ -35,7 +44,20 @@ impl Settings {
 
     /// An empty token means none.
     pub fn set_token(&mut self, token: &str) {
-        self.token = Some(token.trim().to_owned()).filter(|token| !token.is_empty());
+        self.token = Some(Token::Given(token.into()));
+    }
+
+    pub(crate) fn token(&self) -> Result<Option<String>, Error> {
+        let token = match &self.token {
+            None => return Ok(None),
+            Some(Token::Given(token)) => token.clone(),
+            Some(Token::File(path)) => {
+                let Ok(bytes) = fs::read(path) else { return Ok(None) };
+                guanaco_files::decode(bytes)
+                    .map_err(|cause| Error::TokenFile { path: path.clone(), cause })?
+            }
+        };
+        Ok(Some(token.trim().to_owned()).filter(|token| !token.is_empty()))
     }
 
     fn from_variables(lookup: impl Fn(&str) -> Option<OsString>, home: Option<PathBuf>) -> Self {
@@ -64,12 +86,8 @@ impl Settings {
         let is_on = |value: String| ["1", "on", "true", "yes"].contains(&value.to_ascii_lowercase().as_str());
         settings.offline =
             ["HF_HUB_OFFLINE", "LLAMA_ARG_OFFLINE"].iter().any(|name| text(&[name]).is_some_and(is_on));
-        let stored_token = || {
-            let bytes = fs::read(path(&["HF_TOKEN_PATH"]).or_else(|| in_hf_home("token"))?).ok()?;
-            // What is not text becomes a token that is refused, and so is not taken for none.
-            Some(guanaco_files::decode(bytes).unwrap_or_else(|_| "\0".into()))
-        };
-        settings.set_token(&text(&["HF_TOKEN"]).or_else(stored_token).unwrap_or_default());
+        let token_file = || path(&["HF_TOKEN_PATH"]).or_else(|| in_hf_home("token")).map(Token::File);
+        settings.token = text(&["HF_TOKEN"]).map(Token::Given).or_else(token_file);
         settings
     }
 }
@@ -97,17 +115,20 @@ mod tests {
         assert!(!settings(&[("HF_HUB_OFFLINE", "0")]).offline);
 
         fs::write(home.path().join("token"), "stored\n").unwrap();
-        assert_eq!(settings(&[]).token, None);
-        assert_eq!(settings(&[("HF_HOME", "~")]).token.unwrap(), "stored");
-        assert_eq!(settings(&[("HF_HOME", "~"), ("HF_TOKEN", "given")]).token.unwrap(), "given");
+        assert_eq!(settings(&[]).token().unwrap(), None);
+        assert_eq!(settings(&[("HF_HOME", "~")]).token().unwrap().unwrap(), "stored");
+        assert_eq!(settings(&[("HF_HOME", "~"), ("HF_TOKEN", "given")]).token().unwrap().unwrap(), "given");
 
         for saved in [&b"\xef\xbb\xbfhf\r\n\r\n"[..], b"\xff\xfeh\0f\0\r\0\n\0"] {
             fs::write(home.path().join("token"), saved).unwrap();
-            assert_eq!(settings(&[("HF_HOME", "~")]).token.unwrap(), "hf");
+            assert_eq!(settings(&[("HF_HOME", "~")]).token().unwrap().unwrap(), "hf");
         }
+        fs::write(home.path().join("token"), b"hf\xe9").unwrap();
+        let message = settings(&[("HF_HOME", "~")]).token().unwrap_err().to_string();
+        assert!(message.contains(home.path().join("token").to_str().unwrap()), "{message}");
         fs::write(home.path().join("token"), b"h\0f\0").unwrap();
         let client =
             crate::client::Client::new(&settings(&[("HF_HOME", "~")]), &"o/n".parse().unwrap(), &|_| {});
-        assert!(matches!(client, Err(crate::Error::Token)));
+        assert!(matches!(client, Err(Error::Token)));
     }
 }

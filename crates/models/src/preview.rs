@@ -15,7 +15,7 @@ pub enum Verdict {
 }
 
 /// Refuses a checkpoint whose `config.json` has an architecture, quantisation or setting that cannot be run.
-pub fn check_config(config_json: &[u8]) -> Result<(), Error> {
+pub fn check_config(config_json: &str) -> Result<(), Error> {
     checkpoint::check_config(config_json)
 }
 

@@ -1,6 +1,6 @@
 //! Where the turns of a conversation come from: a terminal with line editing, or a pipe.
 
-use std::io::{self, BufRead, Cursor, IsTerminal, Lines, Read};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
 use guanaco::internal::report::NOTE;
@@ -17,7 +17,7 @@ pub struct Input {
 
 enum Source {
     Terminal(Box<DefaultEditor>),
-    Pipe(Lines<Box<dyn BufRead>>),
+    Pipe(Box<dyn Iterator<Item = io::Result<String>>>),
 }
 
 enum Line {
@@ -30,7 +30,7 @@ impl Input {
     pub fn open(is_multiline: bool) -> Result<Self> {
         if !io::stdin().is_terminal() {
             return Ok(Self {
-                source: Source::Pipe(piped_text().context(UNREADABLE)?.lines()),
+                source: Source::Pipe(Box::new(guanaco_files::decode_lines(io::stdin().lock()))),
                 is_multiline,
             });
         }
@@ -80,18 +80,4 @@ impl Input {
             }
         }
     }
-}
-
-/// UTF-8 is read as it comes, since the writer may wait for each reply.
-fn piped_text() -> io::Result<Box<dyn BufRead>> {
-    let (mut pipe, mut all) = (io::stdin().lock(), vec![]);
-    match pipe.fill_buf()? {
-        [0xef, 0xbb, 0xbf, ..] => pipe.consume(3),
-        [0 | 0xfe | 0xff, ..] | [_, 0, ..] => {
-            pipe.read_to_end(&mut all)?;
-            return Ok(Box::new(Cursor::new(guanaco_files::decode(all)?)));
-        }
-        _ => {}
-    }
-    Ok(Box::new(pipe))
 }

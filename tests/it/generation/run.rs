@@ -54,7 +54,7 @@ fn piped_text_is_read_as_it_was_saved() {
     for saved in [marked.into(), wide(u16::to_le_bytes), wide(u16::to_be_bytes)] {
         assert_eq!(succeed(&mut with_input(run(""), saved)), expected);
     }
-    assert_fails(&mut with_input(run(""), "h\0i\0"), 1, "UTF-16 with no byte order mark");
+    assert_fails(&mut with_input(run(""), b"caf\xe9\n"), 1, "not valid UTF-8");
 }
 
 #[test]

@@ -99,12 +99,12 @@ fn schemas_and_grammars_in_a_request() {
         server.send("POST", NATIVE, &[], body).ok()["content"].as_str().unwrap().trim().to_owned()
     };
     let request = format!("{:#}\n", with(&question("a"), json!({"json_schema": {"const": 12}})));
+    server.send("POST", NATIVE, &[], b"{\"prompt\": \"caf\xe9\"}").refusal(400, "not valid UTF-8");
     for (name, save) in SAVINGS {
+        assert_eq!(content(&save(&request)), "12", "with {name}");
         if name.contains("UTF-16") {
-            server.send("POST", NATIVE, &[], &save(&request)).refusal(400, "is UTF-16");
             continue;
         }
-        assert_eq!(content(&save(&request)), "12", "with {name}");
         let grammar = String::from_utf8(save("root ::= one \"2\" # a comment\none ::= \"1\"\n")).unwrap();
         let request = with(&question("a"), json!({"grammar": grammar}));
         assert_eq!(content(request.to_string().as_bytes()), "12", "with {name}");
@@ -149,7 +149,7 @@ fn text_that_cannot_be_read_is_refused_with_its_cause() {
     let model = folder.path().join("model");
     Bundle::read(&fixture("llama")).write(&model, 0);
     for (bytes, cause) in
-        [(UNMARKED_UTF16("{}"), "UTF-16 with no byte order mark"), (b"caf\xe9".into(), "UTF-8 at byte 3")]
+        [(b"\xff\xfe{\0}".to_vec(), "not valid UTF-16"), (b"caf\xe9".into(), "UTF-8 at byte 3")]
     {
         for (file, line) in [
             ("text", "run -m model -f text"),

@@ -82,7 +82,7 @@ fn bodies_and_routes_that_make_no_sense_are_refused() {
     let server = Server::llama("");
     let post = |body: &[u8]| server.send("POST", CHAT, &[], body);
     post(b"{\"messages\": [").refusal(400, "not valid JSON");
-    post(b"{\"a\": \"\xff\"}").refusal(400, "not valid JSON");
+    post(b"{\"a\": \"\xff\"}").refusal(400, "not valid UTF-8");
     post(b"[]").refusal(400, "must be a JSON object");
     post(b"").refusal(400, "messages");
     post("[".repeat(1 << 20).as_bytes()).refusal(400, "nested");

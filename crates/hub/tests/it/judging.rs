@@ -30,7 +30,7 @@ fn a_checkpoint_is_refused_by_its_config_alone() {
     // The second time, the config is in the cache.
     for _ in 0..2 {
         let judge = |evidence: Evidence<'_>| {
-            assert!(matches!(evidence, Evidence::Config(b"{}")));
+            assert!(matches!(evidence, Evidence::Config("{}")));
             refuse(evidence)
         };
         let message = hub.ask_with(&request(None), &judge).0.unwrap_err().to_string();

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
 
-use guanaco_files::Limit;
+use guanaco_files::{read_json_text, standardize_json};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value as Json};
 
@@ -210,7 +210,7 @@ impl Config {
 
 /// `kind` is what JSON calls a `T`.
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
-    let text = Limit::SETTINGS.read_json(path);
+    let text = read_json_text(path);
     parse_json(
         &text.map_err(|error| Error::Checkpoint { path: path.into(), problem: error.to_string() })?,
         path,
@@ -221,7 +221,7 @@ pub(super) fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<
 fn parse_json<T: DeserializeOwned>(text: &str, path: &Path, kind: &str) -> Result<T> {
     let parsed = match text.trim() {
         "" => Err("the file is empty; download it again".into()),
-        _ => serde_json::from_str(&standard_json(text))
+        _ => serde_json::from_str(&standardize_json(text))
             .map_err(|error| format!("this is not a valid JSON {kind}: {error}")),
     };
     parsed.map_err(|problem| Error::Checkpoint { path: path.into(), problem })
@@ -229,20 +229,4 @@ fn parse_json<T: DeserializeOwned>(text: &str, path: &Path, kind: &str) -> Resul
 
 fn as_integer(value: &Json) -> Option<usize> {
     value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as usize)
-}
-
-/// Python writes `Infinity` and `NaN`, which JSON lacks. They become the largest number, and null.
-fn standard_json(text: &str) -> String {
-    let mut in_string = false;
-    let mut standard = String::with_capacity(text.len());
-    for piece in text.split_inclusive('"') {
-        if in_string {
-            standard.push_str(piece);
-        } else {
-            standard.push_str(&piece.replace("Infinity", "1e308").replace("NaN", "null"));
-        }
-        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
-        in_string ^= backslashes.is_multiple_of(2);
-    }
-    standard
 }

@@ -87,9 +87,8 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
 }
 
 /// What [`open`] would refuse whatever the tensors are.
-pub(crate) fn check_config(json: &[u8]) -> Result {
-    let json = String::from_utf8_lossy(json);
-    let root = Config::parse(json.trim_start_matches('\u{feff}'), Path::new("config.json"))?;
+pub(crate) fn check_config(json: &str) -> Result {
+    let root = Config::parse(json, Path::new("config.json"))?;
     let (config, architecture) = language_model(&root)?;
     match (architecture.import)(&mut Import { config: config.clone(), ..Import::default() }) {
         Ok(_) => unread::config::unknown(&config).map(drop),

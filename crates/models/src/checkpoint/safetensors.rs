@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use guanaco_files::{Limit, is_contained};
+use guanaco_files::{check_json_size, is_contained};
 use guanaco_gguf::{MappedFile, Problem};
 use serde::Deserialize;
 
@@ -14,8 +14,8 @@ use crate::error::{Error, Result};
 
 const SINGLE_FILE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-/// The size is the format's own limit. A tensor takes about eight values.
-const HEADER: Limit = Limit { bytes: 100_000_000, json_values: 1 << 22 };
+/// The format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
 /// In all shards together.
 const MAX_TENSORS: usize = 1 << 20;
 const MAX_DIMS: usize = 8;
@@ -105,12 +105,12 @@ fn read_shard(path: &Path) -> Result<Vec<Stored>> {
     let cut_header = || Problem::CutHeader { size }.at(path);
     let (length, rest) = file.bytes().split_first_chunk().ok_or_else(cut_header)?;
     let length = u64::from_le_bytes(*length);
-    if length > HEADER.bytes || rest.first().is_some_and(|&byte| byte != b'{') {
+    if length > MAX_HEADER_BYTES || rest.first().is_some_and(|&byte| byte != b'{') {
         return Err(problem_at(path, "this is not a safetensors file; download it again"));
     }
     let header = rest.get(..length as usize).ok_or_else(cut_header)?;
     let start = size_of::<u64>() + header.len();
-    HEADER.check_json(header).map_err(|error| Problem::Damaged(error.to_string()).at(path))?;
+    check_json_size(header).map_err(|error| Problem::Damaged(error.to_string()).at(path))?;
     let header: Header =
         serde_json::from_slice(header).map_err(|error| Problem::Damaged(error.to_string()).at(path))?;
     file.release(0..start);

@@ -22,7 +22,7 @@ fn position(bytes: &[u8], name: &str) -> usize {
 #[test]
 fn a_config_is_judged_alone() {
     for case in cases_in(&fixtures()) {
-        check_config(&fs::read(fixtures().join(case).join("config.json")).unwrap()).unwrap();
+        check_config(&fs::read_to_string(fixtures().join(case).join("config.json")).unwrap()).unwrap();
     }
     for (field, value, word) in [
         ("model_type", json!("alpaca"), "alpaca"),
@@ -30,10 +30,11 @@ fn a_config_is_judged_alone() {
         ("rope_scaling", json!({ "type": "dynamic", "factor": 2 }), "dynamic"),
         ("clip_qkv", json!(8), "clip_qkv"),
     ] {
-        let config = fs::read(Checkpoint::copy("llama").set(field, value).file("config.json")).unwrap();
+        let config =
+            fs::read_to_string(Checkpoint::copy("llama").set(field, value).file("config.json")).unwrap();
         assert_refused(check_config(&config), &[word]);
     }
-    assert_refused(check_config(b"<html>"), &["config.json", "JSON"]);
+    assert_refused(check_config("<html>"), &["config.json", "JSON"]);
 }
 
 #[test]

@@ -137,6 +137,7 @@ fn what_published_configs_have_left_over_changes_nothing() {
         let opened = checkpoint.set(field, value).open().unwrap();
         assert_eq!(build(&opened).unwrap().warnings, [""; 0], "{field}");
         assert_eq!(logits(&opened), logits(&contents(case)), "{field}");
-        guanaco_models::check_config(&std::fs::read(checkpoint.file("config.json")).unwrap()).unwrap();
+        guanaco_models::check_config(&std::fs::read_to_string(checkpoint.file("config.json")).unwrap())
+            .unwrap();
     }
 }

@@ -65,10 +65,15 @@ fn late(problem: &str) -> ApiError {
     ApiError { kind: Kind::Timeout, ..invalid(problem) }
 }
 
+/// Returns the body as UTF-8 with no byte order mark.
+pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>> {
+    let text = guanaco_files::decode_verbatim(bytes);
+    text.map(String::into_bytes).map_err(|error| invalid(format_args!("cannot be read: {error}")))
+}
+
 /// Takes what [`screen`] has passed. An empty body is an empty object.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    match serde_json::from_slice(if text.is_empty() { b"{}" } else { text }) {
+    match serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes }) {
         Ok(object @ Value::Object(_)) => Ok(object),
         Ok(_) => Err(invalid("must be a JSON object")),
         Err(error) => Err(invalid(format_args!("is not valid JSON: {error}"))),
@@ -78,9 +83,6 @@ pub fn parse(bytes: &[u8]) -> Result<Value> {
 /// Checks the limits before anything is built, and says what the values will take. Also turns half of a surrogate
 /// pair into U+FFFD: JavaScript clients send them when they cut a text short, and keep them in the history.
 pub fn screen(bytes: &mut [u8]) -> Result<usize> {
-    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..] | [b'{', 0, ..] | [0, b'{', ..]) {
-        return Err(invalid("is UTF-16, but must be UTF-8"));
-    }
     let (mut at, mut depth, mut values, mut cost, mut in_string) = (0, 0usize, 0, 0, false);
     while let Some(&byte) = bytes.get(at) {
         match (in_string, byte) {

@@ -52,15 +52,17 @@ impl Drop for Intake<'_> {
 impl<'a> Intake<'a> {
     /// Reads a body as JSON.
     pub async fn start(server: &'a Server, body: Body) -> Result<(Self, Value)> {
-        let (mut bytes, lease) = body::read(body, server.settings.timeout, &server.budget).await?;
+        let (bytes, lease) = body::read(body, server.settings.timeout, &server.budget).await?;
         let size = bytes.len();
         let preparation = Preparation { lease, cancelled: Arc::new(AtomicBool::new(false)) };
         let mut intake = Self { server, preparation, size, passing_bytes: 0 };
         let lease = intake.lease().clone();
         let (body, values) = intake
             .run(size, move || {
+                lease.add(size * (cost::BODY_BYTE - 1))?;
+                let mut bytes = body::decode(bytes)?;
                 let values = body::screen(&mut bytes)?;
-                lease.add(size * (cost::BODY_BYTE - 1) + values)?;
+                lease.add(values)?;
                 Ok((body::parse(&bytes)?, values))
             })
             .await?;

@@ -11,7 +11,6 @@ mod tokenizer_json;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use guanaco_files::Limit;
 use guanaco_gguf::Metadata;
 use serde::de::DeserializeOwned;
 
@@ -61,15 +60,15 @@ fn if_present<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, Error> {
 }
 
 fn read_bytes(path: &Path) -> Result<Option<Vec<u8>>, Error> {
-    if_present(path, Limit::SETTINGS.read(path))
+    if_present(path, guanaco_files::read_bytes(path))
 }
 
 fn read_text(path: &Path) -> Result<Option<String>, Error> {
-    if_present(path, Limit::SETTINGS.read_text(path))
+    if_present(path, guanaco_files::read_text(path))
 }
 
-fn read_json<T: DeserializeOwned>(path: &Path, limit: Limit) -> Result<Option<T>, Error> {
-    let text = if_present(path, limit.read_json(path))?;
+fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
+    let text = if_present(path, guanaco_files::read_json_text(path))?;
     text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| invalid(path, error))
 }
 

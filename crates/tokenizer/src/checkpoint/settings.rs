@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 
-use guanaco_files::Limit;
+use guanaco_files::{read_json_text, standardize_json};
 use guanaco_gguf::Metadata;
 use serde::Deserialize;
 use serde_json::Value;
@@ -35,8 +35,7 @@ impl Settings {
     pub fn read(dir: &Path) -> Result<Self, Error> {
         let config_path = dir.join("tokenizer_config.json");
         let tokenizer_config = read_config(&config_path)?;
-        let plain: BTreeMap<String, usize> =
-            read_json(&dir.join("added_tokens.json"), Limit::SETTINGS)?.unwrap_or_default();
+        let plain: BTreeMap<String, usize> = read_json(&dir.join("added_tokens.json"))?.unwrap_or_default();
         let described =
             Option::<BTreeMap<usize, AddedToken>>::deserialize(&tokenizer_config["added_tokens_decoder"])
                 .map_err(|error| invalid(&config_path, format!("added_tokens_decoder: {error}")))?;
@@ -129,11 +128,6 @@ fn ids_in<'a>(config: &'a Value, role: &str, len: usize) -> impl Iterator<Item =
 
 /// `Null` if the file is missing.
 fn read_config(path: &Path) -> Result<Value, Error> {
-    let Some(text) = if_present(path, Limit::SETTINGS.read_json(path))? else { return Ok(Value::Null) };
-    // Python writes non-finite numbers bare, as in Mamba-2's time_step_limit. None of them matters here.
-    serde_json::from_str(&text)
-        .or_else(|error| {
-            serde_json::from_str(&text.replace("Infinity", "0").replace("NaN", "0")).or(Err(error))
-        })
-        .map_err(|error| invalid(path, error))
+    let Some(text) = if_present(path, read_json_text(path))? else { return Ok(Value::Null) };
+    serde_json::from_str(&standardize_json(&text)).map_err(|error| invalid(path, error))
 }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use guanaco_files::Limit;
 use guanaco_gguf::Metadata;
 use serde::Deserialize;
 use serde_json::Value;
@@ -36,7 +35,7 @@ pub fn import(dir: &Path, settings: &Settings, metadata: &mut Metadata) -> Resul
     }
     if templates.is_empty() {
         let path = dir.join("chat_template.json");
-        templates = from_config(&read_json(&path, Limit::SETTINGS)?.unwrap_or_default(), &path)?;
+        templates = from_config(&read_json(&path)?.unwrap_or_default(), &path)?;
     }
 
     metadata.extend(templates.remove(DEFAULT).map(|template| (keys::CHAT_TEMPLATE, template)));

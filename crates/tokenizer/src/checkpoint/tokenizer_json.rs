@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
-use guanaco_files::Limit;
 use guanaco_gguf::Metadata;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -67,15 +66,13 @@ enum Merge {
 impl TokenizerJson {
     pub fn read(dir: &Path) -> Result<Option<Self>, Error> {
         let path = dir.join(FILE_NAME);
-        Ok(read_json(&path, Limit::VOCABULARY)?.map(|json| Self { path, ..json }))
+        Ok(read_json(&path)?.map(|json| Self { path, ..json }))
     }
 
     /// These files do not describe the pre-tokenizer; the tokenizer's class implies it.
     pub fn from_vocab_and_merges(dir: &Path, settings: &Settings) -> Result<Option<Self>, Error> {
         let path = dir.join("vocab.json");
-        let (Some(vocab), Some(merges)) =
-            (read_json(&path, Limit::VOCABULARY)?, read_text(&dir.join("merges.txt"))?)
-        else {
+        let (Some(vocab), Some(merges)) = (read_json(&path)?, read_text(&dir.join("merges.txt"))?) else {
             return Ok(None);
         };
         let by_model =
