@@ -1,10 +1,11 @@
-//! OpenVINO's C library, behind safe types.
+//! OpenVINO's C library, as bound by `openvino-sys`, behind safe types.
 
 #![allow(unsafe_code)]
 
-mod api;
 mod core;
+mod ffi;
 mod find;
+mod load;
 mod request;
 mod tensor;
 

@@ -1,28 +1,42 @@
 //! Memory that both sides read: tensors that the runtime allocates, and views of our own.
 
-use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr::{NonNull, null_mut};
 
-use super::api::{Api, Handle, Object, Shape};
+use openvino_sys::{self as ov, ov_element_type_e, ov_shape_t, ov_tensor_t};
+
+use super::ffi::{Handle, check};
 use super::{Context, Core};
 use crate::error::{Error, Result};
 
-/// The numbers are the C API's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
-    Bf16 = 2,
-    F16 = 3,
-    F32 = 4,
-    I4 = 6,
-    I8 = 7,
-    I32 = 9,
-    U4 = 14,
-    U8 = 16,
-    F4e2m1 = 24,
+    Bf16,
+    F16,
+    F32,
+    I4,
+    I8,
+    I32,
+    U4,
+    U8,
+    F4e2m1,
 }
 
 impl Element {
+    fn to_c(self) -> ov_element_type_e {
+        match self {
+            Self::Bf16 => ov_element_type_e::BF16,
+            Self::F16 => ov_element_type_e::F16,
+            Self::F32 => ov_element_type_e::F32,
+            Self::I4 => ov_element_type_e::I4,
+            Self::I8 => ov_element_type_e::I8,
+            Self::I32 => ov_element_type_e::I32,
+            Self::U4 => ov_element_type_e::U4,
+            Self::U8 => ov_element_type_e::U8,
+            Self::F4e2m1 => ov_element_type_e::F4E2M1,
+        }
+    }
+
     pub fn bits(self) -> usize {
         match self {
             Self::I4 | Self::U4 | Self::F4e2m1 => 4,
@@ -37,14 +51,14 @@ impl Element {
     }
 }
 
-fn with_shape<T>(dims: &[usize], call: impl FnOnce(Shape) -> T) -> T {
-    let dims: Vec<i64> = dims.iter().map(|&dim| dim as i64).collect();
-    call(Shape { rank: dims.len() as i64, dims: dims.as_ptr() })
+fn with_shape<T>(dims: &[usize], call: impl FnOnce(ov_shape_t) -> T) -> T {
+    let mut dims: Vec<i64> = dims.iter().map(|&dim| dim as i64).collect();
+    call(ov_shape_t { rank: dims.len() as i64, dims: dims.as_mut_ptr() })
 }
 
 /// Starts with arbitrary contents.
 pub struct Tensor {
-    handle: Handle,
+    handle: Handle<ov_tensor_t>,
     data: NonNull<u8>,
     len: usize,
 }
@@ -53,45 +67,42 @@ pub struct Tensor {
 unsafe impl Send for Tensor {}
 
 impl Tensor {
+    /// `_core` proves that the library is loaded.
     pub fn new(
-        core: &Core,
+        _core: &Core,
         context: Option<&Context>,
         what: &'static str,
         element: Element,
         dims: &[usize],
     ) -> Result<Self> {
-        let api = &core.api;
         let made = with_shape(dims, |shape| {
             // SAFETY: the dimensions outlive the call.
-            api.make("allocate a tensor", api.ov_tensor_free, |out| unsafe {
+            Handle::new("allocate a tensor", ov::ov_tensor_free, |out| unsafe {
                 match context {
-                    None => (api.ov_tensor_create)(element as c_int, shape, out),
-                    Some(Context(context)) => (api.ov_remote_context_create_host_tensor)(
-                        context.get(),
-                        element as c_int,
-                        shape,
-                        out,
-                    ),
+                    None => ov::ov_tensor_create(element.to_c(), shape, out),
+                    Some(Context(context)) => {
+                        ov::ov_remote_context_create_host_tensor(context.get(), element.to_c(), shape, out)
+                    }
                 }
             })
         });
         let bytes = element.bytes_for(dims.iter().fold(1, |count, &dim| dim.saturating_mul(count)));
-        Self::wrap(api, made.map_err(|_| Error::OutOfMemory { what, bytes })?)
+        Self::wrap(made.map_err(|_| Error::OutOfMemory { what, bytes })?)
     }
 
-    pub(super) fn wrap(api: &Api, handle: Handle) -> Result<Self> {
+    pub(super) fn wrap(handle: Handle<ov_tensor_t>) -> Result<Self> {
         let (mut data, mut len) = (null_mut(), 0);
         // SAFETY: the handle is a tensor, and the calls only write to the two variables.
         unsafe {
-            api.check("measure a tensor", (api.ov_tensor_get_byte_size)(handle.get(), &mut len))?;
-            api.check("map a tensor", (api.ov_tensor_data)(handle.get(), &mut data))?;
+            check("measure a tensor", ov::ov_tensor_get_byte_size(handle.get(), &mut len))?;
+            check("map a tensor", ov::ov_tensor_data(handle.get(), &mut data))?;
         }
         let (data, len) =
             NonNull::new(data.cast()).map_or((NonNull::<f32>::dangling().cast(), 0), |data| (data, len));
         Ok(Self { handle, data, len })
     }
 
-    pub(super) fn object(&self) -> Object {
+    pub(super) fn object(&self) -> *mut ov_tensor_t {
         self.handle.get()
     }
 
@@ -138,11 +149,11 @@ impl<'a> View<'a> {
         self.is_writable
     }
 
-    pub(super) fn lend(&self, api: &Api) -> Result<Handle> {
+    pub(super) fn as_tensor(&self) -> Result<Handle<ov_tensor_t>> {
         with_shape(&self.dims, |shape| {
             // SAFETY: the shape fits in the memory. Nothing is read before `Request::infer`, which holds the view.
-            api.make("wrap memory", api.ov_tensor_free, |out| unsafe {
-                (api.ov_tensor_create_from_host_ptr)(self.element as c_int, shape, self.data.cast(), out)
+            Handle::new("wrap memory", ov::ov_tensor_free, |out| unsafe {
+                ov::ov_tensor_create_from_host_ptr(self.element.to_c(), shape, self.data.cast(), out)
             })
         })
     }
