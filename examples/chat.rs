@@ -15,7 +15,7 @@ fn main() -> ExitCode {
 
 fn chat() -> Result<(), Box<dyn std::error::Error>> {
     let name = std::env::args().nth(1).unwrap_or("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0".into());
-    let mut model = if Path::new(&name).exists() {
+    let model = if Path::new(&name).exists() {
         Model::load(&name, &LoadOptions::default())?
     } else {
         Model::from_hub(&name, &LoadOptions::default())?
@@ -36,7 +36,7 @@ fn chat() -> Result<(), Box<dyn std::error::Error>> {
             }
             if io::stdout().flush().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
         })?;
-        messages.push(Message::assistant(reply.text));
+        messages.push(Message::from(reply));
         println!();
         eprint!("> ");
     }

@@ -1,4 +1,9 @@
-//! What is said to a model, and what it says back.
+//! What is said to a model.
+
+use guanaco_chat::Part;
+
+use crate::reply::Reply;
+use crate::tool::ToolCall;
 
 /// Who a [`Message`] is from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,19 +15,13 @@ pub enum Role {
     User,
     /// The model.
     Assistant,
-}
-
-impl Role {
-    pub(crate) fn to_chat(self) -> guanaco_chat::Role {
-        match self {
-            Self::System => guanaco_chat::Role::System,
-            Self::User => guanaco_chat::Role::User,
-            Self::Assistant => guanaco_chat::Role::Assistant,
-        }
-    }
+    /// A tool that the model has called.
+    Tool,
 }
 
 /// One turn of a conversation.
+///
+/// To add a reply to the conversation, with its reasoning and tool calls, use `Message::from(reply)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
@@ -30,61 +29,59 @@ pub struct Message {
     pub role: Role,
     /// What it says. This stays text, even where it spells one of the model's control tokens.
     pub content: String,
+    /// What the assistant thought first. The model's template decides whether it sees this again.
+    pub reasoning: String,
+    /// The calls that the assistant made.
+    pub tool_calls: Vec<ToolCall>,
+    /// In a tool's message, the [id](ToolCall::id) of the call that it answers.
+    pub tool_call_id: Option<String>,
 }
 
 impl Message {
     /// Instructions for the whole conversation.
     pub fn system(content: impl Into<String>) -> Self {
-        Self { role: Role::System, content: content.into() }
+        Self::new(Role::System, content.into())
     }
 
     /// A turn of the user's.
     pub fn user(content: impl Into<String>) -> Self {
-        Self { role: Role::User, content: content.into() }
+        Self::new(Role::User, content.into())
     }
 
     /// An earlier reply of the model's.
     pub fn assistant(content: impl Into<String>) -> Self {
-        Self { role: Role::Assistant, content: content.into() }
+        Self::new(Role::Assistant, content.into())
+    }
+
+    /// What a tool returned for `call`. It follows the message that has the call.
+    pub fn tool_result(call: &ToolCall, content: impl Into<String>) -> Self {
+        Self { tool_call_id: Some(call.id.clone()), ..Self::new(Role::Tool, content.into()) }
+    }
+
+    fn new(role: Role, content: String) -> Self {
+        Self { role, content, reasoning: String::new(), tool_calls: vec![], tool_call_id: None }
+    }
+
+    pub(crate) fn to_chat(&self) -> guanaco_chat::Message {
+        let Self { role, content, reasoning, tool_calls, tool_call_id } = self.clone();
+        match role {
+            Role::System => guanaco_chat::Message::system(content),
+            Role::User => guanaco_chat::Message::user(content),
+            Role::Tool => guanaco_chat::Message::tool_result(tool_call_id.unwrap_or_default(), content),
+            Role::Assistant => {
+                let reasoning = (!reasoning.is_empty()).then_some(Part::Reasoning(reasoning));
+                let calls = tool_calls
+                    .into_iter()
+                    .map(|call| Part::tool_call(call.id, call.name, call.arguments.into()));
+                let parts = reasoning.into_iter().chain([Part::Text(content)]).chain(calls);
+                guanaco_chat::Message::new(guanaco_chat::Role::Assistant, parts.collect())
+            }
+        }
     }
 }
 
-/// Why a [`Reply`] ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FinishReason {
-    /// The model ended it, or wrote a stop string.
-    Stop,
-    /// It reached [`max_tokens`](crate::GenerateOptions::max_tokens) or the end of the context.
-    Length,
-    /// The streaming callback broke off.
-    Cancelled,
-}
-
-/// A part of a chat's [`Reply`], as soon as it is written. It holds whole characters and is never empty.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Piece<'a> {
-    /// More of [`Reply::text`].
-    Text(&'a str),
-    /// More of [`Reply::reasoning`].
-    Reasoning(&'a str),
-}
-
-/// What a model wrote.
-#[derive(Clone, Debug, PartialEq)]
-#[non_exhaustive]
-pub struct Reply {
-    /// The answer, without any stop string. Streamed pieces of text add up to exactly this.
-    pub text: String,
-    /// What a reasoning model thought before it answered a chat, without its markers.
-    pub reasoning: String,
-    /// Why it ended.
-    pub finish_reason: FinishReason,
-    /// The length of the prompt.
-    pub prompt_tokens: usize,
-    /// How many of the prompt's tokens were known from an earlier call, and not read again.
-    pub cached_tokens: usize,
-    /// How many tokens the model produced, counting the one that ended the reply.
-    pub generated_tokens: usize,
+impl From<Reply> for Message {
+    fn from(reply: Reply) -> Self {
+        Self { reasoning: reply.reasoning, tool_calls: reply.tool_calls, ..Self::assistant(reply.text) }
+    }
 }

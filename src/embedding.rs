@@ -1,9 +1,10 @@
 //! Texts as vectors.
 
-use guanaco_engine::{EmbeddingRequest, TextEngine, TextEvent};
+use guanaco_engine::EmbeddingRequest;
+use guanaco_runtime::{Runtime, block_on};
 use guanaco_tokenizer::EncodeOptions;
 
-use crate::Error;
+use crate::error::Error;
 
 /// How the vectors of a text's tokens become one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,41 +35,27 @@ impl Default for EmbedOptions {
     }
 }
 
-/// `named` is the pooling in the model's file.
 pub(crate) fn embed<'a>(
-    engine: &mut TextEngine,
+    runtime: &Runtime,
     texts: impl Iterator<Item = &'a str>,
     options: &EmbedOptions,
-    named: Option<guanaco_engine::Pooling>,
 ) -> Result<Vec<Vec<f32>>, Error> {
     use guanaco_engine::Pooling::{Cls, Last, Mean};
-    let pooling = match (options.pooling, named) {
+    let model = runtime.model();
+    let pooling = match (options.pooling, model.pooling) {
         (Some(Pooling::Mean), _) => Mean,
         (Some(Pooling::Cls), _) => Cls,
         (Some(Pooling::Last), _) => Last,
         (None, Some(named @ (Mean | Cls | Last))) => named,
-        _ if engine.engine().is_encoder() => Mean,
-        _ => Last,
+        _ if model.generates => Last,
+        _ => Mean,
     };
-    let (mut ids, mut result) = (vec![], Ok(()));
-    for text in texts {
-        let tokens =
-            engine.tokenizer().encode(text, EncodeOptions { add_special: true, parse_special: true });
-        result = engine
-            .embed(EmbeddingRequest { tokens, pooling, normalize: options.normalize })
-            .map(|id| ids.push(id));
-        if result.is_err() {
-            break;
-        }
-    }
-    let mut vectors = vec![vec![]; ids.len()];
-    while result.is_ok() && !engine.engine().is_idle() {
-        engine.step(|id, event| match (event, ids.binary_search(&id)) {
-            (TextEvent::Embedding(pooled), Ok(index)) => vectors[index] = pooled.concat(),
-            (TextEvent::Ended(Err(error)), Ok(_)) => result = Err(error),
-            _ => {}
-        });
-    }
-    ids.into_iter().for_each(|id| _ = engine.cancel(id));
-    result.map(|()| vectors).map_err(Error::request)
+    let request = |text| {
+        let tokens = model.tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: true });
+        model.check_length(tokens.len(), 0, "texts").map_err(Error::request)?;
+        Ok(EmbeddingRequest { tokens, pooling, normalize: options.normalize })
+    };
+    let requests = texts.map(request).collect::<Result<_, Error>>()?;
+    let embedded = block_on(runtime.embed(requests)).map_err(Error::request)?;
+    Ok(embedded.vectors.into_iter().map(|pooled| pooled.concat()).collect())
 }

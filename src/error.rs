@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use guanaco_engine::{RequestError, SettingError};
-use guanaco_placement::PlacementError;
+use guanaco_engine::RequestError;
+use guanaco_runtime::load::LoadError;
 
 /// What went wrong. It displays as a message for the user, which names the file, tensor or field at fault.
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub enum ErrorKind {
     Device,
     /// The model's chat template is broken, or refused the messages.
     Template,
-    /// An option or a prompt is invalid.
+    /// An option, a prompt, a tool or a schema is invalid.
     InvalidInput,
     /// The prompt has more tokens than the context holds.
     PromptTooLong,
@@ -35,28 +35,42 @@ impl Error {
         Self { kind, cause: cause.into() }
     }
 
-    pub(crate) fn model(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
-        Self::new(ErrorKind::Model, cause)
+    pub(crate) fn load(cause: LoadError) -> Self {
+        match cause {
+            LoadError::Model(cause) => Self::new(ErrorKind::Model, cause),
+            LoadError::Device(cause) => Self::new(ErrorKind::Device, cause),
+        }
     }
 
-    pub(crate) fn device(cause: impl Into<PlacementError>) -> Self {
-        Self::new(ErrorKind::Device, cause.into())
-    }
-
-    pub(crate) fn setting(cause: SettingError) -> Self {
-        Self::new(ErrorKind::InvalidInput, cause)
-    }
-
-    pub(crate) fn request(cause: RequestError) -> Self {
-        let kind = match cause {
-            RequestError::PromptTooLong { .. } => ErrorKind::PromptTooLong,
-            RequestError::NonFinite { .. } | RequestError::Unsupported(_) => ErrorKind::Model,
-            RequestError::Device(_) => ErrorKind::Device,
-            RequestError::EmptyPrompt
-            | RequestError::UnknownToken { .. }
-            | RequestError::Setting(_)
-            | RequestError::Grammar(_)
-            | RequestError::NoTokenAllowed => ErrorKind::InvalidInput,
+    pub(crate) fn request(cause: guanaco_runtime::Error) -> Self {
+        use guanaco_runtime::Error as E;
+        let kind = match &cause {
+            E::Chat(error) if error.field.starts_with("messages") => {
+                return Self::new(ErrorKind::Template, error.problem.as_str());
+            }
+            E::BrokenTemplate(_) => ErrorKind::Template,
+            E::PromptTooLong { .. } | E::Engine(RequestError::PromptTooLong { .. }) => {
+                ErrorKind::PromptTooLong
+            }
+            E::EmbeddingsOnly | E::Engine(RequestError::NonFinite { .. } | RequestError::Unsupported(_)) => {
+                ErrorKind::Model
+            }
+            E::Engine(RequestError::Device(_))
+            | E::DeviceLost(_)
+            | E::Panicked
+            | E::Stopped
+            | E::Thread(_) => ErrorKind::Device,
+            E::Chat(_) | E::Engine(_) | E::Grammar { .. } | E::EmptyPrompt { .. } => ErrorKind::InvalidInput,
+            // Only a server has a memory budget, watches its files and hosts models.
+            E::OverBudget { .. }
+            | E::BudgetInUse
+            | E::Cancelled
+            | E::FileChanged(_)
+            | E::Loading
+            | E::ModelRequired(_)
+            | E::UnknownModel(_)
+            | E::Load { .. }
+            | E::Reload(_) => ErrorKind::Model,
         };
         Self::new(kind, cause)
     }
@@ -77,4 +91,10 @@ impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
         self.cause.source()
     }
+}
+
+/// An error names the option `field`.
+pub(crate) fn parse_json(text: &str, field: &str) -> Result<serde_json::Value, Error> {
+    serde_json::from_str(text)
+        .map_err(|error| Error::new(ErrorKind::InvalidInput, format!("{field}: is not JSON: {error}")))
 }

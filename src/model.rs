@@ -4,18 +4,27 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::path::Path;
 
+use guanaco_runtime::load::source::HubModel;
+use guanaco_runtime::load::{OpenModel, select_devices};
+use guanaco_runtime::report::collect_warnings;
+use guanaco_runtime::{Input, LoadedModel, Runtime, block_on};
 use guanaco_tokenizer::EncodeOptions;
 
-use crate::generator::{Generator, Prompt};
-use crate::report::collect_warnings;
-use crate::source::HubModel;
-use crate::{EmbedOptions, Error, ErrorKind, GenerateOptions, LoadOptions, Message, Piece, Reply, devices};
+use crate::conversation::Message;
+use crate::embedding::{self, EmbedOptions};
+use crate::error::{Error, ErrorKind};
+use crate::options::{GenerateOptions, LoadOptions, ResponseFormat};
+use crate::reply::{Piece, Reply};
 
 /// A language model, ready to run. Calls block until they are done.
 ///
-/// It remembers the latest conversation, so a call that continues it reads only what is new.
+/// Any number of threads may call it at once, and their requests are batched together. Clones share
+/// the model, which is freed when the last is dropped.
+///
+/// It caches the latest conversation, so a call that continues it needs prefill only for what is new.
+#[derive(Clone)]
 pub struct Model {
-    generator: Generator,
+    runtime: Runtime,
     warnings: Vec<String>,
 }
 
@@ -38,13 +47,16 @@ impl Model {
     }
 
     fn load_after(mut warnings: Vec<String>, path: &Path, options: &LoadOptions) -> Result<Self, Error> {
-        let devices = devices::select(options.device.as_deref())?;
-        let (generator, logged) =
-            collect_warnings(|| Generator::load(path, &devices, &options.engine_settings()));
-        let generator = generator?;
+        let (loaded, logged) = collect_warnings(|| {
+            let devices = select_devices(options.device.as_deref())?;
+            let (model, contents) = OpenModel::open(path)?;
+            LoadedModel::load(&model, contents, &devices, &options.engine_settings())
+        });
+        let loaded = loaded.map_err(Error::load)?;
         warnings.extend(logged);
-        warnings.extend(generator.template_warning().map(Into::into));
-        Ok(Self { generator, warnings })
+        warnings.extend(loaded.template_warning().map(Into::into));
+        let runtime = Runtime::start(loaded).map_err(|error| Error::new(ErrorKind::Device, error))?;
+        Ok(Self { runtime, warnings })
     }
 
     /// What the user should know about how the model was loaded, such as a fallback to slower code.
@@ -54,64 +66,66 @@ impl Model {
 
     /// The most tokens in a prompt and its reply together.
     pub fn context_length(&self) -> usize {
-        self.generator.context_length()
+        self.runtime.model().context
     }
 
     /// Answers the last of `messages`, laid out by the model's own chat template. If the last is the
     /// assistant's, the reply continues it and holds only what is added.
-    pub fn chat(&mut self, messages: &[Message], options: &GenerateOptions) -> Result<Reply, Error> {
+    pub fn chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Reply, Error> {
         self.chat_streaming(messages, options, |_| ControlFlow::Continue(()))
     }
 
     /// Like [`chat`](Self::chat), and hands each piece of the reply to `on_piece`, which can break to end it.
     pub fn chat_streaming(
-        &mut self,
+        &self,
         messages: &[Message],
         options: &GenerateOptions,
         on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        let convert = |turn: &Message| guanaco_chat::Message::text(turn.role.to_chat(), &turn.content);
-        let messages = Vec::from_iter(messages.iter().map(convert));
-        self.generate(self.generator.chat_prompt(&messages)?, options, on_piece)
+        if messages.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidInput, "a chat needs at least one message"));
+        }
+        self.generate(Input::Chat(Box::new(options.chat_request(messages)?)), options, on_piece)
     }
 
     /// Continues `prompt` as it stands, with no template. A control token that it spells is read as that
     /// token.
-    pub fn complete(&mut self, prompt: &str, options: &GenerateOptions) -> Result<Reply, Error> {
+    pub fn complete(&self, prompt: &str, options: &GenerateOptions) -> Result<Reply, Error> {
         self.complete_streaming(prompt, options, |_| ControlFlow::Continue(()))
     }
 
     /// Like [`complete`](Self::complete), and hands each piece to `on_text`, which can break to end the
     /// reply.
     pub fn complete_streaming(
-        &mut self,
+        &self,
         prompt: &str,
         options: &GenerateOptions,
         mut on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        self.generate(self.generator.raw_prompt(prompt)?, options, |piece| match piece {
-            Piece::Text(text) | Piece::Reasoning(text) => on_text(text),
+        if !options.tools.is_empty() {
+            return Err(Error::new(ErrorKind::InvalidInput, "tools: can be called only in a chat"));
+        }
+        let format = options.response_format.to_chat()?;
+        let input = Input::text(prompt, format, ResponseFormat::FIELD, self.runtime.model());
+        self.generate(input, options, |piece| match piece {
+            Piece::Text(text) => on_text(text),
+            _ => ControlFlow::Continue(()),
         })
     }
 
     /// A vector for each of `texts`, in their order. A text that is longer than the context is an error.
-    pub fn embed(
-        &mut self,
-        texts: &[impl AsRef<str>],
-        options: &EmbedOptions,
-    ) -> Result<Vec<Vec<f32>>, Error> {
-        let Generator { engine, pooling, .. } = &mut self.generator;
-        crate::embedding::embed(engine, texts.iter().map(AsRef::as_ref), options, *pooling)
+    pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Vec<f32>>, Error> {
+        embedding::embed(&self.runtime, texts.iter().map(AsRef::as_ref), options)
     }
 
     /// The ids of `text`, with nothing added. A control token that it spells is read as that token.
     pub fn tokenize(&self, text: &str) -> Vec<u32> {
-        self.generator.tokenizer().encode(text, EncodeOptions { add_special: false, parse_special: true })
+        self.runtime.model().tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true })
     }
 
     /// The text of `tokens`, with control tokens spelled out. An id outside the vocabulary is an error.
     pub fn detokenize(&self, tokens: &[u32]) -> Result<String, Error> {
-        let tokenizer = self.generator.tokenizer();
+        let tokenizer = &self.runtime.model().tokenizer;
         if let Some(id) = tokens.iter().find(|&&id| id as usize >= tokenizer.len()) {
             let message = format!("token id {id} is outside the model's vocabulary of {}", tokenizer.len());
             return Err(Error::new(ErrorKind::InvalidInput, message));
@@ -120,14 +134,16 @@ impl Model {
     }
 
     fn generate(
-        &mut self,
-        prompt: Prompt,
+        &self,
+        input: Input,
         options: &GenerateOptions,
-        mut on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
+        on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        let settings = options.reply_settings(self.generator.sampling());
-        let on_step = |piece: Option<Piece<'_>>| piece.map_or(ControlFlow::Continue(()), &mut on_piece);
-        Ok(self.generator.generate(prompt, &settings, on_step)?.reply)
+        let options = options.to_runtime(self.runtime.model());
+        let mut request = self.runtime.prepare(input, &options).map_err(Error::request)?;
+        let warnings = std::mem::take(&mut request.warnings);
+        let generation = block_on(self.runtime.submit(request)).map_err(Error::request)?;
+        Reply::collect(generation, warnings, on_piece)
     }
 }
 

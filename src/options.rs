@@ -1,10 +1,14 @@
 //! The library's options. Start from `default()` and set what you need.
 
-use guanaco_engine::{CacheOptions, Sampling, SamplingOverrides};
+use guanaco_chat::ChatRequest;
+use guanaco_engine::SamplingOverrides;
 use guanaco_graph::PlanOptions;
+use guanaco_runtime::load::{EngineSettings, conversation_cache};
+use guanaco_runtime::{GenerationOptions, ModelInfo};
 
-use crate::generator::ReplySettings;
-use crate::loader::EngineSettings;
+use crate::conversation::Message;
+use crate::error::{Error, parse_json};
+use crate::tool::{Tool, ToolChoice};
 
 /// How to load a [`Model`](crate::Model).
 #[derive(Clone, Debug, Default)]
@@ -22,6 +26,9 @@ pub struct LoadOptions {
     pub strict: bool,
     /// Takes hub models from the local cache only.
     pub offline: bool,
+    /// How many conversations stay cached, so that their next turn needs prefill only for what is new.
+    /// Set it to the number that take turns. `None` or zero keeps the latest.
+    pub conversations: Option<usize>,
 }
 
 impl LoadOptions {
@@ -29,7 +36,7 @@ impl LoadOptions {
         EngineSettings {
             plan: PlanOptions { threads: self.threads.filter(|&count| count > 0), ..PlanOptions::default() },
             context: self.context_length.filter(|&length| length > 0),
-            cache: CacheOptions::CONVERSATION,
+            cache: conversation_cache(self.conversations.unwrap_or(0).max(1)),
             strict: self.strict,
         }
     }
@@ -58,11 +65,19 @@ pub struct GenerateOptions {
     pub repeat_penalty: Option<f32>,
     /// Makes sampling repeatable. `None` differs from call to call.
     pub seed: Option<u64>,
+    /// The tools that the model may call in a chat.
+    pub tools: Vec<Tool>,
+    /// Whether it has to call one of them.
+    pub tool_choice: ToolChoice,
+    /// What the answer must look like.
+    pub response_format: ResponseFormat,
+    /// Asks for [`Reply::logprobs`](crate::Reply::logprobs), each with this many of the likeliest tokens.
+    pub logprobs: Option<usize>,
 }
 
 impl GenerateOptions {
-    pub(crate) fn sampling(&self) -> SamplingOverrides {
-        SamplingOverrides {
+    pub(crate) fn to_runtime(&self, model: &ModelInfo) -> GenerationOptions {
+        let overrides = SamplingOverrides {
             temperature: self.temperature,
             top_k: self.top_k,
             top_p: self.top_p,
@@ -70,11 +85,56 @@ impl GenerateOptions {
             repeat_penalty: self.repeat_penalty,
             seed: Some(self.seed),
             ..SamplingOverrides::default()
+        };
+        GenerationOptions {
+            sampling: overrides.apply(&model.defaults.sampling),
+            max_tokens: self.max_tokens,
+            stop: self.stop.clone(),
+            logprobs: self.logprobs.map(|top| top.min(model.vocab_size)),
+            ..GenerationOptions::new(&model.defaults)
         }
     }
 
-    pub(crate) fn reply_settings(&self, defaults: &Sampling) -> ReplySettings {
-        let sampling = self.sampling().apply(defaults);
-        ReplySettings { sampling, max_tokens: self.max_tokens, stop: self.stop.clone(), remember: true }
+    pub(crate) fn chat_request(&self, messages: &[Message]) -> Result<ChatRequest, Error> {
+        let tools = self.tools.iter().enumerate().map(|(index, tool)| tool.to_chat(index));
+        Ok(ChatRequest {
+            messages: messages.iter().map(Message::to_chat).collect(),
+            tools: tools.collect::<Result<_, _>>()?,
+            tool_choice: self.tool_choice.to_chat(),
+            response_format: self.response_format.to_chat()?,
+            max_tokens: self.max_tokens,
+            ..ChatRequest::default()
+        })
+    }
+}
+
+/// A constraint on a reply. Tokens that would break it are never sampled, so only a reply that is cut
+/// short can fail to match it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResponseFormat {
+    /// Anything.
+    #[default]
+    Text,
+    /// Any JSON object.
+    JsonObject,
+    /// JSON that matches this JSON schema, which is given as text.
+    JsonSchema(String),
+    /// Text that matches this GBNF grammar.
+    Grammar(String),
+}
+
+impl ResponseFormat {
+    pub(crate) const FIELD: &str = "response_format";
+
+    pub(crate) fn to_chat(&self) -> Result<guanaco_chat::ResponseFormat, Error> {
+        Ok(match self {
+            Self::Text => guanaco_chat::ResponseFormat::Text,
+            Self::JsonObject => guanaco_chat::ResponseFormat::JsonObject,
+            Self::JsonSchema(text) => {
+                guanaco_chat::ResponseFormat::JsonSchema(parse_json(text, Self::FIELD)?)
+            }
+            Self::Grammar(source) => guanaco_chat::ResponseFormat::Gbnf(source.clone()),
+        })
     }
 }

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, anyhow, bail};
-use guanaco::internal::source::HubModel;
 use guanaco_hub::{CachedModel, CachedRepo, Settings, inventory, total_bytes};
 use guanaco_placement::Size;
+use guanaco_runtime::load::source::HubModel;
 use serde_json::{Value, json};
 use tracing::info;
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use guanaco::internal::convert;
 use guanaco_convert::{OutType, Plan};
+use guanaco_runtime::load::convert;
 
 use super::model_args::{Location, ModelArgs, existing};
 use super::output::spare_inputs;

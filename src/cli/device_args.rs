@@ -8,9 +8,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{find_device, select_devices};
 use guanaco_placement::{Devices, Layers, Override, Wishes};
+use guanaco_runtime::load::{find_device, select_devices};
+use guanaco_runtime::report::NOTE;
 use tracing::warn;
 
 use super::Usage;

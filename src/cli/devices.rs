@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use guanaco::internal::{CATALOG, select_devices};
 use guanaco_graph::DeviceKind;
 use guanaco_placement::Memory;
+use guanaco_runtime::load::{CATALOG, select_devices};
 use serde_json::{Value, json};
 use tracing::{info, warn};
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use std::{env, fs};
 
 use anyhow::{Result, ensure};
-use guanaco::internal::CATALOG;
 use guanaco_check::{Case, Outcome, Runner, Tier};
 use guanaco_graph::{Backend, Reference};
 use guanaco_hub::{Settings, inventory};
 use guanaco_placement::{Found, Memory, Size};
+use guanaco_runtime::load::CATALOG;
 
 use super::devices::{kind_name, spell_memory};
 

@@ -1,8 +1,8 @@
 //! The flags that say where and how a model runs.
 
-use guanaco::internal::EngineSettings;
 use guanaco_engine::CacheOptions;
 use guanaco_graph::PlanOptions;
+use guanaco_runtime::load::EngineSettings;
 
 use super::cache_type::CacheChoice;
 use super::device_args::DeviceArgs;
@@ -41,10 +41,6 @@ pub struct EngineArgs {
 }
 
 impl EngineArgs {
-    pub fn cache_fallbacks(&self) -> impl Iterator<Item = String> {
-        [self.cache_type_k.fallback("-ctk"), self.cache_type_v.fallback("-ctv")].into_iter().flatten()
-    }
-
     pub fn settings(&self) -> EngineSettings {
         EngineSettings {
             plan: PlanOptions {

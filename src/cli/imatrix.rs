@@ -6,14 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail, ensure};
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{best_device, find_device, open_device};
 use guanaco_convert::{Collector, Importance};
 use guanaco_eval::Perplexity;
 use guanaco_eval::imatrix::{Observed, run_chunk};
 use guanaco_gguf::{Contents, Metadata, Writer};
 use guanaco_graph::{Backend, DeviceKind};
 use guanaco_placement::Devices;
+use guanaco_runtime::load::{best_device, find_device, open_device};
+use guanaco_runtime::report::NOTE;
 use guanaco_tokenizer::Tokenizer;
 use tracing::{info, warn};
 

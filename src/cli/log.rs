@@ -9,7 +9,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use guanaco::internal::report::{NOTE, subscriber};
+use guanaco_runtime::report::{NOTE, subscriber};
 use indicatif::{ProgressBar, WeakProgressBar};
 use tracing::{Level, Metadata};
 

@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use guanaco::internal::OpenModel;
 use guanaco_engine::{Caching, Event, Finish, Request, Task};
+use guanaco_runtime::load::OpenModel;
 
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;

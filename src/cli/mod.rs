@@ -14,6 +14,7 @@ mod doctor;
 mod engine_args;
 mod escapes;
 mod examples;
+mod fallbacks;
 mod flags;
 mod foreign;
 mod format_args;
@@ -51,9 +52,10 @@ mod tokenize;
 use std::io;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
-use tracing::warn;
+
+use fallbacks::Fallbacks;
 
 /// Run large language models locally
 #[derive(Parser)]
@@ -101,22 +103,24 @@ enum Command {
 
 impl Command {
     /// Deals with what any command's line may hold besides its own flags.
-    fn review(&self, matches: &ArgMatches) -> Result<()> {
+    fn review(&self, matches: &ArgMatches) -> Result<Fallbacks> {
         match self {
             Self::Run(args) => args.log.start(log::Mode::Blocking)?,
             Self::Serve(args) => args.http.log.start(log::Mode::Queued)?,
             _ => log::start_default()?,
         }
-        let Some((name, matches)) = matches.subcommand() else { return Ok(()) };
+        let Some((name, matches)) = matches.subcommand() else { return Ok(Fallbacks::default()) };
         foreign::review(name, matches)?;
         let is_strict = matches!(matches.try_get_one("strict"), Ok(Some(true)));
-        cache_type::fallbacks(matches).iter().try_for_each(|what| fall_back(what, is_strict))
+        let mut fallbacks = Fallbacks::new(is_strict);
+        cache_type::fallbacks(matches).into_iter().try_for_each(|what| fallbacks.report(what))?;
+        Ok(fallbacks)
     }
 
-    fn run(self) -> Result<()> {
+    fn run(self, fallbacks: Fallbacks) -> Result<()> {
         match self {
             Self::Run(args) => run::run(*args),
-            Self::Serve(args) => serve::run(*args),
+            Self::Serve(args) => serve::run(*args, fallbacks),
             Self::Bench(args) => bench::run(*args),
             Self::Logits(args) => logits::run(*args),
             Self::Devices(args) => devices::run(args),
@@ -142,13 +146,6 @@ impl Command {
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// Reports that something else is done than a flag asked for, which `--strict` does not allow.
-fn fall_back(what: &str, is_strict: bool) -> Result<()> {
-    ensure!(!is_strict, "strict mode refuses this fallback: {what}");
-    warn!("fallback: {what}");
-    Ok(())
-}
-
 fn definition() -> clap::Command {
     presets::attach(foreign::attach(examples::attach(flags::show_one_dash_forms(Command::command()))))
 }
@@ -162,7 +159,7 @@ pub fn main() -> ExitCode {
     let matches = definition.try_get_matches_from_mut(&words);
     let matches = matches.unwrap_or_else(|error| tips::improve(error, &definition, &words).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let result = command.review(&matches).and_then(|()| command.run());
+    let result = command.review(&matches).and_then(|fallbacks| command.run(fallbacks));
     log::flush();
     match result {
         Ok(()) => ExitCode::SUCCESS,

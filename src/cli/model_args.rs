@@ -4,7 +4,7 @@ use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
-use guanaco::internal::source::{HubModel, SourceError};
+use guanaco_runtime::load::source::{HubModel, SourceError};
 
 use super::progress::Reporter;
 use super::toggle::toggle;

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use guanaco::internal::OpenVinoChoices;
-use guanaco::internal::report::NOTE;
 use guanaco_openvino::{PREFIX, Requant};
 use guanaco_placement::Devices;
+use guanaco_runtime::load::OpenVinoChoices;
+use guanaco_runtime::report::NOTE;
 use tracing::warn;
 
 #[derive(Clone, Default, clap::Args)]

@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
-use guanaco::internal::{OpenModel, TextModel};
 use guanaco_gguf::{Contents, Metadata, Value};
+use guanaco_runtime::load::{OpenModel, ignored_keys};
 use tracing::warn;
 
 use crate::cli::quantize::key_and_value;
@@ -156,7 +156,7 @@ fn ignored<'a>(contents: &Contents, overrides: &'a [Override]) -> Result<Vec<&'a
         return Ok(vec![]);
     }
     let keys: Vec<_> = overrides.iter().map(|given| given.key.as_str()).collect();
-    let ignored = TextModel::ignored_keys(contents, &keys)?;
+    let ignored = ignored_keys(contents, &keys)?;
     Ok(overrides.iter().filter(|given| ignored.contains(&&*given.key)).collect())
 }
 

@@ -3,9 +3,9 @@
 use std::io::{self, Write};
 
 use anyhow::Result;
-use guanaco::internal::OpenModel;
 use guanaco_graph::Stage;
 use guanaco_placement::{Part, Report, Size};
+use guanaco_runtime::load::OpenModel;
 use serde_json::{Value, json};
 
 use super::devices::kind_name;

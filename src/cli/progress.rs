@@ -3,8 +3,8 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
-use guanaco::internal::progress::{Observer, Progress, Task};
-use guanaco::internal::report::NOTE;
+use guanaco_runtime::load::progress::{Observer, Progress, Task};
+use guanaco_runtime::report::NOTE;
 use indicatif::{HumanBytes, ProgressBar, ProgressStyle};
 use tracing::info;
 

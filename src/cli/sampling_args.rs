@@ -1,6 +1,6 @@
 //! The flags that say how tokens are chosen.
 
-use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
+use guanaco_engine::{SamplerKind, SamplingOverrides};
 
 use super::escapes::unescape;
 
@@ -107,16 +107,7 @@ pub struct SamplingArgs {
 }
 
 impl SamplingArgs {
-    /// `defaults` with the flags applied. `--ignore-eos` bans `end_tokens`.
-    pub fn over(&self, defaults: &Sampling, end_tokens: &[u32]) -> Sampling {
-        let mut overrides = self.overrides();
-        if self.ignore_eos {
-            overrides.logit_bias.extend(end_tokens.iter().map(|&token| (token, f32::NEG_INFINITY)));
-        }
-        overrides.apply(defaults)
-    }
-
-    /// All the flags but `--ignore-eos`, which needs the model's end tokens.
+    /// All the flags but `--ignore-eos`, which is not a sampler's setting.
     pub fn overrides(&self) -> SamplingOverrides {
         let last_n = |count: i64| count.try_into().unwrap_or(usize::MAX);
         let breakers = &self.dry_sequence_breaker;

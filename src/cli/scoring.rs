@@ -4,11 +4,11 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{EngineSettings, OpenModel};
 use guanaco_eval::{Chunks, Perplexity, Scorer};
 use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
+use guanaco_runtime::load::{EngineSettings, OpenModel};
+use guanaco_runtime::report::NOTE;
 use guanaco_tokenizer::Tokenizer;
 use tracing::warn;
 

@@ -4,17 +4,18 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{EngineSettings, load_draft_model, select_devices};
 use guanaco_engine::{Engine, Speculation, TextEngine};
 use guanaco_placement::{Devices, Wishes};
+use guanaco_runtime::load::{EngineSettings, load_draft_model, select_devices};
+use guanaco_runtime::report::NOTE;
 use tracing::warn;
 
 use super::cache_type::CacheChoice;
+use super::describe;
 use super::device_args::{Flags, layers};
+use super::fallbacks::Fallbacks;
 use super::model_args::{Location, ModelArgs};
 use super::toggle::toggle;
-use super::{describe, fall_back};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Source {
@@ -94,37 +95,35 @@ pub struct SpeculationArgs {
 }
 
 impl SpeculationArgs {
-    /// Loads any draft model, with the settings of the model that it drafts for. Returns the fallbacks that it
-    /// has reported.
+    /// Loads any draft model, with the settings of the model that it drafts for.
     pub fn apply(
         &self,
         model: &ModelArgs,
         engine: &mut TextEngine,
         devices: &Devices,
         settings: &EngineSettings,
-    ) -> Result<Vec<String>> {
+        fallbacks: &mut Fallbacks,
+    ) -> Result<()> {
         let uses = |source| self.spec_type.contains(&source);
         let names_model = self.spec_draft_model.is_some() || self.spec_draft_hf.is_some();
         let mut ngrams = uses(Source::Ngram) || (self.spec_type.is_empty() && names_model);
-        let mut fallbacks = Vec::new();
-        let mut do_without = |problem: String| {
+        let mut do_without = |problem: String, fallbacks: &mut Fallbacks| {
             ngrams = true;
-            let what = format!("{problem}; drafts come from n-grams, and replies are the same");
-            fall_back(&what, settings.strict).map(|()| fallbacks.push(what))
+            fallbacks.report(format!("{problem}; drafts come from n-grams, and replies are the same"))
         };
         let unavailable = self.spec_type.iter().filter_map(Source::to_possible_value);
         let unavailable = Vec::from_iter(unavailable.filter(|source| source.is_hide_set()));
         for source in &unavailable {
-            do_without(format!("--spec-type {} cannot be run", source.get_name()))?;
+            do_without(format!("--spec-type {} cannot be run", source.get_name()), fallbacks)?;
         }
         // A model that is named beside such a type is that type's drafter.
         let is_off = self.spec_type == [Source::None] || !unavailable.is_empty();
         let mut drafter = None;
         if uses(Source::Draft) || (names_model && !is_off) {
-            let draft_settings = self.draft_settings(settings)?;
+            let draft_settings = self.draft_settings(settings, fallbacks)?;
             match self.load(model, engine, devices, &draft_settings) {
                 Ok(loaded) => drafter = Some(loaded),
-                Err(error) => do_without(describe(&error))?,
+                Err(error) => do_without(describe(&error), fallbacks)?,
             }
         }
         self.report_unused(drafter.is_some(), ngrams)?;
@@ -136,7 +135,7 @@ impl SpeculationArgs {
             }
             engine.engine_mut().speculate(Speculation { ngrams, model: drafter, max_tokens, fixed_cost });
         }
-        Ok(fallbacks)
+        Ok(())
     }
 
     fn max_tokens(&self) -> Option<usize> {
@@ -163,7 +162,7 @@ impl SpeculationArgs {
         Ok(load_draft_model(&location.resolve()?, target, &devices, settings)?)
     }
 
-    fn draft_settings(&self, own: &EngineSettings) -> Result<EngineSettings> {
+    fn draft_settings(&self, own: &EngineSettings, fallbacks: &mut Fallbacks) -> Result<EngineSettings> {
         let mut settings = own.clone();
         for (flag, choice, ty) in [
             ("-ctkd", self.spec_draft_type_k, &mut settings.plan.key_type),
@@ -171,7 +170,7 @@ impl SpeculationArgs {
         ] {
             let Some(choice) = choice else { continue };
             *ty = choice.ty;
-            choice.fallback(flag).map_or(Ok(()), |what| fall_back(&what, own.strict))?;
+            choice.fallback(flag).map_or(Ok(()), |what| fallbacks.report(what))?;
         }
         Ok(settings)
     }

@@ -9,13 +9,14 @@ use std::process::Command;
 use std::sync::Arc;
 use std::time::Duration;
 
-use guanaco::internal::report::collect_warnings;
-use guanaco::internal::{EngineSettings, OpenModel, TextModel};
 use guanaco_cpu::Cpu;
 use guanaco_engine::{CacheOptions, Event, Request, Task};
 use guanaco_graph::*;
 use guanaco_placement::Devices;
-use guanaco_server::{Access, Defaults, Description, Loaded, Settings};
+use guanaco_runtime::load::{EngineSettings, OpenModel};
+use guanaco_runtime::report::collect_warnings;
+use guanaco_runtime::{LoadedModel, Models};
+use guanaco_server::{Access, Settings};
 use serde_json::json;
 
 use crate::serve::harness::{Server, wait_until};
@@ -199,24 +200,12 @@ fn a_refusal_is_reported_once_and_strict_mode_refuses_it() {
     );
 }
 
-fn load_on_the_stand_in(path: &Path) -> Loaded {
+fn load_on_the_stand_in(path: &Path) -> LoadedModel {
     let (model, contents) = OpenModel::open(path).unwrap();
-    let TextModel { mut engine, template, sampling, .. } =
-        TextModel::start(&model, contents, &devices(None), &settings(true)).unwrap();
-    engine.engine_mut().set_slots(2);
-    let defaults = Defaults {
-        sampling,
-        max_tokens: Some(1),
-        stop: vec![],
-        ignore_eos: false,
-        cache_prompt: true,
-        spell_control_tokens: false,
-        suffix_first: false,
-        embd_normalize: 2,
-        chat: Default::default(),
-    };
-    let description = Description::default();
-    Loaded { engine, template, pooling: None, defaults, description, health: Default::default() }
+    let mut loaded = LoadedModel::load(&model, contents, &devices(None), &settings(true)).unwrap();
+    loaded.engine.engine_mut().set_slots(2);
+    loaded.defaults.max_tokens = Some(1);
+    loaded
 }
 
 /// The device is there whenever `plug` is.
@@ -241,7 +230,7 @@ fn serve_on_the_stand_in(plug: PathBuf) {
         true => Ok(load_on_the_stand_in(&fixture("llama"))),
         false => Err("there is no Card0".into()),
     };
-    guanaco_server::serve(settings, guanaco_server::Models::One(Box::new(load))).unwrap();
+    guanaco_server::serve(settings, Models::One(Box::new(load))).unwrap();
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use axum::http::StatusCode;
 use guanaco_engine::{RequestError, SettingError};
+use guanaco_runtime::Error;
 use serde_json::{Value, json};
 
 pub type Result<T, E = ApiError> = std::result::Result<T, E>;
@@ -130,5 +131,48 @@ impl From<RequestError> for ApiError {
             _ => Kind::Invalid,
         };
         Self::new(kind, error)
+    }
+}
+
+/// Adds what only a server knows: the remedies among its flags, and whether to retry.
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let advising = |kind, advice: &str| Self::new(kind, format_args!("{error}; {advice}"));
+        match error {
+            Error::Chat(error) => error.into(),
+            Error::Engine(error) => error.into(),
+            Error::BrokenTemplate(_) => {
+                advising(Kind::NotSupported, "start the server with --chat-template or --chat-template-file")
+            }
+            Error::Grammar { field, cause } => Self::invalid(field, cause),
+            Error::EmptyPrompt { field } => Self::invalid(field, "is empty"),
+            Error::PromptTooLong { field, tokens, is_exact, context } => {
+                let bound = if is_exact { "" } else { "at least " };
+                // Clients recognise an overflow by these words of llama.cpp's.
+                let problem = format!(
+                    "the request ({bound}{tokens} tokens) exceeds the available context size ({context} tokens); \
+                     shorten it, or raise -c"
+                );
+                Self::new(Kind::ContextExceeded { prompt_tokens: tokens, context }, problem).about(field)
+            }
+            Error::EmbeddingsOnly => {
+                Self::new(Kind::NotSupported, "the model makes embeddings only, and no text")
+            }
+            Error::OverBudget { .. } => {
+                advising(Kind::TooLarge, "make it smaller, or raise --max-request-memory")
+            }
+            Error::BudgetInUse => advising(Kind::QueueFull, "try again later"),
+            Error::Cancelled => Self::new(Kind::Timeout, "the client has disconnected"),
+            Error::DeviceLost(_) | Error::FileChanged(_) => advising(Kind::Unavailable, "try again"),
+            Error::Panicked => advising(Kind::Internal, "the server's log has more"),
+            Error::Stopped => Self::new(Kind::Unavailable, "the server is stopping"),
+            Error::Thread(_) => Self::new(Kind::Internal, error),
+            // As in llama.cpp, whose clients wait on these words.
+            Error::Loading => Self::new(Kind::Unavailable, "Loading model"),
+            Error::ModelRequired(problem) => Self::invalid("model", problem),
+            Error::UnknownModel(problem) => Self::new(Kind::NotFound, problem).about("model"),
+            Error::Load { .. } => Self::new(Kind::ModelFailed, error),
+            Error::Reload(_) => Self::new(Kind::Unavailable, error),
+        }
     }
 }

@@ -3,10 +3,11 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use guanaco_runtime::RequestContext;
 use serde_json::{Map, Value};
 
 use crate::error::{ApiError, Result};
-use crate::{Preparation, limits};
+use crate::limits;
 
 /// A value and its path. A null is the same as a field that is absent.
 #[derive(Clone)]
@@ -14,12 +15,12 @@ pub struct Field<'a> {
     pub value: &'a Value,
     pub path: String,
     /// That of the request, if the value is from one.
-    pub preparation: Option<&'a Preparation>,
+    pub context: Option<&'a RequestContext>,
 }
 
 impl<'a> Field<'a> {
     pub fn root(value: &'a Value) -> Self {
-        Self { value, path: String::new(), preparation: None }
+        Self { value, path: String::new(), context: None }
     }
 
     pub fn get(&self, key: &str) -> Self {
@@ -82,9 +83,9 @@ impl<'a> Field<'a> {
 
     /// The entries of a list; none if it is absent.
     pub fn items(&self) -> Result<impl ExactSizeIterator<Item = Self> + use<'a>> {
-        let (path, preparation) = (self.path.clone(), self.preparation);
+        let (path, context) = (self.path.clone(), self.context);
         let items = self.or::<&[Value]>(&[])?.iter().enumerate();
-        Ok(items.map(move |(index, value)| Self { value, path: format!("{path}[{index}]"), preparation }))
+        Ok(items.map(move |(index, value)| Self { value, path: format!("{path}[{index}]"), context }))
     }
 
     /// The entries of a list, or else the value itself; at most `limit` of them.

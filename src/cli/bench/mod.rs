@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{EngineSettings, OpenModel};
 use guanaco_engine::{CacheOptions, Caching, Engine, Event, Random, Request, Task};
 use guanaco_gguf::Contents;
 use guanaco_graph::PlanOptions;
+use guanaco_runtime::load::{EngineSettings, OpenModel};
+use guanaco_runtime::report::NOTE;
 use tracing::{info, warn};
 
 pub use args::Args;

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{OpenVinoChoices, device_names, open_device};
 use guanaco_check::{Case, Runner};
 use guanaco_graph::{Backend, DeviceKind, Reference};
+use guanaco_runtime::load::{OpenVinoChoices, device_names, open_device};
+use guanaco_runtime::report::NOTE;
 use tracing::{error, warn};
 
 use self::report::{Format, Report};

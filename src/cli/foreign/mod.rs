@@ -7,7 +7,7 @@ mod flag;
 mod table;
 
 use clap::{ArgMatches, Command};
-use guanaco::internal::report::NOTE;
+use guanaco_runtime::report::NOTE;
 use tracing::warn;
 
 use self::flag::Flag;

@@ -6,11 +6,11 @@ mod multiple_choice;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{EngineSettings, select_devices};
 use guanaco_eval::{Base, BaseReader, BaseWriter, Chunks, Divergence, Perplexity, Scorer};
 use guanaco_gguf::Contents;
 use guanaco_placement::Devices;
+use guanaco_runtime::load::{EngineSettings, select_devices};
+use guanaco_runtime::report::NOTE;
 use guanaco_tokenizer::Tokenizer;
 use tracing::{info, warn};
 

@@ -4,9 +4,9 @@ mod args;
 mod report;
 
 use anyhow::Result;
-use guanaco::internal::convert;
 use guanaco_convert::Plan;
 use guanaco_gguf::part_paths;
+use guanaco_runtime::load::convert;
 use tracing::info;
 
 pub use self::args::{Args, key_and_value};

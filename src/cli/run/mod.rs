@@ -8,8 +8,9 @@ mod session;
 use std::io::{self, Write};
 
 use anyhow::Result;
-use guanaco::ErrorKind;
-use guanaco::internal::report::NOTE;
+use guanaco_engine::RequestError;
+use guanaco_runtime::Error;
+use guanaco_runtime::report::NOTE;
 use tracing::{error, info};
 
 pub use args::Args;
@@ -63,11 +64,11 @@ pub fn run(args: Args) -> Result<()> {
 
 /// Lets the user try another turn, unless the fault lies elsewhere than in this one.
 fn explain_or_fail(error: anyhow::Error) -> Result<()> {
-    match error.downcast_ref().map(guanaco::Error::kind) {
-        Some(ErrorKind::PromptTooLong) => {
+    match error.downcast_ref() {
+        Some(Error::PromptTooLong { .. }) => {
             error!("{error}; say less, or start afresh with /clear")
         }
-        Some(ErrorKind::Template | ErrorKind::Model) => error!("{error}"),
+        Some(Error::Chat(_) | Error::Engine(RequestError::NonFinite { .. })) => error!("{error}"),
         _ => return Err(error),
     }
     Ok(())

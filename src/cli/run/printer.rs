@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use guanaco::Piece;
+use guanaco_runtime::{ChoiceUpdate, Part};
 
 #[derive(Default)]
 pub struct Printer {
@@ -11,17 +11,21 @@ pub struct Printer {
 }
 
 impl Printer {
-    pub fn print(&mut self, piece: Piece<'_>) -> io::Result<()> {
-        self.set_reasoning(matches!(piece, Piece::Reasoning(_)));
-        match piece {
-            Piece::Reasoning(text) => _ = io::stderr().write_all(text.as_bytes()),
-            Piece::Text(text) => {
-                self.has_text = true;
-                io::stdout().write_all(text.as_bytes())?;
+    pub fn print(&mut self, update: &ChoiceUpdate<'_>) -> io::Result<()> {
+        for delta in &update.deltas {
+            let part = &update.choice.parts[delta.index];
+            self.set_reasoning(matches!(part, Part::Reasoning(_)));
+            match part {
+                Part::Reasoning(_) => _ = io::stderr().write_all(delta.text.as_bytes()),
+                Part::Text(_) => {
+                    self.has_text = true;
+                    io::stdout().write_all(delta.text.as_bytes())?;
+                    io::stdout().flush()?;
+                }
+                Part::Call(_) => {}
             }
-            _ => {}
         }
-        io::stdout().flush()
+        Ok(())
     }
 
     /// Every reply that succeeds ends a line of stdout, even an empty one, so that scripts can count them.

@@ -3,26 +3,29 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{self, Write};
-use std::ops::ControlFlow;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use guanaco::internal::report::NOTE;
-use guanaco::internal::{Generator, Outcome, ReplySettings};
-use guanaco::{FinishReason, Reply};
-use guanaco_chat::{Message, Part, ReasoningFormat, Role};
-use guanaco_engine::{Finish, Summary};
+use anyhow::{Context, Result, bail, ensure};
+use guanaco_chat::{ChatRequest, Message, Part, ReasoningFormat, ResponseFormat, Role};
+use guanaco_engine::StopStrings;
+use guanaco_runtime::load::{EngineSettings, conversation_cache};
+use guanaco_runtime::report::NOTE;
+use guanaco_runtime::{
+    Choice, Defaults, Generation, GenerationOptions, Input, LoadedModel, Runtime, Stop, block_on,
+};
 use tracing::{info, warn};
 
-use super::Args;
+use super::args::Args;
 use super::printer::Printer;
 use crate::cli::Usage;
+use crate::cli::fallbacks::Fallbacks;
 use crate::cli::interrupt::Interrupt;
 use crate::cli::output::spare_inputs;
 
 pub struct Session {
-    generator: Generator,
-    settings: ReplySettings,
+    runtime: Runtime,
+    /// Whether more turns may follow the first.
+    goes_on: bool,
     /// `None` continues each text as it stands.
     history: Option<Vec<Message>>,
     transcript: Option<File>,
@@ -35,39 +38,44 @@ pub struct Session {
 impl Session {
     pub fn start(args: &Args, goes_on: bool) -> Result<Self> {
         let system_prompt = args.system_prompt()?;
-        let (template, request, shows_timings) =
-            (args.template.read()?, args.request()?, args.shows_timings()?);
-        let engine_settings = args.engine.settings();
+        let (template, chat, shows_timings) = (args.template.read()?, args.request()?, args.shows_timings()?);
+        let settings = args.engine.settings();
         let devices = args.engine.devices.open()?;
         let path = args.model.locate(None)?.taking_any_gguf(args.overrides.replaces_keys()).resolve()?;
         let (model, contents) = args.overrides.open(&path)?;
-        let mut generator = Generator::start(&model, contents, &devices, &engine_settings)?;
-        args.speculation.apply(&args.model, &mut generator.engine, &devices, &engine_settings)?;
-        if let Some(template) = template {
-            generator.set_template(template);
-        }
-        generator.request = request;
-        generator.spells_control_tokens = args.special;
+        let own_settings = EngineSettings { cache: conversation_cache(1), ..settings.clone() };
+        let mut loaded = LoadedModel::load(&model, contents, &devices, &own_settings)?;
+        let fallbacks = &mut Fallbacks::new(settings.strict);
+        args.speculation.apply(&args.model, &mut loaded.engine, &devices, &settings, fallbacks)?;
+        loaded.template = template.map_or(loaded.template, Ok);
 
         let chats = !args.no_conversation;
         if chats {
             const REMEDY: &str = "give a template with --chat-template, or continue plain text with -no-cnv";
-            generator.chat().map_err(|error| anyhow!("{error}; {REMEDY}"))?;
-            if let Some(warning) = generator.template_warning() {
-                ensure!(!engine_settings.strict, "strict mode allows no fallback, but {warning}; {REMEDY}");
+            if let Err(error) = &loaded.template {
+                bail!("{error}; {REMEDY}");
+            }
+            if let Some(warning) = loaded.template_warning() {
+                ensure!(!settings.strict, "strict mode allows no fallback, but {warning}; {REMEDY}");
                 warn!("{warning}; {REMEDY}");
             }
         }
-        let sampling = args.sampling.over(generator.sampling(), generator.end_tokens());
-        let settings = ReplySettings {
-            sampling,
+        loaded.defaults = Defaults {
+            sampling: args.sampling.overrides().apply(&loaded.defaults.sampling),
             max_tokens: args.n_predict.try_into().ok(),
             stop: args.stop_strings(),
-            remember: goes_on,
+            ignore_eos: args.sampling.ignore_eos,
+            cache_prompt: goes_on,
+            spell_control_tokens: args.special,
+            chat,
+            ..loaded.defaults
         };
-        generator.check(&settings).map_err(|error| Usage(error.to_string()))?;
-        let instructions = system_prompt.map(Message::system);
-        let history = chats.then(|| Vec::from_iter(instructions));
+        // A mistake in these flags is reported before the user has typed a turn.
+        let Defaults { sampling, stop, .. } = &loaded.defaults;
+        let checked = sampling.check(loaded.engine.engine().sampled_token_count());
+        checked.and_then(|()| StopStrings::new(stop.clone())).map_err(|error| Usage(error.to_string()))?;
+
+        let history = chats.then(|| Vec::from_iter(system_prompt.map(Message::system)));
         let mut transcript = None;
         if let Some(output) = &args.output {
             spare_inputs(output, args.inputs().chain([path.as_path()]))?;
@@ -75,8 +83,8 @@ impl Session {
                 Some(File::create(output).with_context(|| format!("cannot write {}", output.display()))?);
         }
         Ok(Self {
-            generator,
-            settings,
+            runtime: Runtime::start(loaded)?,
+            goes_on,
             history,
             transcript,
             warned: HashSet::new(),
@@ -94,45 +102,39 @@ impl Session {
     /// Streams the reply. A turn that fails leaves the conversation as it was.
     pub fn answer(&mut self, text: &str) -> Result<()> {
         // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
-        let interrupt = self.settings.remember.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
-        let question = Message::user(text);
-        let prompt = match &self.history {
+        let interrupt = self.goes_on.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
+        let (model, question) = (self.runtime.model(), Message::user(text));
+        let input = match &self.history {
             Some(history) => {
-                self.generator.chat_prompt(&[&history[..], std::slice::from_ref(&question)].concat())?
+                let messages = [&history[..], std::slice::from_ref(&question)].concat();
+                Input::Chat(Box::new(ChatRequest { messages, ..model.defaults.chat.clone() }))
             }
-            None => self.generator.raw_prompt(text)?,
+            None => Input::text(text, ResponseFormat::Text, "json_schema", model),
         };
-        for warning in prompt.notes.iter().filter(|&warning| self.warned.insert(warning.clone())) {
+        let request = self.runtime.prepare(input, &GenerationOptions::new(&model.defaults))?;
+        for warning in request.warnings.iter().filter(|&warning| self.warned.insert(warning.clone())) {
             warn!("{warning}");
         }
         if self.shows_tokens {
-            self.show_tokens(&prompt.tokens);
+            self.show_tokens(request.prompt());
         }
-        let (mut printer, mut written) = (Printer::default(), Ok(()));
-        let outcome = self.generator.generate(prompt, &self.settings, |piece| {
-            written = piece.map_or(Ok(()), |piece| printer.print(piece));
-            let stops = written.is_err() || interrupt.as_ref().is_some_and(Interrupt::is_raised);
-            if stops { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-        });
-        written?;
-        printer.finish(outcome.is_ok())?;
-        let Outcome { reply, summary } = outcome?;
-        if summary.finish == Finish::ContextFull {
-            let context = self.generator.context_length();
+        let choice = print_reply(block_on(self.runtime.submit(request))?, interrupt.as_ref())?;
+        if choice.stop == Some(Stop::ContextFull) {
+            let context = model.context;
             warn!(target: NOTE, "note: the reply was cut short, as the context of {context} tokens is full");
         }
-        let is_withdrawn = reply.finish_reason == FinishReason::Cancelled && summary.generated_tokens == 0;
+        let is_withdrawn = choice.stop.is_none() && choice.usage.generated == 0;
         if is_withdrawn {
             return Ok(());
         }
         if self.shows_timings {
-            info!(target: NOTE, "{}", speed_line(&summary));
+            info!(target: NOTE, "{}", speed_line(&choice.usage));
         }
         if let Some(file) = &mut self.transcript {
-            write!(file, "User:\n{text}\n\nAssistant:\n{}\n\n", reply.text)
+            write!(file, "User:\n{text}\n\nAssistant:\n{}\n\n", choice.text())
                 .context("cannot write to --output")?;
         }
-        let answer = self.as_message(reply);
+        let answer = self.as_message(&choice);
         if let Some(history) = &mut self.history {
             history.extend([question, answer]);
         }
@@ -140,33 +142,51 @@ impl Session {
     }
 
     /// The template decides whether the model sees its earlier reasoning.
-    fn as_message(&self, reply: Reply) -> Message {
-        let is_apart = self.generator.request.reasoning_format == ReasoningFormat::Separate;
-        let reasoning = is_apart.then_some(Part::Reasoning(reply.reasoning));
-        Message::new(Role::Assistant, reasoning.into_iter().chain([Part::Text(reply.text)]).collect())
+    fn as_message(&self, choice: &Choice) -> Message {
+        let is_apart = self.runtime.model().defaults.chat.reasoning_format == ReasoningFormat::Separate;
+        let reasoning = is_apart.then(|| Part::Reasoning(choice.reasoning()));
+        Message::new(Role::Assistant, reasoning.into_iter().chain([Part::Text(choice.text())]).collect())
     }
 
     fn show_tokens(&self, tokens: &[u32]) {
         for &id in tokens {
-            let piece = String::from_utf8_lossy(self.generator.tokenizer().piece(id));
+            let piece = String::from_utf8_lossy(self.runtime.model().tokenizer.piece(id));
             let _ = writeln!(io::stderr(), "{id:6} {piece:?}");
         }
     }
 }
 
-fn speed_line(summary: &Summary) -> String {
+/// Returns the reply, which has no `stop` if it was interrupted.
+fn print_reply(mut generation: Generation, interrupt: Option<&Interrupt>) -> Result<Choice> {
+    let mut printer = Printer::default();
+    let result = loop {
+        match block_on(generation.next()) {
+            Ok(Some(update)) => printer.print(&update)?,
+            ending => break ending.map(drop),
+        }
+        if interrupt.is_some_and(Interrupt::is_raised) {
+            break Ok(());
+        }
+    };
+    printer.finish(result.is_ok())?;
+    result?;
+    Ok(generation.into_choices().pop().unwrap_or_default())
+}
+
+fn speed_line(usage: &guanaco_runtime::Usage) -> String {
     let speed = |tokens: usize, time: Duration| match tokens {
         0 => String::new(),
         _ => format!(", {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
     };
-    let Summary { prompt_tokens, cached_tokens, generated_tokens, .. } = *summary;
-    let reading = speed(prompt_tokens - cached_tokens, summary.prompt_time);
+    let guanaco_runtime::Usage { prompt, cached, generated, .. } = *usage;
+    let prefill = speed(prompt - cached, usage.prompt_time);
     // The first token comes from the prompt's last step.
-    let writing = speed(generated_tokens.saturating_sub(1), summary.generation_time);
-    let prompt = format!("{prompt_tokens} tokens ({cached_tokens} cached){reading}");
-    let drafts = match summary.drafted_tokens {
+    let decode = speed(generated.saturating_sub(1), usage.generation_time);
+    let drafts = match usage.drafted {
         0 => String::new(),
-        drafted => format!(" | drafts: {} of {drafted} tokens right", summary.accepted_tokens),
+        drafted => format!(" | drafts: {} of {drafted} tokens right", usage.drafts_accepted),
     };
-    format!("[prompt: {prompt} | reply: {generated_tokens} tokens{writing}{drafts}]")
+    format!(
+        "[prompt: {prompt} tokens ({cached} cached){prefill} | reply: {generated} tokens{decode}{drafts}]"
+    )
 }

@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::path::PathBuf;
 
-use guanaco::internal::EngineSettings;
 use guanaco_engine::{CacheOptions, Pooling};
+use guanaco_runtime::load::EngineSettings;
 
 use super::chat_args::ChatArgs;
 use super::http_args::HttpArgs;
@@ -101,14 +101,14 @@ impl Args {
         self.parallel
     }
 
-    pub fn most_loaded(&self) -> usize {
+    pub fn max_loaded(&self) -> usize {
         if self.models_max == 0 { u16::MAX } else { self.models_max }.into()
     }
 
     pub fn engine_settings(&self) -> EngineSettings {
         let bytes = usize::try_from(self.cache_ram).map_or(usize::MAX, |mib| mib.saturating_mul(1 << 20));
         let models = self.models_dir.as_ref().map_or(1, |folder| super::folder::scan(folder).len());
-        let bytes = bytes / models.clamp(1, self.most_loaded());
+        let bytes = bytes / models.clamp(1, self.max_loaded());
         let settings = self.engine.settings();
         let context =
             settings.context.into_iter().chain(self.kv_unified_per_slot.filter(|&size| size > 0)).min();

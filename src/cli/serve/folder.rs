@@ -6,7 +6,7 @@ use std::{fmt, fs};
 
 use anyhow::anyhow;
 use guanaco_hub::gguf_models_in;
-use guanaco_server::{Library, LoadError, Loaded};
+use guanaco_runtime::{BoxError, LoadedModel, ModelSource};
 
 use super::loader::{LoadFailure, Loader};
 use crate::cli::{Usage, suggest};
@@ -24,7 +24,7 @@ impl ModelFolder {
         }
     }
 
-    fn with_path<T>(&self, name: &str, act: impl FnOnce(&Path) -> anyhow::Result<T>) -> Result<T, LoadError> {
+    fn with_path<T>(&self, name: &str, act: impl FnOnce(&Path) -> anyhow::Result<T>) -> Result<T, BoxError> {
         let path = scan(&self.path).remove(name).ok_or_else(|| anyhow!("it is no longer in the folder"));
         path.and_then(|path| act(&path)).map_err(|error| LoadFailure(error).into())
     }
@@ -39,7 +39,7 @@ impl fmt::Display for ModelFolder {
     }
 }
 
-impl Library for ModelFolder {
+impl ModelSource for ModelFolder {
     fn names(&self) -> Vec<String> {
         scan(&self.path).into_keys().collect()
     }
@@ -66,11 +66,11 @@ impl Library for ModelFolder {
         })
     }
 
-    fn has_room_for(&self, name: &str) -> Result<bool, LoadError> {
+    fn has_room_for(&self, name: &str) -> Result<bool, BoxError> {
         self.with_path(name, |path| self.loader.has_room_for(path))
     }
 
-    fn load(&self, name: &str) -> Result<Loaded, LoadError> {
+    fn load(&self, name: &str) -> Result<LoadedModel, BoxError> {
         self.with_path(name, |path| self.loader.load(path, name))
     }
 }

@@ -10,18 +10,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Result;
-use guanaco::internal::source::HubModel;
-use guanaco_server::{Folder, Models};
+use guanaco_runtime::load::source::HubModel;
+use guanaco_runtime::{Models, RegistryOptions, StartError};
 use tracing::info;
 
 pub use args::Args;
 use folder::ModelFolder;
 use loader::{LoadFailure, Loader};
 
+use super::fallbacks::Fallbacks;
 use super::model_args::Location;
 pub use super::toggle::truth;
 
-pub fn run(mut args: Args) -> Result<()> {
+pub fn run(mut args: Args, fallbacks: Fallbacks) -> Result<()> {
     if args.list_devices {
         return super::devices::run(Default::default());
     }
@@ -30,18 +31,18 @@ pub fn run(mut args: Args) -> Result<()> {
     let settings = args.http.settings(args.models_dir.is_some())?;
     let models = match args.models_dir.clone() {
         Some(path) => {
-            let (most_loaded, slots) = (args.most_loaded(), args.slots());
-            let library = ModelFolder::new(path, Loader::new(args, &settings)?)?;
-            info!("{library}");
-            Models::Many(Folder { library: Arc::new(library), most_loaded, slots })
+            let (max_loaded, slots) = (args.max_loaded(), args.slots());
+            let folder = ModelFolder::new(path, Loader::new(args, &settings, fallbacks)?)?;
+            info!("{folder}");
+            Models::Many(RegistryOptions { source: Arc::new(folder), max_loaded, slots })
         }
         None => {
             let location = args.model.locate(None)?.taking_any_gguf(args.overrides.replaces_keys());
-            one_model(location, Loader::new(args, &settings)?)
+            one_model(location, Loader::new(args, &settings, fallbacks)?)
         }
     };
     guanaco_server::serve(settings, models).map_err(|error| match error {
-        guanaco_server::Error::Load(cause) => match cause.downcast::<LoadFailure>() {
+        guanaco_server::Error::Model(StartError::Load(cause)) => match cause.downcast::<LoadFailure>() {
             Ok(failure) => failure.0,
             Err(cause) => anyhow::Error::from_boxed(cause),
         },

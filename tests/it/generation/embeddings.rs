@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use guanaco::internal::report::collect_warnings;
-use guanaco::internal::{EngineSettings, OpenModel, TextModel, select_devices};
 use guanaco::{EmbedOptions, ErrorKind, GenerateOptions, LoadOptions, Model, Pooling};
 use guanaco_engine::{CacheOptions, EmbeddingRequest, TextEngine, TextEvent};
 use guanaco_graph::{CacheType, PlanOptions};
+use guanaco_runtime::LoadedModel;
+use guanaco_runtime::load::{EngineSettings, OpenModel, select_devices};
+use guanaco_runtime::report::collect_warnings;
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::{Value, from_value};
 
@@ -24,7 +25,7 @@ fn expected() -> (Value, Vec<String>) {
 }
 
 /// With an exact cache, and steps that are shorter than the texts.
-fn start(path: &Path, device: &str) -> TextModel {
+fn start(path: &Path, device: &str) -> LoadedModel {
     let exact = CacheType::F32;
     let plan = PlanOptions {
         max_tokens: 7,
@@ -37,7 +38,7 @@ fn start(path: &Path, device: &str) -> TextModel {
     let devices = select_devices(Some(device)).unwrap();
     let ((model, contents), warnings) = collect_warnings(|| OpenModel::open(path).unwrap());
     assert_eq!(warnings, [""; 0]);
-    TextModel::start(&model, contents, &devices, &settings).unwrap()
+    LoadedModel::load(&model, contents, &devices, &settings).unwrap()
 }
 
 fn embed_together(engine: &mut TextEngine, inputs: &[Vec<u32>], pooling: &str) -> Vec<Vec<f32>> {
@@ -94,7 +95,7 @@ fn a_reranker_matches_transformers_before_and_after_conversion() {
     let gguf = folder.path().join("reranker.gguf");
     succeed(guanaco().arg("convert").arg(&checkpoint).args(["--outtype", "f32", "-o"]).arg(&gguf));
     for path in [checkpoint, gguf] {
-        let TextModel { mut engine, pooling, .. } = start(&path, "CPU");
+        let LoadedModel { mut engine, pooling, .. } = start(&path, "CPU");
         let pair = |text: &String| engine.tokenizer().encode_pair(expected["query"].as_str().unwrap(), text);
         let pairs: Vec<_> = texts[..2].iter().map(pair).collect();
         let scores = embed_together(&mut engine, &pairs, pooling.unwrap().name());
@@ -105,7 +106,7 @@ fn a_reranker_matches_transformers_before_and_after_conversion() {
 #[test]
 fn the_library_embeds_with_the_pooling_that_the_checkpoint_names() {
     let (expected, texts) = expected();
-    let mut model = Model::load(path("encoders/bert"), &LoadOptions::default()).unwrap();
+    let model = Model::load(path("encoders/bert"), &LoadOptions::default()).unwrap();
     assert_eq!(model.warnings(), [""; 0]);
     assert_eq!(
         model.embed(&["the", &"the ".repeat(99)], &EmbedOptions::default()).unwrap_err().kind(),

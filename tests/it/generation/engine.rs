@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use guanaco::internal::{EngineSettings, OpenModel, select_devices};
 use guanaco_engine::{CacheOptions, Caching, Engine, Event, Random, Request, Task};
 use guanaco_graph::PlanOptions;
+use guanaco_runtime::load::{EngineSettings, OpenModel, select_devices};
 
 use super::every_fixture;
 

@@ -59,7 +59,7 @@ fn the_library_tells_reasoning_from_the_answer() {
     let folder = reasoner(&[BANG, CLOSE]);
     let mut load = LoadOptions::default();
     load.threads = Some(1);
-    let mut model = Model::load(folder.path(), &load).unwrap();
+    let model = Model::load(folder.path(), &load).unwrap();
     let mut options = GenerateOptions::default();
     // So hot that each of the two tokens is as likely as the other.
     (options.temperature, options.min_p, options.top_p) = (Some(1e6), Some(0.0), Some(1.0));

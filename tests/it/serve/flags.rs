@@ -141,4 +141,7 @@ fn overrides_replace_the_keys_of_the_file() {
 fn props_lists_the_fallbacks_that_flags_lead_to() {
     let props = Server::llama("-ctk q5_1 --spec-type draft-mtp").get("/props").text;
     assert!(props.contains("--spec-type draft-mtp cannot be run") && props.contains("-ctk q5_1"), "{props}");
+    let mut drafting = command(&fixture("llama"), "-ctkd q5_0 -ctvd bf16 -md");
+    let props = Server::spawn(drafting.arg(fixture("llama"))).ready().get("/props").text;
+    assert!(props.contains("-ctkd q5_0") && props.contains("-ctvd bf16"), "{props}");
 }

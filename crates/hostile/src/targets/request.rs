@@ -7,9 +7,9 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use guanaco_chat::ChatRequest;
 use guanaco_engine::{Pooling, Sampling, TextEngine};
-use guanaco_server::{Access, Defaults, Description, Loaded, Settings};
+use guanaco_runtime::{Defaults, LoadedModel, Models};
+use guanaco_server::{Access, Settings};
 use serde_json::{Map, Value};
 
 use super::{Outcome, Target};
@@ -22,7 +22,12 @@ pub static REQUEST: Target = Target {
     damage,
     words: "auto none required system user assistant tool text object array string integer number # #/$defs/a \
             ::= root | ( ) [ ] [^ * + ? {2,} {0,99999} \\x \\u <think> </s> <[256]> ! .",
-    sources: &["crates/server/src/api", "crates/server/src/generation", "crates/chat/src/reply"],
+    sources: &[
+        "crates/server/src/api",
+        "crates/server/src/generation",
+        "crates/runtime/src/generation",
+        "crates/chat/src/reply",
+    ],
 };
 
 const CONTEXT: usize = 1024;
@@ -99,7 +104,7 @@ fn start_server(format: usize) -> u16 {
     thread::spawn(move || {
         guanaco_server::serve(
             settings,
-            guanaco_server::Models::One(Box::new(move || {
+            Models::One(Box::new(move || {
                 let _ = loading.send(());
                 Ok(model(format))
             })),
@@ -115,27 +120,20 @@ fn start_server(format: usize) -> u16 {
     port
 }
 
-fn model(format: usize) -> Loaded {
+fn model(format: usize) -> LoadedModel {
     let tokenizer = toy::tokenizer();
     let engine = toy::engine(&toy::graph(tokenizer.len(), &[]), CONTEXT);
+    let engine = TextEngine::new(engine, Arc::new(tokenizer));
     let defaults = Defaults {
         sampling: Sampling { seed: Some(1), ..Sampling::default() },
         max_tokens: Some(3),
-        stop: vec![],
-        ignore_eos: false,
         cache_prompt: false,
-        spell_control_tokens: false,
-        suffix_first: false,
-        embd_normalize: 2,
-        chat: ChatRequest::default(),
+        ..Defaults::default()
     };
-    Loaded {
-        engine: TextEngine::new(engine, Arc::new(tokenizer)),
-        template: Ok(toy::template(format)),
+    LoadedModel {
         pooling: Some(Pooling::Mean),
         defaults,
-        description: Description::default(),
-        health: Default::default(),
+        ..LoadedModel::new(engine, Ok(toy::template(format)))
     }
 }
 

@@ -3,9 +3,9 @@
 use std::fmt::Write;
 
 use guanaco_engine::PAGE_TOKENS;
+use guanaco_runtime::{BUCKET_BOUNDS, Histogram, Status};
 
 use crate::api::reports::ratio;
-use crate::worker::{BOUNDS, Histogram, Status};
 
 enum Reading<'a> {
     Counter(f64),
@@ -47,7 +47,7 @@ pub fn render(models: &[(&str, Status)], are_many: bool) -> String {
 
 fn write_histogram(text: &mut String, name: &str, label: &str, histogram: &Histogram) -> std::fmt::Result {
     let Histogram { buckets, count, sum } = histogram;
-    for (bound, bucket) in BOUNDS.iter().zip(buckets) {
+    for (bound, bucket) in BUCKET_BOUNDS.iter().zip(buckets) {
         writeln!(text, "{name}_bucket{{{label},le=\"{bound:?}\"}} {bucket}")?;
     }
     writeln!(text, "{name}_bucket{{{label},le=\"+Inf\"}} {count}")?;

@@ -14,16 +14,16 @@ use std::fmt::{Display, Write};
 use std::hash::{BuildHasher, RandomState};
 use std::time::SystemTime;
 
+use guanaco_runtime::ModelInfo;
 use serde_json::Value;
 
 use crate::error::{ApiError, Result};
 use crate::field::Field;
-use crate::generation::{Choice, Embedded, Embeddings, Request, Step};
-use crate::model::Model;
+use crate::generation::{Choice, ChoiceUpdate, Embedded, Embeddings, Request};
 
-pub type ReadRequest = fn(&Field<'_>, &Model) -> Result<(Request, Box<dyn Encoder>)>;
+pub type ReadRequest = fn(&Field<'_>, &ModelInfo) -> Result<(Request, Box<dyn Encoder>)>;
 
-pub type ReadEmbeddings = fn(&Field<'_>, &Model) -> Result<(Embeddings, EncodeEmbeddings)>;
+pub type ReadEmbeddings = fn(&Field<'_>, &ModelInfo) -> Result<(Embeddings, EncodeEmbeddings)>;
 /// Returns JSON.
 pub type EncodeEmbeddings = Box<dyn FnOnce(Embedded) -> String + Send>;
 
@@ -36,7 +36,7 @@ pub trait Encoder: Send {
         self.whole(choices).to_string()
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events);
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events);
 
     /// Ends a stream, after the last step of every choice.
     fn close(&mut self, _choices: &[Choice], _events: &mut Events) {}

@@ -6,7 +6,7 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use super::json::list;
-use crate::generation::{Options, Step, Token, Usage};
+use crate::generation::{ChoiceUpdate, Options, Token, Usage};
 
 /// OpenAI's stand-in for the logarithm of zero, which JSON cannot hold.
 const IMPOSSIBLE: f32 = -9999.0;
@@ -54,11 +54,11 @@ impl Extras {
     }
 
     /// Whether `step` deserves a chunk even if it has no text.
-    pub fn has_progress(self, step: &Step<'_>) -> bool {
+    pub fn has_progress(self, step: &ChoiceUpdate<'_>) -> bool {
         self.progress && step.progress.is_some()
     }
 
-    pub fn add_to(self, mut chunk: Value, step: &Step<'_>) -> Value {
+    pub fn add_to(self, mut chunk: Value, step: &ChoiceUpdate<'_>) -> Value {
         let usage = &step.choice.usage;
         if let Some(read) = step.progress.filter(|_| self.progress) {
             let ms = usage.prompt_time.as_millis() as u64;

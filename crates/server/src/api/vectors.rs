@@ -3,12 +3,12 @@
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use guanaco_engine::Pooling;
+use guanaco_runtime::ModelInfo;
 
 use super::json::list;
 use super::reports::decimal;
 use crate::error::Result;
 use crate::field::Field;
-use crate::model::Model;
 
 /// What llama.cpp scales the largest component to, so that all fit 16 bits.
 const LARGEST: f64 = 32760.0;
@@ -29,8 +29,9 @@ pub struct VectorFormat {
 }
 
 impl VectorFormat {
-    pub fn read(body: &Field<'_>, model: &Model) -> Result<Self> {
-        let dimensions = body.get("dimensions").within(1..=model.width)?.unwrap_or(model.width);
+    pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<Self> {
+        let dimensions =
+            body.get("dimensions").within(1..=model.embedding_size)?.unwrap_or(model.embedding_size);
         let field = body.get("embd_normalize");
         let norm = match field.or(model.defaults.embd_normalize)? {
             ..-1 => {
@@ -50,7 +51,7 @@ impl VectorFormat {
             "base64" => true,
             _ => return Err(format.not_one_of("float or base64")),
         };
-        let is_scaled_by_engine = norm == Some(Norm::Power(2)) && dimensions == model.width;
+        let is_scaled_by_engine = norm == Some(Norm::Power(2)) && dimensions == model.embedding_size;
         Ok(Self { dimensions, norm, is_base64, is_scaled_by_engine })
     }
 

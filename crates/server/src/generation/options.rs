@@ -2,39 +2,21 @@
 
 use std::time::Duration;
 
-use guanaco_engine::{Caching, LineLimits, Sampling, TextRequest};
-use guanaco_tokenizer::EncodeOptions;
-use guanaco_tokenizer::Limit;
+use guanaco_engine::LineLimits;
+use guanaco_runtime::{GenerationOptions, ModelInfo};
+use guanaco_tokenizer::{EncodeOptions, Limit};
 
 use super::sampling;
 use crate::error::Result;
 use crate::field::Field;
 use crate::limits;
-use crate::model::Model;
 
 pub struct Options {
-    pub stream: bool,
-    /// Only the client's leaving ends its tokenizing.
+    pub generation: GenerationOptions,
+    /// Tokenizing stops only if the client disconnects.
     pub(super) token_limit: Limit,
-    /// For each prompt.
-    pub choices: usize,
-    /// What an error about `choices` calls it.
+    /// What an error about the number of choices calls it.
     pub choices_field: &'static str,
-    pub max_tokens: Option<usize>,
-    pub sampling: Sampling,
-    pub stop: Vec<String>,
-    pub line_limits: LineLimits,
-    pub ignore_eos: bool,
-    /// Control tokens that the reply spells out.
-    pub preserved_tokens: Vec<u32>,
-    pub cache_prompt: bool,
-    pub slot: Option<usize>,
-    /// Asks for log-probabilities, with this many of the likeliest tokens.
-    pub logprobs: Option<usize>,
-    /// Takes them after the samplers.
-    pub post_sampling: bool,
-    /// Asks for the prompt's log-probabilities too.
-    pub echo: bool,
     pub progress: bool,
     pub timings_per_token: bool,
     /// In place of the server's own.
@@ -42,7 +24,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub fn read(body: &Field<'_>, model: &Model) -> Result<Self> {
+    pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<Self> {
         body.get("lora").refuse("LoRA adapters cannot be applied")?;
         body.get("reasoning_budget_start_tag")
             .refuse("a budget is for chats, whose template gives the tags")?;
@@ -55,11 +37,9 @@ impl Options {
         let ping = body.get("sse_ping_interval");
         let ping_seconds =
             ping.limit(None)?.filter(|&seconds| seconds > 0).map(|seconds| seconds.min(u32::MAX as usize));
-        Ok(Self {
-            token_limit: super::tokens::token_limit(body, usize::MAX),
+        let generation = GenerationOptions {
             stream: body.get("stream").or(false)?,
             choices: choices_field(body).within(1..=limits::CHOICES_PER_PROMPT)?.unwrap_or(1),
-            choices_field: "n",
             max_tokens: max_tokens(body, model)?,
             sampling: sampling::read(body, model)?,
             stop,
@@ -74,6 +54,12 @@ impl Options {
             logprobs: body.get("n_probs").within(0..=limits::TOP_LOGPROBS)?.filter(|&count| count > 0),
             post_sampling: body.get("post_sampling_probs").or(false)?,
             echo: false,
+            needs_room: true,
+        };
+        Ok(Self {
+            generation,
+            token_limit: super::tokens::token_limit(body, usize::MAX),
+            choices_field: "n",
             progress: body.get("return_progress").or(false)?,
             timings_per_token: body.get("timings_per_token").or(false)?,
             ping_interval: ping
@@ -82,31 +68,18 @@ impl Options {
         })
     }
 
-    /// What the engine is asked for each choice, but for the prompt, the grammar and the stop strings.
-    pub(super) fn text_request(&self, model: &Model) -> TextRequest {
-        TextRequest {
-            sampling: self.sampling.clone(),
-            ignore_eos: self.ignore_eos,
-            caching: if self.cache_prompt { Caching::ReadWrite } else { Caching::Off },
-            line_limits: self.line_limits,
-            markers: self.preserved_tokens.clone(),
-            logprobs: self.logprobs,
-            post_sampling: self.post_sampling,
-            prompt_logprobs: self.logprobs.filter(|_| self.echo),
-            spell_control_tokens: model.defaults.spell_control_tokens,
-            slot: self.slot,
-            ..TextRequest::new(vec![])
-        }
-    }
-
     /// For an API whose replies have no room for several choices.
     pub fn single(self, body: &Field<'_>) -> Result<Self> {
-        if self.choices == 1 { Ok(self) } else { Err(choices_field(body).error("must be 1 in this API")) }
+        if self.generation.choices == 1 {
+            Ok(self)
+        } else {
+            Err(choices_field(body).error("must be 1 in this API"))
+        }
     }
 }
 
 /// A text of several tokens is plain text, and shows in any case.
-fn preserved_tokens(field: &Field<'_>, model: &Model) -> Result<Vec<u32>> {
+fn preserved_tokens(field: &Field<'_>, model: &ModelInfo) -> Result<Vec<u32>> {
     let options = EncodeOptions { add_special: false, parse_special: true };
     let single = |text: &String| <[u32; 1]>::try_from(model.tokenizer.encode(text, options)).ok();
     Ok(field.short_texts()?.iter().filter_map(single).flatten().collect())
@@ -116,7 +89,7 @@ fn choices_field<'a>(body: &Field<'a>) -> Field<'a> {
     body.get_or("n", &["n_cmpl"])
 }
 
-pub(super) fn max_tokens(body: &Field<'_>, model: &Model) -> Result<Option<usize>> {
+pub(super) fn max_tokens(body: &Field<'_>, model: &ModelInfo) -> Result<Option<usize>> {
     let field = body.get_or("n_predict", &["max_completion_tokens", "max_output_tokens", "max_tokens"]);
     field.limit(model.defaults.max_tokens)
 }

@@ -1,23 +1,23 @@
 //! The fields that say how tokens are chosen. Their ranges are the engine's to check.
 
 use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::Value;
 
-use super::{Tokens, read_token};
+use super::tokens::{Tokens, read_token};
 use crate::error::Result;
 use crate::field::Field;
 use crate::limits;
-use crate::model::Model;
 
 /// llama.cpp's clients ask for a random seed with this, or with -1.
 const RANDOM_SEED: i64 = u32::MAX as i64;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<Sampling> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<Sampling> {
     Ok(overrides(body, model)?.apply(&model.defaults.sampling))
 }
 
-fn overrides(body: &Field<'_>, model: &Model) -> Result<SamplingOverrides> {
+fn overrides(body: &Field<'_>, model: &ModelInfo) -> Result<SamplingOverrides> {
     let number = |name| body.get(name).optional::<f32>();
     // `unlimited` is what -1 means for this field.
     let count = |name, unlimited: usize| -> Result<_> {
@@ -69,7 +69,7 @@ fn samplers(field: &Field<'_>) -> Result<Option<Vec<SamplerKind>>> {
 
 /// OpenAI's map from ids, or llama.cpp's list of pairs. A text stands for each of its tokens, and a bias of
 /// `false` rules a token out.
-fn logit_bias(field: &Field<'_>, model: &Model) -> Result<Vec<(u32, f32)>> {
+fn logit_bias(field: &Field<'_>, model: &ModelInfo) -> Result<Vec<(u32, f32)>> {
     let (mut tokens, mut biases) = (Tokens::at_most(limits::LOGIT_BIASES, model), Vec::new());
     let mut add = |target: Field<'_>, bias: Field<'_>| {
         let bias = if bias.value == false { f32::NEG_INFINITY } else { bias.required()? };

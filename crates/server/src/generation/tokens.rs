@@ -1,36 +1,42 @@
 //! From text to tokens and back, within limits. Text past a limit is refused before it is all tokenized.
 
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::{EncodeOptions, Limit};
 use serde_json::Value;
 
-use super::prompts::too_long;
-use super::read_token;
 use crate::error::{ApiError, Result};
 use crate::field::Field;
 use crate::limits;
-use crate::model::Model;
 
 /// The tokenizer counts a text of up to this size to its end, even past a limit.
 pub(super) const COUNTED_BYTES: usize = 1 << 20;
 
 /// How far the text of a request is tokenized.
 pub(super) fn token_limit(source: &Field<'_>, tokens: usize) -> Limit {
-    Limit { tokens, cancelled: source.preparation.map(|preparation| preparation.cancelled.clone()) }
+    Limit { tokens, cancelled: source.context.map(|context| context.cancelled.clone()) }
+}
+
+pub fn read_token(field: &Field<'_>, model: &ModelInfo) -> Result<u32> {
+    let (id, count) = (field.required::<u32>()?, model.vocab_size);
+    if id as usize >= count {
+        return Err(field.error(format_args!("token id {id} is outside the model's vocabulary of {count}")));
+    }
+    Ok(id)
 }
 
 pub struct Tokens<'a> {
     pub ids: Vec<u32>,
-    model: &'a Model,
+    model: &'a ModelInfo,
     /// `None` for the context, whose overflow clients know by an error of its own.
     limit: Option<usize>,
 }
 
 impl<'a> Tokens<'a> {
-    pub fn for_prompt(model: &'a Model) -> Self {
+    pub fn for_prompt(model: &'a ModelInfo) -> Self {
         Self { ids: Vec::new(), model, limit: None }
     }
 
-    pub fn at_most(limit: usize, model: &'a Model) -> Self {
+    pub fn at_most(limit: usize, model: &'a ModelInfo) -> Self {
         Self { ids: Vec::new(), model, limit: Some(limit) }
     }
 
@@ -86,7 +92,7 @@ impl<'a> Tokens<'a> {
     fn refusal(&self, count: usize, is_exact: bool, source: &Field<'_>) -> ApiError {
         match self.limit {
             Some(limit) => source.error(format_args!("has more than {limit} tokens")),
-            None => too_long(count, is_exact, &source.path, self.model),
+            None => self.model.too_long(count, is_exact, &source.path).into(),
         }
     }
 }
@@ -97,7 +103,7 @@ pub fn check_text<'a>(
     tokens: impl IntoIterator<Item = &'a u32>,
     copies: usize,
     source: &Field<'_>,
-    model: &Model,
+    model: &ModelInfo,
 ) -> Result<()> {
     let mut bytes = tokens.into_iter().flat_map(|&id| model.tokenizer.piece(id));
     let escaped = |byte: &u8| match byte {

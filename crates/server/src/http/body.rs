@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, HttpBody};
+use guanaco_runtime::budget::{Budget, Lease};
 use http_body_util::BodyExt;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::budget::{Budget, Lease, cost};
+use crate::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::limits;
 

@@ -7,24 +7,26 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use axum::routing::post;
+use guanaco_runtime::ModelInfo;
+use guanaco_runtime::budget::Lease;
 
 use super::intake::Intake;
 use super::routes::Route;
 use super::{Shared, json_response, json_text_response, parameter, stream};
 use crate::api::native::slots::SlotAction;
 use crate::api::{ReadEmbeddings, ReadRequest};
-use crate::budget::{Lease, cost};
+use crate::cost;
 use crate::error::Result;
 use crate::field::Field;
-use crate::model::Model;
-use crate::worker::Payer;
 
 /// For what needs no forward pass.
-pub fn answer<T: Display + 'static>(respond: fn(&Field<'_>, &Model) -> Result<T>) -> Route {
+pub fn answer<T: Display + 'static>(respond: fn(&Field<'_>, &ModelInfo) -> Result<T>) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
         let lease = intake.lease().clone();
-        let respond = move |body: &Field<'_>, model: &Model| paid(respond(body, model)?.to_string(), lease);
+        let respond = move |body: &Field<'_>, model: &ModelInfo| {
+            leased_response(respond(body, model)?.to_string(), lease)
+        };
         intake.understand(body, None, respond).await.map(|(response, _)| response)
     })
 }
@@ -33,22 +35,24 @@ pub fn generate(read: ReadRequest) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
         let place = server.admit()?;
-        let preparation = intake.preparation.clone();
-        let prepare = move |body: &Field<'_>, model: &Model| {
+        let context = intake.context.clone();
+        let prepare = move |body: &Field<'_>, model: &ModelInfo| {
             let (request, encoder) = read(body, model)?;
-            Ok((request.prepare(model, &preparation)?, encoder))
+            let (is_streamed, ping_interval) =
+                (request.options.generation.stream, request.options.ping_interval);
+            Ok((request.prepare(model, &context)?, encoder, is_streamed, ping_interval))
         };
-        let ((prepared, encoder), ready) = intake.understand(body, None, prepare).await?;
+        let ((prepared, encoder, is_streamed, ping_interval), runtime) =
+            intake.understand(body, None, prepare).await?;
         intake.forget_body();
-        let (lease, is_streamed) = (intake.lease().clone(), prepared.is_streamed);
-        let ping_interval = prepared.ping_interval.unwrap_or(server.settings.ping_interval);
-        let generation =
-            prepared.start(&ready.worker.paid_by(Payer { lease: lease.clone(), is_streamed })).await?;
+        let lease = intake.lease().clone();
+        let ping_interval = ping_interval.unwrap_or(server.settings.ping_interval);
+        let generation = runtime.submit(prepared).await?;
         if is_streamed {
             return Ok(stream::respond(generation, encoder, ping_interval, (place, lease)));
         }
         let choices = generation.finish().await?;
-        intake.write(move || paid(encoder.body(&choices), lease)).await
+        intake.write(move || leased_response(encoder.body(&choices), lease)).await
     })
 }
 
@@ -56,13 +60,13 @@ pub fn embed(read: ReadEmbeddings) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
         let _place = server.admit()?;
-        let ((embeddings, encode), ready) = intake.understand(body, None, read).await?;
+        let ((embeddings, encode), runtime) = intake.understand(body, None, read).await?;
         intake.forget_body();
         let lease = intake.lease().clone();
-        let numbers = embeddings.vector_count() * ready.model.width;
+        let numbers = embeddings.vector_count() * runtime.model().embedding_size;
         lease.add(embeddings.token_count() * cost::PROMPT_TOKEN + numbers * cost::EMBEDDING_NUMBER)?;
-        let vectors = embeddings.run(&ready.worker).await?;
-        intake.write(move || paid(encode(vectors), lease)).await
+        let vectors = embeddings.run(&runtime).await?;
+        intake.write(move || leased_response(encode(vectors), lease)).await
     })
 }
 
@@ -76,23 +80,23 @@ pub async fn slot_action(
     let _place = server.admit()?;
     let folder = server.settings.slot_folder.clone();
     let (name, action) = (parameter(query.as_deref(), "model"), parameter(query.as_deref(), "action"));
-    let read = move |body: &Field<'_>, model: &Model| {
+    let read = move |body: &Field<'_>, model: &ModelInfo| {
         SlotAction::read(&id, action.as_deref(), body, folder.as_deref(), model)
     };
-    let (action, ready) = intake.understand(body, name.as_deref(), read).await?;
-    Ok(json_response(&action.run(&ready.worker).await?))
+    let (action, runtime) = intake.understand(body, name.as_deref(), read).await?;
+    Ok(json_response(&action.run(&runtime).await?))
 }
 
 /// A response that has its share of memory until the last of it has been sent.
-fn paid(json: String, lease: Lease) -> Result<Response> {
-    struct Paid(String, #[expect(dead_code)] Lease);
+fn leased_response(json: String, lease: Lease) -> Result<Response> {
+    struct Leased(String, #[expect(dead_code)] Lease);
 
-    impl AsRef<[u8]> for Paid {
+    impl AsRef<[u8]> for Leased {
         fn as_ref(&self) -> &[u8] {
             self.0.as_bytes()
         }
     }
 
     lease.cover(json.capacity())?;
-    Ok(json_text_response(Bytes::from_owner(Paid(json, lease))))
+    Ok(json_text_response(Bytes::from_owner(Leased(json, lease))))
 }

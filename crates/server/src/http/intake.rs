@@ -4,16 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::body::Body;
+use guanaco_runtime::budget::Lease;
+use guanaco_runtime::{ModelInfo, RequestContext, Runtime};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::{Server, body};
-use crate::budget::{Lease, cost};
+use crate::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
-use crate::model::Model;
-use crate::worker::Ready;
-use crate::{Preparation, aside};
+use crate::threads::spawn_blocking;
 
 /// For bodies up to each size, how many are worked on at once. So a request waits only behind its like.
 const LANES: [(usize, usize); 4] = [(32 << 10, 3), (256 << 10, 2), (2 << 20, 1), (usize::MAX, 1)];
@@ -37,7 +37,7 @@ impl Lanes {
 /// Dropping it, as happens when the client leaves, cancels the work that it has started.
 pub struct Intake<'a> {
     server: &'a Server,
-    pub preparation: Preparation,
+    pub context: RequestContext,
     size: usize,
     /// What the body takes only until it has been understood.
     passing_bytes: usize,
@@ -45,7 +45,7 @@ pub struct Intake<'a> {
 
 impl Drop for Intake<'_> {
     fn drop(&mut self) {
-        self.preparation.cancelled.store(true, Ordering::Relaxed);
+        self.context.cancelled.store(true, Ordering::Relaxed);
     }
 }
 
@@ -54,8 +54,8 @@ impl<'a> Intake<'a> {
     pub async fn start(server: &'a Server, body: Body) -> Result<(Self, Value)> {
         let (bytes, lease) = body::read(body, server.settings.timeout, &server.budget).await?;
         let size = bytes.len();
-        let preparation = Preparation { lease, cancelled: Arc::new(AtomicBool::new(false)) };
-        let mut intake = Self { server, preparation, size, passing_bytes: 0 };
+        let context = RequestContext { lease, cancelled: Arc::new(AtomicBool::new(false)) };
+        let mut intake = Self { server, context, size, passing_bytes: 0 };
         let lease = intake.lease().clone();
         let (body, values) = intake
             .run(size, move || {
@@ -71,7 +71,7 @@ impl<'a> Intake<'a> {
     }
 
     pub fn lease(&self) -> &Lease {
-        &self.preparation.lease
+        &self.context.lease
     }
 
     /// Reads the body for the model that it names, or else for the one that the query does.
@@ -79,16 +79,16 @@ impl<'a> Intake<'a> {
         &self,
         body: Value,
         in_query: Option<&str>,
-        read: impl FnOnce(&Field<'_>, &Model) -> Result<T> + Send + 'static,
-    ) -> Result<(T, Arc<Ready>)> {
-        let ready = self.server.host.get(body["model"].as_str().or(in_query)).await?;
-        let (model, preparation) = (ready.model.clone(), self.preparation.clone());
+        read: impl FnOnce(&Field<'_>, &ModelInfo) -> Result<T> + Send + 'static,
+    ) -> Result<(T, Runtime)> {
+        let runtime = self.server.host.get(body["model"].as_str().or(in_query)).await?;
+        let (handle, context) = (runtime.clone(), self.context.clone());
         let understood = self
             .run(self.size, move || {
-                read(&Field { preparation: Some(&preparation), ..Field::root(&body) }, &model)
+                read(&Field { context: Some(&context), ..Field::root(&body) }, handle.model())
             })
             .await?;
-        Ok((understood, ready))
+        Ok((understood, runtime))
     }
 
     /// Gives back what the body took, once nothing is left of it but the prepared request.
@@ -112,7 +112,7 @@ impl<'a> Intake<'a> {
     ) -> Result<T> {
         let turn = self.server.lanes.for_body(size).acquire_owned().await;
         let held = (turn.map_err(|error| ApiError::new(Kind::Internal, error))?, self.lease().clone());
-        aside(move || {
+        spawn_blocking(move || {
             let _held = held;
             work()
         })

@@ -22,7 +22,7 @@ use crate::{Error, Settings, limits};
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4096;
 /// How long a reply that is cut off has to say so, and a connection that has said nothing has to speak.
-const LAST_WORDS: Duration = Duration::from_secs(1);
+const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Listener {
     socket: TcpListener,
@@ -61,10 +61,10 @@ impl Listener {
     }
 
     pub async fn serve(self, server: Arc<Server>, mut signals: StopSignals) {
-        let Settings { timeout: patience, max_queue, .. } = &*server.settings;
+        let Settings { timeout: client_timeout, max_queue, .. } = &*server.settings;
         let service = TowerToHyperService::new(routes::router(server.clone()));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(limits::SILENCE.min(*patience));
+        builder.timer(TokioTimer::new()).header_read_timeout(limits::SILENCE.min(*client_timeout));
         builder.max_buf_size(limits::HEAD_BYTES);
         let (closing, connections) = (watch::Sender::new(()), Connections::new(*max_queue));
         loop {
@@ -85,7 +85,7 @@ impl Listener {
                 }
             };
             let _ = stream.set_nodelay(true);
-            let stream = TokioIo::new(Patient::new(stream, *patience));
+            let stream = TokioIo::new(Patient::new(stream, *client_timeout));
             let connection = builder.serve_connection(stream, service.clone());
             let (mut closing, mut counted) = (closing.subscribe(), connections.add());
             tokio::spawn(async move {
@@ -106,10 +106,10 @@ impl Listener {
         info!("stopping once the requests under way have ended; signal again to stop now");
         tokio::select! {
             () = closing.closed() => {}
-            () = server.idle_for(LAST_WORDS) => {}
+            () = server.idle_for(GRACE_PERIOD) => {}
             () = signals.next() => {}
         }
-        server.host.abandon_requests();
-        let _ = timeout(LAST_WORDS, closing.closed()).await;
+        server.host.abort_requests();
+        let _ = timeout(GRACE_PERIOD, closing.closed()).await;
     }
 }

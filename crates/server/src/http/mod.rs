@@ -22,6 +22,8 @@ use axum::body::Bytes;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::{IntoResponse, Response};
+use guanaco_runtime::Host;
+use guanaco_runtime::budget::Budget;
 use tokio::sync::watch;
 
 pub use access::Access;
@@ -30,9 +32,7 @@ pub use listener::Listener;
 pub use signals::StopSignals;
 
 use crate::Settings;
-use crate::budget::Budget;
 use crate::error::{ApiError, Kind, Result};
-use crate::host::Host;
 
 type Shared = State<Arc<Server>>;
 

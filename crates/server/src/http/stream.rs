@@ -6,12 +6,12 @@ use std::time::Duration;
 use axum::body::Body;
 use axum::http::{HeaderName, header};
 use axum::response::{IntoResponse, Response};
+use guanaco_runtime::Generation;
+use guanaco_runtime::budget::Lease;
 use tokio::time::{Instant, timeout_at};
 
 use super::Place;
 use crate::api::{Encoder, Events};
-use crate::budget::Lease;
-use crate::generation::Generation;
 
 const HEADERS: [(HeaderName, &str); 3] = [
     (header::CONTENT_TYPE, "text/event-stream"),
@@ -60,7 +60,7 @@ impl Stream {
                     return false;
                 }
                 Ok(Err(error)) => {
-                    self.encoder.fail(&error, events);
+                    self.encoder.fail(&error.into(), events);
                     return false;
                 }
             }

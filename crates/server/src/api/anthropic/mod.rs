@@ -3,6 +3,7 @@
 mod reply;
 mod request;
 
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use super::Encoder;
@@ -11,16 +12,15 @@ use super::reports::Extras;
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::Request;
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     body.get("compaction").refuse("the server does not compact; ask for a summary")?;
     let (request, tools) = request::read(&Field::root(&*with_extra_params(body)?), model)?;
     let encoder = reply::MessageEncoder::new(model, tools, Extras::of(&request.options));
     Ok((request, Box::new(encoder)))
 }
 
-pub fn count_tokens(body: &Field<'_>, model: &Model) -> Result<Value> {
+pub fn count_tokens(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     let (request, _) = request::read(&Field::root(&*with_extra_params(body)?), model)?;
     Ok(json!({"input_tokens": request.render(model)?.tokens.len()}))
 }

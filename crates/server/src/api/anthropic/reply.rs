@@ -1,13 +1,13 @@
 //! A reply as a message of content blocks, and as the events that build one.
 
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::reports::{Extras, timings};
 use crate::api::tools::Tools;
 use crate::api::{Encoder, Events, merged, new_id};
 use crate::error::ApiError;
-use crate::generation::{Choice, Part, Step, Stop, Usage};
-use crate::model::Model;
+use crate::generation::{Choice, ChoiceUpdate, Part, Stop, Usage};
 
 pub struct MessageEncoder {
     head: Value,
@@ -17,7 +17,7 @@ pub struct MessageEncoder {
 }
 
 impl MessageEncoder {
-    pub fn new(model: &Model, tools: Tools, extras: Extras) -> Self {
+    pub fn new(model: &ModelInfo, tools: Tools, extras: Extras) -> Self {
         let head =
             json!({"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model.name()});
         Self { head, tools, extras, has_begun: false }
@@ -49,7 +49,7 @@ impl Encoder for MessageEncoder {
         merged(merged(self.head.clone(), ending(choice)), rest)
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events) {
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
         let (choice, mut news) = (step.choice, Vec::new());
         if !std::mem::replace(&mut self.has_begun, true) {
             let usage = usage(&Usage { generated: 0, ..choice.usage });

@@ -1,6 +1,7 @@
 //! Reads a request for a message. Its history may change the tools and the reasoning effort.
 
 use guanaco_chat::ChatRequest;
+use guanaco_runtime::ModelInfo;
 use serde_json::Value;
 
 use crate::api::history;
@@ -8,13 +9,12 @@ use crate::api::tools::{Api, Tools};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Input, Options, Request, chat_settings, output_format};
-use crate::model::Model;
 
 /// Claude Code opens its system text with this header, whose stamp differs in every request.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 const STAMP: &str = "cch=";
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     let stateless = "the server stores no threads; send the whole history in `messages`";
     body.get("thread").get("previous_message_id").refuse(stateless)?;
     let list = body.get("messages");

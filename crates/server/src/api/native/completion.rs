@@ -3,6 +3,7 @@
 use std::iter::once_with;
 use std::sync::Arc;
 
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
@@ -12,36 +13,35 @@ use crate::api::reports::{Extras, probabilities_text, timings};
 use crate::api::{Encoder, Events, merged};
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Choice, Input, Request, Step, Stop, Token, check_text, read_prompts};
+use crate::generation::{Choice, ChoiceUpdate, Input, Request, Stop, Token, check_text, read_prompts};
 use crate::limits;
-use crate::model::Model;
 
 /// A longer setting, such as a grammar or a list of biases, is not repeated for each choice.
 const REPEATED_BYTES: usize = 4096;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     continuing(read_prompts(&body.get("prompt"), model, limits::CHOICES)?, body, model)
 }
 
 pub fn continuing(
     prompts: Vec<Vec<u32>>,
     body: &Field<'_>,
-    model: &Model,
+    model: &ModelInfo,
 ) -> Result<(Request, Box<dyn Encoder>)> {
     let mut request = Request::continuing(prompts, body, model)?;
     let options = &mut request.options;
     // In this API a temperature below zero is greedy too.
-    options.sampling.temperature = options.sampling.temperature.max(0.0);
+    options.generation.sampling.temperature = options.generation.sampling.temperature.max(0.0);
     // As in llama.cpp, this is another name for `n_probs`. OpenAI's clients send it as true or false.
     let logprobs = body.get("logprobs");
     if !body.get("n_probs").is_present() {
-        options.logprobs = match logprobs.value {
+        options.generation.logprobs = match logprobs.value {
             Value::Bool(wanted) => wanted.then_some(1),
             _ => logprobs.within(0..=limits::TOP_LOGPROBS)?.filter(|&count| count > 0),
         };
     }
     if let Input::Prompts(prompts, ..) = &request.input {
-        check_text(prompts.iter().flatten(), options.choices, &body.get("prompt"), model)?;
+        check_text(prompts.iter().flatten(), options.generation.choices, &body.get("prompt"), model)?;
     }
     let mut settings = generation_settings(options);
     settings["grammar"] = body.get("grammar").or("")?.into();
@@ -54,7 +54,7 @@ pub fn continuing(
         short_settings,
         extras: Extras::of(options),
         tokenizer: model.tokenizer.clone(),
-        has_logprobs: options.logprobs.is_some(),
+        has_logprobs: options.generation.logprobs.is_some(),
         returns_tokens: body.get("return_tokens").or(false)?,
         fields: body.get("response_fields").short_texts()?,
     };
@@ -141,7 +141,7 @@ impl Encoder for NativeEncoder {
         fill(&self.whole(choices), scored.map(|choice| probabilities_text(&choice.tokens, &self.tokenizer)))
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events) {
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
         let choice = step.choice;
         if !step.deltas.is_empty() || !step.tokens.is_empty() || self.extras.has_progress(step) {
             let piece = self.extras.add_to(self.piece(choice, &step.text(), step.tokens), step);

@@ -1,5 +1,6 @@
 //! `/embedding`, which has a list of vectors for each input.
 
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::EncodeEmbeddings;
@@ -8,9 +9,8 @@ use crate::api::vectors::VectorFormat;
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Embedded, Embeddings};
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Embeddings, EncodeEmbeddings)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEmbeddings)> {
     let format = VectorFormat::read(body, model)?;
     let embeddings = Embeddings::read(body, format.is_scaled_by_engine, model)?;
     let encode = move |Embedded { vectors, .. }| {

@@ -1,5 +1,6 @@
 //! `/infill`: a completion between two pieces of code.
 
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::{EncodeOptions, FillIn};
 
 use super::completion;
@@ -7,13 +8,12 @@ use crate::api::Encoder;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::generation::{Request, Tokens};
-use crate::model::Model;
 
 const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
 
 pub const NO_MARKERS: &str = "the model has no tokens for filling in the middle";
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     let markers = Markers::of(model).ok_or_else(|| ApiError::new(Kind::NotSupported, NO_MARKERS))?;
     let [before, after] = ["input_prefix", "input_suffix"].map(|name| body.get(name));
     if !before.is_present() && !after.is_present() {
@@ -34,7 +34,7 @@ pub struct Markers {
 }
 
 impl Markers {
-    pub fn of(model: &Model) -> Option<Self> {
+    pub fn of(model: &ModelInfo) -> Option<Self> {
         let FillIn { prefix, suffix, middle, .. } = model.tokenizer.fill_in();
         Some(Self {
             prefix: prefix?,
@@ -45,7 +45,7 @@ impl Markers {
     }
 
     /// The prompt for a gap in a file that stands alone.
-    pub fn prompt(&self, before: Field<'_>, after: &Field<'_>, model: &Model) -> Result<Vec<u32>> {
+    pub fn prompt(&self, before: Field<'_>, after: &Field<'_>, model: &ModelInfo) -> Result<Vec<u32>> {
         self.add_gap(start(model), &[before], after)
     }
 
@@ -68,14 +68,14 @@ impl Markers {
     }
 }
 
-fn start(model: &Model) -> Tokens<'_> {
+fn start(model: &ModelInfo) -> Tokens<'_> {
     let mut tokens = Tokens::for_prompt(model);
     tokens.ids.extend(model.tokenizer.bos().filter(|_| model.tokenizer.adds_bos()));
     tokens
 }
 
 /// In the layout of a repository, for a model that was trained on one.
-fn add_other_files(tokens: &mut Tokens<'_>, files: &Field<'_>, model: &Model) -> Result<()> {
+fn add_other_files(tokens: &mut Tokens<'_>, files: &Field<'_>, model: &ModelInfo) -> Result<()> {
     let FillIn { repository, separator, .. } = model.tokenizer.fill_in();
     let mut add = |marker: Option<u32>, text: &str| {
         tokens.ids.extend(marker);

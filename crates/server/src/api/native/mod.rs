@@ -7,6 +7,7 @@ pub mod rerank;
 pub mod slots;
 pub mod text;
 
+use guanaco_runtime::{ModelInfo, Placement, Status};
 use serde_json::{Value, json};
 
 use super::merged;
@@ -14,11 +15,9 @@ use super::reports::decimal;
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::Options;
-use crate::model::{Model, Placement};
-use crate::worker::Status;
 use crate::{BUILD, Settings};
 
-pub fn props(model: &Model, settings: &Settings, status: &Status) -> Result<Value> {
+pub fn props(model: &ModelInfo, settings: &Settings, status: &Status) -> Result<Value> {
     let defaults = generation_settings(&Options::read(&Field::root(&Value::Null), model)?);
     let Placement { device, description, threads, fallbacks, weight_bytes } = &model.description.placement;
     let spelled = |id: Option<u32>| String::from_utf8_lossy(id.map_or(&[], |id| model.tokenizer.piece(id)));
@@ -63,10 +62,10 @@ pub fn props(model: &Model, settings: &Settings, status: &Status) -> Result<Valu
 }
 
 /// For a server of several models, when none is named.
-pub fn folder_props(most_loaded: usize, settings: &Settings) -> Value {
+pub fn folder_props(max_loaded: usize, settings: &Settings) -> Value {
     json!({
         "role": "router",
-        "max_instances": most_loaded,
+        "max_instances": max_loaded,
         "models_autoload": true,
         "ui": settings.has_page,
         "build_info": BUILD,
@@ -74,9 +73,9 @@ pub fn folder_props(most_loaded: usize, settings: &Settings) -> Value {
 }
 
 fn generation_settings(options: &Options) -> Value {
-    let sampling = &options.sampling;
+    let sampling = &options.generation.sampling;
     let count = |count: usize| i64::try_from(count).unwrap_or(-1);
-    let limit = options.max_tokens.map_or(-1, count);
+    let limit = options.generation.max_tokens.map_or(-1, count);
     let samplers = json!({
         "seed": sampling.seed.unwrap_or(u32::MAX.into()),
         "temperature": decimal(sampling.temperature),
@@ -111,17 +110,17 @@ fn generation_settings(options: &Options) -> Value {
     let biases =
         sampling.logit_bias.iter().map(|&(token, bias)| json!({"token": token, "bias": number(bias)}));
     let mut others = json!({
-        "stop": options.stop,
+        "stop": options.generation.stop,
         "max_tokens": limit,
         "n_predict": limit,
-        "ignore_eos": options.ignore_eos,
-        "stream": options.stream,
-        "n_probs": options.logprobs.unwrap_or(0),
-        "post_sampling_probs": options.post_sampling,
+        "ignore_eos": options.generation.ignore_eos,
+        "stream": options.generation.stream,
+        "n_probs": options.generation.logprobs.unwrap_or(0),
+        "post_sampling_probs": options.generation.post_sampling,
         "timings_per_token": options.timings_per_token,
-        "preserved_tokens": options.preserved_tokens,
-        "n_indent": options.line_limits.min_indent,
-        "t_max_predict_ms": options.line_limits.time.map_or(-1, |time| time.as_millis() as i64),
+        "preserved_tokens": options.generation.preserved_tokens,
+        "n_indent": options.generation.line_limits.min_indent,
+        "t_max_predict_ms": options.generation.line_limits.time.map_or(-1, |time| time.as_millis() as i64),
         // The context is never shifted, and a grammar always holds.
         "n_keep": 0,
         "n_discard": 0,

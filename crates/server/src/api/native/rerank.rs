@@ -1,5 +1,6 @@
 //! `/v1/rerank`, in Jina's shape or, for a request with `texts`, in that of Text Embeddings Inference.
 
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::EncodeEmbeddings;
@@ -8,9 +9,8 @@ use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Embedded, Embeddings};
 use crate::limits;
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Embeddings, EncodeEmbeddings)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEmbeddings)> {
     let list = body.get_or("documents", &["texts"]);
     let is_bare = list.path == "texts";
     let documents: Vec<_> = (list.one_or_many(limits::EMBEDDING_INPUTS)?.into_iter())

@@ -3,22 +3,21 @@
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use guanaco_engine::{Engine, SlotError, SlotFile, TextEvent, TextRequest};
+use guanaco_engine::{Engine, SlotError, SlotFile, TextRequest};
+use guanaco_runtime::{ModelInfo, Runtime, SlotStatus, Status};
 use serde_json::{Value, json};
 
 use crate::api::merged;
 use crate::api::reports::milliseconds;
-use crate::aside;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
-use crate::model::Model;
-use crate::worker::{SlotStatus, Status, Task, Worker};
+use crate::threads::spawn_blocking;
 
 /// Leaves room for the name of the temporary file.
 const LONGEST_NAME: usize = 200;
 
 /// It has no text, since clients may not be meant to see each other's.
-pub fn list(status: &Status, model: &Model) -> Value {
+pub fn list(status: &Status, model: &ModelInfo) -> Value {
     let describe = |(id, SlotStatus { tokens, task }): (usize, &SlotStatus)| {
         let slot =
             json!({"id": id, "n_ctx": model.context, "n_past": tokens, "is_processing": task.is_some()});
@@ -51,7 +50,7 @@ impl SlotAction {
         action: Option<&str>,
         body: &Field<'_>,
         folder: Option<&Path>,
-        model: &Model,
+        model: &ModelInfo,
     ) -> Result<Self> {
         let unknown = || ApiError::invalid("id_slot", format_args!("must be from 0 to {}", model.slots - 1));
         let slot = slot.parse().ok().filter(|&slot| slot < model.slots).ok_or_else(unknown)?;
@@ -64,31 +63,28 @@ impl SlotAction {
         Ok(Self { slot, action })
     }
 
-    pub async fn run(self, worker: &Worker) -> Result<Value> {
+    pub async fn run(self, runtime: &Runtime) -> Result<Value> {
         let (Self { slot, action }, started) = (self, Instant::now());
         let (file, path, [tokens, bytes, time]) = match &action {
             Action::Save(path) => {
-                let file = with_file(worker, slot, path, Engine::save_slot).await?;
+                let file = with_file(runtime, slot, path, Engine::save_slot).await?;
                 (file, path, ["n_saved", "n_written", "save_ms"])
             }
             Action::Restore(path) => {
-                let file = with_file(worker, slot, path, Engine::restore_slot).await?;
+                let file = with_file(runtime, slot, path, Engine::restore_slot).await?;
                 (file, path, ["n_restored", "n_read", "restore_ms"])
             }
             Action::Erase => {
-                let erased = worker.call(move |engine| Ok(engine.engine_mut().erase_slot(slot)?)).await?;
+                let erased =
+                    runtime.with_engine(move |engine| engine.engine_mut().erase_slot(slot)).await??;
                 return Ok(json!({"id_slot": slot, "n_erased": erased}));
             }
         };
         let mut reply =
             json!({"id_slot": slot, "filename": name_of(path), tokens: file.tokens, bytes: file.bytes});
         if let Some(prefill) = file.prefill {
-            let (max_tokens, slot, checkpoints) = (Some(0), Some(slot), prefill.checkpoints);
-            run_to_end(
-                worker,
-                TextRequest { max_tokens, slot, checkpoints, ..TextRequest::new(prefill.tokens) },
-            )
-            .await?;
+            let (slot, checkpoints) = (Some(slot), prefill.checkpoints);
+            runtime.prefill(TextRequest { slot, checkpoints, ..TextRequest::new(prefill.tokens) }).await?;
             reply["n_prefilled"] = file.tokens.into();
         }
         reply["timings"] = json!({time: milliseconds(started.elapsed())});
@@ -97,7 +93,7 @@ impl SlotAction {
 }
 
 async fn with_file(
-    worker: &Worker,
+    runtime: &Runtime,
     slot: usize,
     path: &Path,
     act: fn(&mut Engine, usize, &Path) -> std::result::Result<SlotFile, SlotError>,
@@ -105,8 +101,8 @@ async fn with_file(
     // On the worker's thread, hashing the weights would hold up every reply. Those who wait for it take no thread.
     static HASHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let turn = HASHING.lock().await;
-    if let Some(job) = worker.call(|engine| Ok(engine.engine().fingerprint_job())).await? {
-        aside(move || {
+    if let Some(job) = runtime.with_engine(|engine| engine.engine().fingerprint_job()).await? {
+        spawn_blocking(move || {
             job();
             drop(turn);
             Ok(())
@@ -116,7 +112,7 @@ async fn with_file(
         drop(turn);
     }
     let path = path.to_owned();
-    let outcome = worker.call(move |engine| {
+    let outcome = runtime.with_engine(move |engine| {
         act(engine.engine_mut(), slot, &path).map_err(|error| match ApiError::from(error) {
             error if error.kind == Kind::Invalid => {
                 ApiError::invalid("filename", format_args!("{}: {error}", name_of(&path)))
@@ -124,17 +120,7 @@ async fn with_file(
             error => error,
         })
     });
-    outcome.await
-}
-
-/// As any other request, so that it shares each step with them.
-async fn run_to_end(worker: &Worker, request: TextRequest) -> Result<()> {
-    let mut events = worker.submit(vec![Task::Generate(Box::new(request))]).await?;
-    loop {
-        if let TextEvent::Ended(ending) = events.next().await?.event {
-            return Ok(ending.map(drop)?);
-        }
-    }
+    outcome.await?
 }
 
 fn name_of(path: &Path) -> String {

@@ -1,5 +1,6 @@
 //! The routes that only tokenize or render.
 
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::{Value, json};
 
@@ -9,9 +10,8 @@ use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Tokens, check_text, read_token};
 use crate::limits;
-use crate::model::Model;
 
-pub fn tokenize(body: &Field<'_>, model: &Model) -> Result<String> {
+pub fn tokenize(body: &Field<'_>, model: &ModelInfo) -> Result<String> {
     let options = EncodeOptions {
         add_special: body.get("add_special").or(false)?,
         parse_special: body.get("parse_special").or(true)?,
@@ -32,13 +32,13 @@ pub fn tokenize(body: &Field<'_>, model: &Model) -> Result<String> {
     Ok(fill(&json!({"tokens": hole()}), [entries]))
 }
 
-pub fn detokenize(body: &Field<'_>, model: &Model) -> Result<Value> {
+pub fn detokenize(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     let field = body.get("tokens");
     let tokens = field.items()?.map(|id| read_token(&id, model)).collect::<Result<Vec<_>>>()?;
     check_text(&tokens, 1, &field, model)?;
     Ok(Value::from_iter([("content", model.tokenizer.decode(&tokens))]))
 }
 
-pub fn apply_template(body: &Field<'_>, model: &Model) -> Result<Value> {
+pub fn apply_template(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     Ok(json!({"prompt": chat::read_request(body, model)?.render(model)?.text}))
 }

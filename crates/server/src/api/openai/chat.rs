@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use guanaco_chat::{ChatRequest, Continuation, ResponseFormat, ToolCall};
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
@@ -13,18 +14,19 @@ use crate::api::tools::{Api, Kind, Tools, custom_input};
 use crate::api::{Encoder, Events, history, merged};
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Choice, Input, Options, Part, Request, Step, Token, chat_settings, output_format};
+use crate::generation::{
+    Choice, ChoiceUpdate, Input, Options, Part, Request, Token, chat_settings, output_format,
+};
 use crate::limits;
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     let (request, tools) = read_with_tools(body, model)?;
     let options = &request.options;
-    let object = if options.stream { "chat.completion.chunk" } else { "chat.completion" };
+    let object = if options.generation.stream { "chat.completion.chunk" } else { "chat.completion" };
     let encoder = ChatEncoder {
         envelope: Envelope::new(body, model, "chatcmpl-", object)?,
         extras: Extras::of(options),
-        tokenizer: options.logprobs.map(|_| model.tokenizer.clone()),
+        tokenizer: options.generation.logprobs.map(|_| model.tokenizer.clone()),
         tools,
         is_legacy: is_legacy(body),
         shows_reasoning: body.get("include_reasoning").or(true)?
@@ -34,16 +36,16 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
             Input::Chat(chat) if body.get("echo").or(false)? => Echo::of(&body.value["messages"], chat),
             _ => Echo::default(),
         },
-        has_begun: vec![false; options.choices],
+        has_begun: vec![false; options.generation.choices],
     };
     Ok((request, Box::new(encoder)))
 }
 
-pub fn read_request(body: &Field<'_>, model: &Model) -> Result<Request> {
+pub fn read_request(body: &Field<'_>, model: &ModelInfo) -> Result<Request> {
     Ok(read_with_tools(body, model)?.0)
 }
 
-fn read_with_tools(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> {
+fn read_with_tools(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     body.get("audio").refuse("replies are text")?;
     body.get("chat_template").refuse("the template is set with --chat-template")?;
 
@@ -51,7 +53,7 @@ fn read_with_tools(body: &Field<'_>, model: &Model) -> Result<(Request, Tools)> 
     let top = body.get("top_logprobs");
     let top_count = top.within(0..=limits::TOP_LOGPROBS)?;
     if body.get("logprobs").or(false)? {
-        options.logprobs = Some(top_count.unwrap_or(0));
+        options.generation.logprobs = Some(top_count.unwrap_or(0));
     } else if top_count.is_some_and(|count| count > 0) {
         return Err(top.error("needs `logprobs` to be true"));
     }
@@ -80,7 +82,7 @@ fn is_legacy(body: &Field<'_>) -> bool {
     has("functions") && !has("tools")
 }
 
-pub fn count_tokens(body: &Field<'_>, model: &Model) -> Result<Value> {
+pub fn count_tokens(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     input_tokens(&read_request(body, model)?, model)
 }
 
@@ -196,7 +198,7 @@ impl Encoder for ChatEncoder {
         fill(&self.whole(choices), choices.iter().filter_map(list))
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events) {
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
         let choice = step.choice;
         // Clients time the first token by the first chunk, so the role waits for it.
         if step.progress.is_some() && !self.extras.has_progress(step) {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::{StreamDecoder, Tokenizer};
 use serde_json::{Map, Value, json};
 
@@ -12,34 +13,34 @@ use crate::api::reports::{Extras, finite, probabilities_text};
 use crate::api::{Encoder, Events};
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Choice, Input, Request, Step, Token, check_text, read_prompts};
+use crate::generation::{Choice, ChoiceUpdate, Input, Request, Token, check_text, read_prompts};
 use crate::limits;
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     let prompts = prompts(body, model)?;
     let prompt_count = prompts.len();
     let mut request = Request::continuing(prompts, body, model)?;
     let options = &mut request.options;
     let logprobs = body.get("logprobs");
-    options.logprobs = match logprobs.value {
+    options.generation.logprobs = match logprobs.value {
         Value::Bool(wanted) => wanted.then_some(1),
-        _ => logprobs.within(0..=limits::TOP_LOGPROBS)?.or(options.logprobs),
+        _ => logprobs.within(0..=limits::TOP_LOGPROBS)?.or(options.generation.logprobs),
     };
     let echo = body.get("echo").or(false)?;
-    let (returned, logprobs) = (options.choices, options.logprobs.is_some());
-    options.echo = echo && logprobs;
+    let (returned, logprobs) = (options.generation.choices, options.generation.logprobs.is_some());
+    options.generation.echo = echo && logprobs;
     if let (true, Input::Prompts(prompts, ..)) = (echo, &request.input) {
         check_text(prompts.iter().flatten(), returned, &body.get("prompt"), model)?;
     }
     let best_of = body.get("best_of");
     if let Some(count) = best_of.within(0..=limits::CHOICES_PER_PROMPT)?.filter(|&count| count > returned) {
-        if options.stream {
+        if options.generation.stream {
             return Err(
                 best_of.error("cannot be above `n` in a stream, since the best is known only at the end")
             );
         }
-        (options.choices, options.logprobs) = (count, options.logprobs.or(Some(0)));
+        (options.generation.choices, options.generation.logprobs) =
+            (count, options.generation.logprobs.or(Some(0)));
         options.choices_field = "best_of";
     }
     let encoder = CompletionEncoder {
@@ -48,15 +49,15 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
         tokenizer: model.tokenizer.clone(),
         echo,
         logprobs,
-        generated: options.choices,
+        generated: options.generation.choices,
         returned,
-        cursors: vec![Cursor::default(); prompt_count * options.choices],
+        cursors: vec![Cursor::default(); prompt_count * options.generation.choices],
     };
     Ok((request, Box::new(encoder)))
 }
 
 /// With a suffix, each prompt is the text before a gap to fill in.
-fn prompts(body: &Field<'_>, model: &Model) -> Result<Vec<Vec<u32>>> {
+fn prompts(body: &Field<'_>, model: &ModelInfo) -> Result<Vec<Vec<u32>>> {
     let (prompt, suffix) = (body.get("prompt"), body.get("suffix"));
     if suffix.or("")?.is_empty() {
         return read_prompts(&prompt, model, limits::CHOICES);
@@ -177,7 +178,7 @@ impl Encoder for CompletionEncoder {
         fill(&self.whole(choices), self.returned(choices).into_iter().map(logprobs))
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events) {
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
         let choice = step.choice;
         let has_logprobs = self.logprobs && !step.tokens.is_empty();
         let (entry, logprobs) = if self.extras.has_progress(step) {

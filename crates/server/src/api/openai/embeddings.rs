@@ -1,6 +1,7 @@
 //! `/v1/embeddings`.
 
 use guanaco_engine::Pooling;
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::EncodeEmbeddings;
@@ -10,9 +11,8 @@ use crate::api::vectors::VectorFormat;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::generation::{Embedded, Embeddings};
-use crate::model::Model;
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Embeddings, EncodeEmbeddings)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEmbeddings)> {
     if model.pooling == Some(Pooling::None) {
         let problem = "--pooling none gives a vector for each token, which only /embeddings can return";
         return Err(ApiError::new(Kind::Invalid, problem));

@@ -8,6 +8,7 @@ pub mod responses;
 
 use std::borrow::Cow;
 
+use guanaco_runtime::ModelInfo;
 use serde_json::{Map, Value, json};
 
 use super::reports::timings;
@@ -15,7 +16,6 @@ use super::{Events, merged, new_id, unix_time};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Choice, Request, Usage};
-use crate::model::Model;
 
 /// What chats and completions put around their choices.
 struct Envelope {
@@ -24,7 +24,7 @@ struct Envelope {
 }
 
 impl Envelope {
-    fn new(body: &Field<'_>, model: &Model, id_prefix: &str, object: &str) -> Result<Self> {
+    fn new(body: &Field<'_>, model: &ModelInfo, id_prefix: &str, object: &str) -> Result<Self> {
         let head = json!({
             "id": new_id(id_prefix),
             "object": object,
@@ -70,7 +70,7 @@ pub fn with_extra_params<'a>(body: &Field<'a>) -> Result<Cow<'a, Value>> {
     })
 }
 
-fn input_tokens(request: &Request, model: &Model) -> Result<Value> {
+fn input_tokens(request: &Request, model: &ModelInfo) -> Result<Value> {
     Ok(json!({"object": "response.input_tokens", "input_tokens": request.render(model)?.tokens.len()}))
 }
 

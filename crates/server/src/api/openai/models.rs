@@ -1,13 +1,12 @@
 //! `/v1/models`.
 
+use guanaco_runtime::{Description, ModelInfo};
 use serde_json::{Value, json};
 
-use crate::model::{Description, Model};
-
 pub enum Listed<'a> {
-    Loaded(&'a Model),
+    Loaded(&'a ModelInfo),
     /// Only its name is known.
-    Shelved {
+    Unloaded {
         name: &'a str,
         is_loading: bool,
     },
@@ -20,7 +19,7 @@ pub fn list(models: &[Listed]) -> Value {
 
 fn short(listed: &Listed) -> Value {
     match *listed {
-        Listed::Shelved { name, .. } => json!({"name": name, "model": name, "type": "model"}),
+        Listed::Unloaded { name, .. } => json!({"name": name, "model": name, "type": "model"}),
         Listed::Loaded(model) => {
             let offers = [("completion", model.generates), ("embedding", model.pooling.is_some())];
             let capabilities = offers.into_iter().filter_map(|(name, is_on)| is_on.then_some(name));
@@ -48,7 +47,7 @@ pub fn entry(listed: &Listed) -> Value {
         })
     };
     match *listed {
-        Listed::Shelved { name, is_loading } => {
+        Listed::Unloaded { name, is_loading } => {
             head(name, &[], 0, if is_loading { "loading" } else { "unloaded" })
         }
         Listed::Loaded(model) => {
@@ -59,7 +58,7 @@ pub fn entry(listed: &Listed) -> Value {
                 "n_vocab": model.tokenizer.len(),
                 "n_ctx": model.context,
                 "n_ctx_train": trained_context,
-                "n_embd": model.width,
+                "n_embd": model.embedding_size,
                 "n_params": parameters,
                 "size": bytes,
             });

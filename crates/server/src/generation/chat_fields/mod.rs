@@ -3,15 +3,15 @@
 mod reasoning;
 
 use guanaco_chat::{ChatRequest, Continuation, ResponseFormat};
+use guanaco_runtime::ModelInfo;
 use serde_json::{Map, Value};
 
 use super::options::max_tokens;
 use crate::error::{ApiError, Result};
 use crate::field::Field;
-use crate::model::Model;
 
 /// All of a chat but its messages and tools. `effort` is one that the history has set for reasoning.
-pub fn chat_settings(body: &Field<'_>, effort: Option<&Value>, model: &Model) -> Result<ChatRequest> {
+pub fn chat_settings(body: &Field<'_>, effort: Option<&Value>, model: &ModelInfo) -> Result<ChatRequest> {
     let mut chat = model.defaults.chat.clone();
     reasoning::read(body, effort, &mut chat)?;
     let kwargs = body.get("chat_template_kwargs");

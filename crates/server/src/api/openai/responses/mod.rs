@@ -5,6 +5,7 @@ mod reply;
 mod updates;
 
 use guanaco_chat::{ChatRequest, Message};
+use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::reports::{Extras, decimal};
@@ -13,15 +14,14 @@ use crate::api::{Encoder, history, new_id, unix_time};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Input, Options, Request, chat_settings, output_format};
-use crate::model::Model;
 
 const STATELESS: &str = "the server stores no responses; send the whole history in `input`";
 
-pub fn count_tokens(body: &Field<'_>, model: &Model) -> Result<Value> {
+pub fn count_tokens(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     super::input_tokens(&read(body, model)?.0, model)
 }
 
-pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder>)> {
+pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     let body = super::with_extra_params(body)?;
     let body = &Field::root(&body);
     for name in ["previous_response_id", "conversation", "background"] {
@@ -31,7 +31,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
     let mut options = Options::read(body, model)?.single(body)?;
     let top = body.get("top_logprobs").within(0..=crate::limits::TOP_LOGPROBS)?.unwrap_or(0);
     let is_included = body.get("include").items()?.any(|item| item.value == "message.output_text.logprobs");
-    options.logprobs = (is_included || top > 0).then_some(top);
+    options.generation.logprobs = (is_included || top > 0).then_some(top);
 
     let input = body.get("input");
     let (items, question) = match input.value {
@@ -66,7 +66,7 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
         "error": null,
         "incomplete_details": null,
         "instructions": body.value["instructions"],
-        "max_output_tokens": options.max_tokens,
+        "max_output_tokens": options.generation.max_tokens,
         "metadata": given("metadata", json!({})),
         "parallel_tool_calls": chat.parallel_tool_calls,
         "previous_response_id": null,
@@ -75,13 +75,13 @@ pub fn read(body: &Field<'_>, model: &Model) -> Result<(Request, Box<dyn Encoder
         "truncation": "disabled",
         "top_logprobs": top,
         "reasoning": body.value["reasoning"],
-        "temperature": decimal(options.sampling.temperature),
+        "temperature": decimal(options.generation.sampling.temperature),
         "text": given("text", json!({"format": {"type": "text"}})),
         "tool_choice": given("tool_choice", json!("auto")),
         "tools": given("tools", json!([])),
-        "top_p": decimal(options.sampling.top_p),
+        "top_p": decimal(options.generation.sampling.top_p),
     });
-    let tokenizer = options.logprobs.map(|_| model.tokenizer.clone());
+    let tokenizer = options.generation.logprobs.map(|_| model.tokenizer.clone());
     let encoder = reply::ResponseEncoder::new(head, tools, Extras::of(&options), tokenizer);
     Ok((Request { input: Input::Chat(Box::new(chat)), options }, Box::new(encoder)))
 }

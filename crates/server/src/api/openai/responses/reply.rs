@@ -10,7 +10,7 @@ use crate::api::reports::{Extras, probabilities, timings};
 use crate::api::tools::{Kind, Tools};
 use crate::api::{Encoder, Events, merged, new_id, unix_time};
 use crate::error::ApiError;
-use crate::generation::{Choice, Part, Step, Token};
+use crate::generation::{Choice, ChoiceUpdate, Part, Token};
 
 pub struct ResponseEncoder {
     head: Value,
@@ -177,7 +177,7 @@ impl Encoder for ResponseEncoder {
         merged(merged(self.head.clone(), outcome), results)
     }
 
-    fn step(&mut self, step: &Step<'_>, events: &mut Events) {
+    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
         let choice = step.choice;
         self.begin();
         if self.pending.is_empty() && self.extras.has_progress(step) {
