@@ -9,6 +9,7 @@ mod files;
 mod generation;
 mod hostile;
 mod launch_lines;
+mod library;
 mod model_files;
 mod placement;
 mod promises;

@@ -1,9 +1,8 @@
-//! Running the project's tiny models: through the engine, the library, and `run`, `bench` and `logits`.
+//! Running the project's tiny models: through the engine, and `run`, `bench` and `logits`.
 
 mod bench;
 mod embeddings;
 mod engine;
-mod library;
 mod logits;
 mod reasoning;
 mod run;
@@ -14,7 +13,7 @@ use std::process::Command;
 
 use crate::support::{fixture, guanaco};
 
-fn every_fixture() -> Vec<PathBuf> {
+pub fn every_fixture() -> Vec<PathBuf> {
     let folders: Vec<_> =
         std::fs::read_dir(fixture("")).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!folders.is_empty());

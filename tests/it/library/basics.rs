@@ -1,29 +1,19 @@
+//! Text, streaming, the cache and errors.
+
 use std::ops::ControlFlow;
-use std::path::Path;
 
-use guanaco::{ErrorKind, FinishReason, GenerateOptions, LoadOptions, Message, Model};
+use guanaco::{ErrorKind, FinishReason, LoadOptions, Message, Model};
 
-use super::every_fixture;
+use super::{load, seeded};
+use crate::generation::every_fixture;
 use crate::support::fixture;
-
-fn load(path: &Path, context_length: Option<usize>) -> Model {
-    let mut options = LoadOptions::default();
-    (options.threads, options.context_length) = (Some(1), context_length);
-    Model::load(path, &options).unwrap()
-}
-
-fn seeded(max_tokens: usize) -> GenerateOptions {
-    let mut options = GenerateOptions::default();
-    (options.seed, options.max_tokens) = (Some(1), Some(max_tokens));
-    options
-}
 
 /// Random weights write bytes that are not text, so these replies never tokenise as they were generated.
 #[test]
-fn a_second_turn_never_reads_the_first_again() {
+fn a_second_turn_never_prefills_the_first_again() {
     let question = "a long question ".repeat(12);
     for folder in every_fixture() {
-        let mut model = load(&folder, None);
+        let model = load(&folder, None);
         let mut messages = vec![Message::user(&question)];
         let first = model.chat(&messages, &seeded(80)).unwrap();
         messages.extend([Message::assistant(first.text), Message::user("and then?")]);
@@ -35,7 +25,7 @@ fn a_second_turn_never_reads_the_first_again() {
 
 #[test]
 fn streamed_pieces_add_up_and_stop_strings_cut() {
-    let mut model = load(&fixture("llama"), None);
+    let model = load(&fixture("llama"), None);
     let whole = model.complete("the herd", &seeded(30)).unwrap();
     let stop: String = whole.text.chars().skip(5).take(3).collect();
     let (mut options, mut streamed) = (seeded(30), String::new());
@@ -60,7 +50,7 @@ fn errors_have_kinds_and_leave_the_model_usable() {
     options.device = Some("abacus".into());
     assert_eq!(Model::load(fixture("llama"), &options).unwrap_err().kind(), ErrorKind::Device);
 
-    let mut model = load(&fixture("llama"), Some(8));
+    let model = load(&fixture("llama"), Some(8));
     assert_eq!(model.complete(&"x".repeat(50), &seeded(1)).unwrap_err().kind(), ErrorKind::PromptTooLong);
     assert_eq!(model.chat(&[], &seeded(1)).unwrap_err().kind(), ErrorKind::InvalidInput);
     assert_eq!(model.detokenize(&[9999]).unwrap_err().kind(), ErrorKind::InvalidInput);
