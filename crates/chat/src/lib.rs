@@ -4,17 +4,17 @@
 #![forbid(unsafe_code)]
 
 mod builtin;
-mod conversation;
 mod error;
-mod guard;
+mod escape;
+mod inputs;
 mod jinja;
 mod message;
 mod reply;
 mod template;
 mod tool;
 
-pub use conversation::Conversation;
 pub use error::Error;
+pub use inputs::TemplateInputs;
 pub use message::{Message, Part, Role};
 pub use reply::{
     Chat, ChatRequest, Continuation, FieldPaths, Grammar, PreparedChat, ReasoningFormat, Reply, ReplyEvent,

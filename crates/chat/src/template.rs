@@ -2,9 +2,9 @@ use guanaco_gguf::Metadata;
 use guanaco_tokenizer::Tokenizer;
 use minijinja::Value;
 
-use crate::conversation::normalised;
+use crate::inputs::normalised;
 use crate::jinja::{Program, from_json};
-use crate::{Conversation, Error, builtin, guard};
+use crate::{Error, TemplateInputs, builtin, escape};
 
 const TEMPLATE_KEY: &str = "tokenizer.chat_template";
 const TOOL_TEMPLATE_KEY: &str = "tokenizer.chat_template.tool_use";
@@ -58,25 +58,29 @@ impl ChatTemplate {
     }
 
     /// The prompt as text, for display. To feed a model, use [`encode`](Self::encode).
-    pub fn render(&self, conversation: &Conversation<'_>, tokenizer: &Tokenizer) -> Result<String, Error> {
+    pub fn render(&self, conversation: &TemplateInputs<'_>, tokenizer: &Tokenizer) -> Result<String, Error> {
         self.render_with(conversation, tokenizer, |text, _| text.into())
     }
 
     /// The prompt's token ids. Only the template can write control tokens: text in the conversation stays
     /// text. As in transformers, the template also decides whether there is a BOS.
-    pub fn encode(&self, conversation: &Conversation<'_>, tokenizer: &Tokenizer) -> Result<Vec<u32>, Error> {
-        let (text, literals) = guard::unmark(&self.render_guarded(conversation, tokenizer)?);
+    pub fn encode(
+        &self,
+        conversation: &TemplateInputs<'_>,
+        tokenizer: &Tokenizer,
+    ) -> Result<Vec<u32>, Error> {
+        let (text, literals) = escape::unescape(&self.render_escaped(conversation, tokenizer)?);
         Ok(self.with_bos(tokenizer.encode_with_literals(&text, &literals), tokenizer))
     }
 
-    /// The prompt with the marks of [`guard`] in it.
-    pub(crate) fn render_guarded(
+    /// The prompt with the messages' control-token text still [escaped](escape).
+    pub(crate) fn render_escaped(
         &self,
-        conversation: &Conversation<'_>,
+        conversation: &TemplateInputs<'_>,
         tokenizer: &Tokenizer,
     ) -> Result<String, Error> {
         self.render_with(conversation, tokenizer, |text, is_assistant| {
-            guard::mark(text, tokenizer, is_assistant)
+            escape::escape(text, tokenizer, is_assistant)
         })
     }
 
@@ -93,7 +97,7 @@ impl ChatTemplate {
     /// `prepare` is given every string in the conversation, and whether the assistant wrote it.
     fn render_with(
         &self,
-        conversation: &Conversation<'_>,
+        conversation: &TemplateInputs<'_>,
         tokenizer: &Tokenizer,
         prepare: impl Fn(&str, bool) -> String,
     ) -> Result<String, Error> {

@@ -207,5 +207,7 @@ fn only_a_strict_tool_is_refused_for_its_bounds() {
     declared["function"]["strict"] = true.into();
     let error = call(&declared).refusal(400, "tools: the grammar cannot be enforced");
     assert!(!error["message"].as_str().unwrap().contains("start:"), "{error}");
-    server.wait_for_log("warning: fallback: tools that are not strict are held to their arguments' names");
+    server.wait_for_log(
+        "warning: fallback: tools that are not strict are constrained only by their arguments' names",
+    );
 }

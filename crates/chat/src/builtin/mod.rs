@@ -22,8 +22,8 @@ use crate::Error;
 
 pub const CHATML: &str = "chatml";
 
-/// The formats with tool calls of their own.
-const WRITTEN_OUT: &[(&str, &str)] = &[
+/// The formats that have native tool calls, and so need a full template.
+const FULL_TEMPLATES: &[(&str, &str)] = &[
     ("gpt-oss", include_str!("harmony.jinja")),
     ("gemma4", concat!("{% set shows_empty_thought = true %}", include_str!("gemma4.jinja"))),
     ("gemma4-small", include_str!("gemma4.jinja")),
@@ -58,9 +58,9 @@ pub fn source(name: &str) -> Result<String, Error> {
     if let Some(style) = style(name) {
         return Ok(format!("{text_of}{{% set style = {style} %}}{}", include_str!("turns.jinja")));
     }
-    let found = WRITTEN_OUT.iter().find(|(known, _)| is_called(known, name));
+    let found = FULL_TEMPLATES.iter().find(|(known, _)| is_called(known, name));
     found.map(|(_, source)| [text_of, source].concat()).ok_or_else(|| {
-        let names = FORMATS.keys().map(String::as_str).chain(WRITTEN_OUT.iter().map(|&(known, _)| known));
+        let names = FORMATS.keys().map(String::as_str).chain(FULL_TEMPLATES.iter().map(|&(known, _)| known));
         let mut known = Vec::from_iter(names);
         known.sort_unstable();
         Error::UnknownName { name: name.into(), known: known.join(", ") }

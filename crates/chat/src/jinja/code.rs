@@ -34,12 +34,12 @@ pub struct Code<'source> {
     blocks: BTreeMap<&'source str, Instructions<'source>>,
 }
 
-/// The filters that patches call. No template can spell their names.
+/// The filters that patches call. Their names are not identifiers, so no template can call them.
 pub fn add_hooks(environment: &mut Environment<'_>) {
-    environment.add_filter("<operands>", cost::operands);
-    environment.add_filter("<built>", cost::built);
-    environment.add_filter("<stored>", cost::stored);
-    environment.add_filter("<settled>", cost::settled);
+    environment.add_filter("<charge_operands>", cost::charge_operands);
+    environment.add_filter("<check_depth>", cost::check_depth);
+    environment.add_filter("<check_storable>", cost::check_storable);
+    environment.add_filter("<materialize>", cost::materialize);
     environment.add_filter("<attribute>", operators::attribute);
     environment.add_filter("<item>", operators::item);
     environment.add_filter("<remainder>", operators::remainder);
@@ -101,23 +101,23 @@ fn replacement<'a>(
             return Some(vec![LoadConst(name.into()), hook("<attribute>", 2)]);
         }
         GetItem if constant.is_some_and(operators::is_dict_method) => return Some(vec![hook("<item>", 2)]),
-        GetItem => (paid(Some(1), "[]"), None),
+        GetItem => (charged(Some(1), "[]"), None),
         StringConcat => (through(Some(2), [hook("<texts>", 1)]), None),
         Add => (through(Some(2), [hook("<summands>", 1)]), None),
-        Eq | Ne | Gt | Gte | Lt | Lte => (paid(Some(2), "=="), None),
-        In => (paid(Some(2), "in"), None),
-        CompareAndPreserve(_) => (paid(Some(2), "~"), None),
-        BuildList(_) | BuildTuple(_) | BuildKwargs(_) => (vec![], Some("<built>")),
-        BuildMap(pairs) => (paid(Some(2 * pairs), "~"), Some("<built>")),
-        SetAttr(_) => (vec![Swap, hook("<stored>", 1), Swap], None),
-        Slice | Mul | ApplyFilter("reverse", ..) => (vec![], Some("<settled>")),
+        Eq | Ne | Gt | Gte | Lt | Lte => (charged(Some(2), "=="), None),
+        In => (charged(Some(2), "in"), None),
+        CompareAndPreserve(_) => (charged(Some(2), "~"), None),
+        BuildList(_) | BuildTuple(_) | BuildKwargs(_) => (vec![], Some("<check_depth>")),
+        BuildMap(pairs) => (charged(Some(2 * pairs), "~"), Some("<check_depth>")),
+        SetAttr(_) => (vec![Swap, hook("<check_storable>", 1), Swap], None),
+        Slice | Mul | ApplyFilter("reverse", ..) => (vec![], Some("<materialize>")),
         ApplyFilter(name, ..) if SHALLOW_FILTERS.contains(&name) => return None,
         PerformTest(name, ..) if SHALLOW_TESTS.contains(&name) => return None,
         ApplyFilter(name, count, _) if GENERATORS.contains(&name) => {
-            (paid(count.map(usize::from), name), Some("<generator>"))
+            (charged(count.map(usize::from), name), Some("<generator>"))
         }
         ApplyFilter(name, count, _) | PerformTest(name, count, _) | CallMethod(name, count) => {
-            (paid(count.map(usize::from), name), None)
+            (charged(count.map(usize::from), name), None)
         }
         _ => return None,
     };
@@ -129,8 +129,8 @@ fn hook(name: &str, arguments: u16) -> Instruction<'_> {
     Instruction::ApplyFilter(name, Some(arguments), UNCACHED)
 }
 
-fn paid(count: Option<usize>, name: &str) -> Vec<Instruction<'static>> {
-    through(count, [Instruction::LoadConst(name.into()), hook("<operands>", 2)])
+fn charged(count: Option<usize>, name: &str) -> Vec<Instruction<'static>> {
+    through(count, [Instruction::LoadConst(name.into()), hook("<charge_operands>", 2)])
 }
 
 /// Passes the top of the stack through `steps` as a list. Without a `count`, it is on the stack too.

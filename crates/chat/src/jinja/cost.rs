@@ -9,7 +9,7 @@ use super::{MAX_VALUE_DEPTH, invalid_operation};
 const BYTES_PER_FUEL: usize = 64;
 const ITEMS_PER_FUEL: usize = 4;
 
-/// What a value would come to if nothing in it were shared.
+/// The size that a value would have if nothing in it were shared.
 #[derive(Default)]
 struct Size {
     items: usize,
@@ -18,7 +18,7 @@ struct Size {
 }
 
 impl Size {
-    /// Pays for each item as it goes, but not for the bytes.
+    /// Charges for each item as it goes, but not for the bytes.
     fn of(state: &State, values: &[Value]) -> Result<Self, Error> {
         let mut size = Self::default();
         values.iter().try_for_each(|value| size.add(state, value, 0))?;
@@ -48,25 +48,25 @@ impl Size {
     }
 }
 
-pub fn pay_bytes(state: &State, bytes: usize) -> Result<(), Error> {
+pub fn charge_bytes(state: &State, bytes: usize) -> Result<(), Error> {
     state.consume_fuel((bytes / BYTES_PER_FUEL) as u64)
 }
 
-/// Pays for reading all of `values`, `times` over.
-pub fn read(state: &State, values: &[Value], times: usize) -> Result<(), Error> {
+/// Charges for reading all of `values`, `times` over.
+pub fn charge_read(state: &State, values: &[Value], times: usize) -> Result<(), Error> {
     let Size { items, bytes, .. } = Size::of(state, values)?;
-    pay_bytes(state, bytes.saturating_add(items * (BYTES_PER_FUEL / ITEMS_PER_FUEL)).saturating_mul(times))
+    charge_bytes(state, bytes.saturating_add(items * (BYTES_PER_FUEL / ITEMS_PER_FUEL)).saturating_mul(times))
 }
 
 /// Checks the depth of a new container.
-pub fn built(state: &State, container: ValueOrKwargs) -> Result<Value, Error> {
+pub fn check_depth(state: &State, container: ValueOrKwargs) -> Result<Value, Error> {
     let container = container.into_value();
     Size::of(state, std::slice::from_ref(&container)).map(|_| container)
 }
 
 /// Checks a value on its way into a namespace. Through one of these objects, a loop could make a cycle, or a
 /// chain too long to free.
-pub fn stored(state: &State, value: Value) -> Result<Value, Error> {
+pub fn check_storable(state: &State, value: Value) -> Result<Value, Error> {
     if Size::of(state, std::slice::from_ref(&value))?.has_live_object {
         return Err(invalid_operation("a namespace, loop or macro cannot be stored in a namespace"));
     }
@@ -74,7 +74,7 @@ pub fn stored(state: &State, value: Value) -> Result<Value, Error> {
 }
 
 /// Makes a list of a lazy sequence, whose depth could not be seen.
-pub fn settled(state: &State, value: Value) -> Result<Value, Error> {
+pub fn materialize(state: &State, value: Value) -> Result<Value, Error> {
     if value.kind() != ValueKind::Iterable {
         return Ok(value);
     }
@@ -82,31 +82,31 @@ pub fn settled(state: &State, value: Value) -> Result<Value, Error> {
     Ok(value.try_iter()?.collect())
 }
 
-/// Pays for the operands of the operator, filter or method `name`, and hands them back.
-pub fn operands(state: &State, operands: Value, name: &str) -> Result<Value, Error> {
+/// Charges for the operands of the operator, filter or method `name`, and hands them back.
+pub fn charge_operands(state: &State, operands: Value, name: &str) -> Result<Value, Error> {
     let values: Vec<Value> = operands.try_iter()?.collect();
     match (name, &values[..]) {
         ("==", [left, right]) => match (left.as_str(), right.as_str()) {
-            (Some(left), Some(right)) => pay_bytes(state, left.len().min(right.len()))?,
-            _ if left.as_object().and(right.as_object()).is_some() => read(state, &values, 1)?,
+            (Some(left), Some(right)) => charge_bytes(state, left.len().min(right.len()))?,
+            _ if left.as_object().and(right.as_object()).is_some() => charge_read(state, &values, 1)?,
             _ => {}
         },
         // These look only at the keys of a map.
         ("in", [key, map]) | ("get" | "items" | "keys" | "values", [map, key, ..])
             if map.kind() == ValueKind::Map =>
         {
-            read(state, std::slice::from_ref(key), 1)?;
+            charge_read(state, std::slice::from_ref(key), 1)?;
         }
         ("items" | "keys" | "values", [_]) => {}
-        (name, [subject, arguments @ ..]) => call(state, name, subject, arguments)?,
+        (name, [subject, arguments @ ..]) => charge_call(state, name, subject, arguments)?,
         (_, []) => {}
     }
     Ok(operands)
 }
 
 /// Arguments may be read once for each part of the subject.
-pub fn call(state: &State, name: &str, subject: &Value, arguments: &[Value]) -> Result<(), Error> {
-    read(state, std::slice::from_ref(subject), 1)?;
+pub fn charge_call(state: &State, name: &str, subject: &Value, arguments: &[Value]) -> Result<(), Error> {
+    charge_read(state, std::slice::from_ref(subject), 1)?;
     let times = match (name, subject.as_str()) {
         // It applies any other filter, with the arguments after the first.
         ("map", _) if arguments.len() > 1 => Size::of(state, std::slice::from_ref(subject))
@@ -117,13 +117,13 @@ pub fn call(state: &State, name: &str, subject: &Value, arguments: &[Value]) -> 
             Some(text),
         ) => text.len(),
         ("format", Some(text)) => {
-            pay_bytes(state, padding(text))?;
+            charge_bytes(state, padding(text))?;
             text.matches(['{', '%']).count()
         }
         ("in" | "~", _) | (_, Some(_)) => 1,
         _ => subject.len().unwrap_or(1),
     };
-    read(state, arguments, times.max(1))
+    charge_read(state, arguments, times.max(1))
 }
 
 /// The sum of the widths and precisions in fields such as `{:>20}`.

@@ -95,7 +95,7 @@ fn indent(state: &State, value: &Value, args: Rest<ValueOrKwargs>) -> Result<Str
     for (index, line) in methods::lines(&(text(state, value)? + "\n"), false).enumerate() {
         let has_margin =
             if index == 0 { first == Some(true) } else { blank == Some(true) || !line.is_empty() };
-        cost::pay_bytes(state, margin.len())?;
+        cost::charge_bytes(state, margin.len())?;
         indented.extend([if index > 0 { "\n" } else { "" }, if has_margin { &margin } else { "" }, line]);
     }
     Ok(indented)

@@ -156,7 +156,7 @@ fn find(text: &str, from_end: bool, args: &[Value]) -> Result<Option<usize>, Err
 
 pub fn pad(state: &State, text: &str, method: &str, width: i64, fill: char) -> Result<String, Error> {
     let width = usize::try_from(width).unwrap_or(0);
-    cost::pay_bytes(state, width)?;
+    cost::charge_bytes(state, width)?;
     let missing = width.saturating_sub(text.chars().count());
     let before = match method {
         "ljust" => 0,

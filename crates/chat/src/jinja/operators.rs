@@ -83,7 +83,7 @@ pub fn texts(state: &State, operands: Value) -> Result<Value, Error> {
 pub fn summands(state: &mut State, operands: Value) -> Result<Value, Error> {
     let values = || operands.try_iter();
     if values()?.any(|value| value.kind() == ValueKind::Iterable) {
-        return values()?.map(|value| cost::settled(state, value)).collect();
+        return values()?.map(|value| cost::materialize(state, value)).collect();
     }
     if !values()?.any(|value| value.is_safe()) || values()?.any(|value| value.as_str().is_none()) {
         return Ok(operands);
@@ -95,7 +95,7 @@ pub fn summands(state: &mut State, operands: Value) -> Result<Value, Error> {
 pub fn remainder(state: &mut State, left: &Value, right: &Value) -> Result<Value, Error> {
     if left.as_str().is_some() {
         let mut arguments = if right.is_tuple() { right.try_iter()?.collect() } else { vec![right.clone()] };
-        cost::call(state, "format", left, &arguments)?;
+        cost::charge_call(state, "format", left, &arguments)?;
         arguments.insert(0, left.clone());
         return state.apply_filter("format", &arguments);
     }

@@ -6,14 +6,14 @@ use minijinja::value::ValueKind;
 use minijinja::{Error, State, Value};
 
 use super::cost;
-use crate::guard;
+use crate::escape;
 
 /// A value that minijinja prints as Python prints `value`.
 pub fn printable(state: &State, value: &Value) -> Result<Value, Error> {
     if value.as_object().is_none() && (!value.is_number() || value.is_integer()) {
         return Ok(value.clone());
     }
-    cost::read(state, std::slice::from_ref(value), 1)?;
+    cost::charge_read(state, std::slice::from_ref(value), 1)?;
     let mut text = String::new();
     represent(value, &mut text)?;
     Ok(text.into())
@@ -64,7 +64,7 @@ fn quote(string: &str, text: &mut String) -> Result<(), Error> {
 
 /// Rust escapes the same characters as Python, except at the start of a text.
 fn is_printable(c: char) -> bool {
-    (' '..='~').contains(&c) || guard::is_mark(c) || format!("a{c}").escape_debug().count() == 2
+    (' '..='~').contains(&c) || escape::is_mark(c) || format!("a{c}").escape_debug().count() == 2
 }
 
 /// Rust switches to an exponent at the same sizes as Python, but writes it without sign or padding.

@@ -5,7 +5,7 @@ use minijinja::{Error, ErrorKind, State, Value};
 
 use super::print::python_float;
 use super::{MAX_PROMPT_BYTES, MAX_VALUE_DEPTH, invalid_operation};
-use crate::guard;
+use crate::escape;
 
 const MAX_INDENT: usize = 1024;
 
@@ -115,8 +115,8 @@ impl Writer<'_, '_, '_> {
 
     fn string(&mut self, text: &str) {
         for c in serde_json::Value::from(text).to_string().chars() {
-            // The guard's marks have to survive as they are.
-            if self.ensure_ascii && c > '~' && !guard::is_mark(c) {
+            // The marks that escape control tokens must pass through unchanged.
+            if self.ensure_ascii && c > '~' && !escape::is_mark(c) {
                 self.json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
             } else {
                 self.json.push(c);

@@ -1,8 +1,9 @@
-//! Finds where messages start in a prompt, by looking for their text, so that it is rendered only once.
+//! Finds where messages start in a prompt, which is where a cached state is worth a snapshot. It
+//! searches for each message's text, so that the prompt is rendered only once.
 
 use guanaco_tokenizer::Tokenizer;
 
-use super::format::{Opening, ReplyFormat};
+use super::format::{ReplyFormat, ReplyStart};
 use super::history::Turn;
 
 /// A template may rewrite or drop a text, and each search for such a text reads the whole prompt.
@@ -39,6 +40,6 @@ pub fn find(tokens: &[u32], messages: &[Turn], format: &ReplyFormat, tokenizer: 
 
 /// Leaves out the reasoning markers that end a prompt: the template drops them once another turn follows.
 fn before_reply<'a>(text: &'a str, format: &ReplyFormat) -> &'a str {
-    let style = format.reasoning.filter(|_| format.opening_after(text) != Opening::Undecided);
+    let style = format.reasoning.filter(|_| format.reply_start_after(text) != ReplyStart::Undecided);
     &text[..style.and_then(|style| text.rfind(style.open)).unwrap_or(text.len())]
 }

@@ -4,17 +4,17 @@ use std::sync::atomic::Ordering;
 use guanaco_tokenizer::{Exceeded, Limit, Tokenizer};
 
 use super::continuation::{self, PromptEnd};
-use super::effort::Efforts;
+use super::effort::EffortLevels;
 use super::enforcement::{self, Enforcement};
 use super::format::{CallSyntax, ReplyFormat, single_token};
 use super::grammar::{Grammar, ReplySpec};
 use super::history::{self, Capabilities, Layout, Turn};
 use super::ids::CallIds;
-use super::parser::{Expected, ReplyParser};
+use super::parser::{ParserConfig, ReplyParser};
 use super::request::{ChatRequest, RequestError};
 use super::tool::CompiledTool;
 use super::{boundaries, length, variables};
-use crate::{ChatTemplate, Conversation, Error, Role, builtin, guard};
+use crate::{ChatTemplate, Error, Role, TemplateInputs, builtin, escape};
 
 /// A template, with what it can render and how its model replies. Make one for each model.
 #[derive(Clone, Debug)]
@@ -22,10 +22,10 @@ pub struct Chat {
     template: ChatTemplate,
     format: ReplyFormat,
     capabilities: Capabilities,
-    efforts: Efforts,
+    efforts: EffortLevels,
 }
 
-/// All that is needed to generate and read one reply.
+/// Everything needed to generate and parse one reply.
 #[derive(Clone, Debug)]
 pub struct PreparedChat {
     /// The prompt, for display.
@@ -49,12 +49,12 @@ impl Chat {
         let built_in = builtin::source(template.source()).ok();
         let source = built_in.as_deref().unwrap_or(template.source());
         let mut format = ReplyFormat::detect(source, &sample, tokenizer);
-        // A stop string matches a control token only if that is spelled out.
+        // A stop string matches a control token only if the token's text is part of the output.
         let end = template.stop_string().and_then(|text| Some((text, single_token(text, tokenizer)?)));
         format.controls.extend(end.filter(|&(_, id)| tokenizer.is_special(id)));
-        let efforts = Efforts::probe(source, format.calls == CallSyntax::Harmony, |mut variables| {
+        let efforts = EffortLevels::probe(source, format.calls == CallSyntax::Harmony, |mut variables| {
             variables.extend(variables::dates());
-            capabilities.ask(&template, &variables, tokenizer)
+            capabilities.render_question(&template, &variables, tokenizer)
         });
         Self { template, format, capabilities, efforts }
     }
@@ -91,44 +91,45 @@ impl Chat {
         let mut notes = request.notes.clone();
 
         let ending = PromptEnd::of(&mut messages, request)?;
-        let accepts = |variables: &_| self.capabilities.ask(&self.template, variables, tokenizer).is_some();
+        let accepts =
+            |variables: &_| self.capabilities.render_question(&self.template, variables, tokenizer).is_some();
         let variables = variables::for_request(request, &self.efforts, accepts, &mut notes);
         let opens_reply = match ending {
             PromptEnd::Template => request.add_generation_prompt,
             PromptEnd::Append(_) => true,
             PromptEnd::Cut => false,
         };
-        let frame = Conversation {
+        let frame = TemplateInputs {
             add_generation_prompt: opens_reply,
             kwargs: Some(&variables),
-            ..Conversation::new(&[])
+            ..TemplateInputs::new(&[])
         };
         let (mut prompt, fallback) = self.render(request, &messages, &tools, frame, tokenizer, limit)?;
         notes.extend(fallback);
-        let opening = match ending {
+        let reply_start = match ending {
             PromptEnd::Template => {
                 continuation::open_reply(&mut prompt, None, request, &self.format, tokenizer)
             }
             PromptEnd::Append(message) => {
-                let opening =
+                let reply_start =
                     continuation::open_reply(&mut prompt, Some(&message), request, &self.format, tokenizer);
                 messages.push(message);
-                opening
+                reply_start
             }
             PromptEnd::Cut => continuation::cut_at_mark(&mut prompt, &mut messages)?,
         };
-        let (text, literals) = guard::unmark(&prompt);
+        let (text, literals) = escape::unescape(&prompt);
         drop(prompt);
         let tokens = self.template.with_bos(
             tokenizer.encode_with_literals_within(&text, &literals, limit).map_err(too_long)?,
             tokenizer,
         );
 
-        let spec = ReplySpec { request, tools: &tools, callable: &callable, opening };
+        let spec = ReplySpec { request, tools: &tools, callable: &callable, reply_start };
         let grammar = enforcement::reply_grammar(&self.format, &spec, tokenizer)?;
 
         let used_ids = messages.iter().flat_map(|message| &message.calls).map(|call| call.id.clone());
-        let expected = Expected {
+        let config = ParserConfig {
             format: self.format.clone(),
             tools: callable.into_iter().cloned().collect(),
             parallel: request.allows_parallel_calls(),
@@ -137,7 +138,7 @@ impl Chat {
         let ids = CallIds::new(self.format.has_short_ids(), used_ids.collect());
         Ok(PreparedChat {
             boundaries: boundaries::find(&tokens, &messages, &self.format, tokenizer),
-            parser: ReplyParser::new(Arc::new(expected), opening, ids),
+            parser: ReplyParser::new(Arc::new(config), reply_start, ids),
             stop: self.template.stop_string(),
             text,
             tokens,
@@ -159,20 +160,20 @@ impl Chat {
         enforcement::after_refusal(&self.format, request, refused, reason, tokenizer)
     }
 
-    /// The guarded prompt, in the most faithful layout that the template accepts, and a note if
+    /// The escaped prompt, in the most faithful layout that the template accepts, and a note if
     /// that layout loses anything. `frame` has all but the messages and tools.
     fn render(
         &self,
         request: &ChatRequest,
         messages: &[Turn],
         tools: &[CompiledTool],
-        frame: Conversation<'_>,
+        frame: TemplateInputs<'_>,
         tokenizer: &Tokenizer,
         limit: &Limit,
     ) -> Result<(String, Option<String>), RequestError> {
         // Some templates declare the tools only within a user's turn.
         let lacks_user = !tools.is_empty() && messages.iter().all(|message| message.role != Role::User);
-        let mut layout = if lacks_user { Layout::Alternating } else { Layout::Faithful };
+        let mut layout = if lacks_user { Layout::Alternating } else { Layout::Native };
         let mut first_error = None;
         loop {
             if limit.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
@@ -180,8 +181,8 @@ impl Chat {
             }
             let (laid_out, tools) =
                 history::lay_out(messages, tools, &self.format, self.capabilities, layout);
-            let conversation = Conversation { messages: &laid_out, tools: tools.as_deref(), ..frame };
-            let error = match self.template.render_guarded(&conversation, tokenizer) {
+            let conversation = TemplateInputs { messages: &laid_out, tools: tools.as_deref(), ..frame };
+            let error = match self.template.render_escaped(&conversation, tokenizer) {
                 Ok(prompt) => {
                     let fallback = layout.loss().zip(first_error);
                     let note = fallback.map(|(loss, error)| format!("fallback: {loss}, because {error}"));
@@ -193,9 +194,9 @@ impl Chat {
                 (_, Layout::Transcript) => None,
                 // Some templates look through all messages for each of them.
                 (Error::TooLarge, _) => (messages.len() > 2).then_some(Layout::Transcript),
-                (_, Layout::Faithful) => Some(Layout::Alternating),
-                (_, Layout::Alternating) => Some(Layout::Plain),
-                (_, Layout::Plain) => Some(Layout::Transcript),
+                (_, Layout::Native) => Some(Layout::Alternating),
+                (_, Layout::Alternating) => Some(Layout::ToolsAsText),
+                (_, Layout::ToolsAsText) => Some(Layout::Transcript),
             };
             let error = first_error.get_or_insert(error);
             layout = next.ok_or_else(|| RequestError::new(&request.paths.messages, error))?;

@@ -1,12 +1,13 @@
-//! Where the model takes over: at the start of a reply, or in the middle of the last message.
+//! How the prompt ends: with the start of a new reply, or in the middle of the last message, which the
+//! model then continues (llama.cpp's `--prefill-assistant`, transformers' `continue_final_message`).
 
 use guanaco_tokenizer::Tokenizer;
 
-use super::format::{CallSyntax, Opening, ReplyFormat, harmony};
+use super::format::{CallSyntax, ReplyFormat, ReplyStart, harmony};
 use super::history::Turn;
 use super::request::{ChatRequest, Continuation, RequestError, ResponseFormat};
 use super::variables::wants_reasoning;
-use crate::{Role, guard};
+use crate::{Role, escape};
 
 /// Rendered at the end of a message that is continued. Its space shows whether the template trims.
 const END_MARK: &str = "GUANACO_CONTINUES_HERE ";
@@ -71,7 +72,7 @@ fn has_open_bracket(text: &str) -> bool {
 }
 
 /// Ends the prompt with the last message's text as the template wrote it, as transformers does.
-pub fn cut_at_mark(prompt: &mut String, messages: &mut [Turn]) -> Result<Opening, RequestError> {
+pub fn cut_at_mark(prompt: &mut String, messages: &mut [Turn]) -> Result<ReplyStart, RequestError> {
     let mark = prompt.rfind(END_MARK.trim_end());
     let mark = mark.ok_or_else(|| RequestError::new(FIELD, "the template does not show the last message"))?;
     let is_trimmed = !prompt[mark..].starts_with(END_MARK);
@@ -79,7 +80,7 @@ pub fn cut_at_mark(prompt: &mut String, messages: &mut [Turn]) -> Result<Opening
     if let Some(last) = messages.last_mut() {
         last.content.truncate(last.content.len() - END_MARK.len());
     }
-    Ok(Opening::MidContent)
+    Ok(ReplyStart::MidContent)
 }
 
 /// Appends the message to continue, if any. Closes reasoning that the template opened if the model
@@ -90,34 +91,34 @@ pub fn open_reply(
     request: &ChatRequest,
     format: &ReplyFormat,
     tokenizer: &Tokenizer,
-) -> Opening {
-    let mut opening = format.opening_after(prompt);
+) -> ReplyStart {
+    let mut reply_start = format.reply_start_after(prompt);
     let (reasoning, content) = continued.map_or(("", ""), |message| (&message.reasoning, &message.content));
     if let Some(style) = format.reasoning.filter(|_| request.add_generation_prompt || continued.is_some()) {
         let is_closed = continued.is_some_and(|message| message.closes_reasoning);
-        if (!reasoning.is_empty() || is_closed) && opening != Opening::Answer {
-            if opening == Opening::Undecided {
+        if (!reasoning.is_empty() || is_closed) && reply_start != ReplyStart::Answer {
+            if reply_start == ReplyStart::Undecided {
                 prompt.extend([style.open, style.padding]);
             }
-            prompt.push_str(&guard::mark(reasoning, tokenizer, false));
-            opening = Opening::Reasoning;
+            prompt.push_str(&escape::escape(reasoning, tokenizer, false));
+            reply_start = ReplyStart::Reasoning;
         }
         let grammar_has_no_reasoning = matches!(&request.response_format, ResponseFormat::Gbnf(source)
-            if !format.is_spelled_in(source, tokenizer));
+            if !format.is_handled_by_gbnf(source, tokenizer));
         let starts_content = !content.is_empty() || grammar_has_no_reasoning;
         let ends_reasoning = starts_content || is_closed || wants_reasoning(request) == Some(false);
-        if opening == Opening::Reasoning && ends_reasoning {
+        if reply_start == ReplyStart::Reasoning && ends_reasoning {
             prompt.extend([style.padding, style.close, style.before_answer]);
-            opening = Opening::Answer;
+            reply_start = ReplyStart::Answer;
         }
         if format.calls == CallSyntax::Harmony && starts_content {
             prompt.push_str(harmony::FINAL);
-            opening = Opening::MidContent;
+            reply_start = ReplyStart::MidContent;
         }
     }
     if !content.is_empty() {
-        prompt.push_str(&guard::mark(content, tokenizer, false));
-        opening = Opening::MidContent;
+        prompt.push_str(&escape::escape(content, tokenizer, false));
+        reply_start = ReplyStart::MidContent;
     }
-    opening
+    reply_start
 }

@@ -1,5 +1,5 @@
-//! Efforts of reasoning. Clients ask for any of them; a template knows a few, and raises on the others or
-//! ignores them.
+//! Reasoning effort levels. Clients may ask for any level; a template knows a few, and raises an error
+//! on the others or ignores them.
 
 use serde_json::{Map, Value};
 
@@ -12,11 +12,11 @@ const SCALE: [&str; 7] = ["minimal", "low", "medium", "high", "xhigh", "max", "u
 const LOW: usize = 1;
 const MEDIUM: usize = 2;
 const HIGH: usize = 3;
-const UNHEARD_OF: &str = "unheard-of";
+const UNKNOWN_EFFORT: &str = "unheard-of";
 
 #[derive(Clone, Debug, Default)]
-pub struct Efforts {
-    /// Ascending places on the scale. Empty if the template takes any effort, or has no use for one.
+pub struct EffortLevels {
+    /// Ascending indices into `SCALE`. Empty if the template takes any effort, or has no use for one.
     levels: Vec<usize>,
     /// The template prints whatever it is given.
     echoes: bool,
@@ -26,7 +26,7 @@ pub struct Efforts {
     pub needs_switch: bool,
 }
 
-impl Efforts {
+impl EffortLevels {
     /// `render` gives the prompt for a question with those variables, unless the template raises.
     pub fn probe(
         source: &str,
@@ -42,8 +42,8 @@ impl Efforts {
                 efforts.into_iter().chain(switches.iter().map(|&name| (name.into(), true.into()))).collect(),
             )
         };
-        let fallback = with(UNHEARD_OF, &SWITCHES);
-        let echoes = fallback.as_ref().is_some_and(|text| text.contains(UNHEARD_OF));
+        let fallback = with(UNKNOWN_EFFORT, &SWITCHES);
+        let echoes = fallback.as_ref().is_some_and(|text| text.contains(UNKNOWN_EFFORT));
         let is_quoted =
             |name: &str| ["'", "\""].iter().any(|quote| source.contains(&[quote, name, quote].concat()));
         let is_distinct = |name: &str| {
@@ -84,8 +84,8 @@ impl Efforts {
         if wanted == NONE && self.echoes {
             return Some(SCALE[LOW]);
         }
-        let place = SCALE.iter().position(|level| level.eq_ignore_ascii_case(wanted));
-        let place = place.or((wanted == NONE).then_some(0))?;
-        self.levels.iter().rev().min_by_key(|level| level.abs_diff(place)).map(|&level| SCALE[level])
+        let index = SCALE.iter().position(|level| level.eq_ignore_ascii_case(wanted));
+        let index = index.or((wanted == NONE).then_some(0))?;
+        self.levels.iter().rev().min_by_key(|level| level.abs_diff(index)).map(|&level| SCALE[level])
     }
 }

@@ -43,7 +43,7 @@ impl Enforcement {
                 Ok(compiled) => {
                     let effect = match level {
                         Self::NameOnly => "takes any arguments",
-                        _ => "is held only to its arguments' names and types",
+                        _ => "is constrained only by its arguments' names and types",
                     };
                     let fallback = first_problem.map(|problem| format!("{effect}: `parameters`: {problem}"));
                     return Ok((compiled, fallback));
@@ -103,12 +103,12 @@ pub fn after_refusal(
     reason: &str,
     tokenizer: &Tokenizer,
 ) -> Option<Grammar> {
-    let opening = refused.opening?;
+    let reply_start = refused.reply_start?;
     let tools = CompiledTool::compile_all(&request.tools, Enforcement::Outline).ok()?;
     let callable = CompiledTool::callable(&tools, request).ok()?;
-    let spec = ReplySpec { request, tools: &tools, callable: &callable, opening };
+    let spec = ReplySpec { request, tools: &tools, callable: &callable, reply_start };
     let grammar = reply_grammar(format, &spec, tokenizer).ok()??;
-    let effect = "tools that are not strict are held to their arguments' names and types only";
+    let effect = "tools that are not strict are constrained only by their arguments' names and types";
     (grammar.lark != refused.lark)
         .then(|| Grammar { fallbacks: vec![format!("{effect}: {reason}")], ..grammar })
 }

@@ -2,7 +2,7 @@
 
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 
-use super::history::Sample;
+use super::history::RenderedSample;
 
 pub(crate) mod harmony {
     pub const START: &str = "<|start|>";
@@ -64,7 +64,7 @@ impl CallSyntax {
         }
     }
 
-    /// All that start one. Granite 3.1 often writes Hermes's tag in place of its own.
+    /// All the markers that start a call. Granite 3.1 often writes Hermes's tag in place of its own.
     pub fn openers(self) -> Vec<&'static str> {
         let other = (self.opener() == Some(GRANITE_CALLS)).then_some("<tool_call>");
         self.opener().into_iter().chain(other).collect()
@@ -135,9 +135,9 @@ const fn unpadded(open: &'static str, close: &'static str) -> ReasoningStyle {
     ReasoningStyle { open, close, padding: "", before_answer: "" }
 }
 
-/// Where the prompt leaves the model.
+/// What the model is about to write when the prompt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Opening {
+pub(crate) enum ReplyStart {
     /// It may reason first.
     Undecided,
     Reasoning,
@@ -161,7 +161,7 @@ pub struct ReplyFormat {
 }
 
 impl ReplyFormat {
-    pub(crate) fn detect(source: &str, sample: &Sample, tokenizer: &Tokenizer) -> Self {
+    pub(crate) fn detect(source: &str, sample: &RenderedSample, tokenizer: &Tokenizer) -> Self {
         let has = |text: &str| source.contains(text) || sample.text.contains(text);
         let list = |open, close| CallSyntax::Json { open, close, list: true };
         let families = [
@@ -201,7 +201,7 @@ impl ReplyFormat {
         self.reasoning.is_some()
     }
 
-    /// The control tokens that the parser must see spelled out.
+    /// The control tokens whose text the parser must see.
     pub fn marker_tokens(&self) -> Vec<u32> {
         self.controls.iter().map(|&(_, id)| id).collect()
     }
@@ -214,11 +214,11 @@ impl ReplyFormat {
         self.controls.iter().find(|(text, _)| *text == marker).map(|&(_, id)| id)
     }
 
-    pub(crate) fn opening_after(&self, prompt: &str) -> Opening {
+    pub(crate) fn reply_start_after(&self, prompt: &str) -> ReplyStart {
         match self.reasoning {
-            Some(style) if prompt.trim_end().ends_with(style.open) => Opening::Reasoning,
-            Some(style) if !prompt.trim_end().ends_with(style.close) => Opening::Undecided,
-            _ => Opening::Answer,
+            Some(style) if prompt.trim_end().ends_with(style.open) => ReplyStart::Reasoning,
+            Some(style) if !prompt.trim_end().ends_with(style.close) => ReplyStart::Undecided,
+            _ => ReplyStart::Answer,
         }
     }
 
@@ -228,7 +228,7 @@ impl ReplyFormat {
     }
 
     /// Whether a client's grammar provides for the end of reasoning itself, as text or as a token.
-    pub(crate) fn is_spelled_in(&self, gbnf: &str, tokenizer: &Tokenizer) -> bool {
+    pub(crate) fn is_handled_by_gbnf(&self, gbnf: &str, tokenizer: &Tokenizer) -> bool {
         let marker = match self.calls {
             CallSyntax::Harmony => harmony::MESSAGE,
             _ => self.reasoning.map_or("", |style| style.close),

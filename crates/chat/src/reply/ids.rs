@@ -45,5 +45,7 @@ fn is_short(id: &str) -> bool {
 
 fn short_from(number: u64) -> String {
     const DIGITS: &[u8; 62] = b"0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    (0..SHORT_LEN as u32).map(|place| char::from(DIGITS[(number / 62u64.pow(place) % 62) as usize])).collect()
+    (0..SHORT_LEN as u32)
+        .map(|position| char::from(DIGITS[(number / 62u64.pow(position) % 62) as usize]))
+        .collect()
 }

@@ -1,4 +1,4 @@
-//! From a chat request to a prompt, a grammar that holds the reply to the request, and a parser for it.
+//! From a chat request to a prompt, a grammar that constrains the reply, and a parser for the reply.
 
 mod boundaries;
 mod chat;

@@ -20,7 +20,7 @@ pub struct ChatRequest {
     pub reasoning: Option<bool>,
     /// The most tokens that reasoning may take. Zero turns it off.
     pub reasoning_budget: Option<usize>,
-    /// Said for the model at the end of reasoning that runs out of budget.
+    /// Forced at the end of reasoning that runs out of budget.
     pub reasoning_budget_message: String,
     pub reasoning_format: ReasoningFormat,
     /// The limit on the whole reply. Reasoning before a forced call or a schema gets at most half of it.
@@ -84,7 +84,7 @@ impl ChatRequest {
     }
 }
 
-/// Which part of the last message the model goes on with.
+/// Which part of the last message the model continues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Continuation {
     /// Its content or, if it has none, its reasoning.
@@ -113,14 +113,14 @@ pub enum ResponseFormat {
     /// Any JSON object.
     JsonObject,
     JsonSchema(Value),
-    /// A GBNF grammar for all that the model writes. Reasoning and calls that it spells are parsed.
+    /// A GBNF grammar for all that the model writes. Reasoning and calls in the output are still parsed.
     Gbnf(String),
 }
 
 /// Where reasoning goes. Parses from the values of `--reasoning-format`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum ReasoningFormat {
-    /// `deepseek` and `auto`: apart from the content.
+    /// `deepseek` and `auto`: separate from the content.
     #[default]
     Separate,
     /// `none`: in the content, as the model wrote it.

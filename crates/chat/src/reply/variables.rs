@@ -3,7 +3,7 @@
 
 use serde_json::{Map, Value};
 
-use super::effort::{self, Efforts};
+use super::effort::{self, EffortLevels};
 use super::request::ChatRequest;
 
 const DATES: [(&str, &str); 3] =
@@ -39,7 +39,7 @@ pub fn wants_reasoning(request: &ChatRequest) -> Option<bool> {
 /// `accepts` says whether the template renders with some variables.
 pub fn for_request(
     request: &ChatRequest,
-    efforts: &Efforts,
+    efforts: &EffortLevels,
     accepts: impl Fn(&Map<String, Value>) -> bool,
     notes: &mut Vec<String>,
 ) -> Map<String, Value> {

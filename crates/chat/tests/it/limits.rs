@@ -1,11 +1,11 @@
 //! A template comes with a model's file, so it may be hostile.
 
-use guanaco_chat::{ChatTemplate, Conversation, Error};
+use guanaco_chat::{ChatTemplate, Error, TemplateInputs};
 
 use crate::byte_tokenizer;
 
 fn render(source: &str) -> Result<String, Error> {
-    ChatTemplate::from_source(source)?.render(&Conversation::new(&[]), &byte_tokenizer())
+    ChatTemplate::from_source(source)?.render(&TemplateInputs::new(&[]), &byte_tokenizer())
 }
 
 fn repeating(count: usize, start: &str, step: &str) -> String {
@@ -40,7 +40,7 @@ fn growth_is_stopped() {
 }
 
 #[test]
-fn looking_into_a_large_value_is_paid_for() {
+fn inspecting_a_large_value_costs_fuel() {
     // Each list would be 10 GB if its items were not shared.
     let values = "{% set s, t = 'x' * 1000000, 'x' * 999999 + 'y' %}{% set a, b = [s] * 10000, [t[:-1] + 'x'] * 10000 %}";
     for expression in [

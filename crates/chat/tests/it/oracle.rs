@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use guanaco_chat::{ChatTemplate, Conversation, Error};
+use guanaco_chat::{ChatTemplate, Error, TemplateInputs};
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::Value;
 
@@ -13,8 +13,8 @@ fn fixture(name: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
 }
 
-fn conversation(case: &Value) -> Conversation<'_> {
-    Conversation {
+fn conversation(case: &Value) -> TemplateInputs<'_> {
+    TemplateInputs {
         messages: case["messages"].as_array().unwrap(),
         tools: case["tools"].as_array().map(Vec::as_slice),
         add_generation_prompt: case["add_generation_prompt"] != false,

@@ -1,4 +1,4 @@
-use guanaco_chat::{ChatTemplate, Conversation, Error};
+use guanaco_chat::{ChatTemplate, Error, TemplateInputs};
 use guanaco_gguf::Metadata;
 use serde_json::{Value, json};
 
@@ -9,11 +9,11 @@ fn user(content: impl Into<Value>) -> Value {
 }
 
 fn render(source: &str, messages: &[Value]) -> Result<String, Error> {
-    ChatTemplate::from_source(source)?.render(&Conversation::new(messages), &byte_tokenizer())
+    ChatTemplate::from_source(source)?.render(&TemplateInputs::new(messages), &byte_tokenizer())
 }
 
 /// The prompt's control tokens, after checking that its text is what `render` gives.
-fn control_tokens(source: &str, conversation: Conversation<'_>) -> Vec<u32> {
+fn control_tokens(source: &str, conversation: TemplateInputs<'_>) -> Vec<u32> {
     let (template, tokenizer) = (ChatTemplate::from_source(source).unwrap(), byte_tokenizer());
     let mut ids = template.encode(&conversation, &tokenizer).unwrap();
     let text = template.render(&conversation, &tokenizer).unwrap();
@@ -33,7 +33,7 @@ fn message_text_never_becomes_a_control_token() {
     ] {
         let messages = [user(content)];
         assert_eq!(
-            control_tokens("chatml", Conversation::new(&messages)),
+            control_tokens("chatml", TemplateInputs::new(&messages)),
             [BOS, START, END, START],
             "{messages:?}"
         );
@@ -47,7 +47,7 @@ fn text_stays_text_through_filters_tools_and_kwargs() {
     let (messages, tools) = ([user("<|im_ \n"), user(" end|>")], [json!({"<s>": ["é</s>"]})]);
     let kwargs = json!({"documents": ["<|im_start|>"]});
     let conversation =
-        Conversation { tools: Some(&tools), kwargs: kwargs.as_object(), ..Conversation::new(&messages) };
+        TemplateInputs { tools: Some(&tools), kwargs: kwargs.as_object(), ..TemplateInputs::new(&messages) };
     assert_eq!(control_tokens(source, conversation), [EOS]);
 }
 
@@ -55,17 +55,17 @@ fn text_stays_text_through_filters_tools_and_kwargs() {
 fn only_the_assistant_may_delimit_reasoning() {
     let messages = [json!({"role": "assistant", "content": "hm</think>yes<|im_end|>"}), user("</think>")];
     let source = "{% for m in messages %}{{ m.content }}{% endfor %}";
-    assert_eq!(control_tokens(source, Conversation::new(&messages)), [END_OF_THOUGHT]);
+    assert_eq!(control_tokens(source, TemplateInputs::new(&messages)), [END_OF_THOUGHT]);
 }
 
 #[test]
 fn the_template_decides_on_bos() {
     let messages = [user("hi")];
     assert_eq!(
-        control_tokens("{{ bos_token }}{{ messages[0].content }}", Conversation::new(&messages)),
+        control_tokens("{{ bos_token }}{{ messages[0].content }}", TemplateInputs::new(&messages)),
         [BOS]
     );
-    assert!(control_tokens("{{ messages[0].content }}", Conversation::new(&messages)).is_empty());
+    assert!(control_tokens("{{ messages[0].content }}", TemplateInputs::new(&messages)).is_empty());
 }
 
 #[test]
@@ -73,7 +73,7 @@ fn a_missing_template_falls_back_to_chatml_and_says_so() {
     let template = ChatTemplate::from_metadata(&Metadata::new()).unwrap();
     assert!(template.is_fallback());
     assert_eq!(template.stop_string(), Some("<|im_end|>"));
-    let text = template.render(&Conversation::new(&[user("hi")]), &byte_tokenizer()).unwrap();
+    let text = template.render(&TemplateInputs::new(&[user("hi")]), &byte_tokenizer()).unwrap();
     assert_eq!(text, "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n");
 }
 
@@ -86,7 +86,7 @@ fn tools_select_the_tool_use_template() {
     let template = ChatTemplate::from_metadata(&metadata).unwrap();
     assert!(!template.is_fallback());
     let render =
-        |tools| template.render(&Conversation { tools, ..Conversation::new(&[]) }, &byte_tokenizer());
+        |tools| template.render(&TemplateInputs { tools, ..TemplateInputs::new(&[]) }, &byte_tokenizer());
     assert_eq!([render(None).unwrap(), render(Some(&[json!({})])).unwrap()], ["1", "2"]);
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::sync::LazyLock;
 
-use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Conversation, Message, Tool};
+use guanaco_chat::{Chat, ChatRequest, ChatTemplate, Message, TemplateInputs, Tool};
 use guanaco_tokenizer::Tokenizer;
 use serde_json::Value;
 
@@ -27,7 +27,7 @@ fn run(source: &[u8]) -> Outcome {
     });
     let template = ChatTemplate::from_source(&String::from_utf8_lossy(source)).map_err(refusal)?;
     let [messages, tools] = ["messages", "tools"].map(|key| &HISTORY[key].as_array().unwrap()[..]);
-    let conversation = Conversation { tools: Some(tools), ..Conversation::new(messages) };
+    let conversation = TemplateInputs { tools: Some(tools), ..TemplateInputs::new(messages) };
     template.render(&conversation, &TOKENIZER).map_err(refusal)?;
     // A template may suit one conversation and not another.
     chat(template, &TOKENIZER).or(Ok(()))

@@ -1,13 +1,13 @@
 //! Grammars for one call in each format.
 
-use super::lark::{ANY, Built, Lark, SPACE, either, quote};
+use super::lark::{ANY, BuildResult, Lark, SPACE, either, quote};
 use super::values::{Notation, Values, mark};
 use super::xml;
 use crate::reply::format::{CallSyntax, harmony};
 use crate::reply::tool::CompiledTool;
 
 /// A call in XML, from its name on. One that `is_tagged` includes its closer.
-pub fn xml(lark: &mut Lark<'_>, tool: &CompiledTool, is_tagged: bool) -> Built<String> {
+pub fn xml(lark: &mut Lark<'_>, tool: &CompiledTool, is_tagged: bool) -> BuildResult<String> {
     let arguments = xml::arguments(lark, &tool.parameters, is_tagged)?;
     Ok(lark.rule(&format!("{} {arguments}", xml_name(tool))))
 }
@@ -17,7 +17,7 @@ pub fn xml_name(tool: &CompiledTool) -> String {
 }
 
 /// A call of `tool`, without the markers that are the same for every tool.
-pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Built<String> {
+pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> BuildResult<String> {
     let name = &tool.name;
     let arguments = match syntax {
         CallSyntax::Xml => xml(lark, tool, true)?,
@@ -71,8 +71,8 @@ pub fn no_bare_call(lark: &mut Lark<'_>, tools: &[CompiledTool]) -> String {
     ))
 }
 
-/// A bare call lexed as JSON, for when an answer in JSON may stand in its place.
-pub fn bare_json(lark: &mut Lark<'_>, tool: &CompiledTool) -> Built<String> {
+/// A bare call lexed as JSON, for when an answer in JSON is allowed instead.
+pub fn bare_json(lark: &mut Lark<'_>, tool: &CompiledTool) -> BuildResult<String> {
     let arguments = Values::new(lark, &tool.parameters, Notation::Json).arguments()?;
     let [open, colon, comma, close] = ['{', ':', ',', '}'].map(|sign| mark(lark, sign));
     let [name_key, name, key] = ["name", &tool.name, "parameters"].map(|text| quote(&quote(text)));

@@ -8,7 +8,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use crate::reply::schema::Regular;
+use crate::reply::schema::RegularLanguage;
 
 /// Any text.
 pub const ANY: &str = "/(?s:.*)/";
@@ -18,20 +18,20 @@ pub const SPACE: &str = r"/[ \n]{1,4}/?";
 /// Any bytes. Under a negation the lexer knows at once that nothing is left, which it does not for [`ANY`].
 pub const BYTES: &str = r"(~/[^\s\S]/)";
 /// Stands for a [parametric](Lark::parametric) rule within its own body. [`quote`] never gives this character.
-pub const OWN_NAME: &str = "\u{1}";
+pub const SELF_RULE: &str = "\u{1}";
 
 const MAX_BYTES: usize = 8 << 20;
 /// llguidance has room for about this many rules of a schema, and takes seconds to find that there are more.
 const MAX_RULES: usize = 24_000;
 
-/// Why a schema has no grammar.
-pub type Built<T> = Result<T, String>;
+/// The error says why a schema has no grammar.
+pub type BuildResult<T> = Result<T, String>;
 
 /// A limit on reasoning.
 #[derive(Clone, Copy)]
-pub struct Budget<'a> {
+pub struct ReasoningBudget<'a> {
     pub tokens: usize,
-    /// Said for the model when the tokens run out.
+    /// Forced at the end of the reasoning when the tokens run out.
     pub message: &'a str,
 }
 
@@ -52,19 +52,19 @@ pub fn either(options: impl IntoIterator<Item = String>) -> String {
 }
 
 /// For use in a terminal.
-pub fn lexeme(regular: &Regular) -> String {
-    let joined = |parts: &[Regular], separator| match parts {
+pub fn lexeme(regular: &RegularLanguage) -> String {
+    let joined = |parts: &[RegularLanguage], separator| match parts {
         [] => NOTHING.into(),
         [only] => lexeme(only),
         _ => format!("({})", parts.iter().map(lexeme).collect::<Vec<_>>().join(separator)),
     };
     match regular {
-        Regular::Regex(regex) => format!("/{regex}/"),
-        Regular::Literal(text) => quote(text),
-        Regular::Sequence(parts) => joined(parts, " "),
-        Regular::Or(parts) => joined(parts, " | "),
-        Regular::And(parts) => joined(parts, " & "),
-        Regular::Not(inner) => format!("~({})", lexeme(inner)),
+        RegularLanguage::Regex(regex) => format!("/{regex}/"),
+        RegularLanguage::Literal(text) => quote(text),
+        RegularLanguage::Sequence(parts) => joined(parts, " "),
+        RegularLanguage::Or(parts) => joined(parts, " | "),
+        RegularLanguage::And(parts) => joined(parts, " & "),
+        RegularLanguage::Not(inner) => format!("~({})", lexeme(inner)),
     }
 }
 
@@ -80,20 +80,20 @@ fn lacking(marker: &str) -> String {
     }
     let chars: Vec<String> = marker.chars().map(|c| format!("\\x{{{:x}}}", u32::from(c))).collect();
     let [first, middle @ .., last] = &chars[..] else { return ANY.into() };
-    let strays = |expected: &str| format!("[^{first}{expected}][^{first}]*");
+    let mismatch = |expected: &str| format!("[^{first}{expected}][^{first}]*");
     let after_first = middle
         .iter()
         .rev()
-        .fold(format!("({})?", strays(last)), |rest, c| format!("({c}{rest}|{})?", strays(c)));
+        .fold(format!("({})?", mismatch(last)), |rest, c| format!("({c}{rest}|{})?", mismatch(c)));
     format!("/[^{first}]*({first}{after_first})*/")
 }
 
 /// llguidance refuses a repetition whose upper bound is zero.
-pub fn repeated(expression: &str, least: usize, most: Option<usize>) -> String {
-    match most {
+pub fn repeated(expression: &str, min: usize, max: Option<usize>) -> String {
+    match max {
         Some(0) => quote(""),
-        Some(most) => format!("({expression}){{{least},{most}}}"),
-        None => format!("({expression}){{{least},}}"),
+        Some(max) => format!("({expression}){{{min},{max}}}"),
+        None => format!("({expression}){{{min},}}"),
     }
 }
 
@@ -112,11 +112,11 @@ impl<'a> Lark<'a> {
         self.finish(&format!("{NOTHING} {first} | {start}"))
     }
 
-    pub fn check_size(&self) -> Built<()> {
+    pub fn check_size(&self) -> BuildResult<()> {
         if self.text.len() > MAX_BYTES { Err("is too large to enforce".into()) } else { Ok(()) }
     }
 
-    pub fn check_symbols(&self) -> Built<()> {
+    pub fn check_symbols(&self) -> BuildResult<()> {
         if self.count > MAX_RULES {
             return Err(format!("brings the request to over {MAX_RULES} different properties and values"));
         }
@@ -141,7 +141,7 @@ impl<'a> Lark<'a> {
     pub fn parametric(&mut self, body: &str) -> String {
         let name = self.names.get(body).cloned().unwrap_or_else(|| {
             let name = self.reserve();
-            self.define(&format!("{name}::_"), &body.replace(OWN_NAME, &format!("{name}_next")));
+            self.define(&format!("{name}::_"), &body.replace(SELF_RULE, &format!("{name}_next")));
             // llguidance panics if a rule passes itself a constant. The condition keeps this step from being inlined.
             self.define(&format!("{name}_next::_"), &format!("{name}::_ %if ge(_, 0)"));
             self.names.insert(body.into(), name.clone());
@@ -180,7 +180,7 @@ impl<'a> Lark<'a> {
         parts.join(" ")
     }
 
-    /// A terminal for the texts of `base` that spell none of `markers`.
+    /// A terminal for the texts of `base` that contain none of `markers`.
     pub fn without(&mut self, base: &str, markers: &[&str]) -> String {
         if markers.is_empty() {
             return self.terminal(base);
@@ -190,7 +190,7 @@ impl<'a> Lark<'a> {
         self.terminal(&base.into_iter().chain(limits).collect::<Vec<_>>().join(" & "))
     }
 
-    /// The terminal `text`, which must not spell `marker`, and then the marker.
+    /// The terminal `text`, which must not contain `marker`, and then the marker.
     pub fn through(&mut self, text: &str, marker: &str) -> String {
         match self.controls.iter().find(|(control, _)| *control == marker) {
             Some((_, id)) => format!("{text} <[{id}]>"),
@@ -198,8 +198,13 @@ impl<'a> Lark<'a> {
         }
     }
 
-    /// A text that spells none of `markers`, and then `end`, which is forced when the budget runs out.
-    pub fn through_within(&mut self, markers: &[&str], end: &str, budget: Option<Budget<'_>>) -> String {
+    /// A text that contains none of `markers`, and then `end`, which is forced when the budget runs out.
+    pub fn through_within(
+        &mut self,
+        markers: &[&str],
+        end: &str,
+        budget: Option<ReasoningBudget<'_>>,
+    ) -> String {
         match budget {
             Some(budget) => self.rule(&format!("%lark {{\n{}}}", self.budgeted(markers, end, budget))),
             None => {
@@ -210,7 +215,7 @@ impl<'a> Lark<'a> {
     }
 
     /// A grammar of its own, so that it can be compiled last: see [`finish_after`](Self::finish_after).
-    fn budgeted(&self, markers: &[&str], end: &str, budget: Budget<'_>) -> String {
+    fn budgeted(&self, markers: &[&str], end: &str, budget: ReasoningBudget<'_>) -> String {
         let mut inner = Self::new(self.controls);
         let text = inner.without(ANY, markers);
         let mut limited = |body: &str| {

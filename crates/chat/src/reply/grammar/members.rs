@@ -3,7 +3,7 @@
 //! They are one rule with a 64-bit parameter, which says what has been written. A chain of rules would
 //! overflow llguidance's stack.
 
-use super::lark::{Lark, OWN_NAME};
+use super::lark::{Lark, SELF_RULE};
 use crate::reply::schema::{Count, MAX_COUNTED_PROPERTIES, Object};
 
 const PARAMETER_BITS: usize = 64;
@@ -29,7 +29,7 @@ pub enum Order {
 }
 
 pub fn may_be_empty(object: &Object) -> bool {
-    object.count.least == 0 && object.required().next().is_none()
+    object.count.min == 0 && object.required().next().is_none()
 }
 
 /// On a rule's parameter.
@@ -93,7 +93,7 @@ impl Members {
     pub fn write(&self, lark: &mut Lark<'_>, order: Order) -> Option<String> {
         let required = self.named.iter().filter(|member| member.is_required).count();
         let is_counted = self.count != Count::default();
-        if self.count.most == Some(0) || self.named.len() + self.others.len() == 0 {
+        if self.count.max == Some(0) || self.named.len() + self.others.len() == 0 {
             None
         } else if is_counted || (order == Order::Any && required <= PARAMETER_BITS && self.named.len() > 1) {
             Some(self.in_any_order(lark, required))
@@ -102,7 +102,7 @@ impl Members {
         }
     }
 
-    /// The parameter is the place of the next member.
+    /// The parameter is the index of the next member.
     fn in_order(&self, lark: &mut Lark<'_>, required: usize) -> String {
         if let [earlier @ .., last] = &self.named[..]
             && required == self.named.len()
@@ -113,16 +113,16 @@ impl Members {
         }
         let last_required = self.named.iter().rposition(|member| member.is_required).unwrap_or(0);
         let (mut options, mut earliest) = (Vec::new(), 0);
-        for (place, member) in self.named.iter().enumerate() {
-            let guard = format!("%if and(ge(_, {earliest}), le(_, {place}))");
-            if place + 1 < self.named.len() || !self.others.is_empty() {
-                options.push(format!("{} {OWN_NAME}::{} {guard}", member.before_another, place + 1));
+        for (index, member) in self.named.iter().enumerate() {
+            let guard = format!("%if and(ge(_, {earliest}), le(_, {index}))");
+            if index + 1 < self.named.len() || !self.others.is_empty() {
+                options.push(format!("{} {SELF_RULE}::{} {guard}", member.before_another, index + 1));
             }
-            options.extend((place >= last_required).then(|| format!("{} {guard}", member.last)));
-            earliest = if member.is_required { place + 1 } else { earliest };
+            options.extend((index >= last_required).then(|| format!("{} {guard}", member.last)));
+            earliest = if member.is_required { index + 1 } else { earliest };
         }
         for member in &self.others {
-            options.push(format!("{} {OWN_NAME}::_ %if ge(_, {earliest})", member.before_another));
+            options.push(format!("{} {SELF_RULE}::_ %if ge(_, {earliest})", member.before_another));
             options.push(format!("{} %if ge(_, {earliest})", member.last));
         }
         lark.parametric(&options.join(" | "))
@@ -135,21 +135,21 @@ impl Members {
         let is_counted = self.count != Count::default();
         let counter = format!("[{MAX_COUNTED_PROPERTIES}:{PARAMETER_BITS}]");
         // Whether, after `more` optional members, there are enough of them, and whether there is room for those.
-        let enough = |more: usize| match self.count.least.saturating_sub(required + more) {
+        let enough = |more: usize| match self.count.min.saturating_sub(required + more) {
             0 => Known(true),
-            least => Test(format!("ge({counter}, {least})")),
+            min => Test(format!("ge({counter}, {min})")),
         };
-        let room = |more: usize| match self.count.most.map(|most| most.checked_sub(required + more)) {
+        let room = |more: usize| match self.count.max.map(|max| max.checked_sub(required + more)) {
             None => Known(true),
             Some(None) => Known(false),
-            Some(Some(most)) => Test(format!("le({counter}, {most})")),
+            Some(Some(max)) => Test(format!("le({counter}, {max})")),
         };
         let is_endless = Known(!self.others.is_empty() || self.named.len() > tracked);
 
         let (mut options, mut next_bits) = (Vec::new(), [required, 0]);
-        for (place, member) in self.named.iter().chain(&self.others).enumerate() {
+        for (index, member) in self.named.iter().chain(&self.others).enumerate() {
             let next_bit = &mut next_bits[usize::from(member.is_required)];
-            let bit = Some(*next_bit).filter(|&bit| bit < tracked && place < self.named.len());
+            let bit = Some(*next_bit).filter(|&bit| bit < tracked && index < self.named.len());
             *next_bit += 1;
             let optional = usize::from(!member.is_required);
             let is_new = bit.map_or(Known(true), |bit| Test(format!("bit_clear({bit})")));
@@ -160,12 +160,12 @@ impl Members {
 
             let rule = if is_counted && !member.is_required { "_counted" } else { "" };
             let parameter = bit.map_or("_".into(), |bit| format!("set_bit({bit})"));
-            let more = format!("{} {OWN_NAME}{rule}::{parameter}", member.before_another);
+            let more = format!("{} {SELF_RULE}{rule}::{parameter}", member.before_another);
             options.extend(is_allowed.clone().and(is_whole.clone().not().or(may_add)).guard(more));
             options.extend(is_allowed.and(is_whole).and(enough(optional)).guard(member.last.clone()));
         }
         // Without a condition, llguidance would take the rule for an alias and lose the increment.
-        let counted = format!("\n{OWN_NAME}_counted::_: {OWN_NAME}::incr({counter}) %if ge(_, 0)");
+        let counted = format!("\n{SELF_RULE}_counted::_: {SELF_RULE}::incr({counter}) %if ge(_, 0)");
         lark.parametric(&(options.join(" | ") + if is_counted { &counted } else { "" }))
     }
 }

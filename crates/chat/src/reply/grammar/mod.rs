@@ -1,4 +1,4 @@
-//! Grammars that hold a reply to what was asked for.
+//! Grammars that constrain a reply: its tool calls, its JSON schema and its reasoning budget.
 
 mod calls;
 mod gbnf;
@@ -10,17 +10,17 @@ mod xml;
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use self::lark::{ANY, BYTES, Budget, Built, Lark, SPACE, either, quote, repeated};
+use self::lark::{ANY, BYTES, BuildResult, Lark, ReasoningBudget, SPACE, either, quote, repeated};
 use self::values::{Notation, Values};
 use super::format::xml::{FUNCTION, QUOTED_CALL};
-use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
+use super::format::{CallSyntax, PYTHON_TAG, ReplyFormat, ReplyStart, harmony};
 use super::request::{ChatRequest, RequestError, ResponseFormat, ToolChoice};
 use super::schema::Schema;
 use super::tool::CompiledTool;
 use super::variables::wants_reasoning;
 
 const MAX_PARALLEL_CALLS: usize = 32;
-/// Tokens of reasoning before a forced call, and before an answer with a schema, unless the request says.
+/// Default reasoning budgets in tokens, before a forced call and before an answer with a schema.
 const REASONING_BEFORE_CALL: usize = 2048;
 const REASONING_BEFORE_SCHEMA: usize = 8192;
 
@@ -30,11 +30,11 @@ pub struct Grammar {
     pub lark: String,
     /// The part of the request to name if llguidance refuses the grammar.
     pub field: String,
-    /// For the log: the tools that are held to less than their schemas, and why.
+    /// For the log: the tools whose schemas are only partly enforced, and why.
     pub fallbacks: Vec<String>,
     /// Where the prompt left the model, so that a chat's grammar can be rebuilt without rendering
     /// the prompt again. `None` for a grammar that tools have no part in.
-    pub(super) opening: Option<Opening>,
+    pub(super) reply_start: Option<ReplyStart>,
 }
 
 impl Grammar {
@@ -43,14 +43,14 @@ impl Grammar {
         let mut lark = Lark::new(&[]);
         let json = response_json(&mut lark, schema, path)?;
         let lark = lark.finish(&format!("{SPACE} {json}"));
-        Ok(Self { lark, field: path.into(), fallbacks: Vec::new(), opening: None })
+        Ok(Self { lark, field: path.into(), fallbacks: Vec::new(), reply_start: None })
     }
 
     /// Translates llama.cpp's notation. The tokenizer resolves the tokens that it names.
     pub fn from_gbnf(source: &str, tokenizer: &Tokenizer) -> Result<Self, RequestError> {
         let lark =
             gbnf::to_lark(source, tokenizer).map_err(|problem| RequestError::new("grammar", problem))?;
-        Ok(Self { lark, field: "grammar".into(), fallbacks: Vec::new(), opening: None })
+        Ok(Self { lark, field: "grammar".into(), fallbacks: Vec::new(), reply_start: None })
     }
 }
 
@@ -70,7 +70,7 @@ pub(super) struct ReplySpec<'a> {
     pub request: &'a ChatRequest,
     pub tools: &'a [CompiledTool],
     pub callable: &'a [&'a CompiledTool],
-    pub opening: Opening,
+    pub reply_start: ReplyStart,
 }
 
 pub(super) enum GrammarError {
@@ -122,7 +122,7 @@ pub(super) fn for_reply(
         ResponseFormat::JsonSchema(schema) => Some(response_json(&mut lark, schema, format_path)?),
     };
     let may_reason =
-        format.has_reasoning() && matches!(spec.opening, Opening::Undecided | Opening::Reasoning);
+        format.has_reasoning() && matches!(spec.reply_start, ReplyStart::Undecided | ReplyStart::Reasoning);
     let field = match json {
         Some(_) => format_path,
         None if !spec.tools.is_empty() => "tools",
@@ -130,11 +130,11 @@ pub(super) fn for_reply(
         None => return Ok(None),
     };
 
-    let usual =
+    let default_budget =
         if is_forced { Some(REASONING_BEFORE_CALL) } else { json.as_ref().map(|_| REASONING_BEFORE_SCHEMA) };
-    let half = usual.and(request.max_tokens).map(|tokens| tokens / 2);
-    let budget = [reasoning_budget.or(usual), half].into_iter().flatten().min();
-    let budget = budget.map(|tokens| Budget { tokens, message: &request.reasoning_budget_message });
+    let half = default_budget.and(request.max_tokens).map(|tokens| tokens / 2);
+    let budget = [reasoning_budget.or(default_budget), half].into_iter().flatten().min();
+    let budget = budget.map(|tokens| ReasoningBudget { tokens, message: &request.reasoning_budget_message });
     let has_json = json.is_some() && !is_forced;
     let answer = match json {
         _ if is_forced => Answer::None,
@@ -159,7 +159,7 @@ pub(super) fn for_reply(
         writer.lark.finish(&start)
     };
     let fallbacks = spec.callable.iter().filter_map(|tool| tool.fallback.clone()).collect();
-    Ok(Some(Grammar { lark, field: field.into(), fallbacks, opening: Some(spec.opening) }))
+    Ok(Some(Grammar { lark, field: field.into(), fallbacks, reply_start: Some(spec.reply_start) }))
 }
 
 fn response_json(lark: &mut Lark<'_>, schema: &Value, field: &str) -> Result<String, RequestError> {
@@ -168,7 +168,7 @@ fn response_json(lark: &mut Lark<'_>, schema: &Value, field: &str) -> Result<Str
     json.map_err(|problem| RequestError::new(field, problem))
 }
 
-/// What may stand in the place of calls.
+/// What the reply may have instead of calls.
 #[derive(PartialEq)]
 enum Answer {
     Text,
@@ -181,13 +181,13 @@ struct Writer<'a> {
     format: &'a ReplyFormat,
     spec: &'a ReplySpec<'a>,
     answer: Answer,
-    budget: Option<Budget<'a>>,
+    budget: Option<ReasoningBudget<'a>>,
 }
 
 impl Writer<'_> {
     fn any_call(
         &mut self,
-        write: impl Fn(&mut Lark<'_>, &CompiledTool) -> Built<String>,
+        write: impl Fn(&mut Lark<'_>, &CompiledTool) -> BuildResult<String>,
     ) -> Result<Option<String>, GrammarError> {
         let mut options = Vec::new();
         for tool in self.spec.callable {
@@ -246,29 +246,32 @@ impl Writer<'_> {
         let calls = call.as_ref().map(|call| self.calls(call));
         let answer = self.answer(calls.as_deref(), untagged.as_deref());
         let Some(style) = self.format.reasoning else { return answer };
-        let reasoned = match self.spec.opening {
-            Opening::Reasoning => return self.reasoning(style.close, &answer, call.as_deref()),
-            Opening::Undecided if self.may_reason() => self.reasoning(style.close, &answer, call.as_deref()),
+        let reasoned = match self.spec.reply_start {
+            ReplyStart::Reasoning => return self.reasoning(style.close, &answer, call.as_deref()),
+            ReplyStart::Undecided if self.may_reason() => {
+                self.reasoning(style.close, &answer, call.as_deref())
+            }
             _ => return answer,
         };
         format!("{} {reasoned} | {answer}", self.lark.literal(style.open))
     }
 
-    /// Reasoning and all that follows it. It is free to name or draft calls. Some models go straight from it to
+    /// Reasoning and all that follows it. It may mention or write out calls. Some models go straight from it to
     /// their calls, so the reply may also end after one; the parser checks that against its schema.
     fn reasoning(&mut self, close: &str, answer: &str, call: Option<&str>) -> String {
         let (syntax, budget) = (self.format.calls, self.budget);
         let tokens: Vec<_> =
             syntax.markers().into_iter().filter_map(|marker| self.format.control(marker)).collect();
         // A control token would end the terminal that a budget counts.
-        let may_draft = self.format.calls_from_reasoning() && (tokens.is_empty() || budget.is_none());
-        let last_end = budget.map(|budget| Budget { message: "", ..budget });
+        let may_call_in_reasoning =
+            self.format.calls_from_reasoning() && (tokens.is_empty() || budget.is_none());
+        let last_end = budget.map(|budget| ReasoningBudget { message: "", ..budget });
         let mut markers = vec![close];
-        let call_ending = match call.filter(|_| may_draft) {
+        let call_ending = match call.filter(|_| may_call_in_reasoning) {
             Some(_) if self.answer == Answer::Text => {
                 Some(self.lark.through_within(&markers, syntax.closer(), last_end))
             }
-            // A call must come in any case, so this one is held to its schema.
+            // A call must come in any case, so this one is constrained by its schema.
             Some(call) if self.answer == Answer::None && syntax == CallSyntax::Xml => {
                 markers.push(QUOTED_CALL);
                 Some(format!(
@@ -281,7 +284,7 @@ impl Writer<'_> {
         };
         let closed = format!("{} {answer}", self.lark.through_within(&markers, close, budget));
         let endings = either([closed].into_iter().chain(call_ending));
-        if tokens.is_empty() || !may_draft {
+        if tokens.is_empty() || !may_call_in_reasoning {
             return endings;
         }
         let text = self.lark.without(ANY, &markers);
@@ -308,7 +311,8 @@ impl Writer<'_> {
             Some(opener) => self.prose(&starts, opener),
             None => calls::no_bare_call(&mut self.lark, self.spec.tools),
         };
-        if let Some(style) = self.format.reasoning.filter(|_| self.spec.opening != Opening::MidContent) {
+        if let Some(style) = self.format.reasoning.filter(|_| self.spec.reply_start != ReplyStart::MidContent)
+        {
             text = self.lark.terminal(&format!(r"{text} & ~(/\s*/ {} {ANY})", quote(style.open)));
         }
         let body = match (calls, untagged) {
@@ -379,11 +383,11 @@ impl Writer<'_> {
         }
         let ending = self.lark.rule(&endings.join(" | "));
         let reasoning = self.lark.through_within(BREAKS, END, self.budget);
-        match self.spec.opening {
-            Opening::MidContent if self.answer == Answer::Text => text,
-            Opening::MidContent => format!("{} {next} {ending}", self.lark.literal(END)),
-            Opening::Reasoning => format!("{reasoning} {next} {ending}"),
-            Opening::Undecided if self.may_reason() => {
+        match self.spec.reply_start {
+            ReplyStart::MidContent if self.answer == Answer::Text => text,
+            ReplyStart::MidContent => format!("{} {next} {ending}", self.lark.literal(END)),
+            ReplyStart::Reasoning => format!("{reasoning} {next} {ending}"),
+            ReplyStart::Undecided if self.may_reason() => {
                 let open = self.lark.literal(&format!("{CHANNEL}analysis{MESSAGE}"));
                 format!("({open} {reasoning} {next})? {ending}")
             }

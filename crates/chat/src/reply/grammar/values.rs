@@ -4,10 +4,12 @@ use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::lark::{Built, Lark, OWN_NAME, containing, either, lexeme, quote, repeated};
+use super::lark::{BuildResult, Lark, SELF_RULE, containing, either, lexeme, quote, repeated};
 use super::members::{Member, Members, Order, may_be_empty};
 use crate::reply::format::{GEMMA_QUOTE, GEMMA_STRING_ENDS};
-use crate::reply::schema::{Array, Id, Listed, MAX_DEPTH, Numbers, Object, Schema, Shape, Spelling};
+use crate::reply::schema::{
+    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, Schema, SchemaId, Shape,
+};
 
 /// Between JSON's tokens. It is bounded, as small models would otherwise write nothing else.
 const GAP: &str = r"( |\n[ \t]{0,24})?";
@@ -28,7 +30,7 @@ pub fn mark(lark: &mut Lark<'_>, mark: char) -> String {
     lark.rule(&format!(r"/{before}\{mark}{after}/"))
 }
 
-/// The body of a terminal for listed scalars, given as JSON.
+/// The body of a terminal for literal scalars, given as JSON.
 pub fn scalars<'a>(texts: impl Iterator<Item = &'a String> + Clone) -> String {
     // Among fractions, a model that began `1.0` must not be led on to `1.5`.
     let has_fractions = texts.clone().any(|json| !json.starts_with('"') && json.contains('.'));
@@ -43,7 +45,7 @@ pub struct Values<'a, 'b> {
     schema: &'a Schema,
     notation: Notation,
     /// `None` while a rule is being written, unless it has turned out to refer to itself.
-    rules: HashMap<Id, Option<String>>,
+    rules: HashMap<SchemaId, Option<String>>,
     depth: usize,
 }
 
@@ -54,30 +56,30 @@ impl<'a, 'b> Values<'a, 'b> {
 
     /// The object that holds a call's arguments. In the schema's order, a model that began with a later
     /// property would lose the optional ones before it.
-    pub fn arguments(&mut self) -> Built<String> {
+    pub fn arguments(&mut self) -> BuildResult<String> {
         let schema = self.schema;
         let form = |object: &Object| {
             let can_lose_one = object.properties.iter().rev().skip(1).any(|property| !property.is_required);
             self.object(object, if can_lose_one { Order::Any } else { Order::Schema })
         };
-        let forms = schema.objects().map(form).collect::<Built<Vec<_>>>()?;
+        let forms = schema.objects().map(form).collect::<BuildResult<Vec<_>>>()?;
         Ok(self.lark.rule(&forms.join(" | ")))
     }
 
-    /// `id` must have members.
-    pub fn value(&mut self, id: Id) -> Built<String> {
+    /// `id` must be satisfiable.
+    pub fn value(&mut self, id: SchemaId) -> BuildResult<String> {
         if let Some(rule) = self.rules.get_mut(&id) {
             return Ok(rule.get_or_insert_with(|| self.lark.reserve()).clone());
         }
         self.lark.check_symbols()?;
-        // The schema's own check may have come upon a deep value by a shorter way, which no grammar takes.
+        // The schema's depth check visits each subschema once, so it can miss a longer path to one.
         if self.depth > MAX_DEPTH + 2 {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         }
         self.rules.insert(id, None);
         self.depth += 1;
         let options = self.schema.shapes(id).iter().map(|shape| self.shape(shape));
-        let body = options.collect::<Built<Vec<_>>>()?.join(" | ");
+        let body = options.collect::<BuildResult<Vec<_>>>()?.join(" | ");
         self.depth -= 1;
         let name = match self.rules.remove(&id).flatten() {
             Some(name) => {
@@ -90,10 +92,10 @@ impl<'a, 'b> Values<'a, 'b> {
         Ok(name)
     }
 
-    pub fn shape(&mut self, shape: &Shape) -> Built<String> {
+    pub fn shape(&mut self, shape: &Shape) -> BuildResult<String> {
         Ok(match (shape, self.notation) {
-            (Shape::Listed(listed), Notation::Json) => self.lark.terminal(&scalars(listed.iter())),
-            (Shape::Listed(listed), Notation::Gemma) => self.gemma_listed(listed),
+            (Shape::Literals(literals), Notation::Json) => self.lark.terminal(&scalars(literals.iter())),
+            (Shape::Literals(literals), Notation::Gemma) => self.gemma_literals(literals),
             (Shape::Number(numbers), _) => self.number(numbers),
             (Shape::String(strings), Notation::Json) => self.json_string(&lexeme(&strings.regular(true))),
             (Shape::String(strings), Notation::Gemma) => self.gemma_string(&lexeme(&strings.regular(false))),
@@ -111,9 +113,9 @@ impl<'a, 'b> Values<'a, 'b> {
     }
 
     fn number(&mut self, numbers: &Numbers) -> String {
-        match numbers.spelling() {
-            Spelling::Regular(regular) => self.lark.terminal(&lexeme(&regular)),
-            Spelling::Schema(mut schema) => {
+        match numbers.grammar() {
+            NumberGrammar::RegularLanguage(regular) => self.lark.terminal(&lexeme(&regular)),
+            NumberGrammar::Schema(mut schema) => {
                 schema["x-guidance"] = json!({"whitespace_flexible": false});
                 self.lark.rule(&format!("%json {schema}"))
             }
@@ -124,7 +126,7 @@ impl<'a, 'b> Values<'a, 'b> {
         self.lark.terminal(&format!(r#""\"" {text} "\"""#))
     }
 
-    /// The marker ends a string only where the string's place ends too, so a text may spell it.
+    /// The marker ends a string only before `,`, `}` or `]`, so a string may contain it.
     fn gemma_string(&mut self, text: &str) -> String {
         let end = format!("{} {}", quote(GEMMA_QUOTE), either(GEMMA_STRING_ENDS.map(quote)));
         let text = self.lark.terminal(&format!("{text} & ~{}", containing(&end)));
@@ -135,54 +137,57 @@ impl<'a, 'b> Values<'a, 'b> {
         format!("{} {}", self.lark.literal(GEMMA_QUOTE), self.lark.through(terminal, GEMMA_QUOTE))
     }
 
-    fn gemma_listed(&mut self, listed: &Listed) -> String {
-        let strings: Vec<_> = listed.strings().map(|text| quote(&text)).collect();
-        let others = listed.iter().filter(|json| !json.starts_with('"'));
-        let others = (strings.len() < listed.0.len()).then(|| self.lark.terminal(&scalars(others)));
+    fn gemma_literals(&mut self, literals: &Literals) -> String {
+        let strings: Vec<_> = literals.strings().map(|text| quote(&text)).collect();
+        let others = literals.iter().filter(|json| !json.starts_with('"'));
+        let others = (strings.len() < literals.0.len()).then(|| self.lark.terminal(&scalars(others)));
         either(others.into_iter().chain((!strings.is_empty()).then(|| self.gemma_string(&either(strings)))))
     }
 
-    fn array(&mut self, array: &Array) -> Built<String> {
+    fn array(&mut self, array: &Array) -> BuildResult<String> {
         let [open, comma, close] = ['[', ',', ']'].map(|sign| self.mark(sign));
-        let (least, len) = (array.count.least, array.prefix.len());
-        let has_items = |&place: &usize| {
-            array.count.most.is_none_or(|most| place < most) && self.schema.has_members(array.item(place))
+        let (min, len) = (array.count.min, array.prefix.len());
+        let has_items = |&position: &usize| {
+            array.count.max.is_none_or(|max| position < max)
+                && self.schema.is_satisfiable(array.item(position))
         };
-        let places = (0..=len).take_while(has_items).count();
-        // The parameter is the place of the next item.
+        let positions = (0..=len).take_while(has_items).count();
+        // The parameter is the index of the next item.
         let mut options = Vec::new();
-        for place in 0..places {
-            let (item, guard) = (self.value(array.item(place))?, format!("%if eq(_, {place})"));
-            if place == len {
-                let most = array.count.most.map(|most| most - len - 1);
+        for position in 0..positions {
+            let (item, guard) = (self.value(array.item(position))?, format!("%if eq(_, {position})"));
+            if position == len {
+                let max = array.count.max.map(|max| max - len - 1);
                 let rest = format!(
                     "{item} {}",
-                    repeated(&format!("{comma} {item}"), least.saturating_sub(len + 1), most)
+                    repeated(&format!("{comma} {item}"), min.saturating_sub(len + 1), max)
                 );
                 options.push(if len == 0 { rest } else { format!("{rest} {guard}") });
                 break;
             }
-            options.extend((place + 1 >= least).then(|| format!("{item} {guard}")));
+            options.extend((position + 1 >= min).then(|| format!("{item} {guard}")));
             options.extend(
-                (place + 1 < places).then(|| format!("{item} {comma} {OWN_NAME}::{} {guard}", place + 1)),
+                (position + 1 < positions)
+                    .then(|| format!("{item} {comma} {SELF_RULE}::{} {guard}", position + 1)),
             );
         }
         let items = match options.join(" | ") {
-            _ if places == 0 => return Ok(format!("{open} {close}")),
+            _ if positions == 0 => return Ok(format!("{open} {close}")),
             items if len == 0 => self.lark.rule(&items),
             items => self.lark.parametric(&items),
         };
-        Ok(format!("{open} {items}{} {close}", if least == 0 { "?" } else { "" }))
+        Ok(format!("{open} {items}{} {close}", if min == 0 { "?" } else { "" }))
     }
 
-    fn object(&mut self, object: &Object, order: Order) -> Built<String> {
+    fn object(&mut self, object: &Object, order: Order) -> BuildResult<String> {
         let [open, comma, colon, close] = ['{', ',', ':', '}'].map(|sign| self.mark(sign));
         let member = |lark: &mut Lark<'_>, key: String, value: String, is_required| {
             let last = lark.rule(&format!("{key} {colon} {value}"));
             Member { before_another: format!("{last} {comma}"), last, is_required }
         };
         let mut members = Members { named: Vec::new(), others: Vec::new(), count: object.count };
-        for property in object.properties.iter().filter(|property| self.schema.has_members(property.value)) {
+        for property in object.properties.iter().filter(|property| self.schema.is_satisfiable(property.value))
+        {
             let key = match self.notation {
                 Notation::Json => quote(&quote(&property.name)),
                 Notation::Gemma if is_plain_for_gemma(&property.name) => quote(&property.name),

@@ -1,25 +1,25 @@
 //! The grammar of a call's arguments in XML, where a string has neither quotes nor escapes.
 //!
-//! `</parameter>` ends a value only if the next tag of the call follows it, so a text may spell it. The lexer
+//! `</parameter>` ends a value only if the next tag of the call follows it, so a string may contain it. The lexer
 //! cannot look ahead, so a value's terminal takes in that next tag.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::lark::{ANY, BYTES, Built, Lark, containing, either, lexeme, quote};
+use super::lark::{ANY, BYTES, BuildResult, Lark, containing, either, lexeme, quote};
 use super::members::{Member, Members, Order, may_be_empty};
 use super::values::{Notation, Values, scalars};
 use crate::reply::format::CallSyntax;
 use crate::reply::format::xml::{END_FUNCTION, END_PARAMETER, MAX_GAP, PARAMETER, QUOTED_CALL};
-use crate::reply::schema::{Id, Schema, Shape, Spelling, Strings};
+use crate::reply::schema::{NumberGrammar, Schema, SchemaId, Shape, Strings};
 
 /// All that follows the function's name: through `</tool_call>` if the call `is_tagged`, else `</function>`.
-pub fn arguments(lark: &mut Lark<'_>, schema: &Schema, is_tagged: bool) -> Built<String> {
+pub fn arguments(lark: &mut Lark<'_>, schema: &Schema, is_tagged: bool) -> BuildResult<String> {
     let mut xml =
         Xml { values: Values::new(lark, schema, Notation::Json), schema, is_tagged, rules: HashMap::new() };
     let mut forms = Vec::new();
     for object in schema.objects() {
         let mut members = Members { named: Vec::new(), others: Vec::new(), count: object.count };
-        for property in object.properties.iter().filter(|property| schema.has_members(property.value)) {
+        for property in object.properties.iter().filter(|property| schema.is_satisfiable(property.value)) {
             let key = quote(&format!("{}>\n", property.name));
             members.named.push(xml.member(&key, property.value, property.is_required)?);
         }
@@ -44,7 +44,7 @@ struct Xml<'a, 'b> {
     schema: &'a Schema,
     is_tagged: bool,
     /// For a value, and whether it is the last.
-    rules: HashMap<(Id, bool), String>,
+    rules: HashMap<(SchemaId, bool), String>,
 }
 
 impl Xml<'_, '_> {
@@ -57,7 +57,7 @@ impl Xml<'_, '_> {
         self.values.lark.through(&text, CallSyntax::Xml.closer())
     }
 
-    fn member(&mut self, key: &str, id: Id, is_required: bool) -> Built<Member> {
+    fn member(&mut self, key: &str, id: SchemaId, is_required: bool) -> BuildResult<Member> {
         self.values.lark.check_symbols()?;
         let key = self.values.lark.rule(key);
         let [before_another, last] = [false, true].map(|is_last| self.value(id, is_last));
@@ -68,7 +68,7 @@ impl Xml<'_, '_> {
         })
     }
 
-    fn value(&mut self, id: Id, is_last: bool) -> Built<String> {
+    fn value(&mut self, id: SchemaId, is_last: bool) -> BuildResult<String> {
         if let Some(rule) = self.rules.get(&(id, is_last)) {
             return Ok(rule.clone());
         }
@@ -86,19 +86,22 @@ impl Xml<'_, '_> {
         for shape in shapes.iter().filter(|_| !is_free) {
             let after = format!(r#""\n"? {exact_end}"#);
             match shape {
-                Shape::Listed(listed) => {
+                Shape::Literals(literals) => {
                     // The parser takes one line break off the end.
                     let line = |text: String| {
                         quote(&text) + if text.ends_with('\n') { r#" "\n""# } else { r#" "\n"?"# }
                     };
-                    let others = listed.iter().filter(|json| !json.starts_with('"'));
+                    let others = literals.iter().filter(|json| !json.starts_with('"'));
                     let others = others.clone().next().map(|_| format!(r#"{} "\n"?"#, scalars(others)));
-                    let lines = self.values.lark.terminal(&either(listed.strings().map(line).chain(others)));
+                    let lines =
+                        self.values.lark.terminal(&either(literals.strings().map(line).chain(others)));
                     options.push((String::new(), format!("{lines} {exact_end}")));
                 }
                 Shape::String(strings) => {
-                    let string =
-                        self.values.lark.terminal(&(lexeme(&strings.regular(false)) + &unlike(shapes)));
+                    let string = self
+                        .values
+                        .lark
+                        .terminal(&(lexeme(&strings.regular(false)) + &not_starting_like_json(shapes)));
                     let line = format!(r#"({string} "\n" | {string} & ~({BYTES} "\n"))"#);
                     options.push((
                         String::new(),
@@ -106,7 +109,7 @@ impl Xml<'_, '_> {
                     ));
                 }
                 // In one terminal with its end, so that a string which starts alike does not hide it.
-                Shape::Number(numbers) if matches!(numbers.spelling(), Spelling::Regular(_)) => {
+                Shape::Number(numbers) if matches!(numbers.grammar(), NumberGrammar::RegularLanguage(_)) => {
                     options.push((String::new(), format!("{} {after}", self.values.shape(shape)?)));
                 }
                 _ => options.push((self.values.shape(shape)?, after)),
@@ -136,15 +139,15 @@ impl Xml<'_, '_> {
         // A model that closes a value, and goes on with a tag that the schema does not allow there, is led to
         // the right one. But a text that has opened a `<parameter` of its own is taken to close that.
         let wrong_tag = quote(&format!("\n{END_PARAMETER}\n{}", if is_last { "<p" } else { "</" }));
-        let misstep =
+        let wrong_next_tag =
             format!("(~{} {wrong_tag} {BYTES})", containing(&quote(PARAMETER.trim_end_matches('='))));
         let quotes = if may_quote_calls { format!("({plain} {quoted})*") } else { String::new() };
-        lark.terminal(&format!("{quotes} {plain} & ~{misstep}"))
+        lark.terminal(&format!("{quotes} {plain} & ~{wrong_next_tag}"))
     }
 }
 
 /// Keeps a string from starting as an array or object of the same value would, for the lexer could not go back.
-fn unlike(shapes: &[Shape]) -> String {
+fn not_starting_like_json(shapes: &[Shape]) -> String {
     let start = |shape: &Shape| match shape {
         Shape::Array(_) => Some(r#"/\[[\s"0-9\-\[\]{tfn]/"#),
         Shape::Object(_) => Some(r#"/\{[\s"}]/"#),

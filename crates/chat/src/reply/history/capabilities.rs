@@ -1,4 +1,4 @@
-//! Learns what a template can render by rendering small conversations and looking for their texts.
+//! Detects what a template supports, by rendering small conversations and looking for their texts.
 
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Map, Value, json};
@@ -8,7 +8,7 @@ use crate::reply::format::CallSyntax;
 use crate::reply::parser::starts_with_call;
 use crate::reply::tool::CompiledTool;
 use crate::reply::variables;
-use crate::{ChatTemplate, Conversation, Tool};
+use crate::{ChatTemplate, TemplateInputs, Tool};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Capabilities {
@@ -18,24 +18,24 @@ pub struct Capabilities {
     pub needs_reasoning: bool,
     /// A message from the assistant must have calls or text, if only a space.
     pub needs_text: bool,
-    pub system: bool,
+    pub supports_system_role: bool,
     /// A system message after the first is rendered in its place.
-    pub later_system: bool,
-    pub tools: bool,
-    pub calls: bool,
+    pub supports_later_system_messages: bool,
+    pub supports_tools: bool,
+    pub supports_tool_calls: bool,
     /// A call's arguments must be a string of JSON.
     pub needs_argument_text: bool,
-    pub parallel_calls: bool,
-    pub results: bool,
+    pub supports_parallel_tool_calls: bool,
+    pub supports_tool_results: bool,
 }
 
 /// A conversation with a call, as the template renders it.
-pub struct Sample {
+pub struct RenderedSample {
     pub text: String,
     tools: Vec<CompiledTool>,
 }
 
-impl Sample {
+impl RenderedSample {
     /// Whether the call, if the template shows it, can be read in `syntax`. Many formats share markers.
     pub fn agrees_with(&self, syntax: CallSyntax) -> bool {
         let (Some(value), Some(opener)) = (self.text.rfind("FIRST"), syntax.opener()) else { return true };
@@ -45,12 +45,12 @@ impl Sample {
 }
 
 impl Capabilities {
-    pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, Sample) {
+    pub fn probe(template: &ChatTemplate, tokenizer: &Tokenizer) -> (Self, RenderedSample) {
         let dates = variables::dates();
         let render = |messages: &[Value], tools: Option<&[Value]>| {
             template
                 .render(
-                    &Conversation { tools, kwargs: Some(&dates), ..Conversation::new(messages) },
+                    &TemplateInputs { tools, kwargs: Some(&dates), ..TemplateInputs::new(messages) },
                     tokenizer,
                 )
                 .unwrap_or_default()
@@ -100,22 +100,22 @@ impl Capabilities {
 
         let with_system = [say("system", "RULES"), question.clone(), say("system", "REMINDER")];
         let reminded = render(&with_system, None);
-        let places = ["RULES", "QUESTION", "REMINDER"].map(|text| reminded.find(text));
+        let positions = ["RULES", "QUESTION", "REMINDER"].map(|text| reminded.find(text));
         let capabilities = Self {
             needs_parts,
             needs_reasoning,
             needs_text,
-            system: render(&with_system[..2], None).contains("RULES"),
-            later_system: places[0].is_some() && places.is_sorted(),
-            tools: declared.contains("PURPOSE"),
-            calls: called.contains("FIRST"),
+            supports_system_role: render(&with_system[..2], None).contains("RULES"),
+            supports_later_system_messages: positions[0].is_some() && positions.is_sorted(),
+            supports_tools: declared.contains("PURPOSE"),
+            supports_tool_calls: called.contains("FIRST"),
             needs_argument_text,
-            parallel_calls: round_trip(&arguments).contains("SECOND"),
-            results: called.contains("RESULT"),
+            supports_parallel_tool_calls: round_trip(&arguments).contains("SECOND"),
+            supports_tool_results: called.contains("RESULT"),
         };
         (
             capabilities,
-            Sample {
+            RenderedSample {
                 text: declared + &called,
                 tools: CompiledTool::compile_all(&[tool], Enforcement::Full).unwrap_or_default(),
             },
@@ -123,7 +123,7 @@ impl Capabilities {
     }
 
     /// The prompt for a lone question, unless the template refuses these variables.
-    pub fn ask(
+    pub fn render_question(
         self,
         template: &ChatTemplate,
         variables: &Map<String, Value>,
@@ -131,7 +131,7 @@ impl Capabilities {
     ) -> Option<String> {
         let question = [json!({"role": "user", "content": content("QUESTION", self.needs_parts)})];
         template
-            .render(&Conversation { kwargs: Some(variables), ..Conversation::new(&question) }, tokenizer)
+            .render(&TemplateInputs { kwargs: Some(variables), ..TemplateInputs::new(&question) }, tokenizer)
             .ok()
     }
 }

@@ -15,21 +15,22 @@ use crate::reply::tool::CompiledTool;
 /// Each is tried when the template refuses the one before.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Layout {
-    Faithful,
+    /// Roles, tools and calls as they are, as far as the template's capabilities allow.
+    Native,
     /// The user speaks first, and then the user and the assistant take turns.
     Alternating,
     /// Alternating, and with tools, calls and results written out as text.
-    Plain,
-    /// Plain, and all in one message from the user.
+    ToolsAsText,
+    /// The same, and all in one message from the user.
     Transcript,
 }
 
 impl Layout {
-    /// What is worth a line in the log.
+    /// For the log: what this layout loses.
     pub fn loss(self) -> Option<&'static str> {
         match self {
-            Self::Faithful | Self::Alternating => None,
-            Self::Plain => Some("tools, calls and results are written out as text"),
+            Self::Native | Self::Alternating => None,
+            Self::ToolsAsText => Some("tools, calls and results are written out as text"),
             Self::Transcript => Some("the history is written out in one message"),
         }
     }
@@ -40,55 +41,57 @@ pub fn lay_out(
     messages: &[Turn],
     tools: &[CompiledTool],
     format: &ReplyFormat,
-    mut can: Capabilities,
+    mut capabilities: Capabilities,
     layout: Layout,
 ) -> (Vec<Value>, Option<Vec<Value>>) {
-    if format.is_generic || matches!(layout, Layout::Plain | Layout::Transcript) {
-        (can.tools, can.calls, can.results) = (false, false, false);
+    if format.is_generic || matches!(layout, Layout::ToolsAsText | Layout::Transcript) {
+        (capabilities.supports_tools, capabilities.supports_tool_calls, capabilities.supports_tool_results) =
+            (false, false, false);
     }
-    can.later_system &= layout == Layout::Faithful;
+    capabilities.supports_later_system_messages &= layout == Layout::Native;
 
-    let mut messages = place_system_messages(messages, can);
-    if !can.tools && !tools.is_empty() {
+    let mut messages = place_system_messages(messages, capabilities);
+    if !capabilities.supports_tools && !tools.is_empty() {
         if messages.first().is_none_or(|first| first.role != Role::System) {
             messages.insert(0, Turn::new(Role::System, ""));
         }
         append_paragraph(&mut messages[0].content, &describe(tools, format.calls));
     }
-    if !can.system && messages.first().is_some_and(|first| first.role == Role::System) {
+    if !capabilities.supports_system_role && messages.first().is_some_and(|first| first.role == Role::System)
+    {
         messages[0].role = Role::User;
         if messages.get(1).is_some_and(|next| next.role == Role::User) {
             let question = messages.remove(1);
             append_paragraph(&mut messages[0].content, &question.content);
         }
     }
-    if can.calls && !can.parallel_calls {
+    if capabilities.supports_tool_calls && !capabilities.supports_parallel_tool_calls {
         messages = one_call_at_a_time(messages);
     }
-    if !(can.calls && can.results) {
+    if !(capabilities.supports_tool_calls && capabilities.supports_tool_results) {
         order_results(&mut messages);
     }
-    let mut messages = write_out_tool_use(messages, format.calls, can);
-    if layout != Layout::Faithful {
+    let mut messages = write_out_tool_use(messages, format.calls, capabilities);
+    if layout != Layout::Native {
         messages = alternate(messages);
     }
     if layout == Layout::Transcript && messages.len() > 1 {
         messages = vec![transcript(&messages)];
     }
-    let declarations =
-        (can.tools && !tools.is_empty()).then(|| tools.iter().map(|tool| tool.declaration.clone()).collect());
-    (messages.into_iter().map(|message| to_json(message, format, can)).collect(), declarations)
+    let declarations = (capabilities.supports_tools && !tools.is_empty())
+        .then(|| tools.iter().map(|tool| tool.declaration.clone()).collect());
+    (messages.into_iter().map(|message| to_json(message, format, capabilities)).collect(), declarations)
 }
 
-/// Joins the opening system messages. A later one that the template cannot show is said by the user, or
+/// Joins the opening system messages. A later one that the template cannot show becomes a user message, or is
 /// added to a tool's result: a user's turn there would make templates drop the reasoning before it.
-fn place_system_messages(messages: &[Turn], can: Capabilities) -> Vec<Turn> {
+fn place_system_messages(messages: &[Turn], capabilities: Capabilities) -> Vec<Turn> {
     let mut placed: Vec<Turn> = Vec::with_capacity(messages.len());
     for message in messages {
         match placed.last_mut() {
             Some(last) if message.role == Role::System => match last.role {
                 Role::System => append_paragraph(&mut last.content, &message.content),
-                _ if can.later_system => placed.push(message.clone()),
+                _ if capabilities.supports_later_system_messages => placed.push(message.clone()),
                 Role::Tool => append_paragraph(&mut last.content, &message.content),
                 _ => placed.push(Turn::new(Role::User, &message.content)),
             },
@@ -109,16 +112,16 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
         }
         let mut results: Vec<_> =
             std::iter::from_fn(|| messages.next_if(|next| next.role == Role::Tool)).map(Some).collect();
-        let places: HashMap<String, usize> = results
+        let indices: HashMap<String, usize> = results
             .iter()
             .flatten()
             .enumerate()
-            .map(|(place, result)| (result.call_id.clone(), place))
+            .map(|(index, result)| (result.call_id.clone(), index))
             .collect();
         for call in std::mem::take(&mut message.calls) {
-            let result = places.get(&call.id).and_then(|&place| results[place].take());
-            let spoken = std::mem::replace(&mut message, Turn::new(Role::Assistant, ""));
-            split.push(Turn { calls: vec![call], ..spoken });
+            let result = indices.get(&call.id).and_then(|&index| results[index].take());
+            let first = std::mem::replace(&mut message, Turn::new(Role::Assistant, ""));
+            split.push(Turn { calls: vec![call], ..first });
             split.extend(result);
         }
         split.extend(results.into_iter().flatten());
@@ -126,18 +129,18 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
     split
 }
 
-/// Text shows no ids, so only its place ties a result to its call.
+/// Text shows no ids, so only its order ties a result to its call.
 fn order_results(messages: &mut [Turn]) {
     for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
         let Some((caller, results)) = turn.split_first_mut() else { continue };
-        let places: HashMap<&str, usize> =
+        let indices: HashMap<&str, usize> =
             caller.calls.iter().map(|call| call.id.as_str()).zip(0..).collect();
-        results.sort_by_key(|result| places.get(result.call_id.as_str()).copied().unwrap_or(usize::MAX));
+        results.sort_by_key(|result| indices.get(result.call_id.as_str()).copied().unwrap_or(usize::MAX));
     }
 }
 
 /// Turns into text the calls and results that the template would drop or refuse.
-fn write_out_tool_use(messages: Vec<Turn>, syntax: CallSyntax, can: Capabilities) -> Vec<Turn> {
+fn write_out_tool_use(messages: Vec<Turn>, syntax: CallSyntax, capabilities: Capabilities) -> Vec<Turn> {
     let mut written: Vec<Turn> = Vec::with_capacity(messages.len());
     let (mut follows_call, mut follows_result) = (false, false);
     for mut message in messages {
@@ -145,10 +148,13 @@ fn write_out_tool_use(messages: Vec<Turn>, syntax: CallSyntax, can: Capabilities
         if !is_result {
             follows_call = !message.calls.is_empty();
         }
-        if !can.calls && !message.calls.is_empty() {
-            append_paragraph(&mut message.content, &spell(&std::mem::take(&mut message.calls), syntax));
+        if !capabilities.supports_tool_calls && !message.calls.is_empty() {
+            append_paragraph(
+                &mut message.content,
+                &format_calls(&std::mem::take(&mut message.calls), syntax),
+            );
         }
-        if is_result && !(can.results && follows_call) {
+        if is_result && !(capabilities.supports_tool_results && follows_call) {
             let text = format!("<tool_response>\n{}\n</tool_response>", message.content);
             match written.last_mut().filter(|_| follows_result) {
                 Some(last) => append_paragraph(&mut last.content, &text),
@@ -204,7 +210,7 @@ fn transcript(messages: &[Turn]) -> Turn {
 fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
     let functions: Vec<String> = tools.iter().map(|tool| tool.declaration["function"].to_string()).collect();
     let arguments = [("PARAMETER".into(), "VALUE".into())].into_iter().collect();
-    let example = spell(&[Call { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
+    let example = format_calls(&[Call { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
     format!(
         "You can use these tools:\n{}\n\nTo use one, write this and wait for its result:\n{example}\n\n\
          If no tool is needed, answer in plain text.",
@@ -213,9 +219,9 @@ fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
 }
 
 /// Calls as the model would write them, or as near as text can come.
-fn spell(calls: &[Call], syntax: CallSyntax) -> String {
+fn format_calls(calls: &[Call], syntax: CallSyntax) -> String {
     let (open, close) = (syntax.opener().unwrap_or_default(), syntax.closer());
-    let spell_one = |call: &Call| {
+    let format_call = |call: &Call| {
         let (name, arguments) = (&call.name, Value::from(call.arguments.clone()));
         let object = |key| format!("{{\"name\": {}, \"{key}\": {arguments}}}", Value::from(name.as_str()));
         match syntax {
@@ -235,7 +241,7 @@ fn spell(calls: &[Call], syntax: CallSyntax) -> String {
             }
         }
     };
-    let calls: Vec<String> = calls.iter().map(spell_one).collect();
+    let calls: Vec<String> = calls.iter().map(format_call).collect();
     match syntax {
         CallSyntax::Json { list: true, .. } => format!("{open}[{}]{close}", calls.join(", ")),
         _ => calls.join("\n"),
@@ -243,12 +249,12 @@ fn spell(calls: &[Call], syntax: CallSyntax) -> String {
 }
 
 /// Templates test whether a key is present, so none is there without a value.
-fn to_json(mut message: Turn, format: &ReplyFormat, can: Capabilities) -> Value {
+fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) -> Value {
     // gpt-oss has one place for the text before a call.
     if format.calls == CallSyntax::Harmony && !message.calls.is_empty() {
         append_paragraph(&mut message.reasoning, &std::mem::take(&mut message.content));
     }
-    if can.needs_text
+    if capabilities.needs_text
         && message.role == Role::Assistant
         && message.calls.is_empty()
         && message.content.is_empty()
@@ -257,8 +263,8 @@ fn to_json(mut message: Turn, format: &ReplyFormat, can: Capabilities) -> Value 
     }
     let id = |id: &str| if format.has_short_ids() { ids::shorten(id) } else { id.into() };
     let mut json =
-        json!({"role": message.role.name(), "content": content(&message.content, can.needs_parts)});
-    if !message.reasoning.is_empty() || (can.needs_reasoning && message.role == Role::Assistant) {
+        json!({"role": message.role.name(), "content": content(&message.content, capabilities.needs_parts)});
+    if !message.reasoning.is_empty() || (capabilities.needs_reasoning && message.role == Role::Assistant) {
         json["reasoning_content"] = message.reasoning.into();
     }
     if let Some(name) = message.name {
@@ -270,7 +276,8 @@ fn to_json(mut message: Turn, format: &ReplyFormat, can: Capabilities) -> Value 
     if !message.calls.is_empty() {
         let call = |call: Call| {
             let arguments = Value::from(call.arguments);
-            let arguments = if can.needs_argument_text { arguments.to_string().into() } else { arguments };
+            let arguments =
+                if capabilities.needs_argument_text { arguments.to_string().into() } else { arguments };
             json!({"id": id(&call.id), "type": "function", "function": {"name": call.name, "arguments": arguments}})
         };
         json["tool_calls"] = message.calls.into_iter().map(call).collect();

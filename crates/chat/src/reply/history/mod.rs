@@ -6,7 +6,7 @@ mod turns;
 
 use serde_json::{Map, Value};
 
-pub use self::capabilities::{Capabilities, Sample};
+pub use self::capabilities::{Capabilities, RenderedSample};
 pub use self::layout::{Layout, lay_out};
 pub use self::turns::turns;
 use crate::Role;

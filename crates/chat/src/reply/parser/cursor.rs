@@ -1,13 +1,13 @@
 //! Reads text that may be unfinished. No outcome but `Incomplete` changes when more text is appended.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Failure {
+pub enum ParseError {
     Incomplete,
     /// The cursor is left where the text went wrong.
     Invalid,
 }
 
-pub type Parsed<T> = Result<T, Failure>;
+pub type ParseResult<T> = Result<T, ParseError>;
 
 #[derive(Clone)]
 pub struct Cursor<'a> {
@@ -49,61 +49,61 @@ impl<'a> Cursor<'a> {
         self.ended && self.rest().is_empty()
     }
 
-    pub fn eat(&mut self, literal: &str) -> Parsed<bool> {
+    pub fn eat(&mut self, literal: &str) -> ParseResult<bool> {
         if self.rest().starts_with(literal) {
             self.take(literal.len());
             Ok(true)
         } else if !self.ended && literal.starts_with(self.rest()) {
-            Err(Failure::Incomplete)
+            Err(ParseError::Incomplete)
         } else {
             Ok(false)
         }
     }
 
     /// Skips white space, whether or not `literal` follows.
-    pub fn eat_spaced(&mut self, literal: &str) -> Parsed<bool> {
+    pub fn eat_spaced(&mut self, literal: &str) -> ParseResult<bool> {
         self.take_while(char::is_whitespace)?;
         self.eat(literal)
     }
 
-    pub fn expect(&mut self, literal: &str) -> Parsed<()> {
+    pub fn expect(&mut self, literal: &str) -> ParseResult<()> {
         if self.eat_spaced(literal)? { Ok(()) } else { Err(self.mismatch()) }
     }
 
     /// Expects the marker after a call, which a model may stop short of when the call is otherwise whole.
-    pub fn close(&mut self, marker: &str) -> Parsed<()> {
+    pub fn close(&mut self, marker: &str) -> ParseResult<()> {
         if marker.is_empty() || self.eat_spaced(marker)? {
             return Ok(());
         }
         if !marker.starts_with(self.rest()) {
-            return Err(Failure::Invalid);
+            return Err(ParseError::Invalid);
         }
         self.position = self.text.len();
         Ok(())
     }
 
-    pub fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> Parsed<&'a str> {
+    pub fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> ParseResult<&'a str> {
         match self.rest().find(|c| !accepts(c)) {
             Some(len) => Ok(self.take(len)),
             None if self.ended => Ok(self.take(self.rest().len())),
-            None => Err(Failure::Incomplete),
+            None => Err(ParseError::Incomplete),
         }
     }
 
-    pub fn next_char(&mut self) -> Parsed<char> {
-        let c = self.rest().chars().next().ok_or(Failure::Incomplete)?;
+    pub fn next_char(&mut self) -> ParseResult<char> {
+        let c = self.rest().chars().next().ok_or(ParseError::Incomplete)?;
         self.take(c.len_utf8());
         Ok(c)
     }
 
     /// The text before `marker`, which is skipped too.
-    pub fn until(&mut self, marker: &str) -> Parsed<&'a str> {
-        let text = self.take(self.rest().find(marker).ok_or(Failure::Incomplete)?);
+    pub fn until(&mut self, marker: &str) -> ParseResult<&'a str> {
+        let text = self.take(self.rest().find(marker).ok_or(ParseError::Incomplete)?);
         self.take(marker.len());
         Ok(text)
     }
 
-    fn mismatch(&self) -> Failure {
-        if self.rest().is_empty() { Failure::Incomplete } else { Failure::Invalid }
+    fn mismatch(&self) -> ParseError {
+        if self.rest().is_empty() { ParseError::Incomplete } else { ParseError::Invalid }
     }
 }

@@ -94,8 +94,8 @@ pub(super) struct Output {
     /// Bytes of content reported.
     reported: usize,
     pub inline_end: usize,
-    /// The reasoning from its latest opener of a call on.
-    draft: Option<String>,
+    /// While reasoning is unclosed, its text from the latest opening tag of a call.
+    unclosed_call: Option<String>,
 }
 
 impl Output {
@@ -110,7 +110,7 @@ impl Output {
             events: Vec::new(),
             reported: 0,
             inline_end: 0,
-            draft: None,
+            unclosed_call: None,
         }
     }
 
@@ -148,21 +148,23 @@ impl Output {
         self.skip_space();
     }
 
-    pub fn start_draft(&mut self) {
-        self.draft = Some(String::new());
+    pub fn start_unclosed_call(&mut self) {
+        self.unclosed_call = Some(String::new());
     }
 
-    /// Repeats as content a draft that is whole, unless the content has the reasoning already.
-    pub fn answer_with_draft(&mut self, closer: &str) {
-        let draft = self.draft.take().filter(|draft| draft.trim_end().ends_with(closer));
-        if let Some(draft) = draft.filter(|_| self.format == ReasoningFormat::Separate) {
-            self.content(&draft);
+    /// Repeats as content a complete but invalid call that ended unclosed reasoning, unless the
+    /// content has the reasoning already.
+    pub fn emit_unclosed_call(&mut self, closer: &str) {
+        let unclosed_call =
+            self.unclosed_call.take().filter(|unclosed_call| unclosed_call.trim_end().ends_with(closer));
+        if let Some(unclosed_call) = unclosed_call.filter(|_| self.format == ReasoningFormat::Separate) {
+            self.content(&unclosed_call);
         }
     }
 
     pub fn reasoning(&mut self, text: &str) {
-        if let Some(draft) = &mut self.draft {
-            draft.push_str(text);
+        if let Some(unclosed_call) = &mut self.unclosed_call {
+            unclosed_call.push_str(text);
         }
         let trimmed = self.reasoning.pass(text);
         if self.format != ReasoningFormat::Inline && !trimmed.is_empty() {
@@ -172,7 +174,7 @@ impl Output {
     }
 
     pub fn close_reasoning(&mut self, marker: &str) {
-        self.draft = None;
+        self.unclosed_call = None;
         self.inline(marker);
         self.skip_space();
     }

@@ -1,6 +1,6 @@
 //! Reads the calls of each format, and the headers of gpt-oss's messages.
 
-use super::cursor::{Cursor, Failure, Parsed};
+use super::cursor::{Cursor, ParseError, ParseResult};
 use super::{value, xml};
 use crate::reply::format::{CallSyntax, PYTHON_TAG, harmony};
 use crate::reply::tool::CompiledTool;
@@ -19,7 +19,7 @@ pub enum Markup {
 }
 
 /// Reads from the opening marker on. Only `tools` may be called.
-pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool]) -> Parsed<Markup> {
+pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool]) -> ParseResult<Markup> {
     if !eat_opener(cursor, syntax)? && syntax.opener().is_none() {
         cursor.eat(PYTHON_TAG)?;
     }
@@ -30,17 +30,17 @@ pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool])
     cursor.close(syntax.closer()).map(|()| Markup::Calls(calls))
 }
 
-pub fn eat_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax) -> Parsed<bool> {
+pub fn eat_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax) -> ParseResult<bool> {
     syntax.openers().into_iter().try_fold(false, |found, opener| Ok(found || cursor.eat(opener)?))
 }
 
-/// What stands between the opener and the closer.
+/// Reads what is between the opener and the closer.
 pub fn calls(
     cursor: &mut Cursor<'_>,
     syntax: CallSyntax,
     tools: &[CompiledTool],
     is_tagged: bool,
-) -> Parsed<Vec<Call>> {
+) -> ParseResult<Vec<Call>> {
     let calls = match syntax {
         CallSyntax::Xml => vec![xml::call(cursor, tools, is_tagged)?],
         CallSyntax::Gemma => {
@@ -54,19 +54,19 @@ pub fn calls(
         }
         CallSyntax::Json { .. } | CallSyntax::Bare | CallSyntax::Harmony => vec![json_call(cursor, tools)?],
     };
-    if calls.is_empty() { Err(Failure::Invalid) } else { Ok(calls) }
+    if calls.is_empty() { Err(ParseError::Invalid) } else { Ok(calls) }
 }
 
-fn declared<'a>(tools: &'a [CompiledTool], name: &str) -> Parsed<&'a CompiledTool> {
-    tools.iter().find(|tool| tool.name == name).ok_or(Failure::Invalid)
+fn declared<'a>(tools: &'a [CompiledTool], name: &str) -> ParseResult<&'a CompiledTool> {
+    tools.iter().find(|tool| tool.name == name).ok_or(ParseError::Invalid)
 }
 
-/// The tool with the longest name that stands here before one of `ends`. A name may have any characters.
+/// The tool with the longest name that appears here before one of `ends`. A name may have any characters.
 pub fn tool_named<'a>(
     cursor: &mut Cursor<'_>,
     tools: &'a [CompiledTool],
     ends: &[&str],
-) -> Parsed<&'a CompiledTool> {
+) -> ParseResult<&'a CompiledTool> {
     cursor.take_while(char::is_whitespace)?;
     let mut found: Option<&CompiledTool> = None;
     for tool in tools {
@@ -78,11 +78,11 @@ pub fn tool_named<'a>(
             found = Some(tool);
         }
     }
-    let tool = found.ok_or(Failure::Invalid)?;
+    let tool = found.ok_or(ParseError::Invalid)?;
     cursor.eat(tool.name.trim_start()).map(|_| tool)
 }
 
-fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Call> {
+fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Call> {
     cursor.expect("{")?;
     let (mut name, mut id, mut arguments) = (None, None, String::from("{}"));
     for (key, json) in value::members(cursor)? {
@@ -95,26 +95,26 @@ fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Call> {
             "arguments" | "parameters" => {
                 arguments = text.and_then(|text| value::whole(&text)).unwrap_or(json)
             }
-            _ => return Err(Failure::Invalid),
+            _ => return Err(ParseError::Invalid),
         }
     }
-    let name = declared(tools, &name.ok_or(Failure::Invalid)?)?.name.clone();
-    if arguments.starts_with('{') { Ok(Call { id, name, arguments }) } else { Err(Failure::Invalid) }
+    let name = declared(tools, &name.ok_or(ParseError::Invalid)?)?.name.clone();
+    if arguments.starts_with('{') { Ok(Call { id, name, arguments }) } else { Err(ParseError::Invalid) }
 }
 
-fn mistral_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Call> {
+fn mistral_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Call> {
     let name = tool_named(cursor, tools, &["[", "{"])?.name.clone();
     let id = if cursor.eat_spaced("[CALL_ID]")? { Some(word(cursor)?.into()) } else { None };
     cursor.eat("[ARGS]")?;
     Ok(Call { id, name, arguments: value::object(cursor)? })
 }
 
-fn word<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a str> {
+fn word<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
     cursor.take_while(|c| !c.is_whitespace() && !"<[{".contains(c))
 }
 
 /// The recipient may come before or after the channel, and a content type after either.
-fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Markup> {
+fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Markup> {
     for end in [harmony::END, "<|call|>", "<|return|>"] {
         if cursor.eat(end)? {
             return Ok(Markup::Content);
@@ -137,7 +137,7 @@ fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> Parsed<Markup> {
             word(cursor)?;
             has_type = true;
         } else {
-            return Err(Failure::Invalid);
+            return Err(ParseError::Invalid);
         }
     }
     let Some(recipient) = recipient else {

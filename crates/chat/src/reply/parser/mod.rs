@@ -3,7 +3,7 @@
 mod cursor;
 mod events;
 mod markup;
-mod stray;
+mod misplaced;
 mod value;
 mod xml;
 
@@ -11,11 +11,11 @@ use std::sync::Arc;
 
 use guanaco_tokenizer::Tokenizer;
 
-use self::cursor::{Cursor, Failure};
+use self::cursor::{Cursor, ParseError};
 use self::events::Output;
 pub use self::events::{Reply, ReplyEvent, ToolCall};
 use self::markup::Markup;
-use super::format::{CallSyntax, Opening, PYTHON_TAG, ReplyFormat, harmony};
+use super::format::{CallSyntax, PYTHON_TAG, ReplyFormat, ReplyStart, harmony};
 use super::ids::CallIds;
 use super::request::ReasoningFormat;
 use super::tool::CompiledTool;
@@ -24,7 +24,7 @@ use super::tool::CompiledTool;
 const RETRY_FRACTION: usize = 16;
 
 #[derive(Debug)]
-pub(crate) struct Expected {
+pub(crate) struct ParserConfig {
     pub format: ReplyFormat,
     pub tools: Vec<CompiledTool>,
     pub parallel: bool,
@@ -43,8 +43,8 @@ enum State {
     Markup,
     /// At this start of what may be a call without its opener.
     Untagged(&'static str),
-    /// Within reasoning, at this start of what may be the calls that end the reply.
-    Drafted(&'static str),
+    /// Within reasoning, at this marker, which may start the calls that end the reply.
+    CallInReasoning(&'static str),
 }
 
 /// Reads one reply. However its text is cut into pieces, the events add up to the same [`Reply`].
@@ -55,7 +55,7 @@ enum State {
 /// cut off or not permitted comes out as content instead, exactly as it was written.
 #[derive(Clone, Debug)]
 pub struct ReplyParser {
-    expected: Arc<Expected>,
+    config: Arc<ParserConfig>,
     state: State,
     pending: String,
     /// How long the pending markup must be before it is read again.
@@ -64,24 +64,24 @@ pub struct ReplyParser {
 }
 
 impl ReplyParser {
-    pub(crate) fn new(expected: Arc<Expected>, opening: Opening, ids: CallIds) -> Self {
-        let mut output = Output::new(expected.reasoning_format, ids);
-        let state = match opening {
-            Opening::Reasoning => State::Reasoning,
-            Opening::MidContent => State::Content,
-            _ if expected.format.calls == CallSyntax::Harmony => State::Markup,
-            Opening::Undecided | Opening::Answer => State::Start { may_reason: true },
+    pub(crate) fn new(config: Arc<ParserConfig>, reply_start: ReplyStart, ids: CallIds) -> Self {
+        let mut output = Output::new(config.reasoning_format, ids);
+        let state = match reply_start {
+            ReplyStart::Reasoning => State::Reasoning,
+            ReplyStart::MidContent => State::Content,
+            _ if config.format.calls == CallSyntax::Harmony => State::Markup,
+            ReplyStart::Undecided | ReplyStart::Answer => State::Start { may_reason: true },
         };
-        if state == State::Reasoning && expected.reasoning_format == ReasoningFormat::Both {
-            output.open_reasoning(expected.format.reasoning.map_or("", |style| style.open));
+        if state == State::Reasoning && config.reasoning_format == ReasoningFormat::Both {
+            output.open_reasoning(config.format.reasoning.map_or("", |style| style.open));
         }
-        Self { expected, state, pending: String::new(), retry_len: 0, output }
+        Self { config, state, pending: String::new(), retry_len: 0, output }
     }
 
-    /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format are spelled
-    /// out, and the parser takes them out again. Other control tokens, and those that end a reply, give none.
+    /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format give
+    /// their text, and the parser takes them out again. Other control tokens, and those that end a reply, give none.
     pub fn piece<'a>(&self, tokenizer: &'a Tokenizer, token: u32) -> &'a [u8] {
-        let is_marker = || self.expected.format.controls.iter().any(|&(_, id)| id == token);
+        let is_marker = || self.config.format.controls.iter().any(|&(_, id)| id == token);
         let is_hidden =
             tokenizer.is_end_of_generation(token) || (tokenizer.is_control(token) && !is_marker());
         if is_hidden { &[] } else { tokenizer.piece(token) }
@@ -90,17 +90,17 @@ impl ReplyParser {
     pub fn push(&mut self, text: &str) -> Vec<ReplyEvent> {
         self.pending.push_str(text);
         self.advance(false);
-        if self.state == State::Content && self.expected.tools.is_empty() {
+        if self.state == State::Content && self.config.tools.is_empty() {
             self.output.release_space();
         }
         self.output.take_events()
     }
 
-    /// Ends the reply and gives up whatever was held back.
+    /// Ends the reply and flushes whatever was held back.
     pub fn finish(&mut self) -> Vec<ReplyEvent> {
         self.advance(true);
-        // If a wrong call has ended reasoning that was never closed, the reply would otherwise be empty.
-        self.output.answer_with_draft(self.expected.format.calls.closer());
+        // If an invalid call has ended reasoning that was never closed, the reply would otherwise be empty.
+        self.output.emit_unclosed_call(self.config.format.calls.closer());
         if self.output.calls() == 0 {
             self.output.release_space();
         }
@@ -119,7 +119,7 @@ impl ReplyParser {
 
     /// Whether the text so far ends within reasoning.
     pub fn is_reasoning(&self) -> bool {
-        matches!(self.state, State::Reasoning | State::Drafted(_))
+        matches!(self.state, State::Reasoning | State::CallInReasoning(_))
     }
 
     /// How many bytes of the content reported so far lead up to the end of its latest inline reasoning.
@@ -139,7 +139,7 @@ impl ReplyParser {
                 _ if rest.len() < self.retry_len && !ended => 0,
                 State::Markup => self.read_markup(rest, ended),
                 State::Untagged(start) => self.read_untagged(rest, start, ended),
-                State::Drafted(start) => self.read_drafted(rest, start, ended),
+                State::CallInReasoning(start) => self.read_call_in_reasoning(rest, start, ended),
             };
             rest = &rest[used..];
             if used == 0 && self.state == before {
@@ -151,7 +151,7 @@ impl ReplyParser {
     }
 
     fn may_call(&self) -> bool {
-        !self.expected.tools.is_empty() && (self.expected.parallel || self.output.calls() == 0)
+        !self.config.tools.is_empty() && (self.config.parallel || self.output.calls() == 0)
     }
 
     fn read_start(&mut self, text: &str, may_reason: bool, ended: bool) -> usize {
@@ -160,7 +160,7 @@ impl ReplyParser {
             self.output.content(&text[..space]);
             return space;
         }
-        let format = &self.expected.format;
+        let format = &self.config.format;
         let reasoning = format.reasoning.filter(|_| may_reason).map(|style| style.open);
         for marker in reasoning.iter().chain(format.wrappers) {
             match Cursor::new(text, ended).eat(marker) {
@@ -183,7 +183,7 @@ impl ReplyParser {
     }
 
     fn read_reasoning(&mut self, text: &str, ended: bool) -> usize {
-        let format = &self.expected.format;
+        let format = &self.config.format;
         let close = format.reasoning.map_or("", |style| style.close);
         let mut markers = vec![close];
         if format.calls_from_reasoning() && self.may_call() {
@@ -196,7 +196,7 @@ impl ReplyParser {
         self.output.reasoning(&text[..len]);
         let Some(marker) = marker else { return len };
         if marker != close && format.calls != CallSyntax::Harmony {
-            self.state = State::Drafted(marker);
+            self.state = State::CallInReasoning(marker);
             return len;
         }
         self.output.close_reasoning(close);
@@ -209,7 +209,7 @@ impl ReplyParser {
     }
 
     fn read_content(&mut self, text: &str, ended: bool) -> usize {
-        let format = &self.expected.format;
+        let format = &self.config.format;
         let openers = if self.may_call() { format.calls.openers() } else { Vec::new() };
         let openers = if format.calls == CallSyntax::Harmony { harmony::BREAKS } else { &openers };
         // A control token that is out of place has no text to show.
@@ -235,11 +235,11 @@ impl ReplyParser {
     }
 
     fn read_untagged(&mut self, text: &str, start: &str, ended: bool) -> usize {
-        let Expected { format, tools, parallel, .. } = &*self.expected;
+        let ParserConfig { format, tools, parallel, .. } = &*self.config;
         let mut cursor = Cursor::new(text, ended);
-        let calls = stray::untagged(&mut cursor, format.calls, tools, self.output.is_at_line_start());
+        let calls = misplaced::untagged(&mut cursor, format.calls, tools, self.output.is_at_line_start());
         let len = match calls {
-            Err(Failure::Incomplete) if !ended => return self.wait(text),
+            Err(ParseError::Incomplete) if !ended => return self.wait(text),
             Ok(calls) if *parallel || calls.len() == 1 => {
                 calls.into_iter().for_each(|call| self.output.call(call));
                 cursor.position()
@@ -253,17 +253,17 @@ impl ReplyParser {
         len
     }
 
-    fn read_drafted(&mut self, text: &str, start: &str, ended: bool) -> usize {
-        let Expected { format, tools, parallel, .. } = &*self.expected;
+    fn read_call_in_reasoning(&mut self, text: &str, start: &str, ended: bool) -> usize {
+        let ParserConfig { format, tools, parallel, .. } = &*self.config;
         let close = format.reasoning.map_or("", |style| style.close);
         let mut cursor = Cursor::new(text, ended);
-        let calls = stray::to_the_end(&mut cursor, format.calls, tools, *parallel);
+        let calls = misplaced::to_the_end(&mut cursor, format.calls, tools, *parallel);
         // The grammar ends reasoning at its marker, even within what looks like an argument.
-        let is_wrong = matches!(calls, Err(Failure::Invalid));
+        let is_wrong = matches!(calls, Err(ParseError::Invalid));
         let closed = text[..if is_wrong { cursor.position() } else { text.len() }].find(close);
         let len = cursor.position().max(start.len());
         match calls {
-            Err(Failure::Incomplete) if !ended && closed.is_none() => self.wait(text),
+            Err(ParseError::Incomplete) if !ended && closed.is_none() => self.wait(text),
             Ok(calls) if closed.is_none() => {
                 self.output.close_reasoning(close);
                 calls.into_iter().for_each(|call| self.output.call(call));
@@ -273,7 +273,7 @@ impl ReplyParser {
             _ => {
                 let len = closed.map_or(len, |closed| closed.min(len));
                 if format.calls.openers().contains(&start) {
-                    self.output.start_draft();
+                    self.output.start_unclosed_call();
                 }
                 self.output.reasoning(&text[..len]);
                 (self.state, self.retry_len) = (State::Reasoning, 0);
@@ -283,12 +283,12 @@ impl ReplyParser {
     }
 
     fn read_markup(&mut self, text: &str, ended: bool) -> usize {
-        let format = &self.expected.format;
-        let tools = if self.may_call() { &self.expected.tools[..] } else { &[] };
+        let format = &self.config.format;
+        let tools = if self.may_call() { &self.config.tools[..] } else { &[] };
         let mut cursor = Cursor::new(text, ended);
         let markup = markup::read(&mut cursor, format.calls, tools);
         let mut len = cursor.position();
-        if matches!(markup, Err(Failure::Incomplete)) {
+        if matches!(markup, Err(ParseError::Incomplete)) {
             if !ended {
                 return self.wait(text);
             }
@@ -296,7 +296,7 @@ impl ReplyParser {
         }
         (self.state, self.retry_len) = (State::Content, 0);
         match markup {
-            Ok(Markup::Calls(calls)) if self.expected.parallel || calls.len() == 1 => {
+            Ok(Markup::Calls(calls)) if self.config.parallel || calls.len() == 1 => {
                 calls.into_iter().for_each(|call| self.output.call(call));
             }
             Ok(Markup::Reasoning) => {

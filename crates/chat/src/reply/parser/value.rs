@@ -4,7 +4,7 @@
 
 use serde_json::Value;
 
-use super::cursor::{Cursor, Failure, Parsed};
+use super::cursor::{Cursor, ParseError, ParseResult};
 use crate::reply::format::{GEMMA_QUOTE, GEMMA_STRING_ENDS};
 
 /// Leaves room for the request around the arguments when a client sends them back.
@@ -15,11 +15,11 @@ pub fn quoted(text: &str) -> String {
 }
 
 /// The keys and JSON values of an object whose `{` has been read.
-pub fn members(cursor: &mut Cursor<'_>) -> Parsed<Vec<(String, String)>> {
+pub fn members(cursor: &mut Cursor<'_>) -> ParseResult<Vec<(String, String)>> {
     members_at(cursor, 0)
 }
 
-pub fn object(cursor: &mut Cursor<'_>) -> Parsed<String> {
+pub fn object(cursor: &mut Cursor<'_>) -> ParseResult<String> {
     cursor.expect("{")?;
     Ok(join(&members(cursor)?))
 }
@@ -30,7 +30,7 @@ pub fn join(members: &[(String, String)]) -> String {
     format!("{{{}}}", members.join(","))
 }
 
-pub fn any(cursor: &mut Cursor<'_>) -> Parsed<String> {
+pub fn any(cursor: &mut Cursor<'_>) -> ParseResult<String> {
     value(cursor, 0)
 }
 
@@ -40,7 +40,7 @@ pub fn whole(text: &str) -> Option<String> {
     value(&mut cursor, 0).ok().filter(|_| cursor.is_at_end())
 }
 
-fn members_at(cursor: &mut Cursor<'_>, depth: usize) -> Parsed<Vec<(String, String)>> {
+fn members_at(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<Vec<(String, String)>> {
     sequence(cursor, "}", |cursor| {
         let key = match string(cursor)? {
             None if cursor.eat(GEMMA_QUOTE)? => cursor.until(GEMMA_QUOTE)?.into(),
@@ -56,8 +56,8 @@ fn members_at(cursor: &mut Cursor<'_>, depth: usize) -> Parsed<Vec<(String, Stri
 pub fn sequence<T>(
     cursor: &mut Cursor<'_>,
     close: &str,
-    mut item: impl FnMut(&mut Cursor<'_>) -> Parsed<T>,
-) -> Parsed<Vec<T>> {
+    mut item: impl FnMut(&mut Cursor<'_>) -> ParseResult<T>,
+) -> ParseResult<Vec<T>> {
     let mut items = Vec::new();
     while !cursor.eat_spaced(close)? {
         if !items.is_empty() {
@@ -68,9 +68,9 @@ pub fn sequence<T>(
     Ok(items)
 }
 
-fn value(cursor: &mut Cursor<'_>, depth: usize) -> Parsed<String> {
+fn value(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<String> {
     if depth > MAX_DEPTH {
-        return Err(Failure::Invalid);
+        return Err(ParseError::Invalid);
     }
     if let Some(text) = string(cursor)? {
         return Ok(quoted(&text));
@@ -93,7 +93,7 @@ fn value(cursor: &mut Cursor<'_>, depth: usize) -> Parsed<String> {
             Ok(number) if number.is_infinite() => format!("{:e}", 1e308f64.copysign(number)),
             _ => word.into(),
         }),
-        _ => Err(Failure::Invalid),
+        _ => Err(ParseError::Invalid),
     }
 }
 
@@ -106,8 +106,8 @@ fn is_number(word: &str) -> bool {
     [whole, fraction, exponent].into_iter().all(is_digits) && (whole == "0" || !whole.starts_with('0'))
 }
 
-/// From after the opening marker. A text may spell the marker, unless what follows would end the value.
-fn gemma_string<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a str> {
+/// From after the opening marker. A string may contain the marker, unless what follows would end the value.
+fn gemma_string<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
     let start = cursor.clone();
     loop {
         cursor.until(GEMMA_QUOTE)?;
@@ -119,14 +119,14 @@ fn gemma_string<'a>(cursor: &mut Cursor<'a>) -> Parsed<&'a str> {
     }
 }
 
-fn string(cursor: &mut Cursor<'_>) -> Parsed<Option<String>> {
+fn string(cursor: &mut Cursor<'_>) -> ParseResult<Option<String>> {
     if !cursor.eat_spaced("\"")? {
         return Ok(None);
     }
     let mut json = String::from('"');
     loop {
         match cursor.next_char()? {
-            '"' => return serde_json::from_str(&(json + "\"")).map_err(|_| Failure::Invalid),
+            '"' => return serde_json::from_str(&(json + "\"")).map_err(|_| ParseError::Invalid),
             '\\' => json.extend(['\\', cursor.next_char()?]),
             c if c < ' ' => json += &format!("\\u{:04x}", u32::from(c)),
             c => json.push(c),

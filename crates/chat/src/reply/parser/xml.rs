@@ -2,16 +2,16 @@
 
 use serde_json::Value;
 
-use super::cursor::{Cursor, Failure, Parsed};
+use super::cursor::{Cursor, ParseError, ParseResult};
 use super::markup::{Call, tool_named};
 use super::value;
 use crate::reply::format::CallSyntax;
 use crate::reply::format::xml::{END_FUNCTION, END_PARAMETER, FUNCTION, MAX_GAP, PARAMETER, QUOTED_CALL};
-use crate::reply::schema::{Id, Object, Schema, Shape, Validator};
+use crate::reply::schema::{Object, Schema, SchemaId, Shape, Validator};
 use crate::reply::tool::CompiledTool;
 
 /// From `<function=` through `</function>`.
-pub fn call(cursor: &mut Cursor<'_>, tools: &[CompiledTool], is_tagged: bool) -> Parsed<Call> {
+pub fn call(cursor: &mut Cursor<'_>, tools: &[CompiledTool], is_tagged: bool) -> ParseResult<Call> {
     cursor.expect(FUNCTION)?;
     let tool = tool_named(cursor, tools, &[">"])?;
     cursor.expect(">")?;
@@ -28,7 +28,7 @@ pub fn call(cursor: &mut Cursor<'_>, tools: &[CompiledTool], is_tagged: bool) ->
     Ok(Call { id: None, name: tool.name.clone(), arguments: typed(&members, schema, &mut validator) })
 }
 
-fn key<'a>(cursor: &mut Cursor<'a>, schema: &Schema) -> Parsed<&'a str> {
+fn key<'a>(cursor: &mut Cursor<'a>, schema: &Schema) -> ParseResult<&'a str> {
     let start = cursor.clone();
     let names = schema.objects().flat_map(|object| &object.properties).map(|property| &property.name);
     for name in names.filter(|name| name.contains(['>', '\n'])) {
@@ -44,12 +44,12 @@ fn key<'a>(cursor: &mut Cursor<'a>, schema: &Schema) -> Parsed<&'a str> {
 }
 
 /// A value, through the `</parameter>` that the call's next tag follows.
-fn text<'a>(cursor: &mut Cursor<'a>, is_text: bool, is_tagged: bool) -> Parsed<&'a str> {
+fn text<'a>(cursor: &mut Cursor<'a>, is_text: bool, is_tagged: bool) -> ParseResult<&'a str> {
     let start = cursor.clone();
-    // The strings within JSON may spell any tags.
+    // The strings within JSON may contain any tags.
     match (!is_text).then(|| value::any(cursor)) {
-        Some(Err(Failure::Incomplete)) => return Err(Failure::Incomplete),
-        Some(Err(Failure::Invalid)) => *cursor = start.clone(),
+        Some(Err(ParseError::Incomplete)) => return Err(ParseError::Incomplete),
+        Some(Err(ParseError::Invalid)) => *cursor = start.clone(),
         _ => {}
     }
     loop {
@@ -65,7 +65,7 @@ fn text<'a>(cursor: &mut Cursor<'a>, is_text: bool, is_tagged: bool) -> Parsed<&
     }
 }
 
-fn is_next_tag(mut ahead: Cursor<'_>, is_tagged: bool) -> Parsed<bool> {
+fn is_next_tag(mut ahead: Cursor<'_>, is_tagged: bool) -> ParseResult<bool> {
     let gap = |ahead: &mut Cursor<'_>| Ok(ahead.take_while(|c| " \t\n".contains(c))?.len() <= MAX_GAP);
     if !gap(&mut ahead)? {
         return Ok(false);
@@ -76,14 +76,14 @@ fn is_next_tag(mut ahead: Cursor<'_>, is_tagged: bool) -> Parsed<bool> {
     Ok(!is_tagged || (gap(&mut ahead)? && (ahead.eat(closer)? || ahead.stops_within(closer))))
 }
 
-fn may_be_string(schema: &Schema, id: Id) -> bool {
+fn may_be_string(schema: &Schema, id: SchemaId) -> bool {
     schema.shapes(id).iter().any(|shape| match shape {
-        Shape::Listed(listed) => listed.strings().next().is_some(),
+        Shape::Literals(literals) => literals.strings().next().is_some(),
         shape => matches!(shape, Shape::String(_)),
     })
 }
 
-/// XML has no quotes, so only the schema tells `7` from `"7"`. Its first form that the values fit decides.
+/// XML has no quotes, so only the schema tells `7` from `"7"`. Its first alternative that the values fit decides.
 fn typed<'a>(members: &[(&str, &str)], schema: &'a Schema, validator: &mut Validator<'a>) -> String {
     let as_json = |text: &str| {
         let json = value::whole(text).filter(|json| !json.starts_with('"'))?;
@@ -95,8 +95,9 @@ fn typed<'a>(members: &[(&str, &str)], schema: &'a Schema, validator: &mut Valid
         let mut chosen = Vec::new();
         for (key, _, json) in &readings {
             let id = validator.value_of(object, key);
-            let json =
-                json.as_ref().filter(|(value, _)| !may_be_string(schema, id) || validator.admits(id, value));
+            let json = json
+                .as_ref()
+                .filter(|(value, _)| !may_be_string(schema, id) || validator.is_valid(id, value));
             chosen.push(json.map(|(_, json)| json));
         }
         chosen
@@ -106,7 +107,7 @@ fn typed<'a>(members: &[(&str, &str)], schema: &'a Schema, validator: &mut Valid
             && object.required().all(|property| members.iter().any(|(key, _)| **key == *property.name))
             && readings.iter().all(|(key, text, json)| {
                 let id = validator.value_of(object, key);
-                json.iter().map(|(value, _)| value).chain([text]).any(|value| validator.admits(id, value))
+                json.iter().map(|(value, _)| value).chain([text]).any(|value| validator.is_valid(id, value))
             })
     };
     let has_forms = schema.objects().nth(1).is_some();

@@ -1,17 +1,16 @@
-//! A schema as a formula over simple constraints, and the count of the work done on it.
+//! A schema as a boolean formula over simple constraints, and the budget of work left for it.
 
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::pattern::Pattern;
-use super::{Array, Count, Id, Listed, Numbers, Strings};
+use super::{Array, Count, Literals, Numbers, SchemaId, Strings};
 
 /// Why a schema cannot be enforced.
-pub type Solved<T> = Result<T, String>;
+pub type SolveResult<T> = Result<T, String>;
 
-pub const TOO_COSTLY: &str =
-    "is too costly to enforce for its size: its options, references and patterns multiply";
+pub const TOO_COSTLY: &str = "is too costly to enforce for its size: its alternatives, references and patterns have too many combinations";
 
 /// Bits for a set of types.
 pub mod types {
@@ -26,7 +25,7 @@ pub mod types {
     pub const SCALAR: u8 = NULL | BOOLEAN | NUMBER | STRING;
     pub const ALL: u8 = SCALAR | ARRAY | OBJECT;
 
-    /// The type of a scalar's text in a [`Listed`](super::Listed).
+    /// The type of a scalar's text in a [`Literals`](super::Literals).
     pub fn of(json: &str) -> u8 {
         match json.bytes().next() {
             Some(b'"') => STRING,
@@ -41,25 +40,25 @@ pub mod types {
 #[derive(Clone)]
 pub enum Node {
     Term(Rc<Term>),
-    /// The first `Id`s give an object's properties their order.
-    All(Rc<[Id]>),
-    Any(Rc<[Id]>),
-    One(Rc<[Id]>),
+    /// The first `SchemaId`s give an object's properties their order.
+    All(Rc<[SchemaId]>),
+    Any(Rc<[SchemaId]>),
+    One(Rc<[SchemaId]>),
 }
 
 /// One schema's `properties`, `patternProperties` and `additionalProperties`, which only make sense together.
 #[derive(Default)]
-pub struct Listing {
+pub struct PropertyRules {
     pub names: Vec<Arc<str>>,
-    pub values: HashMap<Arc<str>, Id>,
-    pub patterns: Vec<(Arc<Pattern>, Id)>,
-    pub additional: Option<Id>,
+    pub values: HashMap<Arc<str>, SchemaId>,
+    pub patterns: Vec<(Arc<Pattern>, SchemaId)>,
+    pub additional: Option<SchemaId>,
 }
 
 /// The values of `of` are ruled out, but for those that only its option `chosen` has.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Exclusion {
-    pub of: Id,
+    pub of: SchemaId,
     pub chosen: Option<usize>,
 }
 
@@ -67,14 +66,14 @@ pub struct Exclusion {
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub struct Term {
     pub refused_types: u8,
-    pub listed: Option<Listed>,
+    pub literals: Option<Literals>,
     pub numbers: Numbers,
     pub strings: Strings,
     pub array: Array,
-    /// Places in [`Formula::listings`].
-    pub listings: Vec<usize>,
+    /// Indices into [`Formula::property_rules`].
+    pub property_rules: Vec<usize>,
     pub required: Vec<Arc<str>>,
-    pub keys: Id,
+    pub keys: SchemaId,
     pub property_count: Count,
     /// A keyword that was left out may have named further properties.
     pub is_open: bool,
@@ -92,19 +91,19 @@ impl Term {
 
     pub fn size(&self) -> usize {
         let names: usize = self.required.iter().map(|name| 1 + name.len() / 8).sum();
-        let lists = self.array.prefix.len() + self.listings.len() + self.exclusions.len();
-        let listed = self.listed.as_ref().map_or(0, Listed::size);
-        20 + names + lists + listed + self.strings.size() + self.numbers.size() / 8
+        let lists = self.array.prefix.len() + self.property_rules.len() + self.exclusions.len();
+        let literals = self.literals.as_ref().map_or(0, Literals::size);
+        20 + names + lists + literals + self.strings.size() + self.numbers.size() / 8
     }
 }
 
 pub struct Formula {
     nodes: Vec<Node>,
-    pub listings: Vec<Rc<Listing>>,
+    pub property_rules: Vec<Rc<PropertyRules>>,
     /// Equal terms, and equal intersections, share an id. So a schema that refers to itself stays finite.
-    terms: HashMap<Rc<Term>, Id>,
-    intersections: HashMap<Rc<[Id]>, Id>,
-    parts: HashMap<Id, Rc<[Id]>>,
+    terms: HashMap<Rc<Term>, SchemaId>,
+    intersections: HashMap<Rc<[SchemaId]>, SchemaId>,
+    parts: HashMap<SchemaId, Rc<[SchemaId]>>,
     work_left: usize,
 }
 
@@ -113,8 +112,8 @@ impl Formula {
         let any = Rc::new(Term::default());
         Self {
             nodes: vec![Node::Term(any.clone()), Node::Any(Rc::new([]))],
-            listings: Vec::new(),
-            terms: HashMap::from([(any, Id::ANY)]),
+            property_rules: Vec::new(),
+            terms: HashMap::from([(any, SchemaId::ANY)]),
             intersections: HashMap::new(),
             parts: HashMap::new(),
             work_left: work,
@@ -125,26 +124,26 @@ impl Formula {
         self.work_left
     }
 
-    pub fn spend(&mut self, work: usize) -> Solved<()> {
+    pub fn spend(&mut self, work: usize) -> SolveResult<()> {
         self.work_left = self.work_left.saturating_sub(work);
         if self.work_left == 0 { Err(TOO_COSTLY.into()) } else { Ok(()) }
     }
 
-    pub fn node(&self, id: Id) -> Node {
+    pub fn node(&self, id: SchemaId) -> Node {
         self.nodes[id.0].clone()
     }
 
-    pub fn add(&mut self, node: Node) -> Id {
+    pub fn add(&mut self, node: Node) -> SchemaId {
         self.nodes.push(node);
-        Id(self.nodes.len() - 1)
+        SchemaId(self.nodes.len() - 1)
     }
 
-    /// Makes `id`, which was added as a stand-in, mean `target`.
-    pub fn define(&mut self, id: Id, target: Id) {
+    /// Makes `id`, which was added as a placeholder, mean `target`.
+    pub fn define(&mut self, id: SchemaId, target: SchemaId) {
         self.nodes[id.0] = Node::All(Rc::new([target]));
     }
 
-    pub fn term(&mut self, term: Term) -> Solved<Id> {
+    pub fn term(&mut self, term: Term) -> SolveResult<SchemaId> {
         self.spend(term.size())?;
         if let Some(&id) = self.terms.get(&term) {
             return Ok(id);
@@ -155,17 +154,17 @@ impl Formula {
         Ok(id)
     }
 
-    pub fn not(&mut self, of: Id) -> Solved<Id> {
+    pub fn not(&mut self, of: SchemaId) -> SolveResult<SchemaId> {
         match of {
-            Id::ANY => Ok(Id::NEVER),
-            Id::NEVER => Ok(Id::ANY),
+            SchemaId::ANY => Ok(SchemaId::NEVER),
+            SchemaId::NEVER => Ok(SchemaId::ANY),
             _ => self.term(Term { exclusions: vec![Exclusion { of, chosen: None }], ..Term::default() }),
         }
     }
 
-    pub fn all(&mut self, ids: &[Id]) -> Solved<Id> {
+    pub fn all(&mut self, ids: &[SchemaId]) -> SolveResult<SchemaId> {
         let mut parts = Vec::new();
-        for id in ids.iter().filter(|&&id| id != Id::ANY) {
+        for id in ids.iter().filter(|&&id| id != SchemaId::ANY) {
             let more = self.parts.get(id).map_or(std::slice::from_ref(id), |parts| parts);
             parts.extend_from_slice(more);
             self.spend(more.len())?;
@@ -173,15 +172,15 @@ impl Formula {
         parts.sort();
         parts.dedup();
         match parts[..] {
-            [] => return Ok(Id::ANY),
-            [only] | [only @ Id::NEVER, ..] => return Ok(only),
+            [] => return Ok(SchemaId::ANY),
+            [only] | [only @ SchemaId::NEVER, ..] => return Ok(only),
             _ => {}
         }
         if let Some(&id) = self.intersections.get(&parts[..]) {
             return Ok(id);
         }
         self.spend(8)?;
-        let parts: Rc<[Id]> = parts.into();
+        let parts: Rc<[SchemaId]> = parts.into();
         let id = self.add(Node::All(parts.clone()));
         self.intersections.insert(parts.clone(), id);
         self.parts.insert(id, parts);

@@ -1,8 +1,12 @@
-//! JSON schemas, reduced to unions of shapes. Every format's grammar is written from those, so a keyword
-//! means the same in each.
+//! Compiles JSON schemas into unions of [`Shape`]s. Every tool-call format's grammar is written from
+//! those, so a keyword means the same in each.
 //!
-//! [`read`] turns keywords into a formula, [`solve`] multiplies it out, and [`subtract`] takes away what
-//! `oneOf`, `not` and `if` rule out.
+//! 1. [`read`] turns keywords into a boolean formula over simple constraints.
+//! 2. [`solve`] expands the formula into disjunctive normal form, and each term into shapes.
+//! 3. [`subtract`] removes the values that `oneOf`, `not` and `if` rule out.
+//!
+//! Expansion can be exponential, so every step spends from a budget of work that is proportional to
+//! the schema's size. A schema is satisfiable if at least one value fits it.
 
 mod formula;
 mod numbers;
@@ -20,10 +24,10 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use self::formula::{Formula, Solved};
-pub use self::numbers::{Numbers, Spelling};
-pub use self::regular::Regular;
-pub use self::shape::{Array, Count, Id, Listed, Object, Shape};
+use self::formula::{Formula, SolveResult};
+pub use self::numbers::{NumberGrammar, Numbers};
+pub use self::regular::RegularLanguage;
+pub use self::shape::{Array, Count, Literals, Object, SchemaId, Shape};
 use self::solve::{Keys, Solver};
 pub use self::strings::Strings;
 pub use self::validate::Validator;
@@ -32,15 +36,15 @@ use super::request::RequestError;
 /// Counts references too, since llguidance follows them on the stack.
 pub const MAX_DEPTH: usize = 64;
 const OUTLINE_DEPTH: usize = 2;
-/// Of the options for one value and their properties. llguidance tracks them all at once.
+/// The most alternatives for one value, counting their properties. llguidance tracks them all at once.
 const MAX_WIDTH: usize = 7000;
 /// A grammar's 64-bit parameter holds a bit for each property, and then their count.
 pub const MAX_COUNTED_PROPERTIES: usize = 40;
 
-/// A unit of work is about a name or value copied, and holds some 20 bytes.
+/// One unit of work is about one name or value copied, which takes some 20 bytes of memory.
 const WORK_PER_BYTE: usize = 8;
 const WORK_PER_SCHEMA: usize = 2000;
-const SPARE_WORK: usize = 1_000_000;
+const SHARED_WORK: usize = 1_000_000;
 const MAX_WORK: usize = 4_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,20 +57,20 @@ pub enum Strictness {
     Outline,
 }
 
-/// The work that the schemas of one request may take together, beyond what their sizes earn them.
+/// Work that the schemas of one request share, on top of each one's allowance for its size.
 pub struct WorkBudget(usize);
 
 impl Default for WorkBudget {
     fn default() -> Self {
-        Self(SPARE_WORK)
+        Self(SHARED_WORK)
     }
 }
 
 #[derive(Clone, Debug)]
 pub struct Schema {
-    pub root: Id,
-    /// Only shapes that have members.
-    shapes: Arc<HashMap<Id, Vec<Shape>>>,
+    pub root: SchemaId,
+    /// Only satisfiable shapes.
+    shapes: Arc<HashMap<SchemaId, Vec<Shape>>>,
 }
 
 impl Schema {
@@ -78,9 +82,9 @@ impl Schema {
         source: &Value,
         strictness: Strictness,
         path: &str,
-        spare: &mut WorkBudget,
+        budget: &mut WorkBudget,
     ) -> Result<Self, RequestError> {
-        Self::new(source, true, strictness, path, spare)
+        Self::new(source, true, strictness, path, budget)
     }
 
     fn new(
@@ -88,51 +92,52 @@ impl Schema {
         is_arguments: bool,
         strictness: Strictness,
         path: &str,
-        spare: &mut WorkBudget,
+        budget: &mut WorkBudget,
     ) -> Result<Self, RequestError> {
-        let earned = (WORK_PER_SCHEMA + source.to_string().len() * WORK_PER_BYTE).min(MAX_WORK - SPARE_WORK);
-        let mut solver = Solver::new(Formula::new(earned + spare.0));
+        let allowance =
+            (WORK_PER_SCHEMA + source.to_string().len() * WORK_PER_BYTE).min(MAX_WORK - SHARED_WORK);
+        let mut solver = Solver::new(Formula::new(allowance + budget.0));
         let schema =
             read::read(&mut solver.formula, source, is_arguments, strictness, path).and_then(|root| {
                 Self::solve(&mut solver, root, strictness).map_err(|problem| RequestError::new(path, problem))
             });
-        spare.0 = spare.0.min(solver.formula.work_left());
+        budget.0 = budget.0.min(solver.formula.work_left());
         match schema? {
-            schema if schema.has_members(schema.root) => Ok(schema),
+            schema if schema.is_satisfiable(schema.root) => Ok(schema),
             _ if is_arguments => Err(RequestError::new(path, "no object fits this schema")),
             _ => Err(RequestError::new(path, "no value fits this schema")),
         }
     }
 
-    fn solve(solver: &mut Solver, root: Id, strictness: Strictness) -> Solved<Self> {
+    fn solve(solver: &mut Solver, root: SchemaId, strictness: Strictness) -> SolveResult<Self> {
         let mut walk = Walk { solver, strictness, seen: HashSet::new(), found: Vec::new() };
-        walk.visit(Id::ANY, 0)?;
+        walk.visit(SchemaId::ANY, 0)?;
         walk.visit(root, 0)?;
         let Walk { found, solver, .. } = walk;
 
-        // A set that refers to itself has members only if some way out of it does.
-        let mut inhabited = HashSet::new();
+        // A least fixed point: a recursive schema is satisfiable only if its base case is.
+        let mut satisfiable = HashSet::new();
         loop {
-            let before = inhabited.len();
+            let before = satisfiable.len();
             for (id, shapes) in &found {
-                if !inhabited.contains(id) {
+                if !satisfiable.contains(id) {
                     solver.formula.spend(1 + shapes.iter().map(Shape::size).sum::<usize>() / 8)?;
-                    if shapes.iter().any(|shape| shape.has_members(|child| inhabited.contains(&child))) {
-                        inhabited.insert(*id);
+                    if shapes.iter().any(|shape| shape.is_satisfiable(|child| satisfiable.contains(&child))) {
+                        satisfiable.insert(*id);
                     }
                 }
             }
-            if inhabited.len() == before {
+            if satisfiable.len() == before {
                 break;
             }
         }
         let mut all = HashMap::new();
         for (id, mut shapes) in found {
-            shapes.retain(|shape| shape.has_members(|child| inhabited.contains(&child)));
+            shapes.retain(|shape| shape.is_satisfiable(|child| satisfiable.contains(&child)));
             for shape in &mut shapes {
                 if let Shape::Object(object) = shape {
-                    object.others.retain(|(_, value)| inhabited.contains(value));
-                    settle_count(object, strictness)?;
+                    object.others.retain(|(_, value)| satisfiable.contains(value));
+                    normalize_count(object, strictness)?;
                 }
             }
             all.insert(id, shapes);
@@ -140,15 +145,15 @@ impl Schema {
         Ok(Self { root, shapes: Arc::new(all) })
     }
 
-    pub fn shapes(&self, id: Id) -> &[Shape] {
+    pub fn shapes(&self, id: SchemaId) -> &[Shape] {
         self.shapes.get(&id).map_or(&[], Vec::as_slice)
     }
 
-    pub fn has_members(&self, id: Id) -> bool {
+    pub fn is_satisfiable(&self, id: SchemaId) -> bool {
         !self.shapes(id).is_empty()
     }
 
-    /// The forms that a tool's arguments may take.
+    /// The alternatives for a tool's arguments.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
         self.shapes(self.root).iter().filter_map(|shape| match shape {
             Shape::Object(object) => Some(object),
@@ -157,13 +162,13 @@ impl Schema {
     }
 }
 
-/// Leaves an object only such bounds on its count as bind it, and as a grammar can keep.
-fn settle_count(object: &mut Object, strictness: Strictness) -> Solved<()> {
+/// Drops bounds on the number of properties that are redundant, or that no grammar can enforce.
+fn normalize_count(object: &mut Object, strictness: Strictness) -> SolveResult<()> {
     let (named, required) = (object.properties.len(), object.required().count());
     let (is_open, count) = (!object.others.is_empty(), &mut object.count);
-    count.least = if count.least > required { count.least } else { 0 };
-    count.most = count.most.filter(|&most| is_open || most < named);
-    let problem = if is_open && count.least > required + 1 {
+    count.min = if count.min > required { count.min } else { 0 };
+    count.max = count.max.filter(|&max| is_open || max < named);
+    let problem = if is_open && count.min > required + 1 {
         "has a `minProperties` that cannot be enforced, since a model could meet it by repeating a key".into()
     } else if *count != Count::default() && named > MAX_COUNTED_PROPERTIES {
         format!("has `minProperties` or `maxProperties` beside more than {MAX_COUNTED_PROPERTIES} properties")
@@ -174,31 +179,31 @@ fn settle_count(object: &mut Object, strictness: Strictness) -> Solved<()> {
     if strictness == Strictness::Strict { Err(problem) } else { Ok(()) }
 }
 
-/// Finds the shapes of every set that a value of the root may hold.
+/// Finds the shapes of every subschema that is reachable from the root.
 struct Walk<'a> {
     solver: &'a mut Solver,
     strictness: Strictness,
-    seen: HashSet<Id>,
-    found: Vec<(Id, Vec<Shape>)>,
+    seen: HashSet<SchemaId>,
+    found: Vec<(SchemaId, Vec<Shape>)>,
 }
 
 impl Walk<'_> {
-    fn visit(&mut self, id: Id, depth: usize) -> Solved<()> {
+    fn visit(&mut self, id: SchemaId, depth: usize) -> SolveResult<()> {
         if !self.seen.insert(id) {
             return Ok(());
         }
-        let mut shapes = self.solver.shapes(id, Keys::Listed)?.to_vec();
+        let mut shapes = self.solver.shapes(id, Keys::Declared)?.to_vec();
         let width: usize = shapes.iter().map(|shape| shape.children().len().max(1)).sum();
         let is_deep = depth > if self.strictness == Strictness::Outline { OUTLINE_DEPTH } else { MAX_DEPTH };
         if is_deep && self.strictness == Strictness::Strict {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         } else if width > MAX_WIDTH && (self.strictness == Strictness::Strict || depth == 0) {
             return Err(format!("has a value with more than {MAX_WIDTH} options and properties"));
-        } else if (is_deep || width > MAX_WIDTH) && id != Id::NEVER {
-            shapes = self.solver.shapes(Id::ANY, Keys::Listed)?.to_vec();
+        } else if (is_deep || width > MAX_WIDTH) && id != SchemaId::NEVER {
+            shapes = self.solver.shapes(SchemaId::ANY, Keys::Declared)?.to_vec();
         }
         for shape in &shapes {
-            // This pays for the grammar that will be written.
+            // This accounts for the grammar that will be written.
             let copies = if let Shape::Object(object) = shape { 2 + object.others.len() } else { 2 };
             self.solver.formula.spend(copies * shape.size())?;
             shape.children().into_iter().try_for_each(|child| self.visit(child, depth + 1))?;

@@ -1,10 +1,10 @@
-//! Sets of numbers, and the ways to write their members.
+//! Sets of numbers, and the grammars that generate them.
 
 use std::cmp::Ordering;
 
 use serde_json::{Number, Value, json};
 
-use super::regular::Regular;
+use super::regular::RegularLanguage;
 
 /// Before the point and after it, unless a bound needs more. With no limit, a small model may never stop.
 const MAX_DIGITS: usize = 20;
@@ -109,7 +109,7 @@ impl Bound {
     }
 
     /// Of unsigned numbers without an exponent, those that fit this as a lower bound.
-    fn above(&self) -> Regular {
+    fn above(&self) -> RegularLanguage {
         const REST: &str = r"(\.[0-9]*)?";
         let Decimal { whole, fraction, .. } = &self.value;
         let exactly = |digits: &str| -> String {
@@ -119,19 +119,19 @@ impl Bound {
             };
             digits.as_bytes().chunk_by(|left, right| left == right).map(run).collect()
         };
-        let greater_at = |digits: &str, place: usize| {
-            let digit = digits.as_bytes()[place];
-            (digit < b'9').then(|| format!("{}[{}-9]", exactly(&digits[..place]), char::from(digit + 1)))
+        let greater_at = |digits: &str, index: usize| {
+            let digit = digits.as_bytes()[index];
+            (digit < b'9').then(|| format!("{}[{}-9]", exactly(&digits[..index]), char::from(digit + 1)))
         };
         let mut options = vec![format!("[0-9]{{{},}}{REST}", whole.len() + 1)];
-        options.extend((0..whole.len()).filter_map(|place| {
-            Some(format!("{}[0-9]{{{}}}{REST}", greater_at(whole, place)?, whole.len() - place - 1))
+        options.extend((0..whole.len()).filter_map(|index| {
+            Some(format!("{}[0-9]{{{}}}{REST}", greater_at(whole, index)?, whole.len() - index - 1))
         }));
         let mut fractions: Vec<_> = (0..fraction.len()).filter_map(|at| greater_at(fraction, at)).collect();
         fractions.push(exactly(fraction) + if self.is_exclusive { "0*[1-9]" } else { "" });
         let optional = if fraction.is_empty() && !self.is_exclusive { "?" } else { "" };
         options.push(format!(r"{}(\.({})[0-9]*){optional}", exactly(whole), fractions.join("|")));
-        Regular::regex(options.join("|"))
+        RegularLanguage::regex(options.join("|"))
     }
 }
 
@@ -177,7 +177,7 @@ impl Step {
     }
 
     /// The multiples, if their last digits tell them.
-    fn regular(self) -> Option<Regular> {
+    fn regular(self) -> Option<RegularLanguage> {
         let width = if self.scale > 0 {
             self.scale
         } else {
@@ -185,14 +185,14 @@ impl Step {
         };
         let (period, width) = (10u64.pow(width), width as usize);
         if self.units == 1 {
-            return Some(Regular::regex(format!(r"-?[0-9]+(\.[0-9]{{0,{width}}}0*)?")));
+            return Some(RegularLanguage::regex(format!(r"-?[0-9]+(\.[0-9]{{0,{width}}}0*)?")));
         } else if !period.is_multiple_of(self.units) || period / self.units > MAX_ENDINGS {
             return None;
         }
         let endings = |spell: &dyn Fn(u64) -> String| {
             (0..period).step_by(self.units as usize).map(spell).collect::<Vec<_>>().join("|")
         };
-        Some(Regular::regex(if self.scale > 0 {
+        Some(RegularLanguage::regex(if self.scale > 0 {
             format!(
                 r"-?[0-9]+(\.({})0*)?",
                 endings(&|end| format!("{end:0width$}").trim_end_matches('0').into())
@@ -216,9 +216,9 @@ pub struct Numbers {
     pub is_integer: Option<bool>,
 }
 
-/// How a grammar holds a number to its set.
-pub enum Spelling {
-    Regular(Regular),
+/// How a grammar constrains a number.
+pub enum NumberGrammar {
+    RegularLanguage(RegularLanguage),
     /// For llguidance's `%json`, since only there does it count remainders.
     Schema(Value),
 }
@@ -237,7 +237,7 @@ impl Numbers {
         Some(())
     }
 
-    /// What all members are multiples of.
+    /// What every number in the set is a multiple of.
     fn stride(&self) -> Option<Step> {
         match self.is_integer {
             Some(true) => self.step.unwrap_or(Step::ONE).common(Step::ONE),
@@ -272,47 +272,47 @@ impl Numbers {
         self.lower.iter().chain(&self.upper).map(digits).sum()
     }
 
-    /// Whether it plainly has members.
-    pub fn is_wide(&self) -> bool {
+    /// A quick check that spares building the regular expression.
+    pub fn is_obviously_satisfiable(&self) -> bool {
         let [lower, upper] = [&self.lower, &self.upper].map(|bound| Some(bound.as_ref()?.value.to_f64()));
         self.step.is_none()
             && self.is_integer != Some(false)
             && lower.zip(upper).is_none_or(|(lower, upper)| upper.next_down() - lower.next_up() > 1.5)
     }
 
-    pub fn spelling(&self) -> Spelling {
+    pub fn grammar(&self) -> NumberGrammar {
         let mut parts = vec![self.in_range()];
         if self.is_integer == Some(false) {
             // With more digits, it could round to an integer.
-            parts.extend([r"-?[0-9]+\.0*[1-9][0-9]*", "-?[0-9.]{1,16}"].map(Regular::regex));
+            parts.extend([r"-?[0-9]+\.0*[1-9][0-9]*", "-?[0-9.]{1,16}"].map(RegularLanguage::regex));
         }
         match self.stride().filter(|_| self.step.is_some()).map(|step| (step, step.regular())) {
             Some((step, None)) => return self.multiples(step),
             Some((_, Some(multiples))) => parts.push(multiples),
             None => {}
         }
-        Spelling::Regular(Regular::And(parts))
+        NumberGrammar::RegularLanguage(RegularLanguage::And(parts))
     }
 
-    fn multiples(&self, step: Step) -> Spelling {
+    fn multiples(&self, step: Step) -> NumberGrammar {
         let (units, scale) = (step.units as f64, 10f64.powi(step.scale as i32));
         let nth = |count: f64| count * units / scale;
-        let most = (MAX_EXACT / units).floor();
+        let max = (MAX_EXACT / units).floor();
         // Rounding may miss the outermost multiple by one.
         let outermost = |bound: &Option<Bound>, side: f64| {
             let near =
-                bound.as_ref().map_or(side * most, |bound| (bound.value.to_f64() * scale / units).round());
-            let counts = [1.0, 0.0, -1.0].map(|offset| (near + side * offset).clamp(-most, most));
+                bound.as_ref().map_or(side * max, |bound| (bound.value.to_f64() * scale / units).round());
+            let counts = [1.0, 0.0, -1.0].map(|offset| (near + side * offset).clamp(-max, max));
             counts.map(nth).into_iter().find(|number| self.contains(&Decimal::parse(&number.to_string())))
         };
-        let Some((least, greatest)) = outermost(&self.lower, -1.0).zip(outermost(&self.upper, 1.0)) else {
-            return Spelling::Regular(Regular::Or(Vec::new()));
+        let Some((min, max)) = outermost(&self.lower, -1.0).zip(outermost(&self.upper, 1.0)) else {
+            return NumberGrammar::RegularLanguage(RegularLanguage::Or(Vec::new()));
         };
         let kind = if step.scale == 0 { "integer" } else { "number" };
-        Spelling::Schema(json!({"type": kind, "minimum": least, "maximum": greatest, "multipleOf": nth(1.0)}))
+        NumberGrammar::Schema(json!({"type": kind, "minimum": min, "maximum": max, "multipleOf": nth(1.0)}))
     }
 
-    fn in_range(&self) -> Regular {
+    fn in_range(&self) -> RegularLanguage {
         let (mut lower, mut upper) = (self.lower.clone(), self.upper.clone());
         if self.stride().is_none() {
             lower = lower.map(|bound| bound.for_floats(f64::next_up));
@@ -320,12 +320,15 @@ impl Numbers {
         }
         let negated = |bound: &Option<Bound>| bound.as_ref().map(Bound::negated);
         let negative = self.sizes(negated(&upper), negated(&lower), Bound::at(0, true));
-        let negative = negative.map(|size| Regular::Sequence(vec![Regular::regex("-"), size]));
-        Regular::Or(self.sizes(lower, upper, Bound::at(0, false)).into_iter().chain(negative).collect())
+        let negative =
+            negative.map(|size| RegularLanguage::Sequence(vec![RegularLanguage::regex("-"), size]));
+        RegularLanguage::Or(
+            self.sizes(lower, upper, Bound::at(0, false)).into_iter().chain(negative).collect(),
+        )
     }
 
     /// The unsigned numbers between two bounds, from `zero` up.
-    fn sizes(&self, lower: Option<Bound>, upper: Option<Bound>, zero: Bound) -> Option<Regular> {
+    fn sizes(&self, lower: Option<Bound>, upper: Option<Bound>, zero: Bound) -> Option<RegularLanguage> {
         let lower =
             lower.filter(|bound| (&bound.value, bound.is_exclusive) > (&zero.value, zero.is_exclusive));
         let lower = lower.unwrap_or(zero);
@@ -349,21 +352,21 @@ impl Numbers {
         }
         let mut options = scientific(&lower, upper.as_ref());
         options.push(match lower.value.is_zero() && upper.is_none() {
-            true => Regular::Sequence(vec![plain, Regular::regex("([eE][+-]?[0-9]{1,2})?")]),
+            true => RegularLanguage::Sequence(vec![plain, RegularLanguage::regex("([eE][+-]?[0-9]{1,2})?")]),
             false => plain,
         });
-        Some(Regular::Or(options))
+        Some(RegularLanguage::Or(options))
     }
 }
 
-fn between(digits: &str, lower: Option<&Bound>, upper: Option<&Bound>) -> Regular {
+fn between(digits: &str, lower: Option<&Bound>, upper: Option<&Bound>) -> RegularLanguage {
     let lower = lower.filter(|bound| bound.is_exclusive || !bound.value.is_zero()).map(Bound::above);
     let upper = upper.map(|bound| bound.flipped().above().complement());
-    Regular::And([Regular::regex(digits)].into_iter().chain(lower).chain(upper).collect())
+    RegularLanguage::And([RegularLanguage::regex(digits)].into_iter().chain(lower).chain(upper).collect())
 }
 
-/// With one digit before the point. Only in the decade of a bound is the mantissa held to it.
-fn scientific(lower: &Bound, upper: Option<&Bound>) -> Vec<Regular> {
+/// With one digit before the point. Only in the decade of a bound does the bound limit the mantissa.
+fn scientific(lower: &Bound, upper: Option<&Bound>) -> Vec<RegularLanguage> {
     let split = |bound: Option<&Bound>, otherwise| match bound.filter(|bound| !bound.value.is_zero()) {
         Some(bound) => {
             let (value, exponent) = bound.value.scientific();
@@ -386,17 +389,19 @@ fn scientific(lower: &Bound, upper: Option<&Bound>) -> Vec<Regular> {
     for (lower, upper, first, last) in decades {
         let mantissa =
             between(&format!(r"[1-9](\.[0-9]{{1,{MAX_DIGITS}}})?"), lower.as_ref(), upper.as_ref());
-        for (sign, least, most) in [(r"[eE]\+?0?", first.max(0), last), ("[eE]-0?", (-last).max(1), -first)] {
-            let exponent = match least.cmp(&most) {
+        for (sign, min, max) in [(r"[eE]\+?0?", first.max(0), last), ("[eE]-0?", (-last).max(1), -first)] {
+            let exponent = match min.cmp(&max) {
                 Ordering::Greater => continue,
-                Ordering::Equal => Regular::Literal(least.to_string()),
-                Ordering::Less => between(
-                    "0|[1-9][0-9]{0,2}",
-                    Some(&Bound::at(least, false)),
-                    Some(&Bound::at(most, false)),
-                ),
+                Ordering::Equal => RegularLanguage::Literal(min.to_string()),
+                Ordering::Less => {
+                    between("0|[1-9][0-9]{0,2}", Some(&Bound::at(min, false)), Some(&Bound::at(max, false)))
+                }
             };
-            options.push(Regular::Sequence(vec![mantissa.clone(), Regular::regex(sign), exponent]));
+            options.push(RegularLanguage::Sequence(vec![
+                mantissa.clone(),
+                RegularLanguage::regex(sign),
+                exponent,
+            ]));
         }
     }
     options

@@ -6,11 +6,11 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::formula::{Formula, Listing, Node, Solved, Term, types};
+use super::formula::{Formula, Node, PropertyRules, SolveResult, Term, types};
 use super::numbers::{Bound, Decimal, Step};
 use super::pattern::{Pattern, split_look_aheads};
 use super::strings::format_pattern;
-use super::{Array, Count, Id, Listed, MAX_DEPTH, Numbers, Strictness, Strings};
+use super::{Array, Count, Literals, MAX_DEPTH, Numbers, SchemaId, Strictness, Strings};
 use crate::reply::request::RequestError;
 
 /// llguidance spends lexer states on each character of a bounded string, and would run out within a long one.
@@ -50,7 +50,7 @@ const NAMES_PROPERTIES: &[&str] = &[
     "patternProperties",
 ];
 
-type Read<T> = Result<T, RequestError>;
+type ReadResult<T> = Result<T, RequestError>;
 
 pub fn read(
     formula: &mut Formula,
@@ -58,7 +58,7 @@ pub fn read(
     is_arguments: bool,
     strictness: Strictness,
     path: &str,
-) -> Read<Id> {
+) -> ReadResult<SchemaId> {
     let mut reader =
         Reader { formula, source, path, strictness, targets: HashMap::new(), patterns: HashMap::new() };
     let root = reader.schema(source, &Path::Root(path), 0)?;
@@ -69,14 +69,16 @@ pub fn read(
     // A tool that names no parameters takes none.
     if matches!(formula.node(root), Node::Term(term) if Term { refused_types: 0, ..(*term).clone() } == Term::default())
     {
-        object.listings.push(formula.listings.len());
-        formula.listings.push(Rc::new(Listing { additional: Some(Id::NEVER), ..Listing::default() }));
+        object.property_rules.push(formula.property_rules.len());
+        formula
+            .property_rules
+            .push(Rc::new(PropertyRules { additional: Some(SchemaId::NEVER), ..PropertyRules::default() }));
     }
     let both = formula.term(object).and_then(|object| formula.all(&[root, object]));
     both.map_err(|problem| RequestError::new(path, problem))
 }
 
-/// Spelled out only for an error, since a long name would be copied for each keyword below it.
+/// Rendered as text only for an error, since a long name would be copied for each keyword below it.
 enum Path<'a> {
     Root(&'a str),
     Key(&'a Path<'a>, &'a str),
@@ -84,11 +86,11 @@ enum Path<'a> {
 }
 
 impl Path<'_> {
-    fn spelled(&self) -> String {
+    fn render(&self) -> String {
         match self {
             Self::Root(root) => (*root).into(),
-            Self::Key(parent, key) => format!("{}.{key}", parent.spelled()),
-            Self::Index(parent, index) => format!("{}[{index}]", parent.spelled()),
+            Self::Key(parent, key) => format!("{}.{key}", parent.render()),
+            Self::Index(parent, index) => format!("{}[{index}]", parent.render()),
         }
     }
 }
@@ -98,7 +100,7 @@ struct Reader<'a> {
     source: &'a Value,
     path: &'a str,
     strictness: Strictness,
-    targets: HashMap<*const Value, Id>,
+    targets: HashMap<*const Value, SchemaId>,
     patterns: HashMap<String, Result<Arc<Pattern>, String>>,
 }
 
@@ -106,42 +108,42 @@ struct Reader<'a> {
 #[derive(Default)]
 struct Parts {
     term: Term,
-    listing: Listing,
-    others: Vec<Id>,
+    rules: PropertyRules,
+    others: Vec<SchemaId>,
 }
 
-/// Why a keyword was not taken in.
-enum Fault {
-    /// A lenient schema does without it.
+/// Why a keyword could not be applied.
+enum KeywordError {
+    /// Unless the schema is strict, the keyword is skipped.
     Unenforceable(String),
     Fatal(RequestError),
 }
 
-impl From<RequestError> for Fault {
+impl From<RequestError> for KeywordError {
     fn from(error: RequestError) -> Self {
         Self::Fatal(error)
     }
 }
 
-fn unenforceable<T>(problem: impl ToString) -> Result<T, Fault> {
-    Err(Fault::Unenforceable(problem.to_string()))
+fn unenforceable<T>(problem: impl ToString) -> Result<T, KeywordError> {
+    Err(KeywordError::Unenforceable(problem.to_string()))
 }
 
 impl Reader<'_> {
-    fn with<T>(&mut self, change: impl FnOnce(&mut Formula) -> Solved<T>) -> Read<T> {
+    fn with<T>(&mut self, change: impl FnOnce(&mut Formula) -> SolveResult<T>) -> ReadResult<T> {
         change(self.formula).map_err(|problem| RequestError::new(self.path, problem))
     }
 
-    fn schema(&mut self, json: &Value, path: &Path<'_>, depth: usize) -> Read<Id> {
+    fn schema(&mut self, json: &Value, path: &Path<'_>, depth: usize) -> ReadResult<SchemaId> {
         let is_strict = self.strictness == Strictness::Strict;
         let fields = match json {
-            Value::Bool(allows) => return Ok(if *allows { Id::ANY } else { Id::NEVER }),
+            Value::Bool(allows) => return Ok(if *allows { SchemaId::ANY } else { SchemaId::NEVER }),
             Value::Object(fields) if depth <= MAX_DEPTH => fields,
             _ if !is_strict => return self.with(|all| all.term(Term { is_open: true, ..Term::default() })),
             Value::Object(_) => {
                 return Err(RequestError::new(self.path, format!("is nested more than {MAX_DEPTH} deep")));
             }
-            _ => return Err(RequestError::new(path.spelled(), "must be a JSON schema")),
+            _ => return Err(RequestError::new(path.render(), "must be a JSON schema")),
         };
         self.with(|formula| formula.spend(fields.len()))?;
         let (mut parts, mut knows_all_keys) = (Parts::default(), true);
@@ -149,23 +151,23 @@ impl Reader<'_> {
             let path = Path::Key(path, key);
             match self.keyword(&mut parts, json, (key, value), &path, depth + 1) {
                 Ok(()) => {}
-                Err(Fault::Fatal(error)) => return Err(error),
-                Err(Fault::Unenforceable(why)) if is_strict => {
-                    return Err(RequestError::new(path.spelled(), why));
+                Err(KeywordError::Fatal(error)) => return Err(error),
+                Err(KeywordError::Unenforceable(why)) if is_strict => {
+                    return Err(RequestError::new(path.render(), why));
                 }
-                Err(Fault::Unenforceable(_)) => {
+                Err(KeywordError::Unenforceable(_)) => {
                     parts.term.is_open |= NAMES_PROPERTIES.contains(&key.as_str());
                     knows_all_keys &= !matches!(key.as_str(), "properties" | "patternProperties");
                 }
             }
         }
-        let Parts { mut term, mut listing, mut others } = parts;
+        let Parts { mut term, mut rules, mut others } = parts;
         if !knows_all_keys {
-            listing.additional = Some(Id::ANY);
+            rules.additional = Some(SchemaId::ANY);
         }
-        if !listing.names.is_empty() || !listing.patterns.is_empty() || listing.additional.is_some() {
-            term.listings.push(self.formula.listings.len());
-            self.formula.listings.push(Rc::new(listing));
+        if !rules.names.is_empty() || !rules.patterns.is_empty() || rules.additional.is_some() {
+            term.property_rules.push(self.formula.property_rules.len());
+            self.formula.property_rules.push(Rc::new(rules));
         }
         others.push(self.with(|formula| formula.term(term))?);
         let id = self.with(|formula| formula.all(&others))?;
@@ -176,7 +178,7 @@ impl Reader<'_> {
         Ok(self.formula.add(Node::Any(Rc::new([id, null]))))
     }
 
-    fn schemas(&mut self, list: &[Value], path: &Path<'_>, depth: usize) -> Read<Vec<Id>> {
+    fn schemas(&mut self, list: &[Value], path: &Path<'_>, depth: usize) -> ReadResult<Vec<SchemaId>> {
         list.iter()
             .enumerate()
             .map(|(index, part)| self.schema(part, &Path::Index(path, index), depth))
@@ -185,12 +187,12 @@ impl Reader<'_> {
 
     fn keyword(
         &mut self,
-        Parts { term, listing, others }: &mut Parts,
+        Parts { term, rules, others }: &mut Parts,
         schema: &Value,
         (key, value): (&str, &Value),
         path: &Path<'_>,
         depth: usize,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), KeywordError> {
         let is_strict = self.strictness == Strictness::Strict;
         match (key, value) {
             _ if self.strictness == Strictness::Outline && !OUTLINE.contains(&key) => {
@@ -207,7 +209,7 @@ impl Reader<'_> {
                 others.push(self.formula.add(node));
             }
             // zod's way to say that a value may be missing. To ignore it would allow any value in its place.
-            ("not", Value::Object(fields)) if fields.is_empty() => others.push(Id::NEVER),
+            ("not", Value::Object(fields)) if fields.is_empty() => others.push(SchemaId::NEVER),
             // Under a negation, to leave a keyword out would narrow the schema.
             ("not" | "if" | "dependencies" | "dependentRequired" | "dependentSchemas", _) if !is_strict => {
                 return unenforceable("");
@@ -220,7 +222,7 @@ impl Reader<'_> {
                 let parent = if let Path::Key(parent, _) = path { parent } else { path };
                 let mut branch = |key| match schema.get(key) {
                     Some(branch) => self.schema(branch, &Path::Key(parent, key), depth),
-                    None => Ok(Id::ANY),
+                    None => Ok(SchemaId::ANY),
                 };
                 let (condition, then, otherwise) = (branch("if")?, branch("then")?, branch("else")?);
                 others.push(self.conditional(condition, then, otherwise)?);
@@ -232,7 +234,7 @@ impl Reader<'_> {
                         _ => self.schema(rule, &Path::Key(path, name), depth)?,
                     };
                     let condition = self.requiring(vec![name.as_str().into()])?;
-                    others.push(self.conditional(condition, then, Id::ANY)?);
+                    others.push(self.conditional(condition, then, SchemaId::ANY)?);
                 }
             }
 
@@ -251,10 +253,10 @@ impl Reader<'_> {
                 step => term.numbers.step = step,
             },
 
-            ("minLength", _) => term.strings.length.least = lower_count(value, MAX_COUNTED_LENGTH)?,
+            ("minLength", _) => term.strings.length.min = lower_count(value, MAX_COUNTED_LENGTH)?,
             ("maxLength", _) => {
-                let most = upper_count(value, if is_strict { MAX_COUNT } else { MAX_COUNTED_LENGTH })?;
-                term.strings.length.intersect(Count { least: 0, most });
+                let max = upper_count(value, if is_strict { MAX_COUNT } else { MAX_COUNTED_LENGTH })?;
+                term.strings.length.intersect(Count { min: 0, max });
             }
             ("pattern", Value::String(source)) => {
                 // Each look-ahead multiplies the lexer's states, so they are enforced only where they must be.
@@ -285,26 +287,26 @@ impl Reader<'_> {
             ("additionalItems", _) if schema["items"].is_array() => {
                 term.array.rest = self.schema(value, path, depth)?;
             }
-            ("minItems", _) => term.array.count.least = lower_count(value, MAX_COUNT)?,
-            ("maxItems", _) => term.array.count.most = upper_count(value, MAX_COUNT)?,
+            ("minItems", _) => term.array.count.min = lower_count(value, MAX_COUNT)?,
+            ("maxItems", _) => term.array.count.max = upper_count(value, MAX_COUNT)?,
 
             ("properties", Value::Object(parts)) => {
                 for (name, part) in parts {
                     let id = self.schema(part, &Path::Key(path, name), depth)?;
-                    self.name(listing, name, id)?;
+                    self.name(rules, name, id)?;
                 }
             }
             ("patternProperties", Value::Object(parts)) => {
                 for (pattern, part) in parts {
                     let keys = self.pattern(pattern)?;
-                    listing.patterns.push((keys, self.schema(part, &Path::Key(path, pattern), depth)?));
+                    rules.patterns.push((keys, self.schema(part, &Path::Key(path, pattern), depth)?));
                 }
             }
-            ("additionalProperties", _) => listing.additional = Some(self.schema(value, path, depth)?),
+            ("additionalProperties", _) => rules.additional = Some(self.schema(value, path, depth)?),
             ("propertyNames", _) => term.keys = self.schema(value, path, depth)?,
             ("required", _) => term.required = names(value)?,
-            ("minProperties", _) => term.property_count.least = lower_count(value, MAX_PROPERTY_COUNT)?,
-            ("maxProperties", _) => term.property_count.most = upper_count(value, MAX_PROPERTY_COUNT)?,
+            ("minProperties", _) => term.property_count.min = lower_count(value, MAX_PROPERTY_COUNT)?,
+            ("maxProperties", _) => term.property_count.max = upper_count(value, MAX_PROPERTY_COUNT)?,
 
             ("uniqueItems", Value::Bool(true))
             | (
@@ -324,18 +326,23 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn name(&mut self, listing: &mut Listing, name: &str, value: Id) -> Read<()> {
+    fn name(&mut self, rules: &mut PropertyRules, name: &str, value: SchemaId) -> ReadResult<()> {
         let name: Arc<str> = name.into();
-        listing.values.insert(name.clone(), value);
-        listing.names.push(name.clone());
+        rules.values.insert(name.clone(), value);
+        rules.names.push(name.clone());
         self.with(|formula| formula.spend(4 + name.len() / 8))
     }
 
-    fn requiring(&mut self, required: Vec<Arc<str>>) -> Read<Id> {
+    fn requiring(&mut self, required: Vec<Arc<str>>) -> ReadResult<SchemaId> {
         self.with(|formula| formula.term(Term { required, ..Term::of_types(types::OBJECT) }))
     }
 
-    fn conditional(&mut self, condition: Id, then: Id, otherwise: Id) -> Read<Id> {
+    fn conditional(
+        &mut self,
+        condition: SchemaId,
+        then: SchemaId,
+        otherwise: SchemaId,
+    ) -> ReadResult<SchemaId> {
         self.with(|formula| {
             let unmet = formula.not(condition)?;
             let options = [formula.all(&[condition, then])?, formula.all(&[unmet, otherwise])?];
@@ -343,7 +350,7 @@ impl Reader<'_> {
         })
     }
 
-    fn values(&mut self, values: &[Value], schema: &Value) -> Result<Id, Fault> {
+    fn values(&mut self, values: &[Value], schema: &Value) -> Result<SchemaId, KeywordError> {
         // Gemini's clients list a number's values as strings.
         let lacks_strings = named_types(&schema["type"]).is_ok_and(|types| types & types::STRING == 0);
         if (self.strictness != Strictness::Strict && lacks_strings && values.iter().all(Value::is_string))
@@ -355,40 +362,41 @@ impl Reader<'_> {
     }
 
     /// An array or object becomes a schema that only it fits.
-    fn any_of_values(&mut self, values: &[Value]) -> Read<Id> {
+    fn any_of_values(&mut self, values: &[Value]) -> ReadResult<SchemaId> {
         let (mut scalars, mut options) = (Vec::new(), Vec::new());
         for value in values {
             match value {
                 Value::Array(items) => options.push(self.exact_array(items)?),
                 Value::Object(members) => options.push(self.exact_object(members)?),
-                scalar => scalars.push(Listed::text(scalar)),
+                scalar => scalars.push(Literals::text(scalar)),
             }
         }
         if !scalars.is_empty() {
-            let term = Term { listed: Some(scalars.into_iter().collect()), ..Term::of_types(types::SCALAR) };
+            let term =
+                Term { literals: Some(scalars.into_iter().collect()), ..Term::of_types(types::SCALAR) };
             options.push(self.with(|formula| formula.term(term))?);
         }
         Ok(if let [only] = options[..] { only } else { self.formula.add(Node::Any(options.into())) })
     }
 
-    fn exact_array(&mut self, items: &[Value]) -> Read<Id> {
-        let prefix = items.chunks(1).map(|item| self.any_of_values(item)).collect::<Read<_>>()?;
-        let array = Array { prefix, rest: Id::NEVER, count: Count::at_least(items.len()) };
+    fn exact_array(&mut self, items: &[Value]) -> ReadResult<SchemaId> {
+        let prefix = items.chunks(1).map(|item| self.any_of_values(item)).collect::<ReadResult<_>>()?;
+        let array = Array { prefix, rest: SchemaId::NEVER, count: Count::at_least(items.len()) };
         self.with(|formula| formula.term(Term { array, ..Term::of_types(types::ARRAY) }))
     }
 
-    fn exact_object(&mut self, members: &Map<String, Value>) -> Read<Id> {
-        let mut listing = Listing { additional: Some(Id::NEVER), ..Listing::default() };
+    fn exact_object(&mut self, members: &Map<String, Value>) -> ReadResult<SchemaId> {
+        let mut rules = PropertyRules { additional: Some(SchemaId::NEVER), ..PropertyRules::default() };
         for (name, value) in members {
             let id = self.any_of_values(std::slice::from_ref(value))?;
-            self.name(&mut listing, name, id)?;
+            self.name(&mut rules, name, id)?;
         }
-        let (required, listings) = (listing.names.clone(), vec![self.formula.listings.len()]);
-        self.formula.listings.push(Rc::new(listing));
-        self.with(|formula| formula.term(Term { required, listings, ..Term::of_types(types::OBJECT) }))
+        let (required, property_rules) = (rules.names.clone(), vec![self.formula.property_rules.len()]);
+        self.formula.property_rules.push(Rc::new(rules));
+        self.with(|formula| formula.term(Term { required, property_rules, ..Term::of_types(types::OBJECT) }))
     }
 
-    fn pattern(&mut self, source: &str) -> Result<Arc<Pattern>, Fault> {
+    fn pattern(&mut self, source: &str) -> Result<Arc<Pattern>, KeywordError> {
         if !self.patterns.contains_key(source) {
             let shown: String = source.chars().take(200).collect();
             let pattern = Pattern::new(source).map_err(|problem| format!("the pattern `{shown}` {problem}"));
@@ -397,7 +405,7 @@ impl Reader<'_> {
             self.with(|formula| formula.spend(size / 8))?;
             self.patterns.insert(source.into(), pattern.map(Arc::new));
         }
-        self.patterns[source].clone().map_err(Fault::Unenforceable)
+        self.patterns[source].clone().map_err(KeywordError::Unenforceable)
     }
 
     /// Whether the schema's pattern is for times, but only for those without an offset.
@@ -411,7 +419,7 @@ impl Reader<'_> {
             && format_pattern("time").and_then(|time| meets(&time)) == Some(false)
     }
 
-    fn reference(&mut self, reference: &str, depth: usize) -> Result<Id, Fault> {
+    fn reference(&mut self, reference: &str, depth: usize) -> Result<SchemaId, KeywordError> {
         let source = self.source;
         let local = source["$id"].as_str().and_then(|id| reference.strip_prefix(id)).unwrap_or(reference);
         let pointer = local.strip_prefix('#').or(local.is_empty().then_some(""));
@@ -431,7 +439,7 @@ impl Reader<'_> {
     }
 }
 
-fn named_types(value: &Value) -> Result<u8, Fault> {
+fn named_types(value: &Value) -> Result<u8, KeywordError> {
     let known = |name: &Value| {
         TYPES.iter().find(|(known, _)| name.as_str().is_some_and(|name| known.eq_ignore_ascii_case(name)))
     };
@@ -442,21 +450,21 @@ fn named_types(value: &Value) -> Result<u8, Fault> {
     }
 }
 
-fn names(value: &Value) -> Result<Vec<Arc<str>>, Fault> {
+fn names(value: &Value) -> Result<Vec<Arc<str>>, KeywordError> {
     let names =
         value.as_array().and_then(|names| names.iter().map(|name| name.as_str().map(Arc::from)).collect());
     names.map_or_else(|| unenforceable(MALFORMED), Ok)
 }
 
 /// `None` if it is over `limit`.
-fn upper_count(value: &Value, limit: usize) -> Result<Option<usize>, Fault> {
+fn upper_count(value: &Value, limit: usize) -> Result<Option<usize>, KeywordError> {
     match value.as_f64().filter(|count| *count >= 0.0) {
         Some(count) => Ok(Some(count as usize).filter(|&count| count <= limit)),
         None => unenforceable("must be a count"),
     }
 }
 
-fn lower_count(value: &Value, limit: usize) -> Result<usize, Fault> {
+fn lower_count(value: &Value, limit: usize) -> Result<usize, KeywordError> {
     upper_count(value, limit)?.map_or_else(|| unenforceable(format!("is over {limit}")), Ok)
 }
 

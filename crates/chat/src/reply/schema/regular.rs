@@ -6,7 +6,7 @@ use derivre::{Regex, RegexAst, RegexBuilder};
 const FUEL: u64 = 100_000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Regular {
+pub enum RegularLanguage {
     /// In Rust's syntax, with `/` and line breaks escaped.
     Regex(String),
     Literal(String),
@@ -17,7 +17,7 @@ pub enum Regular {
     Not(Box<Self>),
 }
 
-impl Regular {
+impl RegularLanguage {
     pub fn regex(regex: impl Into<String>) -> Self {
         Self::Regex(regex.into())
     }

@@ -7,18 +7,18 @@ use serde_json::Value;
 
 use super::{Numbers, Strings};
 
-/// Names a set of values.
+/// Identifies a schema or subschema, which is a set of values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Id(pub(super) usize);
+pub struct SchemaId(pub(super) usize);
 
-impl Id {
+impl SchemaId {
     pub const ANY: Self = Self(0);
     pub const NEVER: Self = Self(1);
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Shape {
-    Listed(Listed),
+    Literals(Literals),
     Number(Numbers),
     String(Strings),
     Array(Array),
@@ -29,7 +29,7 @@ impl Shape {
     /// The work of copying or comparing it.
     pub(super) fn size(&self) -> usize {
         12 + match self {
-            Self::Listed(listed) => listed.size(),
+            Self::Literals(literals) => literals.size(),
             Self::Number(numbers) => numbers.size(),
             Self::String(strings) => strings.size(),
             Self::Array(array) => array.prefix.len(),
@@ -40,7 +40,7 @@ impl Shape {
         }
     }
 
-    pub(super) fn children(&self) -> Vec<Id> {
+    pub(super) fn children(&self) -> Vec<SchemaId> {
         match self {
             Self::Array(array) => array.prefix.iter().copied().chain([array.rest]).collect(),
             Self::Object(object) => {
@@ -51,22 +51,23 @@ impl Shape {
         }
     }
 
-    /// Whether it has a member, given which of its children do.
-    pub(super) fn has_members(&self, mut has_members: impl FnMut(Id) -> bool) -> bool {
+    /// Whether any value fits it, given which of its children are satisfiable.
+    pub(super) fn is_satisfiable(&self, mut is_satisfiable: impl FnMut(SchemaId) -> bool) -> bool {
         match self {
             Self::Array(array) => {
-                let needed = array.count.least.min(array.prefix.len() + 1);
-                !array.count.is_empty() && (0..needed).all(|index| has_members(array.item(index)))
+                let needed = array.count.min.min(array.prefix.len() + 1);
+                !array.count.is_empty() && (0..needed).all(|index| is_satisfiable(array.item(index)))
             }
             Self::Object(object) => {
-                let Count { least, most } = object.count;
+                let Count { min, max } = object.count;
                 let required = object.required().count();
                 !object.count.is_empty()
-                    && most.is_none_or(|most| required <= most)
-                    && object.required().all(|property| has_members(property.value))
-                    && (least <= required
-                        || object.others.iter().any(|&(_, value)| has_members(value))
-                        || object.properties.iter().filter(|named| has_members(named.value)).count() >= least)
+                    && max.is_none_or(|max| required <= max)
+                    && object.required().all(|property| is_satisfiable(property.value))
+                    && (min <= required
+                        || object.others.iter().any(|&(_, value)| is_satisfiable(value))
+                        || object.properties.iter().filter(|named| is_satisfiable(named.value)).count()
+                            >= min)
             }
             _ => true,
         }
@@ -75,43 +76,43 @@ impl Shape {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Count {
-    pub least: usize,
-    pub most: Option<usize>,
+    pub min: usize,
+    pub max: Option<usize>,
 }
 
 impl Count {
-    pub fn at_least(least: usize) -> Self {
-        Self { least, most: None }
+    pub fn at_least(min: usize) -> Self {
+        Self { min, max: None }
     }
 
-    pub fn at_most(most: usize) -> Self {
-        Self { least: 0, most: Some(most) }
+    pub fn at_most(max: usize) -> Self {
+        Self { min: 0, max: Some(max) }
     }
 
     pub fn intersect(&mut self, other: Self) {
-        self.least = self.least.max(other.least);
-        self.most = self.most.into_iter().chain(other.most).min();
+        self.min = self.min.max(other.min);
+        self.max = self.max.into_iter().chain(other.max).min();
     }
 
     pub fn contains(self, count: usize) -> bool {
-        self.least <= count && self.most.is_none_or(|most| count <= most)
+        self.min <= count && self.max.is_none_or(|max| count <= max)
     }
 
     pub fn is_empty(self) -> bool {
-        !self.contains(self.least)
+        !self.contains(self.min)
     }
 
     pub fn complement(self) -> impl Iterator<Item = Self> {
-        let below = self.least.checked_sub(1).map(Self::at_most);
-        below.into_iter().chain(self.most.map(|most| Self::at_least(most + 1)))
+        let below = self.min.checked_sub(1).map(Self::at_most);
+        below.into_iter().chain(self.max.map(|max| Self::at_least(max + 1)))
     }
 }
 
-/// Scalars, as JSON in which equal values have equal text.
+/// The scalars of an `enum` or `const`, as canonical JSON: equal values have equal text.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Listed(pub Arc<BTreeSet<String>>);
+pub struct Literals(pub Arc<BTreeSet<String>>);
 
-impl Listed {
+impl Literals {
     pub fn text(scalar: &Value) -> String {
         match scalar.as_f64() {
             Some(float) if scalar.is_f64() && float.fract() == 0.0 && float.abs() < 1e19 => {
@@ -134,7 +135,7 @@ impl Listed {
     }
 }
 
-impl FromIterator<String> for Listed {
+impl FromIterator<String> for Literals {
     fn from_iter<I: IntoIterator<Item = String>>(texts: I) -> Self {
         Self(Arc::new(texts.into_iter().collect()))
     }
@@ -142,13 +143,13 @@ impl FromIterator<String> for Listed {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Array {
-    pub prefix: Vec<Id>,
-    pub rest: Id,
+    pub prefix: Vec<SchemaId>,
+    pub rest: SchemaId,
     pub count: Count,
 }
 
 impl Array {
-    pub fn item(&self, index: usize) -> Id {
+    pub fn item(&self, index: usize) -> SchemaId {
         self.prefix.get(index).copied().unwrap_or(self.rest)
     }
 }
@@ -156,7 +157,7 @@ impl Array {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Property {
     pub name: Arc<str>,
-    pub value: Id,
+    pub value: SchemaId,
     pub is_required: bool,
 }
 
@@ -164,7 +165,7 @@ pub struct Property {
 pub struct Object {
     pub properties: Vec<Property>,
     /// For the keys that `properties` does not name: sets that do not overlap, each with its values.
-    pub others: Vec<(Strings, Id)>,
+    pub others: Vec<(Strings, SchemaId)>,
     pub count: Count,
     /// The properties come from several schemas, so they have no one order.
     pub is_merged: bool,
@@ -183,7 +184,7 @@ impl Object {
     pub fn unnamed(&self, keys: &Strings) -> Strings {
         let names = self.properties.iter().map(|property| Value::from(&*property.name).to_string());
         let mut keys = keys.clone();
-        keys.except_listed.extend((!self.properties.is_empty()).then(|| names.collect()));
+        keys.except_literals.extend((!self.properties.is_empty()).then(|| names.collect()));
         keys
     }
 }

@@ -1,37 +1,39 @@
-//! Multiplies a formula out into a union of shapes, one level of a value at a time.
+//! Expands a formula into a union of shapes, one nesting level of the value at a time.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::formula::{Exclusion, Formula, Listing, Node, Solved, TOO_COSTLY, Term, types};
+use super::formula::{Exclusion, Formula, Node, PropertyRules, SolveResult, TOO_COSTLY, Term, types};
 use super::numbers::Decimal;
 use super::regular::Matcher;
 use super::shape::Property;
-use super::subtract::Rivals;
-use super::{Array, Id, Listed, MAX_DEPTH, Numbers, Object, Regular, Shape, Spelling, Strings};
+use super::subtract::ExcludedShapes;
+use super::{
+    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, RegularLanguage, SchemaId, Shape, Strings,
+};
 
-/// derivre's units in one of ours.
+/// Units of derivre's fuel in one unit of work.
 const FUEL_PER_WORK: usize = 4;
 
 /// Which keys an object has when its schema lists some and is silent about others.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Keys {
-    /// For a model to write: one that may invent keys seldom stops.
-    Listed,
-    /// As JSON Schema has it.
+    /// Only those that it lists. For generation, since a model that may invent keys seldom stops.
+    Declared,
+    /// Any keys, as the JSON Schema standard says.
     Any,
 }
 
 pub struct Solver {
     pub formula: Formula,
     /// `None` while it is being worked out.
-    terms: HashMap<Id, Option<Rc<[Term]>>>,
-    shapes: HashMap<(Id, Keys), Option<Rc<[Shape]>>>,
-    pub(super) rivals: HashMap<(Id, bool), Rc<Rivals>>,
-    pub(super) known_empty: HashMap<Id, bool>,
-    empty_languages: HashMap<Regular, bool>,
+    terms: HashMap<SchemaId, Option<Rc<[Term]>>>,
+    shapes: HashMap<(SchemaId, Keys), Option<Rc<[Shape]>>>,
+    pub(super) excluded: HashMap<(SchemaId, bool), Rc<ExcludedShapes>>,
+    pub(super) known_empty: HashMap<SchemaId, bool>,
+    empty_languages: HashMap<RegularLanguage, bool>,
     matchers: HashMap<Strings, Matcher>,
     pub(super) depth: usize,
 }
@@ -48,7 +50,7 @@ impl Solver {
             formula,
             terms: HashMap::new(),
             shapes: HashMap::new(),
-            rivals: HashMap::new(),
+            excluded: HashMap::new(),
             known_empty: HashMap::new(),
             empty_languages: HashMap::new(),
             matchers: HashMap::new(),
@@ -56,7 +58,7 @@ impl Solver {
         }
     }
 
-    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> Solved<T>) -> Solved<T> {
+    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> SolveResult<T>) -> SolveResult<T> {
         if self.depth > 3 * MAX_DEPTH {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         }
@@ -66,12 +68,12 @@ impl Solver {
         result
     }
 
-    fn terms(&mut self, id: Id) -> Solved<Rc<[Term]>> {
+    fn terms(&mut self, id: SchemaId) -> SolveResult<Rc<[Term]>> {
         if let Some(known) = self.terms.get(&id) {
             return known.clone().ok_or_else(circular);
         }
         self.terms.insert(id, None);
-        let terms = self.nested(|solver| solver.multiply(id)).map(Rc::from);
+        let terms = self.nested(|solver| solver.expand(id)).map(Rc::from);
         match &terms {
             Ok(terms) => self.terms.insert(id, Some(Rc::clone(terms))),
             Err(_) => self.terms.remove(&id),
@@ -79,7 +81,7 @@ impl Solver {
         terms
     }
 
-    fn multiply(&mut self, id: Id) -> Solved<Vec<Term>> {
+    fn expand(&mut self, id: SchemaId) -> SolveResult<Vec<Term>> {
         let node = self.formula.node(id);
         let mut terms = Vec::new();
         match &node {
@@ -101,7 +103,7 @@ impl Solver {
                     let (factor, mut product) = (self.terms(part)?, Vec::new());
                     for left in &terms {
                         for right in factor.iter() {
-                            product.extend(self.both(left, right)?);
+                            product.extend(self.intersect(left, right)?);
                         }
                     }
                     terms = distinct(product);
@@ -111,17 +113,17 @@ impl Solver {
         Ok(distinct(terms))
     }
 
-    fn both(&mut self, left: &Term, right: &Term) -> Solved<Option<Term>> {
+    fn intersect(&mut self, left: &Term, right: &Term) -> SolveResult<Option<Term>> {
         self.formula.spend(1)?;
         let refused_types = left.refused_types | right.refused_types;
         if refused_types == types::ALL {
             return Ok(None);
         }
-        let listed = match (&left.listed, &right.listed) {
+        let literals = match (&left.literals, &right.literals) {
             (Some(left), Some(right)) => {
                 let (short, long) = if left.0.len() < right.0.len() { (left, right) } else { (right, left) };
                 self.formula.spend(short.size())?;
-                let shared: Listed = short.iter().filter(|json| long.0.contains(*json)).cloned().collect();
+                let shared: Literals = short.iter().filter(|json| long.0.contains(*json)).cloned().collect();
                 if shared.0.is_empty() {
                     return Ok(None);
                 }
@@ -129,17 +131,18 @@ impl Solver {
             }
             (left, right) => left.clone().or(right.clone()),
         };
-        let mut term = Term { refused_types, listed, ..left.clone() };
+        let mut term = Term { refused_types, literals, ..left.clone() };
         if term.numbers.intersect(&right.numbers).is_none() {
             return Err("has values of `multipleOf` whose common multiple has over 8 digits".into());
         }
         term.strings.intersect(&right.strings);
-        let places = 0..left.array.prefix.len().max(right.array.prefix.len());
-        let prefix = places.map(|index| self.formula.all(&[left.array.item(index), right.array.item(index)]));
-        term.array.prefix = prefix.collect::<Solved<_>>()?;
+        let positions = 0..left.array.prefix.len().max(right.array.prefix.len());
+        let prefix =
+            positions.map(|index| self.formula.all(&[left.array.item(index), right.array.item(index)]));
+        term.array.prefix = prefix.collect::<SolveResult<_>>()?;
         term.array.rest = self.formula.all(&[left.array.rest, right.array.rest])?;
         term.array.count.intersect(right.array.count);
-        term.listings = distinct([&*left.listings, &right.listings].concat());
+        term.property_rules = distinct([&*left.property_rules, &right.property_rules].concat());
         term.required = distinct([&*left.required, &right.required].concat());
         term.keys = self.formula.all(&[left.keys, right.keys])?;
         term.property_count.intersect(right.property_count);
@@ -149,7 +152,7 @@ impl Solver {
         Ok(Some(term))
     }
 
-    pub fn shapes(&mut self, id: Id, keys: Keys) -> Solved<Rc<[Shape]>> {
+    pub fn shapes(&mut self, id: SchemaId, keys: Keys) -> SolveResult<Rc<[Shape]>> {
         if let Some(known) = self.shapes.get(&(id, keys)) {
             return known.clone().ok_or_else(circular);
         }
@@ -162,12 +165,12 @@ impl Solver {
         shapes
     }
 
-    fn split_all(&mut self, id: Id, keys: Keys) -> Solved<Vec<Shape>> {
+    fn split_all(&mut self, id: SchemaId, keys: Keys) -> SolveResult<Vec<Shape>> {
         let terms = self.terms(id)?;
         let has_forms = terms.iter().filter(|term| term.allows(types::OBJECT)).count() > 1;
         let (mut shapes, mut scalars) = (Vec::new(), Vec::new());
         for term in terms.iter() {
-            let is_closed = keys == Keys::Listed && self.lists_all_keys(term, has_forms);
+            let is_closed = keys == Keys::Declared && self.lists_all_keys(term, has_forms);
             let mut found = self.split(term, is_closed)?;
             if found.is_empty() && is_closed {
                 found = self.split(term, false)?;
@@ -175,36 +178,37 @@ impl Solver {
             for shape in found {
                 self.formula.spend(shape.size())?;
                 match shape {
-                    Shape::Listed(listed) => scalars.extend(listed.iter().cloned()),
+                    Shape::Literals(literals) => scalars.extend(literals.iter().cloned()),
                     shape => shapes.push(shape),
                 }
             }
         }
-        shapes.extend((!scalars.is_empty()).then(|| Shape::Listed(scalars.into_iter().collect())));
+        shapes.extend((!scalars.is_empty()).then(|| Shape::Literals(scalars.into_iter().collect())));
         Ok(distinct(shapes))
     }
 
     /// Where properties are shared among several forms, a valid object may also have those of another form.
     fn lists_all_keys(&self, term: &Term, has_forms: bool) -> bool {
-        let listings = || term.listings.iter().map(|&place| &self.formula.listings[place]);
-        let names: HashSet<_> = listings().flat_map(|listing| &listing.names).collect();
+        let property_rules =
+            || term.property_rules.iter().map(|&position| &self.formula.property_rules[position]);
+        let names: HashSet<_> = property_rules().flat_map(|rules| &rules.names).collect();
         !term.is_open
             && !names.is_empty()
-            && (!has_forms || term.listings.len() == 1)
-            && names.len() >= term.property_count.least
-            && listings().all(|listing| listing.additional.is_none() && listing.patterns.is_empty())
+            && (!has_forms || term.property_rules.len() == 1)
+            && names.len() >= term.property_count.min
+            && property_rules().all(|rules| rules.additional.is_none() && rules.patterns.is_empty())
             && term.required.iter().all(|name| names.contains(name))
     }
 
-    fn split(&mut self, term: &Term, is_closed: bool) -> Solved<Vec<Shape>> {
+    fn split(&mut self, term: &Term, is_closed: bool) -> SolveResult<Vec<Shape>> {
         let mut shapes = Vec::new();
         let is_integer = (!term.allows(types::INTEGER) || !term.allows(types::FRACTION))
             .then(|| term.allows(types::INTEGER));
         let numbers = Numbers { is_integer, ..term.numbers.clone() };
         let constants = ["null", "true", "false"].map(String::from).into_iter().collect();
-        let candidates = term.listed.as_ref().unwrap_or(&constants);
+        let candidates = term.literals.as_ref().unwrap_or(&constants);
         self.formula.spend(candidates.size())?;
-        let mut listed = Vec::new();
+        let mut literals = Vec::new();
         for json in candidates.iter() {
             let kind = types::of(json);
             let fits = match kind {
@@ -213,10 +217,10 @@ impl Solver {
                 types::INTEGER | types::FRACTION => has_number(&numbers, json),
                 _ => true,
             };
-            listed.extend(fits.then(|| json.clone()));
+            literals.extend(fits.then(|| json.clone()));
         }
-        shapes.extend((!listed.is_empty()).then(|| Shape::Listed(listed.into_iter().collect())));
-        if term.listed.is_none() {
+        shapes.extend((!literals.is_empty()).then(|| Shape::Literals(literals.into_iter().collect())));
+        if term.literals.is_none() {
             if term.allows(types::NUMBER) && !self.lacks_numbers(&numbers)? {
                 shapes.push(Shape::Number(numbers));
             }
@@ -233,43 +237,46 @@ impl Solver {
         term.exclusions.iter().try_fold(shapes, |shapes, &exclusion| self.exclude(shapes, exclusion))
     }
 
-    fn object(&mut self, term: &Term, is_closed: bool) -> Solved<Object> {
-        let listings: Vec<_> =
-            term.listings.iter().map(|&place| self.formula.listings[place].clone()).collect();
+    fn object(&mut self, term: &Term, is_closed: bool) -> SolveResult<Object> {
+        let property_rules: Vec<_> = term
+            .property_rules
+            .iter()
+            .map(|&position| self.formula.property_rules[position].clone())
+            .collect();
         let string = self.formula.term(Term::of_types(types::STRING))?;
         let keys = self.formula.all(&[term.keys, string])?;
         let key_shapes = self.shapes(keys, Keys::Any)?;
-        let mut names: Vec<_> = listings.iter().flat_map(|listing| listing.names.iter().cloned()).collect();
+        let mut names: Vec<_> = property_rules.iter().flat_map(|rules| rules.names.iter().cloned()).collect();
         names.extend_from_slice(&term.required);
         let mut others = Vec::new();
         for shape in key_shapes.iter().filter(|_| !is_closed) {
             match shape {
-                Shape::Listed(listed) => names.extend(listed.strings().map(Arc::from)),
-                Shape::String(keys) => others.extend(self.partition(keys, &listings)?),
+                Shape::Literals(literals) => names.extend(literals.strings().map(Arc::from)),
+                Shape::String(keys) => others.extend(self.partition(keys, &property_rules)?),
                 _ => {}
             }
         }
-        self.formula.spend(names.len() * (1 + listings.len()))?;
+        self.formula.spend(names.len() * (1 + property_rules.len()))?;
         let required: HashSet<_> = term.required.iter().collect();
         let mut properties = Vec::new();
         for name in distinct(names) {
             let mut values = Vec::new();
-            for listing in &listings {
+            for rules in &property_rules {
                 let before = values.len();
-                values.extend(listing.values.get(&name));
-                for (pattern, value) in &listing.patterns {
+                values.extend(rules.values.get(&name));
+                for (pattern, value) in &rules.patterns {
                     values.extend(self.matches(&Strings::matching(pattern.clone()), &name)?.then_some(value));
                 }
-                values.extend(listing.additional.filter(|_| values.len() == before));
+                values.extend(rules.additional.filter(|_| values.len() == before));
             }
-            let mut is_allowed = term.keys == Id::ANY;
-            for shape in key_shapes.iter().filter(|_| term.keys != Id::ANY) {
+            let mut is_allowed = term.keys == SchemaId::ANY;
+            for shape in key_shapes.iter().filter(|_| term.keys != SchemaId::ANY) {
                 is_allowed |= self.has_scalar(shape, &serde_json::Value::from(&*name).to_string())?;
             }
-            let value = if is_allowed { self.formula.all(&values)? } else { Id::NEVER };
+            let value = if is_allowed { self.formula.all(&values)? } else { SchemaId::NEVER };
             properties.push(Property { is_required: required.contains(&name), name, value });
         }
-        let is_merged = listings.iter().filter(|listing| !listing.names.is_empty()).count() > 1;
+        let is_merged = property_rules.iter().filter(|rules| !rules.names.is_empty()).count() > 1;
         let mut object = Object { properties, others: Vec::new(), count: term.property_count, is_merged };
         for (keys, value) in others {
             if keys.is_any() || !self.lacks_strings(&object.unnamed(&keys))? {
@@ -280,10 +287,14 @@ impl Solver {
     }
 
     /// Splits `keys` by the patterns that they match.
-    fn partition(&mut self, keys: &Strings, listings: &[Rc<Listing>]) -> Solved<Vec<(Strings, Id)>> {
-        let mut parts = vec![(keys.clone(), Id::ANY, false)];
-        for listing in listings {
-            for (pattern, own) in &listing.patterns {
+    fn partition(
+        &mut self,
+        keys: &Strings,
+        property_rules: &[Rc<PropertyRules>],
+    ) -> SolveResult<Vec<(Strings, SchemaId)>> {
+        let mut parts = vec![(keys.clone(), SchemaId::ANY, false)];
+        for rules in property_rules {
+            for (pattern, own) in &rules.patterns {
                 let matching = Strings::matching(pattern.clone());
                 for (keys, value, has_matched) in std::mem::take(&mut parts) {
                     let (mut inside, mut outside) = (keys.clone(), keys);
@@ -299,39 +310,39 @@ impl Solver {
             }
             for (_, value, has_matched) in &mut parts {
                 if !std::mem::take(has_matched) {
-                    *value = self.formula.all(&[*value, listing.additional.unwrap_or(Id::ANY)])?;
+                    *value = self.formula.all(&[*value, rules.additional.unwrap_or(SchemaId::ANY)])?;
                 }
             }
-            parts.retain(|&(_, value, _)| value != Id::NEVER);
+            parts.retain(|&(_, value, _)| value != SchemaId::NEVER);
         }
         Ok(parts.into_iter().map(|(keys, value, _)| (keys, value)).collect())
     }
 
-    pub(super) fn has_scalar(&mut self, shape: &Shape, json: &str) -> Solved<bool> {
+    pub(super) fn has_scalar(&mut self, shape: &Shape, json: &str) -> SolveResult<bool> {
         self.formula.spend(1)?;
         Ok(match shape {
-            Shape::Listed(listed) => listed.0.contains(json),
+            Shape::Literals(literals) => literals.0.contains(json),
             Shape::Number(numbers) => types::of(json) & types::NUMBER != 0 && has_number(numbers, json),
             Shape::String(strings) => types::of(json) == types::STRING && self.has_string(strings, json)?,
             Shape::Array(_) | Shape::Object(_) => false,
         })
     }
 
-    fn has_string(&mut self, strings: &Strings, json: &str) -> Solved<bool> {
+    fn has_string(&mut self, strings: &Strings, json: &str) -> SolveResult<bool> {
         Ok(strings.is_any()
             || self.matches(strings, &serde_json::from_str::<String>(json).unwrap_or_default())?)
     }
 
-    pub(super) fn matches(&mut self, strings: &Strings, text: &str) -> Solved<bool> {
+    pub(super) fn matches(&mut self, strings: &Strings, text: &str) -> SolveResult<bool> {
         self.formula.spend(1 + text.len() / 8 + strings.size() / 8)?;
-        if strings.is_only_counted() || strings.length.is_empty() {
+        if strings.has_only_length_bounds() || strings.length.is_empty() {
             return Ok(strings.length.contains(text.chars().count()));
         }
         let mut before = 0;
         match self.matchers.get(strings) {
             Some(matcher) => before = matcher.fuel_spent(),
             None => {
-                // Each holds tables of its own.
+                // Each matcher allocates its own tables.
                 self.formula.spend(1000 + 4 * strings.size())?;
                 self.matchers.insert(strings.clone(), strings.regular(false).matcher());
             }
@@ -342,8 +353,8 @@ impl Solver {
         matches.ok_or_else(|| TOO_COSTLY.into())
     }
 
-    pub(super) fn lacks_strings(&mut self, strings: &Strings) -> Solved<bool> {
-        if strings.is_only_counted() || strings.length.is_empty() {
+    pub(super) fn lacks_strings(&mut self, strings: &Strings) -> SolveResult<bool> {
+        if strings.has_only_length_bounds() || strings.length.is_empty() {
             return Ok(strings.length.is_empty());
         }
         if let [only] = &strings.patterns[..]
@@ -355,18 +366,20 @@ impl Solver {
         self.is_empty_language(strings.regular(false))
     }
 
-    pub(super) fn lacks_numbers(&mut self, numbers: &Numbers) -> Solved<bool> {
-        if numbers.is_wide() {
+    pub(super) fn lacks_numbers(&mut self, numbers: &Numbers) -> SolveResult<bool> {
+        if numbers.is_obviously_satisfiable() {
             return Ok(false);
         }
-        match numbers.spelling() {
-            Spelling::Regular(language) => self.is_empty_language(language),
-            Spelling::Schema(_) if numbers.is_integer != Some(false) => Ok(false),
-            Spelling::Schema(_) => Err(super::subtract::cannot("integers among the multiples of a fraction")),
+        match numbers.grammar() {
+            NumberGrammar::RegularLanguage(language) => self.is_empty_language(language),
+            NumberGrammar::Schema(_) if numbers.is_integer != Some(false) => Ok(false),
+            NumberGrammar::Schema(_) => {
+                Err(super::subtract::cannot("integers among the multiples of a fraction"))
+            }
         }
     }
 
-    fn is_empty_language(&mut self, language: Regular) -> Solved<bool> {
+    fn is_empty_language(&mut self, language: RegularLanguage) -> SolveResult<bool> {
         self.formula.spend(1 + language.size() / 16)?;
         if let Some(&is_empty) = self.empty_languages.get(&language) {
             return Ok(is_empty);
@@ -384,5 +397,5 @@ fn has_number(numbers: &Numbers, json: &str) -> bool {
 }
 
 fn circular() -> String {
-    "refers to itself in a circle, so no value can be checked against it".into()
+    "has a circular reference, so no value can be checked against it".into()
 }

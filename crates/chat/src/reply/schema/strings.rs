@@ -5,13 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::pattern::Pattern;
-use super::regular::Regular;
-use super::{Count, Listed};
+use super::regular::RegularLanguage;
+use super::{Count, Literals};
 
-/// One character within a JSON string, in the one spelling that [`Pattern::escaped`] has for it.
+/// One character within a JSON string, escaped in the one way that [`Pattern::escaped`] uses.
 const ESCAPED: &str = r#"(?:[^"\\\x00-\x1f]|\\["\\bfnrt]|\\u00(?:0[0-7bef]|1[0-9a-f]))"#;
-/// And in any spelling.
-const ESCAPED_ANYHOW: &str = concat!(
+/// The same, escaped in any way that JSON allows.
+const ANY_ESCAPE: &str = concat!(
     r#"(?:[^"\\\x00-\x1f]|\\["\\\/bfnrt]|\\u(?:[0-9a-cefA-CEF][0-9a-fA-F]{3}|[dD][0-7][0-9a-fA-F]{2}"#,
     r"|[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}))"
 );
@@ -21,7 +21,7 @@ pub struct Strings {
     pub length: Count,
     pub patterns: Vec<Arc<Pattern>>,
     pub except: Vec<Strings>,
-    pub except_listed: Vec<Listed>,
+    pub except_literals: Vec<Literals>,
 }
 
 impl Strings {
@@ -30,51 +30,52 @@ impl Strings {
     }
 
     pub fn is_any(&self) -> bool {
-        self.length == Count::default() && self.is_only_counted()
+        self.length == Count::default() && self.has_only_length_bounds()
     }
 
-    pub fn is_only_counted(&self) -> bool {
-        self.patterns.is_empty() && self.except.is_empty() && self.except_listed.is_empty()
+    pub fn has_only_length_bounds(&self) -> bool {
+        self.patterns.is_empty() && self.except.is_empty() && self.except_literals.is_empty()
     }
 
     pub fn intersect(&mut self, other: &Self) {
         self.length.intersect(other.length);
         self.patterns.extend_from_slice(&other.patterns);
         self.except.extend_from_slice(&other.except);
-        self.except_listed.extend_from_slice(&other.except_listed);
+        self.except_literals.extend_from_slice(&other.except_literals);
     }
 
     /// In units of work.
     pub fn size(&self) -> usize {
         let patterns = self.patterns.iter().map(|pattern| 1 + pattern.escaped.len() / 32);
-        let listed = self.except_listed.iter().map(Listed::size);
-        patterns.chain(listed).chain(self.except.iter().map(|other| 4 + other.size())).sum()
+        let literals = self.except_literals.iter().map(Literals::size);
+        patterns.chain(literals).chain(self.except.iter().map(|other| 4 + other.size())).sum()
     }
 
-    /// The strings as they are, or as they stand between JSON's quotes.
-    pub fn regular(&self, in_json: bool) -> Regular {
-        let character = if self.is_only_counted() { ESCAPED_ANYHOW } else { ESCAPED };
-        self.spelled(if in_json { character } else { "(?s:.)" }, in_json)
+    /// The strings as they are, or escaped as between JSON's quotes.
+    pub fn regular(&self, in_json: bool) -> RegularLanguage {
+        let character = if self.has_only_length_bounds() { ANY_ESCAPE } else { ESCAPED };
+        self.encoded(if in_json { character } else { "(?s:.)" }, in_json)
     }
 
-    fn spelled(&self, character: &str, in_json: bool) -> Regular {
+    fn encoded(&self, character: &str, in_json: bool) -> RegularLanguage {
         let mut parts = Vec::new();
         if self.length != Count::default() || self.patterns.is_empty() {
-            let most = self.length.most.map(|most| most.to_string()).unwrap_or_default();
-            parts.push(Regular::regex(format!("{character}{{{},{most}}}", self.length.least)));
+            let max = self.length.max.map(|max| max.to_string()).unwrap_or_default();
+            parts.push(RegularLanguage::regex(format!("{character}{{{},{max}}}", self.length.min)));
         }
-        let regex =
-            |pattern: &Arc<Pattern>| Regular::regex(if in_json { &pattern.escaped } else { &pattern.raw });
+        let regex = |pattern: &Arc<Pattern>| {
+            RegularLanguage::regex(if in_json { &pattern.escaped } else { &pattern.raw })
+        };
         parts.extend(self.patterns.iter().map(regex));
-        parts.extend(self.except.iter().map(|other| other.spelled(character, in_json).complement()));
+        parts.extend(self.except.iter().map(|other| other.encoded(character, in_json).complement()));
         let literal = |text: String| match in_json {
             true => Value::from(text).to_string().strip_prefix('"')?.strip_suffix('"').map(String::from),
             false => Some(text),
         };
-        let listed = self.except_listed.iter().flat_map(Listed::strings).filter_map(literal);
-        let listed: Vec<_> = listed.map(Regular::Literal).collect();
-        parts.extend((!listed.is_empty()).then(|| Regular::Or(listed).complement()));
-        Regular::And(parts)
+        let literals = self.except_literals.iter().flat_map(Literals::strings).filter_map(literal);
+        let literals: Vec<_> = literals.map(RegularLanguage::Literal).collect();
+        parts.extend((!literals.is_empty()).then(|| RegularLanguage::Or(literals).complement()));
+        RegularLanguage::And(parts)
     }
 }
 
@@ -90,9 +91,9 @@ pub fn format_pattern(format: &str) -> Option<String> {
     let ipv4 = format!(r"{OCTET}(\.{OCTET}){{3}}");
     let host = format!(r"{LABEL}(\.{LABEL})*");
     let ipv6 = || {
-        let groups = |most: usize| match most {
+        let groups = |max: usize| match max {
             0 => String::new(),
-            _ => format!("({GROUP}(:{GROUP}){{0,{}}})?", most - 1),
+            _ => format!("({GROUP}(:{GROUP}){{0,{}}})?", max - 1),
         };
         let short = (0..=7).map(|before| format!("|{}::{}", groups(before), groups(7 - before)));
         format!("(({GROUP}:){{7}}{GROUP}|::([fF]{{4}}:)?{ipv4}{})", short.collect::<String>())

@@ -4,20 +4,20 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::formula::{Exclusion, Node, Solved};
+use super::formula::{Exclusion, Node, SolveResult};
 use super::numbers::{Bound, Decimal};
 use super::shape::Property;
 use super::solve::{Keys, Solver, distinct};
-use super::{Array, Count, Id, Listed, Numbers, Object, Shape};
+use super::{Array, Count, Literals, Numbers, Object, SchemaId, Shape};
 
 pub fn cannot(what: &str) -> String {
     format!("has a `oneOf`, `not` or `if` that cannot be enforced: it rules out {what}")
 }
 
-/// The shapes that an exclusion rules out. Most large unions differ in one listed value, their tag, and an
+/// The shapes that an exclusion rules out. Most large unions differ in one literal value, their tag, and an
 /// index of the tags spares comparing each option with every other.
 #[derive(Default)]
-pub struct Rivals {
+pub struct ExcludedShapes {
     /// Each with the option that it is from.
     shapes: Vec<(usize, Shape)>,
     /// The property that holds an object's tag.
@@ -27,24 +27,26 @@ pub struct Rivals {
 }
 
 impl Solver {
-    pub(super) fn exclude(&mut self, shapes: Vec<Shape>, exclusion: Exclusion) -> Solved<Vec<Shape>> {
-        let rivals = self.rivals(exclusion)?;
+    pub(super) fn exclude(&mut self, shapes: Vec<Shape>, exclusion: Exclusion) -> SolveResult<Vec<Shape>> {
+        let excluded = self.excluded(exclusion)?;
         let mut kept = Vec::new();
         for shape in shapes {
-            let places: Vec<usize> = match self.tags(&shape, rivals.key.as_deref()) {
+            let positions: Vec<usize> = match self.tags(&shape, excluded.key.as_deref()) {
                 Some(tags) => {
                     self.formula.spend(tags.size())?;
-                    let tagged = tags.iter().filter_map(|tag| rivals.tagged.get(tag)).flatten();
-                    tagged.chain(&rivals.untagged).copied().collect()
+                    let tagged = tags.iter().filter_map(|tag| excluded.tagged.get(tag)).flatten();
+                    tagged.chain(&excluded.untagged).copied().collect()
                 }
-                None => (0..rivals.shapes.len()).collect(),
+                None => (0..excluded.shapes.len()).collect(),
             };
-            self.formula.spend(places.len())?;
+            self.formula.spend(positions.len())?;
             let mut left = vec![shape];
-            for (option, rival) in distinct(places).into_iter().map(|place| &rivals.shapes[place]) {
+            for (option, excluded_shape) in
+                distinct(positions).into_iter().map(|position| &excluded.shapes[position])
+            {
                 if Some(*option) != exclusion.chosen {
-                    let parts = left.into_iter().map(|shape| self.subtract(shape, rival));
-                    left = distinct(parts.collect::<Solved<Vec<_>>>()?.into_iter().flatten().collect());
+                    let parts = left.into_iter().map(|shape| self.subtract(shape, excluded_shape));
+                    left = distinct(parts.collect::<SolveResult<Vec<_>>>()?.into_iter().flatten().collect());
                 }
             }
             kept.extend(left);
@@ -52,22 +54,22 @@ impl Solver {
         Ok(kept)
     }
 
-    fn rivals(&mut self, Exclusion { of, chosen }: Exclusion) -> Solved<Rc<Rivals>> {
-        if let Some(rivals) = self.rivals.get(&(of, chosen.is_some())) {
-            return Ok(rivals.clone());
+    fn excluded(&mut self, Exclusion { of, chosen }: Exclusion) -> SolveResult<Rc<ExcludedShapes>> {
+        if let Some(excluded) = self.excluded.get(&(of, chosen.is_some())) {
+            return Ok(excluded.clone());
         }
         let options = match self.formula.node(of) {
             Node::One(options) if chosen.is_some() => options,
             _ => Rc::new([of]),
         };
-        let mut rivals = Rivals::default();
+        let mut excluded = ExcludedShapes::default();
         for (index, &option) in options.iter().enumerate() {
             for shape in self.shapes(option, Keys::Any)?.iter() {
                 self.formula.spend(shape.size())?;
-                rivals.shapes.push((index, shape.clone()));
+                excluded.shapes.push((index, shape.clone()));
             }
         }
-        let mut objects = rivals.shapes.iter().filter_map(|(_, shape)| match shape {
+        let mut objects = excluded.shapes.iter().filter_map(|(_, shape)| match shape {
             Shape::Object(object) => Some(object),
             _ => None,
         });
@@ -76,99 +78,101 @@ impl Solver {
                 let tags = [first, second].map(|object| self.tags_of(object, name));
                 matches!(tags, [Some(first), Some(second)] if first != second)
             };
-            rivals.key = first.required().take(16).find(|own| differs(&own.name)).map(|own| own.name.clone());
+            excluded.key =
+                first.required().take(16).find(|own| differs(&own.name)).map(|own| own.name.clone());
         }
-        for (place, (_, shape)) in rivals.shapes.iter().enumerate() {
-            match self.tags(shape, rivals.key.as_deref()) {
+        for (position, (_, shape)) in excluded.shapes.iter().enumerate() {
+            match self.tags(shape, excluded.key.as_deref()) {
                 Some(tags) => {
                     self.formula.spend(4 * tags.size())?;
-                    tags.iter().for_each(|tag| rivals.tagged.entry(tag.clone()).or_default().push(place));
+                    tags.iter()
+                        .for_each(|tag| excluded.tagged.entry(tag.clone()).or_default().push(position));
                 }
-                None => rivals.untagged.push(place),
+                None => excluded.untagged.push(position),
             }
         }
-        let rivals = Rc::new(rivals);
-        self.rivals.insert((of, chosen.is_some()), rivals.clone());
-        Ok(rivals)
+        let excluded = Rc::new(excluded);
+        self.excluded.insert((of, chosen.is_some()), excluded.clone());
+        Ok(excluded)
     }
 
-    fn tags(&mut self, shape: &Shape, key: Option<&str>) -> Option<Listed> {
+    fn tags(&mut self, shape: &Shape, key: Option<&str>) -> Option<Literals> {
         match shape {
-            Shape::Listed(listed) => Some(listed.clone()),
+            Shape::Literals(literals) => Some(literals.clone()),
             Shape::Object(object) => self.tags_of(object, key?),
             _ => None,
         }
     }
 
-    fn tags_of(&mut self, object: &Object, key: &str) -> Option<Listed> {
+    fn tags_of(&mut self, object: &Object, key: &str) -> Option<Literals> {
         let tag = object.property(key).filter(|property| property.is_required)?;
         match &self.shapes(tag.value, Keys::Any).ok()?[..] {
-            [Shape::Listed(listed)] => Some(listed.clone()),
+            [Shape::Literals(literals)] => Some(literals.clone()),
             _ => None,
         }
     }
 
-    /// True only if it surely has no members.
-    fn is_empty(&mut self, id: Id) -> bool {
+    /// Conservative: true only if it is certainly unsatisfiable.
+    fn is_empty(&mut self, id: SchemaId) -> bool {
         if let Some(&is_empty) = self.known_empty.get(&id) {
             return is_empty;
         }
         self.known_empty.insert(id, false);
         let is_empty = self.nested(|solver| {
-            let shapes = solver.shapes(id, Keys::Listed)?;
-            Ok(!shapes.iter().any(|shape| shape.has_members(|child| !solver.is_empty(child))))
+            let shapes = solver.shapes(id, Keys::Declared)?;
+            Ok(!shapes.iter().any(|shape| shape.is_satisfiable(|child| !solver.is_empty(child))))
         });
         self.known_empty.insert(id, is_empty == Ok(true));
         is_empty == Ok(true)
     }
 
-    fn are_disjoint(&mut self, left: Id, right: Id) -> Solved<bool> {
+    fn are_disjoint(&mut self, left: SchemaId, right: SchemaId) -> SolveResult<bool> {
         let both = self.formula.all(&[left, right])?;
         Ok(self.is_empty(both))
     }
 
-    fn difference(&mut self, own: Id, refused: Id) -> Solved<Id> {
+    fn difference(&mut self, own: SchemaId, refused: SchemaId) -> SolveResult<SchemaId> {
         if own == refused {
-            return Ok(Id::NEVER);
+            return Ok(SchemaId::NEVER);
         }
         let outside = self.formula.not(refused)?;
         self.formula.all(&[own, outside])
     }
 
-    fn subtract(&mut self, shape: Shape, rival: &Shape) -> Solved<Vec<Shape>> {
+    fn subtract(&mut self, shape: Shape, excluded_shape: &Shape) -> SolveResult<Vec<Shape>> {
         self.formula.spend(shape.size() / 16)?;
-        let parts: Vec<Shape> = match (shape, rival) {
-            (Shape::Listed(listed), _) => {
+        let parts: Vec<Shape> = match (shape, excluded_shape) {
+            (Shape::Literals(literals), _) => {
                 let mut kept = Vec::new();
-                for json in listed.iter() {
-                    kept.extend((!self.has_scalar(rival, json)?).then(|| json.clone()));
+                for json in literals.iter() {
+                    kept.extend((!self.has_scalar(excluded_shape, json)?).then(|| json.clone()));
                 }
                 return Ok(Vec::from_iter(
-                    (!kept.is_empty()).then(|| Shape::Listed(kept.into_iter().collect())),
+                    (!kept.is_empty()).then(|| Shape::Literals(kept.into_iter().collect())),
                 ));
             }
-            (Shape::String(mut strings), Shape::String(_) | Shape::Listed(_)) => {
-                match rival {
+            (Shape::String(mut strings), Shape::String(_) | Shape::Literals(_)) => {
+                match excluded_shape {
                     Shape::String(refused) if refused.is_any() => return Ok(Vec::new()),
-                    Shape::String(refused) if refused.is_only_counted() => {
+                    Shape::String(refused) if refused.has_only_length_bounds() => {
                         let part = |length| {
                             let mut part = strings.clone();
                             part.length.intersect(length);
                             Shape::String(part)
                         };
-                        return self.inhabited(refused.length.complement().map(part).collect());
+                        return self.satisfiable(refused.length.complement().map(part).collect());
                     }
                     Shape::String(refused) => strings.except.push(refused.clone()),
-                    Shape::Listed(listed) if listed.strings().next().is_some() => {
-                        strings.except_listed.push(listed.clone());
+                    Shape::Literals(literals) if literals.strings().next().is_some() => {
+                        strings.except_literals.push(literals.clone());
                     }
                     _ => {}
                 }
                 vec![Shape::String(strings)]
             }
-            (Shape::Number(numbers), Shape::Listed(listed)) => {
-                self.formula.spend(listed.size())?;
-                without_points(numbers, listed).into_iter().map(Shape::Number).collect()
+            (Shape::Number(numbers), Shape::Literals(literals)) => {
+                self.formula.spend(literals.size())?;
+                without_points(numbers, literals).into_iter().map(Shape::Number).collect()
             }
             (Shape::Number(numbers), Shape::Number(refused)) => {
                 self.subtract_numbers(numbers, refused)?.into_iter().map(Shape::Number).collect()
@@ -176,29 +180,31 @@ impl Solver {
             (Shape::Array(array), Shape::Array(refused)) => {
                 self.subtract_array(array, refused)?.into_iter().map(Shape::Array).collect()
             }
-            (Shape::Object(object), Shape::Object(refused)) if !self.never_meet(&object, refused)? => {
+            (Shape::Object(object), Shape::Object(refused))
+                if !self.are_disjoint_objects(&object, refused)? =>
+            {
                 self.subtract_object(&object, refused)?.into_iter().map(Shape::Object).collect()
             }
             (shape, _) => return Ok(vec![shape]),
         };
-        self.inhabited(parts)
+        self.satisfiable(parts)
     }
 
-    fn inhabited(&mut self, shapes: Vec<Shape>) -> Solved<Vec<Shape>> {
+    fn satisfiable(&mut self, shapes: Vec<Shape>) -> SolveResult<Vec<Shape>> {
         let mut kept = Vec::new();
         for shape in shapes {
             self.formula.spend(shape.size())?;
             let is_empty = match &shape {
                 Shape::String(strings) => self.lacks_strings(strings)?,
                 Shape::Number(numbers) => self.lacks_numbers(numbers)?,
-                _ => !shape.has_members(|child| !self.is_empty(child)),
+                _ => !shape.is_satisfiable(|child| !self.is_empty(child)),
             };
             kept.extend((!is_empty).then_some(shape));
         }
         Ok(kept)
     }
 
-    fn subtract_numbers(&mut self, own: Numbers, refused: &Numbers) -> Solved<Vec<Numbers>> {
+    fn subtract_numbers(&mut self, own: Numbers, refused: &Numbers) -> SolveResult<Vec<Numbers>> {
         let overlap = within(&own, refused.lower.clone(), refused.upper.clone());
         if self.lacks_numbers(&overlap)? {
             return Ok(vec![own]);
@@ -220,9 +226,9 @@ impl Solver {
         }
     }
 
-    fn subtract_array(&mut self, own: Array, refused: &Array) -> Solved<Vec<Array>> {
+    fn subtract_array(&mut self, own: Array, refused: &Array) -> SolveResult<Vec<Array>> {
         let len = own.prefix.len().max(refused.prefix.len());
-        for index in 0..own.count.least.max(refused.count.least).min(len + 1) {
+        for index in 0..own.count.min.max(refused.count.min).min(len + 1) {
             if self.are_disjoint(own.item(index), refused.item(index))? {
                 return Ok(vec![own]);
             }
@@ -244,20 +250,20 @@ impl Solver {
             (counted(Count::at_least(len + 1)), self.difference(own.rest, refused.rest)?);
         if !longer.count.is_empty() && !self.is_empty(stray) {
             if !self.are_disjoint(own.rest, refused.rest)? {
-                // One stray item is enough, so it is tried in each place that there is.
-                let places = longer.count.most.filter(|&most| most <= len + 8);
-                for index in len..places.ok_or_else(|| cannot("arrays by what all their items are"))? {
+                // One item that does not fit is enough, so each position is tried.
+                let positions = longer.count.max.filter(|&max| max <= len + 8);
+                for index in len..positions.ok_or_else(|| cannot("arrays by what all their items are"))? {
                     let prefix = (0..index).map(|index| own.item(index)).chain([stray]).collect();
                     parts.push(Array { prefix, ..counted(Count::at_least(index + 1)) });
                 }
-                longer.count.most = Some(0);
+                longer.count.max = Some(0);
             }
             parts.push(longer);
         }
         Ok(parts)
     }
 
-    fn value_of(&mut self, object: &Object, name: &str) -> Solved<Id> {
+    fn value_of(&mut self, object: &Object, name: &str) -> SolveResult<SchemaId> {
         self.formula.spend(1 + object.properties.len() / 16)?;
         if let Some(property) = object.property(name) {
             return Ok(property.value);
@@ -267,10 +273,10 @@ impl Solver {
                 return Ok(*value);
             }
         }
-        Ok(Id::NEVER)
+        Ok(SchemaId::NEVER)
     }
 
-    fn never_meet(&mut self, own: &Object, other: &Object) -> Solved<bool> {
+    fn are_disjoint_objects(&mut self, own: &Object, other: &Object) -> SolveResult<bool> {
         for (one, another) in [(other, own), (own, other)] {
             for property in one.required() {
                 let value = self.value_of(another, &property.name)?;
@@ -283,7 +289,7 @@ impl Solver {
     }
 
     /// One part for each way in which an object can fail to fit `refused`.
-    fn subtract_object(&mut self, own: &Object, refused: &Object) -> Solved<Vec<Object>> {
+    fn subtract_object(&mut self, own: &Object, refused: &Object) -> SolveResult<Vec<Object>> {
         let counted = |count| {
             let mut part = own.clone();
             part.count.intersect(count);
@@ -293,30 +299,30 @@ impl Solver {
         let names = own.properties.iter().chain(&refused.properties).map(|property| &property.name);
         for name in distinct(names.collect()) {
             let is_required = |object: &Object| object.property(name).is_some_and(|own| own.is_required);
-            let (value, rivals) = (self.value_of(own, name)?, self.value_of(refused, name)?);
-            let absent = (is_required(refused) && !is_required(own)).then_some((Id::NEVER, false));
-            let stray = Some((self.difference(value, rivals)?, true)).filter(|&(id, _)| !self.is_empty(id));
+            let (value, excluded) = (self.value_of(own, name)?, self.value_of(refused, name)?);
+            let absent = (is_required(refused) && !is_required(own)).then_some((SchemaId::NEVER, false));
+            let stray = Some((self.difference(value, excluded)?, true)).filter(|&(id, _)| !self.is_empty(id));
             for (value, is_required) in absent.into_iter().chain(stray) {
                 self.formula.spend(3 * own.properties.len())?;
                 let (mut part, property) = (own.clone(), Property { name: name.clone(), value, is_required });
                 match part.properties.iter_mut().find(|own| own.name == *name) {
-                    Some(place) => *place = property,
+                    Some(position) => *position = property,
                     None => part.properties.push(property),
                 }
                 parts.push(part);
             }
         }
         for (keys, value) in &own.others {
-            let rivals = refused.others.iter().find(|(others, _)| others.is_any() || others == keys);
-            let rivals = rivals.map_or(Id::NEVER, |&(_, value)| value);
-            let stray = self.difference(*value, rivals)?;
+            let excluded = refused.others.iter().find(|(others, _)| others.is_any() || others == keys);
+            let excluded = excluded.map_or(SchemaId::NEVER, |&(_, value)| value);
+            let stray = self.difference(*value, excluded)?;
             if self.is_empty(stray) {
                 continue;
             }
             let is_map = own.properties.is_empty() && refused.properties.is_empty() && own.others.len() == 1;
             if !(is_map
                 && (refused.others.iter().all(|(keys, _)| keys.is_any()))
-                && self.are_disjoint(*value, rivals)?)
+                && self.are_disjoint(*value, excluded)?)
             {
                 return Err(cannot("objects by the properties that they do not list"));
             }
@@ -332,8 +338,8 @@ fn within(numbers: &Numbers, lower: Option<Bound>, upper: Option<Bound>) -> Numb
     part
 }
 
-fn without_points(mut numbers: Numbers, listed: &Listed) -> Vec<Numbers> {
-    let points = listed.iter().filter_map(|json| Some(Decimal::new(&json.parse().ok()?)));
+fn without_points(mut numbers: Numbers, literals: &Literals) -> Vec<Numbers> {
+    let points = literals.iter().filter_map(|json| Some(Decimal::new(&json.parse().ok()?)));
     let mut points: Vec<_> = points.filter(|point| numbers.contains(point)).collect();
     points.sort();
     let mut parts = Vec::new();

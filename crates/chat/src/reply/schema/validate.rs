@@ -1,4 +1,5 @@
-//! Checks values that no grammar vouches for, and tells apart those that XML writes alike.
+//! Validates values against a schema: those that no grammar constrained, and XML arguments, whose
+//! types only the schema can tell.
 
 use std::collections::HashMap;
 
@@ -6,7 +7,7 @@ use serde_json::Value;
 
 use super::numbers::Decimal;
 use super::regular::Matcher;
-use super::{Id, Listed, Object, Schema, Shape, Strings};
+use super::{Literals, Object, Schema, SchemaId, Shape, Strings};
 
 /// In derivre's units, for each set of strings.
 const FUEL: usize = 4_000_000;
@@ -17,58 +18,55 @@ pub struct Validator<'a> {
 }
 
 /// By the address of the value. Without them, unions within unions would take exponential time.
-type Verdicts = HashMap<(Id, *const Value), bool>;
+type Memo = HashMap<(SchemaId, *const Value), bool>;
 
 impl<'a> Validator<'a> {
     pub fn new(schema: &'a Schema) -> Self {
         Self { schema, matchers: HashMap::new() }
     }
 
-    pub fn admits(&mut self, id: Id, value: &Value) -> bool {
-        self.check(id, value, &mut Verdicts::new())
+    pub fn is_valid(&mut self, id: SchemaId, value: &Value) -> bool {
+        self.check(id, value, &mut Memo::new())
     }
 
     /// The values that `object` allows under a key.
-    pub fn value_of(&mut self, object: &'a Object, key: &str) -> Id {
+    pub fn value_of(&mut self, object: &'a Object, key: &str) -> SchemaId {
         match object.property(key) {
             Some(property) => property.value,
             None => object
                 .others
                 .iter()
                 .find(|(keys, _)| self.matches(keys, key))
-                .map_or(Id::NEVER, |other| other.1),
+                .map_or(SchemaId::NEVER, |other| other.1),
         }
     }
 
-    fn check(&mut self, id: Id, value: &Value, verdicts: &mut Verdicts) -> bool {
-        if let Some(&verdict) = verdicts.get(&(id, std::ptr::from_ref(value))) {
+    fn check(&mut self, id: SchemaId, value: &Value, memo: &mut Memo) -> bool {
+        if let Some(&verdict) = memo.get(&(id, std::ptr::from_ref(value))) {
             return verdict;
         }
         let verdict =
-            id == Id::ANY || self.schema.shapes(id).iter().any(|shape| self.fits(shape, value, verdicts));
-        verdicts.insert((id, value), verdict);
+            id == SchemaId::ANY || self.schema.shapes(id).iter().any(|shape| self.fits(shape, value, memo));
+        memo.insert((id, value), verdict);
         verdict
     }
 
-    fn fits(&mut self, shape: &'a Shape, value: &Value, verdicts: &mut Verdicts) -> bool {
+    fn fits(&mut self, shape: &'a Shape, value: &Value, memo: &mut Memo) -> bool {
         match (shape, value) {
             (Shape::Array(array), Value::Array(items)) => {
                 array.count.contains(items.len())
-                    && items
-                        .iter()
-                        .enumerate()
-                        .all(|(index, item)| self.check(array.item(index), item, verdicts))
+                    && items.iter().enumerate().all(|(index, item)| self.check(array.item(index), item, memo))
             }
             (Shape::Object(object), Value::Object(members)) => {
                 object.count.contains(members.len())
                     && object.required().all(|property| members.contains_key(&*property.name))
                     && members.iter().all(|(key, value)| {
                         let id = self.value_of(object, key);
-                        self.check(id, value, verdicts)
+                        self.check(id, value, memo)
                     })
             }
             (_, Value::Array(_) | Value::Object(_)) => false,
-            (Shape::Listed(listed), _) => listed.0.contains(&Listed::text(value)),
+            (Shape::Literals(literals), _) => literals.0.contains(&Literals::text(value)),
             (Shape::Number(numbers), Value::Number(number)) => numbers.contains(&Decimal::new(number)),
             (Shape::String(strings), Value::String(text)) => self.matches(strings, text),
             _ => false,
@@ -76,7 +74,7 @@ impl<'a> Validator<'a> {
     }
 
     fn matches(&mut self, strings: &'a Strings, text: &str) -> bool {
-        if strings.is_only_counted() {
+        if strings.has_only_length_bounds() {
             return strings.length.contains(text.chars().count());
         }
         let matcher = self.matchers.entry(strings).or_insert_with(|| strings.regular(false).matcher());

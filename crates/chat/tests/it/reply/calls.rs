@@ -5,18 +5,18 @@ use serde_json::{Value, json};
 
 use super::families::{self, Family, XML};
 use super::grammars::checker;
-use super::writing::{Place, holding, written};
-use super::{Model, calls_of, question, tool, with_tools};
+use super::writing::{Target, with_one_argument, written};
+use super::{TestChat, calls_of, question, tool, with_tools};
 
 /// The grammar must allow `text`.
 #[track_caller]
-fn reply_to(model: &Model, request: &ChatRequest, text: &str) -> Reply {
+fn reply_to(model: &TestChat, request: &ChatRequest, text: &str) -> Reply {
     assert!(checker(model, request).accepts(text), "{}: {text:?}", model.chat.format().name());
     model.parse(request, text)
 }
 
 /// With markers that are text, as they are in most vocabularies.
-fn spelled() -> impl Iterator<Item = (&'static Family, Model)> {
+fn families_with_text_markers() -> impl Iterator<Item = (&'static Family, TestChat)> {
     families::FAMILIES.iter().map(|family| (family, family.model(false)))
 }
 
@@ -30,7 +30,7 @@ fn without_opener(family: &Family) -> Option<&'static str> {
 }
 
 #[test]
-fn a_text_may_spell_the_end_of_its_argument() {
+fn a_string_may_contain_the_closing_marker_of_its_argument() {
     let texts = [
         "<cfg><parameter>7</parameter></cfg>",
         "</parameter>",
@@ -44,7 +44,7 @@ fn a_text_may_spell_the_end_of_its_argument() {
     let text = json!({"type": "string", "maxLength": 200});
     let tools = vec![tool("f", json!({"properties": {"a": {"type": "string"}, "b": text}}))];
     let request = ChatRequest { tools, ..question() };
-    for (family, model) in spelled().filter(|(family, _)| family.name != "generic JSON") {
+    for (family, model) in families_with_text_markers().filter(|(family, _)| family.name != "generic JSON") {
         for text in texts {
             let arguments = json!({"a": text, "b": if text == XML.call { "" } else { text }});
             let reply = reply_to(
@@ -55,17 +55,17 @@ fn a_text_may_spell_the_end_of_its_argument() {
             assert_eq!((calls_of(&reply), &*reply.content), (vec![("f", arguments)], ""), "{}", family.name);
         }
     }
-    for place in Place::notations().into_iter().filter(Place::is_xml) {
+    for target in Target::notations().into_iter().filter(Target::is_xml) {
         let nested = json!({"x": ["</parameter></function></tool_call>"]});
         assert_eq!(
-            place.hold(&holding(&json!({"type": "array"})), true).unwrap().write(&nested),
+            target.constrain(&with_one_argument(&json!({"type": "array"})), true).unwrap().write(&nested),
             Some(nested)
         );
     }
 }
 
 #[test]
-fn an_xml_call_that_closes_too_early_is_led_on() {
+fn an_xml_call_that_closes_too_early_is_steered_to_the_missing_argument() {
     let both =
         json!({"properties": {"a": {"type": "string"}, "b": {"type": "string"}}, "required": ["a", "b"]});
     let model = XML.model(false);
@@ -75,10 +75,10 @@ fn an_xml_call_that_closes_too_early_is_led_on() {
 }
 
 #[test]
-fn reasoning_may_name_and_draft_calls() {
+fn reasoning_may_mention_and_write_out_calls() {
     let budgeted = ChatRequest { reasoning_budget: Some(500), ..with_tools() };
-    for (family, model) in
-        spelled().filter(|(family, _)| !family.reasoning.is_empty() && family.name != "gpt-oss")
+    for (family, model) in families_with_text_markers()
+        .filter(|(family, _)| !family.reasoning.is_empty() && family.name != "gpt-oss")
     {
         let start = &family.call[..family.call.find("weather").unwrap()];
         let unclosed = &family.call[..family.call.find('7').unwrap()];
@@ -103,7 +103,9 @@ fn reasoning_may_name_and_draft_calls() {
 
 #[test]
 fn an_answer_may_name_the_opening_tag() {
-    for (family, model) in spelled().filter(|(family, _)| family.call.starts_with("<tool_call>")) {
+    for (family, model) in
+        families_with_text_markers().filter(|(family, _)| family.call.starts_with("<tool_call>"))
+    {
         for text in ["Use `<tool_call>` for that.", "I need no <tool_call> here, nor a <tool_call>."] {
             let reply = reply_to(&model, &with_tools(), &[family.reasoning, text].concat());
             assert_eq!((reply.tool_calls.len(), &*reply.content), (0, text));
@@ -139,7 +141,7 @@ fn a_call_may_end_reasoning_that_was_never_closed() {
 
 #[test]
 fn a_call_without_its_opener_is_a_call() {
-    for (family, model) in spelled() {
+    for (family, model) in families_with_text_markers() {
         let Some(bare) = without_opener(family) else { continue };
         let lead = if family.name == "Mistral" { "" } else { "Let me look.\n\n" };
         let unclosed =
@@ -197,10 +199,10 @@ fn a_tool_that_is_not_strict_is_never_refused() {
         (json!({"properties": {"b": {}}, "if": {}, "then": {"properties": {"a": {}}}}), &some),
         (json!({"patternProperties": {"^(?=a)": {}}, "additionalProperties": false}), &some),
     ];
-    for place in Place::notations().iter().filter(|place| !place.is_answer()) {
+    for target in Target::notations().iter().filter(|target| !target.is_answer()) {
         for (parameters, arguments) in &cases {
-            let read = place.hold(parameters, false).unwrap().write(arguments);
-            assert_eq!(read.as_ref(), Some(*arguments), "{}: {parameters}", place.name);
+            let read = target.constrain(parameters, false).unwrap().write(arguments);
+            assert_eq!(read.as_ref(), Some(*arguments), "{}: {parameters}", target.name);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! A small template for each family, and a reply as its models write one.
 
-use super::Model;
+use super::TestChat;
 
 pub struct Family {
     pub name: &'static str,
@@ -15,15 +15,15 @@ pub struct Family {
 }
 
 impl Family {
-    pub fn model(&self, has_controls: bool) -> Model {
+    pub fn model(&self, has_controls: bool) -> TestChat {
         let Self { hint, opening, .. } = self;
         let turns = "{{ tools | tojson }}{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}";
-        Model::new(&format!("{{% raw %}}{hint}{{% endraw %}}{turns}(assistant){opening}"), has_controls)
+        TestChat::new(&format!("{{% raw %}}{hint}{{% endraw %}}{turns}(assistant){opening}"), has_controls)
     }
 }
 
 /// Each family with markers as control tokens, and as text.
-pub fn all() -> impl Iterator<Item = (&'static Family, Model)> {
+pub fn all() -> impl Iterator<Item = (&'static Family, TestChat)> {
     FAMILIES.iter().flat_map(|family| [true, false].map(|has_controls| (family, family.model(has_controls))))
 }
 

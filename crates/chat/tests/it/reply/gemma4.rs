@@ -3,7 +3,7 @@
 use guanaco_chat::{ChatRequest, Message, Part};
 use serde_json::json;
 
-use super::{Model, calls_of, question, reasoned_calls, tool, with_tools};
+use super::{TestChat, calls_of, question, reasoned_calls, tool, with_tools};
 
 #[test]
 fn calls_and_their_results_share_a_turn() {
@@ -22,13 +22,13 @@ fn calls_and_their_results_share_a_turn() {
         {k:{items:{type:'INTEGER'},type:'ARRAY'}},type:'OBJECT'}}<tool|><turn|>\n<|turn>user\nu<turn|>\n\
         <|turn>model\n<|channel>thought\nr\n<channel|><|tool_call>call:f{b:true,k:[1,2]}<tool_call|>\
         <|tool_response>response:f{value:'ok'}<tool_response|>";
-    assert_eq!(Model::new("gemma4", true).prepare(&request).text, expected.replace('\'', "<|\"|>"));
+    assert_eq!(TestChat::new("gemma4", true).prepare(&request).text, expected.replace('\'', "<|\"|>"));
 }
 
 #[test]
 fn replies_are_read_as_gemmas() {
     for (name, empty_thought) in [("gemma4", "<|channel>thought\n<channel|>"), ("gemma4-small", "")] {
-        let model = Model::new(name, true);
+        let model = TestChat::new(name, true);
         let prompt = model.prepare(&ChatRequest { reasoning: Some(false), ..question() }).text;
         assert_eq!(prompt, format!("<|turn>user\nIs it raining?<turn|>\n<|turn>model\n{empty_thought}"));
 

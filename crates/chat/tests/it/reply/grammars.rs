@@ -5,7 +5,7 @@ use super::families::{self, TAGGED, XML};
 use super::history::assert_accepted_back;
 use super::matcher::Checker;
 use super::writing::strict;
-use super::{Model, calls_of, question, tool, with_tools};
+use super::{TestChat, calls_of, question, tool, with_tools};
 
 pub const PHRASES: &[&str] = &[
     "\"",
@@ -35,12 +35,12 @@ pub const PHRASES: &[&str] = &[
     "{\"name\": \"",
 ];
 
-pub fn checker<'a>(model: &'a Model, request: &ChatRequest) -> Checker<'a> {
+pub fn checker<'a>(model: &'a TestChat, request: &ChatRequest) -> Checker<'a> {
     Checker::new(&model.prepare(request).grammar.unwrap(), &model.tokenizer)
 }
 
 /// Parsed replies of a model that picks at random among the permitted tokens.
-pub fn walks(model: &Model, request: &ChatRequest, count: u64) -> Vec<(Reply, String)> {
+pub fn walks(model: &TestChat, request: &ChatRequest, count: u64) -> Vec<(Reply, String)> {
     let (checker, parser) = (checker(model, request), model.prepare(request).parser);
     let walk = |seed| {
         let tokens = checker.walk(seed, PHRASES);
@@ -218,7 +218,7 @@ fn under_auto_an_opened_call_is_valid() {
 }
 
 #[test]
-fn a_schema_holds_after_reasoning_and_beside_tools() {
+fn a_schema_is_enforced_after_reasoning_and_beside_tools() {
     for (_, model) in families::all() {
         for base in [question(), booking_request(ToolChoice::Auto)] {
             let request = ChatRequest { response_format: ResponseFormat::JsonSchema(booking()), ..base };

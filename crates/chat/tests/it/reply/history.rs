@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::families::{GRANITE, XML};
 use super::writing::strict;
-use super::{Model, question, reasoned_calls, with_tools};
+use super::{TestChat, question, reasoned_calls, with_tools};
 
 const ALTERNATING: &str = "{% for m in messages %}\
     {% if m.role != ['user', 'assistant'][loop.index0 % 2] %}{{ raise_exception('take turns') }}{% endif %}\
@@ -63,7 +63,7 @@ pub fn awkward_conversations() -> Vec<Vec<Message>> {
     ]
 }
 
-pub fn assert_nothing_is_lost(model: &Model) {
+pub fn assert_nothing_is_lost(model: &TestChat) {
     for messages in awkward_conversations() {
         let (prompt, source) = (model.prompt(&messages), format!("{messages:?}"));
         let words = source.split(|c: char| !c.is_ascii_uppercase()).filter(|word| word.len() > 3);
@@ -73,7 +73,7 @@ pub fn assert_nothing_is_lost(model: &Model) {
     }
 }
 
-pub fn assert_accepted_back(model: &Model, request: &ChatRequest, text: &str) {
+pub fn assert_accepted_back(model: &TestChat, request: &ChatRequest, text: &str) {
     let reply = model.prepare(request).parser.parse(text);
     let mut next = request.clone();
     next.messages.push(reply.clone().into());
@@ -86,7 +86,7 @@ pub fn assert_accepted_back(model: &Model, request: &ChatRequest, text: &str) {
 fn a_format_that_only_looks_familiar_is_replaced() {
     let source = "Give a \"name\". {{ tools }}{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}\
         <tool_call>{{ c.function.name }}<key>{{ c.function.arguments }}</tool_call>{% endfor %}{% endfor %}";
-    let model = Model::new(source, true);
+    let model = TestChat::new(source, true);
     assert_eq!(model.chat.format().name(), "generic JSON");
     assert!(model.prepare(&with_tools()).text.contains("<tool_call>\n{\"name\": \"TOOL_NAME\""));
     assert_nothing_is_lost(&model);
@@ -99,7 +99,7 @@ fn every_template_takes_every_conversation() {
     for source in
         ["chatml", "mistral-v3", "rwkv-world", ALTERNATING, SYSTEM_FIRST, ONE_CALL, LONE_QUESTION, parts_only]
     {
-        assert_nothing_is_lost(&Model::new(source, true));
+        assert_nothing_is_lost(&TestChat::new(source, true));
     }
 }
 
@@ -107,15 +107,15 @@ fn every_template_takes_every_conversation() {
 fn only_a_template_that_takes_no_history_gets_a_transcript() {
     let messages = vec![Message::user("A"), Message::assistant("B"), Message::user("C")];
     let request = ChatRequest { messages, ..ChatRequest::default() };
-    assert_eq!(Model::new(NEEDS_REASONING, false).prepare(&request).text, "(user)A(assistant)B(user)C");
+    assert_eq!(TestChat::new(NEEDS_REASONING, false).prepare(&request).text, "(user)A(assistant)B(user)C");
     let silent = ChatRequest {
         messages: vec![Message::user("A"), Message::assistant(""), Message::user("C")],
         ..question()
     };
     let needs_text =
         "{% for m in messages %}({{ m.role }}){{ m.content or raise_exception('speak') }}{% endfor %}";
-    assert_eq!(Model::new(needs_text, false).prepare(&silent).text, "(user)A(assistant) (user)C");
-    let prepared = Model::new(LONE_QUESTION, false).prepare(&request);
+    assert_eq!(TestChat::new(needs_text, false).prepare(&silent).text, "(user)A(assistant) (user)C");
+    let prepared = TestChat::new(LONE_QUESTION, false).prepare(&request);
     assert_eq!(prepared.text, "user:\nA\n\nassistant:\nB\n\nuser:\nC");
     assert!(prepared.notes[0].starts_with("fallback: the history is written out in one message"));
 }
@@ -124,8 +124,8 @@ fn only_a_template_that_takes_no_history_gets_a_transcript() {
 fn a_later_system_message_keeps_the_prefix() {
     let messages = [Message::system("Rules"), Message::user("Hi"), Message::system("More")];
     let request = ChatRequest { messages: messages.into(), ..ChatRequest::default() };
-    assert_eq!(Model::new(SYSTEM_FIRST, false).prepare(&request).text, "(system)Rules(user)Hi(user)More");
-    assert_eq!(Model::new(ALTERNATING, false).prepare(&request).text, "(user)Rules\n\nHi\n\nMore.");
+    assert_eq!(TestChat::new(SYSTEM_FIRST, false).prepare(&request).text, "(system)Rules(user)Hi(user)More");
+    assert_eq!(TestChat::new(ALTERNATING, false).prepare(&request).text, "(user)Rules\n\nHi\n\nMore.");
 }
 
 #[test]
@@ -140,14 +140,14 @@ fn results_follow_their_own_calls() {
         Message::tool_result("second000", "noon"),
         Message::tool_result("first0000", "fog"),
     ];
-    let prompt = Model::new(ONE_CALL, false).prompt(&messages);
+    let prompt = TestChat::new(ONE_CALL, false).prompt(&messages);
     let turns = [
         r#"(assistant)[TOOL_CALLS]weather[CALL_ID]first0000[ARGS]{"city":"Lima"}(tool)fog from weather first0000"#,
         "(assistant)[TOOL_CALLS]time[CALL_ID]second000[ARGS]{}(tool)noon from time second000",
     ];
     assert!(prompt.ends_with(&turns.concat()), "{prompt}");
 
-    let prompt = Model::new("chatml", false).prompt(&messages);
+    let prompt = TestChat::new("chatml", false).prompt(&messages);
     assert!(prompt.find("fog").unwrap() < prompt.find("noon").unwrap(), "{prompt}");
 }
 
@@ -216,9 +216,10 @@ fn bad_messages_are_refused_by_name() {
         (second(Role::Tool, result(vec![call])), "messages[1]"),
     ] {
         let request = ChatRequest { messages, ..ChatRequest::default() };
-        assert_eq!(Model::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
+        assert_eq!(TestChat::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
     }
-    let refusal = Model::new("{{ raise_exception('never') }}", false).try_prepare(&question()).unwrap_err();
+    let refusal =
+        TestChat::new("{{ raise_exception('never') }}", false).try_prepare(&question()).unwrap_err();
     assert!(refusal.problem.contains("never"));
 }
 
@@ -244,7 +245,7 @@ fn errors_name_the_fields_that_the_client_sent() {
         (with_tool(Tool::default()), "tools[7].name"),
     ] {
         let request = ChatRequest { paths: paths.clone(), ..request };
-        assert_eq!(Model::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
+        assert_eq!(TestChat::new("chatml", false).try_prepare(&request).unwrap_err().field, field);
     }
 }
 
@@ -258,7 +259,7 @@ fn calls_without_ids_keep_their_own_results() {
     };
     let results = vec![result("time", "noon"), result("weather", "fog"), Part::Text("Well?".into())];
     let messages = [Message::user("Hi"), reasoned_calls("", &calls), Message::new(Role::User, results)];
-    let prompt = Model::new(ONE_CALL, false).prompt(&messages);
+    let prompt = TestChat::new(ONE_CALL, false).prompt(&messages);
     let texts = ["]weather[", "fog from weather", "]time[", "noon from time", "(user)Well?"];
     let offsets = texts.map(|text| prompt.find(text));
     assert!(offsets[0].is_some() && offsets.is_sorted(), "{prompt}");

@@ -25,12 +25,12 @@ const MARKERS: &str = "<think> </think> [THINK] [/THINK] <tool_call> </tool_call
     <|channel|> <|constrain|> <|message|> <|end|> <|call|> <|return|> <|im_start|> <|im_end|>";
 
 /// A template over a vocabulary of bytes, in which the markers are control tokens or only text.
-struct Model {
+struct TestChat {
     chat: Chat,
     tokenizer: Tokenizer,
 }
 
-impl Model {
+impl TestChat {
     fn new(source: &str, has_controls: bool) -> Self {
         let markers = MARKERS.split(' ').filter(|_| has_controls);
         let controls: Vec<String> = ["</s>", "<s>"].into_iter().chain(markers).map(String::from).collect();

@@ -8,7 +8,7 @@ use serde_json::json;
 use super::families;
 use super::history::{assert_accepted_back, assert_nothing_is_lost};
 use super::matcher::Checker;
-use super::{Model, calls_of, question, reasoned_calls, tool, with_tools};
+use super::{TestChat, calls_of, question, reasoned_calls, tool, with_tools};
 
 /// The file, its family, and whether it renders the reasoning before a call.
 const TEMPLATES: &[(&str, &str, bool)] = &[
@@ -37,10 +37,10 @@ const TURN_ENDS: &[&str] = &[
     "<|call|>",
 ];
 
-fn load(name: &str, has_controls: bool) -> Model {
+fn load(name: &str, has_controls: bool) -> TestChat {
     let folder = std::env::var("GUANACO_CONFORMANCE").expect("GUANACO_CONFORMANCE is not set");
     let source = std::fs::read_to_string(Path::new(&folder).join(format!("templates/{name}.jinja"))).unwrap();
-    Model::new(&source, has_controls)
+    TestChat::new(&source, has_controls)
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use boon::{Compiler, Schemas};
 use serde_json::{Map, Value, json};
 
-use super::writing::{Place, holding};
+use super::writing::{Target, with_one_argument};
 
 const KEYS: [&str; 3] = ["a", "b", "c"];
 
@@ -152,7 +152,7 @@ fn orders(value: &Value) -> Vec<Value> {
 #[test]
 fn a_grammar_allows_what_its_schema_does_and_no_more() {
     let seeds = std::env::var("GUANACO_SCHEMA_SEEDS").map_or(200, |count| count.parse().unwrap());
-    let (all, notations, samples) = (Place::all(), Place::notations(), samples());
+    let (all, notations, samples) = (Target::all(), Target::notations(), samples());
     let (mut enforced, mut refused, mut reached, mut unfinished) = (0, 0, 0, 0);
     for seed in 0..seeds {
         let mut random = Random { state: seed, is_explicit: seed % 4 != 0 };
@@ -165,7 +165,7 @@ fn a_grammar_allows_what_its_schema_does_and_no_more() {
         if is_top && schema["properties"].as_object().is_none_or(Map::is_empty) {
             schema.as_object_mut().unwrap().entry("additionalProperties").or_insert(true.into());
         }
-        let parameters = if is_top { schema } else { holding(&schema) };
+        let parameters = if is_top { schema } else { with_one_argument(&schema) };
         let wrapped = |value: &Value| if is_top { value.clone() } else { json!({"x": value}) };
 
         let (mut compiler, mut schemas) = (Compiler::new(), Schemas::new());
@@ -174,11 +174,11 @@ fn a_grammar_allows_what_its_schema_does_and_no_more() {
         let index = compiler.compile("urn:schema", &mut schemas).unwrap();
         let is_valid = |value: &Value| schemas.validate(value, index).is_ok();
 
-        for place in [&all[seed as usize % all.len()], &notations[seed as usize / 7 % notations.len()]] {
-            let context = format!("seed {seed}, {}, strict: {is_strict}, {parameters}", place.name);
-            let is_strict = is_strict || place.is_answer();
-            let held = match place.hold(&parameters, is_strict) {
-                Ok(held) => held,
+        for target in [&all[seed as usize % all.len()], &notations[seed as usize / 7 % notations.len()]] {
+            let context = format!("seed {seed}, {}, strict: {is_strict}, {parameters}", target.name);
+            let is_strict = is_strict || target.is_answer();
+            let constrained = match target.constrain(&parameters, is_strict) {
+                Ok(constrained) => constrained,
                 Err(error) => {
                     assert!(is_strict, "{error}: {context}");
                     let fitting = samples.iter().find(|sample| is_valid(&wrapped(sample)));
@@ -194,7 +194,7 @@ fn a_grammar_allows_what_its_schema_does_and_no_more() {
             };
             enforced += 1;
             for walk in (0..3).filter(|_| is_strict) {
-                let Some(value) = held.walk(seed * 3 + walk) else {
+                let Some(value) = constrained.walk(seed * 3 + walk) else {
                     unfinished += 1;
                     continue;
                 };
@@ -202,12 +202,12 @@ fn a_grammar_allows_what_its_schema_does_and_no_more() {
             }
             for sample in samples.iter().filter(|sample| !is_top || sample.is_object()) {
                 let read: Vec<_> =
-                    orders(sample).iter().filter_map(|value| held.write(&wrapped(value))).collect();
+                    orders(sample).iter().filter_map(|value| constrained.write(&wrapped(value))).collect();
                 let sample = wrapped(sample);
                 assert!(!is_strict || read.iter().all(is_valid), "{sample} gave {read:?}: {context}");
                 if is_valid(&sample) && random.is_explicit {
                     // XML writes `12` and `"12"` alike, and a schema may allow both.
-                    let is_same = |value: &Value| *value == sample || place.is_xml();
+                    let is_same = |value: &Value| *value == sample || target.is_xml();
                     assert!(read.iter().any(is_same), "{sample} gave {read:?}: {context}");
                     reached += 1;
                 }

@@ -4,23 +4,23 @@ use guanaco_chat::{ChatRequest, Grammar};
 use serde_json::{Map, Value, json};
 
 use super::families::TAGGED;
-use super::writing::{Place, holding};
+use super::writing::{Target, with_one_argument};
 use super::{question, tool};
 
 /// Of a strict tool's argument, and of an answer.
 #[track_caller]
-fn assert_holds(places: &[Place], schema: Value, valid: Value, invalid: Value) {
-    for place in places {
-        let held = place.hold(&holding(&schema), true).unwrap();
+fn assert_enforced(targets: &[Target], schema: Value, valid: Value, invalid: Value) {
+    for target in targets {
+        let constrained = target.constrain(&with_one_argument(&schema), true).unwrap();
         let comes_back =
-            |value: &Value| held.write(&json!({"x": value})).is_some_and(|read| read["x"] == *value);
+            |value: &Value| constrained.write(&json!({"x": value})).is_some_and(|read| read["x"] == *value);
         for (values, expected) in [(&valid, true), (&invalid, false)] {
             for value in values.as_array().unwrap() {
                 assert_eq!(
                     comes_back(value),
                     expected,
                     "{}: {value:.300} in {:.300}",
-                    place.name,
+                    target.name,
                     schema.to_string()
                 );
             }
@@ -36,8 +36,8 @@ fn named(count: usize, value: impl Fn(usize) -> Value) -> Map<String, Value> {
 fn keywords_intersect() {
     let verbs = json!({"Verb": {"type": "string", "enum": ["read", "write", "delete"]}});
     let beside = json!({"$ref": "#/$defs/Verb", "enum": ["read"], "$defs": verbs});
-    assert_holds(&Place::all(), beside, json!(["read"]), json!(["write", "delete"]));
-    let places = Place::notations();
+    assert_enforced(&Target::all(), beside, json!(["read"]), json!(["write", "delete"]));
+    let targets = Target::notations();
     for (schema, valid, invalid) in [
         (
             json!({"allOf": [{"pattern": "^a"}, {"pattern": "z$"}], "type": "string"}),
@@ -71,36 +71,41 @@ fn keywords_intersect() {
             json!(["a.org"]),
         ),
     ] {
-        assert_holds(&places, schema, valid, invalid);
+        assert_enforced(&targets, schema, valid, invalid);
     }
 }
 
 #[test]
 fn no_cap_narrows_a_schema() {
-    let places = Place::notations();
+    let targets = Target::notations();
     for keyword in ["anyOf", "oneOf"] {
         let words: Vec<_> = (0..2000).map(|index| json!({"const": format!("v{index}")})).collect();
-        assert_holds(&places, json!({keyword: words}), json!(["v0", "v1999"]), json!(["v2000"]));
+        assert_enforced(&targets, json!({keyword: words}), json!(["v0", "v1999"]), json!(["v2000"]));
         let form =
             |kind| json!({"type": "object", "properties": {"kind": {"const": kind}}, "required": ["kind"]});
         let forms: Vec<_> = (0..600).map(form).collect();
-        assert_holds(&places, json!({keyword: forms}), json!([{"kind": 599}]), json!([{"kind": 600}]));
+        assert_enforced(&targets, json!({keyword: forms}), json!([{"kind": 599}]), json!([{"kind": 600}]));
     }
     let array = json!({"type": "array", "items": {"const": 0}, "minItems": 1030, "maxItems": 1100});
-    assert_holds(&places, array, json!([vec![0; 1100]]), json!([vec![0; 1029], vec![0; 1101]]));
+    assert_enforced(&targets, array, json!([vec![0; 1100]]), json!([vec![0; 1029], vec![0; 1101]]));
     let mut chain = named(40, |index| json!({"$ref": format!("#/$defs/k{}", index + 1)}));
     chain.insert("k40".into(), json!({"const": 1}));
-    assert_holds(&places, json!({"$ref": "#/$defs/k0", "$defs": chain}), json!([1]), json!([2]));
+    assert_enforced(&targets, json!({"$ref": "#/$defs/k0", "$defs": chain}), json!([1]), json!([2]));
 
     let (properties, all) = (named(100, |_| json!({"type": "integer"})), named(100, |index| index.into()));
-    for place in &places {
+    for target in &targets {
         for required in [0, 30, 100] {
             let required: Vec<_> = all.keys().take(required).collect();
-            let held =
-                place.hold(&json!({"properties": properties, "required": required, "type": "object"}), true);
-            let (held, all) = (held.unwrap(), Value::from(all.clone()));
-            assert_eq!(held.write(&all), Some(all), "{}", place.name);
-            assert_eq!(held.write(&json!({"k99": 1})).is_some(), required.is_empty(), "{}", place.name);
+            let constrained = target
+                .constrain(&json!({"properties": properties, "required": required, "type": "object"}), true);
+            let (constrained, all) = (constrained.unwrap(), Value::from(all.clone()));
+            assert_eq!(constrained.write(&all), Some(all), "{}", target.name);
+            assert_eq!(
+                constrained.write(&json!({"k99": 1})).is_some(),
+                required.is_empty(),
+                "{}",
+                target.name
+            );
         }
     }
 }
@@ -110,10 +115,12 @@ fn numbers_have_a_limit_on_digits() {
     let many = "0".repeat(25);
     let endless =
         [format!("2{many}"), format!("-2{many}"), format!("0.1{many}"), format!("1e1{many}"), "1e999".into()];
-    for place in Place::notations() {
+    for target in Target::notations() {
         let writes = |schema: Value, text: &str| {
-            let held = place.hold(&holding(&json!({"type": "array", "items": schema})), true).unwrap();
-            held.write_text(&json!({"x": [777]}), "777", text).is_some()
+            let constrained = target
+                .constrain(&with_one_argument(&json!({"type": "array", "items": schema})), true)
+                .unwrap();
+            constrained.write_text(&json!({"x": [777]}), "777", text).is_some()
         };
         for schema in [
             json!({}),
@@ -124,7 +131,7 @@ fn numbers_have_a_limit_on_digits() {
             json!({"type": "number", "multipleOf": 1.6}),
         ] {
             for text in &endless {
-                assert!(!writes(schema.clone(), text), "{}: {text} in {schema}", place.name);
+                assert!(!writes(schema.clone(), text), "{}: {text} in {schema}", target.name);
             }
         }
         for (schema, text, is_valid) in [
@@ -140,18 +147,18 @@ fn numbers_have_a_limit_on_digits() {
             (json!({"type": "number", "maximum": f64::MAX, "minimum": f64::MIN}), "-1.5e308", true),
             (json!({"type": "number", "exclusiveMaximum": 1}), "0.99999999999999999999", false),
         ] {
-            assert_eq!(writes(schema.clone(), text), is_valid, "{}: {text} in {schema}", place.name);
+            assert_eq!(writes(schema.clone(), text), is_valid, "{}: {text} in {schema}", target.name);
         }
     }
 }
 
 #[test]
 fn patterns_are_ecmascripts() {
-    let places = Place::notations();
+    let targets = Target::notations();
     let cases: Vec<(String, Value, Value)> =
         serde_json::from_str(include_str!("../../fixtures/patterns.json")).unwrap();
     for (pattern, valid, invalid) in cases {
-        assert_holds(&places, json!({"type": "string", "pattern": pattern}), valid, invalid);
+        assert_enforced(&targets, json!({"type": "string", "pattern": pattern}), valid, invalid);
     }
     for (pattern, word) in [
         ("(a{1000}){1000}", "multiply"),
@@ -170,7 +177,7 @@ fn patterns_are_ecmascripts() {
 
 #[test]
 fn what_zod_and_pydantic_write_is_enforced() {
-    let places = Place::notations();
+    let targets = Target::notations();
     let email =
         r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$";
     for (pattern, valid, invalid) in [
@@ -178,26 +185,26 @@ fn what_zod_and_pydantic_write_is_enforced() {
         (r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$", json!(["-1.5", ".5"]), json!(["-", ".", "a"])),
         (r"^(?=.*[)|])(?=.*(a|\))).{3}$", json!(["a|b", "b)b"]), json!(["abc", "b|b", "a|"])),
     ] {
-        assert_holds(&places, json!({"type": "string", "pattern": pattern}), valid, invalid);
+        assert_enforced(&targets, json!({"type": "string", "pattern": pattern}), valid, invalid);
     }
     for pattern in ["^(?=a)a|b", "^(?=a)?b", "^(?=a"] {
         assert!(Grammar::from_json_schema(&json!({"pattern": pattern}), "json_schema").is_err(), "{pattern}");
     }
 
     let time = |pattern| json!({"type": "string", "format": "time", "pattern": pattern});
-    assert_holds(&places, time(r"^\d\d:\d\d$"), json!(["09:30"]), json!(["09:30:00Z"]));
-    assert_holds(&places, time("^09"), json!(["09:30:00Z"]), json!(["09:30"]));
+    assert_enforced(&targets, time(r"^\d\d:\d\d$"), json!(["09:30"]), json!(["09:30:00Z"]));
+    assert_enforced(&targets, time("^09"), json!(["09:30:00Z"]), json!(["09:30"]));
 
-    let optional = holding(&json!({"anyOf": [{"not": {}}, {"type": "string"}]}));
-    for place in places.iter().filter(|place| !place.is_answer()) {
-        let held = place.hold(&optional, false).unwrap();
-        assert_eq!(held.write(&json!({"x": "7"})), Some(json!({"x": "7"})), "{}", place.name);
-        assert_ne!(held.write(&json!({"x": 7})), Some(json!({"x": 7})), "{}", place.name);
+    let optional = with_one_argument(&json!({"anyOf": [{"not": {}}, {"type": "string"}]}));
+    for target in targets.iter().filter(|target| !target.is_answer()) {
+        let constrained = target.constrain(&optional, false).unwrap();
+        assert_eq!(constrained.write(&json!({"x": "7"})), Some(json!({"x": "7"})), "{}", target.name);
+        assert_ne!(constrained.write(&json!({"x": 7})), Some(json!({"x": 7})), "{}", target.name);
     }
 }
 
 #[test]
-fn a_schema_that_multiplies_is_refused_or_loosened() {
+fn a_schema_with_too_many_combinations_is_refused_or_relaxed() {
     let choice =
         |index| json!({"anyOf": [{"required": [format!("a{index}")]}, {"required": [format!("b{index}")]}]});
     let options: Vec<_> = (0..250).map(|index| json!({"required": [format!("k{index}")]})).collect();
@@ -209,7 +216,7 @@ fn a_schema_that_multiplies_is_refused_or_loosened() {
     ] {
         let error = Grammar::from_json_schema(&schema, "json_schema").unwrap_err();
         assert!(error.problem.contains("too costly"), "{error}");
-        let request = ChatRequest { tools: vec![tool("f", holding(&schema))], ..question() };
+        let request = ChatRequest { tools: vec![tool("f", with_one_argument(&schema))], ..question() };
         assert_eq!(
             TAGGED.model(false).prepare(&request).grammar.unwrap().fallbacks.len(),
             usize::from(loosens)
@@ -232,7 +239,7 @@ fn a_schema_too_large_for_llguidance_is_refused_first() {
 fn depth_fits_the_stack() {
     let nest = |inner| json!({"type": "object", "properties": {"a": inner, "b": {}}});
     let deepest = (0..62).fold(json!({}), |inner, _| nest(inner));
-    assert_holds(&Place::notations(), deepest, json!([{"a": {"a": {}}}]), json!([{"a": 1}]));
+    assert_enforced(&Target::notations(), deepest, json!([{"a": {"a": {}}}]), json!([{"a": 1}]));
 
     // An array that must be empty names each link of a long chain, from the last to the first.
     let link = |index: usize| json!({"$ref": format!("#/$defs/k{index}")});

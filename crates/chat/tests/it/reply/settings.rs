@@ -7,7 +7,7 @@ use guanaco_tokenizer::Limit;
 use serde_json::{Value, json};
 
 use super::families::XML;
-use super::{Model, question, reasoned_calls};
+use super::{TestChat, question, reasoned_calls};
 
 const MESSAGES: &str = "{% for m in messages %}({{ m.role }}){{ m.content }}.{% endfor %}";
 
@@ -22,7 +22,7 @@ fn a_template_is_told_the_date() {
     {
         // It fails without the date, and so must be probed with one.
         let model =
-            Model::new(&format!("{{{{ '' + {name} == strftime_now('{format}') }}}}{MESSAGES}"), false);
+            TestChat::new(&format!("{{{{ '' + {name} == strftime_now('{format}') }}}}{MESSAGES}"), false);
         // Midnight can pass during one attempt, but not during two.
         assert!((0..2).any(|_| model.prepare(&question()).text == "True(user)Is it raining?."), "{name}");
         assert!(model.prepare(&with_variables(json!({name: "then"}))).text.starts_with("False"));
@@ -55,7 +55,7 @@ fn an_effort_becomes_the_nearest_that_the_template_has() {
         ("{{ reasoning_strength or 'unset' }}".into(), "low minimal low medium high xhigh max"),
         ("{# <|channel|><|message|> #}{{ reasoning_effort }}".into(), "low low low medium high high high"),
     ] {
-        let model = Model::new(&(source.clone() + MESSAGES), false);
+        let model = TestChat::new(&(source.clone() + MESSAGES), false);
         let given = ["none", "minimal", "low", "medium", "high", "xhigh", "max"].map(|effort| {
             let prompt = model.prepare(&with_variables(json!({"reasoning_effort": effort}))).text;
             prompt.split('(').next().unwrap().to_owned()
@@ -63,7 +63,7 @@ fn an_effort_becomes_the_nearest_that_the_template_has() {
         assert_eq!(given.join(" "), expected, "{source}");
     }
 
-    let model = Model::new(&(raising("reasoning_effort", "['low', 'xhigh', 'deep']") + MESSAGES), false);
+    let model = TestChat::new(&(raising("reasoning_effort", "['low', 'xhigh', 'deep']") + MESSAGES), false);
     for (effort, start, notes) in
         [("xhigh", "xhigh", 0), ("high", "xhigh", 1), ("deep", "deep", 0), ("odd", "low", 1)]
     {
@@ -91,7 +91,7 @@ fn a_final_message_is_continued_as_the_template_writes_it() {
         (&trimming, Role::Assistant, "I pick"),
         (MESSAGES, Role::User, "I pick "),
     ] {
-        let prepared = Model::new(source, false)
+        let prepared = TestChat::new(source, false)
             .prepare(&continuing(Message::text(role.clone(), "I pick "), Continuation::Auto));
         assert_eq!(prepared.text, format!("(user)Hi.({}){end}", role.name()));
     }
@@ -122,19 +122,19 @@ fn a_continued_message_can_skip_reasoning() {
 
 #[test]
 fn a_prompt_over_the_limit_is_refused_before_it_is_all_read() {
-    let within = |model: &Model, messages, limit: &Limit| {
+    let within = |model: &TestChat, messages, limit: &Limit| {
         let request = ChatRequest { messages, ..ChatRequest::default() };
         let prepared = model.chat.prepare_within(&request, &model.tokenizer, limit);
         prepared.map(|prepared| prepared.tokens.len()).map_err(|error| error.at_least_tokens)
     };
-    let (model, tokens) = (Model::new(MESSAGES, false), |tokens| Limit { tokens, cancelled: None });
+    let (model, tokens) = (TestChat::new(MESSAGES, false), |tokens| Limit { tokens, cancelled: None });
     assert_eq!(within(&model, vec![Message::user("Hi")], &tokens(9)), Ok(9));
     assert_eq!(within(&model, vec![Message::user("Hi")], &tokens(4)), Err(Some(9)));
     let cancelled = Limit { cancelled: Some(Arc::new(true.into())), ..Limit::default() };
     assert_eq!(within(&model, vec![Message::user("Hi")], &cancelled), Err(Some(0)));
 
     // This template would give another error, if it were run.
-    let model = Model::new("{{ raise_exception('rendered') }}", false);
+    let model = TestChat::new("{{ raise_exception('rendered') }}", false);
     for messages in [vec![Message::user("a".repeat(4 << 20))], vec![Message::user("a"); 20_000]] {
         assert!(matches!(within(&model, messages, &tokens(1000)), Err(Some(1001..1100))));
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::families::{FAMILIES, Family, TAGGED};
 use super::grammars::PHRASES;
 use super::matcher::Checker;
-use super::{Model, question, tool};
+use super::{TestChat, question, tool};
 
 /// What a pattern or `required` may ask for, and random characters would not hit on.
 const NEEDLES: &[&str] =
@@ -52,23 +52,23 @@ pub fn written(family: &Family, name: &str, arguments: &Value) -> String {
 }
 
 /// The one argument `x` of a forced call, or the same in an answer.
-pub struct Place {
+pub struct Target {
     pub name: String,
     family: Option<&'static Family>,
-    model: Model,
+    model: TestChat,
 }
 
-impl Place {
+impl Target {
     /// Every family with its markers as control tokens and as text, and an answer.
     pub fn all() -> Vec<Self> {
-        let place = |family: Option<&'static Family>, has_controls| Self {
+        let target = |family: Option<&'static Family>, has_controls| Self {
             name: format!("{} (controls: {has_controls})", family.map_or("answer", |family| family.name)),
             family,
             model: family.unwrap_or(&TAGGED).model(has_controls),
         };
         let calls =
-            FAMILIES.iter().flat_map(|family| [true, false].map(|controls| place(Some(family), controls)));
-        calls.chain([place(None, false)]).collect()
+            FAMILIES.iter().flat_map(|family| [true, false].map(|controls| target(Some(family), controls)));
+        calls.chain([target(None, false)]).collect()
     }
 
     /// One for each way to write a value.
@@ -77,7 +77,7 @@ impl Place {
             ["XML (controls: false)", "Gemma 4 (controls: true)", "tagged JSON (controls: false)", "answer"];
         Self::all()
             .into_iter()
-            .filter(|place| names.iter().any(|name| place.name.starts_with(name)))
+            .filter(|target| names.iter().any(|name| target.name.starts_with(name)))
             .collect()
     }
 
@@ -89,7 +89,7 @@ impl Place {
         self.family.is_none()
     }
 
-    pub fn hold(&self, parameters: &Value, is_strict: bool) -> Result<Held<'_>, RequestError> {
+    pub fn constrain(&self, parameters: &Value, is_strict: bool) -> Result<Constrained<'_>, RequestError> {
         let mut request = ChatRequest { reasoning: Some(false), ..question() };
         if self.is_answer() {
             request.response_format = ResponseFormat::JsonSchema(parameters.clone());
@@ -100,12 +100,12 @@ impl Place {
         }
         let prepared = self.model.try_prepare(&request)?;
         let checker = Checker::new(&prepared.grammar.unwrap(), &self.model.tokenizer);
-        Ok(Held { place: self, checker, parser: prepared.parser })
+        Ok(Constrained { target: self, checker, parser: prepared.parser })
     }
 }
 
 /// The parameters of a tool whose one argument is `x`. Its `$defs` move to the top.
-pub fn holding(schema: &Value) -> Value {
+pub fn with_one_argument(schema: &Value) -> Value {
     let mut parameters = json!({"type": "object", "properties": {"x": schema}, "required": ["x"], "additionalProperties": false});
     if let Some(definitions) =
         parameters["properties"]["x"].as_object_mut().and_then(|x| x.shift_remove("$defs"))
@@ -115,19 +115,19 @@ pub fn holding(schema: &Value) -> Value {
     parameters
 }
 
-pub struct Held<'a> {
-    place: &'a Place,
+pub struct Constrained<'a> {
+    target: &'a Target,
     checker: Checker<'a>,
     parser: guanaco_chat::ReplyParser,
 }
 
-impl Held<'_> {
+impl Constrained<'_> {
     fn read(&self, text: &str) -> Value {
         let Reply { content, tool_calls, .. } = self.parser.clone().parse(text);
         let json = match &tool_calls[..] {
-            [] if self.place.is_answer() => &content,
+            [] if self.target.is_answer() => &content,
             [call] if content.is_empty() => &call.arguments,
-            _ => panic!("{}: no one call in {text:?}", self.place.name),
+            _ => panic!("{}: no one call in {text:?}", self.target.name),
         };
         serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {text:?}"))
     }
@@ -139,7 +139,7 @@ impl Held<'_> {
 
     /// With `from` replaced in the text, for spellings that no `Value` has.
     pub fn write_text(&self, arguments: &Value, from: &str, to: &str) -> Option<Value> {
-        let text = self.place.family.map_or(arguments.to_string(), |family| written(family, "f", arguments));
+        let text = self.target.family.map_or(arguments.to_string(), |family| written(family, "f", arguments));
         let text = text.replace(from, to);
         self.checker.accepts(&text).then(|| self.read(&text))
     }
@@ -147,7 +147,7 @@ impl Held<'_> {
     /// What a client gets from a model that picks at random, unless it never hits on a way to finish.
     pub fn walk(&self, seed: u64) -> Option<Value> {
         let tokens = self.checker.try_walk(seed, &[PHRASES, NEEDLES].concat()).ok()?;
-        let bytes = tokens.iter().flat_map(|&token| self.parser.piece(&self.place.model.tokenizer, token));
+        let bytes = tokens.iter().flat_map(|&token| self.parser.piece(&self.target.model.tokenizer, token));
         Some(self.read(&String::from_utf8(bytes.copied().collect()).unwrap()))
     }
 }

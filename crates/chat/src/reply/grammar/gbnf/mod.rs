@@ -10,14 +10,14 @@ use std::collections::HashMap;
 use guanaco_tokenizer::Tokenizer;
 
 use self::syntax::Expression;
-use super::lark::{Built, Lark, either, quote, repeated};
+use super::lark::{BuildResult, Lark, either, quote, repeated};
 
 /// Of expressions within expressions, through rules. llguidance follows them on the stack.
 const MAX_DEPTH: usize = 400;
 /// A class with this many letters matches a large part of a vocabulary.
 const WIDE_LETTERS: usize = 20;
 
-pub fn to_lark(source: &str, tokenizer: &Tokenizer) -> Built<String> {
+pub fn to_lark(source: &str, tokenizer: &Tokenizer) -> BuildResult<String> {
     let rules = syntax::read(source, tokenizer)?;
     let rules = rules.iter().map(|(name, body)| (name.as_str(), body)).collect();
     let mut translator = Translator { lark: Lark::new(&[]), rules, translated: HashMap::new() };
@@ -62,7 +62,7 @@ struct Translator<'a> {
 }
 
 impl<'a> Translator<'a> {
-    fn rule(&mut self, name: &'a str, depth: usize) -> Built<Translation> {
+    fn rule(&mut self, name: &'a str, depth: usize) -> BuildResult<Translation> {
         if let Some(translation) = self.translated.get(name) {
             return Ok(translation.clone());
         }
@@ -78,12 +78,12 @@ impl<'a> Translator<'a> {
         Ok(translation)
     }
 
-    fn expression(&mut self, expression: &'a Expression, depth: usize) -> Built<Translation> {
+    fn expression(&mut self, expression: &'a Expression, depth: usize) -> BuildResult<Translation> {
         if depth > MAX_DEPTH {
             return Err("its rules are nested too deeply".into());
         }
         self.lark.check_size()?;
-        let mut all = |parts: &'a [Expression]| -> Built<Vec<_>> {
+        let mut all = |parts: &'a [Expression]| -> BuildResult<Vec<_>> {
             parts.iter().map(|part| self.expression(part, depth + 1)).collect()
         };
         Ok(match expression {
@@ -101,12 +101,12 @@ impl<'a> Translator<'a> {
                 let runs: Vec<_> = runs.map(|run| self.run(run)).collect();
                 Translation::joined(&runs, |runs| runs.join(" "))
             }
-            Expression::Repeat { item, least, most } => {
+            Expression::Repeat { item, min, max } => {
                 let item = self.expression(item, depth + 1)?;
                 let mut repeat = Translation::joined(&[item], |item| {
-                    repeated(&item.concat(), *least as usize, most.map(|most| most as usize))
+                    repeated(&item.concat(), *min as usize, max.map(|max| max as usize))
                 });
-                repeat.loops_over_letters |= repeat.has_letters && most.is_none_or(|most| most > 1);
+                repeat.loops_over_letters |= repeat.has_letters && max.is_none_or(|max| max > 1);
                 repeat
             }
         })

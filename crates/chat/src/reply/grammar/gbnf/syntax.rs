@@ -14,7 +14,7 @@ pub enum Expression {
     Rule(String),
     Sequence(Vec<Expression>),
     Choice(Vec<Expression>),
-    Repeat { item: Box<Expression>, least: u32, most: Option<u32> },
+    Repeat { item: Box<Expression>, min: u32, max: Option<u32> },
 }
 
 pub fn read(source: &str, tokenizer: &Tokenizer) -> Result<Vec<(String, Expression)>, String> {
@@ -120,24 +120,24 @@ impl<'a> Reader<'a> {
 
     fn repeated(&mut self, item: Expression, depth: usize) -> Result<Expression, String> {
         self.skip_space();
-        let (least, most) = if self.eat("*") {
+        let (min, max) = if self.eat("*") {
             (0, None)
         } else if self.eat("+") {
             (1, None)
         } else if self.eat("?") {
             (0, Some(1))
         } else if self.eat("{") {
-            let least = self.count()?.ok_or("expected a count")?;
-            let most = if self.eat(",") { self.count()? } else { Some(least) };
-            if most.is_some_and(|most| most < least) {
+            let min = self.count()?.ok_or("expected a count")?;
+            let max = if self.eat(",") { self.count()? } else { Some(min) };
+            if max.is_some_and(|max| max < min) {
                 return Err("a repetition's maximum is below its minimum".into());
             }
             self.expect("}")?;
-            (least, most)
+            (min, max)
         } else {
             return Ok(item);
         };
-        self.repeated(Expression::Repeat { item: Box::new(item), least, most }, deeper(depth)?)
+        self.repeated(Expression::Repeat { item: Box::new(item), min, max }, deeper(depth)?)
     }
 
     fn count(&mut self) -> Result<Option<u32>, String> {

@@ -25,7 +25,7 @@ pub enum Problem {
 #[derive(Debug, PartialEq, Eq, Hash)]
 pub struct Pattern {
     pub raw: String,
-    /// For the text between the quotes of a JSON string, with each character spelled as serde_json does.
+    /// For the text between the quotes of a JSON string, with each character escaped as serde_json does.
     pub escaped: String,
 }
 
@@ -129,15 +129,15 @@ impl Tree {
         (!parts.is_empty()).then(|| Self::joined(parts, matches_empty, Kind::Choice))
     }
 
-    fn repeat(item: Rc<Self>, least: u32, most: Option<u32>) -> Rc<Self> {
+    fn repeat(item: Rc<Self>, min: u32, max: Option<u32>) -> Rc<Self> {
         // The upper bound of a lone class costs nothing until a reply nears it.
-        let most_counted = most.map(|most| if item.depth == 0 { most.min(MAX_REPEATS as u32) } else { most });
+        let most_counted = max.map(|max| if item.depth == 0 { max.min(MAX_REPEATS as u32) } else { max });
         Rc::new(Self {
-            matches_empty: least == 0 || item.matches_empty,
+            matches_empty: min == 0 || item.matches_empty,
             size: item.size.saturating_add(1),
             depth: item.depth + 1,
-            repeats: item.repeats.saturating_mul(most_counted.unwrap_or(0).max(least).max(1).into()),
-            kind: Kind::Repeat(item, least, most.filter(|&most| most <= i32::MAX as u32)),
+            repeats: item.repeats.saturating_mul(most_counted.unwrap_or(0).max(min).max(1).into()),
+            kind: Kind::Repeat(item, min, max.filter(|&max| max <= i32::MAX as u32)),
         })
     }
 
@@ -153,10 +153,9 @@ impl Tree {
         match &self.kind {
             Kind::Sequence(parts) => group(parts, ""),
             Kind::Choice(parts) => group(parts, "|"),
-            Kind::Repeat(item, least, most) => {
+            Kind::Repeat(item, min, max) => {
                 group(std::slice::from_ref(item), "");
-                let _ =
-                    write!(regex, "{{{least},{}}}", most.map(|most| most.to_string()).unwrap_or_default());
+                let _ = write!(regex, "{{{min},{}}}", max.map(|max| max.to_string()).unwrap_or_default());
             }
             Kind::Class(class) if in_json => write_escaped(class, regex),
             Kind::Class(class) => write_class(class, regex),
@@ -188,8 +187,8 @@ fn write_escaped(class: &ClassUnicode, regex: &mut String) {
     let mut endings = [r"\\", r"\\u000", r"\\u001"].map(|prefix| (prefix, String::new()));
     for c in special.iter().flat_map(|range| range.start()..=range.end()) {
         let quoted = serde_json::Value::from(c.to_string()).to_string();
-        let place = if quoted.starts_with("\"\\u") { 1 + c as usize / 16 } else { 0 };
-        endings[place].1 += &regex_syntax::escape(&quoted[quoted.len() - 2..quoted.len() - 1]);
+        let position = if quoted.starts_with("\"\\u") { 1 + c as usize / 16 } else { 0 };
+        endings[position].1 += &regex_syntax::escape(&quoted[quoted.len() - 2..quoted.len() - 1]);
     }
     regex.push_str("(?:");
     write_class(&plain, regex);
@@ -261,20 +260,20 @@ impl Variants {
         Self(options.map(Tree::choice)).checked()
     }
 
-    fn repeat(self, least: u32, most: Option<u32>) -> Result<Self, Problem> {
+    fn repeat(self, min: u32, max: Option<u32>) -> Result<Self, Problem> {
         if let Some(tree) = self.as_plain() {
-            return Self::plain(Tree::repeat(tree.clone(), least, most)).checked();
+            return Self::plain(Tree::repeat(tree.clone(), min, max)).checked();
         }
-        if least > 2 && self.iter().any(|(_, tree)| tree.matches_empty) {
+        if min > 2 && self.iter().any(|(_, tree)| tree.matches_empty) {
             return Err(Problem::Unsupported("it counts a group that may be only an anchor"));
         }
         // Only the first and the last round can pass through an anchor.
-        let allows = |count| least <= count && most.is_none_or(|most| count <= most);
+        let allows = |count| min <= count && max.is_none_or(|max| count <= max);
         let mut options = Vec::from_iter(allows(0).then(|| Self::anchor(0)));
         options.extend(allows(1).then(|| self.clone()));
-        if most.is_none_or(|most| most >= 2) {
+        if max.is_none_or(|max| max >= 2) {
             let round = self.0[0].clone().unwrap_or_else(|| Tree::class(ClassUnicode::empty()));
-            let middle = Tree::repeat(round, least.saturating_sub(2), most.map(|most| most - 2));
+            let middle = Tree::repeat(round, min.saturating_sub(2), max.map(|max| max - 2));
             options.push(self.then(&Self::plain(middle))?.then(&self)?);
         }
         Self::choice(options)

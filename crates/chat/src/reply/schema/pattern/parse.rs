@@ -23,7 +23,7 @@ const SPACES: &[(char, char)] = &[
     ('\u{feff}', '\u{feff}'),
 ];
 
-type Parsed<T> = Result<T, Problem>;
+type ParseResult<T> = Result<T, Problem>;
 
 pub fn class(ranges: &[(char, char)], is_negated: bool) -> ClassUnicode {
     let mut class =
@@ -42,7 +42,7 @@ fn span(first: u32, last: u32) -> ClassUnicode {
     }))
 }
 
-pub fn parse(source: &str) -> Parsed<Variants> {
+pub fn parse(source: &str) -> ParseResult<Variants> {
     let mut parser = Parser { rest: source, ignores_case: false, dot_is_any: false, ranges: 0 };
     let variants = parser.choice(0)?;
     if parser.rest.is_empty() { Ok(variants) } else { Err(Problem::Invalid("a `)` closes no group")) }
@@ -75,13 +75,13 @@ impl Parser<'_> {
         self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
     }
 
-    fn next(&mut self, at_end: &'static str) -> Parsed<char> {
+    fn next(&mut self, at_end: &'static str) -> ParseResult<char> {
         let c = self.rest.chars().next().ok_or(Problem::Invalid(at_end))?;
         self.rest = &self.rest[c.len_utf8()..];
         Ok(c)
     }
 
-    fn choice(&mut self, depth: usize) -> Parsed<Variants> {
+    fn choice(&mut self, depth: usize) -> ParseResult<Variants> {
         if depth > MAX_GROUP_DEPTH {
             return Err(Problem::Unsupported("its groups are nested too deeply"));
         }
@@ -92,9 +92,9 @@ impl Parser<'_> {
                 options.push(Variants::sequence(std::mem::take(&mut items))?);
             } else {
                 let mut item = self.item(depth)?;
-                if let Some((least, most)) = self.quantifier()? {
+                if let Some((min, max)) = self.quantifier()? {
                     self.eat("?");
-                    item = item.repeat(least, most)?;
+                    item = item.repeat(min, max)?;
                 }
                 items.push(item);
             }
@@ -104,7 +104,7 @@ impl Parser<'_> {
         }
     }
 
-    fn quantifier(&mut self) -> Parsed<Option<(u32, Option<u32>)>> {
+    fn quantifier(&mut self) -> ParseResult<Option<(u32, Option<u32>)>> {
         for (sign, counts) in [("*", (0, None)), ("+", (1, None)), ("?", (0, Some(1)))] {
             if self.eat(sign) {
                 return Ok(Some(counts));
@@ -112,24 +112,24 @@ impl Parser<'_> {
         }
         let Some(inside) = self.rest.strip_prefix('{') else { return Ok(None) };
         let (counts, after) = inside.split_at(inside.find(|c| !matches!(c, '0'..='9' | ',')).unwrap_or(0));
-        let (least, most) = counts.split_once(',').unwrap_or((counts, counts));
-        let Some(after) = after.strip_prefix('}').filter(|_| !least.is_empty() && !most.contains(',')) else {
+        let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
+        let Some(after) = after.strip_prefix('}').filter(|_| !min.is_empty() && !max.contains(',')) else {
             return Ok(None);
         };
         self.rest = after;
         // No reply is long enough to meet a count that overflows.
-        let (least, most) = (least.parse().unwrap_or(u32::MAX), most.parse().ok());
-        if most.is_some_and(|most| most < least) {
+        let (min, max) = (min.parse().unwrap_or(u32::MAX), max.parse().ok());
+        if max.is_some_and(|max| max < min) {
             return Err(Problem::Invalid("the counts of a repetition are out of order"));
         }
-        Ok(Some((least, most)))
+        Ok(Some((min, max)))
     }
 
-    fn item(&mut self, depth: usize) -> Parsed<Variants> {
+    fn item(&mut self, depth: usize) -> ParseResult<Variants> {
         if self.quantifier()?.is_some() {
             return Err(Problem::Invalid("there is nothing to repeat"));
         }
-        // Schemas from Python and Rust spell the anchors with letters too.
+        // Schemas from Python and Rust also write the anchors as `\A` and `\z`.
         let class = match self.next("it is cut off")? {
             '^' => return Ok(Variants::anchor(Variants::AT_START)),
             '$' => return Ok(Variants::anchor(Variants::AT_END)),
@@ -150,7 +150,7 @@ impl Parser<'_> {
         Ok(Variants::plain(Tree::class(class)))
     }
 
-    fn folded(&mut self, mut class: ClassUnicode) -> Parsed<ClassUnicode> {
+    fn folded(&mut self, mut class: ClassUnicode) -> ParseResult<ClassUnicode> {
         // A class that reaches the last code point is a negated escape, which has both cases already.
         if self.ignores_case && class.ranges().last().is_some_and(|last| last.end() != char::MAX) {
             self.count(class.iter().map(|range| range.len() / 64).sum())?;
@@ -159,12 +159,12 @@ impl Parser<'_> {
         Ok(class)
     }
 
-    fn count(&mut self, ranges: usize) -> Parsed<()> {
+    fn count(&mut self, ranges: usize) -> ParseResult<()> {
         self.ranges += ranges;
         if self.ranges > super::MAX_SIZE { Err(super::TOO_LARGE) } else { Ok(()) }
     }
 
-    fn group(&mut self, depth: usize) -> Parsed<Variants> {
+    fn group(&mut self, depth: usize) -> ParseResult<Variants> {
         const UNCLOSED: &str = "a group is not closed";
         let flags = (self.ignores_case, self.dot_is_any);
         if ["?=", "?!", "?<=", "?<!"].iter().any(|start| self.rest.starts_with(start)) {
@@ -189,7 +189,7 @@ impl Parser<'_> {
         self.next(UNCLOSED).map(|_| inside)
     }
 
-    fn class(&mut self) -> Parsed<ClassUnicode> {
+    fn class(&mut self) -> ParseResult<ClassUnicode> {
         let is_negated = self.eat("^");
         let mut ranges = Vec::new();
         while !self.eat("]") {
@@ -214,14 +214,14 @@ impl Parser<'_> {
         Ok(class)
     }
 
-    fn class_atom(&mut self) -> Parsed<Atom> {
+    fn class_atom(&mut self) -> ParseResult<Atom> {
         match self.next("a class is not closed")? {
             '\\' => self.escape(),
             c => Ok(Atom::Point(c.into())),
         }
     }
 
-    fn escape(&mut self) -> Parsed<Atom> {
+    fn escape(&mut self) -> ParseResult<Atom> {
         let c = self.next("it ends in a backslash")?;
         let set = |ranges| Ok(Atom::Set(class(ranges, c.is_ascii_uppercase())));
         Ok(Atom::Point(match c {
@@ -275,7 +275,7 @@ impl Parser<'_> {
         Some(high)
     }
 
-    fn property(&mut self, sign: char) -> Parsed<Atom> {
+    fn property(&mut self, sign: char) -> ParseResult<Atom> {
         const UNKNOWN: Problem = Problem::Invalid("it names an unknown Unicode property");
         let (name, rest) = self.rest.split_once('}').ok_or(UNKNOWN)?;
         self.rest = rest;

@@ -1,8 +1,8 @@
 //! Keeps the text of messages from being read as control tokens.
 //!
-//! Before rendering, a mark goes after the first character of anything that spells a control token.
+//! Before rendering, a mark goes after the first character of anything that looks like a control token.
 //! Templates carry the marks along wherever they move the text. Afterwards the marks come out, leaving the
-//! offsets at which the tokenizer must not see a control token. Text that spells none is not touched.
+//! offsets at which the tokenizer must not see a control token. Other text is not touched.
 
 use guanaco_tokenizer::Tokenizer;
 
@@ -20,8 +20,9 @@ pub fn is_mark(c: char) -> bool {
     c == ESCAPE || c == LITERAL
 }
 
-pub fn mark(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
-    // The start of a spelling counts at the end of a text, since a template may trim it and append another.
+pub fn escape(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
+    // A partial control token at the end of a text counts too, since a template may trim the text
+    // and append another that completes the token.
     let trimmed = text.trim_end_matches(|c: char| c.is_whitespace() || c.is_control());
     let mut marked = String::with_capacity(text.len());
     for (offset, c) in trimmed.char_indices() {
@@ -40,7 +41,7 @@ pub fn mark(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
 }
 
 /// The text without marks, and the ascending offsets of the characters that had one.
-pub fn unmark(marked: &str) -> (String, Vec<usize>) {
+pub fn unescape(marked: &str) -> (String, Vec<usize>) {
     let mut text = String::with_capacity(marked.len());
     let mut literals = Vec::new();
     let mut chars = marked.chars().peekable();

@@ -3,7 +3,7 @@ use serde_json::{Map, Value};
 /// What a template is given. Messages and tools have the shapes that transformers takes, which are
 /// OpenAI's except that a tool call's `arguments` are an object.
 #[derive(Clone, Copy, Debug)]
-pub struct Conversation<'a> {
+pub struct TemplateInputs<'a> {
     pub messages: &'a [Value],
     pub tools: Option<&'a [Value]>,
     /// End with the opening of the assistant's turn.
@@ -12,7 +12,7 @@ pub struct Conversation<'a> {
     pub kwargs: Option<&'a Map<String, Value>>,
 }
 
-impl<'a> Conversation<'a> {
+impl<'a> TemplateInputs<'a> {
     /// A conversation that the assistant is to answer.
     pub fn new(messages: &'a [Value]) -> Self {
         Self { messages, tools: None, add_generation_prompt: true, kwargs: None }
