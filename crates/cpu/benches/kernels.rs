@@ -50,10 +50,10 @@ fn measure(plan: &mut dyn Plan, tokens: usize) -> Result<(f64, f64), Box<dyn Err
     while spent < Duration::from_millis(500) {
         plan.start_profile();
         plan.step(&batch)?;
-        let product = plan.take_profile().into_iter().find(|op| op.multiplies > 0).ok_or("no product ran")?;
-        let rate = |count: u64| count as f64 / product.time.as_secs_f64();
-        best = (rate(product.weight_bytes).max(best.0), rate(product.multiplies).max(best.1));
-        spent += product.time;
+        let matmul = plan.take_profile().into_iter().find(|op| op.multiplies > 0).ok_or("no matmul ran")?;
+        let rate = |count: u64| count as f64 / matmul.time.as_secs_f64();
+        best = (rate(matmul.weight_bytes).max(best.0), rate(matmul.multiplies).max(best.1));
+        spent += matmul.time;
     }
     Ok(best)
 }

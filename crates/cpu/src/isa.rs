@@ -7,7 +7,7 @@ use crate::simd::{self, Simd};
 /// Names the best instruction set that may be used.
 pub const ISA_VARIABLE: &str = "GUANACO_CPU_ISA";
 
-/// Something to do with an instruction set that is known only at run time.
+/// Code that is generic over the instruction set, to be called with one chosen at run time.
 pub trait WithSimd {
     type Output;
     fn with<S: Simd>(self, s: S) -> Self::Output;

@@ -1,8 +1,30 @@
-//! Where the bytes of packed weights lie.
+//! The layout of packed weights.
 //!
-//! A packed block has one block of each of [`LANES`] rows, field by field. Quantised blocks are then dealt in turn
-//! to [`STRIPES`] distant stripes, so that reading them in order makes several streams. On Zen 3, decoding is
-//! 5 to 10% faster with two than with one or four.
+//! In a file, a row's blocks follow each other. The kernels want a lane for each row, so that one
+//! load gives the same field of [`LANES`] rows and no sum crosses lanes. Packing therefore
+//! interleaves a *row group* of 16 rows, field by field. A field is 4 bytes, the width of a lane,
+//! except for the [short fields](short_fields) such as f16 scales. It reorders bytes and adds none,
+//! so the field at byte `n` of a block is at byte `16 × n` of the packed block. For Q4_0:
+//!
+//! ```text
+//! in the file, 18 bytes     row r   | d | q0 | q1 | q2 | q3 |     d: f16, q: 4 bytes of codes
+//!
+//! packed, 16 × 18 bytes     0       | d of row 0  | d of row 1  | ... | d of row 15  |
+//!                           32      | q0 of row 0 | q0 of row 1 | ... | q0 of row 15 |
+//!                           96      | q1 of row 0 | q1 of row 1 | ... | q1 of row 15 |
+//!                           ...
+//! ```
+//!
+//! Packed blocks are numbered along K and then by row group, and alternate between [`STRIPES`]
+//! distant stripes, so that reading them in order makes two streams. On Zen 3, decode is 5 to 10%
+//! faster with two than with one or four.
+//!
+//! ```text
+//! | block 0 | block 2 | block 4 | ...          | block 1 | block 3 | block 5 | ...          |
+//! |<---------------- stripe 0 ---------------->|<---------------- stripe 1 ---------------->|
+//! ```
+//!
+//! A row of float weights counts as one block whose fields are its values, in a single stripe.
 
 use std::ops::Range;
 
@@ -15,25 +37,26 @@ use crate::simd::{LANES, each, inlined};
 
 pub const STRIPES: usize = 2;
 
-/// Some groups of [`LANES`] rows, packed.
+/// Consecutive row groups of a packed matrix.
 #[derive(Clone, Copy)]
-pub struct Groups<'a> {
+pub struct RowGroups<'a> {
     /// All stripes, whole. Float weights have only one.
     pub bytes: &'a [u8],
-    /// The number of the first block among all of them.
+    /// The index of the first block, counted from the start of `bytes`.
     pub first: usize,
     pub count: usize,
 }
 
-impl<'a> Groups<'a> {
-    /// For a quantised type whose packed blocks have `size` bytes.
+impl<'a> RowGroups<'a> {
+    /// Block `index` from the first on, for a quantised type whose packed blocks have `size` bytes.
     #[inline(always)]
     pub fn block(self, index: usize, size: usize) -> &'a [u8] {
         let index = self.first + index;
         &self.bytes[index % STRIPES * self.stride() + index / STRIPES * size..][..size]
     }
 
-    /// Where block `index` would start in the first stripe if all were spread evenly over the stripes.
+    /// How far the reading of the first stripe has come at block `index`, if every block were split
+    /// evenly among the stripes. Prefetching starts from here.
     #[inline(always)]
     pub fn front(self, index: usize, size: usize) -> *const u8 {
         self.bytes.as_ptr().wrapping_add((self.first + index) * (size / STRIPES))
@@ -49,7 +72,7 @@ impl<'a> Groups<'a> {
 #[derive(Clone, Copy)]
 pub struct Layout {
     ty: WeightType,
-    /// In one row. A float row is a single block.
+    /// The size of one block of one row. A float row is a single block.
     pub block_bytes: usize,
     pub blocks_in_row: usize,
     pub stripes: usize,

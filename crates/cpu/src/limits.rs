@@ -11,7 +11,7 @@ use crate::isa::WithSimd;
 use crate::layout::STRIPES;
 use crate::memory::Region;
 use crate::pool::Pool;
-use crate::simd::{Dot, Ints, LANES, Line, Simd, Terms, prefetch};
+use crate::simd::{Dot, DotOperands, Ints, LANES, Line, Simd, prefetch};
 
 /// Far more than any cache.
 const READ_BYTES: usize = 512 << 20;
@@ -60,7 +60,7 @@ fn best_rate(pool: &mut Pool, units: usize, work: &(dyn Fn(usize) -> usize + Syn
     let amount = (work(0) * units) as f64;
     let rate = |_| {
         let start = Instant::now();
-        pool.share(units, usize::MAX, &|_, claimed| claimed.for_each(|unit| _ = work(unit)));
+        pool.parallel_for(units, usize::MAX, &|_, claimed| claimed.for_each(|unit| _ = work(unit)));
         amount / start.elapsed().as_secs_f64()
     };
     (0..TRIES).map(rate).fold(0.0, f64::max)
@@ -99,7 +99,7 @@ fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
                 for (codes, inputs) in
                     black_box(lines).as_chunks::<G>().0.as_chunks::<8>().0.iter().zip(&inputs)
                 {
-                    let terms = Terms {
+                    let operands = DotOperands {
                         quads: 0..8,
                         codes: crate::simd::inlined(
                             #[inline(always)]
@@ -109,7 +109,7 @@ fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
                         arranged: true,
                         activations: inputs.each_ref(),
                     };
-                    s.dot(terms, scales, &mut totals);
+                    s.dot(operands, scales, &mut totals);
                 }
             }
             black_box(totals);

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use guanaco_graph::{Gate, Graph, Matrix, Op, Value, Wanted};
 
-use crate::kernels::matmul::MAX_JOINED;
+use crate::kernels::matmul::MAX_MATMULS;
 use crate::simd::LANES;
 
-/// One result of a [`Phase::Products`].
-pub struct Joined<'a> {
+/// One result of a [`Phase::MatMuls`].
+pub struct MatMulNode<'a> {
     pub result: Value,
     pub matrix: &'a Matrix,
     pub gate: Option<(&'a Matrix, Gate)>,
@@ -16,11 +16,11 @@ pub struct Joined<'a> {
 
 /// What the threads do between two waits.
 pub enum Phase<'a> {
-    /// Products of one input: it is quantised once, and all their rows are shared out together.
-    Products {
+    /// Matmuls of one input: it is quantised once, and all their rows are shared out together.
+    MatMuls {
         x: Value,
         routing: Option<Value>,
-        joined: Vec<Joined<'a>>,
+        matmuls: Vec<MatMulNode<'a>>,
     },
     Single(Value),
 }
@@ -28,20 +28,20 @@ pub enum Phase<'a> {
 impl Phase<'_> {
     fn inputs(&self, graph: &Graph) -> Vec<Value> {
         match self {
-            Self::Products { x, routing, .. } => [*x].into_iter().chain(*routing).collect(),
+            Self::MatMuls { x, routing, .. } => [*x].into_iter().chain(*routing).collect(),
             Self::Single(node) => graph.nodes()[node.0].op.inputs(),
         }
     }
 
     pub fn results(&self) -> Vec<Value> {
         match self {
-            Self::Products { joined, .. } => joined.iter().map(|product| product.result).collect(),
+            Self::MatMuls { matmuls, .. } => matmuls.iter().map(|matmul| matmul.result).collect(),
             Self::Single(node) => vec![*node],
         }
     }
 }
 
-fn as_product(op: &Op) -> Option<(Value, Option<Value>, &Matrix)> {
+fn as_matmul(op: &Op) -> Option<(Value, Option<Value>, &Matrix)> {
     match op {
         Op::MatMul { x, matrix } => Some((*x, None, matrix)),
         Op::ExpertMatMul { x, routing, matrix } => Some((*x, Some(*routing), matrix)),
@@ -64,36 +64,36 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
     let mut phases: Vec<Phase> = vec![];
     for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Import { .. })) {
         let result = Value(index);
-        if let Some((input, choice, matrix)) = as_product(&node.op) {
-            let product = Joined { result, matrix, gate: None };
+        if let Some((input, choice, matrix)) = as_matmul(&node.op) {
+            let matmul = MatMulNode { result, matrix, gate: None };
             match phases.last_mut() {
-                Some(Phase::Products { x, routing, joined })
+                Some(Phase::MatMuls { x, routing, matmuls })
                     if (*x, *routing) == (input, choice)
-                        && joined.len() < MAX_JOINED
+                        && matmuls.len() < MAX_MATMULS
                         && !ends_step(result)
-                        && !joined.iter().any(|product| ends_step(product.result))
-                        && joined[0].matrix.inputs() == matrix.inputs() =>
+                        && !matmuls.iter().any(|matmul| ends_step(matmul.result))
+                        && matmuls[0].matrix.inputs() == matrix.inputs() =>
                 {
-                    joined.push(product)
+                    matmuls.push(matmul)
                 }
-                _ => phases.push(Phase::Products { x: input, routing: choice, joined: vec![product] }),
+                _ => phases.push(Phase::MatMuls { x: input, routing: choice, matmuls: vec![matmul] }),
             }
             continue;
         }
-        // A gate and its product are finished tile by tile, and never written out.
+        // A gate and its matmul are finished tile by tile, and never written out.
         if let Op::Gated { gate, up, function } = node.op
             && private(gate)
             && private(up)
-            && let Some(Phase::Products { joined, .. }) = phases.last_mut()
+            && let Some(Phase::MatMuls { matmuls, .. }) = phases.last_mut()
             && let [Some(gate_matrix), Some(matrix)] = [gate, up].map(|value| {
-                joined
+                matmuls
                     .iter()
-                    .find(|product| product.result == value && product.gate.is_none())
+                    .find(|matmul| matmul.result == value && matmul.gate.is_none())
                     .map(|p| p.matrix)
             })
         {
-            joined.retain(|product| ![gate, up].contains(&product.result));
-            joined.push(Joined { result, matrix, gate: Some((gate_matrix, function)) });
+            matmuls.retain(|matmul| ![gate, up].contains(&matmul.result));
+            matmuls.push(MatMulNode { result, matrix, gate: Some((gate_matrix, function)) });
             continue;
         }
         phases.push(Phase::Single(result));

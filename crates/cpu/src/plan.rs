@@ -5,8 +5,8 @@ use guanaco_graph::{
     StepOutput, Wanted,
 };
 
-use crate::kernels::attention::Attender;
-use crate::kernels::matmul::Multiplier;
+use crate::kernels::attention::AttentionDriver;
+use crate::kernels::matmul::MatMulDriver;
 use crate::kernels::{PerThread, Scratch};
 use crate::memory::Region;
 use crate::pool::Pool;
@@ -26,8 +26,8 @@ const LAST_BYTES: u64 = 48 << 20;
 /// What a step writes, apart from its values.
 pub struct Machine {
     pub pool: Pool,
-    pub multiplier: Multiplier,
-    pub attender: Attender,
+    pub matmul: MatMulDriver,
+    pub attention: AttentionDriver,
     pub scratch: PerThread<Scratch>,
     /// For each rope, a row per token.
     pub angles: Vec<Vec<f32>>,
@@ -64,12 +64,12 @@ impl<S: Simd> CpuPlan<S> {
 
         let machine = Machine {
             pool,
-            multiplier: Multiplier::new(threads),
-            attender: Attender::new(threads),
+            matmul: MatMulDriver::new(threads),
+            attention: AttentionDriver::new(threads),
             scratch: PerThread::new(threads),
             angles: vec![vec![]; program.ropes.len()],
             pages: program.page_bytes.iter().map(|&bytes| Blocks::new(bytes, "a cache page")).collect(),
-            slots: Blocks::new(program.slot_bytes, "recurrent state"),
+            slots: Blocks::new(program.state_bytes, "recurrent state"),
             non_finite: vec![],
             profile: None,
         };

@@ -1,9 +1,9 @@
 //! The threads that run a step.
 //!
-//! Each thread starts on its own run of the work, so that it reads memory in order and shares no counter, and
-//! then takes from the others' runs. Claims shrink as a run ends, so a slow core delays the rest by one small
-//! claim at most. Nobody waits for a thread that has claimed nothing, which keeps the pool usable
-//! when it has more threads than the system gives it cores.
+//! Each thread starts on its own run of the work, so that it reads memory in order and shares no
+//! counter, and then takes from the others' runs. Claims shrink as a run ends, so a slow core
+//! delays the rest by one small claim at most. Nobody waits for a thread that has claimed nothing,
+//! which keeps the pool usable when it has more threads than the system gives it cores.
 
 #![allow(unsafe_code)]
 
@@ -23,12 +23,12 @@ use crate::{NAME, system};
 
 const MAX_THREADS: usize = 1024;
 
-/// Long enough to span the sampling between two steps.
+/// Long enough to cover the sampling between two steps.
 const PARK_AFTER: Duration = Duration::from_millis(2);
 const SPINS_BEFORE_YIELDING: u32 = 2000;
 
 /// Below this many simple operations, waking another core costs more than it saves.
-const WORTH_SHARING: usize = 16_384;
+const MIN_PARALLEL_COST: usize = 16_384;
 
 type Work<'a> = dyn Fn(usize, Range<usize>) + Sync + 'a;
 type RowWork<'a, T> = dyn Fn(usize, Range<usize>, &mut [T]) + Sync + 'a;
@@ -40,9 +40,9 @@ struct Counter(AtomicUsize);
 /// Unclaimed units: the first in the low half, and the end in the high half.
 #[derive(Default)]
 #[repr(align(128))]
-struct Run(AtomicU64);
+struct WorkRange(AtomicU64);
 
-impl Run {
+impl WorkRange {
     fn offer(&self, units: Range<usize>) {
         self.0.store(units.start as u64 | (units.end as u64) << 32, Release);
     }
@@ -56,10 +56,10 @@ impl Run {
     }
 }
 
-struct Board {
+struct PoolState {
     job: UnsafeCell<Option<*const Work<'static>>>,
     /// One for each thread.
-    runs: Vec<Run>,
+    runs: Vec<WorkRange>,
     jobs_offered: Counter,
     unfinished: Counter,
     parked: Counter,
@@ -67,18 +67,19 @@ struct Board {
     closing: AtomicBool,
 }
 
-// SAFETY: `job` is written only while no units are unfinished and read only by a thread that holds some,
-// and the work that it points to is `Sync`.
-unsafe impl Sync for Board {}
+// SAFETY: `job` is written only while no units are unfinished and read only by a thread that holds
+// some, and the work that it points to is `Sync`.
+unsafe impl Sync for PoolState {}
 // SAFETY: as for `Sync`.
-unsafe impl Send for Board {}
+unsafe impl Send for PoolState {}
 
-impl Board {
+impl PoolState {
     fn work_until_all_claimed(&self, thread: usize) {
         for run in self.runs[thread..].iter().chain(&self.runs[..thread]) {
             let mut finished = 0;
             while let Some(units) = run.claim() {
-                // SAFETY: `Pool::share` neither returns nor writes `job` before the units just claimed are finished.
+                // SAFETY: `Pool::parallel_for` neither returns nor writes `job` before the units
+                // just claimed are finished.
                 let work = unsafe { (*self.job.get()).map(|work| &*work) }.expect("units come with a job");
                 finished += units.len();
                 if catch_unwind(AssertUnwindSafe(|| work(thread, units))).is_err() {
@@ -107,8 +108,8 @@ impl Board {
     }
 }
 
-/// Spins, then yields. Returns false if `patience` ran out first.
-fn wait_until(ready: impl Fn() -> bool, patience: Duration) -> bool {
+/// Spins, then yields. Returns false if `timeout` ran out first.
+fn wait_until(ready: impl Fn() -> bool, timeout: Duration) -> bool {
     for _ in 0..SPINS_BEFORE_YIELDING {
         if ready() {
             return true;
@@ -117,7 +118,7 @@ fn wait_until(ready: impl Fn() -> bool, patience: Duration) -> bool {
     }
     let start = Instant::now();
     while !ready() {
-        if start.elapsed() > patience {
+        if start.elapsed() > timeout {
             return false;
         }
         thread::yield_now();
@@ -126,7 +127,7 @@ fn wait_until(ready: impl Fn() -> bool, patience: Duration) -> bool {
 }
 
 pub struct Pool {
-    board: Arc<Board>,
+    state: Arc<PoolState>,
     workers: Vec<JoinHandle<()>>,
 }
 
@@ -141,62 +142,62 @@ impl Pool {
         if threads > MAX_THREADS {
             return Err(refuse(format!("the most is {MAX_THREADS}")));
         }
-        let board = Arc::new(Board {
+        let state = Arc::new(PoolState {
             job: UnsafeCell::new(None),
-            runs: (0..threads).map(|_| Run::default()).collect(),
+            runs: (0..threads).map(|_| WorkRange::default()).collect(),
             jobs_offered: Counter::default(),
             unfinished: Counter::default(),
             parked: Counter::default(),
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         });
-        let mut pool = Self { board, workers: vec![] };
+        let mut pool = Self { state, workers: vec![] };
         for index in 1..threads {
-            let board = Arc::clone(&pool.board);
+            let state = Arc::clone(&pool.state);
             let builder = thread::Builder::new().name(format!("guanaco-cpu-{index}"));
             pool.workers
-                .push(builder.spawn(move || board.serve(index)).map_err(|error| refuse(error.to_string()))?);
+                .push(builder.spawn(move || state.serve(index)).map_err(|error| refuse(error.to_string()))?);
         }
         Ok(pool)
     }
 
     pub fn threads(&self) -> usize {
-        self.board.runs.len()
+        self.state.runs.len()
     }
 
-    /// Calls `work(thread, range)` on ranges that together cover `0..units` once. `cost` is roughly the
-    /// number of simple operations in all of it.
-    pub fn share(&mut self, units: usize, cost: usize, work: &Work<'_>) {
-        if self.workers.is_empty() || !(2..=u32::MAX as usize).contains(&units) || cost < WORTH_SHARING {
+    /// Calls `work(thread, range)` on ranges that together cover `0..units` once. `cost` is roughly
+    /// the number of simple operations in all of it.
+    pub fn parallel_for(&mut self, units: usize, cost: usize, work: &Work<'_>) {
+        if self.workers.is_empty() || !(2..=u32::MAX as usize).contains(&units) || cost < MIN_PARALLEL_COST {
             return work(0, 0..units);
         }
-        let board = &*self.board;
-        // SAFETY: no units are unfinished, so no other thread reads `job`. The lifetime is erased only until
-        // the wait below ends, and nothing in between unwinds.
+        let state = &*self.state;
+        // SAFETY: no units are unfinished, so no other thread reads `job`. The lifetime is erased
+        // only until the wait below ends, and nothing in between unwinds.
         unsafe {
             let work = std::mem::transmute::<*const Work<'_>, *const Work<'static>>(work);
-            *board.job.get() = Some(work);
+            *state.job.get() = Some(work);
         }
-        board.unfinished.0.store(units, Relaxed);
+        state.unfinished.0.store(units, Relaxed);
         let boundary =
-            |thread: usize| (units as u64 * thread as u64).div_ceil(board.runs.len() as u64) as usize;
-        for (thread, run) in board.runs.iter().enumerate() {
+            |thread: usize| (units as u64 * thread as u64).div_ceil(state.runs.len() as u64) as usize;
+        for (thread, run) in state.runs.iter().enumerate() {
             run.offer(boundary(thread)..boundary(thread + 1));
         }
-        board.jobs_offered.0.fetch_add(1, SeqCst);
-        if board.parked.0.load(SeqCst) > 0 {
+        state.jobs_offered.0.fetch_add(1, SeqCst);
+        if state.parked.0.load(SeqCst) > 0 {
             self.workers.iter().for_each(|worker| worker.thread().unpark());
         }
-        board.work_until_all_claimed(0);
-        wait_until(|| board.unfinished.0.load(Acquire) == 0, Duration::MAX);
-        assert!(!board.panicked.swap(false, Relaxed), "a CPU kernel panicked");
+        state.work_until_all_claimed(0);
+        wait_until(|| state.unfinished.0.load(Acquire) == 0, Duration::MAX);
+        assert!(!state.panicked.swap(false, Relaxed), "a CPU kernel panicked");
     }
 
     /// Calls `work(thread, rows, their part of out)`, for rows of `width` items.
-    pub fn share_rows<T: Send>(&mut self, out: &mut [T], width: usize, cost: usize, work: &RowWork<T>) {
+    pub fn parallel_rows<T: Send>(&mut self, out: &mut [T], width: usize, cost: usize, work: &RowWork<T>) {
         let rows = out.len() / width;
         let out = Shared::new(out);
-        self.share(rows, cost, &|thread, rows| {
+        self.parallel_for(rows, cost, &|thread, rows| {
             // SAFETY: each row is claimed once.
             work(thread, rows.clone(), unsafe { out.part_mut(rows.start * width, rows.len() * width) })
         });
@@ -205,10 +206,10 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.board.closing.store(true, SeqCst);
+        self.state.closing.store(true, SeqCst);
         for worker in self.workers.drain(..) {
             worker.thread().unpark();
-            // A kernel's panic has already been reported by `share`.
+            // A kernel's panic has already been reported by `parallel_for`.
             let _ = worker.join();
         }
     }
@@ -226,8 +227,8 @@ mod tests {
                 thread::sleep(3 * PARK_AFTER);
             }
             let mut rows = vec![0; 3 * (round % 67)];
-            pool.share_rows(&mut rows, 3, usize::MAX, &|_, range, part| {
-                part.iter_mut().zip(3 * range.start..).for_each(|(slot, index)| *slot += index + 1);
+            pool.parallel_rows(&mut rows, 3, usize::MAX, &|_, range, part| {
+                part.iter_mut().zip(3 * range.start..).for_each(|(cell, index)| *cell += index + 1);
             });
             assert!(rows.iter().copied().eq(1..=rows.len()));
         }
@@ -237,9 +238,9 @@ mod tests {
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
         let mut pool = Pool::start(Some(3)).unwrap();
         let failing = |_, range: Range<usize>| assert!(!range.contains(&40));
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.share(64, usize::MAX, &failing))).is_err());
+        assert!(catch_unwind(AssertUnwindSafe(|| pool.parallel_for(64, usize::MAX, &failing))).is_err());
         let count = AtomicUsize::new(0);
-        pool.share(64, usize::MAX, &|_, range| _ = count.fetch_add(range.len(), Relaxed));
+        pool.parallel_for(64, usize::MAX, &|_, range| _ = count.fetch_add(range.len(), Relaxed));
         assert_eq!(count.into_inner(), 64);
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use guanaco_graph::OpTime;
 
-use crate::kernels::matmul::{Multiplier, Product};
+use crate::kernels::matmul::{FusedMatMul, MatMulDriver};
 use crate::program::{Instruction, Program};
 
 pub struct Profile {
@@ -18,8 +18,8 @@ impl Profile {
         let mut profile = Self { kinds: vec![], totals: vec![] };
         for (instruction, results) in &program.instructions {
             let name = match instruction {
-                Instruction::Products { routing, products, .. } => {
-                    let shapes = products.iter().flat_map(Product::matrices);
+                Instruction::MatMuls { routing, matmuls, .. } => {
+                    let shapes = matmuls.iter().flat_map(FusedMatMul::matrices);
                     let shapes = shapes.map(|m| format!("{} {}x{}", m.tensor.ty(), m.inputs(), m.outputs()));
                     let op = if routing.is_some() { "ExpertMatMul" } else { "MatMul" };
                     format!("{op} {}", shapes.collect::<Vec<_>>().join(" + "))
@@ -41,20 +41,20 @@ impl Profile {
         profile
     }
 
-    /// `multiplier` has just run the instruction, if it is one of products.
+    /// `driver` has just run the instruction, if it is one of matmuls.
     pub fn record<S>(
         &mut self,
         index: usize,
         instruction: &Instruction<S>,
-        multiplier: &Multiplier,
+        driver: &MatMulDriver,
         time: Duration,
     ) {
         let total = &mut self.totals[self.kinds[index]];
         (total.calls, total.time) = (total.calls + 1, total.time + time);
-        if let Instruction::Products { products, .. } = instruction {
-            let (entries, experts) = multiplier.last_work();
-            for matrix in products.iter().flat_map(Product::matrices) {
-                total.multiplies += (entries * matrix.inputs() * matrix.outputs()) as u64;
+        if let Instruction::MatMuls { matmuls, .. } = instruction {
+            let (tokens, experts) = driver.last_work();
+            for matrix in matmuls.iter().flat_map(FusedMatMul::matrices) {
+                total.multiplies += (tokens * matrix.inputs() * matrix.outputs()) as u64;
                 total.weight_bytes += (experts * matrix.tensor.row_bytes() * matrix.outputs()) as u64;
             }
         }

@@ -5,7 +5,7 @@ use guanaco_quant::Tensor;
 
 use crate::kernels::attention::CacheLayout;
 use crate::kernels::kv_page::HeadFormat;
-use crate::kernels::matmul::{Factor, Product};
+use crate::kernels::matmul::{FusedMatMul, MatrixKernel};
 use crate::kernels::recurrent::Scan;
 use crate::lower::{self, Arena, Phase};
 use crate::simd::Simd;
@@ -13,10 +13,10 @@ use crate::weights::Weight;
 
 /// A phase with what was prepared for it.
 pub enum Instruction<S> {
-    Products {
+    MatMuls {
         x: Value,
         routing: Option<Value>,
-        products: Vec<Product<S>>,
+        matmuls: Vec<FusedMatMul<S>>,
     },
     Embed {
         weight: usize,
@@ -27,21 +27,22 @@ pub enum Instruction<S> {
         table: usize,
     },
     Scan(Scan),
-    /// The node's op says it all.
+    /// Needs nothing beyond the node's op.
     Plain,
 }
 
-/// What a step only reads.
+/// The compiled graph, which a step only reads.
 pub struct Program<S> {
     pub s: S,
     pub graph: Graph,
     pub instructions: Vec<(Instruction<S>, Vec<Value>)>,
     pub weights: Vec<Weight>,
-    /// How many of the weights, from the first on, are multiplied. A table that is only looked up is never packed.
+    /// How many of the weights, from the first on, are multiplied. A table that is only looked up
+    /// is never packed.
     pub matrices: usize,
     pub caches: Vec<CacheLayout>,
     pub page_bytes: Vec<usize>,
-    pub slot_bytes: usize,
+    pub state_bytes: usize,
     /// The distinct ones: their angles are computed once in a step, not in every layer.
     pub ropes: Vec<Rope>,
     pub arena: Arena,
@@ -60,7 +61,7 @@ impl<S: Simd> Program<S> {
             matrices: 0,
             caches,
             page_bytes,
-            slot_bytes: 0,
+            state_bytes: 0,
             ropes: vec![],
             arena: Arena::plan(graph, &phases, options.guarded),
         };
@@ -82,7 +83,7 @@ impl<S: Simd> Program<S> {
             weights: sizes.map(|bytes| bytes as u64).sum(),
             scratch: ((self.arena.width * size_of::<f32>()) as u64).saturating_mul(max_tokens as u64),
             pages: self.page_bytes.iter().map(|&bytes| bytes as u64).collect(),
-            slot: self.slot_bytes as u64,
+            slot: self.state_bytes as u64,
         }
     }
 
@@ -105,13 +106,14 @@ impl<S: Simd> Program<S> {
     fn prepare(&mut self, graph: &Graph, phase: &Phase) -> Instruction<S> {
         let node = match phase {
             Phase::Single(value) => &graph.nodes()[value.0],
-            Phase::Products { x, routing, joined } => {
-                let mut factor = |matrix: &Matrix| Factor::new(matrix, self.weight_index(&matrix.tensor));
-                let products = joined.iter().map(|joined| Product {
-                    factor: factor(joined.matrix),
-                    gate: joined.gate.map(|(matrix, function)| (factor(matrix), function)),
+            Phase::MatMuls { x, routing, matmuls } => {
+                let mut kernel =
+                    |matrix: &Matrix| MatrixKernel::new(matrix, self.weight_index(&matrix.tensor));
+                let matmuls = matmuls.iter().map(|node| FusedMatMul {
+                    main: kernel(node.matrix),
+                    gate: node.gate.map(|(matrix, function)| (kernel(matrix), function)),
                 });
-                return Instruction::Products { x: *x, routing: *routing, products: products.collect() };
+                return Instruction::MatMuls { x: *x, routing: *routing, matmuls: matmuls.collect() };
             }
         };
         match &node.op {
@@ -129,9 +131,9 @@ impl<S: Simd> Program<S> {
                     recurrence,
                     node.shape.width(),
                     graph.states()[state.0],
-                    self.slot_bytes,
+                    self.state_bytes,
                 );
-                self.slot_bytes += scan.state_bytes();
+                self.state_bytes += scan.state_bytes();
                 Instruction::Scan(scan)
             }
             _ => Instruction::Plain,

@@ -10,7 +10,7 @@ use memmap2::MmapRaw;
 
 use crate::memory::Region;
 
-/// The pages of one pool, or the recurrent slots.
+/// The KV cache pages of one pool, or the sequences' recurrent states.
 pub struct Blocks {
     bytes: usize,
     what: &'static str,

@@ -9,7 +9,7 @@ use bytemuck::{cast_slice, cast_slice_mut};
 use guanaco_graph::{Batch, DeviceError, Observer, Op, Rows, Value};
 
 use crate::kernels::attention::Layer;
-use crate::kernels::matmul::{MAX_JOINED, Work};
+use crate::kernels::matmul::{MAX_MATMULS, Work};
 use crate::kernels::{Scratch, route, rows};
 use crate::memory::Shared;
 use crate::plan::Machine;
@@ -19,7 +19,7 @@ use crate::simd::Simd;
 /// A NaN that no kernel makes.
 const GUARD: u32 = 0x7fc0_5afe;
 
-/// What lies outside the arena.
+/// The memory of a step's values that are not in the arena.
 pub enum Ends<'a> {
     /// The value that the step ends with, between guards if the arena has them.
     Result(Value, Shared<'a, f32>),
@@ -70,10 +70,10 @@ impl<'a, S: Simd> Step<'a, S> {
                 continue;
             }
             let start = machine.profile.is_some().then(Instant::now);
-            let mut outputs: [&mut [f32]; MAX_JOINED] = Default::default();
+            let mut outputs: [&mut [f32]; MAX_MATMULS] = Default::default();
             for (output, &value) in outputs.iter_mut().zip(results) {
-                // SAFETY: the arena and the cut keep a phase's results apart from each other and from its
-                // inputs, and these slices end with the phase.
+                // SAFETY: the arena and the cut keep a phase's results apart from each other and
+                // from its inputs, and these slices end with the phase.
                 *output = unsafe {
                     match self.place(value) {
                         Place::Within(memory, start) => memory.part_mut(start, self.len(value)),
@@ -93,11 +93,10 @@ impl<'a, S: Simd> Step<'a, S> {
                 }
             }
             if let (Some(profile), Some(start)) = (&mut machine.profile, start) {
-                profile.record(index, instruction, &machine.multiplier, start.elapsed());
+                profile.record(index, instruction, &machine.matmul, start.elapsed());
             }
-            if let (Some(observer), Instruction::Products { x, products, .. }) = (&mut observer, instruction)
-            {
-                machine.multiplier.observe(products, self.input(*x), observer);
+            if let (Some(observer), Instruction::MatMuls { x, matmuls, .. }) = (&mut observer, instruction) {
+                machine.matmul.observe(matmuls, self.input(*x), observer);
             }
         }
         Ok(())
@@ -129,7 +128,8 @@ impl<'a, S: Simd> Step<'a, S> {
 
     /// Only for an input of the phase that is running.
     fn input(&self, value: Value) -> &'a [f32] {
-        // SAFETY: the arena and the cut keep a phase's inputs apart from its results, which are all that it writes.
+        // SAFETY: the arena and the cut keep a phase's inputs apart from its results, which are all
+        // that it writes.
         unsafe {
             match self.place(value) {
                 Place::Within(memory, start) => memory.part(start, self.len(value)),
@@ -165,7 +165,7 @@ impl<'a, S: Simd> Step<'a, S> {
             let width = 2 * rope.frequencies.len();
             angles.resize(batch.tokens.len() * width, 0.0);
             let cost = 32 * angles.len();
-            machine.pool.share_rows(angles, width, cost, &|_, rows, out| {
+            machine.pool.parallel_rows(angles, width, cost, &|_, rows, out| {
                 for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
                     rows::rope_angles(rope, batch.position_of(row), out);
                 }
@@ -183,10 +183,10 @@ impl<'a, S: Simd> Step<'a, S> {
         let Program { s, weights, graph, .. } = self.program;
         let (s, batch, op) = (*s, self.batch, &graph.nodes()[result.0].op);
         match (instruction, op) {
-            (Instruction::Products { x, routing, products }, _) => {
+            (Instruction::MatMuls { x, routing, matmuls }, _) => {
                 let choices = routing.map(|routing| cast_slice(self.input(routing)));
-                let work = Work { products, weights, x: self.input(*x), choices };
-                machine.multiplier.run(s, &mut machine.pool, work, outputs);
+                let work = Work { matmuls, weights, x: self.input(*x), choices };
+                machine.matmul.run(s, &mut machine.pool, work, outputs);
             }
             (Instruction::Scan(scan), _) => {
                 scan.run(
@@ -203,15 +203,15 @@ impl<'a, S: Simd> Step<'a, S> {
                 let layer = Layer { s, op, cache, window: &graph.pools()[cache.pool], batch };
                 let (pool, pages) = (&mut machine.pool, &mut machine.pages[cache.pool]);
                 if let Some(stored) = op.store {
-                    machine.attender.store(pool, &layer, stored.map(|value| self.input(value)), pages);
+                    machine.attention.store(pool, &layer, stored.map(|value| self.input(value)), pages);
                 }
-                machine.attender.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
+                machine.attention.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
             }
             _ => {
                 let (width, out) = (self.width(result), &mut *outputs[0]);
                 let cost = out.len().max(self.rows(result) * 256);
                 let (scratch, angles) = (&machine.scratch, &machine.angles);
-                machine.pool.share_rows(out, width, cost, &|thread, rows, out| {
+                machine.pool.parallel_rows(out, width, cost, &|thread, rows, out| {
                     let scratch = &mut *scratch.get(thread);
                     for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
                         self.execute_row(instruction, op, row, out, angles, scratch);
@@ -289,9 +289,9 @@ mod tests {
     use super::*;
     use crate::isa::{Isa, WithSimd};
 
-    struct Trespass(isize);
+    struct StrayWrite(isize);
 
-    impl WithSimd for Trespass {
+    impl WithSimd for StrayWrite {
         type Output = Result<(), DeviceError>;
 
         /// Writes one number, counted from the start of a value of five.
@@ -313,7 +313,8 @@ mod tests {
 
     #[test]
     fn a_write_just_outside_a_value_is_an_overrun() {
-        let overruns = |at| matches!(Isa::present()[0].apply(Trespass(at)), Err(DeviceError::Overrun { .. }));
+        let overruns =
+            |at| matches!(Isa::present()[0].apply(StrayWrite(at)), Err(DeviceError::Overrun { .. }));
         assert_eq!([-1, 0, 4, 5].map(overruns), [true, false, false, true]);
     }
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-/// One per physical core, within the process's affinity and CPU quota. Hardware threads of one core share
-/// the units that the kernels already fill.
+/// One per physical core, within the process's affinity and CPU quota. Hardware threads of one core
+/// share the units that the kernels already fill.
 pub fn default_threads() -> usize {
     let allowed = std::thread::available_parallelism().map_or(1, usize::from);
     allowed.min(num_cpus::get_physical()).max(1)
@@ -17,7 +17,8 @@ pub fn cpu_name() -> String {
     brand.unwrap_or(std::env::consts::ARCH).into()
 }
 
-/// The machine's memory, or the limit of a container or of `ulimit` if that is less. `None` if the system won't say.
+/// The machine's memory, or the limit of a container or of `ulimit` if that is less. `None` if the
+/// system won't say.
 pub fn total_memory() -> Option<u64> {
     least_memory(sysinfo::System::total_memory, |limit, _| limit)
 }
@@ -27,8 +28,8 @@ pub fn available_memory() -> Option<u64> {
     least_memory(sysinfo::System::available_memory, u64::saturating_sub)
 }
 
-/// Bytes that can be taken before an allocation fails or the process is killed. `None` on systems that add swap
-/// as they need it.
+/// Bytes that can be taken before an allocation fails or the process is killed. `None` on systems
+/// that add swap as they need it.
 pub fn memory_left() -> Option<u64> {
     let with_swap = |system: &sysinfo::System| system.available_memory() + system.free_swap();
     cfg!(target_os = "linux").then(|| least_memory(with_swap, u64::saturating_sub))?

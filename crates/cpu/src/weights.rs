@@ -6,7 +6,7 @@ use guanaco_graph::DeviceError;
 use guanaco_quant::{Tensor, decode};
 
 use crate::kernels::Scratch;
-use crate::layout::{Groups, Layout, STRIPES};
+use crate::layout::{Layout, RowGroups, STRIPES};
 use crate::memory::Region;
 use crate::pool::Pool;
 use crate::simd::LANES;
@@ -19,7 +19,7 @@ const HUGE_PAGE: usize = 2 << 20;
 pub struct Weight {
     tensor: Tensor,
     layout: Layout,
-    /// Of one expert. Its last group is filled up with its last row.
+    /// The rows of one expert. Its last row group is padded with copies of its last row.
     rows: usize,
     packed: Option<Region>,
 }
@@ -57,7 +57,7 @@ impl Weight {
                 .zip(stripe.chunks_mut(layout.stripe_bytes(batch)))
                 .for_each(|(parts, part)| parts.push(part));
         }
-        pool.share_rows(&mut batches, 1, bytes, &|_, claimed, batches| {
+        pool.parallel_rows(&mut batches, 1, bytes, &|_, claimed, batches| {
             let mut rows = vec![0; LANES * self.tensor.row_bytes()];
             for (index, stripes) in claimed.zip(batches) {
                 let groups = index * batch..groups.min((index + 1) * batch);
@@ -71,11 +71,16 @@ impl Weight {
         Ok(())
     }
 
-    /// Some groups of one expert.
-    pub fn groups<'a>(&'a self, expert: usize, groups: Range<usize>, scratch: &'a mut Scratch) -> Groups<'a> {
+    /// Some row groups of one expert: from the packed copy, or else packed into `scratch` now.
+    pub fn groups<'a>(
+        &'a self,
+        expert: usize,
+        groups: Range<usize>,
+        scratch: &'a mut Scratch,
+    ) -> RowGroups<'a> {
         let (first, count) = (expert * self.rows.div_ceil(LANES) + groups.start, groups.len());
         if let Some(bytes) = self.packed() {
-            return Groups { bytes, first: first * self.layout.blocks_in_row, count };
+            return RowGroups { bytes, first: first * self.layout.blocks_in_row, count };
         }
         let stripe_bytes = self.layout.stripe_bytes(count);
         let size = self.layout.stripes * stripe_bytes;
@@ -83,10 +88,11 @@ impl Weight {
         let mut parts = bytes.chunks_mut(stripe_bytes);
         let mut stripes: [_; STRIPES] = std::array::from_fn(|_| parts.next().unwrap_or_default());
         self.pack_groups(first..first + count, rows, &mut stripes);
-        Groups { bytes, first: 0, count }
+        RowGroups { bytes, first: 0, count }
     }
 
-    /// Decodes one row, from the packed copy if there is one so that the source can stay out of memory.
+    /// Decodes one row, from the packed copy if there is one so that the source can stay out of
+    /// memory.
     pub fn decode_row(&self, index: usize, out: &mut [f32], scratch: &mut Scratch) {
         let (ty, row) = (self.tensor.ty(), scratch.take::<u8>(self.tensor.row_bytes()));
         let Some(packed) = self.packed() else {
@@ -105,7 +111,7 @@ impl Weight {
         self.tensor.rows() / self.rows * self.rows.div_ceil(LANES)
     }
 
-    /// Groups are numbered through all experts.
+    /// Row groups are numbered through all experts.
     fn rows_of(&self, group: usize) -> Range<usize> {
         let per_expert = self.rows.div_ceil(LANES);
         let (start, first) = (group / per_expert * self.rows, group % per_expert * LANES);

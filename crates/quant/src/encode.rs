@@ -1,4 +1,5 @@
-//! Plain encoders. Their rounding is part of the format: a converted file has the bytes that other tools write.
+//! Plain encoders. Their rounding is part of the format: a converted file has the bytes that other
+//! tools write.
 
 use half::{bf16, f16};
 
@@ -17,7 +18,8 @@ fn alternatives(refused: WeightType) -> String {
     names.join(", ")
 }
 
-/// Stores the whole blocks in `values` as `ty`, stopping at the end of the shorter of the two slices.
+/// Stores the whole blocks in `values` as `ty`, stopping at the end of the shorter of the two
+/// slices.
 pub fn encode(ty: WeightType, values: &[f32], out: &mut [u8]) -> Result<(), NoQuantiser> {
     match ty {
         WeightType::F32 => each_block(values, out, |&[value], out| *out = value.to_le_bytes()),
@@ -52,7 +54,8 @@ fn q8_0(values: &[f32; 32], block: &mut [u8; 34]) {
     }
 }
 
-/// The first value of the largest magnitude becomes -8, the one level without an opposite. Ties round up.
+/// The first value of the largest magnitude becomes -8, the one level without an opposite. Ties
+/// round up.
 fn q4_0(values: &[f32; 32], block: &mut [u8; 18]) {
     let largest = largest_magnitude(values).to_bits();
     let extreme = values.iter().copied().find(|value| *value != 0.0 && value.abs().to_bits() == largest);
@@ -63,7 +66,8 @@ fn q4_0(values: &[f32; 32], block: &mut [u8; 18]) {
     }
 }
 
-/// Magnitudes order as their bits do, which vectorises, and lets a NaN reach the scale instead of vanishing.
+/// Magnitudes order as their bits do, which vectorises, and lets a NaN reach the scale instead of
+/// vanishing.
 fn largest_magnitude(values: &[f32; 32]) -> f32 {
     f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
 }

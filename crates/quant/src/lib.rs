@@ -1,4 +1,5 @@
-//! Weight formats: block layouts, scalar decoding and quantisers, and the [`Tensor`] that carries them.
+//! Weight formats: block layouts, scalar decoding and quantisers, and the [`Tensor`] that carries
+//! them.
 
 #![forbid(unsafe_code)]
 

@@ -8,16 +8,18 @@ use crate::{WeightType, decode};
 
 /// The stored bytes of a tensor.
 ///
-/// Reading by row lets a checkpoint present permuted, split or stacked weights without a copy of them.
+/// Reading by row lets a checkpoint present permuted, split or stacked weights without a copy of
+/// them.
 pub trait RowSource: Send + Sync {
-    /// The bytes of row `index`, borrowed where they are stored as they stand and otherwise assembled in
-    /// `scratch`, which is exactly one row long.
+    /// The bytes of row `index`, borrowed where they are stored as they stand and otherwise
+    /// assembled in `scratch`, which is exactly one row long.
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8];
 
     /// Says that `rows` need not stay resident. They remain readable.
     fn release(&self, _rows: Range<usize>) {}
 
-    /// All the rows, if they lie in order in a mapped file. The memory pages that hold them are mapped whole.
+    /// All the rows, if they lie in order in a mapped file. The memory pages that hold them are
+    /// mapped whole.
     fn mapped(&self) -> Option<&[u8]> {
         None
     }

@@ -85,7 +85,8 @@ impl WeightType {
         self.block_values() == 1
     }
 
-    /// The size of `values` values, or `None` if they don't fill whole blocks or the size overflows.
+    /// The size of `values` values, or `None` if they don't fill whole blocks or the size
+    /// overflows.
     pub fn bytes_for(self, values: usize) -> Option<usize> {
         if !values.is_multiple_of(self.block_values()) {
             return None;

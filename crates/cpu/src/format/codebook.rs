@@ -1,14 +1,15 @@
 //! Types whose values come from a codebook. `guanaco_quant` describes their layouts.
 //!
-//! Eight values are first brought into one word, a nibble each: three bits name the level and the fourth is
-//! the sign. Byte `i` has value `i` below value `i + 4`, so from there they unpack like any four-bit type,
-//! and one gather serves two quads. IQ3 entries have four values, and use the low nibbles alone.
+//! Eight values are first brought into one word, a nibble each: three bits name the level and the
+//! fourth is the sign. Byte `i` has value `i` below value `i + 4`, so from there they unpack like
+//! any four-bit type, and one gather serves two quads. IQ3 entries have four values, and use the
+//! low nibbles alone.
 
 #![allow(non_camel_case_types)]
 
 use guanaco_quant::{WeightType, codebook};
 
-use super::{Block, Format, Recipe, bits_of_bytes, spread_bits, spread_nibbles, with_offset};
+use super::{Block, Encoding, Format, bits_of_bytes, spread_bits, spread_nibbles, with_offset};
 use crate::simd::{Ints, LANES, Simd, ZERO};
 
 /// Magnitudes, ascending, with the largest repeated to fill the table.
@@ -104,7 +105,8 @@ fn top_nibble_scales<S: Simd>(block: Block<S>, offset: usize, stride: usize) -> 
     odd_scales(block.s, bytes)
 }
 
-/// `count` bits from bit `bit` on, in an array of bits stored from `offset` on. They lie within one word.
+/// `count` bits from bit `bit` on, in an array of bits stored from `offset` on. They lie within one
+/// word.
 #[inline(always)]
 fn bit_field<S: Simd>(block: Block<S>, offset: usize, bit: usize, count: usize) -> S::I {
     (block.word(offset + bit / 32 * 4) >> (bit % 32)) & ((1 << count) - 1)
@@ -121,7 +123,7 @@ pub struct IQ1_S;
 
 impl Format for IQ1_S {
     const TYPE: WeightType = WeightType::IQ1_S;
-    const RECIPE: Recipe = Recipe::codebook(32, 9);
+    const ENCODING: Encoding = Encoding::codebook(32, 9);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -131,7 +133,7 @@ impl Format for IQ1_S {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(0) * block.s.float(1.0 / 8.0)
     }
 
@@ -147,7 +149,7 @@ pub struct IQ1_M;
 
 impl Format for IQ1_M {
     const TYPE: WeightType = WeightType::IQ1_M;
-    const RECIPE: Recipe = Recipe::codebook(16, 9);
+    const ENCODING: Encoding = Encoding::codebook(16, 9);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -158,7 +160,7 @@ impl Format for IQ1_M {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         // An f16, scattered over the top nibbles of the four 16-bit scale fields.
         let mut half = block.s.int(0);
         for nibble in 0..4 {
@@ -185,7 +187,7 @@ pub struct IQ2_XXS;
 
 impl Format for IQ2_XXS {
     const TYPE: WeightType = WeightType::IQ2_XXS;
-    const RECIPE: Recipe = Recipe::codebook(32, 43);
+    const ENCODING: Encoding = Encoding::codebook(32, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -195,7 +197,7 @@ impl Format for IQ2_XXS {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(0) * block.s.float(1.0 / 8.0)
     }
 
@@ -209,7 +211,7 @@ pub struct IQ2_XS;
 
 impl Format for IQ2_XS {
     const TYPE: WeightType = WeightType::IQ2_XS;
-    const RECIPE: Recipe = Recipe::codebook(16, 43);
+    const ENCODING: Encoding = Encoding::codebook(16, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -219,7 +221,7 @@ impl Format for IQ2_XS {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(0) * block.s.float(1.0 / 8.0)
     }
 
@@ -233,7 +235,7 @@ pub struct IQ2_S;
 
 impl Format for IQ2_S {
     const TYPE: WeightType = WeightType::IQ2_S;
-    const RECIPE: Recipe = Recipe::codebook(16, 43);
+    const ENCODING: Encoding = Encoding::codebook(16, 43);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -244,7 +246,7 @@ impl Format for IQ2_S {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(0) * block.s.float(1.0 / 8.0)
     }
 
@@ -258,7 +260,7 @@ pub struct IQ3_XXS;
 
 impl Format for IQ3_XXS {
     const TYPE: WeightType = WeightType::IQ3_XXS;
-    const RECIPE: Recipe = Recipe::codebook(32, 62);
+    const ENCODING: Encoding = Encoding::codebook(32, 62);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -269,7 +271,7 @@ impl Format for IQ3_XXS {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(0) * block.s.float(1.0 / 4.0)
     }
 
@@ -283,7 +285,7 @@ pub struct IQ3_S;
 
 impl Format for IQ3_S {
     const TYPE: WeightType = WeightType::IQ3_S;
-    const RECIPE: Recipe = Recipe::codebook(32, 15);
+    const ENCODING: Encoding = Encoding::codebook(32, 15);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {

@@ -5,12 +5,12 @@
 use guanaco_quant::WeightType;
 
 use super::small_blocks::IQ4_CODES;
-use super::{Block, Format, Recipe, Zero, bits_of_bytes, spread_crumbs, spread_nibbles};
+use super::{Block, Encoding, Format, ZeroPoint, bits_of_bytes, spread_nibbles, spread_two_bit_fields};
 use crate::simd::{Ints, Simd};
 
 /// Two-bit fields stored from `offset` on, four chunks to 32 bytes, moved to bit `to`.
 #[inline(always)]
-fn crumbs<S: Simd>(block: Block<S>, offset: usize, chunk: usize, quad: usize, to: usize) -> S::I {
+fn two_bit_fields<S: Simd>(block: Block<S>, offset: usize, chunk: usize, quad: usize, to: usize) -> S::I {
     bits_of_bytes(block.word(offset + 32 * (chunk / 4) + 4 * quad), 2 * (chunk % 4), 2, to)
 }
 
@@ -28,11 +28,11 @@ pub struct Q2_K;
 
 impl Format for Q2_K {
     const TYPE: WeightType = WeightType::Q2_K;
-    const RECIPE: Recipe = Recipe::new(16, 3, Zero::Minimum);
+    const ENCODING: Encoding = Encoding::new(16, 3, ZeroPoint::Minimum);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        crumbs(block, 16, chunk, quad, 0)
+        two_bit_fields(block, 16, chunk, quad, 0)
     }
 
     #[inline(always)]
@@ -55,11 +55,12 @@ pub struct Q3_K;
 
 impl Format for Q3_K {
     const TYPE: WeightType = WeightType::Q3_K;
-    const RECIPE: Recipe = Recipe { sub_scale_offset: 32, ..Recipe::new(16, 7, Zero::Offset(4)) };
+    const ENCODING: Encoding =
+        Encoding { sub_scale_offset: 32, ..Encoding::new(16, 7, ZeroPoint::Offset(4)) };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        crumbs(block, 32, chunk, quad, 0) | bits_of_bytes(block.word(4 * quad), chunk, 1, 2)
+        two_bit_fields(block, 32, chunk, quad, 0) | bits_of_bytes(block.word(4 * quad), chunk, 1, 2)
     }
 
     #[inline(always)]
@@ -72,7 +73,7 @@ pub struct Q4_K;
 
 impl Format for Q4_K {
     const TYPE: WeightType = WeightType::Q4_K;
-    const RECIPE: Recipe = Recipe::new(32, 15, Zero::Minimum);
+    const ENCODING: Encoding = Encoding::new(32, 15, ZeroPoint::Minimum);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -99,7 +100,7 @@ pub struct Q5_K;
 
 impl Format for Q5_K {
     const TYPE: WeightType = WeightType::Q5_K;
-    const RECIPE: Recipe = Recipe::new(32, 31, Zero::Minimum);
+    const ENCODING: Encoding = Encoding::new(32, 31, ZeroPoint::Minimum);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -127,11 +128,13 @@ pub struct Q6_K;
 
 impl Format for Q6_K {
     const TYPE: WeightType = WeightType::Q6_K;
-    const RECIPE: Recipe = Recipe { sub_scale_offset: 128, ..Recipe::new(16, 63, Zero::Offset(32)) };
+    const ENCODING: Encoding =
+        Encoding { sub_scale_offset: 128, ..Encoding::new(16, 63, ZeroPoint::Offset(32)) };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        block.nibbles(64 * (chunk / 4), 16, 8 * (chunk % 4) + quad) | crumbs(block, 128, chunk, quad, 4)
+        block.nibbles(64 * (chunk / 4), 16, 8 * (chunk % 4) + quad)
+            | two_bit_fields(block, 128, chunk, quad, 4)
     }
 
     #[inline(always)]
@@ -144,7 +147,8 @@ pub struct IQ4_XS;
 
 impl Format for IQ4_XS {
     const TYPE: WeightType = WeightType::IQ4_XS;
-    const RECIPE: Recipe = Recipe { sub_scale_offset: 32, ..Recipe::new(32, 255, Zero::Offset(128)) };
+    const ENCODING: Encoding =
+        Encoding { sub_scale_offset: 32, ..Encoding::new(32, 255, ZeroPoint::Offset(128)) };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -153,7 +157,8 @@ impl Format for IQ4_XS {
 
     #[inline(always)]
     fn sub_scales<S: Simd>(block: Block<S>, word: usize) -> S::I {
-        spread_nibbles(block.word(4), word) | (spread_crumbs(block.s.load_u16(block.field(2)), word) << 4)
+        spread_nibbles(block.word(4), word)
+            | (spread_two_bit_fields(block.s.load_u16(block.field(2)), word) << 4)
     }
 }
 
@@ -161,7 +166,7 @@ pub struct TQ1_0;
 
 impl Format for TQ1_0 {
     const TYPE: WeightType = WeightType::TQ1_0;
-    const RECIPE: Recipe = Recipe::new(32, 2, Zero::Offset(1));
+    const ENCODING: Encoding = Encoding::new(32, 2, ZeroPoint::Offset(1));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -170,7 +175,8 @@ impl Format for TQ1_0 {
             index @ 40..60 => (32 + 4 * (index % 4), index / 4 - 10),
             index => (48, index - 60),
         };
-        // A byte is a base-3 fraction: shift its earlier digits out, then take the whole part of 3 times it.
+        // A byte is a base-3 fraction: shift its earlier digits out, then take the whole part of 3
+        // times it.
         let (word, shift) = (block.word(offset), [1, 3, 9, 27, 81][digit]);
         let even = ((word & 0x00ff_00ff).mul_halves(shift) & 0x00ff_00ff).mul_halves(3);
         let odd = (((word >> 8) & 0x00ff_00ff).mul_halves(shift) & 0x00ff_00ff).mul_halves(3);
@@ -182,10 +188,10 @@ pub struct TQ2_0;
 
 impl Format for TQ2_0 {
     const TYPE: WeightType = WeightType::TQ2_0;
-    const RECIPE: Recipe = Recipe::new(32, 3, Zero::Offset(1));
+    const ENCODING: Encoding = Encoding::new(32, 3, ZeroPoint::Offset(1));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        crumbs(block, 0, chunk, quad, 0)
+        two_bit_fields(block, 0, chunk, quad, 0)
     }
 }

@@ -1,9 +1,19 @@
-//! One unpacker per weight type, each reading sixteen rows at once.
+//! One unpacker for each weight type, which reads a block of sixteen rows at once.
 //!
-//! In [packed](crate::layout) weights, a vector load gives one field of every row, so a lane is an output and
-//! no sum ever crosses lanes.
+//! An unpacker addresses fields by their offset in the file's block. In [packed](crate::layout)
+//! weights that load gives the field of all sixteen rows, so it is written like a scalar decoder
+//! that works on one 32-bit word. It yields a *quad* at a time, the codes of four consecutive
+//! values, because that is what a byte dot product instruction takes in each lane. For Q4_0:
 //!
-//! An unpacker turns a block into small unsigned codes and their scales, exactly:
+//! ```text
+//! one lane of the word at byte 2      | v16 v0 | v17 v1 | v18 v2 | v19 v3 |   high and low nibbles
+//!
+//! quad 0 = word & 0x0f0f0f0f          |   v0   |   v1   |   v2   |   v3   |
+//! quad 4 = word >> 4 & 0x0f0f0f0f     |   v16  |   v17  |   v18  |   v19  |
+//! ```
+//!
+//! Every type is brought, exactly, to unsigned byte codes and scales in one of two forms, so the
+//! [integer tile](crate::kernels::int_tile) knows nothing else about it. A weight is:
 //!
 //! - with 256-value blocks, `scale * sub_scale * (code - offset) + min_scale * sub_min`;
 //! - with smaller blocks, `scale * (code - offset) + min_scale`.
@@ -19,44 +29,46 @@ use guanaco_quant::WeightType;
 use crate::simd::{Ints, LANES, Simd};
 
 /// How a type's codes and scales combine.
-pub struct Recipe {
-    /// Values that share a scale: 16 or 32.
-    pub group: usize,
+pub struct Encoding {
+    /// How many values share a scale: 16 or 32.
+    pub sub_block: usize,
     pub max_code: u32,
-    pub zero: Zero,
+    pub zero_point: ZeroPoint,
     /// Subtracted from each byte of [`Format::sub_scales`].
     pub sub_scale_offset: i16,
+    /// Whether codes come from table look-ups, which makes unpacking slow.
     pub from_codebook: bool,
 }
 
-impl Recipe {
-    const fn new(group: usize, max_code: u32, zero: Zero) -> Self {
-        Self { group, max_code, zero, sub_scale_offset: 0, from_codebook: false }
+impl Encoding {
+    const fn new(sub_block: usize, max_code: u32, zero_point: ZeroPoint) -> Self {
+        Self { sub_block, max_code, zero_point, sub_scale_offset: 0, from_codebook: false }
     }
 
-    const fn codebook(group: usize, offset: i16) -> Self {
-        Self { from_codebook: true, ..Self::new(group, 2 * offset as u32, Zero::Offset(offset)) }
+    const fn codebook(sub_block: usize, offset: i16) -> Self {
+        Self { from_codebook: true, ..Self::new(sub_block, 2 * offset as u32, ZeroPoint::Offset(offset)) }
     }
 }
 
-/// How unsigned codes reach negative weights.
+/// How unsigned codes represent negative weights.
 #[derive(Clone, Copy)]
-pub enum Zero {
-    /// This code stands for 0. In blocks below 256 values, it is 8, 16 or 128, in the middle of the codes.
+pub enum ZeroPoint {
+    /// This code stands for 0. In blocks below 256 values, it is 8, 16 or 128, in the middle of the
+    /// codes.
     Offset(i16),
-    /// Each group has its own minimum.
+    /// Each sub-block has its own minimum.
     Minimum,
 }
 
 pub trait Format: 'static {
     const TYPE: WeightType;
-    const RECIPE: Recipe;
+    const ENCODING: Encoding;
 
-    /// The codes of values `32 * chunk + 4 * quad` and the next three, one in each byte.
+    /// Returns the codes of the four values from `32 * chunk + 4 * quad` on, one in each byte.
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I;
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         block.half(const { short_fields(Self::TYPE).start })
     }
 
@@ -65,19 +77,20 @@ pub trait Format: 'static {
         block.s.float(0.0)
     }
 
-    /// The integer scales of groups `4 * word` and the next three, one in each byte.
+    /// The integer scales of the four sub-blocks from `4 * word` on, one in each byte.
     #[inline(always)]
     fn sub_scales<S: Simd>(block: Block<S>, _word: usize) -> S::I {
         block.s.int(0x0101_0101)
     }
 
+    /// The integer minimums, laid out like [`Self::sub_scales`].
     #[inline(always)]
     fn sub_mins<S: Simd>(block: Block<S>, _word: usize) -> S::I {
         block.s.int(0)
     }
 }
 
-/// Something to do with a format that is known only at run time.
+/// Code that is generic over the format, for [`visit`] to call with one chosen at run time.
 pub trait Visitor {
     type Output;
     fn quantised<F: Format>(self) -> Self::Output;
@@ -100,8 +113,8 @@ pub fn visit<V: Visitor>(ty: WeightType, visitor: V) -> V::Output {
     }
 }
 
-/// The bytes of a block that are packed two at a time (or as one, if there is only one). The others go
-/// four at a time.
+/// The bytes of a block that are packed two at a time (or as one, if there is only one). The others
+/// go four at a time.
 pub const fn short_fields(ty: WeightType) -> Range<usize> {
     use WeightType::*;
     match ty {
@@ -138,7 +151,8 @@ impl<'a, S: Simd> Block<'a, S> {
         self.s.load_f16(self.field(offset))
     }
 
-    /// Four-bit codes stored from `offset` on, the first `quads` quads in low nibbles and the next in high.
+    /// Four-bit codes stored from `offset` on, the first `quads` quads in low nibbles and the next
+    /// in high.
     #[inline(always)]
     fn nibbles(self, offset: usize, quads: usize, quad: usize) -> S::I {
         bits_of_bytes(self.word(offset + 4 * (quad % quads)), 4 * (quad / quads), 4, 0)
@@ -161,7 +175,7 @@ fn spread_bits<I: Ints>(word: I, quad: usize) -> I {
 
 /// The four two-bit fields of one byte of the word, one per byte.
 #[inline(always)]
-fn spread_crumbs<I: Ints>(word: I, byte: usize) -> I {
+fn spread_two_bit_fields<I: Ints>(word: I, byte: usize) -> I {
     let picked = word.shuffle([byte as u8; 4]) & 0xc030_0c03;
     ((picked | (picked >> 4)) & 0x0f0f_0f0f).look_up(&[0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0])
 }

@@ -4,7 +4,7 @@
 
 use guanaco_quant::{WeightType, codebook};
 
-use super::{Block, Format, Recipe, Zero, spread_bits, spread_crumbs, with_offset};
+use super::{Block, Encoding, Format, ZeroPoint, spread_bits, spread_two_bit_fields, with_offset};
 use crate::simd::{Floats, Ints, Simd};
 
 pub const IQ4_CODES: [u8; 16] = with_offset(codebook::IQ4, 128);
@@ -14,7 +14,7 @@ pub struct Q4_0;
 
 impl Format for Q4_0 {
     const TYPE: WeightType = WeightType::Q4_0;
-    const RECIPE: Recipe = Recipe::new(32, 15, Zero::Offset(8));
+    const ENCODING: Encoding = Encoding::new(32, 15, ZeroPoint::Offset(8));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -26,7 +26,7 @@ pub struct Q4_1;
 
 impl Format for Q4_1 {
     const TYPE: WeightType = WeightType::Q4_1;
-    const RECIPE: Recipe = Recipe::new(32, 15, Zero::Minimum);
+    const ENCODING: Encoding = Encoding::new(32, 15, ZeroPoint::Minimum);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -43,7 +43,7 @@ pub struct Q5_0;
 
 impl Format for Q5_0 {
     const TYPE: WeightType = WeightType::Q5_0;
-    const RECIPE: Recipe = Recipe::new(32, 31, Zero::Offset(16));
+    const ENCODING: Encoding = Encoding::new(32, 31, ZeroPoint::Offset(16));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -55,7 +55,7 @@ pub struct Q5_1;
 
 impl Format for Q5_1 {
     const TYPE: WeightType = WeightType::Q5_1;
-    const RECIPE: Recipe = Recipe::new(32, 31, Zero::Minimum);
+    const ENCODING: Encoding = Encoding::new(32, 31, ZeroPoint::Minimum);
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -72,7 +72,7 @@ pub struct Q8_0;
 
 impl Format for Q8_0 {
     const TYPE: WeightType = WeightType::Q8_0;
-    const RECIPE: Recipe = Recipe::new(32, 255, Zero::Offset(128));
+    const ENCODING: Encoding = Encoding::new(32, 255, ZeroPoint::Offset(128));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -84,7 +84,7 @@ pub struct IQ4_NL;
 
 impl Format for IQ4_NL {
     const TYPE: WeightType = WeightType::IQ4_NL;
-    const RECIPE: Recipe = Recipe::new(32, 255, Zero::Offset(128));
+    const ENCODING: Encoding = Encoding::new(32, 255, ZeroPoint::Offset(128));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -96,7 +96,7 @@ pub struct MXFP4;
 
 impl Format for MXFP4 {
     const TYPE: WeightType = WeightType::MXFP4;
-    const RECIPE: Recipe = Recipe::new(32, 28, Zero::Offset(16));
+    const ENCODING: Encoding = Encoding::new(32, 28, ZeroPoint::Offset(16));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, _chunk: usize, quad: usize) -> S::I {
@@ -104,7 +104,7 @@ impl Format for MXFP4 {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, _group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, _sub_block: usize) -> S::F {
         // Half of 2^(byte - 127), since the levels are doubled. The two subnormal scales become 0.
         let exponent = block.s.load_u8(block.field(0)).max_unsigned(block.s.int(1));
         ((exponent + block.s.int(u32::MAX)) << 23).as_floats()
@@ -115,7 +115,7 @@ pub struct NVFP4;
 
 impl Format for NVFP4 {
     const TYPE: WeightType = WeightType::NVFP4;
-    const RECIPE: Recipe = Recipe::new(16, 28, Zero::Offset(16));
+    const ENCODING: Encoding = Encoding::new(16, 28, ZeroPoint::Offset(16));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -123,13 +123,13 @@ impl Format for NVFP4 {
     }
 
     #[inline(always)]
-    fn scale<S: Simd>(block: Block<S>, group: usize) -> S::F {
+    fn scale<S: Simd>(block: Block<S>, sub_block: usize) -> S::F {
         let (s, stored) = (block.s, block.word(0));
         // The E4M3 pattern for NaN counts as 0.
         let bytes = stored ^ (stored.equal_bytes(0x7f7f_7f7f) & 0x7f7f_7f7f);
-        // Rebiased to half its value, since the levels are doubled. That reads a subnormal as if it had
-        // a leading 1; the second term, smaller only then, takes it away.
-        let normal = ((((bytes >> (8 * group)) & 0x7f) << 20) + s.int(119 << 23)).as_floats();
+        // Rebiased to half its value, since the levels are doubled. That reads a subnormal as if it
+        // had a leading 1; the second term, smaller only then, takes it away.
+        let normal = ((((bytes >> (8 * sub_block)) & 0x7f) << 20) + s.int(119 << 23)).as_floats();
         normal.at_most(normal.mul_add(s.float(2.0), s.float(-1.0 / 128.0)))
     }
 }
@@ -138,7 +138,7 @@ pub struct Q1_0;
 
 impl Format for Q1_0 {
     const TYPE: WeightType = WeightType::Q1_0;
-    const RECIPE: Recipe = Recipe::new(32, 9, Zero::Offset(8));
+    const ENCODING: Encoding = Encoding::new(32, 9, ZeroPoint::Offset(8));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -150,10 +150,10 @@ pub struct Q2_0;
 
 impl Format for Q2_0 {
     const TYPE: WeightType = WeightType::Q2_0;
-    const RECIPE: Recipe = Recipe::new(32, 10, Zero::Offset(8));
+    const ENCODING: Encoding = Encoding::new(32, 10, ZeroPoint::Offset(8));
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        spread_crumbs(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4) + block.s.int(0x0707_0707)
+        spread_two_bit_fields(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4) + block.s.int(0x0707_0707)
     }
 }

@@ -1,10 +1,26 @@
-//! Activations as int8, in blocks that match the weights'.
+//! Quantises activations to int8, for matmuls with quantised weights.
+//!
+//! Each block of a token's row gets one scale, `max |x| / 127`, and the codes
+//! `q = round(x / scale)`. -128 is never a code, which the bound on AVX2's 16-bit sums relies on.
+//! Weights with 256-value super-blocks have integer sub-block scales, so activation blocks of 256
+//! let a whole super-block be summed in integers. All other weight types get blocks of 32.
+//!
+//! Weight codes are unsigned, so a dot product needs `Σ q` to take their offset out or to apply
+//! their minimum. That sum is the same for every weight row, so it is computed once, here.
+//!
+//! ```text
+//! SmallBlock, 48 bytes   | 32 codes  | scale | -128·scale·Σq of values 0..32, 0..16, 16..32 |
+//!                          i8          f32     3 × f32
+//!
+//! LargeBlock, 308 bytes  | 256 codes | scale | Σq of each 16 values | Σq of each 32 values |
+//!                          i8          f32     16 × i16               8 × i16
+//! ```
 
 use bytemuck::{Pod, Zeroable, must_cast};
 
 use crate::simd::{Floats, Ints, LANES, Simd};
 
-/// The codes of 32 values.
+/// The codes of 32 values, as eight quads. A quad is what one lane multiplies in one instruction.
 pub type Chunk = [[i8; 4]; 8];
 
 /// For weights whose blocks are shorter than 256.
@@ -13,16 +29,19 @@ pub type Chunk = [[i8; 4]; 8];
 pub struct SmallBlock {
     pub codes: Chunk,
     pub scale: f32,
-    /// -128 times the sum of the rounded values: of all, of the first half, and of the second. They correct for
-    /// the offset or minimum of unsigned weight codes.
+    /// -128 times the sum of the dequantised values: of all 32, of the first 16, and of the last
+    /// 16. Adding one of them to a dot product removes an offset of 128 from the weight codes.
     pub corrections: [f32; 3],
 }
 
+/// For weights with 256-value super-blocks.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct LargeBlock {
     pub codes: [Chunk; 8],
     pub scale: f32,
+    /// Sums of codes, in pairs, so that one [`Ints::dot_halves`] serves two sub-blocks. They are at
+    /// most 32 × 127 in magnitude, which fits an i16.
     pub sums_of_16: [[i16; 2]; 8],
     pub sums_of_32: [[i16; 2]; 4],
 }
@@ -60,7 +79,8 @@ impl Quantised for LargeBlock {
 #[inline(always)]
 fn round_to_codes<S: Simd, const N: usize>(s: S, values: &[f32]) -> (f32, [[i8; LANES]; N], [i16; N]) {
     let vectors = &values.as_chunks::<LANES>().0[..N];
-    // Compared as integers, a NaN is the largest magnitude, so it reaches the scale and every output.
+    // Compared as integers, a NaN is the largest magnitude, so it reaches the scale and every
+    // output.
     let mut magnitudes = s.int(0);
     for vector in vectors {
         magnitudes = magnitudes.max_unsigned(s.load(vector).as_ints() & 0x7fff_ffff);

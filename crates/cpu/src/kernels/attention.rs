@@ -1,7 +1,27 @@
-//! Tiled attention over paged keys and values.
+//! Flash attention over the paged KV cache.
 //!
-//! A query walks its pages in order with a running softmax. Pages start at fixed positions, and what a query
-//! cannot see weighs exactly 0, so its result does not depend on the queries that share its tile.
+//! A *tile* is up to [`TILE_QUERIES`] queries that read the same KV head: some tokens of one
+//! sequence, times the query heads that share it under GQA. Threads claim tiles. A tile walks the
+//! sequence's pages in order and runs all its queries over each, [`MAX_ROWS`] at a time, so a page
+//! is fetched, and dequantised if need be, once for the whole tile.
+//!
+//! ```text
+//!              page 0      page 1      page 2         for each page and each 6 queries:
+//!            +-----------+-----------+-----------+
+//! 6 queries  |###########|###########|###        |    scores   = Q · Kᵀ            6 × 64
+//! 6 queries  |###########|###########|#####      |    weights  = exp(scores − max)
+//! ...        |###########|###########|#######    |    outputs += weights · V       6 × head size
+//!            +-----------+-----------+-----------+
+//!             # visible    64 positions a page        at the end: outputs /= Σ weights
+//! ```
+//!
+//! Both matmuls are the [float tile](super::float_tile). The softmax is online: a query keeps its
+//! largest score so far, and rescales its sums when a page has a larger one. An attention sink is a
+//! first score that has no value.
+//!
+//! Pages start at fixed positions and a masked position has a weight of exactly 0, so a query's
+//! result does not depend on the others in its tile. For the same reason, one query's positions are
+//! never split among threads.
 
 #![allow(unsafe_code)]
 
@@ -9,7 +29,7 @@ use std::ops::Range;
 
 use guanaco_graph::{Attention, Batch, Cache, PAGE_TOKENS, Pool as PagePool, Span, Unary};
 
-use super::float_tile::{Columns, MAX_ROWS, add_product};
+use super::float_tile::{Columns, MAX_ROWS, add_matmul};
 use super::kv_page::HeadFormat;
 use super::{PerThread, Scratch};
 use crate::memory::Shared;
@@ -17,7 +37,9 @@ use crate::pool::Pool;
 use crate::simd::{self, Floats, LANES, Simd};
 use crate::state::Blocks;
 
-/// Queries that meet a page while it is in L1.
+/// Queries in a tile: eight float tiles. More would spread the cost of fetching a page further, but
+/// would leave fewer tiles for the threads. With heads of 128, the queries and outputs of 48 take
+/// 48 KiB.
 const TILE_QUERIES: usize = 8 * MAX_ROWS;
 
 /// Where one layer's cache is within the pages of its pool.
@@ -35,7 +57,8 @@ impl CacheLayout {
         self.shape.heads * self.head_bytes()
     }
 
-    /// Decodes one position's keys and then its values into the front of `out`, and returns the rest.
+    /// Decodes one position's keys and then its values into the front of `out`, and returns the
+    /// rest.
     pub fn read<'a>(
         &self,
         page: &[u8],
@@ -95,17 +118,17 @@ impl CacheLayout {
     }
 }
 
-/// Queries that share a cache head: some heads of some rows of one span.
+/// Queries that share a KV head: some heads of some rows of one span.
 struct Tile {
     span: usize,
     rows: Range<usize>,
     heads: Range<usize>,
 }
 
-/// One query's running softmax.
+/// One query's softmax so far: its largest score, and the sum of `exp(score - largest)` by lane.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-struct Softmax {
+struct OnlineSoftmax {
     totals: [f32; LANES],
     largest: f32,
 }
@@ -119,7 +142,7 @@ struct ThreadScratch {
     values: Scratch,
 }
 
-pub struct Attender {
+pub struct AttentionDriver {
     tiles: Vec<Tile>,
     threads: PerThread<ThreadScratch>,
 }
@@ -132,11 +155,12 @@ pub struct Layer<'a, S> {
     pub batch: &'a Batch,
 }
 
-impl Attender {
+impl AttentionDriver {
     pub fn new(threads: usize) -> Self {
         Self { tiles: vec![], threads: PerThread::new(threads) }
     }
 
+    /// Writes the step's keys and values to their pages.
     pub fn store<S: Simd>(
         &self,
         pool: &mut Pool,
@@ -147,7 +171,7 @@ impl Attender {
         let Layer { s, cache, batch, .. } = *layer;
         let Cache { heads, key_size, value_size, .. } = cache.shape;
         let pages = pages.shared();
-        pool.share(heads, 2 * keys.len(), &|thread, claimed| {
+        pool.parallel_for(heads, 2 * keys.len(), &|thread, claimed| {
             let scratch = &mut self.threads.get(thread).keys;
             for (head, span) in claimed.flat_map(|head| batch.spans.iter().map(move |span| (head, span))) {
                 for (row, position) in span.rows.clone().zip(span.positions()) {
@@ -174,19 +198,19 @@ impl Attender {
     ) {
         let (shape, spans) = (layer.cache.shape, &layer.batch.spans);
         let heads = queries.len() / layer.batch.tokens.len() / shape.key_size;
-        let sharing = heads / shape.heads;
-        let tile_rows = (TILE_QUERIES / sharing).max(1);
+        let gqa_ratio = heads / shape.heads;
+        let tile_rows = (TILE_QUERIES / gqa_ratio).max(1);
         let row_tiles: usize = spans.iter().map(|span| span.rows.len().div_ceil(tile_rows)).sum();
         // Query heads that share keys go together, unless that would leave threads idle.
-        let tile_heads = sharing.div_ceil(pool.threads().div_ceil(row_tiles * shape.heads));
+        let tile_heads = gqa_ratio.div_ceil(pool.threads().div_ceil(row_tiles * shape.heads));
         self.tiles.clear();
         let mut cost = 0;
         for (index, span) in spans.iter().enumerate() {
-            let seen = span.positions().end - layer.window.first_visible(span.position);
-            cost += span.rows.len() * heads * seen * shape.key_size / 4;
-            for group in (0..heads).step_by(sharing) {
-                for heads in cut(group..group + sharing, tile_heads) {
-                    let tiles = cut(span.rows.clone(), tile_rows).map(|rows| Tile {
+            let attended = span.positions().end - layer.window.first_visible(span.position);
+            cost += span.rows.len() * heads * attended * shape.key_size / 4;
+            for group in (0..heads).step_by(gqa_ratio) {
+                for heads in split(group..group + gqa_ratio, tile_heads) {
+                    let tiles = split(span.rows.clone(), tile_rows).map(|rows| Tile {
                         span: index,
                         rows,
                         heads: heads.clone(),
@@ -196,7 +220,7 @@ impl Attender {
             }
         }
         let out = Shared::new(out);
-        pool.share(self.tiles.len(), cost, &|thread, claimed| {
+        pool.parallel_for(self.tiles.len(), cost, &|thread, claimed| {
             let scratch = &mut *self.threads.get(thread);
             for tile in &self.tiles[claimed] {
                 let work = TileWork {
@@ -204,7 +228,7 @@ impl Attender {
                     tile,
                     span: &spans[tile.span],
                     heads,
-                    cache_head: tile.heads.start / sharing,
+                    cache_head: tile.heads.start / gqa_ratio,
                 };
                 work.run(queries, pages, scratch, &out);
             }
@@ -212,7 +236,7 @@ impl Attender {
     }
 }
 
-fn cut(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
 }
 
@@ -220,7 +244,7 @@ struct TileWork<'a, S> {
     layer: &'a Layer<'a, S>,
     tile: &'a Tile,
     span: &'a Span,
-    /// In a whole row.
+    /// Query heads in a whole row.
     heads: usize,
     cache_head: usize,
 }
@@ -245,13 +269,13 @@ impl<S: Simd> TileWork<'_, S> {
             (self.tile.rows.len() * self.tile.heads.len(), value_size.next_multiple_of(LANES));
         let queries = scratch.queries.take::<f32>(count * key_size);
         let outputs = scratch.outputs.take::<f32>(count * width);
-        let softmaxes = scratch.softmaxes.take::<Softmax>(count);
+        let softmaxes = scratch.softmaxes.take::<OnlineSoftmax>(count);
         outputs.fill(0.0);
         for (index, (query, softmax)) in queries.chunks_exact_mut(key_size).zip(&mut *softmaxes).enumerate() {
             let (row, head) = self.place(index);
             let source = &all_queries[(row * self.heads + head) * key_size..];
             query.iter_mut().zip(source).for_each(|(query, source)| *query = source * op.scale);
-            *softmax = Softmax { totals: [0.0; LANES], largest: f32::MIN };
+            *softmax = OnlineSoftmax { totals: [0.0; LANES], largest: f32::MIN };
             if let Some(sinks) = &op.sinks {
                 (softmax.largest, softmax.totals[0]) = (sinks[head].clamp(f32::MIN, f32::MAX), 1.0);
             }
@@ -267,7 +291,7 @@ impl<S: Simd> TileWork<'_, S> {
             let (page, next) = (page_at(start), page_at(start + PAGE_TOKENS));
             let keys = cache.keys.keys(s, page.0, &mut scratch.keys).followed_by(page.0, next.0);
             let values = cache.values.values(s, page.1, &mut scratch.values).followed_by(page.1, next.1);
-            for run in cut(0..count, MAX_ROWS) {
+            for run in split(0..count, MAX_ROWS) {
                 let mut rows = [&[][..]; MAX_ROWS];
                 let mut visible = [const { 0..0 }; MAX_ROWS];
                 for (index, query) in run.clone().enumerate() {
@@ -296,32 +320,32 @@ impl<S: Simd> TileWork<'_, S> {
         queries: &[&[f32]],
         visible: &[Range<usize>],
         [keys, values]: [Columns; 2],
-        softmaxes: &mut [Softmax],
+        softmaxes: &mut [OnlineSoftmax],
         outputs: &mut [f32],
     ) {
         let (s, softcap) = (self.layer.s, self.layer.op.softcap);
-        let seen = visible[0].start..visible[visible.len() - 1].end;
-        if seen.is_empty() {
+        let attended = visible[0].start..visible[visible.len() - 1].end;
+        if attended.is_empty() {
             return;
         }
         let width = outputs.len() / queries.len();
         let mut scores = [[0.0; PAGE_TOKENS]; MAX_ROWS];
-        let blocks = seen.start / LANES..seen.end.div_ceil(LANES);
-        add_product(s, queries, keys, blocks, scores.as_flattened_mut(), PAGE_TOKENS);
+        let blocks = attended.start / LANES..attended.end.div_ceil(LANES);
+        add_matmul(s, queries, keys, blocks, scores.as_flattened_mut(), PAGE_TOKENS);
         s.run(
             #[inline(always)]
             || {
                 let rows = scores.iter_mut().zip(visible).zip(softmaxes).zip(outputs.chunks_exact_mut(width));
                 for (((scores, visible), softmax), output) in rows {
-                    softmax.weigh(s, scores, visible.clone(), softcap, output);
+                    softmax.update(s, scores, visible.clone(), softcap, output);
                 }
             },
         );
-        let weights = scores.each_ref().map(|weights| &weights[seen.clone()]);
-        add_product(
+        let weights = scores.each_ref().map(|weights| &weights[attended.clone()]);
+        add_matmul(
             s,
             &weights[..queries.len()],
-            values.skip_rows(seen.start),
+            values.skip_rows(attended.start),
             0..width / LANES,
             outputs,
             width,
@@ -329,10 +353,11 @@ impl<S: Simd> TileWork<'_, S> {
     }
 }
 
-impl Softmax {
-    /// Turns a page's scores into weights, and rescales what came before if one of them is the largest yet.
+impl OnlineSoftmax {
+    /// Turns a page's scores into weights, and rescales what came before if one of them is the
+    /// largest yet.
     #[inline(always)]
-    fn weigh<S: Simd>(
+    fn update<S: Simd>(
         &mut self,
         s: S,
         scores: &mut [f32; PAGE_TOKENS],

@@ -1,8 +1,26 @@
-//! How one head's keys and values lie in a page.
+//! The layout of one KV head in a page of the KV cache.
 //!
-//! Both are laid out for [`add_product`](super::float_tile::add_product). Keys are transposed, so that a
-//! vector holds one number of sixteen positions and gives sixteen scores. Values stay a row per position.
-//! Quantised pages are expanded to f32 before use.
+//! A page holds [`PAGE_TOKENS`] = 64 positions: for each layer of its pool and each KV head, the
+//! keys and then the values. Both are stored as the `B` of
+//! [`add_matmul`](super::float_tile::add_matmul), whose lanes are outputs. Keys are therefore
+//! transposed, so that one vector holds one dimension of 16 positions and yields 16 scores. Values
+//! keep a row for each position, so that one vector yields 16 dimensions of the output.
+//!
+//! ```text
+//! keys       position 0 .. 63              values        dimension 0 .. padded
+//!          +----+----+----+----+                       +----+----+----+--
+//! dim 0    | 16 | 16 | 16 | 16 |           position 0  | 16 | 16 | 16 |
+//! dim 1    |    |    |    |    |           position 1  |    |    |    |
+//! ...                                      ...
+//!
+//! Q8_0 or Q4_0 keys, for each 32 dimensions:           Q8_0 or Q4_0 values:
+//!          | 64 f16 scales     |                       ordinary blocks, a row for each position
+//! byte 0   | 64 bytes of codes |
+//! ...        32 such rows for Q8_0, 16 for Q4_0
+//! ```
+//!
+//! A head is padded with zeros to whole vectors, or to whole blocks if it is quantised. A quantised
+//! page is dequantised into f32 scratch of the first layout before it is multiplied.
 
 use bytemuck::cast_slice;
 use guanaco_graph::{CacheType, PAGE_TOKENS};
@@ -12,6 +30,7 @@ use super::Scratch;
 use super::float_tile::{Columns, Element};
 use crate::simd::{Floats, Ints, LANES, Simd};
 
+/// Values in a Q8_0 or Q4_0 block.
 const BLOCK: usize = 32;
 
 /// The keys, or the values, of one head.
@@ -20,7 +39,7 @@ pub struct HeadFormat {
     ty: CacheType,
     /// The head's size, rounded up to whole vectors or blocks.
     padded: usize,
-    /// For one position.
+    /// The bytes of one position.
     bytes: usize,
 }
 
@@ -127,7 +146,7 @@ impl HeadFormat {
         )
     }
 
-    /// A row for each number of a key, and a column for each position.
+    /// The page's keys as a matrix with a row for each dimension and a column for each position.
     pub fn keys<'a, S: Simd>(self, s: S, page: &'a [u8], scratch: &'a mut Scratch) -> Columns<'a> {
         if let Some(element) = self.element() {
             return columns(page, element, PAGE_TOKENS);
@@ -155,7 +174,7 @@ impl HeadFormat {
         columns(cast_slice(out), Element::F32, PAGE_TOKENS)
     }
 
-    /// A row for each position, and a column for each number of a value.
+    /// The page's values as a matrix with a row for each position and a column for each dimension.
     pub fn values<'a, S: Simd>(self, s: S, page: &'a [u8], scratch: &'a mut Scratch) -> Columns<'a> {
         if let Some(element) = self.element() {
             return columns(page, element, self.padded);
@@ -176,7 +195,8 @@ impl HeadFormat {
         columns(cast_slice(out), Element::F32, self.padded)
     }
 
-    /// Codes from the first and the second half of a block. Q4_0 keeps both in the same bytes.
+    /// The signed levels of codes from the first and the second half of a block. Q4_0 keeps both
+    /// halves in the same bytes, so it reads only `first`.
     #[inline(always)]
     fn levels<S: Simd>(self, s: S, first: &[u8; LANES], second: &[u8; LANES]) -> [S::F; 2] {
         if self.ty == CacheType::Q8_0 {

@@ -1,8 +1,19 @@
-//! The ops, on plain slices.
+//! The kernels of every op, on plain slices.
 //!
-//! Each output has one fixed recipe, so that it does not depend on what else is in the batch or on how work
-//! is shared: a token is quantised alone, integer sums are exact, float sums run in ascending order into one
-//! accumulator, and threads never split a sum.
+//! | Module | Kernel family |
+//! |---|---|
+//! | [`matmul`] | the driver of dense and expert matmuls: blocking, threads and fused gates |
+//! | [`int_tile`] | quantised weights times int8 activations |
+//! | [`float_tile`] | float weights, and both matmuls of attention |
+//! | [`activations`] | quantising activations to int8 |
+//! | [`attention`], [`kv_page`] | attention over the paged KV cache, and a page's layout |
+//! | [`recurrent`] | causal convolution, Mamba-2, the gated delta rule and RWKV |
+//! | [`route`] | choosing experts and combining their outputs |
+//! | [`rows`] | norms, rope and elementwise ops |
+//!
+//! All of them are batch-invariant: an output has the same bits whatever else is in the batch and
+//! however threads share the work. To that end each token is quantised by itself, integer sums are
+//! exact, float sums run in a fixed order, and no sum is split among threads.
 
 pub mod activations;
 pub mod attention;

@@ -1,7 +1,27 @@
-//! The recurrent ops.
+//! The recurrent ops: causal convolution, Mamba-2's SSM scan, the gated delta rule and RWKV's WKV.
 //!
-//! Channels are independent, so the state is cut into strips of channels, each small enough for L1. A strip
-//! meets all of a span's tokens, in order, before the next is touched. Prefill and decode are the same code.
+//! Each output channel has its own column of the state, `depth` numbers long, and never reads
+//! another's. So a lane is a channel, and a head's state is cut into *strips* of channels, which
+//! threads claim. A strip runs through all of a sequence's tokens in the step before the next strip
+//! is touched, so its state stays in L1 and goes to memory once a step.
+//!
+//! ```text
+//!                  strip 0: 32 channels    strip 1
+//!                +----------+----------+ +----------+----------+
+//! key[0]     ->  | 16 lanes | 16 lanes | |          |          |   for each token and row i:
+//! key[1]     ->  |          |          | |          |          |
+//! ...            |          |          | |          |          |   S[i] = decay·S[i] + key[i]·v
+//! key[depth-1]   |          |          | |          |          |   y   += query[i]·S[i]
+//!                +----------+----------+ +----------+----------+
+//!                  the value v and y: a lane a channel             key and query: broadcast
+//! ```
+//!
+//! That is Mamba-2's update, with `b` as the key and `c` as the query. The delta rule first reads
+//! `Sᵀ key` to correct the value, and WKV has a decay for each row. A convolution's rows are its
+//! last `taps - 1` inputs. Each strip is contiguous in memory, and a head's last one is padded.
+//!
+//! Prefill and decode run the same loop. A chunked scan would round differently for each batch
+//! size.
 
 #![allow(unsafe_code)]
 
@@ -14,19 +34,21 @@ use crate::pool::Pool;
 use crate::simd::{self, Floats, LANES, Simd, prefetch};
 use crate::state::Blocks;
 
-/// Channels in a strip of a scan.
+/// Channels in a strip of a scan. Two vectors share each broadcast and give two independent chains
+/// of additions. At the usual depth of 128, a strip's state is 32 × 128 × 4 bytes = 16 KiB.
 const SCAN_STRIP: usize = 2 * LANES;
-/// A convolution keeps little per channel, so its strips are wider.
+/// A convolution keeps few rows, so its strips are wider: with 4 taps, 256 × 3 × 4 bytes = 3 KiB.
 const CONV_STRIP: usize = 16 * LANES;
 
-/// Rows lie too far apart for the hardware to foresee them, so a strip asks for them this early.
+/// How many tokens ahead a strip prefetches its inputs and outputs. Their rows are too far apart
+/// for the hardware prefetcher.
 const ROWS_AHEAD: usize = 8;
 
-/// One number of the state for each channel of a strip.
-type Cells = [[f32; LANES]; 2];
+/// One row of a strip's state.
+type StateRow = [[f32; LANES]; 2];
 type Pair<S> = [<S as Simd>::F; 2];
 
-/// A recurrence, with its sizes and the place of its state in a slot.
+/// A recurrence, with its sizes and its offset in a sequence's recurrent state.
 pub struct Scan {
     op: Recurrence,
     width: usize,
@@ -65,7 +87,7 @@ impl Scan {
         self.strips() * self.strip_bytes()
     }
 
-    /// For each number of the state, in the order that all devices share, its index among the slot's floats.
+    /// Maps the order in which all devices exchange the state to indices among its floats here.
     pub fn state_indices(&self) -> impl Iterator<Item = usize> {
         (0..self.width).flat_map(move |channel| {
             let (head, within) = (channel / self.head_size, channel % self.head_size);
@@ -89,17 +111,18 @@ impl Scan {
         pool: &mut Pool,
         batch: &Batch,
         input: &(dyn Fn(Value) -> &'a [f32] + Sync),
-        slots: &mut Blocks,
+        states: &mut Blocks,
         out: &mut [f32],
     ) {
         let (strips, cost) = (self.strips(), out.len() * (self.depth + 1));
-        let (slots, out) = (slots.shared(), Shared::new(out));
-        pool.share(batch.spans.len() * strips, cost, &|_, units| {
+        let (states, out) = (states.shared(), Shared::new(out));
+        pool.parallel_for(batch.spans.len() * strips, cost, &|_, units| {
             for unit in units {
                 let (span, strip) = (&batch.spans[unit / strips], unit % strips);
                 let start = self.offset + strip * self.strip_bytes();
-                // SAFETY: `Batch::check` gave each span its own slot, and each of its strips is claimed once.
-                let state = unsafe { slots.part_mut(span.slot as usize, start..start + self.strip_bytes()) };
+                // SAFETY: `Batch::check` gave each span its own state, and each of its strips is
+                // claimed once.
+                let state = unsafe { states.part_mut(span.slot as usize, start..start + self.strip_bytes()) };
                 if span.position == 0 {
                     state.fill(0);
                 }
@@ -180,7 +203,8 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
 
     #[inline(always)]
     fn out(&self, row: usize) -> &'a mut [f32] {
-        // SAFETY: no other strip has these channels of these rows, and this one takes each row once.
+        // SAFETY: no other strip has these channels of these rows, and this one takes each row
+        // once.
         let out =
             unsafe { self.out.part_mut(row * self.scan.width + self.channels.start, self.channels.len()) };
         prefetch_below(out, self.scan.width);
@@ -237,7 +261,7 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 let [receptance, key, decay] =
                     [op.receptance, op.key, op.decay].map(|x| self.vector(x, self.head));
                 let (value, bonus) = (self.own_channels(op.value), &op.bonus[key.part.clone()]);
-                let state: &mut [Cells] = bytemuck::cast_slice_mut(state);
+                let state: &mut [StateRow] = bytemuck::cast_slice_mut(state);
                 for row in self.rows.clone() {
                     let (value, mut y) = (self.load(value.next(row)), [s.float(0.0); 2]);
                     let inputs =
@@ -290,7 +314,7 @@ fn prefetch_below(part: &[f32], width: usize) {
 
 /// `S^T key`
 #[inline(always)]
-fn read<S: Simd>(s: S, state: &[Cells], key: &[f32]) -> Pair<S> {
+fn read<S: Simd>(s: S, state: &[StateRow], key: &[f32]) -> Pair<S> {
     // Even and odd rows are summed apart, so that each sum has time to finish before its next term.
     let (mut even, mut odd) = ([s.float(0.0); 2], [s.float(0.0); 2]);
     let ((pairs, last), (keys, last_key)) = (state.as_chunks::<2>(), key.as_chunks::<2>());
@@ -312,7 +336,7 @@ fn read<S: Simd>(s: S, state: &[Cells], key: &[f32]) -> Pair<S> {
 #[inline(always)]
 fn write_and_read<S: Simd>(
     s: S,
-    state: &mut [Cells],
+    state: &mut [StateRow],
     decay: S::F,
     key: &[f32],
     value: Pair<S>,

@@ -1,4 +1,19 @@
-//! Choosing experts, and adding up what they give.
+//! Mixture-of-experts routing: choosing each token's experts, and combining their outputs.
+//!
+//! One token is routed at a time. Each expert gets a 64-bit key whose unsigned order is that of
+//! descending score and then ascending index, so that a plain integer selection finds the top k in
+//! linear time and breaks ties as the op requires. Only those k are sorted, which also keeps top-k
+//! over a whole vocabulary cheap.
+//!
+//! ```text
+//! key           | score, as bits that sort descending | expert index |
+//!                 63                               32   31         0
+//!
+//! routing row   | expert | weight | expert | weight | ...     top_k pairs of f32, best first
+//! ```
+//!
+//! Without a choice bias the score in the key is the logit, since different logits can round to the
+//! same probability.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
 use guanaco_graph::{Gating, Route, Unary};
@@ -48,19 +63,20 @@ pub fn route<S: Simd>(s: S, route: &Route, logits: &[f32], chosen: &mut [Choice]
 
     let chosen_total = || chosen.iter().map(|choice| choice.weight).sum::<f32>() + Route::SUM_GUARD;
     let divisor = if route.normalise { chosen_total() } else { 1.0 };
-    let spoilt = logits.iter().fold(false, |spoilt, logit| spoilt | logit.is_nan());
-    let factor = if spoilt { f32::NAN } else { route.scale / divisor };
+    let has_nan = logits.iter().fold(false, |has_nan, logit| has_nan | logit.is_nan());
+    let factor = if has_nan { f32::NAN } else { route.scale / divisor };
     chosen.iter_mut().for_each(|choice| choice.weight *= factor);
 }
 
-/// Smaller for a greater merit, and among equal merits for a lower index, which is the low half.
-fn rank(merit: f32, index: usize) -> u64 {
+/// The sort key: smaller for a higher score and, among equal scores, for a lower index.
+fn rank(score: f32, index: usize) -> u64 {
     // Adding zero turns -0 into 0.
-    let bits = (merit + 0.0).to_bits();
+    let bits = (score + 0.0).to_bits();
     let descending = if bits >> 31 == 0 { bits ^ 0x7fff_ffff } else { bits };
     u64::from(descending) << 32 | index as u64
 }
 
+/// Adds up one token's expert outputs, each times its weight, in the order of choice.
 pub fn combine<S: Simd>(s: S, x: &[f32], chosen: &[Choice], out: &mut [f32]) {
     s.run(
         #[inline(always)]

@@ -1,4 +1,20 @@
-//! Norms, rope and elementwise ops.
+//! Norms, rope and elementwise ops, which map one token's row to one row.
+//!
+//! They do a few operations for each number that they load, so they have no tiles: threads claim
+//! whole rows, and a row is read as vectors of [`LANES`], with zeros after its end. A norm sums
+//! lane by lane and adds the lanes up last, so the order depends only on the length of the row.
+//!
+//! ```text
+//! row    | 16 values | 16 values | ... | 5 values, 11 zeros |
+//!
+//! rope, one head with n frequencies:
+//!   Adjacent   | a0 b0 | a1 b1 | ...       | copied |     a' = a·cos − b·sin
+//!   Halves     | a0 a1 ...  | b0 b1 ...    | copied |     b' = a·sin + b·cos
+//!   angles     | n cosines  | n sines      |
+//! ```
+//!
+//! A token's angles are computed once a step, and shared by all heads and all layers with that
+//! rope.
 
 use guanaco_graph::{Binary, Gate, Norm, NormKind, Pairing, Rope, Unary};
 
@@ -19,7 +35,7 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
                 let centred = if is_centred { &*out } else { x };
                 let count = if norm.kind == NormKind::L2 { 1.0 } else { x.len() as f32 };
                 let spread = total(s, centred, true) / count + norm.epsilon;
-                // Squares that overflow would otherwise turn the row into innocent zeros.
+                // Squares that overflow would otherwise give a row of zeros, and hide the overflow.
                 let factor = if spread.is_finite() { 1.0 / spread.sqrt() } else { f32::NAN };
                 let start = |vector: &[f32]| index * norm.group % vector.len();
                 let pairs = out.iter_mut().zip(x);
@@ -59,14 +75,14 @@ pub fn rope_angles(rope: &Rope, position: usize, out: &mut [f32]) {
     }
 }
 
-/// Turns one row by the result of [`rope_angles`].
+/// Rotates one row by the result of [`rope_angles`].
 pub fn rope<S: Simd>(s: S, rope: &Rope, angles: &[f32], x: &[f32], out: &mut [f32]) {
     s.run(
         #[inline(always)]
         || {
             let pairs = rope.frequencies.len();
             let (cos, sin) = (&angles[..pairs], &angles[pairs..][..pairs]);
-            let turn =
+            let rotate =
                 |a: f32, b: f32, pair: usize| [a * cos[pair] - b * sin[pair], a * sin[pair] + b * cos[pair]];
             for (x, out) in x.chunks_exact(rope.head_size).zip(out.chunks_exact_mut(rope.head_size)) {
                 let ((x, rest), (out, out_rest)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
@@ -78,14 +94,14 @@ pub fn rope<S: Simd>(s: S, rope: &Rope, angles: &[f32], x: &[f32], out: &mut [f3
                         let (x, out) =
                             (&x.as_chunks::<2>().0[..pairs], &mut out.as_chunks_mut::<2>().0[..pairs]);
                         for pair in 0..pairs {
-                            out[pair] = turn(x[pair][0], x[pair][1], pair);
+                            out[pair] = rotate(x[pair][0], x[pair][1], pair);
                         }
                     }
                     Pairing::Halves => {
                         let ((a, b), (first, second)) = (x.split_at(pairs), out.split_at_mut(pairs));
                         let (b, second) = (&b[..pairs], &mut second[..pairs]);
                         for pair in 0..pairs {
-                            [first[pair], second[pair]] = turn(a[pair], b[pair], pair);
+                            [first[pair], second[pair]] = rotate(a[pair], b[pair], pair);
                         }
                     }
                 }

@@ -8,7 +8,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 use bytemuck::must_cast;
 
 use super::dot::{add_scaled, dot_by_quads};
-use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, each, inlined, unrolled};
+use super::{Dot, DotOperands, Floats, Ints, LANES, Simd, byte_picks, each, inlined, unrolled};
 
 #[derive(Clone, Copy)]
 pub struct Avx2<const VNNI: bool>(());
@@ -32,8 +32,8 @@ pub struct F([__m256; 2]);
 /// Calls intrinsics that take no pointer.
 macro_rules! avx2 {
     ($call:expr) => {
-        // SAFETY: only methods of `Avx2`, `I` and `F` use this, and no value of those types exists unless
-        // `Avx2::detect` found the features. Only `Avx2<true>` reaches AVX-VNNI.
+        // SAFETY: only methods of `Avx2`, `I` and `F` use this, and no value of those types exists
+        // unless `Avx2::detect` found the features. Only `Avx2<true>` reaches AVX-VNNI.
         unsafe { $call }
     };
 }
@@ -96,8 +96,8 @@ impl Shr<usize> for I {
     }
 }
 
-/// Returns `sums` unchanged, but hides where it came from. Left alone, the compiler regroups integer sums
-/// into trees whose pending terms spill out of the sixteen registers.
+/// Returns `sums` unchanged, but hides where it came from. Left alone, the compiler regroups
+/// integer sums into trees whose partial sums spill out of the sixteen registers.
 #[inline]
 #[target_feature(enable = "avx2")]
 fn pinned(mut sums: __m256i) -> __m256i {
@@ -211,20 +211,20 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
     #[inline(always)]
     fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        operands: DotOperands<impl Fn(usize, usize) -> I, T>,
         scales: Option<[I; G]>,
         totals: &mut [[I; T]; G],
     ) {
         if !VNNI {
             let scales = scales.unwrap_or([self.int(0x0001_0001); G]);
             for group in 0..G {
-                self.dot_by_pairs(terms.of_group(group), scales[group], &mut totals[group]);
+                self.dot_by_pairs(operands.of_group(group), scales[group], &mut totals[group]);
             }
             return;
         }
         let sums = dot_by_quads(
             self,
-            terms,
+            operands,
             #[inline(always)]
             |sum, codes, inputs, quad| {
                 let inputs = self.int(must_cast(inputs[quad]));
@@ -236,23 +236,24 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 }
 
 impl<const VNNI: bool> Avx2<VNNI> {
-    /// Products are summed in 16 bits for as many quads as cannot overflow, and the multiply that widens
-    /// them applies the scale for free.
+    /// The products of bytes are summed in 16 bits for as many quads as cannot overflow, and the
+    /// multiply that widens them applies the scale for free. A quad adds two products of at most
+    /// `127 * max_code` to each sum.
     #[inline(always)]
     fn dot_by_pairs<const T: usize>(
         self,
-        terms: Terms<impl Fn(usize) -> I, T>,
+        operands: DotOperands<impl Fn(usize) -> I, T>,
         scale: I,
         totals: &mut [I; T],
     ) {
         type S = Avx2<false>;
-        let run = terms.quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * terms.max_code)).ilog2());
+        let run = operands.quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * operands.max_code)).ilog2());
         let mut sums = [self.int(0); T];
         unrolled!(quad in 8 => {
-            if terms.quads.contains(&quad) {
-                let weights = (terms.codes)(quad);
+            if operands.quads.contains(&quad) {
+                let weights = (operands.codes)(quad);
                 for token in 0..T {
-                    let inputs = self.int(must_cast(terms.activations[token][quad]));
+                    let inputs = self.int(must_cast(operands.activations[token][quad]));
                     let mut sum = both!(w = weights.0, x = inputs.0 => _mm256_maddubs_epi16(w, x));
                     if quad & (run - 1) > 0 {
                         sum = both!(new = sum, old = sums[token].0 => pinned(_mm256_add_epi16(old, new)));
@@ -354,7 +355,8 @@ impl Ints for I {
         const { assert!(N.is_power_of_two()) };
         let [low, high] = (self & (N as u32 - 1)).0;
         let base = table.as_ptr().cast();
-        // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX2 is present.
+        // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX2 is
+        // present.
         Self(unsafe { [_mm256_i32gather_epi32::<4>(base, low), _mm256_i32gather_epi32::<4>(base, high)] })
     }
 }

@@ -8,7 +8,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 use bytemuck::must_cast;
 
 use super::dot::{add_scaled, dot_by_quads};
-use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks};
+use super::{Dot, DotOperands, Floats, Ints, LANES, Simd, byte_picks};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -34,8 +34,8 @@ pub struct F(__m512);
 /// Calls intrinsics that take no pointer.
 macro_rules! avx512 {
     ($call:expr) => {
-        // SAFETY: only methods of `Avx512`, `I` and `F` use this, and no value of those types exists unless
-        // `Avx512::detect` found the features.
+        // SAFETY: only methods of `Avx512`, `I` and `F` use this, and no value of those types
+        // exists unless `Avx512::detect` found the features.
         unsafe { $call }
     };
 }
@@ -150,13 +150,13 @@ impl Simd for Avx512 {
     #[inline(always)]
     fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        operands: DotOperands<impl Fn(usize, usize) -> I, T>,
         scales: Option<[I; G]>,
         totals: &mut [[I; T]; G],
     ) {
         let sums = dot_by_quads(
             self,
-            terms,
+            operands,
             #[inline(always)]
             |sum, codes, inputs, quad| {
                 I(avx512!(_mm512_dpbusd_epi32(sum.0, codes.0, self.int(must_cast(inputs[quad])).0)))
@@ -261,7 +261,8 @@ impl Ints for I {
             let high = self.choose(64, self.look_up_64(&table[128..]), self.look_up_64(&table[192..]));
             return self.choose(128, low, high);
         }
-        // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX-512 is present.
+        // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX-512 is
+        // present.
         Self(unsafe { _mm512_i32gather_epi32::<4>((self & (N as u32 - 1)).0, table.as_ptr().cast()) })
     }
 }

@@ -1,4 +1,4 @@
-//! The inner tile, which is all that instruction sets do differently.
+//! The byte dot products of the integer tile, which differ most between instruction sets.
 
 use std::ops::Range;
 
@@ -7,18 +7,19 @@ use super::{Ints, Simd, inlined, unrolled};
 /// How an instruction set multiplies bytes.
 #[derive(Clone, Copy)]
 pub enum Dot {
-    /// Unsigned codes up to 128, summed in pairs to 16 bits. A scale is one i16, twice.
+    /// AVX2: unsigned codes up to 128, summed in pairs to 16 bits, which larger codes could
+    /// saturate. A scale is one i16, twice.
     #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     Pairs,
-    /// Any unsigned codes, summed in fours to 32 bits. A scale is an i32.
+    /// VNNI: any unsigned codes, summed in fours to 32 bits. A scale is an i32.
     UnsignedQuads,
-    /// The same, with signed codes.
+    /// NEON: the same, with signed codes.
     #[cfg_attr(not(target_arch = "aarch64"), allow(dead_code))]
     SignedQuads,
 }
 
-/// Codes of some groups of sixteen rows, and the activations of `T` tokens that they meet.
-pub struct Terms<'a, C, const T: usize> {
+/// The weight codes of some row groups, and the activation codes of `T` tokens, for one chunk.
+pub struct DotOperands<'a, C, const T: usize> {
     /// All of `0..8`, or one half.
     pub quads: Range<usize>,
     /// For a group and a quad, gives the four codes in each lane.
@@ -32,35 +33,35 @@ pub struct Terms<'a, C, const T: usize> {
     pub activations: [&'a [[i8; 4]; 8]; T],
 }
 
-impl<'a, I, C: Fn(usize, usize) -> I, const T: usize> Terms<'a, C, T> {
-    /// The terms of one group, whose codes are given by quad alone.
+impl<'a, I, C: Fn(usize, usize) -> I, const T: usize> DotOperands<'a, C, T> {
+    /// The operands of one group, whose codes are given by quad alone.
     #[inline(always)]
-    pub fn of_group(&self, group: usize) -> Terms<'a, impl Fn(usize) -> I, T> {
+    pub fn of_group(&self, group: usize) -> DotOperands<'a, impl Fn(usize) -> I, T> {
         let Self { max_code, arranged, activations, .. } = *self;
         let codes = inlined(
             #[inline(always)]
             move |quad| (self.codes)(group, quad),
         );
-        Terms { quads: self.quads.clone(), codes, max_code, arranged, activations }
+        DotOperands { quads: self.quads.clone(), codes, max_code, arranged, activations }
     }
 }
 
 /// The sums of [`Simd::dot`], given a way to add one quad of a token's products to each lane.
 ///
-/// Groups are innermost so that they share each broadcast, which would otherwise keep the load ports as busy as
-/// the multipliers.
+/// Row groups are innermost so that they share each broadcast, which would otherwise keep the load
+/// ports as busy as the multipliers.
 #[inline(always)]
 pub fn dot_by_quads<S: Simd, const G: usize, const T: usize>(
     s: S,
-    terms: Terms<impl Fn(usize, usize) -> S::I, T>,
+    operands: DotOperands<impl Fn(usize, usize) -> S::I, T>,
     add_quad: impl Fn(S::I, S::I, &[[i8; 4]; 8], usize) -> S::I,
 ) -> [[S::I; T]; G] {
     let mut sums = [[s.int(0); T]; G];
     unrolled!(quad in 8 => {
-        if terms.quads.contains(&quad) {
+        if operands.quads.contains(&quad) {
             let mut codes = [s.int(0); G];
-            unrolled!(group in G => { codes[group] = (terms.codes)(group, quad) });
-            for (token, activations) in terms.activations.into_iter().enumerate() {
+            unrolled!(group in G => { codes[group] = (operands.codes)(group, quad) });
+            for (token, activations) in operands.activations.into_iter().enumerate() {
                 for (sums, codes) in sums.iter_mut().zip(codes) {
                     sums[token] = add_quad(sums[token], codes, activations, quad);
                 }

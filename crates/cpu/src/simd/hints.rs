@@ -4,8 +4,9 @@
 
 /// Brings the cache line at `address`, which need not be valid, into L2.
 ///
-/// This is assembly that claims to touch memory, so that it stays where it is written. The compiler gathers
-/// the intrinsics into bursts, which overflow the core's queue of misses and can halve the speed of decoding.
+/// This is assembly that claims to touch memory, so that it stays where it is written. The compiler
+/// gathers the intrinsics into bursts, which overflow the core's queue of misses and can halve the
+/// speed of decoding.
 #[inline(always)]
 pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]

@@ -6,7 +6,8 @@ use guanaco_graph::{Gate, Unary};
 
 use super::{Floats, Ints, Simd};
 
-/// Within 2e-7 of the true value. Exactly 0 from -88 down, which masks rely on, and finite for large inputs.
+/// Within 2e-7 of the true value. Exactly 0 from -88 down, which masks rely on, and finite for
+/// large inputs.
 #[inline(always)]
 pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     // ln 2 in two parts, the first short enough for its product with a whole number to be exact.
@@ -36,7 +37,8 @@ fn tanh<S: Simd>(s: S, x: S::F) -> S::F {
 
 #[inline(always)]
 fn softplus<S: Simd>(s: S, x: S::F) -> S::F {
-    // ln(1 + e) = 2 atanh(e / (2 + e)), whose series converges fast for e up to 1 and keeps small results exact.
+    // ln(1 + e) = 2 atanh(e / (2 + e)), whose series converges fast for e up to 1 and keeps small
+    // results exact.
     let small = exp(s, s.float(0.0) - (x.as_ints() & 0x7fff_ffff).as_floats());
     let ratio = small / (small + s.float(2.0));
     let mut series = s.float(2.0 / 15.0);

@@ -1,11 +1,11 @@
-//! The vector vocabulary that every kernel is written in, once for all instruction sets.
+//! The vector operations that every kernel is written in, once for all instruction sets.
 //!
-//! A vector always has [`LANES`] 32-bit lanes, however many registers that takes, so layouts and the order
-//! of float sums are the same everywhere. A value of a [`Simd`] type proves that the CPU has its
-//! instructions, and vectors can only be made through one.
+//! A vector always has [`LANES`] 32-bit lanes, however many registers that takes, so layouts and
+//! the order of float sums are the same everywhere. A value of a [`Simd`] type proves that the CPU
+//! has its instructions, and vectors can only be made through one.
 //!
-//! Vector code is fast only when it is inlined into [`Simd::run`]: every function and closure on the way
-//! there is `#[inline(always)]`.
+//! Vector code is fast only when it is inlined into [`Simd::run`]: every function and closure on
+//! the way there is `#[inline(always)]`.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
@@ -21,7 +21,7 @@ mod portable;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::{Pod, Zeroable};
-pub use dot::{Dot, Terms};
+pub use dot::{Dot, DotOperands};
 pub use hints::{opaque, prefetch};
 pub use math::{exp, gate, unary};
 #[cfg(target_arch = "aarch64")]
@@ -52,7 +52,8 @@ pub trait Simd: Copy + Send + Sync + 'static {
     /// How many groups of [`LANES`] rows an integer tile has.
     const TILE_GROUPS: usize = if Self::WIDE { 2 } else { 1 };
 
-    /// Whether [`unrolled`] writes loops out. Without real vector instructions that only bloats the code.
+    /// Whether [`unrolled`] writes loops out. Without real vector instructions that only bloats the
+    /// code.
     const UNROLLS: bool = true;
 
     /// Runs `body`, compiled for this instruction set.
@@ -79,11 +80,11 @@ pub trait Simd: Copy + Send + Sync + 'static {
         quads
     }
 
-    /// The inner tile. For each group of rows, token and lane, adds to `totals` the exact sum of the codes
-    /// times the activations, times the lane's scale.
+    /// The inner tile. For each group of rows, token and lane, adds to `totals` the exact sum of
+    /// the codes times the activations, times the lane's scale.
     fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize, usize) -> Self::I, T>,
+        operands: DotOperands<impl Fn(usize, usize) -> Self::I, T>,
         scales: Option<[Self::I; G]>,
         totals: &mut [[Self::I; T]; G],
     );
@@ -192,9 +193,9 @@ pub fn inlined<F>(closure: F) -> F {
     closure
 }
 
-/// `for $index in 0..$count`, for a constant count up to 8, with the body written out so that everything
-/// computed from the index folds away. The compiler won't unroll bodies this large by itself. `S` names
-/// the instruction set where this is used.
+/// `for $index in 0..$count`, for a constant count up to 8, with the body written out so that
+/// everything computed from the index folds away. The compiler won't unroll bodies this large by
+/// itself. `S` names the instruction set where this is used.
 ///
 /// The body is a closure, since nested copies of its text would take minutes to type-check.
 macro_rules! unrolled {

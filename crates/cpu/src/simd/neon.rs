@@ -9,7 +9,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 use bytemuck::must_cast;
 
 use super::dot::{add_scaled, dot_by_quads};
-use super::{Dot, Floats, Ints, LANES, Simd, Terms, byte_picks, unrolled};
+use super::{Dot, DotOperands, Floats, Ints, LANES, Simd, byte_picks, unrolled};
 
 #[derive(Clone, Copy)]
 pub struct Neon<const I8MM: bool>(());
@@ -31,13 +31,14 @@ pub struct F([float32x4_t; 4]);
 /// Calls functions that need the features, and take no pointer.
 macro_rules! neon {
     ($call:expr) => {
-        // SAFETY: only methods of `Neon`, `I` and `F` use this, and no value of those types exists unless
-        // `Neon::detect` found the features. Only `Neon<true>` reaches i8mm.
+        // SAFETY: only methods of `Neon`, `I` and `F` use this, and no value of those types exists
+        // unless `Neon::detect` found the features. Only `Neon<true>` reaches i8mm.
         unsafe { $call }
     };
 }
 
-/// Evaluates the expression for each quarter of the named vectors. All are cast to the types that it needs.
+/// Evaluates the expression for each quarter of the named vectors. All are cast to the types that
+/// it needs.
 macro_rules! quarters {
     ($($name:ident = $vector:expr),+ => $call:expr) => {
         must_cast([
@@ -100,7 +101,8 @@ impl Shr<usize> for I {
     }
 }
 
-/// Adds to each lane its four codes times quad `LANE` of the inputs. Stable Rust has no intrinsic for it.
+/// Adds to each lane its four codes times quad `LANE` of the inputs. Stable Rust has no intrinsic
+/// for it.
 #[inline]
 #[target_feature(enable = "dotprod")]
 fn sdot<const LANE: usize>(mut sums: uint32x4_t, codes: int8x16_t, inputs: int8x16_t) -> uint32x4_t {
@@ -112,7 +114,7 @@ fn sdot<const LANE: usize>(mut sums: uint32x4_t, codes: int8x16_t, inputs: int8x
     sums
 }
 
-/// Adds two tokens times two rows, eight terms each. The first token's sums come first.
+/// Adds two tokens times two rows, over eight values. The first token's sums come first.
 #[inline]
 #[target_feature(enable = "i8mm")]
 fn smmla(mut sums: uint32x4_t, tokens: int8x16_t, rows: int8x16_t) -> uint32x4_t {
@@ -147,18 +149,18 @@ fn narrow_to_f16(floats: float32x4_t) -> uint16x4_t {
 impl<const I8MM: bool> Neon<I8MM> {
     /// For arranged codes. Tokens go in twos, and an odd one out is its own partner.
     #[inline(always)]
-    fn dot_by_matrices<const T: usize>(self, terms: Terms<impl Fn(usize) -> I, T>) -> [I; T] {
+    fn dot_by_matrices<const T: usize>(self, operands: DotOperands<impl Fn(usize) -> I, T>) -> [I; T] {
         type S = Neon<true>;
         let mut by_token = [self.int(0); T];
         let mut sums = [[self.int(0); 2]; T];
         unrolled!(octet in 4 => {
-            if terms.quads.contains(&(2 * octet)) {
-                let rows = [(terms.codes)(2 * octet), (terms.codes)(2 * octet + 1)];
+            if operands.quads.contains(&(2 * octet)) {
+                let rows = [(operands.codes)(2 * octet), (operands.codes)(2 * octet + 1)];
                 for (pair, sums) in sums.iter_mut().enumerate().take(T.div_ceil(2)) {
                     let [first, second] = [2 * pair, (2 * pair + 1).min(T - 1)];
                     let tokens: int8x16_t = must_cast([
-                        terms.activations[first].as_chunks::<2>().0[octet],
-                        terms.activations[second].as_chunks::<2>().0[octet],
+                        operands.activations[first].as_chunks::<2>().0[octet],
+                        operands.activations[second].as_chunks::<2>().0[octet],
                     ]);
                     for (sums, rows) in sums.iter_mut().zip(rows) {
                         *sums = I(quarters!(sum = sums.0, rows = rows.0 => smmla(sum, tokens, rows)));
@@ -257,20 +259,20 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     #[inline(always)]
     fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        operands: DotOperands<impl Fn(usize, usize) -> I, T>,
         scales: Option<[I; G]>,
         totals: &mut [[I; T]; G],
     ) {
-        if I8MM && terms.arranged {
+        if I8MM && operands.arranged {
             let mut sums = [[self.int(0); T]; G];
             for (group, sums) in sums.iter_mut().enumerate() {
-                *sums = self.dot_by_matrices(terms.of_group(group));
+                *sums = self.dot_by_matrices(operands.of_group(group));
             }
             return add_scaled(sums, scales, totals);
         }
         let sums = dot_by_quads(
             self,
-            terms,
+            operands,
             #[inline(always)]
             |sum, codes, inputs, quad| {
                 let inputs: int8x16_t = must_cast(inputs.as_chunks::<4>().0[quad / 4]);

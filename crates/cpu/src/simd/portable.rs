@@ -9,7 +9,7 @@ use bytemuck::must_cast;
 use half::f16;
 
 use super::dot::add_scaled;
-use super::{Dot, Floats, Ints, LANES, Simd, Terms};
+use super::{Dot, DotOperands, Floats, Ints, LANES, Simd};
 
 #[derive(Clone, Copy)]
 pub struct Portable;
@@ -33,9 +33,9 @@ macro_rules! operators {
 
             #[inline]
             fn $method(mut self, $b: $right) -> Self {
-                for ($lane, slot) in self.0.iter_mut().enumerate() {
-                    let $a = *slot;
-                    *slot = $value;
+                for ($lane, cell) in self.0.iter_mut().enumerate() {
+                    let $a = *cell;
+                    *cell = $value;
                 }
                 self
             }
@@ -120,7 +120,8 @@ impl Simd for Portable {
     #[inline(never)]
     fn load_f16(self, bytes: &[u8; 2 * LANES]) -> F {
         F(must_cast::<_, [u16; LANES]>(*bytes).map(|half| {
-            // Moved into an f32's fields, the number is too small by the difference of the exponent biases.
+            // Moved into an f32's fields, the number is too small by the difference of the exponent
+            // biases.
             let (sign, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff) << 13);
             let finite = (f32::from_bits(rest) * f32::from_bits((127 + 112) << 23)).to_bits();
             f32::from_bits(sign | if rest >= 0x7c00 << 13 { rest | 0x7f80_0000 } else { finite })
@@ -130,14 +131,14 @@ impl Simd for Portable {
     #[inline(never)]
     fn dot<const G: usize, const T: usize>(
         self,
-        terms: Terms<impl Fn(usize, usize) -> I, T>,
+        operands: DotOperands<impl Fn(usize, usize) -> I, T>,
         scales: Option<[I; G]>,
         totals: &mut [[I; T]; G],
     ) {
         let sums = from_fn(|group| {
-            let (quads, mut codes) = (&terms.quads, [self.int(0); 8]);
-            quads.clone().for_each(|quad| codes[quad] = (terms.codes)(group, quad));
-            terms.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]))
+            let (quads, mut codes) = (&operands.quads, [self.int(0); 8]);
+            quads.clone().for_each(|quad| codes[quad] = (operands.codes)(group, quad));
+            operands.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]))
         });
         add_scaled(sums, scales, totals);
     }
@@ -232,7 +233,8 @@ impl Floats for F {
     }
 
     fn round(self) -> I {
-        // Adding 1.5 * 2^23 leaves the rounded value in the low bits, without a call to the maths library.
+        // Adding 1.5 * 2^23 leaves the rounded value in the low bits, without a call to the maths
+        // library.
         const SHIFTER: f32 = 12_582_912.0;
         (self + Portable.float(SHIFTER)).as_ints() + Portable.int(SHIFTER.to_bits().wrapping_neg())
     }

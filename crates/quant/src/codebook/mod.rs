@@ -1,7 +1,7 @@
 //! The tables that the non-linear formats index.
 //!
-//! Each `.txt` file lists one table's entries in index order. An entry is a word with a digit per value, and
-//! the digit picks one of the table's levels.
+//! Each `.txt` file lists one table's entries in index order. An entry is a word with a digit per
+//! value, and the digit picks one of the table's levels.
 
 // Constants, so that kernels can derive tables of their own at compile time.
 #![allow(clippy::large_const_arrays)]

@@ -21,8 +21,8 @@ pub fn f16_at(bytes: &[u8], at: usize) -> f32 {
 
 /// Unpacks `N` codes of `BITS` bits from the start of `bytes`.
 ///
-/// The bytes come in runs of `RUN`. A run holds `RUN` consecutive codes in its bytes' lowest bits, the next
-/// `RUN` in the bits above those, and so on. Runs of 1 are an ordinary bit stream.
+/// The bytes come in runs of `RUN`. A run holds `RUN` consecutive codes in its bytes' lowest bits,
+/// the next `RUN` in the bits above those, and so on. Runs of 1 are an ordinary bit stream.
 #[inline(always)]
 pub fn unpack<const BITS: usize, const RUN: usize, const N: usize>(bytes: &[u8]) -> [u8; N] {
     let mut codes = [0; N];
@@ -46,7 +46,8 @@ pub fn join<const N: usize>(mut low: [u8; N], low_bits: u32, high: [u8; N]) -> [
     low
 }
 
-/// Fills `out` with `value(group, code)`, where `out` and `codes` are shared equally among `groups`.
+/// Fills `out` with `value(group, code)`, where `out` and `codes` are shared equally among
+/// `groups`.
 #[inline(always)]
 pub fn fill<G: Copy, const GROUPS: usize, const N: usize>(
     out: &mut [f32; N],

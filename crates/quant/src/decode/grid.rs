@@ -1,7 +1,7 @@
 //! Formats that look up several values at once in a codebook.
 //!
-//! A block is 32 octets of 8 values. A group of two or four octets has a small integer `s`, and its scale is
-//! proportional to `d * (2s + 1)`.
+//! A block is 32 octets of 8 values. A group of two or four octets has a small integer `s`, and its
+//! scale is proportional to `d * (2s + 1)`.
 
 use std::array;
 
@@ -20,7 +20,8 @@ pub fn iq2_xxs(block: &[u8; 66], out: &mut [f32; 256]) {
     });
 }
 
-/// d (2), for each octet a 9-bit index below 7 sign bits (64), a 4-bit `s` for each pair of octets (8).
+/// d (2), for each octet a 9-bit index below 7 sign bits (64), a 4-bit `s` for each pair of octets
+/// (8).
 pub fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
     let d = f16_at(block, 0) / 8.0;
     let s = unpack::<4, 1, 16>(&block[66..]);
@@ -30,8 +31,8 @@ pub fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
     });
 }
 
-/// d (2), the indices' low bytes (32), signs (32), the indices' top 2 bits (8), a 4-bit `s` for each pair of
-/// octets (8).
+/// d (2), the indices' low bytes (32), signs (32), the indices' top 2 bits (8), a 4-bit `s` for
+/// each pair of octets (8).
 pub fn iq2_s(block: &[u8; 82], out: &mut [f32; 256]) {
     let d = f16_at(block, 0) / 8.0;
     let (tops, s) = (unpack::<2, 1, 32>(&block[66..]), unpack::<4, 1, 16>(&block[74..]));
@@ -49,8 +50,8 @@ pub fn iq3_xxs(block: &[u8; 98], out: &mut [f32; 256]) {
     });
 }
 
-/// d (2), the low bytes (64) and top bits (8) of two indices for each octet, signs (32), a 4-bit `s` for each
-/// group of four octets (4).
+/// d (2), the low bytes (64) and top bits (8) of two indices for each octet, signs (32), a 4-bit
+/// `s` for each group of four octets (4).
 pub fn iq3_s(block: &[u8; 110], out: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     let (tops, s) = (unpack::<1, 1, 64>(&block[66..]), unpack::<4, 1, 8>(&block[106..]));
@@ -60,8 +61,8 @@ pub fn iq3_s(block: &[u8; 110], out: &mut [f32; 256]) {
     });
 }
 
-/// d (2), the indices' low bytes (32), then a u16 for each group of four octets (16). From its lowest bit up,
-/// that holds the top 3 bits of each index, a 3-bit `s` and the sign of the shift.
+/// d (2), the indices' low bytes (32), then a u16 for each group of four octets (16). From its
+/// lowest bit up, that holds the top 3 bits of each index, a 3-bit `s` and the sign of the shift.
 pub fn iq1_s(block: &[u8; 50], out: &mut [f32; 256]) {
     let d = f16_at(block, 0);
     each_octet(out, |octet| {
@@ -71,8 +72,9 @@ pub fn iq1_s(block: &[u8; 50], out: &mut [f32; 256]) {
     });
 }
 
-/// The indices' low bytes (32), for each octet its index's top 3 bits below the sign of its shift (16), then
-/// four u16s (8). Each has a 3-bit `s` for four pairs of octets, and above those a quarter of d.
+/// The indices' low bytes (32), for each octet its index's top 3 bits below the sign of its shift
+/// (16), then four u16s (8). Each has a 3-bit `s` for four pairs of octets, and above those a
+/// quarter of d.
 pub fn iq1_m(block: &[u8; 56], out: &mut [f32; 256]) {
     let words: [u16; 4] = array::from_fn(|i| u16_at(block, 48 + 2 * i));
     let d = f16::from_bits(words.iter().rev().fold(0, |bits, word| bits << 4 | word >> 12)).to_f32();

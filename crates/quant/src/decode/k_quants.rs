@@ -1,5 +1,5 @@
-//! Blocks of 256 values in groups of 16 or 32. Each group has a small integer that multiplies `d`, and in
-//! some formats another that multiplies `-m`.
+//! Blocks of 256 values in groups of 16 or 32. Each group has a small integer that multiplies `d`,
+//! and in some formats another that multiplies `-m`.
 
 use std::array;
 
@@ -12,7 +12,8 @@ pub fn q2_k(block: &[u8; 84], out: &mut [f32; 256]) {
     fill(out, &unpack::<2, 32, _>(&block[16..]), groups, affine);
 }
 
-/// The codes' top bits (32) and low 2 bits (64), the scales' low 4 bits (8) and top 2 bits (4), d (2).
+/// The codes' top bits (32) and low 2 bits (64), the scales' low 4 bits (8) and top 2 bits (4), d
+/// (2).
 pub fn q3_k(block: &[u8; 110], out: &mut [f32; 256]) {
     let d = f16_at(block, 108);
     let scales = join(unpack::<4, 8, 16>(&block[96..]), 4, unpack::<2, 4, 16>(&block[104..]));
@@ -39,8 +40,9 @@ pub fn q6_k(block: &[u8; 210], out: &mut [f32; 256]) {
     fill(out, &codes, scales, centred::<32>);
 }
 
-/// Bytes 4 to 7 hold the first four scales in their low 6 bits, and bytes 8 to 11 the offsets. The last four
-/// of each take their top 2 bits from those same bytes, and their low 4 from bytes 12 to 15.
+/// Bytes 4 to 7 hold the first four scales in their low 6 bits, and bytes 8 to 11 the offsets. The
+/// last four of each take their top 2 bits from those same bytes, and their low 4 from bytes 12 to
+/// 15.
 #[inline(always)]
 fn six_bit_groups(block: &[u8]) -> [(f32, f32); 8] {
     let (d, m) = (f16_at(block, 0), f16_at(block, 2));

@@ -1,7 +1,7 @@
 //! The plain definition of every weight format.
 //!
-//! Each decoder takes exactly one block. Its comment lists the block's parts in order, with their sizes in
-//! bytes; `d` is a scale and `m` an offset, both f16. All integers are little-endian.
+//! Each decoder takes exactly one block. Its comment lists the block's parts in order, with their
+//! sizes in bytes; `d` is a scale and `m` an offset, both f16. All integers are little-endian.
 
 mod bits;
 mod four_bit;
@@ -63,7 +63,8 @@ fn each_block<const BYTES: usize, const VALUES: usize>(
     }
 }
 
-/// `half` uses vector instructions only on slices of its own type, and stored bytes may not be aligned for that.
+/// `half` uses vector instructions only on slices of its own type, and stored bytes may not be
+/// aligned for that.
 fn widen_f16(bytes: &[u8], out: &mut [f32]) {
     const RUN: usize = 64;
     let mut halves = [f16::ZERO; RUN];

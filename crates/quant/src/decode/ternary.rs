@@ -16,7 +16,8 @@ pub fn tq2_0(block: &[u8; 66], out: &mut [f32; 256]) {
     fill(out, &unpack::<2, 32, _>(block), [f16_at(block, 64)], centred::<1>);
 }
 
-/// A byte is a fraction of 256. Tripling it carries its leading base-3 digit out and leaves the rest.
+/// A byte is a fraction of 256. Tripling it carries its leading base-3 digit out and leaves the
+/// rest.
 #[inline(always)]
 fn base_three_digits<const RUN: usize>(bytes: &[u8], digits: &mut [u8]) {
     let mut fractions = [0; RUN];

@@ -15,8 +15,8 @@ pub fn each_to_stored(scales: f32x8) -> f32x8 {
     f32x8::from_array(scales.to_array().map(to_stored))
 }
 
-/// An f16 for a scale that small integers will multiply. Subnormal f16s are far apart, and rounding one
-/// down would put the largest group out of reach.
+/// An f16 for a scale that small integers will multiply. Subnormal f16s are far apart, and rounding
+/// one down would put the largest group out of reach.
 pub fn to_stored_unit(scale: f32) -> f32 {
     const SPACING: f32 = f16::MIN_POSITIVE_SUBNORMAL.to_f32_const();
     if scale == 0.0 { 0.0 } else { to_stored(scale + (SPACING / 2.0).next_up().copysign(scale)) }
@@ -40,8 +40,8 @@ pub fn narrow(first: i32x8, second: i32x8) -> [u8; 16] {
 
 /// Packs `BITS` bits of each code, from bit `lowest` up, into the start of `out`.
 ///
-/// The bytes come in runs of `RUN`. A run holds `RUN` consecutive codes in its bytes' lowest bits, the next
-/// `RUN` in the bits above those, and so on.
+/// The bytes come in runs of `RUN`. A run holds `RUN` consecutive codes in its bytes' lowest bits,
+/// the next `RUN` in the bits above those, and so on.
 #[inline(always)]
 pub fn pack<const BITS: usize, const RUN: usize>(codes: &[u8], lowest: u32, out: &mut [u8]) {
     let runs = out[..codes.len() * BITS / 8].as_chunks_mut::<RUN>().0;

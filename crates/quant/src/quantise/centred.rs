@@ -3,45 +3,45 @@
 use wide::f32x8;
 
 use super::bits::{each_to_stored, to_stored_unit};
-use super::groups::{Best, Groups, Line, bytes_of, reciprocal};
+use super::groups::{Affine, Best, Groups, bytes_of, reciprocal};
 use super::levels::{Levels, round_within};
-use super::span::{SPAN, Span};
+use super::super_block::{SUPER_BLOCK, SuperBlock};
 
-/// Evenly spaced places, on the axis of the levels, at which to try a group's value of largest magnitude.
+/// Evenly spaced target levels for a group's value of largest magnitude. Each gives a scale to try.
 ///
-/// A place beyond the last level clips that value for the sake of the others. The levels reach further on the
-/// negative side, but the other side sometimes fits better.
+/// A target beyond the last level clips that value for the sake of the others. The levels reach
+/// further on the negative side, but the other side sometimes fits better.
 pub struct Sweep {
     pub from: f32,
     pub to: f32,
     pub tries: u8,
 }
 
-fn places(sweeps: &[Sweep]) -> impl Iterator<Item = f32> {
+fn targets(sweeps: &[Sweep]) -> impl Iterator<Item = f32> {
     sweeps.iter().flat_map(|&Sweep { from, to, tries }| {
         (0..tries).map(move |at| from + (to - from) * f32::from(at) / f32::from(tries - 1))
     })
 }
 
 /// An f16 scale for each group of 32 values, and the codes.
-pub fn fit_blocks<L: Levels>(span: &Span, sweeps: &[Sweep]) -> ([f32; 8], [u8; SPAN]) {
-    let [groups] = span.groups::<32, 1>();
+pub fn fit_blocks<L: Levels>(super_block: &SuperBlock, sweeps: &[Sweep]) -> ([f32; 8], [u8; SUPER_BLOCK]) {
+    let [groups] = super_block.groups::<32, 1>();
     let extreme = groups.extreme();
     let mut best = Best::new();
-    for place in places(sweeps) {
-        let scale = extreme / f32x8::splat(place);
-        let sums = groups.moments::<L>(Line::through_zero(scale));
-        let change = sums.level_by_miss * reciprocal(sums.level_squared);
-        best.offer([scale + change], sums.miss_squared - change * sums.level_by_miss);
+    for target in targets(sweeps) {
+        let scale = extreme / f32x8::splat(target);
+        let sums = groups.moments::<L>(Affine::through_zero(scale));
+        let change = sums.level_by_residual * reciprocal(sums.level_squared);
+        best.offer([scale + change], sums.residual_squared - change * sums.level_by_residual);
     }
     let scales = each_to_stored(best.candidate[0]);
-    let mut codes = [0; SPAN];
-    groups.write_codes::<L>(Line::through_zero(scales), &mut codes);
+    let mut codes = [0; SUPER_BLOCK];
+    groups.write_codes::<L>(Affine::through_zero(scales), &mut codes);
     (scales.to_array(), codes)
 }
 
 /// A format in which each group's scale is a signed integer times the block's `d`.
-pub struct Multiples {
+pub struct ScaleSearch {
     /// The integers run from `-limit` to `limit - 1`.
     pub limit: f32,
     /// Where the block's value of largest magnitude lands when its group has the largest scale.
@@ -53,11 +53,12 @@ pub struct Fit<const GROUPS: usize> {
     pub d: f32,
     /// In two's complement.
     pub scales: [u8; GROUPS],
-    pub codes: [u8; SPAN],
+    pub codes: [u8; SUPER_BLOCK],
 }
 
-impl Multiples {
-    /// Judges only scales that can be stored, since rounding a good scale afterwards would lose its luck.
+impl ScaleSearch {
+    /// Tries only scales that can be stored: rounding the best scale afterwards would move the
+    /// levels away from the values that it happened to fit.
     pub fn fit<L: Levels, const N: usize, const BATCHES: usize, const GROUPS: usize>(
         &self,
         batches: &[Groups<N>; BATCHES],
@@ -66,14 +67,14 @@ impl Multiples {
         let lanes = extremes.iter().flat_map(|extremes| extremes.to_array());
         let extreme = lanes.fold(0.0f32, |most, next| if next.abs() > most.abs() { next } else { most });
         let d = to_stored_unit(extreme / self.anchor / -self.limit);
-        let line = |multiple| Line::through_zero(multiple * f32x8::splat(d));
+        let line = |multiple| Affine::through_zero(multiple * f32x8::splat(d));
 
-        let (mut scales, mut codes) = ([f32x8::ZERO; BATCHES], [0; SPAN]);
+        let (mut scales, mut codes) = ([f32x8::ZERO; BATCHES], [0; SUPER_BLOCK]);
         for (at, groups) in batches.iter().enumerate() {
             let reach = extremes[at] * reciprocal(f32x8::splat(d));
             let mut best = Best::new();
-            for place in places(self.sweeps) {
-                let multiple = round_within(reach / f32x8::splat(place), -self.limit, self.limit - 1.0);
+            for target in targets(self.sweeps) {
+                let multiple = round_within(reach / f32x8::splat(target), -self.limit, self.limit - 1.0);
                 best.offer([multiple], groups.error::<L>(line(multiple)));
             }
             [scales[at]] = best.candidate;

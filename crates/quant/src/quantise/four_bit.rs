@@ -3,11 +3,11 @@
 use wide::f32x8;
 
 use super::bits::pack;
-use super::centred::{Multiples, Sweep, fit_blocks};
-use super::groups::{Best, Groups, Line};
+use super::centred::{ScaleSearch, Sweep, fit_blocks};
+use super::groups::{Affine, Best, Groups};
 use super::levels::{Fp4, NonLinear};
 use super::linear::put_blocks;
-use super::span::{SPAN, Span};
+use super::super_block::{SUPER_BLOCK, SuperBlock};
 use crate::WeightType;
 use crate::decode::{power_of_two, unsigned_e4m3};
 
@@ -18,24 +18,24 @@ const IQ4_SWEEPS: &[Sweep] = &[
     Sweep { from: 136.0, to: 186.0, tries: 6 },
 ];
 
-pub fn iq4_nl(span: &Span, out: &mut [u8]) {
-    let (scales, codes) = fit_blocks::<NonLinear>(span, IQ4_SWEEPS);
+pub fn iq4_nl(super_block: &SuperBlock, out: &mut [u8]) {
+    let (scales, codes) = fit_blocks::<NonLinear>(super_block, IQ4_SWEEPS);
     put_blocks::<18, 1>(scales.map(|d| [d]), &codes, out);
 }
 
-pub fn iq4_xs(span: &Span, block: &mut [u8]) {
-    const SEARCH: Multiples = Multiples { limit: 32.0, anchor: -110.0, sweeps: IQ4_SWEEPS };
-    let fit = SEARCH.fit::<NonLinear, 32, 1, 8>(&span.groups());
+pub fn iq4_xs(super_block: &SuperBlock, block: &mut [u8]) {
+    const SEARCH: ScaleSearch = ScaleSearch { limit: 32.0, anchor: -110.0, sweeps: IQ4_SWEEPS };
+    let fit = SEARCH.fit::<NonLinear, 32, 1, 8>(&super_block.groups());
     let scales = fit.scales.map(|scale| scale.wrapping_add(32));
     pack::<2, 1>(&scales, 4, &mut block[2..]);
     pack::<4, 1>(&scales, 0, &mut block[4..]);
     pack::<4, 16>(&fit.codes, 0, &mut block[8..]);
-    span.rescale(WeightType::IQ4_XS, block, &[(0, fit.d)]);
+    super_block.rescale(WeightType::IQ4_XS, block, &[(0, fit.d)]);
 }
 
-pub fn mxfp4(span: &Span, out: &mut [u8]) {
-    let [groups] = span.groups::<32, 1>();
-    let mut codes = [0; SPAN];
+pub fn mxfp4(super_block: &SuperBlock, out: &mut [u8]) {
+    let [groups] = super_block.groups::<32, 1>();
+    let mut codes = [0; SUPER_BLOCK];
     // The exponent that puts the largest magnitude between 4 and 8, where the top level is 6.
     let first_guess = |largest: f32| (largest.to_bits() >> 23) as i32 - 2;
     let halved_scale = |byte: u8| power_of_two(i32::from(byte) - 128);
@@ -46,9 +46,9 @@ pub fn mxfp4(span: &Span, out: &mut [u8]) {
     }
 }
 
-pub fn nvfp4(span: &Span, out: &mut [u8]) {
-    for (groups, out) in span.groups::<16, 2>().iter().zip(out.chunks_mut(2 * 36)) {
-        let mut codes = [0; SPAN / 2];
+pub fn nvfp4(super_block: &SuperBlock, out: &mut [u8]) {
+    for (groups, out) in super_block.groups::<16, 2>().iter().zip(out.chunks_mut(2 * 36)) {
+        let mut codes = [0; SUPER_BLOCK / 2];
         let first_guess = |largest: f32| e4m3_below(largest / 6.0);
         let halved_scale = |byte: u8| 0.5 * unsigned_e4m3(byte);
         let scales = fit_fp4(groups, first_guess, &[0, 1, -1, 2, 3, 4, 5, 6], 126, halved_scale, &mut codes);
@@ -75,11 +75,11 @@ fn fit_fp4<const N: usize>(
         let scales = f32x8::from_array(bytes.map(&scale_of));
         best.offer(
             [f32x8::from_array(bytes.map(f32::from)), scales],
-            groups.error::<Fp4>(Line::through_zero(scales)),
+            groups.error::<Fp4>(Affine::through_zero(scales)),
         );
     }
     let [bytes, scales] = best.candidate;
-    groups.write_codes::<Fp4>(Line::through_zero(scales), codes);
+    groups.write_codes::<Fp4>(Affine::through_zero(scales), codes);
     bytes.to_array().map(|byte| byte as u8)
 }
 

@@ -1,7 +1,7 @@
 //! The search for the scales, entries and signs of a codebook format.
 //!
-//! A group's scale is `2s + 1` units, with `s` from 0 to 15. `PARITY` formats need an even number of negative
-//! values in each octet.
+//! A group's scale is `2s + 1` units, with `s` from 0 to 15. `PARITY` formats need an even number
+//! of negative values in each octet.
 
 use wide::f32x8;
 
@@ -9,7 +9,7 @@ use super::bits::to_stored_unit;
 use super::groups::{Best, Groups, bytes_of, largest, reciprocal};
 use super::levels::round_within;
 use super::nearest::{Codebook, Cost, Tables};
-use super::span::{SPAN, Span};
+use super::super_block::{SUPER_BLOCK, SuperBlock};
 
 /// After a first guess at `s`, the distances at which to try either side of the best so far.
 const STRIDES: [f32; 3] = [4.0, 2.0, 1.0];
@@ -27,14 +27,17 @@ pub struct Fit<const GROUPS: usize> {
     pub d: f32,
     pub s: [u8; GROUPS],
     /// An entry for every `WIDTH` values. Wide entries fill only the first half.
-    pub indices: [u16; SPAN / 4],
+    pub indices: [u16; SUPER_BLOCK / 4],
     /// A byte for each octet, with a bit set for each negative value.
-    pub signs: [u8; SPAN / 8],
+    pub signs: [u8; SUPER_BLOCK / 8],
 }
 
 impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, LEVELS, PARITY> {
-    pub fn fit<const N: usize, const BATCHES: usize, const GROUPS: usize>(&self, span: &Span) -> Fit<GROUPS> {
-        let batches = span.groups::<N, BATCHES>();
+    pub fn fit<const N: usize, const BATCHES: usize, const GROUPS: usize>(
+        &self,
+        super_block: &SuperBlock,
+    ) -> Fit<GROUPS> {
+        let batches = super_block.groups::<N, BATCHES>();
         let guesses = batches.each_ref().map(|groups| self.guess_scale(groups));
         let most = largest(guesses.into_iter().fold(f32x8::ZERO, f32x8::fast_max));
         let d = to_stored_unit(most * HEADROOM / 31.0 * self.units_in_d);
@@ -42,7 +45,7 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
         let scale = |s: f32x8| unit * (s + s + f32x8::ONE);
 
         let mut tables = Tables::new();
-        let (mut chosen, mut indices) = ([f32x8::ZERO; BATCHES], [0; SPAN / 4]);
+        let (mut chosen, mut indices) = ([f32x8::ZERO; BATCHES], [0; SUPER_BLOCK / 4]);
         for (at, groups) in batches.iter().enumerate() {
             let mut best = Best::new();
             let mut attempt = |s: f32x8| {
@@ -58,11 +61,12 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
             chosen[at] = centre;
             self.write_indices(groups, scale(centre), &mut tables, &mut indices[at * 8 * N / WIDTH..]);
         }
-        let signs = std::array::from_fn(|octet| self.signs(span, octet, &indices));
+        let signs = std::array::from_fn(|octet| self.signs(super_block, octet, &indices));
         Fit { d, s: bytes_of(&chosen), indices, signs }
     }
 
-    /// The scale at which a typical entry has the group's energy, unless that would cut off too much of an outlier.
+    /// The scale at which a typical entry has the group's energy, unless that would cut off too
+    /// much of an outlier.
     fn guess_scale<const N: usize>(&self, groups: &Groups<N>) -> f32x8 {
         let (mut energy, mut total) = (f32x8::ZERO, f32x8::ZERO);
         for (&value, &weight) in groups.values.iter().zip(&groups.weights) {
@@ -126,18 +130,20 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
         if PARITY { odd } else { f32x8::ZERO }
     }
 
-    fn signs(&self, span: &Span, octet: usize, indices: &[u16]) -> u8 {
-        let signs = (0..8).fold(0u8, |signs, bit| signs | u8::from(span.value(8 * octet + bit) < 0.0) << bit);
+    fn signs(&self, super_block: &SuperBlock, octet: usize, indices: &[u16]) -> u8 {
+        let signs =
+            (0..8).fold(0u8, |signs, bit| signs | u8::from(super_block.value(8 * octet + bit) < 0.0) << bit);
         if !PARITY || signs.count_ones().is_multiple_of(2) {
             return signs;
         }
-        let price = |bit: usize| {
+        let flip_cost = |bit: usize| {
             let at = 8 * octet + bit;
             let level = self.codebook.entries[usize::from(indices[at / WIDTH])][at % WIDTH];
-            span.weight(at) * span.value(at).abs() * f32::from(level)
+            super_block.weight(at) * super_block.value(at).abs() * f32::from(level)
         };
-        let prices: [_; 8] = std::array::from_fn(price);
+        let flip_costs: [_; 8] = std::array::from_fn(flip_cost);
         signs
-            ^ 1 << (1..8).fold(0, |cheapest, bit| if prices[bit] < prices[cheapest] { bit } else { cheapest })
+            ^ 1 << (1..8)
+                .fold(0, |cheapest, bit| if flip_costs[bit] < flip_costs[cheapest] { bit } else { cheapest })
     }
 }

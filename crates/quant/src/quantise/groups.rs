@@ -1,4 +1,4 @@
-//! Eight groups of values, one in each lane, and the sums that judge a scale for them.
+//! Eight groups of values, one in each lane, and the sums that give the error of a scale.
 
 use std::array;
 
@@ -12,28 +12,28 @@ pub struct Groups<const N: usize> {
     pub weights: [f32x8; N],
 }
 
-/// The rule that turns a level into a value, for each group.
+/// For each group, `value = scale * level + offset`.
 #[derive(Clone, Copy, Default)]
-pub struct Line {
+pub struct Affine {
     pub scale: f32x8,
     pub offset: f32x8,
 }
 
-impl Line {
+impl Affine {
     pub fn through_zero(scale: f32x8) -> Self {
         Self { scale, offset: f32x8::ZERO }
     }
 }
 
-/// Weighted sums over each group, of its values' nearest levels and what those miss by.
+/// Weighted sums over each group, of its values' nearest levels and their residuals.
 #[derive(Default)]
 pub struct Moments {
     pub weight: f32x8,
     pub level: f32x8,
     pub level_squared: f32x8,
-    pub miss: f32x8,
-    pub level_by_miss: f32x8,
-    pub miss_squared: f32x8,
+    pub residual: f32x8,
+    pub level_by_residual: f32x8,
+    pub residual_squared: f32x8,
 }
 
 impl<const N: usize> Groups<N> {
@@ -65,31 +65,31 @@ impl<const N: usize> Groups<N> {
 
     /// Inlined, so that each caller pays only for the sums that it reads.
     #[inline(always)]
-    pub fn moments<L: Levels>(&self, line: Line) -> Moments {
+    pub fn moments<L: Levels>(&self, line: Affine) -> Moments {
         let steps_per_unit = reciprocal(line.scale);
         let mut sums = Moments::default();
         for (&value, &weight) in self.values.iter().zip(&self.weights) {
             let value = value - line.offset;
             let level = L::nearest(value * steps_per_unit);
-            let miss = value - level * line.scale;
-            let (weighted_level, weighted_miss) = (weight * level, weight * miss);
+            let residual = value - level * line.scale;
+            let (weighted_level, weighted_residual) = (weight * level, weight * residual);
             sums.weight += weight;
             sums.level += weighted_level;
             sums.level_squared += weighted_level * level;
-            sums.miss += weighted_miss;
-            sums.level_by_miss += weighted_miss * level;
-            sums.miss_squared += weighted_miss * miss;
+            sums.residual += weighted_residual;
+            sums.level_by_residual += weighted_residual * level;
+            sums.residual_squared += weighted_residual * residual;
         }
         sums
     }
 
     #[inline(always)]
-    pub fn error<L: Levels>(&self, line: Line) -> f32x8 {
-        self.moments::<L>(line).miss_squared
+    pub fn error<L: Levels>(&self, line: Affine) -> f32x8 {
+        self.moments::<L>(line).residual_squared
     }
 
     /// Fills the start of `out` with the codes of the nearest levels, in the row's order.
-    pub fn write_codes<L: Levels>(&self, line: Line, out: &mut [u8]) {
+    pub fn write_codes<L: Levels>(&self, line: Affine, out: &mut [u8]) {
         let steps_per_unit = reciprocal(line.scale);
         for (part, values) in self.values.as_chunks::<16>().0.iter().enumerate() {
             let codes = |first: usize| {

@@ -13,9 +13,9 @@ pub trait Levels {
 }
 
 /// The integers from `LOW` to `HIGH`, coded from zero up.
-pub struct Even<const LOW: i32, const HIGH: i32>;
+pub struct Uniform<const LOW: i32, const HIGH: i32>;
 
-impl<const LOW: i32, const HIGH: i32> Levels for Even<LOW, HIGH> {
+impl<const LOW: i32, const HIGH: i32> Levels for Uniform<LOW, HIGH> {
     #[inline(always)]
     fn nearest(numbers: f32x8) -> f32x8 {
         round_within(numbers, LOW as f32, HIGH as f32)
@@ -31,7 +31,8 @@ impl<const LOW: i32, const HIGH: i32> Levels for Even<LOW, HIGH> {
 pub struct NonLinear;
 
 impl NonLinear {
-    /// The levels are integers, so the nearest one is the same throughout each half unit from -128 up.
+    /// The levels are integers, so the nearest one is the same throughout each half unit from -128
+    /// up.
     const BY_HALF_UNIT: [(f32, i32); 512] = {
         let mut table = [(0.0, 0); 512];
         let (mut at, mut code) = (0, 0);
@@ -72,7 +73,8 @@ impl Levels for Fp4 {
     #[inline(always)]
     fn nearest(numbers: f32x8) -> f32x8 {
         let numbers = within(numbers, -12.0, 12.0);
-        // Infinity's bits are those of the exponent. Levels are half a power of two apart, and at least 1.
+        // Infinity's bits are those of the exponent. Levels are half a power of two apart, and at
+        // least 1.
         let power_of_two = (numbers & f32x8::splat(f32::INFINITY)).fast_max(f32x8::splat(2.0));
         let shift = power_of_two * f32x8::splat(ROUNDER / 2.0);
         numbers + shift - shift

@@ -1,16 +1,19 @@
 //! The exact nearest entry of a codebook, for eight lanes at once.
 //!
-//! An entry's error is the sum of its two halves' errors, and a half has only 81 or 64 possible forms. With
-//! those tabulated, each entry costs one comparison.
+//! An entry's error is the sum of its two halves' errors, and a half has only 81 or 64 possible
+//! patterns. With those tabulated, each entry costs one comparison.
 
 use wide::f32x8;
 
-/// Three levels in four places. Eight levels in two places make fewer.
-const MOST_FORMS: usize = 81;
+/// Half an IQ2 entry has four values of three levels. Half an IQ3 entry has two of eight: 64
+/// patterns.
+const MAX_PATTERNS: usize = 3usize.pow(4);
 
-/// The error of some magnitudes with the values' own signs, and with the cheapest one sign reversed.
+/// The error of some magnitudes with the values' own signs, and with the cheapest one sign
+/// reversed.
 ///
-/// The second is worked out only where `PARITY` says that a format can't store every pattern of signs.
+/// The second is worked out only where `PARITY` says that a format can't store every pattern of
+/// signs.
 #[derive(Clone, Copy)]
 pub struct Cost<const PARITY: bool> {
     pub plain: f32x8,
@@ -18,7 +21,7 @@ pub struct Cost<const PARITY: bool> {
 }
 
 impl<const PARITY: bool> Cost<PARITY> {
-    const ENDLESS: Self = Self { plain: f32x8::splat(f32::INFINITY), flipped: f32x8::splat(f32::INFINITY) };
+    const INFINITE: Self = Self { plain: f32x8::splat(f32::INFINITY), flipped: f32x8::splat(f32::INFINITY) };
 
     /// The cost of these values together with some others.
     #[inline(always)]
@@ -41,18 +44,18 @@ pub struct Codebook<const WIDTH: usize, const LEVELS: usize> {
     /// The root mean square of the entries' magnitudes.
     pub typical_level: f32,
     levels: [f32; LEVELS],
-    /// The forms of each entry's halves.
-    forms: Vec<[u8; 2]>,
-    /// For each form of the first half, the forms that can follow it.
-    sequels: Vec<(u8, Vec<u8>)>,
+    /// The patterns of each entry's halves.
+    patterns: Vec<[u8; 2]>,
+    /// For each pattern of the first half, the patterns that can follow it.
+    successors: Vec<(u8, Vec<u8>)>,
 }
 
-/// The cost of every form of each half.
-pub struct Tables<const PARITY: bool>([[Cost<PARITY>; MOST_FORMS]; 2]);
+/// The cost of every pattern of each half.
+pub struct Tables<const PARITY: bool>([[Cost<PARITY>; MAX_PATTERNS]; 2]);
 
 impl<const PARITY: bool> Tables<PARITY> {
     pub fn new() -> Self {
-        Self([[Cost::ENDLESS; MOST_FORMS]; 2])
+        Self([[Cost::INFINITE; MAX_PATTERNS]; 2])
     }
 }
 
@@ -62,22 +65,27 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
         let mut levels = magnitudes.to_vec();
         levels.sort_unstable();
         levels.dedup();
-        let form = |half: &[u8]| {
-            half.iter().fold(0, |form, level| form * LEVELS + levels.partition_point(|other| other < level))
+        let pattern = |half: &[u8]| {
+            half.iter()
+                .fold(0, |pattern, level| pattern * LEVELS + levels.partition_point(|other| other < level))
                 as u8
         };
-        let forms: Vec<_> =
-            entries.iter().map(|entry| [form(&entry[..WIDTH / 2]), form(&entry[WIDTH / 2..])]).collect();
-        let mut sorted = forms.clone();
+        let patterns: Vec<_> = entries
+            .iter()
+            .map(|entry| [pattern(&entry[..WIDTH / 2]), pattern(&entry[WIDTH / 2..])])
+            .collect();
+        let mut sorted = patterns.clone();
         sorted.sort_unstable();
-        let sequels = sorted.chunk_by(|a, b| a[0] == b[0]);
+        let successors = sorted.chunk_by(|a, b| a[0] == b[0]);
         let energy: f32 = magnitudes.iter().map(|&level| f32::from(level) * f32::from(level)).sum();
         Self {
             entries,
             typical_level: (energy / magnitudes.len() as f32).sqrt(),
             levels: std::array::from_fn(|at| levels[at].into()),
-            sequels: sequels.map(|run| (run[0][0], run.iter().map(|forms| forms[1]).collect())).collect(),
-            forms,
+            successors: successors
+                .map(|run| (run[0][0], run.iter().map(|patterns| patterns[1]).collect()))
+                .collect(),
+            patterns,
         }
     }
 
@@ -106,7 +114,7 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
             if WIDTH == 4 {
                 combine(&costs(first), &costs(first + 1), table);
             } else {
-                let mut pairs = [[Cost::ENDLESS; 9]; 2];
+                let mut pairs = [[Cost::INFINITE; 9]; 2];
                 combine(&costs(first), &costs(first + 1), &mut pairs[0]);
                 combine(&costs(first + 2), &costs(first + 3), &mut pairs[1]);
                 combine(&pairs[0], &pairs[1], table);
@@ -115,9 +123,11 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
     }
 
     pub fn least_cost<const PARITY: bool>(&self, Tables([first, second]): &Tables<PARITY>) -> Cost<PARITY> {
-        self.sequels.iter().fold(Cost::ENDLESS, |least, (form, sequels)| {
-            let rest = sequels.iter().fold(Cost::ENDLESS, |least, &form| least.or(second[usize::from(form)]));
-            least.or(first[usize::from(*form)].and(rest))
+        self.successors.iter().fold(Cost::INFINITE, |least, (pattern, successors)| {
+            let rest = successors
+                .iter()
+                .fold(Cost::INFINITE, |least, &pattern| least.or(second[usize::from(pattern)]));
+            least.or(first[usize::from(*pattern)].and(rest))
         })
     }
 
@@ -126,9 +136,9 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
         &self,
         Tables([first, second]): &Tables<PARITY>,
     ) -> (Cost<PARITY>, [f32x8; 2]) {
-        let (mut least, mut index) = (Cost::ENDLESS, f32x8::ZERO);
+        let (mut least, mut index) = (Cost::INFINITE, f32x8::ZERO);
         let [mut plain, mut flipped] = [f32x8::ZERO; 2];
-        for &[a, b] in &self.forms {
+        for &[a, b] in &self.patterns {
             let cost = first[usize::from(a)].and(second[usize::from(b)]);
             // Indices rise, so the latest improvement has the largest.
             plain = plain.fast_max(index & cost.plain.simd_lt(least.plain));

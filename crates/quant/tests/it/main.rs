@@ -1,4 +1,5 @@
-//! The formats against block vectors from `tools/fixtures/make_quants.py`, and against the conformance corpus.
+//! The formats against block vectors from `tools/fixtures/make_quants.py`, and against the
+//! conformance corpus.
 
 mod quantise;
 

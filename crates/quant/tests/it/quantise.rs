@@ -3,7 +3,8 @@
 use guanaco_quant::WeightType::{self, *};
 use guanaco_quant::{can_quantise, decode, nvfp4_tensor_scale, quantise};
 
-/// Each type with the RMSE that ggml's quantiser has on the corpus, and on [`weights`] without importance.
+/// Each type with the RMSE that ggml's quantiser has on the corpus, and on [`weights`] without
+/// importance.
 const GGML_ERRORS: [(WeightType, f64, f64); 19] = [
     (Q4_0, 0.0994, 1.46e-03),
     (Q4_1, 0.0772, 1.34e-03),

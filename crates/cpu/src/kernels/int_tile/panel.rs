@@ -1,22 +1,45 @@
-//! Blocks that are unpacked once, for many tokens.
+//! The prefill kernel, which unpacks weights once into a panel in L1 and runs every token over it.
+//!
+//! Unpacking can cost more than multiplying, so with several tokens it is done once. A panel is an
+//! array of 64-byte lines, each a vector with one lane for each of 16 rows. It is made of *units*:
+//! a whole block for a type with large blocks, and one chunk for the others. A tile of two row
+//! groups has all the units of the first, then those of the second.
+//!
+//! ```text
+//! large unit, 256 values    lines              small unit, 32 values    lines
+//! +------------------+                         +------------------+
+//! | codes            |  8 × planes × 8         | codes            |  planes × 8
+//! | scale            |  1                      | scales           |  parts
+//! | min_scale        |  1, if it has minimums  | min_scale        |  1, if it has a minimum
+//! | sub-block scales |  8 × parts              +------------------+
+//! | sum factors      |  4 × parts
+//! +------------------+                         one line of codes:
+//!                                              | row 0: 4 codes | row 1: 4 codes | ... row 15 |
+//! ```
+//!
+//! `parts` is the number of sub-blocks in a chunk, and `planes` is 1 except for 8-bit codes on
+//! AVX2. So Q4_K takes 64 + 1 + 1 + 8 + 4 = 78 lines, and Q4_0 takes 9. Nothing in a panel depends
+//! on the type beyond its [`BlockShape`], so the tiles are compiled once for each shape.
+//!
+//! Tokens are taken four at a time, and the remainder as a tile of two and a tile of one.
 
 use std::array;
 
 use super::packed::Packed;
-use super::read_ahead::ReadAhead;
-use super::shape::Shape;
-use super::tile::{Stretch, Unpacked, tile};
+use super::prefetcher::Prefetcher;
+use super::shape::BlockShape;
+use super::tile::{KRange, Unpacked, tile};
 use crate::format::Format;
 use crate::kernels::matmul::Strip;
-use crate::layout::Groups;
+use crate::layout::RowGroups;
 use crate::simd::{Floats, Ints, Line, Simd, each, unrolled};
 
-/// A unit of a panel whose shape has this [number](Shape::number).
+/// A unit of a panel whose shape has this [number](BlockShape::number).
 #[derive(Clone, Copy)]
 struct InPanel<'a, S, const SHAPE: usize> {
     s: S,
     lines: &'a [Line],
-    ahead: &'a ReadAhead,
+    ahead: &'a Prefetcher,
 }
 
 impl<S: Simd, const SHAPE: usize> InPanel<'_, S, SHAPE> {
@@ -27,7 +50,7 @@ impl<S: Simd, const SHAPE: usize> InPanel<'_, S, SHAPE> {
 }
 
 impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
-    const SHAPE: Shape = Shape::numbered(SHAPE, S::DOT);
+    const SHAPE: BlockShape = BlockShape::numbered(SHAPE, S::DOT);
     const CHUNKS: usize = Self::SHAPE.chunks();
     const IN_PANEL: bool = true;
 
@@ -37,8 +60,8 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
     }
 
     #[inline(always)]
-    fn scale(self, group: usize) -> S::F {
-        self.line(const { Self::SHAPE.scales() } + group).as_floats()
+    fn scale(self, sub_block: usize) -> S::F {
+        self.line(const { Self::SHAPE.scales() } + sub_block).as_floats()
     }
 
     #[inline(always)]
@@ -47,8 +70,8 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
     }
 
     #[inline(always)]
-    fn sub_scale(self, group: usize) -> S::I {
-        self.line(const { Self::SHAPE.sub_scales() } + group)
+    fn sub_scale(self, sub_block: usize) -> S::I {
+        self.line(const { Self::SHAPE.sub_scales() } + sub_block)
     }
 
     #[inline(always)]
@@ -57,42 +80,42 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
     }
 
     #[inline(always)]
-    fn read_ahead(self, _chunk: usize) {
-        self.ahead.take_turn::<S>();
+    fn prefetch_next(self, _chunk: usize) {
+        self.ahead.advance::<S>();
     }
 }
 
-/// Multiplies a panel, which holds its groups one after another, by all of a strip's entries.
-type Tiles<S> = fn(S, &mut Strip, &[Line], Stretch, ReadAhead);
+/// Multiplies a panel, which holds its row groups one after another, by all of a strip's tokens.
+type Tiles<S> = fn(S, &mut Strip, &[Line], KRange, Prefetcher);
 
 #[inline(always)]
 pub fn tiles_for<S: Simd, F: Format>() -> Tiles<S> {
     macro_rules! of_shape {
         ($($number:literal)*) => {$(
-            if const { Packed::<S, F>::FORM.number() == $number } {
+            if const { Packed::<S, F>::BLOCK_SHAPE.number() == $number } {
                 return all_tiles::<S, $number>;
             }
         )*};
     }
     of_shape!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19);
     of_shape!(20 21 22 23 24 25 26 27 28 29 30 31 32 33 34 35 36 37 38 39);
-    unreachable!("shapes are numbered below 40")
+    unreachable!("there are 5 code bounds times 8 combinations of flags")
 }
 
-/// How many times a panel is multiplied for this many entries.
-pub fn tile_count(entries: usize) -> usize {
-    entries / 4 + (entries % 4).count_ones() as usize
+/// How many tiles of 4, 2 and 1 tokens cover this many.
+pub fn tile_count(tokens: usize) -> usize {
+    tokens / 4 + (tokens % 4).count_ones() as usize
 }
 
 fn all_tiles<S: Simd, const SHAPE: usize>(
     s: S,
     strip: &mut Strip,
     panel: &[Line],
-    stretch: Stretch,
-    ahead: ReadAhead,
+    k_range: KRange,
+    ahead: Prefetcher,
 ) {
-    let group_lines = Shape::numbered(SHAPE, S::DOT).lines(stretch.chunks.len());
-    let mut run = Run { s, strip, panel, stretch, ahead, next: 0 };
+    let group_lines = BlockShape::numbered(SHAPE, S::DOT).lines(k_range.chunks.len());
+    let mut run = TileLoop { s, strip, panel, k_range, ahead, next: 0 };
     if const { S::TILE_GROUPS == 2 } && panel.len() > group_lines {
         run.tiles::<SHAPE, 2, 4>();
         run.tiles::<SHAPE, 2, 2>();
@@ -104,41 +127,42 @@ fn all_tiles<S: Simd, const SHAPE: usize>(
     }
 }
 
-struct Run<'a, 'b, S> {
+struct TileLoop<'a, 'b, S> {
     s: S,
     strip: &'a mut Strip<'b>,
     panel: &'a [Line],
-    stretch: Stretch,
-    ahead: ReadAhead,
-    /// The first entry that is still to do.
+    k_range: KRange,
+    ahead: Prefetcher,
+    /// The first token that is still to do.
     next: usize,
 }
 
-impl<S: Simd> Run<'_, '_, S> {
-    /// Runs tiles of `G` groups and `T` entries for as long as that many are left.
+impl<S: Simd> TileLoop<'_, '_, S> {
+    /// Runs tiles of `G` groups and `T` tokens for as long as that many are left.
     #[inline(always)]
     fn tiles<const SHAPE: usize, const G: usize, const T: usize>(&mut self) {
-        if self.next + T > self.strip.entries.len() {
+        if self.next + T > self.strip.tokens.len() {
             return;
         }
         let s = self.s;
         s.run(
             #[inline(always)]
             || {
-                let stretch = self.stretch.clone();
-                let size =
-                    const { Shape::numbered(SHAPE, S::DOT).lines(Shape::numbered(SHAPE, S::DOT).chunks()) };
+                let k_range = self.k_range.clone();
+                let size = const {
+                    BlockShape::numbered(SHAPE, S::DOT).lines(BlockShape::numbered(SHAPE, S::DOT).chunks())
+                };
                 let group_lines = self.panel.len() / G;
                 let groups: [&[Line]; G] =
                     array::from_fn(|group| &self.panel[group * group_lines..][..group_lines]);
                 // A local copy can stay in registers.
                 let ahead = &self.ahead.clone();
-                while self.next + T <= self.strip.entries.len() {
+                while self.next + T <= self.strip.tokens.len() {
                     tile::<S, _, G, T>(
                         s,
                         self.strip,
                         self.next,
-                        &stretch,
+                        &k_range,
                         #[inline(always)]
                         |index| {
                             each(groups, |lines| InPanel::<S, SHAPE> {
@@ -156,13 +180,19 @@ impl<S: Simd> Run<'_, '_, S> {
     }
 }
 
+/// Unpacks consecutive blocks of one row group until `panel` is full.
 #[inline(never)]
-pub fn fill<S: Simd, F: Format>(s: S, packed: Groups, panel: &mut [Line], ahead: ReadAhead) -> ReadAhead {
+pub fn fill<S: Simd, F: Format>(
+    s: S,
+    packed: RowGroups,
+    panel: &mut [Line],
+    ahead: Prefetcher,
+) -> Prefetcher {
     s.run(
         #[inline(always)]
         move || {
             let ahead = ahead.clone();
-            let size = const { Packed::<S, F>::FORM.lines(Packed::<S, F>::BLOCK_CHUNKS) };
+            let size = const { Packed::<S, F>::BLOCK_SHAPE.lines(Packed::<S, F>::BLOCK_CHUNKS) };
             for (index, lines) in panel.chunks_exact_mut(size).enumerate() {
                 unpack_block::<S, F>(s, Packed::at(s, packed, index), lines, &ahead);
             }
@@ -172,14 +202,14 @@ pub fn fill<S: Simd, F: Format>(s: S, packed: Groups, panel: &mut [Line], ahead:
 }
 
 #[inline(always)]
-fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line], ahead: &ReadAhead) {
-    let shape = Packed::<S, F>::FORM;
-    if const { !Packed::<S, F>::FORM.large } {
+fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line], ahead: &Prefetcher) {
+    let shape = Packed::<S, F>::BLOCK_SHAPE;
+    if const { !Packed::<S, F>::BLOCK_SHAPE.large } {
         return unrolled!(chunk in Packed::<S, F>::BLOCK_CHUNKS => {
             let lines = &mut lines[shape.lines(chunk)..];
-            ahead.take_turn::<S>();
+            ahead.advance::<S>();
             unpack_codes(s, block, chunk, lines);
-            unrolled!(part in Packed::<S, F>::FORM.parts => {
+            unrolled!(part in Packed::<S, F>::BLOCK_SHAPE.parts => {
                 lines[shape.scales() + part].0 = block.scale(chunk * shape.parts + part).as_ints().to_bytes();
             });
             if shape.has_minimum {
@@ -187,14 +217,14 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
             }
         });
     }
-    if const { F::RECIPE.from_codebook } {
+    if const { F::ENCODING.from_codebook } {
         for chunk in 0..8 {
-            ahead.take_turn::<S>();
+            ahead.advance::<S>();
             unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
         }
     } else {
         unrolled!(chunk in 8 => {
-            ahead.take_turn::<S>();
+            ahead.advance::<S>();
             unpack_codes(s, block, chunk, &mut lines[chunk * shape.planes * 8..]);
         });
     }
@@ -202,7 +232,7 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
     if shape.has_minimum {
         lines[shape.min_scale()].0 = block.min_scale().as_ints().to_bytes();
     }
-    unrolled!(pair in 4 * Packed::<S, F>::FORM.parts => {
+    unrolled!(pair in 4 * Packed::<S, F>::BLOCK_SHAPE.parts => {
         let parts = [block.sub_scale(2 * pair), block.sub_scale(2 * pair + 1), block.sum_factors(pair)];
         lines[shape.sub_scales() + 2 * pair].0 = parts[0].to_bytes();
         lines[shape.sub_scales() + 2 * pair + 1].0 = parts[1].to_bytes();
@@ -214,10 +244,10 @@ fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line
 fn unpack_codes<S: Simd, F: Format>(s: S, block: Packed<S, F>, chunk: usize, lines: &mut [Line]) {
     // All of a chunk is read before any is written, so that its quads can share their work.
     let mut codes = [[s.int(0); 8]; 2];
-    unrolled!(plane in Packed::<S, F>::FORM.planes => {
+    unrolled!(plane in Packed::<S, F>::BLOCK_SHAPE.planes => {
         unrolled!(quad in 8 => { codes[plane][quad] = block.codes(chunk, plane, quad) });
     });
-    unrolled!(plane in Packed::<S, F>::FORM.planes => {
+    unrolled!(plane in Packed::<S, F>::BLOCK_SHAPE.planes => {
         unrolled!(octet in 4 => {
             let [first, second] = s.arrange([codes[plane][2 * octet], codes[plane][2 * octet + 1]]);
             lines[8 * plane + 2 * octet].0 = first.to_bytes();

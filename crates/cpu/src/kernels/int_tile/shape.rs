@@ -1,33 +1,38 @@
-//! What the arithmetic needs to know about a weight type. Types of one shape share their panel kernels.
+//! The properties of a weight type that the integer tile depends on, and the offsets of the [panel
+//! layout](super::panel) that follow from them. Types of one shape share their panel kernels.
 
-use crate::format::{Recipe, Zero};
+use crate::format::{Encoding, ZeroPoint};
 use crate::simd::Dot;
 
-/// Each halves the number of products that a 16-bit sum holds.
+/// Upper bounds on a type's codes, which only [`Dot::Pairs`] tells apart. A quad adds at most
+/// `2 × 127 × bound` to a 16-bit sum, so a sum holds 8, 4, 2 or 1 quads for the first four bounds.
+/// With the last, even one quad could saturate, so the codes are split into two planes.
 const CODE_BOUNDS: [u32; 5] = [16, 32, 64, 128, 256];
 
 #[derive(Clone, Copy)]
-pub struct Shape {
-    /// Blocks have eight chunks of 32 values, with integer scales. Otherwise each chunk stands alone.
+pub struct BlockShape {
+    /// Whether a block has eight chunks, with integer sub-block scales under one float scale.
+    /// Otherwise each chunk has float scales.
     pub large: bool,
-    /// Scales in a chunk: 1 or 2.
+    /// Sub-blocks in a chunk: 1 or 2.
     pub parts: usize,
     pub has_minimum: bool,
     /// An index into [`CODE_BOUNDS`].
     bound: usize,
-    /// Codes too large for the instruction set go as two nibbles.
+    /// 2 if the low and the high nibbles of the codes are multiplied separately, else 1.
     pub planes: usize,
 }
 
-impl Shape {
-    pub const fn of(recipe: &Recipe, chunks: usize, dot: Dot) -> Self {
+impl BlockShape {
+    pub const fn of(encoding: &Encoding, chunks: usize, dot: Dot) -> Self {
         let mut bound = 0;
         while bound + 1 < CODE_BOUNDS.len()
-            && (CODE_BOUNDS[bound] < recipe.max_code || !matches!(dot, Dot::Pairs))
+            && (CODE_BOUNDS[bound] < encoding.max_code || !matches!(dot, Dot::Pairs))
         {
             bound += 1;
         }
-        let flags = [chunks == 8, recipe.group == 16, matches!(recipe.zero, Zero::Minimum)];
+        let flags =
+            [chunks == 8, encoding.sub_block == 16, matches!(encoding.zero_point, ZeroPoint::Minimum)];
         Self::numbered(8 * bound + 4 * flags[0] as usize + 2 * flags[1] as usize + flags[2] as usize, dot)
     }
 
@@ -38,22 +43,24 @@ impl Shape {
         Self { large: number & 4 > 0, parts: 1 + number / 2 % 2, has_minimum: number & 1 > 0, bound, planes }
     }
 
-    /// Below 40.
+    /// The shape as an integer, since a struct cannot be a const generic argument. The bound takes
+    /// 5 values above three flag bits, so it is below 40.
     pub const fn number(self) -> usize {
         8 * self.bound + 4 * self.large as usize + 2 * (self.parts - 1) + self.has_minimum as usize
     }
 
-    /// Of one plane.
+    /// A bound on the codes of one plane.
     pub const fn max_code(self) -> u32 {
         if self.planes == 2 { 15 } else { CODE_BOUNDS[self.bound] }
     }
 
-    /// For a small block with an offset, which is half of the bound: what makes that offset 128.
+    /// The factor by which [`Dot::Pairs`] multiplies a small block's sums to take its offset to
+    /// 128. The offset is half the bound, so this is `128 / (bound / 2)`.
     pub const fn widening(self) -> u32 {
         if self.has_minimum { 1 } else { 256 / CODE_BOUNDS[self.bound] }
     }
 
-    /// In a unit of a panel.
+    /// Chunks in one unit of a panel.
     pub const fn chunks(self) -> usize {
         if self.large { 8 } else { 1 }
     }
@@ -76,7 +83,7 @@ impl Shape {
         self.sub_scales() + 8 * self.parts
     }
 
-    /// What whole units with this many chunks take in a panel.
+    /// The lines that this many chunks take in a panel. `chunks` is a whole number of units.
     pub const fn lines(self, chunks: usize) -> usize {
         chunks / self.chunks()
             * if self.large { self.sum_factors() + 4 * self.parts } else { self.sub_scales() }
