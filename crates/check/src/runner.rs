@@ -51,8 +51,8 @@ impl Runner {
 
     /// `mode` is [`Case::test`], [`Case::support`] or [`Case::perf`].
     ///
-    /// A thread cannot be stopped, so a case that outlasts the limit is left behind, and may hold the device for
-    /// good. No later case runs: each gives `None`.
+    /// A thread cannot be stopped, so a case that outlasts the limit is left behind, and may hold
+    /// the device for good. No later case runs: each gives `None`.
     pub fn run<T: Send + 'static>(
         &mut self,
         case: &Case,

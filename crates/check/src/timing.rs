@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use guanaco_graph::Backend;
 
-use crate::case::{Prepared, Stop};
-use crate::play::play;
-use crate::script::Action;
+use crate::case::{CaseError, Prepared};
+use crate::execute::execute;
+use crate::workload::Action;
 
 /// A step is repeated until this much time has passed.
 const ENOUGH: Duration = Duration::from_millis(300);
@@ -39,20 +39,20 @@ impl Speed {
     }
 }
 
-pub fn measure(device: &dyn Backend, case: &Prepared) -> Result<Speed, Stop> {
-    let Some(Action::Step { batch, .. }) = case.script.actions.last() else {
-        return Err(Stop::Failed("a faulty case: it does not end with a step".into()));
+pub fn measure(device: &dyn Backend, case: &Prepared) -> Result<Speed, CaseError> {
+    let Some(Action::Step { batch, .. }) = case.workload.actions.last() else {
+        return Err(CaseError::Failed("a faulty case: it does not end with a step".into()));
     };
     let mut plan = device.compile(&case.graph, &case.options)?;
     // This also warms the device up.
-    play(&mut *plan, &case.graph, &case.script.actions)?;
+    execute(&mut *plan, &case.graph, &case.workload.actions)?;
     let (mut times, began) = (vec![], Instant::now());
     while times.is_empty() || began.elapsed() < ENOUGH {
         let start = Instant::now();
         let output = plan.step(batch)?;
         times.push(start.elapsed());
         if let Some(stage) = output.non_finite.iter().flatten().next() {
-            return Err(Stop::Failed(format!("{stage} gave a number that is not finite")));
+            return Err(CaseError::Failed(format!("{stage} gave a number that is not finite")));
         }
     }
     times.sort();

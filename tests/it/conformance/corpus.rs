@@ -29,7 +29,8 @@ fn checkpoint_matches(name: &str) {
 }
 
 fn q8_0_conversion_stays_near(name: &str) {
-    // These models are deeper than the fixtures: rounding the weights alone moves `qwen35_mtp` by 0.09.
+    // These models are deeper than the fixtures: rounding the weights alone moves `qwen35_mtp` by
+    // 0.09.
     const TOLERANCE: Tolerance = Tolerance::Median(0.2);
     let case = open(name);
     let gguf = case.convert("q8_0");

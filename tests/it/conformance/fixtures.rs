@@ -32,9 +32,9 @@ fn low_precision_weights_stay_near(name: &str) {
 }
 
 fn kv_cache_types_match(name: &str) {
-    // Both devices round the same keys and values by the same rule, so they differ by float32 noise,
-    // and by the odd value or block scale that this noise pushes across a rounding boundary. That
-    // comes to at most 6e-5, where a q4_0 cache itself moves the logits by 8e-3 to 0.2.
+    // Both devices round the same keys and values by the same rule, so they differ by float32
+    // noise, and by the odd value or block scale that this noise pushes across a rounding boundary.
+    // That comes to at most 6e-5, where a q4_0 cache itself moves the logits by 8e-3 to 0.2.
     const SAME_TYPE: Tolerance = Tolerance::Median(2e-4);
     let (case, cpu) = (Case::open(fixture(name)), cpu_tolerance(name));
     let same_type = if cpu == EIGHT_BIT { EIGHT_BIT } else { SAME_TYPE };

@@ -7,7 +7,8 @@ use std::path::Path;
 pub enum Tolerance {
     /// Float32 throughout: rel L2 1e-4 and max abs 2e-3. Only this one proves a model right.
     Float32,
-    /// A limit on the median over rows of rel L2, because coarse rounding can swap a token's experts.
+    /// A limit on the median over rows of rel L2, because coarse rounding can swap a token's
+    /// experts.
     Median(f64),
 }
 
@@ -53,7 +54,8 @@ impl Logits {
         }
     }
 
-    /// The last quarter of the rows is held to the tolerance by itself too, so that an error which grows shows.
+    /// The last quarter of the rows is held to the tolerance by itself too, so that an error which
+    /// grows shows.
     #[track_caller]
     pub fn assert_near_throughout(&self, expected: &Self, tolerance: Tolerance) {
         self.assert_near(expected, tolerance);

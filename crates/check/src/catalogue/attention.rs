@@ -1,13 +1,14 @@
-//! Attention, and the moves of its cache.
+//! Attention, and copies of its KV cache.
 
 use guanaco_graph::{Attention, Cache, CacheType, Value};
 
-use super::{List, SLOW, Subject, flags};
+use super::{CaseList, CaseSpec, SLOW, flags};
+use crate::builder::{CaseBuilder, exact_heads};
 use crate::compare::{F16_ERROR, F32_ERROR, Tolerance};
-use crate::draft::{Draft, exact_heads};
-use crate::steps::Steps;
+use crate::scenario::Scenario;
 
-/// Devices round to a cache type in slightly different ways, and a key's error is magnified by the softmax.
+/// Devices round to a cache type in slightly different ways, and a key's error is magnified by the
+/// softmax.
 pub const ROUNDED_CACHE_ERROR: f32 = 2.0 * F16_ERROR;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -22,7 +23,7 @@ pub enum Contents {
 }
 
 #[derive(Clone, Copy)]
-pub struct Attend {
+pub struct AttentionCase {
     pub heads: usize,
     pub cache: Cache,
     pub types: [CacheType; 2],
@@ -34,7 +35,7 @@ pub struct Attend {
     pub shared: bool,
 }
 
-impl Attend {
+impl AttentionCase {
     pub fn new(heads: usize, cache_heads: usize, size: usize) -> Self {
         Self {
             heads,
@@ -57,38 +58,39 @@ impl Attend {
     }
 
     /// Also sets the cache types.
-    pub fn apply(&self, d: &mut Draft, [query, key, value]: [Value; 3]) -> Value {
-        [d.options.key_type, d.options.value_type] = self.types;
+    pub fn apply(&self, builder: &mut CaseBuilder, [query, key, value]: [Value; 3]) -> Value {
+        [builder.options.key_type, builder.options.value_type] = self.types;
         let steepness = if self.contents == Contents::Steep { 64.0 } else { 1.5 };
         let op = Attention {
             query,
             store: Some([key, value]),
-            cache: d.graph.cache(self.cache),
+            cache: builder.graph.cache(self.cache),
             scale: steepness / (self.cache.key_size as f32).sqrt(),
             softcap: self.softcap.then_some(4.0),
-            sinks: self.sinks.then(|| d.vector(self.heads, -1.0, 5.0)),
+            sinks: self.sinks.then(|| builder.vector(self.heads, -1.0, 5.0)),
             bidirectional: self.bidirectional,
         };
-        let first = d.graph.attention(op.clone());
+        let first = builder.graph.attention(op.clone());
         if !self.shared {
             return first;
         }
-        let query = self.query(d);
-        let second = d.graph.attention(Attention { query, store: None, ..op });
-        d.graph.add(first, second)
+        let query = self.query(builder);
+        let second = builder.graph.attention(Attention { query, store: None, ..op });
+        builder.graph.add(first, second)
     }
 
-    /// For keys and values that the cache holds exactly. A device that works in f16 rounds the softmax.
-    pub fn exact_error(d: &Draft) -> f32 {
-        if d.may_use_f16() { F16_ERROR } else { F32_ERROR }
+    /// For keys and values that the cache holds exactly. A device that works in f16 rounds the
+    /// softmax.
+    pub fn exact_error(builder: &CaseBuilder) -> f32 {
+        if builder.may_use_f16() { F16_ERROR } else { F32_ERROR }
     }
 
-    fn query(&self, d: &mut Draft) -> Value {
-        d.input_with(|rng| exact_heads(rng, CacheType::F16, self.heads, self.cache.key_size))
+    fn query(&self, builder: &mut CaseBuilder) -> Value {
+        builder.input_with(|rng| exact_heads(rng, CacheType::F16, self.heads, self.cache.key_size))
     }
 }
 
-impl Subject for Attend {
+impl CaseSpec for AttentionCase {
     fn op(&self) -> &'static str {
         "Attention"
     }
@@ -111,36 +113,37 @@ impl Subject for Attend {
         )
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        d.tolerance = Tolerance::Rows(match self.contents {
-            Contents::Exact => Self::exact_error(d),
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        builder.tolerance = Tolerance::Rows(match self.contents {
+            Contents::Exact => Self::exact_error(builder),
             // One rounding of a score of 300 changes its weight by 3e-5.
-            Contents::Steep => Self::exact_error(d).max(10.0 * F32_ERROR),
+            Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
             Contents::Any | Contents::Huge => ROUNDED_CACHE_ERROR,
         });
         let Cache { heads, key_size, value_size, .. } = self.cache;
-        let query = self.query(d);
+        let query = self.query(builder);
         let [key, value] = [(0, key_size), (1, value_size)].map(|(part, size)| match self.contents {
-            Contents::Any => d.input(heads * size, -2.0, 2.0),
-            Contents::Huge if part == 1 => d.input(heads * size, -2e5, 2e5),
-            _ => d.input_with(|rng| exact_heads(rng, self.types[part], heads, size)),
+            Contents::Any => builder.input(heads * size, -2.0, 2.0),
+            Contents::Huge if part == 1 => builder.input(heads * size, -2e5, 2e5),
+            _ => builder.input_with(|rng| exact_heads(rng, self.types[part], heads, size)),
         });
-        self.apply(d, [query, key, value])
+        self.apply(builder, [query, key, value])
     }
 }
 
-pub fn list(list: &mut List) {
-    let after = |context, sequences, tokens| Steps::After { context, sequences, tokens };
-    let usual = [Steps::Tokens(1), Steps::Tokens(7), Steps::Tokens(65), Steps::Ragged, after(700, 1, 1)];
-    let plain = Attend::new(4, 2, 64);
+pub fn list(list: &mut CaseList) {
+    let after = |context, sequences, tokens| Scenario::After { context, sequences, tokens };
+    let usual =
+        [Scenario::Tokens(1), Scenario::Tokens(7), Scenario::Tokens(65), Scenario::Ragged, after(700, 1, 1)];
+    let plain = AttentionCase::new(4, 2, 64);
 
     for ty in CacheType::ALL {
-        let (typed, group) = (Attend { types: [ty; 2], ..plain }, format!("{ty:?}"));
-        list.add(&group, typed, &Steps::LENGTHS[..9]);
+        let (typed, group) = (AttentionCase { types: [ty; 2], ..plain }, format!("{ty:?}"));
+        list.add(&group, typed, &Scenario::LENGTHS[..9]);
         list.add(
             &group,
             typed,
-            &[Steps::Ragged, Steps::Decode(70), Steps::FewOutputs, Steps::Fork, Steps::Resume],
+            &[Scenario::Ragged, Scenario::Decode(70), Scenario::FewOutputs, Scenario::Fork, Scenario::Resume],
         );
         list.add(
             &group,
@@ -150,60 +153,67 @@ pub fn list(list: &mut List) {
         list.add(SLOW, typed, &[after(4095, 1, 1), after(3000, 5, 1)]);
         list.add(
             "inexact",
-            Attend { contents: Contents::Any, ..typed },
-            &[usual[0], usual[2], Steps::Resume],
+            AttentionCase { contents: Contents::Any, ..typed },
+            &[usual[0], usual[2], Scenario::Resume],
         );
         list.add(&group, typed.sizes(72, 40), &usual);
-        list.add(&group, typed.sizes(72, 40).window(20), &[Steps::Fork, Steps::Resume]);
+        list.add(&group, typed.sizes(72, 40).window(20), &[Scenario::Fork, Scenario::Resume]);
         for input in 0..3 {
-            list.add(&group, typed, &Steps::spoilt(f32::NAN, input));
+            list.add(&group, typed, &Scenario::non_finite(f32::NAN, input));
         }
         for other in CacheType::ALL.into_iter().filter(|&other| other != ty) {
-            list.add("mixed", Attend { types: [ty, other], ..plain }, &usual);
+            list.add("mixed", AttentionCase { types: [ty, other], ..plain }, &usual);
         }
         for size in [128, 256, 512] {
-            list.add(SLOW, Attend { types: [ty; 2], ..Attend::new(2, 1, size) }, &usual);
+            list.add(SLOW, AttentionCase { types: [ty; 2], ..AttentionCase::new(2, 1, size) }, &usual);
         }
     }
     for size in [80, 96, 112, 160, 192, 320, 384] {
-        list.add("sizes", Attend::new(3, 1, size), &usual);
+        list.add("sizes", AttentionCase::new(3, 1, size), &usual);
     }
     for size in [128, 256, 512] {
-        list.add("large", Attend::new(4, 2, size), &Steps::LENGTHS[..7]);
-        list.add(SLOW, Attend::new(2, 1, size), &[Steps::Tokens(513), after(4095, 1, 1)]);
+        list.add("large", AttentionCase::new(4, 2, size), &Scenario::LENGTHS[..7]);
+        list.add(SLOW, AttentionCase::new(2, 1, size), &[Scenario::Tokens(513), after(4095, 1, 1)]);
     }
     for (key_size, value_size) in [(7, 3), (24, 40), (192, 128), (576, 512)] {
-        list.add("unlike", Attend::new(2, 1, 0).sizes(key_size, value_size), &usual);
+        list.add("unlike", AttentionCase::new(2, 1, 0).sizes(key_size, value_size), &usual);
     }
     for (heads, cache_heads) in [(1, 1), (3, 3), (6, 2), (5, 1), (7, 1), (16, 2), (16, 1), (50, 1), (32, 8)] {
-        list.add("sharing", Attend::new(heads, cache_heads, 32), &usual);
+        list.add("sharing", AttentionCase::new(heads, cache_heads, 32), &usual);
     }
     for window in [1, 20, 64, 65, 128] {
         list.add("window", plain.window(window), &usual);
         list.add(
             "window",
             plain.window(window),
-            &[Steps::Tokens(509), Steps::Decode(140), after(300, 3, 70)],
+            &[Scenario::Tokens(509), Scenario::Decode(140), after(300, 3, 70)],
         );
     }
     for (group, variant) in [
-        ("softcap", Attend { softcap: true, ..plain }),
-        ("sinks", Attend { sinks: true, ..plain }),
-        ("shared", Attend { shared: true, ..plain }),
-        ("steep", Attend { contents: Contents::Steep, ..plain }),
-        ("steep", Attend { contents: Contents::Steep, softcap: true, sinks: true, ..plain }),
-        ("shared", Attend { softcap: true, sinks: true, shared: true, ..plain.window(20) }),
+        ("softcap", AttentionCase { softcap: true, ..plain }),
+        ("sinks", AttentionCase { sinks: true, ..plain }),
+        ("shared", AttentionCase { shared: true, ..plain }),
+        ("steep", AttentionCase { contents: Contents::Steep, ..plain }),
+        ("steep", AttentionCase { contents: Contents::Steep, softcap: true, sinks: true, ..plain }),
+        ("shared", AttentionCase { softcap: true, sinks: true, shared: true, ..plain.window(20) }),
     ] {
         list.add(group, variant, &usual);
         list.add(group, variant, &[after(2000, 2, 1)]);
     }
-    list.add("huge", Attend { contents: Contents::Huge, ..plain }, &[usual[0], usual[2], Steps::Resume]);
-    for encoder in
-        [plain, Attend::new(3, 3, 32), plain.window(20), Attend { types: [CacheType::F32; 2], ..plain }]
-    {
-        list.add("", Attend { bidirectional: true, ..encoder }, &[Steps::Documents]);
+    list.add(
+        "huge",
+        AttentionCase { contents: Contents::Huge, ..plain },
+        &[usual[0], usual[2], Scenario::Resume],
+    );
+    for encoder in [
+        plain,
+        AttentionCase::new(3, 3, 32),
+        plain.window(20),
+        AttentionCase { types: [CacheType::F32; 2], ..plain },
+    ] {
+        list.add("", AttentionCase { bidirectional: true, ..encoder }, &[Scenario::Documents]);
     }
-    list.add(SLOW, Attend { bidirectional: true, ..plain }, &[Steps::Tokens(509)]);
-    list.add(SLOW, Attend::new(1, 1, 64), &[Steps::Tokens(4096), after(32_767, 1, 1)]);
-    list.add(SLOW, plain.window(128), &[Steps::Tokens(4096), after(100_000, 1, 1)]);
+    list.add(SLOW, AttentionCase { bidirectional: true, ..plain }, &[Scenario::Tokens(509)]);
+    list.add(SLOW, AttentionCase::new(1, 1, 64), &[Scenario::Tokens(4096), after(32_767, 1, 1)]);
+    list.add(SLOW, plain.window(128), &[Scenario::Tokens(4096), after(100_000, 1, 1)]);
 }

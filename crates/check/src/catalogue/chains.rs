@@ -3,24 +3,24 @@
 use guanaco_graph::{CacheType, Gate, Gating, Matrix, Norm, NormKind, Pairing, Stage, Unary, Value};
 use guanaco_quant::WeightType;
 
-use super::attention::{Attend, ROUNDED_CACHE_ERROR};
-use super::products::Product;
-use super::recurrences::Scan;
-use super::routing::Router;
-use super::rows::{CLAMPED, Normalise, Turn, gate_name};
-use super::{List, Subject, flags};
+use super::attention::{AttentionCase, ROUNDED_CACHE_ERROR};
+use super::matmuls::MatMulCase;
+use super::recurrences::RecurrentCase;
+use super::routing::RouteCase;
+use super::rows::{CLAMPED, NormCase, RopeCase, gate_name};
+use super::{CaseList, CaseSpec, flags};
+use crate::builder::{CaseBuilder, uniform};
 use crate::compare::{F32_ERROR, Tolerance};
-use crate::draft::{Draft, uniform};
-use crate::steps::Steps;
+use crate::scenario::Scenario;
 
 #[derive(Clone, Copy)]
 pub enum Chain {
     /// The sum is read again afterwards, as a residual is.
-    AddNormProduct(WeightType, NormKind),
-    /// Three products of one input. Two of them are gated.
+    AddNormMatMul(WeightType, NormKind),
+    /// Three matmuls of one input. Two of them are gated.
     Joined([WeightType; 3], Gate),
     GateDown(WeightType),
-    /// A whole layer of experts. With `fused`, one product gives both the gate and what it gates.
+    /// A whole layer of experts. With `fused`, one matmul gives both the gate and what it gates.
     Experts {
         ty: WeightType,
         fused: bool,
@@ -28,8 +28,8 @@ pub enum Chain {
     /// The table is also the output head.
     Tied(WeightType),
     NormRopeAttention(CacheType, Pairing),
-    /// A slice, `start` numbers into each of `groups` runs, meets a matrix.
-    SliceProduct {
+    /// A slice, `start` numbers into each of `groups` runs, is the input of a matmul.
+    SliceMatMul {
         ty: WeightType,
         groups: usize,
         start: usize,
@@ -39,7 +39,7 @@ pub enum Chain {
         grouped: bool,
     },
     /// All the inputs lie in one row.
-    SliceScan(Scan),
+    SliceScan(RecurrentCase),
     /// Row ops alone, with values that are read twice.
     Arithmetic,
 }
@@ -51,51 +51,61 @@ impl Chain {
     };
 }
 
-/// A product whose outputs are near 1.
-fn scaled(ty: WeightType, inputs: usize, outputs: usize) -> Product {
-    Product { scale: true, ..Product::new(ty, inputs, outputs) }
+/// A matmul whose outputs are near 1.
+fn scaled(ty: WeightType, inputs: usize, outputs: usize) -> MatMulCase {
+    MatMulCase { scale: true, ..MatMulCase::new(ty, inputs, outputs) }
 }
 
-/// Whether a device may round 256 activations with one scale. A few large ones then coarsen all the others, and
-/// a right result would differ from the reference's as much as a wrong one, so these chains avoid them.
+/// Whether a device may round 256 activations with one scale. A few large ones then coarsen all the
+/// others, and a right result would differ from the reference's as much as a wrong one, so these
+/// chains avoid them.
 fn is_coarse(ty: WeightType) -> bool {
     ty.block_values() == 256
 }
 
 /// A sum and its norm, which int8 holds exactly: its mean is 0, and the norm's weights are signs.
-fn exactly_normalised(d: &mut Draft, kind: NormKind) -> (Value, Value) {
+fn exactly_normalised(builder: &mut CaseBuilder, kind: NormKind) -> (Value, Value) {
     let [a, b] = [63i8, 64].map(|most| {
-        d.input_with(|rng| {
+        builder.input_with(|rng| {
             let codes = (0..128).map(|index| if index % 16 == 0 { most } else { rng.i8(-most..=most) });
             codes.flat_map(|code| [code, -code]).map(|code| f32::from(code) / 128.0).collect()
         })
     });
-    let sum = d.graph.add(a, b);
-    let weight = Some(uniform(&mut d.rng, 256, -1.0, 1.0).into_iter().map(f32::signum).collect());
-    (sum, d.graph.norm(sum, Norm { kind, group: 256, epsilon: 1e-5, weight, bias: None }))
+    let sum = builder.graph.add(a, b);
+    let weight = Some(uniform(&mut builder.rng, 256, -1.0, 1.0).into_iter().map(f32::signum).collect());
+    (sum, builder.graph.norm(sum, Norm { kind, group: 256, epsilon: 1e-5, weight, bias: None }))
 }
 
 /// For a gate, or what it gates. With a coarse type, a bias keeps the outputs of about one size.
-fn gating_matrix(d: &mut Draft, ty: WeightType, outputs: usize, experts: Option<usize>) -> Matrix {
-    let matrix = scaled(ty, 256, outputs).matrix(d, experts);
+fn gating_matrix(
+    builder: &mut CaseBuilder,
+    ty: WeightType,
+    outputs: usize,
+    experts: Option<usize>,
+) -> Matrix {
+    let matrix = scaled(ty, 256, outputs).matrix(builder, experts);
     if !is_coarse(ty) {
         return matrix;
     }
     let scale = matrix.scale.map(|scale| scale.iter().map(|factor| factor / 3.0).collect());
-    Matrix { scale, bias: Some(d.vector(experts.unwrap_or(1) * outputs, 1.0, 2.0)), tensor: matrix.tensor }
+    Matrix {
+        scale,
+        bias: Some(builder.vector(experts.unwrap_or(1) * outputs, 1.0, 2.0)),
+        tensor: matrix.tensor,
+    }
 }
 
-/// A gate multiplies two products' errors together. Its result has outliers, which coarsen int8.
+/// A gate multiplies two matmuls' errors together. Its result has outliers, which coarsen int8.
 const GATED: f32 = 2.5;
 
-impl Subject for Chain {
+impl CaseSpec for Chain {
     fn op(&self) -> &'static str {
         "Chain"
     }
 
     fn parameters(&self) -> String {
         match *self {
-            Self::AddNormProduct(ty, kind) => format!("ops=add-norm-product type={ty} kind={kind:?}"),
+            Self::AddNormMatMul(ty, kind) => format!("ops=add-norm-product type={ty} kind={kind:?}"),
             Self::Joined([a, b, c], gate) => format!("ops=joined types={a}/{b}/{c} gate={}", gate_name(gate)),
             Self::GateDown(ty) => format!("ops=gate-down type={ty}"),
             Self::Experts { ty, fused } => format!("ops=experts type={ty}{}", flags([("fused", fused)])),
@@ -103,7 +113,7 @@ impl Subject for Chain {
             Self::NormRopeAttention(ty, pairing) => {
                 format!("ops=norm-rope-attention cache={ty:?} pairing={pairing:?}")
             }
-            Self::SliceProduct { ty, groups, start } => {
+            Self::SliceMatMul { ty, groups, start } => {
                 format!("ops=slice-product type={ty} groups={groups} start={start}")
             }
             Self::SliceAttention { grouped } => {
@@ -114,78 +124,85 @@ impl Subject for Chain {
         }
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
         let (result, error) = match *self {
-            Self::AddNormProduct(ty, kind) if is_coarse(ty) => {
-                let (sum, x) = exactly_normalised(d, kind);
-                let y = scaled(ty, 256, 256).apply(d, x);
-                (d.graph.add(y, sum), d.product_error(ty))
+            Self::AddNormMatMul(ty, kind) if is_coarse(ty) => {
+                let (sum, x) = exactly_normalised(builder, kind);
+                let y = scaled(ty, 256, 256).apply(builder, x);
+                (builder.graph.add(y, sum), builder.matmul_error(ty))
             }
-            Self::AddNormProduct(ty, kind) => {
-                let [a, b] = [(); 2].map(|()| d.input(256, -0.5, 0.5));
-                let sum = d.graph.add(a, b);
-                let x = Normalise::new(kind, 256).apply(d, sum);
-                let y = scaled(ty, 256, 256).apply(d, x);
-                (d.graph.add(y, sum), d.product_error(ty))
+            Self::AddNormMatMul(ty, kind) => {
+                let [a, b] = [(); 2].map(|()| builder.input(256, -0.5, 0.5));
+                let sum = builder.graph.add(a, b);
+                let x = NormCase::new(kind, 256).apply(builder, sum);
+                let y = scaled(ty, 256, 256).apply(builder, x);
+                (builder.graph.add(y, sum), builder.matmul_error(ty))
             }
             Self::Joined(types, function) => {
-                let x = d.exact_input(256, 1.0);
+                let x = builder.exact_input(256, 1.0);
                 let [other, gate, up] =
-                    types.map(|ty| Product { bias: true, ..scaled(ty, 256, 70) }.apply(d, x));
-                let y = d.graph.gated(gate, up, function);
-                let error = types.map(|ty| d.exact_product_error(ty)).into_iter().fold(0.0, f32::max);
-                (d.graph.add(y, other), GATED * error)
+                    types.map(|ty| MatMulCase { bias: true, ..scaled(ty, 256, 70) }.apply(builder, x));
+                let y = builder.graph.gated(gate, up, function);
+                let error = types.map(|ty| builder.exact_matmul_error(ty)).into_iter().fold(0.0, f32::max);
+                (builder.graph.add(y, other), GATED * error)
             }
             Self::GateDown(ty) => {
-                let x = d.exact_input(256, 1.0);
+                let x = builder.exact_input(256, 1.0);
                 let [gate, up] = [(); 2].map(|()| {
-                    let matrix = gating_matrix(d, ty, 256, None);
-                    d.graph.matmul(x, matrix)
+                    let matrix = gating_matrix(builder, ty, 256, None);
+                    builder.graph.matmul(x, matrix)
                 });
-                let x = d.graph.gated(gate, up, Gate::Plain(Unary::Silu));
-                (scaled(ty, 256, 37).apply(d, x), GATED * d.product_error(ty))
+                let x = builder.graph.gated(gate, up, Gate::Plain(Unary::Silu));
+                (scaled(ty, 256, 37).apply(builder, x), GATED * builder.matmul_error(ty))
             }
-            Self::Experts { ty, fused } => (experts(d, ty, fused), GATED * d.product_error(ty)),
+            Self::Experts { ty, fused } => (experts(builder, ty, fused), GATED * builder.matmul_error(ty)),
             Self::Tied(ty) => {
-                let table = d.weight(ty, &[256, 62]);
-                let (x, exact) = (d.graph.embed(table.clone()), d.exact_input(256, 1.0));
+                let table = builder.weight(ty, &[256, 62]);
+                let (x, exact) = (builder.graph.embed(table.clone()), builder.exact_input(256, 1.0));
                 let head = Matrix { tensor: table, scale: Some([1.0 / 16.0].into()), bias: None };
-                let (y, x) = (d.graph.matmul(exact, head), d.graph.slice(x, 190, 62));
-                (d.graph.add(y, x), d.exact_product_error(ty))
+                let (y, x) = (builder.graph.matmul(exact, head), builder.graph.slice(x, 190, 62));
+                (builder.graph.add(y, x), builder.exact_matmul_error(ty))
             }
             Self::NormRopeAttention(ty, pairing) => {
                 let [query, key] = [4, 2].map(|heads| {
-                    let x = d.input(heads * 64, -1.0, 1.0);
-                    let norm = Normalise { group: 64, vectors: [64, 0], ..Normalise::new(NormKind::Rms, 0) };
-                    let x = norm.apply(d, x);
-                    Turn::new(pairing, heads, 64).apply(d, x)
+                    let x = builder.input(heads * 64, -1.0, 1.0);
+                    let norm = NormCase { group: 64, vectors: [64, 0], ..NormCase::new(NormKind::Rms, 0) };
+                    let x = norm.apply(builder, x);
+                    RopeCase::new(pairing, heads, 64).apply(builder, x)
                 });
-                let value = d.input(128, -1.0, 1.0);
-                let y = Attend { types: [ty; 2], ..Attend::new(4, 2, 64) }.apply(d, [query, key, value]);
-                (y, if ty == CacheType::F32 { Attend::exact_error(d) } else { ROUNDED_CACHE_ERROR })
+                let value = builder.input(128, -1.0, 1.0);
+                let y = AttentionCase { types: [ty; 2], ..AttentionCase::new(4, 2, 64) }
+                    .apply(builder, [query, key, value]);
+                (
+                    y,
+                    if ty == CacheType::F32 {
+                        AttentionCase::exact_error(builder)
+                    } else {
+                        ROUNDED_CACHE_ERROR
+                    },
+                )
             }
-            Self::SliceProduct { ty, groups, start } => {
+            Self::SliceMatMul { ty, groups, start } => {
                 let len = 256 / groups;
-                let x = d.input(groups * (start + len + 3), -1.0, 1.0);
-                let [_, x, _] = d.graph.split(x, [start, len, 3]);
-                (Product::new(ty, 256, 37).apply(d, x), d.product_error(ty))
+                let x = builder.input(groups * (start + len + 3), -1.0, 1.0);
+                let [_, x, _] = builder.graph.split(x, [start, len, 3]);
+                (MatMulCase::new(ty, 256, 37).apply(builder, x), builder.matmul_error(ty))
             }
             Self::SliceAttention { grouped } => {
-                let x = d.input(if grouped { 512 } else { 515 }, -1.0, 1.0);
+                let x = builder.input(if grouped { 512 } else { 515 }, -1.0, 1.0);
                 let parts = match grouped {
-                    true => d.graph.split(x, [128, 64, 64]),
-                    false => {
-                        [(3, 256), (259, 128), (387, 128)].map(|(start, len)| d.graph.slice(x, start, len))
-                    }
+                    true => builder.graph.split(x, [128, 64, 64]),
+                    false => [(3, 256), (259, 128), (387, 128)]
+                        .map(|(start, len)| builder.graph.slice(x, start, len)),
                 };
-                let attend = Attend { types: [CacheType::F32; 2], ..Attend::new(4, 2, 64) };
-                (attend.apply(d, parts), Attend::exact_error(d))
+                let attention = AttentionCase { types: [CacheType::F32; 2], ..AttentionCase::new(4, 2, 64) };
+                (attention.apply(builder, parts), AttentionCase::exact_error(builder))
             }
-            Self::SliceScan(scan) => (slice_scan(d, scan), F32_ERROR),
+            Self::SliceScan(scan) => (slice_scan(builder, scan), F32_ERROR),
             Self::Arithmetic => {
                 let (x, per_row, vector) =
-                    (d.input(60, 1.0, 2.0), d.input(1, 1.0, 2.0), d.vector(21, 1.0, 2.0));
-                let g = &mut d.graph;
+                    (builder.input(60, 1.0, 2.0), builder.input(1, 1.0, 2.0), builder.vector(21, 1.0, 2.0));
+                let g = &mut builder.graph;
                 let [first, _, last] = g.split(x, [7, 6, 7]);
                 let (product, weighted) = (g.mul(first, last), g.mul_vector(first, vector.clone()));
                 let (gate, moved) = (g.unary(per_row, Unary::Sigmoid), g.add_vector(weighted, vector));
@@ -195,50 +212,52 @@ impl Subject for Chain {
                 (g.add(y, product), F32_ERROR)
             }
         };
-        d.tolerance = Tolerance::Rows(error);
+        builder.tolerance = Tolerance::Rows(error);
         result
     }
 }
 
-fn experts(d: &mut Draft, ty: WeightType, fused: bool) -> Value {
-    let (x, routing) = (d.exact_input(256, 1.0), Router::new(Gating::Sigmoid, 5, 2).routing(d));
+fn experts(builder: &mut CaseBuilder, ty: WeightType, fused: bool) -> Value {
+    let (x, routing) =
+        (builder.exact_input(256, 1.0), RouteCase::new(Gating::Sigmoid, 5, 2).routing(builder));
     let inner = ty.block_values().max(64);
-    let product = |d: &mut Draft, outputs| {
-        let matrix = gating_matrix(d, ty, outputs, Some(5));
-        d.graph.expert_matmul(x, routing, matrix)
+    let matmul = |builder: &mut CaseBuilder, outputs| {
+        let matrix = gating_matrix(builder, ty, outputs, Some(5));
+        builder.graph.expert_matmul(x, routing, matrix)
     };
     let [gate, up] = if fused {
-        let both = product(d, 2 * inner);
-        d.graph.split(both, [inner; 2])
+        let both = matmul(builder, 2 * inner);
+        builder.graph.split(both, [inner; 2])
     } else {
-        [(); 2].map(|()| product(d, inner))
+        [(); 2].map(|()| matmul(builder, inner))
     };
-    let x = d.graph.gated(gate, up, Gate::Plain(Unary::Silu));
-    let down = scaled(ty, inner, 37).matrix(d, Some(5));
-    let y = d.graph.expert_matmul(x, routing, down);
-    d.graph.combine(y, routing)
+    let x = builder.graph.gated(gate, up, Gate::Plain(Unary::Silu));
+    let down = scaled(ty, inner, 37).matrix(builder, Some(5));
+    let y = builder.graph.expert_matmul(x, routing, down);
+    builder.graph.combine(y, routing)
 }
 
-fn slice_scan(d: &mut Draft, scan: Scan) -> Value {
+fn slice_scan(builder: &mut CaseBuilder, scan: RecurrentCase) -> Value {
     // The first number puts the rest off every alignment.
     let parts: Vec<_> = [(1, 0.0, 1.0)].into_iter().chain(scan.inputs(false)).collect();
-    let row = d.input_with(|rng| {
+    let row = builder.input_with(|rng| {
         parts.iter().flat_map(|&(width, low, high)| uniform(rng, width, low, high)).collect()
     });
     let mut start = 0;
     let slices = parts.iter().map(|&(width, ..)| {
         start += width;
-        d.graph.slice(row, start - width, width)
+        builder.graph.slice(row, start - width, width)
     });
     let slices: Vec<Value> = slices.collect();
-    scan.apply(d, &slices[1..])
+    scan.apply(builder, &slices[1..])
 }
 
-/// Four stages, two pools and two recurrent states. Input 0 is the embedding, and input 1 enters in layer 1.
+/// Four stages, two pools and two recurrent states. Input 0 is the embedding, and input 1 enters in
+/// layer 1.
 #[derive(Clone, Copy)]
-pub struct Model;
+pub struct SmallModel;
 
-impl Subject for Model {
+impl CaseSpec for SmallModel {
     fn op(&self) -> &'static str {
         "Chain"
     }
@@ -247,57 +266,61 @@ impl Subject for Model {
         "ops=model layers=3".into()
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        let attend = Attend { types: [CacheType::F32; 2], ..Attend::new(2, 2, 32) };
-        let mut x = d.input(64, -1.0, 1.0);
-        for (layer, attend) in [attend, attend.window(20), attend].into_iter().enumerate() {
-            d.graph.begin_stage(Stage::Layer(layer), x);
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        let attention = AttentionCase { types: [CacheType::F32; 2], ..AttentionCase::new(2, 2, 32) };
+        let mut x = builder.input(64, -1.0, 1.0);
+        for (layer, attention) in [attention, attention.window(20), attention].into_iter().enumerate() {
+            builder.graph.begin_stage(Stage::Layer(layer), x);
             if layer == 1 {
-                let other = d.input(64, -1.0, 1.0);
-                x = d.graph.add(x, other);
+                let other = builder.input(64, -1.0, 1.0);
+                x = builder.graph.add(x, other);
             }
-            let normal = Normalise::new(NormKind::Rms, 64).apply(d, x);
-            let (query, key) =
-                (d.graph.scale(normal, 0.3), Turn::new(Pairing::Halves, 2, 32).apply(d, normal));
-            let mut y = attend.apply(d, [query, key, normal]);
+            let normal = NormCase::new(NormKind::Rms, 64).apply(builder, x);
+            let (query, key) = (
+                builder.graph.scale(normal, 0.3),
+                RopeCase::new(Pairing::Halves, 2, 32).apply(builder, normal),
+            );
+            let mut y = attention.apply(builder, [query, key, normal]);
             if layer > 0 {
-                y = Scan::Conv { width: 64, taps: 2 + layer, bias: false }.apply(d, &[y]);
+                y = RecurrentCase::Conv { width: 64, taps: 2 + layer, bias: false }.apply(builder, &[y]);
             }
-            x = d.graph.add(x, y);
+            x = builder.graph.add(x, y);
         }
-        d.graph.begin_stage(Stage::Output, x);
-        let hidden = Normalise::new(NormKind::Rms, 64).apply(d, x);
-        d.graph.mark_hidden(hidden);
-        d.tolerance = Tolerance::Rows(2.0 * Attend::exact_error(d).max(d.product_error(WeightType::F32)));
-        Product::new(WeightType::F32, 64, 37).apply(d, hidden)
+        builder.graph.begin_stage(Stage::Output, x);
+        let hidden = NormCase::new(NormKind::Rms, 64).apply(builder, x);
+        builder.graph.mark_hidden(hidden);
+        builder.tolerance = Tolerance::Rows(
+            2.0 * AttentionCase::exact_error(builder).max(builder.matmul_error(WeightType::F32)),
+        );
+        MatMulCase::new(WeightType::F32, 64, 37).apply(builder, hidden)
     }
 }
 
-pub fn list(list: &mut List) {
+pub fn list(list: &mut CaseList) {
     use WeightType::*;
-    let usual = [Steps::Tokens(1), Steps::Tokens(7), Steps::Tokens(65), Steps::Ragged];
+    let usual = [Scenario::Tokens(1), Scenario::Tokens(7), Scenario::Tokens(65), Scenario::Ragged];
     for ty in Chain::TYPES {
         for kind in [NormKind::Rms, NormKind::Layer] {
-            list.add("norm", Chain::AddNormProduct(ty, kind), &usual);
+            list.add("norm", Chain::AddNormMatMul(ty, kind), &usual);
         }
         list.add("down", Chain::GateDown(ty), &usual);
         for fused in [false, true] {
-            list.add(format!("experts {fused}"), Chain::Experts { ty, fused }, &Steps::PATHS);
+            list.add(format!("experts {fused}"), Chain::Experts { ty, fused }, &Scenario::PATHS);
         }
         for (groups, start) in [(1, 64), (1, 5), (4, 64), (8, 1)] {
-            list.add("slice-product", Chain::SliceProduct { ty, groups, start }, &Steps::ONE_AND_MANY);
+            list.add("slice-product", Chain::SliceMatMul { ty, groups, start }, &Scenario::ONE_AND_MANY);
         }
     }
     // A router that gives NaN must still choose experts that exist.
-    list.add("", Chain::Experts { ty: Q8_0, fused: false }, &Steps::spoilt(f32::NAN, 1));
+    list.add("", Chain::Experts { ty: Q8_0, fused: false }, &Scenario::non_finite(f32::NAN, 1));
     for &ty in WeightType::ALL {
-        list.add("tied", Chain::Tied(ty), &Steps::ONE_AND_MANY);
-        list.add("joined", Chain::Joined([ty; 3], Gate::Plain(Unary::Silu)), &Steps::ONE_AND_MANY);
+        list.add("tied", Chain::Tied(ty), &Scenario::ONE_AND_MANY);
+        list.add("joined", Chain::Joined([ty; 3], Gate::Plain(Unary::Silu)), &Scenario::ONE_AND_MANY);
     }
     for types in [[BF16, Q6_K, Q8_0], [Q6_K, Q4_K, Q4_K], [Q4_0, F32, IQ4_XS], [MXFP4; 3]] {
         for gate in [Gate::Plain(Unary::Gelu), CLAMPED] {
             list.add("mixed", Chain::Joined(types, gate), &usual);
-            list.add("mixed", Chain::Joined(types, gate), &[Steps::Tokens(513)]);
+            list.add("mixed", Chain::Joined(types, gate), &[Scenario::Tokens(513)]);
         }
     }
     for ty in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
@@ -308,27 +331,31 @@ pub fn list(list: &mut List) {
     for grouped in [false, true] {
         list.add("slice-attention", Chain::SliceAttention { grouped }, &usual);
     }
-    for scan in Scan::ALL {
+    for scan in RecurrentCase::ALL {
         list.add("slice-scan", Chain::SliceScan(scan), &usual);
     }
     list.add("arithmetic", Chain::Arithmetic, &usual);
 
-    list.add("model", Model, &usual);
+    list.add("model", SmallModel, &usual);
     list.add(
         "model",
-        Model,
-        &[Steps::FewOutputs, Steps::Malformed, Steps::Hidden, Steps::Fork, Steps::Resume],
+        SmallModel,
+        &[Scenario::FewOutputs, Scenario::Malformed, Scenario::Hidden, Scenario::Fork, Scenario::Resume],
     );
-    list.add("model", Model, &[Steps::Decode(70), Steps::After { context: 300, sequences: 9, tokens: 1 }]);
+    list.add(
+        "model",
+        SmallModel,
+        &[Scenario::Decode(70), Scenario::After { context: 300, sequences: 9, tokens: 1 }],
+    );
     for (value, input) in [(f32::NAN, 0), (f32::NAN, 1), (f32::INFINITY, 0), (f32::NEG_INFINITY, 1)] {
-        list.add("model", Model, &Steps::spoilt(value, input));
+        list.add("model", SmallModel, &Scenario::non_finite(value, input));
     }
 
-    let few = [&usual[..], &[Steps::FewOutputs, Steps::Malformed, Steps::Hidden]].concat();
-    for (width, scripts) in [(1, &few[..]), (67, &Steps::LENGTHS), (2048, &few)] {
-        list.add_with("SelectOutputs", "", &format!("width={width}"), scripts, move |d| {
-            d.tolerance = Tolerance::EXACT;
-            d.input(width, -1.0, 1.0)
+    let few = [&usual[..], &[Scenario::FewOutputs, Scenario::Malformed, Scenario::Hidden]].concat();
+    for (width, scenarios) in [(1, &few[..]), (67, &Scenario::LENGTHS), (2048, &few)] {
+        list.add_with("SelectOutputs", "", &format!("width={width}"), scenarios, move |builder| {
+            builder.tolerance = Tolerance::EXACT;
+            builder.input(width, -1.0, 1.0)
         });
     }
 }

@@ -1,14 +1,14 @@
 //! The lists of cases.
 //!
-//! A device compiles a kernel for each type and width, so the lists keep to a few widths. `reference` is slow,
-//! so a case with many tokens has small weights.
+//! A device compiles a kernel for each type and width, so the lists keep to a few widths.
+//! `reference` is slow, so a case with many tokens has small weights.
 
 mod attention;
 mod chains;
 mod experts;
+mod matmuls;
 mod model;
 mod perf;
-mod products;
 mod recurrences;
 mod routing;
 mod rows;
@@ -22,8 +22,8 @@ use guanaco_graph::Value;
 
 pub use self::model::{ModelCase, model_cases};
 use crate::Case;
-use crate::draft::Draft;
-use crate::steps::Steps;
+use crate::builder::CaseBuilder;
+use crate::scenario::Scenario;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tier {
@@ -36,12 +36,12 @@ pub enum Tier {
 
 /// `seed` decides the numbers in each case, and the quick tier's sample.
 pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
-    let mut list = List { seed, entries: vec![] };
+    let mut list = CaseList { seed, entries: vec![] };
     if tier == Tier::Smoke {
         smoke::list(&mut list);
     } else {
         let families =
-            [rows::list, products::list, routing::list, experts::list, attention::list, recurrences::list];
+            [rows::list, matmuls::list, routing::list, experts::list, attention::list, recurrences::list];
         families.into_iter().for_each(|family| family(&mut list));
         chains::list(&mut list);
     }
@@ -50,34 +50,34 @@ pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
 
 /// Cases of a model's size, for [`Case::perf`].
 pub fn perf_cases(seed: u64) -> Vec<Case> {
-    let mut list = List { seed, entries: vec![] };
+    let mut list = CaseList { seed, entries: vec![] };
     perf::list(&mut list);
     list.all()
 }
 
-/// A graph, which makes a case with each script.
-trait Subject: Copy + Send + Sync + 'static {
+/// The parameters of a graph, which makes one case with each scenario.
+trait CaseSpec: Copy + Send + Sync + 'static {
     fn op(&self) -> &'static str;
 
     fn parameters(&self) -> String;
 
-    fn build(&self, d: &mut Draft) -> Value;
+    fn build(&self, builder: &mut CaseBuilder) -> Value;
 }
 
 /// The group of an op's cases that are too slow for the quick tier.
 const SLOW: &str = "slow";
 
-struct List {
+struct CaseList {
     seed: u64,
     /// Each case with its group.
     entries: Vec<(Case, String)>,
 }
 
-impl List {
+impl CaseList {
     /// The quick tier has a case with one token and a case with many from each `group` of an op.
-    fn add(&mut self, group: impl ToString, subject: impl Subject, scripts: &[Steps]) {
-        let (op, parameters) = (subject.op(), subject.parameters());
-        self.add_with(op, &group.to_string(), &parameters, scripts, move |d| subject.build(d));
+    fn add(&mut self, group: impl ToString, spec: impl CaseSpec, scenarios: &[Scenario]) {
+        let (op, parameters) = (spec.op(), spec.parameters());
+        self.add_with(op, &group.to_string(), &parameters, scenarios, move |builder| spec.build(builder));
     }
 
     fn add_with(
@@ -85,14 +85,14 @@ impl List {
         op: &'static str,
         group: &str,
         parameters: &str,
-        scripts: &[Steps],
-        recipe: impl Fn(&mut Draft) -> Value + Send + Sync + 'static,
+        scenarios: &[Scenario],
+        build: impl Fn(&mut CaseBuilder) -> Value + Send + Sync + 'static,
     ) {
-        let recipe = Arc::new(recipe);
-        for &steps in scripts {
-            let parameters = format!("{parameters} {steps}");
+        let build = Arc::new(build);
+        for &scenario in scenarios {
+            let parameters = format!("{parameters} {scenario}");
             self.entries.push((
-                Case { op, parameters, steps, recipe: recipe.clone(), seed: self.seed },
+                Case { op, parameters, scenario, build: build.clone(), seed: self.seed },
                 group.into(),
             ));
         }
@@ -112,14 +112,16 @@ impl List {
     /// The case with the least hash in each stratum.
     fn sample(mut self) -> Vec<Case> {
         let stratum = |(case, group): &(Case, String)| {
-            let class = match case.steps {
+            let class = match case.scenario {
                 _ if group == SLOW => return None,
-                Steps::Tokens(1) => format!("one {group}"),
-                Steps::Tokens(2..=16) => "few".into(),
-                Steps::Tokens(17..=256) => format!("many {group}"),
-                Steps::Tokens(257..=1024) => "long".into(),
-                Steps::Tokens(_) => return None,
-                Steps::After { sequences, tokens, .. } => format!("after {} {}", sequences > 1, tokens > 1),
+                Scenario::Tokens(1) => format!("one {group}"),
+                Scenario::Tokens(2..=16) => "few".into(),
+                Scenario::Tokens(17..=256) => format!("many {group}"),
+                Scenario::Tokens(257..=1024) => "long".into(),
+                Scenario::Tokens(_) => return None,
+                Scenario::After { sequences, tokens, .. } => {
+                    format!("after {} {}", sequences > 1, tokens > 1)
+                }
                 other => format!("{:?}", discriminant(&other)),
             };
             Some((case.op, class))

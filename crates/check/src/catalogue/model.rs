@@ -1,8 +1,9 @@
 //! The cases that stand for one model's nodes.
 //!
-//! They keep the sizes and types that a device specialises its kernels for, so their matmul and attention
-//! kernels are the very ones that the model runs. What is only an argument, such as the count of outputs or of
-//! experts, is small, which keeps `reference` quick and lets models share verdicts.
+//! They keep the sizes and types that a device specialises its kernels for, so their matmul and
+//! attention kernels are the very ones that the model runs. What is only an argument, such as the
+//! count of outputs or of experts, is small, which keeps `reference` quick and lets models share
+//! verdicts.
 
 use std::sync::Arc;
 
@@ -11,22 +12,22 @@ use guanaco_graph::{
 };
 use guanaco_quant::WeightType;
 
-use super::attention::Attend;
+use super::attention::AttentionCase;
 use super::chains::Chain;
-use super::experts::Mix;
-use super::products::{Product, Table};
-use super::recurrences::Scan;
-use super::routing::Router;
-use super::rows::{CLAMPED, Cut, Elementwise, Function, Normalise, Turn};
-use super::{Subject, flags};
+use super::experts::CombineCase;
+use super::matmuls::{EmbedCase, MatMulCase};
+use super::recurrences::RecurrentCase;
+use super::routing::RouteCase;
+use super::rows::{CLAMPED, ElementwiseCase, Function, NormCase, RopeCase, SliceCase};
+use super::{CaseSpec, flags};
 use crate::Case;
+use crate::builder::CaseBuilder;
 use crate::compare::Tolerance;
-use crate::draft::Draft;
-use crate::steps::Steps;
+use crate::scenario::Scenario;
 
 /// Wider than any real model's rows, and whole blocks of every type.
-const MOST_INPUTS: usize = 1 << 16;
-const FEW_TOKENS: Steps = Steps::Tokens(3);
+const MAX_INPUTS: usize = 1 << 16;
+const FEW_TOKENS: Scenario = Scenario::Tokens(3);
 
 /// A case, and the nodes that must not run on a device that fails it.
 pub struct ModelCase {
@@ -55,53 +56,53 @@ pub fn model_cases(
     all
 }
 
-fn case(subject: impl Subject, steps: Steps) -> Case {
-    let parameters = format!("{} {steps}", subject.parameters());
-    Case { op: subject.op(), parameters, steps, recipe: Arc::new(move |d| subject.build(d)), seed: 0 }
+fn case(spec: impl CaseSpec, scenario: Scenario) -> Case {
+    let parameters = format!("{} {scenario}", spec.parameters());
+    Case { op: spec.op(), parameters, scenario, build: Arc::new(move |builder| spec.build(builder)), seed: 0 }
 }
 
 fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
     let width = |value: Value| graph.shape(value).width();
-    let elementwise = |function| case(Elementwise(function, 67, 12.0), FEW_TOKENS);
+    let elementwise = |function| case(ElementwiseCase(function, 67, 12.0), FEW_TOKENS);
     let only = match &graph.nodes()[node.0].op {
         Op::Import { .. } => return vec![],
         Op::Embed { table, by } => {
             let by = if let Lookup::Segment { .. } = by { Lookup::Segment { separator: 3 } } else { *by };
-            case(Table(table.ty(), table.cols().min(MOST_INPUTS), by), FEW_TOKENS)
+            case(EmbedCase(table.ty(), table.cols().min(MAX_INPUTS), by), FEW_TOKENS)
         }
         Op::MatMul { x, matrix } => matmuls(graph, *x, None, matrix.inputs()),
         Op::ExpertMatMul { x, routing, matrix } => {
             // A device may have one kernel for a whole layer of experts.
             let layer = Chain::Experts { ty: chain_type(matrix.tensor.ty()), fused: false };
             let own = matmuls(graph, *x, Some(*routing), matrix.inputs());
-            return vec![own, case(layer, Steps::Tokens(1)), case(layer, Steps::Tokens(65))];
+            return vec![own, case(layer, Scenario::Tokens(1)), case(layer, Scenario::Tokens(65))];
         }
         Op::Norm { x, norm } => {
             let small = norm.group * (width(*x) / norm.group).min(3);
             let vectors = [&norm.weight, &norm.bias]
                 .map(|vector| vector.as_ref().map_or(0, |vector| vector.len().min(small)));
-            case(Normalise { group: norm.group, vectors, ..Normalise::new(norm.kind, small) }, FEW_TOKENS)
+            case(NormCase { group: norm.group, vectors, ..NormCase::new(norm.kind, small) }, FEW_TOKENS)
         }
         Op::Rope { rope, .. } => {
             let (pairs, scaled) = (rope.frequencies.len(), rope.magnitude != 1.0);
-            case(Turn { pairs, scaled, ..Turn::new(rope.pairing, 3, rope.head_size) }, FEW_TOKENS)
+            case(RopeCase { pairs, scaled, ..RopeCase::new(rope.pairing, 3, rope.head_size) }, FEW_TOKENS)
         }
         Op::Attention(op) => attention(graph, options, op),
         Op::Route { logits, route } => {
-            let router = Router {
+            let router = RouteCase {
                 biased: route.choice_bias.is_some(),
                 normalise: route.normalise,
                 scaled: route.scale != 1.0,
-                ..Router::new(route.gating, width(*logits).min(512), route.top_k.min(32))
+                ..RouteCase::new(route.gating, width(*logits).min(512), route.top_k.min(32))
             };
             case(router, FEW_TOKENS)
         }
         Op::Combine { routing, .. } => {
             let Shape::Routing { top_k, .. } = graph.shape(*routing) else { return vec![] };
-            case(Mix(67, top_k.min(32)), FEW_TOKENS)
+            case(CombineCase(67, top_k.min(32)), FEW_TOKENS)
         }
-        Op::Recurrent { recurrence, .. } => case(scan(recurrence, width), Steps::EveryPath),
-        Op::Slice { .. } => case(Cut(3, [7, 6, 7]), FEW_TOKENS),
+        Op::Recurrent { recurrence, .. } => case(scan(recurrence, width), Scenario::EveryPath),
+        Op::Slice { .. } => case(SliceCase(3, [7, 6, 7]), FEW_TOKENS),
         Op::Unary { function, .. } => elementwise(Function::Unary(with_usual_factor(*function))),
         Op::Binary { a, b, function } if width(*a) != width(*b) => {
             elementwise(Function::Broadcast(*function))
@@ -113,7 +114,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             elementwise(Function::Gated(Gate::Plain(with_usual_factor(*function))))
         }
         // It also shows that row ops which a device fuses pass their values on.
-        Op::SelectOutputs { .. } => case(Chain::Arithmetic, Steps::FewOutputs),
+        Op::SelectOutputs { .. } => case(Chain::Arithmetic, Scenario::FewOutputs),
     };
     vec![only]
 }
@@ -140,38 +141,38 @@ fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Ca
         }
         _ => None,
     });
-    let small = |matrix: &Matrix| Product {
+    let small = |matrix: &Matrix| MatMulCase {
         scale: true,
         bias: matrix.bias.is_some(),
-        ..Product::new(matrix.tensor.ty(), inputs.min(MOST_INPUTS), 18)
+        ..MatMulCase::new(matrix.tensor.ty(), inputs.min(MAX_INPUTS), 18)
     };
     let parts: Vec<_> = matrices.map(small).collect();
     let (is_routed, own_inputs) = (routing.is_some(), graph.shape(x).width() != inputs);
-    let (inputs, steps) = (inputs.min(MOST_INPUTS), Steps::EveryPath);
+    let (inputs, scenario) = (inputs.min(MAX_INPUTS), Scenario::EveryPath);
     let types = Vec::from_iter(parts.iter().map(|part| part.ty.name())).join("/");
     let flags = flags([("bias", parts.iter().any(|part| part.bias)), ("own-inputs", own_inputs)]);
 
-    let recipe = move |d: &mut Draft| {
+    let build = move |builder: &mut CaseBuilder| {
         let (experts, top_k) = (8, 3);
-        let x = d.exact_input(inputs * if own_inputs { top_k } else { 1 }, 1.0);
-        let routing = is_routed.then(|| Router::new(Gating::Softmax, experts, top_k).routing(d));
-        let errors = parts.iter().map(|part| d.exact_product_error(part.ty));
-        d.tolerance = Tolerance::Rows(errors.fold(0.0, f32::max));
-        let multiply = |part: &Product| {
-            let matrix = part.matrix(d, routing.map(|_| experts));
+        let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, 1.0);
+        let routing = is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
+        let errors = parts.iter().map(|part| builder.exact_matmul_error(part.ty));
+        builder.tolerance = Tolerance::Rows(errors.fold(0.0, f32::max));
+        let multiply = |part: &MatMulCase| {
+            let matrix = part.matrix(builder, routing.map(|_| experts));
             match routing {
-                Some(routing) => d.graph.expert_matmul(x, routing, matrix),
-                None => d.graph.matmul(x, matrix),
+                Some(routing) => builder.graph.expert_matmul(x, routing, matrix),
+                None => builder.graph.matmul(x, matrix),
             }
         };
         let results: Vec<_> = parts.iter().map(multiply).collect();
-        results.into_iter().reduce(|sum, next| d.graph.add(sum, next)).unwrap_or(x)
+        results.into_iter().reduce(|sum, next| builder.graph.add(sum, next)).unwrap_or(x)
     };
     Case {
         op: if is_routed { "ExpertMatMul" } else { "MatMul" },
-        parameters: format!("types={types} inputs={inputs}{flags} {steps}"),
-        steps,
-        recipe: Arc::new(recipe),
+        parameters: format!("types={types} inputs={inputs}{flags} {scenario}"),
+        scenario,
+        build: Arc::new(build),
         seed: 0,
     }
 }
@@ -180,31 +181,33 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
     let cache = graph.caches()[op.cache.0];
     let sharing = (graph.shape(op.query).width() / cache.key_size / cache.heads).min(128);
     let heads = cache.heads.min(128 / sharing);
-    let attend = Attend {
+    let attention = AttentionCase {
         cache: Cache { heads, window: cache.window.map(|_| 20), ..cache },
         types: [options.key_type, options.value_type],
         softcap: op.softcap.is_some(),
         sinks: op.sinks.is_some(),
         bidirectional: op.bidirectional,
         shared: op.store.is_none(),
-        ..Attend::new(heads * sharing, heads, 0)
+        ..AttentionCase::new(heads * sharing, heads, 0)
     };
-    case(attend, if op.bidirectional { Steps::Documents } else { Steps::EveryPath })
+    case(attention, if op.bidirectional { Scenario::Documents } else { Scenario::EveryPath })
 }
 
 /// With the model's heads and states, but only a few of them.
-fn scan(recurrence: &Recurrence, width: impl Fn(Value) -> usize) -> Scan {
+fn scan(recurrence: &Recurrence, width: impl Fn(Value) -> usize) -> RecurrentCase {
     match recurrence {
-        Recurrence::CausalConv(op) => Scan::Conv { width: 67, taps: op.taps, bias: op.bias.is_some() },
+        Recurrence::CausalConv(op) => {
+            RecurrentCase::Conv { width: 67, taps: op.taps, bias: op.bias.is_some() }
+        }
         Recurrence::SsmScan(op) => {
             let (head, state, groups) = (width(op.x) / op.a.len(), width(op.b) / op.groups, op.groups.min(2));
-            Scan::Ssm { heads: 2 * groups, head, groups, state }
+            RecurrentCase::Ssm { heads: 2 * groups, head, groups, state }
         }
         Recurrence::DeltaNet(op) => {
             let (heads, key_heads) = (width(op.beta), op.key_heads.min(2));
             let (key, value) = (width(op.key) / op.key_heads, width(op.value) / heads);
-            Scan::Delta { heads: key_heads * (heads / op.key_heads).min(2), key_heads, key, value }
+            RecurrentCase::Delta { heads: key_heads * (heads / op.key_heads).min(2), key_heads, key, value }
         }
-        Recurrence::Wkv(op) => Scan::Wkv { heads: 2, head: op.bonus.len() / op.heads },
+        Recurrence::Wkv(op) => RecurrentCase::Wkv { heads: 2, head: op.bonus.len() / op.heads },
     }
 }

@@ -2,12 +2,12 @@
 
 use guanaco_graph::{CausalConv, DeltaNet, Recurrence, SsmScan, Value, Wkv};
 
-use super::{List, SLOW, Subject, flags};
-use crate::draft::Draft;
-use crate::steps::Steps;
+use super::{CaseList, CaseSpec, SLOW, flags};
+use crate::builder::CaseBuilder;
+use crate::scenario::Scenario;
 
 #[derive(Clone, Copy)]
-pub enum Scan {
+pub enum RecurrentCase {
     Conv { width: usize, taps: usize, bias: bool },
     Ssm { heads: usize, head: usize, groups: usize, state: usize },
     Delta { heads: usize, key_heads: usize, key: usize, value: usize },
@@ -17,14 +17,15 @@ pub enum Scan {
 /// The width of an input, and the bounds of its numbers.
 pub type Input = (usize, f32, f32);
 
-impl Scan {
+impl RecurrentCase {
     pub const CONV: Self = Self::Conv { width: 67, taps: 4, bias: true };
     pub const SSM: Self = Self::Ssm { heads: 6, head: 16, groups: 2, state: 32 };
     pub const DELTA: Self = Self::Delta { heads: 4, key_heads: 2, key: 32, value: 32 };
     pub const WKV: Self = Self::Wkv { heads: 2, head: 32 };
     pub const ALL: [Self; 4] = [Self::CONV, Self::SSM, Self::DELTA, Self::WKV];
 
-    /// With `forgetful`, a few decays multiply to 0, which defeats a scan that divides by their product.
+    /// With `forgetful`, a few decays multiply to 0, which defeats a scan that divides by their
+    /// product.
     pub fn inputs(self, forgetful: bool) -> Vec<Input> {
         let unit = |width| (width, -1.0, 1.0);
         match self {
@@ -47,15 +48,15 @@ impl Scan {
     }
 
     /// `x` has a value for each of [`inputs`](Self::inputs).
-    pub fn apply(self, d: &mut Draft, x: &[Value]) -> Value {
+    pub fn apply(self, builder: &mut CaseBuilder, x: &[Value]) -> Value {
         let recurrence = match self {
             Self::Conv { width, taps, bias } => {
                 let (weight, bias) =
-                    (d.vector(width * taps, -1.0, 1.0), bias.then(|| d.vector(width, -1.0, 1.0)));
+                    (builder.vector(width * taps, -1.0, 1.0), bias.then(|| builder.vector(width, -1.0, 1.0)));
                 Recurrence::CausalConv(CausalConv { x: x[0], taps, weight, bias })
             }
             Self::Ssm { heads, groups, .. } => {
-                let (a, skip) = (d.vector(heads, -2.0, -0.05), d.vector(heads, -1.0, 1.0));
+                let (a, skip) = (builder.vector(heads, -2.0, -0.05), builder.vector(heads, -1.0, 1.0));
                 Recurrence::SsmScan(SsmScan { x: x[0], b: x[1], c: x[2], dt: x[3], a, d: skip, groups })
             }
             Self::Delta { key_heads, .. } => Recurrence::DeltaNet(DeltaNet {
@@ -68,21 +69,22 @@ impl Scan {
                 scale: 0.3,
             }),
             Self::Wkv { heads, head } => {
-                let bonus = d.vector(heads * head, -1.0, 1.0);
+                let bonus = builder.vector(heads * head, -1.0, 1.0);
                 Recurrence::Wkv(Wkv { receptance: x[0], key: x[1], value: x[2], decay: x[3], bonus, heads })
             }
         };
-        d.graph.recurrent(recurrence)
+        builder.graph.recurrent(recurrence)
     }
 
-    fn build_with(self, d: &mut Draft, forgetful: bool) -> Value {
-        let inputs = self.inputs(forgetful).into_iter().map(|(width, low, high)| d.input(width, low, high));
+    fn build_with(self, builder: &mut CaseBuilder, forgetful: bool) -> Value {
+        let inputs =
+            self.inputs(forgetful).into_iter().map(|(width, low, high)| builder.input(width, low, high));
         let inputs: Vec<Value> = inputs.collect();
-        self.apply(d, &inputs)
+        self.apply(builder, &inputs)
     }
 }
 
-impl Subject for Scan {
+impl CaseSpec for RecurrentCase {
     fn op(&self) -> &'static str {
         match self {
             Self::Conv { .. } => "CausalConv",
@@ -107,44 +109,45 @@ impl Subject for Scan {
         }
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        self.build_with(d, false)
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        self.build_with(builder, false)
     }
 }
 
-pub fn list(list: &mut List) {
-    let crowd = Steps::After { context: 100, sequences: 33, tokens: 1 };
-    let usual = [Steps::Tokens(1), Steps::Tokens(2), Steps::Tokens(65), Steps::Ragged, Steps::Resume];
-    for scan in Scan::ALL {
-        list.add("plain", scan, &Steps::LENGTHS);
-        list.add("plain", scan, &[Steps::Ragged, Steps::Decode(40), Steps::FewOutputs, crowd]);
-        list.add("plain", scan, &[Steps::Fork, Steps::Resume]);
-        list.add("plain", scan, &Steps::spoilt(f32::NAN, 0));
-        if !matches!(scan, Scan::Conv { .. }) {
-            list.add("plain", scan, &Steps::spoilt(f32::NAN, 1));
+pub fn list(list: &mut CaseList) {
+    let crowd = Scenario::After { context: 100, sequences: 33, tokens: 1 };
+    let usual =
+        [Scenario::Tokens(1), Scenario::Tokens(2), Scenario::Tokens(65), Scenario::Ragged, Scenario::Resume];
+    for scan in RecurrentCase::ALL {
+        list.add("plain", scan, &Scenario::LENGTHS);
+        list.add("plain", scan, &[Scenario::Ragged, Scenario::Decode(40), Scenario::FewOutputs, crowd]);
+        list.add("plain", scan, &[Scenario::Fork, Scenario::Resume]);
+        list.add("plain", scan, &Scenario::non_finite(f32::NAN, 0));
+        if !matches!(scan, RecurrentCase::Conv { .. }) {
+            list.add("plain", scan, &Scenario::non_finite(f32::NAN, 1));
             let parameters = format!("{} forgetful=yes", scan.parameters());
-            list.add_with(scan.op(), "forgetful", &parameters, &usual[2..4], move |d| {
-                scan.build_with(d, true)
+            list.add_with(scan.op(), "forgetful", &parameters, &usual[2..4], move |builder| {
+                scan.build_with(builder, true)
             });
         }
     }
     for (width, taps) in [(5, 1), (16, 2), (128, 3), (40, 10), (1792, 4)] {
-        list.add("shapes", Scan::Conv { width, taps, bias: taps == 3 }, &usual);
+        list.add("shapes", RecurrentCase::Conv { width, taps, bias: taps == 3 }, &usual);
     }
     for (heads, head, groups, state) in
         [(1, 1, 1, 16), (3, 80, 3, 17), (4, 64, 1, 128), (8, 8, 4, 64), (2, 128, 2, 256), (1, 512, 1, 16)]
     {
-        list.add("shapes", Scan::Ssm { heads, head, groups, state }, &usual);
+        list.add("shapes", RecurrentCase::Ssm { heads, head, groups, state }, &usual);
     }
     for (heads, key_heads, key, value) in [(3, 3, 17, 40), (6, 2, 16, 16), (2, 1, 64, 128), (2, 2, 128, 128)]
     {
-        list.add("shapes", Scan::Delta { heads, key_heads, key, value }, &usual);
+        list.add("shapes", RecurrentCase::Delta { heads, key_heads, key, value }, &usual);
     }
     for (heads, head) in [(3, 21), (3, 64), (1, 128)] {
-        list.add("shapes", Scan::Wkv { heads, head }, &usual);
+        list.add("shapes", RecurrentCase::Wkv { heads, head }, &usual);
     }
     for size in [256, 512] {
-        list.add(SLOW, Scan::Delta { heads: 1, key_heads: 1, key: size, value: size }, &usual[..3]);
-        list.add(SLOW, Scan::Wkv { heads: 1, head: size }, &usual[..3]);
+        list.add(SLOW, RecurrentCase::Delta { heads: 1, key_heads: 1, key: size, value: size }, &usual[..3]);
+        list.add(SLOW, RecurrentCase::Wkv { heads: 1, head: size }, &usual[..3]);
     }
 }

@@ -2,10 +2,10 @@
 
 use guanaco_graph::{Binary, Gate, Norm, NormKind, Pairing, Rope, Unary, Value};
 
-use super::{List, Subject, flags};
+use super::{CaseList, CaseSpec, flags};
+use crate::builder::CaseBuilder;
 use crate::compare::Tolerance;
-use crate::draft::Draft;
-use crate::steps::Steps;
+use crate::scenario::Scenario;
 
 /// A GPU's exp, tanh and sin are good to about 1e-6, and near 0 that is not relative.
 const FUNCTION: Tolerance = Tolerance::Each { error: 1e-5, floor: 1.0 };
@@ -36,9 +36,9 @@ pub enum Function {
 
 /// A function, a width, and the largest input.
 #[derive(Clone, Copy)]
-pub struct Elementwise(pub Function, pub usize, pub f32);
+pub struct ElementwiseCase(pub Function, pub usize, pub f32);
 
-impl Subject for Elementwise {
+impl CaseSpec for ElementwiseCase {
     fn op(&self) -> &'static str {
         match self.0 {
             Function::Unary(_) => "Unary",
@@ -52,47 +52,47 @@ impl Subject for Elementwise {
         format!("function={} width={} range={}", self.name(), self.1, self.2)
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
         let Self(function, width, range) = *self;
-        let x = d.input(width, -range, range);
-        let apply = |d: &mut Draft, function, b| match function {
-            Binary::Add => d.graph.add(x, b),
-            Binary::Mul => d.graph.mul(x, b),
+        let x = builder.input(width, -range, range);
+        let apply = |builder: &mut CaseBuilder, function, b| match function {
+            Binary::Add => builder.graph.add(x, b),
+            Binary::Mul => builder.graph.mul(x, b),
         };
         // One rounding, which a device may do in either direction.
-        d.tolerance = Tolerance::Each { error: f32::EPSILON, floor: 0.0 };
+        builder.tolerance = Tolerance::Each { error: f32::EPSILON, floor: 0.0 };
         match function {
             Function::Unary(function) => {
-                d.tolerance = FUNCTION;
-                d.graph.unary(x, function)
+                builder.tolerance = FUNCTION;
+                builder.graph.unary(x, function)
             }
             Function::Gated(function) => {
-                d.tolerance = FUNCTION;
+                builder.tolerance = FUNCTION;
                 let largest = if function == CLAMPED { range } else { 2.0 };
-                let up = d.input(width, -largest, largest);
-                d.graph.gated(x, up, function)
+                let up = builder.input(width, -largest, largest);
+                builder.graph.gated(x, up, function)
             }
             Function::Binary(function) => {
-                let b = d.input(width, -range, range);
-                apply(d, function, b)
+                let b = builder.input(width, -range, range);
+                apply(builder, function, b)
             }
             Function::Broadcast(function) => {
-                let b = d.input(1, -range, range);
-                apply(d, function, b)
+                let b = builder.input(1, -range, range);
+                apply(builder, function, b)
             }
             Function::WithVector(function) => {
-                let vector = d.vector(width, -range, range);
+                let vector = builder.vector(width, -range, range);
                 if function == Binary::Add {
-                    d.graph.add_vector(x, vector)
+                    builder.graph.add_vector(x, vector)
                 } else {
-                    d.graph.mul_vector(x, vector)
+                    builder.graph.mul_vector(x, vector)
                 }
             }
         }
     }
 }
 
-impl Elementwise {
+impl ElementwiseCase {
     fn name(&self) -> String {
         match self.0 {
             Function::Unary(function) => format!("{function:?}"),
@@ -104,7 +104,7 @@ impl Elementwise {
 }
 
 #[derive(Clone, Copy)]
-pub struct Normalise {
+pub struct NormCase {
     pub kind: NormKind,
     pub width: usize,
     pub group: usize,
@@ -115,18 +115,18 @@ pub struct Normalise {
     pub spread: f32,
 }
 
-impl Normalise {
+impl NormCase {
     pub fn new(kind: NormKind, width: usize) -> Self {
         Self { kind, width, group: width, vectors: [width, 0], mean: 1.0, spread: 2.0 }
     }
 
-    pub fn apply(&self, d: &mut Draft, x: Value) -> Value {
-        let [weight, bias] = self.vectors.map(|len| (len > 0).then(|| d.vector(len, -1.0, 2.0)));
-        d.graph.norm(x, Norm { kind: self.kind, group: self.group, epsilon: 1e-5, weight, bias })
+    pub fn apply(&self, builder: &mut CaseBuilder, x: Value) -> Value {
+        let [weight, bias] = self.vectors.map(|len| (len > 0).then(|| builder.vector(len, -1.0, 2.0)));
+        builder.graph.norm(x, Norm { kind: self.kind, group: self.group, epsilon: 1e-5, weight, bias })
     }
 }
 
-impl Subject for Normalise {
+impl CaseSpec for NormCase {
     fn op(&self) -> &'static str {
         "Norm"
     }
@@ -138,14 +138,14 @@ impl Subject for Normalise {
         )
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        let x = d.input(self.width, self.mean - self.spread, self.mean + self.spread);
-        self.apply(d, x)
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        let x = builder.input(self.width, self.mean - self.spread, self.mean + self.spread);
+        self.apply(builder, x)
     }
 }
 
 #[derive(Clone, Copy)]
-pub struct Turn {
+pub struct RopeCase {
     pub pairing: Pairing,
     pub heads: usize,
     pub head_size: usize,
@@ -153,20 +153,22 @@ pub struct Turn {
     pub scaled: bool,
 }
 
-impl Turn {
+impl RopeCase {
     pub fn new(pairing: Pairing, heads: usize, head_size: usize) -> Self {
         Self { pairing, heads, head_size, pairs: head_size / 2, scaled: false }
     }
 
-    pub fn apply(&self, d: &mut Draft, x: Value) -> Value {
+    pub fn apply(&self, builder: &mut CaseBuilder, x: Value) -> Value {
         let frequencies =
             (0..self.pairs).map(|pair| 1e4f32.powf(-(pair as f32) / self.pairs as f32)).collect();
         let magnitude = if self.scaled { 1.3 } else { 1.0 };
-        d.graph.rope(x, Rope { head_size: self.head_size, pairing: self.pairing, frequencies, magnitude })
+        builder
+            .graph
+            .rope(x, Rope { head_size: self.head_size, pairing: self.pairing, frequencies, magnitude })
     }
 }
 
-impl Subject for Turn {
+impl CaseSpec for RopeCase {
     fn op(&self) -> &'static str {
         "Rope"
     }
@@ -179,18 +181,19 @@ impl Subject for Turn {
         )
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        d.tolerance = FUNCTION;
-        let x = d.input(self.heads * self.head_size, -1.0, 1.0);
-        self.apply(d, x)
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        builder.tolerance = FUNCTION;
+        let x = builder.input(self.heads * self.head_size, -1.0, 1.0);
+        self.apply(builder, x)
     }
 }
 
-/// Groups, and the lengths of what comes before the slice in each, of the slice, and of what follows.
+/// Groups, and the lengths of what comes before the slice in each, of the slice, and of what
+/// follows.
 #[derive(Clone, Copy)]
-pub struct Cut(pub usize, pub [usize; 3]);
+pub struct SliceCase(pub usize, pub [usize; 3]);
 
-impl Subject for Cut {
+impl CaseSpec for SliceCase {
     fn op(&self) -> &'static str {
         "Slice"
     }
@@ -200,45 +203,50 @@ impl Subject for Cut {
         format!("groups={groups} group={} start={} len={}", lens.iter().sum::<usize>(), lens[0], lens[1])
     }
 
-    fn build(&self, d: &mut Draft) -> Value {
-        d.tolerance = Tolerance::EXACT;
+    fn build(&self, builder: &mut CaseBuilder) -> Value {
+        builder.tolerance = Tolerance::EXACT;
         let Self(groups, [before, len, after]) = *self;
-        let x = d.input(groups * (before + len + after), -1.0, 1.0);
+        let x = builder.input(groups * (before + len + after), -1.0, 1.0);
         match (groups, before, after) {
-            (1, ..) => d.graph.slice(x, before, len),
-            (_, 0, _) => d.graph.split(x, [len, after])[0],
-            (_, _, 0) => d.graph.split(x, [before, len])[1],
-            _ => d.graph.split(x, [before, len, after])[1],
+            (1, ..) => builder.graph.slice(x, before, len),
+            (_, 0, _) => builder.graph.split(x, [len, after])[0],
+            (_, _, 0) => builder.graph.split(x, [before, len])[1],
+            _ => builder.graph.split(x, [before, len, after])[1],
         }
     }
 }
 
-pub fn list(list: &mut List) {
+pub fn list(list: &mut CaseList) {
     let gates = UNARIES.map(Gate::Plain).into_iter().chain([CLAMPED]).map(Function::Gated);
     let sums = [Function::Binary, Function::Broadcast, Function::WithVector]
         .into_iter()
         .flat_map(|form| [Binary::Add, Binary::Mul].map(form));
     for function in UNARIES.map(Function::Unary).into_iter().chain(gates).chain(sums) {
-        let plain = Elementwise(function, 67, 12.0);
-        list.add(plain.name(), plain, &Steps::LENGTHS);
-        list.add(plain.name(), plain, &Steps::spoilt(f32::NAN, 0)[1..]);
+        let plain = ElementwiseCase(function, 67, 12.0);
+        list.add(plain.name(), plain, &Scenario::LENGTHS);
+        list.add(plain.name(), plain, &Scenario::non_finite(f32::NAN, 0)[1..]);
         // At 80, a tanh that is made of two exponentials overflows.
         for (width, range) in [(67, 1.0), (67, 80.0), (1, 4.0), (2048, 4.0)] {
-            list.add(plain.name(), Elementwise(function, width, range), &Steps::ONE_AND_MANY);
+            list.add(plain.name(), ElementwiseCase(function, width, range), &Scenario::ONE_AND_MANY);
         }
     }
 
     for kind in [NormKind::Rms, NormKind::Layer, NormKind::L2] {
-        let (plain, group) = (Normalise::new(kind, 120), format!("{kind:?}"));
-        list.add(&group, plain, &Steps::LENGTHS);
-        list.add(&group, plain, &[Steps::Ragged]);
-        list.add(&group, plain, &Steps::spoilt(f32::NAN, 0));
+        let (plain, group) = (NormCase::new(kind, 120), format!("{kind:?}"));
+        list.add(&group, plain, &Scenario::LENGTHS);
+        list.add(&group, plain, &[Scenario::Ragged]);
+        list.add(&group, plain, &Scenario::non_finite(f32::NAN, 0));
         for width in [7, 67, 1027, 8192] {
-            list.add(&group, Normalise { vectors: [width; 2], ..Normalise::new(kind, width) }, &Steps::PATHS);
+            list.add(
+                &group,
+                NormCase { vectors: [width; 2], ..NormCase::new(kind, width) },
+                &Scenario::PATHS,
+            );
         }
-        // Epsilon decides the first, the second is above f16, and the third defeats a variance of one pass.
+        // Epsilon decides the first, the second is above f16, and the third defeats a variance of
+        // one pass.
         for (mean, spread) in [(0.0, 1e-3), (0.0, 1e5), (20.0, 1.0)] {
-            list.add(&group, Normalise { mean, spread, ..plain }, &Steps::ONE_AND_MANY);
+            list.add(&group, NormCase { mean, spread, ..plain }, &Scenario::ONE_AND_MANY);
         }
         for (width, size, vectors) in [
             (120, 120, [0, 0]),
@@ -252,29 +260,30 @@ pub fn list(list: &mut List) {
         ] {
             list.add(
                 format!("{group} groups"),
-                Normalise { width, group: size, vectors, ..plain },
-                &Steps::PATHS,
+                NormCase { width, group: size, vectors, ..plain },
+                &Scenario::PATHS,
             );
         }
     }
 
     for pairing in [Pairing::Adjacent, Pairing::Halves] {
-        let (plain, group) = (Turn::new(pairing, 3, 64), format!("{pairing:?}"));
-        let far = [4000, 131_000, 1_000_000].map(|context| Steps::After { context, sequences: 2, tokens: 9 });
-        list.add(&group, plain, &Steps::LENGTHS);
+        let (plain, group) = (RopeCase::new(pairing, 3, 64), format!("{pairing:?}"));
+        let far =
+            [4000, 131_000, 1_000_000].map(|context| Scenario::After { context, sequences: 2, tokens: 9 });
+        list.add(&group, plain, &Scenario::LENGTHS);
         list.add(&group, plain, &far);
-        list.add(&group, plain, &[Steps::Ragged]);
+        list.add(&group, plain, &[Scenario::Ragged]);
         for (head_size, pairs) in [(2, 1), (41, 5), (80, 40), (128, 32), (128, 64), (256, 32), (512, 256)] {
-            let turn = Turn { head_size, pairs, scaled: true, ..plain };
-            list.add(format!("{group} {}", 2 * pairs < head_size), turn, &Steps::ONE_AND_MANY);
-            list.add(&group, turn, &[Steps::Ragged]);
+            let rope = RopeCase { head_size, pairs, scaled: true, ..plain };
+            list.add(format!("{group} {}", 2 * pairs < head_size), rope, &Scenario::ONE_AND_MANY);
+            list.add(&group, rope, &[Scenario::Ragged]);
         }
     }
 
-    list.add("whole", Cut(1, [5, 35, 27]), &Steps::LENGTHS);
-    list.add("groups", Cut(3, [7, 6, 7]), &Steps::LENGTHS);
+    list.add("whole", SliceCase(1, [5, 35, 27]), &Scenario::LENGTHS);
+    list.add("groups", SliceCase(3, [7, 6, 7]), &Scenario::LENGTHS);
     for lens in [[0, 64, 64], [64, 64, 0], [3, 1, 4], [1, 1025, 2]] {
-        list.add("whole", Cut(1, lens), &Steps::PATHS);
-        list.add("groups", Cut(4, lens), &Steps::PATHS);
+        list.add("whole", SliceCase(1, lens), &Scenario::PATHS);
+        list.add("groups", SliceCase(4, lens), &Scenario::PATHS);
     }
 }

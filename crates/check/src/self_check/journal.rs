@@ -1,4 +1,5 @@
-//! What the self-check has found on one device. It is saved after every case, in case the next one is fatal.
+//! What the self-check has found on one device. It is saved after every case, in case the next one
+//! is fatal.
 
 use std::collections::BTreeMap;
 use std::io;

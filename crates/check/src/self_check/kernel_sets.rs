@@ -15,7 +15,8 @@ pub struct KernelSet {
 }
 
 pub struct OpenedDevice {
-    /// The hardware, driver, compiler and settings. A kept verdict holds only while they stay the same.
+    /// The hardware, driver, compiler and settings. A kept verdict holds only while they stay the
+    /// same.
     pub identity: String,
     /// The first set, as `check-ops` runs it.
     pub unchecked: Arc<dyn Backend>,
@@ -41,13 +42,13 @@ impl OpenedDevice {
         Self {
             identity: format!("{} {driver} {full:?}", gpu.description()),
             unchecked: Arc::new(gpu.clone()),
-            sets: ever_plainer(full).into_iter().map(set).collect(),
+            sets: fallback_sets(full).into_iter().map(set).collect(),
             lacks_f32: false,
         }
     }
 }
 
-fn ever_plainer(full: Capabilities) -> Vec<(String, Capabilities)> {
+fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
     let (coopmat_size, subgroups, int8_dot) = (None, None, false);
     let mut sets: Vec<(String, Capabilities)> = vec![];
     for on in [

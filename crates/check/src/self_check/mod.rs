@@ -1,7 +1,9 @@
-//! Checks an accelerator against `reference` before a model first uses it, and keeps it from what it gets wrong.
+//! Checks an accelerator against `reference` before a model first uses it, and keeps it from what
+//! it gets wrong.
 //!
-//! A device layer offers its [`KernelSet`]s, the fastest first. A model gets the set that fails the fewest of
-//! [its cases](crate::model_cases), and the nodes whose cases still fail are refused, so that they go to the CPU.
+//! A device layer offers its [`KernelSet`]s, the fastest first. A model gets the set that fails the
+//! fewest of [its cases](crate::model_cases), and the nodes whose cases still fail are refused, so
+//! that they go to the CPU.
 
 mod journal;
 mod kernel_sets;
@@ -34,7 +36,7 @@ struct Device {
     opened: Mutex<Arc<OpenedDevice>>,
     journals: Option<DiskCache>,
     /// Held during a check, so that a lost device is blamed on the right kernel.
-    turn: Mutex<()>,
+    check_lock: Mutex<()>,
 }
 
 impl Device {
@@ -49,8 +51,8 @@ impl Device {
     }
 }
 
-/// An accelerator with a self-check. As opened it has its fastest kernels, unchecked, which is what `check-ops`
-/// tests. Models run on what [`Backend::self_checked`] returns.
+/// An accelerator with a self-check. As opened it has its fastest kernels, unchecked, which is what
+/// `check-ops` tests. Models run on what [`Backend::self_checked`] returns.
 pub struct SelfChecking {
     device: Arc<Device>,
     /// `None` before a check.
@@ -65,7 +67,8 @@ struct Choice {
     refused: HashMap<Value, String>,
     /// The sets that passed their cases and then could not load the model, each with the reason.
     unloadable: Vec<(usize, String)>,
-    /// Why this one could not either, and whether that lost the device. The next check goes on from there.
+    /// Why this one could not either, and whether that lost the device. The next check goes on from
+    /// there.
     load_failure: OnceLock<(String, bool)>,
     /// Whether an earlier attempt to load the model lost the device.
     was_lost: bool,
@@ -85,7 +88,7 @@ impl SelfChecking {
     ) -> Result<Self, DeviceError> {
         let opened = open()?;
         let (name, opened) = (opened.sets[0].for_cases.name().into(), Mutex::new(Arc::new(opened)));
-        let device = Device { name, open: Box::new(open), opened, journals, turn: Mutex::new(()) };
+        let device = Device { name, open: Box::new(open), opened, journals, check_lock: Mutex::new(()) };
         Ok(Self { device: Arc::new(device), choice: None })
     }
 
@@ -106,7 +109,8 @@ impl SelfChecking {
         if *is_lost {
             self.device.reopen()?;
         }
-        // The device may have been lost while it was idle, so the first loss is blamed on no kernel.
+        // The device may have been lost while it was idle, so the first loss is blamed on no
+        // kernel.
         if !is_lost || choice.was_lost {
             sets.push((choice.set, why.clone()));
         }
@@ -114,7 +118,7 @@ impl SelfChecking {
     }
 
     fn choose(&self, graph: &Graph, options: &PlanOptions) -> Result<Choice, DeviceError> {
-        let _turn = self.device.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.device.check_lock.lock().unwrap_or_else(PoisonError::into_inner);
         let (unloadable, was_lost) = self.after_loading()?;
         let (sets, cases) = {
             let opened = self.device.opened();
@@ -158,7 +162,8 @@ impl SelfChecking {
     }
 }
 
-/// With most dense weights on the CPU, a step would cross over for every other op, and be slower than the CPU alone.
+/// With most dense weights on the CPU, a step would cross over for every other op, and be slower
+/// than the CPU alone.
 fn has_most_matmuls(graph: &Graph, nodes: &HashMap<Value, String>) -> bool {
     let mut bytes = [0, 0];
     for (index, node) in graph.nodes().iter().enumerate() {

@@ -9,7 +9,7 @@ use guanaco_graph::DeviceError;
 
 use super::Device;
 use super::journal::{Entry, Journal};
-use crate::case::Stop;
+use crate::case::CaseError;
 use crate::compare::INT8_ERROR;
 use crate::{Case, Outcome, Runner};
 
@@ -67,7 +67,7 @@ impl<'a> Trials<'a> {
         let opened = self.device.opened();
         let case = if opened.lacks_f32 { case.allowing(INT8_ERROR) } else { case.clone() };
         let mut runner = Runner::new(opened.sets[set].for_cases.clone(), TIME_LIMIT);
-        let result = match runner.run(&case, |case, device| Outcome::Ok(case.judge(device))) {
+        let result = match runner.run(&case, |case, device| Outcome::Ok(case.try_test(device))) {
             Some(Outcome::Ok(result)) => result,
             Some(Outcome::Failed(why)) if runner.has_hung() => {
                 // Closing the device would wait for it.
@@ -75,15 +75,15 @@ impl<'a> Trials<'a> {
                 self.note_loss(name, &why);
                 return Err(self.given_up(&case, &why));
             }
-            Some(Outcome::Failed(why) | Outcome::Unsupported(why)) => Err(Stop::Unsupported(why)),
-            None => Err(Stop::Unsupported("it was not run".into())),
+            Some(Outcome::Failed(why) | Outcome::Unsupported(why)) => Err(CaseError::Unsupported(why)),
+            None => Err(CaseError::Unsupported("it was not run".into())),
         };
         drop((runner, opened));
         match result {
             Ok(()) => self.keep(name, Entry::Passed),
-            Err(Stop::Failed(why)) => self.keep(name, Entry::Failed(why)),
-            Err(Stop::Unsupported(why)) => _ = self.rejections.insert(name, why),
-            Err(Stop::Device(error)) => match error {
+            Err(CaseError::Failed(why)) => self.keep(name, Entry::Failed(why)),
+            Err(CaseError::Unsupported(why)) => _ = self.rejections.insert(name, why),
+            Err(CaseError::Device(error)) => match error {
                 DeviceError::OutOfMemory { .. } => return Err(error),
                 DeviceError::Unsupported { .. } => _ = self.rejections.insert(name, error.to_string()),
                 DeviceError::Overrun { .. } | DeviceError::Batch(_) => {

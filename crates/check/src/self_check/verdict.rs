@@ -8,7 +8,8 @@ pub(super) struct Verdict {
     pub failures: Vec<(usize, String)>,
 }
 
-/// `sets` has the fastest first, and at least one. `trial` says why a set fails a case, and is asked some things twice.
+/// `sets` has the fastest first, and at least one. `trial` says why a set fails a case, and is
+/// asked some things twice.
 pub(super) fn reach<E>(
     sets: &[usize],
     cases: usize,

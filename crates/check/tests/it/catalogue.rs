@@ -1,7 +1,9 @@
 use std::collections::BTreeSet;
 
 use guanaco_check::{Case, Outcome, Tier, cases, perf_cases};
-use guanaco_graph::Reference;
+use guanaco_graph::{
+    Binary, Gate, Gating, Lookup, Norm, NormKind, Op, Pairing, Recurrence, Reference, Rope, Route, Unary,
+};
 use guanaco_quant::WeightType;
 
 fn names(cases: &[Case]) -> BTreeSet<String> {
@@ -71,5 +73,66 @@ fn a_case_contains_the_op_that_it_is_named_for() {
     for case in cases(Tier::Quick, 0).iter().chain(&cases(Tier::Smoke, 0)).filter(|case| case.op != "Chain") {
         let Outcome::Ok((graph, _)) = case.graph(&Reference) else { panic!("{case} has no graph") };
         assert!(graph.nodes().iter().any(|node| node.op.name() == case.op), "{case}");
+    }
+}
+
+#[test]
+fn every_op_and_every_variant_of_one_has_a_case_in_the_quick_tier() {
+    let mut ops = vec![];
+    for case in cases(Tier::Quick, 0) {
+        let Outcome::Ok((graph, _)) = case.graph(&Reference) else { panic!("{case} has no graph") };
+        ops.extend(graph.nodes().iter().map(|node| node.op.clone()));
+    }
+    // The patterns also form a `match`, so this does not compile until a new op is listed here,
+    // and then fails until the op has a case.
+    macro_rules! assert_covered {
+        ($($pattern:pat,)*) => {
+            for op in &ops {
+                match op {
+                    $($pattern => {})*
+                    Op::Import { .. } => panic!("only a graph that is split among devices has imports"),
+                }
+            }
+            $(assert!(ops.iter().any(|op| matches!(op, $pattern)), "no case has {}", stringify!($pattern));)*
+        };
+    }
+    assert_covered! {
+        Op::Embed { by: Lookup::Token, .. },
+        Op::Embed { by: Lookup::Position, .. },
+        Op::Embed { by: Lookup::Segment { .. }, .. },
+        Op::MatMul { .. },
+        Op::Norm { norm: Norm { kind: NormKind::Rms, .. }, .. },
+        Op::Norm { norm: Norm { kind: NormKind::Layer, .. }, .. },
+        Op::Norm { norm: Norm { kind: NormKind::L2, .. }, .. },
+        Op::Rope { rope: Rope { pairing: Pairing::Adjacent, .. }, .. },
+        Op::Rope { rope: Rope { pairing: Pairing::Halves, .. }, .. },
+        Op::Attention(_),
+        Op::Route { route: Route { gating: Gating::Softmax, .. }, .. },
+        Op::Route { route: Route { gating: Gating::Sigmoid, .. }, .. },
+        Op::Route { route: Route { gating: Gating::None, .. }, .. },
+        Op::ExpertMatMul { .. },
+        Op::Combine { .. },
+        Op::Recurrent { recurrence: Recurrence::CausalConv(_), .. },
+        Op::Recurrent { recurrence: Recurrence::SsmScan(_), .. },
+        Op::Recurrent { recurrence: Recurrence::DeltaNet(_), .. },
+        Op::Recurrent { recurrence: Recurrence::Wkv(_), .. },
+        Op::Slice { .. },
+        Op::Unary { function: Unary::Scale(_), .. },
+        Op::Unary { function: Unary::Silu, .. },
+        Op::Unary { function: Unary::Gelu, .. },
+        Op::Unary { function: Unary::GeluErf, .. },
+        Op::Unary { function: Unary::ReluSquared, .. },
+        Op::Unary { function: Unary::Sigmoid, .. },
+        Op::Unary { function: Unary::Tanh, .. },
+        Op::Unary { function: Unary::Exp, .. },
+        Op::Unary { function: Unary::Softplus, .. },
+        Op::Unary { function: Unary::Softcap(_), .. },
+        Op::Binary { function: Binary::Add, .. },
+        Op::Binary { function: Binary::Mul, .. },
+        Op::WithVector { function: Binary::Add, .. },
+        Op::WithVector { function: Binary::Mul, .. },
+        Op::Gated { function: Gate::Plain(_), .. },
+        Op::Gated { function: Gate::Clamped { .. }, .. },
+        Op::SelectOutputs { .. },
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use guanaco_check::{Case, Counts, Outcome, Runner, Tier, cases};
+use guanaco_check::{Case, Counts, Outcome, Runner, Tier, Tolerance, cases, test_batch_invariance};
 use guanaco_graph::{
     Backend, Batch, BatchError, DeviceError, Fallback, Graph, Observer, Op, Plan, PlanOptions, Reference,
     Rounding, Stage, StepOutput, Value, Wanted,
@@ -19,7 +19,9 @@ enum Fault {
     SkippedWrite,
     /// Every number is too large by this share.
     Drift(f32),
-    /// Positions start at 1, so a sequence inherits what its slot held.
+    /// In a step of one token, the last number is off by its lowest bit.
+    DecodeDiffers,
+    /// Positions start at 1, so a sequence inherits what its recurrent state held.
     StaleState,
     SkippedCopy,
     SkippedRead,
@@ -101,6 +103,7 @@ impl Plan for FaultyPlan {
             (Fault::OneNumber(share), Some(last)) => *last += share * largest,
             (Fault::SkippedWrite, Some(last)) if self.guarded => *last = f32::NAN,
             (Fault::Drift(share), _) => logits.iter_mut().for_each(|logit| *logit *= 1.0 + share),
+            (Fault::DecodeDiffers, Some(last)) if batch.tokens.len() == 1 => *last = last.next_up(),
             (Fault::SilentNan, _) => self.non_finite.fill(None),
             (Fault::BlamesEverySpan, _) => self.non_finite.fill(non_finite.iter().find_map(|&stage| stage)),
             _ => {}
@@ -180,8 +183,8 @@ fn assert_caught(fault: Fault, rounding: Rounding, cases: &[Case], reason: &str)
 
 #[test]
 fn the_wrapper_alone_passes() {
-    let scripts = ["steps=fork", "steps=resume", "steps=malformed"].map(|text| matching(Tier::Quick, text));
-    for case in cases(Tier::Smoke, 0).iter().chain(scripts.iter().flatten()) {
+    let scenarios = ["steps=fork", "steps=resume", "steps=malformed"].map(|text| matching(Tier::Quick, text));
+    for case in cases(Tier::Smoke, 0).iter().chain(scenarios.iter().flatten()) {
         assert_eq!(case.test(&Faulty(Fault::None, Rounding::None)), Outcome::Ok(()), "{case}");
     }
 }
@@ -242,6 +245,23 @@ fn a_bad_batch_must_be_refused_and_a_changed_guard_fails() {
     let malformed = matching(Tier::Quick, "steps=malformed");
     assert_caught(Fault::AcceptsAnyBatch, Rounding::None, &malformed, "a span of no rows was not refused");
     assert_caught(Fault::Overrun, Rounding::None, &malformed, "wrote outside");
+}
+
+#[test]
+fn batch_invariance_needs_the_same_bits_and_the_tolerance_on_every_device() {
+    let test = |fault| {
+        test_batch_invariance(&[&Reference, &Faulty(fault, Rounding::None)], 9, |builder| {
+            builder.tolerance = Tolerance::StrictRows(1e-6);
+            builder.input(5, -1.0, 1.0)
+        })
+    };
+    assert_eq!(test(Fault::None), Outcome::Ok(()));
+    for (fault, reason) in
+        [(Fault::DecodeDiffers, "changes the result"), (Fault::Drift(2e-6), "relative error")]
+    {
+        let outcome = test(fault);
+        assert!(matches!(&outcome, Outcome::Failed(why) if why.contains(reason)), "{fault:?}: {outcome:?}");
+    }
 }
 
 fn run_smoke(fault: Fault, limit: Duration) -> (Vec<Option<Outcome>>, Counts) {

@@ -1,4 +1,5 @@
-//! What the self-check concludes and keeps, on devices that compute as `reference` does unless told otherwise.
+//! What the self-check concludes and keeps, on devices that compute as `reference` does unless told
+//! otherwise.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};

@@ -1,5 +1,7 @@
-//! What a plan does besides giving logits: hidden rows, observing, and moving state in and out.
+//! What a plan does besides giving logits: hidden states, matmul inputs, and saving and restoring
+//! state.
 
+use guanaco_check::{CaseBuilder, Outputs, WorkloadBuilder};
 use guanaco_cpu::Cpu;
 use guanaco_graph::{
     Attention, Backend, Batch, Cache, CacheType, CausalConv, Gating, Graph, Plan, PlanOptions, Recurrence,
@@ -7,21 +9,24 @@ use guanaco_graph::{
 };
 use guanaco_quant::Tensor;
 
-use crate::harness::{Case, relative_error, span};
+fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
+    let error: f32 = actual.iter().zip(expected).map(|(a, e)| (a - e).powi(2)).sum();
+    (error / expected.iter().map(|e| e * e).sum::<f32>()).sqrt()
+}
 
-fn tensor(case: &mut Case, name: &str, dims: &[usize]) -> Tensor {
-    Tensor::from_f32(name, dims.into(), &case.numbers(dims.iter().product(), -1.0, 1.0)).unwrap()
+fn tensor(case: &mut CaseBuilder, name: &str, dims: &[usize]) -> Tensor {
+    Tensor::from_f32(name, dims.into(), &case.vector(dims.iter().product(), -1.0, 1.0)).unwrap()
 }
 
 fn model(bidirectional: bool) -> Graph {
-    let mut case = Case::new(0);
+    let mut case = CaseBuilder::new(&Reference, 1);
     let (positions, experts) =
         (tensor(&mut case, "positions", &[80, 20]), tensor(&mut case, "experts", &[80, 9, 4]));
     let [key, value, logits] = [80, 80, 4].map(|width| case.input(width, -1.0, 1.0));
     let ([b, c], dt) = ([(); 2].map(|()| case.input(5, -1.0, 1.0)), case.input(2, 0.1, 1.0));
     let (weight, a, head) =
-        (case.numbers(240, -1.0, 1.0), case.numbers(2, -1.0, 0.0), tensor(&mut case, "head", &[9, 30]));
-    let g = &mut case.builder;
+        (case.vector(240, -1.0, 1.0), case.vector(2, -1.0, 0.0), tensor(&mut case, "head", &[9, 30]));
+    let g = &mut case.graph;
     let (query, cache) = (
         g.embed_positions(positions),
         g.cache(Cache { heads: 2, key_size: 40, value_size: 40, window: None }),
@@ -39,12 +44,14 @@ fn model(bidirectional: bool) -> Graph {
     let hidden = g.combine(x, routing);
     g.mark_hidden(hidden);
     let logits = g.matmul(hidden, head.into());
-    case.builder.finish(logits).unwrap()
+    case.graph.finish(logits).unwrap()
 }
 
 fn batch(graph: &Graph, position: usize, len: usize) -> Batch {
-    let tokens = (position..position + len).map(|position| position as u32).collect();
-    Batch { tokens, spans: vec![span(graph, 0, 0, position, len)], outputs: (0..len).collect() }
+    let tokens: Vec<_> = (position..position + len).map(|position| position as u32).collect();
+    let mut workload = WorkloadBuilder::for_graph(graph);
+    workload.seek(0, position);
+    workload.batch_of(&[(0, &tokens, Outputs::All)])
 }
 
 fn plans(graph: &Graph, cache: CacheType) -> [Box<dyn Plan>; 2] {
@@ -89,16 +96,18 @@ fn state_that_is_read_out_resumes_exactly_here_and_closely_on_another_device() {
     let graph = model(false);
     for cache in CacheType::ALL {
         let [mut source, _] = plans(&graph, cache);
-        source.step(&batch(&graph, 0, 12)).unwrap();
+        let prompt = batch(&graph, 0, 12);
+        let (page, state) = (prompt.spans[0].tables[0].pages[0], prompt.spans[0].slot);
+        source.step(&prompt).unwrap();
         let mut targets = plans(&graph, cache);
-        let (mut row, mut slot) =
+        let (mut row, mut values) =
             (vec![0.0; graph.position_width(0)], vec![0.0; graph.states().iter().sum()]);
-        source.read_slot(0, &mut slot).unwrap();
+        source.read_slot(state, &mut values).unwrap();
         for target in &mut targets {
-            target.write_slot(0, &slot).unwrap();
+            target.write_slot(state, &values).unwrap();
             for position in 0..12 {
-                source.read_position(0, 0, position, &mut row).unwrap();
-                target.write_position(0, 0, position, &row).unwrap();
+                source.read_position(0, page, position, &mut row).unwrap();
+                target.write_position(0, page, position, &row).unwrap();
             }
         }
         let next = batch(&graph, 12, 3);

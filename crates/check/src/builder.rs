@@ -1,38 +1,40 @@
-//! A case's graph in the making, with the seeded numbers that go into it.
+//! Builds a case's graph, with seeded random inputs and weights.
 
 use fastrand::Rng;
 use guanaco_graph::{Backend, Builder, CacheType, PlanOptions, Rounding, Value, Vector};
 use guanaco_quant::{Tensor, WeightType};
 
 use crate::compare::{F16_ERROR, F32_ERROR, INT8_ERROR, Tolerance};
-use crate::steps::Steps;
+use crate::scenario::Scenario;
 use crate::timing::Work;
 use crate::weights::{self, Size};
 
-pub struct Draft<'a> {
+/// A graph under construction, with the options to compile it with and the tolerance of its result.
+pub struct CaseBuilder<'a> {
     pub graph: Builder,
     pub options: PlanOptions,
     pub rng: Rng,
     pub tolerance: Tolerance,
-    pub work: Work,
-    /// The rows of each input table. Only [`Steps::Spoilt`] reads the last.
-    pub vocabulary: usize,
+    pub(crate) work: Work,
+    /// The rows of each input table. The last is reserved for the NaN or infinity of some
+    /// scenarios.
+    pub vocab_size: usize,
+    pub(crate) scenario: Option<Scenario>,
     device: &'a dyn Backend,
-    steps: Steps,
     inputs: usize,
 }
 
-impl<'a> Draft<'a> {
-    pub fn new(device: &'a dyn Backend, seed: u64, steps: Steps) -> Self {
+impl<'a> CaseBuilder<'a> {
+    pub fn new(device: &'a dyn Backend, seed: u64) -> Self {
         Self {
             graph: Builder::default(),
             options: PlanOptions::default(),
             rng: Rng::with_seed(seed),
             tolerance: Tolerance::Rows(F32_ERROR),
             work: Work::default(),
-            vocabulary: 62,
+            vocab_size: 62,
             device,
-            steps,
+            scenario: None,
             inputs: 0,
         }
     }
@@ -43,16 +45,16 @@ impl<'a> Draft<'a> {
 
     /// A table with a row from `row` for each token.
     pub fn input_with(&mut self, mut row: impl FnMut(&mut Rng) -> Vec<f32>) -> Value {
-        let mut values = (0..self.vocabulary).map(|_| row(&mut self.rng)).collect::<Vec<_>>().concat();
-        let width = values.len() / self.vocabulary;
-        if let Steps::Spoilt { value, input, .. } = self.steps
+        let mut values = (0..self.vocab_size).map(|_| row(&mut self.rng)).collect::<Vec<_>>().concat();
+        let width = values.len() / self.vocab_size;
+        if let Some(Scenario::NonFinite { value, input, .. }) = self.scenario
             && input == self.inputs
         {
-            values[(self.vocabulary - 1) * width + width / 2] = value;
+            values[(self.vocab_size - 1) * width + width / 2] = value;
         }
         let name = format!("input {}", self.inputs);
         self.inputs += 1;
-        let table = Tensor::from_f32(name, vec![width, self.vocabulary], &values);
+        let table = Tensor::from_f32(name, vec![width, self.vocab_size], &values);
         self.graph.embed(table.expect("the rows of an input are alike, and not empty"))
     }
 
@@ -60,14 +62,19 @@ impl<'a> Draft<'a> {
         self.input_with(|rng| uniform(rng, width, low, high))
     }
 
-    /// Numbers of up to twice `size`, a power of two, that f16 holds exactly, as does int8 in blocks of 32 or 256.
+    /// Numbers of up to twice `size`, a power of two, that f16 holds exactly, as does int8 in
+    /// blocks of 32 or 256.
     pub fn exact_input(&mut self, width: usize, size: f32) -> Value {
+        self.input_with(|rng| exact_row(rng, width, size, 127))
+    }
+
+    /// An [exact input](Self::exact_input) in which every fifth row has only the int8 code -127.
+    /// With [extreme weights](Self::extreme_weight), that is where a 16-bit sum overflows first.
+    pub fn extreme_input(&mut self, width: usize) -> Value {
+        let mut highest = [-127, 127, 127, 127, 127];
         self.input_with(|rng| {
-            let mut row = Vec::with_capacity(width);
-            for start in (0..width).step_by(256) {
-                let step = size / f32::from(64u16 << rng.u8(..3));
-                row.extend(codes(rng, 256.min(width - start), -127, 127).iter().map(|code| code * step));
-            }
+            let row = exact_row(rng, width, 1.0, highest[0]);
+            highest.rotate_left(1);
             row
         })
     }
@@ -76,13 +83,20 @@ impl<'a> Draft<'a> {
         weights::tensor(&mut self.rng, ty, Size::Unit, dims)
     }
 
+    /// A weight in which every seventh row has nearly all bits set, which gives the largest codes.
+    pub fn extreme_weight(&mut self, ty: WeightType, dims: &[usize]) -> Tensor {
+        let size = |row: usize| if row.is_multiple_of(7) { Size::Saturated } else { Size::Unit };
+        weights::tensor_by_row(&mut self.rng, ty, size, dims)
+    }
+
     /// Whether the device says that it may work in f16.
     pub fn may_use_f16(&self) -> bool {
         self.device.rounding(WeightType::F16) != Rounding::None
     }
 
-    /// The error allowed to a product with an [exact input](Self::exact_input): only the weights can round.
-    pub fn exact_product_error(&self, ty: WeightType) -> f32 {
+    /// The error allowed to a matmul with an [exact input](Self::exact_input): only the weights can
+    /// round.
+    pub fn exact_matmul_error(&self, ty: WeightType) -> f32 {
         match self.device.rounding(ty) {
             Rounding::F16 => F16_ERROR,
             Rounding::Int8 if self.may_use_f16() => F16_ERROR,
@@ -90,8 +104,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// The error allowed to a product with any input.
-    pub fn product_error(&self, ty: WeightType) -> f32 {
+    /// The error allowed to a matmul with any input.
+    pub fn matmul_error(&self, ty: WeightType) -> f32 {
         match self.device.rounding(ty) {
             Rounding::None => F32_ERROR,
             Rounding::F16 => F16_ERROR,
@@ -102,6 +116,16 @@ impl<'a> Draft<'a> {
 
 pub fn uniform(rng: &mut Rng, len: usize, low: f32, high: f32) -> Vec<f32> {
     (0..len).map(|_| low + (high - low) * rng.f32()).collect()
+}
+
+/// int8 codes from -127 to `highest`, times a power of two for each 256.
+fn exact_row(rng: &mut Rng, width: usize, size: f32, highest: i8) -> Vec<f32> {
+    let mut row = Vec::with_capacity(width);
+    for start in (0..width).step_by(256) {
+        let step = size / f32::from(64u16 << rng.u8(..3));
+        row.extend(codes(rng, 256.min(width - start), -127, highest).iter().map(|code| code * step));
+    }
+    row
 }
 
 /// Whole numbers, with `lowest` in every run of 32 so that it sets the run's scale.

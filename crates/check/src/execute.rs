@@ -1,51 +1,54 @@
-//! Follows a script on a plan, and notes all that the plan shows.
+//! Runs a workload on a plan, and records every result.
 
 use guanaco_graph::{DeviceError, Graph, PAGE_TOKENS, Plan, Shape, Stage};
 
-use crate::case::Stop;
-use crate::script::{Action, Script};
+use crate::case::CaseError;
+use crate::workload::{Action, Workload};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Step,
     Cache,
-    Slot,
+    State,
 }
 
-pub struct Seen {
+pub struct Observation {
     pub source: Source,
     /// Where the numbers came from, for messages.
     pub name: String,
     pub shape: Shape,
     pub values: Vec<f32>,
-    /// The rows that have no meaning.
-    pub spoilt_rows: Vec<usize>,
+    /// The rows of a sequence that was given a NaN or infinity, whose values are not compared.
+    pub non_finite_rows: Vec<usize>,
     pub non_finite: Vec<Option<Stage>>,
 }
 
-impl Seen {
+impl Observation {
     fn state(source: Source, name: String, values: Vec<f32>) -> Self {
         Self {
             source,
             name,
             shape: Shape::Floats(values.len()),
             values,
-            spoilt_rows: vec![],
+            non_finite_rows: vec![],
             non_finite: vec![],
         }
     }
 }
 
-/// Fills the script's pages and slots with NaN, as a sequence that went wrong would leave them.
-pub fn dirty(plan: &mut dyn Plan, graph: &Graph, script: &Script) -> Result<(), DeviceError> {
+/// Fills the workload's KV cache pages and recurrent states with NaN, so that a read of stale state
+/// shows.
+pub fn poison_state(plan: &mut dyn Plan, graph: &Graph, workload: &Workload) -> Result<(), DeviceError> {
     let mut fill = || {
         for pool in 0..graph.pools().len() {
             let values = vec![f32::NAN; graph.position_width(pool)];
             (0..PAGE_TOKENS).try_for_each(|position| plan.write_position(pool, 0, position, &values))?;
-            (1..script.pages).try_for_each(|page| plan.copy_page(pool, 0, page))?;
+            (1..workload.pages).try_for_each(|page| plan.copy_page(pool, 0, page))?;
         }
         let values = vec![f32::NAN; graph.states().iter().sum()];
-        (0..script.slots).filter(|_| !values.is_empty()).try_for_each(|slot| plan.write_slot(slot, &values))
+        (0..workload.states)
+            .filter(|_| !values.is_empty())
+            .try_for_each(|state| plan.write_slot(state, &values))
     };
     match fill() {
         // A device that cannot move state can still run the ops.
@@ -54,21 +57,26 @@ pub fn dirty(plan: &mut dyn Plan, graph: &Graph, script: &Script) -> Result<(), 
     }
 }
 
-pub fn play(plan: &mut dyn Plan, graph: &Graph, actions: &[Action]) -> Result<Vec<Seen>, Stop> {
-    let (mut seen, mut steps) = (vec![], 0);
+pub fn execute(
+    plan: &mut dyn Plan,
+    graph: &Graph,
+    actions: &[Action],
+) -> Result<Vec<Observation>, CaseError> {
+    let (mut observed, mut steps) = (vec![], 0);
     for action in actions {
         match action {
-            Action::Step { batch, wanted, spoilt } => {
+            Action::Step { batch, wanted, non_finite_span } => {
                 let output = plan.run(batch, *wanted, None)?;
-                let is_spoilt = |&index: &usize| Some(batch.span_of(batch.outputs[index])) == *spoilt;
+                let is_non_finite =
+                    |&index: &usize| Some(batch.span_of(batch.outputs[index])) == *non_finite_span;
                 let spans: Vec<_> = batch.spans.iter().take(4).map(|span| span.positions()).collect();
                 steps += 1;
-                seen.push(Seen {
+                observed.push(Observation {
                     source: Source::Step,
                     name: format!("step {steps} ({} tokens, positions {spans:?})", batch.tokens.len()),
                     shape: graph.shape(graph.result(*wanted)),
                     values: output.logits.to_vec(),
-                    spoilt_rows: (0..batch.outputs.len()).filter(is_spoilt).collect(),
+                    non_finite_rows: (0..batch.outputs.len()).filter(is_non_finite).collect(),
                     non_finite: output.non_finite.to_vec(),
                 });
                 // Samplers work on the logits in place, so no later step may rely on them.
@@ -76,29 +84,29 @@ pub fn play(plan: &mut dyn Plan, graph: &Graph, actions: &[Action]) -> Result<Ve
             }
             Action::Refuse(batch, problem) => match plan.step(batch) {
                 Err(DeviceError::Batch(_)) => {}
-                Err(error) => return Err(Stop::Failed(format!("a batch with {problem} gave: {error}"))),
-                Ok(_) => return Err(Stop::Failed(format!("a batch with {problem} was not refused"))),
+                Err(error) => return Err(CaseError::Failed(format!("a batch with {problem} gave: {error}"))),
+                Ok(_) => return Err(CaseError::Failed(format!("a batch with {problem} was not refused"))),
             },
             &Action::CopyPage { pool, from, to } => plan.copy_page(pool, from, to)?,
-            &Action::CopySlot { from, to } => plan.copy_slot(from, to)?,
+            &Action::CopyState { from, to } => plan.copy_slot(from, to)?,
             Action::WritePosition(to, values) => {
                 plan.write_position(to.pool, to.page, to.position, values)?
             }
-            Action::WriteSlot(slot, values) => plan.write_slot(*slot, values)?,
+            Action::WriteState(state, values) => plan.write_slot(*state, values)?,
             Action::MovePosition { from, to } => {
                 let mut values = vec![f32::NAN; graph.position_width(from.pool)];
                 plan.read_position(from.pool, from.page, from.position, &mut values)?;
                 plan.write_position(to.pool, to.page, to.position, &values)?;
                 let name = format!("position {} of page {} of pool {}", from.position, from.page, from.pool);
-                seen.push(Seen::state(Source::Cache, name, values));
+                observed.push(Observation::state(Source::Cache, name, values));
             }
-            &Action::MoveSlot { from, to } => {
+            &Action::MoveState { from, to } => {
                 let mut values = vec![f32::NAN; graph.states().iter().sum()];
                 plan.read_slot(from, &mut values)?;
                 plan.write_slot(to, &values)?;
-                seen.push(Seen::state(Source::Slot, format!("slot {from}"), values));
+                observed.push(Observation::state(Source::State, format!("recurrent state {from}"), values));
             }
         }
     }
-    Ok(seen)
+    Ok(observed)
 }

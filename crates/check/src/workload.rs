@@ -1,4 +1,5 @@
-//! What a case does to a plan, and the bookkeeping of sequences, pages and slots that writes it down.
+//! The calls that a case makes on a plan, and a builder that tracks sequences, KV cache pages and
+//! recurrent states as the engine would.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,22 +7,22 @@ use std::ops::Range;
 use fastrand::Rng;
 use guanaco_graph::{Batch, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Pool, Span, Wanted};
 
-use crate::draft::{exact_heads, uniform};
+use crate::builder::{exact_heads, uniform};
 
 /// A position of a page.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct CachePosition {
     pub pool: usize,
     pub page: u32,
     pub position: usize,
 }
 
 pub enum Action {
-    /// The numbers of the `spoilt` span have no meaning.
+    /// The outputs of `non_finite_span` are not compared.
     Step {
         batch: Batch,
         wanted: Wanted,
-        spoilt: Option<usize>,
+        non_finite_span: Option<usize>,
     },
     /// A batch that must be refused, and what is wrong with it.
     Refuse(Batch, &'static str),
@@ -30,30 +31,30 @@ pub enum Action {
         from: u32,
         to: u32,
     },
-    CopySlot {
+    CopyState {
         from: u32,
         to: u32,
     },
-    WritePosition(Place, Vec<f32>),
-    WriteSlot(u32, Vec<f32>),
-    /// Reads, and writes what it read.
+    WritePosition(CachePosition, Vec<f32>),
+    WriteState(u32, Vec<f32>),
+    /// Copies through the host, and records the values.
     MovePosition {
-        from: Place,
-        to: Place,
+        from: CachePosition,
+        to: CachePosition,
     },
-    MoveSlot {
+    MoveState {
         from: u32,
         to: u32,
     },
 }
 
 #[derive(Default)]
-pub struct Script {
+pub struct Workload {
     pub actions: Vec<Action>,
-    pub largest_step: usize,
-    /// Page and slot numbers are below these.
+    pub max_tokens: usize,
+    /// Page and recurrent state numbers are below these.
     pub pages: u32,
-    pub slots: u32,
+    pub states: u32,
 }
 
 /// The rows of a span whose results are wanted.
@@ -65,12 +66,13 @@ pub enum Outputs {
     None,
 }
 
-/// A sequence, the tokens that it adds, and their outputs.
-pub type Run = (u32, usize, Outputs);
+/// A sequence, how many tokens it adds, and which of them have outputs.
+pub type SequenceChunk = (u32, usize, Outputs);
 
-pub struct Writer<'a> {
-    pub script: Script,
-    pub graph: &'a Graph,
+/// Makes valid batches for a graph.
+pub struct WorkloadBuilder<'a> {
+    workload: Workload,
+    pub(crate) graph: &'a Graph,
     cache_types: [CacheType; 2],
     rng: Rng,
     lengths: BTreeMap<u32, usize>,
@@ -79,29 +81,53 @@ pub struct Writer<'a> {
     last_token: u32,
 }
 
-impl<'a> Writer<'a> {
-    pub fn new(graph: &'a Graph, options: &PlanOptions, rng: Rng) -> Self {
-        let (script, lengths, pages) = Default::default();
-        let cache_types = [options.key_type, options.value_type];
-        Self { script, graph, cache_types, rng, lengths, pages, last_token: 0 }
+impl<'a> WorkloadBuilder<'a> {
+    /// For batches of [given tokens](Self::batch_of) alone.
+    pub fn for_graph(graph: &'a Graph) -> Self {
+        Self::new(graph, &PlanOptions::default(), Rng::with_seed(0))
     }
 
-    pub fn step(&mut self, runs: &[Run]) {
-        let batch = self.batch(runs);
+    pub fn new(graph: &'a Graph, options: &PlanOptions, rng: Rng) -> Self {
+        let (workload, lengths, pages) = Default::default();
+        let cache_types = [options.key_type, options.value_type];
+        Self { workload, graph, cache_types, rng, lengths, pages, last_token: 0 }
+    }
+
+    pub(crate) fn finish(self) -> Workload {
+        self.workload
+    }
+
+    pub(crate) fn push(&mut self, action: Action) {
+        self.workload.actions.push(action);
+    }
+
+    pub fn step(&mut self, chunks: &[SequenceChunk]) {
+        let batch = self.batch(chunks);
         self.push_step(batch, Wanted::Logits, None);
     }
 
-    pub fn push_step(&mut self, batch: Batch, wanted: Wanted, spoilt: Option<usize>) {
-        self.script.largest_step = self.script.largest_step.max(batch.tokens.len());
-        self.script.actions.push(Action::Step { batch, wanted, spoilt });
+    pub fn push_step(&mut self, batch: Batch, wanted: Wanted, non_finite_span: Option<usize>) {
+        self.workload.max_tokens = self.workload.max_tokens.max(batch.tokens.len());
+        self.workload.actions.push(Action::Step { batch, wanted, non_finite_span });
     }
 
-    /// Also advances the sequences.
-    pub fn batch(&mut self, runs: &[Run]) -> Batch {
+    /// A batch of random tokens.
+    pub fn batch(&mut self, chunks: &[SequenceChunk]) -> Batch {
+        let tokens: Vec<Vec<u32>> =
+            chunks.iter().map(|&(_, len, _)| (0..len).map(|_| self.token()).collect()).collect();
+        let chunks = chunks.iter().zip(&tokens);
+        self.batch_of(&Vec::from_iter(
+            chunks.map(|(&(sequence, _, outputs), tokens)| (sequence, &tokens[..], outputs)),
+        ))
+    }
+
+    /// A batch that appends these tokens to these sequences, which it advances.
+    pub fn batch_of(&mut self, chunks: &[(u32, &[u32], Outputs)]) -> Batch {
         let (mut batch, pools) = (Batch::default(), self.graph.pools());
-        for &(sequence, len, outputs) in runs {
+        for &(sequence, tokens, outputs) in chunks {
+            let len = tokens.len();
             let (position, rows) = (self.length(sequence), batch.tokens.len()..batch.tokens.len() + len);
-            batch.tokens.extend(rows.clone().map(|_| self.token()));
+            batch.tokens.extend(tokens);
             batch.outputs.extend(rows.clone().filter(|&row| match outputs {
                 Outputs::All => true,
                 Outputs::Some => row % 3 == 1,
@@ -117,19 +143,21 @@ impl<'a> Writer<'a> {
                 }
             };
             let tables = pools.iter().enumerate().map(table).collect();
-            batch.spans.push(Span { rows, position, tables, slot: self.slot(sequence) });
+            batch.spans.push(Span { rows, position, tables, slot: self.state_index(sequence) });
             self.seek(sequence, position + len);
         }
         batch
     }
 
-    /// The sequence keeps its pages and its slot, with all that they hold.
+    /// Sets the sequence's next position. It keeps its pages and its recurrent state, with all that
+    /// they hold.
     pub fn seek(&mut self, sequence: u32, position: usize) {
         self.lengths.insert(sequence, position);
     }
 
-    /// Gives a sequence a past of random state, which is far cheaper than having `reference` compute one.
-    pub fn invent(&mut self, sequence: u32, length: usize) {
+    /// Gives a sequence a history of random state, which is far cheaper than having `reference`
+    /// compute one.
+    pub fn fill_random_history(&mut self, sequence: u32, length: usize) {
         self.seek(sequence, length);
         for (pool, positions) in self.visible(sequence) {
             for position in positions {
@@ -140,17 +168,18 @@ impl<'a> Writer<'a> {
                     }
                 }
                 let place = self.place(sequence, pool, position);
-                self.script.actions.push(Action::WritePosition(place, values));
+                self.workload.actions.push(Action::WritePosition(place, values));
             }
         }
         if !self.graph.states().is_empty() {
             let values = uniform(&mut self.rng, self.graph.states().iter().sum(), -1.0, 1.0);
-            let slot = self.slot(sequence);
-            self.script.actions.push(Action::WriteSlot(slot, values));
+            let state = self.state_index(sequence);
+            self.workload.actions.push(Action::WriteState(state, values));
         }
     }
 
-    /// As the engine does it: full pages are shared, and the rest is copied on the device.
+    /// Forks a sequence as the engine does: full pages are shared, and the rest is copied on the
+    /// device.
     pub fn fork(&mut self, parent: u32, child: u32) {
         let length = self.length(parent);
         self.seek(child, length);
@@ -161,28 +190,28 @@ impl<'a> Writer<'a> {
                     self.pages.insert((child, pool, index), from);
                 } else {
                     let to = self.page(child, pool, index);
-                    self.script.actions.push(Action::CopyPage { pool, from, to });
+                    self.workload.actions.push(Action::CopyPage { pool, from, to });
                 }
             }
         }
         if !self.graph.states().is_empty() {
-            let [from, to] = [parent, child].map(|sequence| self.slot(sequence));
-            self.script.actions.push(Action::CopySlot { from, to });
+            let [from, to] = [parent, child].map(|sequence| self.state_index(sequence));
+            self.workload.actions.push(Action::CopyState { from, to });
         }
     }
 
-    /// As saving a sequence and restoring it does: through the host.
+    /// Copies a sequence through the host, as saving and restoring it does.
     pub fn resume(&mut self, saved: u32, restored: u32) {
         self.seek(restored, self.length(saved));
         for (pool, positions) in self.visible(saved) {
             for position in positions {
                 let [from, to] = [saved, restored].map(|sequence| self.place(sequence, pool, position));
-                self.script.actions.push(Action::MovePosition { from, to });
+                self.workload.actions.push(Action::MovePosition { from, to });
             }
         }
         if !self.graph.states().is_empty() {
-            let [from, to] = [saved, restored].map(|sequence| self.slot(sequence));
-            self.script.actions.push(Action::MoveSlot { from, to });
+            let [from, to] = [saved, restored].map(|sequence| self.state_index(sequence));
+            self.workload.actions.push(Action::MoveState { from, to });
         }
     }
 
@@ -196,7 +225,8 @@ impl<'a> Writer<'a> {
         self.graph.pools().iter().map(|pool| pool.first_visible(length)..length).enumerate().collect()
     }
 
-    /// Never the one before, so that a stale or misplaced row shows, and never the table's last.
+    /// A random token. It differs from the one before, so that a stale or misplaced row shows, and
+    /// is never the table's last, which is reserved.
     fn token(&mut self) -> u32 {
         let usable = self.graph.token_count() as u32 - 1;
         self.last_token = (self.last_token + self.rng.u32(1..usable)) % usable;
@@ -207,21 +237,21 @@ impl<'a> Writer<'a> {
     fn page(&mut self, sequence: u32, pool: usize, index: usize) -> u32 {
         let next = self.pages.keys().filter(|key| key.1 == pool).count() as u32 ^ 1;
         let page = *self.pages.entry((sequence, pool, index)).or_insert(next);
-        self.script.pages = self.script.pages.max(page + 1);
+        self.workload.pages = self.workload.pages.max(page + 1);
         page
     }
 
-    fn place(&mut self, sequence: u32, pool: usize, position: usize) -> Place {
-        Place {
+    fn place(&mut self, sequence: u32, pool: usize, position: usize) -> CachePosition {
+        CachePosition {
             pool,
             page: self.page(sequence, pool, position / PAGE_TOKENS),
             position: position % PAGE_TOKENS,
         }
     }
 
-    fn slot(&mut self, sequence: u32) -> u32 {
-        let slot = sequence ^ 1;
-        self.script.slots = self.script.slots.max(slot + 1);
-        slot
+    fn state_index(&mut self, sequence: u32) -> u32 {
+        let state = sequence ^ 1;
+        self.workload.states = self.workload.states.max(state + 1);
+        state
     }
 }
