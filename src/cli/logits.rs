@@ -42,7 +42,8 @@ pub fn run(args: Args) -> Result<()> {
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;
     let mut output = Output::create(&args.output).with_context(cannot_write)?;
     let mut written = Ok(());
-    let request = Request { logits_from: Some(0), caching: Caching::Off, ..Request::new(tokens, Task::Read) };
+    let request =
+        Request { logits_from: Some(0), caching: Caching::Off, ..Request::new(tokens, Task::Prefill) };
     let summary = engine.run(request, |event| {
         if let Event::Logits { logits, .. } = event {
             written = logits.iter().try_for_each(|logit| output.writer.write_all(&logit.to_le_bytes()));

@@ -147,7 +147,7 @@ fn the_cpu_gives_the_same_bits_however_a_model_is_cut() {
         let (model, _) = OpenModel::open(&folder).unwrap();
         let logits = |refuses_every| {
             let (mut engine, _) = model.start(&devices(refuses_every), &settings(false)).unwrap();
-            let (request, mut bits) = (Request::new((10..40).collect(), Task::Read), vec![]);
+            let (request, mut bits) = (Request::new((10..40).collect(), Task::Prefill), vec![]);
             let keep = |event: Event| {
                 if let Event::Logits { logits, .. } = event {
                     bits.extend(logits.iter().map(|logit| logit.to_bits()));

@@ -62,7 +62,7 @@ impl Engine {
     }
 
     /// Sets [`Limits::spare_bytes`].
-    pub fn keep_free(&mut self, bytes: u64) {
+    pub fn set_spare_bytes(&mut self, bytes: u64) {
         self.scheduler.limits.spare_bytes = bytes;
     }
 
@@ -92,17 +92,17 @@ impl Engine {
     }
 
     /// The input vocabulary's size: a prompt's token ids must be below it.
-    pub fn token_count(&self) -> usize {
+    pub fn vocab_size(&self) -> usize {
         self.graph.token_count()
     }
 
     /// The output vocabulary's size: sampled token ids are below it.
-    pub fn sampled_token_count(&self) -> usize {
-        if self.is_encoder() { self.token_count() } else { self.graph.logit_count().min(self.token_count()) }
+    pub fn output_vocab_size(&self) -> usize {
+        if self.is_encoder() { self.vocab_size() } else { self.graph.logit_count().min(self.vocab_size()) }
     }
 
     /// The length of an embedding.
-    pub fn hidden_width(&self) -> usize {
+    pub fn hidden_size(&self) -> usize {
         self.width(Wanted::Hidden)
     }
 
@@ -117,7 +117,7 @@ impl Engine {
     }
 
     /// Once a device is lost, so is the state on it, and every request fails with this.
-    pub fn loss(&self) -> Option<&DeviceError> {
+    pub fn device_loss(&self) -> Option<&DeviceError> {
         self.loss.as_deref()
     }
 
@@ -157,16 +157,16 @@ impl Engine {
     }
 
     pub fn submit(&mut self, request: Request) -> Result<RequestId, RequestError> {
-        let Request { prompt, task, logits_from, caching, checkpoints } = request;
+        let Request { prompt, task, logits_from, caching, snapshots } = request;
         self.check(&prompt)?;
         let (id, prompt_tokens) = (RequestId(self.next_id), prompt.len());
         let mut sequence = Sequence::new(id, prompt.into(), self.states().empty());
         sequence.outputs_from = logits_from.unwrap_or(usize::MAX);
         sequence.caching = if self.is_encoder() { Caching::Off } else { caching };
-        sequence.snapshots = checkpoints;
+        sequence.snapshots = snapshots;
         let mut decode = None;
         match task {
-            Task::Read => {}
+            Task::Prefill => {}
             Task::Embed { from } => (sequence.wanted, sequence.outputs_from) = (Wanted::Hidden, from),
             _ if self.is_encoder() => {
                 return Err(RequestError::Unsupported(
@@ -178,7 +178,7 @@ impl Engine {
                 sequence.outputs_from = sequence.outputs_from.min(prompt_tokens - 1);
                 sequence.claim = self.slot_claim(generation.slot)?;
                 let context_left = self.limits().context - prompt_tokens;
-                decode = Some(DecodeState::new(*generation, self.sampled_token_count(), context_left)?);
+                decode = Some(DecodeState::new(*generation, self.output_vocab_size(), context_left)?);
             }
         }
         self.next_id += 1;
@@ -264,7 +264,7 @@ impl Engine {
     }
 
     fn check(&self, prompt: &[u32]) -> Result<(), RequestError> {
-        let (context, count) = (self.limits().context, self.token_count());
+        let (context, count) = (self.limits().context, self.vocab_size());
         if prompt.is_empty() {
             return Err(RequestError::EmptyPrompt);
         }

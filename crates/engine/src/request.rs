@@ -29,19 +29,19 @@ pub struct Request {
     pub caching: Caching,
     /// Positions where a later prompt is likely to diverge from this one, such as message
     /// boundaries.
-    pub checkpoints: Vec<usize>,
+    pub snapshots: Vec<usize>,
 }
 
 impl Request {
     pub fn new(prompt: Vec<u32>, task: Task) -> Self {
-        Self { prompt, task, logits_from: None, caching: Caching::ReadWrite, checkpoints: vec![] }
+        Self { prompt, task, logits_from: None, caching: Caching::ReadWrite, snapshots: vec![] }
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Task {
     /// Prefills the prompt and ends.
-    Read,
+    Prefill,
     /// Prefills up to this position, then runs the rest of the prompt as decode steps.
     Replay {
         from: usize,
@@ -60,7 +60,7 @@ pub struct Generation {
     pub max_tokens: Option<usize>,
     pub end_tokens: Vec<u32>,
     /// Bans the end tokens.
-    pub ignore_end: bool,
+    pub ignore_eos: bool,
     /// Asks for [`Event::Sampled`].
     pub reports_sampled: bool,
     pub constraint: Option<Constraint>,
@@ -120,7 +120,7 @@ pub enum Event<'a> {
 pub enum Finish {
     /// The request only prefills, and has done so.
     #[default]
-    Read,
+    Prefilled,
     EndToken(u32),
     /// The grammar is complete, and allows nothing more.
     GrammarEnd,

@@ -54,19 +54,20 @@ impl Scorer {
     /// Starts a sequence, which has a row for each position from `from` on. All rows of the
     /// previous sequence must have been taken.
     pub(crate) fn start(&mut self, tokens: &[u32], from: usize, caching: Caching) -> Result<(), Error> {
-        let request = Request { logits_from: Some(from), caching, ..Request::new(tokens.into(), Task::Read) };
+        let request =
+            Request { logits_from: Some(from), caching, ..Request::new(tokens.into(), Task::Prefill) };
         self.engine.submit(request)?;
         Ok(())
     }
 
     pub(crate) fn take(&mut self, count: usize) -> Result<Vec<LogitRow<'_>>, Error> {
-        let vocab_size = self.engine.token_count();
+        let vocab_size = self.engine.vocab_size();
         let logits = self.take_logits(count * vocab_size)?;
         Ok(logits.par_chunks(vocab_size).map(LogitRow::from_logits).collect())
     }
 
     pub(crate) fn skip(&mut self, count: usize) -> Result<(), Error> {
-        (0..count).try_for_each(|_| self.take_logits(self.engine.token_count()).map(drop))
+        (0..count).try_for_each(|_| self.take_logits(self.engine.vocab_size()).map(drop))
     }
 
     /// Takes a row for each of `tokens`, and returns their negative log-likelihoods.

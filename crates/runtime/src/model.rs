@@ -120,7 +120,7 @@ impl LoadedModel {
 
     /// Finds the faults in the defaults that would otherwise fail every request.
     pub fn check_defaults(&self) -> Result<()> {
-        self.defaults.sampling.check(self.engine.engine().token_count())?;
+        self.defaults.sampling.check(self.engine.engine().vocab_size())?;
         if let Some(grammar) =
             self.defaults.chat.response_format.grammar("json_schema", self.engine.tokenizer())?
         {
@@ -143,8 +143,8 @@ impl LoadedModel {
             generates: !engine.is_encoder(),
             context: engine.limits().context,
             slots: engine.slot_count(),
-            vocab_size: engine.token_count(),
-            embedding_size: engine.hidden_width(),
+            vocab_size: engine.vocab_size(),
+            embedding_size: engine.hidden_size(),
             loaded_at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
         };
         (text, model, health)

@@ -157,10 +157,10 @@ impl Bench {
     fn fill(&mut self, depth: usize) -> Result<()> {
         if depth != self.past.len() {
             self.engine.clear_cache();
-            self.past = self.random.tokens(depth, self.engine.token_count());
+            self.past = self.random.tokens(depth, self.engine.vocab_size());
             if depth > 0 {
                 self.engine
-                    .run(Request::new(self.past.clone(), Task::Read), |_| ControlFlow::Continue(()))?;
+                    .run(Request::new(self.past.clone(), Task::Prefill), |_| ControlFlow::Continue(()))?;
             }
         }
         Ok(())
@@ -170,7 +170,7 @@ impl Bench {
     fn time(&mut self, test: Test) -> Result<Duration> {
         let depth = self.past.len();
         for _ in 0..self.sequences {
-            let fresh = self.random.tokens(test.tokens(), self.engine.token_count());
+            let fresh = self.random.tokens(test.tokens(), self.engine.vocab_size());
             self.engine.submit(Request {
                 logits_from: Some(depth + test.prompt.saturating_sub(1)),
                 caching: Caching::ReadOnly,

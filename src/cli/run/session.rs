@@ -72,7 +72,7 @@ impl Session {
         };
         // A mistake in these flags is reported before the user has typed a turn.
         let Defaults { sampling, stop, .. } = &loaded.defaults;
-        let checked = sampling.check(loaded.engine.engine().sampled_token_count());
+        let checked = sampling.check(loaded.engine.engine().output_vocab_size());
         checked.and_then(|()| StopStrings::new(stop.clone())).map_err(|error| Usage(error.to_string()))?;
 
         let history = chats.then(|| Vec::from_iter(system_prompt.map(Message::system)));

@@ -83,7 +83,7 @@ fn every_pooling_matches_transformers() {
                 assert_eq!(embed_together(&mut engine, &inputs[1..2], pooling)[0], together[1]);
             }
             let rows = embed_together(&mut engine, &inputs[..1], "none");
-            assert_eq!(rows[0].len(), inputs[0].len() * engine.engine().hidden_width());
+            assert_eq!(rows[0].len(), inputs[0].len() * engine.engine().hidden_size());
         }
     }
 }

@@ -12,9 +12,9 @@ use super::every_fixture;
 /// Runs the prompts together, and gives each one's last logits and how many of its tokens were cached.
 fn read(engine: &mut Engine, prompts: &[Vec<u32>], caching: Caching) -> (Vec<Vec<u32>>, Vec<usize>) {
     for prompt in prompts {
-        let request = Request::new(prompt.clone(), Task::Read);
+        let request = Request::new(prompt.clone(), Task::Prefill);
         let logits_from = Some(prompt.len() - 1);
-        engine.submit(Request { logits_from, caching, checkpoints: vec![100], ..request }).unwrap();
+        engine.submit(Request { logits_from, caching, snapshots: vec![100], ..request }).unwrap();
     }
     let (mut rows, mut cached) = (BTreeMap::new(), BTreeMap::new());
     while !engine.is_idle() {

@@ -7,7 +7,7 @@ use crate::sampling::Sampler;
 pub(crate) struct DecodeState {
     pub(super) sampler: Sampler,
     end_tokens: Vec<u32>,
-    ignore_end: bool,
+    ignore_eos: bool,
     pub(super) reports_sampled: bool,
     pub(super) constraint: Option<Cursor>,
     tokens_left: usize,
@@ -22,7 +22,7 @@ impl DecodeState {
             sampling,
             max_tokens,
             end_tokens,
-            ignore_end,
+            ignore_eos,
             reports_sampled,
             constraint,
             tokenizer,
@@ -35,7 +35,7 @@ impl DecodeState {
         Ok(Self {
             sampler: Sampler::new(sampling, vocab_size)?.with_tokenizer(tokenizer),
             end_tokens,
-            ignore_end,
+            ignore_eos,
             reports_sampled,
             constraint: constraint.map(Cursor::new),
             tokens_left,
@@ -69,7 +69,7 @@ impl DecodeState {
         if let Some(constraint) = &self.constraint {
             constraint.mask(logits)?;
         }
-        if self.ignore_end {
+        if self.ignore_eos {
             for &token in &self.end_tokens {
                 logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
             }

@@ -97,7 +97,7 @@ impl ActiveRequest {
             }
         }
         let is_done = self.decode.is_none() && chunk.positions.end == key.len();
-        if is_done { ControlFlow::Break(Ok(Finish::Read)) } else { ControlFlow::Continue(()) }
+        if is_done { ControlFlow::Break(Ok(Finish::Prefilled)) } else { ControlFlow::Continue(()) }
     }
 
     pub fn summary(&self, finish: Finish) -> Summary {

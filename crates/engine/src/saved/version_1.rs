@@ -12,7 +12,7 @@ use super::stream::Stream;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prefill {
     pub tokens: Vec<u32>,
-    pub checkpoints: Vec<usize>,
+    pub snapshots: Vec<usize>,
 }
 
 /// Reads the rest of the file. The states of a model of another shape do not end where the checksum
@@ -22,7 +22,7 @@ pub(super) fn read(
     tokens: Vec<u32>,
     input: &mut Stream<impl Read>,
 ) -> Result<Prefill, SlotError> {
-    let (mut checkpoints, recurrent_width) = (vec![], graph.states().iter().sum());
+    let (mut snapshots, recurrent_width) = (vec![], graph.states().iter().sum());
     let skipped = read_states(input, tokens.len(), |input, position, is_first| {
         for (index, pool) in graph.pools().iter().enumerate() {
             let mut row = vec![0.0; graph.position_width(index)];
@@ -31,12 +31,12 @@ pub(super) fn read(
         if recurrent_width > 0 {
             input.get_row(&mut vec![0.0; recurrent_width])?;
         }
-        checkpoints.extend((!is_first).then_some(position));
+        snapshots.extend((!is_first).then_some(position));
         Ok(())
     });
     match skipped {
         Ok(()) if tokens.iter().all(|&id| (id as usize) < graph.token_count()) => {
-            Ok(Prefill { tokens, checkpoints })
+            Ok(Prefill { tokens, snapshots })
         }
         Ok(()) | Err(SlotError::Damaged) => Err(SlotError::DamagedOrOtherModel),
         Err(error) => Err(error),

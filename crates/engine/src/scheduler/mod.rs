@@ -56,7 +56,7 @@ impl Scheduler {
             *count = (*count).max(1);
         }
         let (states, cache) = (StateManager::new(layout), PrefixCache::new(limits.cache.clone()));
-        let longest = states.longest_among_others(limits.state_bytes, limits.max_batched_tokens);
+        let longest = states.max_context_with_headroom(limits.state_bytes, limits.max_batched_tokens);
         let floors = states.sequence_bytes(longest.min(limits.context), limits.max_batched_tokens).collect();
         Self {
             limits,

@@ -72,7 +72,7 @@ impl Speculator {
     fn new(speculation: Speculation, target: &Engine) -> Self {
         Self {
             ngrams: speculation.ngrams,
-            model: speculation.model.map(|engine| DraftModel::new(engine, target.sampled_token_count())),
+            model: speculation.model.map(|engine| DraftModel::new(engine, target.output_vocab_size())),
             max_tokens: speculation.max_tokens.map(|tokens| tokens.min(MAX_DRAFT_TOKENS)),
             costs: speculation.fixed_cost.is_none().then(StepCosts::new),
             fixed_cost: speculation.fixed_cost.unwrap_or_default(),

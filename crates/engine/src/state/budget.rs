@@ -12,7 +12,7 @@ const MAX_SEQUENCE_TOKENS: usize = u32::MAX as usize;
 
 impl StateManager {
     /// The longest sequence, computed `step` tokens at a time, that `bytes` can hold.
-    pub fn longest_within(&self, bytes: usize, step: usize) -> usize {
+    pub fn max_context(&self, bytes: usize, step: usize) -> usize {
         let (mut fits, mut too_long) = (0, MAX_SEQUENCE_TOKENS);
         while too_long - fits > 1 {
             let tokens = fits.midpoint(too_long);
@@ -22,10 +22,10 @@ impl StateManager {
         fits
     }
 
-    /// Like [`Self::longest_within`], but with several kinds it leaves a quarter for other
+    /// Like [`Self::max_context`], but with several kinds it leaves a quarter for other
     /// sequences.
-    pub fn longest_among_others(&self, bytes: usize, step: usize) -> usize {
-        self.longest_within(if self.allocators().count() > 1 { bytes / 4 * 3 } else { bytes }, step)
+    pub fn max_context_with_headroom(&self, bytes: usize, step: usize) -> usize {
+        self.max_context(if self.allocators().count() > 1 { bytes / 4 * 3 } else { bytes }, step)
     }
 
     /// By kind.

@@ -44,7 +44,7 @@ pub struct TextEngine {
 
 impl TextEngine {
     pub fn new(engine: Engine, tokenizer: Arc<Tokenizer>) -> Self {
-        let count = engine.sampled_token_count();
+        let count = engine.output_vocab_size();
         let end_tokens: Vec<_> = (0..count as u32).filter(|&id| tokenizer.is_end_of_generation(id)).collect();
         let grammars = Arc::new(Grammars::new(tokenizer.clone(), count, end_tokens.clone()));
         Self { engine, tokenizer, grammars, end_tokens, outputs: HashMap::new() }
@@ -125,29 +125,29 @@ impl TextEngine {
 
     fn prepare_generation(&self, request: TextRequest) -> Result<(Request, Output), RequestError> {
         let text = TextOutput::new(&request)?;
-        let TextRequest { prompt, sampling, max_tokens, caching, mut checkpoints, constraint, slot, .. } =
+        let TextRequest { prompt, sampling, max_tokens, caching, mut snapshots, constraint, slot, .. } =
             request;
-        if checkpoints.is_empty() {
-            checkpoints = self.default_snapshots(&prompt);
+        if snapshots.is_empty() {
+            snapshots = self.default_snapshots(&prompt);
         }
         let task = Task::from(Generation {
             sampling,
             max_tokens,
             end_tokens: self.end_tokens.clone(),
-            ignore_end: request.ignore_eos,
+            ignore_eos: request.ignore_eos,
             reports_sampled: request.post_sampling && request.logprobs.is_some(),
             constraint,
             tokenizer: Some(self.tokenizer.clone()),
             slot,
         });
         let logits_from = request.prompt_logprobs.map(|_| 0);
-        Ok((Request { prompt, task, logits_from, caching, checkpoints }, Output::Text(Box::new(text))))
+        Ok((Request { prompt, task, logits_from, caching, snapshots }, Output::Text(Box::new(text))))
     }
 
     fn prepare_embedding(&self, request: EmbeddingRequest) -> Result<(Request, Output), RequestError> {
         let EmbeddingRequest { tokens, pooling, normalize } = request;
         let (task, logits_from) = match pooling {
-            Pooling::Rank if self.engine.is_reranker() => (Task::Read, Some(0)),
+            Pooling::Rank if self.engine.is_reranker() => (Task::Prefill, Some(0)),
             Pooling::Rank => {
                 return Err(RequestError::Unsupported("this model has no classifier to rank with"));
             }

@@ -27,7 +27,7 @@ pub struct TextRequest {
     pub caching: Caching,
     /// Positions where a later prompt is likely to diverge from this one, such as message
     /// boundaries. If there are none, they are guessed.
-    pub checkpoints: Vec<usize>,
+    pub snapshots: Vec<usize>,
     /// From [`Grammars::compile`](crate::Grammars::compile).
     pub constraint: Option<Constraint>,
     /// Reports each generated token's log-probability, with this many of the likeliest tokens.
@@ -56,7 +56,7 @@ impl TextRequest {
             line_limits: LineLimits::default(),
             ignore_eos: false,
             caching: Caching::ReadWrite,
-            checkpoints: vec![],
+            snapshots: vec![],
             constraint: None,
             logprobs: None,
             post_sampling: false,

@@ -11,7 +11,7 @@ use crate::support::{
 #[test]
 fn chunked_prefill_changes_nothing() {
     on_every_model(|backend, layers| {
-        let request = Request { logits_from: Some(0), ..Request::new(tokens(1, 150), Task::Read) };
+        let request = Request { logits_from: Some(0), ..Request::new(tokens(1, 150), Task::Prefill) };
         let expected = cold(backend, layers, &request);
         assert!(expected.logits.iter().map(|row| row.0).eq(0..150));
         for (max_batched_tokens, max_logit_rows) in [(1, 1), (7, 512), (96, 512), (96, 5)] {
@@ -43,8 +43,8 @@ fn sequences_of_different_lengths_are_batched_together() {
 fn a_conversation_is_never_prefilled_twice() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |_| {});
-        let mut ask = |prompt: &[&[u32]], checkpoints: &[usize], at_least: usize| {
-            let request = Request { checkpoints: checkpoints.into(), ..generate(prompt.concat(), 70) };
+        let mut ask = |prompt: &[&[u32]], snapshots: &[usize], at_least: usize| {
+            let request = Request { snapshots: snapshots.into(), ..generate(prompt.concat(), 70) };
             let (output, summary) = run(&mut engine, request.clone());
             assert_eq!(output, cold(backend, layers, &request));
             assert!(summary.cached_tokens >= at_least, "{summary:?}");
@@ -80,14 +80,14 @@ fn one_conversation_holds_no_more_than_two_snapshots() {
         let mut read = 0;
         for turn in 0..6 {
             history.extend(tokens(turn, 70));
-            let request = Request { checkpoints: vec![history.len() - 3], ..generate(history.clone(), 20) };
+            let request = Request { snapshots: vec![history.len() - 3], ..generate(history.clone(), 20) };
             let (output, summary) = run(&mut engine, request);
             assert!(summary.cached_tokens >= read);
             read = history.len() - 3;
             history.extend(&output.tokens[turn as usize % 2..]);
         }
         let mut bare = crate::support::engine(backend, layers, |limits| limits.cache.entries = 1);
-        run(&mut bare, Request::new(history, Task::Read));
+        run(&mut bare, Request::new(history, Task::Prefill));
         assert!(engine.states().used_bytes() <= 2 * bare.states().used_bytes());
     });
 }
@@ -188,7 +188,7 @@ proptest! {
                 let prompt = [tokens(0, shared), tokens(own as u64, own)].concat();
                 let request = match luck {
                     4 => Request::new(prompt, Task::Embed { from: shared }),
-                    _ => Request { checkpoints: vec![shared], ..generate(prompt, reply) },
+                    _ => Request { snapshots: vec![shared], ..generate(prompt, reply) },
                 };
                 let id = engine.submit(request.clone()).unwrap();
                 (0..pause).for_each(|_| record.step(&mut engine));

@@ -69,7 +69,7 @@ fn decode_advances_at_every_step_of_a_long_prefill() {
 #[test]
 fn a_replay_decodes_one_token_a_step_and_leaves_the_cache_alone() {
     let mut engine = engine(&Reference, HYBRID, |_| {});
-    run(&mut engine, Request::new(tokens(1, 70), Task::Read));
+    run(&mut engine, Request::new(tokens(1, 70), Task::Prefill));
     for _ in 0..2 {
         let request = Request::new(tokens(1, 93), Task::Replay { from: 90 });
         let mut positions = vec![];

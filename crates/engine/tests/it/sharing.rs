@@ -36,10 +36,7 @@ fn the_position_where_two_prompts_diverge_gets_a_snapshot() {
 fn a_long_history_takes_few_steps() {
     let mut engine = engine(&Reference, HYBRID, |_| {});
     engine
-        .submit(Request {
-            checkpoints: (1..100).map(|turn| 4 * turn).collect(),
-            ..generate(tokens(1, 400), 1)
-        })
+        .submit(Request { snapshots: (1..100).map(|turn| 4 * turn).collect(), ..generate(tokens(1, 400), 1) })
         .unwrap();
     let mut record = Record::default();
     (0..8).for_each(|_| record.step(&mut engine));

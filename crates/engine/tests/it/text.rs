@@ -150,7 +150,7 @@ fn logprobs_are_the_models_own_with_or_without_a_cache_hit() {
     let rows = cold(
         &Reference,
         HYBRID,
-        &Request { logits_from: Some(0), ..Request::new(tokens(1, 10), Task::Read) },
+        &Request { logits_from: Some(0), ..Request::new(tokens(1, 10), Task::Prefill) },
     );
     for _ in 0..2 {
         let scores = reply(&mut engine, echo.clone()).scores;

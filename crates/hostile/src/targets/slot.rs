@@ -31,7 +31,7 @@ fn run(input: &[u8]) -> Outcome {
         let tokens = input[PREAMBLE + 8..].as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
         let tokens: Vec<_> = tokens.take(restored.tokens).collect();
         if let Some(prefill) = &restored.prefill {
-            reply(&mut engine, prefill.tokens.clone(), prefill.checkpoints.clone()).unwrap();
+            reply(&mut engine, prefill.tokens.clone(), prefill.snapshots.clone()).unwrap();
         }
         engine.save_slot(0, &path).unwrap();
         engine.restore_slot(1, &path).unwrap();
@@ -44,9 +44,9 @@ fn run(input: &[u8]) -> Outcome {
     restored.map(drop)
 }
 
-fn reply(engine: &mut Engine, prompt: Vec<u32>, checkpoints: Vec<usize>) -> Result<(), RequestError> {
+fn reply(engine: &mut Engine, prompt: Vec<u32>, snapshots: Vec<usize>) -> Result<(), RequestError> {
     let generation = Generation { max_tokens: Some(2), slot: Some(0), ..Generation::default() };
-    let request = Request { checkpoints, ..Request::new(prompt, generation.into()) };
+    let request = Request { snapshots, ..Request::new(prompt, generation.into()) };
     engine.run(request, |_| ControlFlow::Continue(())).map(drop)
 }
 

@@ -36,7 +36,7 @@ impl PreparedRequest {
             Input::Chat(chat) => {
                 let PreparedChat { tokens, boundaries, grammar, parser, stop, notes, .. } =
                     render(&chat, model, context)?;
-                shared.checkpoints = boundaries;
+                shared.snapshots = boundaries;
                 shared.stop = stop.into_iter().map(Into::into).collect();
                 shared.reader = Some(ReplyReader::new(parser, options.stop.clone())?);
                 shared.markers.extend(model.chat()?.format().marker_tokens());

@@ -110,13 +110,13 @@ impl OpenModel {
         let (devices, wanted) = (report.device_names(), needs.context);
         let remedy = "-ctk q8_0 -ctv q8_0, or a lower -ngl, makes room";
         if needs.context_is_given {
-            let longest = states.longest_within(limit, step);
+            let longest = states.max_context(limit, step);
             if longest < wanted {
                 warn!("a sequence above {longest} tokens may not fit on {devices}; {remedy}");
             }
             return wanted;
         }
-        let context = states.longest_among_others(limit, step).max(report.tokens).min(wanted);
+        let context = states.max_context_with_headroom(limit, step).max(report.tokens).min(wanted);
         if context < wanted {
             warn!("the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}");
         }

@@ -66,7 +66,7 @@ impl LoadedModel {
     pub fn leave_room_for_requests(&mut self, request_bytes: u64) {
         let free = guanaco_cpu::memory_left().unwrap_or(u64::MAX);
         let spare = (free / 3).clamp(MIN_SPARE_BYTES, request_bytes.saturating_add(SPARE_BYTES));
-        self.engine.engine_mut().keep_free(spare);
+        self.engine.engine_mut().set_spare_bytes(spare);
     }
 }
 

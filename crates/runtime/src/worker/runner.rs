@@ -173,7 +173,7 @@ impl Worker {
         let (mut events, began) = (Vec::new(), Instant::now());
         self.engine.step(|id, event| events.push((id, event)));
         let span = [began, *self.status.stepped_at.insert(Instant::now())];
-        if let Some(loss) = self.engine.engine().loss() {
+        if let Some(loss) = self.engine.engine().device_loss() {
             self.health.lose_device(loss.to_string());
         }
         if self.health.fault().is_some() {

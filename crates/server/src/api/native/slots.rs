@@ -83,8 +83,8 @@ impl SlotAction {
         let mut reply =
             json!({"id_slot": slot, "filename": name_of(path), tokens: file.tokens, bytes: file.bytes});
         if let Some(prefill) = file.prefill {
-            let (slot, checkpoints) = (Some(slot), prefill.checkpoints);
-            runtime.prefill(TextRequest { slot, checkpoints, ..TextRequest::new(prefill.tokens) }).await?;
+            let (slot, snapshots) = (Some(slot), prefill.snapshots);
+            runtime.prefill(TextRequest { slot, snapshots, ..TextRequest::new(prefill.tokens) }).await?;
             reply["n_prefilled"] = file.tokens.into();
         }
         reply["timings"] = json!({time: milliseconds(started.elapsed())});
