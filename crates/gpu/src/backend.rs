@@ -112,7 +112,7 @@ impl<D: Device> Gpu<D> {
         Self { overhead_bytes, ..self }
     }
 
-    /// Each plan dispatches all its kernels as it loads, since a driver may not reject one before that.
+    /// Each plan launches all its kernels as it loads, since a driver may not reject one before that.
     pub fn with_warmup(self) -> Self {
         Self { warms_up: true, ..self }
     }

@@ -5,7 +5,10 @@ use std::ops::Range;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback};
 use guanaco_quant::Tensor;
 
-/// What kernels may use. Everything here comes from the device's own answers.
+use crate::lower::MMA_SHARED_BYTES;
+use crate::lower::sizes::{MMA_SIZE, WARP};
+
+/// What kernels may use. All of it is queried from the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     /// The smallest and largest size that a subgroup may have, if there are subgroup shuffles.
@@ -20,9 +23,16 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
-    /// Whether it suits the kernels named `wide`, whose largest tile of products takes this much shared memory.
-    pub(crate) fn is_wide(&self) -> bool {
-        self.coopmat_size == Some(16) && self.subgroups == Some([32; 2]) && self.shared_bytes >= 90 << 10
+    /// Whether it can run the kernels named `mma`, which are written for NVIDIA's tensor cores.
+    pub(crate) fn suits_mma(&self) -> bool {
+        self.coopmat_size == Some(MMA_SIZE as u32)
+            && self.subgroups == Some([WARP as u32; 2])
+            && self.shared_bytes as usize >= MMA_SHARED_BYTES
+    }
+
+    /// Whether matmul inputs need a scale per group, for int8 or to be fitted to f16.
+    pub(crate) fn needs_input_scales(&self) -> bool {
+        self.int8_dot || self.coopmat_size.is_some()
     }
 }
 
@@ -106,7 +116,7 @@ pub trait Device: Send + Sync + 'static {
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Self::Buffer, DeviceError>;
 
     /// A read-only buffer over these bytes of a [mapped](Tensor::mapped) tensor, with no copy, and where they
-    /// start in it. With that lead it may be up to 128 KiB longer than they are.
+    /// start in it. With that offset it may be up to 128 KiB longer than they are.
     fn map(&self, _tensor: &Tensor, _bytes: Range<usize>) -> Option<(Self::Buffer, u32)> {
         None
     }

@@ -1,4 +1,4 @@
-//! A kernel is a template in `kernels/` and the terms that specialise it.
+//! A kernel is a template in `kernels/` and the template parameters that specialise it.
 
 use std::sync::LazyLock;
 
@@ -7,7 +7,7 @@ use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 
 use crate::Source;
 
-/// What a template sees.
+/// A value that is fixed when the kernel is compiled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum TemplateParam {
     Number(usize),
@@ -21,7 +21,7 @@ pub enum TemplateParam {
 
 pub type TemplateParams = Vec<(&'static str, TemplateParam)>;
 
-/// `terms! { width, threads: 64 }`
+/// `params! { width, threads: 64 }`
 macro_rules! params {
     (@value $name:ident) => { $name };
     (@value $name:ident $value:expr) => { $value };
@@ -86,9 +86,10 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
         environment
             .set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
         let templates = templates! {
-            "attention" "attention_wide" "cache" "chunks" "convolve" "embed" "entry" "functions" "group"
-            "header" "matvec" "merge" "narrow" "product" "quads" "route" "row_step" "rows" "scan" "team"
-            "tile" "tile_matrices" "tile_portable" "tile_wide"
+            "activations" "attention" "attention_mma" "conv1d" "convert_f16" "embed" "entry" "f16_scale"
+            "fused" "fused_ops" "group_by_expert" "header" "kv_cache" "matmul_common" "matmul_tile"
+            "matmul_tile_coopmat" "matmul_tile_f32" "matmul_tile_mma" "matvec" "merge_sort" "reduce"
+            "route" "scan" "ssm_chunk_scan" "vector_access"
             "formats/decoders" "formats/float" "formats/four_bit" "formats/grid" "formats/k_quants"
             "formats/linear"
         };
@@ -98,7 +99,8 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
     load().map_err(|error: minijinja::Error| format!("{error:#}"))
 });
 
-/// Layers of one shape have equal kernels, since addresses and factors are arguments and not terms.
+/// Layers of one shape have equal kernels, since addresses and factors are run-time arguments and
+/// not template parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Kernel {
     /// Its first word names the template.

@@ -1,8 +1,15 @@
-//! How the cache stores one head of one position.
+//! How the KV cache stores one head of one position.
 //!
-//! A buffer of keys or values is `[page][position][head]` records, each a whole number of 16-byte loads.
-//! Floats are padded to 8 values. The block types have all their codes and then an f32 scale per block. In
-//! Q4_0, a word holds eight values: the first four in its low nibbles.
+//! A buffer of keys or values is `[page][position][head]`, and each head is a whole number of 16-byte
+//! loads. Unlike GGUF's blocks, a quantised head has all its values together, so they are aligned.
+//!
+//! ```text
+//! F32, F16   | values, padded to a multiple of 8 |
+//! Q8_0       | int8 values, padded to blocks of 32 | f32 scale per block, padded to 4 |
+//! Q4_0       | nibbles, padded to blocks of 32     | f32 scale per block, padded to 4 |
+//! ```
+//!
+//! In Q4_0 a word holds eight values: the first four in its bytes' low nibbles.
 
 use guanaco_graph::CacheType;
 use guanaco_quant::{decode, encode};
@@ -27,6 +34,11 @@ impl KvLayout {
         self.size.next_multiple_of(if self.is_float() { 8 } else { BLOCK })
     }
 
+    /// Kernels read and write eight values at a time.
+    pub fn vec8s(self) -> usize {
+        self.padded() / 8
+    }
+
     fn value_words(self) -> usize {
         match self.ty {
             CacheType::F32 => self.padded(),
@@ -44,14 +56,15 @@ impl KvLayout {
         params! {
             type: self.ty.weight_type().name(),
             size: self.size,
-            octets: self.padded() / 8,
-            scales: self.value_words(),
+            block: BLOCK,
+            vec8s: self.vec8s(),
+            scales_at: self.value_words(),
             words: self.words(),
         }
     }
 
-    pub fn decode(self, record: &[u32], out: &mut [f32]) {
-        let bytes: &[u8] = bytemuck::cast_slice(record);
+    pub fn decode(self, head: &[u32], out: &mut [f32]) {
+        let bytes: &[u8] = bytemuck::cast_slice(head);
         if self.is_float() {
             return decode(self.ty.weight_type(), bytes, out);
         }
@@ -60,11 +73,11 @@ impl KvLayout {
                 CacheType::Q8_0 => bytes[index].cast_signed(),
                 _ => (bytes[index / 8 * 4 + index % 4] >> (index & 4) & 15).cast_signed() - 8,
             };
-            *out = f32::from_bits(record[self.value_words() + index / BLOCK]) * f32::from(level);
+            *out = f32::from_bits(head[self.value_words() + index / BLOCK]) * f32::from(level);
         }
     }
 
-    pub fn encode(self, values: &[f32], record: &mut [u32]) {
+    pub fn encode(self, values: &[f32], head: &mut [u32]) {
         let ty = self.ty.weight_type();
         let limit = if self.ty == CacheType::F16 { CacheType::F16_MAX } else { f32::INFINITY };
         let mut padded: Vec<f32> = values.iter().map(|value| value.clamp(-limit, limit)).collect();
@@ -72,7 +85,7 @@ impl KvLayout {
         let mut blocks = vec![0; padded.len() / ty.block_values() * ty.block_bytes()];
         encode(ty, &padded, &mut blocks).expect("every cache type has a quantiser");
 
-        let (codes, scales) = record.split_at_mut(self.value_words());
+        let (codes, scales) = head.split_at_mut(self.value_words());
         let codes: &mut [u8] = bytemuck::cast_slice_mut(codes);
         if self.is_float() {
             return codes.copy_from_slice(&blocks);

@@ -1,20 +1,51 @@
-//! Describes a step to the kernels, in the one buffer that `header.wgsl` reads.
+//! A step's metadata: the one buffer that tells the kernels about the batch. `header.wgsl` reads it.
 //!
-//! After eight words of counts and offsets, and four of a [`Slice`], come a record per row, a record per span,
-//! the rope angles of each row, and the page tables.
+//! ```text
+//! | header | rows | spans | rope angles | page tables |
+//!
+//! header   the words of `HEADER_FIELDS`
+//! row      position, span, the row of the output with this index, a row for each embedding lookup
+//! span     first row, row count, position, recurrent state's index, a page table's address per pool
+//! angles   for each row and each distinct rope, (cos, sin) of each frequency
+//! ```
 
 use std::ops::Range;
 
-use guanaco_graph::{Batch, Graph, Lookup, PAGE_TOKENS, Rope, Span};
+use guanaco_graph::{Batch, Graph, Lookup, PAGE_TOKENS, Rope, Rows, Span};
 
 use crate::lower::{Counts, SPLIT_ROWS, StepShape};
 
-pub const SLICE_WORDS: Range<usize> = 8..12;
-const HEADER: usize = SLICE_WORDS.end;
-/// A row's position, its span, and the row of the output with its number.
+/// Each word's name in WGSL, in the order in which [`SubBatch::write_metadata`] writes them.
+pub const HEADER_FIELDS: [&str; 12] = [
+    "TOKEN_COUNT",
+    "OUTPUT_COUNT",
+    "SPLIT_COUNT",
+    "ROW_WORDS",
+    "SPANS_AT",
+    "SPAN_WORDS",
+    "ANGLES_AT",
+    "ANGLE_WORDS",
+    "SLICE_X",
+    "SLICE_Y",
+    "FIRST_SEGMENT",
+    "END_SEGMENT",
+];
+const HEADER: usize = HEADER_FIELDS.len();
+/// The header ends with a [`Slice`].
+pub const SLICE_WORDS: Range<usize> = HEADER - size_of::<Slice>() / 4..HEADER;
+/// The words of a row before its lookups, and of a span before its page tables.
 const ROW_FIELDS: usize = 3;
 const SPAN_FIELDS: usize = 4;
+/// Attention splits the context at most this many ways.
 const MAX_SPLITS: usize = 32;
+
+/// The index of the header's word that counts these rows.
+pub fn count_field(rows: Rows) -> usize {
+    match rows {
+        Rows::Tokens => 0,
+        Rows::Outputs => 1,
+    }
+}
 
 /// The part of a dispatch that a launch runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,7 +82,7 @@ impl PerRow {
         angle_words(&self.ropes[..index])
     }
 
-    /// The length of a description of `tokens` spans of one token, apart from page tables.
+    /// The length of the metadata of `tokens` spans of one token, apart from page tables.
     pub fn words(&self, graph: &Graph, tokens: usize) -> usize {
         let span_words = SPAN_FIELDS + graph.pools().len();
         HEADER + tokens * (ROW_FIELDS + self.lookups.len() + span_words + angle_words(&self.ropes))
@@ -106,7 +137,7 @@ impl SubBatch {
         batch.spans[self.spans.clone()].iter().map(|span| self.positions(span)).collect()
     }
 
-    /// At least the length of its description.
+    /// At least the length of its metadata.
     pub fn words(&self, batch: &Batch, graph: &Graph, per_row: &PerRow) -> usize {
         let tables = batch.spans[self.spans.clone()].iter().flat_map(|span| &span.tables);
         per_row.words(graph, self.rows.len()) + tables.map(|table| table.pages.len()).sum::<usize>()

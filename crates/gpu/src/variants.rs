@@ -43,7 +43,7 @@ fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
     g.route(logits, Route { top_k: 9, gating, choice_bias, normalise: is_sigmoid, scale: 1.0 })
 }
 
-fn products(g: &mut Builder, ty: WeightType, width: usize) -> Value {
+fn matmuls(g: &mut Builder, ty: WeightType, width: usize) -> Value {
     let (x, routing) = (g.embed(tensor(ty, &[width, 1])), route(g, 16, Gating::Softmax));
     let dense = g.matmul(x, tensor(ty, &[width, 256]).into());
     let routed = g.expert_matmul(x, routing, tensor(ty, &[width, 256, 16]).into());
@@ -51,14 +51,14 @@ fn products(g: &mut Builder, ty: WeightType, width: usize) -> Value {
     g.add(dense, routed)
 }
 
-/// A dense layer with `sharing` query heads to a cache head.
-fn layer(g: &mut Builder, x: Value, head_size: usize, sharing: usize, unusual: bool) -> Value {
+/// A dense layer with `gqa_ratio` query heads for each KV head.
+fn layer(g: &mut Builder, x: Value, head_size: usize, gqa_ratio: usize, unusual: bool) -> Value {
     use WeightType::{Q4_K, Q6_K};
     let width = g.width(x);
     let linear =
         |g: &mut Builder, x, ty, outputs| g.matmul(x, Matrix::from(tensor(ty, &[g.width(x), outputs])));
     let normed = norm(g, x, if unusual { NormKind::Layer } else { NormKind::Rms }, width);
-    let [query, key, value] = [(Q4_K, sharing), (Q4_K, 1), (Q6_K, 1)]
+    let [query, key, value] = [(Q4_K, gqa_ratio), (Q4_K, 1), (Q6_K, 1)]
         .map(|(ty, heads)| linear(g, normed, ty, 8 * heads * head_size));
     let pairing = if unusual { Pairing::Adjacent } else { Pairing::Halves };
     let rope = Rope { head_size, pairing, frequencies: ones(head_size / 2), magnitude: 1.0 };
@@ -67,7 +67,7 @@ fn layer(g: &mut Builder, x: Value, head_size: usize, sharing: usize, unusual: b
         g.rope(x, rope.clone())
     });
     let cache = g.cache(Cache { heads: 8, key_size: head_size, value_size: head_size, window: None });
-    let (softcap, sinks) = (unusual.then_some(30.0), unusual.then(|| ones(8 * sharing)));
+    let (softcap, sinks) = (unusual.then_some(30.0), unusual.then(|| ones(8 * gqa_ratio)));
     let store = Some([key, value]);
     let y =
         g.attention(Attention { query, store, cache, scale: 1.0, softcap, sinks, bidirectional: unusual });
@@ -82,10 +82,10 @@ fn layer(g: &mut Builder, x: Value, head_size: usize, sharing: usize, unusual: b
     g.add(x, y)
 }
 
-fn layers(g: &mut Builder, count: usize, head_size: usize, sharing: usize, unusual: bool) -> Value {
+fn layers(g: &mut Builder, count: usize, head_size: usize, gqa_ratio: usize, unusual: bool) -> Value {
     (0..count).fold(input(g, 4096), |x, index| {
         g.begin_stage(Stage::Layer(index), x);
-        layer(g, x, head_size, sharing, unusual)
+        layer(g, x, head_size, gqa_ratio, unusual)
     })
 }
 
@@ -119,7 +119,7 @@ fn elementwise(g: &mut Builder) -> Value {
     g.mul(x, one)
 }
 
-/// An error names a template that does not render, or says that the capabilities are too few.
+/// An error names a template that does not render, or says what the device's capabilities cannot run.
 pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     let (mut seen, mut sources) = (HashSet::new(), vec![]);
     let mut add = |cache: CacheType, build: &dyn Fn(&mut Builder) -> Value| {
@@ -136,9 +136,9 @@ pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
         Ok::<_, String>(())
     };
     for &ty in WeightType::ALL {
-        add(CacheType::F16, &|g| products(g, ty, 4096))?;
+        add(CacheType::F16, &|g| matmuls(g, ty, 4096))?;
         if ty.is_float() {
-            add(CacheType::F16, &|g| products(g, ty, 101))?;
+            add(CacheType::F16, &|g| matmuls(g, ty, 101))?;
         }
     }
     for cache in CacheType::ALL {

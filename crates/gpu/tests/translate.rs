@@ -90,7 +90,7 @@ fn to_msl_and_hlsl_without_matrices() {
 fn larger_matrices_fit_too() {
     let sources =
         variants(Capabilities { subgroups: Some([32, 64]), coopmat_size: Some(16), ..APPLE }).unwrap();
-    let tiles: Vec<_> = sources.iter().filter(|source| source.name.starts_with("tile Q4_K")).collect();
+    let tiles: Vec<_> = sources.iter().filter(|source| source.name.starts_with("matmul_tile Q4_K")).collect();
     assert!(tiles.iter().any(|source| source.wgsl.contains("coop_mat16x16")));
     tiles.into_iter().for_each(|source| drop(validate(source, valid::Capabilities::all())));
 }

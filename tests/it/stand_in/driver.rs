@@ -14,17 +14,17 @@ fn has_tensor_cores() -> bool {
 fn the_self_check_runs_the_very_kernels_of_the_model() {
     let log = Install::new().run("qwen3moe", &["--strict"], &[("STAND_IN_TRACE", "1")]);
     let (during, after) = log.split_once("the self-check passed").expect(&log);
-    assert_has(during, &["load matvec", "load tile", "load attention", "load route", "load group"]);
+    assert_has(during, &["load matvec", "load matmul_tile", "load attention", "load route", "load group"]);
     // Only kernels that fuse row ops are made for the model alone.
     let later: Vec<_> = after.lines().filter_map(|line| line.strip_prefix("stand-in: load ")).collect();
-    assert!(!later.is_empty() && later.iter().all(|name| name.starts_with("rows")), "{later:?}");
+    assert!(!later.is_empty() && later.iter().all(|name| name.starts_with("fused")), "{later:?}");
 }
 
 #[test]
 #[ignore = "needs the stand-in"]
 fn a_wrong_kernel_gives_way_to_its_portable_form() {
     let (plant, without) = match has_tensor_cores() {
-        true => ("tile|{%4, %5, %6, %7}|{%4, %6, %5, %7}", "runs without matrix units: "),
+        true => ("matmul_tile|{%4, %5, %6, %7}|{%4, %6, %5, %7}", "runs without matrix units: "),
         false => ("matvec|dot_bytes((i32)|dot_bytes(0x7f7f7f7f & (i32)", "runs without int8 dot products: "),
     };
     let output = Install::new().command("plan", "gpt_oss").env("STAND_IN_PLANT", plant).output().unwrap();
@@ -61,7 +61,7 @@ fn a_kernel_that_the_compiler_rejects_is_not_held_against_a_mended_install() {
 #[ignore = "needs the stand-in"]
 fn a_kernel_that_is_rejected_only_at_its_first_launch_in_the_model_falls_back() {
     // No case has this fusion.
-    let log = Install::new().run("llama", &[], &[("STAND_IN_REJECT_LAUNCH", "rows Binary Norm")]);
+    let log = Install::new().run("llama", &[], &[("STAND_IN_REJECT_LAUNCH", "fused Binary Norm")]);
     assert_has(&log, &["the self-check passed", "is not used, which leaves CPU", "loading failed"]);
 }
 

@@ -10,8 +10,8 @@ use super::{ENTRY, Result, unsupported};
 /// each load until its use, where these kernels need their loads under way early.
 fn min_blocks_per_sm(name: &str) -> Option<u32> {
     match name.split(' ').next()? {
-        "tile" => Some(1),
-        "attention_wide" => Some(2),
+        "matmul_tile" => Some(1),
+        "attention_mma" => Some(2),
         "matvec" if name.ends_with(" x4") => Some(2),
         "matvec" | "attention" => Some(4),
         _ => None,

@@ -98,7 +98,7 @@ impl<'a, 'm> Writer<'a, 'm> {
         };
         self.line(format!("// {}", self.function.name.as_deref().unwrap_or_default()));
         self.open(format!("HELPER {result} function{}({})", handle.index(), parameters.join(", ")));
-        let Some(access) = self.quad_access()? else { return self.body() };
+        let Some(access) = self.vector_access()? else { return self.body() };
         self.line(access);
         self.close();
         Ok(self.code)

@@ -9,10 +9,10 @@ mod function;
 mod globals;
 mod math;
 mod operator;
-mod quads;
 mod statement;
 mod types;
 mod value;
+mod vector_access;
 
 #[cfg(test)]
 mod tests;

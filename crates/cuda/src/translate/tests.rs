@@ -46,11 +46,11 @@ fn only_buffers_that_are_read_are_restricted_and_vectors_load_whole() {
 }
 
 #[test]
-fn a_quad_of_scalars_is_one_access() {
-    let store = "fn store_quad_out(quad: u32, words: vec4<u32>) { out[4u * quad] = words.x; }";
-    let whole = code(store, "store_quad_out(thread, input[0]);", PLAIN).unwrap();
+fn a_vec4_of_scalars_is_one_access() {
+    let store = "fn store_vec4_out(index: u32, words: vec4<u32>) { out[4u * index] = words.x; }";
+    let whole = code(store, "store_vec4_out(thread, input[0]);", PLAIN).unwrap();
     assert!(whole.contains("*(u32x4*)&g0[4u * a0] = a1;"), "{whole}");
-    let error = code("fn load_quad_nothing() {}", "load_quad_nothing();", PLAIN).unwrap_err();
+    let error = code("fn load_vec4_nothing() {}", "load_vec4_nothing();", PLAIN).unwrap_err();
     assert!(error.to_string().contains("names no array"), "{error}");
 }
 

@@ -137,7 +137,7 @@ fn attention_is_right_in_the_shared_memory_of_an_rtx_card() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn attention_in_slices_gives_the_same_bits() {
-    // Padded, and walked in two halves.
+    // Padded, and computed in two passes.
     const SIZE: usize = 264;
     const DEPTH: usize = 4200;
     const TOKENS: usize = 40;
@@ -189,8 +189,8 @@ fn the_tile_has_a_right_loop_for_subgroups_of_64() {
         case.op == "MatMul" && case.parameters.contains("tokens=33") && !case.parameters.contains("F32")
     };
     let case = cases(Tier::Smoke, 1).into_iter().find(is_tile).unwrap();
-    for (forced, is_right) in [("if true {", true), ("if true { if lanes > 0u { return; }", false)] {
-        let Some(gpu) = card(["if lanes >= 64u {", forced], u64::MAX, 48) else { return };
+    for (forced, is_right) in [("if true {", true), ("if true { if subgroup_size > 0u { return; }", false)] {
+        let Some(gpu) = card(["if subgroup_size >= 64u {", forced], u64::MAX, 48) else { return };
         let amd = Capabilities { subgroups: Some([32, 64]), ..gpu.capabilities() };
         let outcome = case.test(&gpu.with_capabilities(amd));
         assert_eq!(outcome == Outcome::Ok(()), is_right, "{outcome:?}");

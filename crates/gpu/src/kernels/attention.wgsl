@@ -1,80 +1,103 @@
-{# Flash attention over pages. A workgroup takes the queries of `tokens` rows and `heads` heads that share a
-   cache head, and one split of their context. On each page a thread scores one position, and then adds up one
-   octet of values over some positions. The sums are left unnormalised, for `rows.wgsl` to merge.
-   Each segment of a split is merged into its result in turn, so a launch can stop after any of them. #}
-{% from "team.wgsl" import team %}
-{% from "cache.wgsl" import reader %}
+{# Flash attention over the paged KV cache, in scalar f32. It serves decode everywhere, and prefill
+   where `attention_mma.wgsl` cannot run.
+
+   A workgroup takes up to 8 queries that share a KV head, so that it reads each key and value once
+   for all of them: HEADS heads (x) of `tokens` rows (y). When there are few tokens, z splits the
+   context so that decode still fills the GPU. There are as many threads as a page has positions,
+   and they change roles within each page:
+
+       scores: a thread takes one key        values: a thread takes a vec8 of some positions
+                                                                          (VALUE_THREADS = 16)
+       position 0    [     t0     ]          position 0   |  t0 |  t1 | .. | t15 |
+       position 1    [     t1     ]          position 1   | t16 | t17 | .. | t31 |
+          ...                                   ...
+       position 63   [     t63    ]          position 4   |  t0 |  t1 | .. | t15 |
+                           |                                       ^
+                           +-- online softmax --> probabilities ---+
+
+   Each query costs a thread 8 registers of sums, which limits the queries; 64 threads of 8 values
+   limit a value head to 512. Shared memory has the queries (up to 16 KiB), one page's
+   probabilities, and the sums on their way to being added across threads.
+
+   The result for each row, split and head is the unnormalised sums, then the softmax's maximum and
+   denominator, which `fused.wgsl` merges. A split is walked in segments, each merged into that
+   result in turn, so a launch can stop after any segment and a later one can resume. #}
+{% from "reduce.wgsl" import reduction %}
+{% from "kv_cache.wgsl" import kv_reader %}
 {% set count = tokens * heads %}
-{% set quads = range((count + 3) // 4) %}
-{{ team("team_sum", "vec4<f32>", threads, subgroups) }}
-{{ team("team_max", "vec4<f32>", threads, subgroups, largest=true) }}
-{{ reader("key_octet", "key_cache", key) }}
-{{ reader("value_octet", "value_cache", value) }}
+{# The softmax handles four queries at a time, as the components of a vec4. #}
+{% set query_vec4s = range((count + 3) // 4) %}
+{{ reduction("reduce_sum", "vec4<f32>", threads, subgroups) }}
+{{ reduction("reduce_max", "vec4<f32>", threads, subgroups, maximum=true) }}
+{{ kv_reader("load_key8", "key_cache", key) }}
+{{ kv_reader("load_value8", "value_cache", value) }}
 
 const HEADS = {{ heads }}u;
-const SHARING = {{ sharing }}u;
-const CACHE_HEADS = {{ cache_heads }}u;
-const BLOCKS = (SHARING + HEADS - 1u) / HEADS;
-const KEY_QUADS = {{ 2 * key.octets }}u;
+const GQA_RATIO = {{ gqa_ratio }}u;
+const KV_HEADS = {{ kv_heads }}u;
+const BLOCKS_PER_KV_HEAD = (GQA_RATIO + HEADS - 1u) / HEADS;
+const KEY_VEC4S = {{ 2 * key.vec8s }}u;
 const VALUE_SIZE = {{ value.size }}u;
-const COLUMNS = {{ columns }}u;
-const SEGMENT = {{ segment_pages }}u;
+// The threads that share one position's value: its vec8s, rounded up to a power of two.
+const VALUE_THREADS = {{ value_threads }}u;
+const SEGMENT_PAGES = {{ segment_pages }}u;
 
-var<workgroup> queries: array<vec4<f32>, {{ count }}u * KEY_QUADS>;
-var<workgroup> weights: array<vec4<f32>, {{ quads | length }}u * PAGE>;
-var<workgroup> partial: array<f32, 8u * THREADS>;
-// The largest score and total weight of the earlier segments.
-var<workgroup> earlier: vec2<f32>;
+var<workgroup> queries: array<vec4<f32>, {{ count }}u * KEY_VEC4S>;
+var<workgroup> probabilities: array<vec4<f32>, {{ query_vec4s | length }}u * PAGE>;
+var<workgroup> partial_sums: array<f32, 8u * THREADS>;
+// The softmax's maximum and denominator over the earlier segments.
+var<workgroup> earlier_stats: vec2<f32>;
 
 fn load_queries(first_row: u32, first_head: u32) {
-    for (var i = thread; i < {{ count }}u * KEY_QUADS; i += THREADS) {
-        let query = i / KEY_QUADS;
+    for (var i = thread; i < {{ count }}u * KEY_VEC4S; i += THREADS) {
+        let query = i / KEY_VEC4S;
         let row = min(first_row + query / HEADS, token_count() - 1u);
-        let head = min(first_head + query % HEADS, SHARING * CACHE_HEADS - 1u);
-        let columns = i % KEY_QUADS * 4u + vec4(0u, 1u, 2u, 3u);
+        let head = min(first_head + query % HEADS, GQA_RATIO * KV_HEADS - 1u);
+        let columns = i % KEY_VEC4S * 4u + vec4(0u, 1u, 2u, 3u);
         let at = {{ x.base }} + row * {{ x.stride }} + head * {{ key.size }}u + min(columns, vec4({{ key.size - 1 }}u));
-        let four = vec4(value(at.x), value(at.y), value(at.z), value(at.w));
-        queries[i] = select(vec4(0.0), {{ scale }} * four, columns < vec4({{ key.size }}u));
+        let q = vec4(load_f32(at.x), load_f32(at.y), load_f32(at.z), load_f32(at.w));
+        queries[i] = select(vec4(0.0), {{ scale }} * q, columns < vec4({{ key.size }}u));
     }
     workgroupBarrier();
 }
 
-// A head's record is its sums, then its largest score and its total weight.
-fn write_head(wanted: bool, resumes: bool, at: u32, sums: mat2x4<f32>, largest: f32, total: f32) {
-    if !wanted { return; }
+// Adds up the threads' sums for one query, and stores them, merged with any earlier segments'.
+fn store_head(is_valid: bool, resumes: bool, at: u32, sums: mat2x4<f32>, maximum: f32, total: f32) {
+    if !is_valid { return; }
 {% for c in range(8) %}
-    partial[8u * thread + {{ c }}u] = sums[{{ c // 4 }}][{{ c % 4 }}];
+    partial_sums[8u * thread + {{ c }}u] = sums[{{ c // 4 }}][{{ c % 4 }}];
 {% endfor %}
-    if resumes && thread == 0u { earlier = vec2(value(at + VALUE_SIZE), value(at + VALUE_SIZE + 1u)); }
+    if resumes && thread == 0u { earlier_stats = vec2(load_f32(at + VALUE_SIZE), load_f32(at + VALUE_SIZE + 1u)); }
     workgroupBarrier();
-    var merged = vec2(largest, total);
-    var fades = vec2(0.0);
+    var stats = vec2(maximum, total);
+    var rescale = vec2(0.0);
     if resumes {
-        merged.x = max(earlier.x, largest);
-        fades = exp(vec2(earlier.x, largest) - merged.x);
-        merged.y = dot(fades, vec2(earlier.y, total));
+        stats.x = max(earlier_stats.x, maximum);
+        rescale = exp(vec2(earlier_stats.x, maximum) - stats.x);
+        stats.y = dot(rescale, vec2(earlier_stats.y, total));
     }
     for (var i = thread; i < VALUE_SIZE; i += THREADS) {
         var sum = 0.0;
-        for (var other = i; other < 8u * THREADS; other += 8u * COLUMNS) { sum += partial[other]; }
-        if resumes { sum = dot(fades, vec2(value(at + i), sum)); }
-        put(at + i, sum);
+        for (var other = i; other < 8u * THREADS; other += 8u * VALUE_THREADS) { sum += partial_sums[other]; }
+        if resumes { sum = dot(rescale, vec2(load_f32(at + i), sum)); }
+        store_f32(at + i, sum);
     }
     if thread == 0u {
-        put(at + VALUE_SIZE, merged.x);
-        put(at + VALUE_SIZE + 1u, merged.y);
+        store_f32(at + VALUE_SIZE, stats.x);
+        store_f32(at + VALUE_SIZE + 1u, stats.y);
     }
     workgroupBarrier();
 }
 
-// Attends over one segment for the rows `row..end` of one span, and says whether the split has that segment.
-// The other queries' results are dropped.
+// Attends over one segment for the rows `row..end`, which are of one span, and returns whether the
+// split has that segment. The results of the workgroup's other queries are dropped.
 fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
-    let cache_head = group_id.x / BLOCKS;
+    let kv_head = group_id.x / BLOCKS_PER_KV_HEAD;
     let first_row = group_id.y * {{ tokens }}u;
     let window = {{ window }};
     let span = span_of(row);
     let position = position_of(row);
+    // Some query sees each position in `low..high`.
     let low = position + 1u - min(position + 1u, window);
 {% if bidirectional %}
     let high = span_at(span).position + span_at(span).rows;
@@ -82,15 +105,15 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
     let high = position + end - row;
 {% endif %}
     let end_page = (high + PAGE - 1u) / PAGE;
-    let share = (end_page - low / PAGE + split_count() - 1u) / split_count();
-    let split_start = low / PAGE + group_id.z * share;
-    let first_page = split_start + segment * SEGMENT;
-    let stop_page = min(first_page + SEGMENT, min(split_start + share, end_page));
+    let split_pages = (end_page - low / PAGE + split_count() - 1u) / split_count();
+    let split_start = low / PAGE + group_id.z * split_pages;
+    let first_page = split_start + segment * SEGMENT_PAGES;
+    let stop_page = min(first_page + SEGMENT_PAGES, min(split_start + split_pages, end_page));
     if segment > 0u && first_page >= stop_page { return false; }
 
-{% for n in quads %}
-    let own{{ n }} = position + first_row - row + ({{ 4 * n }}u + vec4(0u, 1u, 2u, 3u)) / HEADS;
-    var largest{{ n }} = vec4(LOWEST);
+{% for n in query_vec4s %}
+    let positions{{ n }} = position + first_row - row + ({{ 4 * n }}u + vec4(0u, 1u, 2u, 3u)) / HEADS;
+    var maximum{{ n }} = vec4(LOWEST);
     var total{{ n }} = vec4(0.0);
 {% endfor %}
 {% for q in range(count) %}
@@ -98,66 +121,66 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
 {% endfor %}
 
     for (var page = first_page; page < stop_page; page++) {
-        let records = page_of(span, {{ pool }}, page) * PAGE * CACHE_HEADS + cache_head;
-        let at = page * PAGE + thread;
-        let stored = at >= low && at < high;
-{% for n in quads %}
+        let kv_index = page_of(span, {{ pool }}, page) * PAGE * KV_HEADS + kv_head;
+        let key_position = page * PAGE + thread;
+        let in_range = key_position >= low && key_position < high;
+{% for n in query_vec4s %}
         var scores{{ n }} = vec4(0.0);
 {% endfor %}
-        for (var octet = 0u; stored && octet < KEY_QUADS / 2u; octet++) {
-            let key = key_octet(records + thread * CACHE_HEADS, octet);
+        for (var vec8 = 0u; in_range && vec8 < KEY_VEC4S / 2u; vec8++) {
+            let key = load_key8(kv_index + thread * KV_HEADS, vec8);
 {% for q in range(count) %}
-            scores{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * KEY_QUADS + 2u * octet])
-                + dot(key[1], queries[{{ q }}u * KEY_QUADS + 2u * octet + 1u]);
+            scores{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * KEY_VEC4S + 2u * vec8])
+                + dot(key[1], queries[{{ q }}u * KEY_VEC4S + 2u * vec8 + 1u]);
 {% endfor %}
         }
 
-{% for n in quads %}
-{% if cap is defined %}
-        scores{{ n }} = {{ cap }} * squash(scores{{ n }} / {{ cap }});
+{% for n in query_vec4s %}
+{% if softcap is defined %}
+        scores{{ n }} = {{ softcap }} * safe_tanh(scores{{ n }} / {{ softcap }});
 {% endif %}
-        let seen{{ n }} = vec4(stored) & (own{{ n }} - min(own{{ n }}, vec4(at)) < vec4(window))
-            {% if not bidirectional %}& (vec4(at) <= own{{ n }}){% endif %};
-        let raised{{ n }} = max(largest{{ n }}, team_max(select(vec4(LOWEST), scores{{ n }}, seen{{ n }})));
-        let fade{{ n }} = exp(largest{{ n }} - raised{{ n }});
-        let weight{{ n }} = select(vec4(0.0), exp(scores{{ n }} - raised{{ n }}), seen{{ n }});
-        largest{{ n }} = raised{{ n }};
-        total{{ n }} = total{{ n }} * fade{{ n }} + weight{{ n }};
-        weights[{{ n }}u * PAGE + thread] = weight{{ n }};
+        let visible{{ n }} = vec4(in_range) & (positions{{ n }} - min(positions{{ n }}, vec4(key_position)) < vec4(window))
+            {% if not bidirectional %}& (vec4(key_position) <= positions{{ n }}){% endif %};
+        let new_maximum{{ n }} = max(maximum{{ n }}, reduce_max(select(vec4(LOWEST), scores{{ n }}, visible{{ n }})));
+        let rescale{{ n }} = exp(maximum{{ n }} - new_maximum{{ n }});
+        let p{{ n }} = select(vec4(0.0), exp(scores{{ n }} - new_maximum{{ n }}), visible{{ n }});
+        maximum{{ n }} = new_maximum{{ n }};
+        total{{ n }} = total{{ n }} * rescale{{ n }} + p{{ n }};
+        probabilities[{{ n }}u * PAGE + thread] = p{{ n }};
 {% endfor %}
 {% for q in range(count) %}
-        sums{{ q }} *= fade{{ q // 4 }}[{{ q % 4 }}];
+        sums{{ q }} *= rescale{{ q // 4 }}[{{ q % 4 }}];
 {% endfor %}
         workgroupBarrier();
 
-        // Positions outside `low..high` may hold anything, so not even a weight of 0 may meet them.
-        let stop = select(0u, min(PAGE, high - page * PAGE), thread % COLUMNS < {{ value.octets }}u);
-        for (var i = low - min(low, page * PAGE) + thread / COLUMNS; i < stop; i += THREADS / COLUMNS) {
-            let eight = value_octet(records + i * CACHE_HEADS, thread % COLUMNS);
-{% for n in quads %}
-            let four{{ n }} = weights[{{ n }}u * PAGE + i];
+        // Positions outside `low..high` may hold NaN, so they are skipped and not multiplied by 0.
+        let stop = select(0u, min(PAGE, high - page * PAGE), thread % VALUE_THREADS < {{ value.vec8s }}u);
+        for (var i = low - min(low, page * PAGE) + thread / VALUE_THREADS; i < stop; i += THREADS / VALUE_THREADS) {
+            let value = load_value8(kv_index + i * KV_HEADS, thread % VALUE_THREADS);
+{% for n in query_vec4s %}
+            let weights{{ n }} = probabilities[{{ n }}u * PAGE + i];
 {% endfor %}
 {% for q in range(count) %}
-            sums{{ q }} += eight * four{{ q // 4 }}[{{ q % 4 }}];
+            sums{{ q }} += value * weights{{ q // 4 }}[{{ q % 4 }}];
 {% endfor %}
         }
         workgroupBarrier();
     }
 
-{% for n in quads %}
-    total{{ n }} = team_sum(total{{ n }});
+{% for n in query_vec4s %}
+    total{{ n }} = reduce_sum(total{{ n }});
 {% endfor %}
 {% for q in range(count) %}
     {
-        let own_row = first_row + {{ q // heads }}u;
-        let head = group_id.x % BLOCKS * HEADS + {{ q % heads }}u;
-        let record = ((own_row * split_count() + group_id.z) * CACHE_HEADS + cache_head) * SHARING + head;
-        write_head(
-            own_row >= row && own_row < end && head < SHARING,
+        let query_row = first_row + {{ q // heads }}u;
+        let head = group_id.x % BLOCKS_PER_KV_HEAD * HEADS + {{ q % heads }}u;
+        let result = ((query_row * split_count() + group_id.z) * KV_HEADS + kv_head) * GQA_RATIO + head;
+        store_head(
+            query_row >= row && query_row < end && head < GQA_RATIO,
             segment != 0u,
-            {{ out }} + record * (VALUE_SIZE + 2u),
+            {{ out }} + result * (VALUE_SIZE + SOFTMAX_STATS),
             sums{{ q }},
-            largest{{ q // 4 }}[{{ q % 4 }}],
+            maximum{{ q // 4 }}[{{ q % 4 }}],
             total{{ q // 4 }}[{{ q % 4 }}],
         );
     }
@@ -168,7 +191,8 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
 fn run(group_id: vec3<u32>) {
     var row = group_id.y * {{ tokens }}u;
     let end = min(row + {{ tokens }}u, token_count());
-    load_queries(row, group_id.x / BLOCKS * SHARING + group_id.x % BLOCKS * HEADS);
+    load_queries(row, group_id.x / BLOCKS_PER_KV_HEAD * GQA_RATIO + group_id.x % BLOCKS_PER_KV_HEAD * HEADS);
+    // The workgroup's rows may belong to several sequences.
     while row < end {
         let span = span_at(span_of(row));
         let span_end = min(end, span.first + span.rows);

@@ -1,57 +1,71 @@
-{# Routing, top-k and sort. A workgroup sorts a run of a row by counting, for each entry, those ahead of it.
-   `pass` is "whole" for a row of one run. A longer row has "runs", then `merge.wgsl`, then "weights". #}
-{% from "team.wgsl" import team %}
-{{ team("team_sum", "f32", threads, subgroups) }}
-{{ team("team_max", "f32", threads, subgroups, largest=true) }}
+{# Expert routing and top-k. y is the row, and a workgroup sorts a run of up to 512 of its entries.
+
+   It is a rank sort: the keys are in shared memory, and each thread counts the keys that beat its
+   own, which is that entry's place in the order. This is quadratic, but has no passes to
+   synchronise, and a router's row is short. A tie goes to the lower index.
+
+       keys:    | 0.1 | 0.7 | 0.1 | 0.9 |
+       rank:    |  2  |  1  |  3  |  0  |     t0 .. t3
+       chosen:  |  3  |  1  |  0  |  2  | --> the first top_k, as (expert, weight)
+
+   A row of one run needs one pass, which `sorts` and `writes_weights`. A longer row, such as a
+   vocabulary, has a pass that sorts its runs, then `merge_sort.wgsl`, then one for the weights. #}
+{% from "reduce.wgsl" import reduction %}
+{% set is_one_pass = sorts and writes_weights %}
+{{ reduction("reduce_sum", "f32", threads, subgroups) }}
+{{ reduction("reduce_max", "f32", threads, subgroups, maximum=true) }}
 const WIDTH = {{ width }}u;
 const RUN = {{ run }}u;
+// A sorted entry is (key, index).
+const ENTRY_WORDS = {{ entry_words }}u;
+const F32_NAN = 0x7fc00000u;
 var<workgroup> keys: array<u32, RUN>;
 var<workgroup> chosen: array<u32, RUN>;
 
-// Where the row's logits are, and what its softmax needs.
-struct Row { at: u32, largest: f32, total: f32 }
+// Where the row's logits are, and its softmax's maximum and denominator.
+struct Row { at: u32, maximum: f32, total: f32 }
 
 fn row_at(index: u32) -> Row {
     var row = Row({{ x.base }} + index * {{ x.stride }}, LOWEST, 0.0);
-{% if gating == "Softmax" %}
-    for (var i = thread; i < WIDTH; i += THREADS) { row.largest = max(row.largest, value(row.at + i)); }
-    row.largest = team_max(row.largest);
-    for (var i = thread; i < WIDTH; i += THREADS) { row.total += exp(value(row.at + i) - row.largest); }
-    row.total = team_sum(row.total);
+{% if gating == "softmax" %}
+    for (var i = thread; i < WIDTH; i += THREADS) { row.maximum = max(row.maximum, load_f32(row.at + i)); }
+    row.maximum = reduce_max(row.maximum);
+    for (var i = thread; i < WIDTH; i += THREADS) { row.total += exp(load_f32(row.at + i) - row.maximum); }
+    row.total = reduce_sum(row.total);
 {% endif %}
     return row;
 }
 
 fn score(row: Row, expert: u32) -> f32 {
-    let logit = value(row.at + expert);
-{% if gating == "Softmax" %}
-    return exp(logit - row.largest) / row.total;
-{% elif gating == "Sigmoid" %}
+    let logit = load_f32(row.at + expert);
+{% if gating == "softmax" %}
+    return exp(logit - row.maximum) / row.total;
+{% elif gating == "sigmoid" %}
     return sigmoid(vec4(logit)).x;
-{% else %}
+{% elif gating == "none" %}
     return logit;
 {% endif %}
 }
 
-// Orders every float, NaN included, so that each rank is taken exactly once.
+// An integer that orders as the float does, NaN included, so that each rank is taken exactly once.
 fn key_of(row: Row, expert: u32) -> u32 {
 {% if bias is defined %}
-    let bits = bitcast<u32>(score(row, expert) + constant({{ bias }} + expert));
+    let bits = bitcast<u32>(score(row, expert) + load_constant({{ bias }} + expert));
 {% else %}
-    let bits = values[row.at + expert];
+    let bits = activations[row.at + expert];
 {% endif %}
-    return select(bits | 0x80000000u, ~bits, bits > 0x80000000u);
+    return select(bits | F32_SIGN, ~bits, bits > F32_SIGN);
 }
 
 fn expert_at(index: u32, rank: u32) -> u32 {
-    return {% if pass == "whole" %}chosen[rank]{% else %}values[{{ sorted }} + 2u * (index * WIDTH + rank) + 1u]{% endif %};
+    return {% if is_one_pass %}chosen[rank]{% else %}activations[{{ sorted }} + ENTRY_WORDS * (index * WIDTH + rank) + 1u]{% endif %};
 }
 
 fn run(group_id: vec3<u32>) {
     let index = group_id.y;
     let row = row_at(index);
     let top_k = {{ top_k }};
-{% if pass != "weights" %}
+{% if sorts %}
     let first = group_id.x * RUN;
     let count = min(RUN, WIDTH - first);
     for (var i = thread; i < count; i += THREADS) { keys[i] = key_of(row, first + i); }
@@ -62,32 +76,33 @@ fn run(group_id: vec3<u32>) {
         for (var other = 0u; other < count; other++) {
             rank += u32(select(keys[other] > key, keys[other] >= key, other < i));
         }
-{% if pass == "whole" %}
+{% if is_one_pass %}
         chosen[rank] = i;
 {% else %}
-        let at = {{ sorted }} + 2u * (index * WIDTH + first + rank);
-        values[at] = key;
-        values[at + 1u] = first + i;
+        let at = {{ sorted }} + ENTRY_WORDS * (index * WIDTH + first + rank);
+        activations[at] = key;
+        activations[at + 1u] = first + i;
 {% endif %}
     }
     workgroupBarrier();
 {% endif %}
 
-{% if pass != "runs" %}
+{% if writes_weights %}
+    // A NaN in any logit makes every weight NaN, even if that expert is not chosen.
     var nans = 0.0;
-    for (var i = thread; i < WIDTH; i += THREADS) { nans += f32(is_nan(vec4(value(row.at + i))).x); }
-    let spoilt = select(0u, 0x7fc00000u, team_sum(nans) > 0.0);
+    for (var i = thread; i < WIDTH; i += THREADS) { nans += f32(is_nan(vec4(load_f32(row.at + i))).x); }
+    let nan_bits = select(0u, F32_NAN, reduce_sum(nans) > 0.0);
     var factor = {{ scale }};
 {% if normalise %}
     var total = 0.0;
     for (var rank = thread; rank < top_k; rank += THREADS) { total += score(row, expert_at(index, rank)); }
-    factor /= team_sum(total) + {{ guard }};
+    factor /= reduce_sum(total) + {{ epsilon }};
 {% endif %}
     for (var rank = thread; rank < top_k; rank += THREADS) {
         let expert = expert_at(index, rank);
-        let at = {{ out }} + 2u * (index * top_k + rank);
-        put(at, f32(expert));
-        values[at + 1u] = bitcast<u32>(score(row, expert) * factor) | spoilt;
+        let at = {{ out }} + CHOICE_WORDS * (index * top_k + rank);
+        store_f32(at, f32(expert));
+        activations[at + 1u] = bitcast<u32>(score(row, expert) * factor) | nan_bits;
     }
 {% endif %}
 }

@@ -1,105 +1,117 @@
-{# Mamba-2, DeltaNet and RWKV. A team keeps one channel's state in registers while it walks a span. The
-   workgroup's channels are of one head, so it stages a chunk of tokens at a time in shared memory, and the
-   walk itself never waits on a load. #}
-{% from "team.wgsl" import team %}
-{{ team("team_sum", "f32", team_size, subgroups) }}
-{% set cells = range((size + team_size - 1) // team_size) %}
-const TEAM = {{ team_size }}u;
-const CHANNELS = THREADS / TEAM;
-const SIZE = {{ size }}u;
-const PADDED = {{ cells | length }}u * TEAM;
+{# The sequential scan of Mamba-2, DeltaNet and RWKV. Each output channel has a state vector of
+   STATE_SIZE, which every token updates and then reduces to one number.
+
+   y is the span, and x a block of one head's channels. THREADS_PER_CHANNEL neighbouring threads
+   hold a channel's state in registers for the whole span, interleaved, at most 16 values each.
+
+                      state element:  0   1   2   3   4   5  ..      (THREADS_PER_CHANNEL = 4)
+       channel 0                     t0  t1  t2  t3  t0  t1  ..  --> reduce --> t0 stores
+       channel 1                     t4  t5  t6  t7  t4  t5  ..  --> reduce --> t4 stores
+
+   A head's channels share the per-token vectors (B and C, or query and key), so the workgroup loads
+   CHUNK tokens of them into shared memory at a time. The serial loop over tokens then never waits
+   for global memory. CHUNK is what fits in 16 KiB, up to 16. #}
+{% from "reduce.wgsl" import reduction %}
+{{ reduction("reduce_sum", "f32", threads_per_channel, subgroups) }}
+{# Where each of a thread's state values is, from its lane on. #}
+{% set offsets = range(0, state_size, threads_per_channel) %}
+const THREADS_PER_CHANNEL = {{ threads_per_channel }}u;
+const CHANNELS = THREADS / THREADS_PER_CHANNEL;
+const STATE_SIZE = {{ state_size }}u;
+const PADDED = {{ offsets | length }}u * THREADS_PER_CHANNEL;
 const CHUNK = {{ chunk }}u;
 const HEAD_SIZE = {{ head_size }}u;
 const WIDTH = {{ heads }}u * HEAD_SIZE;
-const BLOCKS = (HEAD_SIZE + CHANNELS - 1u) / CHANNELS;
+const BLOCKS_PER_HEAD = (HEAD_SIZE + CHANNELS - 1u) / CHANNELS;
 
-{% for input in along_state %}
+{% for input in vector_inputs %}
 var<workgroup> {{ input.name }}: array<f32, CHUNK * PADDED>;
 {% endfor %}
-{% for input in per_head %}
+{% for input in scalar_inputs %}
 var<workgroup> {{ input.name }}: array<f32, CHUNK>;
 {% endfor %}
 var<workgroup> inputs: array<f32, CHUNK * CHANNELS>;
 
-fn stage_chunk(first_row: u32, rows: u32, head: u32, first: u32) {
-    let vector = {{ "head / " ~ heads // vectors if kind == "SsmScan" else "head % " ~ vectors }}u * SIZE;
+fn load_chunk(first_row: u32, rows: u32, head: u32, first: u32) {
+    // Heads share vectors: neighbouring heads in Mamba-2, and heads in rotation in the others.
+    let vector = {{ "head / " ~ heads // vector_heads if kind == "ssm" else "head % " ~ vector_heads }}u * STATE_SIZE;
     workgroupBarrier();
     for (var i = thread; i < rows * PADDED; i += THREADS) {
-        let column = vector + min(i % PADDED, SIZE - 1u);
-{% for input in along_state %}
-        {{ input.name }}[i] = select(0.0, value({{ input.base }} + (first_row + i / PADDED) * {{ input.stride }} + column), i % PADDED < SIZE);
+        let column = vector + min(i % PADDED, STATE_SIZE - 1u);
+{% for input in vector_inputs %}
+        {{ input.name }}[i] = select(0.0, load_f32({{ input.base }} + (first_row + i / PADDED) * {{ input.stride }} + column), i % PADDED < STATE_SIZE);
 {% endfor %}
     }
     for (var i = thread; i < rows * CHANNELS; i += THREADS) {
         let channel = head * HEAD_SIZE + min(first + i % CHANNELS, HEAD_SIZE - 1u);
-        inputs[i] = value({{ x.base }} + (first_row + i / CHANNELS) * {{ x.stride }} + channel);
+        inputs[i] = load_f32({{ x.base }} + (first_row + i / CHANNELS) * {{ x.stride }} + channel);
     }
-{% for input in per_head %}
-    if thread < rows { {{ input.name }}[thread] = value({{ input.base }} + (first_row + thread) * {{ input.stride }} + head); }
+{% for input in scalar_inputs %}
+    if thread < rows { {{ input.name }}[thread] = load_f32({{ input.base }} + (first_row + thread) * {{ input.stride }} + head); }
 {% endfor %}
     workgroupBarrier();
 }
 
 fn run(group_id: vec3<u32>) {
     let span = span_at(group_id.y);
-    let head = group_id.x / BLOCKS;
-    let first = group_id.x % BLOCKS * CHANNELS;
-    let lane = thread % TEAM;
-    let real = first + thread / TEAM < HEAD_SIZE;
-    let channel = head * HEAD_SIZE + first + thread / TEAM;
-    let kept = (span.slot * WIDTH + channel) * SIZE + lane;
-{% for c in cells %}
-    let has{{ c }} = real && lane + {{ c * team_size }}u < SIZE;
-    var cell{{ c }} = 0.0;
-    if has{{ c }} && span.position > 0u { cell{{ c }} = bitcast<f32>(state[kept + {{ c * team_size }}u]); }
-{% if kind == "Wkv" %}
-    let bonus{{ c }} = constant({{ bonus }} + head * SIZE + min(lane + {{ c * team_size }}u, SIZE - 1u));
+    let head = group_id.x / BLOCKS_PER_HEAD;
+    let first = group_id.x % BLOCKS_PER_HEAD * CHANNELS;
+    let lane = thread % THREADS_PER_CHANNEL;
+    let is_valid = first + thread / THREADS_PER_CHANNEL < HEAD_SIZE;
+    let channel = head * HEAD_SIZE + first + thread / THREADS_PER_CHANNEL;
+    let state_at = (span.state_index * WIDTH + channel) * STATE_SIZE + lane;
+{% for i in offsets %}
+    let has{{ i }} = is_valid && lane + {{ i }}u < STATE_SIZE;
+    var s{{ i }} = 0.0;
+    if has{{ i }} && span.position > 0u { s{{ i }} = bitcast<f32>(state[state_at + {{ i }}u]); }
+{% if kind == "wkv" %}
+    let bonus{{ i }} = load_constant({{ bonus }} + head * STATE_SIZE + min(lane + {{ i }}u, STATE_SIZE - 1u));
 {% endif %}
 {% endfor %}
-{% if kind == "SsmScan" %}
-    let rate = constant({{ a }} + head);
-    let skip = constant({{ d }} + head);
+{% if kind == "ssm" %}
+    let a = load_constant({{ a }} + head);
+    let d = load_constant({{ d }} + head);
 {% endif %}
 
     for (var done = 0u; done < span.rows; done += CHUNK) {
         let rows = min(CHUNK, span.rows - done);
-        stage_chunk(span.first + done, rows, head, first);
+        load_chunk(span.first + done, rows, head, first);
         for (var row = 0u; row < rows; row++) {
-            let x = inputs[row * CHANNELS + thread / TEAM];
+            let x = inputs[row * CHANNELS + thread / THREADS_PER_CHANNEL];
             let at = row * PADDED + lane;
             var sum = 0.0;
-{% if kind == "SsmScan" %}
-            let decay = exp(dt[row] * rate);
-{% for c in cells %}
-            cell{{ c }} = decay * cell{{ c }} + dt[row] * x * b[at + {{ c * team_size }}u];
-            sum += cell{{ c }} * c[at + {{ c * team_size }}u];
+{% if kind == "ssm" %}
+            let decay = exp(dt[row] * a);
+{% for i in offsets %}
+            s{{ i }} = decay * s{{ i }} + dt[row] * x * b[at + {{ i }}u];
+            sum += s{{ i }} * c[at + {{ i }}u];
 {% endfor %}
-            let result = team_sum(sum) + skip * x;
-{% elif kind == "DeltaNet" %}
+            let result = reduce_sum(sum) + d * x;
+{% elif kind == "delta_net" %}
             let decay = exp(log_decay[row]);
-            var recalled = 0.0;
-{% for c in cells %}
-            let key{{ c }} = key[at + {{ c * team_size }}u];
-            recalled += cell{{ c }} * key{{ c }};
+            var predicted = 0.0;
+{% for i in offsets %}
+            let key{{ i }} = key[at + {{ i }}u];
+            predicted += s{{ i }} * key{{ i }};
 {% endfor %}
-            let delta = beta[row] * (x - decay * team_sum(recalled));
-{% for c in cells %}
-            cell{{ c }} = decay * cell{{ c }} + delta * key{{ c }};
-            sum += cell{{ c }} * query[at + {{ c * team_size }}u];
+            let delta = beta[row] * (x - decay * reduce_sum(predicted));
+{% for i in offsets %}
+            s{{ i }} = decay * s{{ i }} + delta * key{{ i }};
+            sum += s{{ i }} * query[at + {{ i }}u];
 {% endfor %}
-            let result = {{ scale }} * team_sum(sum);
-{% else %}
-{% for c in cells %}
-            let fresh{{ c }} = key[at + {{ c * team_size }}u] * x;
-            sum += receptance[at + {{ c * team_size }}u] * (cell{{ c }} + bonus{{ c }} * fresh{{ c }});
-            cell{{ c }} = decay[at + {{ c * team_size }}u] * cell{{ c }} + fresh{{ c }};
+            let result = {{ scale }} * reduce_sum(sum);
+{% elif kind == "wkv" %}
+{% for i in offsets %}
+            let kv{{ i }} = key[at + {{ i }}u] * x;
+            sum += receptance[at + {{ i }}u] * (s{{ i }} + bonus{{ i }} * kv{{ i }});
+            s{{ i }} = decay[at + {{ i }}u] * s{{ i }} + kv{{ i }};
 {% endfor %}
-            let result = team_sum(sum);
+            let result = reduce_sum(sum);
 {% endif %}
-            if real && lane == 0u { put({{ out }} + (span.first + done + row) * WIDTH + channel, result); }
+            if is_valid && lane == 0u { store_f32({{ out }} + (span.first + done + row) * WIDTH + channel, result); }
         }
     }
-{% for c in cells %}
-    if has{{ c }} { state[kept + {{ c * team_size }}u] = bitcast<u32>(cell{{ c }}); }
+{% for i in offsets %}
+    if has{{ i }} { state[state_at + {{ i }}u] = bitcast<u32>(s{{ i }}); }
 {% endfor %}
 }

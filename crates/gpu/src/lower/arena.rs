@@ -1,13 +1,15 @@
-//! Gives every buffer its place in one of two buffers, so that a step allocates nothing.
+//! Allocates every scratch buffer in one of two arenas, so that a step allocates nothing. Matmul
+//! inputs have their own, since matmuls bind it read-only while they write activations.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
-use super::builder::{EXPERT_TILE, SORT_RUN};
+use super::builder::{EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, expert_tile_list_words};
 use super::matmul_input::InputLayout;
 use super::schedule::{Schedule, ScratchBuffer};
+use super::sizes::SOFTMAX_STATS;
 use crate::Capabilities;
 
 /// However few tokens a step may have, attention has room for this many rows of splits.
@@ -31,7 +33,7 @@ impl Counts {
     }
 }
 
-/// Tiles of pairs that a routing can need.
+/// The most tiles that a routing can need: the full ones, and a partial one for each expert used.
 pub fn max_expert_tiles(pairs: usize, experts: usize) -> usize {
     pairs / EXPERT_TILE + experts.min(pairs)
 }
@@ -53,23 +55,24 @@ impl ScratchBuffer {
         let rows = |value: Value| counts.of(graph.nodes()[value.0].rows);
         match self {
             Self::Value(value) => rows(value) * graph.shape(value).width(),
-            Self::MatMulInput(staged) => {
-                let per_row = graph.shape(staged.x).width() / staged.inputs;
-                rows(staged.x) * per_row * InputLayout::new(staged.inputs, capabilities).words()
+            Self::MatMulInput(input) => {
+                let per_row = graph.shape(input.x).width() / input.inputs;
+                rows(input.x) * per_row * InputLayout::new(input.inputs, capabilities).words()
             }
             Self::AttentionSplits(node) => {
                 let Op::Attention(op) = &graph.nodes()[node.0].op else { return 0 };
                 let size = graph.caches()[op.cache.0].value_size;
-                counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size * (size + 2)
+                counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size * (size + SOFTMAX_STATS)
             }
             Self::ExpertGroups(routing) => {
                 let (experts, top_k) = routing_shape(graph, routing);
                 let pairs = rows(routing) * top_k;
-                1 + 3 * max_expert_tiles(pairs, experts) + pairs
+                expert_tile_list_words(pairs, experts) + pairs
             }
             Self::Sort(routing) => match routing_shape(graph, routing).0 {
                 ..=SORT_RUN => 0,
-                width => 4 * rows(routing) * width,
+                // A merge pass reads one copy and writes another.
+                width => 2 * SORT_ENTRY_WORDS * rows(routing) * width,
             },
         }
     }

@@ -8,8 +8,8 @@ use super::dispatch::{Grid, Height};
 
 /// What moving a byte counts as. The slowest GPUs do about this many FLOPs in that time.
 pub const BYTE_FLOPS: usize = 8;
-/// The wide kernels run only on recent tensor cores, so their FLOPs count this many times less.
-pub const WIDE_SPEEDUP: usize = 4;
+/// The `mma` kernels run only on recent tensor cores, so their FLOPs count this many times less.
+pub const MMA_SPEEDUP: usize = 4;
 /// Attention walks each split of the context in segments of this many pages, and can stop after any of them.
 pub const SEGMENT_PAGES: usize = 64;
 
@@ -44,7 +44,7 @@ impl Grid {
     fn block_rows(&self) -> usize {
         match self.height {
             Height::Blocks(rows) | Height::SpanBlocks(rows) => rows,
-            _ => 1,
+            Height::One | Height::Spans | Height::Pairs { .. } | Height::Tiles { .. } => 1,
         }
     }
 
@@ -71,18 +71,18 @@ impl Grid {
                 (flops, tokens.clone().sum(), tokens.max().unwrap_or(0))
             }
             Cost::PerPage { flops, .. } => {
-                let (rows, mut column, mut most) = (self.block_rows(), 0, 0);
+                let (rows, mut column, mut max_pages) = (self.block_rows(), 0, 0);
                 for span in spans {
                     let pages = self.pages(span);
                     let done = |segment: usize| pages.div_ceil(splits).min(segment * SEGMENT_PAGES);
                     let walked = pages.min(splits * (done(segments.end) - done(segments.start)));
                     // A span may start at a block's last row.
                     column += walked * (1 + span.len().saturating_sub(1).div_ceil(rows));
-                    most = most.max(walked);
+                    max_pages = max_pages.max(walked);
                 }
                 let spans_in_block =
                     if matches!(self.height, Height::Blocks(_)) { rows.min(spans.len()) } else { 1 };
-                (flops, column, most * spans_in_block)
+                (flops, column, max_pages * spans_in_block)
             }
         };
         let flops = flops as u64;

@@ -2,22 +2,29 @@
 
 use std::ops::RangeInclusive;
 
-use guanaco_graph::{CacheId, Rows, StateId};
+use guanaco_graph::{CacheId, PAGE_TOKENS, Rows, StateId};
 
 use super::arena::{Counts, max_expert_tiles};
 use super::cost::Cost;
 use super::fusion::Kv;
+use super::sizes::{F16_ROW_PADDING, GROUP_SIZE, SOFTMAX_STATS};
 use crate::Capabilities;
 use crate::kernel::{Kernel, TemplateParam, TemplateParams, params};
+use crate::metadata::HEADER_FIELDS;
 
+/// A step counts as decode if its spans average no more rows than this.
+const MAX_DECODE_ROWS_PER_SPAN: usize = 2;
+
+/// A buffer that a kernel can be bound to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Resource {
     Metadata,
     Activations,
     MatMulInputs,
     Constants,
+    /// For each span, the first node that gave it a value that is not finite.
     Flags,
-    /// An index into the program's parts.
+    /// An index into the program's shards.
     Weights(usize),
     Cache(CacheId, Kv),
     State(StateId),
@@ -41,11 +48,11 @@ pub struct StepShape {
     pub splits: usize,
 }
 
-/// The steps in which a call runs. One with no rows never does.
+/// The steps in which a dispatch is launched. One with no rows never does.
 #[derive(Clone, Debug)]
 pub enum Condition {
     Rows(RangeInclusive<usize>),
-    /// Whether most spans are single tokens.
+    /// Whether the step is decode, and not prefill.
     Decoding(bool),
 }
 
@@ -54,7 +61,7 @@ impl Condition {
     pub fn can_hold(&self, rows: usize) -> bool {
         match self {
             Self::Rows(range) => *range.start() <= rows,
-            Self::Decoding(decoding) => *decoding || rows > 2,
+            Self::Decoding(decoding) => *decoding || rows > MAX_DECODE_ROWS_PER_SPAN,
         }
     }
 }
@@ -68,9 +75,11 @@ pub enum Height {
     Blocks(usize),
     /// Likewise, all of one span.
     SpanBlocks(usize),
+    /// One for each row and chosen expert.
     Pairs {
         top_k: usize,
     },
+    /// The most tiles of pairs that any routing can need.
     Tiles {
         top_k: usize,
         experts: usize,
@@ -103,7 +112,7 @@ impl Grid {
         let rows = step.counts.of(self.rows);
         let runs = match &self.when {
             Condition::Rows(range) => range.contains(&rows),
-            Condition::Decoding(decoding) => *decoding == (rows <= 2 * step.spans),
+            Condition::Decoding(decoding) => *decoding == (rows <= MAX_DECODE_ROWS_PER_SPAN * step.spans),
         };
         let height = match self.height {
             Height::One => 1,
@@ -122,14 +131,16 @@ pub struct Dispatch {
     pub kernel: Kernel,
     pub args: Vec<u32>,
     pub buffers: Vec<Resource>,
-    /// Arguments that are known only after upload: each is where a part starts in its buffer.
+    /// Arguments that are known only after upload: each is where a shard starts in its buffer.
+    /// These are (argument, shard) indices.
     pub shard_offsets: Vec<(usize, usize)>,
     pub grid: Grid,
-    /// For counting. A call that fuses two stages is the earlier one's.
+    /// For statistics. A dispatch that fuses two stages is the earlier one's.
     pub is_in_layer: bool,
 }
 
-/// A call in the making. Each argument comes back as the WGSL that reads it.
+/// Collects a dispatch's bindings and uniform arguments. Adding an argument returns the WGSL
+/// expression that reads it.
 #[derive(Clone)]
 pub struct KernelArgs {
     args: Vec<u32>,
@@ -140,8 +151,8 @@ pub struct KernelArgs {
 impl Default for KernelArgs {
     fn default() -> Self {
         let mut args = Self { args: vec![], buffers: vec![], shard_offsets: vec![] };
-        args.bind("batch", Access::ReadWords, Resource::Metadata);
-        args.bind("values", Access::WriteWords, Resource::Activations);
+        args.bind("metadata", Access::ReadWords, Resource::Metadata);
+        args.bind("activations", Access::WriteWords, Resource::Activations);
         args.bind("constants", Access::ReadWords, Resource::Constants);
         args
     }
@@ -159,19 +170,19 @@ impl KernelArgs {
     }
 
     /// Saturates, which suits a window.
-    pub fn arg(&mut self, number: usize) -> String {
+    pub fn uint(&mut self, number: usize) -> String {
         let index = self.args.len();
         self.args.push(u32::try_from(number).unwrap_or(u32::MAX));
         format!("args[{}][{}]", index / 4, index % 4)
     }
 
     pub fn float(&mut self, number: f32) -> String {
-        format!("bitcast<f32>({})", self.arg(number.to_bits() as usize))
+        format!("bitcast<f32>({})", self.uint(number.to_bits() as usize))
     }
 
-    pub fn lead(&mut self, part: usize) -> String {
-        self.shard_offsets.push((self.args.len(), part));
-        self.arg(0)
+    pub fn shard_offset(&mut self, shard: usize) -> String {
+        self.shard_offsets.push((self.args.len(), shard));
+        self.uint(0)
     }
 
     /// `name` is the template's, and after a space whatever tells its variants apart.
@@ -196,7 +207,12 @@ impl KernelArgs {
         let sizes = |sizes: [u32; 2]| sizes.map(|size| TemplateParam::from(size as usize)).to_vec();
         params.extend(params! {
             threads,
-            arg_quads: self.args.len() / 4,
+            page_tokens: PAGE_TOKENS,
+            group_size: GROUP_SIZE,
+            softmax_stats: SOFTMAX_STATS,
+            f16_row_padding: F16_ROW_PADDING,
+            header_fields: HEADER_FIELDS.map(TemplateParam::from).to_vec(),
+            arg_vec4s: self.args.len() / 4,
             buffers: self.buffers.iter().map(declare).collect::<Vec<_>>(),
             subgroups: on.subgroups.map_or(vec![], sizes),
         });

@@ -1,11 +1,13 @@
-//! Work that goes row by row, and the rule for which of it can stay in one workgroup's registers.
+//! Row-wise ops, and the rule for which of them can be fused, so that their intermediate values stay
+//! in one workgroup's registers.
 
 use guanaco_graph::{CacheId, Graph, Op, Value};
 
 use super::schedule::{MatMulInput, ScratchBuffer};
+use super::sizes::{GROUP_SIZE, MAX_THREADS};
 
-/// The widest segment where the tasks leave a choice.
-const FREE_SEGMENT: usize = 1024;
+/// The longest segment where the ops leave a choice: one vec4 for each thread.
+pub const DEFAULT_SEGMENT: usize = 4 * MAX_THREADS;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kv {
@@ -17,114 +19,145 @@ pub enum Kv {
 pub enum FusedOp {
     /// Computes the node. For attention, that is to merge its splits.
     Node(Value),
-    Cache(Value, CacheId, Kv),
-    Stage(MatMulInput),
+    WriteKv(Value, CacheId, Kv),
+    WriteMatMulInput(MatMulInput),
     /// Flags the span of a row that is not finite.
-    Check(Value),
+    CheckFinite(Value),
+}
+
+/// How a fused op reads its inputs.
+struct Reads {
+    /// At the columns that it writes, so these can come from registers.
+    elementwise: Vec<Value>,
+    /// At other columns or rows, so these must be in memory.
+    gathered: Vec<ScratchBuffer>,
+    /// The length of the head or norm group that one workgroup must hold whole.
+    group: Option<usize>,
+}
+
+impl Reads {
+    fn of(node: Value, graph: &Graph) -> Self {
+        let op = &graph.nodes()[node.0].op;
+        let elementwise = |group| Self { elementwise: op.inputs(), gathered: vec![], group };
+        let gathered = |gathered| Self { elementwise: vec![], gathered, group: None };
+        match *op {
+            Op::Norm { ref norm, .. } => elementwise(Some(norm.group)),
+            Op::Rope { ref rope, .. } => elementwise(Some(rope.head_size)),
+            Op::Binary { a, b, .. } if graph.shape(b) != graph.shape(a) => {
+                Self { elementwise: vec![a], ..gathered(vec![ScratchBuffer::Value(b)]) }
+            }
+            Op::Unary { .. } | Op::Binary { .. } | Op::WithVector { .. } | Op::Gated { .. } => {
+                elementwise(None)
+            }
+            Op::Slice { .. } | Op::SelectOutputs { .. } | Op::Combine { .. } => {
+                gathered(op.inputs().into_iter().map(ScratchBuffer::Value).collect())
+            }
+            Op::Attention(_) => gathered(vec![ScratchBuffer::AttentionSplits(node)]),
+            Op::Embed { .. }
+            | Op::MatMul { .. }
+            | Op::Route { .. }
+            | Op::ExpertMatMul { .. }
+            | Op::Recurrent { .. }
+            | Op::Import { .. } => unreachable!("{} is never fused", op.name()),
+        }
+    }
 }
 
 impl FusedOp {
-    /// The value whose rows and width the task has.
-    pub fn subject(self) -> Value {
+    /// The value whose rows and width the op has.
+    pub fn value(self) -> Value {
         match self {
-            Self::Node(x) | Self::Cache(x, ..) | Self::Stage(MatMulInput { x, .. }) | Self::Check(x) => x,
+            Self::Node(x)
+            | Self::WriteKv(x, ..)
+            | Self::WriteMatMulInput(MatMulInput { x, .. })
+            | Self::CheckFinite(x) => x,
         }
     }
 
     /// The inputs that it reads at its own columns, and those that it gathers from elsewhere.
     pub fn inputs(self, graph: &Graph) -> (Vec<Value>, Vec<ScratchBuffer>) {
-        let Self::Node(node) = self else { return (vec![self.subject()], vec![]) };
-        let op = &graph.nodes()[node.0].op;
-        match *op {
-            Op::Attention(_) => (vec![], vec![ScratchBuffer::AttentionSplits(node)]),
-            Op::Slice { .. } | Op::SelectOutputs { .. } | Op::Combine { .. } => {
-                (vec![], op.inputs().into_iter().map(ScratchBuffer::Value).collect())
-            }
-            Op::Binary { a, b, .. } if graph.shape(b) != graph.shape(a) => {
-                (vec![a], vec![ScratchBuffer::Value(b)])
-            }
-            _ => (op.inputs(), vec![]),
-        }
+        let Self::Node(node) = self else { return (vec![self.value()], vec![]) };
+        let reads = Reads::of(node, graph);
+        (reads.elementwise, reads.gathered)
     }
 
     pub fn result(self) -> Option<ScratchBuffer> {
         match self {
             Self::Node(node) => Some(ScratchBuffer::Value(node)),
-            Self::Stage(staged) => Some(ScratchBuffer::MatMulInput(staged)),
-            Self::Cache(..) | Self::Check(_) => None,
+            Self::WriteMatMulInput(input) => Some(ScratchBuffer::MatMulInput(input)),
+            Self::WriteKv(..) | Self::CheckFinite(_) => None,
         }
     }
 
-    pub fn fit(self, graph: &Graph) -> SegmentConstraint {
-        let group = match self {
-            Self::Node(node) => match &graph.nodes()[node.0].op {
-                Op::Norm { norm, .. } => Some(norm.group),
-                Op::Rope { rope, .. } => Some(rope.head_size),
-                _ => None,
-            },
-            Self::Cache(_, cache, Kv::Keys) => Some(graph.caches()[cache.0].key_size),
-            Self::Cache(_, cache, Kv::Values) => Some(graph.caches()[cache.0].value_size),
-            Self::Stage(_) | Self::Check(_) => None,
+    pub fn constraint(self, graph: &Graph) -> SegmentConstraint {
+        let (group, inputs) = match self {
+            Self::Node(node) => (Reads::of(node, graph).group, None),
+            Self::WriteKv(_, cache, Kv::Keys) => (Some(graph.caches()[cache.0].key_size), None),
+            Self::WriteKv(_, cache, Kv::Values) => (Some(graph.caches()[cache.0].value_size), None),
+            Self::WriteMatMulInput(input) => (None, Some(input.inputs)),
+            Self::CheckFinite(_) => (None, None),
         };
-        SegmentConstraint {
-            group,
-            inputs: if let Self::Stage(staged) = self { Some(staged.inputs) } else { None },
-        }
+        SegmentConstraint { group, inputs }
     }
 }
 
-/// What tasks demand of the segments that a row is cut into, one for each workgroup.
+/// What ops demand of the segments that a row is cut into, one for each workgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SegmentConstraint {
     /// A segment is exactly one head or norm group.
     group: Option<usize>,
-    /// A segment lies within one input of a product, and splits none of its groups of 32.
+    /// A segment lies within one input row of a matmul, and splits none of its groups of 32.
     inputs: Option<usize>,
 }
 
 impl SegmentConstraint {
+    /// `None` if no segment meets both.
     pub fn join(self, other: Self) -> Option<Self> {
         let agree =
             |a: Option<usize>, b: Option<usize>| a.zip(b).is_none_or(|(a, b)| a == b).then(|| a.or(b));
         let (group, inputs) = (agree(self.group, other.group)?, agree(self.inputs, other.inputs)?);
         let tiles = |(group, inputs): (usize, usize)| {
-            group == inputs || (group.is_multiple_of(32) && inputs.is_multiple_of(group))
+            group == inputs || (group.is_multiple_of(GROUP_SIZE) && inputs.is_multiple_of(group))
         };
         group.zip(inputs).is_none_or(tiles).then_some(Self { group, inputs })
     }
 }
 
-/// Tasks of one width that pass their results to each other in registers.
+/// Ops of one width that pass their results to each other in registers.
 #[derive(Clone, Debug)]
 pub struct FusedKernel {
     pub width: usize,
-    pub fit: SegmentConstraint,
-    pub tasks: Vec<FusedOp>,
+    pub constraint: SegmentConstraint,
+    pub ops: Vec<FusedOp>,
 }
 
 impl FusedKernel {
     /// A row is runs of this length, and each run is cut into segments.
     pub fn run(&self) -> usize {
-        self.fit.group.or(self.fit.inputs).unwrap_or(self.width)
+        self.constraint.group.or(self.constraint.inputs).unwrap_or(self.width)
     }
 
     pub fn segment(&self) -> usize {
-        self.fit.group.unwrap_or(self.run().min(FREE_SEGMENT))
+        self.constraint.group.unwrap_or(self.run().min(DEFAULT_SEGMENT))
+    }
+
+    pub fn segments_per_run(&self) -> usize {
+        self.run().div_ceil(self.segment())
     }
 
     pub fn segments(&self) -> usize {
-        self.width / self.run() * self.run().div_ceil(self.segment())
+        self.width / self.run() * self.segments_per_run()
     }
 
     pub fn computes(&self, value: Value) -> bool {
-        self.tasks.contains(&FusedOp::Node(value))
+        self.ops.contains(&FusedOp::Node(value))
     }
 
     /// What it reads from memory.
     pub fn reads(&self, graph: &Graph) -> Vec<ScratchBuffer> {
-        let reads = self.tasks.iter().flat_map(|task| {
-            let (aligned, gathered) = task.inputs(graph);
-            aligned.into_iter().filter(|&x| !self.computes(x)).map(ScratchBuffer::Value).chain(gathered)
+        let reads = self.ops.iter().flat_map(|op| {
+            let (elementwise, gathered) = op.inputs(graph);
+            elementwise.into_iter().filter(|&x| !self.computes(x)).map(ScratchBuffer::Value).chain(gathered)
         });
         reads.collect()
     }

@@ -1,56 +1,68 @@
-//! The form in which products read an input: padded with zeros to groups of 32, and aligned for wide loads.
+//! The layout of one input row of a matmul, which the fused kernel before it writes.
+//!
+//! A row is padded with zeros to whole groups of 32, and each part is aligned for 16-byte loads.
+//! Only the parts that the device's kernels read are present:
+//!
+//! ```text
+//! | f32 values | int8 values | f32 scale per group | f16 values | their inverse scale |
+//!   always       int8 dot      int8 dot, or any      tensor cores only; padded to whole
+//!                products      cooperative matrices  stages of `matmul_tile_mma.wgsl`
+//! ```
 
+use super::builder::MMA_STAGE_GROUPS;
+use super::sizes::GROUP_SIZE;
 use crate::Capabilities;
 use crate::kernel::{TemplateParams, params};
 
-/// A row is its floats, then int8 codes if the device multiplies those, then a scale per group if codes or
-/// f16 tiles need one. For wide tiles there follow its f16 values, padded to an even count of groups, and the
-/// factor that they are to be multiplied by.
+/// The words in a 16-byte load.
+const VEC4: usize = 4;
+
+/// Its offsets are in words.
 #[derive(Clone, Copy, Debug)]
 pub struct InputLayout {
     pub inputs: usize,
-    has_codes: bool,
+    has_int8: bool,
     has_scales: bool,
-    has_halves: bool,
+    has_f16: bool,
 }
 
 impl InputLayout {
     pub fn new(inputs: usize, capabilities: &Capabilities) -> Self {
-        let has_codes = capabilities.int8_dot;
-        let has_scales = has_codes || capabilities.coopmat_size.is_some();
-        Self { inputs, has_codes, has_scales, has_halves: capabilities.is_wide() }
+        let (has_int8, has_scales) = (capabilities.int8_dot, capabilities.needs_input_scales());
+        Self { inputs, has_int8, has_scales, has_f16: capabilities.suits_mma() }
     }
 
     pub fn groups(self) -> usize {
-        self.inputs.div_ceil(32)
+        self.inputs.div_ceil(GROUP_SIZE)
     }
 
-    fn scales(self) -> usize {
-        self.groups() * if self.has_codes { 40 } else { 32 }
+    pub fn int8_at(self) -> usize {
+        self.groups() * GROUP_SIZE
     }
 
-    fn halves(self) -> usize {
-        self.scales() + if self.has_scales { self.groups().next_multiple_of(4) } else { 0 }
+    pub fn scales_at(self) -> usize {
+        self.int8_at() + if self.has_int8 { self.groups() * GROUP_SIZE / 4 } else { 0 }
     }
 
-    fn factor(self) -> usize {
-        self.halves() + 16 * self.groups().next_multiple_of(2)
+    fn f16_at(self) -> usize {
+        self.scales_at() + if self.has_scales { self.groups().next_multiple_of(VEC4) } else { 0 }
+    }
+
+    fn inverse_scale_at(self) -> usize {
+        self.f16_at() + self.groups().next_multiple_of(MMA_STAGE_GROUPS) * GROUP_SIZE / 2
     }
 
     pub fn words(self) -> usize {
-        if self.has_halves { self.factor() + 4 } else { self.halves() }
+        if self.has_f16 { self.inverse_scale_at() + VEC4 } else { self.f16_at() }
     }
 
     pub fn params(self) -> TemplateParams {
         params! {
-            inputs: self.inputs,
             groups: self.groups(),
-            has_codes: self.has_codes,
-            has_scales: self.has_scales,
-            codes: 32 * self.groups(),
-            scales: self.scales(),
-            halves: self.halves(),
-            factor: self.factor(),
+            int8_at: self.int8_at(),
+            scales_at: self.scales_at(),
+            f16_at: self.f16_at(),
+            inverse_scale_at: self.inverse_scale_at(),
             words: self.words(),
         }
     }

@@ -1,13 +1,25 @@
-//! From a graph to a [`Program`]: calls, and a place for everything they touch. No device is involved.
+//! From a graph to a [`Program`]: dispatches, and an address for everything they touch. No device
+//! is involved.
+//!
+//! `schedule` orders the nodes and fuses row-wise ops, `arena` allocates their buffers, and `builder`
+//! picks each dispatch's kernel, template parameters and grid.
 
+// No wildcard arms here, so that a new op fails to compile until each match handles it.
+#[deny(clippy::wildcard_enum_match_arm)]
 mod arena;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod builder;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod cost;
 mod dispatch;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod fusion;
 pub mod limits;
 mod matmul_input;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod schedule;
+pub mod sizes;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod weights;
 
 use std::ops::Range;
@@ -18,7 +30,8 @@ use guanaco_graph::{
 };
 
 pub use self::arena::{Counts, Layout, SPLIT_ROWS};
-use self::builder::{DispatchBuilder, record};
+pub use self::builder::MMA_SHARED_BYTES;
+use self::builder::{DispatchBuilder, kv_layout};
 pub use self::cost::Estimate;
 pub use self::dispatch::{Dispatch, Grid, Resource, StepShape};
 use self::fusion::Kv;
@@ -32,7 +45,7 @@ use crate::metadata::PerRow;
 
 /// Bounds the room for logits, as the engine bounds the logits of a step.
 const OUTPUT_BYTES: usize = 64 << 20;
-/// Keeps every grid within 65,535 along y.
+/// These keep every grid within [`sizes::MAX_GRID`] along y.
 const MAX_ROWS: usize = 1 << 15;
 const MAX_PAIRS: usize = 1 << 20;
 
@@ -48,7 +61,7 @@ pub struct Tables {
 /// A section, or the whole of a graph that has none.
 pub struct Routine {
     pub dispatches: Range<usize>,
-    /// Where the calls end if only the hidden rows are wanted.
+    /// Where the dispatches end if only the hidden states are wanted.
     pub hidden_end: usize,
     pub layout: Layout,
     /// Each with its port.
@@ -56,17 +69,17 @@ pub struct Routine {
     pub exports: Vec<(Value, usize)>,
 }
 
-/// A buffer of sequence state, made of one block for each page or slot.
+/// A buffer of sequence state, made of one block for each KV cache page or recurrent state.
 #[derive(Clone, Debug)]
 pub struct StateBuffer {
     pub resource: Resource,
     pub block_words: usize,
-    /// For a cache.
-    pub record: Option<KvLayout>,
+    /// `None` for recurrent state.
+    pub kv_layout: Option<KvLayout>,
 }
 
 pub struct Program {
-    /// A larger step runs in pieces.
+    /// A larger step runs in sub-batches.
     pub capacity: Counts,
     pub routines: Vec<Routine>,
     pub dispatches: Vec<Dispatch>,
@@ -75,9 +88,9 @@ pub struct Program {
     pub per_row: PerRow,
     /// In words.
     pub arenas: [usize; 2],
-    /// The stores of each pool, and last those of the slots.
+    /// Those of each pool of the KV cache, and last those of the recurrent state.
     pub state_buffers: Vec<Vec<StateBuffer>>,
-    /// The slower ways that lowering had to choose.
+    /// The slower kernels that lowering had to choose.
     pub fallbacks: Vec<Fallback>,
 }
 
@@ -90,14 +103,14 @@ impl Program {
         }
         let is_whole = graph.sections().is_empty();
         let sections = if is_whole { vec![whole(graph)] } else { graph.sections().to_vec() };
-        let outlines: Vec<_> =
+        let scheduled: Vec<_> =
             sections.iter().map(|section| ScheduledSection::new(graph, section, is_whole)).collect();
-        let (capacity, layouts) = fit(graph, options, capabilities, &outlines)?;
+        let (capacity, layouts) = fit(graph, options, capabilities, &scheduled)?;
 
         let (mut tables, mut dispatches, mut routines, mut arenas) =
             (Tables::default(), vec![], vec![], [0; 2]);
         for ((section, ScheduledSection { schedule, imports, .. }), layout) in
-            sections.iter().zip(outlines).zip(layouts)
+            sections.iter().zip(scheduled).zip(layouts)
         {
             let first = dispatches.len();
             let mut builder = DispatchBuilder {
@@ -113,8 +126,9 @@ impl Program {
             let mut ends = vec![first];
             for (index, phase) in schedule.phases.iter().enumerate() {
                 builder.add(phase);
-                let opener = section.nodes.start + schedule.phases_until.partition_point(|&end| end <= index);
-                let is_in_layer = is_layer_work(&graph.nodes()[opener]);
+                let first_node =
+                    section.nodes.start + schedule.phases_until.partition_point(|&end| end <= index);
+                let is_in_layer = is_layer_work(&graph.nodes()[first_node]);
                 builder.dispatches[ends[index]..]
                     .iter_mut()
                     .for_each(|dispatch| dispatch.is_in_layer = is_in_layer);
@@ -160,9 +174,9 @@ impl Program {
         })
     }
 
-    /// The bytes of a page of a pool, or after the last pool, of a slot.
+    /// The bytes of a page of a pool, or after the last pool, of one sequence's recurrent state.
     pub fn block_bytes(&self, kind: usize) -> usize {
-        self.state_buffers[kind].iter().map(|store| 4 * store.block_words).sum()
+        self.state_buffers[kind].iter().map(|buffer| 4 * buffer.block_words).sum()
     }
 
     pub fn footprint(&self) -> Footprint {
@@ -170,12 +184,12 @@ impl Program {
             self.shards.iter().map(|shard| shard.bytes().len()).sum::<usize>() + 4 * self.constants.len();
         let mut pages: Vec<u64> =
             (0..self.state_buffers.len()).map(|kind| self.block_bytes(kind) as u64).collect();
-        let slot = pages.pop().unwrap_or(0);
+        let state = pages.pop().unwrap_or(0);
         Footprint {
             weights: weights as u64,
             scratch: 4 * self.arenas.iter().sum::<usize>() as u64,
             pages,
-            slot,
+            slot: state,
         }
     }
 }
@@ -199,9 +213,9 @@ struct ScheduledSection<'a> {
 
 impl<'a> ScheduledSection<'a> {
     fn new(graph: &'a Graph, section: &Section, is_whole: bool) -> Self {
-        let import = |index: usize| match graph.nodes()[index].op {
-            Op::Import { port } => Some((Value(index), port)),
-            _ => None,
+        let import = |index: usize| {
+            let Op::Import { port } = graph.nodes()[index].op else { return None };
+            Some((Value(index), port))
         };
         let kept: Vec<Value> = section.exports.iter().map(|&(value, _)| value).collect();
         let logits = is_whole.then(|| graph.result(Wanted::Logits));
@@ -215,7 +229,7 @@ fn fit(
     graph: &Graph,
     options: &PlanOptions,
     capabilities: &Capabilities,
-    outlines: &[ScheduledSection],
+    scheduled: &[ScheduledSection],
 ) -> Result<(Counts, Vec<Layout>), String> {
     let widest = |keep: &dyn Fn(&Node) -> bool| {
         graph.nodes().iter().filter(|node| keep(node)).map(|node| node.shape.width()).max().unwrap_or(1)
@@ -232,7 +246,7 @@ fn fit(
                 slot.words(graph, capabilities, capacity)
             })
         };
-        let layouts: Vec<Layout> = outlines.iter().map(lay_out).collect();
+        let layouts: Vec<Layout> = scheduled.iter().map(lay_out).collect();
         let bytes = 4 * layouts.iter().flat_map(|layout| layout.sizes).max().unwrap_or(0) as u64;
         if bytes <= capabilities.binding_bytes && (!is_indivisible || capacity.tokens >= options.max_tokens) {
             return Ok((capacity, layouts));
@@ -246,19 +260,19 @@ fn fit(
 }
 
 fn state_buffers(graph: &Graph, options: &PlanOptions) -> Vec<Vec<StateBuffer>> {
-    let halves = |&id: &CacheId| {
-        [Kv::Keys, Kv::Values].map(|half| {
+    let keys_and_values = |&id: &CacheId| {
+        [Kv::Keys, Kv::Values].map(|part| {
             let cache = graph.caches()[id.0];
-            let record = record(cache, half, options);
-            let block_words = PAGE_TOKENS * cache.heads * record.words();
-            StateBuffer { resource: Resource::Cache(id, half), block_words, record: Some(record) }
+            let layout = kv_layout(cache, part, options);
+            let block_words = PAGE_TOKENS * cache.heads * layout.words();
+            StateBuffer { resource: Resource::Cache(id, part), block_words, kv_layout: Some(layout) }
         })
     };
     let state = |(index, &block_words)| StateBuffer {
         resource: Resource::State(StateId(index)),
         block_words,
-        record: None,
+        kv_layout: None,
     };
-    let pools = graph.pools().iter().map(|pool| pool.caches.iter().flat_map(halves).collect());
+    let pools = graph.pools().iter().map(|pool| pool.caches.iter().flat_map(keys_and_values).collect());
     pools.chain([graph.states().iter().enumerate().map(state).collect()]).collect()
 }

@@ -1,4 +1,4 @@
-//! Orders a section's nodes into phases, each of which is one dispatch in a step that decodes.
+//! Orders a section's nodes into phases, each of which is one dispatch in a decode step.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -7,18 +7,19 @@ use guanaco_graph::{Graph, Op, Rows, Value};
 
 use super::fusion::{FusedKernel, FusedOp, Kv};
 
-const MAX_STRANDS: usize = 7;
-/// Each takes a binding.
+/// In one dispatch. `limits.rs` bounds the segments of each so that this many fit in a grid.
+const MAX_FUSED_KERNELS: usize = 7;
+/// In one dispatch: a layer's keys and its values. Each takes a binding.
 const MAX_CACHE_WRITES: usize = 2;
 
-/// A value laid out as the input of products that have this many inputs.
+/// A value laid out as the input of matmuls that have this many inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct MatMulInput {
     pub x: Value,
     pub inputs: usize,
 }
 
-/// Something that takes memory during a step.
+/// Something that takes memory during a step. It is a range of one of the two arenas.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum ScratchBuffer {
     Value(Value),
@@ -34,8 +35,8 @@ pub enum ScratchBuffer {
 #[derive(Clone, Debug)]
 pub enum Phase {
     Embed(Value),
-    Fused { rows: Rows, strands: Vec<FusedKernel> },
-    MatMul { staged: MatMulInput, routing: Option<Value>, results: Vec<Value> },
+    Fused { rows: Rows, kernels: Vec<FusedKernel> },
+    MatMul { input: MatMulInput, routing: Option<Value>, results: Vec<Value> },
     Attention(Value),
     Route(Value),
     GroupByExpert(Value),
@@ -60,7 +61,7 @@ impl<'a> Schedule<'a> {
         for value in nodes.map(Value) {
             schedule.add(value, kept.contains(&value));
             if graph.nodes()[value.0].ends_stage && unchecked != Some(value) {
-                schedule.add_task(FusedOp::Check(value));
+                schedule.add_fused(FusedOp::CheckFinite(value));
             }
             schedule.phases_until.push(schedule.phases.len());
         }
@@ -82,30 +83,31 @@ impl<'a> Schedule<'a> {
 
     pub fn reads(&self, phase: &Phase) -> Vec<ScratchBuffer> {
         let buffers = match *phase {
-            Phase::Fused { ref strands, .. } => strands.iter().flat_map(|s| s.reads(self.graph)).collect(),
-            Phase::MatMul { staged, routing, .. } => {
+            Phase::Fused { ref kernels, .. } => kernels.iter().flat_map(|s| s.reads(self.graph)).collect(),
+            Phase::MatMul { input, routing, .. } => {
                 let routing = routing
                     .into_iter()
                     .flat_map(|r| [ScratchBuffer::Value(r), ScratchBuffer::ExpertGroups(r)]);
-                routing.chain([ScratchBuffer::MatMulInput(staged)]).collect()
+                routing.chain([ScratchBuffer::MatMulInput(input)]).collect()
             }
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::Value(routing)],
-            Phase::Embed(node) | Phase::Attention(node) | Phase::Route(node) | Phase::Recurrent(node) => {
-                match &self.graph.nodes()[node.0].op {
-                    Op::Attention(op) => vec![ScratchBuffer::Value(op.query)],
-                    op => op.inputs().into_iter().map(ScratchBuffer::Value).collect(),
-                }
+            Phase::Attention(node) => {
+                // Its keys and values come from the KV cache.
+                let Op::Attention(op) = &self.graph.nodes()[node.0].op else { return vec![] };
+                vec![ScratchBuffer::Value(op.query)]
+            }
+            Phase::Embed(node) | Phase::Route(node) | Phase::Recurrent(node) => {
+                self.graph.nodes()[node.0].op.inputs().into_iter().map(ScratchBuffer::Value).collect()
             }
         };
         buffers.into_iter().map(|buffer| self.stored_as(buffer)).collect()
     }
 
-    /// A strand's result reaches memory only if it is `needed` there.
+    /// A fused op's result reaches memory only if it is `needed` there.
     pub fn writes(phase: &Phase, needed: &HashSet<ScratchBuffer>) -> Vec<ScratchBuffer> {
         match *phase {
-            Phase::Fused { ref strands, .. } => {
-                let results =
-                    strands.iter().flat_map(|strand| &strand.tasks).filter_map(|task| task.result());
+            Phase::Fused { ref kernels, .. } => {
+                let results = kernels.iter().flat_map(|kernel| &kernel.ops).filter_map(|op| op.result());
                 results.filter(|buffer| needed.contains(buffer)).collect()
             }
             Phase::MatMul { ref results, .. } => results.iter().copied().map(ScratchBuffer::Value).collect(),
@@ -129,20 +131,20 @@ impl<'a> Schedule<'a> {
             Op::Route { .. } => self.push(Phase::Route(value), result),
             Op::Recurrent { .. } => self.push(Phase::Recurrent(value), result),
             Op::MatMul { x, ref matrix } => {
-                self.add_product(value, MatMulInput { x, inputs: matrix.inputs() }, None)
+                self.add_matmul(value, MatMulInput { x, inputs: matrix.inputs() }, None)
             }
             Op::ExpertMatMul { x, routing, ref matrix } => {
                 if !self.made_in.contains_key(&ScratchBuffer::ExpertGroups(routing)) {
                     self.push(Phase::GroupByExpert(routing), ScratchBuffer::ExpertGroups(routing));
                 }
-                self.add_product(value, MatMulInput { x, inputs: matrix.inputs() }, Some(routing));
+                self.add_matmul(value, MatMulInput { x, inputs: matrix.inputs() }, Some(routing));
             }
             Op::Attention(ref op) => {
-                for (&x, half) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
-                    self.add_task(FusedOp::Cache(x, op.cache, half));
+                for (&x, part) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
+                    self.add_fused(FusedOp::WriteKv(x, op.cache, part));
                 }
                 self.push(Phase::Attention(value), ScratchBuffer::AttentionSplits(value));
-                self.add_task(FusedOp::Node(value));
+                self.add_fused(FusedOp::Node(value));
             }
             Op::Slice { x, group, start, .. } if group == self.graph.shape(x).width() && !kept => {
                 let (source, first) = self.source(x);
@@ -156,17 +158,17 @@ impl<'a> Schedule<'a> {
             | Op::Binary { .. }
             | Op::WithVector { .. }
             | Op::Gated { .. }
-            | Op::SelectOutputs { .. } => self.add_task(FusedOp::Node(value)),
+            | Op::SelectOutputs { .. } => self.add_fused(FusedOp::Node(value)),
         }
     }
 
-    fn add_product(&mut self, value: Value, input: MatMulInput, choice: Option<Value>) {
+    fn add_matmul(&mut self, value: Value, input: MatMulInput, choice: Option<Value>) {
         if !self.made_in.contains_key(&ScratchBuffer::MatMulInput(input)) {
-            self.add_task(FusedOp::Stage(input));
+            self.add_fused(FusedOp::WriteMatMulInput(input));
         }
         for (index, phase) in self.phases.iter_mut().enumerate().rev() {
-            if let Phase::MatMul { staged, routing, results } = phase
-                && (*staged, *routing) == (input, choice)
+            if let Phase::MatMul { input: shared, routing, results } = phase
+                && (*shared, *routing) == (input, choice)
             {
                 results.push(value);
                 self.made_in.insert(ScratchBuffer::Value(value), index);
@@ -174,16 +176,16 @@ impl<'a> Schedule<'a> {
             }
         }
         self.push(
-            Phase::MatMul { staged: input, routing: choice, results: vec![value] },
+            Phase::MatMul { input, routing: choice, results: vec![value] },
             ScratchBuffer::Value(value),
         );
     }
 
-    /// Gives the task to the first phase that can take it.
-    fn add_task(&mut self, task: FusedOp) {
-        let (aligned, gathered) = task.inputs(self.graph);
+    /// Fuses the op into the first phase that can take it.
+    fn add_fused(&mut self, op: FusedOp) {
+        let (elementwise, gathered) = op.inputs(self.graph);
         let (in_registers, views): (Vec<_>, Vec<_>) =
-            aligned.into_iter().partition(|value| !self.views.contains_key(value));
+            elementwise.into_iter().partition(|value| !self.views.contains_key(value));
         let made_in = |buffer| self.made_in.get(&self.stored_as(buffer)).copied();
         let after = views
             .into_iter()
@@ -193,35 +195,40 @@ impl<'a> Schedule<'a> {
             .map(|phase| phase + 1);
         let first = in_registers.iter().filter_map(|&x| made_in(ScratchBuffer::Value(x))).chain(after).max();
 
-        let node = &self.graph.nodes()[task.subject().0];
-        let own = FusedKernel { width: node.shape.width(), fit: task.fit(self.graph), tasks: vec![task] };
+        let node = &self.graph.nodes()[op.value().0];
+        let own =
+            FusedKernel { width: node.shape.width(), constraint: op.constraint(self.graph), ops: vec![op] };
         let mut candidates = first.unwrap_or(0)..self.phases.len();
-        let takes = |&index: &usize| match &mut self.phases[index] {
-            Phase::Fused { rows, strands } => *rows == node.rows && join(strands, &own, &in_registers),
-            _ => false,
+        let takes = |&index: &usize| {
+            let Phase::Fused { rows, kernels } = &mut self.phases[index] else { return false };
+            *rows == node.rows && join(kernels, &own, &in_registers)
         };
         let index = candidates.find(takes);
         let index = index.unwrap_or_else(|| {
-            self.phases.push(Phase::Fused { rows: node.rows, strands: vec![own] });
+            self.phases.push(Phase::Fused { rows: node.rows, kernels: vec![own] });
             self.phases.len() - 1
         });
-        self.made_in.extend(task.result().map(|buffer| (buffer, index)));
+        self.made_in.extend(op.result().map(|buffer| (buffer, index)));
     }
 }
 
-/// Adds `own` to a phase, as one strand with all those that compute its `inputs`.
-fn join(strands: &mut Vec<FusedKernel>, own: &FusedKernel, inputs: &[Value]) -> bool {
-    let feeds = |strand: &FusedKernel| inputs.iter().any(|&input| strand.computes(input));
-    let fit =
-        strands.iter().filter(|strand| feeds(strand)).try_fold(own.fit, |fit, strand| fit.join(strand.fit));
-    let others = strands.iter().filter(|strand| !feeds(strand)).count();
-    let tasks = strands.iter().chain([own]).flat_map(|strand| &strand.tasks);
-    let cache_writes = tasks.filter(|task| matches!(task, FusedOp::Cache(..))).count();
-    let Some(fit) = fit.filter(|_| others < MAX_STRANDS && cache_writes <= MAX_CACHE_WRITES) else {
+/// Adds `own` to a phase, as one fused kernel with all those that compute its `inputs`.
+fn join(kernels: &mut Vec<FusedKernel>, own: &FusedKernel, inputs: &[Value]) -> bool {
+    let feeds = |kernel: &FusedKernel| inputs.iter().any(|&input| kernel.computes(input));
+    let constraint = kernels
+        .iter()
+        .filter(|kernel| feeds(kernel))
+        .try_fold(own.constraint, |constraint, kernel| constraint.join(kernel.constraint));
+    let others = kernels.iter().filter(|kernel| !feeds(kernel)).count();
+    let ops = kernels.iter().chain([own]).flat_map(|kernel| &kernel.ops);
+    let cache_writes = ops.filter(|op| matches!(op, FusedOp::WriteKv(..))).count();
+    let Some(constraint) =
+        constraint.filter(|_| others < MAX_FUSED_KERNELS && cache_writes <= MAX_CACHE_WRITES)
+    else {
         return false;
     };
-    let earlier = strands.extract_if(.., |strand| feeds(strand)).flat_map(|strand| strand.tasks);
-    let tasks = earlier.chain(own.tasks.iter().copied()).collect();
-    strands.push(FusedKernel { width: own.width, fit, tasks });
+    let earlier = kernels.extract_if(.., |kernel| feeds(kernel)).flat_map(|kernel| kernel.ops);
+    let ops = earlier.chain(own.ops.iter().copied()).collect();
+    kernels.push(FusedKernel { width: own.width, constraint, ops });
     true
 }

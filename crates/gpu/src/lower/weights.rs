@@ -6,10 +6,15 @@ use std::ops::Range;
 use guanaco_graph::{Matrix, Vector};
 use guanaco_quant::{Tensor, WeightType, codebook};
 
+use super::builder::MATVEC_ROWS;
+use super::sizes::MAX_GRID;
 use crate::Capabilities;
 
-/// A mat-vec workgroup takes at least four, and a grid is at most 65,535 wide.
-pub const MAX_SHARD_OUTPUTS: usize = 4 * 65_535;
+/// What a full grid of mat-vec workgroups computes at the least.
+pub const MAX_SHARD_OUTPUTS: usize = MATVEC_ROWS * MAX_GRID;
+
+/// What [`Device::map`](crate::Device::map) may add to a shard, in rounding it out to whole pages.
+const MAX_MAPPING_SLACK: usize = 128 << 10;
 
 /// Whole rows of a tensor, and whole experts if it has several.
 #[derive(Clone, Debug)]
@@ -36,7 +41,7 @@ impl Shard {
 /// The most bytes in a shard. The rest of a binding is for the memory pages around mapped weights.
 pub fn max_shard_bytes(capabilities: &Capabilities) -> usize {
     let binding = usize::try_from(capabilities.binding_bytes).unwrap_or(usize::MAX);
-    binding - (binding / 2).min(128 << 10)
+    binding - (binding / 2).min(MAX_MAPPING_SLACK)
 }
 
 /// The rows that a shard cannot split.
@@ -57,9 +62,9 @@ impl Shards {
         if first == self.0.len() {
             let unit = unit_rows(tensor);
             let fitting = max_shard_bytes(capabilities) / (unit * tensor.row_bytes());
-            let most = if unit == 1 { fitting.min(MAX_SHARD_OUTPUTS) } else { fitting };
+            let max_units = if unit == 1 { fitting.min(MAX_SHARD_OUTPUTS) } else { fitting };
             let units = tensor.rows() / unit;
-            let each = unit * units.div_ceil(units.div_ceil(most));
+            let each = unit * units.div_ceil(units.div_ceil(max_units));
             let ranges = (0..tensor.rows()).step_by(each).map(|start| start..tensor.rows().min(start + each));
             self.0.extend(ranges.map(|rows| Shard { tensor: tensor.clone(), rows }));
         }
@@ -96,7 +101,8 @@ fn codebook_bytes(ty: WeightType) -> Vec<u8> {
         IQ2_S => codebook::IQ2_S.concat(),
         IQ3_XXS => codebook::IQ3_XXS.concat(),
         IQ3_S => codebook::IQ3_S.concat(),
-        _ => vec![],
+        F32 | F16 | BF16 | Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0 | Q2_K | Q3_K
+        | Q4_K | Q5_K | Q6_K => vec![],
     }
 }
 

@@ -151,10 +151,10 @@ impl HostBlock {
         let caches = state_buffers
             .iter()
             .zip(&mut self.words)
-            .filter_map(|(state_buffer, words)| Some((state_buffer.record?, words)));
-        caches.flat_map(move |(record, words)| {
+            .filter_map(|(state_buffer, words)| Some((state_buffer.kv_layout?, words)));
+        caches.flat_map(move |(layout, words)| {
             let len = words.len() / PAGE_TOKENS;
-            words[position * len..][..len].chunks_mut(record.words()).map(move |head| (record, head))
+            words[position * len..][..len].chunks_mut(layout.words()).map(move |head| (layout, head))
         })
     }
 }

@@ -33,7 +33,7 @@ fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (St
 fn large_heads_and_quantised_caches_fit_an_rtx_card() {
     for cache in [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0] {
         for sizes in [[72, 40], [256, 256], [512, 512]] {
-            assert_eq!(attention(99, cache, sizes), ("attention_wide".into(), vec![]), "{cache:?} {sizes:?}");
+            assert_eq!(attention(99, cache, sizes), ("attention_mma".into(), vec![]), "{cache:?} {sizes:?}");
         }
     }
 }
@@ -49,12 +49,12 @@ fn scalar_attention_is_reported_once_where_there_is_a_better_kernel() {
             "{fallbacks:?}"
         );
     }
-    assert_eq!(attention(227, CacheType::F16, [576, 512]), ("attention_wide".into(), vec![]));
+    assert_eq!(attention(227, CacheType::F16, [576, 512]), ("attention_mma".into(), vec![]));
     assert_eq!(attention(48, CacheType::F16, [64, 64]), ("attention".into(), vec![]));
 }
 
 #[test]
-fn a_step_that_must_run_in_pieces_is_reported() {
+fn a_step_that_must_run_in_sub_batches_is_reported() {
     let gpu = Gpu::new(Recorder::new(DeviceKind::Discrete, 24 * GIB));
     let options = PlanOptions { max_tokens: 40_000, ..Default::default() };
     let plan = gpu.compile(&attention_only(64, 64), &options).unwrap();

@@ -1,4 +1,4 @@
-//! What plans of real models' sizes ask of a device, on one that only takes notes.
+//! What plans of real models' sizes ask of a device, on one that only records its calls.
 
 mod fallbacks;
 mod memory;

@@ -19,7 +19,7 @@ fn leave(device: &Recorder, bytes: u64) {
 #[test]
 fn whichever_allocation_fails_nothing_has_run_and_the_plan_goes_on() {
     let (graph, mut refused) = (attention_only(8, 8), std::collections::BTreeSet::new());
-    // The second span's page table outgrows the description, and that span is in the step's second piece.
+    // The second span's page table outgrows the metadata buffer, and that span is in the step's second sub-batch.
     let (small, large) = (batch(&graph, &[(0, 4)], 1), batch(&graph, &[(0, 1 << 15), (30_000_000, 1)], 1));
     let gpu = Gpu::new(Recorder { has_watchdog: false, ..Recorder::new(DeviceKind::Discrete, GIB) });
     let options = PlanOptions { max_tokens: large.tokens.len(), ..Default::default() };

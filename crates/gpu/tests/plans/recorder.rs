@@ -14,7 +14,7 @@ pub const GIB: u64 = 1 << 30;
 pub struct Dispatch {
     pub source: Arc<Source>,
     pub launch: Launch,
-    /// What its kernel reads from the step's description.
+    /// What its kernel reads from the step's metadata.
     pub origin: [u32; 2],
     pub segments: Range<u32>,
 }
@@ -158,7 +158,7 @@ impl Device for Recorder {
             uploads.iter().all(|upload| upload.offset + upload.bytes.len() as u64 <= upload.buffer.bytes)
         );
         assert!(uploads.iter().map(|upload| upload.bytes.len() as u64).sum::<u64>() <= stream.staging.bytes);
-        // The first upload is the description, or the words 8 to 11 of it.
+        // The first upload is the metadata, or the words 8 to 11 of it.
         if let Some(Upload { offset, bytes, .. }) = uploads.first() {
             stream.slice = bytemuck::pod_read_unaligned(&bytes[32 - *offset as usize..][..16]);
         }

@@ -22,14 +22,16 @@ fn flops(dispatch: &Dispatch, context: usize, tokens: usize) -> u64 {
     let workgroups: u64 = dispatch.launch.grid.iter().map(|&size| u64::from(size)).product();
     let constant = |name| constant(dispatch, name);
     let each = match dispatch.source.name.split(' ').next().unwrap() {
-        "tile" => 2 * constant("THREADS") * constant("TOKENS") * 32 * constant("GROUPS"),
+        "matmul_tile" => 2 * constant("THREADS") * constant("TOKENS") * 32 * constant("GROUPS"),
         "attention" => {
             let upto = |segment: u32| (u64::from(segment) * SEGMENT_POSITIONS).min(context as u64);
             let rows: u64 = dispatch.source.name.rsplit('x').next().unwrap().parse().unwrap();
             let positions = upto(dispatch.segments.end) - upto(dispatch.segments.start);
             4 * constant("VALUE_SIZE") * constant("HEADS") * rows * positions
         }
-        "scan" => 6 * constant("SIZE") * constant("THREADS") / constant("TEAM") * tokens as u64,
+        "scan" => {
+            6 * constant("STATE_SIZE") * constant("THREADS") / constant("THREADS_PER_CHANNEL") * tokens as u64
+        }
         _ => 0,
     };
     workgroups * each
@@ -45,7 +47,7 @@ fn submit(device: Recorder, graph: &Graph, spans: &[(usize, usize)], outputs: us
     submissions
 }
 
-/// For each call, its count of workgroups in each of the first segments, and the corner that they reach.
+/// For each dispatch, its count of workgroups in each of the first segments, and the corner that they reach.
 fn coverage(submissions: &[Vec<Dispatch>]) -> BTreeMap<usize, ([u32; 32], [u32; 2])> {
     let mut covered = BTreeMap::<_, ([u32; 32], [u32; 2])>::new();
     for Dispatch { launch, origin, segments, .. } in submissions.iter().flatten() {
@@ -83,7 +85,7 @@ fn assert_bounded(graph: &Graph, (position, tokens): (usize, usize), outputs: us
 }
 
 #[test]
-fn a_prompt_for_an_8b_model_is_cut_into_submissions_of_bounded_work() {
+fn prefill_for_an_8b_model_is_cut_into_submissions_of_bounded_work() {
     assert!((7000..7400).contains(&assert_bounded(&eight_billion(None), (0, 512), 1)));
 }
 

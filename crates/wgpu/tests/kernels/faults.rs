@@ -97,11 +97,14 @@ fn a_wrong_a_missing_and_a_stray_write_are_each_caught() {
     let matmuls: Vec<_> =
         cases(Tier::Smoke, 1).into_iter().filter(|case| case.op == "MatMul").take(2).collect();
     let check = |edit| failures(&Gpu::new(Planted { real: device(), edit }), &matmuls).join("\n");
-    assert_eq!(check(["job.scale * sum", "sum * job.scale"]), "");
+    assert_eq!(check(["block.scale * sum", "sum * block.scale"]), "");
     for (edit, symptom) in [
-        (["job.scale * sum", "job.scale * sum * 1.01"], ", expected "),
-        (["if output < job.outputs", "if output + 1u < job.outputs"], "NaN"),
-        (["if output < job.outputs {", "if output < job.outputs { put(job.out - 1u, 0.0);"], "wrote outside"),
+        (["block.scale * sum", "block.scale * sum * 1.01"], ", expected "),
+        (["if output < block.outputs", "if output + 1u < block.outputs"], "NaN"),
+        (
+            ["if output < block.outputs {", "if output < block.outputs { store_f32(block.out - 1u, 0.0);"],
+            "wrote outside",
+        ),
     ] {
         let report = check(edit);
         assert!(report.contains(symptom), "{edit:?} gave {report:?}");

@@ -1,162 +1,193 @@
-//! Spells out each strand's tasks as the steps of `row_step.wgsl`.
+//! Writes the body of each fused kernel, as calls of the functions in `fused_ops.wgsl`.
 
 use std::collections::HashMap;
 
-use guanaco_graph::{Binary, Gate, Op, Pairing, Rows, Unary, Value, Vector};
+use guanaco_graph::{Binary, Gate, Norm, NormKind, Op, Pairing, Rope, Rows, Unary, Value, Vector};
 
-use super::{DispatchBuilder, record};
-use crate::kernel::{TemplateParams, params};
+use super::{DispatchBuilder, kv_layout};
+use crate::kernel::{TemplateParam, TemplateParams, params};
 use crate::lower::arena::routing_shape;
 use crate::lower::cost::BYTE_FLOPS;
 use crate::lower::dispatch::{Access, Grid, KernelArgs, Resource};
 use crate::lower::fusion::{FusedKernel, FusedOp};
 use crate::lower::matmul_input::InputLayout;
 use crate::lower::schedule::ScratchBuffer;
+use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, SOFTMAX_STATS, threads_for};
 
 impl DispatchBuilder<'_> {
-    pub(super) fn rows(&mut self, rows: Rows, strands: &[FusedKernel]) {
-        let (mut args, mut first, mut exchanged) = (KernelArgs::default(), 0, 1);
-        let (mut described, mut flops) = (vec![], 0);
-        for strand in strands {
-            let registers = HashMap::new();
-            let mut writer = Writer { builder: self, args: &mut args, strand, steps: vec![], registers };
-            exchanged = exchanged.max(writer.write());
-            flops = flops.max(4 * BYTE_FLOPS * strand.segment() * writer.steps.len());
-            described.push(params! {
-                steps: writer.steps,
-                first,
-                width: strand.width,
-                run: strand.run(),
-                segment: strand.segment(),
-                pieces: strand.run().div_ceil(strand.segment()),
-                segments: strand.segments(),
+    pub(super) fn fused(&mut self, rows: Rows, kernels: &[FusedKernel]) {
+        let longest = kernels.iter().map(FusedKernel::segment).max().unwrap_or(1);
+        let threads = threads_for(longest.div_ceil(4));
+        let (mut args, mut kv_writes, mut bodies) = (KernelArgs::default(), vec![], vec![]);
+        // WGSL has no empty arrays, so shared memory has at least one float.
+        let (mut workgroups, mut flops, mut shared_floats) = (0, 0, 1);
+        for kernel in kernels {
+            let mut writer = BodyWriter {
+                builder: self,
+                args: &mut args,
+                kv_writes: &mut kv_writes,
+                shared_floats: &mut shared_floats,
+                kernel,
+                chunks: kernel.segment().div_ceil(4 * threads),
+                statements: vec![],
+                op_count: 0,
+                registers: HashMap::new(),
+            };
+            writer.write();
+            // As if each op moved the whole segment through memory.
+            flops = flops.max(F32_BYTES * BYTE_FLOPS * kernel.segment() * writer.op_count);
+            bodies.push(params! {
+                body: writer.statements.into_iter().map(TemplateParam::from).collect::<Vec<_>>(),
+                first: workgroups,
+                run: kernel.run(),
+                segment: kernel.segment(),
+                segments_per_run: kernel.segments_per_run(),
+                segments: kernel.segments(),
             });
-            first += strand.segments();
+            workgroups += kernel.segments();
         }
-        let widest = strands.iter().map(FusedKernel::segment).max().unwrap_or(1);
-        let threads = widest.div_ceil(4).next_power_of_two().clamp(32, 256);
-        let mut name = String::from("rows");
-        for task in strands.iter().flat_map(|strand| &strand.tasks) {
-            if let FusedOp::Node(node) = task
+        let mut name = String::from("fused");
+        for op in kernels.iter().flat_map(|kernel| &kernel.ops) {
+            if let FusedOp::Node(node) = op
                 && !name.contains(self.node(*node).op.name())
             {
                 name += &format!(" {}", self.node(*node).op.name());
             }
         }
-        let params = params! { strands: described, exchanged, outputs: rows == Rows::Outputs };
-        self.finish(args, name, threads, params, Grid::per_row(rows, first, flops));
+        let params = params! {
+            kernels: bodies,
+            kv_writes,
+            shared_floats,
+            rows_are_outputs: rows == Rows::Outputs,
+            has_int8_inputs: self.capabilities.int8_dot,
+            has_input_scales: self.capabilities.needs_input_scales(),
+        };
+        self.finish(args, name, threads, params, Grid::per_row(rows, workgroups, flops));
     }
 }
 
-/// The prefix of the names of the vectors that hold one value's segment.
+/// Stands for a chunk's index in WGSL that is written once for each chunk, as in `chunk#`.
+const CHUNK_INDEX: char = '#';
+
+/// The name of the vec4s that hold a thread's part of one value, such as `r3_#`.
 type Register = String;
 
-struct Writer<'a, 'b> {
+struct BodyWriter<'a, 'b> {
     builder: &'a mut DispatchBuilder<'b>,
     args: &'a mut KernelArgs,
-    strand: &'a FusedKernel,
-    steps: Vec<TemplateParams>,
+    kv_writes: &'a mut Vec<TemplateParams>,
+    shared_floats: &'a mut usize,
+    kernel: &'a FusedKernel,
+    /// How many vec4s of the segment each thread holds.
+    chunks: usize,
+    statements: Vec<String>,
+    op_count: usize,
     registers: HashMap<Value, Register>,
 }
 
-impl Writer<'_, '_> {
-    /// Returns how many floats of shared memory the strand needs.
-    fn write(&mut self) -> usize {
+impl BodyWriter<'_, '_> {
+    fn write(&mut self) {
+        let chunk_at = if self.is_aligned() { "aligned_chunk_at" } else { "chunk_at" };
+        self.emit_per_chunk(format!("let chunk# = {chunk_at}(segment, #u);"));
         // Stores come last, because a compiler may not move a load past one.
-        let (nodes, sinks): (Vec<FusedOp>, Vec<FusedOp>) =
-            self.strand.tasks.iter().partition(|task| matches!(task, FusedOp::Node(_)));
-        let mut exchanges = false;
-        for node in nodes.iter().map(|task| task.subject()) {
-            exchanges |= matches!(self.builder.node(node).op, Op::Rope { .. });
+        let (nodes, writes): (Vec<FusedOp>, Vec<FusedOp>) =
+            self.kernel.ops.iter().partition(|op| matches!(op, FusedOp::Node(_)));
+        for node in nodes.iter().map(|op| op.value()) {
             let register = self.compute(node);
             self.registers.insert(node, register);
         }
-        for task in sinks.into_iter().chain(nodes) {
-            exchanges |= matches!(task, FusedOp::Cache(..));
-            self.sink(task);
-        }
-        if exchanges { self.strand.segment().next_multiple_of(32) } else { 0 }
+        writes.into_iter().chain(nodes).for_each(|op| self.store(op));
     }
 
-    fn step(&mut self, op: &str, params: TemplateParams) -> Register {
-        let y = format!("r{}_", self.steps.len());
-        self.steps.push([params! { op, y: y.clone() }, params].concat());
+    /// Whether every segment is whole vec4s.
+    fn is_aligned(&self) -> bool {
+        self.kernel.run().is_multiple_of(4)
+    }
+
+    fn per_chunk(&self, wgsl: &str) -> Vec<String> {
+        (0..self.chunks).map(|chunk| wgsl.replace(CHUNK_INDEX, &chunk.to_string())).collect()
+    }
+
+    fn emit(&mut self, statement: impl Into<String>) {
+        self.statements.push(statement.into());
+    }
+
+    fn emit_per_chunk(&mut self, statement: String) {
+        self.statements.extend(self.per_chunk(&statement));
+    }
+
+    /// Counts an op, and names its result.
+    fn next_register(&mut self) -> Register {
+        self.op_count += 1;
+        format!("r{}_#", self.op_count)
+    }
+
+    fn define(&mut self, expression: String) -> Register {
+        let y = self.next_register();
+        self.emit_per_chunk(format!("let {y} = {expression};"));
         y
     }
 
-    fn gather(&mut self, op: &str, x: Value, first: usize, params: TemplateParams) -> Register {
-        let view = self.builder.view(self.args, x, first);
-        self.step(op, [view, params].concat())
+    /// The address of `x` at this row and column.
+    fn address(&mut self, x: Value, row: &str, column: usize) -> String {
+        let [base, stride] = self.builder.base_and_stride(self.args, x, column);
+        format!("{base} + {row} * {stride}")
     }
 
+    fn start(&mut self, buffer: ScratchBuffer) -> String {
+        self.args.uint(self.builder.start(buffer))
+    }
+
+    fn constant(&mut self, vector: &Vector) -> String {
+        self.args.uint(self.builder.tables.constants.vector(vector))
+    }
+
+    /// Loads it, unless it is already in registers.
     fn input(&mut self, x: Value) -> Register {
         if let Some(register) = self.registers.get(&x) {
             return register.clone();
         }
-        let is_row = self.builder.width(x) == self.strand.width;
         let (source, column) = self.builder.schedule.source(x);
         let is_aligned = column.is_multiple_of(4) && self.builder.width(source).is_multiple_of(4);
-        let register = self.gather(if is_row { "load" } else { "broadcast" }, x, 0, params! { is_aligned });
+        let at = self.address(x, "row", 0);
+        let register = self.define(if self.builder.width(x) != self.kernel.width {
+            format!("vec4(load_f32({at}))")
+        } else if is_aligned && self.is_aligned() {
+            format!("load_row_aligned({at}, chunk#)")
+        } else {
+            format!("load_row({at}, chunk#)")
+        });
         self.registers.insert(x, register.clone());
         register
     }
 
-    fn unary(&mut self, a: Register, function: Unary) -> Register {
-        let (function, parameter) = match function {
-            Unary::Scale(factor) => ("Scale".into(), factor),
-            Unary::Softcap(cap) => ("Softcap".into(), cap),
-            plain => (format!("{plain:?}"), 0.0),
-        };
-        let parameter = self.args.float(parameter);
-        self.step("unary", params! { a, function, parameter })
-    }
-
-    fn binary(&mut self, a: Register, b: Register, function: Binary) -> Register {
-        self.step("binary", params! { a, b, sign: if function == Binary::Add { "+" } else { "*" } })
-    }
-
-    fn with_vector(&mut self, a: Register, vector: &Vector, function: Binary) -> Register {
-        let at = self.args.arg(self.builder.tables.constants.vector(vector));
-        let b = self.step("vector", params! { at, repeats: vector.len() < self.strand.width });
-        self.binary(a, b, function)
+    /// Puts the segment in shared memory.
+    fn share(&mut self, x: &Register) {
+        *self.shared_floats = self.kernel.segment().next_multiple_of(GROUP_SIZE).max(*self.shared_floats);
+        self.emit("workgroupBarrier();");
+        self.emit_per_chunk(format!("share(segment, chunk#, {x});"));
+        self.emit("workgroupBarrier();");
     }
 
     fn compute(&mut self, node: Value) -> Register {
         let (op, graph) = (&self.builder.node(node).op, self.builder.graph);
-        let (aligned, _) = FusedOp::Node(node).inputs(graph);
-        let a = aligned.first().map(|&x| self.input(x)).unwrap_or_default();
+        let (elementwise, _) = FusedOp::Node(node).inputs(graph);
+        let a = elementwise.first().map(|&x| self.input(x)).unwrap_or_default();
         match *op {
-            Op::Norm { ref norm, .. } => {
-                let params =
-                    params! { a, kind: format!("{:?}", norm.kind), epsilon: self.args.float(norm.epsilon) };
-                let normed = self.step("norm", params);
-                let affine = [(&norm.weight, Binary::Mul), (&norm.bias, Binary::Add)];
-                affine.into_iter().fold(normed, |y, (vector, function)| match vector {
-                    Some(vector) => self.with_vector(y, vector, function),
-                    None => y,
-                })
-            }
-            Op::Rope { ref rope, .. } => {
-                let at = self.args.arg(self.builder.tables.per_row.first_angle(rope));
-                let adjacent = rope.pairing == Pairing::Adjacent;
-                self.step("rope", params! { a, at, adjacent, pairs: rope.frequencies.len() })
-            }
+            Op::Norm { ref norm, .. } => self.norm(a, norm),
+            Op::Rope { ref rope, .. } => self.rope(a, rope),
             Op::Attention(ref op) => {
-                let sinks = op.sinks.as_ref().map(|sinks| self.builder.tables.constants.vector(sinks));
-                let params = params! {
-                    at: self.args.arg(self.builder.start(ScratchBuffer::AttentionSplits(node))),
-                    size: graph.caches()[op.cache.0].value_size,
-                    sinks: sinks.map(|at| self.args.arg(at)),
-                };
-                self.step("merge", params)
+                self.merge_splits(node, graph.caches()[op.cache.0].value_size, op.sinks.as_ref())
             }
-            Op::Combine { x, routing } => {
-                let top_k = routing_shape(graph, routing).1;
-                let routing = self.args.arg(self.builder.start(ScratchBuffer::Value(routing)));
-                self.gather("combine", x, 0, params! { top_k, routing })
+            Op::Combine { x, routing } => self.combine(x, routing),
+            Op::Slice { x, group, start, len } => {
+                let at = self.address(x, "row", start);
+                self.define(format!("load_slice({at}, chunk#, {len}u, {group}u)"))
             }
-            Op::Slice { x, group, start, len } => self.gather("slice", x, start, params! { group, len }),
-            Op::SelectOutputs { x } => self.gather("select", x, 0, vec![]),
+            Op::SelectOutputs { x } => {
+                let at = self.address(x, "row_of_output(row)", 0);
+                self.define(format!("load_row({at}, chunk#)"))
+            }
             Op::Unary { function, .. } => self.unary(a, function),
             Op::Binary { b, function, .. } => {
                 let b = self.input(b);
@@ -169,44 +200,148 @@ impl Writer<'_, '_> {
             }
             Op::Gated { up, function: Gate::Clamped { alpha, limit }, .. } => {
                 let (b, alpha, limit) = (self.input(up), self.args.float(alpha), self.args.float(limit));
-                self.step("clamped_gate", params! { a, b, alpha, limit })
+                self.define(format!("clamped_swiglu({a}, {b}, {alpha}, {limit})"))
             }
             Op::Embed { .. }
             | Op::MatMul { .. }
             | Op::Route { .. }
             | Op::ExpertMatMul { .. }
             | Op::Recurrent { .. }
-            | Op::Import { .. } => unreachable!("{} is never in a strand", op.name()),
+            | Op::Import { .. } => unreachable!("{} is never fused", op.name()),
         }
     }
 
-    fn sink(&mut self, task: FusedOp) {
-        let a = self.input(task.subject());
-        let Self { builder, args, .. } = self;
-        let (op, params) = match task {
-            FusedOp::Node(node) => match builder.layout.places.get(&ScratchBuffer::Value(node)) {
-                Some(place) => ("store", params! { a, base: args.arg(place.start) }),
-                None => return,
-            },
-            FusedOp::Cache(_, cache, half) => {
-                let buffer = format!("cache{}", args.buffer_count());
-                args.bind(&buffer, Access::WriteWords, Resource::Cache(cache, half));
-                let record = record(builder.graph.caches()[cache.0], half, builder.options).params();
-                ("cache", params! { a, buffer, record, pool: args.arg(builder.graph.pool_of(cache)) })
-            }
-            FusedOp::Stage(staged) => {
-                args.bind("staged", Access::WriteWords, Resource::MatMulInputs);
-                let operand = InputLayout::new(staged.inputs, builder.capabilities).params();
-                (
-                    "stage",
-                    params! { a, operand, at: args.arg(builder.start(ScratchBuffer::MatMulInput(staged))) },
-                )
-            }
-            FusedOp::Check(node) => {
-                args.bind("flags", Access::Atomic, Resource::Flags);
-                ("check", params! { a, node: args.arg(node.0) })
-            }
+    fn unary(&mut self, x: Register, function: Unary) -> Register {
+        let expression = match function {
+            Unary::Scale(factor) => format!("{x} * {}", self.args.float(factor)),
+            Unary::Silu => format!("silu({x})"),
+            Unary::Gelu => format!("gelu({x})"),
+            Unary::GeluErf => format!("gelu_erf({x})"),
+            Unary::ReluSquared => format!("relu_squared({x})"),
+            Unary::Sigmoid => format!("sigmoid({x})"),
+            Unary::Tanh => format!("safe_tanh({x})"),
+            Unary::Exp => format!("exp_keep_nan({x})"),
+            Unary::Softplus => format!("softplus({x})"),
+            Unary::Softcap(cap) => format!("softcap({x}, {})", self.args.float(cap)),
         };
-        self.step(op, params);
+        self.define(expression)
+    }
+
+    fn binary(&mut self, a: Register, b: Register, function: Binary) -> Register {
+        self.define(match function {
+            Binary::Add => format!("{a} + {b}"),
+            Binary::Mul => format!("{a} * {b}"),
+        })
+    }
+
+    fn with_vector(&mut self, a: Register, vector: &Vector, function: Binary) -> Register {
+        let at = self.constant(vector);
+        // A norm's weights may be one group's, which every group shares.
+        let index = if vector.len() < self.kernel.width { "in_segment" } else { "in_row" };
+        let b = self.define(format!("gather_constants({at} + chunk#.{index})"));
+        self.binary(a, b, function)
+    }
+
+    fn norm(&mut self, mut x: Register, norm: &Norm) -> Register {
+        let (is_centred, count) = match norm.kind {
+            NormKind::Rms => (false, norm.group),
+            NormKind::Layer => (true, norm.group),
+            NormKind::L2 => (false, 1),
+        };
+        let (mut y, epsilon) = (self.next_register(), self.args.float(norm.epsilon));
+        let [mean, factor] = ["mean", "factor"].map(|name| y.replace(CHUNK_INDEX, name));
+        let thread_sum = |this: &Self, x: &str| {
+            format!("0.0 + {}", this.per_chunk(&format!("chunk_sum({x}, chunk#)")).join(" + "))
+        };
+        if is_centred {
+            self.emit(format!("let {mean} = segment_mean({}, {count}.0);", thread_sum(self, &x)));
+            self.emit_per_chunk(format!("let centred_{y} = {x} - {mean};"));
+            x = format!("centred_{y}");
+        }
+        let squares = thread_sum(self, &format!("{x} * {x}"));
+        self.emit(format!("let {factor} = inverse_rms({squares}, {count}.0, {epsilon});"));
+        self.emit_per_chunk(format!("let {y} = {x} * {factor};"));
+        for (vector, function) in [(&norm.weight, Binary::Mul), (&norm.bias, Binary::Add)] {
+            if let Some(vector) = vector {
+                y = self.with_vector(y, vector, function);
+            }
+        }
+        y
+    }
+
+    fn rope(&mut self, x: Register, rope: &Rope) -> Register {
+        let function = match rope.pairing {
+            Pairing::Adjacent => "rope_adjacent",
+            Pairing::Halves => "rope_halves",
+        };
+        let (at, pairs) =
+            (self.args.uint(self.builder.tables.per_row.first_angle(rope)), rope.frequencies.len());
+        self.share(&x);
+        self.define(format!("{function}({x}, chunk#, angles_of(row) + {at}, {pairs}u)"))
+    }
+
+    fn merge_splits(&mut self, node: Value, head_size: usize, sinks: Option<&Vector>) -> Register {
+        let stride = self.kernel.width / head_size * (head_size + SOFTMAX_STATS);
+        let at = self.start(ScratchBuffer::AttentionSplits(node));
+        // Where a vec4 is within one head, that head's statistics load once and not four times.
+        let swizzle = if head_size.is_multiple_of(4) && self.is_aligned() { ".xxxx" } else { "" };
+        let head = format!("chunk#.in_row{swizzle} / {head_size}u");
+        let sink = match sinks {
+            Some(sinks) => format!("gather_constants({} + {head}), 1.0", self.constant(sinks)),
+            None => "vec4(LOWEST), 0.0".into(),
+        };
+        let row = format!("{at} + row * split_count() * {stride}u");
+        self.define(format!("merge_splits({row}, chunk#, {head}, {head_size}u, {stride}u, {sink})"))
+    }
+
+    /// One loop serves all chunks, so that each expert's weight loads once.
+    fn combine(&mut self, x: Value, routing: Value) -> Register {
+        let (top_k, width) = (routing_shape(self.builder.graph, routing).1, self.kernel.width);
+        let routing = self.start(ScratchBuffer::Value(routing));
+        let (at, y) = (self.address(x, "row", 0), self.next_register());
+        self.emit_per_chunk(format!("var {y} = vec4(0.0);"));
+        self.emit(format!("for (var choice = 0u; choice < {top_k}u; choice++) {{"));
+        self.emit(format!("    let weight = expert_weight({routing}, row * {top_k}u + choice);"));
+        self.emit_per_chunk(format!("    {y} += weight * load_row({at} + choice * {width}u, chunk#);"));
+        self.emit("}");
+        y
+    }
+
+    fn store(&mut self, op: FusedOp) {
+        let (x, width) = (self.input(op.value()), self.kernel.width);
+        match op {
+            FusedOp::Node(node) => {
+                // A value that only this kernel reads has no memory.
+                let Some(place) = self.builder.layout.places.get(&ScratchBuffer::Value(node)) else { return };
+                let at = self.args.uint(place.start);
+                let function = if self.is_aligned() { "store_row_aligned" } else { "store_row" };
+                self.emit_per_chunk(format!("{function}({at} + row * {width}u, chunk#, {x});"));
+            }
+            FusedOp::WriteKv(_, cache, part) => {
+                let (graph, buffer) = (self.builder.graph, format!("cache{}", self.args.buffer_count()));
+                self.args.bind(&buffer, Access::WriteWords, Resource::Cache(cache, part));
+                let (pool, heads) = (self.args.uint(graph.pool_of(cache)), self.kernel.segments());
+                self.share(&x);
+                self.emit(format!("write_{buffer}(kv_position(row, {pool}) * {heads}u + segment.run);"));
+                let kv = kv_layout(graph.caches()[cache.0], part, self.builder.options).params();
+                self.kv_writes.push(params! { buffer, kv });
+            }
+            FusedOp::WriteMatMulInput(input) => {
+                self.args.bind("matmul_inputs", Access::WriteWords, Resource::MatMulInputs);
+                let at = self.start(ScratchBuffer::MatMulInput(input));
+                let layout = InputLayout::new(input.inputs, self.builder.capabilities);
+                let fields = [layout.inputs, layout.words(), layout.int8_at(), layout.scales_at()];
+                let fields = fields.map(|field| format!("{field}u")).join(", ");
+                self.emit_per_chunk(format!(
+                    "store_matmul_input({at}, row * {width}u, InputLayout({fields}), segment, chunk#, {x});"
+                ));
+            }
+            FusedOp::CheckFinite(node) => {
+                self.args.bind("flags", Access::Atomic, Resource::Flags);
+                let node = self.args.uint(node.0);
+                self.emit_per_chunk(format!("check_finite(row, {node}, {x});"));
+            }
+        }
+        self.op_count += 1;
     }
 }

@@ -1,4 +1,5 @@
-//! Calls that read large weights: products, the grouping that routed ones need, and lookups.
+//! The dispatches that read large weights: matmuls, the grouping that experts' matmuls need, and
+//! embedding lookups.
 
 use guanaco_graph::{Matrix, Op, Rows, Value};
 use guanaco_quant::WeightType;
@@ -6,35 +7,69 @@ use guanaco_quant::WeightType;
 use super::DispatchBuilder;
 use crate::kernel::{TemplateParam, TemplateParams, params};
 use crate::lower::arena::{max_expert_tiles, routing_shape};
-use crate::lower::cost::{BYTE_FLOPS, Cost, WIDE_SPEEDUP};
+use crate::lower::cost::{BYTE_FLOPS, Cost, MMA_SPEEDUP};
 use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
 use crate::lower::matmul_input::InputLayout;
 use crate::lower::schedule::{MatMulInput, ScratchBuffer};
+use crate::lower::sizes::{
+    F16_BYTES, F16_ROW_PADDING, F32_BYTES, GROUP_SIZE, MAX_GRID, MAX_THREADS, MMA_SIZE, WARP, threads_for,
+};
 use crate::lower::weights::family;
+use crate::metadata::count_field;
 
-/// Pairs in one expert's tile.
-pub const EXPERT_TILE: usize = 32;
-const DENSE_TILE: usize = 64;
-const THREADS: usize = 128;
-/// Tokens in a wide tile. Few rows take the smaller one, which gives more workgroups.
-const WIDE_TILES: [usize; 2] = [32, 128];
-const MOST_SMALL_WIDE_ROWS: usize = 96;
+/// In a workgroup of every kernel but the tensor cores'.
+const THREADS: usize = 4 * WARP;
+/// In a tile. One thread dequantises each output's weights, or with tensor cores two do.
+const TILE_OUTPUTS: usize = THREADS;
+/// The weight rows that a mat-vec's thread works on, as the components of a vec4.
+pub const MATVEC_ROWS: usize = 4;
+/// The tokens that share a mat-vec's weights, if there are several. Each takes a vec4 of registers.
+const MATVEC_TOKENS: usize = 4;
 /// Above this many tokens, tiles take over from mat-vecs.
-const MOST_MATVEC_ROWS: usize = 16;
-/// Each takes a binding.
-const MOST_PARTS: usize = 4;
+const MAX_MATVEC_BATCH: usize = 16;
+/// Tokens in a tile. The f32 kernel then has 8 x 8 sums in each thread's registers.
+const TILE_TOKENS: usize = 64;
+/// Pairs in one expert's tile. An expert gets few of a batch's tokens, so its tile is smaller.
+pub const EXPERT_TILE: usize = 32;
+/// A listed tile is its expert, its first pair and its count of pairs.
+const EXPERT_TILE_WORDS: usize = 3;
+/// Every device has 8 storage bindings, and 4 are for metadata, activations, constants and inputs.
+const MAX_SHARDS: usize = 8 - 4;
 
-/// One part of one of a phase's matrices.
-struct Piece<'a> {
+/// Tokens in a tile on tensor cores: for small batches, where that gives more workgroups, and others.
+const MMA_TILE_TOKENS: [usize; 2] = [2 * MMA_SIZE, 8 * MMA_SIZE];
+/// Up to here, small tiles cover fewer rows than one large tile would.
+const MAX_SMALL_MMA_BATCH: usize = MMA_TILE_TOKENS[1] - MMA_TILE_TOKENS[0];
+/// The groups of inputs in a stage of `matmul_tile_mma.wgsl`, so that each thread dequantises one.
+pub const MMA_STAGE_GROUPS: usize = MAX_THREADS / TILE_OUTPUTS;
+/// A warp stores 8 consecutive sums in each row at a time, so rows start 8 banks apart.
+const MMA_SUM_PADDING: usize = 8;
+/// What `matmul_tile_mma.wgsl` takes with its larger tile, which is 90 KiB.
+pub const MMA_SHARED_BYTES: usize = {
+    let (tokens, stride) = (MMA_TILE_TOKENS[1], MMA_STAGE_GROUPS * GROUP_SIZE + F16_ROW_PADDING);
+    let double_buffered_tiles = 2 * (TILE_OUTPUTS + tokens) * stride;
+    let sum_tile = 2 * MMA_SIZE * (TILE_OUTPUTS + MMA_SUM_PADDING);
+    let pairs_and_scales = 2 * tokens;
+    F16_BYTES * double_buffered_tiles + F32_BYTES * (sum_tile + pairs_and_scales)
+};
+
+/// The words of a routing's list of tiles, after which its sorted pairs follow.
+pub fn expert_tile_list_words(pairs: usize, experts: usize) -> usize {
+    1 + EXPERT_TILE_WORDS * max_expert_tiles(pairs, experts)
+}
+
+/// One shard of one of a phase's matrices.
+struct MatrixShard<'a> {
     result: Value,
     matrix: &'a Matrix,
-    part: usize,
+    /// Among the program's shards.
+    index: usize,
     outputs: usize,
 }
 
-impl Piece<'_> {
+impl MatrixShard<'_> {
     /// F32 weights are routers and the like, whose results should not depend on the batch.
-    fn suits_matrices(&self) -> bool {
+    fn allows_f16(&self) -> bool {
         self.matrix.tensor.ty() != WeightType::F32
     }
 }
@@ -43,7 +78,7 @@ impl Piece<'_> {
 enum Form {
     MatVec,
     Tile,
-    WideTile,
+    MmaTile,
 }
 
 struct Variant {
@@ -53,38 +88,33 @@ struct Variant {
     grid: Grid,
 }
 
-/// What `batch` holds the count of these rows in.
-fn count_field(rows: Rows) -> usize {
-    usize::from(rows == Rows::Outputs)
-}
-
 impl<'a> DispatchBuilder<'a> {
-    pub(super) fn products(&mut self, staged: MatMulInput, routing: Option<Value>, results: &[Value]) {
-        let mut pieces = vec![];
+    pub(super) fn matmuls(&mut self, input: MatMulInput, routing: Option<Value>, results: &[Value]) {
+        let mut shards = vec![];
         for &result in results {
             let (Op::MatMul { matrix, .. } | Op::ExpertMatMul { matrix, .. }) = &self.node(result).op else {
                 continue;
             };
-            for part in self.tables.shards.of(&matrix.tensor, self.capabilities) {
-                let outputs = self.tables.shards.0[part].rows.len().min(matrix.outputs());
-                pieces.push(Piece { result, matrix, part, outputs });
+            for index in self.tables.shards.of(&matrix.tensor, self.capabilities) {
+                let outputs = self.tables.shards.0[index].rows.len().min(matrix.outputs());
+                shards.push(MatrixShard { result, matrix, index, outputs });
             }
         }
-        let rows = self.node(staged.x).rows;
+        let rows = self.node(input.x).rows;
         let variant = |form, tokens, range, height| {
             let grid = Grid { when: Condition::Rows(range), height, ..Grid::per_row(rows, 0, 0) };
             Variant { form, tokens, grid }
         };
-        let tiled = routing.map_or(MOST_MATVEC_ROWS + 1, |routing| self.grouped_from(routing));
+        let tiled = routing.map_or(MAX_MATVEC_BATCH + 1, |routing| self.min_expert_tile_batch(routing));
         let variants = match routing {
             None => {
                 let dense = |form, tokens, range| variant(form, tokens, range, Height::Blocks(tokens));
                 vec![
                     variant(Form::MatVec, 1, 1..=1, Height::One),
-                    dense(Form::MatVec, 4, 2..=tiled - 1),
-                    dense(Form::Tile, DENSE_TILE, tiled..=usize::MAX),
-                    dense(Form::WideTile, WIDE_TILES[0], tiled..=MOST_SMALL_WIDE_ROWS),
-                    dense(Form::WideTile, WIDE_TILES[1], MOST_SMALL_WIDE_ROWS + 1..=usize::MAX),
+                    dense(Form::MatVec, MATVEC_TOKENS, 2..=tiled - 1),
+                    dense(Form::Tile, TILE_TOKENS, tiled..=usize::MAX),
+                    dense(Form::MmaTile, MMA_TILE_TOKENS[0], tiled..=MAX_SMALL_MMA_BATCH),
+                    dense(Form::MmaTile, MMA_TILE_TOKENS[1], MAX_SMALL_MMA_BATCH + 1..=usize::MAX),
                 ]
             }
             Some(routing) => {
@@ -92,205 +122,217 @@ impl<'a> DispatchBuilder<'a> {
                 let tile =
                     |form| variant(form, EXPERT_TILE, tiled..=usize::MAX, Height::Tiles { top_k, experts });
                 let few = variant(Form::MatVec, 1, 1..=tiled - 1, Height::Pairs { top_k });
-                vec![few, tile(Form::Tile), tile(Form::WideTile)]
+                vec![few, tile(Form::Tile), tile(Form::MmaTile)]
             }
         };
-        let is_wide = self.capabilities.is_wide();
+        let uses_mma = self.capabilities.suits_mma();
         let tile_of =
-            |piece: &Piece| if is_wide && piece.suits_matrices() { Form::WideTile } else { Form::Tile };
-        if pieces.iter().any(|piece| tile_of(piece) == Form::WideTile) {
-            self.narrow(staged, rows, Condition::Rows(tiled..=usize::MAX));
+            |shard: &MatrixShard| if uses_mma && shard.allows_f16() { Form::MmaTile } else { Form::Tile };
+        if shards.iter().any(|shard| tile_of(shard) == Form::MmaTile) {
+            self.convert_f16(input, rows, Condition::Rows(tiled..=usize::MAX));
         }
         for variant in variants {
-            let takes = |piece: &&Piece| [Form::MatVec, tile_of(piece)].contains(&variant.form);
-            self.product_variant(staged, routing, &pieces.iter().filter(takes).collect::<Vec<_>>(), &variant);
+            let takes = |shard: &&MatrixShard| [Form::MatVec, tile_of(shard)].contains(&variant.form);
+            self.matmul_variant(input, routing, &shards.iter().filter(takes).collect::<Vec<_>>(), &variant);
         }
     }
 
-    fn narrow(&mut self, staged: MatMulInput, rows: Rows, when: Condition) {
-        let (mut args, width) = (KernelArgs::default(), self.width(staged.x) / staged.inputs);
-        args.bind("staged", Access::WriteWords, Resource::MatMulInputs);
-        let operand = InputLayout::new(staged.inputs, self.capabilities);
+    fn convert_f16(&mut self, input: MatMulInput, rows: Rows, when: Condition) {
+        let (mut args, width) = (KernelArgs::default(), self.width(input.x) / input.inputs);
+        args.bind("matmul_inputs", Access::WriteWords, Resource::MatMulInputs);
+        let layout = InputLayout::new(input.inputs, self.capabilities);
         let params = params! {
-            operand: operand.params(),
-            x: args.arg(self.start(ScratchBuffer::MatMulInput(staged)) / 4),
-            per_row: args.arg(width),
+            input: layout.params(),
+            x: args.uint(self.start(ScratchBuffer::MatMulInput(input)) / 4),
+            inputs_per_row: args.uint(width),
         };
-        let threads = (4 * operand.groups()).next_power_of_two().clamp(32, 256);
-        let grid = Grid { when, ..Grid::per_row(rows, width, 4 * BYTE_FLOPS * operand.words()) };
-        self.finish(args, "narrow".into(), threads, params, grid);
+        let threads = threads_for(layout.groups() * GROUP_SIZE / 8);
+        let grid = Grid { when, ..Grid::per_row(rows, width, F32_BYTES * BYTE_FLOPS * layout.words()) };
+        self.finish(args, "convert_f16".into(), threads, params, grid);
     }
 
-    /// The row count from which experts meet enough tokens each to be worth a tile.
-    fn grouped_from(&self, routing: Value) -> usize {
+    /// The batch size from which experts use tiles: where they average more than two tokens each.
+    fn min_expert_tile_batch(&self, routing: Value) -> usize {
         let (experts, top_k) = routing_shape(self.graph, routing);
-        (2 * experts).max(MOST_MATVEC_ROWS) / top_k + 2
+        (2 * experts).max(MAX_MATVEC_BATCH) / top_k + 2
     }
 
-    fn product_variant(
+    fn matmul_variant(
         &mut self,
-        staged: MatMulInput,
+        input: MatMulInput,
         routing: Option<Value>,
-        pieces: &[&Piece],
+        shards: &[&MatrixShard],
         variant: &Variant,
     ) {
-        let operand = InputLayout::new(staged.inputs, self.capabilities);
-        let team_size = (operand.groups().next_power_of_two() / 2).clamp(4, THREADS);
-        let (is_tile, is_wide) = (variant.form != Form::MatVec, variant.form == Form::WideTile);
-        let block = if is_tile { THREADS } else { THREADS / team_size * 4 };
-        let side = |piece: &Piece| {
-            let suits = is_tile && piece.suits_matrices();
-            self.capabilities.coopmat_size.filter(|_| suits).map(|side| side as usize)
+        let layout = InputLayout::new(input.inputs, self.capabilities);
+        // About two groups for each thread, and a thread to store each of the rows' outputs.
+        let threads_per_row = (layout.groups().next_power_of_two() / 2).clamp(MATVEC_ROWS, THREADS);
+        let (is_tile, uses_mma) = (variant.form != Form::MatVec, variant.form == Form::MmaTile);
+        let block = if is_tile { TILE_OUTPUTS } else { THREADS / threads_per_row * MATVEC_ROWS };
+        let coopmat_size = |shard: &MatrixShard| {
+            let suits = is_tile && shard.allows_f16();
+            self.capabilities.coopmat_size.filter(|_| suits).map(|coopmat_size| coopmat_size as usize)
         };
-        let mut dispatches: Vec<(Option<usize>, usize, Vec<&Piece>)> = vec![];
-        for &piece in pieces {
-            let blocks = piece.outputs.div_ceil(block);
-            let has_room = |(own, width, pieces): &&mut (_, usize, Vec<_>)| {
-                *own == side(piece) && width + blocks <= 65_535 && pieces.len() < MOST_PARTS
+        // Each has its size of cooperative matrices, its count of workgroups along x, and its shards.
+        let mut dispatches: Vec<(Option<usize>, usize, Vec<&MatrixShard>)> = vec![];
+        for &shard in shards {
+            let blocks = shard.outputs.div_ceil(block);
+            let has_room = |(own, width, shards): &&mut (_, usize, Vec<_>)| {
+                *own == coopmat_size(shard) && width + blocks <= MAX_GRID && shards.len() < MAX_SHARDS
             };
             match dispatches.iter_mut().find(has_room) {
-                Some((_, width, pieces)) => {
+                Some((_, width, shards)) => {
                     *width += blocks;
-                    pieces.push(piece);
+                    shards.push(shard);
                 }
-                None => dispatches.push((side(piece), blocks, vec![piece])),
+                None => dispatches.push((coopmat_size(shard), blocks, vec![shard])),
             }
         }
 
-        for (side, width, pieces) in dispatches {
+        for (coopmat_size, width, shards) in dispatches {
             let mut args = KernelArgs::default();
-            args.bind("staged", Access::ReadVec4, Resource::MatMulInputs);
+            args.bind("matmul_inputs", Access::ReadVec4, Resource::MatMulInputs);
             let mut first_block = 0;
-            let parts = pieces.iter().enumerate().map(|(index, piece)| {
-                let blocks = first_block..first_block + piece.outputs.div_ceil(block);
+            let shard_list = shards.iter().enumerate().map(|(index, shard)| {
+                let blocks = first_block..first_block + shard.outputs.div_ceil(block);
                 first_block = blocks.end;
-                let mut params = self.piece_terms(&mut args, index, piece);
-                params
-                    .extend(params! { first_block: args.arg(blocks.start), blocks: args.arg(blocks.len()) });
+                let mut params = self.shard_params(&mut args, index, shard);
+                params.extend(
+                    params! { first_block: args.uint(blocks.start), blocks: args.uint(blocks.len()) },
+                );
                 params
             });
-            let parts: Vec<_> = parts.collect();
+            let shard_list: Vec<_> = shard_list.collect();
             let mut params = params! {
-                parts,
-                side,
-                is_wide,
-                strips: side.map(|side| self.strips(side)),
-                team_size,
+                shards: shard_list,
+                coopmat_size,
+                uses_mma,
+                strips: coopmat_size.map(|coopmat_size| self.strips(coopmat_size)),
+                threads_per_row,
                 tokens: variant.tokens,
                 int8: self.capabilities.int8_dot,
-                inputs: staged.inputs,
-                operand: operand.params(),
-                x: args.arg(self.start(ScratchBuffer::MatMulInput(staged)) / 4),
-                count: args.arg(count_field(variant.grid.rows)),
-                routed: routing.is_some(),
+                inputs: input.inputs,
+                input: layout.params(),
+                x: args.uint(self.start(ScratchBuffer::MatMulInput(input)) / 4),
+                count_field: args.uint(count_field(variant.grid.rows)),
+                has_experts: routing.is_some(),
             };
-            if let Some(routing) = routing {
-                let shares_input = self.width(staged.x) == staged.inputs;
-                let sharing = if shares_input { routing_shape(self.graph, routing).1 } else { 1 };
-                params.extend(params! { sharing: args.arg(sharing) });
-                params.extend(self.routing_terms(&mut args, routing));
+            if uses_mma {
+                params.extend(params! { tile_outputs: TILE_OUTPUTS, stage_groups: MMA_STAGE_GROUPS, sum_row_padding: MMA_SUM_PADDING });
             }
-            let mut name = String::from(if is_tile { "tile" } else { "matvec" });
-            pieces.iter().for_each(|piece| name += &format!(" {}", piece.matrix.tensor.ty()));
+            if let Some(routing) = routing {
+                let shares_input = self.width(input.x) == input.inputs;
+                let pairs_per_input = if shares_input { routing_shape(self.graph, routing).1 } else { 1 };
+                params.extend(params! { pairs_per_input: args.uint(pairs_per_input) });
+                params.extend(self.routing_params(&mut args, routing));
+            }
+            let mut name = String::from(if is_tile { "matmul_tile" } else { "matvec" });
+            shards.iter().for_each(|shard| name += &format!(" {}", shard.matrix.tensor.ty()));
             name += &if routing.is_some() { " experts".into() } else { format!(" x{}", variant.tokens) };
-            let threads = if is_wide { 2 * THREADS } else { THREADS };
-            let flops = 2 * block * variant.tokens * staged.inputs / if is_wide { WIDE_SPEEDUP } else { 1 };
-            let row_bytes = pieces.iter().map(|piece| piece.matrix.tensor.row_bytes()).max().unwrap_or(0);
+            let threads = if uses_mma { MAX_THREADS } else { THREADS };
+            let flops = 2 * block * variant.tokens * input.inputs / if uses_mma { MMA_SPEEDUP } else { 1 };
+            let row_bytes = shards.iter().map(|shard| shard.matrix.tensor.row_bytes()).max().unwrap_or(0);
             let cost = Cost::Fixed(Cost::roofline(flops, block * row_bytes));
             self.finish(args, name, threads, params, Grid { width, cost, ..variant.grid.clone() });
         }
     }
 
-    /// How many outputs a subgroup of `tile_matrices.wgsl` takes, for each size that the driver may choose, from
-    /// 32 on. Any strip is right at any size, but one narrower than the subgroup repeats the decoding of weights.
-    fn strips(&self, side: usize) -> Vec<TemplateParam> {
-        let [least, most] = self.capabilities.subgroups.unwrap_or([32; 2]);
-        let [first, last] = [32.clamp(least, most), most].map(|size| (size as usize).clamp(side, THREADS));
+    /// How many outputs a subgroup of `matmul_tile_coopmat.wgsl` takes, for each subgroup size that
+    /// the driver may choose, from 32 on. Any strip is right at any size, but one narrower than the
+    /// subgroup takes several passes, which repeat the dequantising of weights.
+    fn strips(&self, coopmat_size: usize) -> Vec<TemplateParam> {
+        let [min, max] =
+            self.capabilities.subgroups.map_or([WARP; 2], |sizes| sizes.map(|size| size as usize));
+        let [first, last] = [WARP.clamp(min, max), max].map(|size| size.clamp(coopmat_size, TILE_OUTPUTS));
         // More than four matrices across would not fit in registers.
-        (first.ilog2()..=last.min(4 * side).max(first).ilog2())
+        (first.ilog2()..=last.min(4 * coopmat_size).max(first).ilog2())
             .map(|log| TemplateParam::from(1usize << log))
             .collect()
     }
 
-    fn decoder_terms(&mut self, args: &mut KernelArgs, index: usize, part: usize) -> TemplateParams {
-        let stored = &self.tables.shards.0[part];
+    fn decoder_params(&mut self, args: &mut KernelArgs, index: usize, shard: usize) -> TemplateParams {
+        let stored = &self.tables.shards.0[shard];
         let (ty, alignment) = (stored.tensor.ty(), stored.alignment());
         let access = if alignment == 16 { Access::ReadVec4 } else { Access::ReadWords };
-        args.bind(&format!("m{index}_bytes"), access, Resource::Weights(part));
+        args.bind(&format!("w{index}_bytes"), access, Resource::Weights(shard));
         params! {
             type: ty.name(),
             family: family(ty),
             alignment,
-            block_groups: ty.block_values() / 32,
+            block_groups: ty.block_values() / GROUP_SIZE,
             block_bytes: ty.block_bytes(),
             row_bytes: stored.tensor.row_bytes(),
-            codebook: args.arg(self.tables.constants.codebook(ty)),
-            lead: args.lead(part),
+            codebook: args.uint(self.tables.constants.codebook(ty)),
+            offset: args.shard_offset(shard),
         }
     }
 
-    fn piece_terms(&mut self, args: &mut KernelArgs, index: usize, piece: &Piece) -> TemplateParams {
-        let (matrix, rows) = (piece.matrix, self.tables.shards.0[piece.part].rows.clone());
+    fn shard_params(&mut self, args: &mut KernelArgs, index: usize, shard: &MatrixShard) -> TemplateParams {
+        let (matrix, rows) = (shard.matrix, self.tables.shards.0[shard.index].rows.clone());
         let (first_expert, first_output) = (rows.start / matrix.outputs(), rows.start % matrix.outputs());
         let constants = &mut self.tables.constants;
         let bias = matrix.bias.as_ref().map_or(0, |bias| constants.vector(bias) + first_output);
         let scales = constants.scales(matrix);
-        let mut params = self.decoder_terms(args, index, piece.part);
+        let mut params = self.decoder_params(args, index, shard.index);
         params.extend(params! {
-            first_expert: args.arg(first_expert),
-            experts: args.arg(rows.len().div_ceil(matrix.outputs())),
-            outputs: args.arg(piece.outputs),
-            out: args.arg(self.start(ScratchBuffer::Value(piece.result)) + first_output),
-            stride: args.arg(matrix.outputs()),
-            scales: args.arg(scales),
-            bias: args.arg(bias),
+            first_expert: args.uint(first_expert),
+            experts: args.uint(rows.len().div_ceil(matrix.outputs())),
+            outputs: args.uint(shard.outputs),
+            out: args.uint(self.start(ScratchBuffer::Value(shard.result)) + first_output),
+            stride: args.uint(matrix.outputs()),
+            scales: args.uint(scales),
+            bias: args.uint(bias),
         });
         params
     }
 
-    fn routing_terms(&self, args: &mut KernelArgs, routing: Value) -> TemplateParams {
+    fn routing_params(&self, args: &mut KernelArgs, routing: Value) -> TemplateParams {
         let (experts, top_k) = routing_shape(self.graph, routing);
         let tiles = self.start(ScratchBuffer::ExpertGroups(routing));
-        let most_pairs = self.capacity.of(self.node(routing).rows) * top_k;
+        let max_pairs = self.capacity.of(self.node(routing).rows) * top_k;
         params! {
-            routing: args.arg(self.start(ScratchBuffer::Value(routing))),
-            tiles: args.arg(tiles),
-            sorted_pairs: args.arg(tiles + 1 + 3 * max_expert_tiles(most_pairs, experts)),
+            routing: args.uint(self.start(ScratchBuffer::Value(routing))),
+            tiles: args.uint(tiles),
+            sorted_pairs: args.uint(tiles + expert_tile_list_words(max_pairs, experts)),
+            tile_words: EXPERT_TILE_WORDS,
         }
     }
 
-    pub(super) fn group(&mut self, routing: Value) {
+    pub(super) fn group_by_expert(&mut self, routing: Value) {
         let ((experts, top_k), rows) = (routing_shape(self.graph, routing), self.node(routing).rows);
         let mut args = KernelArgs::default();
-        let mut params = self.routing_terms(&mut args, routing);
+        let mut params = self.routing_params(&mut args, routing);
         params.extend(params! {
-            experts: experts.next_power_of_two().max(512),
-            used: args.arg(experts),
+            // Rounded up, so that most models share one kernel.
+            max_experts: experts.next_power_of_two().max(512),
+            experts: args.uint(experts),
             tokens: EXPERT_TILE,
-            top_k: args.arg(top_k),
-            count: args.arg(count_field(rows)),
+            top_k: args.uint(top_k),
+            count_field: args.uint(count_field(rows)),
         });
-        let when = Condition::Rows(self.grouped_from(routing)..=usize::MAX);
-        let cost = Cost::PerToken(16 * BYTE_FLOPS * top_k);
+        let when = Condition::Rows(self.min_expert_tile_batch(routing)..=usize::MAX);
+        // Each pair is read twice and written once, and may start a tile: about four words.
+        let cost = Cost::PerToken(4 * F32_BYTES * BYTE_FLOPS * top_k);
         let grid = Grid { when, height: Height::One, cost, ..Grid::per_row(rows, 1, 0) };
-        self.finish(args, "group".into(), 256, params, grid);
+        self.finish(args, "group_by_expert".into(), MAX_THREADS, params, grid);
     }
 
     pub(super) fn embed(&mut self, node: Value) {
-        const THREADS: usize = 64;
+        const THREADS: usize = 2 * WARP;
         let Op::Embed { table, by } = &self.node(node).op else { return };
-        for part in self.tables.shards.of(table, self.capabilities) {
-            let (mut args, rows) = (KernelArgs::default(), self.tables.shards.0[part].rows.clone());
+        for shard in self.tables.shards.of(table, self.capabilities) {
+            let (mut args, rows) = (KernelArgs::default(), self.tables.shards.0[shard].rows.clone());
             let params = params! {
-                parts: vec![self.decoder_terms(&mut args, 0, part)],
+                shards: vec![self.decoder_params(&mut args, 0, shard)],
                 inputs: table.cols(),
-                field: args.arg(self.tables.per_row.lookup_field(*by)),
-                first_row: args.arg(rows.start),
-                rows: args.arg(rows.len()),
-                out: args.arg(self.start(ScratchBuffer::Value(node))),
+                lookup_field: args.uint(self.tables.per_row.lookup_field(*by)),
+                first_row: args.uint(rows.start),
+                rows: args.uint(rows.len()),
+                out: args.uint(self.start(ScratchBuffer::Value(node))),
             };
-            let flops = 8 * BYTE_FLOPS * 32 * THREADS;
-            let grid = Grid::per_row(Rows::Tokens, table.cols().div_ceil(32 * THREADS), flops);
+            // Each value is at most an f32 to load, and one to store.
+            let flops = 2 * F32_BYTES * BYTE_FLOPS * GROUP_SIZE * THREADS;
+            let grid = Grid::per_row(Rows::Tokens, table.cols().div_ceil(GROUP_SIZE * THREADS), flops);
             self.finish(args, format!("embed {}", table.ty()), THREADS, params, grid);
         }
     }

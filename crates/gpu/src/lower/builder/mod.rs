@@ -1,4 +1,4 @@
-//! From each phase to its calls: which kernel, in which variants, on which grid.
+//! From each phase to its dispatches: which kernel, in which variants, on which grid.
 
 mod attention;
 mod fused;
@@ -8,9 +8,11 @@ mod route;
 
 use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
-pub use self::attention::record;
-pub use self::matmul::EXPERT_TILE;
-pub use self::route::SORT_RUN;
+pub use self::attention::kv_layout;
+pub use self::matmul::{
+    EXPERT_TILE, MATVEC_ROWS, MMA_SHARED_BYTES, MMA_STAGE_GROUPS, expert_tile_list_words,
+};
+pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};
 use super::Tables;
 use super::arena::{Counts, Layout};
 use super::dispatch::{Condition, Dispatch, Grid, KernelArgs};
@@ -18,7 +20,7 @@ use super::schedule::{Phase, Schedule, ScratchBuffer};
 use crate::Capabilities;
 use crate::kernel::{TemplateParams, params};
 
-/// Writes the calls of one section.
+/// Builds the dispatches of one section.
 pub struct DispatchBuilder<'a> {
     pub graph: &'a Graph,
     pub options: &'a PlanOptions,
@@ -34,12 +36,12 @@ impl<'a> DispatchBuilder<'a> {
     pub fn add(&mut self, phase: &Phase) {
         match *phase {
             Phase::Embed(node) => self.embed(node),
-            Phase::Fused { rows, ref strands } => self.rows(rows, strands),
-            Phase::MatMul { staged, routing, ref results } => self.products(staged, routing, results),
-            Phase::Attention(node) => self.attend(node),
+            Phase::Fused { rows, ref kernels } => self.fused(rows, kernels),
+            Phase::MatMul { input, routing, ref results } => self.matmuls(input, routing, results),
+            Phase::Attention(node) => self.attention(node),
             Phase::Route(node) => self.route(node),
-            Phase::GroupByExpert(routing) => self.group(routing),
-            Phase::Recurrent(node) => self.recur(node),
+            Phase::GroupByExpert(routing) => self.group_by_expert(routing),
+            Phase::Recurrent(node) => self.recurrent(node),
         }
     }
 
@@ -55,14 +57,19 @@ impl<'a> DispatchBuilder<'a> {
         self.layout.places[&buffer].start
     }
 
-    /// Where a value's rows are, from column `first` on.
-    fn view(&self, args: &mut KernelArgs, value: Value, first: usize) -> TemplateParams {
+    /// Where a value's rows are, from column `first` on, as two new arguments.
+    fn base_and_stride(&self, args: &mut KernelArgs, value: Value, first: usize) -> [String; 2] {
         let (source, column) = self.schedule.source(value);
         let base = self.start(ScratchBuffer::Value(source)) + column + first;
-        params! { base: args.arg(base), stride: args.arg(self.width(source)) }
+        [args.uint(base), args.uint(self.width(source))]
     }
 
-    /// Says that prefill uses a slower kernel. Each layer says so, and it is listed once.
+    fn view(&self, args: &mut KernelArgs, value: Value) -> TemplateParams {
+        let [base, stride] = self.base_and_stride(args, value, 0);
+        params! { base, stride }
+    }
+
+    /// Reports that prefill uses a slower kernel, once for all layers.
     fn prefill_falls_back(&mut self, what: &str, reason: String) {
         let fallback = Fallback { what: what.into(), reason };
         if Condition::Decoding(false).can_hold(self.capacity.tokens)

@@ -1,4 +1,4 @@
-//! The functions of `quads.wgsl`. WGSL can only spell them scalar by scalar, and NVRTC does not join the pieces.
+//! The functions of `vector_access.wgsl`. WGSL can only spell them scalar by scalar, and NVRTC does not join the pieces.
 
 use naga::{ArraySize, TypeInner};
 
@@ -7,9 +7,9 @@ use super::{Result, unsupported};
 
 impl Writer<'_, '_> {
     /// The one statement that stands for the function's body, if it is one of them.
-    pub fn quad_access(&mut self) -> Result<Option<String>> {
+    pub fn vector_access(&mut self) -> Result<Option<String>> {
         let name = self.function.name.as_deref().unwrap_or_default();
-        let Some((verb @ ("load" | "store"), array)) = name.split_once("_quad_") else { return Ok(None) };
+        let Some((verb @ ("load" | "store"), array)) = name.split_once("_vec4_") else { return Ok(None) };
         let variables = &self.module.global_variables;
         let named =
             self.globals.variables.iter().find(|&(&id, _)| variables[id].name.as_deref() == Some(array));

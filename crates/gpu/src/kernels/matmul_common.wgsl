@@ -1,0 +1,64 @@
+{# What the mat-vec and tiled matmul kernels share.
+
+   One dispatch multiplies an input by several weight matrices, such as Q, K and V, or by several
+   shards of one that is too large for a binding. They may differ in type. Along x, the grid has
+   each shard's blocks of outputs in turn:
+
+       x:  | shard 0 (Q)             | shard 1 (K) | shard 2 (V) |
+           | block | block | block   | block       | block       |
+
+   Along y are the rows of the result, here called pairs: a token, or in a mixture of experts a
+   (token, chosen expert) pair. `matmul_input.rs` draws the layout of an input row. #}
+{% include "formats/decoders.wgsl" %}
+
+const GROUPS = {{ input.groups }}u;
+
+// The outputs that a workgroup computes.
+struct OutputBlock {
+    shard: u32,
+    // The workgroup's first output, and how many the shard has.
+    first: u32,
+    outputs: u32,
+    // The byte address of the weights of the shard's first output.
+    weights: u32,
+    out: u32,
+    stride: u32,
+    scale: f32,
+    // Its address in `constants`, or 0 if there is none.
+    bias: u32,
+}
+
+// A block with no outputs if its shard does not hold the expert. Differences wrap around, so each
+// comparison tests both ends of a range.
+fn output_block(index: u32, block_outputs: u32, expert: u32) -> OutputBlock {
+    var block = OutputBlock();
+{% for shard in shards %}
+    if index - {{ shard.first_block }} < {{ shard.blocks }} && expert - {{ shard.first_expert }} < {{ shard.experts }} {
+        block.shard = {{ loop.index0 }}u;
+        block.first = (index - {{ shard.first_block }}) * block_outputs;
+        block.outputs = {{ shard.outputs }};
+        block.weights = {{ shard.offset }} + (expert - {{ shard.first_expert }}) * block.outputs * {{ shard.row_bytes }}u;
+        block.out = {{ shard.out }};
+        block.stride = {{ shard.stride }};
+        block.scale = load_constant({{ shard.scales }} + expert);
+        block.bias = select({{ shard.bias }} + expert * block.stride, 0u, {{ shard.bias }} == 0u);
+    }
+{% endfor %}
+    return block;
+}
+
+// The epilogue: scale, bias and store.
+fn store_output(block: OutputBlock, pair: u32, output: u32, sum: f32) {
+    if output < block.outputs {
+        var result = block.scale * sum;
+        if block.bias != 0u { result += load_constant(block.bias + output); }
+        store_f32(block.out + pair * block.stride + output, result);
+    }
+}
+
+// Where a pair's input row starts in `matmul_inputs`, in vec4s.
+fn input_of(pair: u32) -> u32 {
+    return {{ x }} + pair{% if has_experts %} / {{ pairs_per_input }}{% endif %} * {{ input.words // 4 }}u;
+}
+
+fn load_input4(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(matmul_inputs[at]); }
