@@ -5,8 +5,8 @@
 //!
 //! ```text
 //! | f32 values | int8 values | f32 scale per group | f16 values | their inverse scale |
-//!   always       int8 dot      int8 dot, or any      tensor cores only; padded to whole
-//!                products      cooperative matrices  stages of `matmul_tile_mma.wgsl`
+//!   always       for dp4a      for dp4a, or any      tensor cores only; padded to whole
+//!                              cooperative matrices  stages of `matmul_tile_mma.wgsl`
 //! ```
 
 use super::builder::MMA_STAGE_GROUPS;

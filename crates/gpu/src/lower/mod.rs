@@ -242,8 +242,8 @@ fn fit(
     loop {
         let lay_out = |ScheduledSection { schedule, imports, kept }: &ScheduledSection| {
             let imports: Vec<Value> = imports.iter().map(|&(value, _)| value).collect();
-            Layout::new(schedule, [&imports, kept], options.guarded, |slot| {
-                slot.words(graph, capabilities, capacity)
+            Layout::new(schedule, [&imports, kept], options.guarded, |buffer| {
+                buffer.words(graph, capabilities, capacity)
             })
         };
         let layouts: Vec<Layout> = scheduled.iter().map(lay_out).collect();
