@@ -1,14 +1,14 @@
 //! The APIs. Each reads its requests into a [`Request`], and has an [`Encoder`] for the replies.
 
 pub mod anthropic;
+mod embedding_format;
+pub mod extras;
 mod history;
-mod json;
 pub mod metrics;
 pub mod native;
 pub mod openai;
-pub mod reports;
+mod raw_json;
 mod tools;
-mod vectors;
 
 use std::fmt::{Display, Write};
 use std::hash::{BuildHasher, RandomState};
@@ -28,35 +28,36 @@ pub type ReadEmbeddings = fn(&Field<'_>, &ModelInfo) -> Result<(Embeddings, Enco
 pub type EncodeEmbeddings = Box<dyn FnOnce(Embedded) -> String + Send>;
 
 pub trait Encoder: Send {
-    /// A response that is not streamed. It may have [holes](json::hole), if [`body`](Self::body) fills them.
-    fn whole(&self, choices: &[Choice]) -> Value;
+    /// A response that is not streamed. It may have [placeholders](raw_json::placeholder), if [`body`](Self::body) fills them.
+    fn response(&self, choices: &[Choice]) -> Value;
 
     /// The text of that response.
     fn body(&self, choices: &[Choice]) -> String {
-        self.whole(choices).to_string()
+        self.response(choices).to_string()
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events);
+    /// Encodes what is new in one choice of a stream.
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer);
 
-    /// Ends a stream, after the last step of every choice.
-    fn close(&mut self, _choices: &[Choice], _events: &mut Events) {}
+    /// Ends a stream, after the last update of every choice.
+    fn finish(&mut self, _choices: &[Choice], _events: &mut SseBuffer) {}
 
     /// Ends a stream that cannot go on.
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut SseBuffer) {
         events.data(&error.to_openai());
     }
 
-    /// Shows that a silent stream is alive.
-    fn ping(&mut self, events: &mut Events) {
+    /// Keeps an idle stream alive.
+    fn ping(&mut self, events: &mut SseBuffer) {
         events.0.push_str(":\n\n");
     }
 }
 
 /// Server-sent events that are ready to be written.
 #[derive(Default)]
-pub struct Events(pub String);
+pub struct SseBuffer(pub String);
 
-impl Events {
+impl SseBuffer {
     fn data(&mut self, data: &impl Display) {
         let _ = write!(self.0, "data: {data}\n\n");
     }

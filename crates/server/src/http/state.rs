@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::intake::Intake;
 use super::{Server, Shared, json_response, parameter};
-use crate::api::openai::models::{self, Listed};
+use crate::api::openai::models::{self, ListedModel};
 use crate::api::{metrics, native};
 use crate::error::{ApiError, Kind, Result};
 
@@ -75,11 +75,11 @@ pub async fn model(State(server): Shared, Path(name): Path<String>) -> Result<Re
     Ok(json_response(&models::entry(&listed(&server, &server.host.loaded()?, &name))))
 }
 
-fn listed<'a>(server: &Server, loaded: &'a [Runtime], name: &'a str) -> Listed<'a> {
+fn listed<'a>(server: &Server, loaded: &'a [Runtime], name: &'a str) -> ListedModel<'a> {
     let is_loading =
         server.host.registry().and_then(|registry| registry.loading()).is_some_and(|it| it == name);
     let runtime = loaded.iter().find(|runtime| runtime.model().name() == name);
-    runtime.map_or(Listed::Unloaded { name, is_loading }, |runtime| Listed::Loaded(runtime.model()))
+    runtime.map_or(ListedModel::Unloaded { name, is_loading }, |runtime| ListedModel::Loaded(runtime.model()))
 }
 
 pub async fn load(State(server): Shared, body: Body) -> Result<Response> {

@@ -11,7 +11,7 @@ use guanaco_runtime::budget::Lease;
 use tokio::time::{Instant, timeout_at};
 
 use super::Place;
-use crate::api::{Encoder, Events};
+use crate::api::{Encoder, SseBuffer};
 
 const HEADERS: [(HeaderName, &str); 3] = [
     (header::CONTENT_TYPE, "text/event-stream"),
@@ -36,7 +36,7 @@ pub fn respond(
 ) -> Response {
     let stream = Stream { generation, encoder, ping_interval, _held: held };
     let pieces = futures_util::stream::unfold(Some(stream), async |stream| {
-        let (mut stream, mut events) = (stream?, Events::default());
+        let (mut stream, mut events) = (stream?, SseBuffer::default());
         let goes_on = stream.advance(&mut events).await;
         Some((Ok::<_, Infallible>(events.0), goes_on.then_some(stream)))
     });
@@ -45,7 +45,7 @@ pub fn respond(
 
 impl Stream {
     /// Waits until there is something to send. Returns whether more will follow.
-    async fn advance(&mut self, events: &mut Events) -> bool {
+    async fn advance(&mut self, events: &mut SseBuffer) -> bool {
         let ping_at = self.ping_interval.map(|interval| Instant::now() + interval);
         while events.0.is_empty() {
             let next = match ping_at {
@@ -54,9 +54,9 @@ impl Stream {
             };
             match next {
                 Err(_) => self.encoder.ping(events),
-                Ok(Ok(Some(step))) => self.encoder.step(&step, events),
+                Ok(Ok(Some(step))) => self.encoder.update(&step, events),
                 Ok(Ok(None)) => {
-                    self.encoder.close(self.generation.choices(), events);
+                    self.encoder.finish(self.generation.choices(), events);
                     return false;
                 }
                 Ok(Err(error)) => {

@@ -7,8 +7,8 @@ use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use super::Encoder;
+use super::extras::Extras;
 use super::openai::with_extra_params;
-use super::reports::Extras;
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::Request;

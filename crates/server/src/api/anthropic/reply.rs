@@ -3,24 +3,24 @@
 use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
-use crate::api::reports::{Extras, timings};
+use crate::api::extras::{Extras, timings};
 use crate::api::tools::Tools;
-use crate::api::{Encoder, Events, merged, new_id};
+use crate::api::{Encoder, SseBuffer, merged, new_id};
 use crate::error::ApiError;
 use crate::generation::{Choice, ChoiceUpdate, Part, Stop, Usage};
 
 pub struct MessageEncoder {
-    head: Value,
+    common_fields: Value,
     tools: Tools,
     extras: Extras,
-    has_begun: bool,
+    has_started: bool,
 }
 
 impl MessageEncoder {
     pub fn new(model: &ModelInfo, tools: Tools, extras: Extras) -> Self {
-        let head =
+        let common_fields =
             json!({"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model.name()});
-        Self { head, tools, extras, has_begun: false }
+        Self { common_fields, tools, extras, has_started: false }
     }
 
     fn block(&self, part: &Part) -> Value {
@@ -41,25 +41,26 @@ impl MessageEncoder {
 }
 
 impl Encoder for MessageEncoder {
-    fn whole(&self, choices: &[Choice]) -> Value {
+    fn response(&self, choices: &[Choice]) -> Value {
         let choice = &choices[0];
         let content: Value = choice.parts.iter().map(|part| self.block(part)).collect();
         let rest =
             json!({"content": content, "usage": usage(&choice.usage), "timings": timings(&choice.usage)});
-        merged(merged(self.head.clone(), ending(choice)), rest)
+        merged(merged(self.common_fields.clone(), stop_fields(choice)), rest)
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
-        let (choice, mut news) = (step.choice, Vec::new());
-        if !std::mem::replace(&mut self.has_begun, true) {
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
+        let (choice, mut pending) = (update.choice, Vec::new());
+        if !std::mem::replace(&mut self.has_started, true) {
             let usage = usage(&Usage { generated: 0, ..choice.usage });
             let empty = json!({"content": [], "stop_reason": null, "stop_sequence": null, "usage": usage});
-            news.push(json!({"type": "message_start", "message": merged(self.head.clone(), empty)}));
-        } else if self.extras.has_progress(step) {
+            pending
+                .push(json!({"type": "message_start", "message": merged(self.common_fields.clone(), empty)}));
+        } else if self.extras.has_progress(update) {
             // No other event may come before the first block.
-            news.push(json!({"type": "ping"}));
+            pending.push(json!({"type": "ping"}));
         }
-        for delta in &step.deltas {
+        for delta in &update.deltas {
             let (index, part) = (delta.index, &choice.parts[delta.index]);
             let (key, empty, addition) = match part {
                 Part::Reasoning(_) => {
@@ -71,39 +72,39 @@ impl Encoder for MessageEncoder {
                 }
             };
             if delta.opens {
-                news.extend(closing(&choice.parts[..index]));
+                pending.extend(block_end_events(&choice.parts[..index]));
                 let block = merged(self.block(part), json!({key: empty}));
-                news.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+                pending.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
             }
             if !delta.text.is_empty() {
-                news.push(json!({"type": "content_block_delta", "index": index, "delta": addition}));
+                pending.push(json!({"type": "content_block_delta", "index": index, "delta": addition}));
             }
         }
-        let last = news.pop().map(|last| self.extras.add_to(last, step));
-        news.iter().chain(&last).for_each(|event| events.named(event));
+        let last = pending.pop().map(|last| self.extras.add_to(last, update));
+        pending.iter().chain(&last).for_each(|event| events.named(event));
     }
 
-    fn close(&mut self, choices: &[Choice], events: &mut Events) {
+    fn finish(&mut self, choices: &[Choice], events: &mut SseBuffer) {
         let choice = &choices[0];
-        closing(&choice.parts).iter().for_each(|event| events.named(event));
+        block_end_events(&choice.parts).iter().for_each(|event| events.named(event));
         let (usage, timings) = (usage(&choice.usage), timings(&choice.usage));
         events.named(
-            &json!({"type": "message_delta", "delta": ending(choice), "usage": usage, "timings": timings}),
+            &json!({"type": "message_delta", "delta": stop_fields(choice), "usage": usage, "timings": timings}),
         );
         events.named(&json!({"type": "message_stop"}));
     }
 
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut SseBuffer) {
         events.named(&error.to_anthropic());
     }
 
-    fn ping(&mut self, events: &mut Events) {
+    fn ping(&mut self, events: &mut SseBuffer) {
         events.named(&json!({"type": "ping"}));
     }
 }
 
 /// The events that end the last of `parts`.
-fn closing(parts: &[Part]) -> Vec<Value> {
+fn block_end_events(parts: &[Part]) -> Vec<Value> {
     let Some(index) = parts.len().checked_sub(1) else { return Vec::new() };
     let signature = matches!(parts[index], Part::Reasoning(_)).then(|| {
         json!({"type": "content_block_delta", "index": index, "delta": {"type": "signature_delta", "signature": ""}})
@@ -111,7 +112,7 @@ fn closing(parts: &[Part]) -> Vec<Value> {
     signature.into_iter().chain([json!({"type": "content_block_stop", "index": index})]).collect()
 }
 
-fn ending(choice: &Choice) -> Value {
+fn stop_fields(choice: &Choice) -> Value {
     let (reason, sequence) = match &choice.stop {
         _ if choice.is_cut_short() => ("max_tokens", None),
         _ if choice.calls().next().is_some() => ("tool_use", None),

@@ -11,6 +11,7 @@ use crate::field::Field;
 use crate::generation::{Input, Options, Request, chat_settings, output_format};
 
 /// Claude Code opens its system text with this header, whose stamp differs in every request.
+/// Left in, it would defeat the prompt cache.
 const BILLING_HEADER: &str = "x-anthropic-billing-header:";
 const STAMP: &str = "cch=";
 
@@ -25,7 +26,7 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
 
     let mut tools = Tools::read(&body.get("tools"), Api::Messages)?;
     if body.get("mcp_servers").items()?.len() > 0 {
-        tools.leave_out("mcp_servers");
+        tools.skip("mcp_servers");
     }
     for content in
         list.items()?.map(|message| message.get("content")).filter(|content| content.value.is_array())
@@ -33,7 +34,7 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
         content.items()?.try_for_each(|block| change_tools(&block, &mut tools))?;
     }
 
-    // An effort in a system message holds for that turn.
+    // An effort in a system message applies to that turn.
     let turn = messages.iter().rev().take_while(|message| message["role"] != "assistant");
     let effort = turn.map(|message| &message["output_config"]["effort"]).find(|effort| !effort.is_null());
     let formats = [body.get("output_config").object()?.get("format"), body.get("output_format")];
@@ -54,9 +55,9 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
 fn change_tools(block: &Field<'_>, tools: &mut Tools) -> Result<()> {
     let tool = &block.value["tool"];
     match block.value["type"].as_str() {
-        Some("tool_addition") if tool["definition"].is_null() => tools.switch(tool, true),
+        Some("tool_addition") if tool["definition"].is_null() => tools.set_enabled(tool, true),
         Some("tool_addition") => tools.define(&block.get("tool").get("definition"))?,
-        Some("tool_removal") => tools.switch(tool, false),
+        Some("tool_removal") => tools.set_enabled(tool, false),
         Some("compaction") => {
             block.get("tool_changes").items()?.try_for_each(|change| change_tools(&change, tools))?
         }

@@ -1,4 +1,5 @@
-//! Turns the parts of a message, in any provider's dialect, into text. What has none leaves a note.
+//! Turns the parts of a message, in any provider's dialect, into text. A part with no
+//! text, such as an image, is replaced by a short note.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,7 @@ use super::first_of;
 const MAX_LOGGED_KINDS: usize = 8;
 pub const ENCRYPTED_REASONING: &str = "encrypted reasoning";
 
-/// Gemini, Bedrock and vLLM leave out `type`, and let one of these keys stand for it.
+/// Gemini, Bedrock and vLLM leave out `type`, so one of these keys serves as the type.
 const TYPE_KEYS: &[&str] = &[
     "image_url",
     "audio_url",
@@ -38,7 +39,7 @@ impl Omitted {
         }
     }
 
-    /// The text that takes its place. It depends on nothing else, so the prompt's prefix stays cached.
+    /// The text that replaces `what`. It depends on nothing else, so the prompt's prefix stays cached.
     pub fn note(&mut self, what: &str) -> String {
         self.record(what);
         format!("[omitted: {what}, which this model cannot read]")
@@ -72,7 +73,7 @@ impl Omitted {
 pub struct Content {
     pub text: String,
     pub reasoning: String,
-    /// The first thing that a note stands for, such as "an image".
+    /// The first thing that a note replaced, such as "an image".
     pub unreadable: Option<String>,
     pub has_text: bool,
     /// A tool may return any JSON, which is shown as such.

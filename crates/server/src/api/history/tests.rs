@@ -80,7 +80,7 @@ fn one_turn_gives_one_prompt_in_every_dialect() {
 }
 
 #[test]
-fn an_image_is_refused_only_while_it_is_the_users_latest_word() {
+fn an_image_is_refused_only_in_the_users_latest_message() {
     let call = json!({"type": "function_call", "call_id": "c", "name": "f", "arguments": ""});
     let output = |output: Value| json!({"type": "function_call_output", "call_id": "c", "output": output});
     for image in [
@@ -122,7 +122,7 @@ fn an_image_is_refused_only_while_it_is_the_users_latest_word() {
 }
 
 #[test]
-fn text_is_shown_in_whatever_it_comes() {
+fn text_is_extracted_from_any_kind_of_part() {
     let pdf = json!({"type": "base64", "media_type": "application/pdf", "data": "JVBERi0="});
     let note = |what: &str| format!("[omitted: {what}, which this model cannot read]");
     for (part, text) in [
@@ -211,7 +211,7 @@ fn nothing_comes_between_a_call_and_its_result() {
 }
 
 #[test]
-fn a_system_message_can_lapse() {
+fn a_system_message_can_expire() {
     let reminder = json!({"role": "system", "content": "Now", "clear_at": "next_user_message"});
     assert_eq!(prompt(json!([say("user", "A"), reminder])), "(user)A(system)Now");
     assert_eq!(prompt(json!([say("user", "A"), reminder, say("user", "B")])), "(user)A(user)B");

@@ -8,9 +8,9 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use super::generation_settings;
-use crate::api::json::{fill, hole};
-use crate::api::reports::{Extras, probabilities_text, timings};
-use crate::api::{Encoder, Events, merged};
+use crate::api::extras::{Extras, probabilities_text, timings};
+use crate::api::raw_json::{fill, placeholder};
+use crate::api::{Encoder, SseBuffer, merged};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Choice, ChoiceUpdate, Input, Request, Stop, Token, check_text, read_prompts};
@@ -75,7 +75,7 @@ struct NativeEncoder {
 }
 
 impl NativeEncoder {
-    /// Has a hole for any probabilities.
+    /// Has a placeholder for any probabilities.
     fn piece(&self, choice: &Choice, content: &str, tokens: &[Token]) -> Value {
         let mut piece = json!({
             "index": choice.index,
@@ -87,7 +87,7 @@ impl NativeEncoder {
             "tokens_evaluated": choice.usage.prompt,
         });
         if self.has_logprobs && !tokens.is_empty() {
-            piece["completion_probabilities"] = hole();
+            piece["completion_probabilities"] = placeholder();
         }
         piece
     }
@@ -122,7 +122,7 @@ impl NativeEncoder {
 }
 
 impl Encoder for NativeEncoder {
-    fn whole(&self, choices: &[Choice]) -> Value {
+    fn response(&self, choices: &[Choice]) -> Value {
         let encode = |choice: &Choice| {
             let mut piece = self.piece(choice, &choice.text(), &choice.tokens);
             if !self.returns_tokens {
@@ -138,14 +138,17 @@ impl Encoder for NativeEncoder {
 
     fn body(&self, choices: &[Choice]) -> String {
         let scored = choices.iter().filter(|choice| !choice.tokens.is_empty());
-        fill(&self.whole(choices), scored.map(|choice| probabilities_text(&choice.tokens, &self.tokenizer)))
+        fill(
+            &self.response(choices),
+            scored.map(|choice| probabilities_text(&choice.tokens, &self.tokenizer)),
+        )
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
-        let choice = step.choice;
-        if !step.deltas.is_empty() || !step.tokens.is_empty() || self.extras.has_progress(step) {
-            let piece = self.extras.add_to(self.piece(choice, &step.text(), step.tokens), step);
-            events.data(&fill(&piece, once_with(|| probabilities_text(step.tokens, &self.tokenizer))));
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
+        let choice = update.choice;
+        if !update.deltas.is_empty() || !update.tokens.is_empty() || self.extras.has_progress(update) {
+            let piece = self.extras.add_to(self.piece(choice, &update.text(), update.tokens), update);
+            events.data(&fill(&piece, once_with(|| probabilities_text(update.tokens, &self.tokenizer))));
         }
         if choice.stop.is_some() {
             events.data(&self.result(choice, self.piece(choice, "", &[])));

@@ -1,4 +1,4 @@
-//! `/infill`: a completion between two pieces of code.
+//! `/infill`: fill-in-the-middle (FIM) completion of code.
 
 use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::{EncodeOptions, FillIn};
@@ -11,29 +11,29 @@ use crate::generation::{Request, Tokens};
 
 const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
 
-pub const NO_MARKERS: &str = "the model has no tokens for filling in the middle";
+pub const NO_FIM_TOKENS: &str = "the model has no tokens for filling in the middle";
 
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
-    let markers = Markers::of(model).ok_or_else(|| ApiError::new(Kind::NotSupported, NO_MARKERS))?;
+    let markers = FimTokens::of(model).ok_or_else(|| ApiError::new(Kind::NotSupported, NO_FIM_TOKENS))?;
     let [before, after] = ["input_prefix", "input_suffix"].map(|name| body.get(name));
     if !before.is_present() && !after.is_present() {
         return Err(before.error("is required"));
     }
     let mut tokens = start(model);
     add_other_files(&mut tokens, &body.get("input_extra"), model)?;
-    let prompt = markers.add_gap(tokens, &[before, body.get("prompt")], &after)?;
+    let prompt = markers.add_prefix_and_suffix(tokens, &[before, body.get("prompt")], &after)?;
     completion::continuing(vec![prompt], body, model)
 }
 
-/// The tokens that set off the text before a gap, the text after it, and what fills it.
-pub struct Markers {
+/// The special tokens that start the prefix, the suffix and the middle.
+pub struct FimTokens {
     prefix: u32,
     suffix: u32,
     middle: u32,
     suffix_first: bool,
 }
 
-impl Markers {
+impl FimTokens {
     pub fn of(model: &ModelInfo) -> Option<Self> {
         let FillIn { prefix, suffix, middle, .. } = model.tokenizer.fill_in();
         Some(Self {
@@ -44,12 +44,12 @@ impl Markers {
         })
     }
 
-    /// The prompt for a gap in a file that stands alone.
+    /// The prompt for a single file, with no others for context.
     pub fn prompt(&self, before: Field<'_>, after: &Field<'_>, model: &ModelInfo) -> Result<Vec<u32>> {
-        self.add_gap(start(model), &[before], after)
+        self.add_prefix_and_suffix(start(model), &[before], after)
     }
 
-    fn add_gap<'a>(
+    fn add_prefix_and_suffix<'a>(
         &self,
         mut tokens: Tokens<'_>,
         before: &[Field<'a>],

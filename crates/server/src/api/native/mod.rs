@@ -10,8 +10,8 @@ pub mod text;
 use guanaco_runtime::{ModelInfo, Placement, Status};
 use serde_json::{Value, json};
 
+use super::extras::decimal;
 use super::merged;
-use super::reports::decimal;
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::Options;
@@ -20,7 +20,8 @@ use crate::{BUILD, Settings};
 pub fn props(model: &ModelInfo, settings: &Settings, status: &Status) -> Result<Value> {
     let defaults = generation_settings(&Options::read(&Field::root(&Value::Null), model)?);
     let Placement { device, description, threads, fallbacks, weight_bytes } = &model.description.placement;
-    let spelled = |id: Option<u32>| String::from_utf8_lossy(id.map_or(&[], |id| model.tokenizer.piece(id)));
+    let token_text =
+        |id: Option<u32>| String::from_utf8_lossy(id.map_or(&[], |id| model.tokenizer.piece(id)));
     let chat = model.chat().ok();
     Ok(json!({
         "default_generation_settings": {"n_ctx": model.context, "params": defaults},
@@ -47,8 +48,8 @@ pub fn props(model: &ModelInfo, settings: &Settings, status: &Status) -> Result<
             "supports_reasoning_effort": chat.is_some_and(|chat| chat.template().source().contains("reasoning_effort")),
         },
         "chat_format": chat.map(|chat| chat.format().name()),
-        "bos_token": spelled(model.tokenizer.bos()),
-        "eos_token": spelled(model.tokenizer.eos()),
+        "bos_token": token_text(model.tokenizer.bos()),
+        "eos_token": token_text(model.tokenizer.eos()),
         "build_info": BUILD,
         "is_sleeping": status.is_asleep,
         "placement": {
@@ -121,7 +122,7 @@ fn generation_settings(options: &Options) -> Value {
         "preserved_tokens": options.generation.preserved_tokens,
         "n_indent": options.generation.line_limits.min_indent,
         "t_max_predict_ms": options.generation.line_limits.time.map_or(-1, |time| time.as_millis() as i64),
-        // The context is never shifted, and a grammar always holds.
+        // The context is never shifted, and a grammar is never lazy.
         "n_keep": 0,
         "n_discard": 0,
         "grammar_lazy": false,

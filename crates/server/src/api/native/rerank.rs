@@ -4,7 +4,7 @@ use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::EncodeEmbeddings;
-use crate::api::reports::{decimal, timings};
+use crate::api::extras::{decimal, timings};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Embedded, Embeddings};

@@ -7,14 +7,14 @@ use guanaco_engine::{Engine, SlotError, SlotFile, TextRequest};
 use guanaco_runtime::{ModelInfo, Runtime, SlotStatus, Status};
 use serde_json::{Value, json};
 
+use crate::api::extras::milliseconds;
 use crate::api::merged;
-use crate::api::reports::milliseconds;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::threads::spawn_blocking;
 
 /// Leaves room for the name of the temporary file.
-const LONGEST_NAME: usize = 200;
+const MAX_NAME_BYTES: usize = 200;
 
 /// It has no text, since clients may not be meant to see each other's.
 pub fn list(status: &Status, model: &ModelInfo) -> Value {
@@ -129,8 +129,8 @@ fn name_of(path: &Path) -> String {
 
 impl From<SlotError> for ApiError {
     fn from(error: SlotError) -> Self {
-        let is_passing = matches!(error, SlotError::Busy(_) | SlotError::Device(_));
-        Self::new(if is_passing { Kind::Unavailable } else { Kind::Invalid }, error)
+        let is_transient = matches!(error, SlotError::Busy(_) | SlotError::Device(_));
+        Self::new(if is_transient { Kind::Unavailable } else { Kind::Invalid }, error)
     }
 }
 
@@ -139,12 +139,13 @@ fn path_in(folder: Option<&Path>, field: &Field<'_>) -> Result<PathBuf> {
     let off =
         || ApiError::new(Kind::NotSupported, "saving slots is off; start the server with --slot-save-path");
     let (folder, name) = (folder.ok_or_else(off)?, field.text()?);
-    let is_plain = (1..=LONGEST_NAME).contains(&name.len())
+    let is_plain = (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.contains(|c: char| c.is_control() || r#"/\:*?"<>|"#.contains(c))
         && name.trim_matches(['.', ' ']) == name;
     if !is_plain {
-        return Err(field
-            .error(format_args!("must be a plain file name of up to {LONGEST_NAME} bytes, with no folder")));
+        return Err(field.error(format_args!(
+            "must be a plain file name of up to {MAX_NAME_BYTES} bytes, with no folder"
+        )));
     }
     let path = folder.join(name);
     if path.symlink_metadata().is_ok_and(|entry| !entry.is_file()) {

@@ -4,8 +4,8 @@ use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::EncodeOptions;
 use serde_json::{Value, json};
 
-use crate::api::json::{fill, hole, list};
 use crate::api::openai::chat;
+use crate::api::raw_json::{fill, list, placeholder};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Tokens, check_text, read_token};
@@ -29,7 +29,7 @@ pub fn tokenize(body: &Field<'_>, model: &ModelInfo) -> Result<String> {
     } else {
         list(tokens.ids)
     };
-    Ok(fill(&json!({"tokens": hole()}), [entries]))
+    Ok(fill(&json!({"tokens": placeholder()}), [entries]))
 }
 
 pub fn detokenize(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {

@@ -8,10 +8,10 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use super::{Envelope, finish_reason, input_tokens};
-use crate::api::json::{fill, hole};
-use crate::api::reports::{Extras, probabilities, probabilities_text};
+use crate::api::extras::{Extras, probabilities, probabilities_text};
+use crate::api::raw_json::{fill, placeholder};
 use crate::api::tools::{Api, Kind, Tools, custom_input};
-use crate::api::{Encoder, Events, history, merged};
+use crate::api::{Encoder, SseBuffer, history, merged};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{
@@ -36,7 +36,7 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
             Input::Chat(chat) if body.get("echo").or(false)? => Echo::of(&body.value["messages"], chat),
             _ => Echo::default(),
         },
-        has_begun: vec![false; options.generation.choices],
+        has_started: vec![false; options.generation.choices],
     };
     Ok((request, Box::new(encoder)))
 }
@@ -68,7 +68,7 @@ fn read_with_tools(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tool
     let mut tools = Tools::read(&body.get("tools"), Api::Chat)?;
     body.get("functions").items()?.try_for_each(|function| tools.define_function(&function))?;
     if body.get("web_search_options").is_present() {
-        tools.leave_out("web_search_options");
+        tools.skip("web_search_options");
     }
     tools.offer(&body.get_or("tool_choice", &["function_call"]), &mut chat)?;
     chat.paths.response_format = format_path;
@@ -127,7 +127,7 @@ struct ChatEncoder {
     is_legacy: bool,
     shows_reasoning: bool,
     echo: Echo,
-    has_begun: Vec<bool>,
+    has_started: Vec<bool>,
 }
 
 impl ChatEncoder {
@@ -168,7 +168,7 @@ impl ChatEncoder {
 }
 
 impl Encoder for ChatEncoder {
-    fn whole(&self, choices: &[Choice]) -> Value {
+    fn response(&self, choices: &[Choice]) -> Value {
         let encode = |choice: &Choice| {
             let text = self.echo.content.clone() + &choice.text();
             let reasoning = self.echo.reasoning.clone() + &choice.reasoning();
@@ -186,26 +186,26 @@ impl Encoder for ChatEncoder {
             json!({
                 "index": choice.index,
                 "message": message,
-                "logprobs": self.tokenizer.as_ref().map(|_| json!({"content": hole(), "refusal": null})),
+                "logprobs": self.tokenizer.as_ref().map(|_| json!({"content": placeholder(), "refusal": null})),
                 "finish_reason": self.finish_reason(choice),
             })
         };
-        self.envelope.whole(choices.iter().map(encode).collect(), choices)
+        self.envelope.response(choices.iter().map(encode).collect(), choices)
     }
 
     fn body(&self, choices: &[Choice]) -> String {
         let list = |choice: &Choice| Some(probabilities_text(&choice.tokens, self.tokenizer.as_ref()?));
-        fill(&self.whole(choices), choices.iter().filter_map(list))
+        fill(&self.response(choices), choices.iter().filter_map(list))
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
-        let choice = step.choice;
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
+        let choice = update.choice;
         // Clients time the first token by the first chunk, so the role waits for it.
-        if step.progress.is_some() && !self.extras.has_progress(step) {
+        if update.progress.is_some() && !self.extras.has_progress(update) {
             return;
         }
         let entry = |delta| json!({"index": choice.index, "delta": delta, "finish_reason": null});
-        if !std::mem::replace(&mut self.has_begun[choice.index], true) {
+        if !std::mem::replace(&mut self.has_started[choice.index], true) {
             events.data(&self.envelope.chunk(entry(json!({"role": "assistant", "content": null}))));
             let reasoning = if self.shows_reasoning { &*self.echo.reasoning } else { "" };
             for (key, text) in [("reasoning_content", reasoning), ("content", &self.echo.content)] {
@@ -214,15 +214,17 @@ impl Encoder for ChatEncoder {
                 }
             }
         }
-        let deltas =
-            step.deltas.iter().filter_map(|delta| self.delta(choice, delta.index, delta.opens, &delta.text));
+        let deltas = update
+            .deltas
+            .iter()
+            .filter_map(|delta| self.delta(choice, delta.index, delta.opens, &delta.text));
         let mut entries: Vec<_> = deltas.map(entry).collect();
-        let has_logprobs = self.tokenizer.is_some() && !step.tokens.is_empty();
-        if entries.is_empty() && (has_logprobs || self.extras.has_progress(step)) {
+        let has_logprobs = self.tokenizer.is_some() && !update.tokens.is_empty();
+        if entries.is_empty() && (has_logprobs || self.extras.has_progress(update)) {
             entries.push(entry(json!({})));
         }
         if has_logprobs {
-            entries[0]["logprobs"] = self.logprobs(step.tokens);
+            entries[0]["logprobs"] = self.logprobs(update.tokens);
         }
         if let Some(reason) = self.finish_reason(choice) {
             entries.push(merged(entry(json!({})), json!({"finish_reason": reason})));
@@ -230,11 +232,11 @@ impl Encoder for ChatEncoder {
         let last = entries.pop();
         entries.into_iter().for_each(|entry| events.data(&self.envelope.chunk(entry)));
         if let Some(last) = last {
-            events.data(&self.extras.add_to(self.envelope.chunk(last), step));
+            events.data(&self.extras.add_to(self.envelope.chunk(last), update));
         }
     }
 
-    fn close(&mut self, choices: &[Choice], events: &mut Events) {
-        self.envelope.close(choices, events);
+    fn finish(&mut self, choices: &[Choice], events: &mut SseBuffer) {
+        self.envelope.finish(choices, events);
     }
 }

@@ -7,10 +7,10 @@ use guanaco_tokenizer::{StreamDecoder, Tokenizer};
 use serde_json::{Map, Value, json};
 
 use super::{Envelope, finish_reason};
-use crate::api::json::{fill, hole, list};
-use crate::api::native::infill::{Markers, NO_MARKERS};
-use crate::api::reports::{Extras, finite, probabilities_text};
-use crate::api::{Encoder, Events};
+use crate::api::extras::{Extras, finite, probabilities_text};
+use crate::api::native::infill::{FimTokens, NO_FIM_TOKENS};
+use crate::api::raw_json::{fill, list, placeholder};
+use crate::api::{Encoder, SseBuffer};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Choice, ChoiceUpdate, Input, Request, Token, check_text, read_prompts};
@@ -56,14 +56,14 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
     Ok((request, Box::new(encoder)))
 }
 
-/// With a suffix, each prompt is the text before a gap to fill in.
+/// With a suffix, each prompt is the prefix for fill-in-the-middle.
 fn prompts(body: &Field<'_>, model: &ModelInfo) -> Result<Vec<Vec<u32>>> {
     let (prompt, suffix) = (body.get("prompt"), body.get("suffix"));
     if suffix.or("")?.is_empty() {
         return read_prompts(&prompt, model, limits::CHOICES);
     }
-    let markers =
-        Markers::of(model).ok_or_else(|| suffix.error(format_args!("is not supported: {NO_MARKERS}")))?;
+    let markers = FimTokens::of(model)
+        .ok_or_else(|| suffix.error(format_args!("is not supported: {NO_FIM_TOKENS}")))?;
     body.get("echo").refuse("the prompt is not continued when there is a `suffix`")?;
     let is_list =
         prompt.value.as_array().is_some_and(|items| !items.is_empty() && !items.iter().any(Value::is_number));
@@ -74,7 +74,7 @@ fn prompts(body: &Field<'_>, model: &ModelInfo) -> Result<Vec<Vec<u32>>> {
 /// How far a choice has been encoded.
 #[derive(Clone, Default)]
 struct Cursor {
-    has_begun: bool,
+    has_started: bool,
     decoder: StreamDecoder,
     /// In characters, from the start of the prompt.
     offset: usize,
@@ -93,18 +93,18 @@ struct CompletionEncoder {
 }
 
 impl CompletionEncoder {
-    /// Has a hole for any log-probabilities.
+    /// Has a placeholder for any log-probabilities.
     fn entry(&self, index: usize, choice: &Choice, mut text: String, is_first: bool) -> Value {
         if is_first && self.echo {
-            text.insert_str(0, &self.spell(&choice.prompt).0);
+            text.insert_str(0, &self.echo_text(&choice.prompt).0);
         }
-        json!({"index": index, "text": text, "logprobs": self.logprobs.then(hole), "finish_reason": finish_reason(choice)})
+        json!({"index": index, "text": text, "logprobs": self.logprobs.then(placeholder), "finish_reason": finish_reason(choice)})
     }
 
     fn logprobs(&self, choice: &Choice, tokens: &[Token], is_first: bool, cursor: &mut Cursor) -> String {
         let (mut echoed, mut offsets): (&[Token], _) = (&[], Vec::new());
         if is_first {
-            let (prompt, prompt_offsets) = self.spell(&choice.prompt);
+            let (prompt, prompt_offsets) = self.echo_text(&choice.prompt);
             cursor.offset = prompt.chars().count();
             if self.echo {
                 (echoed, offsets) = (&choice.scored_prompt, prompt_offsets);
@@ -132,7 +132,7 @@ impl CompletionEncoder {
             ("text_offset", list(offsets)),
             ("content", probabilities_text(tokens, &self.tokenizer)),
         ];
-        fill(&columns.iter().map(|&(name, _)| (name, hole())).collect(), columns.map(|(_, text)| text))
+        fill(&columns.iter().map(|&(name, _)| (name, placeholder())).collect(), columns.map(|(_, text)| text))
     }
 
     /// For each prompt, all of its choices, or else those with the highest log-probability per token.
@@ -152,7 +152,7 @@ impl CompletionEncoder {
     }
 
     /// The prompt as the client wrote it, with no BOS, and the offset of each token in that.
-    fn spell(&self, prompt: &[u32]) -> (String, Vec<usize>) {
+    fn echo_text(&self, prompt: &[u32]) -> (String, Vec<usize>) {
         let hidden =
             usize::from(self.tokenizer.adds_bos() && prompt.first().copied() == self.tokenizer.bos());
         let text = self.tokenizer.decode(&prompt[hidden..]);
@@ -168,34 +168,34 @@ impl CompletionEncoder {
 }
 
 impl Encoder for CompletionEncoder {
-    fn whole(&self, choices: &[Choice]) -> Value {
+    fn response(&self, choices: &[Choice]) -> Value {
         let entry = |(index, choice): (usize, &Choice)| self.entry(index, choice, choice.text(), true);
-        self.envelope.whole(self.returned(choices).into_iter().enumerate().map(entry).collect(), choices)
+        self.envelope.response(self.returned(choices).into_iter().enumerate().map(entry).collect(), choices)
     }
 
     fn body(&self, choices: &[Choice]) -> String {
         let logprobs = |choice: &Choice| self.logprobs(choice, &choice.tokens, true, &mut Cursor::default());
-        fill(&self.whole(choices), self.returned(choices).into_iter().map(logprobs))
+        fill(&self.response(choices), self.returned(choices).into_iter().map(logprobs))
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
-        let choice = step.choice;
-        let has_logprobs = self.logprobs && !step.tokens.is_empty();
-        let (entry, logprobs) = if self.extras.has_progress(step) {
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
+        let choice = update.choice;
+        let has_logprobs = self.logprobs && !update.tokens.is_empty();
+        let (entry, logprobs) = if self.extras.has_progress(update) {
             (json!({"index": choice.index, "text": "", "logprobs": null, "finish_reason": null}), None)
-        } else if !step.deltas.is_empty() || has_logprobs || choice.stop.is_some() {
+        } else if !update.deltas.is_empty() || has_logprobs || choice.stop.is_some() {
             let mut cursor = std::mem::take(&mut self.cursors[choice.index]);
-            let is_first = !std::mem::replace(&mut cursor.has_begun, true);
-            let logprobs = self.logprobs.then(|| self.logprobs(choice, step.tokens, is_first, &mut cursor));
+            let is_first = !std::mem::replace(&mut cursor.has_started, true);
+            let logprobs = self.logprobs.then(|| self.logprobs(choice, update.tokens, is_first, &mut cursor));
             self.cursors[choice.index] = cursor;
-            (self.entry(choice.index, choice, step.text(), is_first), logprobs)
+            (self.entry(choice.index, choice, update.text(), is_first), logprobs)
         } else {
             return;
         };
-        events.data(&fill(&self.extras.add_to(self.envelope.chunk(entry), step), logprobs));
+        events.data(&fill(&self.extras.add_to(self.envelope.chunk(entry), update), logprobs));
     }
 
-    fn close(&mut self, choices: &[Choice], events: &mut Events) {
-        self.envelope.close(choices, events);
+    fn finish(&mut self, choices: &[Choice], events: &mut SseBuffer) {
+        self.envelope.finish(choices, events);
     }
 }

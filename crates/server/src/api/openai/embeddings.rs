@@ -5,9 +5,9 @@ use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
 use crate::api::EncodeEmbeddings;
-use crate::api::json::{fill, hole};
-use crate::api::reports::timings;
-use crate::api::vectors::VectorFormat;
+use crate::api::embedding_format::EmbeddingFormat;
+use crate::api::extras::timings;
+use crate::api::raw_json::{fill, placeholder};
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::generation::{Embedded, Embeddings};
@@ -17,11 +17,11 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEm
         let problem = "--pooling none gives a vector for each token, which only /embeddings can return";
         return Err(ApiError::new(Kind::Invalid, problem));
     }
-    let format = VectorFormat::read(body, model)?;
-    let embeddings = Embeddings::read(body, format.is_scaled_by_engine, model)?;
+    let format = EmbeddingFormat::read(body, model)?;
+    let embeddings = Embeddings::read(body, format.is_normalized_by_engine, model)?;
     let name = model.name().to_owned();
     let encode = move |Embedded { vectors, usage }| {
-        let entry = |index| json!({"object": "embedding", "index": index, "embedding": hole()});
+        let entry = |index| json!({"object": "embedding", "index": index, "embedding": placeholder()});
         let outline = json!({
             "object": "list",
             "model": name,

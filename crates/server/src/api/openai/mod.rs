@@ -11,21 +11,21 @@ use std::borrow::Cow;
 use guanaco_runtime::ModelInfo;
 use serde_json::{Map, Value, json};
 
-use super::reports::timings;
-use super::{Events, merged, new_id, unix_time};
+use super::extras::timings;
+use super::{SseBuffer, merged, new_id, unix_time};
 use crate::error::Result;
 use crate::field::Field;
 use crate::generation::{Choice, Request, Usage};
 
 /// What chats and completions put around their choices.
 struct Envelope {
-    head: Value,
+    common_fields: Value,
     streams_usage: bool,
 }
 
 impl Envelope {
     fn new(body: &Field<'_>, model: &ModelInfo, id_prefix: &str, object: &str) -> Result<Self> {
-        let head = json!({
+        let common_fields = json!({
             "id": new_id(id_prefix),
             "object": object,
             "created": unix_time(),
@@ -33,14 +33,14 @@ impl Envelope {
             "system_fingerprint": crate::BUILD,
         });
         let streams_usage = body.get("stream_options").object()?.get("include_usage").or(false)?;
-        Ok(Self { head, streams_usage })
+        Ok(Self { common_fields, streams_usage })
     }
 
     fn chunk(&self, choice: Value) -> Value {
-        merged(self.head.clone(), json!({"choices": [choice]}))
+        merged(self.common_fields.clone(), json!({"choices": [choice]}))
     }
 
-    fn whole(&self, encoded: Value, choices: &[Choice]) -> Value {
+    fn response(&self, encoded: Value, choices: &[Choice]) -> Value {
         let total = Usage::of(choices);
         let usage = json!({
             "prompt_tokens": total.prompt,
@@ -49,14 +49,14 @@ impl Envelope {
             "prompt_tokens_details": {"cached_tokens": total.cached},
             "completion_tokens_details": {"reasoning_tokens": total.reasoning},
         });
-        let mut whole = self.head.clone();
-        whole["choices"] = encoded;
-        merged(whole, json!({"usage": usage, "timings": timings(&total)}))
+        let mut response = self.common_fields.clone();
+        response["choices"] = encoded;
+        merged(response, json!({"usage": usage, "timings": timings(&total)}))
     }
 
-    fn close(&self, choices: &[Choice], events: &mut Events) {
+    fn finish(&self, choices: &[Choice], events: &mut SseBuffer) {
         if self.streams_usage {
-            events.data(&self.whole(json!([]), choices));
+            events.data(&self.response(json!([]), choices));
         }
         events.done();
     }

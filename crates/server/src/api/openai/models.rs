@@ -3,7 +3,7 @@
 use guanaco_runtime::{Description, ModelInfo};
 use serde_json::{Value, json};
 
-pub enum Listed<'a> {
+pub enum ListedModel<'a> {
     Loaded(&'a ModelInfo),
     /// Only its name is known.
     Unloaded {
@@ -13,14 +13,14 @@ pub enum Listed<'a> {
 }
 
 /// `models` is Ollama's form of the list, which llama.cpp adds too.
-pub fn list(models: &[Listed]) -> Value {
+pub fn list(models: &[ListedModel]) -> Value {
     json!({"object": "list", "data": Value::from_iter(models.iter().map(entry)), "models": Value::from_iter(models.iter().map(short))})
 }
 
-fn short(listed: &Listed) -> Value {
+fn short(listed: &ListedModel) -> Value {
     match *listed {
-        Listed::Unloaded { name, .. } => json!({"name": name, "model": name, "type": "model"}),
-        Listed::Loaded(model) => {
+        ListedModel::Unloaded { name, .. } => json!({"name": name, "model": name, "type": "model"}),
+        ListedModel::Loaded(model) => {
             let offers = [("completion", model.generates), ("embedding", model.pooling.is_some())];
             let capabilities = offers.into_iter().filter_map(|(name, is_on)| is_on.then_some(name));
             json!({
@@ -34,8 +34,8 @@ fn short(listed: &Listed) -> Value {
     }
 }
 
-pub fn entry(listed: &Listed) -> Value {
-    let head = |name: &str, aliases: &[String], created: u64, status: &str| {
+pub fn entry(listed: &ListedModel) -> Value {
+    let common_fields = |name: &str, aliases: &[String], created: u64, status: &str| {
         json!({
             "id": name,
             "aliases": aliases,
@@ -47,12 +47,12 @@ pub fn entry(listed: &Listed) -> Value {
         })
     };
     match *listed {
-        Listed::Unloaded { name, is_loading } => {
-            head(name, &[], 0, if is_loading { "loading" } else { "unloaded" })
+        ListedModel::Unloaded { name, is_loading } => {
+            common_fields(name, &[], 0, if is_loading { "loading" } else { "unloaded" })
         }
-        Listed::Loaded(model) => {
+        ListedModel::Loaded(model) => {
             let Description { aliases, trained_context, parameters, bytes, .. } = &model.description;
-            let mut entry = head(model.name(), aliases, model.loaded_at, "loaded");
+            let mut entry = common_fields(model.name(), aliases, model.loaded_at, "loaded");
             entry["architecture"] = json!({"input_modalities": ["text"], "output_modalities": ["text"]});
             entry["meta"] = json!({
                 "n_vocab": model.tokenizer.len(),

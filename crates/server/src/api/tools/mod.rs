@@ -24,7 +24,7 @@ pub enum Api {
     Messages,
 }
 
-/// How a reply spells a call of the tool.
+/// How a reply encodes a call of the tool.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Function,
@@ -57,13 +57,14 @@ enum Scope {
 pub struct Tools {
     api: Api,
     list: Vec<ClientTool>,
-    /// By the name that the model knows.
-    places: HashMap<String, usize>,
-    /// When each scope was last turned on or off. Of those that hold a tool, the latest counts.
-    switches: HashMap<Scope, (usize, bool)>,
+    /// Indices into `list`, by the name that the model knows.
+    by_name: HashMap<String, usize>,
+    /// When each scope was last turned on or off. For a tool in several, the latest counts.
+    toggles: HashMap<Scope, (usize, bool)>,
     clock: usize,
     definitions: usize,
-    unoffered: BTreeSet<String>,
+    /// For the log: the types of the tools that the provider would run.
+    skipped: BTreeSet<String>,
 }
 
 impl Tools {
@@ -71,11 +72,11 @@ impl Tools {
         let mut tools = Self {
             api,
             list: Vec::new(),
-            places: HashMap::new(),
-            switches: HashMap::new(),
+            by_name: HashMap::new(),
+            toggles: HashMap::new(),
             clock: 0,
             definitions: 0,
-            unoffered: BTreeSet::new(),
+            skipped: BTreeSet::new(),
         };
         list.items()?.try_for_each(|entry| tools.define(&entry))?;
         Ok(tools)
@@ -91,8 +92,8 @@ impl Tools {
         self.insert(declaration::function(function, None)?)
     }
 
-    /// Offers or withdraws whatever `reference` names, if it is declared.
-    pub fn switch(&mut self, reference: &Value, is_on: bool) {
+    /// Enables or disables whatever `reference` names, if it is declared.
+    pub fn set_enabled(&mut self, reference: &Value, is_on: bool) {
         let scope = match (reference["type"].as_str().unwrap_or_default(), referenced_name(reference)) {
             ("namespace", Some(name)) => Scope::Namespace(name.into()),
             (kind, _) if kind.starts_with("mcp") => return,
@@ -103,19 +104,19 @@ impl Tools {
         self.set(scope, is_on);
     }
 
-    pub fn withdraw_all(&mut self) {
+    pub fn disable_all(&mut self) {
         self.set(Scope::All, false);
     }
 
-    pub fn leave_out(&mut self, what: &str) {
-        if self.unoffered.len() < MAX_LOGGED {
-            self.unoffered.insert(format!("{what:.40}"));
+    pub fn skip(&mut self, what: &str) {
+        if self.skipped.len() < MAX_LOGGED {
+            self.skipped.insert(format!("{what:.40}"));
         }
     }
 
     /// The tool that the model knows by this name.
     pub fn find(&self, flat_name: &str) -> Option<&ClientTool> {
-        self.places.get(flat_name).map(|&place| &self.list[place])
+        self.by_name.get(flat_name).map(|&index| &self.list[index])
     }
 
     pub fn kind_of(&self, call: &ToolCall) -> Kind {
@@ -128,11 +129,11 @@ impl Tools {
         chat.paths.tool_choice.clone_from(&choice.path);
         chat.tools =
             self.list.iter().filter(|tool| self.is_on(tool)).map(|tool| tool.function.clone()).collect();
-        if !self.unoffered.is_empty() {
+        if !self.skipped.is_empty() {
             if chat.tool_choice == ToolChoice::Required && chat.tools.is_empty() {
-                return Err(choice.error(format_args!("requires a call, but {}", self.why_unoffered())));
+                return Err(choice.error(format_args!("requires a call, but {}", self.why_skipped())));
             }
-            chat.notes.push(self.why_unoffered());
+            chat.notes.push(self.why_skipped());
         }
         Ok(())
     }
@@ -148,11 +149,11 @@ impl Tools {
             "allowed_tools" => {
                 let nested = field.get("allowed_tools");
                 let allowed = if nested.is_present() { nested.object()? } else { field.clone() };
-                self.withdraw_all();
+                self.disable_all();
                 for reference in allowed.get("tools").items()? {
                     match reference.value["type"].as_str() {
                         Some("function" | "custom") => self.set(Scope::Tool(self.named(&reference)?), true),
-                        _ => self.switch(reference.value, true),
+                        _ => self.set_enabled(reference.value, true),
                     }
                 }
                 allowed.get("mode").optional::<&str>()?;
@@ -172,17 +173,17 @@ impl Tools {
         let exact = self.find(&flat_tool_name(reference.get("namespace").optional()?, name));
         match exact.or_else(|| self.list.iter().find(|tool| tool.name == name)) {
             Some(tool) => Ok(tool.flat_name()),
-            None if self.unoffered.is_empty() => {
+            None if self.skipped.is_empty() => {
                 Err(reference.error(format_args!("`{name:.80}` is not among the `tools`")))
             }
             None => {
-                Err(reference.error(format_args!("`{name:.80}` cannot be called; {}", self.why_unoffered())))
+                Err(reference.error(format_args!("`{name:.80}` cannot be called; {}", self.why_skipped())))
             }
         }
     }
 
-    fn why_unoffered(&self) -> String {
-        let names = Vec::from_iter(self.unoffered.iter().map(String::as_str)).join(", ");
+    fn why_skipped(&self) -> String {
+        let names = Vec::from_iter(self.skipped.iter().map(String::as_str)).join(", ");
         format!("the server runs no tools itself, so the model was not offered: {names}")
     }
 
@@ -191,7 +192,7 @@ impl Tools {
         if tools.is_none() {
             let first_key =
                 entry.value.as_object().and_then(|fields| fields.keys().next()).map(String::as_str);
-            self.leave_out(entry.value["type"].as_str().or(first_key).unwrap_or_default());
+            self.skip(entry.value["type"].as_str().or(first_key).unwrap_or_default());
         }
         Ok(tools.unwrap_or_default())
     }
@@ -199,12 +200,12 @@ impl Tools {
     fn insert(&mut self, tool: ClientTool) -> Result<()> {
         self.definitions += 1;
         if self.definitions > MAX_DEFINITIONS {
-            let problem = format_args!("is past the limit of {MAX_DEFINITIONS} definitions of tools");
+            let problem = format_args!("is past the limit of {MAX_DEFINITIONS} tool definitions");
             return Err(ApiError::invalid(tool.path, problem));
         }
         self.set(Scope::Tool(tool.flat_name()), true);
-        match *self.places.entry(tool.flat_name()).or_insert(self.list.len()) {
-            place if place < self.list.len() => self.list[place] = tool,
+        match *self.by_name.entry(tool.flat_name()).or_insert(self.list.len()) {
+            index if index < self.list.len() => self.list[index] = tool,
             _ => self.list.push(tool),
         }
         Ok(())
@@ -212,13 +213,13 @@ impl Tools {
 
     fn set(&mut self, scope: Scope, is_on: bool) {
         self.clock += 1;
-        self.switches.insert(scope, (self.clock, is_on));
+        self.toggles.insert(scope, (self.clock, is_on));
     }
 
     fn is_on(&self, tool: &ClientTool) -> bool {
         let scopes = [Scope::All, Scope::Tool(tool.flat_name())];
         let scopes = scopes.into_iter().chain(tool.namespace.clone().map(Scope::Namespace));
-        scopes.filter_map(|scope| self.switches.get(&scope)).max().is_some_and(|&(_, is_on)| is_on)
+        scopes.filter_map(|scope| self.toggles.get(&scope)).max().is_some_and(|&(_, is_on)| is_on)
     }
 }
 

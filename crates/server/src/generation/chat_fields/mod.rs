@@ -39,7 +39,7 @@ pub fn chat_settings(body: &Field<'_>, effort: Option<&Value>, model: &ModelInfo
 /// there, and says where it was.
 pub fn output_format(body: &Field<'_>, own: &[Field<'_>]) -> Result<(ResponseFormat, String)> {
     let (grammar, schema) = (body.get("grammar"), body.get("json_schema"));
-    body.get("grammar_lazy").refuse("a grammar holds from the first token")?;
+    body.get("grammar_lazy").refuse("a grammar applies from the first token")?;
     let mut given = own.iter().map(response_format).collect::<Result<Vec<_>>>()?;
     given.push(response_format(&body.get("response_format"))?);
     if schema.is_present() {

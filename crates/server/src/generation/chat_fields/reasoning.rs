@@ -9,8 +9,8 @@ use crate::field::Field;
 /// `update` is an effort that the history has set, and which outranks the request's own.
 pub fn read(body: &Field<'_>, update: Option<&Value>, chat: &mut ChatRequest) -> Result<()> {
     let (reasoning, thinking, think) = (body.get("reasoning"), body.get("thinking"), body.get("think"));
-    if let Some(odd) = [&reasoning, &thinking].into_iter().find(|field| field.value.is_array()) {
-        return Err(odd.error("must be an object"));
+    if let Some(list) = [&reasoning, &thinking].into_iter().find(|field| field.value.is_array()) {
+        return Err(list.error("must be an object"));
     }
     let google =
         [body.get("extra_body").get("google"), body.get("google")].map(|field| field.get("thinking_config"));
@@ -52,8 +52,8 @@ pub fn read(body: &Field<'_>, update: Option<&Value>, chat: &mut ChatRequest) ->
         },
         number => number.cloned(),
     };
-    let is_effortless = effort.as_ref().is_some_and(|effort| effort == "none");
-    chat.reasoning = is_on.or(is_effortless.then_some(false)).or(chat.reasoning);
+    let is_effort_none = effort.as_ref().is_some_and(|effort| effort == "none");
+    chat.reasoning = is_on.or(is_effort_none.then_some(false)).or(chat.reasoning);
     chat.template_kwargs.extend(effort.map(|effort| ("reasoning_effort".into(), effort)));
 
     let others = ["reasoning_budget_tokens", "thinking_token_budget", "thinking_budget"];

@@ -8,7 +8,7 @@ use guanaco_chat::{ChatRequest, Message};
 use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
 
-use crate::api::reports::{Extras, decimal};
+use crate::api::extras::{Extras, decimal};
 use crate::api::tools::{Api, Tools};
 use crate::api::{Encoder, history, new_id, unix_time};
 use crate::error::Result;
@@ -58,7 +58,7 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
 
     let given =
         |name, default| Some(&body.value[name]).filter(|value| !value.is_null()).cloned().unwrap_or(default);
-    let head = json!({
+    let common_fields = json!({
         "id": new_id("resp_"),
         "object": "response",
         "created_at": unix_time(),
@@ -82,6 +82,6 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
         "top_p": decimal(options.generation.sampling.top_p),
     });
     let tokenizer = options.generation.logprobs.map(|_| model.tokenizer.clone());
-    let encoder = reply::ResponseEncoder::new(head, tools, Extras::of(&options), tokenizer);
+    let encoder = reply::ResponseEncoder::new(common_fields, tools, Extras::of(&options), tokenizer);
     Ok((Request { input: Input::Chat(Box::new(chat)), options }, Box::new(encoder)))
 }

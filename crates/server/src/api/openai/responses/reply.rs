@@ -6,32 +6,37 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
 use super::calls;
-use crate::api::reports::{Extras, probabilities, timings};
+use crate::api::extras::{Extras, probabilities, timings};
 use crate::api::tools::{Kind, Tools};
-use crate::api::{Encoder, Events, merged, new_id, unix_time};
+use crate::api::{Encoder, SseBuffer, merged, new_id, unix_time};
 use crate::error::ApiError;
 use crate::generation::{Choice, ChoiceUpdate, Part, Token};
 
 pub struct ResponseEncoder {
-    head: Value,
+    common_fields: Value,
     tools: Tools,
     extras: Extras,
     /// Present if log-probabilities are wanted.
     tokenizer: Option<Arc<Tokenizer>>,
-    item_stem: String,
+    item_id_base: String,
     sequence_number: usize,
     /// Events that are not written yet, since the last of a step takes the extras.
     pending: Vec<Value>,
 }
 
 impl ResponseEncoder {
-    pub fn new(head: Value, tools: Tools, extras: Extras, tokenizer: Option<Arc<Tokenizer>>) -> Self {
+    pub fn new(
+        common_fields: Value,
+        tools: Tools,
+        extras: Extras,
+        tokenizer: Option<Arc<Tokenizer>>,
+    ) -> Self {
         Self {
-            head,
+            common_fields,
             tools,
             extras,
             tokenizer,
-            item_stem: new_id(""),
+            item_id_base: new_id(""),
             sequence_number: 0,
             pending: Vec::new(),
         }
@@ -44,7 +49,7 @@ impl ResponseEncoder {
             Part::Call(call) if self.tools.kind_of(call) == Kind::Custom => "ctc",
             Part::Call(_) => "fc",
         };
-        format!("{prefix}_{}{index}", self.item_stem)
+        format!("{prefix}_{}{index}", self.item_id_base)
     }
 
     fn logprobs<'a>(&self, tokens: impl IntoIterator<Item = &'a Token>, index: usize) -> Value {
@@ -75,22 +80,23 @@ impl ResponseEncoder {
     }
 
     fn send(&mut self, name: &str, fields: Value) {
-        let head = json!({"type": format!("response.{name}"), "sequence_number": self.sequence_number});
+        let common_fields =
+            json!({"type": format!("response.{name}"), "sequence_number": self.sequence_number});
         self.sequence_number += 1;
-        self.pending.push(merged(head, fields));
+        self.pending.push(merged(common_fields, fields));
     }
 
-    fn flush(&mut self, events: &mut Events) {
+    fn flush(&mut self, events: &mut SseBuffer) {
         self.pending.drain(..).for_each(|event| events.named(&event));
     }
 
-    fn send_about(&mut self, choice: &Choice, index: usize, name: &str, fields: Value) {
+    fn send_for_item(&mut self, choice: &Choice, index: usize, name: &str, fields: Value) {
         let part = &choice.parts[index];
-        let mut place = json!({"item_id": self.item_id(part, index), "output_index": index});
+        let mut location = json!({"item_id": self.item_id(part, index), "output_index": index});
         if !matches!(part, Part::Call(_)) {
-            place["content_index"] = 0.into();
+            location["content_index"] = 0.into();
         }
-        self.send(name, merged(place, fields));
+        self.send(name, merged(location, fields));
     }
 
     fn begin(&mut self) {
@@ -102,7 +108,7 @@ impl ResponseEncoder {
 
     fn send_unfinished(&mut self, name: &str) {
         let response =
-            merged(self.head.clone(), json!({"status": "in_progress", "output": [], "usage": null}));
+            merged(self.common_fields.clone(), json!({"status": "in_progress", "output": [], "usage": null}));
         self.send(name, json!({"response": response}));
     }
 
@@ -125,7 +131,7 @@ impl ResponseEncoder {
         if let Some(part) = &mut content {
             part["text"] = "".into();
             part.get_mut("logprobs").map(|logprobs| std::mem::replace(logprobs, json!([])));
-            self.send_about(choice, index, "content_part.added", json!({"part": part}));
+            self.send_for_item(choice, index, "content_part.added", json!({"part": part}));
         }
     }
 
@@ -150,13 +156,13 @@ impl ResponseEncoder {
                 )]
             }
         };
-        endings.into_iter().for_each(|(name, fields)| self.send_about(choice, index, name, fields));
+        endings.into_iter().for_each(|(name, fields)| self.send_for_item(choice, index, name, fields));
         self.send("output_item.done", json!({"output_index": index, "item": item}));
     }
 }
 
 impl Encoder for ResponseEncoder {
-    fn whole(&self, choices: &[Choice]) -> Value {
+    fn response(&self, choices: &[Choice]) -> Value {
         let choice @ Choice { usage, .. } = &choices[0];
         let outcome = if choice.is_cut_short() {
             json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}})
@@ -174,16 +180,16 @@ impl Encoder for ResponseEncoder {
             },
             "timings": timings(usage),
         });
-        merged(merged(self.head.clone(), outcome), results)
+        merged(merged(self.common_fields.clone(), outcome), results)
     }
 
-    fn step(&mut self, step: &ChoiceUpdate<'_>, events: &mut Events) {
-        let choice = step.choice;
+    fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
+        let choice = update.choice;
         self.begin();
-        if self.pending.is_empty() && self.extras.has_progress(step) {
+        if self.pending.is_empty() && self.extras.has_progress(update) {
             self.send_unfinished("in_progress");
         }
-        for delta in &step.deltas {
+        for delta in &update.deltas {
             let index = delta.index;
             if delta.opens {
                 if let Some(previous) = index.checked_sub(1) {
@@ -199,30 +205,30 @@ impl Encoder for ResponseEncoder {
                 Part::Call(_) => "function_call_arguments.delta",
                 Part::Reasoning(_) => "reasoning_text.delta",
                 Part::Text(_) => {
-                    fields["logprobs"] = self.logprobs(step.tokens, index);
+                    fields["logprobs"] = self.logprobs(update.tokens, index);
                     "output_text.delta"
                 }
             };
-            self.send_about(choice, index, name, fields);
+            self.send_for_item(choice, index, name, fields);
         }
-        let last = self.pending.pop().map(|last| self.extras.add_to(last, step));
+        let last = self.pending.pop().map(|last| self.extras.add_to(last, update));
         self.pending.extend(last);
         self.flush(events);
     }
 
-    fn close(&mut self, choices: &[Choice], events: &mut Events) {
+    fn finish(&mut self, choices: &[Choice], events: &mut SseBuffer) {
         let choice = &choices[0];
         if let Some(last) = choice.parts.len().checked_sub(1) {
             self.close_item(choice, last);
         }
         let name = if choice.is_cut_short() { "incomplete" } else { "completed" };
-        let fields = json!({"response": self.whole(choices), "timings": timings(&choice.usage)});
+        let fields = json!({"response": self.response(choices), "timings": timings(&choice.usage)});
         self.send(name, fields);
         self.flush(events);
     }
 
     /// Clients that give up on an idle stream count events, and never see a comment.
-    fn ping(&mut self, events: &mut Events) {
+    fn ping(&mut self, events: &mut SseBuffer) {
         if self.sequence_number == 0 {
             self.begin();
         } else {
@@ -231,10 +237,11 @@ impl Encoder for ResponseEncoder {
         self.flush(events);
     }
 
-    fn fail(&mut self, error: &ApiError, events: &mut Events) {
+    fn fail(&mut self, error: &ApiError, events: &mut SseBuffer) {
         self.begin();
         let error = json!({"code": "server_error", "message": error.to_string()});
-        let response = merged(self.head.clone(), json!({"status": "failed", "output": [], "error": error}));
+        let response =
+            merged(self.common_fields.clone(), json!({"status": "failed", "output": [], "error": error}));
         self.send("failed", json!({"response": response}));
         self.flush(events);
     }

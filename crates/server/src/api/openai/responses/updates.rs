@@ -37,13 +37,13 @@ pub fn read<'a>(input: &Field<'a>, tools: &mut Tools) -> Result<Updates<'a>> {
 
 fn change_tools(change: &Field<'_>, tools: &mut Tools) -> Result<()> {
     if change.get("replace").is_present() {
-        tools.withdraw_all();
+        tools.disable_all();
     }
-    change.get("remove").items()?.for_each(|reference| tools.switch(reference.value, false));
+    change.get("remove").items()?.for_each(|reference| tools.set_enabled(reference.value, false));
     for entry in change.get("replace").items()?.chain(change.get("add").items()?) {
         match entry.get("definition") {
             definition if definition.is_present() => tools.define(&definition)?,
-            _ => tools.switch(&entry.value["reference"], true),
+            _ => tools.set_enabled(&entry.value["reference"], true),
         }
     }
     Ok(())

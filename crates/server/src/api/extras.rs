@@ -1,22 +1,23 @@
-//! llama.cpp's reports on a reply, which several APIs carry.
+//! llama.cpp's additions to a reply, which several APIs carry: timings, prefill progress and token
+//! probabilities.
 
 use std::time::Duration;
 
 use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use super::json::list;
+use super::raw_json::list;
 use crate::generation::{ChoiceUpdate, Options, Token, Usage};
 
 /// OpenAI's stand-in for the logarithm of zero, which JSON cannot hold.
-const IMPOSSIBLE: f32 = -9999.0;
+const MIN_LOGPROB: f32 = -9999.0;
 
 pub fn timings(usage: &Usage) -> Value {
     let mut timings = json!({"cache_n": usage.cached});
-    // The first token comes with the prompt, so `predicted_ms` covers one fewer than there are.
-    let read = usage.prompt - usage.cached;
+    // Prefill yields the first token, so `predicted_ms` covers one fewer than there are.
+    let prefilled = usage.prompt - usage.cached;
     let phases = [
-        ("prompt", read, read, usage.prompt_time),
+        ("prompt", prefilled, prefilled, usage.prompt_time),
         ("predicted", usage.generated, usage.generated.saturating_sub(1), usage.generation_time),
     ];
     for (name, count, timed, time) in phases {
@@ -41,7 +42,7 @@ pub fn ratio(amount: f64, per: f64) -> f64 {
     if per > 0.0 { amount / per } else { 0.0 }
 }
 
-/// What a request wants to hear in each chunk of its stream.
+/// Which extra fields a request wants in each chunk of its stream.
 #[derive(Clone, Copy)]
 pub struct Extras {
     progress: bool,
@@ -53,19 +54,19 @@ impl Extras {
         Self { progress: options.progress, timings: options.timings_per_token }
     }
 
-    /// Whether `step` deserves a chunk even if it has no text.
-    pub fn has_progress(self, step: &ChoiceUpdate<'_>) -> bool {
-        self.progress && step.progress.is_some()
+    /// Whether `update` needs a chunk even if it has no text.
+    pub fn has_progress(self, update: &ChoiceUpdate<'_>) -> bool {
+        self.progress && update.progress.is_some()
     }
 
-    pub fn add_to(self, mut chunk: Value, step: &ChoiceUpdate<'_>) -> Value {
-        let usage = &step.choice.usage;
-        if let Some(read) = step.progress.filter(|_| self.progress) {
+    pub fn add_to(self, mut chunk: Value, update: &ChoiceUpdate<'_>) -> Value {
+        let usage = &update.choice.usage;
+        if let Some(prefilled) = update.progress.filter(|_| self.progress) {
             let ms = usage.prompt_time.as_millis() as u64;
             chunk["prompt_progress"] =
-                json!({"total": usage.prompt, "cache": usage.cached, "processed": read, "time_ms": ms});
+                json!({"total": usage.prompt, "cache": usage.cached, "processed": prefilled, "time_ms": ms});
         }
-        if self.timings || step.choice.stop.is_some() {
+        if self.timings || update.choice.stop.is_some() {
             chunk["timings"] = timings(usage);
         }
         chunk
@@ -78,7 +79,7 @@ pub fn decimal(number: f32) -> f64 {
 }
 
 pub fn finite(logprob: f32) -> f32 {
-    logprob.max(IMPOSSIBLE)
+    logprob.max(MIN_LOGPROB)
 }
 
 /// The list of `completion_probabilities`, and of a chat's `logprobs.content`.
