@@ -58,20 +58,18 @@ struct Fragile(Box<dyn Plan>);
 
 type Done = Result<(), DeviceError>;
 
-impl Plan for Fragile {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        _: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
+impl Forward for Fragile {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
         if batch.tokens.contains(&FATAL_TOKEN) {
             return Err(DeviceError::DeviceLost {
                 device: "Card0".into(),
                 reason: "it was unplugged".into(),
             });
         }
-        self.0.run(batch, wanted, None)
+        self.0.submit(batch)
     }
 
     fn run_section(
@@ -79,17 +77,20 @@ impl Plan for Fragile {
         batch: &Batch,
         section: usize,
         ports: &mut [Vec<f32>],
-        _: Option<Observer>,
     ) -> Result<&[Option<Stage>], DeviceError> {
-        self.0.run_section(batch, section, ports, None)
+        self.0.run_section(batch, section, ports)
     }
+}
 
+impl Reporting for Fragile {}
+
+impl StateStore for Fragile {
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
         self.0.copy_page(pool, from, to)
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Done {
-        self.0.copy_slot(from, to)
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
+        self.0.copy_recurrent(from, to)
     }
 
     fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Done {
@@ -100,12 +101,12 @@ impl Plan for Fragile {
         self.0.write_position(pool, page, position, values)
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Done {
-        self.0.read_slot(slot, out)
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Done {
+        self.0.read_recurrent(index, out)
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Done {
-        self.0.write_slot(slot, values)
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Done {
+        self.0.write_recurrent(index, values)
     }
 
     fn state_limit(&self) -> Option<usize> {
@@ -116,16 +117,8 @@ impl Plan for Fragile {
         self.0.page_bytes(pool)
     }
 
-    fn slot_bytes(&self) -> usize {
-        self.0.slot_bytes()
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn fallbacks(&self) -> &[Fallback] {
-        &[]
+    fn recurrent_bytes(&self) -> usize {
+        self.0.recurrent_bytes()
     }
 }
 

@@ -1,6 +1,6 @@
 //! The stricter test for a device whose results must not depend on the batch or the thread count.
 
-use guanaco_graph::{Backend, Graph, PlanOptions, Reference, Value, Wanted};
+use guanaco_graph::{Backend, Graph, PlanOptions, Reference, Value};
 
 use crate::builder::CaseBuilder;
 use crate::case::{CaseError, Outcome};
@@ -85,7 +85,7 @@ impl Sequence {
             }
             let chunks = [(1, &[3, 1, 4][..], Outputs::None), (0, tokens, Outputs::All)];
             let batch = workload.batch_of(if schedule.shares_batch { &chunks } else { &chunks[1..] });
-            workload.push_step(batch, Wanted::Logits, None);
+            workload.push_step(batch, None);
         }
         let workload = workload.finish();
         let options = PlanOptions {

@@ -48,7 +48,7 @@ pub fn poison_state(plan: &mut dyn Plan, graph: &Graph, workload: &Workload) -> 
         let values = vec![f32::NAN; graph.states().iter().sum()];
         (0..workload.states)
             .filter(|_| !values.is_empty())
-            .try_for_each(|state| plan.write_slot(state, &values))
+            .try_for_each(|state| plan.write_recurrent(state, &values))
     };
     match fill() {
         // A device that cannot move state can still run the ops.
@@ -65,22 +65,30 @@ pub fn execute(
     let (mut observed, mut steps) = (vec![], 0);
     for action in actions {
         match action {
-            Action::Step { batch, wanted, non_finite_span } => {
-                let output = plan.run(batch, *wanted, None)?;
+            Action::Step { batch, non_finite_span } => {
+                let output = plan.step(batch)?;
                 let is_non_finite =
                     |&index: &usize| Some(batch.span_of(batch.outputs[index])) == *non_finite_span;
                 let spans: Vec<_> = batch.spans.iter().take(4).map(|span| span.positions()).collect();
                 steps += 1;
-                observed.push(Observation {
-                    source: Source::Step,
-                    name: format!("step {steps} ({} tokens, positions {spans:?})", batch.tokens.len()),
-                    shape: graph.shape(graph.result(*wanted)),
-                    values: output.logits.to_vec(),
-                    non_finite_rows: (0..batch.outputs.len()).filter(is_non_finite).collect(),
-                    non_finite: output.non_finite.to_vec(),
-                });
-                // Samplers work on the logits in place, so no later step may rely on them.
-                output.logits.fill(f32::NAN);
+                if output.values.len() != batch.output_kinds.len() {
+                    return Err(CaseError::Failed(format!(
+                        "step {steps} gave {} outputs",
+                        output.values.len()
+                    )));
+                }
+                for (&kind, values) in batch.output_kinds.iter().zip(output.values) {
+                    observed.push(Observation {
+                        source: Source::Step,
+                        name: format!("step {steps} ({} tokens, positions {spans:?})", batch.tokens.len()),
+                        shape: graph.shape(graph.output(kind)),
+                        values: values.to_vec(),
+                        non_finite_rows: (0..batch.outputs.len()).filter(is_non_finite).collect(),
+                        non_finite: output.non_finite.to_vec(),
+                    });
+                    // Samplers work on the logits in place, so no later step may rely on them.
+                    values.fill(f32::NAN);
+                }
             }
             Action::Refuse(batch, problem) => match plan.step(batch) {
                 Err(DeviceError::Batch(_)) => {}
@@ -88,11 +96,11 @@ pub fn execute(
                 Ok(_) => return Err(CaseError::Failed(format!("a batch with {problem} was not refused"))),
             },
             &Action::CopyPage { pool, from, to } => plan.copy_page(pool, from, to)?,
-            &Action::CopyState { from, to } => plan.copy_slot(from, to)?,
+            &Action::CopyState { from, to } => plan.copy_recurrent(from, to)?,
             Action::WritePosition(to, values) => {
                 plan.write_position(to.pool, to.page, to.position, values)?
             }
-            Action::WriteState(state, values) => plan.write_slot(*state, values)?,
+            Action::WriteState(state, values) => plan.write_recurrent(*state, values)?,
             Action::MovePosition { from, to } => {
                 let mut values = vec![f32::NAN; graph.position_width(from.pool)];
                 plan.read_position(from.pool, from.page, from.position, &mut values)?;
@@ -102,8 +110,8 @@ pub fn execute(
             }
             &Action::MoveState { from, to } => {
                 let mut values = vec![f32::NAN; graph.states().iter().sum()];
-                plan.read_slot(from, &mut values)?;
-                plan.write_slot(to, &values)?;
+                plan.read_recurrent(from, &mut values)?;
+                plan.write_recurrent(to, &values)?;
                 observed.push(Observation::state(Source::State, format!("recurrent state {from}"), values));
             }
         }

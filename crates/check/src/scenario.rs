@@ -3,7 +3,7 @@
 use std::fmt;
 
 use fastrand::Rng;
-use guanaco_graph::{Batch, Graph, PlanOptions, Wanted};
+use guanaco_graph::{Batch, Graph, OutputKind, PlanOptions};
 
 use crate::workload::Outputs::{All, Last, None as Nothing, Some as Several};
 use crate::workload::{Action, Workload, WorkloadBuilder};
@@ -108,9 +108,16 @@ impl Scenario {
             }
             Self::Malformed => malformed(&mut workload),
             Self::Hidden => {
-                for (count, wanted) in [(20, Wanted::Hidden), (3, Wanted::Logits), (1, Wanted::Hidden)] {
+                use OutputKind::{Hidden, Layer, Logits};
+                // All the outputs that the graph has, out of their order.
+                let mut several = vec![Logits, Hidden, Layer(1)];
+                several.retain(|&kind| graph.output_index(kind).is_some());
+                several.dedup_by_key(|kind| graph.output_index(*kind));
+                for (count, output_kinds) in
+                    [(20, vec![Hidden]), (3, vec![Logits]), (1, vec![Hidden]), (5, several)]
+                {
                     let batch = workload.batch(&[(0, count, All), (1, 2, Last)]);
-                    workload.push_step(batch, wanted, None);
+                    workload.push_step(Batch { output_kinds, ..batch }, None);
                 }
             }
             Self::Fork | Self::Resume => {
@@ -126,7 +133,7 @@ impl Scenario {
             Self::NonFinite { tokens, .. } => {
                 let mut batch = workload.batch(&[(0, tokens, All), (1, tokens, All), (2, tokens, All)]);
                 batch.tokens[tokens + tokens / 2] = graph.token_count() as u32 - 1;
-                workload.push_step(batch, Wanted::Logits, Some(1));
+                workload.push_step(batch, Some(1));
                 workload.seek(1, 0);
                 workload.step(&[(2, 1, All), (1, 1, All), (0, 1, All)]);
             }
@@ -149,6 +156,7 @@ fn malformed(workload: &mut WorkloadBuilder) {
     refuse("a row in no span", &|batch| batch.spans[1].rows.end -= 1);
     refuse("an unknown token", &|batch| batch.tokens[4] = unknown);
     refuse("an output past the last row", &|batch| batch.outputs[4] = 5);
+    refuse("an unknown output", &|batch| batch.output_kinds.push(OutputKind::Layer(usize::MAX)));
     refuse("too many tokens", &|batch| {
         batch.tokens.push(0);
         batch.spans[1].rows.end += 1;
@@ -156,7 +164,7 @@ fn malformed(workload: &mut WorkloadBuilder) {
     if let Some(pool) = good.spans[1].tables.len().checked_sub(1) {
         refuse("a missing page", &|batch| batch.spans[1].tables[pool].pages.clear());
     }
-    workload.push_step(good, Wanted::Logits, None);
+    workload.push_step(good, None);
 }
 
 impl fmt::Display for Scenario {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use guanaco_graph::{Batch, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Pool, Span, Wanted};
+use guanaco_graph::{Batch, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Pool, Span};
 
 use crate::builder::{exact_heads, uniform};
 
@@ -21,7 +21,6 @@ pub enum Action {
     /// The outputs of `non_finite_span` are not compared.
     Step {
         batch: Batch,
-        wanted: Wanted,
         non_finite_span: Option<usize>,
     },
     /// A batch that must be refused, and what is wrong with it.
@@ -103,12 +102,12 @@ impl<'a> WorkloadBuilder<'a> {
 
     pub fn step(&mut self, chunks: &[SequenceChunk]) {
         let batch = self.batch(chunks);
-        self.push_step(batch, Wanted::Logits, None);
+        self.push_step(batch, None);
     }
 
-    pub fn push_step(&mut self, batch: Batch, wanted: Wanted, non_finite_span: Option<usize>) {
+    pub fn push_step(&mut self, batch: Batch, non_finite_span: Option<usize>) {
         self.workload.max_tokens = self.workload.max_tokens.max(batch.tokens.len());
-        self.workload.actions.push(Action::Step { batch, wanted, non_finite_span });
+        self.workload.actions.push(Action::Step { batch, non_finite_span });
     }
 
     /// A batch of random tokens.
@@ -143,7 +142,7 @@ impl<'a> WorkloadBuilder<'a> {
                 }
             };
             let tables = pools.iter().enumerate().map(table).collect();
-            batch.spans.push(Span { rows, position, tables, slot: self.state_index(sequence) });
+            batch.spans.push(Span { rows, position, tables, state_index: self.state_index(sequence) });
             self.seek(sequence, position + len);
         }
         batch

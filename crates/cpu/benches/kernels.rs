@@ -43,8 +43,8 @@ fn weights(ty: WeightType) -> Result<Tensor, Box<dyn Error>> {
 
 /// Bytes and multiplies per second, at the best of a few runs.
 fn measure(plan: &mut dyn Plan, tokens: usize) -> Result<(f64, f64), Box<dyn Error>> {
-    let spans = vec![Span { rows: 0..tokens, position: 0, tables: vec![], slot: 0 }];
-    let batch = Batch { tokens: vec![0; tokens], spans, outputs: (0..tokens).collect() };
+    let spans = vec![Span { rows: 0..tokens, position: 0, tables: vec![], state_index: 0 }];
+    let batch = Batch::new(vec![0; tokens], spans, (0..tokens).collect());
     let (mut best, mut spent) = ((0.0, 0.0), Duration::ZERO);
     plan.step(&batch)?;
     while spent < Duration::from_millis(500) {

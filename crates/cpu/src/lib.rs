@@ -23,7 +23,7 @@ mod step;
 mod system;
 mod weights;
 
-use guanaco_graph::{Backend, DeviceError, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding};
+use guanaco_graph::{Backend, DeviceError, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding, Value};
 use guanaco_quant::WeightType;
 
 pub use crate::isa::ISA_VARIABLE;
@@ -89,6 +89,11 @@ impl Backend for Cpu {
 
     fn rounding(&self, weights: WeightType) -> Rounding {
         if weights.is_float() { Rounding::None } else { Rounding::Int8 }
+    }
+
+    /// `Step::execute_row` matches every op, and the kernels take any shape.
+    fn refusal(&self, _: &Graph, _: Value, _: &PlanOptions) -> Option<String> {
+        None
     }
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Gate, Graph, Matrix, Op, Value, Wanted};
+use guanaco_graph::{Gate, Graph, Matrix, Op, Value};
 
 use crate::kernels::matmul::MAX_MATMULS;
 use crate::simd::LANES;
@@ -56,10 +56,7 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
     graph.sections().iter().flat_map(|section| &section.exports).for_each(|(value, _)| readers[value.0] += 1);
     let private = |value: Value| readers[value.0] == 1 && !nodes[value.0].ends_stage;
 
-    let ends_step = |value: Value| {
-        graph.sections().is_empty()
-            && [Wanted::Logits, Wanted::Hidden].iter().any(|&end| graph.result(end) == value)
-    };
+    let ends_step = |value: Value| graph.outputs().contains(&value);
 
     let mut phases: Vec<Phase> = vec![];
     for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Import { .. })) {
@@ -121,7 +118,7 @@ impl Arena {
             phase.inputs(graph).iter().for_each(|input| last_reader[input.0] = index);
         }
         let (guard, ports) = (if guarded { LANES } else { 0 }, ports(graph));
-        let logits = graph.sections().is_empty().then(|| graph.result(Wanted::Logits));
+        let logits = graph.outputs().last().copied();
         let mut arena = Self { offsets: vec![0; count], width: 0, guard, ports };
         let mut live: Vec<(Range<usize>, Value)> = vec![];
         for (index, phase) in phases.iter().enumerate() {

@@ -1,8 +1,8 @@
 //! Compiles a graph for one instruction set, and keeps what its steps need.
 
 use guanaco_graph::{
-    Batch, DeviceError, Fallback, Graph, Observer, OpTime, PAGE_TOKENS, Plan, PlanOptions, Rows, Stage,
-    StepOutput, Wanted,
+    ActivationHook, Batch, DeviceError, Fallback, Forward, Graph, OpTime, PAGE_TOKENS, PendingStep,
+    PlanOptions, Reporting, Rows, Stage, StateStore, StepOutput,
 };
 
 use crate::kernels::attention::AttentionDriver;
@@ -35,6 +35,7 @@ pub struct Machine {
     pub slots: Blocks,
     pub non_finite: Vec<Option<Stage>>,
     pub profile: Option<Profile>,
+    pub hook: Option<ActivationHook>,
 }
 
 pub struct CpuPlan<S> {
@@ -42,7 +43,7 @@ pub struct CpuPlan<S> {
     machine: Machine,
     max_tokens: usize,
     values: Growing,
-    logits: Growing,
+    outputs: Growing,
     fallbacks: Vec<Fallback>,
 }
 
@@ -72,17 +73,18 @@ impl<S: Simd> CpuPlan<S> {
             slots: Blocks::new(program.state_bytes, "recurrent state"),
             non_finite: vec![],
             profile: None,
+            hook: None,
         };
-        let (values, logits) = (Growing::new("a step's activations"), Growing::new("the logits"));
-        Ok(Self { program, machine, max_tokens: options.max_tokens, values, logits, fallbacks })
+        let (values, outputs) = (Growing::new("a step's activations"), Growing::new("the logits"));
+        Ok(Self { program, machine, max_tokens: options.max_tokens, values, outputs, fallbacks })
     }
 
     /// Checks the batch, and makes sure of the pages and slots that it uses.
     fn admit(&mut self, batch: &Batch) -> Result<(), DeviceError> {
         let (program, machine) = (&self.program, &mut self.machine);
-        batch.check(&program.graph, self.max_tokens)?;
+        batch.check(&program.graph, self.max_tokens, crate::NAME)?;
         for span in &batch.spans {
-            machine.slots.ensure(span.slot as usize)?;
+            machine.slots.ensure(span.state_index as usize)?;
             for ((table, pages), pool) in
                 span.tables.iter().zip(&mut machine.pages).zip(program.graph.pools())
             {
@@ -132,25 +134,38 @@ impl Growing {
     }
 }
 
-impl<S: Simd> Plan for CpuPlan<S> {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        observer: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
-        self.admit(batch)?;
+impl<S: Simd> CpuPlan<S> {
+    fn forward(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
         let (program, machine) = (&self.program, &mut self.machine);
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
-        let (result, guard) = (program.graph.result(wanted), batch.tokens.len() * program.arena.guard);
-        let len = batch.outputs.len() * program.graph.shape(result).width();
-        let logits = self.logits.take(len + 2 * guard)?;
-        Step::new(program, batch, values, Ends::result(result, logits)).run(
-            0..result.0 + 1,
-            machine,
-            observer,
-        )?;
-        Ok(StepOutput { logits: &mut logits[guard..][..len], non_finite: &machine.non_finite })
+        // The outputs lie one after another, each between its own guards.
+        let (guard, mut places, mut end) = (batch.tokens.len() * program.arena.guard, vec![], 0);
+        for value in batch.output_kinds.iter().map(|&kind| program.graph.output(kind)) {
+            let len = batch.outputs.len() * program.graph.shape(value).width();
+            places.push((value, end + guard..end + guard + len));
+            end += len + 2 * guard;
+        }
+        let outputs = self.outputs.take(end)?;
+        let nodes = 0..places.iter().map(|(value, _)| value.0 + 1).max().unwrap_or(0);
+        Step::new(program, batch, values, Ends::outputs(&places, outputs)).run(nodes, machine)?;
+        let mut rest = outputs;
+        let values = places.iter().map(|(_, place)| {
+            let guarded;
+            (guarded, rest) = std::mem::take(&mut rest).split_at_mut(place.len() + 2 * guard);
+            &mut guarded[guard..][..place.len()]
+        });
+        Ok(StepOutput { values: values.collect(), non_finite: &machine.non_finite })
+    }
+}
+
+impl<S: Simd> Forward for CpuPlan<S> {
+    /// The calling thread is one of the pool's, so the step runs when it is waited for.
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
+        self.admit(batch)?;
+        Ok(PendingStep::deferred(|| self.forward(batch)))
     }
 
     fn run_section(
@@ -158,7 +173,6 @@ impl<S: Simd> Plan for CpuPlan<S> {
         batch: &Batch,
         section: usize,
         ports: &mut [Vec<f32>],
-        observer: Option<Observer>,
     ) -> Result<&[Option<Stage>], DeviceError> {
         self.admit(batch)?;
         let (program, machine) = (&self.program, &mut self.machine);
@@ -169,14 +183,17 @@ impl<S: Simd> Plan for CpuPlan<S> {
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
-        Step::new(program, batch, values, Ends::ports(ports)).run(
-            section.nodes.clone(),
-            machine,
-            observer,
-        )?;
+        Step::new(program, batch, values, Ends::ports(ports)).run(section.nodes.clone(), machine)?;
         Ok(&machine.non_finite)
     }
 
+    fn hook_activations(&mut self, hook: ActivationHook) -> Result<(), DeviceError> {
+        self.machine.hook = Some(hook);
+        Ok(())
+    }
+}
+
+impl<S: Simd> StateStore for CpuPlan<S> {
     fn reserve(&mut self, pages: &[usize], slots: usize, spare: u64) -> Result<(), DeviceError> {
         let Machine { pages: pools, slots: states, .. } = &mut self.machine;
         let mut kinds: Vec<_> =
@@ -197,7 +214,7 @@ impl<S: Simd> Plan for CpuPlan<S> {
         self.machine.pages[pool].copy(from as usize, to as usize)
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
         self.machine.slots.copy(from as usize, to as usize)
     }
 
@@ -229,32 +246,34 @@ impl<S: Simd> Plan for CpuPlan<S> {
         Ok(())
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+    fn read_recurrent(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
         let slot: &[f32] = bytemuck::cast_slice(self.machine.slots.get_mut(slot as usize)?);
         self.program.state_indices().zip(out).for_each(|(index, out)| *out = slot[index]);
         Ok(())
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
+    fn write_recurrent(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
         let slot: &mut [f32] = bytemuck::cast_slice_mut(self.machine.slots.get_mut(slot as usize)?);
         self.program.state_indices().zip(values).for_each(|(index, value)| slot[index] = *value);
         Ok(())
-    }
-
-    fn start_profile(&mut self) {
-        self.machine.profile = Some(Profile::new(&self.program));
-    }
-
-    fn take_profile(&mut self) -> Vec<OpTime> {
-        self.machine.profile.take().map_or(vec![], Profile::finish)
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
         self.machine.pages[pool].block_bytes()
     }
 
-    fn slot_bytes(&self) -> usize {
+    fn recurrent_bytes(&self) -> usize {
         self.machine.slots.block_bytes()
+    }
+}
+
+impl<S: Simd> Reporting for CpuPlan<S> {
+    fn start_profile(&mut self) {
+        self.machine.profile = Some(Profile::new(&self.program));
+    }
+
+    fn take_profile(&mut self) -> Vec<OpTime> {
+        self.machine.profile.take().map_or(vec![], Profile::finish)
     }
 
     fn threads(&self) -> usize {

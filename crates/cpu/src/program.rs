@@ -83,7 +83,7 @@ impl<S: Simd> Program<S> {
             weights: sizes.map(|bytes| bytes as u64).sum(),
             scratch: ((self.arena.width * size_of::<f32>()) as u64).saturating_mul(max_tokens as u64),
             pages: self.page_bytes.iter().map(|&bytes| bytes as u64).collect(),
-            slot: self.state_bytes as u64,
+            recurrent: self.state_bytes as u64,
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use guanaco_graph::{Batch, DeviceError, Observer, Op, Rows, Value};
+use guanaco_graph::{Batch, DeviceError, Op, Rows, Value};
 
 use crate::kernels::attention::Layer;
 use crate::kernels::matmul::{MAX_MATMULS, Work};
@@ -21,14 +21,14 @@ const GUARD: u32 = 0x7fc0_5afe;
 
 /// The memory of a step's values that are not in the arena.
 pub enum Ends<'a> {
-    /// The value that the step ends with, between guards if the arena has them.
-    Result(Value, Shared<'a, f32>),
+    /// The values that the step returns, each with its range of one buffer.
+    Outputs(&'a [(Value, Range<usize>)], Shared<'a, f32>),
     Ports(Shared<'a, Vec<f32>>),
 }
 
 impl<'a> Ends<'a> {
-    pub fn result(value: Value, out: &'a mut [f32]) -> Self {
-        Self::Result(value, Shared::new(out))
+    pub fn outputs(places: &'a [(Value, Range<usize>)], out: &'a mut [f32]) -> Self {
+        Self::Outputs(places, Shared::new(out))
     }
 
     pub fn ports(ports: &'a mut [Vec<f32>]) -> Self {
@@ -53,12 +53,7 @@ impl<'a, S: Simd> Step<'a, S> {
         Self { program, batch, values: Shared::new(values), ends }
     }
 
-    pub fn run(
-        &self,
-        nodes: Range<usize>,
-        machine: &mut Machine,
-        mut observer: Option<Observer>,
-    ) -> Result<(), DeviceError> {
+    pub fn run(&self, nodes: Range<usize>, machine: &mut Machine) -> Result<(), DeviceError> {
         machine.non_finite.clear();
         machine.non_finite.resize(self.batch.spans.len(), None);
         if self.program.graph.nodes()[nodes.clone()].iter().any(|node| matches!(node.op, Op::Rope { .. })) {
@@ -95,8 +90,8 @@ impl<'a, S: Simd> Step<'a, S> {
             if let (Some(profile), Some(start)) = (&mut machine.profile, start) {
                 profile.record(index, instruction, &machine.matmul, start.elapsed());
             }
-            if let (Some(observer), Instruction::MatMuls { x, matmuls, .. }) = (&mut observer, instruction) {
-                machine.matmul.observe(matmuls, self.input(*x), observer);
+            if let (Some(hook), Instruction::MatMuls { x, matmuls, .. }) = (&machine.hook, instruction) {
+                machine.matmul.observe(matmuls, self.input(*x), hook);
             }
         }
         Ok(())
@@ -119,8 +114,12 @@ impl<'a, S: Simd> Step<'a, S> {
 
     fn place(&self, value: Value) -> Place<'_, 'a> {
         let (arena, tokens) = (&self.program.arena, self.batch.tokens.len());
+        if let Ends::Outputs(places, out) = &self.ends
+            && let Some((_, place)) = places.iter().find(|(output, _)| *output == value)
+        {
+            return Place::Within(out, place.start);
+        }
         match (&self.ends, arena.ports[value.0]) {
-            (Ends::Result(result, out), _) if *result == value => Place::Within(out, arena.guard * tokens),
             (Ends::Ports(ports), Some(port)) => Place::Port(ports, port),
             _ => Place::Within(&self.values, arena.offsets[value.0] * tokens),
         }
@@ -302,7 +301,7 @@ mod tests {
             let options = PlanOptions { guarded: true, ..PlanOptions::default() };
             let program = Program::new(s, &ops.finish(y).unwrap(), &options);
             let spans = vec![Span { rows: 0..1, ..Span::default() }];
-            let batch = Batch { tokens: vec![0], spans, outputs: vec![0] };
+            let batch = Batch::new(vec![0], spans, vec![0]);
             let mut values = vec![0.0; program.arena.width];
             Step::new(&program, &batch, &mut values, Ends::ports(&mut []))
                 .visit_guards(x, |guard| guard.fill(GUARD));

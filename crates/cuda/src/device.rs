@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use guanaco_files::DiskCache;
-use guanaco_gpu::{Capabilities, Device, Download, Launch, SharedFallbacks, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, SharedFallbacks, Source, Submission, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 use crate::context::{Context, Queue};
@@ -189,14 +189,17 @@ impl Device for Cuda {
         Stream::new(&self.queue, [upload_bytes, download_bytes], self.graphs, &self.fallbacks)
     }
 
-    fn step<'a>(
+    fn submit(
         &self,
         stream: &mut Stream,
-        uploads: impl Iterator<Item = Upload<'a, Buffer>>,
+        submissions: &[Submission<Buffer>],
         kernels: &[Bound],
-        launches: &[Launch],
-        downloads: &mut [Download<Buffer>],
+        downloads: &[Download<Buffer>],
     ) -> Result<(), DeviceError> {
-        stream.step(uploads, kernels, launches, downloads)
+        stream.submit(submissions, kernels, downloads)
+    }
+
+    fn wait(&self, stream: &mut Stream, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+        stream.wait(downloads)
     }
 }

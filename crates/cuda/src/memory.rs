@@ -105,6 +105,10 @@ impl Pinned {
         Ok(Self { context: context.clone(), start, len })
     }
 
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
     pub fn bytes(&mut self) -> &mut [u8] {
         // SAFETY: the allocation is initialised and ours alone.
         unsafe { std::slice::from_raw_parts_mut(self.start.0.cast(), self.len) }

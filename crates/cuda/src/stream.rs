@@ -1,10 +1,10 @@
-//! One step: uploads, launches and downloads, with a single wait.
+//! A step's uploads, launches and downloads, through pinned staging memory.
 
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 
-use guanaco_gpu::{Download, Launch, SharedFallbacks, Upload};
+use guanaco_gpu::{Download, SharedFallbacks, Submission, Upload};
 use guanaco_graph::DeviceError;
 
 use crate::context::Queue;
@@ -22,6 +22,8 @@ pub struct Stream {
     upload_staging: Pinned,
     download_staging: Pinned,
     graphs: Option<Graphs>,
+    /// Whether the device may be using the staging memory.
+    is_in_flight: bool,
 }
 
 impl Stream {
@@ -37,48 +39,44 @@ impl Stream {
             upload_staging: pinned(upload_bytes)?,
             download_staging: pinned(download_bytes)?,
             graphs: graphs.map(|calls| Graphs::new(&queue.context, calls, fallbacks.clone())).transpose()?,
+            is_in_flight: false,
         })
     }
 
-    pub(crate) fn step<'a>(
+    pub(crate) fn submit(
         &mut self,
-        uploads: impl Iterator<Item = Upload<'a, Buffer>>,
+        submissions: &[Submission<Buffer>],
         kernels: &[Bound],
-        launches: &[Launch],
-        downloads: &mut [Download<Buffer>],
+        downloads: &[Download<Buffer>],
     ) -> Result<(), DeviceError> {
-        if let Some(launch) = launches.iter().find(|launch| launch.kernel >= kernels.len()) {
-            return Err(self
-                .queue
-                .context
-                .adapter
-                .unsupported(format!("{launch:?} of {} kernels", kernels.len())));
+        for (index, &submission) in submissions.iter().enumerate() {
+            // All submissions share the staging memory and the graphs.
+            self.synchronise()?;
+            self.is_in_flight = true;
+            let downloads = if index + 1 == submissions.len() { downloads } else { &[] };
+            match self.enqueue(submission, kernels, downloads) {
+                Ok(Staged::All) => {}
+                // The device may still be reading borrowed bytes.
+                result => result.and(self.synchronise())?,
+            }
         }
-        self.queue.run(|driver| {
-            let mut room = self.upload_staging.bytes();
-            for Upload { buffer, offset, mut bytes } in uploads {
-                if let Some(staged) = take(&mut room, bytes.len()) {
-                    staged.copy_from_slice(bytes);
-                    bytes = staged;
+        Ok(())
+    }
+
+    pub(crate) fn wait(&mut self, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+        let mut room = self.download_staging.len();
+        let waited = self.queue.run(|driver| {
+            for Download { buffer, offset, bytes } in downloads.iter_mut() {
+                match room.checked_sub(bytes.len()) {
+                    Some(left) => room = left,
+                    // SAFETY: the bytes are borrowed, and not touched, until `run` has waited.
+                    None => unsafe { buffer.download(driver, *offset, bytes) }?,
                 }
-                // SAFETY: the bytes are borrowed, and not written, until `run` has waited.
-                unsafe { buffer.upload(driver, offset, bytes) }?;
             }
-
-            let each = launches.iter().map(|launch| (&kernels[launch.kernel], launch.grid));
-            match &mut self.graphs {
-                Some(graphs) if launches.len() > 1 => graphs.launch(driver, &self.queue, each)?,
-                _ => launch_each(driver, &self.queue, each)?,
-            }
-
-            let mut room = self.download_staging.bytes();
-            downloads.iter_mut().try_for_each(|download| {
-                let bytes = take(&mut room, download.bytes.len()).unwrap_or(download.bytes);
-                // SAFETY: the bytes are borrowed, and not touched, until `run` has waited.
-                unsafe { download.buffer.download(driver, download.offset, bytes) }
-            })
-        })?;
-
+            Ok(())
+        });
+        self.is_in_flight = false;
+        waited?;
         let mut room = self.download_staging.bytes();
         for download in downloads {
             if let Some(staged) = take(&mut room, download.bytes.len()) {
@@ -87,6 +85,64 @@ impl Stream {
         }
         Ok(())
     }
+
+    /// Leaves the downloads that do not fit the staging memory to [`wait`](Self::wait).
+    fn enqueue(
+        &mut self,
+        (uploads, launches): Submission<Buffer>,
+        kernels: &[Bound],
+        downloads: &[Download<Buffer>],
+    ) -> Result<Staged, DeviceError> {
+        let context = &self.queue.context;
+        if let Some(launch) = launches.iter().find(|launch| launch.kernel >= kernels.len()) {
+            return Err(context.adapter.unsupported(format!("{launch:?} of {} kernels", kernels.len())));
+        }
+        let (driver, mut staged) = (context.enter()?, Staged::All);
+        let mut room = self.upload_staging.bytes();
+        for &Upload { buffer, offset, mut bytes } in uploads {
+            match take(&mut room, bytes.len()) {
+                Some(pinned) => {
+                    pinned.copy_from_slice(bytes);
+                    bytes = pinned;
+                }
+                None => staged = Staged::NotAll,
+            }
+            // SAFETY: staging memory is neither written nor freed while `is_in_flight`, and `submit`
+            // waits before it returns if the bytes are its caller's.
+            unsafe { buffer.upload(driver, offset, bytes) }?;
+        }
+
+        let each = launches.iter().map(|launch| (&kernels[launch.kernel], launch.grid));
+        match &mut self.graphs {
+            Some(graphs) if launches.len() > 1 => graphs.launch(driver, &self.queue, each)?,
+            _ => launch_each(driver, &self.queue, each)?,
+        }
+
+        let mut room = self.download_staging.bytes();
+        for download in downloads {
+            if let Some(pinned) = take(&mut room, download.bytes.len()) {
+                // SAFETY: staging memory is neither touched nor freed while `is_in_flight`.
+                unsafe { download.buffer.download(driver, download.offset, pinned) }?;
+            }
+        }
+        Ok(staged)
+    }
+
+    fn synchronise(&mut self) -> Result<(), DeviceError> {
+        if std::mem::take(&mut self.is_in_flight) { self.queue.run(|_| Ok(())) } else { Ok(()) }
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        let _ = self.synchronise();
+    }
+}
+
+/// Whether a submission's uploads fitted the staging memory.
+enum Staged {
+    All,
+    NotAll,
 }
 
 fn take<'a>(room: &mut &'a mut [u8], len: usize) -> Option<&'a mut [u8]> {

@@ -4,11 +4,12 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use guanaco_graph::{Backend, DeviceError, Graph, OpTime, Plan, PlanOptions, StepOutput, Wanted};
+use guanaco_graph::{Backend, DeviceError, Graph, OpTime, OutputKind, Plan, PlanOptions, StepOutput};
 
 use crate::active::{ActiveRequest, ActiveRequests, DecodeState, ForwardResult};
 use crate::drafter::Drafter;
 use crate::fingerprint::Fingerprint;
+use crate::overlap::Overlap;
 use crate::request::{Caching, Event, Finish, Request, RequestError, RequestId, Summary, Task};
 use crate::sampling::SettingError;
 use crate::scheduler::{Limits, Occupancy, Scheduler, Sequence, SlotClaim, SlotInfo, Step};
@@ -23,6 +24,7 @@ pub struct Engine {
     pub(crate) fingerprint: Arc<OnceLock<Fingerprint>>,
     step: Step,
     active: ActiveRequests,
+    overlap: Overlap,
     next_id: u64,
     loss: Option<Arc<DeviceError>>,
 }
@@ -43,6 +45,7 @@ impl Engine {
         limits.state_bytes = limits.state_bytes.min(plan.state_limit().unwrap_or(usize::MAX));
         Self {
             scheduler: Scheduler::new(Layout::of(graph, plan.as_ref()), limits),
+            overlap: Overlap::new(plan.as_ref()),
             plan,
             graph: graph.clone(),
             options: options.clone(),
@@ -103,7 +106,7 @@ impl Engine {
 
     /// The length of an embedding.
     pub fn hidden_size(&self) -> usize {
-        self.width(Wanted::Hidden)
+        self.width(OutputKind::Hidden)
     }
 
     /// Whether its attention is bidirectional. It then embeds, and generates nothing.
@@ -113,7 +116,7 @@ impl Engine {
 
     /// Whether it is an encoder whose logits are a classifier's scores.
     pub fn is_reranker(&self) -> bool {
-        self.is_encoder() && self.graph.result(Wanted::Logits) != self.graph.result(Wanted::Hidden)
+        self.is_encoder() && self.graph.output(OutputKind::Logits) != self.graph.output(OutputKind::Hidden)
     }
 
     /// Once a device is lost, so is the state on it, and every request fails with this.
@@ -167,7 +170,9 @@ impl Engine {
         let mut decode = None;
         match task {
             Task::Prefill => {}
-            Task::Embed { from } => (sequence.wanted, sequence.outputs_from) = (Wanted::Hidden, from),
+            Task::Embed { from } => {
+                (sequence.output_kind, sequence.outputs_from) = (OutputKind::Hidden, from)
+            }
             _ if self.is_encoder() => {
                 return Err(RequestError::Unsupported(
                     "this model makes embeddings, and cannot generate text",
@@ -197,10 +202,11 @@ impl Engine {
     pub fn step(&mut self, mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>) {
         let Some(started) = self.schedule(&mut observe) else { return };
 
-        let width = self.width(self.step.wanted);
+        let width = self.width(self.step.output_kind());
         let output = match &self.loss {
             Some(loss) => Err(loss.clone()),
-            None => forward(self.plan.as_mut(), &self.step).map_err(|error| note_loss(&mut self.loss, error)),
+            None => forward(self.plan.as_mut(), &self.step, &self.active, self.overlap)
+                .map_err(|error| note_loss(&mut self.loss, error)),
         };
 
         let result = ForwardResult { output, width, started };
@@ -259,8 +265,8 @@ impl Engine {
         }
     }
 
-    fn width(&self, wanted: Wanted) -> usize {
-        self.graph.shape(self.graph.result(wanted)).width()
+    fn width(&self, output_kind: OutputKind) -> usize {
+        self.graph.shape(self.graph.output(output_kind)).width()
     }
 
     fn check(&self, prompt: &[u32]) -> Result<(), RequestError> {
@@ -291,14 +297,22 @@ impl Engine {
     }
 }
 
-fn forward<'a>(plan: &'a mut dyn Plan, step: &Step) -> Result<StepOutput<'a>, DeviceError> {
+fn forward<'a>(
+    plan: &'a mut dyn Plan,
+    step: &Step,
+    active: &ActiveRequests,
+    overlap: Overlap,
+) -> Result<StepOutput<'a>, DeviceError> {
     for copy in &step.copies {
         match *copy {
             StateCopy::Page { pool, from, to } => plan.copy_page(pool, from, to)?,
-            StateCopy::Recurrent { from, to } => plan.copy_slot(from, to)?,
+            StateCopy::Recurrent { from, to } => plan.copy_recurrent(from, to)?,
         }
     }
-    plan.run(&step.batch, step.wanted, None)
+    let pending = plan.submit(&step.batch)?;
+    let grammars = active.grammars_in(step);
+    let estimate = grammars.iter().filter_map(|grammar| grammar.mask_time()).sum();
+    overlap.wait(pending, estimate, || grammars.iter().for_each(|grammar| grammar.prepare_mask()))
 }
 
 /// Keeps `error` in `loss` if it means that the device is gone.

@@ -22,6 +22,7 @@ mod constraint;
 mod drafter;
 mod engine;
 mod fingerprint;
+mod overlap;
 mod prefix_cache;
 mod request;
 mod sampling;

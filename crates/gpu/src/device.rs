@@ -61,6 +61,9 @@ pub struct Transfer<'a, B, Bytes> {
 pub type Upload<'a, B> = Transfer<'a, B, &'a [u8]>;
 pub type Download<'a, B> = Transfer<'a, B, &'a mut [u8]>;
 
+/// Uploads, and then launches in order.
+pub type Submission<'a, B> = (&'a [Upload<'a, B>], &'a [Launch]);
+
 /// One dispatch of a step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Launch {
@@ -152,7 +155,25 @@ pub trait Device: Send + Sync + 'static {
     /// For steps that move at most this much in each direction.
     fn stream(&self, upload_bytes: u64, download_bytes: u64) -> Result<Self::Stream, DeviceError>;
 
-    /// Uploads, launches in order and downloads, as one submission that allocates no device memory, and waits.
+    /// Queues `submissions` in order and then `downloads`, allocates no device memory, and need not
+    /// wait. There is at least one submission, and together they stay within the stream's sizes.
+    /// After a success, the stream's next use must be [`wait`](Self::wait).
+    fn submit(
+        &self,
+        stream: &mut Self::Stream,
+        submissions: &[Submission<Self::Buffer>],
+        kernels: &[Self::Bound],
+        downloads: &[Download<Self::Buffer>],
+    ) -> Result<(), DeviceError>;
+
+    /// Waits for what was submitted, and fills `downloads`, which name the same ranges as then.
+    fn wait(
+        &self,
+        stream: &mut Self::Stream,
+        downloads: &mut [Download<Self::Buffer>],
+    ) -> Result<(), DeviceError>;
+
+    /// Makes one submission, and waits for it.
     fn step<'a>(
         &self,
         stream: &mut Self::Stream,
@@ -160,23 +181,8 @@ pub trait Device: Send + Sync + 'static {
         kernels: &[Self::Bound],
         launches: &[Launch],
         downloads: &mut [Download<Self::Buffer>],
-    ) -> Result<(), DeviceError>;
-
-    /// A [step](Self::step) in several submissions, each with its uploads and launches. There is at least one,
-    /// and together they stay within the stream's sizes. A layer need wait only for the last.
-    #[allow(clippy::type_complexity)]
-    fn step_in_submissions(
-        &self,
-        stream: &mut Self::Stream,
-        submissions: &[(&[Upload<Self::Buffer>], &[Launch])],
-        kernels: &[Self::Bound],
-        downloads: &mut [Download<Self::Buffer>],
     ) -> Result<(), DeviceError> {
-        for (index, (uploads, launches)) in submissions.iter().enumerate() {
-            let downloads = if index + 1 == submissions.len() { &mut *downloads } else { &mut [] };
-            let uploads = uploads.iter().map(|upload| Upload { ..*upload });
-            self.step(stream, uploads, kernels, launches, downloads)?;
-        }
-        Ok(())
+        self.submit(stream, &[(&uploads.collect::<Vec<_>>(), launches)], kernels, downloads)?;
+        self.wait(stream, downloads)
     }
 }

@@ -15,5 +15,5 @@ mod run;
 mod variants;
 
 pub use backend::{Gpu, SharedFallbacks, WITHOUT_VARIABLE};
-pub use device::{Capabilities, Device, Download, Launch, Source, Transfer, Upload};
+pub use device::{Capabilities, Device, Download, Launch, Source, Submission, Transfer, Upload};
 pub use variants::variants;

@@ -182,7 +182,7 @@ impl SubBatch {
         for span in spans {
             let positions = self.positions(span);
             let first_row = span.rows.start.saturating_sub(self.rows.start);
-            put(&[first_row, positions.len(), positions.start, span.slot as usize]);
+            put(&[first_row, positions.len(), positions.start, span.state_index as usize]);
             for table in &span.tables {
                 // Kernels index from the sequence's first page, and wrap around as this does.
                 put(&[table_start.wrapping_sub(table.skipped)]);

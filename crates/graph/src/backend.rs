@@ -1,12 +1,11 @@
-//! What the engine asks of a device.
+//! A device that compiles graphs, and the options and errors of compiling.
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
 
-use guanaco_quant::{Tensor, WeightType};
+use guanaco_quant::WeightType;
 
-use crate::{Batch, BatchError, Graph, Stage, Value};
+use crate::{BatchError, Graph, Plan, Value};
 
 /// How cached keys or values are stored. The block types pad a head with zeros to a multiple of 32.
 #[allow(non_camel_case_types)]
@@ -89,35 +88,6 @@ impl fmt::Display for Fallback {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Wanted {
-    #[default]
-    Logits,
-    /// The input of the output head, which then does not run.
-    Hidden,
-}
-
-/// Sees a matrix, an expert of it, and one row that meets it.
-pub type Observer<'a> = &'a mut dyn FnMut(&Tensor, usize, &[f32]);
-
-/// The time that all steps so far spent on one kind of work.
-#[derive(Clone, Debug)]
-pub struct OpTime {
-    pub name: String,
-    pub calls: u64,
-    pub time: Duration,
-    /// Those with weights; 0 for other ops.
-    pub multiplies: u64,
-    pub weight_bytes: u64,
-}
-
-pub struct StepOutput<'a> {
-    /// One row of the [wanted](Wanted) value per [`Batch::outputs`] entry. Samplers may work on it in place.
-    pub logits: &'a mut [f32],
-    /// Per span, the first stage that gave it a number that is not finite. Other spans are unaffected.
-    pub non_finite: &'a [Option<Stage>],
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceKind {
     Host,
@@ -129,7 +99,7 @@ pub enum DeviceKind {
     Software,
 }
 
-/// The coarsest form that a product's activations may take on a device.
+/// The coarsest form that a matmul's activations may take on a device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Rounding {
     None,
@@ -138,26 +108,16 @@ pub enum Rounding {
     Int8,
 }
 
-/// The bytes that a plan takes.
+/// A plan's memory, in bytes.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     pub weights: u64,
-    /// What the largest step works in.
+    /// The activations of the largest step.
     pub scratch: u64,
     /// One page of each pool.
     pub pages: Vec<u64>,
-    pub slot: u64,
-}
-
-/// What all steps so far asked of an accelerator.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Traffic {
-    pub dispatches: u64,
-    /// Without those of the embedding, the choice of output rows and the head.
-    pub layer_dispatches: u64,
-    pub submissions: u64,
-    pub uploaded_bytes: u64,
-    pub downloaded_bytes: u64,
+    /// One sequence's recurrent state.
+    pub recurrent: u64,
 }
 
 pub trait Backend: Send + Sync {
@@ -190,8 +150,9 @@ pub trait Backend: Send + Sync {
     }
 
     /// Why the device cannot run one node, by the code that [`compile`](Self::compile) itself uses.
-    fn refusal(&self, _graph: &Graph, _node: Value, _options: &PlanOptions) -> Option<String> {
-        None
+    /// A backend refuses every op that it does not accept here by name.
+    fn refusal(&self, graph: &Graph, node: Value, _options: &PlanOptions) -> Option<String> {
+        Some(format!("it has no kernel for {}", graph.nodes()[node.0].op.name()))
     }
 
     /// What [`compile`](Self::compile) would take, without reading a weight or allocating. `None` if unknown.
@@ -215,99 +176,4 @@ pub trait Backend: Send + Sync {
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError>;
-}
-
-/// A graph made ready to run, with its weights and the storage for sequence state.
-///
-/// The caller numbers pages and slots. Each takes memory from its first use on, so numbers should be reused,
-/// and kept small.
-pub trait Plan: Send {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        observer: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError>;
-
-    /// Runs one of [`Graph::sections`], and returns what [`StepOutput::non_finite`] would for it.
-    ///
-    /// A port holds rows without padding. A routing row is `expert as f32, weight` for each choice. A step
-    /// runs its sections in order with one batch, and may leave out the last ones.
-    fn run_section(
-        &mut self,
-        _batch: &Batch,
-        _section: usize,
-        _ports: &mut [Vec<f32>],
-        _observer: Option<Observer>,
-    ) -> Result<&[Option<Stage>], DeviceError> {
-        Err(DeviceError::Unsupported { device: "this device".into(), what: "a part of a model".into() })
-    }
-
-    fn step(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
-        self.run(batch, Wanted::Logits, None)
-    }
-
-    fn step_observed(&mut self, batch: &Batch, observer: Observer) -> Result<StepOutput<'_>, DeviceError> {
-        self.run(batch, Wanted::Logits, Some(observer))
-    }
-
-    /// Allocates the first `pages[pool]` pages of each pool and the first `slots` slots, so that no step fails for
-    /// want of them. A device that shares its memory with the rest of the process also leaves `spare` bytes free.
-    /// A failure changes no state.
-    fn reserve(&mut self, _pages: &[usize], _slots: usize, _spare: u64) -> Result<(), DeviceError> {
-        Ok(())
-    }
-
-    fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError>;
-
-    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError>;
-
-    /// Decodes what a step stored at `position`, counted within the page, into [`Graph::position_width`]
-    /// numbers. They mean the same on every device, and writing them back loses nothing.
-    fn read_position(
-        &mut self,
-        pool: usize,
-        page: u32,
-        position: usize,
-        out: &mut [f32],
-    ) -> Result<(), DeviceError>;
-
-    fn write_position(
-        &mut self,
-        pool: usize,
-        page: u32,
-        position: usize,
-        values: &[f32],
-    ) -> Result<(), DeviceError>;
-
-    /// All of [`Graph::states`], one after another.
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError>;
-
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError>;
-
-    /// Starts timing ops afresh, on devices that can.
-    fn start_profile(&mut self) {}
-
-    /// Stops timing, and returns what was measured.
-    fn take_profile(&mut self) -> Vec<OpTime> {
-        vec![]
-    }
-
-    fn traffic(&self) -> Option<Traffic> {
-        None
-    }
-
-    /// The most bytes of pages and slots that the device can address, if that may be less than it has.
-    fn state_limit(&self) -> Option<usize> {
-        None
-    }
-
-    fn page_bytes(&self, pool: usize) -> usize;
-
-    fn slot_bytes(&self) -> usize;
-
-    fn threads(&self) -> usize;
-
-    /// A step may add to them.
-    fn fallbacks(&self) -> &[Fallback];
 }

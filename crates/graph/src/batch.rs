@@ -1,8 +1,9 @@
-//! One step's work: runs of tokens from several sequences, and where each keeps its state.
+//! One forward pass's input: tokens from several sequences, and where each keeps its state.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use crate::{Graph, Lookup};
+use crate::{DeviceError, Graph, Lookup, OutputKind};
 
 /// Positions `n * PAGE_TOKENS..(n + 1) * PAGE_TOKENS` of a sequence share a page.
 pub const PAGE_TOKENS: usize = 64;
@@ -26,12 +27,12 @@ impl PageTable {
 pub struct Span {
     /// Its rows of [`Batch::tokens`].
     pub rows: Range<usize>,
-    /// The position of its first token. At 0 the recurrent state starts afresh, whatever the slot held.
+    /// Its first token's index in the sequence and in the KV cache. At 0 the recurrent state is reset.
     pub position: usize,
     /// One table per [`Graph::pools`] entry. No other span may use a page that this one writes.
     pub tables: Vec<PageTable>,
-    /// Its recurrent state, which the step advances in place. Ignored if the graph has none.
-    pub slot: u32,
+    /// The number of its recurrent state, which the step advances in place. Ignored if the graph has none.
+    pub state_index: u32,
 }
 
 impl Span {
@@ -40,13 +41,43 @@ impl Span {
     }
 }
 
-#[derive(Clone, Debug, Default)]
+/// Rows that replace token embeddings, such as a vision encoder's output.
+#[derive(Clone, Debug)]
+pub struct InputEmbeddings {
+    /// The token ids of these rows must still be valid: tables other than the first look them up.
+    pub rows: Range<usize>,
+    /// [`Graph::embedding_width`] numbers per row.
+    pub values: Arc<[f32]>,
+}
+
+/// A ragged batch, with one row per token and no padding.
+///
+/// The last three fields are optional inputs, and are empty for text. A backend that has no kernel
+/// for one refuses the batch in [`Batch::check`].
+#[derive(Clone, Debug)]
 pub struct Batch {
     pub tokens: Vec<u32>,
     /// Not empty, in order, and together covering `tokens`.
     pub spans: Vec<Span>,
-    /// The rows whose logits are wanted, ascending.
+    /// The rows to return, ascending.
     pub outputs: Vec<usize>,
+    /// The values to return for those rows. The forward pass stops after the last of them, so the
+    /// state of any later layer is not updated.
+    pub output_kinds: Vec<OutputKind>,
+    /// In order of rows.
+    pub embeddings: Vec<InputEmbeddings>,
+    /// Per row, its position on up to three axes (M-RoPE's time, height and width). Plain rope
+    /// reads the first. If empty, each axis is the row's index in its sequence.
+    pub rope_positions: Vec<[u32; 3]>,
+    /// Per row, the indices in its sequence that it attends to, less those before a layer's sliding
+    /// window. If empty, each attention op has its own mask, causal or bidirectional.
+    pub visible: Vec<Range<usize>>,
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        Self::new(vec![], vec![], vec![])
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -55,14 +86,44 @@ pub enum BatchError {
     UnknownToken { id: u32, count: usize },
     #[error("a step of {tokens} tokens is above the limit of {limit}")]
     TooLarge { tokens: usize, limit: usize },
+    #[error("the model has no output for {0}")]
+    UnknownOutput(OutputKind),
     #[error("malformed batch: {0}")]
     Malformed(&'static str),
 }
 
+fn require(holds: bool, rule: &'static str) -> Result<(), BatchError> {
+    if holds { Ok(()) } else { Err(BatchError::Malformed(rule)) }
+}
+
 impl Batch {
-    /// Devices call this before a step; their kernels rely on it for memory safety.
-    pub fn check(&self, graph: &Graph, max_tokens: usize) -> Result<(), BatchError> {
-        let require = |holds: bool, rule| if holds { Ok(()) } else { Err(BatchError::Malformed(rule)) };
+    /// A batch of text that returns the logits of the rows in `outputs`.
+    pub fn new(tokens: Vec<u32>, spans: Vec<Span>, outputs: Vec<usize>) -> Self {
+        let (embeddings, rope_positions, visible) = Default::default();
+        let output_kinds = vec![OutputKind::Logits];
+        Self { tokens, spans, outputs, output_kinds, embeddings, rope_positions, visible }
+    }
+
+    /// Backends call this before a step, and their kernels rely on it for memory safety. It refuses
+    /// the optional inputs by name, so that a backend cannot ignore one.
+    pub fn check(&self, graph: &Graph, max_tokens: usize, device: &str) -> Result<(), DeviceError> {
+        self.validate(graph, max_tokens)?;
+        // No `..`: a new field must be refused here, or be read by every backend.
+        let Self { tokens: _, spans: _, outputs: _, output_kinds: _, embeddings, rope_positions, visible } =
+            self;
+        let optional = [
+            (embeddings.len(), "input embeddings in place of tokens"),
+            (rope_positions.len(), "rope positions that differ from KV cache indices"),
+            (visible.len(), "an attention range for each row"),
+        ];
+        match optional.into_iter().find(|&(len, _)| len > 0) {
+            Some((_, what)) => Err(DeviceError::Unsupported { device: device.into(), what: what.into() }),
+            None => Ok(()),
+        }
+    }
+
+    /// [`check`](Self::check), for a backend that implements all the optional inputs.
+    pub(crate) fn validate(&self, graph: &Graph, max_tokens: usize) -> Result<(), BatchError> {
         if self.tokens.len() > max_tokens {
             return Err(BatchError::TooLarge { tokens: self.tokens.len(), limit: max_tokens });
         }
@@ -84,14 +145,56 @@ impl Batch {
                 let covered = table.skipped <= first && end <= table.skipped + table.pages.len();
                 require(covered, "a page table must cover what its span reads and writes")?;
             }
-            let slot_taken = || self.spans[..index].iter().any(|earlier| earlier.slot == span.slot);
-            require(graph.states().is_empty() || !slot_taken(), "two spans share a state slot")?;
+            let is_shared = || self.spans[..index].iter().any(|other| other.state_index == span.state_index);
+            require(graph.states().is_empty() || !is_shared(), "two spans share a recurrent state")?;
         }
         require(next_row == self.tokens.len(), "spans must tile the tokens")?;
         let in_range = self.outputs.last().is_none_or(|&row| row < self.tokens.len());
-        require(self.outputs.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")
+        require(self.outputs.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")?;
+        self.check_output_kinds(graph)?;
+        self.check_optional_inputs(graph)
     }
 
+    fn check_output_kinds(&self, graph: &Graph) -> Result<(), BatchError> {
+        for (index, &kind) in self.output_kinds.iter().enumerate() {
+            let value = graph.output_index(kind).ok_or(BatchError::UnknownOutput(kind))?;
+            let mut earlier = self.output_kinds[..index].iter();
+            require(!earlier.any(|&other| graph.output_index(other) == Some(value)), "outputs must differ")?;
+        }
+        require(!self.output_kinds.is_empty(), "a step needs a kind of output")
+    }
+
+    fn check_optional_inputs(&self, graph: &Graph) -> Result<(), BatchError> {
+        let mut next_row = 0;
+        for InputEmbeddings { rows, values } in &self.embeddings {
+            let is_in_order = next_row <= rows.start && !rows.is_empty() && rows.end <= self.tokens.len();
+            require(is_in_order, "input embeddings must be for ascending rows")?;
+            require(
+                values.len() == rows.len() * graph.embedding_width(),
+                "input embeddings must fill their rows",
+            )?;
+            next_row = rows.end;
+        }
+        for len in [self.rope_positions.len(), self.visible.len()] {
+            require(
+                len == 0 || len == self.tokens.len(),
+                "rope positions and visible ranges are for every row",
+            )?;
+        }
+        self.visible.iter().enumerate().try_for_each(|(row, visible)| {
+            let end = self.spans[self.span_of(row)].positions().end;
+            let is_valid = visible.contains(&self.position_of(row)) && visible.end <= end;
+            require(is_valid, "a row must see itself, and nothing past its span")
+        })
+    }
+
+    /// The embedding that replaces a row's token, if any.
+    pub fn embedding_of(&self, row: usize) -> Option<&[f32]> {
+        let InputEmbeddings { rows, values } = self.embeddings.iter().find(|run| run.rows.contains(&row))?;
+        values.chunks_exact(values.len() / rows.len()).nth(row - rows.start)
+    }
+
+    /// A row's index in its sequence.
     pub fn position_of(&self, row: usize) -> usize {
         let span = &self.spans[self.span_of(row)];
         span.position + row - span.rows.start

@@ -5,8 +5,8 @@ use guanaco_quant::Tensor;
 use crate::output_rows::narrow_to_outputs;
 use crate::shape::Rules;
 use crate::{
-    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Lookup, Matrix, Node, Norm, Op, Pool,
-    Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
+    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Lookup, Matrix, Node, Norm, Op, OutputKind,
+    Pool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
 };
 
 /// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that model
@@ -16,7 +16,7 @@ pub struct Builder {
     caches: Vec<Cache>,
     states: Vec<usize>,
     stage: Stage,
-    hidden: Option<Value>,
+    outputs: Vec<(OutputKind, Value)>,
     error: Option<GraphError>,
 }
 
@@ -27,7 +27,7 @@ impl Default for Builder {
             caches: vec![],
             states: vec![],
             stage: Stage::Embedding,
-            hidden: None,
+            outputs: vec![],
             error: None,
         }
     }
@@ -44,6 +44,7 @@ impl Builder {
         self.nodes[value.0].shape.width()
     }
 
+    /// The graph's first token lookup is the one that input embeddings replace.
     pub fn embed(&mut self, table: Tensor) -> Value {
         self.embed_by(table, Lookup::Token)
     }
@@ -56,9 +57,15 @@ impl Builder {
         self.push(Op::Embed { table, by })
     }
 
-    /// Names the value that embeddings are pooled from. Without one, it is the graph's result.
+    /// Names the value that embeddings are pooled from. Without one, it is the logits.
     pub fn mark_hidden(&mut self, value: Value) {
-        self.hidden = Some(value);
+        self.mark_output(OutputKind::Hidden, value);
+    }
+
+    /// Lets steps return `value`, which must come no later than the logits.
+    pub fn mark_output(&mut self, kind: OutputKind, value: Value) {
+        self.outputs.retain(|&(other, _)| other != kind);
+        self.outputs.push((kind, value));
     }
 
     pub fn matmul(&mut self, x: Value, matrix: Matrix) -> Value {
@@ -144,15 +151,32 @@ impl Builder {
         self.push(Op::Gated { gate, up, function })
     }
 
-    /// Drops what `logits` does not depend on, and limits the tail of the graph to the rows asked for.
+    /// Drops what no output depends on, and limits the tail of the graph to the rows asked for.
     pub fn finish(mut self, logits: Value) -> Result<Graph, GraphError> {
         if let Some(error) = self.error {
             return Err(error);
         }
-        self.nodes[logits.0].ends_stage = true;
-        let hidden = self.hidden.unwrap_or(logits);
-        self.nodes[hidden.0].ends_stage = true;
-        let (nodes, hidden) = narrow_to_outputs(self.nodes, hidden, logits);
+        self.mark_output(OutputKind::Logits, logits);
+        if !self.outputs.iter().any(|&(kind, _)| kind == OutputKind::Hidden) {
+            self.mark_hidden(logits);
+        }
+        for &(kind, value) in &self.outputs {
+            let node = &mut self.nodes[value.0];
+            if value.0 > logits.0 {
+                let problem = format!("{kind} comes after the logits");
+                return Err(GraphError { op: node.op.name(), stage: node.stage, problem });
+            }
+            node.ends_stage = true;
+        }
+        let mut marked: Vec<Value> = self.outputs.iter().map(|&(_, value)| value).collect();
+        marked.sort_by_key(|value| value.0);
+        marked.dedup();
+        let index_of = |value: Value| marked.partition_point(|other| other.0 < value.0);
+        let output_kinds = self.outputs.iter().map(|&(kind, value)| (kind, index_of(value))).collect();
+        self.nodes.truncate(logits.0 + 1);
+        let (nodes, outputs) = narrow_to_outputs(self.nodes, &marked);
+        let embedding = nodes.iter().find(|node| node.takes_embeddings);
+        let embedding_width = embedding.map_or(0, |node| node.shape.width());
         let mut pools: Vec<Pool> = vec![];
         for (index, cache) in self.caches.iter().enumerate() {
             match pools.iter_mut().find(|pool| pool.window == cache.window) {
@@ -176,7 +200,9 @@ impl Builder {
             states: self.states,
             token_count,
             position_count,
-            hidden,
+            embedding_width,
+            outputs,
+            output_kinds,
             sections: vec![],
         })
     }
@@ -190,7 +216,10 @@ impl Builder {
             self.error.get_or_insert(GraphError { op: op.name(), stage: self.stage, problem });
             Shape::Floats(1)
         });
-        self.nodes.push(Node { op, shape, rows: Rows::Tokens, stage: self.stage, ends_stage: false });
+        let takes_embeddings = matches!(op, Op::Embed { by: Lookup::Token, .. })
+            && !self.nodes.iter().any(|node| node.takes_embeddings);
+        let (rows, stage) = (Rows::Tokens, self.stage);
+        self.nodes.push(Node { op, shape, rows, stage, ends_stage: false, takes_embeddings });
         Value(self.nodes.len() - 1)
     }
 }

@@ -1,9 +1,9 @@
-//! A checked description of one step of a model, and of the state it keeps.
+//! A model's forward pass with checked shapes, and the state that it keeps.
 
 use std::fmt;
 use std::ops::Range;
 
-use crate::{Op, Shape, Wanted};
+use crate::{Op, Shape};
 
 /// The result of the node at this index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -21,7 +21,7 @@ pub struct StateId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
     Tokens,
-    /// Only those whose logits are wanted.
+    /// Only those in [`Batch::outputs`](crate::Batch::outputs).
     Outputs,
 }
 
@@ -43,17 +43,40 @@ impl fmt::Display for Stage {
     }
 }
 
+/// The name of a value that a step can return.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum OutputKind {
+    #[default]
+    Logits,
+    /// The final hidden state, which is the output head's input.
+    Hidden,
+    /// The hidden state after a layer, if the graph [marked](crate::Builder::mark_output) it.
+    Layer(usize),
+}
+
+impl fmt::Display for OutputKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Logits => f.write_str("the logits"),
+            Self::Hidden => f.write_str("the final hidden state"),
+            Self::Layer(index) => write!(f, "the hidden state of layer {index}"),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Node {
     pub op: Op,
     pub shape: Shape,
     pub rows: Rows,
     pub stage: Stage,
-    /// The stage's result, which devices check for numbers that are not finite.
+    /// It is a stage's result, which devices check for NaN and infinity.
     pub ends_stage: bool,
+    /// It is the token lookup that [`Batch::embeddings`](crate::Batch::embeddings) replace.
+    pub takes_embeddings: bool,
 }
 
-/// The keys and values of one attention layer.
+/// The KV cache of one attention layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cache {
     pub heads: usize,
@@ -63,7 +86,7 @@ pub struct Cache {
     pub window: Option<usize>,
 }
 
-/// The caches that have one window. They share page numbers: a page holds its tokens for all of them.
+/// The KV caches that have the same sliding window. They share page numbers: a page holds its tokens for all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pool {
     pub window: Option<usize>,
@@ -77,7 +100,7 @@ impl Pool {
     }
 }
 
-/// Nodes that run without a break. They read only each other's values; the rest arrive by [`Op::Import`].
+/// Consecutive nodes that run on one device. They read only each other's values; the rest arrive by [`Op::Import`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Section {
     pub nodes: Range<usize>,
@@ -94,7 +117,11 @@ pub struct Graph {
     pub(crate) states: Vec<usize>,
     pub(crate) token_count: usize,
     pub(crate) position_count: usize,
-    pub(crate) hidden: Value,
+    pub(crate) embedding_width: usize,
+    /// Ascending. Empty in a subgraph.
+    pub(crate) outputs: Vec<Value>,
+    /// Each with its index into `outputs`, or in a subgraph into the whole graph's.
+    pub(crate) output_kinds: Vec<(OutputKind, usize)>,
     pub(crate) sections: Vec<Section>,
 }
 
@@ -104,7 +131,7 @@ impl Graph {
         &self.nodes
     }
 
-    /// Empty for a whole model. One device's share of a model is all in sections, and has no result of its own.
+    /// Empty for a whole model. One device's subgraph is all in sections, and has no outputs.
     pub fn sections(&self) -> &[Section] {
         &self.sections
     }
@@ -126,9 +153,9 @@ impl Graph {
         self.pools.iter().position(|pool| pool.caches.contains(&cache)).expect("every cache is in a pool")
     }
 
-    /// How many numbers each recurrent op keeps. A sequence's slot holds all of them.
+    /// How many numbers each recurrent op keeps. A sequence's recurrent state is all of them.
     ///
-    /// In [`Plan::read_slot`](crate::Plan::read_slot), an op's numbers are a row for each channel of its
+    /// In [`read_recurrent`](crate::StateStore::read_recurrent), an op's numbers are a row for each channel of its
     /// result: a convolution's earlier inputs, oldest first, or a scan's state along the key.
     pub fn states(&self) -> &[usize] {
         &self.states
@@ -144,12 +171,25 @@ impl Graph {
         self.position_count
     }
 
-    /// The value that a step ends with.
-    pub fn result(&self, wanted: Wanted) -> Value {
-        match wanted {
-            Wanted::Logits => Value(self.nodes.len() - 1),
-            Wanted::Hidden => self.hidden,
-        }
+    /// The length of a row of [`Batch::embeddings`](crate::Batch::embeddings).
+    pub fn embedding_width(&self) -> usize {
+        self.embedding_width
+    }
+
+    /// The values that a step can return, in the order in which they are computed. The logits are last.
+    pub fn outputs(&self) -> &[Value] {
+        &self.outputs
+    }
+
+    /// An index into [`outputs`](Self::outputs). Two kinds may name the same value.
+    pub fn output_index(&self, kind: OutputKind) -> Option<usize> {
+        self.output_kinds.iter().find(|(known, _)| *known == kind).map(|&(_, index)| index)
+    }
+
+    /// A whole graph always has the logits and the final hidden state. Any other kind must be one
+    /// that it marked, as are those of a checked batch.
+    pub fn output(&self, kind: OutputKind) -> Value {
+        self.outputs[self.output_index(kind).expect("the graph has this output")]
     }
 
     /// Whether tokens see later ones, so that a sequence must be one span and can reuse no prefix.

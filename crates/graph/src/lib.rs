@@ -1,6 +1,6 @@
-//! The language that models speak to devices: ops, their shape rules, and their plain definitions.
+//! The compute graph: ops, their shape rules, their reference definitions, and the backend traits.
 //!
-//! A model describes one step with a [`Builder`]. A [`Backend`] compiles the resulting [`Graph`] into a
+//! A model describes its forward pass with a [`Builder`]. A [`Backend`] compiles the resulting [`Graph`] into a
 //! [`Plan`], which runs ragged [`Batch`]es. [`Reference`] is the device that every other is checked against.
 
 #![forbid(unsafe_code)]
@@ -8,21 +8,24 @@
 mod backend;
 mod batch;
 mod builder;
-mod cut;
 mod graph;
 mod op;
 mod output_rows;
+mod partition;
+mod plan;
+mod properties;
 mod reference;
 mod shape;
 
-pub use backend::{
-    Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, Observer, OpTime, Plan, PlanOptions,
-    Rounding, StepOutput, Traffic, Wanted,
-};
-pub use batch::{Batch, BatchError, PAGE_TOKENS, PageTable, Span};
+pub use backend::{Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, PlanOptions, Rounding};
+pub use batch::{Batch, BatchError, InputEmbeddings, PAGE_TOKENS, PageTable, Span};
 pub use builder::Builder;
-pub use cut::{Cut, Ending};
-pub use graph::{Cache, CacheId, Graph, Node, Pool, Rows, Section, Stage, StateId, Value};
+pub use graph::{Cache, CacheId, Graph, Node, OutputKind, Pool, Rows, Section, Stage, StateId, Value};
 pub use op::*;
+pub use partition::{OutputPorts, Partition};
+pub use plan::{
+    ActivationHook, Forward, OpTime, PendingStep, Plan, Reporting, StateStore, StepOutput, Traffic,
+};
+pub use properties::{OpProperties, StateUse};
 pub use reference::Reference;
 pub use shape::{GraphError, Shape};

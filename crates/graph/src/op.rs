@@ -71,7 +71,7 @@ pub struct Norm {
     pub bias: Option<Vector>,
 }
 
-/// Which two values of a head turn together, for `n` frequencies.
+/// Which two values of a head rotate together, for `n` frequencies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pairing {
     /// `2i` with `2i + 1`
@@ -80,7 +80,7 @@ pub enum Pairing {
     Halves,
 }
 
-/// Turns pair `i` of each head by `position * frequencies[i]`, a product taken in f32, and multiplies it by
+/// Rotates pair `i` of each head by `position * frequencies[i]`, computed in f32, and multiplies it by
 /// `magnitude`. Values past the last pair are copied. Every kind of rope scaling is folded into these fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
@@ -90,7 +90,7 @@ pub struct Rope {
     pub magnitude: f32,
 }
 
-/// Attention of `query` over a cache. Consecutive query heads share a cache head.
+/// Attention of `query` over a KV cache. Consecutive query heads share a KV head (GQA).
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Value,
@@ -169,7 +169,7 @@ pub enum Gate {
 pub struct CausalConv {
     pub x: Value,
     pub taps: usize,
-    /// `[channel][tap]`; the last tap meets the current token.
+    /// `[channel][tap]`; the last tap multiplies the current token.
     pub weight: Vector,
     pub bias: Option<Vector>,
 }
@@ -257,7 +257,7 @@ pub enum Op {
         logits: Value,
         route: Route,
     },
-    /// One product per chosen expert. `x` holds one input for all of them, or one for each.
+    /// One matmul per chosen expert. `x` holds one input for all of them, or one for each.
     ExpertMatMul {
         x: Value,
         routing: Value,
@@ -289,7 +289,7 @@ pub enum Op {
         b: Value,
         function: Binary,
     },
-    /// The same `vector`, as wide as the row, meets every row.
+    /// Broadcasts `vector`, which is as wide as a row, over the rows.
     WithVector {
         x: Value,
         vector: Vector,
@@ -300,11 +300,11 @@ pub enum Op {
         up: Value,
         function: Gate,
     },
-    /// The rows whose logits the batch asks for. Placed by the builder, never by a model.
+    /// The rows that the batch asks for. Placed by the builder, never by a model.
     SelectOutputs {
         x: Value,
     },
-    /// The rows that an earlier [`Section`](crate::Section) exported. Only in a graph that was cut.
+    /// The rows that an earlier [`Section`](crate::Section) exported. Only in a subgraph.
     Import {
         port: usize,
     },
@@ -338,11 +338,7 @@ impl Op {
 
     /// The large weight that the op reads, if any.
     pub fn tensor(&self) -> Option<&Tensor> {
-        match self {
-            Self::Embed { table, .. } => Some(table),
-            Self::MatMul { matrix, .. } | Self::ExpertMatMul { matrix, .. } => Some(&matrix.tensor),
-            _ => None,
-        }
+        self.properties().weight
     }
 
     pub fn inputs(&self) -> Vec<Value> {

@@ -1,49 +1,43 @@
-//! Finds the nodes that only the logits depend on, and runs them on the requested rows alone.
+//! Finds the nodes that only the outputs depend on, and runs them on the requested rows alone.
 //!
-//! During a prompt this skips the output head and all that follows the last op with state.
+//! In prefill this skips the output head and all that follows the last op with state.
 
-use crate::{Node, Op, Rows, Value};
+use crate::{Node, Op, Rows, StateUse, Value};
 
-/// Whether the op reads a token's id or position, or keeps state.
-fn needs_every_token(op: &Op) -> bool {
-    matches!(op, Op::Embed { .. } | Op::Rope { .. } | Op::Attention(_) | Op::Recurrent { .. })
-}
-
-/// Also returns the output rows of `hidden`, which is `logits` or comes before it.
-pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, hidden: Value, logits: Value) -> (Vec<Node>, Value) {
+/// Also returns, for each of `outputs`, the value that holds its requested rows.
+pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, outputs: &[Value]) -> (Vec<Node>, Vec<Value>) {
     // `None` marks a node that nothing uses.
-    let mut wanted: Vec<Option<Rows>> = vec![None; nodes.len()];
-    wanted[logits.0] = Some(Rows::Outputs);
-    wanted[hidden.0] = Some(Rows::Outputs);
+    let mut needed: Vec<Option<Rows>> = vec![None; nodes.len()];
+    outputs.iter().for_each(|output| needed[output.0] = Some(Rows::Outputs));
     for (index, node) in nodes.iter().enumerate().rev() {
-        let stores_keys = matches!(&node.op, Op::Attention(op) if op.store.is_some()) && index <= logits.0;
-        if stores_keys || (wanted[index].is_some() && needs_every_token(&node.op)) {
-            wanted[index] = Some(Rows::Tokens);
+        let properties = node.op.properties();
+        // Later layers may read that KV cache, which is no input of theirs.
+        let writes_cache = matches!(properties.state, Some(StateUse::WritesCache(_)));
+        if writes_cache || (needed[index].is_some() && properties.needs_every_row()) {
+            needed[index] = Some(Rows::Tokens);
         }
-        let Some(rows) = wanted[index] else { continue };
+        let Some(rows) = needed[index] else { continue };
         for input in node.op.inputs() {
-            if wanted[input.0] != Some(Rows::Tokens) {
-                wanted[input.0] = Some(rows);
+            if needed[input.0] != Some(Rows::Tokens) {
+                needed[input.0] = Some(rows);
             }
         }
     }
 
     let mut narrowed = Narrowed { nodes: vec![], selections: vec![] };
-    let mut moved_to = vec![Value(0); nodes.len()];
+    let (mut moved_to, mut selected) = (vec![Value(0); nodes.len()], vec![]);
     for (index, mut node) in nodes.into_iter().enumerate() {
-        let Some(rows) = wanted[index] else { continue };
+        let Some(rows) = needed[index] else { continue };
         for input in node.op.inputs_mut() {
             *input = narrowed.with_rows(moved_to[input.0], rows);
         }
         moved_to[index] = narrowed.push(Node { rows, ..node });
-        if index == hidden.0 {
-            // Selected here, so that the logits stay last.
-            narrowed.with_rows(moved_to[index], Rows::Outputs);
+        if outputs.contains(&Value(index)) {
+            // Selected at once, so that the outputs keep their order and the logits stay last.
+            selected.push(narrowed.with_rows(moved_to[index], Rows::Outputs));
         }
     }
-    let hidden = narrowed.with_rows(moved_to[hidden.0], Rows::Outputs);
-    narrowed.with_rows(moved_to[logits.0], Rows::Outputs);
-    (narrowed.nodes, hidden)
+    (narrowed.nodes, selected)
 }
 
 struct Narrowed {
@@ -66,8 +60,14 @@ impl Narrowed {
         if let Some(&(_, selection)) = self.selections.iter().find(|(source, _)| *source == x) {
             return selection;
         }
-        let selection =
-            self.push(Node { op: Op::SelectOutputs { x }, shape, rows, stage, ends_stage: false });
+        let selection = self.push(Node {
+            op: Op::SelectOutputs { x },
+            shape,
+            rows,
+            stage,
+            ends_stage: false,
+            takes_embeddings: false,
+        });
         self.selections.push((x, selection));
         selection
     }

@@ -143,7 +143,7 @@ impl Backend for OpenVino {
             weights: self.sizes(&graph, target).resident as u64,
             scratch: (row as u64).saturating_mul(options.max_tokens as u64),
             pages: (0..graph.pools().len()).map(|pool| page_bytes(&graph, pool, target) as u64).collect(),
-            slot: slot_bytes(&graph, target) as u64,
+            recurrent: slot_bytes(&graph, target) as u64,
         })
     }
 

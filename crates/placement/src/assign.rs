@@ -1,4 +1,4 @@
-//! Gives every node a device, for one setting of the flags.
+//! Gives every node a device, for one offload setting.
 
 use std::cell::OnceCell;
 
@@ -6,9 +6,9 @@ use guanaco_graph::{Graph, Node, Op, PlanOptions, Stage, Value};
 
 use crate::Devices;
 
-/// The part of a placement that fitting varies.
+/// How much of the model leaves the CPU. Fitting varies this.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Setting {
+pub struct Offload {
     /// The last of these is the output head.
     pub layers: usize,
     pub cpu_experts: usize,
@@ -27,8 +27,8 @@ pub struct Assigner<'a> {
     graph: &'a Graph,
     devices: &'a Devices,
     options: &'a PlanOptions,
-    /// What each device has to offer, in bytes.
-    room: &'a [Option<u64>],
+    /// By device.
+    free_bytes: &'a [Option<u64>],
     /// Not counting the output head.
     pub layer_count: usize,
     /// By node, the device that an override names.
@@ -42,7 +42,7 @@ impl<'a> Assigner<'a> {
         graph: &'a Graph,
         devices: &'a Devices,
         options: &'a PlanOptions,
-        room: &'a [Option<u64>],
+        free_bytes: &'a [Option<u64>],
     ) -> Self {
         let nodes = graph.nodes();
         let overridden = nodes.iter().map(|node| {
@@ -53,7 +53,7 @@ impl<'a> Assigner<'a> {
             graph,
             devices,
             options,
-            room,
+            free_bytes,
             layer_count: nodes.iter().filter_map(layer_of).max().map_or(0, |last| last + 1),
             overridden: overridden.collect(),
             refusals: vec![vec![OnceCell::new(); devices.all().len()]; nodes.len()],
@@ -67,34 +67,36 @@ impl<'a> Assigner<'a> {
         layers
     }
 
-    pub fn assign(&self, setting: Setting) -> Assignment {
-        let (nodes, cpu, homes) = (self.graph.nodes(), self.devices.cpu(), self.homes(setting));
-        let home = |node: &Node| homes[self.unit(node)];
-        let sent: Vec<_> = (0..nodes.len()).map(|index| self.sent(index, setting)).collect();
+    pub fn assign(&self, offload: Offload) -> Assignment {
+        let (nodes, cpu, layer_devices) =
+            (self.graph.nodes(), self.devices.cpu(), self.layer_devices(offload));
+        let layer_device = |node: &Node| layer_devices[self.unit(node)];
+        let overrides: Vec<_> = (0..nodes.len()).map(|index| self.override_for(index, offload)).collect();
         // A lookup is cheap anywhere, so once the CPU has work, the tables take no device's memory.
-        let cpu_tables = setting.cpu_tables || sent.contains(&Some(cpu));
-        let mut keepers = vec![None; self.graph.caches().len()];
+        let cpu_tables = offload.cpu_tables || overrides.contains(&Some(cpu));
+        let mut cache_owners = vec![None; self.graph.caches().len()];
         let mut assignment = Assignment { owners: vec![], refused: vec![] };
         for (index, node) in nodes.iter().enumerate() {
-            let wanted = match &node.op {
-                Op::Embed { .. } if cpu_tables => sent[index].or(Some(cpu)),
-                Op::Attention(op) => keepers[op.cache.0],
-                // These finish a product. Its result would otherwise cross over and back, or cross at many
+            let cache = node.op.properties().cache();
+            let preferred = match &node.op {
+                Op::Embed { .. } if cpu_tables => overrides[index].or(Some(cpu)),
+                // These finish a matmul. Its result would otherwise cross over and back, or cross at many
                 // times the size.
                 Op::Gated { gate: x, .. } | Op::Unary { x, .. } | Op::Combine { x, .. }
                     if nodes[x.0].stage == node.stage =>
                 {
                     Some(assignment.owners[x.0])
                 }
-                _ => sent[index],
+                _ => overrides[index],
             };
-            let mut owner = wanted.unwrap_or(home(node));
+            let mut owner =
+                cache.and_then(|cache| cache_owners[cache.0]).or(preferred).unwrap_or(layer_device(node));
             if let Some(reason) = self.refusal_with_sharers(index, owner) {
                 assignment.refused.push((index, owner, reason.into()));
                 owner = cpu;
             }
-            if let Op::Attention(op) = &node.op {
-                keepers[op.cache.0] = Some(owner);
+            if let Some(cache) = cache {
+                cache_owners[cache.0] = Some(owner);
             }
             assignment.owners.push(owner);
         }
@@ -111,19 +113,19 @@ impl<'a> Assigner<'a> {
     }
 
     /// Where a weight is to go, whatever its layer's device.
-    fn sent(&self, index: usize, setting: Setting) -> Option<usize> {
+    fn override_for(&self, index: usize, offload: Offload) -> Option<usize> {
         let is_moved =
-            experts_of(&self.graph.nodes()[index]).is_some_and(|layer| layer < setting.cpu_experts);
+            experts_of(&self.graph.nodes()[index]).is_some_and(|layer| layer < offload.cpu_experts);
         self.overridden[index].or(is_moved.then_some(self.devices.cpu()))
     }
 
     /// The device of each layer, and last of the output head.
-    fn homes(&self, setting: Setting) -> Vec<usize> {
+    fn layer_devices(&self, offload: Offload) -> Vec<usize> {
         let (units, wishes) = (self.layer_count + 1, &self.devices.wishes);
-        let (first, targets) = (units.saturating_sub(setting.layers), self.devices.targets().len());
+        let (first, targets) = (units.saturating_sub(offload.layers), self.devices.targets().len());
         let known: Option<Vec<_>> =
-            self.room[..targets].iter().map(|&bytes| Some(bytes? as f64 + 1.0)).collect();
-        let parts = match setting.only {
+            self.free_bytes[..targets].iter().map(|&bytes| Some(bytes? as f64 + 1.0)).collect();
+        let parts = match offload.only {
             Some(only) => (0..targets).map(|device| f64::from(device == only)).collect(),
             None if wishes.has_split() => {
                 (0..targets).map(|device| wishes.split.get(device).copied().unwrap_or(0.0)).collect()
@@ -133,35 +135,34 @@ impl<'a> Assigner<'a> {
         // A given split counts layers from their start, as in llama.cpp. Free memory is shared out by size.
         let (mut sizes, middle) = (vec![1.0; units], if wishes.has_split() { 0.0 } else { 0.5 });
         for (index, node) in self.graph.nodes().iter().enumerate().filter(|_| !wishes.has_split()) {
-            if self.sent(index, setting).is_none()
-                && !(setting.cpu_tables && matches!(node.op, Op::Embed { .. }))
+            if self.override_for(index, offload).is_none()
+                && !(offload.cpu_tables && matches!(node.op, Op::Embed { .. }))
             {
                 sizes[self.unit(node)] += node.op.tensor().map_or(0.0, |tensor| tensor.size() as f64);
             }
         }
         let (all_sizes, all_parts): (f64, f64) = (sizes[first..].iter().sum(), parts.iter().sum());
-        let mut homes = vec![self.devices.cpu(); first];
+        let mut layer_devices = vec![self.devices.cpu(); first];
         let (mut passed, mut device, mut end) = (0.0, 0, parts[0]);
         for size in &sizes[first..] {
             while device + 1 < targets && (passed + middle * size) * all_parts >= end * all_sizes {
                 device += 1;
                 end += parts[device];
             }
-            homes.push(device);
+            layer_devices.push(device);
             passed += size;
         }
-        homes
+        layer_devices
     }
 
-    /// A cache stays on one device, so to refuse one of its ops is to refuse them all.
+    /// A KV cache stays on one device, so to refuse one of its ops is to refuse them all.
     fn refusal_with_sharers(&self, index: usize, device: usize) -> Option<&str> {
         if device == self.devices.cpu() {
             return None;
         }
         let nodes = self.graph.nodes();
-        let Op::Attention(op) = &nodes[index].op else { return self.refusal(index, device) };
-        let shares =
-            |&other: &usize| matches!(&nodes[other].op, Op::Attention(other) if other.cache == op.cache);
+        let Some(cache) = nodes[index].op.properties().cache() else { return self.refusal(index, device) };
+        let shares = |&other: &usize| nodes[other].op.properties().cache() == Some(cache);
         (index..nodes.len()).filter(shares).find_map(|other| self.refusal(other, device))
     }
 

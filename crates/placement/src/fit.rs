@@ -1,17 +1,17 @@
 //! Finds a placement that the devices have room for.
 
-use guanaco_graph::{Backend, Cut, DeviceKind, Fallback, Graph, Reference};
+use guanaco_graph::{Backend, DeviceKind, Fallback, Graph, Partition, Reference};
 
-use crate::assign::{Assigner, Assignment, Setting};
-use crate::report::spell_layers;
+use crate::assign::{Assigner, Assignment, Offload};
+use crate::report::format_layers;
 use crate::{Devices, Layers, Needs, PlacementError, Share, Size};
 
-/// One setting, worked out.
-pub struct Trial {
-    pub setting: Setting,
+/// One offload setting, with its assignment and memory.
+pub struct Candidate {
+    pub offload: Offload,
     pub assignment: Assignment,
     /// `None` if one device has the whole model.
-    pub cut: Option<Cut>,
+    pub partition: Option<Partition>,
     /// Of the devices that have any work, each with its index.
     pub shares: Vec<(usize, Share)>,
 }
@@ -21,7 +21,7 @@ pub struct Fitter<'a> {
     devices: &'a Devices,
     needs: &'a Needs,
     assigner: Assigner<'a>,
-    room: &'a [Option<u64>],
+    free_bytes: &'a [Option<u64>],
     /// What state is reserved for.
     pub tokens: usize,
 }
@@ -29,33 +29,40 @@ pub struct Fitter<'a> {
 type Fitted<T> = Result<T, PlacementError>;
 
 impl<'a> Fitter<'a> {
-    pub fn new(graph: &'a Graph, devices: &'a Devices, needs: &'a Needs, room: &'a [Option<u64>]) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        devices: &'a Devices,
+        needs: &'a Needs,
+        free_bytes: &'a [Option<u64>],
+    ) -> Self {
         let most = if needs.context_is_given { usize::MAX } else { devices.wishes.fit_context };
-        let assigner = Assigner::new(graph, devices, &needs.options, room);
-        Self { graph, devices, needs, assigner, room, tokens: needs.context.min(most) }
+        let assigner = Assigner::new(graph, devices, &needs.options, free_bytes);
+        Self { graph, devices, needs, assigner, free_bytes, tokens: needs.context.min(most) }
     }
 
-    pub fn fit(&self) -> Fitted<(Trial, Option<Fallback>)> {
+    pub fn fit(&self) -> Fitted<(Candidate, Option<Fallback>)> {
         let (wishes, units) = (&self.devices.wishes, self.assigner.layer_count + 1);
         let layers = if let Layers::Count(count) = wishes.layers { count.min(units) } else { units };
-        let asked = Setting { layers, cpu_experts: wishes.cpu_experts, cpu_tables: false, only: None };
-        let is_free = wishes.leave_the_choice();
-        if is_free && let Some(trial) = self.on_the_largest_alone(asked)? {
-            return Ok((trial, None));
+        let asked = Offload { layers, cpu_experts: wishes.cpu_experts, cpu_tables: false, only: None };
+        let is_free = wishes.allows_fitting();
+        if is_free && let Some(candidate) = self.on_the_largest_alone(asked)? {
+            return Ok((candidate, None));
         }
-        let trial = self.attempt(asked, self.tokens)?;
-        let Some((device, needed, free)) = self.shortfall(&trial, is_free) else { return Ok((trial, None)) };
+        let candidate = self.attempt(asked, self.tokens)?;
+        let Some((device, needed, free)) = self.shortfall(&candidate, is_free) else {
+            return Ok((candidate, None));
+        };
         let name = self.devices.all()[device].name();
 
         // llama.cpp never moves the tables off the CPU, so flags that were tuned for it leave no room for them.
-        let lighter = self.attempt(Setting { cpu_tables: true, ..asked }, self.tokens)?;
-        let found = match self.shortfall(&lighter, is_free) {
-            None => lighter,
-            Some((device, needed, free)) => match self.first_that_fits(&self.retreats(asked))? {
+        let smaller = self.attempt(Offload { cpu_tables: true, ..asked }, self.tokens)?;
+        let found = match self.shortfall(&smaller, is_free) {
+            None => smaller,
+            Some((device, needed, free)) => match self.first_that_fits(&self.smaller_offloads(asked))? {
                 Some(found) if is_free => found,
                 found => {
                     let (device, tokens) = (self.devices.all()[device].name().into(), self.tokens);
-                    let remedy = self.remedy(lighter.setting, found.map(|found| found.setting))?;
+                    let remedy = self.remedy(smaller.offload, found.map(|found| found.offload))?;
                     return Err(PlacementError::DoesNotFit { device, needed, tokens, free, remedy });
                 }
             },
@@ -68,39 +75,41 @@ impl<'a> Fitter<'a> {
         let reason = format!(
             "{name} would need {needed} with {tokens} tokens of context, and has {free} free{margin}"
         );
-        let fallback = Fallback { what: self.describe_retreat(asked, found.setting), reason };
+        let fallback = Fallback { what: self.describe_fallback(asked, found.offload), reason };
         Ok((found, Some(fallback)))
     }
 
-    /// The flags for half of what `setting` puts on the devices, for one that ran out unforeseen.
-    pub fn lighter_flags(&self, setting: Setting) -> String {
-        let retreats = self.retreats(setting);
-        let halfway = retreats.get(retreats.len().saturating_sub(1) / 2);
-        halfway.map_or("-dev CPU".into(), |&lighter| self.flags(lighter))
+    /// The flags for half of what `offload` puts on the devices, for one that ran out of memory although it was to fit.
+    pub fn smaller_offload_flags(&self, offload: Offload) -> String {
+        let smaller_offloads = self.smaller_offloads(offload);
+        let halfway = smaller_offloads.get(smaller_offloads.len().saturating_sub(1) / 2);
+        halfway.map_or("-dev CPU".into(), |&smaller| self.flags(smaller))
     }
 
     /// Crossing between devices takes time, so a model that one of those found can hold, with all its context,
     /// stays on that one.
-    fn on_the_largest_alone(&self, asked: Setting) -> Fitted<Option<Trial>> {
+    fn on_the_largest_alone(&self, asked: Offload) -> Fitted<Option<Candidate>> {
         let targets = self.devices.targets().len();
         if self.devices.are_named || targets == 1 {
             return Ok(None);
         }
-        let only = (0..targets).rev().max_by_key(|&device| self.room[device]);
-        let setting = Setting { only, ..asked };
-        let fits = self.shortfall(&self.attempt(setting, self.needs.context)?, true).is_none();
-        fits.then(|| self.attempt(setting, self.tokens)).transpose()
+        let only = (0..targets).rev().max_by_key(|&device| self.free_bytes[device]);
+        let offload = Offload { only, ..asked };
+        let fits = self.shortfall(&self.attempt(offload, self.needs.context)?, true).is_none();
+        fits.then(|| self.attempt(offload, self.tokens)).transpose()
     }
 
-    fn attempt(&self, setting: Setting, tokens: usize) -> Fitted<Trial> {
-        let assignment = self.assigner.assign(setting);
+    fn attempt(&self, offload: Offload, tokens: usize) -> Fitted<Candidate> {
+        let assignment = self.assigner.assign(offload);
         let owners = &assignment.owners;
         let is_whole = owners.iter().all(|&owner| owner == owners[0]);
-        let cut = (!is_whole).then(|| self.graph.cut(owners)).transpose()?;
+        let partition = (!is_whole).then(|| self.graph.partition(owners)).transpose()?;
         let used = self.devices.all().iter().enumerate().filter(|(index, _)| owners.contains(index));
         let shares = used.map(|(index, device)| {
-            let (graph, options) =
-                (cut.as_ref().map_or(self.graph, |cut| &cut.shares[index]), &self.needs.options);
+            let (graph, options) = (
+                partition.as_ref().map_or(self.graph, |partition| &partition.subgraphs[index]),
+                &self.needs.options,
+            );
             // The plain sizes are the best guess for a device that gives none.
             let footprint = device.footprint(graph, options).or_else(|| Reference.footprint(graph, options));
             let footprint = footprint.unwrap_or_default();
@@ -111,16 +120,16 @@ impl<'a> Fitter<'a> {
                 weights: footprint.weights,
                 scratch: footprint.scratch,
                 state: self.needs.state_bytes(graph, &footprint, tokens),
-                free: self.room[index],
+                free: self.free_bytes[index],
             };
             (index, share)
         });
-        Ok(Trial { setting, shares: shares.collect(), assignment, cut })
+        Ok(Candidate { offload, shares: shares.collect(), assignment, partition })
     }
 
     /// An accelerator that is too small, with what it needs and has. The CPU can always work from the file.
-    fn shortfall(&self, trial: &Trial, with_margin: bool) -> Option<(usize, u64, u64)> {
-        let accelerated = trial.shares.iter().filter(|(_, share)| share.kind != DeviceKind::Host);
+    fn shortfall(&self, candidate: &Candidate, with_margin: bool) -> Option<(usize, u64, u64)> {
+        let accelerated = candidate.shares.iter().filter(|(_, share)| share.kind != DeviceKind::Host);
         accelerated.filter_map(|(device, share)| Some((*device, share.bytes(), share.free?))).find(
             |&(device, needed, free)| {
                 needed.saturating_add(if with_margin { self.devices.wishes.margin(device, free) } else { 0 })
@@ -129,32 +138,32 @@ impl<'a> Fitter<'a> {
         )
     }
 
-    /// Ever more on the CPU: first the experts, of which a token reads only a few, and then whole layers.
-    fn retreats(&self, from: Setting) -> Vec<Setting> {
-        let mut last = Setting { cpu_tables: true, ..from };
-        let mut settings = vec![];
+    /// Each puts more on the CPU than the last: first the experts, of which a token reads only a few, and then whole layers.
+    fn smaller_offloads(&self, from: Offload) -> Vec<Offload> {
+        let mut last = Offload { cpu_tables: true, ..from };
+        let mut offloads = vec![];
         for layer in self.assigner.routed_layers().into_iter().filter(|&layer| layer >= from.cpu_experts) {
             last.cpu_experts = layer + 1;
-            settings.push(last);
+            offloads.push(last);
         }
-        settings.extend((0..from.layers).rev().map(|layers| Setting { layers, ..last }));
-        settings
+        offloads.extend((0..from.layers).rev().map(|layers| Offload { layers, ..last }));
+        offloads
     }
 
-    fn first_that_fits(&self, mut settings: &[Setting]) -> Fitted<Option<Trial>> {
+    fn first_that_fits(&self, mut offloads: &[Offload]) -> Fitted<Option<Candidate>> {
         let mut found = None;
-        while !settings.is_empty() {
-            let middle = settings.len() / 2;
-            let trial = self.attempt(settings[middle], self.tokens)?;
-            match self.shortfall(&trial, true) {
-                None => (found, settings) = (Some(trial), &settings[..middle]),
-                Some(_) => settings = &settings[middle + 1..],
+        while !offloads.is_empty() {
+            let middle = offloads.len() / 2;
+            let candidate = self.attempt(offloads[middle], self.tokens)?;
+            match self.shortfall(&candidate, true) {
+                None => (found, offloads) = (Some(candidate), &offloads[..middle]),
+                Some(_) => offloads = &offloads[middle + 1..],
             }
         }
         Ok(found)
     }
 
-    fn remedy(&self, asked: Setting, found: Option<Setting>) -> Fitted<String> {
+    fn remedy(&self, asked: Offload, found: Option<Offload>) -> Fitted<String> {
         let flags = found.map_or("-dev CPU".into(), |found| self.flags(found));
         // Halving finds a context that fits, if not the very longest.
         for tokens in
@@ -167,19 +176,19 @@ impl<'a> Fitter<'a> {
         Ok(format!("it would fit with {flags}"))
     }
 
-    fn flags(&self, setting: Setting) -> String {
+    fn flags(&self, offload: Offload) -> String {
         let experts = match self.assigner.routed_layers().last() {
-            Some(&last) if setting.cpu_experts > last => Some("-cmoe".into()),
-            Some(_) if setting.cpu_experts > 0 => Some(format!("-ncmoe {}", setting.cpu_experts)),
+            Some(&last) if offload.cpu_experts > last => Some("-cmoe".into()),
+            Some(_) if offload.cpu_experts > 0 => Some(format!("-ncmoe {}", offload.cpu_experts)),
             _ => None,
         };
         let layers =
-            (setting.layers <= self.assigner.layer_count).then(|| format!("-ngl {}", setting.layers));
+            (offload.layers <= self.assigner.layer_count).then(|| format!("-ngl {}", offload.layers));
         experts.into_iter().chain(layers).collect::<Vec<_>>().join(" ")
     }
 
-    fn describe_retreat(&self, asked: Setting, found: Setting) -> String {
-        if found == (Setting { cpu_tables: true, ..asked }) {
+    fn describe_fallback(&self, asked: Offload, found: Offload) -> String {
+        if found == (Offload { cpu_tables: true, ..asked }) {
             return "the embedding tables stay on the CPU".into();
         } else if found.layers == 0 {
             return "the whole model runs on the CPU".into();
@@ -189,7 +198,7 @@ impl<'a> Fitter<'a> {
         routed.retain(|layer| (whole.len()..found.cpu_experts).contains(layer));
         let moved =
             [("", whole), ("the experts of ", routed)].into_iter().filter(|(_, layers)| !layers.is_empty());
-        let moved: Vec<_> = moved.map(|(part, layers)| format!("{part}{}", spell_layers(&layers))).collect();
+        let moved: Vec<_> = moved.map(|(part, layers)| format!("{part}{}", format_layers(&layers))).collect();
         format!("the CPU runs {}, as with {}", moved.join(" and "), self.flags(found))
     }
 }

@@ -4,8 +4,8 @@ use std::fmt;
 
 use guanaco_graph::{Backend, DeviceKind, Footprint, Graph, PAGE_TOKENS, PlanOptions};
 
-/// A sequence's own, and one checkpoint.
-const RESERVED_SLOTS: u64 = 2;
+/// A sequence's own recurrent state, and one snapshot.
+const RESERVED_STATES: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Memory {
@@ -55,7 +55,7 @@ impl Needs {
             let held = pool.window.map_or(tokens, |window| span(window).min(tokens));
             page_bytes.saturating_mul(held.div_ceil(PAGE_TOKENS) as u64)
         });
-        pools.fold(RESERVED_SLOTS * footprint.slot, u64::saturating_add)
+        pools.fold(RESERVED_STATES * footprint.recurrent, u64::saturating_add)
     }
 }
 

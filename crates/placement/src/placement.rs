@@ -1,14 +1,14 @@
-//! A model's place, decided before any weight is read.
+//! Which device runs each node, decided before any weight is read.
 
 use std::sync::Arc;
 
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan};
 
-use crate::fit::{Fitter, Trial};
-use crate::joined::{Bound, Joined, Watch};
+use crate::fit::{Candidate, Fitter};
+use crate::multi_device::{FallbackMonitor, MultiDevicePlan, StateLimit};
 use crate::{Device, Devices, Needs, PlacementError, Report, Share, report};
 
-/// Hears of a fallback that begins during a step. An error fails that step, and each later one asks again.
+/// Is told of a fallback that begins during a step. An error fails that step, and each later one asks again.
 pub type OnFallback = Arc<dyn Fn(&Fallback) -> Result<(), DeviceError> + Send + Sync>;
 
 pub struct Placement<'a> {
@@ -18,8 +18,8 @@ pub struct Placement<'a> {
     /// Their names.
     checked: Vec<String>,
     needs: Needs,
-    trial: Trial,
-    lighter_flags: String,
+    candidate: Candidate,
+    smaller_offload_flags: String,
     pub report: Report,
     pub on_fallback: Option<OnFallback>,
 }
@@ -33,33 +33,43 @@ impl<'a> Placement<'a> {
     }
 
     fn unchecked(graph: &'a Graph, devices: Devices, needs: &Needs) -> Result<Self, PlacementError> {
-        let room: Vec<_> = (0..devices.all().len()).map(|device| devices.memory(device).usable()).collect();
-        let fitter = Fitter::new(graph, &devices, needs, &room);
-        let (trial, retreat) = fitter.fit()?;
-        let share_of = |owner: &usize| trial.shares.partition_point(|(device, _)| device < owner);
-        let refusals = report::refusals(graph, &devices, &trial.assignment);
-        let own = trial.shares.iter().flat_map(|(device, _)| devices.all()[*device].fallbacks());
+        let free_bytes: Vec<_> =
+            (0..devices.all().len()).map(|device| devices.memory(device).usable()).collect();
+        let fitter = Fitter::new(graph, &devices, needs, &free_bytes);
+        let (candidate, fallback) = fitter.fit()?;
+        let share_of = |owner: &usize| candidate.shares.partition_point(|(device, _)| device < owner);
+        let refusals = report::refusals(graph, &devices, &candidate.assignment);
+        let own = candidate.shares.iter().flat_map(|(device, _)| devices.all()[*device].fallbacks());
         let names = || graph.nodes().iter().filter_map(|node| Some(node.op.tensor()?.name()));
         let patterns = devices.wishes.overrides.iter().map(|rule| &rule.pattern);
         let unmatched = patterns.filter(|pattern| !names().any(|name| pattern.is_match(name)));
         let overflows = |(_, share): &(usize, Share)| share.free.is_some_and(|free| share.bytes() > free);
         let report = Report {
-            is_cramped: retreat.is_some() || trial.shares.iter().any(overflows),
+            is_cramped: fallback.is_some() || candidate.shares.iter().any(overflows),
             unmatched: unmatched.map(ToString::to_string).collect(),
-            shares: trial.shares.iter().map(|(_, share)| share.clone()).collect(),
-            stages: report::stages(graph, trial.assignment.owners.iter().map(share_of)),
+            shares: candidate.shares.iter().map(|(_, share)| share.clone()).collect(),
+            stages: report::stages(graph, candidate.assignment.owners.iter().map(share_of)),
             tokens: fitter.tokens,
-            fallbacks: devices.fallbacks.iter().cloned().chain(own).chain(retreat).chain(refusals).collect(),
+            fallbacks: devices.fallbacks.iter().cloned().chain(own).chain(fallback).chain(refusals).collect(),
         };
-        let (lighter_flags, needs) = (fitter.lighter_flags(trial.setting), needs.clone());
-        Ok(Self { graph, devices, checked: vec![], needs, trial, lighter_flags, report, on_fallback: None })
+        let (smaller_offload_flags, needs) = (fitter.smaller_offload_flags(candidate.offload), needs.clone());
+        Ok(Self {
+            graph,
+            devices,
+            checked: vec![],
+            needs,
+            candidate,
+            smaller_offload_flags,
+            report,
+            on_fallback: None,
+        })
     }
 
     /// What one device gives up may go to another that had no work before.
     fn check_all(&mut self) -> Result<(), PlacementError> {
         let mut ran_out = false;
         while let Some(&(device, _)) =
-            self.trial.shares.iter().find(|(_, share)| !self.checked.contains(&share.device))
+            self.candidate.shares.iter().find(|(_, share)| !self.checked.contains(&share.device))
         {
             self.checked.push(self.devices.all()[device].name().into());
             let checked = self.devices.all()[device].self_checked(self.graph, &self.needs.options);
@@ -100,7 +110,9 @@ impl<'a> Placement<'a> {
             let device = &self.devices.all()[index];
             let remedy = match cause {
                 _ if device.kind() == DeviceKind::Host => return Err(cause.into()),
-                DeviceError::OutOfMemory { .. } => format!("leave it less, as with {}", self.lighter_flags),
+                DeviceError::OutOfMemory { .. } => {
+                    format!("leave it less, as with {}", self.smaller_offload_flags)
+                }
                 _ => match device.self_checked(self.graph, &self.needs.options).transpose() {
                     Some(checked) => {
                         self.place_again(index, checked)?;
@@ -117,31 +129,38 @@ impl<'a> Placement<'a> {
     /// An error comes with its device's index.
     fn compile(&self) -> Result<Box<dyn Plan>, (usize, DeviceError)> {
         let (mut plans, mut devices) = (vec![], vec![]);
-        for &(index, _) in &self.trial.shares {
-            let graph = self.trial.cut.as_ref().map_or(self.graph, |cut| &cut.shares[index]);
+        for &(index, _) in &self.candidate.shares {
+            let graph =
+                self.candidate.partition.as_ref().map_or(self.graph, |partition| &partition.subgraphs[index]);
             let device = &self.devices.all()[index];
             plans.push((index, device.compile(graph, &self.needs.options).map_err(|error| (index, error))?));
             devices.push(device.clone());
         }
         let (fallbacks, on_fallback) = (self.report.fallbacks.clone(), self.on_fallback.clone());
-        let watch = Watch { devices, fallbacks, on_fallback };
-        Ok(Box::new(Joined::new(self.graph, self.trial.cut.as_ref(), plans, watch, &self.bounds())))
+        let monitor = FallbackMonitor { devices, fallbacks, on_fallback };
+        Ok(Box::new(MultiDevicePlan::new(
+            self.graph,
+            self.candidate.partition.as_ref(),
+            plans,
+            monitor,
+            &self.state_limits(),
+        )))
     }
 
     /// What is left for state, once the weights are loaded.
-    fn bounds(&self) -> Vec<Bound> {
-        let (mut bounds, mut in_system_memory, mut dedicated) = (vec![], vec![], 0);
-        for (part, (device, share)) in self.trial.shares.iter().enumerate() {
+    fn state_limits(&self) -> Vec<StateLimit> {
+        let (mut state_limits, mut in_system_memory, mut dedicated) = (vec![], vec![], 0);
+        for (part, (device, share)) in self.candidate.shares.iter().enumerate() {
             if share.kind != DeviceKind::Discrete {
                 in_system_memory.push(part);
                 let set_aside = self.devices.all()[*device].dedicated_bytes();
                 dedicated += set_aside.saturating_sub(share.weights + share.scratch);
             }
             // Not every driver counts what was just allocated.
-            let foreseen = share.free.map(|free| free.saturating_sub(share.weights + share.scratch));
-            let spare = foreseen.into_iter().chain(self.devices.memory(*device).free).min();
+            let predicted = share.free.map(|free| free.saturating_sub(share.weights + share.scratch));
+            let spare = predicted.into_iter().chain(self.devices.memory(*device).free).min();
             if let Some(spare) = spare.filter(|_| share.kind != DeviceKind::Host) {
-                bounds.push(Bound {
+                state_limits.push(StateLimit {
                     parts: vec![part],
                     bytes: (spare - spare / 8).max(share.state.min(spare)),
                 });
@@ -149,7 +168,9 @@ impl<'a> Placement<'a> {
         }
         // The rest is for a step's scratch, the file cache and other programs.
         let system = self.devices.memory(self.devices.cpu()).free;
-        bounds.extend(system.map(|free| Bound { parts: in_system_memory, bytes: free / 4 * 3 + dedicated }));
-        bounds
+        state_limits.extend(
+            system.map(|free| StateLimit { parts: in_system_memory, bytes: free / 4 * 3 + dedicated }),
+        );
+        state_limits
     }
 }

@@ -108,7 +108,7 @@ pub fn refusals(graph: &Graph, devices: &Devices, assignment: &Assignment) -> Ve
         layers.dedup();
         let has = |stage: Stage| nodes().any(|node| node.stage == stage).then(|| stage.to_string());
         let places =
-            [has(Stage::Embedding), (!layers.is_empty()).then(|| spell_layers(&layers)), has(Stage::Output)];
+            [has(Stage::Embedding), (!layers.is_empty()).then(|| format_layers(&layers)), has(Stage::Output)];
         let places = places.into_iter().flatten().collect::<Vec<_>>().join(" and ");
         let weights: usize =
             nodes().map(|node| &node.op).filter_map(Op::tensor).map(|tensor| tensor.size()).sum();
@@ -126,7 +126,7 @@ pub fn refusals(graph: &Graph, devices: &Devices, assignment: &Assignment) -> Ve
 }
 
 /// As in `layers 0-3, 7`.
-pub fn spell_layers(layers: &[usize]) -> String {
+pub fn format_layers(layers: &[usize]) -> String {
     let runs = layers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),

@@ -3,7 +3,7 @@
 use std::ops::{Deref, Range};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
-use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Source, Submission, Upload};
 use guanaco_graph::{DeviceError, DeviceKind, Fallback};
 use guanaco_quant::Tensor;
 use wgpu::BufferUsages as Usage;
@@ -12,7 +12,7 @@ use crate::kernel::{Bound, Pipeline};
 use crate::native::{Residency, Resident};
 use crate::pipeline_cache::PipelineCache;
 use crate::queue::Queue;
-use crate::stream::{Stream, Submission, counting_kernel};
+use crate::stream::{Stream, counting_kernel};
 use crate::{Adapter, capabilities, native};
 
 /// Transfers outside a step are staged in chunks of this size.
@@ -239,27 +239,20 @@ impl Device for Wgpu {
         Stream::new(&self.queue, &self.counting, upload_bytes, download_bytes)
     }
 
-    fn step<'a>(
+    fn submit(
         &self,
         stream: &mut Stream,
-        uploads: impl Iterator<Item = Upload<'a, Buffer>>,
+        submissions: &[Submission<Buffer>],
         kernels: &[Bound],
-        launches: &[Launch],
-        downloads: &mut [Download<Buffer>],
-    ) -> Result<(), DeviceError> {
-        self.step_in_submissions(stream, &[(&uploads.collect::<Vec<_>>(), launches)], kernels, downloads)
-    }
-
-    fn step_in_submissions(
-        &self,
-        stream: &mut Stream,
-        submissions: &[Submission],
-        kernels: &[Bound],
-        downloads: &mut [Download<Buffer>],
+        downloads: &[Download<Buffer>],
     ) -> Result<(), DeviceError> {
         if let Ok(Some(residency)) = &self.residency {
             residency.renew();
         }
-        stream.step(&self.queue, submissions, kernels, downloads)
+        stream.submit(&self.queue, submissions, kernels, downloads)
+    }
+
+    fn wait(&self, stream: &mut Stream, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+        stream.wait(&self.queue, downloads)
     }
 }

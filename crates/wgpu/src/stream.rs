@@ -3,7 +3,7 @@
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
-use guanaco_gpu::{Download, Launch, Source, Upload};
+use guanaco_gpu::{Download, Launch, Source, Submission, Upload};
 use guanaco_graph::DeviceError;
 use wgpu::{BufferUsages as Usage, CommandEncoder, MapMode};
 
@@ -21,8 +21,6 @@ pub fn counting_kernel() -> Source {
         @compute @workgroup_size(1) fn main() { passes += 1u; }";
     Source { name: "count_passes".into(), wgsl: wgsl.into(), args: 0, writes: vec![true] }
 }
-
-pub type Submission<'a> = (&'a [Upload<'a, Buffer>], &'a [Launch]);
 
 pub struct Stream {
     /// Mapped between steps.
@@ -55,26 +53,37 @@ impl Stream {
         Ok(Self { upload_staging, download_staging, counter, count, passes: 0 })
     }
 
-    /// Each submission is encoded while the ones before it run, and there is one wait, at the end.
     pub fn step(
         &mut self,
         queue: &Queue,
-        submissions: &[Submission],
+        submissions: &[Submission<Buffer>],
         kernels: &[Bound],
         downloads: &mut [Download<Buffer>],
     ) -> Result<(), DeviceError> {
+        self.submit(queue, submissions, kernels, downloads)?;
+        self.wait(queue, downloads)
+    }
+
+    /// Each submission is encoded while the ones before it run.
+    pub fn submit(
+        &mut self,
+        queue: &Queue,
+        submissions: &[Submission<Buffer>],
+        kernels: &[Bound],
+        downloads: &[Download<Buffer>],
+    ) -> Result<(), DeviceError> {
         if submissions.is_empty() {
-            return self.step(queue, &[(&[], &[])], kernels, downloads);
+            return self.submit(queue, &[(&[], &[])], kernels, downloads);
         }
         queue.check()?;
         self.stage(queue, submissions.iter().flat_map(|&(uploads, _)| uploads))?;
-        let (mut staged, mut download_bytes) = (0, COUNT_BYTES);
+        let mut staged = 0;
         for (index, &(uploads, launches)) in submissions.iter().enumerate() {
             let recorded = queue.record("a step", |encoder| {
                 staged = self.record_uploads(encoder, uploads, staged);
                 self.record_launches(queue, encoder, kernels, launches)?;
                 if index + 1 == submissions.len() {
-                    download_bytes = self.record_downloads(encoder, downloads);
+                    self.record_downloads(encoder, downloads);
                 }
                 Ok(())
             });
@@ -90,6 +99,11 @@ impl Stream {
             queue.submit(commands)?;
             self.passes = self.passes.wrapping_add(u32::from(!launches.is_empty()));
         }
+        Ok(())
+    }
+
+    pub fn wait(&mut self, queue: &Queue, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+        let download_bytes = COUNT_BYTES + downloads.iter().map(|each| each.bytes.len() as u64).sum::<u64>();
         let upload_staging = (&self.upload_staging, MapMode::Write, self.upload_staging.size());
         map(queue, &[upload_staging, (&self.download_staging, MapMode::Read, download_bytes)])?;
 
@@ -161,8 +175,7 @@ impl Stream {
         Ok(())
     }
 
-    /// Returns how many bytes come back.
-    fn record_downloads(&self, encoder: &mut CommandEncoder, downloads: &[Download<Buffer>]) -> u64 {
+    fn record_downloads(&self, encoder: &mut CommandEncoder, downloads: &[Download<Buffer>]) {
         encoder.copy_buffer_to_buffer(&self.count, 0, &self.download_staging, 0, COUNT_BYTES);
         let mut end = COUNT_BYTES;
         for download in downloads.iter().filter(|download| !download.bytes.is_empty()) {
@@ -176,7 +189,6 @@ impl Stream {
             );
             end += bytes;
         }
-        end
     }
 }
 

@@ -59,7 +59,7 @@ fn expert_products(model: &Path, settings: Settings) -> [u64; 2] {
     let tables = vec![PageTable { skipped: 0, pages: vec![0] }; graph.pools().len()];
     let spans = vec![Span { rows: 0..20, tables, ..Span::default() }];
     plan.start_profile();
-    plan.step(&Batch { tokens: (0..20).collect(), spans, outputs: (0..20).collect() }).unwrap();
+    plan.step(&Batch::new((0..20).collect(), spans, (0..20).collect())).unwrap();
     let fused = plan.take_profile().into_iter().filter(|op| op.name.starts_with("GatherMatmul"));
     let products = graph.nodes().iter().filter(|node| matches!(node.op, Op::ExpertMatMul { .. }));
     [products.count() as u64, fused.map(|op| op.calls).sum()]

@@ -1,6 +1,8 @@
 //! Runs of ops that a device may fuse, join or turn into views, and a small model of them all.
 
-use guanaco_graph::{CacheType, Gate, Gating, Matrix, Norm, NormKind, Pairing, Stage, Unary, Value};
+use guanaco_graph::{
+    CacheType, Gate, Gating, Matrix, Norm, NormKind, OutputKind, Pairing, Stage, Unary, Value,
+};
 use guanaco_quant::WeightType;
 
 use super::attention::{AttentionCase, ROUNDED_CACHE_ERROR};
@@ -285,6 +287,9 @@ impl CaseSpec for SmallModel {
                 y = RecurrentCase::Conv { width: 64, taps: 2 + layer, bias: false }.apply(builder, &[y]);
             }
             x = builder.graph.add(x, y);
+            if layer == 1 {
+                builder.graph.mark_output(OutputKind::Layer(layer), x);
+            }
         }
         builder.graph.begin_stage(Stage::Output, x);
         let hidden = NormCase::new(NormKind::Rms, 64).apply(builder, x);

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use guanaco_check::{Case, Counts, Outcome, Runner, Tier, Tolerance, cases, test_batch_invariance};
 use guanaco_graph::{
-    Backend, Batch, BatchError, DeviceError, Fallback, Graph, Observer, Op, Plan, PlanOptions, Reference,
-    Rounding, Stage, StepOutput, Value, Wanted,
+    Backend, Batch, BatchError, DeviceError, Forward, Graph, Op, PendingStep, Plan, PlanOptions, Reference,
+    Reporting, Rounding, Stage, StateStore, StepOutput, Value,
 };
 use guanaco_quant::WeightType;
 
@@ -72,13 +72,17 @@ struct FaultyPlan {
     non_finite: Vec<Option<Stage>>,
 }
 
-impl Plan for FaultyPlan {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        _: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
+impl Forward for FaultyPlan {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
+        Ok(PendingStep::deferred(|| self.run(batch)))
+    }
+}
+
+impl FaultyPlan {
+    fn run(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
         let mut batch = batch.clone();
         match self.fault {
             Fault::StaleState => batch.spans.iter_mut().for_each(|span| span.position += 1),
@@ -91,13 +95,14 @@ impl Plan for FaultyPlan {
             },
             _ => {}
         }
-        let StepOutput { logits, non_finite } = match self.plan.run(&batch, wanted, None) {
+        let StepOutput { mut values, non_finite } = match self.plan.step(&batch) {
             Err(DeviceError::Batch(BatchError::Malformed(_))) if self.fault == Fault::AcceptsAnyBatch => {
-                StepOutput { logits: &mut [], non_finite: &[] }
+                StepOutput { values: vec![&mut []], non_finite: &[] }
             }
             result => result?,
         };
         self.non_finite = non_finite.to_vec();
+        let logits = &mut *values[0];
         let largest = logits.iter().rev().take(self.width).fold(0.0, |largest, x| x.abs().max(largest));
         match (self.fault, logits.last_mut()) {
             (Fault::OneNumber(share), Some(last)) => *last += share * largest,
@@ -108,9 +113,13 @@ impl Plan for FaultyPlan {
             (Fault::BlamesEverySpan, _) => self.non_finite.fill(non_finite.iter().find_map(|&stage| stage)),
             _ => {}
         }
-        Ok(StepOutput { logits, non_finite: &self.non_finite })
+        Ok(StepOutput { values, non_finite: &self.non_finite })
     }
+}
 
+impl Reporting for FaultyPlan {}
+
+impl StateStore for FaultyPlan {
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
         // The copies before the first step are the ones that spread the NaN.
         if self.fault == Fault::SkippedCopy && !self.non_finite.is_empty() {
@@ -119,8 +128,8 @@ impl Plan for FaultyPlan {
         self.plan.copy_page(pool, from, to)
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
-        if self.fault == Fault::SkippedCopy { Ok(()) } else { self.plan.copy_slot(from, to) }
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
+        if self.fault == Fault::SkippedCopy { Ok(()) } else { self.plan.copy_recurrent(from, to) }
     }
 
     fn read_position(
@@ -137,28 +146,20 @@ impl Plan for FaultyPlan {
         self.plan.write_position(pool, page, at, row)
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
-        if self.fault == Fault::SkippedRead { Ok(()) } else { self.plan.read_slot(slot, out) }
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        if self.fault == Fault::SkippedRead { Ok(()) } else { self.plan.read_recurrent(index, out) }
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
-        self.plan.write_slot(slot, values)
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Result<(), DeviceError> {
+        self.plan.write_recurrent(index, values)
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
         self.plan.page_bytes(pool)
     }
 
-    fn slot_bytes(&self) -> usize {
-        self.plan.slot_bytes()
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn fallbacks(&self) -> &[Fallback] {
-        &[]
+    fn recurrent_bytes(&self) -> usize {
+        self.plan.recurrent_bytes()
     }
 }
 

@@ -45,6 +45,10 @@ impl Backend for Kernels {
         "a card".into()
     }
 
+    fn refusal(&self, graph: &Graph, node: Value, options: &PlanOptions) -> Option<String> {
+        Reference.refusal(graph, node, options)
+    }
+
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         self.card.plans.fetch_add(1, Relaxed);
         let (device, fault) = (self.name().into(), &mut self.card.faults.lock().unwrap()[self.set]);

@@ -26,7 +26,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Gate, Matrix, Observer};
+use guanaco_graph::{ActivationHook, Gate, Matrix};
 use guanaco_quant::WeightType;
 
 use super::activations::{LargeBlock, Quantised, SmallBlock, quantise};
@@ -279,13 +279,13 @@ impl MatMulDriver {
         (self.tokens.len(), self.jobs.chunk_by(|a, b| a.expert == b.expert).count())
     }
 
-    /// Passes the observer each input row of the last run. `matmuls` and `x` must be those of that
+    /// Passes `hook` each input row of the last run. `matmuls` and `x` must be those of that
     /// run.
-    pub fn observe<S>(&self, matmuls: &[FusedMatMul<S>], x: &[f32], observer: &mut Observer) {
+    pub fn observe<S>(&self, matmuls: &[FusedMatMul<S>], x: &[f32], hook: &ActivationHook) {
         for matrix in matmuls.iter().flat_map(FusedMatMul::matrices) {
             for job in &self.jobs {
                 for token in &self.tokens[job.tokens.clone()] {
-                    observer(
+                    hook(
                         &matrix.tensor,
                         job.expert,
                         &x[token.input as usize * matrix.inputs()..][..matrix.inputs()],

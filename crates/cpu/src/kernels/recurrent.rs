@@ -122,7 +122,8 @@ impl Scan {
                 let start = self.offset + strip * self.strip_bytes();
                 // SAFETY: `Batch::check` gave each span its own state, and each of its strips is
                 // claimed once.
-                let state = unsafe { states.part_mut(span.slot as usize, start..start + self.strip_bytes()) };
+                let state =
+                    unsafe { states.part_mut(span.state_index as usize, start..start + self.strip_bytes()) };
                 if span.position == 0 {
                     state.fill(0);
                 }

@@ -4,8 +4,8 @@
 use guanaco_check::{CaseBuilder, Outputs, WorkloadBuilder};
 use guanaco_cpu::Cpu;
 use guanaco_graph::{
-    Attention, Backend, Batch, Cache, CacheType, CausalConv, Gating, Graph, Plan, PlanOptions, Recurrence,
-    Reference, Route, SsmScan, Wanted,
+    Attention, Backend, Batch, Cache, CacheType, CausalConv, Gating, Graph, OutputKind, Plan, PlanOptions,
+    Recurrence, Reference, Route, SsmScan,
 };
 use guanaco_quant::Tensor;
 
@@ -65,7 +65,8 @@ fn hidden_rows_match_the_reference_and_only_an_encoder_looks_ahead() {
         let graph = model(bidirectional);
         let hidden = |len| {
             plans(&graph, CacheType::F32).map(|mut plan| {
-                plan.run(&batch(&graph, 0, len), Wanted::Hidden, None).unwrap().logits.to_vec()
+                let batch = Batch { output_kinds: vec![OutputKind::Hidden], ..batch(&graph, 0, len) };
+                plan.step(&batch).unwrap().values[0].to_vec()
             })
         };
         let ([long, expected], [short, _]) = (hidden(20), hidden(5));
@@ -77,15 +78,18 @@ fn hidden_rows_match_the_reference_and_only_an_encoder_looks_ahead() {
 }
 
 #[test]
-fn an_observer_sees_the_rows_that_the_reference_multiplies() {
+fn an_activation_hook_sees_the_rows_that_the_reference_multiplies() {
     let graph = model(false);
     let [actual, expected] = plans(&graph, CacheType::F32).map(|mut plan| {
-        let mut squares = [0.0; 5];
-        let mut observer = |tensor: &Tensor, expert: usize, row: &[f32]| {
-            squares[if tensor.name() == "head" { 4 } else { expert }] +=
-                row.iter().map(|x| x * x).sum::<f32>();
+        let (sender, rows) = std::sync::mpsc::channel();
+        let hook = move |tensor: &Tensor, expert: usize, row: &[f32]| {
+            let index = if tensor.name() == "head" { 4 } else { expert };
+            sender.send((index, row.iter().map(|x| x * x).sum::<f32>())).unwrap();
         };
-        plan.step_observed(&batch(&graph, 0, 20), &mut observer).unwrap();
+        plan.hook_activations(std::sync::Arc::new(hook)).unwrap();
+        plan.step(&batch(&graph, 0, 20)).unwrap();
+        let mut squares = [0.0; 5];
+        rows.try_iter().for_each(|(index, sum)| squares[index] += sum);
         squares
     });
     assert!(actual.iter().zip(expected).all(|(actual, expected)| (actual / expected - 1.0).abs() < 1e-4));
@@ -97,22 +101,22 @@ fn state_that_is_read_out_resumes_exactly_here_and_closely_on_another_device() {
     for cache in CacheType::ALL {
         let [mut source, _] = plans(&graph, cache);
         let prompt = batch(&graph, 0, 12);
-        let (page, state) = (prompt.spans[0].tables[0].pages[0], prompt.spans[0].slot);
+        let (page, state) = (prompt.spans[0].tables[0].pages[0], prompt.spans[0].state_index);
         source.step(&prompt).unwrap();
         let mut targets = plans(&graph, cache);
         let (mut row, mut values) =
             (vec![0.0; graph.position_width(0)], vec![0.0; graph.states().iter().sum()]);
-        source.read_slot(state, &mut values).unwrap();
+        source.read_recurrent(state, &mut values).unwrap();
         for target in &mut targets {
-            target.write_slot(state, &values).unwrap();
+            target.write_recurrent(state, &values).unwrap();
             for position in 0..12 {
                 source.read_position(0, page, position, &mut row).unwrap();
                 target.write_position(0, page, position, &row).unwrap();
             }
         }
         let next = batch(&graph, 12, 3);
-        let [same, other] = targets.map(|mut plan| plan.step(&next).unwrap().logits.to_vec());
-        assert_eq!(same, source.step(&next).unwrap().logits, "{cache:?}");
+        let [same, other] = targets.map(|mut plan| plan.step(&next).unwrap().values[0].to_vec());
+        assert_eq!(same, source.step(&next).unwrap().values[0], "{cache:?}");
         assert!(relative_error(&other, &same) < 1e-5, "{cache:?}");
     }
 }

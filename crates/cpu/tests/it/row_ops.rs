@@ -118,6 +118,6 @@ fn a_nan_survives_quantising_and_is_traced_to_its_layer_and_span() {
         let mut plan = device.compile(&graph, &PlanOptions::default()).unwrap();
         let output = plan.step(&batch).unwrap();
         assert_eq!(output.non_finite, [None, Some(Stage::Layer(1))], "{}", device.description());
-        assert!(output.logits[..4].iter().all(|logit| logit.is_finite()));
+        assert!(output.values[0][..4].iter().all(|logit| logit.is_finite()));
     }
 }

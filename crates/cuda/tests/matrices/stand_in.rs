@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use guanaco_check::{Case, Outcome, Tier, cases};
 use guanaco_cuda::Cuda;
-use guanaco_gpu::{Capabilities, Device, Download, Gpu, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Gpu, Source, Submission, Upload};
 use guanaco_graph::{
     Attention, Backend, Batch, Builder, Cache, DeviceError, DeviceKind, PAGE_TOKENS, PageTable, PlanOptions,
     Reference, Span,
@@ -87,15 +87,18 @@ impl Device for Altered {
         self.real.stream(upload_bytes, download_bytes)
     }
 
-    fn step<'a>(
+    fn submit(
         &self,
         stream: &mut Self::Stream,
-        uploads: impl Iterator<Item = Upload<'a, Self::Buffer>>,
+        submissions: &[Submission<Self::Buffer>],
         kernels: &[Self::Bound],
-        launches: &[Launch],
-        downloads: &mut [Download<Self::Buffer>],
+        downloads: &[Download<Self::Buffer>],
     ) -> Result<()> {
-        self.real.step(stream, uploads, kernels, launches, downloads)
+        self.real.submit(stream, submissions, kernels, downloads)
+    }
+
+    fn wait(&self, stream: &mut Self::Stream, downloads: &mut [Download<Self::Buffer>]) -> Result<()> {
+        self.real.wait(stream, downloads)
     }
 }
 
@@ -167,11 +170,14 @@ fn attention_in_slices_gives_the_same_bits() {
             plan.write_position(0, (position / PAGE_TOKENS) as u32, position % PAGE_TOKENS, values).unwrap();
         }
         let pages = (0..(DEPTH + TOKENS).div_ceil(PAGE_TOKENS) as u32).collect();
-        let span =
-            Span { rows: 0..TOKENS, position: DEPTH, tables: vec![PageTable { skipped: 0, pages }], slot: 0 };
-        let batch =
-            Batch { tokens: (0..TOKENS as u32).collect(), spans: vec![span], outputs: (0..TOKENS).collect() };
-        let logits = plan.step(&batch).unwrap().logits.to_vec();
+        let span = Span {
+            rows: 0..TOKENS,
+            position: DEPTH,
+            tables: vec![PageTable { skipped: 0, pages }],
+            state_index: 0,
+        };
+        let batch = Batch::new((0..TOKENS as u32).collect(), vec![span], (0..TOKENS).collect());
+        let logits = plan.step(&batch).unwrap().values[0].to_vec();
         (logits, plan.traffic().map_or(0, |traffic| traffic.submissions))
     };
     let [Some(whole), Some(cut)] = [u64::MAX, 1].map(|flops| card(UNEDITED, flops, 99)) else { return };

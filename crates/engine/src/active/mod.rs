@@ -13,6 +13,7 @@ use guanaco_graph::{DeviceError, StepOutput};
 pub(crate) use decode::DecodeState;
 pub(crate) use request::ActiveRequest;
 
+use crate::constraint::Cursor;
 use crate::drafter::{DraftRequest, Drafter};
 use crate::request::{Event, Finish, RequestError, RequestId};
 use crate::scheduler::{Scheduler, Sequence, Step};
@@ -98,6 +99,12 @@ impl ActiveRequests {
         drafter.draft(requests.collect());
     }
 
+    /// The grammars that will mask the step's logits.
+    pub fn grammars_in(&self, step: &Step) -> Vec<&Cursor> {
+        let sampled = step.chunks.iter().filter(|chunk| !chunk.outputs.is_empty());
+        sampled.filter_map(|chunk| self.get(chunk.id)?.decode.as_ref()?.constraint.as_ref()).collect()
+    }
+
     /// Samples from each chunk's rows, reports its events, and commits or ends its sequence.
     pub fn sample(
         &mut self,
@@ -119,7 +126,8 @@ impl ActiveRequests {
                 continue;
             };
             let mut observe = |event: Event<'_>| observe(chunk.id, event);
-            let rows = output.as_mut().map(|output| (output.non_finite[index], &mut output.logits[values]));
+            let rows =
+                output.as_mut().map(|output| (output.non_finite[index], &mut output.values[0][values]));
             let outcome = match rows {
                 Err(error) => ControlFlow::Break(Err(RequestError::Device(error.clone()))),
                 // The draft may be at fault, so the token is decoded again without one.

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::slice::ChunksExactMut;
 use std::time::Instant;
 
-use guanaco_graph::Wanted;
+use guanaco_graph::OutputKind;
 
 use super::decode::DecodeState;
 use crate::request::{Event, Finish, RequestError, Summary};
@@ -57,15 +57,15 @@ impl ActiveRequest {
         &mut self,
         chunk: &Chunk,
         rows: ChunksExactMut<'_, f32>,
-        Sequence { key, wanted, draft, .. }: &mut Sequence,
+        Sequence { key, output_kind, draft, .. }: &mut Sequence,
         mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Outcome {
         self.counts.drafted_tokens += chunk.drafted;
         let mut draft = draft.iter();
         for (position, row) in chunk.outputs.clone().zip(rows) {
-            or_cancel(observe(match wanted {
-                Wanted::Logits => Event::Logits { position, logits: row },
-                Wanted::Hidden => Event::Hidden { position, row },
+            or_cancel(observe(match output_kind {
+                OutputKind::Logits => Event::Logits { position, logits: row },
+                OutputKind::Hidden | OutputKind::Layer(_) => Event::Hidden { position, row },
             }))?;
             let Some(decode) = self.decode.as_mut().filter(|_| position + 1 == key.len()) else {
                 continue;

@@ -75,23 +75,44 @@ impl Drop for Compiled {
 /// The parser after a token, with the mask for the next.
 #[derive(Clone)]
 pub(super) struct GrammarState {
-    pub matcher: Matcher,
-    /// What may come next.
-    pub mask: Result<SimpleVob, GrammarError>,
-    /// How long the mask took to compute.
+    matcher: Matcher,
+    /// What may come next. `None` until it is needed, or there is time for it.
+    mask: Option<Result<SimpleVob, GrammarError>>,
+    /// How long the latest token took to consume.
+    consume_time: Duration,
+    /// How long the latest mask took, with the token before it.
     pub time: Duration,
 }
 
 impl GrammarState {
-    pub fn advance(mut self, token: u32, grammar: &Compiled) -> Self {
+    pub fn new(matcher: Matcher, mask: SimpleVob) -> Self {
+        Self { matcher, mask: Some(Ok(mask)), consume_time: Duration::ZERO, time: Duration::ZERO }
+    }
+
+    /// Moves past `token`. That settles [`is_at_end`](Self::is_at_end), and leaves the mask for later.
+    pub fn consume(&mut self, token: u32, grammar: &Compiled) {
         let started = Instant::now();
-        let mask = self.matcher.consume_token(token).and_then(|()| self.matcher.compute_mask_or_eos());
-        self.mask = mask.map_err(GrammarError::new).and_then(|mask| grammar.check_growth().map(|()| mask));
+        self.mask = self.matcher.consume_token(token).err().map(|error| Err(GrammarError::new(error)));
+        self.consume_time = started.elapsed();
+        if self.matcher.is_stopped() {
+            let _ = self.mask(grammar);
+        }
+    }
+
+    pub fn mask(&mut self, grammar: &Compiled) -> &Result<SimpleVob, GrammarError> {
+        let mask = self.mask.take().unwrap_or_else(|| self.compute_mask(grammar));
+        self.mask.insert(mask)
+    }
+
+    fn compute_mask(&mut self, grammar: &Compiled) -> Result<SimpleVob, GrammarError> {
+        let started = Instant::now();
+        let mask = self.matcher.compute_mask_or_eos().map_err(GrammarError::new);
+        let mut mask = mask.and_then(|mask| grammar.check_growth().map(|()| mask));
         // One slow mask may be the machine's fault.
-        let earlier = std::mem::replace(&mut self.time, started.elapsed());
+        let earlier = std::mem::replace(&mut self.time, self.consume_time + started.elapsed());
         if earlier.min(self.time) > TOO_SLOW {
             let seconds = TOO_SLOW.as_secs();
-            self.mask = Err(GrammarError::new(format_args!(
+            mask = Err(GrammarError::new(format_args!(
                 "it takes over {seconds} seconds a token, probably because it is ambiguous"
             )));
         }
@@ -99,10 +120,10 @@ impl GrammarState {
         grammar
             .masks_off_thread
             .store(if self.time > SLOW { MASKS_OFF_THREAD } else { left }, Ordering::Relaxed);
-        self
+        mask
     }
 
     pub fn is_at_end(&self) -> bool {
-        self.mask.is_ok() && self.matcher.is_stopped()
+        matches!(self.mask, Some(Ok(_))) && self.matcher.is_stopped()
     }
 }

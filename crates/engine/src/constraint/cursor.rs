@@ -1,6 +1,7 @@
 //! One request's progress through a grammar.
 //!
-//! Most masks take microseconds, and are computed between two steps. An ambiguous grammar's can
+//! Most masks take microseconds, and are computed during the forward pass that
+//! gives their logits. An ambiguous grammar's can
 //! take seconds, so once a grammar has been slow its masks are computed on another thread, while
 //! its sequences skip steps. Time decides only where a mask is computed, never what it allows.
 
@@ -16,7 +17,7 @@ use super::error::GrammarError;
 
 /// After such a mask, the next waits for [`THROTTLE`].
 const VERY_SLOW: Duration = Duration::from_millis(50);
-const STACK_BYTES: usize = 8 << 20;
+pub(crate) const STACK_BYTES: usize = 8 << 20;
 
 /// Very slow masks run one at a time, and sleep as long as they ran, so they use half a core.
 static THROTTLE: Mutex<()> = Mutex::new(());
@@ -38,10 +39,17 @@ impl Cursor {
         Self { grammar, shared: Arc::new(shared) }
     }
 
+    /// Computes the next mask ahead of [`mask`](Self::mask), which reports any error.
+    pub fn prepare_mask(&self) {
+        let mut state = self.take();
+        let _ = state.mask(&self.grammar);
+        self.shared.put(state);
+    }
+
     /// Masks the tokens that may not come next.
     pub fn mask(&self, logits: &mut [f32]) -> Result<(), GrammarError> {
-        let state = self.take();
-        let result = state.mask.as_ref().map(|mask| apply(mask, logits)).map_err(Clone::clone);
+        let mut state = self.take();
+        let result = state.mask(&self.grammar).as_ref().map(|mask| apply(mask, logits)).map_err(Clone::clone);
         self.shared.put(state);
         result
     }
@@ -52,16 +60,21 @@ impl Cursor {
         if may_defer && self.grammar.masks_off_thread.load(Ordering::Relaxed) > 0 && self.defer(token) {
             return None;
         }
-        let state = self.take().advance(token, &self.grammar);
+        let mut state = self.take();
+        state.consume(token, &self.grammar);
         let is_at_end = state.is_at_end();
         self.shared.put(state);
         Some(is_at_end)
     }
 
+    /// How long its latest mask took. `None` while another thread is computing one.
+    pub fn mask_time(&self) -> Option<Duration> {
+        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|state| state.time)
+    }
+
     /// Whether its latest mask was slow. Then it gets no draft, whose masks cannot be deferred.
     pub fn is_slow(&self) -> bool {
-        let state = self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
-        state.as_ref().is_none_or(|state| state.time > SLOW)
+        self.mask_time().is_none_or(|time| time > SLOW)
     }
 
     /// Whether the grammar is at its end, or `None` if another thread is still finding out at
@@ -79,11 +92,12 @@ impl Cursor {
         let (grammar, shared) = (self.grammar.clone(), Arc::downgrade(&self.shared));
         let (sender, receiver) = std::sync::mpsc::channel::<GrammarState>();
         let work = move || {
-            let state = receiver.recv().ok()?;
+            let mut state = receiver.recv().ok()?;
             let throttle = (state.time > VERY_SLOW).then(|| THROTTLE.lock());
             // The request may have been cancelled meanwhile.
             let shared = shared.upgrade()?;
-            let state = state.advance(token, &grammar);
+            state.consume(token, &grammar);
+            let _ = state.mask(&grammar);
             let time = state.time;
             shared.put(state);
             throttle.map(|_held| thread::sleep(time))

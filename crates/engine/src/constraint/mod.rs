@@ -6,7 +6,6 @@ mod error;
 
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use guanaco_tokenizer::Tokenizer;
 use llguidance::api::{ParserLimits, TopLevelGrammar};
@@ -15,7 +14,7 @@ use llguidance::{Matcher, ParserFactory};
 
 pub use compiled::Constraint;
 use compiled::{Compiled, GrammarState};
-pub(crate) use cursor::Cursor;
+pub(crate) use cursor::{Cursor, STACK_BYTES};
 pub use error::GrammarError;
 
 /// How far llguidance's limits are raised, for the sake of agents with hundreds of tools.
@@ -50,7 +49,7 @@ impl Grammars {
         // thread.
         let mask = matcher.compute_mask_or_eos().map_err(GrammarError::new)?;
         Ok(Constraint(Arc::new(Compiled {
-            start: GrammarState { matcher, mask: Ok(mask), time: Duration::ZERO },
+            start: GrammarState::new(matcher, mask),
             lexer_bytes: lexer.lexer_stats().num_bytes,
             rule_bytes: lark.len() * RULE_BYTES,
             lexer,

@@ -9,7 +9,7 @@ mod encoding;
 
 use std::ops::Range;
 
-use guanaco_graph::{Graph, Op, PlanOptions, Wanted};
+use guanaco_graph::{Graph, Op, OutputKind, PlanOptions};
 
 use encoding::{Digest, Encoder};
 
@@ -53,7 +53,7 @@ impl Fingerprint {
         let (recurrent, writers) =
             RowLayout::sorted(state_writers.into_iter().zip(graph.states().iter().copied()).collect());
         encoder.field("recurrent", &writers);
-        encoder.field("logits", &graph.result(Wanted::Logits));
+        encoder.field("logits", &graph.output(OutputKind::Logits));
         encoder.field("key_type", &options.key_type.weight_type());
         encoder.field("value_type", &options.value_type.weight_type());
         Self { hash: encoder.finish().0 as u64, pools, recurrent }

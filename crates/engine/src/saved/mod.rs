@@ -162,7 +162,7 @@ fn save_state(
     }
     if let Some(index) = state.recurrent() {
         let mut row = vec![0.0; fingerprint.recurrent.plan_width];
-        plan.read_slot(index, &mut row)?;
+        plan.read_recurrent(index, &mut row)?;
         fingerprint.recurrent.gather(&row, &mut file_row);
         out.put_row(&file_row)?;
     }
@@ -191,7 +191,7 @@ fn restore_state(
         let (mut file_row, mut row) = (vec![0.0; layout.file_width()], vec![0.0; layout.plan_width]);
         input.get_row(&mut file_row)?;
         layout.scatter(&file_row, &mut row);
-        plan.write_slot(index, &row)?;
+        plan.write_recurrent(index, &row)?;
     }
     Ok(())
 }

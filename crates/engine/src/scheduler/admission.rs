@@ -1,6 +1,6 @@
 //! When a waiting sequence starts to run, and from which cached prefix.
 
-use guanaco_graph::Wanted;
+use guanaco_graph::OutputKind;
 
 use super::Scheduler;
 use super::sequence::{Sequence, SlotClaim};
@@ -23,9 +23,10 @@ impl Scheduler {
     }
 
     /// The first waiting sequence that can get its slot, if it should start now.
-    pub(super) fn admit(&mut self, wanted: Wanted, token_budget: usize) -> Option<Sequence> {
+    pub(super) fn admit(&mut self, output_kind: OutputKind, token_budget: usize) -> Option<Sequence> {
         let index = self.waiting.iter().position(|sequence| {
-            sequence.wanted == wanted && self.slots.is_available(sequence.claim, self.limits.max_sequences)
+            sequence.output_kind == output_kind
+                && self.slots.is_available(sequence.claim, self.limits.max_sequences)
         })?;
         if !self.limits.chunked_prefill && self.waiting[index].uncomputed() > token_budget {
             return None;

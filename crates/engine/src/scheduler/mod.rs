@@ -16,7 +16,7 @@ mod tests;
 
 use std::collections::VecDeque;
 
-use guanaco_graph::{Plan, Wanted};
+use guanaco_graph::{OutputKind, Plan};
 
 pub use limits::Limits;
 pub use occupancy::Occupancy;
@@ -78,11 +78,12 @@ impl Scheduler {
     /// committed, or its sequence aborted. Steps for logits and for hidden states alternate.
     pub fn schedule(&mut self, step: &mut Step, plan: &mut dyn Plan) {
         step.clear();
-        let other = if step.wanted == Wanted::Logits { Wanted::Hidden } else { Wanted::Logits };
-        for wanted in [other, step.wanted] {
+        let other =
+            if step.output_kind() == OutputKind::Logits { OutputKind::Hidden } else { OutputKind::Logits };
+        for output_kind in [other, step.output_kind()] {
             if step.chunks.is_empty() && step.failed.is_none() {
-                step.wanted = wanted;
-                self.assign_tokens(wanted);
+                step.batch.output_kinds[0] = output_kind;
+                self.assign_tokens(output_kind);
                 self.allocate_state(step, plan);
             }
         }
@@ -168,20 +169,22 @@ impl Scheduler {
     }
 
     /// Divides the token budget. Decodes go first, so a prefill delays them by one step at most.
-    fn assign_tokens(&mut self, wanted: Wanted) {
+    fn assign_tokens(&mut self, output_kind: OutputKind) {
         let Limits { max_batched_tokens, max_logit_rows, .. } = self.limits;
-        let outputs = if wanted == Wanted::Logits { max_logit_rows } else { max_batched_tokens };
+        let outputs = if output_kind == OutputKind::Logits { max_logit_rows } else { max_batched_tokens };
         let mut budget = Budget { tokens: max_batched_tokens, outputs };
         self.running.iter_mut().for_each(|sequence| sequence.scheduled = 0);
-        self.assign_to(&mut budget, |sequence| sequence.wanted == wanted && sequence.is_decoding());
-        if wanted == Wanted::Logits {
+        self.assign_to(&mut budget, |sequence| sequence.output_kind == output_kind && sequence.is_decoding());
+        if output_kind == OutputKind::Logits {
             (0..self.running.len()).for_each(|index| self.assign_draft(index, &mut budget));
             self.assign_short_prefill(&mut budget);
         }
-        self.assign_to(&mut budget, |sequence| sequence.wanted == wanted && sequence.scheduled == 0);
+        self.assign_to(&mut budget, |sequence| {
+            sequence.output_kind == output_kind && sequence.scheduled == 0
+        });
         // Admitting as late as possible lets a request hit what earlier ones have just cached.
         while budget.tokens > 0
-            && let Some(index) = self.start_next(wanted, budget.tokens)
+            && let Some(index) = self.start_next(output_kind, budget.tokens)
         {
             self.running[index].scheduled = self.take_chunk(&self.running[index], &mut budget);
         }
@@ -205,7 +208,7 @@ impl Scheduler {
         if oldest <= self.limits.max_batched_tokens {
             return;
         }
-        self.start_next(Wanted::Logits, 0);
+        self.start_next(OutputKind::Logits, 0);
         let prefills = self.running.iter().enumerate().filter(|(_, sequence)| is_prefill(sequence));
         let shortest = prefills.map(|(index, sequence)| (sequence.uncomputed(), index)).min();
         if let Some((_, index)) = shortest.filter(|&(tokens, _)| tokens < oldest) {
@@ -248,8 +251,8 @@ impl Scheduler {
     }
 
     /// Moves a sequence from `waiting` to `running`, and returns its index there.
-    fn start_next(&mut self, wanted: Wanted, token_budget: usize) -> Option<usize> {
-        let mut sequence = self.admit(wanted, token_budget)?;
+    fn start_next(&mut self, output_kind: OutputKind, token_budget: usize) -> Option<usize> {
+        let mut sequence = self.admit(output_kind, token_budget)?;
         sequence.scheduled = 0;
         let index = self.running.partition_point(|other| other.id < sequence.id);
         self.running.insert(index, sequence);

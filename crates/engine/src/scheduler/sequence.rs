@@ -1,6 +1,6 @@
 //! A request as the scheduler sees it.
 
-use guanaco_graph::Wanted;
+use guanaco_graph::OutputKind;
 
 use crate::cache_key::CacheKey;
 use crate::request::{Caching, RequestId};
@@ -26,7 +26,7 @@ pub(crate) struct Sequence {
     pub prompt_tokens: usize,
     /// Holds the positions computed so far. Empty while the sequence waits.
     pub state: State,
-    pub wanted: Wanted,
+    pub output_kind: OutputKind,
     /// The first position whose output row has yet to be reported.
     pub outputs_from: usize,
     /// From this position on, a step computes one token, as in decode.
@@ -53,7 +53,7 @@ impl Sequence {
             prompt_tokens: prompt.len(),
             key: prompt,
             state,
-            wanted: Wanted::Logits,
+            output_kind: OutputKind::Logits,
             outputs_from: usize::MAX,
             decode_from: usize::MAX,
             caching: Caching::ReadWrite,

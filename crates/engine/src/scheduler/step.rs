@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Batch, DeviceError, Span, Wanted};
+use guanaco_graph::{Batch, DeviceError, OutputKind, Span};
 
 use super::sequence::Sequence;
 use crate::request::RequestId;
@@ -23,7 +23,6 @@ pub(crate) struct Step {
     /// Copy-on-write copies, to be done in order before the forward pass.
     pub copies: Vec<StateCopy>,
     pub batch: Batch,
-    pub wanted: Wanted,
     /// One per span of the batch.
     pub chunks: Vec<Chunk>,
     /// The oldest sequence, if the device has no memory for it even alone. It must be aborted.
@@ -31,6 +30,11 @@ pub(crate) struct Step {
 }
 
 impl Step {
+    /// A step has one kind of output.
+    pub fn output_kind(&self) -> OutputKind {
+        self.batch.output_kinds[0]
+    }
+
     pub(super) fn clear(&mut self) {
         self.copies.clear();
         self.batch.tokens.clear();
@@ -46,8 +50,8 @@ impl Step {
         let rows = self.batch.tokens.len()..self.batch.tokens.len() + positions.len();
         self.batch.tokens.extend(key.tokens()[positions.start..][..*scheduled].iter().chain(draft));
         self.batch.outputs.extend(rows.end - outputs.len()..rows.end);
-        let (tables, slot) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
-        self.batch.spans.push(Span { rows, position: positions.start, tables, slot });
+        let (tables, state_index) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
+        self.batch.spans.push(Span { rows, position: positions.start, tables, state_index });
         self.chunks.push(Chunk { id: *id, positions, drafted: draft.len(), outputs });
     }
 }

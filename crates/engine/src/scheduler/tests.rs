@@ -1,6 +1,6 @@
 //! Prefix caching and slot choice for keys with media and adapters, which no request can have yet.
 
-use guanaco_graph::{Pool, Wanted};
+use guanaco_graph::{OutputKind, Pool};
 
 use super::{Chunk, Limits, Scheduler, Sequence, SlotClaim};
 use crate::cache_key::{Adapter, CacheKey};
@@ -41,7 +41,7 @@ fn with_adapter(hash: u128) -> CacheKey {
 fn start(scheduler: &mut Scheduler, id: u64, key: CacheKey) -> bool {
     let sequence = Sequence::new(RequestId(id), key, scheduler.states.empty());
     scheduler.submit(Sequence { claim: SlotClaim::Any, ..sequence });
-    scheduler.start_next(Wanted::Logits, 1000).is_some()
+    scheduler.start_next(OutputKind::Logits, 1000).is_some()
 }
 
 /// Runs a request up to `end`, in one chunk. Returns its cached tokens and its slot.

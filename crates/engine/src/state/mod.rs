@@ -30,7 +30,7 @@ impl Layout {
         let pools = graph.pools().iter().enumerate();
         Self {
             pools: pools.map(|(index, pool)| (pool.clone(), plan.page_bytes(index))).collect(),
-            recurrent_bytes: (!graph.states().is_empty()).then(|| plan.slot_bytes()),
+            recurrent_bytes: (!graph.states().is_empty()).then(|| plan.recurrent_bytes()),
         }
     }
 }

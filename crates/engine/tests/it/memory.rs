@@ -2,8 +2,8 @@
 
 use guanaco_engine::{Engine, Limits, RequestError};
 use guanaco_graph::{
-    Backend, Batch, DeviceError, Fallback, Observer, PAGE_TOKENS, Plan, PlanOptions, Reference, StepOutput,
-    Wanted,
+    Backend, Batch, DeviceError, Forward, PAGE_TOKENS, PendingStep, Plan, PlanOptions, Reference, Reporting,
+    StateStore,
 };
 
 use crate::support::{Layer, MODELS, Record, cold, generate, graph, run, tokens};
@@ -15,31 +15,33 @@ type Done = Result<(), DeviceError>;
 
 struct Small(Box<dyn Plan>);
 
-impl Plan for Small {
+impl Forward for Small {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
+        for span in &batch.spans {
+            let pages = span.tables.iter().flat_map(|table| &table.pages);
+            assert!(pages.chain([&span.state_index]).all(|&number| (number as usize) < ROOM));
+        }
+        self.0.submit(batch)
+    }
+}
+
+impl Reporting for Small {}
+
+impl StateStore for Small {
     fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Done {
         let fits = pages.iter().chain([&slots]).all(|&count| count <= ROOM);
         fits.then_some(()).ok_or(DeviceError::OutOfMemory { device: "Small".into(), what: "state", bytes: 1 })
-    }
-
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        _: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
-        for span in &batch.spans {
-            let pages = span.tables.iter().flat_map(|table| &table.pages);
-            assert!(pages.chain([&span.slot]).all(|&number| (number as usize) < ROOM));
-        }
-        self.0.run(batch, wanted, None)
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
         self.0.copy_page(pool, from, to)
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Done {
-        self.0.copy_slot(from, to)
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
+        self.0.copy_recurrent(from, to)
     }
 
     fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Done {
@@ -50,28 +52,20 @@ impl Plan for Small {
         self.0.write_position(pool, page, position, values)
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Done {
-        self.0.read_slot(slot, out)
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Done {
+        self.0.read_recurrent(index, out)
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Done {
-        self.0.write_slot(slot, values)
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Done {
+        self.0.write_recurrent(index, values)
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
         self.0.page_bytes(pool)
     }
 
-    fn slot_bytes(&self) -> usize {
-        self.0.slot_bytes()
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn fallbacks(&self) -> &[Fallback] {
-        &[]
+    fn recurrent_bytes(&self) -> usize {
+        self.0.recurrent_bytes()
     }
 }
 

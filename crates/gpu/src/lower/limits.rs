@@ -51,10 +51,24 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
             at_most("the segment count", top_k * matrix.inputs().div_ceil(1024), MAX_SEGMENTS)
         }
         Op::Recurrent { recurrence: Recurrence::CausalConv(_), .. } => Ok(()),
-        Op::Recurrent { state, .. } => {
+        Op::Recurrent {
+            recurrence: Recurrence::SsmScan(_) | Recurrence::DeltaNet(_) | Recurrence::Wkv(_),
+            state,
+        } => {
             at_most("the state size", graph.states()[state.0] / width, 1024)?;
             at_most("the channel count", width, 65_535)
         }
-        _ => Ok(()),
+        // No wildcard: a new op must state its limits, or be refused.
+        Op::Embed { .. }
+        | Op::MatMul { .. }
+        | Op::Route { .. }
+        | Op::Combine { .. }
+        | Op::Slice { .. }
+        | Op::Unary { .. }
+        | Op::Binary { .. }
+        | Op::WithVector { .. }
+        | Op::Gated { .. }
+        | Op::SelectOutputs { .. }
+        | Op::Import { .. } => Ok(()),
     }
 }

@@ -26,7 +26,7 @@ use std::ops::Range;
 
 use guanaco_graph::{
     CacheId, Fallback, Footprint, Graph, Node, Op, PAGE_TOKENS, PlanOptions, Rows, Section, Shape, Stage,
-    StateId, Value, Wanted,
+    StateId, Value,
 };
 
 pub use self::arena::{Counts, Layout, SPLIT_ROWS};
@@ -61,8 +61,8 @@ pub struct Tables {
 /// A section, or the whole of a graph that has none.
 pub struct Routine {
     pub dispatches: Range<usize>,
-    /// Where the dispatches end if only the hidden states are wanted.
-    pub hidden_end: usize,
+    /// For each of a whole graph's outputs, where the dispatches that compute it end.
+    pub output_ends: Vec<usize>,
     pub layout: Layout,
     /// Each with its port.
     pub imports: Vec<(Value, usize)>,
@@ -104,7 +104,7 @@ impl Program {
         let is_whole = graph.sections().is_empty();
         let sections = if is_whole { vec![whole(graph)] } else { graph.sections().to_vec() };
         let scheduled: Vec<_> =
-            sections.iter().map(|section| ScheduledSection::new(graph, section, is_whole)).collect();
+            sections.iter().map(|section| ScheduledSection::new(graph, section)).collect();
         let (capacity, layouts) = fit(graph, options, capabilities, &scheduled)?;
 
         let (mut tables, mut dispatches, mut routines, mut arenas) =
@@ -135,13 +135,13 @@ impl Program {
                 ends.push(builder.dispatches.len());
             }
             dispatches = builder.dispatches;
-            let hidden_end =
-                if is_whole { ends[schedule.phases_until[graph.result(Wanted::Hidden).0]] } else { 0 };
+            let output_ends =
+                graph.outputs().iter().map(|output| ends[schedule.phases_until[output.0]]).collect();
             arenas = [0, 1].map(|arena| layout.sizes[arena].max(arenas[arena]));
             let exports = section.exports.clone();
             routines.push(Routine {
                 dispatches: first..dispatches.len(),
-                hidden_end,
+                output_ends,
                 layout,
                 imports,
                 exports,
@@ -184,12 +184,12 @@ impl Program {
             self.shards.iter().map(|shard| shard.bytes().len()).sum::<usize>() + 4 * self.constants.len();
         let mut pages: Vec<u64> =
             (0..self.state_buffers.len()).map(|kind| self.block_bytes(kind) as u64).collect();
-        let state = pages.pop().unwrap_or(0);
+        let recurrent = pages.pop().unwrap_or(0);
         Footprint {
             weights: weights as u64,
             scratch: 4 * self.arenas.iter().sum::<usize>() as u64,
             pages,
-            slot: state,
+            recurrent,
         }
     }
 }
@@ -200,8 +200,7 @@ fn is_layer_work(node: &Node) -> bool {
 }
 
 fn whole(graph: &Graph) -> Section {
-    let exports = [Wanted::Logits, Wanted::Hidden].map(|wanted| (graph.result(wanted), 0));
-    Section { nodes: 0..graph.nodes().len(), exports: exports.into() }
+    Section { nodes: 0..graph.nodes().len(), exports: graph.outputs().iter().copied().zip(0..).collect() }
 }
 
 /// A section that is scheduled, and has no memory yet.
@@ -212,13 +211,13 @@ struct ScheduledSection<'a> {
 }
 
 impl<'a> ScheduledSection<'a> {
-    fn new(graph: &'a Graph, section: &Section, is_whole: bool) -> Self {
+    fn new(graph: &'a Graph, section: &Section) -> Self {
         let import = |index: usize| {
             let Op::Import { port } = graph.nodes()[index].op else { return None };
             Some((Value(index), port))
         };
         let kept: Vec<Value> = section.exports.iter().map(|&(value, _)| value).collect();
-        let logits = is_whole.then(|| graph.result(Wanted::Logits));
+        let logits = graph.outputs().last().copied();
         let schedule = Schedule::new(graph, section.nodes.clone(), &kept, logits);
         Self { schedule, imports: section.nodes.clone().filter_map(import).collect(), kept }
     }

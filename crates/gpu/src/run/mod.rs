@@ -1,4 +1,4 @@
-//! A program on a device: the [`Plan`].
+//! A program on a device: the [`Plan`](guanaco_graph::Plan).
 
 mod budget;
 mod guards;
@@ -8,8 +8,8 @@ mod submissions;
 mod submit;
 
 use guanaco_graph::{
-    Batch, DeviceError, Fallback, Graph, Observer, OpTime, Plan, PlanOptions, Stage, StepOutput, Traffic,
-    Wanted,
+    Batch, DeviceError, Fallback, Forward, Graph, OpTime, PendingStep, PlanOptions, Reporting, Stage,
+    StateStore, StepOutput, Traffic,
 };
 
 pub use self::memory::Memory;
@@ -45,7 +45,8 @@ pub struct GpuPlan<D: Device> {
     flags: Vec<u32>,
     first_faults: Vec<u32>,
     non_finite: Vec<Option<Stage>>,
-    result: Vec<f32>,
+    /// By index into [`Graph::outputs`].
+    outputs: Vec<Vec<f32>>,
 }
 
 impl<D: Device> GpuPlan<D> {
@@ -80,40 +81,53 @@ impl<D: Device> GpuPlan<D> {
             flags: vec![],
             first_faults: vec![],
             non_finite: vec![],
-            result: vec![],
+            outputs: vec![vec![]; graph.outputs().len()],
         };
         plan.prepare()?;
         Ok(plan)
     }
 }
 
-impl<D: Device> Plan for GpuPlan<D> {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        observer: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
-        let routine = &self.program.routines[0];
-        let (dispatches, exports) = match wanted {
-            Wanted::Logits => (routine.dispatches.clone(), 0..1),
-            Wanted::Hidden => (0..routine.hidden_end, 1..2),
-        };
-        let mut ports = [std::mem::take(&mut self.result)];
-        self.execute(
-            batch,
-            Work { routine: 0, dispatches, exports, ports: &mut ports, is_warmup: false },
-            observer,
-        )?;
-        [self.result] = ports;
-        // Checking the logits here saves a dispatch.
-        let node = &self.graph.nodes()[self.graph.result(wanted).0];
-        for (values, &row) in self.result.chunks(node.shape.width()).zip(&batch.outputs) {
+impl<D: Device> GpuPlan<D> {
+    /// Checking the logits on the host saves a dispatch. The device checks every other stage.
+    fn check_logits(&mut self, batch: &Batch, work: &Work) {
+        let last = self.outputs.len() - 1;
+        if !work.exports.contains(&last) {
+            return;
+        }
+        let node = &self.graph.nodes()[self.graph.outputs()[last].0];
+        for (values, &row) in self.outputs[last].chunks(node.shape.width()).zip(&batch.outputs) {
             if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
                 self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
             }
         }
-        Ok(StepOutput { logits: &mut self.result, non_finite: &self.non_finite })
+    }
+
+    /// Lends `run` the plan and its outputs side by side.
+    fn with_outputs<T>(&mut self, run: impl FnOnce(&mut Self, &mut [Vec<f32>]) -> T) -> T {
+        let mut outputs = std::mem::take(&mut self.outputs);
+        let result = run(self, &mut outputs);
+        self.outputs = outputs;
+        result
+    }
+}
+
+impl<D: Device> Forward for GpuPlan<D> {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
+        batch.check(&self.graph, self.max_tokens, self.memory.device.name())?;
+        let exports: Vec<_> =
+            batch.output_kinds.iter().filter_map(|&kind| self.graph.output_index(kind)).collect();
+        let ends = exports.iter().map(|&output| self.program.routines[0].output_ends[output]);
+        let work = Work { routine: 0, dispatches: 0..ends.max().unwrap_or(0), exports, is_warmup: false };
+        let in_flight = self.with_outputs(|plan, outputs| plan.submit_work(batch, &work, outputs))?;
+        Ok(PendingStep::running(move || {
+            self.with_outputs(|plan, outputs| plan.wait_for_work(&work, in_flight, outputs))?;
+            self.check_logits(batch, &work);
+            Ok(StepOutput::from_ports(&mut self.outputs, work.exports, &self.non_finite))
+        }))
     }
 
     fn run_section(
@@ -121,27 +135,25 @@ impl<D: Device> Plan for GpuPlan<D> {
         batch: &Batch,
         section: usize,
         ports: &mut [Vec<f32>],
-        observer: Option<Observer>,
     ) -> Result<&[Option<Stage>], DeviceError> {
+        batch.check(&self.graph, self.max_tokens, self.memory.device.name())?;
         let routine = &self.program.routines[section];
-        let (dispatches, exports) = (routine.dispatches.clone(), 0..routine.exports.len());
-        self.execute(
-            batch,
-            Work { routine: section, dispatches, exports, ports, is_warmup: false },
-            observer,
-        )?;
+        let (dispatches, exports) = (routine.dispatches.clone(), (0..routine.exports.len()).collect());
+        self.execute(batch, &Work { routine: section, dispatches, exports, is_warmup: false }, ports)?;
         Ok(&self.non_finite)
     }
+}
 
-    fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Result<(), DeviceError> {
-        self.reserve_counts(pages, slots)
+impl<D: Device> StateStore for GpuPlan<D> {
+    fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Result<(), DeviceError> {
+        self.reserve_counts(pages, recurrent)
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
         self.copy(Block { kind: pool, number: from as usize }, Block { kind: pool, number: to as usize })
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
         self.copy(self.state_block(from), self.state_block(to))
     }
 
@@ -174,29 +186,17 @@ impl<D: Device> Plan for GpuPlan<D> {
         Ok(())
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
-        let (_, open) = self.open(self.state_block(slot))?;
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        let (_, open) = self.open(self.state_block(index))?;
         open.words.iter().flatten().zip(out).for_each(|(&word, out)| *out = f32::from_bits(word));
         Ok(())
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
-        let (_, open) = self.open(self.state_block(slot))?;
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Result<(), DeviceError> {
+        let (_, open) = self.open(self.state_block(index))?;
         open.is_changed = true;
         open.words.iter_mut().flatten().zip(values).for_each(|(word, value)| *word = value.to_bits());
         Ok(())
-    }
-
-    fn start_profile(&mut self) {
-        self.profile = Some(vec![]);
-    }
-
-    fn take_profile(&mut self) -> Vec<OpTime> {
-        self.profile.take().unwrap_or_default()
-    }
-
-    fn traffic(&self) -> Option<Traffic> {
-        Some(self.traffic)
     }
 
     fn state_limit(&self) -> Option<usize> {
@@ -207,12 +207,22 @@ impl<D: Device> Plan for GpuPlan<D> {
         self.program.block_bytes(pool)
     }
 
-    fn slot_bytes(&self) -> usize {
+    fn recurrent_bytes(&self) -> usize {
         self.program.block_bytes(self.graph.pools().len())
     }
+}
 
-    fn threads(&self) -> usize {
-        1
+impl<D: Device> Reporting for GpuPlan<D> {
+    fn start_profile(&mut self) {
+        self.profile = Some(vec![]);
+    }
+
+    fn take_profile(&mut self) -> Vec<OpTime> {
+        self.profile.take().unwrap_or_default()
+    }
+
+    fn traffic(&self) -> Option<Traffic> {
+        Some(self.traffic)
     }
 
     fn fallbacks(&self) -> &[Fallback] {

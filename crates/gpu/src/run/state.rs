@@ -89,7 +89,10 @@ impl<D: Device> GpuPlan<D> {
             last.map_or(1, |&page| page as usize + 1)
         };
         let pages: Vec<usize> = (0..self.graph.pools().len()).map(count).collect();
-        self.reserve_counts(&pages, batch.spans.iter().map(|span| span.slot as usize + 1).max().unwrap_or(1))
+        self.reserve_counts(
+            &pages,
+            batch.spans.iter().map(|span| span.state_index as usize + 1).max().unwrap_or(1),
+        )
     }
 
     pub(super) fn copy(&mut self, from: Block, to: Block) -> Result<(), DeviceError> {

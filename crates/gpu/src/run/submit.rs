@@ -4,12 +4,12 @@ use std::iter::{empty, once};
 use std::ops::Range;
 use std::time::Instant;
 
-use guanaco_graph::{Batch, DeviceError, Observer, OpTime, PageTable, Rows, Span, Value};
+use guanaco_graph::{Batch, DeviceError, Graph, OpTime, PageTable, Rows, Span, Value};
 
-use super::{GpuPlan, budget};
+use super::{GpuPlan, Memory, budget};
 use crate::lower::{Resource, Routine, ScratchBuffer};
 use crate::metadata::{SLICE_WORDS, SubBatch};
-use crate::{Device, Launch, Upload};
+use crate::{Device, Download, Launch, Upload};
 
 /// The flag of a span whose numbers are all finite. Otherwise it is the first node that had another.
 const CLEAN: u32 = u32::MAX;
@@ -18,12 +18,11 @@ const FIRST_TABLES: usize = 1 << 12;
 /// The host waits after this many submissions, because some drivers also time a submission's wait in the queue.
 const MAX_QUEUED: usize = 16;
 
-pub struct Work<'a> {
+pub struct Work {
     pub routine: usize,
     pub dispatches: Range<usize>,
-    /// Some of the routine's.
-    pub exports: Range<usize>,
-    pub ports: &'a mut [Vec<f32>],
+    /// Indices into the routine's exports.
+    pub exports: Vec<usize>,
     /// Whether to launch every kernel, even those that this batch does not need.
     pub is_warmup: bool,
 }
@@ -39,16 +38,16 @@ impl<D: Device> GpuPlan<D> {
     /// page 0 and recurrent state 0.
     pub fn warm_up(&mut self) -> Result<(), DeviceError> {
         let tables = vec![PageTable { skipped: 0, pages: vec![0] }; self.graph.pools().len()];
-        let spans = vec![Span { rows: 0..1, position: 0, tables, slot: 0 }];
-        let (batch, traffic) = (Batch { tokens: vec![0], spans, outputs: vec![0] }, self.traffic);
+        let spans = vec![Span { rows: 0..1, position: 0, tables, state_index: 0 }];
+        let (batch, traffic) = (Batch::new(vec![0], spans, vec![0]), self.traffic);
         for routine in 0..self.program.routines.len() {
             let Routine { dispatches, imports, .. } = &self.program.routines[routine];
             let mut ports = vec![vec![]; imports.iter().map(|&(_, port)| port + 1).max().unwrap_or(0)];
             imports
                 .iter()
                 .for_each(|&(value, port)| ports[port] = vec![0.0; self.graph.shape(value).width()]);
-            let (dispatches, ports) = (dispatches.clone(), &mut ports[..]);
-            self.execute(&batch, Work { routine, dispatches, exports: 0..0, ports, is_warmup: true }, None)?;
+            let work = Work { routine, dispatches: dispatches.clone(), exports: vec![], is_warmup: true };
+            self.execute(&batch, &work, &mut ports)?;
         }
         self.traffic = traffic;
         Ok(())
@@ -79,29 +78,49 @@ impl<D: Device> GpuPlan<D> {
     pub(super) fn execute(
         &mut self,
         batch: &Batch,
-        mut work: Work,
-        observer: Option<Observer>,
+        work: &Work,
+        ports: &mut [Vec<f32>],
     ) -> Result<(), DeviceError> {
-        if observer.is_some() {
-            let what = "imatrix, which needs each matmul's input activations on the host".into();
-            return Err(DeviceError::Unsupported { device: self.memory.device.name().into(), what });
-        }
-        batch.check(&self.graph, self.max_tokens)?;
+        let in_flight = self.submit_work(batch, work, ports)?;
+        self.wait_for_work(work, in_flight, ports)
+    }
+
+    /// Runs all sub-batches of a checked batch but the last, which it submits and returns.
+    pub(super) fn submit_work(
+        &mut self,
+        batch: &Batch,
+        work: &Work,
+        ports: &mut [Vec<f32>],
+    ) -> Result<Option<SubBatch>, DeviceError> {
         // All memory is found first, so that a step that lacks any has changed no state and can be run again.
         self.reserve_for(batch)?;
         let words = |sub_batch: SubBatch| sub_batch.words(batch, &self.graph, &self.program.per_row);
         self.make_room(SubBatch::all(batch, self.program.capacity).map(words).max().unwrap_or(0))?;
         self.first_faults.clear();
         self.first_faults.resize(batch.spans.len(), CLEAN);
-        for &(value, port) in &self.program.routines[work.routine].exports[work.exports.clone()] {
+        for &export in &work.exports {
+            let (value, port) = self.program.routines[work.routine].exports[export];
             let node = &self.graph.nodes()[value.0];
             let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
-            work.ports[port].resize(rows * node.shape.width(), 0.0);
+            ports[port].resize(rows * node.shape.width(), 0.0);
         }
+        let mut in_flight = None;
         for sub_batch in SubBatch::all(batch, self.program.capacity) {
-            self.execute_sub_batch(batch, &sub_batch, &mut work)
+            self.wait_for_sub_batch(work, in_flight, ports)
+                .and_then(|()| self.submit_sub_batch(batch, &sub_batch, work, ports))
                 .map_err(|error| self.failed_midway(error))?;
+            in_flight = Some(sub_batch);
         }
+        Ok(in_flight)
+    }
+
+    pub(super) fn wait_for_work(
+        &mut self,
+        work: &Work,
+        in_flight: Option<SubBatch>,
+        ports: &mut [Vec<f32>],
+    ) -> Result<(), DeviceError> {
+        self.wait_for_sub_batch(work, in_flight, ports).map_err(|error| self.failed_midway(error))?;
         let stage = |&node: &u32| self.graph.nodes().get(node as usize).map(|node| node.stage);
         self.non_finite.clear();
         self.non_finite.extend(self.first_faults.iter().map(stage));
@@ -137,11 +156,12 @@ impl<D: Device> GpuPlan<D> {
         self.metadata[SLICE_WORDS].copy_from_slice(&self.submissions.list[0].slice.words());
     }
 
-    fn execute_sub_batch(
+    fn submit_sub_batch(
         &mut self,
         batch: &Batch,
         sub_batch: &SubBatch,
-        work: &mut Work,
+        work: &Work,
+        ports: &mut [Vec<f32>],
     ) -> Result<(), DeviceError> {
         self.cut(batch, sub_batch, work);
         if self.guarded {
@@ -151,26 +171,19 @@ impl<D: Device> GpuPlan<D> {
         let Self { memory, program, graph, metadata, submissions, traffic, first_faults, profile, .. } = self;
         let Some(stream) = &mut self.stream else { return Ok(()) };
         let routine = &program.routines[work.routine];
-        let start = |value: Value| routine.layout.places[&ScratchBuffer::Value(value)].start;
-        let part = |value: Value| {
-            let node = &graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { &sub_batch.rows } else { &sub_batch.outputs };
-            rows.start * node.shape.width()..rows.end * node.shape.width()
-        };
-        let exports = &routine.exports[work.exports.clone()];
-        let mut exported: Vec<_> =
-            exports.iter().map(|&(_, port)| std::mem::take(&mut work.ports[port])).collect();
-
-        let faults = &mut first_faults[sub_batch.spans.clone()];
+        let mut ports: Vec<_> = ports.iter_mut().map(Vec::as_mut_slice).collect();
         self.flags.clear();
-        self.flags.extend_from_slice(faults);
+        self.flags.extend_from_slice(&first_faults[sub_batch.spans.clone()]);
+        let transfers = Transfers { memory, graph, routine, sub_batch };
+        let downloads = transfers.downloads(work, &mut ports, first_faults);
         let upload = |resource, at: usize, words| Upload {
             buffer: memory.buffer(resource),
             offset: 4 * at as u64,
             bytes: bytemuck::cast_slice::<u32, u8>(words),
         };
         let imports = routine.imports.iter().map(|&(value, port)| {
-            upload(Resource::Activations, start(value), bytemuck::cast_slice(&work.ports[port][part(value)]))
+            let rows = &ports[port][transfers.host_range(value)];
+            upload(Resource::Activations, transfers.device_start(value), bytemuck::cast_slice(rows))
         });
         let (list, launches) = (&submissions.list, &submissions.launches);
         let slices: Vec<_> = list.iter().map(|submission| submission.slice.words()).collect();
@@ -183,14 +196,6 @@ impl<D: Device> GpuPlan<D> {
         let queued =
             uploads.iter().zip(list).map(|(uploads, each)| (&uploads[..], &launches[each.launches.clone()]));
         let queued: Vec<_> = queued.collect();
-        let values = exports.iter().zip(&mut exported).map(|(&(value, _), rows)| {
-            memory.download(
-                Resource::Activations,
-                start(value),
-                bytemuck::cast_slice_mut(&mut rows[part(value)]),
-            )
-        });
-        let mut downloads: Vec<_> = values.chain([memory.download(Resource::Flags, 0, faults)]).collect();
         traffic.dispatches += launches.len() as u64;
         traffic.layer_dispatches +=
             launches.iter().filter(|launch| program.dispatches[launch.kernel].is_in_layer).count() as u64;
@@ -200,29 +205,89 @@ impl<D: Device> GpuPlan<D> {
         traffic.downloaded_bytes += downloads.iter().map(|download| download.bytes.len() as u64).sum::<u64>();
 
         let (device, kernels) = (&memory.device, memory.bound());
-        match profile {
+        let last = match profile {
             None => {
-                let mut runs = queued.chunks(MAX_QUEUED).peekable();
-                while let Some(run) = runs.next() {
-                    let downloads = if runs.peek().is_none() { &mut downloads[..] } else { &mut [] };
-                    device.step_in_submissions(stream, run, kernels, downloads)?;
+                let (earlier, last) = queued.split_at((queued.len() - 1) / MAX_QUEUED * MAX_QUEUED);
+                for run in earlier.chunks(MAX_QUEUED) {
+                    device.submit(stream, run, kernels, &[])?;
+                    device.wait(stream, &mut [])?;
                 }
+                last
             }
             // Each dispatch is submitted alone, so its time includes that of a submission.
             Some(profile) => {
                 for &(uploads, launches) in &queued {
-                    device.step_in_submissions(stream, &[(uploads, &[])], kernels, &mut [])?;
+                    device.step(
+                        stream,
+                        uploads.iter().map(|upload| Upload { ..*upload }),
+                        kernels,
+                        &[],
+                        &mut [],
+                    )?;
                     for launch in launches {
                         let started = Instant::now();
                         device.step(stream, empty(), kernels, &[*launch], &mut [])?;
                         record(profile, &program.dispatches[launch.kernel].kernel.name, started);
                     }
                 }
-                device.step(stream, empty(), kernels, &[], &mut downloads)?;
+                &[(&[][..], &[][..])]
             }
-        }
-        exports.iter().zip(exported).for_each(|(&(_, port), rows)| work.ports[port] = rows);
+        };
+        device.submit(stream, last, kernels, &downloads)
+    }
+
+    fn wait_for_sub_batch(
+        &mut self,
+        work: &Work,
+        in_flight: Option<SubBatch>,
+        ports: &mut [Vec<f32>],
+    ) -> Result<(), DeviceError> {
+        let (Some(sub_batch), Some(stream)) = (&in_flight, &mut self.stream) else { return Ok(()) };
+        let (memory, routine) = (&self.memory, &self.program.routines[work.routine]);
+        let mut ports: Vec<_> = ports.iter_mut().map(Vec::as_mut_slice).collect();
+        let transfers = Transfers { memory, graph: &self.graph, routine, sub_batch };
+        memory.device.wait(stream, &mut transfers.downloads(work, &mut ports, &mut self.first_faults))?;
         if self.guarded { self.check_guards(work.routine, sub_batch.counts()) } else { Ok(()) }
+    }
+}
+
+/// Where a sub-batch's values lie, on the device and in their ports.
+struct Transfers<'a, D: Device> {
+    memory: &'a Memory<D>,
+    graph: &'a Graph,
+    routine: &'a Routine,
+    sub_batch: &'a SubBatch,
+}
+
+impl<'a, D: Device> Transfers<'a, D> {
+    fn device_start(&self, value: Value) -> usize {
+        self.routine.layout.places[&ScratchBuffer::Value(value)].start
+    }
+
+    fn host_range(&self, value: Value) -> Range<usize> {
+        let node = &self.graph.nodes()[value.0];
+        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.outputs };
+        rows.start * node.shape.width()..rows.end * node.shape.width()
+    }
+
+    /// The exports, whose ports it takes out of `ports`, and the spans' flags.
+    fn downloads(
+        &self,
+        work: &Work,
+        ports: &mut [&'a mut [f32]],
+        flags: &'a mut [u32],
+    ) -> Vec<Download<'a, D::Buffer>> {
+        let values = work.exports.iter().map(|&export| {
+            let (value, port) = self.routine.exports[export];
+            let rows = &mut std::mem::take(&mut ports[port])[self.host_range(value)];
+            self.memory.download(
+                Resource::Activations,
+                self.device_start(value),
+                bytemuck::cast_slice_mut(rows),
+            )
+        });
+        let flags = self.memory.download(Resource::Flags, 0, &mut flags[self.sub_batch.spans.clone()]);
+        values.chain([flags]).collect()
     }
 }
 

@@ -94,8 +94,8 @@ pub fn batch(graph: &Graph, spans: &[(usize, usize)], outputs: usize) -> Batch {
         rows = rows.end..rows.end + tokens;
         pages = pages.end..pages.end + (position + tokens).div_ceil(PAGE_TOKENS) as u32;
         let tables = vec![PageTable { skipped: 0, pages: pages.clone().collect() }; graph.pools().len()];
-        Span { rows: rows.clone(), position, tables, slot }
+        Span { rows: rows.clone(), position, tables, state_index: slot }
     };
     let spans = (0..).zip(spans).map(span).collect();
-    Batch { tokens: vec![0; rows.end], spans, outputs: (rows.end - outputs..rows.end).collect() }
+    Batch::new(vec![0; rows.end], spans, (rows.end - outputs..rows.end).collect())
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Submission, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -26,6 +26,7 @@ pub struct Recorder {
     pub capabilities: Capabilities,
     pub has_watchdog: bool,
     pub submissions: Mutex<Vec<Vec<Dispatch>>>,
+    pub waits: AtomicU64,
     pub used_bytes: Arc<AtomicU64>,
     /// Allocations fail past this.
     pub limit_bytes: AtomicU64,
@@ -42,7 +43,7 @@ impl Recorder {
             shared_bytes: 64 << 10,
             binding_bytes: 2 * GIB,
         };
-        let (submissions, used_bytes, failure) = Default::default();
+        let (submissions, waits, used_bytes, failure) = Default::default();
         let (name, limit_bytes) = ("Recorder", u64::MAX.into());
         Self {
             name,
@@ -51,6 +52,7 @@ impl Recorder {
             capabilities,
             has_watchdog: true,
             submissions,
+            waits,
             used_bytes,
             limit_bytes,
             failure,
@@ -144,16 +146,30 @@ impl Device for Recorder {
         Ok(Stream { staging: self.allocate(upload_bytes, "staging memory")?, slice: [0; 4] })
     }
 
-    fn step<'a>(
+    fn submit(
         &self,
         stream: &mut Stream,
-        uploads: impl Iterator<Item = Upload<'a, Buffer>>,
+        submissions: &[Submission<Buffer>],
         kernels: &[Arc<Source>],
-        launches: &[Launch],
-        _: &mut [Download<Buffer>],
+        _: &[Download<Buffer>],
+    ) -> Result<()> {
+        submissions.iter().try_for_each(|&submission| self.record(stream, submission, kernels))
+    }
+
+    fn wait(&self, _: &mut Stream, _: &mut [Download<Buffer>]) -> Result<()> {
+        self.waits.fetch_add(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl Recorder {
+    fn record(
+        &self,
+        stream: &mut Stream,
+        (uploads, launches): Submission<Buffer>,
+        kernels: &[Arc<Source>],
     ) -> Result<()> {
         self.failure.lock().unwrap().take().map_or(Ok(()), Err)?;
-        let uploads: Vec<_> = uploads.collect();
         assert!(
             uploads.iter().all(|upload| upload.offset + upload.bytes.len() as u64 <= upload.buffer.bytes)
         );

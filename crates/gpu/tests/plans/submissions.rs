@@ -1,11 +1,12 @@
 //! Steps are cut into submissions of bounded work.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 
 use guanaco_gpu::Gpu;
 use guanaco_graph::{Backend, Builder, DeviceError, DeviceKind, Graph, PlanOptions, Recurrence, Wkv};
 
-use crate::model::{batch, eight_billion, tensor};
+use crate::model::{attention_only, batch, eight_billion, tensor};
 use crate::recorder::{Dispatch, GIB, Recorder};
 
 const GFLOP: u64 = 1_000_000_000;
@@ -140,4 +141,22 @@ fn a_device_that_was_lost_gets_less_at_once_when_it_is_opened_again() {
     *gpu.device().failure.lock().unwrap() = Some(loss);
     assert!(plan.step(&batch(&graph, &[(0, 512)], 1)).is_err());
     assert!(submit(device(), &graph, &[(0, 512)], 1).len() > 3 * before);
+}
+
+#[test]
+fn submit_queues_the_whole_step_and_leaves_the_waiting_to_the_caller() {
+    let (gpu, graph) = (Gpu::new(Recorder::new(DeviceKind::Discrete, 24 * GIB)), attention_only(64, 64));
+    let mut plan = gpu.compile(&graph, &PlanOptions::default()).unwrap();
+    let (decode, waits) = (batch(&graph, &[(0, 1)], 1), || gpu.device().waits.swap(0, Relaxed));
+    gpu.device().take();
+    waits();
+
+    let pending = plan.submit(&decode).unwrap();
+    assert!(pending.is_running() && !gpu.device().take().is_empty());
+    assert_eq!(waits(), 0);
+    assert_eq!(pending.wait().unwrap().values[0].len(), graph.logit_count());
+    assert_eq!((waits(), gpu.device().take().len()), (1, 0));
+
+    drop(plan.submit(&decode).unwrap());
+    assert_eq!(waits(), 1, "an abandoned step is still waited for");
 }

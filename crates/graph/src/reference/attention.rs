@@ -1,11 +1,11 @@
-//! Attention over a paged cache.
+//! Attention over a paged KV cache.
 
 use std::collections::HashMap;
 
 use guanaco_quant::{decode, encode};
 
 use super::{Row, dot, row_ops, softmax};
-use crate::{Attention, CacheId, CacheType, Graph, PAGE_TOKENS, PlanOptions, Span, Unary};
+use crate::{Attention, Batch, CacheId, CacheType, Graph, PAGE_TOKENS, PlanOptions, Unary};
 
 #[derive(Clone, Default)]
 struct Entry {
@@ -54,13 +54,15 @@ impl KvStore {
         self.pages.insert((cache.0, to), page);
     }
 
-    pub fn attend(&self, graph: &Graph, op: &Attention, span: &Span, position: usize, query: &[f32]) -> Row {
+    pub fn attend(&self, graph: &Graph, op: &Attention, batch: &Batch, row: usize, query: &[f32]) -> Row {
         let shape = graph.caches()[op.cache.0];
-        let first = graph.pools()[graph.pool_of(op.cache)].first_visible(position);
-        let last = if op.bidirectional { span.positions().end - 1 } else { position };
+        let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
+        let own_mask = 0..if op.bidirectional { span.positions().end } else { position + 1 };
+        let visible = batch.visible.get(row).unwrap_or(&own_mask);
+        let first = graph.pools()[graph.pool_of(op.cache)].first_visible(position).max(visible.start);
         let table = &span.tables[graph.pool_of(op.cache)];
         let entry = |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
-        let entries: Vec<&Entry> = (first..=last).map(entry).collect();
+        let entries: Vec<&Entry> = (first..visible.end).map(entry).collect();
         let sharing = query.len() / shape.key_size / shape.heads;
         let mut out = vec![];
         for (head, query) in query.chunks(shape.key_size).enumerate() {

@@ -10,8 +10,8 @@ use std::collections::HashMap;
 
 use self::attention::KvStore;
 use crate::{
-    Attention, Backend, Batch, DeviceError, Fallback, Footprint, Graph, Node, Observer, Op, PAGE_TOKENS,
-    Plan, PlanOptions, Rows, Section, Stage, StepOutput, Value, Wanted,
+    ActivationHook, Attention, Backend, Batch, DeviceError, Footprint, Forward, Graph, Node, Op, PAGE_TOKENS,
+    PendingStep, Plan, PlanOptions, Reporting, Rows, Section, Stage, StateStore, StepOutput, Value,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -24,6 +24,11 @@ impl Backend for Reference {
 
     fn description(&self) -> String {
         "plain scalar definitions".into()
+    }
+
+    /// `evaluate_row` matches every op.
+    fn refusal(&self, _: &Graph, _: Value, _: &PlanOptions) -> Option<String> {
+        None
     }
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {
@@ -40,7 +45,7 @@ impl Backend for Reference {
             pages: (0..graph.pools().len())
                 .map(|pool| bytes(graph.position_width(pool) * PAGE_TOKENS))
                 .collect(),
-            slot: bytes(graph.states().iter().sum()),
+            recurrent: bytes(graph.states().iter().sum()),
         })
     }
 
@@ -49,8 +54,9 @@ impl Backend for Reference {
             graph: graph.clone(),
             max_tokens: options.max_tokens,
             kv: KvStore::new(options),
-            slots: HashMap::new(),
-            logits: vec![],
+            recurrent: HashMap::new(),
+            outputs: vec![],
+            hook: None,
             non_finite: vec![],
         }))
     }
@@ -62,21 +68,15 @@ struct ReferencePlan {
     graph: Graph,
     max_tokens: usize,
     kv: KvStore,
-    /// By slot, then by recurrent op.
-    slots: HashMap<u32, Vec<Vec<f32>>>,
-    logits: Vec<f32>,
+    /// By sequence, then by recurrent op.
+    recurrent: HashMap<u32, Vec<Vec<f32>>>,
+    outputs: Vec<Vec<f32>>,
+    hook: Option<ActivationHook>,
     non_finite: Vec<Option<Stage>>,
 }
 
 impl ReferencePlan {
-    fn run_nodes(
-        &mut self,
-        batch: &Batch,
-        section: &Section,
-        ports: &mut [Vec<f32>],
-        mut observer: Option<Observer>,
-    ) -> Result<(), DeviceError> {
-        batch.check(&self.graph, self.max_tokens)?;
+    fn run_nodes(&mut self, batch: &Batch, section: &Section, ports: &mut [Vec<f32>]) {
         self.non_finite = vec![None; batch.spans.len()];
         let nodes: Vec<_> =
             section.nodes.clone().map(|index| (index, self.graph.nodes()[index].clone())).collect();
@@ -87,8 +87,8 @@ impl ReferencePlan {
         section.exports.iter().for_each(|(value, _)| last_reader[value.0] = usize::MAX);
         let mut values: Vec<Vec<Row>> = vec![vec![]; section.nodes.start];
         for (index, node) in &nodes {
-            if let Some(observer) = &mut observer {
-                observe(&node.op, &values, observer);
+            if let Some(hook) = &self.hook {
+                show_activations(&node.op, &values, hook);
             }
             let rows = match node.op {
                 Op::Import { port } => ports[port].chunks(node.shape.width()).map(<[f32]>::to_vec).collect(),
@@ -103,7 +103,6 @@ impl ReferencePlan {
             }
         }
         section.exports.iter().for_each(|&(value, port)| ports[port] = values[value.0].concat());
-        Ok(())
     }
 
     fn evaluate(&mut self, node: &Node, batch: &Batch, values: &[Vec<Row>]) -> Vec<Row> {
@@ -115,34 +114,40 @@ impl ReferencePlan {
                 self.kv.store(&self.graph, cache, page, position, [entry.0, entry.1]);
             }
         }
-        (0..count).map(|row| self.evaluate_row(&node.op, batch, row, values)).collect()
+        (0..count).map(|row| self.evaluate_row(node, batch, row, values)).collect()
     }
 
     /// Rows are evaluated in order, so state always holds exactly the tokens before this one.
-    fn evaluate_row(&mut self, op: &Op, batch: &Batch, row: usize, values: &[Vec<Row>]) -> Row {
+    fn evaluate_row(&mut self, node: &Node, batch: &Batch, row: usize, values: &[Vec<Row>]) -> Row {
         let input = |value: Value| values[value.0][row].as_slice();
         let place = || (&batch.spans[batch.span_of(row)], batch.position_of(row));
-        match op {
+        match &node.op {
             Op::Embed { table, by } => {
+                if let Some(embedding) = batch.embedding_of(row).filter(|_| node.takes_embeddings) {
+                    return embedding.to_vec();
+                }
                 let mut out = vec![0.0; table.cols()];
                 table.decode_rows(batch.look_up(*by, row), &mut out);
                 out
             }
-            Op::MatMul { x, matrix } => row_ops::product(matrix, 0, input(*x)),
+            Op::MatMul { x, matrix } => row_ops::matmul(matrix, 0, input(*x)),
             Op::Norm { x, norm } => row_ops::norm(norm, input(*x)),
-            Op::Rope { x, rope } => row_ops::rope(rope, input(*x), place().1),
-            Op::Attention(op) => self.kv.attend(&self.graph, op, place().0, place().1, input(op.query)),
+            Op::Rope { x, rope } => {
+                let position = batch.rope_positions.get(row).map_or(place().1, |axes| axes[0] as usize);
+                row_ops::rope(rope, input(*x), position)
+            }
+            Op::Attention(op) => self.kv.attend(&self.graph, op, batch, row, input(op.query)),
             Op::Route { logits, route } => row_ops::route(route, input(*logits)),
             Op::ExpertMatMul { x, routing, matrix } => {
                 let inputs = input(*x).chunks(matrix.inputs()).cycle();
                 let choices = row_ops::choices(input(*routing)).zip(inputs);
-                choices.flat_map(|((expert, _), x)| row_ops::product(matrix, expert, x)).collect()
+                choices.flat_map(|((expert, _), x)| row_ops::matmul(matrix, expert, x)).collect()
             }
             Op::Combine { x, routing } => row_ops::combine(input(*x), input(*routing)),
             Op::Recurrent { recurrence, state } => {
                 let (span, position) = place();
                 let fresh = || self.graph.states().iter().map(|&size| vec![0.0; size]).collect();
-                let state = &mut self.slots.entry(span.slot).or_insert_with(fresh)[state.0];
+                let state = &mut self.recurrent.entry(span.state_index).or_insert_with(fresh)[state.0];
                 if position == 0 {
                     state.fill(0.0);
                 }
@@ -173,23 +178,22 @@ impl ReferencePlan {
     }
 }
 
-impl Plan for ReferencePlan {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        observer: Option<Observer>,
-    ) -> Result<StepOutput<'_>, DeviceError> {
-        let result = self.graph.result(wanted);
-        let mut ports = [vec![]];
-        self.run_nodes(
-            batch,
-            &Section { nodes: 0..result.0 + 1, exports: vec![(result, 0)] },
-            &mut ports,
-            observer,
-        )?;
-        [self.logits] = ports;
-        Ok(StepOutput { logits: &mut self.logits, non_finite: &self.non_finite })
+impl Forward for ReferencePlan {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
+        batch.validate(&self.graph, self.max_tokens)?;
+        Ok(PendingStep::deferred(move || {
+            let values = batch.output_kinds.iter().map(|&kind| self.graph.output(kind));
+            let exports: Vec<_> = values.zip(0..).collect();
+            let end = exports.iter().map(|(value, _)| value.0 + 1).max().unwrap_or(0);
+            let mut outputs = vec![vec![]; exports.len()];
+            self.run_nodes(batch, &Section { nodes: 0..end, exports }, &mut outputs);
+            self.outputs = outputs;
+            let values = self.outputs.iter_mut().map(Vec::as_mut_slice).collect();
+            Ok(StepOutput { values, non_finite: &self.non_finite })
+        }))
     }
 
     fn run_section(
@@ -197,12 +201,21 @@ impl Plan for ReferencePlan {
         batch: &Batch,
         section: usize,
         ports: &mut [Vec<f32>],
-        observer: Option<Observer>,
     ) -> Result<&[Option<Stage>], DeviceError> {
-        self.run_nodes(batch, &self.graph.sections()[section].clone(), ports, observer)?;
+        batch.validate(&self.graph, self.max_tokens)?;
+        self.run_nodes(batch, &self.graph.sections()[section].clone(), ports);
         Ok(&self.non_finite)
     }
 
+    fn hook_activations(&mut self, hook: ActivationHook) -> Result<(), DeviceError> {
+        self.hook = Some(hook);
+        Ok(())
+    }
+}
+
+impl Reporting for ReferencePlan {}
+
+impl StateStore for ReferencePlan {
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
         for &cache in &self.graph.pools()[pool].caches {
             self.kv.copy_page(cache, from as usize, to as usize);
@@ -210,10 +223,10 @@ impl Plan for ReferencePlan {
         Ok(())
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
-        match self.slots.get(&from).cloned() {
-            Some(states) => self.slots.insert(to, states),
-            None => self.slots.remove(&to),
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
+        match self.recurrent.get(&from).cloned() {
+            Some(states) => self.recurrent.insert(to, states),
+            None => self.recurrent.remove(&to),
         };
         Ok(())
     }
@@ -246,15 +259,17 @@ impl Plan for ReferencePlan {
         Ok(())
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
-        let stored = self.slots.get(&slot).into_iter().flatten().flatten();
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        let stored = self.recurrent.get(&index).into_iter().flatten().flatten();
         out.iter_mut().zip(stored).for_each(|(out, stored)| *out = *stored);
         Ok(())
     }
 
-    fn write_slot(&mut self, slot: u32, mut values: &[f32]) -> Result<(), DeviceError> {
-        self.slots
-            .insert(slot, self.graph.states().iter().map(|&size| take(&mut values, size).to_vec()).collect());
+    fn write_recurrent(&mut self, index: u32, mut values: &[f32]) -> Result<(), DeviceError> {
+        self.recurrent.insert(
+            index,
+            self.graph.states().iter().map(|&size| take(&mut values, size).to_vec()).collect(),
+        );
         Ok(())
     }
 
@@ -262,16 +277,8 @@ impl Plan for ReferencePlan {
         self.graph.position_width(pool) * PAGE_TOKENS * size_of::<f32>()
     }
 
-    fn slot_bytes(&self) -> usize {
+    fn recurrent_bytes(&self) -> usize {
         self.graph.states().iter().sum::<usize>() * size_of::<f32>()
-    }
-
-    fn threads(&self) -> usize {
-        1
-    }
-
-    fn fallbacks(&self) -> &[Fallback] {
-        &[]
     }
 }
 
@@ -281,13 +288,13 @@ fn take<'a>(values: &mut &'a [f32], count: usize) -> &'a [f32] {
     taken
 }
 
-fn observe(op: &Op, values: &[Vec<Row>], observer: &mut Observer) {
+fn show_activations(op: &Op, values: &[Vec<Row>], hook: &ActivationHook) {
     match op {
-        Op::MatMul { x, matrix } => values[x.0].iter().for_each(|row| observer(&matrix.tensor, 0, row)),
+        Op::MatMul { x, matrix } => values[x.0].iter().for_each(|row| hook(&matrix.tensor, 0, row)),
         Op::ExpertMatMul { x, routing, matrix } => {
             for (row, routing) in values[x.0].iter().zip(&values[routing.0]) {
                 let choices = row_ops::choices(routing).zip(row.chunks(matrix.inputs()).cycle());
-                choices.for_each(|((expert, _), x)| observer(&matrix.tensor, expert, x));
+                choices.for_each(|((expert, _), x)| hook(&matrix.tensor, expert, x));
             }
         }
         _ => {}

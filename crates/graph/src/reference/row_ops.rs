@@ -3,7 +3,7 @@
 use super::{Row, dot, softmax};
 use crate::{Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary};
 
-pub fn product(matrix: &Matrix, expert: usize, x: &[f32]) -> Row {
+pub fn matmul(matrix: &Matrix, expert: usize, x: &[f32]) -> Row {
     let mut weights = vec![0.0; matrix.inputs()];
     let (scale, bias) = (f64::from(matrix.scale_of(expert)), matrix.bias_of(expert));
     let output = |index: usize| {

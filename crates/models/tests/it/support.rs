@@ -48,11 +48,12 @@ pub fn logits_of(contents: &Contents, tokens: Vec<u32>) -> Vec<f32> {
     assert_eq!(model.warnings, [""; 0]);
     let count = tokens.len();
     let table = PageTable { skipped: 0, pages: (0..count.div_ceil(PAGE_TOKENS) as u32).collect() };
-    let span = Span { rows: 0..count, position: 0, tables: vec![table; model.graph.pools().len()], slot: 0 };
+    let span =
+        Span { rows: 0..count, position: 0, tables: vec![table; model.graph.pools().len()], state_index: 0 };
     let options =
         PlanOptions { key_type: CacheType::F32, value_type: CacheType::F32, ..PlanOptions::default() };
     let mut plan = Reference.compile(&model.graph, &options).unwrap();
-    plan.step(&Batch { tokens, spans: vec![span], outputs: (0..count).collect() }).unwrap().logits.to_vec()
+    plan.step(&Batch::new(tokens, vec![span], (0..count).collect())).unwrap().values[0].to_vec()
 }
 
 pub fn logits(contents: &Contents) -> Vec<f32> {

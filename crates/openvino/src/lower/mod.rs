@@ -30,6 +30,7 @@ pub struct Target {
     pub cache_types: [CacheType; 2],
 }
 
+/// Only shapes are refused: `Lowering::node` matches every op.
 pub fn refusal(graph: &Graph, node: Value) -> Option<String> {
     match graph.nodes()[node.0] {
         guanaco_graph::Node { op: Op::Route { .. }, shape: Shape::Routing { experts, top_k }, .. }

@@ -94,7 +94,7 @@ impl<'a> Feed<'a> {
             }
             Input::State(state) => {
                 for piece in pass.pieces.iter().filter(|_| sequences > 1) {
-                    floats.extend(self.slots.get(self.batch.spans[piece.span].slot, state).floats());
+                    floats.extend(self.slots.get(self.batch.spans[piece.span].state_index, state).floats());
                 }
                 [&[sequences][..], &self.slots.shapes[state].dims].concat()
             }
@@ -112,9 +112,11 @@ impl<'a> Feed<'a> {
                 let pool = self.graph.pool_of(guanaco_graph::CacheId(cache));
                 self.pages.view(if is_held { 0 } else { self.pages.capacities[pool] }, cache, part, plane)
             }
-            (Input::State(state), [only]) => {
-                View::new(Element::F32, dims, self.slots.get(self.batch.spans[only.span].slot, state).bytes())
-            }
+            (Input::State(state), [only]) => View::new(
+                Element::F32,
+                dims,
+                self.slots.get(self.batch.spans[only.span].state_index, state).bytes(),
+            ),
             _ if staged.floats.is_empty() => {
                 View::new(Element::I32, dims, bytemuck::cast_slice(&staged.ints))
             }

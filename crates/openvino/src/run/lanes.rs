@@ -60,7 +60,7 @@ fn places<'a>(graph: &'a Graph, span: &'a Span, position: usize) -> impl Iterato
         let numbers = pool.first_visible(position) / PAGE_TOKENS..position.div_ceil(PAGE_TOKENS);
         numbers.map(move |number| Place::Page { pool: index, page: table.pages[number - table.skipped] })
     });
-    pages.chain((!graph.states().is_empty()).then_some(Place::Slot(span.slot)))
+    pages.chain((!graph.states().is_empty()).then_some(Place::Slot(span.state_index)))
 }
 
 impl Lanes {
@@ -98,7 +98,7 @@ impl Lanes {
                 self.note_write(Place::Page { pool, page: table.pages[number - table.skipped] })
             });
         }
-        self.note_write(Place::Slot(span.slot));
+        self.note_write(Place::Slot(span.state_index));
         lane.stamps = places(graph, span, lane.end).map(|place| (place, self.stamp(place))).collect();
         if std::mem::take(&mut lane.is_new) {
             // What was written over belongs to a sequence that has ended or gone back.

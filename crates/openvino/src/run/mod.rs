@@ -7,7 +7,8 @@ mod pass;
 mod section;
 
 use guanaco_graph::{
-    Batch, DeviceError, Ending, Fallback, Graph, Observer, OpTime, Plan, Stage, StepOutput, Wanted,
+    Batch, DeviceError, Fallback, Forward, Graph, OpTime, OutputPorts, PendingStep, Reporting, Stage,
+    StateStore, StepOutput,
 };
 
 use self::lanes::Place;
@@ -24,8 +25,8 @@ type Done = std::result::Result<(), DeviceError>;
 /// A graph in sections. A whole model's output head has its own, which a step for embeddings leaves out.
 pub struct Sections {
     pub graph: Graph,
-    /// For logits and for hidden rows, and the count of ports. `None` for a share of a model.
-    whole: Option<([Ending; 2], usize)>,
+    /// The outputs, and the count of ports. `None` for a subgraph.
+    whole: Option<(OutputPorts, usize)>,
 }
 
 impl Sections {
@@ -33,16 +34,16 @@ impl Sections {
         if !graph.sections().is_empty() {
             return Self { graph: graph.clone(), whole: None };
         }
-        let mut cut = graph.cut(&vec![0; graph.nodes().len()]).expect("one owner keeps every cache");
-        let whole = Some(([Wanted::Logits, Wanted::Hidden].map(|wanted| cut.ending(wanted)), cut.ports));
-        Self { graph: cut.shares.remove(0), whole }
+        let mut partition =
+            graph.partition(&vec![0; graph.nodes().len()]).expect("one owner keeps every cache");
+        Self { graph: partition.subgraphs.remove(0), whole: Some((partition.outputs, partition.ports)) }
     }
 }
 
 pub struct OpenVinoPlan {
     shared: Shared,
     runners: Vec<Runner>,
-    endings: Option<[Ending; 2]>,
+    outputs: Option<OutputPorts>,
     ports: Vec<Vec<f32>>,
     non_finite: Vec<Option<Stage>>,
     target: Target,
@@ -64,11 +65,12 @@ impl OpenVinoPlan {
         let (pages, slots) = (Pages::new(&graph, target, allocator.clone())?, Slots::new(&graph, allocator));
         let shared = Shared { graph, compiler, pages, slots, non_finite: vec![], has_told_of_reload: false };
         runners.iter_mut().try_for_each(|runner| runner.compile(&shared))?;
-        let (endings, ports) = (whole.map(|whole| whole.0), vec![vec![]; whole.map_or(0, |whole| whole.1)]);
+        let (outputs, ports) = whole.unzip();
+        let ports = vec![vec![]; ports.unwrap_or(0)];
         let mut plan = Self {
             shared,
             runners,
-            endings,
+            outputs,
             ports,
             non_finite: vec![],
             target,
@@ -112,17 +114,21 @@ impl OpenVinoPlan {
         DeviceError::Unsupported { device: self.shared.compiler.device.name.clone(), what: what.into() }
     }
 
+    fn forward(&mut self, batch: &Batch) -> std::result::Result<StepOutput<'_>, DeviceError> {
+        let outputs = self.outputs.clone().ok_or_else(|| self.unsupported("a subgraph by itself"))?;
+        let mut ports = std::mem::take(&mut self.ports);
+        let ran = self.run_sections(batch, 0..outputs.sections_for(batch), &mut ports);
+        self.ports = ports;
+        ran.map(|()| outputs.collect(batch, &mut self.ports, &self.non_finite))
+    }
+
     fn run_sections(
         &mut self,
         batch: &Batch,
         sections: std::ops::Range<usize>,
         ports: &mut [Vec<f32>],
-        is_observed: bool,
     ) -> Done {
-        if is_observed {
-            return Err(self.unsupported("a step whose products are watched"));
-        }
-        batch.check(&self.shared.graph, self.max_tokens)?;
+        batch.check(&self.shared.graph, self.max_tokens, &self.shared.compiler.device.name)?;
         self.shared.non_finite.clear();
         self.shared.non_finite.resize(batch.spans.len(), None);
         let ran = self.runners[sections]
@@ -143,19 +149,12 @@ impl OpenVinoPlan {
     }
 }
 
-impl Plan for OpenVinoPlan {
-    fn run(
-        &mut self,
-        batch: &Batch,
-        wanted: Wanted,
-        observer: Option<Observer>,
-    ) -> std::result::Result<StepOutput<'_>, DeviceError> {
-        let endings = self.endings.ok_or_else(|| self.unsupported("a share of a model by itself"))?;
-        let (ending, mut ports) =
-            (endings[usize::from(wanted == Wanted::Hidden)], std::mem::take(&mut self.ports));
-        let ran = self.run_sections(batch, 0..ending.sections, &mut ports, observer.is_some());
-        self.ports = ports;
-        ran.map(|()| StepOutput { logits: &mut self.ports[ending.port], non_finite: &self.non_finite })
+impl Forward for OpenVinoPlan {
+    fn submit<'plan: 'batch, 'batch>(
+        &'plan mut self,
+        batch: &'batch Batch,
+    ) -> std::result::Result<PendingStep<'plan, 'batch>, DeviceError> {
+        Ok(PendingStep::deferred(|| self.forward(batch)))
     }
 
     fn run_section(
@@ -163,12 +162,12 @@ impl Plan for OpenVinoPlan {
         batch: &Batch,
         section: usize,
         ports: &mut [Vec<f32>],
-        observer: Option<Observer>,
     ) -> std::result::Result<&[Option<Stage>], DeviceError> {
-        self.run_sections(batch, section..section + 1, ports, observer.is_some())
-            .map(|()| &self.non_finite[..])
+        self.run_sections(batch, section..section + 1, ports).map(|()| &self.non_finite[..])
     }
+}
 
+impl StateStore for OpenVinoPlan {
     fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Done {
         let mut reserve = || {
             for (pool, count) in pages.iter().enumerate() {
@@ -186,7 +185,7 @@ impl Plan for OpenVinoPlan {
         self.shared.pages.copy(pool, from as usize, to as usize).map_err(|error| self.fail(error))
     }
 
-    fn copy_slot(&mut self, from: u32, to: u32) -> Done {
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
         self.note_copy(Place::Slot(from), Place::Slot(to));
         self.shared.slots.copy(from, to).map_err(|error| self.fail(error))
     }
@@ -200,15 +199,25 @@ impl Plan for OpenVinoPlan {
         self.shared.pages.write(pool, page as usize, position, values).map_err(|error| self.fail(error))
     }
 
-    fn read_slot(&mut self, slot: u32, out: &mut [f32]) -> Done {
+    fn read_recurrent(&mut self, slot: u32, out: &mut [f32]) -> Done {
         self.shared.slots.read(slot, out).map_err(|error| self.fail(error))
     }
 
-    fn write_slot(&mut self, slot: u32, values: &[f32]) -> Done {
+    fn write_recurrent(&mut self, slot: u32, values: &[f32]) -> Done {
         self.note_write(Place::Slot(slot));
         self.shared.slots.write(slot, values).map_err(|error| self.fail(error))
     }
 
+    fn page_bytes(&self, pool: usize) -> usize {
+        page_bytes(&self.shared.graph, pool, self.target)
+    }
+
+    fn recurrent_bytes(&self) -> usize {
+        slot_bytes(&self.shared.graph, self.target)
+    }
+}
+
+impl Reporting for OpenVinoPlan {
     /// The runtime times only a model that was compiled for it.
     fn start_profile(&mut self) {
         self.shared.compiler.is_profiling = true;
@@ -226,14 +235,6 @@ impl Plan for OpenVinoPlan {
             }
         }
         all
-    }
-
-    fn page_bytes(&self, pool: usize) -> usize {
-        page_bytes(&self.shared.graph, pool, self.target)
-    }
-
-    fn slot_bytes(&self) -> usize {
-        slot_bytes(&self.shared.graph, self.target)
     }
 
     fn threads(&self) -> usize {

@@ -118,7 +118,7 @@ mod tests {
     fn split(takes_several: bool, lengths: &[usize]) -> Vec<(Vec<usize>, usize)> {
         let spans = [(0..1, 5), (1..6, 0), (6..7, 900), (7..8, 5000)];
         let spans = spans.map(|(rows, position)| Span { rows, position, ..Span::default() });
-        let batch = Batch { tokens: vec![0; 8], spans: spans.into(), outputs: vec![] };
+        let batch = Batch::new(vec![0; 8], spans.into(), vec![]);
         let capacity =
             Capacity { rows: Rows::Tokens, keeps_state: true, takes_several, lengths: lengths.into() };
         capacity.split(&batch).into_iter().map(|pass| (pass.rows.clone(), pass.length())).collect()

@@ -185,7 +185,7 @@ impl Runner {
         let sequences = pass.pieces.len();
         for &state in &self.states {
             for piece in &pass.pieces {
-                let held = slots.open(batch.spans[piece.span].slot, state)?;
+                let held = slots.open(batch.spans[piece.span].state_index, state)?;
                 if piece.positions.start == 0 {
                     held.bytes_mut().fill(0);
                 }
@@ -203,7 +203,7 @@ impl Runner {
         for (&(state, _), next) in self.next_states.iter_mut().filter(|(key, _)| key.1 == is_alone) {
             let len = slots.shapes[state].len();
             for (index, piece) in pass.pieces.iter().enumerate() {
-                let held = slots.open(batch.spans[piece.span].slot, state)?;
+                let held = slots.open(batch.spans[piece.span].state_index, state)?;
                 if is_alone {
                     std::mem::swap(held, next);
                 } else {

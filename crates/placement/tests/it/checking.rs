@@ -37,6 +37,10 @@ impl Backend for Checking {
         self.late.lock().unwrap().clone()
     }
 
+    fn refusal(&self, graph: &Graph, node: Value, options: &PlanOptions) -> Option<String> {
+        Reference.refusal(graph, node, options)
+    }
+
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         Reference.compile(graph, options)
     }

@@ -1,7 +1,7 @@
-//! However a model is cut, it gives the same bits and keeps the same state.
+//! However a model is partitioned, it gives the same bits and keeps the same state.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use guanaco_graph::*;
 use guanaco_placement::{Placement, Wishes};
@@ -20,21 +20,28 @@ fn scattered(graph: &Graph, seed: usize) -> Box<dyn Plan> {
     Placement::new(graph, &devices, &needs(64)).unwrap().load().unwrap()
 }
 
-/// Two sequences, with the pages and slots `first` and `first + 1`.
+/// Two sequences, with the pages and recurrent states `first` and `first + 1`.
 fn batch(tokens: [u32; 5], position: usize, outputs: &[usize], first: u32) -> Batch {
     let spans = [(0..3, first), (3..5, first + 1)].map(|(rows, number)| Span {
         position: position * rows.len(),
         rows,
         tables: vec![PageTable { skipped: 0, pages: vec![number] }; 2],
-        slot: number,
+        state_index: number,
     });
-    Batch { tokens: tokens.into(), spans: spans.into(), outputs: outputs.into() }
+    Batch::new(tokens.into(), spans.into(), outputs.into())
 }
 
-fn run(plan: &mut dyn Plan, batch: &Batch, wanted: Wanted) -> (Vec<u32>, Vec<Option<Stage>>, Vec<String>) {
-    let mut seen = vec![];
-    let output = plan.run(batch, wanted, Some(&mut |weight, _, _| seen.push(weight.name().into()))).unwrap();
-    (output.logits.iter().map(|logit| logit.to_bits()).collect(), output.non_finite.into(), seen)
+/// The bits of each output, where the first NaN was, and the weights that were multiplied.
+fn run(
+    plan: &mut dyn Plan,
+    batch: &Batch,
+    kinds: &[OutputKind],
+) -> (Vec<Vec<u32>>, Vec<Option<Stage>>, Vec<String>) {
+    let (sender, seen) = mpsc::channel();
+    plan.hook_activations(Arc::new(move |weight, _, _| sender.send(weight.name().into()).unwrap())).unwrap();
+    let output = plan.step(&Batch { output_kinds: kinds.into(), ..batch.clone() }).unwrap();
+    let bits = output.values.iter().map(|rows| rows.iter().map(|value| value.to_bits()).collect());
+    (bits.collect(), output.non_finite.into(), seen.try_iter().collect())
 }
 
 /// Copies the first sequence's state and the second's, three positions of each.
@@ -46,30 +53,33 @@ fn transplant(graph: &Graph, from: &mut dyn Plan, to: &mut dyn Plan) {
             to.write_position(pool, number, position, &values).unwrap();
         }
         let mut values = vec![0.0; graph.states().iter().sum()];
-        from.read_slot(number, &mut values).unwrap();
-        to.write_slot(number, &values).unwrap();
+        from.read_recurrent(number, &mut values).unwrap();
+        to.write_recurrent(number, &values).unwrap();
     }
 }
 
 #[test]
-fn any_cut_gives_the_whole_models_results() {
+fn any_partition_gives_the_whole_models_results() {
     let graph = model(4);
     let steps = [
-        (batch([1, 2, 3, 4, 5], 0, &[0, 2, 4], 0), Wanted::Logits),
-        (batch([6, 7, 8, 9, 10], 1, &[], 0), Wanted::Logits),
-        (batch([11, 12, 13, 14, 15], 2, &[1, 3], 0), Wanted::Hidden),
-        (batch([16, 17, 18, SPOILT_TOKEN, 19], 3, &[2], 0), Wanted::Logits),
+        (batch([1, 2, 3, 4, 5], 0, &[0, 2, 4], 0), &[OutputKind::Layer(1), OutputKind::Logits][..]),
+        (batch([6, 7, 8, 9, 10], 1, &[], 0), &[OutputKind::Logits][..]),
+        (batch([11, 12, 13, 14, 15], 2, &[1, 3], 0), &[OutputKind::Hidden, OutputKind::Layer(1)][..]),
+        (batch([16, 17, 18, SPOILT_TOKEN, 19], 3, &[2], 0), &[OutputKind::Logits][..]),
     ];
     let mut whole = Reference.compile(&graph, &needs(64).options).unwrap();
-    let expected = steps.each_ref().map(|(batch, wanted)| run(whole.as_mut(), batch, *wanted));
+    let expected = steps.each_ref().map(|(batch, kinds)| run(whole.as_mut(), batch, kinds));
     assert_eq!(expected[3].1, [None, Some(Stage::Embedding)]);
     for seed in 0..40 {
         let mut plan = scattered(&graph, seed);
         assert!(
-            steps.each_ref().map(|(batch, wanted)| run(plan.as_mut(), batch, *wanted)) == expected,
+            steps.each_ref().map(|(batch, kinds)| run(plan.as_mut(), batch, kinds)) == expected,
             "seed {seed}"
         );
-        assert_eq!((plan.page_bytes(0), plan.slot_bytes()), (whole.page_bytes(0), whole.slot_bytes()));
+        assert_eq!(
+            (plan.page_bytes(0), plan.recurrent_bytes()),
+            (whole.page_bytes(0), whole.recurrent_bytes())
+        );
     }
 }
 
@@ -79,16 +89,16 @@ fn state_moves_between_placements_and_between_pages() {
     let next = |first| batch([6, 7, 8, 9, 10], 1, &[2, 4], first);
     let mut whole = Reference.compile(&graph, &needs(64).options).unwrap();
     whole.step(&start).unwrap();
-    let expected = run(whole.as_mut(), &next(0), Wanted::Logits);
+    let expected = run(whole.as_mut(), &next(0), &[OutputKind::Logits][..]);
     for seed in 0..10 {
         let (mut first, mut second) = (scattered(&graph, seed), scattered(&graph, seed + 100));
         first.step(&start).unwrap();
         transplant(&graph, first.as_mut(), second.as_mut());
         for number in 0..2 {
             (0..2).for_each(|pool| second.copy_page(pool, number, number + 2).unwrap());
-            second.copy_slot(number, number + 2).unwrap();
+            second.copy_recurrent(number, number + 2).unwrap();
         }
-        assert!(run(second.as_mut(), &next(2), Wanted::Logits) == expected, "seed {seed}");
+        assert!(run(second.as_mut(), &next(2), &[OutputKind::Logits][..]) == expected, "seed {seed}");
     }
 }
 
@@ -98,8 +108,8 @@ fn ports_are_used_again_and_a_cache_cannot_be_cut() {
     let owners = |is_moved: fn(&Node) -> bool| {
         graph.nodes().iter().map(|node| usize::from(is_moved(node))).collect::<Vec<_>>()
     };
-    let cut = graph.cut(&owners(|node| matches!(node.op, Op::ExpertMatMul { .. }))).unwrap();
-    assert!(cut.order.len() > 2 * LAYERS && cut.ports <= 6, "{}", cut.ports);
-    let error = graph.cut(&owners(|node| node.stage == Stage::Layer(3))).unwrap_err();
-    assert_eq!(error.to_string(), "Attention in layer 3: its cache is on another device");
+    let partition = graph.partition(&owners(|node| matches!(node.op, Op::ExpertMatMul { .. }))).unwrap();
+    assert!(partition.order.len() > 2 * LAYERS && partition.ports <= 6, "{}", partition.ports);
+    let error = graph.partition(&owners(|node| node.stage == Stage::Layer(3))).unwrap_err();
+    assert_eq!(error.to_string(), "Attention in layer 3: its KV cache is on another device");
 }

@@ -68,6 +68,9 @@ pub fn model(experts: usize) -> Graph {
             ops.combine(hidden, routing)
         };
         x = ops.add(x, fed);
+        if layer == 1 {
+            ops.mark_output(OutputKind::Layer(1), x);
+        }
     }
     ops.begin_stage(Stage::Output, x);
     let hidden = ops.unary(x, Unary::Tanh);

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use guanaco_check::{Tier, cases};
-use guanaco_gpu::{Capabilities, Device, Download, Gpu, Launch, Source, Upload};
+use guanaco_gpu::{Capabilities, Device, Download, Gpu, Source, Submission, Upload};
 use guanaco_graph::{DeviceError, DeviceKind};
 use guanaco_wgpu::Wgpu;
 
@@ -79,15 +79,18 @@ impl Device for Planted {
         self.real.stream(upload_bytes, download_bytes)
     }
 
-    fn step<'a>(
+    fn submit(
         &self,
         stream: &mut Self::Stream,
-        uploads: impl Iterator<Item = Upload<'a, Self::Buffer>>,
+        submissions: &[Submission<Self::Buffer>],
         kernels: &[Self::Bound],
-        launches: &[Launch],
-        downloads: &mut [Download<Self::Buffer>],
+        downloads: &[Download<Self::Buffer>],
     ) -> Result<()> {
-        self.real.step(stream, uploads, kernels, launches, downloads)
+        self.real.submit(stream, submissions, kernels, downloads)
+    }
+
+    fn wait(&self, stream: &mut Self::Stream, downloads: &mut [Download<Self::Buffer>]) -> Result<()> {
+        self.real.wait(stream, downloads)
     }
 }
 

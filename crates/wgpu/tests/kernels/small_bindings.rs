@@ -60,7 +60,7 @@ pub fn model() -> Graph {
 }
 
 pub fn span(rows: std::ops::Range<usize>, pages: &[u32], slot: u32) -> Span {
-    Span { rows, position: 0, tables: vec![PageTable { skipped: 0, pages: pages.into() }], slot }
+    Span { rows, position: 0, tables: vec![PageTable { skipped: 0, pages: pages.into() }], state_index: slot }
 }
 
 #[test]
@@ -80,11 +80,11 @@ fn the_results_are_the_same_and_state_past_the_limit_is_refused() {
     };
     let (graph, tokens) = (model(), (0..200).map(|index| index * 977 % VOCAB_SIZE as u32).collect());
     let spans = vec![span(0..130, &[3, 0, 5], 1), span(130..131, &[1], 2), span(131..200, &[4, 2], 0)];
-    let batch = Batch { tokens, spans, outputs: vec![0, 1, 2, 3, 64, 129, 130, 199] };
-    let expected = Reference.compile(&graph, &options).unwrap().step(&batch).unwrap().logits.to_vec();
+    let batch = Batch::new(tokens, spans, vec![0, 1, 2, 3, 64, 129, 130, 199]);
+    let expected = Reference.compile(&graph, &options).unwrap().step(&batch).unwrap().values[0].to_vec();
 
     let mut plan = gpu.compile(&graph, &options).unwrap();
-    let actual = plan.step(&batch).unwrap().logits.to_vec();
+    let actual = plan.step(&batch).unwrap().values[0].to_vec();
     assert_eq!(actual.len(), expected.len());
     assert!(actual.iter().zip(expected).all(|(actual, expected)| (actual - expected).abs() < 1e-5));
     assert!(plan.traffic().unwrap().submissions > 4);
@@ -92,7 +92,7 @@ fn the_results_are_the_same_and_state_past_the_limit_is_refused() {
     // Keys and values have a buffer each.
     let pages = 2 * BINDING_BYTES as u32 / plan.page_bytes(0) as u32;
     assert!(plan.state_limit().unwrap() <= 2 * BINDING_BYTES as usize);
-    let on_page = |page| Batch { tokens: vec![1], spans: vec![span(0..1, &[page], 0)], outputs: vec![0] };
+    let on_page = |page| Batch::new(vec![1], vec![span(0..1, &[page], 0)], vec![0]);
     assert!(matches!(plan.step(&on_page(pages)), Err(DeviceError::OutOfMemory { .. })));
     plan.step(&on_page(pages - 1)).unwrap();
 }

@@ -27,10 +27,10 @@ fn step(backend: &dyn Backend, graph: &Graph) -> (Vec<f32>, u64) {
     }
     let mut spans = vec![span(0..39, &deep, 1), span(39..40, &[1], 2), span(40..110, &[2, 0], 0)];
     spans[0].position = DEPTH;
-    plan.write_slot(1, &numbers(graph.states()[0])).unwrap();
+    plan.write_recurrent(1, &numbers(graph.states()[0])).unwrap();
     let tokens = (0..110).map(|index| index * 977 % VOCAB_SIZE as u32).collect();
-    let batch = Batch { tokens, spans, outputs: (0..110).step_by(5).chain([109]).collect() };
-    let logits = plan.step(&batch).unwrap().logits.to_vec();
+    let batch = Batch::new(tokens, spans, (0..110).step_by(5).chain([109]).collect());
+    let logits = plan.step(&batch).unwrap().values[0].to_vec();
     (logits, plan.traffic().map_or(0, |traffic| traffic.submissions))
 }
 

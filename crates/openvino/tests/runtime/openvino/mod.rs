@@ -82,7 +82,7 @@ fn batch(graph: &Graph, runs: &[(u32, std::ops::Range<usize>)]) -> Batch {
             rows: first..batch.tokens.len(),
             position: positions.start,
             tables,
-            slot: *sequence,
+            state_index: *sequence,
         });
     }
     batch.outputs = (0..batch.tokens.len()).collect();
@@ -100,7 +100,7 @@ fn error_over(device: &dyn Backend, (graph, options): &(Graph, PlanOptions), bat
     let [mut actual, mut expected] =
         [device, &Reference].map(|device| device.compile(graph, options).unwrap());
     let errors = batches.iter().map(|batch| {
-        relative_error(actual.step(batch).unwrap().logits, expected.step(batch).unwrap().logits)
+        relative_error(actual.step(batch).unwrap().values[0], expected.step(batch).unwrap().values[0])
     });
     errors.max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap()
 }

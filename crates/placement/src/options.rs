@@ -1,4 +1,4 @@
-//! What the user asks of a placement, in the terms of llama.cpp's flags.
+//! Placement options, in the terms of llama.cpp's flags.
 
 use regex_lite::Regex;
 
@@ -68,7 +68,7 @@ impl Wishes {
         self.split.iter().any(|&part| part > 0.0)
     }
 
-    pub(crate) fn leave_the_choice(&self) -> bool {
+    pub(crate) fn allows_fitting(&self) -> bool {
         self.fit
             && self.layers == Layers::Auto
             && self.cpu_experts == 0
