@@ -14,7 +14,7 @@ use crate::profile::Profile;
 use crate::program::Program;
 use crate::simd::Simd;
 use crate::state::Blocks;
-use crate::step::{Ends, Step};
+use crate::step::{Step, StepIo};
 use crate::system;
 use crate::weights::Weight;
 
@@ -24,7 +24,7 @@ const HEADROOM: u64 = 192 << 20;
 const LAST_BYTES: u64 = 48 << 20;
 
 /// What a step writes, apart from its values.
-pub struct Machine {
+pub struct Workspace {
     pub pool: Pool,
     pub matmul: MatMulDriver,
     pub attention: AttentionDriver,
@@ -32,7 +32,7 @@ pub struct Machine {
     /// For each rope, a row per token.
     pub angles: Vec<Vec<f32>>,
     pub pages: Vec<Blocks>,
-    pub slots: Blocks,
+    pub states: Blocks,
     pub non_finite: Vec<Option<Stage>>,
     pub profile: Option<Profile>,
     pub hook: Option<ActivationHook>,
@@ -40,10 +40,10 @@ pub struct Machine {
 
 pub struct CpuPlan<S> {
     program: Program<S>,
-    machine: Machine,
+    workspace: Workspace,
     max_tokens: usize,
-    values: Growing,
-    outputs: Growing,
+    values: GrowingBuffer,
+    outputs: GrowingBuffer,
     fallbacks: Vec<Fallback>,
 }
 
@@ -63,30 +63,31 @@ impl<S: Simd> CpuPlan<S> {
             options.weight_budget,
         ));
 
-        let machine = Machine {
+        let workspace = Workspace {
             pool,
             matmul: MatMulDriver::new(threads),
             attention: AttentionDriver::new(threads),
             scratch: PerThread::new(threads),
             angles: vec![vec![]; program.ropes.len()],
             pages: program.page_bytes.iter().map(|&bytes| Blocks::new(bytes, "a cache page")).collect(),
-            slots: Blocks::new(program.state_bytes, "recurrent state"),
+            states: Blocks::new(program.state_bytes, "recurrent state"),
             non_finite: vec![],
             profile: None,
             hook: None,
         };
-        let (values, outputs) = (Growing::new("a step's activations"), Growing::new("the logits"));
-        Ok(Self { program, machine, max_tokens: options.max_tokens, values, outputs, fallbacks })
+        let (values, outputs) =
+            (GrowingBuffer::new("a step's activations"), GrowingBuffer::new("the logits"));
+        Ok(Self { program, workspace, max_tokens: options.max_tokens, values, outputs, fallbacks })
     }
 
-    /// Checks the batch, and makes sure of the pages and slots that it uses.
+    /// Checks the batch, and allocates the KV cache pages and recurrent states that it uses.
     fn admit(&mut self, batch: &Batch) -> Result<(), DeviceError> {
-        let (program, machine) = (&self.program, &mut self.machine);
+        let (program, workspace) = (&self.program, &mut self.workspace);
         batch.check(&program.graph, self.max_tokens, crate::NAME)?;
         for span in &batch.spans {
-            machine.slots.ensure(span.state_index as usize)?;
+            workspace.states.ensure(span.state_index as usize)?;
             for ((table, pages), pool) in
-                span.tables.iter().zip(&mut machine.pages).zip(program.graph.pools())
+                span.tables.iter().zip(&mut workspace.pages).zip(program.graph.pools())
             {
                 let first = pool.first_visible(span.position) / PAGE_TOKENS * PAGE_TOKENS;
                 let mut used = (first..span.positions().end).step_by(PAGE_TOKENS);
@@ -115,12 +116,12 @@ fn pack_weights(weights: &mut [Weight], pool: &mut Pool, budget: Option<u64>) ->
 }
 
 /// Memory that is replaced when a step needs more than any before it.
-struct Growing {
+struct GrowingBuffer {
     what: &'static str,
     region: Option<Region>,
 }
 
-impl Growing {
+impl GrowingBuffer {
     fn new(what: &'static str) -> Self {
         Self { what, region: None }
     }
@@ -136,7 +137,7 @@ impl Growing {
 
 impl<S: Simd> CpuPlan<S> {
     fn forward(&mut self, batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
-        let (program, machine) = (&self.program, &mut self.machine);
+        let (program, workspace) = (&self.program, &mut self.workspace);
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
         // The outputs lie one after another, each between its own guards.
         let (guard, mut places, mut end) = (batch.tokens.len() * program.arena.guard, vec![], 0);
@@ -147,14 +148,14 @@ impl<S: Simd> CpuPlan<S> {
         }
         let outputs = self.outputs.take(end)?;
         let nodes = 0..places.iter().map(|(value, _)| value.0 + 1).max().unwrap_or(0);
-        Step::new(program, batch, values, Ends::outputs(&places, outputs)).run(nodes, machine)?;
+        Step::new(program, batch, values, StepIo::outputs(&places, outputs)).run(nodes, workspace)?;
         let mut rest = outputs;
         let values = places.iter().map(|(_, place)| {
             let guarded;
             (guarded, rest) = std::mem::take(&mut rest).split_at_mut(place.len() + 2 * guard);
             &mut guarded[guard..][..place.len()]
         });
-        Ok(StepOutput { values: values.collect(), non_finite: &machine.non_finite })
+        Ok(StepOutput { values: values.collect(), non_finite: &workspace.non_finite })
     }
 }
 
@@ -175,7 +176,7 @@ impl<S: Simd> Forward for CpuPlan<S> {
         ports: &mut [Vec<f32>],
     ) -> Result<&[Option<Stage>], DeviceError> {
         self.admit(batch)?;
-        let (program, machine) = (&self.program, &mut self.machine);
+        let (program, workspace) = (&self.program, &mut self.workspace);
         let section = &program.graph.sections()[section];
         for &(value, port) in &section.exports {
             let node = &program.graph.nodes()[value.0];
@@ -183,21 +184,21 @@ impl<S: Simd> Forward for CpuPlan<S> {
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
-        Step::new(program, batch, values, Ends::ports(ports)).run(section.nodes.clone(), machine)?;
-        Ok(&machine.non_finite)
+        Step::new(program, batch, values, StepIo::ports(ports)).run(section.nodes.clone(), workspace)?;
+        Ok(&workspace.non_finite)
     }
 
     fn hook_activations(&mut self, hook: ActivationHook) -> Result<(), DeviceError> {
-        self.machine.hook = Some(hook);
+        self.workspace.hook = Some(hook);
         Ok(())
     }
 }
 
 impl<S: Simd> StateStore for CpuPlan<S> {
-    fn reserve(&mut self, pages: &[usize], slots: usize, spare: u64) -> Result<(), DeviceError> {
-        let Machine { pages: pools, slots: states, .. } = &mut self.machine;
+    fn reserve(&mut self, pages: &[usize], state_count: usize, spare: u64) -> Result<(), DeviceError> {
+        let Workspace { pages: pools, states, .. } = &mut self.workspace;
         let mut kinds: Vec<_> =
-            pools.iter_mut().zip(pages.iter().copied()).chain([(states, slots)]).collect();
+            pools.iter_mut().zip(pages.iter().copied()).chain([(states, state_count)]).collect();
         let bytes: usize = kinds.iter().map(|(blocks, count)| blocks.missing_bytes(*count)).sum();
         // The system would promise memory that it lacks, and kill the process that then touches it.
         let lacks = |free: Option<u64>, kept: u64| free.is_some_and(|free| free < kept + bytes as u64);
@@ -211,11 +212,11 @@ impl<S: Simd> StateStore for CpuPlan<S> {
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
-        self.machine.pages[pool].copy(from as usize, to as usize)
+        self.workspace.pages[pool].copy(from as usize, to as usize)
     }
 
     fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
-        self.machine.slots.copy(from as usize, to as usize)
+        self.workspace.states.copy(from as usize, to as usize)
     }
 
     fn read_position(
@@ -226,7 +227,7 @@ impl<S: Simd> StateStore for CpuPlan<S> {
         out: &mut [f32],
     ) -> Result<(), DeviceError> {
         let (page, scratch) =
-            (self.machine.pages[pool].get_mut(page as usize)?, &mut *self.machine.scratch.get(0));
+            (self.workspace.pages[pool].get_mut(page as usize)?, &mut *self.workspace.scratch.get(0));
         let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
         caches.fold(out, |out, cache| cache.read(page, position, out, scratch));
         Ok(())
@@ -240,44 +241,44 @@ impl<S: Simd> StateStore for CpuPlan<S> {
         values: &[f32],
     ) -> Result<(), DeviceError> {
         let (page, scratch) =
-            (self.machine.pages[pool].get_mut(page as usize)?, &mut *self.machine.scratch.get(0));
+            (self.workspace.pages[pool].get_mut(page as usize)?, &mut *self.workspace.scratch.get(0));
         let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
         caches.fold(values, |values, cache| cache.write(self.program.s, page, position, values, scratch));
         Ok(())
     }
 
-    fn read_recurrent(&mut self, slot: u32, out: &mut [f32]) -> Result<(), DeviceError> {
-        let slot: &[f32] = bytemuck::cast_slice(self.machine.slots.get_mut(slot as usize)?);
-        self.program.state_indices().zip(out).for_each(|(index, out)| *out = slot[index]);
+    fn read_recurrent(&mut self, state: u32, out: &mut [f32]) -> Result<(), DeviceError> {
+        let state: &[f32] = bytemuck::cast_slice(self.workspace.states.get_mut(state as usize)?);
+        self.program.state_indices().zip(out).for_each(|(index, out)| *out = state[index]);
         Ok(())
     }
 
-    fn write_recurrent(&mut self, slot: u32, values: &[f32]) -> Result<(), DeviceError> {
-        let slot: &mut [f32] = bytemuck::cast_slice_mut(self.machine.slots.get_mut(slot as usize)?);
-        self.program.state_indices().zip(values).for_each(|(index, value)| slot[index] = *value);
+    fn write_recurrent(&mut self, state: u32, values: &[f32]) -> Result<(), DeviceError> {
+        let state: &mut [f32] = bytemuck::cast_slice_mut(self.workspace.states.get_mut(state as usize)?);
+        self.program.state_indices().zip(values).for_each(|(index, value)| state[index] = *value);
         Ok(())
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
-        self.machine.pages[pool].block_bytes()
+        self.workspace.pages[pool].block_bytes()
     }
 
     fn recurrent_bytes(&self) -> usize {
-        self.machine.slots.block_bytes()
+        self.workspace.states.block_bytes()
     }
 }
 
 impl<S: Simd> Reporting for CpuPlan<S> {
     fn start_profile(&mut self) {
-        self.machine.profile = Some(Profile::new(&self.program));
+        self.workspace.profile = Some(Profile::new(&self.program));
     }
 
     fn take_profile(&mut self) -> Vec<OpTime> {
-        self.machine.profile.take().map_or(vec![], Profile::finish)
+        self.workspace.profile.take().map_or(vec![], Profile::finish)
     }
 
     fn threads(&self) -> usize {
-        self.machine.pool.threads()
+        self.workspace.pool.threads()
     }
 
     fn fallbacks(&self) -> &[Fallback] {

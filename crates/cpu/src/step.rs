@@ -12,7 +12,7 @@ use crate::kernels::attention::Layer;
 use crate::kernels::matmul::{MAX_MATMULS, Work};
 use crate::kernels::{Scratch, route, rows};
 use crate::memory::Shared;
-use crate::plan::Machine;
+use crate::plan::Workspace;
 use crate::program::{Instruction, Program};
 use crate::simd::Simd;
 
@@ -20,13 +20,13 @@ use crate::simd::Simd;
 const GUARD: u32 = 0x7fc0_5afe;
 
 /// The memory of a step's values that are not in the arena.
-pub enum Ends<'a> {
+pub enum StepIo<'a> {
     /// The values that the step returns, each with its range of one buffer.
     Outputs(&'a [(Value, Range<usize>)], Shared<'a, f32>),
     Ports(Shared<'a, Vec<f32>>),
 }
 
-impl<'a> Ends<'a> {
+impl<'a> StepIo<'a> {
     pub fn outputs(places: &'a [(Value, Range<usize>)], out: &'a mut [f32]) -> Self {
         Self::Outputs(places, Shared::new(out))
     }
@@ -45,26 +45,26 @@ pub struct Step<'a, S> {
     program: &'a Program<S>,
     batch: &'a Batch,
     values: Shared<'a, f32>,
-    ends: Ends<'a>,
+    io: StepIo<'a>,
 }
 
 impl<'a, S: Simd> Step<'a, S> {
-    pub fn new(program: &'a Program<S>, batch: &'a Batch, values: &'a mut [f32], ends: Ends<'a>) -> Self {
-        Self { program, batch, values: Shared::new(values), ends }
+    pub fn new(program: &'a Program<S>, batch: &'a Batch, values: &'a mut [f32], io: StepIo<'a>) -> Self {
+        Self { program, batch, values: Shared::new(values), io }
     }
 
-    pub fn run(&self, nodes: Range<usize>, machine: &mut Machine) -> Result<(), DeviceError> {
-        machine.non_finite.clear();
-        machine.non_finite.resize(self.batch.spans.len(), None);
+    pub fn run(&self, nodes: Range<usize>, workspace: &mut Workspace) -> Result<(), DeviceError> {
+        workspace.non_finite.clear();
+        workspace.non_finite.resize(self.batch.spans.len(), None);
         if self.program.graph.nodes()[nodes.clone()].iter().any(|node| matches!(node.op, Op::Rope { .. })) {
-            self.compute_angles(machine);
+            self.compute_angles(workspace);
         }
         let guarded = self.program.arena.guard > 0;
         for (index, (instruction, results)) in self.program.instructions.iter().enumerate() {
             if !results.iter().any(|value| nodes.contains(&value.0)) || self.rows(results[0]) == 0 {
                 continue;
             }
-            let start = machine.profile.is_some().then(Instant::now);
+            let start = workspace.profile.is_some().then(Instant::now);
             let mut outputs: [&mut [f32]; MAX_MATMULS] = Default::default();
             for (output, &value) in outputs.iter_mut().zip(results) {
                 // SAFETY: the arena and the cut keep a phase's results apart from each other and
@@ -80,18 +80,18 @@ impl<'a, S: Simd> Step<'a, S> {
                     self.visit_guards(value, |guard| guard.fill(GUARD));
                 }
             }
-            self.execute(instruction, results[0], &mut outputs[..results.len()], machine);
+            self.execute(instruction, results[0], &mut outputs[..results.len()], workspace);
             for (&value, output) in results.iter().zip(outputs) {
-                self.note_non_finite(value, output, machine);
+                self.note_non_finite(value, output, workspace);
                 if guarded {
                     self.check_guards(value)?;
                 }
             }
-            if let (Some(profile), Some(start)) = (&mut machine.profile, start) {
-                profile.record(index, instruction, &machine.matmul, start.elapsed());
+            if let (Some(profile), Some(start)) = (&mut workspace.profile, start) {
+                profile.record(index, instruction, &workspace.matmul, start.elapsed());
             }
-            if let (Some(hook), Instruction::MatMuls { x, matmuls, .. }) = (&machine.hook, instruction) {
-                machine.matmul.observe(matmuls, self.input(*x), hook);
+            if let (Some(hook), Instruction::MatMuls { x, matmuls, .. }) = (&workspace.hook, instruction) {
+                workspace.matmul.observe(matmuls, self.input(*x), hook);
             }
         }
         Ok(())
@@ -114,13 +114,13 @@ impl<'a, S: Simd> Step<'a, S> {
 
     fn place(&self, value: Value) -> Place<'_, 'a> {
         let (arena, tokens) = (&self.program.arena, self.batch.tokens.len());
-        if let Ends::Outputs(places, out) = &self.ends
+        if let StepIo::Outputs(places, out) = &self.io
             && let Some((_, place)) = places.iter().find(|(output, _)| *output == value)
         {
             return Place::Within(out, place.start);
         }
-        match (&self.ends, arena.ports[value.0]) {
-            (Ends::Ports(ports), Some(port)) => Place::Port(ports, port),
+        match (&self.io, arena.ports[value.0]) {
+            (StepIo::Ports(ports), Some(port)) => Place::Port(ports, port),
             _ => Place::Within(&self.values, arena.offsets[value.0] * tokens),
         }
     }
@@ -158,13 +158,13 @@ impl<'a, S: Simd> Step<'a, S> {
         &self.input(value)[row * self.width(value)..][..self.width(value)]
     }
 
-    fn compute_angles(&self, machine: &mut Machine) {
+    fn compute_angles(&self, workspace: &mut Workspace) {
         let batch = self.batch;
-        for (rope, angles) in self.program.ropes.iter().zip(&mut machine.angles) {
+        for (rope, angles) in self.program.ropes.iter().zip(&mut workspace.angles) {
             let width = 2 * rope.frequencies.len();
             angles.resize(batch.tokens.len() * width, 0.0);
             let cost = 32 * angles.len();
-            machine.pool.parallel_rows(angles, width, cost, &|_, rows, out| {
+            workspace.pool.parallel_rows(angles, width, cost, &|_, rows, out| {
                 for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
                     rows::rope_angles(rope, batch.position_of(row), out);
                 }
@@ -177,7 +177,7 @@ impl<'a, S: Simd> Step<'a, S> {
         instruction: &Instruction<S>,
         result: Value,
         outputs: &mut [&mut [f32]],
-        machine: &mut Machine,
+        workspace: &mut Workspace,
     ) {
         let Program { s, weights, graph, .. } = self.program;
         let (s, batch, op) = (*s, self.batch, &graph.nodes()[result.0].op);
@@ -185,32 +185,32 @@ impl<'a, S: Simd> Step<'a, S> {
             (Instruction::MatMuls { x, routing, matmuls }, _) => {
                 let choices = routing.map(|routing| cast_slice(self.input(routing)));
                 let work = Work { matmuls, weights, x: self.input(*x), choices };
-                machine.matmul.run(s, &mut machine.pool, work, outputs);
+                workspace.matmul.run(s, &mut workspace.pool, work, outputs);
             }
             (Instruction::Scan(scan), _) => {
                 scan.run(
                     s,
-                    &mut machine.pool,
+                    &mut workspace.pool,
                     batch,
                     &|value| self.input(value),
-                    &mut machine.slots,
+                    &mut workspace.states,
                     outputs[0],
                 );
             }
             (_, Op::Attention(op)) => {
                 let cache = &self.program.caches[op.cache.0];
                 let layer = Layer { s, op, cache, window: &graph.pools()[cache.pool], batch };
-                let (pool, pages) = (&mut machine.pool, &mut machine.pages[cache.pool]);
+                let (pool, pages) = (&mut workspace.pool, &mut workspace.pages[cache.pool]);
                 if let Some(stored) = op.store {
-                    machine.attention.store(pool, &layer, stored.map(|value| self.input(value)), pages);
+                    workspace.attention.store(pool, &layer, stored.map(|value| self.input(value)), pages);
                 }
-                machine.attention.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
+                workspace.attention.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
             }
             _ => {
                 let (width, out) = (self.width(result), &mut *outputs[0]);
                 let cost = out.len().max(self.rows(result) * 256);
-                let (scratch, angles) = (&machine.scratch, &machine.angles);
-                machine.pool.parallel_rows(out, width, cost, &|thread, rows, out| {
+                let (scratch, angles) = (&workspace.scratch, &workspace.angles);
+                workspace.pool.parallel_rows(out, width, cost, &|thread, rows, out| {
                     let scratch = &mut *scratch.get(thread);
                     for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
                         self.execute_row(instruction, op, row, out, angles, scratch);
@@ -266,7 +266,7 @@ impl<'a, S: Simd> Step<'a, S> {
         }
     }
 
-    fn note_non_finite(&self, value: Value, output: &[f32], machine: &mut Machine) {
+    fn note_non_finite(&self, value: Value, output: &[f32], workspace: &mut Workspace) {
         let node = &self.program.graph.nodes()[value.0];
         if !node.ends_stage {
             return;
@@ -274,7 +274,7 @@ impl<'a, S: Simd> Step<'a, S> {
         for (index, row) in output.chunks_exact(node.shape.width()).enumerate() {
             if !rows::all_finite(self.program.s, row) {
                 let row = if node.rows == Rows::Tokens { index } else { self.batch.outputs[index] };
-                machine.non_finite[self.batch.span_of(row)].get_or_insert(node.stage);
+                workspace.non_finite[self.batch.span_of(row)].get_or_insert(node.stage);
             }
         }
     }
@@ -303,10 +303,10 @@ mod tests {
             let spans = vec![Span { rows: 0..1, ..Span::default() }];
             let batch = Batch::new(vec![0], spans, vec![0]);
             let mut values = vec![0.0; program.arena.width];
-            Step::new(&program, &batch, &mut values, Ends::ports(&mut []))
+            Step::new(&program, &batch, &mut values, StepIo::ports(&mut []))
                 .visit_guards(x, |guard| guard.fill(GUARD));
             values[program.arena.offsets[x.0].strict_add_signed(self.0)] = f32::NAN;
-            Step::new(&program, &batch, &mut values, Ends::ports(&mut [])).check_guards(x)
+            Step::new(&program, &batch, &mut values, StepIo::ports(&mut [])).check_guards(x)
         }
     }
 
