@@ -7,7 +7,7 @@ use crate::Capabilities;
 
 /// What Metal offers, and so what the kernels are sized for.
 pub const SHARED_BYTES: u32 = 32 << 10;
-/// Of one strand. Seven strands then fit in a grid.
+/// Of one fused kernel. The seven that a dispatch may hold then fit in a grid.
 const MAX_SEGMENTS: usize = 9000;
 const MAX_HEAD: usize = 4096;
 
