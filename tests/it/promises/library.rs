@@ -1,75 +1,96 @@
-//! The public Rust API, read from the modules that `lib.rs` exports from.
+//! Compiles and runs the programs in `tests/promises/programs`, which were written for a release.
+//! If one fails, change the library and not the program.
+//!
+//! They read the environment, arguments and standard streams, so each test runs its program in a
+//! child process: this test binary again, which saves linking a binary for each.
 
-use std::fmt::Debug;
-use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{self, Command, Termination};
+use std::{env, fs, thread};
 
-use guanaco::*;
+use crate::serve::scripted::ModelFile;
 
-use super::snapshot;
+const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0";
+/// Set in the child process.
+const IS_CHILD: &str = "GUANACO_TEST_RUNS_PROGRAM";
+/// Ends what the test harness prints before a program starts.
+const START: &str = "-- the program starts --\n";
 
-fn source(module: &str) -> String {
-    let text = fs::read_to_string(format!("{}/src/{module}.rs", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    let code = text.lines().filter(|line| !line.trim_start().starts_with("//"));
-    code.flat_map(|line| [line, "\n"]).collect()
+macro_rules! program {
+    ($name:ident($($argument:ident: $ty:ty),*)) => {
+        #[allow(unused_mut, reason = "a method may come to take `&self`")]
+        mod $name {
+            include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/promises/programs/", stringify!($name), ".rs"));
+
+            pub fn run($($argument: $ty),*) -> impl std::process::Termination + use<> {
+                main($($argument),*)
+            }
+        }
+    };
 }
 
-/// The attributes, members and implemented traits of one type, in source that rustfmt has laid out.
-fn describe(name: &str, source: &str) -> Vec<String> {
-    let mut lines = vec![];
-    for item in source.split("\n}\n") {
-        let Some((head, body)) = item.split_once(" {\n") else { continue };
-        let head: Vec<_> = head.lines().rev().take_while(|line| !line.is_empty()).collect();
-        match head[0].strip_suffix(&format!(" {name}")).or(head[0].strip_suffix(&format!(" {name}<'a>"))) {
-            Some(kind @ ("pub struct" | "pub enum")) => {
-                let members = body.lines().map(|line| line.trim().trim_end_matches(','));
-                lines.extend(
-                    members.filter(|line| kind == "pub enum" || line.starts_with("pub ")).map(Into::into),
-                );
-                for line in head {
-                    match line.strip_prefix("#[derive(") {
-                        Some(list) => lines
-                            .extend(list.trim_end_matches(")]").split(", ").map(|it| format!("impl {it}"))),
-                        None => lines.push(line.into()),
-                    }
-                }
-            }
-            Some("impl") => {
-                let functions = body.split("pub fn ").skip(1).map(|rest| rest.split(" {\n").next().unwrap());
-                let flat = functions.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
-                lines.extend(flat.map(|text| {
-                    format!("fn {}", text.replace("( ", "(").replace(", )", ")").replace("mut on_", "on_"))
-                }));
-            }
-            Some(other) => lines.extend(
-                other
-                    .strip_suffix(" for")
-                    .map(|it| format!("impl {}", it.rsplit([' ', ':']).next().unwrap())),
-            ),
-            None => {}
-        }
+program!(crate_docs());
+program!(example_chat());
+program!(library_page());
+program!(whole_api(path: &Path, repository: &str));
+
+/// Puts a model in the hub cache under `home` as [`REPOSITORY`], and returns its path.
+fn cache_model(home: &Path) -> PathBuf {
+    let (repository, commit) =
+        (home.join("hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"), "a".repeat(40));
+    let snapshot = repository.join("snapshots").join(&commit);
+    fs::create_dir_all(&snapshot).unwrap();
+    fs::create_dir(repository.join("refs")).unwrap();
+    fs::write(repository.join("refs/main"), commit).unwrap();
+    let path = snapshot.join("model-Q8_0.gguf");
+    fs::copy(&ModelFile::saying(&["It is", " Paris", "."]).path, &path).unwrap();
+    path
+}
+
+/// Returns the program's stdout and stderr. Its first argument is `argument`, or else the model's path.
+fn run<T: Termination>(program: impl FnOnce() -> T, argument: Option<&str>, input: &str) -> [String; 2] {
+    if env::var_os(IS_CHILD).is_some() {
+        print!("{START}");
+        process::exit((program().report() != process::ExitCode::SUCCESS).into());
     }
-    assert!(!lines.is_empty(), "{name} is not a struct or enum of its module");
-    lines.into_iter().map(|line| format!("{name}: {line}")).collect()
+    let home = tempfile::tempdir().unwrap();
+    let (model, input_file) = (cache_model(home.path()), home.path().join("input"));
+    fs::write(&input_file, input).unwrap();
+    let mut child = Command::new(env::current_exe().unwrap());
+    // To the harness, the program's argument is one more filter, which matches no test.
+    child.arg(argument.map_or(model, PathBuf::from));
+    child.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
+    child.env(IS_CHILD, "1").env("HF_HOME", home.path()).env("HF_HUB_OFFLINE", "1");
+    for outranks_home in ["LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"] {
+        child.env_remove(outranks_home);
+    }
+    let output = child.stdin(fs::File::open(input_file).unwrap()).output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    assert!(output.status.success(), "{stdout}{stderr}");
+    [stdout.split_once(START).expect("the child runs the same test").1.into(), stderr]
 }
 
 #[test]
-fn the_library_keeps_what_it_has_offered() {
-    let (root, mut lines) = (source("lib"), vec![]);
-    for line in root.lines().filter(|line| line.starts_with("pub ") && *line != "pub mod internal {") {
-        let (module, names) =
-            line.strip_prefix("pub use ").and_then(|rest| rest.split_once("::")).expect(line);
-        for name in names.trim_matches(['{', '}', ';']).split(", ") {
-            lines.extend(describe(name, &source(module)));
-        }
-    }
-    snapshot::hold("library.txt", lines);
+fn the_crate_docs_program_runs_and_the_library_prints_nothing() {
+    assert_eq!(run(crate_docs::run, None, ""), ["It is Paris.\n", ""]);
 }
 
-/// No declaration shows these, and a private field can take them away.
-const _: () = {
-    const fn moves<T: Debug + Send + 'static>() {}
-    const fn is_shared<T: Debug + Send + Sync + 'static>() {}
-    moves::<Model>();
-    is_shared::<(Error, ErrorKind, LoadOptions, GenerateOptions, EmbedOptions, Pooling)>();
-    is_shared::<(Message, Role, Reply, FinishReason, Piece<'static>)>();
-};
+#[test]
+fn the_library_page_program_runs_and_gets_its_warnings() {
+    let [stdout, stderr] = run(library_page::run, None, "");
+    assert_eq!(stdout, "It is Paris.\n");
+    assert!(stderr.contains("the model has no chat template"), "{stderr}");
+}
+
+#[test]
+fn the_chat_example_runs_on_a_path_and_on_a_repository() {
+    for argument in [None, Some(REPOSITORY)] {
+        let [stdout, _] = run(example_chat::run, argument, "Which city?\nAre you sure?\n");
+        assert_eq!(stdout, "It is Paris.\nIt is Paris.\n");
+    }
+}
+
+#[test]
+fn every_released_item_works() {
+    run(|| whole_api::run(env::args().nth(1).unwrap().as_ref(), REPOSITORY), None, "");
+}

@@ -1,6 +1,4 @@
-//! What a release offers, every later one must. The flags are held by a test in `src/cli`.
+//! What a release's user docs show, every later one must offer. `src/cli` tests the flags.
 
 mod library;
 mod routes;
-#[path = "../../promises/snapshot.rs"]
-mod snapshot;

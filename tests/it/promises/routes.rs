@@ -1,29 +1,30 @@
-//! The server's routes, and the fields of their replies.
-
-use std::fs;
+//! The documented routes, and the fields of their replies.
 
 use serde_json::{Value, json};
 
-use super::snapshot;
 use crate::serve::harness::Server;
 use crate::support::{fixture, guanaco};
 
-/// Every field, with its kind, as in `choices[].index: number`.
+/// Every field that has a value, with its type, as in `choices[].index: number`.
 fn shape(path: &str, value: &Value, lines: &mut Vec<String>) {
     match value {
         Value::Object(fields) => {
             fields.iter().for_each(|(key, value)| shape(&format!("{path}.{key}"), value, lines))
         }
         Value::Array(items) => items.iter().for_each(|item| shape(&format!("{path}[]"), item, lines)),
-        Value::Null => lines.push(format!("{path}: null")),
+        Value::Null => {}
         Value::Bool(_) => lines.push(format!("{path}: bool")),
         Value::Number(_) => lines.push(format!("{path}: number")),
         Value::String(_) => lines.push(format!("{path}: string")),
     }
 }
 
+fn entries(list: &str) -> impl Iterator<Item = &str> {
+    list.lines().filter(|line| !line.starts_with('#'))
+}
+
 #[test]
-fn the_server_keeps_what_it_has_offered() {
+fn every_documented_route_and_field_stays() {
     let mut command = guanaco();
     command.args(["serve", "-t", "1", "--port", "0", "--metrics", "--embeddings", "--models-dir"]);
     let server = Server::spawn(command.arg(fixture("")));
@@ -31,20 +32,23 @@ fn the_server_keeps_what_it_has_offered() {
         "model": "llama", "max_tokens": 2, "max_output_tokens": 2, "temperature": 0, "grammar": "root ::= [a-z]{9}",
         "messages": [{"role": "user", "content": "Hi"}], "prompt": "Hi", "input": "Hi", "content": "Hi", "tokens": [5],
     });
-    let table =
-        fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/promises/routes.txt")).unwrap();
+
     let mut lines = vec![];
-    for line in table.lines().filter(|line| !line.starts_with('#')) {
-        let [method, route, status] = Vec::from_iter(line.split_whitespace())[..] else { panic!("{line}") };
-        let blanks = [("{*name}", "llama"), ("{name}", "app.js"), ("{id}", "0"), ("{*id}", "0")];
-        let path = blanks.iter().fold(route.to_owned(), |path, (blank, value)| path.replace(blank, value));
+    for line in entries(include_str!("../../promises/routes.txt")) {
+        let [method, route, statuses] = Vec::from_iter(line.split_whitespace())[..] else { panic!("{line}") };
+        let path = route.replace("{id}", "0");
         let answer = server.send(
             method,
             &format!("{path}?model=llama&action=erase"),
             &[],
             body.to_string().as_bytes(),
         );
-        assert_eq!(answer.status.to_string(), status, "{line}: {}", answer.text);
+        assert!(
+            statuses.split('|').any(|status| status.parse() == Ok(answer.status)),
+            "{line}: {} {}",
+            answer.status,
+            answer.text
+        );
         if route == "/metrics" {
             lines.extend(
                 answer
@@ -56,5 +60,7 @@ fn the_server_keeps_what_it_has_offered() {
             shape(&format!("{route} "), &reply, &mut lines);
         }
     }
-    snapshot::hold("replies.txt", lines);
+    let promised = entries(include_str!("../../promises/replies.txt"));
+    let missing: Vec<_> = promised.filter(|field| !lines.iter().any(|line| line == field)).collect();
+    assert!(missing.is_empty(), "these are promised, so they must stay: {missing:#?}");
 }

@@ -100,35 +100,3 @@ fn refusal(reason: &'static str) -> impl Fn(Uri) -> std::future::Ready<ApiError>
         ready(ApiError::new(Kind::NotSupported, format_args!("{} is not supported: {reason}", uri.path())))
     }
 }
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The tests of the command check that each of those routes answers.
-    #[test]
-    fn every_route_is_in_the_snapshot() {
-        let snapshot = include_str!("../../../../tests/promises/routes.txt");
-        let settings = Settings {
-            host: String::new(),
-            port: 0,
-            prefix: String::new(),
-            access: crate::Access { keys: vec![], origins: vec![], hosts: vec![] },
-            has_page: true,
-            has_slots: true,
-            has_metrics: true,
-            slot_folder: None,
-            max_queue: 0,
-            request_memory: 0,
-            memory_left: || None,
-            timeout: Default::default(),
-            ping_interval: None,
-            sleep_after: None,
-        };
-        for (paths, _) in public(&settings).into_iter().chain(guarded(&settings)) {
-            for path in paths.split(' ') {
-                assert!(snapshot.split_whitespace().any(|word| word == path), "add {path} to routes.txt");
-            }
-        }
-    }
-}
