@@ -91,7 +91,7 @@ fn remove(names: &[String], settings: &Settings) -> Result<()> {
 
 fn check(model: &HubModel, repos: &[CachedRepo]) -> Result<()> {
     let repo = repos.iter().find(|repo| repo.repo == model.repo).ok_or_else(|| {
-        let advice = near_miss(model, repos).unwrap_or("`guanaco cache` lists what is".into());
+        let advice = suggest_repo(model, repos).unwrap_or("`guanaco cache` lists what is".into());
         anyhow!("{} is not in the cache; {advice}", model.repo)
     })?;
     match &model.quant {
@@ -104,8 +104,8 @@ fn check(model: &HubModel, repos: &[CachedRepo]) -> Result<()> {
     }
 }
 
-/// Asks whether a cached repository was meant.
-pub fn near_miss(model: &HubModel, repos: &[CachedRepo]) -> Option<String> {
+/// Suggests a cached repository with a similar name.
+pub fn suggest_repo(model: &HubModel, repos: &[CachedRepo]) -> Option<String> {
     let same_name = repos.iter().find(|repo| repo.repo.name().eq_ignore_ascii_case(&model.repo.to_string()));
     let known: Vec<_> = repos.iter().map(|repo| repo.repo.to_string()).collect();
     let with_owner =

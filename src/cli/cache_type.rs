@@ -1,4 +1,4 @@
-//! The types of the KV cache that people ask for, and those that there are kernels for.
+//! KV cache types, and the fallbacks for those of llama.cpp's that have no kernels.
 
 use clap::ArgMatches;
 use guanaco_graph::CacheType;
@@ -15,7 +15,7 @@ const SUBSTITUTES: [(&str, CacheType); 5] = [
 #[derive(Clone, Copy)]
 pub struct CacheChoice {
     pub ty: CacheType,
-    /// What was asked for, if `ty` stands in for it.
+    /// What was asked for, if `ty` is a fallback.
     missing: Option<&'static str>,
 }
 
@@ -38,7 +38,7 @@ impl CacheChoice {
     }
 }
 
-/// Those of any command that has `-ctk` and `-ctv`.
+/// The fallbacks of any command that has `-ctk` and `-ctv`.
 pub fn fallbacks(matches: &ArgMatches) -> Vec<String> {
     let of = |(id, flag): (&str, &'static str)| {
         let choices = matches.try_get_many::<CacheChoice>(id).ok().flatten();

@@ -7,9 +7,9 @@ use guanaco_convert::{OutType, Plan};
 use guanaco_runtime::load::convert;
 
 use super::model_args::{Location, ModelArgs, existing};
-use super::output::spare_inputs;
+use super::output::check_not_input;
 use super::progress::Reporter;
-use super::quantize::note_written;
+use super::quantize::log_written;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,9 +34,9 @@ pub fn run(args: Args) -> Result<()> {
             (path, args.outtype.or(wanted))
         }
     };
-    spare_inputs(&args.output, [&*source])?;
+    check_not_input(&args.output, [&*source])?;
     let plan = Plan::convert(guanaco_models::open(&source)?, out_type.unwrap_or_default())?;
     convert::write(&plan, &args.output, &mut Reporter::default())?;
-    note_written(&plan, &args.output);
+    log_written(&plan, &args.output);
     Ok(())
 }

@@ -15,15 +15,15 @@ use tracing::warn;
 
 use super::Usage;
 use super::openvino_args::OpenVinoArgs;
-use super::serve::truth;
+use super::toggle::parse_bool;
 
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None)]
 pub struct DeviceArgs {
-    /// Devices to run on, with commas between; `guanaco devices` lists them [default: the best]
+    /// Comma-separated devices to run on; `guanaco devices` lists them [default: the best]
     #[arg(long, alias = "dev", env = "LLAMA_ARG_DEVICE", value_name = "NAMES")]
     pub device: Option<String>,
-    /// Layers on those devices, from the output head backwards: a count, all or auto [default: auto]
+    /// Layers to offload to those devices, from the output head backwards: a count, all or auto [default: auto]
     #[arg(long, aliases = ["ngl", "gpu-layers"], env = "LLAMA_ARG_N_GPU_LAYERS", value_name = "N")]
     pub n_gpu_layers: Option<String>,
     /// Run all experts on the CPU
@@ -35,26 +35,26 @@ pub struct DeviceArgs {
     /// Run the dense feed-forward weights of the first N layers on the CPU
     #[arg(long, alias = "ncffn", env = "LLAMA_ARG_N_CPU_FFN", value_name = "N")]
     pub n_cpu_ffn: Option<String>,
-    /// Send the weights whose names match to a device; may be repeated, or have commas between
+    /// Put tensors whose names match on a device; may be repeated or comma-separated
     #[arg(long, alias = "ot", env = "LLAMA_ARG_OVERRIDE_TENSOR", value_name = "REGEX=DEVICE")]
     #[arg(value_delimiter = ',')]
     pub override_tensor: Vec<String>,
-    /// Each device's part of the layers, such as 3,1 [default: by free memory]
+    /// Each device's share of the layers, such as 3,1 [default: by free memory]
     #[arg(long, alias = "ts", env = "LLAMA_ARG_TENSOR_SPLIT", value_name = "PARTS")]
     pub tensor_split: Option<String>,
     /// layer, or none for one device only [default: layer]
     #[arg(long, alias = "sm", env = "LLAMA_ARG_SPLIT_MODE", value_name = "MODE")]
     pub split_mode: Option<String>,
-    /// Which device -sm none keeps, counted from 0
+    /// The device to use with -sm none, counted from 0
     #[arg(long, alias = "mg", env = "LLAMA_ARG_MAIN_GPU", value_name = "N")]
     pub main_gpu: Option<String>,
-    /// Whether what does not fit moves to the CPU: on or off [default: on]
+    /// Whether layers that do not fit in device memory move to the CPU: on or off [default: on]
     #[arg(long, env = "LLAMA_ARG_FIT", value_name = "ON")]
     pub fit: Option<String>,
-    /// What fitting leaves free on each device [default: an eighth, up to 1024]
+    /// Memory that --fit leaves free on each device [default: an eighth, up to 1024]
     #[arg(long, alias = "fitt", env = "LLAMA_ARG_FIT_TARGET", value_name = "MIB")]
     pub fit_target: Option<String>,
-    /// The context that fitting makes room for, unless -c is given [default: 4096]
+    /// The context size that --fit reserves memory for, unless -c is given [default: 4096]
     #[arg(long, alias = "fitc", env = "LLAMA_ARG_FIT_CTX", value_name = "N")]
     pub fit_ctx: Option<String>,
     #[command(flatten)]
@@ -116,7 +116,7 @@ impl DeviceArgs {
                 .unwrap_or_default(),
             fit_context: flags.read("fit-ctx", &self.fit_ctx, count)?.unwrap_or(defaults.fit_context),
         };
-        for name in self.openvino.unheeded(devices) {
+        for name in self.openvino.ignored_flags(devices) {
             log_ignored(name, "the model is on no OpenVINO device");
         }
         let targets = devices.targets().len();
@@ -207,7 +207,7 @@ fn part(text: &str) -> Parsed<f64> {
 }
 
 fn switch(text: &str) -> Parsed<bool> {
-    truth(text).ok_or("expected on or off".into())
+    parse_bool(text).ok_or("expected on or off".into())
 }
 
 fn list<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -217,7 +217,7 @@ fn list<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Vec<T>> {
 /// Opens the rule's device if need be.
 fn rule(text: &str, devices: &mut Devices) -> Parsed<Override> {
     let (pattern, name) = text.rsplit_once('=').ok_or("expected REGEX=DEVICE")?;
-    // llama.cpp names kinds of memory here, and these are the CPU's.
+    // llama.cpp names buffer types here, and these are the CPU's.
     let name = if name.ends_with("_Host") || name.starts_with("CPU_") { "CPU" } else { name };
     let device = match devices.position(name) {
         Some(device) => device,

@@ -28,7 +28,7 @@ pub fn run(args: Args) -> Result<()> {
             Err(error) => (found.description, Memory { total: None, free: None }, Some(error.to_string())),
         };
         let remark =
-            error.as_ref().map_or(spell_memory(memory), |error| format!("cannot be opened: {error}"));
+            error.as_ref().map_or(format_memory(memory), |error| format!("cannot be opened: {error}"));
         lines += &format!("  {}: {description} ({remark})\n", found.name);
         records.push(json!({
             "name": found.name,
@@ -53,7 +53,7 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 /// As llama.cpp does, for the scripts that read its list.
-pub fn spell_memory(memory: Memory) -> String {
+pub fn format_memory(memory: Memory) -> String {
     let size = |bytes: Option<u64>| bytes.map_or("?".into(), |bytes| (bytes >> 20).to_string());
     format!("{} MiB, {} MiB free", size(memory.total), size(memory.free))
 }

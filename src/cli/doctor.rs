@@ -12,7 +12,7 @@ use guanaco_hub::{Settings, inventory};
 use guanaco_placement::{Found, Memory, Size};
 use guanaco_runtime::load::CATALOG;
 
-use super::devices::{kind_name, spell_memory};
+use super::devices::{format_memory, kind_name};
 
 /// The first case of a kind includes compiling its kernels.
 const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -90,7 +90,7 @@ fn is_writable(folder: &Path) -> bool {
 }
 
 fn variables() -> Vec<String> {
-    let spell = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+    let format_variable = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
         let name = name.into_string().ok()?;
         let capitals = name.to_ascii_uppercase();
         let matters =
@@ -99,12 +99,12 @@ fn variables() -> Vec<String> {
         matters
             .then(|| if is_secret { format!("{name} is set") } else { format!("{name}={}", value.display()) })
     };
-    let mut lines: Vec<_> = env::vars_os().filter_map(spell).collect();
+    let mut lines: Vec<_> = env::vars_os().filter_map(format_variable).collect();
     lines.sort();
     lines
 }
 
-/// Returns whether the device is sound.
+/// Returns whether the device passed.
 fn check(found: &Found, cpu: &dyn Backend, out: &mut impl Write) -> io::Result<bool> {
     let Found { name, kind, .. } = found;
     let device = match (found.open)() {
@@ -114,7 +114,7 @@ fn check(found: &Found, cpu: &dyn Backend, out: &mut impl Write) -> io::Result<b
                 .map(|()| false);
         }
     };
-    let memory = spell_memory(Memory::of(device.as_ref(), cpu));
+    let memory = format_memory(Memory::of(device.as_ref(), cpu));
     writeln!(out, "  {name}: {} ({}, {memory})", device.description(), kind_name(*kind))?;
     device.fallbacks().iter().try_for_each(|fallback| writeln!(out, "    fallback: {fallback}"))?;
     let mut runner = Runner::new(device.into(), TIME_LIMIT);

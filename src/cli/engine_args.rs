@@ -12,30 +12,30 @@ use super::device_args::DeviceArgs;
 pub struct EngineArgs {
     #[command(flatten)]
     pub devices: DeviceArgs,
-    /// The most tokens in a prompt and its reply; 0 or -1 takes the model's own limit
+    /// Context size: the maximum tokens in a prompt and its reply; 0 or -1 takes the model's
     #[arg(short, long, env = "LLAMA_ARG_CTX_SIZE", value_name = "N", default_value_t = 0)]
     #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
     ctx_size: i64,
-    /// Threads to compute with; 0 or -1 chooses
+    /// Number of CPU threads; 0 or -1 is automatic
     #[arg(short, long, env = "LLAMA_ARG_THREADS", value_name = "N", default_value_t = -1)]
     threads: i32,
-    /// The most tokens in one step
+    /// Micro-batch size: the maximum number of tokens in one forward pass
     #[arg(long, alias = "ub", env = "LLAMA_ARG_UBATCH", value_name = "N", default_value = "512")]
     #[arg(value_parser = positive)]
     ubatch_size: usize,
-    /// A second limit on the tokens in one step
+    /// Batch size; a forward pass takes the smaller of this and -ub
     #[arg(short, long, env = "LLAMA_ARG_BATCH", value_name = "N", default_value = "2048")]
     #[arg(value_parser = positive)]
     batch_size: usize,
-    /// How keys are cached: f32, f16, q8_0 or q4_0; f32 stands in for bf16, and q8_0 for q4_1, iq4_nl, q5_0 and q5_1
+    /// KV cache type for K: f32, f16, q8_0 or q4_0. bf16 falls back to f32, and q4_1, iq4_nl, q5_0 and q5_1 to q8_0
     #[arg(long, alias = "ctk", env = "LLAMA_ARG_CACHE_TYPE_K", value_name = "TYPE", default_value = "f16")]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_k: CacheChoice,
-    /// How values are cached
+    /// KV cache type for V
     #[arg(long, alias = "ctv", env = "LLAMA_ARG_CACHE_TYPE_V", value_name = "TYPE", default_value = "f16")]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_v: CacheChoice,
-    /// Fail rather than fall back to a slower way of running
+    /// Treat any fallback, such as an op that runs on the CPU, as an error
     #[arg(long)]
     strict: bool,
 }

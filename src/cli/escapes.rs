@@ -3,7 +3,7 @@
 #[derive(clap::Args)]
 #[command(about = None)]
 pub struct EscapeArgs {
-    /// Read \n, \r, \t, \\, \', \" and \xHH in prompts and --stop as escapes
+    /// Interpret \n, \r, \t, \\, \', \" and \xHH in prompts and --stop as escapes
     #[arg(short, long, overrides_with = "no_escape")]
     escape: bool,
     #[arg(long, hide = true)]

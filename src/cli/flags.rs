@@ -102,20 +102,20 @@ pub fn without_empty_variables(definition: Command) -> Command {
 }
 
 /// A variable gives way to a flag on the command line that it would conflict with.
-pub fn without_outranked_variables(definition: Command, words: &[OsString]) -> Command {
+pub fn without_overridden_variables(definition: Command, words: &[OsString]) -> Command {
     let bare = definition.clone().mut_subcommands(|command| command.mut_args(|arg| arg.env(None)));
     let Ok(matches) = bare.try_get_matches_from(words) else { return definition };
     let Some((name, given)) = matches.subcommand() else { return definition };
     let is_given = |arg: &Arg| given.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine);
     definition.mut_subcommand(name, |command| {
-        let mut outranked = vec![];
+        let mut overridden = vec![];
         for arg in command.get_arguments() {
-            for rival in command.get_arg_conflicts_with(arg) {
-                outranked.extend(is_given(arg).then(|| rival.get_id().clone()));
-                outranked.extend(is_given(rival).then(|| arg.get_id().clone()));
+            for conflicting in command.get_arg_conflicts_with(arg) {
+                overridden.extend(is_given(arg).then(|| conflicting.get_id().clone()));
+                overridden.extend(is_given(conflicting).then(|| arg.get_id().clone()));
             }
         }
-        command.mut_args(|arg| if outranked.contains(arg.get_id()) { arg.env(None) } else { arg })
+        command.mut_args(|arg| if overridden.contains(arg.get_id()) { arg.env(None) } else { arg })
     })
 }
 

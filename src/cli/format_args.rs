@@ -1,4 +1,4 @@
-//! The flags that hold replies to a grammar or a JSON schema.
+//! The flags that constrain replies to a grammar or a JSON schema.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::text_file;
 
-/// The last of them counts.
+/// The last one given wins.
 #[derive(clap::Args)]
 #[command(about = None)]
 pub struct FormatArgs {

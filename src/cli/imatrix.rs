@@ -21,7 +21,7 @@ use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
-use super::output::spare_inputs;
+use super::output::check_not_input;
 use super::scoring::{ChunkArgs, PerplexityLine, chunk_length, load_scorer, read_chunks};
 
 #[derive(clap::Args)]
@@ -31,16 +31,16 @@ pub struct Args {
     /// The GGUF file to write
     #[arg(short, long, alias = "output-file", value_name = "FILE", default_value = "imatrix.gguf")]
     output: PathBuf,
-    /// A matrix to add in; may be repeated. Without -f, they are only merged, and no model is needed
+    /// An importance matrix to merge in; may be repeated. Without -f, they are only merged, and no model is needed
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     in_file: Vec<PathBuf>,
     /// Skip this many chunks at the start of the text
     #[arg(long, alias = "from-chunk", value_name = "N", default_value_t = 0)]
     chunk: usize,
-    /// Read control tokens that the text spells as such
+    /// Parse special tokens in the text
     #[arg(long)]
     parse_special: bool,
-    /// Cover the output matrix too
+    /// Collect data for the output tensor too
     #[arg(long)]
     process_output: bool,
     /// Do not show the perplexity
@@ -70,7 +70,7 @@ pub fn run(args: Args) -> Result<()> {
     } else if args.output_frequency.is_some() {
         warn!(target: NOTE, "note: --output-frequency and --save-frequency have no effect: the matrix is written at the end");
     }
-    spare_inputs(&args.output, args.in_file.iter().chain(&args.text.file).map(AsRef::as_ref))?;
+    check_not_input(&args.output, args.in_file.iter().chain(&args.text.file).map(AsRef::as_ref))?;
     // So that a bad path is found before the work, and not after.
     drop(Writer::create(&args.output, &Metadata::new(), &[])?);
 
@@ -118,7 +118,7 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     let devices = Devices::only(device.clone());
     args.engine.devices.apply(&mut devices.clone())?;
     let path = args.model.resolve()?;
-    spare_inputs(&args.output, [&*path])?;
+    check_not_input(&args.output, [&*path])?;
     let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
         earlier.iter().try_for_each(|other| other.check(contents))?;
         matrix.architecture = contents.metadata.optional::<&str>("general.architecture")?.map(Into::into);
@@ -132,7 +132,7 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     let (mut scorer, tokenizer, chunks) = load_scorer(&path, &devices, &settings, prepare)?;
 
     let interrupt = catch_interrupt()?;
-    info!("reading {} chunks of {length} tokens", chunks.count());
+    info!("processing {} chunks of {length} tokens", chunks.count());
     let (mut perplexity, mut line) = (Perplexity::default(), PerplexityLine::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
         run_chunk(&mut scorer, &prompt, (!args.no_ppl).then_some(&mut perplexity))?;
@@ -172,7 +172,7 @@ fn print_unreached(matrix: &Importance) -> io::Result<()> {
         (_, 0) => writeln!(out, "the text reached all {total} experts"),
         _ => writeln!(
             out,
-            "the text never reached {missed} of {total} experts, so their columns will count alike; a longer or \
+            "the text never reached {missed} of {total} experts, so they will be quantised without importance data; a longer or \
              more varied text may reach them"
         ),
     }

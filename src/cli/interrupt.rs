@@ -1,4 +1,4 @@
-//! Lets a command stop tidily on a signal. At all other times a signal ends the process as usual.
+//! Lets a command stop cleanly on a signal. At all other times a signal ends the process as usual.
 
 use std::ffi::c_int;
 use std::io;

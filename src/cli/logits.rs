@@ -11,7 +11,7 @@ use guanaco_runtime::load::OpenModel;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
-use super::output::{Output, spare_inputs};
+use super::output::{Output, check_not_input};
 use super::text_file;
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub fn run(args: Args) -> Result<()> {
     let tokens = read_ids(&args.tokens)?;
     let devices = args.engine.devices.open()?;
     let path = args.model.resolve()?;
-    spare_inputs(&args.output, [&*path, &args.tokens])?;
+    check_not_input(&args.output, [&*path, &args.tokens])?;
     let mut settings = args.engine.settings();
     settings.plan.max_tokens = settings.plan.max_tokens.min(tokens.len());
     let (model, _) = OpenModel::open(&path)?;

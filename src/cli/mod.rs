@@ -16,7 +16,6 @@ mod escapes;
 mod examples;
 mod fallbacks;
 mod flags;
-mod foreign;
 mod format_args;
 mod imatrix;
 mod inspect;
@@ -48,6 +47,7 @@ mod text_file;
 mod tips;
 mod toggle;
 mod tokenize;
+mod unsupported;
 
 use std::io;
 use std::process::ExitCode;
@@ -65,7 +65,7 @@ enum Command {
     Run(Box<run::Args>),
     /// Serve a model over HTTP, with the APIs of OpenAI, Anthropic and llama.cpp
     Serve(Box<serve::Args>),
-    /// Measure how fast a model reads and generates
+    /// Measure prefill and decode speed
     Bench(Box<bench::Args>),
     /// Write a model's logits for a list of token ids
     Logits(Box<logits::Args>),
@@ -83,11 +83,11 @@ enum Command {
     Inspect(inspect::Args),
     /// Convert a safetensors checkpoint to GGUF
     Convert(convert::Args),
-    /// Rewrite a model in smaller weight types
+    /// Quantise a model
     Quantize(Box<quantize::Args>),
-    /// Measure which weights a text uses most, to guide `quantize`
+    /// Compute an importance matrix for `quantize` from a calibration text
     Imatrix(Box<imatrix::Args>),
-    /// Measure how well a model predicts a text, and how far it is from another
+    /// Measure perplexity, KL divergence from a base model, or multiple-choice accuracy
     Perplexity(Box<perplexity::Args>),
     /// Show the tokens of a text
     Tokenize(tokenize::Args),
@@ -102,15 +102,15 @@ enum Command {
 }
 
 impl Command {
-    /// Deals with what any command's line may hold besides its own flags.
-    fn review(&self, matches: &ArgMatches) -> Result<Fallbacks> {
+    /// Starts the log, and reports the flags that are ignored, refused or replaced by a fallback.
+    fn prepare(&self, matches: &ArgMatches) -> Result<Fallbacks> {
         match self {
             Self::Run(args) => args.log.start(log::Mode::Blocking)?,
             Self::Serve(args) => args.http.log.start(log::Mode::Queued)?,
             _ => log::start_default()?,
         }
         let Some((name, matches)) = matches.subcommand() else { return Ok(Fallbacks::default()) };
-        foreign::review(name, matches)?;
+        unsupported::check(name, matches)?;
         let is_strict = matches!(matches.try_get_one("strict"), Ok(Some(true)));
         let mut fallbacks = Fallbacks::new(is_strict);
         cache_type::fallbacks(matches).into_iter().try_for_each(|what| fallbacks.report(what))?;
@@ -147,19 +147,19 @@ impl Command {
 pub struct Usage(pub String);
 
 fn definition() -> clap::Command {
-    presets::attach(foreign::attach(examples::attach(flags::show_one_dash_forms(Command::command()))))
+    presets::attach(unsupported::attach(examples::attach(flags::show_one_dash_forms(Command::command()))))
 }
 
 pub fn main() -> ExitCode {
-    output::survive_size_limit();
+    output::ignore_sigxfsz();
     let definition = definition();
     let words = presets::expand(flags::normalise(&definition, std::env::args_os()));
     let mut definition =
-        flags::without_outranked_variables(flags::without_empty_variables(definition), &words);
+        flags::without_overridden_variables(flags::without_empty_variables(definition), &words);
     let matches = definition.try_get_matches_from_mut(&words);
     let matches = matches.unwrap_or_else(|error| tips::improve(error, &definition, &words).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let result = command.review(&matches).and_then(|fallbacks| command.run(fallbacks));
+    let result = command.prepare(&matches).and_then(|fallbacks| command.run(fallbacks));
     log::flush();
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -128,7 +128,7 @@ fn advise(model: &HubModel, error: SourceError) -> anyhow::Error {
     use guanaco_hub::Error::{Denied, NotCached, NotFound};
     let is_unknown = matches!(error, SourceError::Hub(NotFound { .. } | Denied { .. } | NotCached { .. }));
     let repos = is_unknown.then(|| guanaco_hub::inventory(&model.settings).ok()).flatten();
-    match repos.and_then(|repos| cache::near_miss(model, &repos)) {
+    match repos.and_then(|repos| cache::suggest_repo(model, &repos)) {
         Some(question) => anyhow!("{error}; {question}"),
         None => error.into(),
     }

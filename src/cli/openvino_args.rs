@@ -11,11 +11,11 @@ use tracing::warn;
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None)]
 pub struct OpenVinoArgs {
-    /// OpenVINO: keep each sequence's state in the runtime, as a discrete card does anyway
+    /// OpenVINO: keep each sequence's state in the runtime, as is the default on a discrete GPU
     /// [env: GGML_OPENVINO_STATEFUL_EXECUTION=1]
     #[arg(long)]
     stateful: bool,
-    /// OpenVINO: round weights of over 4 bits to q4_asym64 or q4_sym128, or with _all after it every quantised
+    /// OpenVINO: requantise weights of over 4 bits to q4_asym64 or q4_sym128; with the suffix _all, every quantised
     /// weight [env: GGML_OPENVINO_REQUANT_KQUANT]
     #[arg(long, value_name = "FORM")]
     requant: Option<Requant>,
@@ -37,14 +37,14 @@ impl OpenVinoArgs {
         choices.adopt();
     }
 
-    /// Those that were given, if none of `devices` heeds them.
-    pub fn unheeded(&self, devices: &Devices) -> impl Iterator<Item = &'static str> {
-        let is_heeded = devices.all().iter().any(|device| device.name().starts_with(PREFIX));
+    /// The flags that were given, if none of `devices` is OpenVINO's.
+    pub fn ignored_flags(&self, devices: &Devices) -> impl Iterator<Item = &'static str> {
+        let has_openvino = devices.all().iter().any(|device| device.name().starts_with(PREFIX));
         let flags = [
             ("stateful", self.stateful),
             ("requant", self.requant.is_some()),
             ("no-moe-fusion", self.no_moe_fusion),
         ];
-        flags.into_iter().filter(move |&(_, is_given)| is_given && !is_heeded).map(|(name, _)| name)
+        flags.into_iter().filter(move |&(_, is_given)| is_given && !has_openvino).map(|(name, _)| name)
     }
 }

@@ -1,4 +1,4 @@
-//! Keeps a command's inputs, and any earlier output, whole.
+//! Writes outputs atomically, and never over an input.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter};
@@ -10,7 +10,7 @@ use guanaco_gguf::Contents;
 use super::Usage;
 
 /// Refuses an output that is one of the inputs, a part of a split one, or a file of a checkpoint.
-pub fn spare_inputs<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<(), Usage> {
+pub fn check_not_input<'a>(output: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<(), Usage> {
     let Ok(target) = output.canonicalize() else { return Ok(()) };
     let is_target = |file: PathBuf| file.canonicalize().is_ok_and(|file| file == target);
     if inputs.into_iter().flat_map(files_of).any(is_target) {
@@ -35,12 +35,12 @@ fn files_of(input: &Path) -> Vec<PathBuf> {
 }
 
 /// Makes a limit on the size of files an ordinary write error, like a full disk, where it would end the process.
-pub fn survive_size_limit() {
+pub fn ignore_sigxfsz() {
     #[cfg(unix)]
     let _ = signal_hook::flag::register(signal_hook::consts::SIGXFSZ, std::sync::Arc::new(false.into()));
 }
 
-/// A file that takes its name only once it is whole.
+/// A file that is renamed into place only once it is complete.
 pub struct Output {
     pub writer: BufWriter<File>,
     /// `None` for a pipe or a device, which is written as it stands.

@@ -1,4 +1,4 @@
-//! The flags that replace what a model's file says.
+//! The flags that override a model's metadata.
 
 use std::path::Path;
 
@@ -15,38 +15,38 @@ const KEY_FLAG: &str = "--override-kv";
 #[derive(clap::Args)]
 #[command(about = None, next_help_heading = "Overrides")]
 pub struct OverrideArgs {
-    /// Replace a key of the model's; TYPE is int, float, bool or str
+    /// Override a metadata key; TYPE is int, float, bool or str
     #[arg(long, value_name = "KEY=TYPE:VALUE", value_delimiter = ',', value_parser = key_and_value)]
     override_kv: Vec<(String, Value)>,
-    /// How positions are stretched
+    /// RoPE scaling method
     #[arg(long, env = "LLAMA_ARG_ROPE_SCALING_TYPE", value_name = "KIND")]
     #[arg(value_parser = ["none", "linear", "yarn"])]
     rope_scaling: Option<String>,
-    /// By how much
+    /// RoPE context scaling factor
     #[arg(long, env = "LLAMA_ARG_ROPE_SCALE", value_name = "X")]
     rope_scale: Option<f32>,
     /// The inverse of --rope-scale
     #[arg(long, env = "LLAMA_ARG_ROPE_FREQ_SCALE", value_name = "X")]
     rope_freq_scale: Option<f32>,
-    /// The base of the rotary frequencies
+    /// RoPE base frequency
     #[arg(long, env = "LLAMA_ARG_ROPE_FREQ_BASE", value_name = "X")]
     rope_freq_base: Option<f32>,
-    /// YaRN: the context before stretching
+    /// YaRN: the model's original context size
     #[arg(long, env = "LLAMA_ARG_YARN_ORIG_CTX", value_name = "N")]
     yarn_orig_ctx: Option<u32>,
-    /// YaRN: the mix of extrapolation; only 1 can be run
+    /// YaRN: extrapolation mix factor; only 1 is supported
     #[arg(long, env = "LLAMA_ARG_YARN_EXT_FACTOR", value_name = "X")]
     yarn_ext_factor: Option<f32>,
-    /// YaRN: a factor on the magnitude of attention
+    /// YaRN: attention magnitude factor
     #[arg(long, env = "LLAMA_ARG_YARN_ATTN_FACTOR", value_name = "X")]
     yarn_attn_factor: Option<f32>,
-    /// YaRN: the fewest turns that are not fully stretched
+    /// YaRN: dimensions with fewer rotations over the original context are fully interpolated
     #[arg(long, env = "LLAMA_ARG_YARN_BETA_SLOW", value_name = "X")]
     yarn_beta_slow: Option<f32>,
-    /// YaRN: the most turns that are stretched at all
+    /// YaRN: dimensions with more rotations over the original context are not interpolated
     #[arg(long, env = "LLAMA_ARG_YARN_BETA_FAST", value_name = "X")]
     yarn_beta_fast: Option<f32>,
-    /// Whether the flags serve a folder, where one that a model ignores may be meant for another.
+    /// Set for `--models-dir`, where a flag that one model ignores may be meant for another.
     #[arg(skip)]
     pub are_shared: bool,
 }
@@ -59,7 +59,7 @@ struct Override {
 }
 
 impl Override {
-    /// Launchers spell out the defaults, which ask nothing of a model without that kind of rope.
+    /// Launchers pass default values explicitly, which is harmless for a model without that RoPE scaling.
     fn is_default(&self) -> bool {
         let is = |number: f32| self.value == Value::from(number);
         match self.flag {
@@ -71,7 +71,7 @@ impl Override {
         }
     }
 
-    fn may_suit_others_than(&self, architecture: &str) -> bool {
+    fn may_be_for_another_model(&self, architecture: &str) -> bool {
         let prefix = self.key.split('.').next().unwrap_or_default();
         self.flag != KEY_FLAG || ![architecture, "tokenizer", "general"].contains(&prefix)
     }
@@ -94,10 +94,10 @@ impl OverrideArgs {
         }
         for given in ignored(&contents, &overrides)? {
             let architecture = contents.metadata.required("general.architecture")?;
-            if !(self.are_shared && given.may_suit_others_than(architecture)) {
+            if !(self.are_shared && given.may_be_for_another_model(architecture)) {
                 return Err(refusal(given, architecture));
             }
-            warn!("{}", &no_effect(given, architecture));
+            warn!("{}", no_effect(given, architecture));
         }
         Ok((OpenModel::build(&contents)?, contents))
     }
@@ -128,7 +128,7 @@ impl OverrideArgs {
 }
 
 /// For a command that writes its overrides to a file. A key that looks like a setting must be one that the
-/// model reads; any other is the user's own note.
+/// model reads; any other is the user's own metadata.
 pub fn check_written(contents: &Contents, pairs: &[(String, Value)]) -> Result<()> {
     // Any GGUF file can be quantised, but only the keys of a model that runs can be judged.
     let Some(Ok(model)) = (!pairs.is_empty()).then(|| guanaco_models::build(contents)) else { return Ok(()) };
@@ -168,7 +168,7 @@ fn refusal(given: &Override, architecture: &str) -> anyhow::Error {
     let remedy = match given.flag {
         KEY_FLAG => "`guanaco inspect` lists its keys",
         flag if flag.starts_with("--yarn") => {
-            "leave the flag out, or add --rope-scaling yarn if the model has a rope"
+            "leave the flag out, or add --rope-scaling yarn if the model uses RoPE"
         }
         _ => "leave the flag out",
     };

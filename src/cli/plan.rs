@@ -69,7 +69,11 @@ fn tabulate(report: &Report, out: &mut impl Write) -> io::Result<()> {
             [Some(share.weights), Some(share.scratch), Some(share.state), Some(share.bytes()), share.free];
         row(&share.device, sizes.map(|bytes| bytes.map_or("?".into(), |bytes| Size(bytes).to_string())))?;
     }
-    writeln!(out, "\nState is for one sequence of {} tokens, and is taken as it fills.", report.tokens)?;
+    writeln!(
+        out,
+        "\nState is the KV cache and recurrent state for one sequence of {} tokens, allocated as it fills.",
+        report.tokens
+    )?;
     report.fallbacks.iter().try_for_each(|fallback| writeln!(out, "fallback: {fallback}"))
 }
 

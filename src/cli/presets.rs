@@ -1,4 +1,4 @@
-//! The flags of llama.cpp's that stand for other flags, or for another command.
+//! The llama.cpp flags that stand for other flags, or for another command.
 
 use std::ffi::OsString;
 
@@ -58,7 +58,7 @@ fn has_presets(command: &str) -> bool {
     matches!(command, "run" | "serve")
 }
 
-/// Declares them, so that they are completed, and suggested for a slip of the keys.
+/// Declares them, so that they are completed, and suggested for a typo.
 pub fn attach(program: Command) -> Command {
     let names = PRESETS.iter().map(|preset| preset.name).chain(COMMANDS.map(|(name, _)| name));
     let args = names.map(|name| Arg::new(name).long(name).action(ArgAction::SetTrue).hide(true));

@@ -19,20 +19,20 @@ pub struct ReasoningArgs {
     /// Where reasoning goes: deepseek (apart), none (in the content) or deepseek-legacy (both)
     #[arg(long, env = "LLAMA_ARG_THINK", value_name = "FORMAT", default_value = "auto")]
     reasoning_format: ReasoningFormat,
-    /// The most tokens of reasoning; -1 is no limit
+    /// Maximum number of reasoning tokens; -1 is no limit
     #[arg(long, env = "LLAMA_ARG_THINK_BUDGET", value_name = "N", default_value_t = -1)]
     #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
     reasoning_budget: i64,
-    /// What ends reasoning that reaches that limit, such as "Time to answer."
+    /// Text to append when the reasoning budget runs out, such as "Time to answer."
     #[arg(long, env = "LLAMA_ARG_THINK_BUDGET_MESSAGE", value_name = "TEXT")]
     reasoning_budget_message: Option<String>,
-    /// For templates that take one, such as low or high
+    /// Reasoning effort, such as low or high, for templates that take one
     #[arg(long, env = "LLAMA_ARG_REASONING_EFFORT", value_name = "LEVEL")]
     reasoning_effort: Option<String>,
-    /// Show the model its reasoning of earlier turns, if the template can [env: LLAMA_ARG_REASONING_PRESERVE]
+    /// Keep earlier turns' reasoning in the prompt, if the template can [env: LLAMA_ARG_REASONING_PRESERVE]
     #[arg(long, overrides_with = "no_reasoning_preserve")]
     reasoning_preserve: bool,
-    /// Hide it, if the template can [default: the template's choice]
+    /// Drop it, if the template can [default: the template's choice]
     #[arg(long)]
     no_reasoning_preserve: bool,
 }

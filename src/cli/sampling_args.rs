@@ -29,16 +29,16 @@ pub struct SamplingArgs {
     /// How many of the latest tokens the penalties look at; -1 is all [default: the model's, or 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..))]
     repeat_last_n: Option<i64>,
-    /// Above 1, discourages those tokens [default: the model's, or 1]
+    /// Above 1, penalises repeated tokens [default: the model's, or 1]
     #[arg(long, env = "LLAMA_ARG_REPEAT_PENALTY", value_name = "X")]
     repeat_penalty: Option<f32>,
-    /// Taken from the logit of each of those tokens
+    /// Subtracted from the logit of each repeated token
     #[arg(long, env = "LLAMA_ARG_PRESENCE_PENALTY", value_name = "X", default_value_t = 0.0)]
     presence_penalty: f32,
-    /// Taken from it once for each time that the token occurs
+    /// Subtracted from a token's logit once for each time that it occurs
     #[arg(long, env = "LLAMA_ARG_FREQUENCY_PENALTY", value_name = "X", default_value_t = 0.0)]
     frequency_penalty: f32,
-    /// Keep this much probability, from the tokens of most typical surprise [default: 1]
+    /// Keep this much probability, from the locally typical tokens (typical-p) [default: 1]
     #[arg(long, alias = "typical-p", value_name = "P")]
     typical: Option<f32>,
     /// Keep logits within this many standard deviations of the best [default: off]
@@ -47,43 +47,43 @@ pub struct SamplingArgs {
     /// The chance of removing the likeliest tokens (XTC) [default: the model's, or 0]
     #[arg(long, value_name = "P")]
     xtc_probability: Option<f32>,
-    /// How likely a token must be for that [default: the model's, or 0.1]
+    /// XTC: the probability above which a token may be removed [default: the model's, or 0.1]
     #[arg(long, value_name = "P")]
     xtc_threshold: Option<f32>,
     /// Above 0, discourages extending a repeated sequence (DRY) [default: 0]
     #[arg(long, value_name = "X")]
     dry_multiplier: Option<f32>,
-    /// How fast that grows with the length of the repeat [default: 1.75]
+    /// DRY: base of the penalty's exponential growth with the repeat's length [default: 1.75]
     #[arg(long, value_name = "X")]
     dry_base: Option<f32>,
-    /// The length of repeat at which it starts [default: 2]
+    /// DRY: the repeat length at which the penalty starts [default: 2]
     #[arg(long, value_name = "N")]
     dry_allowed_length: Option<usize>,
-    /// How many of the latest tokens it looks at; -1 is all [default: 64]
+    /// DRY: how many of the latest tokens to scan; -1 is all [default: 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(i64).range(-1..))]
     dry_penalty_last_n: Option<i64>,
-    /// Text that no repeat reaches across, or none; may be repeated [default: a line end, :, " and *]
+    /// DRY: a sequence breaker, or none; may be repeated [default: a line end, :, " and *]
     #[arg(long, value_name = "TEXT")]
     dry_sequence_breaker: Vec<String>,
-    /// How far the temperature moves with the model's doubt [default: 0]
+    /// Dynamic temperature: how far it moves with the entropy [default: 0]
     #[arg(long, value_name = "T")]
     dynatemp_range: Option<f32>,
-    /// The power that the doubt is raised to [default: 1]
+    /// Dynamic temperature: the exponent of the normalised entropy [default: 1]
     #[arg(long, value_name = "X")]
     dynatemp_exp: Option<f32>,
     /// 1 or 2 uses that version of Mirostat instead of the other samplers [default: the model's, or 0]
     #[arg(long, value_name = "N")]
     mirostat: Option<u8>,
-    /// The surprise that it aims for, in bits [default: the model's, or 5]
+    /// Mirostat: target entropy (tau), in bits [default: the model's, or 5]
     #[arg(long, value_name = "X")]
     mirostat_ent: Option<f32>,
-    /// How fast it adapts [default: the model's, or 0.1]
+    /// Mirostat: learning rate (eta) [default: the model's, or 0.1]
     #[arg(long, value_name = "X")]
     mirostat_lr: Option<f32>,
     /// From 0 to 1, favour tokens of about this probability (adaptive-p) [default: -1, off]
     #[arg(long, value_name = "P")]
     adaptive_target: Option<f32>,
-    /// How slowly it forgets the tokens drawn, up to 0.99 [default: 0.9]
+    /// Adaptive-p: decay of the moving average, up to 0.99 [default: 0.9]
     #[arg(long, value_name = "X")]
     adaptive_decay: Option<f32>,
     /// The samplers to run, in order; there is also infill
@@ -97,7 +97,7 @@ pub struct SamplingArgs {
     /// Change a token's logit, as in 15043+1.5 or 15043-inf; may be repeated
     #[arg(short, long, value_name = "ID+BIAS", value_parser = logit_bias)]
     logit_bias: Vec<(u32, f32)>,
-    /// Never let the model end the reply
+    /// Never sample an end-of-generation token
     #[arg(long)]
     pub ignore_eos: bool,
     /// Makes sampling repeatable; -1 differs from run to run

@@ -20,13 +20,13 @@ use super::toggle::toggle;
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Source {
     None,
-    /// What followed the latest tokens when they came before
+    /// N-gram lookup in the context
     #[value(aliases = ["ngram-simple", "ngram-map-k", "ngram-map-k4v", "ngram-mod", "ngram-cache"])]
     Ngram,
     /// The draft model
     #[value(alias = "draft-simple")]
     Draft,
-    // These draft from the model's hidden states, and cannot be run.
+    // These draft from the model's hidden states, and are not supported.
     #[value(hide = true, alias = "mtp")]
     DraftMtp,
     #[value(hide = true, alias = "eagle3")]
@@ -41,11 +41,11 @@ enum Source {
     DraftLilicorr,
 }
 
-/// Drafts make replies faster, and never change them. So a drafter that cannot be had is only a fallback.
+/// Drafts make replies faster, and never change them. So a drafter that is unavailable is only a fallback.
 #[derive(Clone, clap::Args)]
 #[command(about = None, next_help_heading = "Speculative decoding")]
 pub struct SpeculationArgs {
-    /// Where drafts come from, with commas between [default: none, or with a draft model both]
+    /// Comma-separated sources of draft tokens [default: none, or with a draft model both]
     #[arg(
         long,
         env = "LLAMA_ARG_SPEC_TYPE",
@@ -61,13 +61,13 @@ pub struct SpeculationArgs {
     #[arg(long, aliases = ["hfd", "hfrd", "hf-repo-draft"], env = "LLAMA_ARG_SPEC_DRAFT_HF_REPO")]
     #[arg(value_name = "REPO[:QUANT]")]
     spec_draft_hf: Option<String>,
-    /// The most tokens in a draft [default: 3 from a model, 15 from n-grams]
+    /// Maximum number of draft tokens [default: 3 from a model, 15 from n-grams]
     #[arg(long, env = "LLAMA_ARG_SPEC_DRAFT_N_MAX", value_name = "N")]
     #[arg(overrides_with = "draft_max", conflicts_with = "draft_max")]
     spec_draft_n_max: Option<usize>,
     #[arg(long, aliases = ["draft-n", "draft"], env = "LLAMA_ARG_DRAFT_MAX", hide = true)]
     draft_max: Option<usize>,
-    /// Test every guess, even while that makes replies slower
+    /// Always draft, even when the acceptance rate is too low to save time
     #[arg(long)]
     spec_draft_always: bool,
     /// Devices for the draft model [default: the model's]
@@ -77,18 +77,18 @@ pub struct SpeculationArgs {
     #[arg(long, aliases = ["ngld", "gpu-layers-draft", "n-gpu-layers-draft"], value_name = "N")]
     #[arg(env = "LLAMA_ARG_N_GPU_LAYERS_DRAFT")]
     spec_draft_ngl: Option<String>,
-    /// Its -cmoe [env: LLAMA_ARG_SPEC_DRAFT_CPU_MOE]
+    /// The draft model's -cmoe [env: LLAMA_ARG_SPEC_DRAFT_CPU_MOE]
     #[arg(long, aliases = ["cmoed", "cpu-moe-draft"])]
     spec_draft_cpu_moe: bool,
-    /// Its -ncmoe
+    /// The draft model's -ncmoe
     #[arg(long, aliases = ["ncmoed", "spec-draft-ncmoe", "n-cpu-moe-draft"], value_name = "N")]
     #[arg(env = "LLAMA_ARG_SPEC_DRAFT_N_CPU_MOE")]
     spec_draft_n_cpu_moe: Option<usize>,
-    /// Its -ctk [default: the model's]
+    /// The draft model's -ctk [default: the model's]
     #[arg(long, aliases = ["ctkd", "cache-type-k-draft"], env = "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_K")]
     #[arg(value_name = "TYPE", value_parser = CacheChoice::parse)]
     spec_draft_type_k: Option<CacheChoice>,
-    /// Its -ctv [default: the model's]
+    /// The draft model's -ctv [default: the model's]
     #[arg(long, aliases = ["ctvd", "cache-type-v-draft"], env = "LLAMA_ARG_SPEC_DRAFT_CACHE_TYPE_V")]
     #[arg(value_name = "TYPE", value_parser = CacheChoice::parse)]
     spec_draft_type_v: Option<CacheChoice>,
@@ -107,14 +107,14 @@ impl SpeculationArgs {
         let uses = |source| self.spec_type.contains(&source);
         let names_model = self.spec_draft_model.is_some() || self.spec_draft_hf.is_some();
         let mut ngrams = uses(Source::Ngram) || (self.spec_type.is_empty() && names_model);
-        let mut do_without = |problem: String, fallbacks: &mut Fallbacks| {
+        let mut fall_back_to_ngrams = |problem: String, fallbacks: &mut Fallbacks| {
             ngrams = true;
             fallbacks.report(format!("{problem}; drafts come from n-grams, and replies are the same"))
         };
         let unavailable = self.spec_type.iter().filter_map(Source::to_possible_value);
         let unavailable = Vec::from_iter(unavailable.filter(|source| source.is_hide_set()));
         for source in &unavailable {
-            do_without(format!("--spec-type {} cannot be run", source.get_name()), fallbacks)?;
+            fall_back_to_ngrams(format!("--spec-type {} cannot be run", source.get_name()), fallbacks)?;
         }
         // A model that is named beside such a type is that type's drafter.
         let is_off = self.spec_type == [Source::None] || !unavailable.is_empty();
@@ -123,7 +123,7 @@ impl SpeculationArgs {
             let draft_settings = self.draft_settings(settings, fallbacks)?;
             match self.load(model, engine, devices, &draft_settings) {
                 Ok(loaded) => drafter = Some(loaded),
-                Err(error) => do_without(describe(&error), fallbacks)?,
+                Err(error) => fall_back_to_ngrams(describe(&error), fallbacks)?,
             }
         }
         self.report_unused(drafter.is_some(), ngrams)?;
@@ -182,7 +182,7 @@ impl SpeculationArgs {
         };
         let layers = Flags::new(&devices).read("spec-draft-ngl", &self.spec_draft_ngl, layers)?;
         let cpu_experts = self.all_experts_on_cpu()?.then_some(usize::MAX).or(self.spec_draft_n_cpu_moe);
-        // The model's margin is the room that the draft model has.
+        // The draft model has to fit in the memory that --fit-target left free.
         devices.wishes = Wishes {
             layers: layers.unwrap_or_default(),
             cpu_experts: cpu_experts.filter(|_| !devices.is_cpu_alone()).unwrap_or(0),

@@ -3,18 +3,19 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-/// Comparing takes the product of two lengths, and no real name is this long.
-const LONGEST_NAME: usize = 512;
+/// Edit distance takes quadratic time, and no real name is this long.
+const MAX_NAME_BYTES: usize = 512;
 
-/// The known name that is a few slips away, or else the only one that begins with `given`.
+/// The known name that is a few edits away, or else the only one that begins with `given`.
 pub fn closest<'a>(given: &str, known: &'a [String]) -> Option<&'a str> {
-    if given.is_empty() || given.len() > LONGEST_NAME {
+    if given.is_empty() || given.len() > MAX_NAME_BYTES {
         return None;
     }
     let given = given.to_lowercase();
-    let slips = |name: &String| strsim::damerau_levenshtein(&given, &name.to_lowercase());
+    let distance = |name: &String| strsim::damerau_levenshtein(&given, &name.to_lowercase());
     let allowed = (given.chars().count() / 4).clamp(1, 3);
-    let near = known.iter().filter(|name| slips(name) <= allowed).min_by_key(|&name| (slips(name), name));
+    let near =
+        known.iter().filter(|name| distance(name) <= allowed).min_by_key(|&name| (distance(name), name));
     let mut longer = known.iter().filter(|name| name.to_lowercase().starts_with(&given));
     near.or(longer.next().filter(|_| longer.next().is_none())).map(String::as_str)
 }

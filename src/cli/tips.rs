@@ -1,4 +1,4 @@
-//! What to say about a word on the command line that no flag takes.
+//! Better suggestions for an unknown argument.
 
 use std::ffi::OsString;
 use std::path::Path;

@@ -20,7 +20,7 @@ pub struct Args {
     /// Do not add the BOS or EOS token that the model asks for
     #[arg(long)]
     no_bos: bool,
-    /// Treat the spelling of a control token as ordinary text
+    /// Treat special tokens in the text as ordinary text
     #[arg(long)]
     no_parse_special: bool,
     /// Also print the number of tokens, to stderr

@@ -1,4 +1,4 @@
-//! llama-bench's flags, and the combinations of settings that they spell.
+//! llama-bench's flags, and the combinations of settings that they expand to.
 
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -13,9 +13,9 @@ use crate::cli::model_args::HubArgs;
 use crate::cli::openvino_args::OpenVinoArgs;
 use crate::cli::toggle::when;
 
-const LONGEST_RANGE: usize = 4096;
+const MAX_RANGE_VALUES: usize = 4096;
 /// Keeps a mistyped count from asking for more memory than there is.
-const GREATEST_COUNT: usize = 1 << 24;
+const MAX_COUNT: usize = 1 << 24;
 
 #[derive(clap::Args)]
 #[command(after_help = "Settings take comma lists, and counts take ranges: 1-4, 0-1024+256, 64-512*2. \
@@ -31,46 +31,46 @@ pub struct Args {
     #[command(flatten)]
     pub hub: HubArgs,
 
-    /// Tokens of prompt to read; 0 skips the test
+    /// Prompt tokens to prefill; 0 skips the test
     #[arg(short = 'p', long, value_name = "N", value_delimiter = ',', default_value = "512")]
     n_prompt: Vec<Counts>,
-    /// Tokens to generate; 0 skips the test
+    /// Tokens to decode; 0 skips the test
     #[arg(short = 'n', long, value_name = "N", value_delimiter = ',', default_value = "128")]
     n_gen: Vec<Counts>,
-    /// A prompt followed by generation, timed together
+    /// Prefill followed by decode, timed together
     #[arg(long, alias = "pg", value_name = "PP,TG")]
     prompt_gen: Vec<Test>,
-    /// Tokens already in the cache when a test begins
+    /// Tokens already in the KV cache when a test begins
     #[arg(short = 'd', long, value_name = "N", value_delimiter = ',', default_value = "0")]
     n_depth: Vec<Counts>,
-    /// Sequences that take each test together; the speed is their total
+    /// Sequences to run in parallel; the speed is their total
     #[arg(long, aliases = ["npl", "np"], value_name = "N", value_delimiter = ',', default_value = "1")]
     #[arg(value_parser = sizes)]
     parallel: Vec<Counts>,
 
-    /// Devices to run on; those that share a model have slashes between
+    /// Devices to run on; separate those that share a model with slashes
     #[arg(long, alias = "dev", value_name = "NAME", value_delimiter = ',', default_value = "auto")]
     device: Vec<String>,
-    /// Layers on the devices; -1 is as many as fit
+    /// Layers to offload; -1 is as many as fit
     #[arg(long, alias = "ngl", value_name = "N", value_delimiter = ',', default_value = "-1")]
     #[arg(value_parser = layers)]
     n_gpu_layers: Vec<Layers>,
     /// Layers whose experts run on the CPU
     #[arg(long, alias = "ncmoe", value_name = "N", value_delimiter = ',', default_value = "0")]
     n_cpu_moe: Vec<Counts>,
-    /// Each device's part of the layers, such as 3/1
+    /// Each device's share of the layers, such as 3/1
     #[arg(long, alias = "ts", value_name = "PARTS", value_delimiter = ',')]
     tensor_split: Vec<String>,
-    /// Weights to send to a device; rules that apply together have semicolons between
+    /// Put matching tensors on a device; separate rules that apply together with semicolons
     #[arg(long, alias = "ot", value_name = "REGEX=DEVICE", value_delimiter = ',')]
     override_tensor: Vec<String>,
     /// layer, or none for one device only
     #[arg(long, alias = "sm", value_name = "MODE", value_delimiter = ',')]
     split_mode: Vec<String>,
-    /// Which device -sm none keeps
+    /// The device to use with -sm none
     #[arg(long, alias = "mg", value_name = "N", value_delimiter = ',')]
     main_gpu: Vec<String>,
-    /// What fitting leaves free on each device
+    /// Memory to leave free on each device
     #[arg(long, alias = "fitt", value_name = "MIB", value_delimiter = ',')]
     fit_target: Vec<String>,
     #[command(flatten)]
@@ -78,25 +78,25 @@ pub struct Args {
     /// Print the devices and exit
     #[arg(long)]
     pub list_devices: bool,
-    /// Threads to compute with; 0 chooses
+    /// Number of CPU threads; 0 is automatic
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "0")]
     threads: Vec<Counts>,
-    /// The most tokens in one step
+    /// Micro-batch size: the maximum number of tokens in one forward pass
     #[arg(long, alias = "ub", value_name = "N", value_delimiter = ',', default_value = "512")]
     #[arg(value_parser = sizes)]
     ubatch_size: Vec<Counts>,
-    /// A second limit on the tokens in one step
+    /// Batch size; a forward pass takes the smaller of this and -ub
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "2048", value_parser = sizes)]
     batch_size: Vec<Counts>,
-    /// How keys are cached: f32, f16, q8_0 or q4_0; f32 stands in for bf16, and q8_0 for q4_1, iq4_nl, q5_0 and q5_1
+    /// KV cache type for K: f32, f16, q8_0 or q4_0. bf16 falls back to f32, and q4_1, iq4_nl, q5_0 and q5_1 to q8_0
     #[arg(long, alias = "ctk", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_k: Vec<CacheChoice>,
-    /// How values are cached
+    /// KV cache type for V
     #[arg(long, alias = "ctv", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_v: Vec<CacheChoice>,
-    /// Fail rather than fall back to a slower way of running
+    /// Treat any fallback, such as an op that runs on the CPU, as an error
     #[arg(long)]
     pub strict: bool,
 
@@ -118,7 +118,7 @@ pub struct Args {
     /// Name each test on stderr as it begins
     #[arg(long, short_alias = 'v', alias = "verbose")]
     pub progress: bool,
-    /// After each test, show on stderr where its time went
+    /// After each test, print the time of each op to stderr
     #[arg(long)]
     pub profile: bool,
 
@@ -205,9 +205,9 @@ impl Args {
 
     pub fn tests(&self) -> Vec<Test> {
         let prompts = flat(&self.n_prompt).into_iter().map(|prompt| Test { prompt, generated: 0 });
-        let replies = flat(&self.n_gen).into_iter().map(|generated| Test { prompt: 0, generated });
+        let decodes = flat(&self.n_gen).into_iter().map(|generated| Test { prompt: 0, generated });
         prompts
-            .chain(replies)
+            .chain(decodes)
             .chain(self.prompt_gen.iter().copied())
             .filter(|test| test.tokens() > 0)
             .collect()
@@ -262,8 +262,8 @@ fn flat(lists: &[Counts]) -> Vec<usize> {
 }
 
 fn count(text: &str) -> Result<usize, String> {
-    let count = text.trim().parse().ok().filter(|&count| count <= GREATEST_COUNT);
-    count.ok_or_else(|| format!("'{text}' is not a whole number from 0 to {GREATEST_COUNT}"))
+    let count = text.trim().parse().ok().filter(|&count| count <= MAX_COUNT);
+    count.ok_or_else(|| format!("'{text}' is not a whole number from 0 to {MAX_COUNT}"))
 }
 
 /// `N`, `FIRST-LAST`, `FIRST-LAST+STEP` or `FIRST-LAST*FACTOR`.
@@ -288,9 +288,9 @@ impl FromStr for Counts {
             return Err("a range must rise".into());
         }
         let values = std::iter::successors(Some(first), |&value| Some(next(value)));
-        let values: Vec<_> = values.take_while(|&value| value <= last).take(LONGEST_RANGE + 1).collect();
-        if values.len() > LONGEST_RANGE {
-            return Err(format!("a range may have at most {LONGEST_RANGE} values"));
+        let values: Vec<_> = values.take_while(|&value| value <= last).take(MAX_RANGE_VALUES + 1).collect();
+        if values.len() > MAX_RANGE_VALUES {
+            return Err(format!("a range may have at most {MAX_RANGE_VALUES} values"));
         }
         Ok(Self(values))
     }

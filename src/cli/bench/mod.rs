@@ -1,4 +1,4 @@
-//! `guanaco bench`: the speed of reading and generating, measured as llama-bench measures it.
+//! `guanaco bench`: prefill and decode speed, measured as llama-bench measures it.
 
 mod args;
 mod profile;
@@ -21,7 +21,7 @@ use tracing::{info, warn};
 
 pub use args::Args;
 use args::{Setup, Test};
-use report::{Measurement, ModelFacts, Report};
+use report::{Measurement, ModelInfo, Report};
 use traffic::Rates;
 
 use super::Usage;
@@ -58,7 +58,7 @@ fn resolve_models(args: &Args) -> Result<Vec<PathBuf>> {
 
 fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()> {
     let (model, contents) = OpenModel::open(path)?;
-    let facts = describe(path, &model.architecture, contents);
+    let info = describe(path, &model.architecture, contents);
     let (tests, depths) = (args.tests(), args.depths());
     let longest = tests.iter().map(|test| test.tokens()).max().unwrap_or(0);
     let context = longest + depths.iter().max().unwrap_or(&0);
@@ -66,7 +66,7 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
         let devices = setup.device_args().open()?;
         let (engine, placement) = model.start(&devices, &settings(&setup, context, args.strict))?;
         let mut bench =
-            Bench { engine, random: Random::new(0), past: vec![], sequences: setup.sequences, steps: 0 };
+            Bench { engine, random: Random::new(0), prefix: vec![], sequences: setup.sequences, steps: 0 };
         for &flash_attention in args.flash_attention_modes() {
             for (&depth, &test) in depths.iter().flat_map(|depth| tests.iter().map(move |test| (depth, test)))
             {
@@ -74,7 +74,7 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                 if args.progress {
                     info!("{}: {}", path.display(), test.name(depth));
                 }
-                bench.fill(depth)?;
+                bench.prefill_to_depth(depth)?;
                 if !args.no_warmup {
                     bench.time(Test { generated: test.generated.min(1), ..test })?;
                 }
@@ -98,7 +98,7 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                     traffic,
                     threads: bench.engine.plan().threads(),
                     placement: &placement,
-                    model: &facts,
+                    model: &info,
                     setup: &setup,
                     flash_attention,
                     test,
@@ -129,13 +129,13 @@ fn settings(setup: &Setup, context: usize, strict: bool) -> EngineSettings {
     EngineSettings { plan, context: Some(context), cache, strict }
 }
 
-fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelFacts {
+fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelInfo {
     let mut values_by_type = HashMap::new();
     for tensor in &contents.tensors {
         *values_by_type.entry(tensor.ty().name()).or_insert(0) += tensor.values();
     }
     let commonest = values_by_type.iter().max_by_key(|&(name, values)| (values, name));
-    ModelFacts {
+    ModelInfo {
         path: path.display().to_string(),
         kind: format!("{architecture} {}", commonest.map_or("", |(name, _)| name)),
         bytes: contents.tensors.iter().map(|tensor| tensor.size()).sum(),
@@ -146,21 +146,21 @@ fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelFacts {
 struct Bench {
     engine: Engine,
     random: Random,
-    /// What every test starts from. Its state is the only entry in the prefix cache.
-    past: Vec<u32>,
+    /// The tokens that every test starts after. They are the only entry in the prefix cache.
+    prefix: Vec<u32>,
     sequences: usize,
-    /// Of all tests so far.
+    /// Forward passes in all tests so far.
     steps: usize,
 }
 
 impl Bench {
-    fn fill(&mut self, depth: usize) -> Result<()> {
-        if depth != self.past.len() {
+    fn prefill_to_depth(&mut self, depth: usize) -> Result<()> {
+        if depth != self.prefix.len() {
             self.engine.clear_cache();
-            self.past = self.random.tokens(depth, self.engine.vocab_size());
+            self.prefix = self.random.tokens(depth, self.engine.vocab_size());
             if depth > 0 {
                 self.engine
-                    .run(Request::new(self.past.clone(), Task::Prefill), |_| ControlFlow::Continue(()))?;
+                    .run(Request::new(self.prefix.clone(), Task::Prefill), |_| ControlFlow::Continue(()))?;
             }
         }
         Ok(())
@@ -168,28 +168,31 @@ impl Bench {
 
     /// Computes logits where a real request would: at the prompt's last token, and at each generated one.
     fn time(&mut self, test: Test) -> Result<Duration> {
-        let depth = self.past.len();
+        let depth = self.prefix.len();
         for _ in 0..self.sequences {
             let fresh = self.random.tokens(test.tokens(), self.engine.vocab_size());
             self.engine.submit(Request {
                 logits_from: Some(depth + test.prompt.saturating_sub(1)),
                 caching: Caching::ReadOnly,
-                ..Request::new([&self.past[..], &fresh].concat(), Task::Replay { from: depth + test.prompt })
+                ..Request::new(
+                    [&self.prefix[..], &fresh].concat(),
+                    Task::Replay { from: depth + test.prompt },
+                )
             })?;
         }
-        let (started, mut endings) = (Instant::now(), vec![]);
+        let (started, mut results) = (Instant::now(), vec![]);
         while !self.engine.is_idle() {
             self.steps += 1;
             self.engine.step(|_, event| {
-                if let Event::Ended(ending) = event {
-                    endings.push(ending);
+                if let Event::Ended(result) = event {
+                    results.push(result);
                 }
                 ControlFlow::Continue(())
             });
         }
         let elapsed = started.elapsed();
-        for ending in endings {
-            let began = ending?.cached_tokens;
+        for result in results {
+            let began = result?.cached_tokens;
             ensure!(began == depth, "a test began at depth {began}, not {depth}");
         }
         Ok(elapsed)

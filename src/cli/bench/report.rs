@@ -20,7 +20,7 @@ pub enum Format {
     Csv,
 }
 
-pub struct ModelFacts {
+pub struct ModelInfo {
     pub path: String,
     /// The architecture and the commonest weight type.
     pub kind: String,
@@ -29,7 +29,7 @@ pub struct ModelFacts {
 }
 
 pub struct Measurement<'a> {
-    pub model: &'a ModelFacts,
+    pub model: &'a ModelInfo,
     pub placement: &'a guanaco_placement::Report,
     pub setup: &'a Setup,
     pub flash_attention: i32,
@@ -141,7 +141,7 @@ impl Measurement<'_> {
     }
 }
 
-/// The deviation is that of a sample.
+/// The sample standard deviation.
 fn mean_and_deviation(values: &[f64]) -> (f64, f64) {
     let count = values.len() as f64;
     let mean = values.iter().sum::<f64>() / count;
@@ -188,7 +188,7 @@ pub struct Report {
     varied: Vec<&'static str>,
     out: Box<dyn Write>,
     has_rows: bool,
-    /// Those that the table names under it.
+    /// Listed under the table.
     devices: Vec<String>,
     /// The rows of a second table.
     traffic: Vec<String>,

@@ -1,4 +1,4 @@
-//! What a test asked of its accelerators.
+//! The dispatches, submissions and transfers that a test caused on its accelerators.
 
 use guanaco_graph::Traffic;
 
@@ -16,7 +16,7 @@ pub struct Rates {
 }
 
 impl Rates {
-    /// For each token, between two readings.
+    /// Per token, from the counters before and after a test.
     pub fn between(before: Traffic, after: Traffic, tokens: usize, steps: usize, layers: usize) -> Self {
         let per = |count: usize, field: fn(Traffic) -> u64| {
             (field(after) - field(before)) as f64 / count.max(1) as f64

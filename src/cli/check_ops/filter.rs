@@ -6,8 +6,8 @@ use regex_lite::RegexBuilder;
 
 use crate::cli::Usage;
 
-/// llama.cpp's names, each with our op and a text in the parameters of its cases.
-const SPELLINGS: &[(&str, &str, &str)] = &[
+/// ggml's op names, each with our op and a substring of its cases' parameters.
+const GGML_OPS: &[(&str, &str, &str)] = &[
     ("GET_ROWS", "Embed", ""),
     ("MUL_MAT", "MatMul", ""),
     ("MUL_MAT_ID", "ExpertMatMul", ""),
@@ -38,10 +38,10 @@ const SPELLINGS: &[(&str, &str, &str)] = &[
 pub fn apply(mut cases: Vec<Case>, ops: &[String], pattern: Option<&str>) -> Result<Vec<Case>> {
     let mut known: Vec<_> = guanaco_check::cases(Tier::Full, 0).iter().map(|case| case.op).collect();
     known.dedup();
-    let wanted = ops.iter().map(|op| Wanted::parse(op.trim(), &known)).collect::<Result<Vec<_>, _>>()?;
-    cases.retain(|case| wanted.is_empty() || wanted.iter().any(|wanted| wanted.accepts(case)));
+    let selectors = ops.iter().map(|op| Selector::parse(op.trim(), &known)).collect::<Result<Vec<_>, _>>()?;
+    cases.retain(|case| selectors.is_empty() || selectors.iter().any(|selector| selector.accepts(case)));
     if let Some(pattern) = pattern {
-        // A pattern that is not a valid expression is still a text.
+        // A pattern that is not a valid expression still matches as a substring.
         let (text, regex) =
             (pattern.to_lowercase(), RegexBuilder::new(pattern).case_insensitive(true).build());
         cases.retain(|Case { parameters, .. }| {
@@ -57,20 +57,20 @@ pub fn apply(mut cases: Vec<Case>, ops: &[String], pattern: Option<&str>) -> Res
     Ok(cases)
 }
 
-enum Wanted<'a> {
-    /// An op, and a text in the parameters.
+enum Selector<'a> {
+    /// An op, and a substring of the parameters.
     Op(&'a str, &'a str),
     Case(&'a str, &'a str),
 }
 
-impl<'a> Wanted<'a> {
+impl<'a> Selector<'a> {
     fn parse(text: &'a str, known: &[&'a str]) -> Result<Self, Usage> {
         let case = text.strip_suffix(')').and_then(|text| text.split_once('('));
         let name = case.map_or(text, |(name, _)| name);
         let is_named = |other: &str| other.replace('_', "").eq_ignore_ascii_case(&name.replace('_', ""));
         let own = known.iter().find(|op| is_named(op)).map(|&op| (op, ""));
-        let borrowed = || SPELLINGS.iter().find(|entry| is_named(entry.0)).map(|&(_, op, part)| (op, part));
-        let Some((op, part)) = own.or_else(borrowed) else {
+        let ggml = || GGML_OPS.iter().find(|entry| is_named(entry.0)).map(|&(_, op, part)| (op, part));
+        let Some((op, part)) = own.or_else(ggml) else {
             return Err(Usage(format!("there is no op named {name}; the ops are {}", known.join(", "))));
         };
         Ok(case.map_or(Self::Op(op, part), |(_, parameters)| Self::Case(op, parameters)))
@@ -89,9 +89,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_spelling_finds_cases_of_its_op() {
+    fn every_ggml_name_finds_cases_of_its_op() {
         let cases = guanaco_check::cases(Tier::Full, 0);
-        for &(name, op, _) in SPELLINGS.iter().chain(&[("TOP_K", "TopK", ""), ("ssm_scan", "SsmScan", "")]) {
+        for &(name, op, _) in GGML_OPS.iter().chain(&[("TOP_K", "TopK", ""), ("ssm_scan", "SsmScan", "")]) {
             let found = apply(cases.clone(), &[name.into()], None).unwrap();
             assert!(found.iter().all(|case| case.op == op), "{name}");
         }

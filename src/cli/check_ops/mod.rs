@@ -34,7 +34,7 @@ pub struct Args {
     /// How many cases `test` and `support` have
     #[arg(long, value_enum, default_value_t = Tier::Full)]
     tier: Tier,
-    /// Decides the numbers in each case, and the quick tier's sample
+    /// Seeds each case's inputs, and the choice of cases in the quick tier
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
     /// A case that takes longer fails, and ends its device's run
@@ -46,7 +46,7 @@ pub struct Args {
 enum Mode {
     /// Compare each case with `reference`
     Test,
-    /// Time ops of a model's size
+    /// Time ops at the sizes of real models
     Perf,
     /// Ask whether each case can run
     Support,
@@ -75,7 +75,7 @@ pub fn run(args: Args) -> Result<()> {
         (_, Tier::Full) => guanaco_check::cases(guanaco_check::Tier::Full, args.seed),
     };
     let cases = filter::apply(cases, &args.op, args.params.as_deref())?;
-    // No case's model is asked for again.
+    // Each case is compiled once, so caching it would only fill the disk.
     OpenVinoChoices { is_cached: false, ..OpenVinoChoices::DEFAULT }.adopt();
     let (devices, mut failures) = devices(&args.backend)?;
     let mut report = Report::new(args.output, args.mode == Mode::Perf)?;

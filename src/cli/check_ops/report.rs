@@ -31,11 +31,11 @@ impl Report {
 
     pub fn begin(&mut self, device: &dyn Backend) -> io::Result<()> {
         self.device = device.name().into();
-        self.remark(&device.description())
+        self.print_status(&device.description())
     }
 
     pub fn end(&self, counts: Counts) -> io::Result<()> {
-        self.remark(&counts.to_string())
+        self.print_status(&counts.to_string())
     }
 
     /// `success` is the word for a good outcome.
@@ -76,8 +76,8 @@ impl Report {
         }
     }
 
-    /// Kept out of a CSV file.
-    fn remark(&self, text: &str) -> io::Result<()> {
+    /// Goes to stderr when stdout is CSV.
+    fn print_status(&self, text: &str) -> io::Result<()> {
         let line = format!("{}: {text}", self.device);
         if self.format == Format::Console {
             return writeln!(io::stdout(), "{line}");

@@ -19,7 +19,7 @@ use super::Usage;
 use super::engine_args::EngineArgs;
 use super::interrupt::Interrupt;
 use super::model_args::ModelArgs;
-use super::output::{Output, spare_inputs};
+use super::output::{Output, check_not_input};
 use super::scoring::{ChunkArgs, PerplexityLine, chunk_length, load_scorer, read_chunks};
 
 #[derive(clap::Args)]
@@ -97,7 +97,7 @@ fn announce(chunks: &Chunks) {
 
 fn measure(args: &Args, mut setup: ModelSetup, saved: Option<&Path>) -> Result<()> {
     if let Some(path) = saved {
-        spare_inputs(path, [&*setup.path, args.text.required_file()?])?;
+        check_not_input(path, [&*setup.path, args.text.required_file()?])?;
     }
     let (mut scorer, tokenizer, chunks) = setup.load_with_text(&args.text)?;
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;

@@ -43,19 +43,19 @@ pub struct Args {
     /// Do not use it for tensors whose names contain this; may be repeated
     #[arg(long, value_name = "TEXT", requires = "imatrix")]
     exclude_weights: Vec<String>,
-    /// Give every matrix the same type
+    /// Quantise every matrix to the same type, with no mix
     #[arg(long)]
     pure: bool,
-    /// Accept tensors that are quantised already, although they lose more
+    /// Allow requantising tensors that are already quantised, which loses more quality
     #[arg(long)]
     allow_requantize: bool,
-    /// Keep the output matrix as it is
+    /// Keep the output tensor as it is
     #[arg(long)]
     leave_output_tensor: bool,
-    /// The type of the output matrix
+    /// The type of the output tensor
     #[arg(long, value_name = "TYPE", value_parser = writable_type)]
     output_tensor_type: Option<WeightType>,
-    /// The type of the embedding table
+    /// The type of the token embeddings
     #[arg(long, value_name = "TYPE", value_parser = writable_type)]
     token_embedding_type: Option<WeightType>,
     /// The type of the matrices whose names match a regular expression; may be repeated, and the first wins

@@ -11,8 +11,8 @@ use tracing::info;
 
 pub use self::args::{Args, key_and_value};
 use self::args::{Change, Target};
-pub use self::report::note_written;
-use super::output::spare_inputs;
+pub use self::report::log_written;
+use super::output::check_not_input;
 use super::progress::Reporter;
 
 pub fn run(args: Args) -> Result<()> {
@@ -34,9 +34,9 @@ pub fn run(args: Args) -> Result<()> {
 
     let inputs = [Some(&args.input), args.imatrix.as_ref(), args.tensor_type_file.as_ref()];
     for part in part_paths(&output, plan.parts().len()) {
-        spare_inputs(&part, inputs.into_iter().flatten().map(AsRef::as_ref))?;
+        check_not_input(&part, inputs.into_iter().flatten().map(AsRef::as_ref))?;
     }
     let deviations = convert::write(&plan, &output, &mut Reporter::default())?;
-    note_written(&plan, &output);
+    log_written(&plan, &output);
     Ok(report::show_deviations(&deviations)?)
 }

@@ -31,7 +31,7 @@ pub fn show_plan(plan: &Plan) -> io::Result<()> {
     out.flush()
 }
 
-pub fn note_written(plan: &Plan, output: &Path) {
+pub fn log_written(plan: &Plan, output: &Path) {
     let paths = part_paths(output, plan.parts().len());
     let others = if paths.len() > 1 { format!(" and {} more", paths.len() - 1) } else { String::new() };
     info!("wrote {}{others} ({} tensors, {})", paths[0].display(), plan.steps.len(), totals(plan));

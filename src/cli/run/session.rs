@@ -20,7 +20,7 @@ use super::printer::Printer;
 use crate::cli::Usage;
 use crate::cli::fallbacks::Fallbacks;
 use crate::cli::interrupt::Interrupt;
-use crate::cli::output::spare_inputs;
+use crate::cli::output::check_not_input;
 
 pub struct Session {
     runtime: Runtime,
@@ -78,7 +78,7 @@ impl Session {
         let history = chats.then(|| Vec::from_iter(system_prompt.map(Message::system)));
         let mut transcript = None;
         if let Some(output) = &args.output {
-            spare_inputs(output, args.inputs().chain([path.as_path()]))?;
+            check_not_input(output, args.inputs().chain([path.as_path()]))?;
             transcript =
                 Some(File::create(output).with_context(|| format!("cannot write {}", output.display()))?);
         }

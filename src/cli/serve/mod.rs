@@ -20,7 +20,6 @@ use loader::{LoadFailure, Loader};
 
 use super::fallbacks::Fallbacks;
 use super::model_args::Location;
-pub use super::toggle::truth;
 
 pub fn run(mut args: Args, fallbacks: Fallbacks) -> Result<()> {
     if args.list_devices {

@@ -71,17 +71,18 @@ fn main(path: &Path, repository: &str) -> Result<(), Error> {
     assert!(prompt_tokens > 4usize);
 
     // The callbacks borrow, and are neither `Send` nor `'static`.
-    let (mut streamed, not_send) = (String::new(), std::rc::Rc::new(()));
+    let (mut streamed, not_send) = (String::new(), std::rc::Rc::new(ControlFlow::Continue(())));
     model.chat_streaming(&messages, &options, |piece: Piece<'_>| {
         if let Piece::Text(text) | Piece::Reasoning(text) = piece {
             streamed += text;
         }
-        ControlFlow::Continue(*not_send)
+        *not_send
     })?;
     assert_eq!(streamed, "It is Paris.");
+    let not_send = std::rc::Rc::new(ControlFlow::Break(()));
     let cancelled = model.complete_streaming("Hi", &options, |text: &str| {
         streamed = text.into();
-        ControlFlow::Break(*not_send)
+        *not_send
     })?;
     assert_eq!((streamed.as_str(), cancelled.finish_reason), ("It is", FinishReason::Cancelled));
 

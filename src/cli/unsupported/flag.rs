@@ -1,10 +1,10 @@
-//! Reads an entry of the table, and finds out whether a launch line asks for it.
+//! Parses an entry of the table, and finds out whether a command line uses it.
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches};
 
 use crate::cli::Usage;
-use crate::cli::toggle::{toggle, truth, when};
+use crate::cli::toggle::{parse_bool, toggle, when};
 
 const PREFIX: &str = "LLAMA_ARG_";
 
@@ -24,7 +24,7 @@ pub struct Flag {
     opposite: Vec<&'static str>,
     values: usize,
     takes_when: bool,
-    usual_values: Vec<&'static str>,
+    default_values: Vec<&'static str>,
     variable: Option<&'static str>,
 }
 
@@ -36,7 +36,7 @@ impl Flag {
                 "|" => is_opposite = true,
                 "VALUE" => flag.values += 1,
                 "[WHEN]" => flag.takes_when = true,
-                _ if word.starts_with('=') => flag.usual_values.push(&word[1..]),
+                _ if word.starts_with('=') => flag.default_values.push(&word[1..]),
                 _ if word.starts_with(PREFIX) => flag.variable = Some(word),
                 _ if is_opposite => flag.opposite.push(word.trim_start_matches('-')),
                 _ => flag.names.push(word.trim_start_matches('-')),
@@ -46,9 +46,10 @@ impl Flag {
     }
 
     pub fn args(&self) -> Vec<Arg> {
-        let arg = spelt(&self.names);
+        let arg = hidden_arg(&self.names);
         if self.is_switch() {
-            let opposite = self.opposite.first().map(|_| spelt(&self.opposite).overrides_with(self.names[0]));
+            let opposite =
+                self.opposite.first().map(|_| hidden_arg(&self.opposite).overrides_with(self.names[0]));
             return [arg].into_iter().chain(opposite).map(|arg| arg.action(ArgAction::SetTrue)).collect();
         }
         let arg = arg.env(self.variable).allow_negative_numbers(true).action(ArgAction::Set);
@@ -60,11 +61,11 @@ impl Flag {
     }
 
     /// The flag or the variable, as the user would know it, if it asks for something that does not happen anyway.
-    pub fn asked_by(&self, matches: &ArgMatches) -> Result<Option<String>, Usage> {
+    pub fn requested_as(&self, matches: &ArgMatches) -> Result<Option<String>, Usage> {
         let id = self.names[0];
         let is_typed = matches.value_source(id) == Some(ValueSource::CommandLine);
         let is_asked = if !self.is_switch() {
-            matches.get_one::<String>(id).is_some_and(|value| !self.is_usual(value))
+            matches.get_one::<String>(id).is_some_and(|value| !self.is_default(value))
         } else if is_typed || self.opposite.first().is_some_and(|name| matches.get_flag(name)) {
             is_typed
         } else {
@@ -83,14 +84,14 @@ impl Flag {
         self.values == 0 && !self.takes_when
     }
 
-    fn is_usual(&self, value: &str) -> bool {
+    fn is_default(&self, value: &str) -> bool {
         let number = value.parse::<f64>().ok();
         let is_like = |usual: &&str| match *usual {
             "<0" => number.is_some_and(|number| number < 0.0),
-            "on" | "off" => truth(value) == truth(usual),
+            "on" | "off" => parse_bool(value) == parse_bool(usual),
             _ => usual.eq_ignore_ascii_case(value) || (number.is_some() && number == usual.parse().ok()),
         };
-        value.is_empty() || self.usual_values.iter().any(is_like)
+        value.is_empty() || self.default_values.iter().any(is_like)
     }
 
     /// A switch may be set through `LLAMA_ARG_NO_*` instead.
@@ -102,7 +103,7 @@ impl Flag {
     }
 }
 
-fn spelt(names: &[&'static str]) -> Arg {
+fn hidden_arg(names: &[&'static str]) -> Arg {
     let arg = Arg::new(names[0]).long(names[0]).hide(true);
     names[1..].iter().fold(arg, |arg, &name| match name.parse::<char>() {
         Ok(letter) => arg.short(letter),

@@ -1,9 +1,9 @@
 //! Each flag, with what becomes of it and why. [`Flag`](super::flag::Flag) describes the notation.
 
 #[derive(Clone, Copy)]
-pub enum Verdict {
+pub enum Handling {
     /// It asks for what happens anyway.
-    Usual,
+    Silent,
     /// It cannot change a reply. Holds why it has no effect.
     Note(&'static str),
     /// To ignore it would change what the command does. Holds what to do instead.
@@ -12,23 +12,23 @@ pub enum Verdict {
 
 pub struct Group {
     pub commands: &'static [&'static str],
-    pub verdict: Verdict,
+    pub handling: Handling,
     pub flags: &'static [&'static str],
 }
 
 type Words = &'static [&'static str];
 
 const fn note(commands: Words, why: &'static str, flags: Words) -> Group {
-    Group { commands, verdict: Verdict::Note(why), flags }
+    Group { commands, handling: Handling::Note(why), flags }
 }
 
 const fn refuse(commands: Words, remedy: &'static str, flags: Words) -> Group {
-    Group { commands, verdict: Verdict::Refuse(remedy), flags }
+    Group { commands, handling: Handling::Refuse(remedy), flags }
 }
 
 const ENGINE: Words = &["run", "serve", "perplexity", "imatrix", "logits", "plan"];
 const TEXT: Words = &["run", "serve", "perplexity"];
-const REPLIES: Words = &["run", "serve"];
+const GENERATING: Words = &["run", "serve"];
 const SERVE: Words = &["serve"];
 const RUN: Words = &["run"];
 /// There every flag takes a list of values, switches included.
@@ -37,8 +37,8 @@ const BENCH: Words = &["bench"];
 const PLACED: &str = "an op runs where its weights or its state are";
 const LOADING: &str = "weights are mapped, and repacked where memory allows";
 const THREADS: &str = "one pool of threads, sized by -t, does all the work";
-const PAGED: &str = "the cache is paged, and grows as it fills";
-const SHARED: &str = "all replies share each step and the prompt cache";
+const PAGED: &str = "the KV cache is paged, and grows as it fills";
+const SHARED: &str = "requests are always batched continuously, and share one prompt cache";
 const CORES: &str = "choose cores from outside, as with taskset";
 const ONE_LOG: &str = "the log has one format";
 const NO_MEDIA: &str = "models read text only";
@@ -63,7 +63,7 @@ pub const GROUPS: &[Group] = &[
         "--direct-io -dio | --no-direct-io -ndio LLAMA_ARG_DIO",
         "--no-repack -nr | --repack LLAMA_ARG_REPACK",
     ]),
-    note(TEXT, "a reply whose logits are not finite is always an error", &["--check-tensors"]),
+    note(TEXT, "non-finite logits are always an error", &["--check-tensors"]),
     note(ENGINE, THREADS, &[
         "--numa VALUE LLAMA_ARG_NUMA",
         "--threads-batch -tb VALUE =<0 =0",
@@ -101,14 +101,14 @@ pub const GROUPS: &[Group] = &[
     ]),
     note(SERVE, SHARED, &["--no-cache-idle-slots | --cache-idle-slots LLAMA_ARG_CACHE_IDLE_SLOTS"]),
     note(ENGINE, "nothing is dropped from a context", &["--keep VALUE =<0"]),
-    note(&["imatrix", "logits", "plan"], "no reply is made", &["--context-shift | --no-context-shift"]),
+    note(&["imatrix", "logits", "plan"], "this command generates no text", &["--context-shift | --no-context-shift"]),
     refuse(TEXT, "nothing is dropped to make room; leave it out, and raise -c for longer replies", &[
         "--context-shift | --no-context-shift LLAMA_ARG_CONTEXT_SHIFT",
     ]),
-    refuse(RUN, "stretch the context with --rope-scaling and --rope-scale", &[
+    refuse(RUN, "extend the context with --rope-scaling and --rope-scale", &[
         "--grp-attn-n -gan VALUE =1 LLAMA_ARG_GRP_ATTN_N",
     ]),
-    note(RUN, "attention is never grouped", &["--grp-attn-w -gaw VALUE LLAMA_ARG_GRP_ATTN_W"]),
+    note(RUN, "self-extend is not supported", &["--grp-attn-w -gaw VALUE LLAMA_ARG_GRP_ATTN_W"]),
     note(RUN, "one conversation is kept, in memory; `serve` has slots, and can save them", &[
         "--parallel -np VALUE =1 =<0 LLAMA_ARG_N_PARALLEL",
         "--cache-ram -cram VALUE LLAMA_ARG_CACHE_RAM",
@@ -148,7 +148,7 @@ pub const GROUPS: &[Group] = &[
         "--image-max-tokens VALUE LLAMA_ARG_IMAGE_MAX_TOKENS",
         "--media-path VALUE",
     ]),
-    note(REPLIES, NO_MEDIA, &[
+    note(GENERATING, NO_MEDIA, &[
         "--video-fps VALUE LLAMA_ARG_VIDEO_FPS",
         "--video-timestamp-interval VALUE LLAMA_ARG_VIDEO_TIMESTAMP_INTERVAL",
         "--video-ffmpeg-dir VALUE LLAMA_ARG_VIDEO_FFMPEG_DIR",
@@ -159,11 +159,11 @@ pub const GROUPS: &[Group] = &[
     ]),
     note(SERVE, "models write text only", &["--tts-lang VALUE", "--tts-voice VALUE"]),
 
-    // Replies
+    // Chat
     note(ENGINE, "templates are always Jinja; --chat-template takes the name of a built-in one", &[
         "--no-jinja | --jinja LLAMA_ARG_JINJA",
     ]),
-    refuse(REPLIES, "use --reasoning-format none, which leaves reasoning in the content", &[
+    refuse(GENERATING, "use --reasoning-format none, which leaves reasoning in the content", &[
         "--skip-chat-parsing | --no-skip-chat-parsing LLAMA_ARG_SKIP_CHAT_PARSING",
     ]),
     refuse(RUN, "describe the turns with --chat-template, or write them out in -p with -no-cnv", &[
@@ -172,18 +172,18 @@ pub const GROUPS: &[Group] = &[
         "--in-prefix-bos",
     ]),
 
-    // Drafts
-    note(REPLIES, "a draft's length follows from how often drafts are right, and what they cost", &[
+    // Speculative decoding
+    note(GENERATING, "draft length adapts to the acceptance rate and the cost of a step", &[
         "--spec-draft-n-min VALUE LLAMA_ARG_SPEC_DRAFT_N_MIN",
         "--draft-min --draft-n-min VALUE LLAMA_ARG_DRAFT_MIN",
         "--spec-draft-p-min --draft-p-min VALUE LLAMA_ARG_SPEC_DRAFT_P_MIN",
         "--spec-draft-p-split --draft-p-split VALUE LLAMA_ARG_SPEC_DRAFT_P_SPLIT",
     ]),
-    note(REPLIES, "drafts are chosen on the CPU, in one way", &[
+    note(GENERATING, "draft tokens are sampled on the CPU, with fixed settings", &[
         "--spec-draft-backend-sampling | --no-spec-draft-backend-sampling LLAMA_ARG_SPEC_DRAFT_BACKEND_SAMPLING",
         "--spec-draft-sampling VALUE LLAMA_ARG_SPEC_DRAFT_SAMPLING",
     ]),
-    note(REPLIES, "there is one n-gram drafter, which tunes itself", &[
+    note(GENERATING, "there is one n-gram drafter, which tunes itself", &[
         "--spec-ngram-mod-n-min VALUE",
         "--spec-ngram-mod-n-max VALUE",
         "--spec-ngram-mod-n-match VALUE",
@@ -202,7 +202,7 @@ pub const GROUPS: &[Group] = &[
         "--lookup-cache-static -lcs VALUE",
         "--lookup-cache-dynamic -lcd VALUE",
     ]),
-    note(REPLIES, "the draft model takes the model's -t and -ub", &[
+    note(GENERATING, "the draft model takes the model's -t and -ub", &[
         "--spec-draft-threads -td --threads-draft VALUE",
         "--spec-draft-threads-batch -tbd --threads-batch-draft VALUE",
         "--spec-draft-prio --prio-draft VALUE =0",
@@ -211,23 +211,23 @@ pub const GROUPS: &[Group] = &[
         "--spec-draft-poll-batch --poll-batch-draft VALUE",
         "--spec-draft-n-ubatch VALUE =0 LLAMA_ARG_SPEC_DRAFT_N_UBATCH",
     ]),
-    note(REPLIES, CORES, &[
+    note(GENERATING, CORES, &[
         "--spec-draft-cpu-mask -Cd --cpu-mask-draft VALUE",
         "--spec-draft-cpu-range -Crd --cpu-range-draft VALUE",
         "--spec-draft-cpu-strict --cpu-strict-draft VALUE =0",
         "--spec-draft-cpu-mask-batch -Cbd --cpu-mask-batch-draft VALUE",
         "--spec-draft-cpu-strict-batch --cpu-strict-batch-draft VALUE =0",
     ]),
-    note(REPLIES, "-devd, -ngld, -cmoed and -ncmoed place the draft model", &[
+    note(GENERATING, "-devd, -ngld, -cmoed and -ncmoed place the draft model", &[
         "--spec-draft-override-tensor -otd --override-tensor-draft VALUE",
     ]),
-    refuse(REPLIES, "it would accept wrong drafts; leave it out, and read the real rate from the timings", &[
+    refuse(GENERATING, "it would accept wrong drafts; leave it out, and read the real acceptance rate from the timings", &[
         "--spec-synth-len VALUE LLAMA_ARG_SPEC_SYNTH_LEN",
         "--spec-synth-rates VALUE LLAMA_ARG_SPEC_SYNTH_RATES",
     ]),
 
     // The server
-    note(ENGINE, "connections take no thread of their own", &["--threads-http VALUE =<0 LLAMA_ARG_THREADS_HTTP"]),
+    note(ENGINE, "all connections share one thread", &["--threads-http VALUE =<0 LLAMA_ARG_THREADS_HTTP"]),
     note(SERVE, "one server listens on a port", &["--reuse-port LLAMA_ARG_REUSE_PORT"]),
     refuse(SERVE, "put a proxy in front for TLS", &[
         "--ssl-key-file VALUE LLAMA_ARG_SSL_KEY_FILE",
@@ -264,7 +264,7 @@ pub const GROUPS: &[Group] = &[
     refuse(SERVE, "the models of --models-dir share the server's flags; start a server for each set of flags", &[
         "--models-preset VALUE LLAMA_ARG_MODELS_PRESET",
     ]),
-    refuse(SERVE, "a model of --models-dir loads when it is asked for; keep only those that may in the folder", &[
+    refuse(SERVE, "a model of --models-dir loads when it is asked for; keep only the models that may load in the folder", &[
         "--no-models-autoload | --models-autoload LLAMA_ARG_MODELS_AUTOLOAD",
     ]),
     note(SERVE, "--fit-target sets what stays free on each device", &[
@@ -281,12 +281,12 @@ pub const GROUPS: &[Group] = &[
         "--log-timestamps | --no-log-timestamps LLAMA_ARG_LOG_TIMESTAMPS",
     ]),
     note(TEXT, ONE_LOG, &["--log-jsonl | --no-log-jsonl LLAMA_ARG_LOG_JSONL"]),
-    note(REPLIES, "prompts are not kept; --verbose-prompt in `run` and /apply-template in `serve` show them", &[
+    note(GENERATING, "prompts are not kept; --verbose-prompt in `run` and /apply-template in `serve` show them", &[
         "--log-prompts-dir VALUE",
     ]),
     note(RUN, "the output has no colours", &["--color -co [WHEN] =off =auto"]),
     note(RUN, "tokens are counted after each reply", &["--print-token-count -ptc VALUE =<0 =0"]),
-    Group { commands: RUN, verdict: Verdict::Usual, flags: &["--simple-io"] },
+    Group { commands: RUN, handling: Handling::Silent, flags: &["--simple-io"] },
 
     // llama-bench
     note(BENCH, PLACED, &["--no-kv-offload -nkvo VALUE", "--no-op-offload -nopo VALUE", "--no-host VALUE"]),
