@@ -1,11 +1,11 @@
 //! Runs the cases that the journal does not know yet, and decides which results are worth keeping.
 
 use std::collections::HashMap;
-use std::fmt::Display;
-use std::io::{self, Write};
+use std::io;
 use std::time::{Duration, Instant};
 
 use guanaco_graph::DeviceError;
+use tracing::info;
 
 use super::Device;
 use super::journal::{Entry, Journal};
@@ -51,17 +51,16 @@ impl<'a> Trials<'a> {
         let result = if has_passed { "passed" } else { "found faults" };
         let unsaved = self.unsaved.as_ref().map(|error| format!("; its verdict cannot be kept: {error}"));
         let seconds = start.elapsed().as_secs_f64();
-        self.tell(format_args!("the self-check {result} in {seconds:.1} s{}", unsaved.unwrap_or_default()));
-    }
-
-    /// The library's users see this too, since it explains a slow first load.
-    fn tell(&self, line: impl Display) {
-        let _ = writeln!(io::stderr(), "{}: {line}", self.device.name);
+        info!(
+            "{}: the self-check {result} in {seconds:.1} s{}",
+            self.device.name,
+            unsaved.unwrap_or_default()
+        );
     }
 
     fn run(&mut self, set: usize, case: &Case, name: String) -> Result<(), DeviceError> {
         if self.start.is_none() {
-            self.tell("running the self-check on the kernels that it has not used before");
+            info!("{}: running the self-check on the kernels that it has not used before", self.device.name);
             self.start = Some(Instant::now());
         }
         let opened = self.device.opened();
