@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Command, Termination};
 use std::{env, fs, thread};
 
-use crate::serve::scripted::ModelFile;
+use crate::serve::scripted::script;
 
 const REPOSITORY: &str = "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0";
 /// Set in the child process.
@@ -43,7 +43,10 @@ fn cache_model(home: &Path) -> PathBuf {
     fs::create_dir(repository.join("refs")).unwrap();
     fs::write(repository.join("refs/main"), commit).unwrap();
     let path = snapshot.join("model-Q8_0.gguf");
-    fs::copy(&ModelFile::saying(&["It is", " Paris", "."]).path, &path).unwrap();
+    let mut model = script(&["It is", " Paris", "."]);
+    // Out of range, so that loading has a warning.
+    model.metadata.set("general.sampling.top_p", 7f32);
+    model.write(&path).unwrap();
     path
 }
 
@@ -79,7 +82,7 @@ fn the_crate_docs_program_runs_and_the_library_prints_nothing() {
 fn the_library_page_program_runs_and_gets_its_warnings() {
     let [stdout, stderr] = run(library_page::run, None, "");
     assert_eq!(stdout, "It is Paris.\n");
-    assert!(stderr.contains("the model has no chat template"), "{stderr}");
+    assert!(stderr.contains("general.sampling.top_p is ignored"), "{stderr}");
 }
 
 #[test]

@@ -86,6 +86,6 @@ fn mistakes_are_named_and_harm_no_file() {
     {
         bench.assert_fails_on_a_full_disk(&format!("{RUN} -c 32 -t 1"), "cannot write imatrix.gguf");
         bench.write("text.txt", SENTENCE.repeat(10_000));
-        bench.assert_stops_on_ctrl_c(&format!("{RUN} -c 64 -dev reference"), "reading");
+        bench.assert_stops_on_ctrl_c(&format!("{RUN} -c 64 -dev reference"), "processing");
     }
 }

@@ -22,7 +22,6 @@ fn the_file_gets_every_line_of_the_chosen_verbosity() {
         server.ask("/completion", &json!({"prompt": "Hi", "n_predict": 1}));
         server.terminate();
         assert!(server.exit_status().success());
-        server.wait_for_log("stopping");
         let log = fs::read_to_string(file.path()).unwrap();
         assert!(
             log.starts_with("note: --mlock") && log.contains("\ntask ") && log.contains("\nstopping"),
