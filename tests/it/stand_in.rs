@@ -3,6 +3,7 @@
 mod driver;
 
 use std::env;
+use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -14,7 +15,7 @@ use guanaco_engine::{CacheOptions, Event, Request, Task};
 use guanaco_graph::*;
 use guanaco_placement::Devices;
 use guanaco_runtime::load::{EngineSettings, OpenModel};
-use guanaco_runtime::report::collect_warnings;
+use guanaco_runtime::report::{collect_warnings, subscriber};
 use guanaco_runtime::{LoadedModel, Models};
 use guanaco_server::{Access, Settings};
 use serde_json::json;
@@ -203,6 +204,14 @@ fn load_on_the_stand_in(path: &Path) -> LoadedModel {
 
 /// The device is there whenever `plug` is.
 fn serve_on_the_stand_in(plug: PathBuf) {
+    // The parent reads this log. `eprintln!` would be captured by the test harness.
+    let log = subscriber(
+        |_| true,
+        |event, text| {
+            let _ = writeln!(io::stderr(), "{}: {text}", event.level().as_str().to_lowercase());
+        },
+    );
+    tracing::dispatcher::set_global_default(log).unwrap();
     let settings = Settings {
         host: "127.0.0.1".into(),
         port: 0,
