@@ -93,6 +93,9 @@ class PageTest(unittest.TestCase):
         expect(self.reply).to_have_attribute("aria-busy", "false")
         return self.reply.locator(".content")
 
+    def wait_until_rendered(self) -> None:
+        expect(self.page.locator("[aria-busy=true]")).to_have_count(0)
+
     def click(self, name: str) -> None:
         self.page.get_by_role("button", name=name, exact=True).last.click()
 

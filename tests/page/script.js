@@ -4,7 +4,7 @@ window.script = { requests: [] };
 
 const realFetch = window.fetch;
 window.fetch = async (path, options) => {
-  if (!options?.body) return realFetch(path, options);
+  if (!path.endsWith("chat/completions")) return realFetch(path, options);
   const { grammar, haltAfter, requests } = window.script;
   const body = JSON.parse(options.body);
   requests.push(body);

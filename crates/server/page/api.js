@@ -3,6 +3,8 @@
 import { byId } from "./dom.js";
 import { load, save } from "./store.js";
 
+const MARKDOWN_TIMEOUT_MS = 10_000;
+
 let apiKey = load("key");
 
 export class ServerError extends Error {
@@ -13,14 +15,14 @@ export class ServerError extends Error {
   }
 }
 
-async function request(path, options = {}) {
+async function request(path, options = {}, mayAskForKey = true) {
   for (;;) {
     const headers = { "Content-Type": "application/json", ...(apiKey && { Authorization: `Bearer ${apiKey}` }) };
     const response = await fetch(path, { ...options, headers }).catch(() => {
       throw new ServerError("The server cannot be reached.", 0);
     });
     if (response.ok) return response;
-    if (response.status === 401 && (await askForKey())) continue;
+    if (response.status === 401 && mayAskForKey && (await askForKey())) continue;
     const body = await response.json().catch(() => null);
     throw new ServerError(body?.error?.message ?? `The server answered ${response.status}.`, response.status);
   }
@@ -52,6 +54,12 @@ export async function fetchProps(model) {
 
 export async function fetchModels() {
   return (await (await request("v1/models")).json()).data;
+}
+
+/** The blocks of each text. It runs in the background, so it never opens a dialog. */
+export async function fetchMarkdown(texts) {
+  const options = { method: "POST", body: JSON.stringify({ texts }), signal: AbortSignal.timeout(MARKDOWN_TIMEOUT_MS) };
+  return (await request("page/markdown", options, false)).json();
 }
 
 /** Yields the chunks of a streamed chat completion. */

@@ -2,7 +2,8 @@
 
 import { showProps } from "./about.js";
 import { fetchProps, streamChat } from "./api.js";
-import { byId, fitHeight, icon, submitOnEnter } from "./dom.js";
+import { byId, fitHeight, icon, keepingScroll, submitOnEnter } from "./dom.js";
+import { retryMarkdown } from "./markdown.js";
 import { replyView, userView } from "./message.js";
 import { chosenModel, offerModels } from "./models.js";
 import { requestFor, setUpSettings, showServerDefaults } from "./settings.js";
@@ -10,8 +11,6 @@ import { setDrawer, setUpDrawer, showConversations } from "./sidebar.js";
 import { deleteConversation, loadConversation, newConversation, saveConversation } from "./store.js";
 
 const RECONNECT_MS = 1500;
-/** Within this distance of the end, the view follows a growing reply. */
-const FOLLOW_PX = 48;
 
 const prompt = byId("prompt");
 const scroller = byId("scroller");
@@ -41,6 +40,7 @@ async function connect() {
     showProps(props);
     showServerDefaults(props.default_generation_settings?.params);
     isConnected = true;
+    retryMarkdown();
     notify("");
   } catch (error) {
     const isLoading = error.status === 503;
@@ -89,9 +89,7 @@ function showMessages() {
 
 function showProgress() {
   const isRunning = running.has(current.id);
-  const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_PX;
-  updateLastReply(isRunning);
-  if (follows) scroller.scrollTop = scroller.scrollHeight;
+  keepingScroll(() => updateLastReply(isRunning));
   byId("send").hidden = isRunning;
   byId("stop").hidden = !isRunning;
   byId("messages").classList.toggle("running", isRunning);
@@ -128,7 +126,8 @@ async function replaceFrom(index, ...messages) {
   showProgress();
   if (reply.error) return;
   byId("announcer").textContent = "The reply has ended.";
-  if (!isConnected) connect();
+  if (isConnected) retryMarkdown();
+  else connect();
 }
 
 async function generate(body, reply, signal) {

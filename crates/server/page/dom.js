@@ -14,6 +14,8 @@ const ICONS = {
   up: "M12 19V5M6 11l6-6 6 6",
 };
 const COPIED_MS = 1500;
+/** Within this distance of the end, the view follows a growing reply. */
+const FOLLOW_PX = 48;
 
 export const byId = (id) => document.getElementById(id);
 
@@ -61,9 +63,17 @@ async function copy(text) {
   }
 }
 
-/** Replaces only the children that differ, so that a selection survives while a reply streams. */
-export function updateChildren(parent, nodes) {
-  const old = [...parent.childNodes];
+/** Runs `change`. If the conversation was scrolled to its end, it stays there. */
+export function keepingScroll(change) {
+  const scroller = byId("scroller");
+  const follows = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_PX;
+  change();
+  if (follows) scroller.scrollTop = scroller.scrollHeight;
+}
+
+/** Sets the children from `start` on. Equal ones stay, so that a selection survives while a reply streams. */
+export function updateChildren(parent, nodes, start) {
+  const old = [...parent.childNodes].slice(start);
   nodes.forEach((node, index) => {
     if (!old[index]) parent.append(node);
     else if (!old[index].isEqualNode(node)) old[index].replaceWith(node);

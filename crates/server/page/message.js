@@ -1,9 +1,11 @@
 // The views of single messages.
 
-import { copyButton, element, fitHeight, iconButton, submitOnEnter, updateChildren } from "./dom.js";
-import { markdown } from "./markdown.js";
+import { copyButton, element, fitHeight, iconButton, submitOnEnter } from "./dom.js";
+import { MarkdownView } from "./markdown.js";
 
 const ENDINGS = { stopped: "Stopped", length: "Cut off at the token limit" };
+/** By message. A conversation's nodes are made again with each turn, but its replies are rendered once. */
+const markdownViews = new WeakMap();
 
 function article(className, label, ...children) {
   const node = element("article", { className }, ...children);
@@ -52,15 +54,17 @@ function editor(value, onSave, onCancel) {
 /** Returns the node, and a function that brings it up to date with `message`. */
 export function replyView(message, onRegenerate) {
   const summary = element("summary");
-  const thoughts = element("div", { className: "markdown", dir: "auto" });
-  const reasoning = element("details", {}, summary, thoughts);
-  const content = element("div", { className: "markdown content", dir: "auto" });
+  if (!markdownViews.has(message)) {
+    markdownViews.set(message, [new MarkdownView("markdown"), new MarkdownView("markdown content")]);
+  }
+  const [thoughts, content] = markdownViews.get(message);
+  const reasoning = element("details", {}, summary, thoughts.node);
   const error = element("p", { className: "error" });
   error.setAttribute("role", "alert");
   const status = element("span", { className: "note" });
   const copy = copyButton("Copy reply", () => message.content);
   const footer = element("footer", {}, copy, iconButton("redo", "Regenerate", onRegenerate), status);
-  const node = article("assistant", "Assistant", reasoning, content, error, footer);
+  const node = article("assistant", "Assistant", reasoning, content.node, error, footer);
 
   let wasThinking = false;
   const update = (isStreaming) => {
@@ -69,8 +73,8 @@ export function replyView(message, onRegenerate) {
     if (isThinking !== wasThinking) reasoning.open = wasThinking = isThinking;
     reasoning.hidden = !message.reasoning;
     summary.textContent = isThinking ? "Thinking…" : "Reasoning";
-    updateChildren(thoughts, markdown(message.reasoning ?? ""));
-    updateChildren(content, markdown(message.content));
+    thoughts.show(message.reasoning, isThinking);
+    content.show(message.content, isStreaming);
     error.hidden = !message.error;
     error.textContent = message.error ?? "";
     copy.hidden = !message.content;

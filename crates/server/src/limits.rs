@@ -9,6 +9,8 @@ pub const BODY_BYTES: usize = 32 << 20;
 pub const NESTING: usize = 120;
 /// Parsed JSON takes far more memory than its text, so the count is bounded as well as the size.
 pub const JSON_VALUES: usize = 2 << 20;
+/// The text that the chat page may have rendered in one request: about 130,000 tokens.
+pub const MARKDOWN_BYTES: usize = 512 << 10;
 pub const CHOICES_PER_PROMPT: usize = 32;
 /// Prompts times `n`.
 pub const CHOICES: usize = 256;

@@ -88,7 +88,7 @@ pub async fn slot_action(
 }
 
 /// A response that has its share of memory until the last of it has been sent.
-fn leased_response(json: String, lease: Lease) -> Result<Response> {
+pub(super) fn leased_response(json: String, lease: Lease) -> Result<Response> {
     struct Leased(String, #[expect(dead_code)] Lease);
 
     impl AsRef<[u8]> for Leased {

@@ -7,6 +7,7 @@ mod gate;
 mod handlers;
 mod intake;
 mod listener;
+mod markdown;
 mod page;
 mod patient;
 mod routes;

@@ -10,7 +10,7 @@ use axum::response::Redirect;
 use axum::routing::{MethodRouter, any, get, post};
 
 use super::handlers::{self, answer, embed, generate};
-use super::{Server, gate, page, state};
+use super::{Server, gate, markdown, page, state};
 use crate::Settings;
 use crate::api::{anthropic, native, openai};
 use crate::error::{ApiError, Kind};
@@ -26,7 +26,11 @@ pub fn router(server: Arc<Server>) -> Router {
             router.route(&format!("{}{path}", settings.prefix), route.clone())
         })
     };
-    let guarded = with(guarded(settings)).route_layer(from_fn_with_state(server.clone(), gate::require_key));
+    let mut guarded = guarded(settings);
+    if settings.has_page {
+        guarded.push(("/page/markdown", post(markdown::render)));
+    }
+    let guarded = with(guarded).route_layer(from_fn_with_state(server.clone(), gate::require_key));
     let mut router = with(public(settings)).merge(guarded);
     if !settings.prefix.is_empty() {
         // The page's links are relative.
