@@ -3,12 +3,12 @@
 use std::path::PathBuf;
 use std::{env, fs};
 
-use guanaco_hostile::Damager;
+use guanaco_hostile::Mutator;
 
 /// Writes the target's seeds into the folder that `GUANACO_FUZZ_CORPUS` names.
-pub fn sow(damager: &Damager) {
+pub fn sow(mutator: &Mutator) {
     let Some(folder) = env::var_os("GUANACO_FUZZ_CORPUS").map(PathBuf::from) else { return };
-    for (number, seed) in damager.seeds().iter().enumerate() {
+    for (number, seed) in mutator.seeds().iter().enumerate() {
         fs::write(folder.join(format!("seed-{number}")), seed).expect("the corpus can be written");
     }
 }
@@ -16,8 +16,8 @@ pub fn sow(damager: &Damager) {
 #[macro_export]
 macro_rules! target {
     ($target:ident) => {
-        static DAMAGER: std::sync::LazyLock<guanaco_hostile::Damager> = std::sync::LazyLock::new(|| {
-            guanaco_hostile::Damager::new(&guanaco_hostile::$target).with_words_of_the_parser()
+        static DAMAGER: std::sync::LazyLock<guanaco_hostile::Mutator> = std::sync::LazyLock::new(|| {
+            guanaco_hostile::Mutator::new(&guanaco_hostile::$target).with_parser_dictionary()
         });
 
         libfuzzer_sys::fuzz_target!(init: $crate::sow(&DAMAGER), |input: &[u8]| {
@@ -29,7 +29,7 @@ macro_rules! target {
             if seed.is_multiple_of(4) {
                 return libfuzzer_sys::fuzzer_mutate(buffer, size, most);
             }
-            let changed = DAMAGER.damage(&buffer[..size], seed.into());
+            let changed = DAMAGER.mutate(&buffer[..size], seed.into());
             let size = changed.len().min(most);
             buffer[..size].copy_from_slice(&changed[..size]);
             size

@@ -1,8 +1,8 @@
 //! What the commands fetch of a model that cannot be run. `crates/hub` tests the downloading itself.
 
 #[allow(dead_code, reason = "most of it is for the hub crate's own tests")]
-#[path = "../../crates/hub/tests/it/stand_in.rs"]
-mod stand_in;
+#[path = "../../crates/hub/tests/it/mock_hub.rs"]
+mod mock_hub;
 
 use std::fs;
 use std::path::Path;
@@ -12,7 +12,7 @@ use guanaco_gguf::Contents;
 use guanaco_quant::Tensor;
 
 use crate::support::{assert_fails, fixture, guanaco, succeed};
-use stand_in::{Fault, Hub, MODEL};
+use mock_hub::{Fault, Hub, MODEL};
 
 fn command(hub: &Hub, words: &str) -> Command {
     let mut command = guanaco();

@@ -19,7 +19,7 @@ mod write;
 pub use error::{Error, ParseError};
 pub use importance::{Collector, Entry, Importance, ImportanceError};
 pub use mix::Mix;
-pub use plan::{Plan, Split, Step};
+pub use plan::{Plan, Split, TensorPlan};
 pub use recipe::{OutType, Override, Recipe, writable_type};
 pub use retype::Retype;
 pub use write::{Deviation, Progress};

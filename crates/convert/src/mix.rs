@@ -32,12 +32,13 @@ pub(crate) enum When {
     FirstOf(usize),
     /// In neither the first nor the last eighth.
     Middle,
-    /// In the first or the last eighth, or in every third layer between: about half of all.
-    Spread,
-    /// At least this many query heads share a value head, so that value matrices are small.
-    Sharing(usize),
+    /// In the first or the last eighth, or in every third layer between: about half of all. This is
+    /// llama.cpp's `use_more_bits`.
+    UseMoreBits,
+    /// At least this many query heads share a KV head, so that value matrices are small.
+    MinGqa(usize),
     /// The model has at least this many layers.
-    Deep(usize),
+    MinLayers(usize),
     /// The model has at least this many experts, beside which attention is small.
     Experts(usize),
     /// The model has eight experts, as Mixtral does.
@@ -50,14 +51,14 @@ pub(crate) enum When {
 
 /// What the rules ask about a whole model.
 #[derive(Clone, Copy)]
-pub(crate) struct Traits {
+pub(crate) struct ModelInfo {
     pub layers: usize,
     pub experts: usize,
-    pub queries_per_value: usize,
+    pub gqa_ratio: usize,
     pub has_importance: bool,
 }
 
-impl Traits {
+impl ModelInfo {
     pub fn of(contents: &Contents, has_importance: bool) -> Self {
         let largest = |key| largest_setting(contents, key);
         let layers = contents.tensors.iter().filter_map(|tensor| Name::parse(tensor.name()).layer).max();
@@ -65,7 +66,7 @@ impl Traits {
         Self {
             layers: layers.map_or(0, |last| last.saturating_add(1)),
             experts: largest("expert_count"),
-            queries_per_value: sharing.unwrap_or(1),
+            gqa_ratio: sharing.unwrap_or(1),
             has_importance,
         }
     }
@@ -77,7 +78,7 @@ pub(crate) fn architecture(contents: &Contents) -> &str {
 
 /// The layers that make the logits. Any after them are draft layers.
 pub(crate) fn main_layers(contents: &Contents) -> usize {
-    Traits::of(contents, false).layers.saturating_sub(largest_setting(contents, "nextn_predict_layers"))
+    ModelInfo::of(contents, false).layers.saturating_sub(largest_setting(contents, "nextn_predict_layers"))
 }
 
 /// The value of one of the architecture's keys, or the largest over its layers. Zero if it is absent.
@@ -89,7 +90,7 @@ fn largest_setting(contents: &Contents, key: &str) -> usize {
 
 /// What the rules ask about one matrix.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct MatrixInfo {
     pub role: Role,
     pub is_routed: bool,
     /// It is number `index` of `depth`, counted from the model's input.
@@ -98,15 +99,15 @@ pub(crate) struct Place {
 }
 
 impl When {
-    fn holds(self, Place { index, depth, is_routed, .. }: Place, model: Traits) -> bool {
+    fn holds(self, MatrixInfo { index, depth, is_routed, .. }: MatrixInfo, model: ModelInfo) -> bool {
         let middle = depth / 8..depth - depth.div_ceil(8);
         match self {
             Self::First(count) => index < count,
             Self::FirstOf(parts) => index < depth / parts,
             Self::Middle => middle.contains(&index),
-            Self::Spread => !middle.contains(&index) || (index - middle.start) % 3 == 2,
-            Self::Sharing(heads) => model.queries_per_value >= heads,
-            Self::Deep(layers) => model.layers >= layers,
+            Self::UseMoreBits => !middle.contains(&index) || (index - middle.start) % 3 == 2,
+            Self::MinGqa(heads) => model.gqa_ratio >= heads,
+            Self::MinLayers(layers) => model.layers >= layers,
             Self::Experts(count) => model.experts >= count,
             Self::EightExperts => model.experts == 8,
             Self::Routed => is_routed,
@@ -123,7 +124,7 @@ impl Mix {
         crate::error::list(MIXES)
     }
 
-    pub(crate) fn choose(&self, place: Place, model: Traits) -> WeightType {
+    pub(crate) fn choose(&self, place: MatrixInfo, model: ModelInfo) -> WeightType {
         let applies = |Rule(role, conditions, _): &&Rule| {
             *role == place.role && conditions.iter().all(|when| when.holds(place, model))
         };

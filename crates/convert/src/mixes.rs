@@ -14,12 +14,12 @@ const FINE_OUTPUT: &[Rule] = &[Rule(Output, &[], Q6_K)];
 const COARSE_OUTPUT: &[Rule] = &[Rule(Output, &[], Q5_K)];
 const MIXTRAL_CACHE: &[Rule] = &[Rule(Key, &[EightExperts], Q8_0), Rule(Value, &[EightExperts], Q8_0)];
 const MIXTRAL_OUTPUT: &[Rule] = &[Rule(AttentionOutput, &[EightExperts], Q5_K)];
-const HUGE_MODEL_VALUES: &[Rule] = &[Rule(Value, &[Deep(80), Sharing(8)], Q5_K)];
-const SHARED_VALUES: &[Rule] = &[Rule(Value, &[Sharing(4)], Q4_K)];
-const HALF_RAISED: &[Rule] = &[Rule(Value, &[Spread], Q6_K), Rule(Down, &[Spread], Q6_K)];
-const IQ4: &[Rule] = &[Rule(Value, &[Sharing(4)], Q5_K), Rule(Down, &[FirstOf(8), NoImportance], Q5_K)];
+const HUGE_MODEL_VALUES: &[Rule] = &[Rule(Value, &[MinLayers(80), MinGqa(8)], Q5_K)];
+const GQA_VALUES: &[Rule] = &[Rule(Value, &[MinGqa(4)], Q4_K)];
+const HALF_RAISED: &[Rule] = &[Rule(Value, &[UseMoreBits], Q6_K), Rule(Down, &[UseMoreBits], Q6_K)];
+const IQ4: &[Rule] = &[Rule(Value, &[MinGqa(4)], Q5_K), Rule(Down, &[FirstOf(8), NoImportance], Q5_K)];
 const IQ2: &[Rule] = &[
-    Rule(Value, &[Sharing(4)], Q4_K),
+    Rule(Value, &[MinGqa(4)], Q4_K),
     Rule(Value, &[Experts(4)], Q4_K),
     Rule(Key, &[EightExperts], Q4_K),
     Rule(AttentionOutput, &[EightExperts], Q5_K),
@@ -87,15 +87,15 @@ pub(crate) const MIXES: &[Mix] = &[
         Rule(Value, &[], Q4_K),
         Rule(AttentionOutput, &[], Q4_K),
         Rule(Down, &[FirstOf(8)], Q4_K),
-        Rule(Down, &[EightExperts, Spread], Q4_K),
+        Rule(Down, &[EightExperts, UseMoreBits], Q4_K),
     ]),
-    mix!(IQ3_S, IQ3_S, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, SHARED_VALUES),
-    mix!(IQ3_XS, IQ3_S, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, SHARED_VALUES, &[
+    mix!(IQ3_S, IQ3_S, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, GQA_VALUES),
+    mix!(IQ3_XS, IQ3_S, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, GQA_VALUES, &[
         Rule(Query, &[], IQ3_XXS),
         Rule(Key, &[], IQ3_XXS),
         Rule(UpOrGate, &[Middle], IQ3_XXS),
     ]),
-    mix!(IQ3_XXS, IQ3_XXS, COARSE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, SHARED_VALUES, &[
+    mix!(IQ3_XXS, IQ3_XXS, COARSE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, GQA_VALUES, &[
         Rule(Embedding, &[], IQ3_S),
         Rule(Query, &[], IQ2_S),
         Rule(Key, &[], IQ2_S),
@@ -104,12 +104,12 @@ pub(crate) const MIXES: &[Mix] = &[
         Rule(Down, &[NoImportance, FirstOf(8)], Q4_K),
         Rule(Down, &[NoImportance], Q3_K),
     ]),
-    mix!(Q2_K, Q2_K, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, SHARED_VALUES, &[
+    mix!(Q2_K, Q2_K, FINE_OUTPUT, MIXTRAL_CACHE, MIXTRAL_OUTPUT, HUGE_MODEL_VALUES, GQA_VALUES, &[
         Rule(Value, &[], Q3_K),
         Rule(AttentionOutput, &[], Q3_K),
         Rule(Down, &[], Q3_K),
     ]),
-    mix!(Q2_K_S, Q2_K, FINE_OUTPUT, MIXTRAL_CACHE, HUGE_MODEL_VALUES, SHARED_VALUES, &[
+    mix!(Q2_K_S, Q2_K, FINE_OUTPUT, MIXTRAL_CACHE, HUGE_MODEL_VALUES, GQA_VALUES, &[
         Rule(Down, &[FirstOf(8)], Q4_K),
     ]),
     mix!(IQ2_M, IQ2_S, COARSE_OUTPUT, IQ2, UPPER_IQ2),

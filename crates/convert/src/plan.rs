@@ -1,4 +1,4 @@
-//! What becomes of each tensor of a model.
+//! The output type of each tensor of a model.
 
 use std::ops::Range;
 
@@ -8,7 +8,7 @@ use guanaco_quant::{Tensor, WeightType};
 use crate::Entry;
 
 /// One tensor of the output.
-pub struct Step<'a> {
+pub struct TensorPlan<'a> {
     /// The values to store. Where a scale moves in or out of a weight, a view that has it applied.
     pub(crate) source: Tensor,
     /// Its type in the input. `None` for a tensor that the input lacks.
@@ -17,7 +17,7 @@ pub struct Step<'a> {
     pub(crate) importance: Option<&'a Entry>,
 }
 
-impl Step<'_> {
+impl TensorPlan<'_> {
     pub(crate) fn new(tensor: &Tensor, to: WeightType) -> Self {
         Self { source: tensor.clone(), from: Some(tensor.ty()), to, importance: None }
     }
@@ -74,15 +74,15 @@ pub enum Split {
 
 pub struct Plan<'a> {
     pub metadata: Metadata,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<TensorPlan<'a>>,
     /// Fallbacks and the like, for the user to see.
     pub notices: Vec<String>,
     pub split: Split,
     /// `None` uses every core.
     pub threads: Option<usize>,
     /// Rounds as the format defines, without searching, so that the bytes are those that other tools write.
-    pub(crate) only_rounds: bool,
-    /// Measures how far each rewritten tensor moves.
+    pub(crate) round_to_nearest: bool,
+    /// Measures each rewritten tensor's quantisation error.
     pub(crate) measures: bool,
     /// The names of the input's tensors, in order.
     pub(crate) input_names: Vec<String>,
@@ -91,11 +91,11 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// Changes nothing.
     pub fn copy(contents: Contents) -> Self {
-        let steps = contents.tensors.iter().map(|tensor| Step::new(tensor, tensor.ty())).collect();
+        let steps = contents.tensors.iter().map(|tensor| TensorPlan::new(tensor, tensor.ty())).collect();
         Self::new(contents, steps, Notices::default())
     }
 
-    pub(crate) fn new(contents: Contents, steps: Vec<Step<'a>>, notices: Notices) -> Self {
+    pub(crate) fn new(contents: Contents, steps: Vec<TensorPlan<'a>>, notices: Notices) -> Self {
         Self {
             input_names: contents.tensors.iter().map(|tensor| tensor.name().into()).collect(),
             metadata: contents.metadata,
@@ -103,14 +103,14 @@ impl<'a> Plan<'a> {
             notices: notices.into_lines(),
             split: Split::Never,
             threads: None,
-            only_rounds: false,
+            round_to_nearest: false,
             measures: false,
         }
     }
 
     /// The size of the output's tensors.
     pub fn bytes(&self) -> u64 {
-        self.steps.iter().map(Step::bytes_after).sum()
+        self.steps.iter().map(TensorPlan::bytes_after).sum()
     }
 
     /// The steps of each file.
@@ -144,7 +144,7 @@ impl<'a> Plan<'a> {
     }
 }
 
-/// Remarks on tensors, gathered so that each is made once.
+/// Notices about tensors, grouped so that each is shown once.
 #[derive(Default)]
 pub(crate) struct Notices(Vec<(String, Vec<String>)>);
 

@@ -7,10 +7,10 @@ use guanaco_gguf::{Contents, FileType};
 use guanaco_quant::{Tensor, WeightType, can_quantise};
 use regex_lite::{Regex, RegexBuilder};
 
-use crate::mix::{Place, Traits};
+use crate::mix::{MatrixInfo, ModelInfo};
 use crate::plan::Notices;
 use crate::role::{Name, Role, experts, is_matrix};
-use crate::{Error, Importance, Mix, ParseError, Plan, Step, scales};
+use crate::{Error, Importance, Mix, ParseError, Plan, TensorPlan, scales};
 
 /// Types so coarse that they damage a model unless an importance matrix guides them.
 const NEED_IMPORTANCE: [WeightType; 5] =
@@ -43,7 +43,7 @@ impl FromStr for Override {
     }
 }
 
-/// A mix, and the ways in which the user departs from it.
+/// A mix, and the user's overrides.
 #[derive(Clone, Debug)]
 pub struct Recipe<'a> {
     pub mix: &'static Mix,
@@ -73,7 +73,7 @@ impl Recipe<'_> {
     }
 
     /// The type that the user gave this matrix, if any.
-    fn demanded(&self, tensor: &Tensor, role: Role) -> Option<WeightType> {
+    fn user_type(&self, tensor: &Tensor, role: Role) -> Option<WeightType> {
         let is_table = tensor.name().ends_with("token_embd.weight");
         let is_output = role == Role::Output && !tensor.name().starts_with("per_layer");
         let matching = || self.overrides.iter().find(|rule| rule.pattern.is_match(tensor.name()));
@@ -83,12 +83,18 @@ impl Recipe<'_> {
             .or_else(|| matching().map(|rule| rule.ty))
     }
 
-    fn choose(&self, tensor: &Tensor, place: Place, model: Traits, notices: &mut Notices) -> WeightType {
-        if let Some(ty) = self.demanded(tensor, place.role) {
+    fn choose(
+        &self,
+        tensor: &Tensor,
+        place: MatrixInfo,
+        model: ModelInfo,
+        notices: &mut Notices,
+    ) -> WeightType {
+        if let Some(ty) = self.user_type(tensor, place.role) {
             notices.fit(tensor, ty, None)
         } else if self.pure || self.mix.usual.is_float() {
             notices.fit(tensor, self.mix.pure(), None)
-        } else if place.role == Role::Delicate {
+        } else if place.role == Role::Sensitive {
             tensor.ty()
         } else {
             let fallback = (place.role == Role::Output).then_some(WeightType::Q8_0);
@@ -140,7 +146,7 @@ impl<'a> Plan<'a> {
         recipe.mix.file_type.record(&mut contents.metadata);
         Importance::record(recipe.importance, &mut contents.metadata);
         let quantised = if recipe.allow_requantise { Quantised::Rewrite } else { Quantised::Refuse };
-        Self::follow(contents, recipe, quantised)
+        Self::from_recipe(contents, recipe, quantised)
     }
 
     /// Weights that are quantised already are kept. Q8_0 and Q4_0 come out as other converters write them: for
@@ -152,18 +158,19 @@ impl<'a> Plan<'a> {
             mix.file_type.record(&mut contents.metadata);
         }
         let is_plain = matches!(mix.file_type, FileType::Q8_0 | FileType::Q4_0);
-        let plan = Self::follow(contents, &Recipe { pure: is_plain, ..Recipe::new(mix) }, Quantised::Copy)?;
-        Ok(Self { only_rounds: is_plain, ..plan })
+        let plan =
+            Self::from_recipe(contents, &Recipe { pure: is_plain, ..Recipe::new(mix) }, Quantised::Copy)?;
+        Ok(Self { round_to_nearest: is_plain, ..plan })
     }
 
-    fn follow(contents: Contents, recipe: &Recipe<'a>, quantised: Quantised) -> Result<Self, Error> {
+    fn from_recipe(contents: Contents, recipe: &Recipe<'a>, quantised: Quantised) -> Result<Self, Error> {
         if let Some(importance) = recipe.importance {
             importance.check(&contents)?;
         }
-        let model = Traits::of(&contents, recipe.importance.is_some());
+        let model = ModelInfo::of(&contents, recipe.importance.is_some());
         let mut notices = Notices::default();
         let mut steps = vec![];
-        for (tensor, place) in contents.tensors.iter().zip(places(&contents, model)) {
+        for (tensor, place) in contents.tensors.iter().zip(matrix_infos(&contents, model)) {
             let (name, from) = (tensor.name(), tensor.ty());
             let to = match (is_matrix(tensor), from.is_float()) {
                 (false, true) => WeightType::F32,
@@ -179,8 +186,8 @@ impl<'a> Plan<'a> {
             if quantised == Quantised::Refuse && !from.is_float() && !to.is_float() && to != from {
                 return Err(Error::Requantise { tensor: name.into(), ty: from });
             }
-            let mut step = Step::new(tensor, to);
-            step.seek_importance(recipe.importance, &mut notices);
+            let mut step = TensorPlan::new(tensor, to);
+            step.find_importance(recipe.importance, &mut notices);
             steps.push(step);
         }
         let steps = scales::arrange(&contents, steps, &mut notices)?;
@@ -200,9 +207,9 @@ impl<'a> Plan<'a> {
     }
 }
 
-impl<'a> Step<'a> {
+impl<'a> TensorPlan<'a> {
     /// Finds this tensor's entry, and says so where a missing one matters.
-    pub(crate) fn seek_importance(&mut self, importance: Option<&'a Importance>, notices: &mut Notices) {
+    pub(crate) fn find_importance(&mut self, importance: Option<&'a Importance>, notices: &mut Notices) {
         if self.is_copy() || self.to.is_float() {
             return;
         }
@@ -221,7 +228,7 @@ impl<'a> Step<'a> {
 }
 
 /// Value matrices are counted among themselves, since a hybrid model has few. The rest go by their layer.
-fn places(contents: &Contents, model: Traits) -> Vec<Place> {
+fn matrix_infos(contents: &Contents, model: ModelInfo) -> Vec<MatrixInfo> {
     let is_tied = contents.tensor("output.weight").is_none();
     let role = |tensor: &Tensor| Role::of(tensor.name(), is_tied);
     let layer = |tensor: &Tensor| Name::parse(tensor.name()).layer.unwrap_or(0);
@@ -233,7 +240,7 @@ fn places(contents: &Contents, model: Traits) -> Vec<Place> {
             Role::Value => (value_layers.partition_point(|&other| other < layer(tensor)), value_layers.len()),
             _ => (layer(tensor), model.layers),
         };
-        Place { role: role(tensor), is_routed: experts(tensor) > 1, index, depth }
+        MatrixInfo { role: role(tensor), is_routed: experts(tensor) > 1, index, depth }
     };
     contents.tensors.iter().map(place).collect()
 }

@@ -8,7 +8,7 @@ use guanaco_quant::{Tensor, WeightType};
 
 use crate::plan::Notices;
 use crate::role::is_matrix;
-use crate::{Error, Importance, ParseError, Plan, Step, scales, writable_type};
+use crate::{Error, Importance, ParseError, Plan, TensorPlan, scales, writable_type};
 
 /// `FROM=TO`
 #[derive(Clone, Copy, Debug)]
@@ -55,8 +55,8 @@ impl<'a> Plan<'a> {
                     *from
                 }
             };
-            let mut step = Step::new(tensor, to);
-            step.seek_importance(importance, &mut notices);
+            let mut step = TensorPlan::new(tensor, to);
+            step.find_importance(importance, &mut notices);
             steps.push(step);
         }
         let steps = scales::arrange(&contents, steps, &mut notices)?;

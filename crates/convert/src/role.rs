@@ -15,7 +15,7 @@ pub(crate) enum Role {
     UpOrGate,
     Down,
     /// A small matrix whose errors spread, such as the one that sets the decay of a recurrence.
-    Delicate,
+    Sensitive,
     Other,
 }
 
@@ -30,7 +30,7 @@ impl Role {
             "attn_v" | "attn_qkv" | "attn_qkv_gate" | "attn_kv_b" => Self::Value,
             "attn_output" => Self::AttentionOutput,
             "ssm_alpha" | "ssm_beta" | "ssm_ba" | "ssm_beta_alpha" | "ssm_dt" | "per_layer_model_proj" => {
-                Self::Delicate
+                Self::Sensitive
             }
             module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => Self::UpOrGate,
             module if module.starts_with("ffn_down") => Self::Down,

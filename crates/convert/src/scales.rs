@@ -13,7 +13,7 @@ use crate::mix::{architecture, main_layers};
 use crate::plan::Notices;
 use crate::role::{Name, experts};
 use crate::write::largest_magnitude;
-use crate::{Error, Step};
+use crate::{Error, TensorPlan};
 
 /// llama.cpp refuses a file with a companion to any other module, feed-forward ones aside.
 const SCALED_MODULES: &[&str] = &[
@@ -29,7 +29,8 @@ const SCALED_MODULES: &[&str] = &[
     "ssm_beta",
     "output",
 ];
-/// In other architectures llama.cpp loads a feed-forward companion, and then leaves it out of the product.
+/// In other architectures llama.cpp loads a feed-forward companion, and then leaves it out of the
+/// matmul.
 const SCALED_FEED_FORWARD: &[&str] =
     &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h", "nemotron_h_moe"];
 /// Values read between releases, while looking for the largest.
@@ -37,9 +38,9 @@ const SCAN_VALUES: usize = 1 << 20;
 
 pub(crate) fn arrange<'a>(
     contents: &Contents,
-    mut steps: Vec<Step<'a>>,
+    mut steps: Vec<TensorPlan<'a>>,
     notices: &mut Notices,
-) -> Result<Vec<Step<'a>>, Error> {
+) -> Result<Vec<TensorPlan<'a>>, Error> {
     let layers = main_layers(contents);
     fold_scales(contents, layers, &mut steps, notices)?;
     let mut changed = HashMap::new();
@@ -53,7 +54,9 @@ pub(crate) fn arrange<'a>(
             Some(scale) if contents.tensor(scale.name()).is_some() => {
                 changed.insert(scale.name().to_owned(), scale);
             }
-            Some(scale) => arranged.push(Step { from: None, ..Step::new(&scale, WeightType::F32) }),
+            Some(scale) => {
+                arranged.push(TensorPlan { from: None, ..TensorPlan::new(&scale, WeightType::F32) })
+            }
             None => {}
         }
     }
@@ -69,7 +72,7 @@ pub(crate) fn arrange<'a>(
 fn fold_scales(
     contents: &Contents,
     layers: usize,
-    steps: &mut Vec<Step>,
+    steps: &mut Vec<TensorPlan>,
     notices: &mut Notices,
 ) -> Result<(), Error> {
     let mut folded = HashSet::new();
@@ -98,7 +101,7 @@ fn fold_scales(
 fn scale_down(
     contents: &Contents,
     layers: usize,
-    step: &mut Step,
+    step: &mut TensorPlan,
     notices: &mut Notices,
 ) -> Result<Option<Tensor>, Error> {
     let weight = step.source.clone();

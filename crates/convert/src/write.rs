@@ -8,7 +8,7 @@ use guanaco_quant::{WeightType, decode, encode, quantise};
 use rayon::prelude::*;
 
 use crate::role::experts;
-use crate::{Error, Plan, Step};
+use crate::{Error, Plan, TensorPlan};
 
 /// Values converted between writes. It bounds the memory in use.
 const BATCH_VALUES: usize = 4 << 20;
@@ -63,8 +63,9 @@ impl Deviation {
 }
 
 impl Plan<'_> {
-    /// Writes the files that [`guanaco_gguf::part_paths`] names. On an error, or if `report` breaks, nothing is
-    /// left behind. For a retyping, returns how far each rewritten tensor moved.
+    /// Writes the files that [`guanaco_gguf::part_paths`] names. On an error, or if `report`
+    /// breaks, nothing is left behind. For a retyping, returns each rewritten tensor's quantisation
+    /// error.
     pub fn write(
         &self,
         path: &Path,
@@ -77,7 +78,7 @@ impl Plan<'_> {
             if report(progress).is_break() { Err(Error::Interrupted) } else { Ok(()) }
         };
         advance(0)?;
-        let infos: Vec<_> = self.steps.iter().map(Step::info).collect();
+        let infos: Vec<_> = self.steps.iter().map(TensorPlan::info).collect();
         let parts: Vec<_> = self.parts().into_iter().map(|steps| &infos[steps]).collect();
         let mut writer = SplitWriter::create(path, &self.metadata, &parts)?;
         let mut flush = |batch: &[u8]| if batch.is_empty() { Ok(()) } else { writer.write(batch) };
@@ -90,7 +91,7 @@ impl Plan<'_> {
             let (rows, batch_rows) = (step.source.rows(), BATCH_VALUES.div_ceil(step.source.cols()));
             for first in (0..rows).step_by(batch_rows) {
                 let mut made = Ok(Deviation::default());
-                // The disk takes one batch while the cores make the next.
+                // One batch is written while the next is quantised.
                 pool.in_place_scope(|scope| {
                     scope.spawn(|_| made = job.batch(first..rows.min(first + batch_rows), &mut next));
                     flush(&ready)
@@ -111,10 +112,10 @@ impl Plan<'_> {
 
 /// The work on one tensor.
 struct Job<'a> {
-    step: &'a Step<'a>,
+    step: &'a TensorPlan<'a>,
     /// A number for each column of each expert.
     importance: Option<Vec<f32>>,
-    only_rounds: bool,
+    round_to_nearest: bool,
     measures: bool,
 }
 
@@ -125,11 +126,11 @@ struct Scratch {
 }
 
 impl<'a> Job<'a> {
-    fn new(plan: &Plan, step: &'a Step) -> Self {
+    fn new(plan: &Plan, step: &'a TensorPlan) -> Self {
         Self {
             step,
             importance: step.importance.map(|entry| entry.means()),
-            only_rounds: plan.only_rounds,
+            round_to_nearest: plan.round_to_nearest,
             measures: plan.measures && step.from.is_some_and(|from| from != step.to),
         }
     }
@@ -159,7 +160,7 @@ impl<'a> Job<'a> {
         if self.step.is_copy() {
             out.copy_from_slice(bytes);
             return Ok(Deviation::default());
-        } else if self.only_rounds || ty.is_float() {
+        } else if self.round_to_nearest || ty.is_float() {
             encode(ty, values, out)?;
         } else {
             quantise(ty, values, self.importance_of(row), out)?;

@@ -1,8 +1,9 @@
 //! Tells the temporary files of a killed writer from those of a live one, and removes the former.
 //!
-//! While a process writes in a folder, it holds a lock on its claim there, `.guanaco-ID.incomplete`. Its files
-//! are `.NAME.guanaco-ID-RANDOM.incomplete`. One lock covers them all, since a split model may have more parts
-//! than a process may have open files. The system releases the lock however the process ends.
+//! While a process writes in a folder, it holds a lock file there, `.guanaco-ID.incomplete`. Its
+//! files are `.NAME.guanaco-ID-RANDOM.incomplete`. One lock covers them all, since a split model
+//! may have more parts than a process may have open files. The system releases the lock however the
+//! process ends.
 
 use std::fs::{self, File};
 use std::io;
@@ -17,24 +18,24 @@ const TAG: &str = ".guanaco-";
 /// The length of an ID, and of the random part of a name.
 const RANDOM_BYTES: usize = 6;
 /// Version 0.1 wrote `.NAME.RANDOM.incomplete` and took no lock, so only time tells that its writer is gone.
-const UNCLAIMED_AGE: Duration = Duration::from_secs(60 * 60);
+const UNLOCKED_AGE: Duration = Duration::from_secs(60 * 60);
 
-static CLAIMS: Mutex<Vec<Weak<Claim>>> = Mutex::new(Vec::new());
+static LOCKS: Mutex<Vec<Weak<WriterLock>>> = Mutex::new(Vec::new());
 
-pub(crate) struct Claim {
+pub(crate) struct WriterLock {
     folder: PathBuf,
     id: String,
     _file: NamedTempFile,
 }
 
-impl Claim {
-    /// This process's claim on `folder`. Making one first clears the folder of leftovers.
+impl WriterLock {
+    /// This process's lock in `folder`. Taking it first removes stale temporary files there.
     pub fn on(folder: &Path) -> io::Result<Arc<Self>> {
         let folder = std::path::absolute(Path::new(".").join(folder))?;
-        let mut claims = CLAIMS.lock().unwrap_or_else(PoisonError::into_inner);
-        claims.retain(|claim| claim.strong_count() > 0);
-        if let Some(claim) = claims.iter().filter_map(Weak::upgrade).find(|claim| claim.folder == folder) {
-            return Ok(claim);
+        let mut locks = LOCKS.lock().unwrap_or_else(PoisonError::into_inner);
+        locks.retain(|lock| lock.strong_count() > 0);
+        if let Some(lock) = locks.iter().filter_map(Weak::upgrade).find(|lock| lock.folder == folder) {
+            return Ok(lock);
         }
         remove_leftovers(&folder);
         loop {
@@ -49,9 +50,9 @@ impl Claim {
             if file.path().try_exists()? {
                 let name = file.path().file_name().unwrap_or_default().to_string_lossy();
                 let id = name[TAG.len()..][..RANDOM_BYTES].to_owned();
-                let claim = Arc::new(Self { folder, id, _file: file });
-                claims.push(Arc::downgrade(&claim));
-                return Ok(claim);
+                let lock = Arc::new(Self { folder, id, _file: file });
+                locks.push(Arc::downgrade(&lock));
+                return Ok(lock);
             }
         }
     }
@@ -77,11 +78,11 @@ pub fn remove_leftovers(folder: &Path) {
         let Some(info) = entry.metadata().ok().filter(fs::Metadata::is_file) else { continue };
         let id = ending.strip_prefix(TAG).filter(|rest| rest.split('-').all(is_random));
         if let Some(id) = id.map(|rest| &rest[..RANDOM_BYTES]) {
-            let claim = folder.join(format!("{TAG}{id}{SUFFIX}"));
+            let lock = folder.join(format!("{TAG}{id}{SUFFIX}"));
             // Held until the file is gone.
-            let claim = File::options().read(true).write(true).open(claim);
-            let is_abandoned = match &claim {
-                Ok(claim) => claim.try_lock().is_ok(),
+            let lock = File::options().read(true).write(true).open(lock);
+            let is_abandoned = match &lock {
+                Ok(lock) => lock.try_lock().is_ok(),
                 Err(error) => error.kind() == io::ErrorKind::NotFound,
             };
             if is_abandoned {
@@ -91,7 +92,7 @@ pub fn remove_leftovers(folder: &Path) {
             && is_random(&ending[1..])
             // A plain word in that place is a user's own, as in `.notes.backup.incomplete`.
             && (target.ends_with(".gguf") || ending.bytes().any(|byte| byte.is_ascii_uppercase()))
-            && info.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > UNCLAIMED_AGE))
+            && info.modified().is_ok_and(|time| time.elapsed().is_ok_and(|age| age > UNLOCKED_AGE))
         {
             let _ = fs::remove_file(entry.path());
         }

@@ -1,5 +1,4 @@
-//! What every reader and writer of files needs: text as its author meant it, limits, names that stay in their
-//! folder, and output that appears whole or not at all.
+//! File helpers: text decoding, size limits, path traversal checks, atomic writes and a disk cache.
 //!
 //! Errors say what is wrong and leave it to the caller to name the file.
 

@@ -1,4 +1,5 @@
-//! A file that takes its name only once it is whole, so that a failure or a kill spares an earlier one.
+//! Atomic writes: a temporary file is renamed into place once complete, so a failure or a kill
+//! leaves the old file intact.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -7,24 +8,24 @@ use std::sync::Arc;
 
 use tempfile::TempPath;
 
-use crate::leftovers::{Claim, SUFFIX};
+use crate::leftovers::{SUFFIX, WriterLock};
 
 /// How much of the file's name the temporary one repeats. With more, that could be too long to exist.
 const NAME_BYTES: usize = 200;
 
-/// Dropped unfinished, it leaves nothing behind. What a killed process leaves is removed by the next one to write
-/// in that folder. Its errors never speak of the temporary file.
+/// Dropped unfinished, it leaves nothing behind. What a killed process leaves is removed by the
+/// next one to write in that folder. Its errors never name the temporary file.
 pub struct Replacement {
     file: File,
     names: Sealed,
 }
 
-/// A whole file that does not have its name yet. Dropping it removes it.
+/// A complete, synced file that has not been renamed into place. Dropping it removes it.
 pub struct Sealed {
     temporary: TempPath,
     path: PathBuf,
     /// Last, so that it outlives the temporary file.
-    _claim: Arc<Claim>,
+    _lock: Arc<WriterLock>,
 }
 
 impl Replacement {
@@ -32,7 +33,7 @@ impl Replacement {
         Self::open(path, File::options())
     }
 
-    /// For its owner's eyes only.
+    /// With mode 0600 on Unix.
     pub fn create_private(path: &Path) -> io::Result<Self> {
         #[cfg_attr(not(unix), allow(unused_mut))]
         let mut options = File::options();
@@ -50,14 +51,14 @@ impl Replacement {
         if !folder.as_os_str().is_empty() && !folder.is_dir() {
             return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
         }
-        let (name, claim) = (name.to_string_lossy(), Claim::on(folder)?);
+        let (name, lock) = (name.to_string_lossy(), WriterLock::on(folder)?);
         // In the same folder, so that renaming it is atomic.
         let (file, temporary) = tempfile::Builder::new()
-            .prefix(&claim.prefix_for(&name[..name.floor_char_boundary(NAME_BYTES)]))
+            .prefix(&lock.prefix_for(&name[..name.floor_char_boundary(NAME_BYTES)]))
             .suffix(SUFFIX)
             .make_in(folder, |path| options.write(true).create_new(true).open(path))?
             .into_parts();
-        Ok(Self { file, names: Sealed { temporary, path: path.into(), _claim: claim } })
+        Ok(Self { file, names: Sealed { temporary, path: path.into(), _lock: lock } })
     }
 
     pub fn file(&self) -> &File {

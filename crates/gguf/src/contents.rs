@@ -37,7 +37,7 @@ impl Contents {
             let row_bytes = range.len() / info.dims[1..].iter().product::<usize>();
             match file.rows(range, row_bytes) {
                 Some(rows) => Ok(Tensor::new(info.name, info.ty, info.dims, rows)?),
-                None => Err(Problem::CutData { tensor: info.name, size: file.bytes().len(), needed }),
+                None => Err(Problem::TruncatedData { tensor: info.name, size: file.bytes().len(), needed }),
             }
         });
         Ok(Self { metadata: header.metadata, tensors: tensors.collect::<Result<_, _>>()? })

@@ -37,11 +37,11 @@ pub enum Problem {
     #[error("GGUF version {0} is not supported, only versions 2 and 3; convert the model again")]
     Version(u32),
     #[error("the file is truncated: it ends inside its header, after {size} bytes; download it again")]
-    CutHeader { size: usize },
+    TruncatedHeader { size: usize },
     #[error(
         "the file is truncated: it has {size} of {needed} bytes, and tensor {tensor} is incomplete; download it again"
     )]
-    CutData { tensor: String, size: usize, needed: usize },
+    TruncatedData { tensor: String, size: usize, needed: usize },
     #[error(
         "the file is truncated or damaged: it promises {count} {what}, but only {left} bytes follow; download it again"
     )]
@@ -59,7 +59,7 @@ pub enum Problem {
     #[error(
         "tensor {tensor} is Q2_0 in blocks of 128, not 64, which is not supported; use another quantisation of this model"
     )]
-    OtherBlocks { tensor: String },
+    UnsupportedBlockSize { tensor: String },
     #[error(transparent)]
     Shape(#[from] ShapeError),
     #[error(transparent)]

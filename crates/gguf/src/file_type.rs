@@ -1,4 +1,4 @@
-//! `general.file_type`: one word for the mix of types in a model.
+//! `general.file_type`: llama.cpp's `ftype`, which names a model's mix of weight types.
 
 use guanaco_quant::{Tensor, WeightType};
 

@@ -32,11 +32,12 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn take(&mut self, length: usize) -> Result<&'a [u8], Problem> {
-        self.rest.split_off(..length).ok_or(Problem::CutHeader { size: self.size })
+        self.rest.split_off(..length).ok_or(Problem::TruncatedHeader { size: self.size })
     }
 
     pub fn take_array<const N: usize>(&mut self) -> Result<[u8; N], Problem> {
-        let (bytes, rest) = self.rest.split_first_chunk().ok_or(Problem::CutHeader { size: self.size })?;
+        let (bytes, rest) =
+            self.rest.split_first_chunk().ok_or(Problem::TruncatedHeader { size: self.size })?;
         self.rest = rest;
         Ok(*bytes)
     }
@@ -122,13 +123,13 @@ impl Header {
 pub fn metadata_of_prefix(prefix: &[u8]) -> Result<Option<Metadata>, Problem> {
     match Header::parse(prefix) {
         Ok(header) => Ok(Some(header.metadata)),
-        Err(Problem::CutHeader { .. }) => Ok(None),
+        Err(Problem::TruncatedHeader { .. }) => Ok(None),
         Err(Problem::Count { count, .. }) if count <= MAX_HEADER_BYTES as u64 => Ok(None),
         Err(problem) => Err(problem),
     }
 }
 
-/// What the data section, and each tensor in it, starts at a multiple of.
+/// The alignment of the data section, and of each tensor in it.
 pub(crate) fn alignment(metadata: &Metadata) -> Result<usize, Problem> {
     match metadata.optional("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT) {
         alignment if alignment > MAX_ALIGNMENT => {
@@ -201,7 +202,7 @@ fn locate(
         if *ty == WeightType::Q2_0
             && (range.len() / 36 * 34).next_multiple_of(alignment) == next.start - range.start
         {
-            return Err(Problem::OtherBlocks { tensor: name.clone() });
+            return Err(Problem::UnsupportedBlockSize { tensor: name.clone() });
         }
         return Err(Problem::Damaged(format!(
             "tensor {name}, {ty} of shape {dims:?}, overlaps {}",

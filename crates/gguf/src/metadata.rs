@@ -76,7 +76,7 @@ impl Metadata {
         self.0.iter().map(|(key, entry)| (key.as_str(), &*entry.value))
     }
 
-    /// The keys whose value nothing has asked for by name.
+    /// The keys that have not been read.
     pub fn unread(&self) -> impl Iterator<Item = &str> {
         self.0
             .iter()

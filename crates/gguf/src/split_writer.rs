@@ -1,4 +1,4 @@
-//! Writes a model as one file or several, none of which gets its name until all are whole.
+//! Writes a model as one file or several, and renames them into place only when all are complete.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -72,7 +72,7 @@ impl<'a> SplitWriter<'a> {
         self.sealed.into_iter().try_for_each(Sealed::rename)
     }
 
-    /// Moves on to the first part that lacks something.
+    /// Moves on to the first part that still needs tensor data.
     fn advance(&mut self) -> Result<(), WriteError> {
         while self.current.is_complete()
             && let Some(part) = self.later.next()

@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 16;
 /// Room for a whole `tokenizer.json`, which some files carry.
 const MAX_STRING_BYTES: usize = 1 << 26;
 
-/// Something with a fixed little-endian form in a GGUF header.
+/// A type with a little-endian encoding in a GGUF header.
 pub(crate) trait Stored: Sized {
     /// The fewest bytes that one takes, which bounds how many a file can hold.
     const MIN_BYTES: usize;

@@ -1,4 +1,4 @@
-//! Writes a GGUF file as a stream, and gives it its name only once it is whole.
+//! Writes a GGUF file as a stream, and renames it into place once it is complete.
 
 use std::collections::VecDeque;
 use std::io::{self, BufWriter, Read, Seek, Write};
@@ -152,7 +152,7 @@ impl Writer {
     }
 }
 
-/// A whole file that does not have its name yet. Dropping it removes it.
+/// A complete file that has not been renamed into place. Dropping it removes it.
 pub(crate) struct Sealed {
     temporary: guanaco_files::Sealed,
     path: PathBuf,

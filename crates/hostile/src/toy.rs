@@ -1,4 +1,4 @@
-//! The least model that has each kind of state, and a template for each format of replies.
+//! The smallest model that has each kind of state, and a template for each format of replies.
 
 use guanaco_chat::ChatTemplate;
 use guanaco_engine::{Engine, Limits, Random};
@@ -67,10 +67,10 @@ pub fn tokenizer() -> Tokenizer {
 }
 
 /// A convolution, and then attention with each of `windows`.
-pub fn graph(vocabulary: usize, windows: &[Option<usize>]) -> Graph {
+pub fn graph(vocab_size: usize, windows: &[Option<usize>]) -> Graph {
     let mut random = Random::new(1);
     let mut values = |count| (0..count).map(|_| random.fraction() as f32 - 0.5).collect::<Vec<_>>();
-    let table = Tensor::from_f32("table", vec![WIDTH, vocabulary], &values(WIDTH * vocabulary)).unwrap();
+    let table = Tensor::from_f32("table", vec![WIDTH, vocab_size], &values(WIDTH * vocab_size)).unwrap();
     let mut builder = Builder::default();
     let mut x = builder.embed(table.clone());
     builder.begin_stage(Stage::Layer(0), x);

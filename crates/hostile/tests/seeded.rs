@@ -2,17 +2,17 @@
 
 use std::panic;
 
-use guanaco_hostile::{self as hostile, Damager, Target};
+use guanaco_hostile::{self as hostile, Mutator, Target};
 
 fn survives(target: &'static Target, inputs: u64) {
-    let damager = Damager::new(target);
-    let seeds = damager.seeds();
+    let mutator = Mutator::new(target);
+    let seeds = mutator.seeds();
     for (number, seed) in seeds.iter().enumerate() {
         assert_eq!((target.run)(seed), Ok(()), "seed {number}");
     }
     let mut accepted = 0;
     for number in 0..inputs {
-        let input = damager.damage(&seeds[number as usize % seeds.len()], number);
+        let input = mutator.mutate(&seeds[number as usize % seeds.len()], number);
         match panic::catch_unwind(|| (target.run)(&input)) {
             Ok(outcome) => accepted += u64::from(outcome.is_ok()),
             Err(_) => panic!("input {number}: {}", input.escape_ascii()),

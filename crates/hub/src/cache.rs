@@ -116,7 +116,7 @@ impl RepoCache {
         Lock::take(&path, on_wait).map_err(at(&path))
     }
 
-    /// `None` if another process holds it, or if there is no telling.
+    /// `None` if another process holds it, or if that cannot be determined.
     pub fn try_lock(&self, name: &str) -> Option<Lock> {
         fs::create_dir_all(&self.locks).ok()?;
         let file = Lock::open(&self.locks.join(format!("{name}.lock"))).ok()?;

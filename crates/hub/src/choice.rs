@@ -11,7 +11,7 @@ use crate::{Error, RepoId};
 
 const DEFAULT_QUANT: &str = "Q4_K_M";
 /// Taken when no quantisation was asked for and the default is absent.
-const SECOND_QUANT: &str = "Q8_0";
+const FALLBACK_QUANT: &str = "Q8_0";
 pub(crate) const CONFIG: &str = "config.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const WEIGHT_INDEX: &str = "model.safetensors.index.json";
@@ -111,7 +111,7 @@ impl Request {
             [] if self.quant.is_some() => Err(passed_over(quant).unwrap_or_else(|| miss(quant))),
             [] => {
                 let stand_ins =
-                    if models.len() == 1 { models.clone() } else { with_quant(&models, SECOND_QUANT) };
+                    if models.len() == 1 { models.clone() } else { with_quant(&models, FALLBACK_QUANT) };
                 let file =
                     stand_ins.first().ok_or_else(|| passed_over(quant).unwrap_or_else(|| miss(quant)))?;
                 gguf(file, Some(format!("found no {quant} file of {}; using {file}", self.repo)))
@@ -167,7 +167,8 @@ pub(crate) fn models<'a>(files: &'a [String], size_of: &dyn Fn(&str) -> u64) -> 
 }
 
 fn is_first_part(file: &str) -> bool {
-    file.to_ascii_lowercase().ends_with(".gguf") && place_of(file).is_none_or(|(_, number, _)| number == 1)
+    file.to_ascii_lowercase().ends_with(".gguf")
+        && parse_split_name(file).is_none_or(|(_, number, _)| number == 1)
 }
 
 /// Best first: surely a model, named in the file and not only its folder, then the plainest name.
@@ -193,7 +194,7 @@ pub(crate) fn base_name(path: &str) -> &str {
 }
 
 /// For a part of a split model: the stem of its name, its number, and how many parts there are.
-fn place_of(file: &str) -> Option<(&str, u16, u16)> {
+fn parse_split_name(file: &str) -> Option<(&str, u16, u16)> {
     let numeral = |digits: &str| digits.parse::<u16>().ok().filter(|&number| digits.len() == 5 && number > 0);
     let (rest, count) = file.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (stem, number) = rest.rsplit_once('-')?;
@@ -202,7 +203,7 @@ fn place_of(file: &str) -> Option<(&str, u16, u16)> {
 
 /// Every part of the model that `file` belongs to.
 pub(crate) fn parts(file: &str) -> Vec<String> {
-    match place_of(file) {
+    match parse_split_name(file) {
         Some((stem, _, count)) => {
             (1..=count).map(|number| format!("{stem}-{number:05}-of-{count:05}.gguf")).collect()
         }

@@ -9,7 +9,7 @@ use ureq::http::{self, HeaderValue, Method, Uri, header};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
-use crate::{Error, Event, RepoId, Settings, refusal};
+use crate::{Error, Event, RepoId, Settings, error_response};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,16 +25,16 @@ const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').
 pub(crate) type Response = http::Response<Body>;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Ask {
+pub(crate) enum RequestKind {
     Listing,
     /// The headers with which the hub itself describes a file, before any redirect to storage.
     Description,
     BytesFrom(u64),
 }
 
-/// What has gone wrong since the last progress.
+/// The failures and rate-limit waits since the last progress.
 #[derive(Default)]
-pub(crate) struct Setbacks {
+pub(crate) struct RetryState {
     failures: u32,
     waits: u32,
     waited: Duration,
@@ -46,7 +46,7 @@ pub(crate) struct Client<'a> {
     origin: Uri,
     authorization: Option<HeaderValue>,
     retry_delay: Duration,
-    /// What no message may repeat.
+    /// Redacted from every message.
     secrets: Vec<String>,
     pub repo: RepoId,
     /// Without this, the first failure is final.
@@ -108,68 +108,73 @@ impl<'a> Client<'a> {
     }
 
     /// Asks about a file at a commit, or at `main` on a mirror that knows no commits.
-    pub fn ask_for_file(&self, ask: Ask, commit: &str, file: &str) -> Result<Response, Error> {
+    pub fn request_file(&self, kind: RequestKind, commit: &str, file: &str) -> Result<Response, Error> {
         let path = utf8_percent_encode(file, ESCAPED_IN_PATHS);
         let url = |revision| format!("{}/{}/resolve/{revision}/{path}", self.endpoint, self.repo);
         let what = self.describe(file);
-        match self.ask(ask, &url(commit), &what) {
-            Err(Error::NotFound { .. }) => self.ask(ask, &url("main"), &what),
+        match self.request(kind, &url(commit), &what) {
+            Err(Error::NotFound { .. }) => self.request(kind, &url("main"), &what),
             answer => answer,
         }
     }
 
     /// Makes one attempt. Errors speak of `what` and never of a URL, which may hold credentials.
-    pub fn ask(&self, ask: Ask, url: &str, what: &str) -> Result<Response, Error> {
+    pub fn request(&self, kind: RequestKind, url: &str, what: &str) -> Result<Response, Error> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
             let uri: Uri = url.parse().map_err(|_| self.protocol(what, "a link is malformed"))?;
             if uri.scheme_str() != Some("https") && uri.scheme() != self.origin.scheme() {
                 return Err(self.protocol(what, "a link leads to an insecure address"));
             }
-            let response = self.send(ask, &uri).map_err(|error| self.network(what, error))?;
-            let is_answer = ask == Ask::Description && response.headers().contains_key("x-linked-etag");
+            let response = self.send(kind, &uri).map_err(|error| self.network(what, error))?;
+            let is_answer =
+                kind == RequestKind::Description && response.headers().contains_key("x-linked-etag");
             match (response.status().as_u16(), header_text(&response, "location")) {
                 (200..300, _) => return Ok(response),
                 (300..400, _) if is_answer => return Ok(response),
                 (300..400, Some(location)) => url = follow(&uri, location),
-                _ => return Err(self.refusal(what, response)),
+                _ => return Err(self.status_error(what, response)),
             }
         }
         Err(self.protocol(what, "there are too many redirects"))
     }
 
-    fn send(&self, ask: Ask, uri: &Uri) -> Result<Response, ureq::Error> {
-        let method = if ask == Ask::Description { Method::HEAD } else { Method::GET };
+    fn send(&self, kind: RequestKind, uri: &Uri) -> Result<Response, ureq::Error> {
+        let method = if kind == RequestKind::Description { Method::HEAD } else { Method::GET };
         let mut request = http::Request::builder().method(method).uri(uri);
         let is_hub = uri.scheme() == self.origin.scheme() && uri.authority() == self.origin.authority();
         if let Some(authorization) = self.authorization.as_ref().filter(|_| is_hub) {
             request = request.header(header::AUTHORIZATION, authorization);
         }
         // From the first byte too: the hub serves its largest files only by range.
-        if let Ask::BytesFrom(start) = ask {
+        if let RequestKind::BytesFrom(start) = kind {
             request = request.header(header::RANGE, format!("bytes={start}-"));
         }
-        let patience = if ask == Ask::Listing { LISTING_TIMEOUT } else { TRANSFER_TIMEOUT };
+        let patience = if kind == RequestKind::Listing { LISTING_TIMEOUT } else { TRANSFER_TIMEOUT };
         self.agent
             .run(self.agent.configure_request(request.body(())?).timeout_per_read(Some(patience)).build())
     }
 
-    /// Pauses before another attempt and says so, or gives `error` back if there should be none.
-    pub fn pause_after(&self, error: Error, setbacks: &mut Setbacks) -> Result<(), Error> {
+    /// Reports a retry and waits for it, or returns `error` if there should be none.
+    pub fn back_off(&self, error: Error, retry_state: &mut RetryState) -> Result<(), Error> {
         let (pause, notice) = match &error {
             _ if !self.retries => return Err(error),
             Error::Busy { what, host, cause, wait }
-                if setbacks.waits < MAX_WAITS && *wait <= MAX_WAITING.saturating_sub(setbacks.waited) =>
+                if retry_state.waits < MAX_WAITS
+                    && *wait <= MAX_WAITING.saturating_sub(retry_state.waited) =>
             {
-                setbacks.waits += 1;
-                setbacks.waited += *wait;
+                retry_state.waits += 1;
+                retry_state.waited += *wait;
                 let notice = format!("{what}: {cause}; waiting {} s, as {host} asks", wait.as_secs());
                 // The hub counts in whole seconds, and may have rounded down.
                 (*wait + 2 * self.retry_delay, notice)
             }
-            Error::Network { what, cause, .. } if setbacks.failures < MAX_RETRIES => {
-                setbacks.failures += 1;
-                (self.retry_delay * (1 << (setbacks.failures - 1)), format!("{what}: {cause}; trying again"))
+            Error::Network { what, cause, .. } if retry_state.failures < MAX_RETRIES => {
+                retry_state.failures += 1;
+                (
+                    self.retry_delay * (1 << (retry_state.failures - 1)),
+                    format!("{what}: {cause}; trying again"),
+                )
             }
             _ => return Err(error),
         };
@@ -179,11 +184,11 @@ impl<'a> Client<'a> {
     }
 
     pub fn with_retries<T>(&self, mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
-        let mut setbacks = Setbacks::default();
+        let mut retry_state = RetryState::default();
         loop {
             match attempt() {
                 Ok(value) => return Ok(value),
-                Err(error) => self.pause_after(error, &mut setbacks)?,
+                Err(error) => self.back_off(error, &mut retry_state)?,
             }
         }
     }
@@ -205,16 +210,16 @@ impl<'a> Client<'a> {
         Error::Protocol { what: what.into(), host: self.host(), problem: problem.to_string() }
     }
 
-    fn refusal(&self, what: &str, mut response: Response) -> Error {
+    fn status_error(&self, what: &str, mut response: Response) -> Error {
         let (status, host) = (response.status().as_u16(), self.host());
-        let cause = match refusal::message(&mut response, &self.secrets) {
+        let cause = match error_response::message(&mut response, &self.secrets) {
             Some(message) => format!("HTTP {status}: {message}"),
             None => format!("HTTP {status}"),
         };
         match status {
             401 | 403 => Error::Denied { what: what.into(), host, cause },
             404 | 410 => Error::NotFound { what: what.into(), host, cause },
-            408 | 429 | 500 | 502.. => match refusal::wait(response.headers()) {
+            408 | 429 | 500 | 502.. => match error_response::retry_after(response.headers()) {
                 Some(wait) => Error::Busy { what: what.into(), host, cause, wait },
                 None => self.network(what, cause),
             },

@@ -10,10 +10,10 @@ use guanaco_files::read_json_text;
 use crate::cache::RepoCache;
 use crate::choice::{self, CONFIG, Choice, WEIGHT_INDEX, WEIGHTS};
 use crate::client::Client;
-use crate::judge::{self, HeaderCheck};
 use crate::listing::{self, Listing};
+use crate::precheck::{self, HeaderCheck};
 use crate::transfer::Transfer;
-use crate::{Error, Judge, Lock, Request, Settings, leftovers};
+use crate::{Error, Lock, Precheck, Request, Settings, leftovers};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
@@ -55,11 +55,11 @@ impl Download {
     }
 }
 
-/// The newest version of the model, or a cached one if the hub is not to be had.
+/// The newest version of the model, or a cached one if the hub is unavailable.
 pub fn download(
     settings: &Settings,
     request: &Request,
-    judge: &Judge<'_>,
+    precheck: &Precheck<'_>,
     report: &mut dyn FnMut(Event<'_>),
 ) -> Result<Download, Error> {
     let report = RefCell::new(report);
@@ -84,7 +84,7 @@ pub fn download(
         let listing = Listing::fetch(&client);
         client.retries = true;
         leftovers::remove(root, &request.repo, listing.as_ref().ok().map(|listing| &listing.files));
-        match (listing.and_then(|listing| update(&cache, request, &client, listing, judge)), cached) {
+        match (listing.and_then(|listing| update(&cache, request, &client, listing, precheck)), cached) {
             (Err(error), Some(cached)) if error.is_hub_failure() => {
                 report(Event::Notice(&format!("using the cached copy of {}: {error}", request.repo)));
                 cached
@@ -110,7 +110,7 @@ fn find_cached(cache: &RepoCache, request: &Request) -> Option<Result<Download, 
         Snapshot { cache, request, commit: &commit, files: &files, size_of: &size_of }.gather(|_, _| Ok(()))
     };
     let mut results: Vec<_> = cache.commits().into_iter().map(in_snapshot).collect();
-    // An older snapshot's exact match is better than a newer one's stand-in.
+    // An older snapshot's exact match is better than a newer one's fallback.
     results.sort_by_key(|result| result.as_ref().map_or(2, |download| u8::from(download.notice.is_some())));
     results.into_iter().next()
 }
@@ -120,13 +120,13 @@ fn update(
     request: &Request,
     client: &Client<'_>,
     Listing { commit, files: blobs }: Listing,
-    judge: &Judge<'_>,
+    precheck: &Precheck<'_>,
 ) -> Result<Download, Error> {
     let files: Vec<_> = blobs.keys().cloned().collect();
     let size_of = |file: &str| blobs.get(file).and_then(Option::as_ref).map_or(0, |blob| blob.size);
     let folder = cache.snapshot(&commit);
     let snapshot = Snapshot { cache, request, commit: &commit, files: &files, size_of: &size_of };
-    // A file that is already here is judged only once another has to be fetched.
+    // A file that is already here is checked only once another has to be fetched.
     let mut unjudged: Option<(String, Role)> = None;
     let download = snapshot.gather(|file, role| {
         let blob = match &blobs[file] {
@@ -135,7 +135,7 @@ fn update(
         };
         let is_whole = |path: &Path| fs::metadata(path).is_ok_and(|info| info.len() == blob.size);
         let (named, stored) = (folder.join(file), cache.blob(&blob));
-        let mut header = (role == Role::Header).then(|| HeaderCheck::new(judge, &request.repo, file));
+        let mut header = (role == Role::Header).then(|| HeaderCheck::new(precheck, &request.repo, file));
         if !is_whole(&named) {
             let waiting = format!("waiting for another process to download {file}");
             let _lock = cache.lock(blob.id(), || client.notice(&waiting))?;
@@ -143,11 +143,10 @@ fn update(
                 if !is_whole(&stored) {
                     match unjudged.take() {
                         Some((file, Role::Config)) => {
-                            judge::config(judge, &request.repo, &folder.join(file))?
+                            precheck::config(precheck, &request.repo, &folder.join(file))?
                         }
-                        Some((file, _)) => {
-                            HeaderCheck::new(judge, &request.repo, &file).see_whole(&folder.join(&file))?
-                        }
+                        Some((file, _)) => HeaderCheck::new(precheck, &request.repo, &file)
+                            .check_whole(&folder.join(&file))?,
                         None => {}
                     }
                     Transfer { client, commit: &commit, file, blob: &blob, header: header.take() }
@@ -202,7 +201,7 @@ impl Snapshot<'_> {
         let folder = self.cache.snapshot(self.commit);
         let (path, format, notice) = match self.request.choose(self.files, self.size_of)? {
             Choice::Gguf { parts, notice } => {
-                // Whoever names a projector or a drafter knows that it is no model.
+                // Whoever names a projector or a draft model knows that it is no model.
                 let is_model = choice::models(self.files, self.size_of).contains(&parts[0].as_str());
                 fetch_all(&parts, if is_model { Role::Header } else { Role::Other })?;
                 (folder.join(&parts[0]), Format::Gguf, notice)

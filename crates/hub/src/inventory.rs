@@ -9,7 +9,7 @@ use crate::choice::{self, gguf_models_in, has_checkpoint};
 use crate::error::{at, undeletable};
 use crate::{Error, RepoId, Settings, shared_blobs};
 
-/// In a repository's folder, what guanaco made of its files.
+/// The subfolder of a repository that holds guanaco's conversions.
 pub const OWN_FOLDER: &str = "guanaco";
 
 pub struct CachedRepo {
@@ -97,7 +97,8 @@ impl CachedRepo {
     /// Returns the bytes freed.
     pub fn remove(&self) -> Result<u64, Error> {
         let _locks = self.cache.lock_all().ok_or_else(|| Error::InUse { repo: self.repo.clone() })?;
-        // Names go before contents, so what an interruption leaves is never taken for a whole model.
+        // Snapshots are removed before blobs, so an interruption never leaves what looks like a
+        // whole model.
         for folder in [self.cache.folder.join("snapshots"), self.cache.folder.clone()] {
             if folder.exists() {
                 fs::remove_dir_all(&folder).map_err(undeletable(&folder))?;

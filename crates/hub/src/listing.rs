@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Error;
 use crate::blob::Blob;
-use crate::client::{Ask, Client, Response, content_range, follow, header_text};
+use crate::client::{Client, RequestKind, Response, content_range, follow, header_text};
 use crate::names::is_commit;
 
 const MAX_PAGES: usize = 1000;
@@ -75,7 +75,8 @@ impl Listing {
         let commit = match (commit, files.keys().next()) {
             (Some(commit), _) => commit,
             (None, Some(file)) => {
-                let response = client.with_retries(|| client.ask_for_file(Ask::Description, "main", file))?;
+                let response =
+                    client.with_retries(|| client.request_file(RequestKind::Description, "main", file))?;
                 header_text(&response, "x-repo-commit")
                     .filter(|commit| is_commit(commit))
                     .ok_or_else(|| client.protocol(what, "it names no commit"))?
@@ -89,13 +90,14 @@ impl Listing {
 
 /// A file's checksum and size, from the headers of its download route.
 pub(crate) fn describe(client: &Client<'_>, commit: &str, file: &str) -> Result<Blob, Error> {
-    let response = client.with_retries(|| client.ask_for_file(Ask::Description, commit, file))?;
+    let response = client.with_retries(|| client.request_file(RequestKind::Description, commit, file))?;
     let either = |linked, own| header_text(&response, linked).or_else(|| header_text(&response, own));
     let id = either("x-linked-etag", "etag").map(|tag| tag.trim_start_matches("W/").trim_matches('"'));
     let size = match header_text(&response, "x-linked-size") {
         None if response.status().is_redirection() => {
             // The length of a redirect is its own, not the file's.
-            let response = client.with_retries(|| client.ask_for_file(Ask::BytesFrom(0), commit, file))?;
+            let response =
+                client.with_retries(|| client.request_file(RequestKind::BytesFrom(0), commit, file))?;
             content_range(&response).and_then(|(_, size)| size).or(response.body().content_length())
         }
         _ => either("x-linked-size", "content-length").and_then(|size| size.parse().ok()),
@@ -143,7 +145,7 @@ fn next_page(response: &Response) -> Option<&str> {
 
 fn get_json<T: DeserializeOwned>(client: &Client<'_>, url: &str, what: &str) -> Result<(T, Response), Error> {
     let (body, response) = client.with_retries(|| {
-        let mut response = client.ask(Ask::Listing, url, what)?;
+        let mut response = client.request(RequestKind::Listing, url, what)?;
         let body = response.body_mut().with_config().limit(MAX_PAGE_BYTES).read_to_vec();
         Ok((body.map_err(|error| client.network(what, error))?, response))
     })?;

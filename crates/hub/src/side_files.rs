@@ -1,19 +1,21 @@
-//! Tells models from the GGUF files that are published beside them: projectors, importance matrices and drafters.
+//! Tells models from the GGUF files that are published beside them: projectors, importance matrices
+//! and draft models.
 
 use crate::choice::base_name;
 
-/// Kinds of drafter that always come as a file of their own.
-const DRAFTERS: [&str; 5] = ["dflash", "dflash2", "dspark", "eagle3", "lilicorr"];
+/// Kinds of draft model that always come as a file of their own.
+const DRAFT_MODELS: [&str; 5] = ["dflash", "dflash2", "dspark", "eagle3", "lilicorr"];
 /// Words that a whole model may have in its name too, as one with its MTP head inside does.
-const DOUBTFUL: [&str; 4] = ["mtp", "draft", "drafts", "drafter"];
-/// Only the drafters of the very largest models have more, and those are small beside their model.
+const AMBIGUOUS: [&str; 4] = ["mtp", "draft", "drafts", "drafter"];
+/// Only the draft models of the very largest models have more, and those are small beside their
+/// model.
 const LARGE_BYTES: u64 = 8 << 30;
 
 #[derive(PartialEq)]
 pub(crate) enum Kind {
     Model,
     Side,
-    /// A drafter if it lies beside a model whose name starts with these words.
+    /// A draft model if it lies beside a model whose name starts with these words.
     Doubtful {
         family: Vec<String>,
     },
@@ -22,14 +24,14 @@ pub(crate) enum Kind {
 /// What a path alone says, in any letter case.
 pub(crate) fn kind(path: &str) -> Kind {
     let (name, words) = (base_name(path).to_ascii_lowercase(), words_of(base_name(path)));
-    let is_doubtful = |word: &String| DOUBTFUL.contains(&word.as_str());
+    let is_doubtful = |word: &String| AMBIGUOUS.contains(&word.as_str());
     let is_side_folder =
         |folder| words_of(folder).first().is_some_and(|word| is_doubtful(word) || word == "mmproj");
     let is_side = name.contains("mmproj")
         || is_importance_matrix(&name)
         || words.first().is_some_and(|word| word == "mtp")
         || words.windows(2).any(|pair| pair[0] == "mtp" && (is_doubtful(&pair[1]) || pair[1] == "head"))
-        || words_of(path).iter().any(|word| DRAFTERS.contains(&word.as_str()))
+        || words_of(path).iter().any(|word| DRAFT_MODELS.contains(&word.as_str()))
         || path.rsplit('/').skip(1).any(is_side_folder);
     if is_side {
         Kind::Side
@@ -49,7 +51,7 @@ pub(crate) fn models_among<'a>(files: &[&'a str], size_of: impl Fn(&str) -> u64)
     let is_model = |file: &&str| match kind(file) {
         Kind::Model => true,
         Kind::Side => false,
-        // A drafter is smaller than the model that it drafts for.
+        // A draft model is smaller than the model that it drafts for.
         Kind::Doubtful { family } => {
             let relatives = plain.iter().filter(|(words, _)| words.starts_with(&family));
             let smallest = relatives.map(|&(_, size)| size).min();

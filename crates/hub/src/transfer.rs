@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 
 use crate::blob::{Blob, Checksum};
 use crate::cache::create_parent;
-use crate::client::{Ask, Client, Response, Setbacks, content_range};
+use crate::client::{Client, RequestKind, Response, RetryState, content_range};
 use crate::error::at;
-use crate::judge::HeaderCheck;
+use crate::precheck::HeaderCheck;
 use crate::{Error, Event};
 
 const CHUNK_BYTES: usize = 256 << 10;
@@ -100,14 +100,14 @@ impl Transfer<'_> {
 
     /// Keeps trying for as long as attempts get further.
     fn fill(&mut self, partial: &mut Partial) -> Result<(), Error> {
-        let (mut furthest, mut setbacks) = (partial.size, Setbacks::default());
+        let (mut furthest, mut retry_state) = (partial.size, RetryState::default());
         self.check_header(partial)?;
         while partial.size < self.blob.size {
             let result = self.attempt(partial);
             if partial.size > furthest {
-                (furthest, setbacks) = (partial.size, Setbacks::default());
+                (furthest, retry_state) = (partial.size, RetryState::default());
             }
-            result.or_else(|error| self.client.pause_after(error, &mut setbacks))?;
+            result.or_else(|error| self.client.back_off(error, &mut retry_state))?;
         }
         Ok(())
     }
@@ -115,8 +115,9 @@ impl Transfer<'_> {
     /// Succeeds only if it gets further. A server may send less than the rest of the file, and say so.
     fn attempt(&mut self, partial: &mut Partial) -> Result<(), Error> {
         let what = &self.client.describe(self.file);
-        self.show(partial);
-        let response = self.client.ask_for_file(Ask::BytesFrom(partial.size), self.commit, self.file)?;
+        self.report_progress(partial);
+        let response =
+            self.client.request_file(RequestKind::BytesFrom(partial.size), self.commit, self.file)?;
         let end = match bytes_sent(&response) {
             Some(sent) if sent.start == partial.size => sent.end.min(self.blob.size),
             Some(Range { start: 0, .. }) => {
@@ -134,7 +135,7 @@ impl Transfer<'_> {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
                 Err(error) => return Err(self.client.network(what, error)),
             }
-            self.show(partial);
+            self.report_progress(partial);
             self.check_header(partial)?;
         }
         Ok(())
@@ -142,15 +143,15 @@ impl Transfer<'_> {
 
     fn check_header(&mut self, partial: &Partial) -> Result<(), Error> {
         let is_whole = partial.size == self.blob.size;
-        // Damage on the way is told as that, and not as a fault of the model.
+        // A corrupted transfer is reported as such, and not as an unsupported model.
         let is_damaged = is_whole && partial.checksum.to_hex() != self.blob.id();
         match &mut self.header {
-            Some(header) if !is_damaged => header.see(&partial.path, partial.size, is_whole),
+            Some(header) if !is_damaged => header.check(&partial.path, partial.size, is_whole),
             _ => Ok(()),
         }
     }
 
-    fn show(&self, partial: &Partial) {
+    fn report_progress(&self, partial: &Partial) {
         (self.client.report)(Event::Progress { file: self.file, done: partial.size, total: self.blob.size });
     }
 }

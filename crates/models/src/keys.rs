@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 
 /// The bound on widths and head counts. A product of three still fits in 64 bits.
 pub(crate) const MAX_COUNT: usize = 1 << 20;
-/// The bound on counts of positions.
+/// The bound on context and window lengths.
 pub(crate) const MAX_LENGTH: usize = u32::MAX as usize;
 pub(crate) const MAX_LAYERS: usize = 4096;
 
@@ -16,7 +16,7 @@ pub(crate) const MAX_LAYERS: usize = 4096;
 pub(crate) struct Keys<'a> {
     pub metadata: &'a Metadata,
     pub layer: Option<usize>,
-    /// Draft blocks included.
+    /// MTP draft layers included.
     pub block_count: usize,
     pub architecture: &'a str,
 }
@@ -46,7 +46,7 @@ impl<'a> Keys<'a> {
         Ok(count)
     }
 
-    /// A count of positions.
+    /// A context or window length.
     pub fn length(&self, name: &str) -> Result<usize> {
         self.nonzero(name, self.optional_length(name)?)
     }

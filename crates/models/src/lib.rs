@@ -28,7 +28,7 @@ pub use error::Error;
 pub use preview::{Verdict, check_config, check_gguf_prefix};
 
 #[derive(Clone, Debug)]
-pub struct Model {
+pub struct ModelGraph {
     pub graph: Graph,
     /// As `general.architecture` spells it.
     pub architecture: String,
@@ -63,7 +63,7 @@ pub fn open_as_stored(path: impl AsRef<Path>) -> Result<Contents, Error> {
 ///
 /// A key or tensor that goes unread is an error if it would change the result, and a warning unless it is
 /// known to be harmless.
-pub fn build(contents: &Contents) -> Result<Model, Error> {
+pub fn build(contents: &Contents) -> Result<ModelGraph, Error> {
     build_from(&contents.metadata.clone(), &contents.tensors)
 }
 
@@ -75,7 +75,7 @@ pub fn unread_keys(contents: &Contents) -> Result<Vec<String>, Error> {
 }
 
 /// None of `metadata` may have been read before.
-fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<Model, Error> {
+fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Error> {
     let name: &str = metadata.required("general.architecture")?;
     let architecture = arch::named(name)?;
     unread::keys::refuse_unimplemented(metadata, name)?;
@@ -93,5 +93,5 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<Model, Error> {
     let keys = unread::keys::unknown(metadata, name, &graph)?;
     let warnings = [("tensor", unused), ("metadata key", keys), ("config.json field", fields)];
     let warnings = warnings.iter().flat_map(|(kind, names)| unread::warnings(name, kind, names)).collect();
-    Ok(Model { graph, architecture: name.into(), context_length, warnings })
+    Ok(ModelGraph { graph, architecture: name.into(), context_length, warnings })
 }

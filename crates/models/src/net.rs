@@ -15,8 +15,8 @@ pub(crate) struct Net<'a> {
     pub weights: Weights<'a>,
     /// The width of the residual stream.
     pub width: usize,
-    pub vocabulary: usize,
-    /// Draft blocks excluded.
+    pub vocab_size: usize,
+    /// MTP draft layers excluded.
     pub layer_count: usize,
 }
 
@@ -40,17 +40,17 @@ impl<'a> Net<'a> {
         for draft in layer_count..keys.block_count {
             weights.ignore_all(&format!("blk.{draft}."));
         }
-        let vocabulary = match metadata.get("tokenizer.ggml.tokens") {
+        let vocab_size = match metadata.get("tokenizer.ggml.tokens") {
             Some(gguf::Value::Array(tokens)) => tokens.len(),
             _ => weights.outputs_of("token_embd.weight")?,
         };
         let width = keys.count("embedding_length")?;
-        Ok(Self { ops: Builder::default(), keys, weights, width, vocabulary, layer_count })
+        Ok(Self { ops: Builder::default(), keys, weights, width, vocab_size, layer_count })
     }
 
     /// The tokens' rows of the table `stem`, times `factor`.
     pub fn lookup(&mut self, stem: &str, width: usize, factor: f32) -> Result<Value> {
-        let table = self.weights.tensor(&format!("{stem}.weight"), &[width, self.vocabulary])?;
+        let table = self.weights.tensor(&format!("{stem}.weight"), &[width, self.vocab_size])?;
         let scale = self.weights.scale(stem, 1)?.map_or(1.0, |scale| scale[0]);
         let rows = self.ops.embed(table);
         Ok(self.ops.scale(rows, scale * factor))
@@ -94,11 +94,11 @@ impl<'a> Net<'a> {
         self.logits(x, factor)
     }
 
-    /// The output matrix, or the embedding table where the two are tied, times `factor`.
+    /// The LM head, or the embedding table where the two are tied, times `factor`.
     pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
         self.ops.mark_hidden(x);
         let stem = if self.weights.has("output.weight") { "output" } else { "token_embd" };
-        let matrix = self.weights.matrix(stem, &[self.width, self.vocabulary])?;
+        let matrix = self.weights.matrix(stem, &[self.width, self.vocab_size])?;
         let logits = self.ops.matmul(x, scaled(matrix, factor));
         let cap = self.keys.factor("final_logit_softcapping")?;
         Ok(cap.map_or(logits, |cap| self.ops.unary(logits, Unary::Softcap(cap))))

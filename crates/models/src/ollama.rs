@@ -1,4 +1,4 @@
-//! Restates the files of Ollama's converter in the keys and names that others write.
+//! Translates the keys and tensor names of Ollama's converter to llama.cpp's.
 //!
 //! Ollama's engine holds some settings in its code, and its chat templates are stored beside the file.
 
@@ -70,12 +70,12 @@ fn gemma3(contents: &mut Contents) {
     if !metadata.contains(MARKS[0]) {
         default_to(metadata, "gemma3.rope.freq_base", 1e6f32);
     }
-    // The sizes above 1B stretch their positions eight times.
+    // The sizes above 1B have linear RoPE scaling by 8.
     if context >= 131_072 && !metadata.contains("gemma3.rope.scaling.type") {
         metadata.set("gemma3.rope.scaling.type", "linear");
         default_to(metadata, "gemma3.rope.scaling.factor", 8f32);
     }
-    // The 1B got Gemma 2's cap as a default. The model has none.
+    // The 1B got Gemma 2's logit softcap as a default. The model has none.
     const CAP: &str = "gemma3.final_logit_softcapping";
     if layers == 26 && metadata.required(CAP) == Ok(30f32) {
         metadata.remove(CAP);

@@ -1,4 +1,4 @@
-//! Judges a model before its weights are there, as far as its settings go.
+//! Checks a model's config or GGUF header before its weights are downloaded.
 
 use guanaco_gguf::Contents;
 use guanaco_tokenizer::Tokenizer;
@@ -19,8 +19,8 @@ pub fn check_config(config_json: &str) -> Result<(), Error> {
     checkpoint::check_config(config_json)
 }
 
-/// Refuses a GGUF file whose first bytes show a weight type, architecture, key or tokenizer that cannot be run.
-/// The later parts of a split model have only weight types to judge.
+/// Refuses a GGUF file whose first bytes show a weight type, architecture, key or tokenizer that
+/// cannot be run. The later parts of a split model have only weight types to check.
 pub fn check_gguf_prefix(bytes: &[u8]) -> Result<Verdict, Error> {
     let Some(metadata) = guanaco_gguf::metadata_of_prefix(bytes)? else { return Ok(Verdict::NeedsMore) };
     if metadata.optional::<u16>("split.no")?.is_some_and(|part| part > 0) {

@@ -53,7 +53,8 @@ impl<'a> Weights<'a> {
         self.has(name).then(|| self.vector(name, dims)).transpose()
     }
 
-    /// `stem.weight`, of shape `[inputs, outputs]` or `[inputs, outputs, experts]`, with its companions.
+    /// `stem.weight`, of shape `[inputs, outputs]` or `[inputs, outputs, experts]`, with its
+    /// companions `stem.bias` and `stem.scale`.
     pub fn matrix(&mut self, stem: &str, dims: &[usize]) -> Result<Matrix> {
         let tensor = match dims {
             &[inputs, outputs, experts] if self.has(&numbered(stem, 0)) => {

@@ -5,16 +5,16 @@ use std::borrow::Cow;
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use crate::Exceeded;
+use crate::length_bound::{LengthBound, utf8};
 use crate::limit::Output;
 use crate::merge::{Merger, Ranks, Unit};
-use crate::pretokenizer::Splitter;
-use crate::reach::{Reach, utf8};
+use crate::pretokenizer::PreTokenizer;
 use crate::vocabulary::Vocabulary;
 
 pub struct ByteLevelBpe {
-    pub splitter: Splitter,
+    pub pre_tokenizer: PreTokenizer,
     pub ranks: Ranks,
-    pub reach: Reach,
+    pub length_bound: LengthBound,
     pub nfc: bool,
     /// A word that is a token is taken whole, whether or not merging would reach it.
     pub ignore_merges: bool,
@@ -28,14 +28,14 @@ impl ByteLevelBpe {
         output: &mut Output<'_>,
     ) -> Result<(), Exceeded> {
         if self.nfc {
-            output.admit(text.len(), utf8(text.nfc()), &self.reach)?;
+            output.check_lower_bound(text.len(), utf8(text.nfc()), &self.length_bound)?;
         } else {
-            output.admit(text.len(), text.bytes(), &self.reach)?;
+            output.check_lower_bound(text.len(), text.bytes(), &self.length_bound)?;
         }
         let text = if self.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::from(text) };
         let mut merger = Merger::new(Unit::Byte, &self.ranks, vocabulary);
         let mut left = text.len();
-        self.splitter.for_each_word(&text, &mut |word| {
+        self.pre_tokenizer.for_each_word(&text, &mut |word| {
             output.check(left)?;
             left -= word.len();
             if self.ignore_merges

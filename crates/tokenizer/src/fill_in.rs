@@ -1,9 +1,9 @@
-//! The tokens with which a code model fills in the middle of a file.
+//! Fill-in-the-middle (FIM) tokens, for code infill.
 
 use guanaco_gguf::Metadata;
 
 use crate::Error;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 
 /// The fill-in-the-middle tokens that a vocabulary has.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,7 +20,7 @@ pub struct FillIn {
 impl FillIn {
     /// Most files have no keys for these, so their usual spellings count too.
     pub(crate) fn read(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let added: Vec<u32> = vocabulary.ids_of(&[Kind::Control, Kind::UserDefined]).collect();
+        let added: Vec<u32> = vocabulary.ids_of(&[TokenType::Control, TokenType::UserDefined]).collect();
         let find = |keys: &[&str], spellings: &[&str]| -> Result<Option<u32>, Error> {
             let mut found = None;
             for key in keys {
@@ -28,9 +28,9 @@ impl FillIn {
                 let id = id.and_then(|id| u32::try_from(id).ok());
                 found = found.or(id.filter(|&id| (id as usize) < vocabulary.len()));
             }
-            let spelled = |spelling: &&str| {
-                let id = added.iter().copied().find(|&id| vocabulary.piece(id) == spelling.as_bytes());
-                id.or_else(|| vocabulary.find(spelling.as_bytes()))
+            let spelled = |encoding: &&str| {
+                let id = added.iter().copied().find(|&id| vocabulary.piece(id) == encoding.as_bytes());
+                id.or_else(|| vocabulary.find(encoding.as_bytes()))
             };
             Ok(found.or_else(|| spellings.iter().find_map(spelled)))
         };

@@ -1,9 +1,9 @@
-//! Stops encoding a text that is too long, or that nobody waits for.
+//! Stops encoding a text that is too long, or whose request was cancelled.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use crate::reach::Reach;
+use crate::length_bound::LengthBound;
 
 /// A text with no more than this left when it passes the limit is counted to its end.
 const COUNTED_BYTES: usize = 1 << 20;
@@ -58,11 +58,11 @@ impl<'a> Output<'a> {
 
     /// Refuses a run of `len` bytes that cannot fit however it is merged, before it is copied or split.
     /// `normalized` gives the bytes that merging would see.
-    pub fn admit(
+    pub fn check_lower_bound(
         &self,
         len: usize,
         normalized: impl Iterator<Item = u8>,
-        reach: &Reach,
+        length_bound: &LengthBound,
     ) -> Result<(), Exceeded> {
         let room = self.limit.tokens.saturating_sub(self.ids.len());
         let uncounted = (len + self.bytes_after).saturating_sub(COUNTED_BYTES);
@@ -70,7 +70,7 @@ impl<'a> Output<'a> {
             return Ok(());
         }
         let bytes = normalized.take(uncounted).take_while(|_| !self.limit.is_cancelled());
-        match reach.fewest_tokens(bytes, room + 1) {
+        match length_bound.fewest_tokens(bytes, room + 1) {
             fewest if fewest > room => Err(Exceeded { at_least: self.ids.len() + fewest }),
             _ => self.check(len),
         }

@@ -4,15 +4,15 @@ use foldhash::HashSet;
 use guanaco_gguf::{Metadata, Value};
 
 use crate::bpe::ByteLevelBpe;
+use crate::length_bound::LengthBound;
 use crate::merge::Ranks;
-use crate::pretokenizer::{Preset, Splitter};
-use crate::reach::Reach;
+use crate::pretokenizer::{PreTokenizer, Preset};
 use crate::rwkv::Rwkv;
 use crate::sentencepiece::{SentencePiece, SpacePrefix};
-use crate::special::{SpecialTokens, corrected_kind};
-use crate::spelling::{Spelling, fallback_byte};
-use crate::tokenizer::Model;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::special::{SpecialTokens, corrected_type};
+use crate::token_encoding::{TokenEncoding, fallback_byte};
+use crate::tokenizer::Algorithm;
+use crate::vocabulary::{TokenType, Vocabulary};
 use crate::wordpiece::WordPiece;
 use crate::{Error, FillIn, Tokenizer, keys};
 
@@ -39,12 +39,12 @@ enum Family {
 
 impl Tokenizer {
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, Error> {
-        let (family, spelling) = match metadata.required::<&str>(keys::MODEL)? {
-            "gpt2" => (Family::ByteLevel, Spelling::ByteLevel),
-            "llama" => (Family::SentencePiece, Spelling::SpaceMarked),
-            "gemma4" => (Family::Gemma4, Spelling::SpaceMarked),
-            "rwkv" => (Family::Rwkv, Spelling::Escaped),
-            "bert" => (Family::WordPiece, Spelling::SpaceMarked),
+        let (family, encoding) = match metadata.required::<&str>(keys::MODEL)? {
+            "gpt2" => (Family::ByteLevel, TokenEncoding::ByteLevel),
+            "llama" => (Family::SentencePiece, TokenEncoding::SpaceMarked),
+            "gemma4" => (Family::Gemma4, TokenEncoding::SpaceMarked),
+            "rwkv" => (Family::Rwkv, TokenEncoding::Escaped),
+            "bert" => (Family::WordPiece, TokenEncoding::SpaceMarked),
             other => return Err(Error::UnsupportedKind(other.into())),
         };
         let texts = metadata.required::<&[String]>(keys::TOKENS)?;
@@ -53,20 +53,20 @@ impl Tokenizer {
             return Err(Error::InvalidKey { key: keys::TOKENS, problem });
         }
         refuse_other_steps(metadata, family)?;
-        let mut kinds = read_kinds(metadata, texts)?;
+        let mut kinds = read_types(metadata, texts)?;
         if matches!(family, Family::SentencePiece | Family::Gemma4) {
-            correct_sentencepiece_kinds(texts, &mut kinds);
+            correct_sentencepiece_types(texts, &mut kinds);
         }
-        let vocabulary = Vocabulary::new(texts.iter().map(String::as_str), kinds, spelling);
-        let loader = Loader { metadata, vocabulary: &vocabulary, spelling };
+        let vocabulary = Vocabulary::new(texts.iter().map(String::as_str), kinds, encoding);
+        let loader = Loader { metadata, vocabulary: &vocabulary, encoding };
 
-        let unknown = loader.id(keys::UNKNOWN)?.or_else(|| vocabulary.ids_of(&[Kind::Unknown]).next());
+        let unknown = loader.id(keys::UNKNOWN)?.or_else(|| vocabulary.ids_of(&[TokenType::Unknown]).next());
         let mut bos = loader.checked_id(keys::BOS)?;
         let mut eos = loader.checked_id(keys::EOS)?;
         let mut add_bos = metadata.optional(keys::ADD_BOS)?;
         let mut add_eos = metadata.optional(keys::ADD_EOS)?;
         let mut warning = None;
-        let model = match family {
+        let algorithm = match family {
             Family::ByteLevel => {
                 let name = metadata.optional::<&str>(keys::PRE)?.filter(|name| !name.is_empty());
                 warning = name.is_none().then_some(NO_PRE_TOKENIZER);
@@ -77,33 +77,33 @@ impl Tokenizer {
                 let name = name.unwrap_or("default");
                 let preset = loader.preset(name)?;
                 add_bos = add_bos.or(Some(preset.add_bos));
-                Model::ByteLevelBpe(loader.byte_level(preset)?)
+                Algorithm::ByteLevelBpe(loader.byte_level(preset)?)
             }
             Family::SentencePiece => {
-                let by_convention = |id| (vocabulary.kind(id) == Kind::Control).then_some(id);
+                let by_convention = |id| (vocabulary.kind(id) == TokenType::Control).then_some(id);
                 bos = bos.or(by_convention(1));
                 eos = eos.or(by_convention(2));
                 add_bos = add_bos.or(Some(true));
                 let (ranks, space_prefix) = (loader.merges_or_scores()?, loader.space_prefix()?);
-                Model::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
+                Algorithm::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
             }
             Family::Gemma4 => {
                 // Early files say false, but the model does not work without it.
                 add_bos = Some(true);
                 let (ranks, space_prefix) = (loader.merges()?, loader.scheme(keys::METASPACE_SCHEME)?);
                 let space_prefix = space_prefix.unwrap_or(SpacePrefix::Never);
-                Model::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
+                Algorithm::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
             }
-            Family::Rwkv => Model::Rwkv(Rwkv::new(&vocabulary)?),
+            Family::Rwkv => Algorithm::Rwkv(Rwkv::new(&vocabulary)?),
             Family::WordPiece => {
                 bos = loader.id(keys::CLS)?.or(bos).or_else(|| loader.control_token("[CLS]"));
                 eos = loader.id(keys::SEPARATOR)?.or(eos).or_else(|| loader.control_token("[SEP]"));
                 (add_bos, add_eos) = (Some(true), Some(true));
                 let lowercase = metadata.optional(keys::LOWERCASE)?.unwrap_or(true);
                 let strip_accents = metadata.optional(keys::STRIP_ACCENTS)?.unwrap_or(lowercase);
-                let mut model = WordPiece::new(&vocabulary, lowercase, strip_accents, unknown);
-                model.nfc = metadata.optional(keys::NORMALIZER_NFC)?.unwrap_or(false);
-                Model::WordPiece(model)
+                let mut algorithm = WordPiece::new(&vocabulary, lowercase, strip_accents, unknown);
+                algorithm.nfc = metadata.optional(keys::NORMALIZER_NFC)?.unwrap_or(false);
+                Algorithm::WordPiece(algorithm)
             }
         };
 
@@ -116,14 +116,14 @@ impl Tokenizer {
         let padding = loader.id(keys::PADDING)?;
         let fill_in = FillIn::read(metadata, &vocabulary)?;
         let file_ends = [fill_in.pad, fill_in.repository, fill_in.separator].into_iter().flatten();
-        special.ends.extend(file_ends.filter(|&id| vocabulary.kind(id) == Kind::Control));
+        special.ends.extend(file_ends.filter(|&id| vocabulary.kind(id) == TokenType::Control));
         // WordPiece's EOS is its separator already.
         let separates = family != Family::WordPiece && metadata.optional(keys::ADD_SEPARATOR)? == Some(true);
         let pair_separator = if separates { loader.id(keys::SEPARATOR)?.or(eos) } else { None };
         let (add_bos, add_eos) = (add_bos.unwrap_or(false), add_eos.unwrap_or(false));
         Ok(Self {
             vocabulary,
-            model,
+            algorithm,
             special,
             bos,
             eos,
@@ -165,25 +165,25 @@ fn refuse_other_steps(metadata: &Metadata, family: Family) -> Result<(), Error> 
 }
 
 /// Files made from a tokenizer.json may type the fallback bytes, and Gemma's first tokens, as text.
-fn correct_sentencepiece_kinds(texts: &[String], kinds: &mut [Kind]) {
-    let has_bytes = kinds.contains(&Kind::Byte);
+fn correct_sentencepiece_types(texts: &[String], kinds: &mut [TokenType]) {
+    let has_bytes = kinds.contains(&TokenType::Byte);
     for (id, (text, kind)) in
-        texts.iter().zip(kinds).enumerate().filter(|(_, (_, kind))| **kind == Kind::Normal)
+        texts.iter().zip(kinds).enumerate().filter(|(_, (_, kind))| **kind == TokenType::Normal)
     {
         if matches!((id, text.as_str()), (0, "<pad>") | (1, "<eos>") | (2, "<bos>")) {
-            *kind = Kind::Control;
+            *kind = TokenType::Control;
         } else if !has_bytes && fallback_byte(text).is_some() {
-            *kind = Kind::Byte;
+            *kind = TokenType::Byte;
         }
     }
 }
 
-fn read_kinds(metadata: &Metadata, texts: &[String]) -> Result<Vec<Kind>, Error> {
+fn read_types(metadata: &Metadata, texts: &[String]) -> Result<Vec<TokenType>, Error> {
     let codes = metadata.optional::<Vec<i64>>(keys::TOKEN_TYPES)?;
-    let codes = codes.unwrap_or_else(|| vec![Kind::Normal as i64; texts.len()]);
+    let codes = codes.unwrap_or_else(|| vec![TokenType::Normal as i64; texts.len()]);
     check_len(keys::TOKEN_TYPES, codes.len(), texts.len())?;
-    let kind = |(text, code): (&String, i64)| match Kind::from_code(code) {
-        Some(kind) => Ok(corrected_kind(text, kind)),
+    let kind = |(text, code): (&String, i64)| match TokenType::from_code(code) {
+        Some(kind) => Ok(corrected_type(text, kind)),
         None => {
             Err(Error::InvalidKey { key: keys::TOKEN_TYPES, problem: format!("has the unknown type {code}") })
         }
@@ -201,7 +201,7 @@ fn check_len(key: &'static str, len: usize, tokens: usize) -> Result<(), Error> 
 struct Loader<'a> {
     metadata: &'a Metadata,
     vocabulary: &'a Vocabulary,
-    spelling: Spelling,
+    encoding: TokenEncoding,
 }
 
 impl Loader<'_> {
@@ -227,7 +227,7 @@ impl Loader<'_> {
     }
 
     fn control_token(&self, text: &str) -> Option<u32> {
-        self.vocabulary.ids_of(&[Kind::Control]).find(|&id| self.vocabulary.piece(id) == text.as_bytes())
+        self.vocabulary.ids_of(&[TokenType::Control]).find(|&id| self.vocabulary.piece(id) == text.as_bytes())
     }
 
     fn preset(&self, name: &str) -> Result<&'static Preset, Error> {
@@ -242,9 +242,9 @@ impl Loader<'_> {
         let nfc_key =
             if self.metadata.contains(keys::NORMALIZER_NFC) { keys::NORMALIZER_NFC } else { keys::NFC };
         Ok(ByteLevelBpe {
-            splitter: Splitter::new(preset),
+            pre_tokenizer: PreTokenizer::new(preset),
             ranks: self.merges()?,
-            reach: Reach::new(self.vocabulary, |byte| self.vocabulary.find(&[byte]).is_some()),
+            length_bound: LengthBound::new(self.vocabulary, |byte| self.vocabulary.find(&[byte]).is_some()),
             nfc: self.metadata.optional(nfc_key)?.unwrap_or(preset.nfc && is_published),
             ignore_merges: self.metadata.optional(keys::IGNORE_MERGES)?.unwrap_or(preset.ignore_merges),
         })
@@ -252,7 +252,7 @@ impl Loader<'_> {
 
     fn merges(&self) -> Result<Ranks, Error> {
         let merges = self.metadata.required::<&[String]>(keys::MERGES)?;
-        Ranks::from_merges(merges.iter().map(String::as_str), self.vocabulary, self.spelling)
+        Ranks::from_merges(merges.iter().map(String::as_str), self.vocabulary, self.encoding)
     }
 
     fn merges_or_scores(&self) -> Result<Ranks, Error> {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use crate::spelling::Spelling;
+use crate::token_encoding::TokenEncoding;
 use crate::vocabulary::Vocabulary;
 use crate::{Error, Limit, keys};
 
@@ -28,11 +28,11 @@ pub struct Split {
 }
 
 impl Ranks {
-    /// Filing each pair under the token that it forms takes one lookup per pair instead of three.
+    /// Indexing each pair by the token that it forms takes one lookup per pair instead of three.
     pub fn from_merges<'a>(
         merges: impl Iterator<Item = &'a str>,
         vocabulary: &Vocabulary,
-        spelling: Spelling,
+        encoding: TokenEncoding,
     ) -> Result<Self, Error> {
         let mut pairs = Vec::with_capacity(merges.size_hint().0);
         let mut offsets = vec![0u32; vocabulary.len() + 1];
@@ -43,9 +43,9 @@ impl Ranks {
                 return Err(Error::InvalidKey { key: keys::MERGES, problem });
             };
             joined.clear();
-            spelling.append_bytes(&merge[..=space], &mut joined);
+            encoding.append_bytes(&merge[..=space], &mut joined);
             let left_len = joined.len() as u32;
-            spelling.append_bytes(&merge[space + 2..], &mut joined);
+            encoding.append_bytes(&merge[space + 2..], &mut joined);
             if let Some(id) = vocabulary.find(&joined) {
                 offsets[id as usize] += 1;
                 if offsets[id as usize] as usize > joined.len() + MAX_REPEATS {
@@ -130,8 +130,9 @@ impl<'a> Merger<'a> {
         Some(self.pieces.iter().map_while(move |&len| rest.split_off(..usize::from(len))))
     }
 
-    /// Pieces are the result of merging their text exactly if every two neighbours are that of theirs. So
-    /// each window starts some pieces back, and joins on if it reproduces the first of them.
+    /// A list of pieces is the BPE result of its text if and only if each adjacent pair is the BPE
+    /// result of the pair's text. So each window starts a few pieces back, and is appended if it
+    /// reproduces the first of them.
     fn merge_by_windows(&mut self, word: &str, mut window: usize, limit: &Limit) -> Option<()> {
         self.pieces.clear();
         let mut done = 0;
@@ -203,7 +204,7 @@ impl<'a> Merger<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::vocabulary::Kind;
+    use crate::vocabulary::TokenType;
 
     #[test]
     fn windows_give_the_pieces_of_the_whole_word() {
@@ -224,8 +225,9 @@ mod tests {
                 scores = (0..tokens.len()).map(|index| index as f32).collect();
                 word = String::from_iter(letters);
             }
-            let kinds = vec![Kind::Normal; tokens.len()];
-            let vocabulary = Vocabulary::new(tokens.iter().map(String::as_str), kinds, Spelling::SpaceMarked);
+            let kinds = vec![TokenType::Normal; tokens.len()];
+            let vocabulary =
+                Vocabulary::new(tokens.iter().map(String::as_str), kinds, TokenEncoding::SpaceMarked);
             let ranks = Ranks::from_scores(&scores);
             let mut merger = Merger::new([Unit::Byte, Unit::Char][round % 2], &ranks, &vocabulary);
             let [whole, windowed] = [word.len(), 1 + round % 7].map(|window| {

@@ -2,7 +2,7 @@
 
 use crate::limit::Output;
 use crate::prefix_set::PrefixSet;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 use crate::{Error, Exceeded, keys};
 
 pub struct Rwkv {
@@ -15,7 +15,7 @@ impl Rwkv {
             let problem = format!("has no token for the byte {byte:#04x}, which an RWKV vocabulary needs");
             return Err(Error::InvalidKey { key: keys::TOKENS, problem });
         }
-        Ok(Self { tokens: PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::Normal])) })
+        Ok(Self { tokens: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Normal])) })
     }
 
     pub fn encode(

@@ -1,11 +1,11 @@
 //! SentencePiece's BPE and Gemma 4's: merge the characters of the whole text, and fall back to bytes.
 
 use crate::Exceeded;
+use crate::length_bound::{LengthBound, utf8};
 use crate::limit::Output;
 use crate::merge::{Merger, Ranks, Unit};
-use crate::reach::{Reach, utf8};
-use crate::spelling::SPACE_MARK;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::token_encoding::SPACE_MARK;
+use crate::vocabulary::{TokenType, Vocabulary};
 
 /// Which runs of text between special tokens get a space put in front.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,7 +18,7 @@ pub enum SpacePrefix {
 
 pub struct SentencePiece {
     ranks: Ranks,
-    reach: Reach,
+    length_bound: LengthBound,
     pub space_prefix: SpacePrefix,
     byte_tokens: Vec<Option<u32>>,
     unknown: Option<u32>,
@@ -32,18 +32,18 @@ impl SentencePiece {
         unknown: Option<u32>,
     ) -> Self {
         let mut byte_tokens = vec![None; 256];
-        for id in vocabulary.ids_of(&[Kind::Byte]) {
+        for id in vocabulary.ids_of(&[TokenType::Byte]) {
             if let &[byte] = vocabulary.piece(id) {
                 byte_tokens[usize::from(byte)] = Some(id);
             }
         }
         // A character that cannot fall back to bytes may vanish into a run of unknown ones.
         let spells_any = (0x80..=0xBF).chain(0xC2..=0xF4).all(|byte: usize| byte_tokens[byte].is_some());
-        let reach = Reach::new(vocabulary, |byte| match byte.is_ascii() {
+        let length_bound = LengthBound::new(vocabulary, |byte| match byte.is_ascii() {
             true => byte_tokens[usize::from(byte)].or_else(|| vocabulary.find(&[byte])).is_some(),
             false => spells_any,
         });
-        Self { ranks, reach, space_prefix, byte_tokens, unknown }
+        Self { ranks, length_bound, space_prefix, byte_tokens, unknown }
     }
 
     pub fn encode(
@@ -62,7 +62,7 @@ impl SentencePiece {
         };
         let unmarked = text.chars().map(|c| if SPACE_MARK.starts_with(c) { ' ' } else { c });
         let normalized = needs_prefix.then_some(' ').into_iter().chain(unmarked);
-        output.admit(text.len(), utf8(normalized.clone()), &self.reach)?;
+        output.check_lower_bound(text.len(), utf8(normalized.clone()), &self.length_bound)?;
         let text: String = normalized.collect();
 
         let mut merger = Merger::new(Unit::Char, &self.ranks, vocabulary);

@@ -3,10 +3,10 @@
 use foldhash::HashSet;
 
 use crate::prefix_set::PrefixSet;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 
 /// These end a reply, and are control tokens even in files that forgot to say so.
-const TURN_ENDS: &[&str] = &[
+const END_OF_TURN: &[&str] = &[
     "<|endoftext|>",
     "<|end_of_text|>",
     "<|im_end|>",
@@ -54,10 +54,10 @@ const MARKUP: &[&str] = &[
     "<|\"|>",
 ];
 
-/// Corrects the kind that a file gives to a well-known token.
-pub fn corrected_kind(text: &str, kind: Kind) -> Kind {
-    let known = text.starts_with('<') && (TURN_ENDS.contains(&text) || MARKUP.contains(&text));
-    if known { Kind::Control } else { kind }
+/// Corrects the type that a file gives to a well-known token.
+pub fn corrected_type(text: &str, kind: TokenType) -> TokenType {
+    let known = text.starts_with('<') && (END_OF_TURN.contains(&text) || MARKUP.contains(&text));
+    if known { TokenType::Control } else { kind }
 }
 
 /// A part of a text.
@@ -71,7 +71,7 @@ pub struct SpecialTokens {
     user_defined: PrefixSet,
     pub markup: HashSet<u32>,
     pub ends: HashSet<u32>,
-    /// Tokens that swallow the white space on their left, and on their right.
+    /// Added tokens with `lstrip` or `rstrip`, which absorb the white space on that side.
     pub lstrip: HashSet<u32>,
     pub rstrip: HashSet<u32>,
 }
@@ -80,10 +80,10 @@ impl SpecialTokens {
     pub fn new(vocabulary: &Vocabulary) -> Self {
         let named = |names: &[&str]| -> HashSet<u32> {
             let is_named = |&id: &u32| names.iter().any(|name| name.as_bytes() == vocabulary.piece(id));
-            vocabulary.ids_of(&[Kind::Control]).filter(is_named).collect()
+            vocabulary.ids_of(&[TokenType::Control]).filter(is_named).collect()
         };
         let mut markup = named(MARKUP);
-        let mut ends = named(&[TURN_ENDS, ENDS_IF_CONTROL].concat());
+        let mut ends = named(&[END_OF_TURN, ENDS_IF_CONTROL].concat());
         // In gpt-oss's format `<|end|>` closes one message of a reply, and another token ends the reply.
         if !named(&["<|call|>", "<|calls|>"]).is_empty() && !named(&["<|return|>", "<|flush|>"]).is_empty() {
             let message_ends = named(&["<|end|>"]);
@@ -91,8 +91,8 @@ impl SpecialTokens {
             markup.extend(message_ends);
         }
         Self {
-            control: PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::Control, Kind::Unknown])),
-            user_defined: PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::UserDefined])),
+            control: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Control, TokenType::Unknown])),
+            user_defined: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::UserDefined])),
             markup,
             ends,
             lstrip: HashSet::default(),

@@ -5,7 +5,7 @@ use crate::limit::Output;
 use crate::rwkv::Rwkv;
 use crate::sentencepiece::{SentencePiece, SpacePrefix};
 use crate::special::{Fragment, SpecialTokens};
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 use crate::wordpiece::WordPiece;
 use crate::{Exceeded, FillIn, Limit};
 
@@ -18,7 +18,7 @@ pub struct EncodeOptions {
 }
 
 /// The algorithm that encodes the text between special tokens.
-pub(crate) enum Model {
+pub(crate) enum Algorithm {
     ByteLevelBpe(ByteLevelBpe),
     SentencePiece(SentencePiece),
     Rwkv(Rwkv),
@@ -28,7 +28,7 @@ pub(crate) enum Model {
 /// A model's vocabulary with the rules for encoding text in it.
 pub struct Tokenizer {
     pub(crate) vocabulary: Vocabulary,
-    pub(crate) model: Model,
+    pub(crate) algorithm: Algorithm,
     pub(crate) special: SpecialTokens,
     pub(crate) bos: Option<u32>,
     pub(crate) eos: Option<u32>,
@@ -118,11 +118,13 @@ impl Tokenizer {
             output.bytes_after = text.len() - end + following;
             match fragment {
                 Fragment::Token(id) => output.ids.push(id),
-                Fragment::Text { text, starts_text } => match &self.model {
-                    Model::ByteLevelBpe(model) => model.encode(vocabulary, text, output)?,
-                    Model::SentencePiece(model) => model.encode(vocabulary, text, starts_text, output)?,
-                    Model::Rwkv(model) => model.encode(vocabulary, text, output)?,
-                    Model::WordPiece(model) => model.encode(vocabulary, text, output)?,
+                Fragment::Text { text, starts_text } => match &self.algorithm {
+                    Algorithm::ByteLevelBpe(algorithm) => algorithm.encode(vocabulary, text, output)?,
+                    Algorithm::SentencePiece(algorithm) => {
+                        algorithm.encode(vocabulary, text, starts_text, output)?
+                    }
+                    Algorithm::Rwkv(algorithm) => algorithm.encode(vocabulary, text, output)?,
+                    Algorithm::WordPiece(algorithm) => algorithm.encode(vocabulary, text, output)?,
                 },
             }
             output.check(0)
@@ -134,10 +136,10 @@ impl Tokenizer {
     /// [`StreamDecoder`](crate::StreamDecoder).
     pub fn decode(&self, ids: &[u32]) -> String {
         let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.piece(id)).copied().collect();
-        let prefixed = match &self.model {
-            Model::SentencePiece(model) => model.space_prefix != SpacePrefix::Never,
-            Model::WordPiece(_) => true,
-            Model::ByteLevelBpe(_) | Model::Rwkv(_) => false,
+        let prefixed = match &self.algorithm {
+            Algorithm::SentencePiece(algorithm) => algorithm.space_prefix != SpacePrefix::Never,
+            Algorithm::WordPiece(_) => true,
+            Algorithm::ByteLevelBpe(_) | Algorithm::Rwkv(_) => false,
         };
         String::from_utf8_lossy(bytes.strip_prefix(b" ").filter(|_| prefixed).unwrap_or(&bytes)).into_owned()
     }
@@ -156,10 +158,10 @@ impl Tokenizer {
 
     /// Whether text that spells this token stays text, unless it is [parsed](EncodeOptions::parse_special).
     pub fn is_special(&self, id: u32) -> bool {
-        matches!(self.vocabulary.kind(id), Kind::Control | Kind::Unknown)
+        matches!(self.vocabulary.kind(id), TokenType::Control | TokenType::Unknown)
     }
 
-    /// Whether this token ends a reply.
+    /// Whether this is an end-of-generation (EOG) token, such as EOS or end-of-turn.
     pub fn is_end_of_generation(&self, id: u32) -> bool {
         self.special.ends.contains(&id)
     }

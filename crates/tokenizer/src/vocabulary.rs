@@ -1,15 +1,15 @@
-//! The table of tokens: each id's bytes and kind, and the way back from bytes to an id.
+//! The vocabulary: each id's bytes and token type, and the lookup from bytes to an id.
 
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-use crate::spelling::{Spelling, fallback_byte};
+use crate::token_encoding::{TokenEncoding, fallback_byte};
 
-/// A token's kind, numbered as in `tokenizer.ggml.token_type` and in SentencePiece's files.
+/// A token's type, numbered as in `tokenizer.ggml.token_type` and in SentencePiece's files.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum TokenType {
     Normal = 1,
     Unknown = 2,
     Control = 3,
@@ -19,7 +19,7 @@ pub enum Kind {
     Byte = 6,
 }
 
-impl Kind {
+impl TokenType {
     pub fn from_code(code: i64) -> Option<Self> {
         Some(match code {
             1 => Self::Normal,
@@ -37,28 +37,34 @@ pub struct Vocabulary {
     bytes: Vec<u8>,
     /// Token `id` is `bytes[offsets[id]..offsets[id + 1]]`.
     offsets: Vec<usize>,
-    kinds: Vec<Kind>,
+    kinds: Vec<TokenType>,
     /// The tokens that ordinary text can encode to, by their bytes.
     ordinary: HashTable<u32>,
     hasher: RandomState,
 }
 
 impl Vocabulary {
-    pub fn new<'a>(texts: impl Iterator<Item = &'a str>, kinds: Vec<Kind>, spelling: Spelling) -> Self {
+    pub fn new<'a>(
+        texts: impl Iterator<Item = &'a str>,
+        kinds: Vec<TokenType>,
+        encoding: TokenEncoding,
+    ) -> Self {
         let mut bytes = Vec::new();
         let mut offsets = Vec::with_capacity(kinds.len() + 1);
         let mut ordinary_ids = Vec::with_capacity(kinds.len());
         offsets.push(0);
         for (id, (text, kind)) in (0u32..).zip(texts.zip(&kinds)) {
             match kind {
-                Kind::Normal => {
-                    if spelling.append_bytes(text, &mut bytes) {
+                TokenType::Normal => {
+                    if encoding.append_bytes(text, &mut bytes) {
                         ordinary_ids.push(id);
                     }
                 }
-                Kind::Byte => bytes.extend(fallback_byte(text)),
-                Kind::Unused => {}
-                Kind::Unknown | Kind::Control | Kind::UserDefined => bytes.extend_from_slice(text.as_bytes()),
+                TokenType::Byte => bytes.extend(fallback_byte(text)),
+                TokenType::Unused => {}
+                TokenType::Unknown | TokenType::Control | TokenType::UserDefined => {
+                    bytes.extend_from_slice(text.as_bytes())
+                }
             }
             offsets.push(bytes.len());
         }
@@ -86,11 +92,11 @@ impl Vocabulary {
         }
     }
 
-    pub fn kind(&self, id: u32) -> Kind {
-        self.kinds.get(id as usize).copied().unwrap_or(Kind::Unused)
+    pub fn kind(&self, id: u32) -> TokenType {
+        self.kinds.get(id as usize).copied().unwrap_or(TokenType::Unused)
     }
 
-    pub fn ids_of<'a>(&'a self, kinds: &'a [Kind]) -> impl Iterator<Item = u32> + 'a {
+    pub fn ids_of<'a>(&'a self, kinds: &'a [TokenType]) -> impl Iterator<Item = u32> + 'a {
         (0..).zip(&self.kinds).filter(|(_, kind)| kinds.contains(kind)).map(|(id, _)| id)
     }
 

@@ -8,7 +8,7 @@ use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCa
 use crate::Exceeded;
 use crate::limit::Output;
 use crate::prefix_set::PrefixSet;
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 
 /// A longer word is unknown.
 pub const MAX_WORD_CHARS: usize = 100;
@@ -24,7 +24,7 @@ pub struct WordPiece {
 
 impl WordPiece {
     pub fn new(vocabulary: &Vocabulary, lowercase: bool, strip_accents: bool, unknown: Option<u32>) -> Self {
-        let tokens = PrefixSet::new(vocabulary, vocabulary.ids_of(&[Kind::Normal]));
+        let tokens = PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Normal]));
         Self { tokens, lowercase, strip_accents, nfc: false, unknown }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use guanaco_convert::{Deviation, Plan, Step};
+use guanaco_convert::{Deviation, Plan, TensorPlan};
 use guanaco_gguf::part_paths;
 use indicatif::HumanBytes;
 use tracing::info;
@@ -26,7 +26,7 @@ pub fn show_plan(plan: &Plan) -> io::Result<()> {
         let size = HumanBytes(steps.iter().map(|step| step.bytes_after()).sum());
         writeln!(out, "{ty:7}  {:4} tensors  {size}", steps.len())?;
     }
-    let before = HumanBytes(plan.steps.iter().map(Step::bytes_before).sum());
+    let before = HumanBytes(plan.steps.iter().map(TensorPlan::bytes_before).sum());
     writeln!(out, "\n{before} -> {} ({} bytes)", totals(plan), plan.bytes())?;
     out.flush()
 }
@@ -38,7 +38,7 @@ pub fn log_written(plan: &Plan, output: &Path) {
 }
 
 fn totals(plan: &Plan) -> String {
-    let values: usize = plan.steps.iter().map(Step::values).sum();
+    let values: usize = plan.steps.iter().map(TensorPlan::values).sum();
     let bits = plan.bytes() as f64 * 8.0 / values.max(1) as f64;
     format!("{}, {bits:.2} bits per weight", HumanBytes(plan.bytes()))
 }

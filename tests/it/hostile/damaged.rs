@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use guanaco_convert::Plan;
-use guanaco_hostile::{Bundle, CHECKPOINT, Damager, GGUF, TOKENIZER, checkpoints};
+use guanaco_hostile::{Bundle, CHECKPOINT, GGUF, Mutator, TOKENIZER, checkpoints};
 
 /// 4 GiB of address space and 10 seconds of CPU time, which other work on the machine cannot use up.
 const LIMITS: &str = r#"ulimit -v 4194304 && ulimit -t 10 && exec "$0" "$@""#;
@@ -80,22 +80,22 @@ fn a_damaged_gguf_gives_a_message_or_a_result() {
     };
     let sound: Vec<_> =
         checkpoints().into_iter().zip(["auto", "q8_0", "q4_0"].iter().cycle()).map(convert).collect();
-    let damager = Damager::new(&GGUF);
+    let mutator = Mutator::new(&GGUF);
     try_each("GGUF files", |number, path| {
         let sound = &sound[number % sound.len()];
-        fs::write(path, cut(number, sound).unwrap_or_else(|| damager.damage(sound, number as u64))).unwrap();
+        fs::write(path, cut(number, sound).unwrap_or_else(|| mutator.mutate(sound, number as u64))).unwrap();
     });
 }
 
 #[test]
 fn a_damaged_checkpoint_gives_a_message_or_a_result() {
-    let (sound, damagers) = (checkpoints(), [&CHECKPOINT, &TOKENIZER].map(Damager::new));
+    let (sound, damagers) = (checkpoints(), [&CHECKPOINT, &TOKENIZER].map(Mutator::new));
     try_each("checkpoints", |number, path| {
         let mut bundle = Bundle::read(&sound[number % sound.len()]);
         let place = number / 5 % bundle.files.len();
         match cut(number, &bundle.files[place].1) {
             Some(bytes) => bundle.files[place].1 = bytes,
-            None => bundle = Bundle::parse(&damagers[number % 2].damage(&bundle.to_bytes(), number as u64)),
+            None => bundle = Bundle::parse(&damagers[number % 2].mutate(&bundle.to_bytes(), number as u64)),
         }
         bundle.write(path, 0);
     });

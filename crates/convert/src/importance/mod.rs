@@ -1,4 +1,4 @@
-//! Importance matrices: how strongly a text drove each input of each weight.
+//! Importance matrices: each weight's mean squared input activations over a calibration text.
 
 mod collect;
 mod files;
@@ -36,12 +36,14 @@ pub enum ImportanceError {
 pub struct Entry {
     /// For each expert, the sum of the squares of each of its inputs.
     sums: Vec<f32>,
-    /// The rows that each expert met. A file of the older format has one count for them all.
+    /// The number of tokens routed to each expert. A file of the older format has one count for
+    /// them all.
     counts: Vec<f64>,
 }
 
 impl Entry {
-    /// The mean square of each input of each expert. All the inputs of an expert that met no row count alike.
+    /// The mean square of each input of each expert. All the inputs of an expert that got no token
+    /// are weighted equally.
     pub fn means(&self) -> Vec<f32> {
         let mut means = self.sums.clone();
         for (expert, &count) in means.chunks_mut(self.columns()).zip(&self.counts) {
@@ -75,7 +77,7 @@ impl Entry {
 pub struct Importance {
     /// By the name of the weight.
     entries: BTreeMap<String, Entry>,
-    /// The texts that it was made from.
+    /// The calibration texts.
     pub datasets: Vec<String>,
     pub chunks: usize,
     /// Tokens in a chunk.
@@ -93,7 +95,7 @@ impl Importance {
         self.entries.iter().map(|(name, entry)| (name.as_str(), entry))
     }
 
-    /// For each weight that has experts, its layer and the rows that each expert met.
+    /// For each weight that has experts, its layer and the number of tokens routed to each expert.
     pub fn experts_by_layer(&self) -> impl Iterator<Item = (usize, &[f64])> {
         let routed = self.entries().filter(|(_, entry)| entry.counts.len() > 1);
         routed.filter_map(|(name, entry)| Some((Name::parse(name).layer?, &*entry.counts)))
@@ -140,7 +142,7 @@ impl Importance {
         }
         let is_unknown = |name: &&String| {
             let in_layer = name.ends_with(".weight") && Name::parse(name).layer.is_some();
-            in_layer && spellings(name).all(|name| contents.tensor(&name).is_none())
+            in_layer && fused_aliases(name).all(|name| contents.tensor(&name).is_none())
         };
         if let Some(name) = self.entries.keys().find(is_unknown) {
             return Err(self.other_model(format!("it has an entry for {name}, which this model lacks")));
@@ -148,7 +150,7 @@ impl Importance {
             return Ok(());
         }
 
-        // A draft layer is never run, so no matrix covers it.
+        // An MTP draft layer is never run, so no matrix covers it.
         let layers = main_layers(contents);
         let last_covered = self.entries.keys().filter_map(|name| Name::parse(name).layer).max();
         let uncovered = matrices().filter(|tensor| self.entry_for(tensor.name()).is_none());
@@ -164,7 +166,7 @@ impl Importance {
     }
 
     pub(crate) fn entry_for(&self, weight: &str) -> Option<&Entry> {
-        spellings(weight).find_map(|name| self.entries.get(&name))
+        fused_aliases(weight).find_map(|name| self.entries.get(&name))
     }
 
     /// Notes in a model's metadata which matrix it was quantised with, in place of any earlier note.
@@ -197,7 +199,7 @@ impl Importance {
 }
 
 /// A weight's own name, then those of the weights that it is fused from, or fused into.
-fn spellings(weight: &str) -> impl Iterator<Item = String> {
+fn fused_aliases(weight: &str) -> impl Iterator<Item = String> {
     let Name { module, stem, .. } = Name::parse(weight);
     let others = match SAME_INPUT.into_iter().find(|group| group.contains(&module)) {
         Some([fused, parts @ ..]) if *fused == module => parts,

@@ -9,7 +9,8 @@ use crate::support::*;
 
 const EXPERTS: &str = "blk.0.ffn_down_exps.weight";
 
-/// Every fourth input is strong, starting from the expert's number. No row meets the last expert.
+/// Every fourth input is strong, starting from the expert's number. No token is routed to the last
+/// expert.
 fn gathered(contents: &Contents) -> Importance {
     let (mut collector, mut matrix) = (Collector::new(false), Importance::default());
     for weight in contents.tensors.iter().filter(|tensor| tensor.rows() > 1) {

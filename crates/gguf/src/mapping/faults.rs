@@ -1,4 +1,4 @@
-//! Survives the SIGBUS of reading a mapped file that was cut short, or whose disk has gone.
+//! Handles the SIGBUS from reading a mapped file that was truncated, or whose disk was removed.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::{iter, mem, ptr};
 
-/// A place for one mapping, in a list that only grows, since the handler may take no lock.
+/// One mapping's entry in an append-only list, which the signal handler reads without locking.
 #[derive(Debug)]
 struct Entry {
     is_taken: AtomicBool,
@@ -29,7 +29,7 @@ impl Entry {
     }
 
     /// Zeros the mapping, if it holds `address`. All of it goes at once, or every page would fault in turn.
-    fn mend(&self, address: usize) -> bool {
+    fn replace_with_zeros(&self, address: usize) -> bool {
         let (start, end) = (self.start.load(SeqCst), self.end.load(SeqCst));
         if start == 0 || !(start..end).contains(&address) || self.start.load(SeqCst) != start {
             return false;
@@ -44,7 +44,7 @@ impl Entry {
 }
 
 static FIRST: Entry = Entry::new();
-static EARLIER_ACTION: OnceLock<libc::sigaction> = OnceLock::new();
+static PREVIOUS_ACTION: OnceLock<libc::sigaction> = OnceLock::new();
 
 /// While it lives, a fault in its mapping turns the mapping into zeros.
 #[derive(Debug)]
@@ -53,7 +53,7 @@ pub(super) struct Guard(&'static Entry);
 impl Guard {
     /// `bytes` are a whole mapping.
     pub(super) fn new(bytes: &[u8]) -> Self {
-        EARLIER_ACTION.get_or_init(install);
+        PREVIOUS_ACTION.get_or_init(install);
         let mut entry = &FIRST;
         while entry.is_taken.swap(true, SeqCst) {
             entry = entry.next.get_or_init(|| Box::new(Entry::new()));
@@ -92,8 +92,8 @@ extern "C" fn on_fault(signal: c_int, info: *mut libc::siginfo_t, _context: *mut
     // SAFETY: the kernel passes a valid `siginfo_t`, which for SIGBUS has an address.
     let address = unsafe { (*info).si_addr() } as usize;
     let mut entries = iter::successors(Some(&FIRST), |entry| entry.next.get().map(Box::as_ref));
-    if !entries.any(|entry| entry.mend(address))
-        && let Some(earlier) = EARLIER_ACTION.get()
+    if !entries.any(|entry| entry.replace_with_zeros(address))
+        && let Some(earlier) = PREVIOUS_ACTION.get()
     {
         // The instruction runs again, and its fault then goes where it would have gone.
         // SAFETY: this is the action that `sigaction` itself gave.

@@ -6,7 +6,7 @@
 mod faults;
 mod watch;
 
-/// Windows lets nobody cut a mapped file short.
+/// Windows does not allow truncating a mapped file.
 #[cfg(not(unix))]
 mod faults {
     #[derive(Debug)]
@@ -37,7 +37,7 @@ use crate::{Error, Problem};
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs.github.com/spec/";
 
-/// A file of weights in memory. Cheap to clone.
+/// A memory-mapped file of weights. Cheap to clone.
 #[derive(Clone, Debug)]
 pub struct MappedFile {
     /// Dropped before the mapping that it guards.
@@ -67,7 +67,7 @@ impl MappedFile {
         // replace files by renaming. Against other programs there is `Watch`: any bytes are valid weights, and
         // what was computed from changed ones is thrown away.
         let map = Arc::new(unsafe { Mmap::map(&file) }?);
-        let watched = Watched::enlist(path, file, stamp, &map);
+        let watched = Watched::register(path, file, stamp, &map);
         if map.starts_with(LFS_POINTER) {
             return Err(Problem::LfsPointer);
         }

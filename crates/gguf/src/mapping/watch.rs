@@ -13,7 +13,7 @@ thread_local! {
     static RECORDING: RefCell<Option<Watch>> = const { RefCell::new(None) };
 }
 
-/// Some mapped files, for as long as they stay mapped.
+/// Watches a set of files for as long as they stay mapped.
 ///
 /// Reading one of them past its end gives zeros, where it would otherwise end the process. So whatever was
 /// computed from them counts only if [`changed`](Self::changed) is `None` afterwards.
@@ -28,7 +28,8 @@ impl Watch {
         (opened, RECORDING.replace(outer).unwrap_or_default())
     }
 
-    /// A file that no longer has what it had when it was mapped. One that was renamed or deleted still has.
+    /// A file whose contents have changed since it was mapped. Renaming or deleting one is no
+    /// change.
     pub fn changed(&self) -> Option<PathBuf> {
         self.0.iter().filter_map(Weak::upgrade).find(|file| file.has_changed()).map(|file| file.path.clone())
     }
@@ -50,7 +51,7 @@ pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
 
 impl Watched {
     /// `None` outside [`Watch::over`]. `stamp` is from before `bytes` were mapped.
-    pub(super) fn enlist(path: &Path, file: File, stamp: Stamp, bytes: &[u8]) -> Option<Arc<Self>> {
+    pub(super) fn register(path: &Path, file: File, stamp: Stamp, bytes: &[u8]) -> Option<Arc<Self>> {
         RECORDING.with_borrow_mut(|watch| {
             let watch = watch.as_mut()?;
             let watched = Arc::new(Self { path: path.into(), file, stamp, guard: Guard::new(bytes) });

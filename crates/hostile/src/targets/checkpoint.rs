@@ -4,12 +4,12 @@ use serde_json::{Map, Value, json};
 
 use super::{Outcome, Target, model, refusal};
 use crate::bundle::{join_safetensors, split_safetensors};
-use crate::{Bundle, damage, scratch};
+use crate::{Bundle, mutate, scratch};
 
 pub static CHECKPOINT: Target = Target {
     run,
     seeds,
-    damage: damage::files::damage,
+    mutate: mutate::files::mutate,
     words: "F32 F16 BF16 U8 F8_E4M3 I64 .. / ../config.json yarn llama3 linear sliding_attention",
     sources: &["crates/models/src"],
 };

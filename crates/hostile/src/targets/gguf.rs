@@ -7,12 +7,12 @@ use guanaco_gguf::Contents;
 use guanaco_tokenizer::Tokenizer;
 
 use super::{Outcome, Target, model, refusal, template, tokenizer};
-use crate::{damage, scratch};
+use crate::{mutate, scratch};
 
 pub static GGUF: Target = Target {
     run,
     seeds,
-    damage: damage::gguf::damage,
+    mutate: mutate::gguf::mutate,
     words: "block_count context_length embedding_length feed_forward_length attention.head_count \
             attention.head_count_kv attention.key_length attention.value_length attention.sliding_window \
             attention.sliding_window_pattern rope.dimension_count rope.scaling.type yarn expert_count \

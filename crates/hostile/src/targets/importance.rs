@@ -9,13 +9,13 @@ use guanaco_gguf::Contents;
 use guanaco_quant::Tensor;
 
 use super::{Outcome, Target, refusal};
-use crate::damage::{self, Hand};
+use crate::mutate::{self, Picker};
 use crate::scratch;
 
 pub static IMPORTANCE: Target = Target {
     run,
     seeds,
-    damage,
+    mutate,
     words: "imatrix.chunk_count imatrix.chunk_size imatrix.datasets guanaco.imatrix.architecture",
     sources: &["crates/convert/src/importance"],
 };
@@ -83,16 +83,16 @@ fn seeds() -> Vec<Vec<u8>> {
     (0..MIXES.len()).map(|mix| [&files[mix % 2][..], &[mix as u8]].concat()).collect()
 }
 
-fn damage(input: &mut Vec<u8>, hand: &mut Hand<'_>) {
-    let mix = input.pop().filter(|_| !hand.one_in(4)).unwrap_or(hand.random.u8(..));
-    if hand.one_in(3) {
+fn mutate(input: &mut Vec<u8>, picker: &mut Picker<'_>) {
+    let mix = input.pop().filter(|_| !picker.one_in(4)).unwrap_or(picker.random.u8(..));
+    if picker.one_in(3) {
         // A run of one extreme value, lined up with the floats of either format.
-        let (value, start) = (hand.float().to_le_bytes(), hand.below(input.len()));
+        let (value, start) = (picker.float().to_le_bytes(), picker.below(input.len()));
         let start = if input.starts_with(b"GGUF") { start / 4 * 4 } else { start };
-        let run = input[start..].as_chunks_mut().0.iter_mut().take(*hand.pick(&[1, 32, COLUMNS]));
+        let run = input[start..].as_chunks_mut().0.iter_mut().take(*picker.pick(&[1, 32, COLUMNS]));
         run.for_each(|float| *float = value);
     } else {
-        damage::gguf::damage(input, hand);
+        mutate::gguf::mutate(input, picker);
     }
     input.push(mix);
 }

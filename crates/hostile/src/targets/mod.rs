@@ -19,23 +19,23 @@ pub use template::TEMPLATE;
 pub use tokenizer::TOKENIZER;
 pub use tool_calls::TOOL_CALLS;
 
-use crate::damage::Hand;
+use crate::mutate::Picker;
 
-/// Why an input was turned down, as the user would read it.
+/// The error is the message that a user would see.
 type Outcome = Result<(), String>;
 
 pub struct Target {
     /// Panics if the parser, or what uses its result, breaks a promise.
     pub run: fn(&[u8]) -> Outcome,
     pub(crate) seeds: fn() -> Vec<Vec<u8>>,
-    pub(crate) damage: fn(&mut Vec<u8>, &mut Hand<'_>),
+    pub(crate) mutate: fn(&mut Vec<u8>, &mut Picker<'_>),
     /// To put into inputs, with spaces between.
     pub(crate) words: &'static str,
     /// The parser's folders in the repository.
     pub(crate) sources: &'static [&'static str],
 }
 
-/// Wording an error is part of what can go wrong.
+/// Formats the error, since that can panic too.
 fn refusal(error: impl ToString) -> String {
     error.to_string()
 }

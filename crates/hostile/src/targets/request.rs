@@ -13,13 +13,13 @@ use guanaco_server::{Access, Settings};
 use serde_json::{Map, Value};
 
 use super::{Outcome, Target};
-use crate::damage::{self, Hand};
+use crate::mutate::{self, Picker};
 use crate::toy::{self, FORMATS};
 
 pub static REQUEST: Target = Target {
     run,
     seeds,
-    damage,
+    mutate,
     words: "auto none required system user assistant tool text object array string integer number # #/$defs/a \
             ::= root | ( ) [ ] [^ * + ? {2,} {0,99999} \\x \\u <think> </s> <[256]> ! .",
     sources: &[
@@ -148,13 +148,13 @@ fn seeds() -> Vec<Vec<u8>> {
     seeds
 }
 
-fn damage(input: &mut Vec<u8>, hand: &mut Hand<'_>) {
+fn mutate(input: &mut Vec<u8>, picker: &mut Picker<'_>) {
     let mut body = input.split_off(input.len().min(2));
     input.resize(2, 0);
-    match hand.below(40) {
-        0 => input[0] = hand.random.u8(..),
-        1..6 => input[1] = hand.random.u8(..),
-        _ => damage::json::damage(&mut body, hand),
+    match picker.below(40) {
+        0 => input[0] = picker.random.u8(..),
+        1..6 => input[1] = picker.random.u8(..),
+        _ => mutate::json::mutate(&mut body, picker),
     }
     input.extend(body);
 }

@@ -8,18 +8,18 @@ use guanaco_engine::{Engine, Generation, Request, RequestError};
 use guanaco_graph::{Graph, PAGE_TOKENS};
 
 use super::{Outcome, Target, refusal};
-use crate::damage::{self, Hand};
+use crate::mutate::{self, Picker};
 use crate::{scratch, toy};
 
-pub static SLOT: Target = Target { run, seeds, damage, words: "", sources: &[] };
+pub static SLOT: Target = Target { run, seeds, mutate, words: "", sources: &[] };
 
-const VOCABULARY: usize = 8;
+const VOCAB_SIZE: usize = 8;
 const CONTEXT: usize = 140;
 /// The magic, the version and the fingerprint.
 const PREAMBLE: usize = 24;
 const VERSION_AT: usize = 8;
 
-static GRAPH: LazyLock<Graph> = LazyLock::new(|| toy::graph(VOCABULARY, &[Some(5), None]));
+static GRAPH: LazyLock<Graph> = LazyLock::new(|| toy::graph(VOCAB_SIZE, &[Some(5), None]));
 
 fn run(input: &[u8]) -> Outcome {
     let folder = scratch::folder();
@@ -53,7 +53,7 @@ fn reply(engine: &mut Engine, prompt: Vec<u32>, snapshots: Vec<usize>) -> Result
 fn seeds() -> Vec<Vec<u8>> {
     let saved = |length: u32| {
         let (folder, mut engine) = (scratch::folder(), toy::engine(&GRAPH, CONTEXT));
-        let prompt = (0..length).map(|place| place % VOCABULARY as u32).collect();
+        let prompt = (0..length).map(|place| place % VOCAB_SIZE as u32).collect();
         reply(&mut engine, prompt, vec![length as usize / 2]).unwrap();
         let path = folder.path().join("slot");
         engine.save_slot(0, &path).unwrap();
@@ -65,23 +65,23 @@ fn seeds() -> Vec<Vec<u8>> {
 }
 
 /// A changed count also changes how much must follow it, so some files are made anew around their counts.
-fn damage(file: &mut Vec<u8>, hand: &mut Hand<'_>) {
+fn mutate(file: &mut Vec<u8>, picker: &mut Picker<'_>) {
     // The toy's rows lie in the same order in a file of version 1.
-    if let Some(version) = file.get_mut(VERSION_AT).filter(|_| hand.one_in(4)) {
+    if let Some(version) = file.get_mut(VERSION_AT).filter(|_| picker.one_in(4)) {
         *version = 1;
     }
-    if !hand.one_in(3) {
-        return damage::bytes::binary(file, hand);
+    if !picker.one_in(3) {
+        return mutate::bytes::binary(file, picker);
     }
-    let any = hand.below(CONTEXT);
-    let tokens = *hand.pick(&[0, 1, 2, 6, PAGE_TOKENS, PAGE_TOKENS + 1, CONTEXT, any]);
+    let any = picker.below(CONTEXT);
+    let tokens = *picker.pick(&[0, 1, 2, 6, PAGE_TOKENS, PAGE_TOKENS + 1, CONTEXT, any]);
     file.truncate(PREAMBLE);
     file.extend((tokens as u64).to_le_bytes());
-    file.extend((0..tokens).flat_map(|_| (hand.below(VOCABULARY) as u32).to_le_bytes()));
-    let states = hand.below(7);
+    file.extend((0..tokens).flat_map(|_| (picker.below(VOCAB_SIZE) as u32).to_le_bytes()));
+    let states = picker.below(7);
     file.extend((states as u64).to_le_bytes());
     for state in 0..states {
-        let end = if state == 0 { tokens } else { hand.below(tokens + 1) };
+        let end = if state == 0 { tokens } else { picker.below(tokens + 1) };
         file.extend((end as u64).to_le_bytes());
         let pools = GRAPH.pools().iter().enumerate().filter(|(_, pool)| state == 0 || pool.window.is_some());
         let rows = pools.flat_map(|(index, pool)| {
@@ -89,7 +89,7 @@ fn damage(file: &mut Vec<u8>, hand: &mut Hand<'_>) {
                 .map(move |_| GRAPH.position_width(index))
         });
         for width in rows.chain([GRAPH.states().iter().sum()]) {
-            let value = if hand.one_in(100) { hand.float() } else { 0.25 };
+            let value = if picker.one_in(100) { picker.float() } else { 0.25 };
             file.push(4);
             file.extend(value.to_le_bytes().repeat(width));
         }

@@ -8,12 +8,12 @@ use guanaco_tokenizer::Tokenizer;
 use serde_json::Value;
 
 use super::{Outcome, Target, refusal};
-use crate::{damage, scratch, toy};
+use crate::{mutate, scratch, toy};
 
 pub static TEMPLATE: Target = Target {
     run,
     seeds,
-    damage: damage::bytes::text,
+    mutate: mutate::bytes::text,
     words: "{{ }} {% %} {%- -%} {# #} ( ) [ ] [:] [::-1] , . | ~ * ** % // - ' '' none messages tools loop \
             |tojson |join |indent |int |center .format( .split( .strip( range( namespace(",
     sources: &["crates/chat/src/jinja"],

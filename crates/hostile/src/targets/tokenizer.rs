@@ -5,24 +5,24 @@ use guanaco_tokenizer::{EncodeOptions, StreamDecoder, Tokenizer};
 use serde_json::{Value, json};
 
 use super::{Outcome, Target, refusal};
-use crate::{Bundle, damage, scratch};
+use crate::{Bundle, mutate, scratch};
 
 pub static TOKENIZER: Target = Target {
     run,
     seeds,
-    damage: damage::files::damage,
+    mutate: mutate::files::mutate,
     words: r"<s> </s> <eos> <|im_end|> [CLS] ## ▁ Ġ <0x0A> \x \u \U b' BPE WordPiece Metaspace first",
     sources: &["crates/tokenizer/src"],
 };
 
 pub const TEXT: &str = "It's  the 1234 <eos> ▁e\u{301}İ,\r\n\t語😀 [SEP]</s>\0 ";
 /// More than any fixture has.
-const VOCABULARY: usize = 400;
+const VOCAB_SIZE: usize = 400;
 
 fn run(input: &[u8]) -> Outcome {
     let (folder, bundle, mut metadata) = (scratch::folder(), Bundle::parse(input), Metadata::new());
     bundle.write(folder.path(), 0);
-    guanaco_tokenizer::checkpoint::import(folder.path(), VOCABULARY, &mut metadata).map_err(refusal)?;
+    guanaco_tokenizer::checkpoint::import(folder.path(), VOCAB_SIZE, &mut metadata).map_err(refusal)?;
     let tokenizer = Tokenizer::from_metadata(&metadata).map_err(refusal)?;
     encode_and_decode(&tokenizer, &String::from_utf8_lossy(bundle.get("text.txt").unwrap_or_default()));
     Ok(())

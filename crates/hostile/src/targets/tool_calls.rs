@@ -6,11 +6,11 @@ use guanaco_chat::{Chat, ChatRequest, Message, ReasoningFormat, Reply, ReplyPars
 use serde_json::{Map, Value, json};
 
 use super::{Outcome, Target};
-use crate::damage::{self, Hand};
+use crate::mutate::{self, Picker};
 use crate::toy::{self, FORMATS};
 
 pub static TOOL_CALLS: Target =
-    Target { run, seeds, damage, words: toy::MARKERS, sources: &["crates/chat/src/reply"] };
+    Target { run, seeds, mutate, words: toy::MARKERS, sources: &["crates/chat/src/reply"] };
 
 /// For each format, a parser for each set of options.
 static PARSERS: LazyLock<Vec<Vec<ReplyParser>>> = LazyLock::new(|| {
@@ -33,7 +33,7 @@ static PARSERS: LazyLock<Vec<Vec<ReplyParser>>> = LazyLock::new(|| {
     (0..FORMATS.len()).map(parsers).collect()
 });
 
-/// A reply with no call counts as turned down.
+/// A reply with no tool call counts as rejected.
 fn run(input: &[u8]) -> Outcome {
     let [format, options, text @ ..] = input else { return Err("too short".into()) };
     let parsers = &PARSERS[usize::from(*format) % PARSERS.len()];
@@ -58,9 +58,9 @@ fn seeds() -> Vec<Vec<u8>> {
     (0..).zip(FORMATS).map(|(format, (_, reply))| [&[format, 0], reply.as_bytes()].concat()).collect()
 }
 
-fn damage(input: &mut Vec<u8>, hand: &mut Hand<'_>) {
+fn mutate(input: &mut Vec<u8>, picker: &mut Picker<'_>) {
     match input.get_mut(1) {
-        Some(options) if hand.one_in(6) => *options = hand.random.u8(..),
-        _ => damage::bytes::text(input, hand),
+        Some(options) if picker.one_in(6) => *options = picker.random.u8(..),
+        _ => mutate::bytes::text(input, picker),
     }
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use guanaco_hub::Error;
 
-use crate::stand_in::{Fault, Hub, MODEL, content, request};
+use crate::mock_hub::{Fault, Hub, MODEL, content, request};
 
 #[test]
 fn the_layout_is_that_of_huggingface_hub() {

@@ -6,7 +6,7 @@ use std::{env, fs};
 use guanaco_hostile::{files_in, wait_for_changes};
 use guanaco_hub::{Settings, Verdict};
 
-use crate::stand_in::{Hub, request};
+use crate::mock_hub::{Hub, request};
 
 const FILES: [&str; 3] = ["config.json", "tokenizer.json", "model.safetensors"];
 /// Set in the copy of this program that does the downloading.

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::time::{Duration, SystemTime};
 
-use crate::stand_in::{Hub, MODEL, blob_id, content};
+use crate::mock_hub::{Hub, MODEL, blob_id, content};
 
 #[test]
 fn only_partial_files_that_nothing_will_finish_are_removed() {

@@ -4,7 +4,7 @@ use std::fs;
 
 use guanaco_hub::{Checkpoints, Error, Format, Request};
 
-use crate::stand_in::{Hub, MODEL, content, request};
+use crate::mock_hub::{Hub, MODEL, content, request};
 
 #[test]
 fn any_one_listing_route_is_enough() {
@@ -41,7 +41,7 @@ fn every_part_of_a_split_model_is_fetched() {
 }
 
 #[test]
-fn a_drafter_is_never_taken_for_the_model() {
+fn a_draft_model_is_never_taken_for_the_model() {
     let drafters = [
         "MTP/m-Q8_0.gguf",
         "dspark-m-Q4_K_M.gguf",

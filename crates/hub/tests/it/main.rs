@@ -1,12 +1,12 @@
-//! Downloads from a stand-in for the hub.
+//! Downloads from a mock hub.
 
 mod cache;
-mod judging;
+mod error_responses;
 mod killed;
 mod leftovers;
 mod listing;
-mod refusals;
+mod mock_hub;
+mod precheck;
 #[cfg(unix)]
 mod shared_blobs;
-mod stand_in;
 mod transfer;

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use guanaco_hub::{CachedRepo, inventory, total_bytes};
 
-use crate::stand_in::{Hub, MODEL, blob_id, content};
+use crate::mock_hub::{Hub, MODEL, blob_id, content};
 
 /// Gives a repository `file`, with 1,000 bytes that depend on the name alone, and returns the shared blob.
 fn share(hub: &Hub, folder: &str, file: &str) -> PathBuf {

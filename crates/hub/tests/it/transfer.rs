@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use guanaco_hub::Error;
 
-use crate::stand_in::{Fault, Hub, MODEL, blob_id, content, request};
+use crate::mock_hub::{Fault, Hub, MODEL, blob_id, content, request};
 
 fn partial(hub: &Hub) -> PathBuf {
     hub.repo_folder().join(format!("blobs/{}.incomplete", blob_id(MODEL, &content(MODEL))))

@@ -34,7 +34,7 @@ fn graph(net: &mut Net) -> Result<Value> {
     })?;
     net.ops.mark_hidden(x);
     if !net.weights.has(CLASSIFIER) {
-        // The pooler matters only to a reranker, and the head for masked words to nothing here.
+        // The pooler matters only to a reranker, and the masked-LM head is unused.
         if net.keys.optional_count("pooling_type").ok().flatten() != Some(RANK_POOLING as usize) {
             net.weights.ignore_all("cls.");
         }
@@ -46,7 +46,8 @@ fn graph(net: &mut Net) -> Result<Value> {
     net.linear(pooled, "cls.output", labels)
 }
 
-/// A reranker tells the document from the query by its segment. Any other text is all of the first segment.
+/// A reranker tells the document from the query by its segment (token type). Any other text is all
+/// segment 0.
 fn add_segments(net: &mut Net, x: Value) -> Result<Value> {
     const TABLE: &str = "token_types.weight";
     let count = net.weights.outputs_of(TABLE)?;

@@ -1,4 +1,4 @@
-//! Gemma 3: mostly sliding layers, and a norm after each branch as well as before it.
+//! Gemma 3: mostly sliding-window layers, and a norm after each branch as well as before it.
 
 use guanaco_graph::{Pairing, Value};
 use serde_json::json;
@@ -12,10 +12,11 @@ use crate::net::Net;
 pub(super) const ARCHITECTURE: Architecture =
     Architecture { names: &["gemma3"], model_types: &["gemma3", "gemma3_text"], graph, import };
 
-/// Every sixth layer sees everything. No key in the published files says so.
+/// Every sixth layer has full attention. No key in the published files says so.
 pub(super) const PERIOD: usize = 6;
 
-/// Scores are divided by the root of this. It is in no key either, and the 62-layer 27B differs from the rest.
+/// `query_pre_attn_scalar`: scores are divided by its square root. It is in no key either, and the
+/// 62-layer 27B differs from the rest.
 fn usual_query_scalar(layers: usize, width: usize, heads: usize, head_size: usize) -> f32 {
     if layers == 62 { (width / heads) as f32 } else { head_size as f32 }
 }

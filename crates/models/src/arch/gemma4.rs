@@ -1,5 +1,5 @@
-//! Gemma 4. To Gemma 3 it adds a second head size, layers that share keys and values, an embedding for each
-//! layer, and experts beside the dense network.
+//! Gemma 4. To Gemma 3 it adds a second head size, layers that share a KV cache, per-layer
+//! embeddings, and experts beside the dense network.
 
 use guanaco_graph::{CacheId, Gate, Pairing, Unary, Value};
 use serde_json::json;
@@ -77,7 +77,7 @@ fn attention(net: &mut Net, layer: usize) -> Result<Attention> {
     let (rotary, source) = if window.is_some() {
         (Rotary::sliding(net, heads.key_size)?, KeySource::Projected)
     } else {
-        // Only this tensor says which pairs turn.
+        // Only this tensor says which pairs RoPE rotates.
         net.weights.shared(|weights| weights.require("rope_freqs.weight"))?;
         let source =
             if net.weights.has("attn_v.weight") { KeySource::Projected } else { KeySource::KeysAsValues };
@@ -173,7 +173,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     Ok("gemma4")
 }
 
-/// Returns which layers slide.
+/// Returns which layers have a sliding window.
 fn attention_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
     let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
     let mut slides = slides.unwrap_or(all_but_every(gemma3::PERIOD, sizes.layers));
@@ -197,7 +197,8 @@ fn attention_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
     Ok(slides)
 }
 
-/// The head size and key head count of the full layers, which newer configs list layer by layer.
+/// The head size and KV head count of the full-attention layers, which newer configs list layer by
+/// layer.
 fn full_heads(config: &Config, sizes: Sizes) -> Result<(usize, usize)> {
     let Some(by_layer) = config.section("per_layer_config")? else {
         let kv_heads = config.optional_count("num_global_key_value_heads")?;

@@ -71,7 +71,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
             import.set(key, value);
         }
     }
-    // Readers want the window even if no layer slides.
+    // Readers want the window even if no layer uses it.
     import.set_count("attention.sliding_window", import.config.length("sliding_window")?);
     let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
     import.sliding_layers(slides.unwrap_or(all_but_every(PERIOD, sizes.layers)), PERIOD)?;

@@ -36,7 +36,7 @@ fn graph(net: &mut Net) -> Result<Value> {
 
 fn attention(net: &mut Net, output_scale: f32) -> Result<Attention> {
     let heads = Heads::read(net)?;
-    // Granite files use this key, otherwise about YaRN, to switch the rope off.
+    // Granite files use this key, otherwise about YaRN, to switch RoPE off.
     let has_rope = net.keys.flag("rope.scaling.finetuned")?.unwrap_or(true);
     Ok(Attention {
         rope: has_rope

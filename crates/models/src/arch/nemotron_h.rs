@@ -1,4 +1,4 @@
-//! NVIDIA Nemotron-H. Each block has one mixer: Mamba-2, attention without positions, a dense network,
+//! NVIDIA Nemotron-H. Each block has one mixer: Mamba-2, attention without RoPE, a dense network,
 //! or experts.
 //!
 //! In Puzzle and Bolt the experts' count, width and top-k differ by layer.
@@ -110,7 +110,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
                     ("mixer.v_proj", "attn_v"),
                     ("mixer.o_proj", "attn_output"),
                 ])?;
-                // Without a rope this changes nothing, but it is how GGUF files have them.
+                // Without RoPE this changes nothing, but it is how GGUF files have them.
                 import.interleave_rope_pairs(sizes)
             }
             Block::Dense { .. } => {

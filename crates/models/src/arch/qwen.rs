@@ -51,7 +51,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.copy_count("intermediate_size", "feed_forward_length")?;
     import.whole_head_rope(sizes.head_size)?;
     if import.config.flag("use_sliding_window")? && import.config.has("sliding_window") {
-        // The models with experts slide in every layer or in none.
+        // The models with experts have a sliding window in every layer or in none.
         let first = if name == "qwen3moe" { 0 } else { import.config.layer_count("max_window_layers")? };
         let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
         import

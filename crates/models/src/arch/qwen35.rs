@@ -34,7 +34,8 @@ fn graph(net: &mut Net) -> Result<Value> {
 
 fn attention(net: &mut Net, x: Value) -> Result<Value> {
     let heads = Heads::read(net)?;
-    // The rope has an axis each for time, height and width. For text, all three hold the same position.
+    // M-RoPE has an axis each for time, height and width. For text, all three hold the same
+    // position.
     let attention = Attention {
         rope: Some(Rotary::read(net, heads.key_size, Pairing::Halves)?.build(net)?),
         scale: net.keys.factor("attention.scale")?,

@@ -1,4 +1,5 @@
-//! RWKV-6 "Finch": a linear recurrence with data-dependent decay, fed by blends of each token and the last.
+//! RWKV-6 "Finch": a linear recurrence with data-dependent decay, fed by token shift, a lerp
+//! between each token and the one before.
 
 use guanaco_graph::{CausalConv, Gate, Matrix, Recurrence, Unary, Value, Vector, Wkv};
 use guanaco_quant::Tensor;
@@ -13,8 +14,8 @@ use crate::views;
 pub(super) const ARCHITECTURE: Architecture =
     Architecture { names: &["rwkv6"], model_types: &["rwkv6"], graph, import };
 
-/// The blended inputs, in the order of their weights: decay, key, value, receptance, gate.
-const BLENDS: [&str; 5] = ["w", "k", "v", "r", "g"];
+/// The token-shifted inputs, in the order of their weights: decay, key, value, receptance, gate.
+const LERPS: [&str; 5] = ["w", "k", "v", "r", "g"];
 /// 1e-5 times the square of `head_size_divisor`, which is 8 in every published model.
 const GROUP_EPSILON: f32 = 64e-5;
 
@@ -46,33 +47,33 @@ fn shift(net: &mut Net, x: Value) -> Value {
 }
 
 /// Moves `x` towards the previous token by the fixed fractions in `stem`.
-fn blend(net: &mut Net, x: Value, shift: Value, stem: &str) -> Result<Value> {
+fn lerp(net: &mut Net, x: Value, shift: Value, stem: &str) -> Result<Value> {
     let step = net.ops.mul_vector(shift, net.weights.vector(&format!("{stem}.weight"), &[net.width])?);
     Ok(net.ops.add(x, step))
 }
 
-/// The five [`BLENDS`], whose fractions each token corrects through a low-rank network.
-fn learned_blends(net: &mut Net, x: Value) -> Result<[Value; 5]> {
+/// The five [`LERPS`], whose fractions each token corrects through a low-rank network.
+fn data_dependent_lerps(net: &mut Net, x: Value) -> Result<[Value; 5]> {
     let (width, rank) = (net.width, net.keys.count("time_mix_extra_dim")?);
     let shift = shift(net, x);
-    let hidden = blend(net, x, shift, "time_mix_lerp_x")?;
-    let hidden = net.linear(hidden, "time_mix_w1", BLENDS.len() * rank)?;
+    let hidden = lerp(net, x, shift, "time_mix_lerp_x")?;
+    let hidden = net.linear(hidden, "time_mix_w1", LERPS.len() * rank)?;
     let hidden = net.ops.unary(hidden, Unary::Tanh);
     let mut blends = net.ops.split(hidden, [rank; 5]);
 
-    let second = net.weights.tensor("time_mix_w2.weight", &[rank, width, BLENDS.len()])?;
+    let second = net.weights.tensor("time_mix_w2.weight", &[rank, width, LERPS.len()])?;
     let is_fused = !net.weights.has("time_mix_lerp_w.weight");
     let fused =
         is_fused.then(|| net.weights.vector("time_mix_lerp_fused.weight", &[width, 1, 1, 5])).transpose()?;
-    for (index, blend) in blends.iter_mut().enumerate() {
+    for (index, lerp) in blends.iter_mut().enumerate() {
         let fixed: Vector = match &fused {
             Some(fused) => fused[index * width..][..width].into(),
-            None => net.weights.vector(&format!("time_mix_lerp_{}.weight", BLENDS[index]), &[width])?,
+            None => net.weights.vector(&format!("time_mix_lerp_{}.weight", LERPS[index]), &[width])?,
         };
         let tensor = views::rows(&second, second.name(), vec![rank, width], move |row| index * width + row)?;
-        let fractions = net.ops.matmul(*blend, Matrix { tensor, scale: None, bias: Some(fixed) });
+        let fractions = net.ops.matmul(*lerp, Matrix { tensor, scale: None, bias: Some(fixed) });
         let step = net.ops.mul(shift, fractions);
-        *blend = net.ops.add(x, step);
+        *lerp = net.ops.add(x, step);
     }
     Ok(blends)
 }
@@ -81,7 +82,7 @@ fn time_mix(net: &mut Net, x: Value) -> Result<Value> {
     let width = net.width;
     let head_size = net.keys.divisor("wkv.head_size", width, "embedding_length")?;
     let heads = width / head_size;
-    let [decay, key, value, receptance, gate] = learned_blends(net, x)?;
+    let [decay, key, value, receptance, gate] = data_dependent_lerps(net, x)?;
     let key = net.linear(key, "time_mix_key", width)?;
     let value = net.linear(value, "time_mix_value", width)?;
     let receptance = net.linear(receptance, "time_mix_receptance", width)?;
@@ -103,9 +104,9 @@ fn time_mix(net: &mut Net, x: Value) -> Result<Value> {
 
 fn channel_mix(net: &mut Net, x: Value) -> Result<Value> {
     let shift = shift(net, x);
-    let gate = blend(net, x, shift, "channel_mix_lerp_r")?;
+    let gate = lerp(net, x, shift, "channel_mix_lerp_r")?;
     let gate = net.linear(gate, "channel_mix_receptance", net.width)?;
-    let hidden = blend(net, x, shift, "channel_mix_lerp_k")?;
+    let hidden = lerp(net, x, shift, "channel_mix_lerp_k")?;
     let hidden = net.linear(hidden, "channel_mix_key", net.keys.count("feed_forward_length")?)?;
     let hidden = net.ops.unary(hidden, Unary::ReluSquared);
     let y = net.linear(hidden, "channel_mix_value", net.width)?;
@@ -177,14 +178,14 @@ fn import_layer(import: &mut Import, width: usize) -> Result {
 
     const FUSED: &str = "time_mix_lerp_fused.weight";
     let mut fractions = vec![];
-    for blend in BLENDS {
-        let part = import.require(&format!("attention.time_maa_{blend}"), FUSED)?;
+    for lerp in LERPS {
+        let part = import.require(&format!("attention.time_maa_{lerp}"), FUSED)?;
         let part = part.tensor(&part.name)?;
         if part.values() != width {
             return Err(Error::wrong_shape(part.name(), part.dims(), &[width, 1, 1]));
         }
         fractions.extend(part.to_f32());
     }
-    import.add(Tensor::from_f32(import.name(FUSED), vec![width, 1, 1, BLENDS.len()], &fractions)?);
+    import.add(Tensor::from_f32(import.name(FUSED), vec![width, 1, 1, LERPS.len()], &fractions)?);
     Ok(())
 }

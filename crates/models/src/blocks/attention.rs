@@ -36,8 +36,8 @@ impl Heads {
     }
 }
 
-/// The window of a sliding layer. The pattern is a flag per layer, or a period whose last layer sees
-/// everything; with a period of 0 every layer slides.
+/// The window of a sliding layer. The pattern is a flag per layer, or a period whose last layer has
+/// full attention; with a period of 0 every layer has the window.
 pub(crate) fn sliding_window(net: &Net, layer: usize, default_period: usize) -> Result<Option<usize>> {
     const PATTERN: &str = "attention.sliding_window_pattern";
     if net.keys.is_array(PATTERN) {
@@ -55,7 +55,7 @@ pub(crate) enum KeySource {
     Projected,
     /// `attn_k` gives the values too.
     KeysAsValues,
-    /// What an earlier layer stored.
+    /// An earlier layer's KV cache.
     Shared(CacheId),
 }
 
@@ -66,20 +66,20 @@ pub(crate) struct Attention {
     pub window: Option<usize>,
     /// `None` is the inverse square root of the key size.
     pub scale: Option<f32>,
-    /// Queries and keys get an RMS norm per head, before the rope.
+    /// Queries and keys get an RMS norm per head, before RoPE.
     pub qk_norm: bool,
     /// Values get an RMS norm per head, without a weight.
     pub value_norm: bool,
     /// `attn_q` follows each head's query with a sigmoid gate for that head's output.
     pub output_gate: bool,
     pub sinks: bool,
-    /// Tokens see later ones too.
+    /// No causal mask.
     pub bidirectional: bool,
     pub output_scale: f32,
 }
 
 impl Attention {
-    /// Attention over all that came before, without positions.
+    /// Full causal attention, without RoPE.
     pub fn plain(heads: Heads) -> Self {
         Self {
             heads,

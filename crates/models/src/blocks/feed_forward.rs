@@ -1,4 +1,4 @@
-//! Feed-forward networks, dense and routed.
+//! Feed-forward networks, dense and mixture-of-experts (MoE).
 
 use guanaco_graph::{Builder, Gate, Gating, Matrix, Route, Unary, Value};
 
@@ -60,7 +60,7 @@ impl FeedForward {
         Ok(Self { suffix: "", hidden: net.keys.count("feed_forward_length")?, activation, output_scale: 1.0 })
     }
 
-    /// The expert that every token visits, if the model has one.
+    /// The shared expert, which runs on every token, if the model has one.
     pub fn shared_expert(net: &Net, activation: Activation) -> Result<Option<Self>> {
         let hidden = net.optional_width("expert_shared_feed_forward_length", "ffn_down_shexp.weight")?;
         Ok(hidden.map(|hidden| Self { suffix: "_shexp", hidden, activation, output_scale: 1.0 }))
@@ -73,7 +73,7 @@ impl FeedForward {
     }
 }
 
-/// Whether this layer is routed. A model with experts may have dense layers too.
+/// Whether this is an MoE layer. A model with experts may have dense layers too.
 pub(crate) fn has_experts(net: &Net) -> Result<bool> {
     let declared = net.keys.optional_count("expert_count")?.is_some();
     Ok(net.weights.has("ffn_gate_inp.weight") || (declared && !net.weights.has("ffn_up.weight")))

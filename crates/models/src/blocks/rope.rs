@@ -1,4 +1,4 @@
-//! Rotary frequencies, with every kind of scaling folded in.
+//! RoPE frequencies, with every kind of scaling folded in.
 
 use std::f64::consts::TAU;
 
@@ -8,28 +8,28 @@ use crate::error::Result;
 use crate::keys::Keys;
 use crate::net::Net;
 
-/// A divisor in `rope_freqs.weight` that marks a pair which does not turn.
-pub(crate) const STILL: f32 = 1e30;
+/// A divisor in `rope_freqs.weight` that marks a pair that is not rotated.
+pub(crate) const NOT_ROTATED: f32 = 1e30;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rotary {
     pub head_size: usize,
     pub pairing: Pairing,
     pub base: f32,
-    /// The key that says how many values of a head turn. Without it, all do.
+    /// The key that says how many dimensions of a head are rotated. Without it, all are.
     pub dimension_key: &'static str,
     /// Whether `rope.scaling.*` and `rope_freqs.weight` apply.
     pub scaled: bool,
 }
 
 impl Rotary {
-    /// The rope that the plain `rope.*` keys describe.
+    /// The RoPE that the plain `rope.*` keys describe.
     pub fn read(net: &Net, head_size: usize, pairing: Pairing) -> Result<Self> {
         let base = net.keys.factor("rope.freq_base")?.unwrap_or(10_000.0);
         Ok(Self { head_size, pairing, base, dimension_key: "rope.dimension_count", scaled: true })
     }
 
-    /// The rope of Gemma's sliding layers, which never look far enough to need scaling.
+    /// The RoPE of Gemma's sliding-window layers, which never look far enough to need scaling.
     pub fn sliding(net: &Net, head_size: usize) -> Result<Self> {
         let base = net.keys.factor("rope.freq_base_swa")?.unwrap_or(10_000.0);
         let own = "rope.dimension_count_swa";
@@ -61,7 +61,7 @@ impl Rotary {
                 .weights
                 .shared(|weights| weights.optional_vector("rope_freqs.weight", &[dimensions / 2]))?;
             for (frequency, &divisor) in frequencies.iter_mut().zip(divisors.as_deref().unwrap_or_default()) {
-                *frequency = if divisor >= STILL { 0.0 } else { *frequency / divisor };
+                *frequency = if divisor >= NOT_ROTATED { 0.0 } else { *frequency / divisor };
             }
         }
         Ok(Rope { head_size, pairing, frequencies: frequencies.into(), magnitude })
@@ -87,7 +87,8 @@ impl Rotary {
         Ok(magnitude * keys.factor("rope.scaling.attn_factor")?.unwrap_or(1.0))
     }
 
-    /// Slows the pairs that turned few times in the original context, keeps the fast ones, and blends between.
+    /// Scales down the low frequencies, which made few rotations in the original context, keeps the
+    /// high ones, and ramps between.
     fn yarn(self, keys: &Keys, factor: f32, frequencies: &mut [f32]) -> Result<f32> {
         keys.only("rope.scaling.yarn_ext_factor", &[1.0, -1.0])?;
         keys.only("rope.scaling.yarn_log_multiplier", &[0.0])?;

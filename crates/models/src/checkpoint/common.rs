@@ -69,7 +69,8 @@ impl Import {
         self.config.only(key, json!(["silu", "swish"]))
     }
 
-    /// Records the window, and which layers slide unless the architecture's `usual_period` says so already.
+    /// Records the window, and which layers use it, unless the architecture's `usual_period` says
+    /// so already.
     pub fn sliding_layers(&mut self, slides: Vec<bool>, usual_period: usize) -> Result {
         const PATTERN: &str = "attention.sliding_window_pattern";
         if slides.contains(&true) {
@@ -87,7 +88,8 @@ impl Import {
         Ok(())
     }
 
-    /// GGUF's Llama family turns adjacent values, where a checkpoint turns the halves of a head.
+    /// In GGUF's Llama family RoPE pairs adjacent values, where a checkpoint pairs the halves of a
+    /// head (NeoX style).
     pub fn interleave_rope_pairs(&mut self, sizes: Sizes) -> Result {
         let size = sizes.head_size;
         if size == 0 || !size.is_multiple_of(2) {
@@ -102,7 +104,7 @@ impl Import {
         Ok(())
     }
 
-    /// The step size of a Mamba-2 mixer is not clamped, so any limit on it must be one in name only.
+    /// The step size of a Mamba-2 mixer is not clamped, so `time_step_limit` must be 0 to infinity.
     pub fn only_unlimited_time_step(&self, key: &str) -> Result {
         let Some(limits) = self.config.get(key) else { return Ok(()) };
         let is_infinite = |limit: &Json| match limit.as_f64() {

@@ -93,7 +93,7 @@ impl Config {
         Ok(self.integer(key, 0, MAX_LAYERS)?.unwrap_or(0))
     }
 
-    /// A count of positions.
+    /// A context or window length.
     pub fn length(&self, key: &str) -> Result<usize> {
         self.required(key, self.integer(key, 1, MAX_LENGTH)?)
     }

@@ -1,4 +1,4 @@
-//! The tools with which an architecture restates a checkpoint in GGUF's terms.
+//! Helpers that map a checkpoint's config and tensors to GGUF's keys and names.
 //!
 //! An absent tensor is skipped here. The graph knows which ones it needs, and reports them.
 

@@ -32,7 +32,8 @@ pub(crate) const UNUSED_FIELDS: &str = "guanaco.unused_config_fields";
 
 /// Modules that only wrap the language model.
 const WRAPPERS: [&str; 6] = ["bert.", "model.", "language_model.", "text_model.", "backbone.", "rwkv."];
-/// Parts of the names of tensors that text never needs: other senses, draft heads and derived buffers.
+/// Parts of the names of tensors that text never needs: other modalities, draft heads and derived
+/// buffers.
 const OPTIONAL: [&str; 11] = [
     "vision",
     "visual",
@@ -62,9 +63,9 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
     let mut import = Import { config: config.clone(), unclaimed, ..Import::default() };
-    let name = (architecture.import)(&mut import).map_err(|error| in_checkpoint_terms(error, &import))?;
+    let name = (architecture.import)(&mut import).map_err(|error| with_checkpoint_name(error, &import))?;
     if ties.contains(&Some(false)) && !ties.contains(&Some(true)) && !import.made("output.weight") {
-        return Err(in_checkpoint_terms(Error::MissingTensor { name: "output.weight".into() }, &import));
+        return Err(with_checkpoint_name(Error::MissingTensor { name: "output.weight".into() }, &import));
     }
 
     pooling::import(folder, &mut import)?;
@@ -74,15 +75,15 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         contents.metadata.set(UNUSED_FIELDS, fields);
     }
     // So that a bad checkpoint is refused in its own terms, and is never converted.
-    let model = crate::build(&contents).map_err(|error| in_checkpoint_terms(error, &import))?;
+    let model = crate::build(&contents).map_err(|error| with_checkpoint_name(error, &import))?;
     refuse_unclaimed_weights(&import, name)?;
-    let vocabulary = model.graph.token_count();
-    if let Some(stated) = import.config.optional_count("vocab_size")?.filter(|&stated| stated != vocabulary) {
+    let vocab_size = model.graph.token_count();
+    if let Some(stated) = import.config.optional_count("vocab_size")?.filter(|&stated| stated != vocab_size) {
         let embedding = &import.tensors["token_embd.weight"];
         let error = Error::wrong_shape(embedding.name(), embedding.dims(), &[embedding.cols(), stated]);
-        return Err(in_checkpoint_terms(error, &import));
+        return Err(with_checkpoint_name(error, &import));
     }
-    guanaco_tokenizer::checkpoint::import(folder, vocabulary, &mut contents.metadata)?;
+    guanaco_tokenizer::checkpoint::import(folder, vocab_size, &mut contents.metadata)?;
     Ok(contents)
 }
 
@@ -180,7 +181,7 @@ fn assemble(import: &Import, architecture: &str, folder: &Path) -> Result<Conten
 }
 
 /// Adds the checkpoint's own name to the GGUF name in an error.
-fn in_checkpoint_terms(mut error: Error, import: &Import) -> Error {
+fn with_checkpoint_name(mut error: Error, import: &Import) -> Error {
     let (name, origin) = match &mut error {
         Error::MissingTensor { name }
         | Error::WrongShape { name, .. }

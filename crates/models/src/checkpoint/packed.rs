@@ -189,7 +189,7 @@ fn eight_bit(codes: &Stored, scales: &Stored, name: &str) -> Result<Tensor> {
     };
     let axes: Option<Vec<_>> = codes.dims.iter().zip(&counts).map(axis).collect();
     let axes = axes.filter(|axes| axes.len() == counts.len());
-    let axes = axes.ok_or_else(|| scales.misshapen(&format!("does not tile {:?}", codes.dims)))?;
+    let axes = axes.ok_or_else(|| scales.bad_shape(&format!("does not tile {:?}", codes.dims)))?;
     let levels = Box::new(std::array::from_fn(|code| signed_e4m3(code as u8)));
     let source = EightBit { codes: codes.clone(), scales: tensor.to_f32(), axes, levels };
     Ok(Tensor::new(name, WeightType::BF16, codes.dims.clone(), Arc::new(source))?)

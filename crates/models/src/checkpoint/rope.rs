@@ -1,4 +1,4 @@
-//! Restates a config's rope settings as GGUF keys and `rope_freqs.weight`.
+//! Maps a config's RoPE settings to GGUF keys and `rope_freqs.weight`.
 
 use std::f32::consts::TAU;
 
@@ -6,7 +6,7 @@ use guanaco_quant::Tensor;
 use serde_json::json;
 
 use super::{Config, Import};
-use crate::blocks::{Rotary, STILL, yarn_magnitude};
+use crate::blocks::{NOT_ROTATED, Rotary, yarn_magnitude};
 use crate::error::Result;
 
 impl Config {
@@ -32,7 +32,7 @@ impl Config {
 }
 
 impl Import {
-    /// The rope of a model that turns whole heads, in one way in all its layers.
+    /// The RoPE of a model that rotates whole heads, the same way in every layer.
     pub fn whole_head_rope(&mut self, head_size: usize) -> Result {
         let rope = self.config.rope("full_attention")?;
         rope.only("partial_rotary_factor", json!([1]))?;
@@ -45,7 +45,7 @@ impl Import {
         self.rope(&rope, head_size)
     }
 
-    /// The unscaled rope of Gemma's sliding layers.
+    /// The unscaled RoPE of Gemma's sliding-window layers.
     pub fn sliding_rope(&mut self) -> Result {
         let parameters = self.config.section("rope_parameters")?.unwrap_or_default();
         let rope = parameters.section("sliding_attention")?.unwrap_or_default();
@@ -58,7 +58,7 @@ impl Import {
         Ok(())
     }
 
-    /// `rope` comes from [`Config::rope`], and turns `dimensions` values of each head.
+    /// `rope` comes from [`Config::rope`], and rotates `dimensions` values of each head.
     pub fn rope(&mut self, rope: &Config, dimensions: usize) -> Result {
         let base = rope.number("rope_theta")?;
         self.set("rope.freq_base", base);
@@ -109,7 +109,8 @@ impl Import {
     }
 }
 
-/// Slows the pairs that turned few times in the original context, keeps the fast ones, and blends between.
+/// Scales down the low frequencies, which made few rotations in the original context, keeps the
+/// high ones, and ramps between.
 fn llama3_divisors(rope: &Config, frequencies: Vec<f32>) -> Result<Vec<f32>> {
     let factor = rope.number("factor")?;
     let (few, many) = (rope.number("low_freq_factor")?, rope.number("high_freq_factor")?);
@@ -125,9 +126,9 @@ fn llama3_divisors(rope: &Config, frequencies: Vec<f32>) -> Result<Vec<f32>> {
     Ok(frequencies.into_iter().map(divisor).collect())
 }
 
-/// Only the first pairs turn, at the frequencies they would have if all did.
+/// Only the first pairs are rotated, at the frequencies they would have if all were.
 fn proportional_divisors(rope: &Config, pairs: usize) -> Result<Vec<f32>> {
     let turning = (rope.optional_number("partial_rotary_factor")?.unwrap_or(1.0) * pairs as f32) as usize;
     let factor = rope.optional_number("factor")?.unwrap_or(1.0);
-    Ok((0..pairs).map(|pair| if pair < turning { factor } else { STILL }).collect())
+    Ok((0..pairs).map(|pair| if pair < turning { factor } else { NOT_ROTATED }).collect())
 }

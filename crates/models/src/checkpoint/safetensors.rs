@@ -102,13 +102,13 @@ struct Entry {
 fn read_shard(path: &Path) -> Result<Vec<Stored>> {
     let file = MappedFile::open(path)?;
     let size = file.bytes().len();
-    let cut_header = || Problem::CutHeader { size }.at(path);
-    let (length, rest) = file.bytes().split_first_chunk().ok_or_else(cut_header)?;
+    let truncated = || Problem::TruncatedHeader { size }.at(path);
+    let (length, rest) = file.bytes().split_first_chunk().ok_or_else(truncated)?;
     let length = u64::from_le_bytes(*length);
     if length > MAX_HEADER_BYTES || rest.first().is_some_and(|&byte| byte != b'{') {
         return Err(problem_at(path, "this is not a safetensors file; download it again"));
     }
-    let header = rest.get(..length as usize).ok_or_else(cut_header)?;
+    let header = rest.get(..length as usize).ok_or_else(truncated)?;
     let start = size_of::<u64>() + header.len();
     check_json_size(header).map_err(|error| Problem::Damaged(error.to_string()).at(path))?;
     let header: Header =
@@ -120,7 +120,7 @@ fn read_shard(path: &Path) -> Result<Vec<Stored>> {
     let tensors = header.tensors.into_iter().map(|(name, Entry { dtype, shape, data_offsets })| {
         let [begin, end] = data_offsets.map(|offset| offset.saturating_add(start));
         if end > size {
-            return Err(Problem::CutData { tensor: name, size, needed }.at(path).into());
+            return Err(Problem::TruncatedData { tensor: name, size, needed }.at(path).into());
         } else if begin > end {
             return Err(Problem::Damaged(format!("tensor {name} ends before it begins")).at(path).into());
         } else if shape.len() > MAX_DIMS {

@@ -31,7 +31,7 @@ impl Stored {
     pub fn transposed(&self, name: &str) -> Result<Tensor> {
         let ty = self.float_type()?;
         let [cols, rows, ref rest @ ..] = self.dims[..] else {
-            return Err(self.misshapen("is not a matrix"));
+            return Err(self.bad_shape("is not a matrix"));
         };
         let source = Transposed { stored: self.clone(), ty, cols, rows };
         Ok(Tensor::new(name, ty, [&[rows, cols], rest].concat(), Arc::new(source))?)
@@ -50,15 +50,15 @@ impl Stored {
 
     pub(super) fn check_size(&self, value_bytes: usize) -> Result {
         match self.dims.iter().try_fold(value_bytes, |bytes, &dim| bytes.checked_mul(dim)) {
-            Some(0) => Err(self.misshapen("is empty")),
+            Some(0) => Err(self.bad_shape("is empty")),
             Some(bytes) if bytes == self.range.len() => Ok(()),
             _ => {
-                Err(self.misshapen(&format!("does not fit its {} bytes of {}", self.range.len(), self.dtype)))
+                Err(self.bad_shape(&format!("does not fit its {} bytes of {}", self.range.len(), self.dtype)))
             }
         }
     }
 
-    pub(super) fn misshapen(&self, problem: &str) -> Error {
+    pub(super) fn bad_shape(&self, problem: &str) -> Error {
         ShapeError { name: self.name.clone(), dims: self.dims.clone(), problem: problem.into() }.into()
     }
 

@@ -2,11 +2,12 @@
 
 use serde_json::{Value as Json, json};
 
-use super::fits;
+use super::matches_any;
 use crate::checkpoint::Config;
 use crate::error::Result;
 
-/// These are about training, speed, generation, other senses, or the program that wrote the file.
+/// These are about training, speed, generation, other modalities, or the program that wrote the
+/// file.
 const HARMLESS: &str = "_* architectures auto_map model_type *_version *dtype *_token_id *_token_ids *_token_index
     *dropout* *_pdrop *initializer* *_loss* *jitter* output_* return_dict* use_cache cache_implementation
     gradient_checkpointing pretraining_tp *chunk_size* use_mamba_kernels num_logits_to_keep residual_in_fp32
@@ -29,8 +30,9 @@ const INERT: &str = "*_bias vocab_size* type_vocab_size tie_word_embeddings tie_
     rope_theta rope_local_base_freq rope_parameters rope_scaling partial_rotary_factor rope_type type factor
     finetuned full_attention sliding_attention hidden_act hidden_activation";
 
-/// Published configs keep these from the code that the model was trained with, and transformers reads none of them.
-/// Where they name a part, such as a norm on queries and keys, its tensors are judged.
+/// Published configs keep these from the code that the model was trained with, and transformers
+/// reads none of them. Where they name a part, such as a norm on queries and keys, its tensors are
+/// checked.
 const LEFT_OVER: &str = "use_mrope use_qk_norm qk_layernorm norm_before_gate initial_context_length context_length
     max_sequence_length seq_length ffn_dim_multiplier multiple_of use_flash_attn mamba_num_groups mamba_state_dim
     num_query_groups activation_function directionality pooler_* is_decoder";
@@ -42,9 +44,9 @@ fn neutral(field: &str) -> Option<Json> {
         use_bidirectional_attention rope_interleaved num_kv_shared_layers no_rope_layers pruned_heads swiglu_limit
         q_lora_rank kv_lora_rank";
     const ONE: &str = "*_multiplier logits_scaling logit_scale scale_emb scale_depth num_loops";
-    if fits(OFF, field) {
+    if matches_any(OFF, field) {
         Some(json!([false, 0, [], {}]))
-    } else if fits(ONE, field) {
+    } else if matches_any(ONE, field) {
         Some(json!([1]))
     } else {
         (field == "is_causal").then(|| json!([true]))
@@ -55,7 +57,7 @@ fn neutral(field: &str) -> Option<Json> {
 /// fields of unknown meaning.
 pub(crate) fn unknown(config: &Config) -> Result<Vec<String>> {
     let mut names = vec![];
-    for field in config.unread().into_iter().filter(|field| !fits(LEFT_OVER, field)) {
+    for field in config.unread().into_iter().filter(|field| !matches_any(LEFT_OVER, field)) {
         match neutral(field) {
             Some(_) if field == "attention_multiplier" => {
                 if !is_usual_attention_scale(config) {
@@ -63,7 +65,7 @@ pub(crate) fn unknown(config: &Config) -> Result<Vec<String>> {
                 }
             }
             Some(values) => config.only(field, values)?,
-            None if fits(HARMLESS, field) || fits(INERT, field) => {}
+            None if matches_any(HARMLESS, field) || matches_any(INERT, field) => {}
             None => names.push(config.name(field)),
         }
     }

@@ -3,7 +3,7 @@
 use guanaco_gguf::{FromValue, Metadata, Value};
 use guanaco_graph::{Graph, Op};
 
-use super::fits;
+use super::matches_any;
 use crate::error::{Error, Result};
 
 /// These describe the file, or are read by the sampler or the chat template.
@@ -66,7 +66,7 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
 ];
 
 /// These change the result, and only some architectures read them.
-const OF_OTHERS: &[(&str, Neutral)] = &[
+const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
     ("embedding_scale residual_scale logit_scale", ONE),
     (
         "final_logit_softcapping attention.shared_kv_layers embedding_length_per_layer_input rescale_every_n_layers
@@ -78,7 +78,7 @@ const OF_OTHERS: &[(&str, Neutral)] = &[
 /// Refuses what no architecture implements. Needs no graph, so the head of a file is enough.
 pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> Result {
     for (key, value) in metadata.iter() {
-        if fits(FOREIGN, key) {
+        if matches_any(FOREIGN, key) {
             return Err(unsupported(key, value));
         }
         let name = own_name(key, architecture);
@@ -89,7 +89,7 @@ pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> R
     Ok(())
 }
 
-/// Judges the keys that building `graph` left unread. Returns those of unknown meaning.
+/// Checks the keys that building `graph` left unread. Returns those of unknown meaning.
 pub(crate) fn unknown<'a>(metadata: &'a Metadata, architecture: &str, graph: &Graph) -> Result<Vec<&'a str>> {
     let slides = graph.caches().iter().any(|cache| cache.window.is_some());
     let mut unknown = vec![];
@@ -99,7 +99,7 @@ pub(crate) fn unknown<'a>(metadata: &'a Metadata, architecture: &str, graph: &Gr
             continue;
         };
         let neutral = match name {
-            _ if fits(INERT, name) => continue,
+            _ if matches_any(INERT, name) => continue,
             "rope.freq_base_swa"
             | "rope.dimension_count_swa"
             | "attention.key_length_swa"
@@ -112,11 +112,11 @@ pub(crate) fn unknown<'a>(metadata: &'a Metadata, architecture: &str, graph: &Gr
             "rope.dimension_count_swa" => Neutral::SameAs("rope.dimension_count"),
             "attention.key_length_swa" => Neutral::SameAs("attention.key_length"),
             "attention.value_length_swa" => Neutral::SameAs("attention.value_length"),
-            "attention.sliding_window" if is_idle_window(metadata, architecture) => continue,
+            "attention.sliding_window" if is_unused_window(metadata, architecture) => continue,
             "attention.scale" if is_scale_in_use(metadata, key, graph) => continue,
             "hidden_activation" => Neutral::Texts(activation(architecture)),
             _ => {
-                let Some(neutral) = neutral_in(OF_OTHERS, name) else {
+                let Some(neutral) = neutral_in(ARCHITECTURE_SPECIFIC, name) else {
                     unknown.push(key);
                     continue;
                 };
@@ -130,13 +130,15 @@ pub(crate) fn unknown<'a>(metadata: &'a Metadata, architecture: &str, graph: &Gr
 
 fn is_harmless(key: &str) -> bool {
     match key.strip_prefix("general.sampling.") {
-        Some(name) => fits(SAMPLING, name),
-        None => key.starts_with("general.") || fits(HARMLESS, key) || guanaco_tokenizer::is_known_key(key),
+        Some(name) => matches_any(SAMPLING, name),
+        None => {
+            key.starts_with("general.") || matches_any(HARMLESS, key) || guanaco_tokenizer::is_known_key(key)
+        }
     }
 }
 
 /// Whether the window is as long as the context, or the pattern gives it to no layer.
-fn is_idle_window(metadata: &Metadata, architecture: &str) -> bool {
+fn is_unused_window(metadata: &Metadata, architecture: &str) -> bool {
     // A clone, so that the keys stay unread.
     let metadata = metadata.clone();
     let read = |name| metadata.get(&format!("{architecture}.{name}")).and_then(numbers);
@@ -168,7 +170,7 @@ fn own_name<'a>(key: &'a str, architecture: &str) -> Option<&'a str> {
 }
 
 fn neutral_in(table: &[(&str, Neutral)], name: &str) -> Option<Neutral> {
-    table.iter().find(|(patterns, _)| fits(patterns, name)).map(|&(_, neutral)| neutral)
+    table.iter().find(|(patterns, _)| matches_any(patterns, name)).map(|&(_, neutral)| neutral)
 }
 
 /// Counts as reading the key, so that an override may switch it off.

@@ -1,11 +1,12 @@
-//! Judges what a file holds and the model did not read: it is harmless, or refused, or else reported.
+//! Checks the keys and tensors that the model did not read: each is harmless, an error or a
+//! warning.
 
 pub(crate) mod config;
 pub(crate) mod keys;
 pub(crate) mod tensors;
 
 /// Whether `name` fits one of the patterns, which white space separates. A `*` at either end is any text.
-fn fits(patterns: &str, name: &str) -> bool {
+fn matches_any(patterns: &str, name: &str) -> bool {
     patterns.split_whitespace().any(|pattern| {
         let core = pattern.trim_matches('*');
         match (pattern.starts_with('*'), pattern.ends_with('*')) {
@@ -19,11 +20,11 @@ fn fits(patterns: &str, name: &str) -> bool {
 
 /// A warning for each of the first few `names`, which are of one `kind`, such as "tensor".
 pub(crate) fn warnings(architecture: &str, kind: &str, names: &[&str]) -> Vec<String> {
-    const MOST_NAMED: usize = 10;
+    const MAX_NAMED: usize = 10;
     let warn = |name| format!("{kind} {name} is not used by the {architecture} architecture");
-    let mut warnings: Vec<_> = names.iter().take(MOST_NAMED).map(warn).collect();
-    if names.len() > MOST_NAMED {
-        warnings.push(format!("{} more {kind}s are not used", names.len() - MOST_NAMED));
+    let mut warnings: Vec<_> = names.iter().take(MAX_NAMED).map(warn).collect();
+    if names.len() > MAX_NAMED {
+        warnings.push(format!("{} more {kind}s are not used", names.len() - MAX_NAMED));
     }
     warnings
 }

@@ -2,10 +2,11 @@
 
 use guanaco_quant::Tensor;
 
-use super::fits;
+use super::matches_any;
 use crate::error::{Error, Result};
 
-/// Other senses, draft heads, frequencies for a rope that no layer has, and scales of quantised activations.
+/// Other modalities, draft heads, frequencies for a RoPE that no layer has, and scales of quantised
+/// activations.
 const HARMLESS: &str = "v.* a.* mm.* model.vision_tower.* mtp.* rope_freqs.weight *.input_scale *inv_freq";
 /// The modules of GGUF's architectures, inside a layer or outside all. Each takes part in the result.
 const MODULES: &str =
@@ -18,10 +19,10 @@ pub(crate) fn unknown<'a>(unused: &[&'a Tensor], architecture: &str, layers: usi
     let mut unknown = vec![];
     for tensor in unused {
         let name = tensor.name();
-        if fits(HARMLESS, name) || (name.ends_with(".bias") && is_zero(tensor)) {
+        if matches_any(HARMLESS, name) || (name.ends_with(".bias") && is_zero(tensor)) {
             continue;
         }
-        if fits(MODULES, in_layer(name, "blk.", layers).unwrap_or(name)) {
+        if matches_any(MODULES, in_layer(name, "blk.", layers).unwrap_or(name)) {
             return Err(Error::UnsupportedTensor { name: name.into(), architecture: architecture.into() });
         }
         unknown.push(name);
@@ -35,7 +36,8 @@ pub(crate) fn is_layer_weight(name: &str, layers: usize) -> bool {
         "self_attn.* linear_attn.* attention.* mlp.* shared_mlp.* block_sparse_moe.* experts.*
         feed_forward.* mixer.* mamba.* *norm.*";
     let module = in_layer(name, "layers.", layers).or(in_layer(name, "encoder.layer.", layers));
-    module.is_some_and(|module| fits(MODULES, module) && fits("*.weight *.bias *.sinks", module))
+    module
+        .is_some_and(|module| matches_any(MODULES, module) && matches_any("*.weight *.bias *.sinks", module))
 }
 
 fn in_layer<'a>(name: &'a str, prefix: &str, layers: usize) -> Option<&'a str> {

@@ -1,4 +1,4 @@
-//! Judging a model before its weights are there.
+//! Checking a model before its weights are downloaded.
 
 use std::fs;
 
@@ -20,7 +20,7 @@ fn position(bytes: &[u8], name: &str) -> usize {
 }
 
 #[test]
-fn a_config_is_judged_alone() {
+fn a_config_is_checked_without_weights() {
     for case in cases_in(&fixtures()) {
         check_config(&fs::read_to_string(fixtures().join(case).join("config.json")).unwrap()).unwrap();
     }
@@ -63,7 +63,7 @@ fn a_header_that_cannot_run_is_refused() {
 }
 
 #[test]
-fn weight_types_are_judged() {
+fn weight_types_are_checked() {
     let tensor = |name| Tensor::from_bytes(name, WeightType::Q2_0, vec![1024, 4], vec![0; 64 * 18]).unwrap();
     let bytes = bytes_of(&Contents { tensors: vec![tensor("first"), tensor("second")], ..contents("llama") });
     let with = |at: usize, value: u32| {

@@ -95,7 +95,7 @@ fn only_tensors_of_unknown_meaning_get_a_warning() {
 }
 
 #[test]
-fn a_checkpoint_is_judged_in_the_same_way() {
+fn a_checkpoint_is_checked_in_the_same_way() {
     for (field, value) in [
         ("clip_qkv", json!(8)),
         ("attn_logit_softcapping", json!(50)),

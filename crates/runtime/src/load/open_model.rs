@@ -7,7 +7,7 @@ use guanaco_engine::state::{Layout, StateManager};
 use guanaco_engine::{CacheOptions, Engine, Limits};
 use guanaco_gguf::Contents;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan, PlanOptions};
-use guanaco_models::Model;
+use guanaco_models::ModelGraph;
 use guanaco_placement::{Devices, Needs, OnFallback, Placement, Report};
 use tracing::warn;
 
@@ -53,7 +53,7 @@ impl OpenModel {
     }
 
     pub fn build(contents: &Contents) -> Result<Self, LoadError> {
-        let Model { graph, architecture, context_length, warnings } =
+        let ModelGraph { graph, architecture, context_length, warnings } =
             guanaco_models::build(contents).map_err(LoadError::model)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
         Ok(Self { graph, architecture, context_length })

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use guanaco_convert::{OutType, ParseError, Plan};
 use guanaco_hub::{
-    Checkpoints, Download, Event, Evidence, Format, OWN_FOLDER, RepoId, Request, Settings, Verdict,
+    Checkpoints, Download, Event, Format, OWN_FOLDER, Preview, RepoId, Request, Settings, Verdict,
 };
 use tracing::warn;
 
@@ -97,7 +97,7 @@ impl HubModel {
             file: self.file.clone(),
             checkpoints,
         };
-        let judge = |evidence: Evidence<'_>| self.judge(evidence);
+        let judge = |preview: Preview<'_>| self.judge(preview);
         let download = guanaco_hub::download(&self.settings, &request, &judge, &mut |event| match event {
             Event::Notice(text) => warn!(target: NOTE, "{text}"),
             Event::Progress { file, done, total } => {
@@ -114,11 +114,11 @@ impl HubModel {
         }
     }
 
-    fn judge(&self, evidence: Evidence<'_>) -> Verdict {
-        let verdict = match evidence {
-            Evidence::Config(json) => guanaco_models::check_config(json).map(|()| Verdict::Accept),
-            Evidence::GgufPrefix(_) if self.takes_any_gguf => Ok(Verdict::Accept),
-            Evidence::GgufPrefix(bytes) => {
+    fn judge(&self, preview: Preview<'_>) -> Verdict {
+        let verdict = match preview {
+            Preview::Config(json) => guanaco_models::check_config(json).map(|()| Verdict::Accept),
+            Preview::GgufPrefix(_) if self.takes_any_gguf => Ok(Verdict::Accept),
+            Preview::GgufPrefix(bytes) => {
                 guanaco_models::check_gguf_prefix(bytes).map(|verdict| match verdict {
                     guanaco_models::Verdict::Runs => Verdict::Accept,
                     guanaco_models::Verdict::NeedsMore => Verdict::NeedMore,

@@ -20,10 +20,10 @@ const SYNONYMS: &[(&str, &str)] = &[
 /// The preset that splits as `steps` do and, if there is a choice, also has the same options.
 pub fn identify(steps: &[&Value], nfc: bool, ignore_merges: bool) -> Option<&'static Preset> {
     let patterns = patterns(steps).filter(|patterns| patterns.concat().len() <= MAX_PATTERN_BYTES)?;
-    let wanted = patterns.into_iter().map(meaning).collect::<Option<Vec<_>>>()?;
+    let wanted = patterns.into_iter().map(canonical).collect::<Option<Vec<_>>>()?;
     let splits_alike = |preset: &&Preset| {
         preset.steps.len() == wanted.len()
-            && preset.steps.iter().zip(&wanted).all(|(step, wanted)| meaning(step).as_ref() == Some(wanted))
+            && preset.steps.iter().zip(&wanted).all(|(step, wanted)| canonical(step).as_ref() == Some(wanted))
     };
     // llama.cpp takes ignore_merges from the name and has no NFC, so the former counts for more.
     PRESETS
@@ -60,7 +60,7 @@ fn patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
 }
 
 /// A form in which patterns that differ only in spelling are equal.
-fn meaning(pattern: &str) -> Option<(Hir, bool)> {
+fn canonical(pattern: &str) -> Option<(Hir, bool)> {
     let pattern = SYNONYMS.iter().fold(pattern.to_owned(), |pattern, (from, to)| pattern.replace(from, to));
     let without_space_rule = pattern.strip_suffix(SPACE_RULE);
     let hir = regex_syntax::parse(without_space_rule.unwrap_or(&pattern)).ok()?;

@@ -6,17 +6,17 @@ use guanaco_gguf::Metadata;
 
 use super::table::Table;
 use super::{invalid, read_text};
-use crate::spelling::append_unescaped;
-use crate::vocabulary::Kind;
+use crate::token_encoding::append_unescaped;
+use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
 pub fn import(path: &Path, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
-    table.set(0, "<s>".into(), Kind::Control)?;
+    table.set(0, "<s>".into(), TokenType::Control)?;
     let text = read_text(path)?.unwrap_or_default();
     for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
         let (id, bytes) = parse_line(line)
             .ok_or_else(|| invalid(path, format!("line {number} is not an id, a literal and its length")))?;
-        table.set(id, escape(&bytes), Kind::Normal)?;
+        table.set(id, escape(&bytes), TokenType::Normal)?;
     }
 
     metadata.set(keys::MODEL, "rwkv");

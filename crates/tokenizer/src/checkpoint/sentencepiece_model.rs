@@ -7,7 +7,7 @@ use guanaco_gguf::Metadata;
 use super::settings::Settings;
 use super::table::{MAX_TOKENS, Table};
 use super::{invalid, read_bytes, unsupported};
-use crate::vocabulary::Kind;
+use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
 const BPE_MODEL_TYPE: u64 = 2;
@@ -19,7 +19,8 @@ pub fn import(
     metadata: &mut Metadata,
 ) -> Result<(), Error> {
     let bytes = read_bytes(path)?.unwrap_or_default();
-    let model = Model::parse(&bytes).ok_or_else(|| invalid(path, "it is not a whole SentencePiece model"))?;
+    let model =
+        ModelProto::parse(&bytes).ok_or_else(|| invalid(path, "it is not a whole SentencePiece model"))?;
     if !model.is_bpe {
         return Err(unsupported(path, "a SentencePiece model other than BPE"));
     }
@@ -31,7 +32,8 @@ pub fn import(
         if let Some(score) = table.scores_mut().get_mut(id) {
             *score = piece.score;
         }
-        let text = if piece.kind == Kind::UserDefined { table.as_matched(piece.text) } else { piece.text };
+        let text =
+            if piece.kind == TokenType::UserDefined { table.as_matched(piece.text) } else { piece.text };
         table.set(id, text, piece.kind)?;
     }
     metadata.extend([(keys::MODEL, "llama"), (keys::PRE, "default")]);
@@ -43,17 +45,17 @@ pub fn import(
 struct Piece {
     text: String,
     score: f32,
-    kind: Kind,
+    kind: TokenType,
 }
 
-struct Model {
+struct ModelProto {
     pieces: Vec<Piece>,
     is_bpe: bool,
     maps_characters: bool,
     adds_space_prefix: bool,
 }
 
-impl Model {
+impl ModelProto {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut model =
             Self { pieces: Vec::new(), is_bpe: false, maps_characters: false, adds_space_prefix: true };
@@ -81,12 +83,12 @@ impl Model {
 
 impl Piece {
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut piece = Self { text: String::new(), score: 0.0, kind: Kind::Normal };
+        let mut piece = Self { text: String::new(), score: 0.0, kind: TokenType::Normal };
         for field in fields(bytes)? {
             match field {
                 (1, Field::Bytes(text)) => piece.text = str::from_utf8(text).ok()?.into(),
                 (2, Field::Bytes(score)) => piece.score = f32::from_le_bytes(score.try_into().ok()?),
-                (3, Field::Integer(code)) => piece.kind = Kind::from_code(code.try_into().ok()?)?,
+                (3, Field::Integer(code)) => piece.kind = TokenType::from_code(code.try_into().ok()?)?,
                 _ => {}
             }
         }

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::table::{AddedToken, Table};
 use super::{if_present, invalid, read_json};
-use crate::vocabulary::Kind;
+use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
 /// Each key with the roles, in transformers' words, that can fill it.
@@ -79,7 +79,7 @@ impl Settings {
             let named = roles.iter().find_map(|role| table.find(self.token_for(role)?));
             // Some configurations name an ordinary token, such as "!", as padding.
             if let Some(id) =
-                named.filter(|&id| table.kinds[id] == Kind::UserDefined || table.texts[id].len() > 2)
+                named.filter(|&id| table.kinds[id] == TokenType::UserDefined || table.texts[id].len() > 2)
             {
                 table.make_control(id);
             }
@@ -95,7 +95,7 @@ impl Settings {
         let mut ends: Vec<usize> = ids_in(&self.generation_config, "eos", len).collect();
         if ends.is_empty() {
             // A model's configuration often keeps its class's default, which may be an ordinary token here.
-            ends.extend(self.ids_for("eos", len).filter(|&id| table.kinds[id] == Kind::Control));
+            ends.extend(self.ids_for("eos", len).filter(|&id| table.kinds[id] == TokenType::Control));
         }
         if !ends.is_empty() {
             metadata.set(keys::END_IDS, ends.into_iter().map(|id| id as u32).collect::<Vec<_>>());

@@ -6,8 +6,8 @@ use guanaco_gguf::Metadata;
 use serde::Deserialize;
 
 use super::invalid;
-use crate::spelling::SPACE_MARK;
-use crate::vocabulary::Kind;
+use crate::token_encoding::SPACE_MARK;
+use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
 /// Well above any real vocabulary, and low enough to allocate.
@@ -40,7 +40,7 @@ impl AddedToken {
 pub struct Table {
     dir: PathBuf,
     pub texts: Vec<String>,
-    pub kinds: Vec<Kind>,
+    pub kinds: Vec<TokenType>,
     /// Only SentencePiece-style vocabularies have them.
     scores: Option<Vec<f32>>,
     lstrip: Vec<u32>,
@@ -55,14 +55,14 @@ impl Table {
         Ok(Self {
             dir: dir.into(),
             texts: vec![String::new(); len],
-            kinds: vec![Kind::Unused; len],
+            kinds: vec![TokenType::Unused; len],
             scores: None,
             lstrip: Vec::new(),
             rstrip: Vec::new(),
         })
     }
 
-    pub fn set(&mut self, id: usize, text: String, kind: Kind) -> Result<(), Error> {
+    pub fn set(&mut self, id: usize, text: String, kind: TokenType) -> Result<(), Error> {
         let len = self.texts.len();
         if id >= len {
             return Err(invalid(
@@ -91,7 +91,7 @@ impl Table {
             self.make_control(id);
         } else {
             self.texts[id] = self.as_matched(token.content);
-            self.kinds[id] = Kind::UserDefined;
+            self.kinds[id] = TokenType::UserDefined;
         }
     }
 
@@ -101,12 +101,12 @@ impl Table {
     }
 
     fn is_control(&self, id: usize) -> bool {
-        matches!(self.kinds[id], Kind::Control | Kind::Unknown)
+        matches!(self.kinds[id], TokenType::Control | TokenType::Unknown)
     }
 
     pub fn make_control(&mut self, id: usize) {
         if !self.is_control(id) {
-            self.kinds[id] = Kind::Control;
+            self.kinds[id] = TokenType::Control;
         }
     }
 
@@ -117,7 +117,7 @@ impl Table {
     pub fn write(mut self, metadata: &mut Metadata) {
         for (id, text) in self.texts.iter_mut().enumerate().filter(|(_, text)| text.is_empty()) {
             *text = format!("[PAD{id}]");
-            self.kinds[id] = Kind::Unused;
+            self.kinds[id] = TokenType::Unused;
         }
         metadata.set(keys::TOKENS, self.texts);
         metadata.set(keys::TOKEN_TYPES, self.kinds.iter().map(|&kind| kind as i32).collect::<Vec<_>>());

@@ -12,8 +12,8 @@ use super::settings::Settings;
 use super::table::{AddedToken, MAX_TOKENS, Table};
 use super::{invalid, read_json, read_text, sentencepiece_model, unsupported};
 use crate::pretokenizer::{GPT2, QWEN2};
-use crate::spelling::{SPACE_MARK, fallback_byte};
-use crate::vocabulary::Kind;
+use crate::token_encoding::{SPACE_MARK, fallback_byte};
+use crate::vocabulary::TokenType;
 use crate::wordpiece::MAX_WORD_CHARS;
 use crate::{Error, keys};
 
@@ -28,12 +28,12 @@ pub struct TokenizerJson {
     normalizer: Value,
     pre_tokenizer: Value,
     post_processor: Value,
-    model: Model,
+    model: ModelSection,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Model {
+struct ModelSection {
     #[serde(rename = "type")]
     kind: Option<String>,
     vocab: Vocab,
@@ -100,7 +100,7 @@ impl TokenizerJson {
                 {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"},
                 {"type": "ByteLevel", "use_regex": false},
             ]}),
-            model: Model { vocab: Vocab::Ids(vocab), merges, ..Model::default() },
+            model: ModelSection { vocab: Vocab::Ids(vocab), merges, ..ModelSection::default() },
             ..Self::default()
         }))
     }
@@ -186,7 +186,7 @@ impl TokenizerJson {
         metadata.extend([(keys::MODEL, "gpt2"), (keys::PRE, preset.names[0])]);
         metadata.extend([(keys::NFC, nfc), (keys::IGNORE_MERGES, ignore_merges)]);
         metadata.set(keys::MERGES, self.merges());
-        self.fill(table, |text| (text.into(), Kind::Normal))
+        self.fill(table, |text| (text.into(), TokenType::Normal))
     }
 
     fn import_space_marked(
@@ -196,7 +196,9 @@ impl TokenizerJson {
         metadata: &mut Metadata,
     ) -> Result<(), Error> {
         self.import_space_prefix(metadata)?;
-        self.fill(table, |text| (text.into(), fallback_byte(text).map_or(Kind::Normal, |_| Kind::Byte)))?;
+        self.fill(table, |text| {
+            (text.into(), fallback_byte(text).map_or(TokenType::Normal, |_| TokenType::Byte))
+        })?;
         // Readers of the `llama` kind order merges by score, so each token gets that of its first merge.
         let merges = self.merges();
         let (vocab, scores) = (self.vocab()?, table.scores_mut());
@@ -264,7 +266,7 @@ impl TokenizerJson {
         self.fill(table, |text| {
             (
                 text.strip_prefix(prefix).map_or_else(|| format!("{SPACE_MARK}{text}"), String::from),
-                Kind::Normal,
+                TokenType::Normal,
             )
         })
     }
@@ -291,7 +293,7 @@ impl TokenizerJson {
         }
     }
 
-    fn fill(&self, table: &mut Table, entry: impl Fn(&str) -> (String, Kind)) -> Result<(), Error> {
+    fn fill(&self, table: &mut Table, entry: impl Fn(&str) -> (String, TokenType)) -> Result<(), Error> {
         self.vocab()?.iter().try_for_each(|(text, &id)| {
             let (text, kind) = entry(text);
             table.set(id, text, kind)

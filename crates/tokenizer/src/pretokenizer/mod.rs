@@ -18,11 +18,11 @@ const AUTOMATON_CACHE_BYTES: usize = 16 << 20;
 
 type Emit<'a> = dyn FnMut(&str) -> Result<(), Exceeded> + 'a;
 
-pub struct Splitter {
+pub struct PreTokenizer {
     steps: Vec<Regex>,
 }
 
-impl Splitter {
+impl PreTokenizer {
     pub fn new(preset: &Preset) -> Self {
         let compile = |pattern: &&str| {
             let patterns = pattern.strip_suffix(SPACE_RULE).map_or(vec![*pattern], |rest| vec![rest, r"\s+"]);

@@ -1,4 +1,4 @@
-//! Lets the caller refuse a model by what it says of itself, before its weights are fetched.
+//! Lets the caller refuse a model by its config or GGUF header, before its weights are downloaded.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -10,13 +10,13 @@ use crate::choice::CONFIG;
 use crate::error::at;
 use crate::{Error, RepoId};
 
-/// A header is judged once this much has come, and again each time that has doubled.
+/// A header is checked once this much has arrived, and again each time that doubles.
 const FIRST_BYTES: u64 = 4 << 10;
 /// Real headers have up to some 16 MB. A longer one is left to the loader.
-const MOST_BYTES: u64 = 128 << 20;
+const MAX_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug)]
-pub enum Evidence<'a> {
+pub enum Preview<'a> {
     /// A checkpoint's `config.json`.
     Config(&'a str),
     /// The start of a GGUF model's first part, which may end within the header.
@@ -31,20 +31,20 @@ pub enum Verdict {
     Refuse(String),
 }
 
-pub type Judge<'a> = dyn Fn(Evidence<'_>) -> Verdict + 'a;
+pub type Precheck<'a> = dyn Fn(Preview<'_>) -> Verdict + 'a;
 
-pub(crate) fn config(judge: &Judge<'_>, repo: &RepoId, path: &Path) -> Result<(), Error> {
+pub(crate) fn config(precheck: &Precheck<'_>, repo: &RepoId, path: &Path) -> Result<(), Error> {
     let (repo, file) = (repo.clone(), CONFIG.into());
-    match read_json_text(path).map(|text| judge(Evidence::Config(&text))) {
+    match read_json_text(path).map(|text| precheck(Preview::Config(&text))) {
         Ok(Verdict::Accept | Verdict::NeedMore) => Ok(()),
         Ok(Verdict::Refuse(reason)) => Err(Error::Unsupported { repo, file, reason }),
         Err(error) => Err(Error::Damaged { repo, file, problem: error.to_string() }),
     }
 }
 
-/// Follows a GGUF file as it arrives, so that judging it takes no request of its own.
+/// Follows a GGUF file as it arrives, so that checking it takes no request of its own.
 pub(crate) struct HeaderCheck<'a> {
-    judge: &'a Judge<'a>,
+    precheck: &'a Precheck<'a>,
     repo: &'a RepoId,
     file: &'a str,
     /// The length of the next prefix to show. `None` once there is a verdict.
@@ -52,25 +52,25 @@ pub(crate) struct HeaderCheck<'a> {
 }
 
 impl<'a> HeaderCheck<'a> {
-    pub fn new(judge: &'a Judge<'a>, repo: &'a RepoId, file: &'a str) -> Self {
-        Self { judge, repo, file, next: Some(FIRST_BYTES) }
+    pub fn new(precheck: &'a Precheck<'a>, repo: &'a RepoId, file: &'a str) -> Self {
+        Self { precheck, repo, file, next: Some(FIRST_BYTES) }
     }
 
     pub fn restart(&mut self) {
         self.next = Some(FIRST_BYTES);
     }
 
-    pub fn see_whole(mut self, path: &Path) -> Result<(), Error> {
-        self.see(path, fs::metadata(path).map_err(at(path))?.len(), true)
+    pub fn check_whole(mut self, path: &Path) -> Result<(), Error> {
+        self.check(path, fs::metadata(path).map_err(at(path))?.len(), true)
     }
 
     /// `path` holds the file's first `size` bytes.
-    pub fn see(&mut self, path: &Path, size: u64, is_whole: bool) -> Result<(), Error> {
+    pub fn check(&mut self, path: &Path, size: u64, is_whole: bool) -> Result<(), Error> {
         while let Some(length) = self.next.filter(|&length| length <= size || is_whole) {
             let mut prefix = vec![];
             File::open(path).and_then(|file| file.take(length).read_to_end(&mut prefix)).map_err(at(path))?;
-            self.next = match (self.judge)(Evidence::GgufPrefix(&prefix)) {
-                Verdict::NeedMore if length < MOST_BYTES && (length < size || !is_whole) => Some(2 * length),
+            self.next = match (self.precheck)(Preview::GgufPrefix(&prefix)) {
+                Verdict::NeedMore if length < MAX_BYTES && (length < size || !is_whole) => Some(2 * length),
                 Verdict::NeedMore | Verdict::Accept => None,
                 Verdict::Refuse(reason) => {
                     return Err(Error::Unsupported {

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use guanaco_hub::Error;
 
-use crate::stand_in::{Hub, MODEL, Reply, request};
+use crate::mock_hub::{Hub, MODEL, Reply, request};
 
 #[test]
 fn a_rate_limit_is_waited_out_in_listings_and_transfers() {

@@ -1,4 +1,4 @@
-//! What a response that is an error says: why, and how long to wait.
+//! Reads the message and the retry delay from an HTTP error response.
 
 use std::io::Read;
 use std::time::{Duration, SystemTime};
@@ -13,7 +13,7 @@ const MESSAGE_CHARACTERS: usize = 500;
 const HIDDEN: &str = "***";
 
 /// The longest pause that any header asks for.
-pub(crate) fn wait(headers: &HeaderMap) -> Option<Duration> {
+pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     let all = |name: &str| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
     let date = |text| httpdate::parse_http_date(text).ok();
     // By the server's clock, since ours may be wrong.
@@ -36,7 +36,7 @@ fn seconds(text: &str) -> Option<Duration> {
     Some(Duration::from_secs(number.ceil() as u64))
 }
 
-/// The server's own words, as one line that is safe to show.
+/// The server's message, as one line that is safe to show.
 pub(crate) fn message(response: &mut Response, secrets: &[String]) -> Option<String> {
     let header = response.headers().get("x-error-message").map(|value| value.as_bytes());
     let mut messages = Vec::from_iter(header.map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
@@ -45,13 +45,13 @@ pub(crate) fn message(response: &mut Response, secrets: &[String]) -> Option<Str
     // What arrived before a failure is still worth showing.
     let _ = response.body_mut().as_reader().take(BODY_BYTES).read_to_end(&mut body);
     match (serde_json::from_slice(&body), str::from_utf8(&body).map(str::trim)) {
-        (Ok(json), _) => gather(&json, &mut messages),
+        (Ok(json), _) => collect_messages(&json, &mut messages),
         (_, Ok(text)) if !is_page && !text.starts_with(['<', '{']) => messages.push(text.into()),
         _ => {}
     }
 
     let mut lines: Vec<String> = vec![];
-    for line in messages.iter().map(|message| plain(message, secrets)) {
+    for line in messages.iter().map(|message| sanitize(message, secrets)) {
         if !line.is_empty() && !lines.contains(&line) {
             lines.push(line);
         }
@@ -64,19 +64,19 @@ pub(crate) fn message(response: &mut Response, secrets: &[String]) -> Option<Str
 }
 
 /// The hub writes `error` or `errors`; the other fields are those of mirrors and gateways.
-fn gather(json: &Value, messages: &mut Vec<String>) {
+fn collect_messages(json: &Value, messages: &mut Vec<String>) {
     match json {
         Value::String(text) => messages.push(text.clone()),
-        Value::Array(items) => items.iter().for_each(|item| gather(item, messages)),
+        Value::Array(items) => items.iter().for_each(|item| collect_messages(item, messages)),
         _ => ["error", "error_description", "errors", "message", "detail"]
             .iter()
             .filter_map(|field| json.get(field))
-            .for_each(|value| gather(value, messages)),
+            .for_each(|value| collect_messages(value, messages)),
     }
 }
 
-/// With nothing that steers a terminal, and no token or signed link that the server has repeated.
-fn plain(message: &str, secrets: &[String]) -> String {
+/// Removes control characters, and any token or signed URL that the server has echoed.
+fn sanitize(message: &str, secrets: &[String]) -> String {
     let message = secrets.iter().fold(message.to_owned(), |text, secret| text.replace(secret, HIDDEN));
     let is_gap = |c: char| {
         c.is_control()
@@ -117,7 +117,7 @@ mod tests {
             (&[("ratelimit", r#""api";r=0;t=55"#), ("retry-after", "3")], Some(55)),
         ] {
             let map = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            assert_eq!(wait(&map.collect()), expected.map(Duration::from_secs), "{headers:?}");
+            assert_eq!(retry_after(&map.collect()), expected.map(Duration::from_secs), "{headers:?}");
         }
     }
 }

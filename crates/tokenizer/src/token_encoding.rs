@@ -4,7 +4,7 @@
 pub const SPACE_MARK: &str = "▁";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Spelling {
+pub enum TokenEncoding {
     /// Every byte is one printable character, as in GPT-2.
     ByteLevel,
     /// Plain text with [`SPACE_MARK`] for a space.
@@ -13,9 +13,9 @@ pub enum Spelling {
     Escaped,
 }
 
-impl Spelling {
-    /// Appends the bytes that `text` stands for. Returns false if the spelling is not of this kind, in
-    /// which case no text encodes to the token.
+impl TokenEncoding {
+    /// Appends the bytes that `text` stands for. Returns false if `text` is not in this encoding,
+    /// in which case no text encodes to the token.
     pub fn append_bytes(self, text: &str, bytes: &mut Vec<u8>) -> bool {
         let start = bytes.len();
         let well_formed = match self {

@@ -80,7 +80,7 @@ fn scales_per_tensor_and_per_expert() {
 }
 
 #[test]
-fn unfused_rwkv_blends() {
+fn unfused_rwkv_lerps() {
     assert_same_after("rwkv6", |contents| {
         let fused = remove(contents, "blk.0.time_mix_lerp_fused.weight");
         for (blend, values) in "wkvrg".chars().zip(fused.to_f32().chunks(fused.cols())) {

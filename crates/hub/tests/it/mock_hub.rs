@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use guanaco_hub::{Checkpoints, Download, Error, Event, Judge, Request, Settings, Verdict};
+use guanaco_hub::{Checkpoints, Download, Error, Event, Precheck, Request, Settings, Verdict};
 use percent_encoding::percent_decode_str;
 use ring::digest::{SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 use serde_json::{Value, json};
@@ -47,9 +47,9 @@ pub struct State {
     pub refusal: Option<u16>,
     /// Each answers one request whose path contains its text, in their order.
     pub replies: VecDeque<(&'static str, Reply)>,
-    /// Another stand-in that large files are redirected to.
+    /// Another mock hub that large files are redirected to.
     pub storage: Option<String>,
-    /// Another stand-in that the later pages of a listing are on.
+    /// Another mock hub that the later pages of a listing are on.
     pub later_pages: String,
     pub seen: Vec<Seen>,
 }
@@ -84,9 +84,13 @@ impl Hub {
         self.ask_with(request, &|_| Verdict::Accept)
     }
 
-    pub fn ask_with(&self, request: &Request, judge: &Judge<'_>) -> (Result<Download, Error>, Vec<String>) {
+    pub fn ask_with(
+        &self,
+        request: &Request,
+        precheck: &Precheck<'_>,
+    ) -> (Result<Download, Error>, Vec<String>) {
         let mut notices = Vec::new();
-        let result = guanaco_hub::download(&self.settings, request, judge, &mut |event| {
+        let result = guanaco_hub::download(&self.settings, request, precheck, &mut |event| {
             if let Event::Notice(text) = event {
                 notices.push(text.to_owned());
             }

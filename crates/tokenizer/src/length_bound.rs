@@ -1,19 +1,19 @@
-//! A lower bound on a text's tokens that takes no merging.
+//! A lower bound on a text's token count, computed without merging.
 
-use crate::vocabulary::{Kind, Vocabulary};
+use crate::vocabulary::{TokenType, Vocabulary};
 
-/// How far one token can reach from a place in a text.
-pub struct Reach {
+/// Bounds the length of the token that can start at any offset of a text.
+pub struct LengthBound {
     /// The length of the longest token that starts with each two bytes, or one.
     longest: Vec<u16>,
     /// Whether each byte always ends up in a token that spells it.
     kept: [bool; 256],
 }
 
-impl Reach {
+impl LengthBound {
     pub fn new(vocabulary: &Vocabulary, is_kept: impl Fn(u8) -> bool) -> Self {
         let mut longest = vec![1u16; 1 << 16];
-        for piece in vocabulary.ids_of(&[Kind::Normal]).map(|id| vocabulary.piece(id)) {
+        for piece in vocabulary.ids_of(&[TokenType::Normal]).map(|id| vocabulary.piece(id)) {
             if let &[first, second, ..] = piece {
                 let entry = &mut longest[index(first, second)];
                 *entry = (*entry).max(piece.len() as u16);

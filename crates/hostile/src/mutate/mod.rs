@@ -1,4 +1,4 @@
-//! Ways to spoil an input while leaving enough of its structure for a parser to get far.
+//! Structure-aware mutations, which leave enough of an input intact for a parser to get far.
 
 pub mod bytes;
 pub mod files;
@@ -18,14 +18,14 @@ use crate::{Bundle, Target, scratch};
 const LONGEST_FIELD: usize = 600;
 
 /// Makes the inputs of one target.
-pub struct Damager {
+pub struct Mutator {
     target: &'static Target,
     seeds: Vec<Vec<u8>>,
     words: Vec<String>,
     fields: Vec<(String, Value)>,
 }
 
-impl Damager {
+impl Mutator {
     pub fn new(target: &'static Target) -> Self {
         let seeds = (target.seeds)();
         let mut words: BTreeSet<_> = target.words.split(' ').map(String::from).collect();
@@ -42,9 +42,9 @@ impl Damager {
         Self { target, seeds, words: words.into_iter().collect(), fields }
     }
 
-    /// Adds the words that the parser's source quotes, which include the keys that no seed has. The tests do
-    /// without, or any edit would change their inputs.
-    pub fn with_words_of_the_parser(mut self) -> Self {
+    /// Adds the string literals in the parser's source, which include the keys that no seed has.
+    /// The tests do without, or any edit would change their inputs.
+    pub fn with_parser_dictionary(mut self) -> Self {
         let mut words = BTreeSet::from_iter(self.words);
         self.target
             .sources
@@ -60,22 +60,23 @@ impl Damager {
     }
 
     /// `input` with one to three changes, which depend only on `seed`.
-    pub fn damage(&self, input: &[u8], seed: u64) -> Vec<u8> {
-        let (mut hand, mut input) = (Hand { random: Rng::with_seed(seed), stock: self }, input.to_vec());
-        for _ in 0..*hand.pick(&[1, 1, 1, 2, 2, 3]) {
-            (self.target.damage)(&mut input, &mut hand);
+    pub fn mutate(&self, input: &[u8], seed: u64) -> Vec<u8> {
+        let (mut picker, mut input) =
+            (Picker { random: Rng::with_seed(seed), mutator: self }, input.to_vec());
+        for _ in 0..*picker.pick(&[1, 1, 1, 2, 2, 3]) {
+            (self.target.mutate)(&mut input, &mut picker);
         }
         input
     }
 }
 
-/// Chance, and the pieces to choose from.
-pub struct Hand<'a> {
+/// A seeded random generator, and the dictionary that it picks from.
+pub struct Picker<'a> {
     pub random: Rng,
-    stock: &'a Damager,
+    mutator: &'a Mutator,
 }
 
-impl<'a> Hand<'a> {
+impl<'a> Picker<'a> {
     /// Zero if `bound` is.
     pub fn below(&mut self, bound: usize) -> usize {
         self.random.usize(..bound.max(1))
@@ -90,7 +91,7 @@ impl<'a> Hand<'a> {
     }
 
     pub fn word(&mut self) -> &'a str {
-        self.pick::<String>(&self.stock.words)
+        self.pick::<String>(&self.mutator.words)
     }
 
     /// A number near `old`, or at the edge of some type or limit.

@@ -4,22 +4,22 @@ use std::cell::RefCell;
 use std::fs;
 
 use guanaco_hostile::files_in;
-use guanaco_hub::{Error, Evidence, Request, Verdict};
+use guanaco_hub::{Error, Preview, Request, Verdict};
 
-use crate::stand_in::{Fault, Hub, MODEL, blob_id, request};
+use crate::mock_hub::{Fault, Hub, MODEL, blob_id, request};
 
 const HEADER_BYTES: usize = 20_000;
 
-fn refuse(_: Evidence<'_>) -> Verdict {
+fn refuse(_: Preview<'_>) -> Verdict {
     Verdict::Refuse("unknown architecture".into())
 }
 
 /// Accepts a GGUF file whose header is all ones.
-fn by_header(evidence: Evidence<'_>) -> Verdict {
-    match evidence {
-        Evidence::GgufPrefix(bytes) if bytes.len() < HEADER_BYTES => Verdict::NeedMore,
-        Evidence::GgufPrefix(bytes) if bytes[..HEADER_BYTES].iter().all(|&byte| byte == 1) => Verdict::Accept,
-        _ => refuse(evidence),
+fn by_header(preview: Preview<'_>) -> Verdict {
+    match preview {
+        Preview::GgufPrefix(bytes) if bytes.len() < HEADER_BYTES => Verdict::NeedMore,
+        Preview::GgufPrefix(bytes) if bytes[..HEADER_BYTES].iter().all(|&byte| byte == 1) => Verdict::Accept,
+        _ => refuse(preview),
     }
 }
 
@@ -29,11 +29,11 @@ fn a_checkpoint_is_refused_by_its_config_alone() {
     hub.state().files.insert("config.json".into(), b"\xff\xfe{\0}\0".into());
     // The second time, the config is in the cache.
     for _ in 0..2 {
-        let judge = |evidence: Evidence<'_>| {
-            assert!(matches!(evidence, Evidence::Config("{}")));
-            refuse(evidence)
+        let precheck = |preview: Preview<'_>| {
+            assert!(matches!(preview, Preview::Config("{}")));
+            refuse(preview)
         };
-        let message = hub.ask_with(&request(None), &judge).0.unwrap_err().to_string();
+        let message = hub.ask_with(&request(None), &precheck).0.unwrap_err().to_string();
         assert!(
             message.contains("o/n") && message.contains("config.json: unknown architecture"),
             "{message}"
@@ -58,12 +58,12 @@ fn a_header_is_shown_in_growing_prefixes_until_there_is_a_verdict() {
     for (size, expected) in [(1 << 20, &[4096, 8192, 16384, 32768][..]), (9000, &[4096, 8192, 9000])] {
         let (hub, lengths) = (Hub::with(&[]), RefCell::new(vec![]));
         hub.state().files.insert(MODEL.into(), vec![1; size]);
-        let judge = |evidence: Evidence<'_>| {
-            let Evidence::GgufPrefix(bytes) = evidence else { panic!() };
+        let precheck = |preview: Preview<'_>| {
+            let Preview::GgufPrefix(bytes) = preview else { panic!() };
             lengths.borrow_mut().push(bytes.len());
-            by_header(evidence)
+            by_header(preview)
         };
-        hub.ask_with(&request(None), &judge).0.unwrap();
+        hub.ask_with(&request(None), &precheck).0.unwrap();
         assert_eq!((&lengths.borrow()[..], hub.starts()), (expected, vec![0]));
     }
 }
@@ -95,7 +95,7 @@ fn a_damaged_partial_file_is_not_held_against_the_model() {
 }
 
 #[test]
-fn a_side_file_that_is_asked_for_by_name_is_not_judged() {
+fn a_side_file_that_is_asked_for_by_name_is_not_checked() {
     for (file, is_fetched) in [("mmproj-F16.gguf", true), ("MTP/m-Q8_0.gguf", true), (MODEL, false)] {
         let request = Request { file: Some(file.into()), ..request(None) };
         assert_eq!(Hub::with(&[file]).ask_with(&request, &refuse).0.is_ok(), is_fetched, "{file}");
