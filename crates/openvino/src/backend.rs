@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::lower::{Target, lower, refusal};
 use crate::run::{OpenVinoPlan, Sections};
 use crate::runtime::{Core, Element};
-use crate::state::{Allocator, page_bytes, slot_bytes};
+use crate::state::{Allocator, page_bytes, recurrent_bytes};
 use crate::weights::{Form, Loss};
 use crate::{Device, Settings};
 
@@ -120,7 +120,7 @@ impl Backend for OpenVino {
         match () {
             // It is the weights of experts that may be cut to 8 bits, which costs as much.
             () if profile.needs_uniform_experts && !weights.is_float() => Rounding::Int8,
-            () if profile.works_in_half => Rounding::F16,
+            () if profile.computes_in_f16 => Rounding::F16,
             () => Rounding::None,
         }
     }
@@ -143,7 +143,7 @@ impl Backend for OpenVino {
             weights: self.sizes(&graph, target).resident as u64,
             scratch: (row as u64).saturating_mul(options.max_tokens as u64),
             pages: (0..graph.pools().len()).map(|pool| page_bytes(&graph, pool, target) as u64).collect(),
-            recurrent: slot_bytes(&graph, target) as u64,
+            recurrent: recurrent_bytes(&graph, target) as u64,
         })
     }
 
@@ -182,7 +182,7 @@ impl Backend for OpenVino {
         let plan = OpenVinoPlan::new(sections, target, options.max_tokens, compiler, self.allocator.clone());
         let mut plan = plan.map_err(|error| error.while_loading(name))?;
         if sizes.has_quantised {
-            plan.compiler().tell(describe_cost(&sizes, plan.loss()));
+            plan.compiler().notify(describe_cost(&sizes, plan.loss()));
         }
         if self.settings.is_stateful && !target.is_stateful {
             let reason = "it needs static shapes, in which a cache cannot grow".into();

@@ -16,7 +16,7 @@ use crate::runtime::{Compiled, Core, Element, Tensor};
 use crate::weights::Loss;
 use crate::{Device, Listener};
 
-/// Raise it when the same IR and weights come to mean other bytes.
+/// Part of the disk cache's key. Raise it when the same IR and weights compile to something else.
 const REVISION: u32 = 1;
 /// The least recently used compiled models beyond this are evicted.
 pub const CACHE_BYTES: u64 = 32 << 30;
@@ -56,7 +56,7 @@ pub struct Compiler {
 }
 
 impl Compiler {
-    pub fn tell(&self, line: impl std::fmt::Display) {
+    pub fn notify(&self, line: impl std::fmt::Display) {
         self.listener.iter().for_each(|listener| listener(&format!("{}: {line}", self.device.name)));
     }
 
@@ -78,7 +78,7 @@ impl Compiler {
         if !self.device.is_npu() {
             // Unless they are told, the plugins round activations and their own cache to 8 bits.
             all.extend([
-                ("INFERENCE_PRECISION_HINT", float(target.profile.works_in_half)),
+                ("INFERENCE_PRECISION_HINT", float(target.profile.computes_in_f16)),
                 ("DYNAMIC_QUANTIZATION_GROUP_SIZE", "0".into()),
                 ("KV_CACHE_PRECISION", float(target.cache_types == [CacheType::F16; 2])),
             ]);
@@ -116,7 +116,7 @@ impl Compiler {
             });
             match imported {
                 Some(compiled) => return Ok((compiled, loss)),
-                None => self.tell("a cached model could not be loaded, and is compiled again"),
+                None => self.notify("a cached model could not be loaded, and is compiled again"),
             }
         }
         let mut constants = Tensor::new(self.core, None, "the weights", Element::U8, &[ir.bytes.max(1)])?;
@@ -125,7 +125,7 @@ impl Compiler {
         if let Some(Err(error)) =
             entry.map(|entry| entry.write_with(|path| write_export(&compiled, loss, path)))
         {
-            self.tell(format_args!("the compiled model could not be cached: {error}"));
+            self.notify(format_args!("the compiled model could not be cached: {error}"));
         }
         Ok((compiled, loss))
     }

@@ -10,12 +10,12 @@ pub const PREFIX: &str = "OPENVINO";
 /// How a kind of device differs from the others. Tests give the CPU plugin another kind's traits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Profile {
-    /// Products and attention run in f16.
-    pub works_in_half: bool,
+    /// Matmuls and attention run in f16.
+    pub computes_in_f16: bool,
     /// It can run them in f32 instead.
-    pub can_widen: bool,
+    pub supports_f32: bool,
     /// An f16 cache is held as f16. The CPU plugin would widen all of it in every step.
-    pub has_half_pages: bool,
+    pub has_f16_kv_cache: bool,
     /// State is allocated by the device's remote context.
     pub has_context: bool,
     /// The fused kernel takes a layer's three matrices in one form, with whole zero points.
@@ -25,23 +25,23 @@ pub struct Profile {
 
 impl Profile {
     pub const CPU: Self = Self {
-        works_in_half: false,
-        can_widen: false,
-        has_half_pages: false,
+        computes_in_f16: false,
+        supports_f32: false,
+        has_f16_kv_cache: false,
         has_context: false,
         needs_uniform_experts: false,
         needs_static_shapes: false,
     };
     pub const GPU: Self = Self {
-        works_in_half: true,
-        can_widen: true,
-        has_half_pages: true,
+        computes_in_f16: true,
+        supports_f32: true,
+        has_f16_kv_cache: true,
         has_context: true,
         needs_uniform_experts: true,
         needs_static_shapes: false,
     };
     pub const NPU: Self =
-        Self { works_in_half: true, has_half_pages: true, needs_static_shapes: true, ..Self::CPU };
+        Self { computes_in_f16: true, has_f16_kv_cache: true, needs_static_shapes: true, ..Self::CPU };
 }
 
 #[derive(Clone, Debug)]

@@ -56,11 +56,11 @@ fn type_name(element: Element) -> String {
     format!("{element:?}").to_lowercase()
 }
 
-fn list<T>(items: &[T], spell: impl Fn(&T) -> String) -> String {
-    items.iter().map(spell).collect::<Vec<_>>().join(",")
+fn list<T>(items: &[T], format: impl Fn(&T) -> String) -> String {
+    items.iter().map(format).collect::<Vec<_>>().join(",")
 }
 
-fn spell(dims: &[Dim]) -> String {
+fn format_dims(dims: &[Dim]) -> String {
     list(dims, |dim| dim.map_or("?".into(), |dim| dim.to_string()))
 }
 
@@ -123,7 +123,7 @@ impl Ir {
         self.op(
             "Parameter",
             1,
-            &format!(r#"element_type="{}" shape="{}""#, type_name(element), spell(dims)),
+            &format!(r#"element_type="{}" shape="{}""#, type_name(element), format_dims(dims)),
             &[],
         )
     }
@@ -134,7 +134,8 @@ impl Ir {
 
     /// What the last inference of the same request assigned, and at first `initial`.
     pub fn read_variable(&mut self, name: &str, dims: &[Dim], initial: Port) -> Port {
-        let data = format!(r#"variable_id="{name}" variable_type="f32" variable_shape="{}""#, spell(dims));
+        let data =
+            format!(r#"variable_id="{name}" variable_type="f32" variable_shape="{}""#, format_dims(dims));
         self.op("ReadValue", 6, &data, &[initial])
     }
 
@@ -161,7 +162,7 @@ impl Ir {
         let carried = self.parameter(Element::F32, state.1);
         let slices: Vec<_> = sliced.iter().map(|(_, dims)| self.parameter(Element::F32, dims)).collect();
         let [next, slice] = step(self, carried, &slices);
-        let always = self.truth();
+        let always = self.boolean();
         let [next, slice, goes_on] = [next, slice, always].map(|x| self.result(x).layer);
         let link = |tag: &str, how: &str, port: isize, layer: usize| {
             format!(r#"<{tag} {how} external_port_id="{port}" internal_layer_id="{layer}"/>"#)
@@ -179,7 +180,7 @@ impl Ir {
         );
         (self.layers, self.edges, self.integers) = outer;
         let inputs: Vec<_> =
-            [count, self.truth(), state.0].into_iter().chain(sliced.iter().map(|x| x.0)).collect();
+            [count, self.boolean(), state.0].into_iter().chain(sliced.iter().map(|x| x.0)).collect();
         self.layer("Loop", Opset::Public(5), "", &inputs, 2, &more).and_next()
     }
 
@@ -205,7 +206,7 @@ impl Ir {
         self.constant_at(element, dims, offset, bytes.len())
     }
 
-    fn truth(&mut self) -> Port {
+    fn boolean(&mut self) -> Port {
         self.constant("boolean", &[], &[1])
     }
 
@@ -397,9 +398,9 @@ impl Ir {
         self.op(kind, 1, &format!(r#"keep_dims="{keeps_axis}""#), &[x, axis])
     }
 
-    /// With `by_rows`, the rows of `a` meet the rows of `b`.
-    pub fn matmul(&mut self, a: Port, b: Port, by_rows: bool) -> Port {
-        self.op("MatMul", 1, &format!(r#"transpose_a="false" transpose_b="{by_rows}""#), &[a, b])
+    /// With `transpose_b`, this is `a` times the transpose of `b`.
+    pub fn matmul(&mut self, a: Port, b: Port, transpose_b: bool) -> Port {
+        self.op("MatMul", 1, &format!(r#"transpose_a="false" transpose_b="{transpose_b}""#), &[a, b])
     }
 
     pub fn softmax(&mut self, x: Port) -> Port {

@@ -9,7 +9,7 @@ use guanaco_graph::DeviceKind;
 use crate::Device;
 use crate::error::{Error, Result};
 
-/// Hears lines that are meant for the user.
+/// Receives notices for the user.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
 
 /// A 4-bit form that quantised weights are rounded to.
@@ -72,8 +72,8 @@ impl Settings {
         let profile = device.profile;
         let changes: [(bool, &str, Change); 4] = [
             (self.uses_npuw && device.is_npu(), "NPUW", |_, settings| settings.uses_npuw = false),
-            (profile.works_in_half && profile.can_widen, "f16", |device, _| {
-                device.profile.works_in_half = false
+            (profile.computes_in_f16 && profile.supports_f32, "f16", |device, _| {
+                device.profile.computes_in_f16 = false
             }),
             (self.is_stateful && !profile.needs_static_shapes, "stateful execution", |_, settings| {
                 settings.is_stateful = false;

@@ -1,8 +1,8 @@
-//! Attention over pages, or over a cache that the runtime keeps.
+//! Attention over our paged KV cache, or over the runtime's own stateful KV cache.
 
 use guanaco_graph::{Attention, CacheType, Op, Unary};
 
-use super::{Input, Lowering, Output, Reading, Shared, rows};
+use super::{Input, KvRead, Lowering, Output, Shared, rows};
 use crate::ir::{Dim, Ir, Port};
 use crate::runtime::Element;
 use crate::state::{BLOCK, plane_rows, planes};
@@ -12,16 +12,17 @@ impl Lowering<'_> {
         let cache = self.graph.caches()[op.cache.0];
         let heads = self.width(op.query) / cache.key_size;
         let sharing = heads / cache.heads;
-        let reading = Reading { pool: self.graph.pool_of(op.cache), is_resident: self.is_resident(op) };
+        let kv_read = KvRead { pool: self.graph.pool_of(op.cache), is_resident: self.is_resident(op) };
         let mut query = self.by_head(self.values[&op.query], heads, cache.key_size);
         let [mut keys, mut values] = [0, 1].map(|part| {
-            self.once(Shared::Columns { cache: op.cache.0, part }, |this| this.columns(op, reading, part))
+            self.once(Shared::Columns { cache: op.cache.0, part }, |this| this.columns(op, kv_read, part))
         });
 
-        // Heads that share keys become more queries of one head, and so need no copy of them. Sinks are by head,
-        // and the runtime's own cache is fused with the pattern that repeats keys.
-        let folds = !reading.is_resident && op.sinks.is_none();
-        let mask = self.mask(reading, op.bidirectional, if folds { sharing } else { 1 });
+        // GQA: query heads that share a KV head are folded into its query rows, which avoids
+        // `repeat_kv`. That is not done with sinks, which are per head, or with the runtime's own
+        // cache, whose fusion expects `repeat_kv`.
+        let folds = !kv_read.is_resident && op.sinks.is_none();
+        let mask = self.mask(kv_read, op.bidirectional, if folds { sharing } else { 1 });
         let ir = &mut self.ir;
         if folds {
             query = ir.reshape(query, &[0, cache.heads as i32, -1, cache.key_size as i32]);
@@ -40,7 +41,7 @@ impl Lowering<'_> {
                     [query, keys, values, mask, ir.float(op.scale)].into_iter().chain(sinks).collect();
                 ir.op("ScaledDotProductAttention", 13, r#"causal="false""#, &inputs)
             }
-            // The runtime's op has no cap.
+            // The runtime's op has no logit softcap.
             Some(cap) => {
                 let scores = ir.matmul(query, keys, true);
                 let scores = ir.scale(scores, op.scale);
@@ -75,8 +76,8 @@ impl Lowering<'_> {
     }
 
     /// The keys (0) or values (1), past and new, as `[S, heads, columns, size]`.
-    fn columns(&mut self, op: &Attention, reading: Reading, part: usize) -> Port {
-        let (cache, pool) = (self.graph.caches()[op.cache.0], reading.pool);
+    fn columns(&mut self, op: &Attention, kv_read: KvRead, part: usize) -> Port {
+        let (cache, pool) = (self.graph.caches()[op.cache.0], kv_read.pool);
         let size = [cache.key_size, cache.value_size][part];
         let new = match op.store {
             None => self.read_pages(op, part, Input::Stored { pool }, self.length()),
@@ -87,8 +88,8 @@ impl Lowering<'_> {
                 self.by_head(x, cache.heads, size)
             }
         };
-        let past = self.read_pages(op, part, Input::Past(reading), self.past_columns(pool));
-        if !reading.is_resident {
+        let past = self.read_pages(op, part, Input::Past(kv_read), self.past_columns(pool));
+        if !kv_read.is_resident {
             return self.ir.concat(&[past, new], 2);
         }
         let (name, beam) =
@@ -110,7 +111,7 @@ impl Lowering<'_> {
             let (starts, offsets) = (ir.multiply(positions, stride), ir.reshape(offsets, &[1, -1, 1]));
             ir.add(starts, offsets)
         });
-        let is_resident = matches!(positions, Input::Past(Reading { is_resident: true, .. }));
+        let is_resident = matches!(positions, Input::Past(KvRead { is_resident: true, .. }));
         let height = self.bucket.map(|bucket| plane_rows(bucket.pages[self.graph.pool_of(op.cache)], heads));
         let read =
             planes(ty, size, self.target.profile).into_iter().enumerate().map(|(plane, (element, width))| {
@@ -143,13 +144,13 @@ impl Lowering<'_> {
     }
 
     /// `[S, 1, copies * L, columns]`: 0 where a token sees a column, and otherwise minus infinity.
-    fn mask(&mut self, reading: Reading, is_bidirectional: bool, copies: usize) -> Port {
-        self.once(Shared::Mask { reading, is_bidirectional, copies }, |this| {
-            let count = this.past_columns(reading.pool).zip(this.length()).map(|(past, new)| past + new);
-            let columns = this.input(Input::Columns(reading), Element::I32, &[count]);
+    fn mask(&mut self, kv_read: KvRead, is_bidirectional: bool, copies: usize) -> Port {
+        self.once(Shared::Mask { kv_read, is_bidirectional, copies }, |this| {
+            let count = this.past_columns(kv_read.pool).zip(this.length()).map(|(past, new)| past + new);
+            let columns = this.input(Input::Columns(kv_read), Element::I32, &[count]);
             let bounds = [
-                ("GreaterEqual", Input::First(reading)),
-                ("LessEqual", Input::Last { reading, is_bidirectional }),
+                ("GreaterEqual", Input::First(kv_read)),
+                ("LessEqual", Input::Last { kv_read, is_bidirectional }),
             ];
             let [after, before] = bounds.map(|(test, bound)| {
                 let bound =

@@ -1,8 +1,8 @@
-//! Products with chosen experts, in one of three ways.
+//! MoE expert matmuls, in one of three ways.
 //!
 //! - A plain gated layer is written as if every expert ran on every token. The runtime recognises that pattern,
 //!   and replaces it with its fused ops, which run the chosen ones alone.
-//! - Any other product is the runtime's `GroupedMatMul`, on rows sorted by expert. That covers ungated experts,
+//! - Any other matmul is the runtime's `GroupedMatMul`, on rows sorted by expert. That covers ungated experts,
 //!   biases, clamped gates, and a layer that is split between devices.
 //! - Without fusion, every expert does run on every token. So does a lone expert, on which the runtime's
 //!   fusion fails.
@@ -17,7 +17,7 @@ use crate::weights::{Form, Packing};
 /// A layer that fits the runtime's pattern.
 pub struct Block<'a> {
     pub combine: usize,
-    /// The products and the gate.
+    /// The three matmuls and the gate.
     inner: [Value; 4],
     x: Value,
     routing: Value,
@@ -40,17 +40,17 @@ impl<'a> Lowering<'a> {
         inputs.chain(self.section.exports.iter().map(|export| export.0)).for_each(|value| uses[value.0] += 1);
         let block = |combine: usize| {
             let Op::Combine { x: down, routing } = nodes[combine].op else { return None };
-            let product = |value: Value| match &nodes[value.0].op {
+            let matmul = |value: Value| match &nodes[value.0].op {
                 Op::ExpertMatMul { x, routing: own, matrix } if *own == routing && matrix.bias.is_none() => {
                     Some((*x, matrix))
                 }
                 _ => None,
             };
-            let (gated, down_matrix) = product(down)?;
+            let (gated, down_matrix) = matmul(down)?;
             let Op::Gated { gate, up, function: Gate::Plain(function) } = nodes[gated.0].op else {
                 return None;
             };
-            let ((x, gate_matrix), (up_x, up_matrix)) = (product(gate)?, product(up)?);
+            let ((x, gate_matrix), (up_x, up_matrix)) = (matmul(gate)?, matmul(up)?);
             let (inner, matrices) = ([gate, up, gated, down], [gate_matrix, up_matrix, down_matrix]);
             let fits = matches!(function, Unary::Silu | Unary::Gelu | Unary::GeluErf)
                 && gate_matrix.experts() > 1
@@ -109,7 +109,7 @@ impl<'a> Lowering<'a> {
         self.ir.matrix(packing, &[matrix.experts(), matrix.outputs(), matrix.inputs()])
     }
 
-    pub(super) fn expert_product(&mut self, x: Value, routing: Value, matrix: &Matrix) -> Port {
+    pub(super) fn expert_matmul(&mut self, x: Value, routing: Value, matrix: &Matrix) -> Port {
         let Shape::Routing { experts, top_k } = self.graph.shape(routing) else {
             unreachable!("a shape rule")
         };

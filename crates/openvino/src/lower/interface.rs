@@ -1,12 +1,12 @@
-//! What a lowered model takes and gives.
+//! The inputs and outputs of a lowered model.
 //!
 //! One inference is a grid of `S` sequences by `L` tokens, whose `S * L` rows lie sequence by sequence.
 
 use guanaco_graph::{Graph, PAGE_TOKENS, Rope, Rows, Value};
 
-/// One pool's past as attention sees it: columns of earlier positions, and then the `L` new ones.
+/// One KV pool as attention reads it: columns of earlier positions, and then the `L` new ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Reading {
+pub struct KvRead {
     pub pool: usize,
     /// The runtime keeps the columns from one inference to the next.
     pub is_resident: bool,
@@ -16,26 +16,27 @@ pub struct Reading {
 pub enum Input {
     /// The rows of an embedding or an import.
     Rows(Value),
-    /// `[rows, 2, head]` for one of [`Interface::ropes`]: what each value, and then its partner, is multiplied by.
-    Turns(usize),
+    /// `[rows, 2, head]` for one of [`Interface::ropes`]: the cosine that multiplies each value,
+    /// then the signed sine for its partner.
+    RopeCosSin(usize),
     /// The rows whose outputs are wanted.
     Outputs,
     /// `[S, L]`: 1 for a token, and 0 for padding.
-    Live,
+    TokenMask,
     /// `[1]`: the tokens of each sequence, without padding.
     Length,
     /// `[S, 1, columns]`: the stored positions to read.
-    Past(Reading),
+    Past(KvRead),
     /// `[S, 1, L]`: where an earlier section stored the new positions.
     Stored {
         pool: usize,
     },
     /// The number of each column.
-    Columns(Reading),
+    Columns(KvRead),
     /// `[S, 1, L, 1]`: the first column that each token sees.
-    First(Reading),
+    First(KvRead),
     Last {
-        reading: Reading,
+        kv_read: KvRead,
         is_bidirectional: bool,
     },
     /// All pages of a cache's keys (0) or values (1).

@@ -10,14 +10,14 @@ use std::collections::HashMap;
 
 use guanaco_graph::{CacheType, Graph, Op, Rows, Section, Shape, Value};
 
-pub use self::interface::{Bucket, Input, Interface, Output, Reading};
+pub use self::interface::{Bucket, Input, Interface, KvRead, Output};
 pub use self::rows::pair_of;
 use crate::ir::{Dim, Ir, Port};
 use crate::runtime::Element;
 use crate::{Profile, Requant};
 
 /// The runtime's stable top-k takes time in proportion to the row's width times k.
-const MOST_COMPARISONS: usize = 1 << 28;
+const MAX_COMPARISONS: usize = 1 << 28;
 
 /// All that decides the IR, apart from the graph.
 #[derive(Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct Target {
 pub fn refusal(graph: &Graph, node: Value) -> Option<String> {
     match graph.nodes()[node.0] {
         guanaco_graph::Node { op: Op::Route { .. }, shape: Shape::Routing { experts, top_k }, .. }
-            if experts.saturating_mul(top_k) > MOST_COMPARISONS =>
+            if experts.saturating_mul(top_k) > MAX_COMPARISONS =>
         {
             Some(format!("a choice of {top_k} among {experts}, which its sort is too slow for"))
         }
@@ -82,7 +82,7 @@ enum Shared {
         part: usize,
     },
     Mask {
-        reading: Reading,
+        kv_read: KvRead,
         is_bidirectional: bool,
         copies: usize,
     },
@@ -135,14 +135,14 @@ impl Lowering<'_> {
         self.graph.shape(value).width()
     }
 
-    fn live(&mut self) -> Port {
-        self.input(Input::Live, Element::F32, &[self.sequences(), self.length()])
+    fn token_mask(&mut self) -> Port {
+        self.input(Input::TokenMask, Element::F32, &[self.sequences(), self.length()])
     }
 
     fn grid(&mut self) -> Port {
         self.once(Shared::Grid, |this| {
-            let live = this.live();
-            this.ir.shape_of(live)
+            let token_mask = this.token_mask();
+            this.ir.shape_of(token_mask)
         })
     }
 
@@ -155,17 +155,17 @@ impl Lowering<'_> {
 
     fn node(&mut self, value: Value) -> Port {
         let op = &self.graph.nodes()[value.0].op;
-        self.ir.is_precise = self.target.profile.works_in_half
+        self.ir.is_precise = self.target.profile.computes_in_f16
             && !matches!(op, Op::MatMul { .. } | Op::ExpertMatMul { .. } | Op::Attention(_));
         let inputs: Vec<Port> = op.inputs().iter().map(|input| self.values[input]).collect();
         match op {
             Op::Embed { .. } | Op::Import { .. } => self.given(value),
-            Op::MatMul { matrix, .. } => self.product(inputs[0], matrix),
+            Op::MatMul { matrix, .. } => self.matmul(inputs[0], matrix),
             Op::Norm { x, norm } => rows::norm(&mut self.ir, inputs[0], self.graph.shape(*x).width(), norm),
             Op::Rope { x, rope } => self.rope(inputs[0], self.width(*x), rope),
             Op::Attention(op) => self.attention(op),
             Op::Route { route, .. } => self.route(value, inputs[0], route),
-            Op::ExpertMatMul { x, routing, matrix } => self.expert_product(*x, *routing, matrix),
+            Op::ExpertMatMul { x, routing, matrix } => self.expert_matmul(*x, *routing, matrix),
             Op::Combine { .. } => {
                 let width = self.width(value) as i32;
                 let x = self.ir.reshape(inputs[0], &[0, -1, width]);
@@ -209,7 +209,7 @@ impl Lowering<'_> {
     }
 
     fn finish(&mut self) {
-        self.ir.is_precise = self.target.profile.works_in_half;
+        self.ir.is_precise = self.target.profile.computes_in_f16;
         for &(value, port) in &self.section.exports {
             let mut x = self.values[&value];
             if let Some(&chosen) = self.shared.get(&Shared::Chosen(value)) {

@@ -41,10 +41,10 @@ impl Lowering<'_> {
     fn gridded_or(&mut self, x: Value, inner: &[usize], idle: f32) -> Port {
         let mut x = self.values[&x];
         if self.bucket.is_some() {
-            let (live, ir) = (self.live(), &mut self.ir);
-            let live = ir.reshape(live, &[-1, 1]);
-            let (is_live, idle) = (ir.with_number("Greater", live, 0.0), ir.float(idle));
-            x = ir.select(is_live, x, idle);
+            let (token_mask, ir) = (self.token_mask(), &mut self.ir);
+            let token_mask = ir.reshape(token_mask, &[-1, 1]);
+            let (is_token, idle) = (ir.with_number("Greater", token_mask, 0.0), ir.float(idle));
+            x = ir.select(is_token, x, idle);
         }
         self.on_grid(x, inner)
     }

@@ -72,7 +72,7 @@ pub fn norm(ir: &mut Ir, x: Port, width: usize, norm: &Norm) -> Port {
     ir.reshape(x, &[0, width as i32])
 }
 
-/// The two values of a head that the pair of this index turns.
+/// The indices within a head of the two values that RoPE rotates as this pair.
 pub fn pair_of(rope: &Rope, pair: usize) -> [usize; 2] {
     match rope.pairing {
         Pairing::Adjacent => [2 * pair, 2 * pair + 1],
@@ -81,7 +81,7 @@ pub fn pair_of(rope: &Rope, pair: usize) -> [usize; 2] {
 }
 
 impl Lowering<'_> {
-    pub(super) fn product(&mut self, x: Port, matrix: &Matrix) -> Port {
+    pub(super) fn matmul(&mut self, x: Port, matrix: &Matrix) -> Port {
         let form = Form::choose(matrix.tensor.ty(), matrix.inputs(), false, self.target.requant);
         let ir = &mut self.ir;
         let packing = Packing { tensor: matrix.tensor.clone(), form, factors: None };
@@ -97,12 +97,14 @@ impl Lowering<'_> {
         y
     }
 
-    /// The host works out the angles, which a device's own sine would get wrong at large positions.
+    /// The host computes RoPE's sines and cosines, because a device's are imprecise at large
+    /// positions.
     pub(super) fn rope(&mut self, x: Port, width: usize, rope: &Rope) -> Port {
         let (ropes, head) = (&mut self.interface.ropes, rope.head_size);
         let index = ropes.iter().position(|other| other == rope).unwrap_or(ropes.len());
         ropes.extend((index == ropes.len()).then(|| rope.clone()));
-        let turns = self.input(Input::Turns(index), Element::F32, &[self.length(), Some(2), Some(head)]);
+        let cos_sin =
+            self.input(Input::RopeCosSin(index), Element::F32, &[self.length(), Some(2), Some(head)]);
         let mut partners: Vec<i32> = (0..head as i32).collect();
         for [first, second] in (0..rope.frequencies.len()).map(|pair| pair_of(rope, pair)) {
             partners.swap(first, second);
@@ -110,7 +112,7 @@ impl Lowering<'_> {
         let ir = &mut self.ir;
         let (x, partners) = (ir.reshape(x, &[0, (width / head) as i32, head as i32]), ir.ints(&partners));
         let [own, other] = [(0, x), (1, ir.gather(x, partners, 2))].map(|(part, x)| {
-            let factors = ir.slice(turns, 1, part, part + 1);
+            let factors = ir.slice(cos_sin, 1, part, part + 1);
             ir.multiply(x, factors)
         });
         let y = ir.add(own, other);

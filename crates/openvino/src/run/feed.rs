@@ -6,9 +6,9 @@ use guanaco_graph::{Batch, Graph, Op, PAGE_TOKENS, Rope, Rows, Value};
 
 use super::lanes::Lane;
 use super::pass::{Pass, Piece};
-use crate::lower::{Bucket, Input, Interface, Reading, pair_of};
+use crate::lower::{Bucket, Input, Interface, KvRead, pair_of};
 use crate::runtime::{Element, View};
-use crate::state::{Pages, Slots, position_number};
+use crate::state::{Pages, RecurrentStates, position_number};
 
 /// An input's numbers, kept from step to step for their memory.
 #[derive(Default)]
@@ -26,7 +26,7 @@ pub struct Feed<'a> {
     pub pass: &'a Pass,
     pub bucket: Option<&'a Bucket>,
     pub pages: &'a Pages,
-    pub slots: &'a Slots,
+    pub slots: &'a RecurrentStates,
 }
 
 impl<'a> Feed<'a> {
@@ -43,13 +43,13 @@ impl<'a> Feed<'a> {
         };
         *dims = match input {
             Input::Rows(value) => self.rows(value, floats),
-            Input::Turns(rope) => self.turns(&self.interface.ropes[rope], floats),
+            Input::RopeCosSin(rope) => self.cos_sin(&self.interface.ropes[rope], floats),
             Input::Outputs => {
                 let count = pass.indices(Rows::Outputs).count();
                 numbers(&mut (0..count).map(|at| pass.outputs.get(at).map_or(0, |output| output.1)));
                 vec![count]
             }
-            Input::Live => {
+            Input::TokenMask => {
                 floats.extend(pass.indices(Rows::Tokens).map(|row| f32::from(row.is_some())));
                 vec![sequences, length]
             }
@@ -57,13 +57,13 @@ impl<'a> Feed<'a> {
                 ints.push(if input == Input::Length { pass.live_length() as i32 } else { 0 });
                 vec![1]
             }
-            Input::Past(reading) => {
-                let is_held = reading.is_resident && lane.is_some_and(|lane| !lane.is_new);
-                let width = if is_held { 0 } else { self.past_columns(reading, lane) };
+            Input::Past(kv_read) => {
+                let is_held = kv_read.is_resident && lane.is_some_and(|lane| !lane.is_new);
+                let width = if is_held { 0 } else { self.past_columns(kv_read, lane) };
                 for piece in pass.pieces.iter().filter(|_| !is_held) {
-                    let past = self.past(piece, reading.pool);
+                    let past = self.past(piece, kv_read.pool);
                     numbers(&mut std::iter::repeat_n(0, width - past.len()));
-                    numbers(&mut past.map(|position| self.number(piece, reading.pool, position)));
+                    numbers(&mut past.map(|position| self.number(piece, kv_read.pool, position)));
                 }
                 vec![sequences, 1, width]
             }
@@ -73,13 +73,13 @@ impl<'a> Feed<'a> {
                 }
                 vec![sequences, 1, length]
             }
-            Input::Columns(reading) => {
-                let count = self.past_columns(reading, lane) + length;
+            Input::Columns(kv_read) => {
+                let count = self.past_columns(kv_read, lane) + length;
                 numbers(&mut (0..count));
                 vec![count]
             }
-            Input::First(reading) | Input::Last { reading, .. } => {
-                let (pool, width) = (&self.graph.pools()[reading.pool], self.past_columns(reading, lane));
+            Input::First(kv_read) | Input::Last { kv_read, .. } => {
+                let (pool, width) = (&self.graph.pools()[kv_read.pool], self.past_columns(kv_read, lane));
                 for piece in &pass.pieces {
                     let bound = |position| match input {
                         Input::First(_) => pool.first_visible(position),
@@ -151,7 +151,7 @@ impl<'a> Feed<'a> {
         vec![out.len() / width, width]
     }
 
-    fn turns(&self, rope: &Rope, out: &mut Vec<f32>) -> Vec<usize> {
+    fn cos_sin(&self, rope: &Rope, out: &mut Vec<f32>) -> Vec<usize> {
         let head = rope.head_size;
         for (at, row) in self.pass.indices(Rows::Tokens).enumerate() {
             out.extend([1.0, 0.0].into_iter().flat_map(|factor| std::iter::repeat_n(factor, head)));
@@ -177,13 +177,13 @@ impl<'a> Feed<'a> {
 
     /// Each sequence's past ends in the last of these. The runtime prepares kernels for each shape that it
     /// meets, so the count goes by whole pages.
-    fn past_columns(&self, reading: Reading, lane: Option<&Lane>) -> usize {
+    fn past_columns(&self, kv_read: KvRead, lane: Option<&Lane>) -> usize {
         let pieces = &self.pass.pieces;
-        match (lane.filter(|_| reading.is_resident), self.bucket) {
-            (Some(lane), _) => pieces[0].positions.start - lane.starts[reading.pool],
-            (_, Some(bucket)) => bucket.past_columns(self.graph, reading.pool),
+        match (lane.filter(|_| kv_read.is_resident), self.bucket) {
+            (Some(lane), _) => pieces[0].positions.start - lane.starts[kv_read.pool],
+            (_, Some(bucket)) => bucket.past_columns(self.graph, kv_read.pool),
             _ => {
-                let longest = pieces.iter().map(|piece| self.past(piece, reading.pool).len()).max();
+                let longest = pieces.iter().map(|piece| self.past(piece, kv_read.pool).len()).max();
                 longest.unwrap_or(0).max(1).next_multiple_of(PAGE_TOKENS)
             }
         }

@@ -17,7 +17,7 @@ use self::section::{Runner, Shared};
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::lower::Target;
-use crate::state::{Allocator, Pages, Slots, page_bytes, slot_bytes};
+use crate::state::{Allocator, Pages, RecurrentStates, page_bytes, recurrent_bytes};
 use crate::weights::Loss;
 
 type Done = std::result::Result<(), DeviceError>;
@@ -62,7 +62,8 @@ impl OpenVinoPlan {
         let Sections { graph, whole } = sections;
         let mut runners: Vec<_> =
             graph.sections().iter().map(|section| Runner::new(&graph, section, target, max_tokens)).collect();
-        let (pages, slots) = (Pages::new(&graph, target, allocator.clone())?, Slots::new(&graph, allocator));
+        let (pages, slots) =
+            (Pages::new(&graph, target, allocator.clone())?, RecurrentStates::new(&graph, allocator));
         let shared = Shared { graph, compiler, pages, slots, non_finite: vec![], has_told_of_reload: false };
         runners.iter_mut().try_for_each(|runner| runner.compile(&shared))?;
         let (outputs, ports) = whole.unzip();
@@ -171,7 +172,7 @@ impl StateStore for OpenVinoPlan {
     fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Done {
         let mut reserve = || {
             for (pool, count) in pages.iter().enumerate() {
-                count.checked_sub(1).map_or(Ok(()), |last| self.shared.pages.make_room(pool, last))?;
+                count.checked_sub(1).map_or(Ok(()), |last| self.shared.pages.grow(pool, last))?;
             }
             let states = 0..self.shared.graph.states().len();
             let mut all = (0..slots as u32).flat_map(|slot| states.clone().map(move |state| (slot, state)));
@@ -213,7 +214,7 @@ impl StateStore for OpenVinoPlan {
     }
 
     fn recurrent_bytes(&self) -> usize {
-        slot_bytes(&self.shared.graph, self.target)
+        recurrent_bytes(&self.shared.graph, self.target)
     }
 }
 

@@ -12,7 +12,7 @@ use crate::compiler::Compiler;
 use crate::error::Result;
 use crate::lower::{Bucket, Output, Target};
 use crate::runtime::{Element, Tensor, View};
-use crate::state::{Pages, Slots, position_number};
+use crate::state::{Pages, RecurrentStates, position_number};
 
 /// The tokens in an inference of a prompt, where shapes are static.
 const STATIC_LENGTH: usize = 64;
@@ -22,7 +22,7 @@ pub struct Shared {
     pub graph: Graph,
     pub compiler: Compiler,
     pub pages: Pages,
-    pub slots: Slots,
+    pub slots: RecurrentStates,
     /// By span, the first node that was not finite.
     pub non_finite: Vec<Option<usize>>,
     pub has_told_of_reload: bool,
@@ -99,13 +99,13 @@ impl Runner {
         for span in batch.spans.iter().filter(|_| self.has_attention) {
             for (pool, table) in span.tables.iter().enumerate() {
                 let used = &table.pages[..span.positions().end.div_ceil(PAGE_TOKENS) - table.skipped];
-                shared.pages.make_room(pool, used.iter().max().map_or(0, |&page| page as usize))?;
+                shared.pages.grow(pool, used.iter().max().map_or(0, |&page| page as usize))?;
             }
         }
         for pass in self.capacity.split(batch) {
             while !self.attempt(shared, batch, ports, &pass)? {
                 shared.compiler.fall_back("in f32", "a step was not finite in f16");
-                self.target.profile.works_in_half = false;
+                self.target.profile.computes_in_f16 = false;
                 self.compile(shared)?;
             }
         }
@@ -150,7 +150,7 @@ impl Runner {
         let outputs =
             || interface.outputs.iter().enumerate().map(|(index, output)| (output, results.get(index)));
         for (span, node) in outputs().flat_map(|(output, numbers)| faults(output, numbers, batch, pass)) {
-            if self.target.profile.works_in_half && self.target.profile.can_widen {
+            if self.target.profile.computes_in_f16 && self.target.profile.supports_f32 {
                 return Ok(false);
             }
             non_finite[span] = Some(non_finite[span].map_or(node, |first| first.min(node)));
@@ -170,7 +170,7 @@ impl Runner {
     fn lane(&mut self, shared: &mut Shared, model: usize, span: &Span) -> Result<Lane> {
         let held = self.lanes.take(&shared.graph, span);
         if held.is_none() && span.position > 0 && !std::mem::replace(&mut shared.has_told_of_reload, true) {
-            shared.compiler.tell(
+            shared.compiler.notify(
                 "a sequence was rolled back, forked or resumed, so its state is copied into the runtime again; \
                  no token is recomputed",
             );
@@ -181,7 +181,7 @@ impl Runner {
         }
     }
 
-    fn open_states(&mut self, slots: &mut Slots, batch: &Batch, pass: &Pass) -> Result {
+    fn open_states(&mut self, slots: &mut RecurrentStates, batch: &Batch, pass: &Pass) -> Result {
         let sequences = pass.pieces.len();
         for &state in &self.states {
             for piece in &pass.pieces {
@@ -198,7 +198,7 @@ impl Runner {
         Ok(())
     }
 
-    fn keep_states(&mut self, slots: &mut Slots, batch: &Batch, pass: &Pass) -> Result {
+    fn keep_states(&mut self, slots: &mut RecurrentStates, batch: &Batch, pass: &Pass) -> Result {
         let is_alone = pass.pieces.len() == 1;
         for (&(state, _), next) in self.next_states.iter_mut().filter(|(key, _)| key.1 == is_alone) {
             let len = slots.shapes[state].len();

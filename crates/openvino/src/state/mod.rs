@@ -1,12 +1,12 @@
 //! Sequence state, in tensors that the host writes and the runtime reads in place.
 
 mod pages;
-mod slots;
+mod recurrent;
 
 use std::sync::Arc;
 
 pub use self::pages::{BLOCK, Pages, page_bytes, plane_rows, planes, position_number};
-pub use self::slots::{Slots, StateShape, slot_bytes};
+pub use self::recurrent::{RecurrentStates, StateShape, recurrent_bytes};
 use crate::error::Result;
 use crate::runtime::{Context, Core, Element, Tensor};
 

@@ -1,5 +1,6 @@
-//! Keys and values. A cache's keys are one plane of floats, or planes of codes and of scales, and so are its
-//! values. A plane has a row for each head of each position, after one position of zeros for padding to read.
+//! The paged KV cache. A cache's keys are one plane of floats, or planes of codes and of scales,
+//! and so are its values. A plane has a row for each head of each position, after one position of
+//! zeros for padding to read.
 
 use std::ops::Range;
 
@@ -16,14 +17,15 @@ use crate::runtime::{Element, Tensor, View};
 /// The values that share a scale.
 pub const BLOCK: usize = 32;
 
-/// Each size of a pool is another model to compile where shapes are static, so there it grows in long strides.
+/// Each size of a pool is another model to compile where shapes are static, so there it grows by
+/// this many pages at a time.
 const STATIC_PAGES: usize = 16;
 
 /// The type and the row length of each plane, for heads of `size`.
 pub fn planes(ty: CacheType, size: usize, profile: Profile) -> Vec<(Element, usize)> {
     let blocks = size.div_ceil(BLOCK);
     match ty {
-        CacheType::F16 if profile.has_half_pages => vec![(Element::F16, size)],
+        CacheType::F16 if profile.has_f16_kv_cache => vec![(Element::F16, size)],
         CacheType::F32 | CacheType::F16 => vec![(Element::F32, size)],
         CacheType::Q8_0 => vec![(Element::I8, blocks * BLOCK), (Element::F32, blocks)],
         CacheType::Q4_0 => vec![(Element::U8, blocks * BLOCK / 2), (Element::F32, blocks)],
@@ -167,12 +169,12 @@ impl Pages {
             pools: pools.collect(),
             capacities,
         };
-        (0..graph.pools().len()).try_for_each(|pool| pages.make_room(pool, 0))?;
+        (0..graph.pools().len()).try_for_each(|pool| pages.grow(pool, 0))?;
         Ok(pages)
     }
 
     /// A failure loses nothing: a plane may be larger than its pool's capacity says.
-    pub fn make_room(&mut self, pool: usize, page: usize) -> Result {
+    pub fn grow(&mut self, pool: usize, page: usize) -> Result {
         let old = self.capacities[pool];
         if page < old {
             return Ok(());
@@ -221,7 +223,7 @@ impl Pages {
     }
 
     pub fn copy(&mut self, pool: usize, from: usize, to: usize) -> Result {
-        self.make_room(pool, from.max(to))?;
+        self.grow(pool, from.max(to))?;
         for &cache in &self.pools[pool] {
             for Part { heads, planes, .. } in &mut self.parts[cache] {
                 for plane in planes {
@@ -235,7 +237,7 @@ impl Pages {
     }
 
     pub fn read(&mut self, pool: usize, page: usize, position: usize, mut out: &mut [f32]) -> Result {
-        self.make_room(pool, page)?;
+        self.grow(pool, page)?;
         for part in self.pools[pool].iter().flat_map(|&cache| &self.parts[cache]) {
             part.read(
                 position_number(page, position),
@@ -246,7 +248,7 @@ impl Pages {
     }
 
     pub fn write(&mut self, pool: usize, page: usize, position: usize, mut values: &[f32]) -> Result {
-        self.make_room(pool, page)?;
+        self.grow(pool, page)?;
         for &cache in &self.pools[pool] {
             for part in &mut self.parts[cache] {
                 part.write(

@@ -53,7 +53,7 @@ impl Form {
             IQ2_XS | IQ2_S => (I8, 16, Multiples(43)),
             IQ3_XXS => (I8, 32, Multiples(62)),
             IQ3_S => (I8, 32, Multiples(15)),
-            // The runtime's product with experts would expand 4-bit floats to f32.
+            // The runtime's expert matmul would expand 4-bit floats to f32.
             MXFP4 if is_experts => (I8, 32, Multiples(12)),
             NVFP4 if is_experts => (I8, 16, Multiples(12)),
             MXFP4 => (F4e2m1, 32, Fp4),

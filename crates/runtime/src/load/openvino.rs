@@ -76,6 +76,6 @@ fn open_kernel_sets(device: &Device, settings: &Settings) -> Result<OpenedDevice
         identity: format!("{} {}", sets[0].for_cases.description(), device.driver),
         unchecked: open(device, settings)?,
         sets,
-        lacks_f32: device.profile.works_in_half && !device.profile.can_widen,
+        lacks_f32: device.profile.computes_in_f16 && !device.profile.supports_f32,
     })
 }

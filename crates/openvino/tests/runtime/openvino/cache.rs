@@ -13,8 +13,8 @@ fn files(folder: &Path) -> Vec<PathBuf> {
 #[ignore = "needs tools/with-device openvino"]
 fn a_model_is_compiled_once_for_all_token_counts() {
     for is_stateful in [false, true] {
-        let (folder, heard) = (tempfile::tempdir().unwrap(), Heard::default());
-        let device = open(heard.by(Settings {
+        let (folder, notices) = (tempfile::tempdir().unwrap(), Notices::default());
+        let device = open(notices.by(Settings {
             cache: Some(folder.path().into()),
             is_stateful,
             ..Settings::default()
@@ -29,12 +29,12 @@ fn a_model_is_compiled_once_for_all_token_counts() {
         fs::hard_link(&written[0], &link).unwrap();
 
         assert!(error_over(&device, &subject, &batches) < 1e-4);
-        assert_eq!((files(folder.path()).len(), heard.take()), (2, String::new()));
+        assert_eq!((files(folder.path()).len(), notices.take()), (2, String::new()));
 
         // Only if the second load kept the file does this damage it.
         fs::write(&link, "damaged").unwrap();
         assert!(error_over(&device, &subject, &batches) < 1e-4);
-        assert!(heard.take().contains("a cached model could not be loaded"));
+        assert!(notices.take().contains("a cached model could not be loaded"));
     }
 }
 

@@ -27,11 +27,11 @@ fn open_as(profile: Profile, settings: Settings) -> OpenVino {
     OpenVino::open(device, settings).unwrap()
 }
 
-/// What a device has told the user.
+/// The notices from a device.
 #[derive(Clone, Default)]
-struct Heard(Arc<Mutex<Vec<String>>>);
+struct Notices(Arc<Mutex<Vec<String>>>);
 
-impl Heard {
+impl Notices {
     fn by(&self, settings: Settings) -> Settings {
         let lines = self.0.clone();
         Settings { listener: Some(Arc::new(move |line| lines.lock().unwrap().push(line.into()))), ..settings }
@@ -70,7 +70,8 @@ fn graph_of(pattern: &str) -> (Graph, PlanOptions) {
     (graph, PlanOptions { max_tokens: 512, ..options })
 }
 
-/// Each sequence has a slot and 32 pages of its own. A run is a sequence and the positions that it reads.
+/// Each sequence has its own recurrent state and 32 pages. A run is a sequence and the positions to
+/// process.
 fn batch(graph: &Graph, runs: &[(u32, std::ops::Range<usize>)]) -> Batch {
     let mut batch = Batch::default();
     for (sequence, positions) in runs {

@@ -38,7 +38,7 @@ fn unfused() -> OpenVino {
 
 /// In f32, so that the cases keep their narrowest tolerances.
 fn with_static_shapes() -> OpenVino {
-    open_as(Profile { works_in_half: false, ..Profile::NPU }, Settings::default())
+    open_as(Profile { computes_in_f16: false, ..Profile::NPU }, Settings::default())
 }
 
 fn as_gpu() -> OpenVino {

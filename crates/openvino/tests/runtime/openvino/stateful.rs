@@ -3,10 +3,10 @@
 use super::*;
 
 fn error_and_notes(pattern: &str, steps: &[&[(u32, std::ops::Range<usize>)]]) -> (f32, String) {
-    let (heard, subject) = (Heard::default(), graph_of(pattern));
-    let device = open(heard.by(Settings { is_stateful: true, ..Settings::default() }));
+    let (notices, subject) = (Notices::default(), graph_of(pattern));
+    let device = open(notices.by(Settings { is_stateful: true, ..Settings::default() }));
     let batches: Vec<_> = steps.iter().map(|runs| batch(&subject.0, runs)).collect();
-    (error_over(&device, &subject, &batches), heard.take())
+    (error_over(&device, &subject, &batches), notices.take())
 }
 
 #[test]

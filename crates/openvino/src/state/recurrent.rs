@@ -45,18 +45,18 @@ impl StateShape {
 }
 
 /// The runtime's own copy counts too.
-pub fn slot_bytes(graph: &Graph, target: Target) -> usize {
+pub fn recurrent_bytes(graph: &Graph, target: Target) -> usize {
     Element::F32.bytes_for(graph.states().iter().sum()) * if target.is_stateful { 2 } else { 1 }
 }
 
-pub struct Slots {
+pub struct RecurrentStates {
     allocator: Allocator,
     pub shapes: Vec<StateShape>,
-    /// By slot and state. One that is missing holds zeros.
+    /// By a sequence's state index, and by state. One that is missing holds zeros.
     held: HashMap<(u32, usize), Tensor>,
 }
 
-impl Slots {
+impl RecurrentStates {
     pub fn new(graph: &Graph, allocator: Allocator) -> Self {
         let unused = |&len: &usize| StateShape { dims: [1, 1, len], is_transposed: false };
         let mut shapes: Vec<_> = graph.states().iter().map(unused).collect();
@@ -73,8 +73,8 @@ impl Slots {
         self.allocator.tensor("recurrent state", Element::F32, &[sequences, self.shapes[state].len().max(1)])
     }
 
-    pub fn open(&mut self, slot: u32, state: usize) -> Result<&mut Tensor> {
-        let tensor = match self.held.remove(&(slot, state)) {
+    pub fn open(&mut self, state_index: u32, state: usize) -> Result<&mut Tensor> {
+        let tensor = match self.held.remove(&(state_index, state)) {
             Some(tensor) => tensor,
             None => {
                 let mut tensor = self.allocate(state, 1)?;
@@ -82,12 +82,12 @@ impl Slots {
                 tensor
             }
         };
-        Ok(self.held.entry((slot, state)).or_insert(tensor))
+        Ok(self.held.entry((state_index, state)).or_insert(tensor))
     }
 
     /// One that has been [opened](Self::open).
-    pub fn get(&self, slot: u32, state: usize) -> &Tensor {
-        &self.held[&(slot, state)]
+    pub fn get(&self, state_index: u32, state: usize) -> &Tensor {
+        &self.held[&(state_index, state)]
     }
 
     pub fn copy(&mut self, from: u32, to: u32) -> Result {
@@ -101,19 +101,23 @@ impl Slots {
         Ok(())
     }
 
-    pub fn read(&mut self, slot: u32, mut out: &mut [f32]) -> Result {
+    pub fn read(&mut self, state_index: u32, mut out: &mut [f32]) -> Result {
         for (state, shape) in self.shapes.clone().into_iter().enumerate() {
-            let (held, own) =
-                (self.open(slot, state)?.floats(), out.split_off_mut(..shape.len()).unwrap_or_default());
+            let (held, own) = (
+                self.open(state_index, state)?.floats(),
+                out.split_off_mut(..shape.len()).unwrap_or_default(),
+            );
             own.iter_mut().enumerate().for_each(|(index, out)| *out = held[shape.place(index)]);
         }
         Ok(())
     }
 
-    pub fn write(&mut self, slot: u32, mut values: &[f32]) -> Result {
+    pub fn write(&mut self, state_index: u32, mut values: &[f32]) -> Result {
         for (state, shape) in self.shapes.clone().into_iter().enumerate() {
-            let (held, own) =
-                (self.open(slot, state)?.floats_mut(), values.split_off(..shape.len()).unwrap_or_default());
+            let (held, own) = (
+                self.open(state_index, state)?.floats_mut(),
+                values.split_off(..shape.len()).unwrap_or_default(),
+            );
             own.iter().enumerate().for_each(|(index, &value)| held[shape.place(index)] = value);
         }
         Ok(())
