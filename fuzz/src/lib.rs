@@ -16,11 +16,11 @@ pub fn sow(mutator: &Mutator) {
 #[macro_export]
 macro_rules! target {
     ($target:ident) => {
-        static DAMAGER: std::sync::LazyLock<guanaco_hostile::Mutator> = std::sync::LazyLock::new(|| {
+        static MUTATOR: std::sync::LazyLock<guanaco_hostile::Mutator> = std::sync::LazyLock::new(|| {
             guanaco_hostile::Mutator::new(&guanaco_hostile::$target).with_parser_dictionary()
         });
 
-        libfuzzer_sys::fuzz_target!(init: $crate::sow(&DAMAGER), |input: &[u8]| {
+        libfuzzer_sys::fuzz_target!(init: $crate::sow(&MUTATOR), |input: &[u8]| {
             let _ = (guanaco_hostile::$target.run)(input);
         });
 
@@ -29,7 +29,7 @@ macro_rules! target {
             if seed.is_multiple_of(4) {
                 return libfuzzer_sys::fuzzer_mutate(buffer, size, most);
             }
-            let changed = DAMAGER.mutate(&buffer[..size], seed.into());
+            let changed = MUTATOR.mutate(&buffer[..size], seed.into());
             let size = changed.len().min(most);
             buffer[..size].copy_from_slice(&changed[..size]);
             size

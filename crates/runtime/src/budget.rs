@@ -13,8 +13,6 @@ use crate::threads::lock;
 pub mod cost {
     /// While a grammar is compiled, for each byte of its source.
     pub const GRAMMAR_BYTE: usize = 128;
-    /// The parser's nodes and the response, for each byte of Markdown.
-    pub const MARKDOWN_BYTE: usize = 256;
     pub const CHOICE: usize = 4 << 10;
     /// The task, the engine and the reply each have a copy.
     pub const PROMPT_TOKEN: usize = 12;

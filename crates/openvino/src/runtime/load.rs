@@ -28,7 +28,7 @@ pub fn load(path: &Path) -> Result<String> {
 
 fn open(path: &Path) -> std::result::Result<&'static Library, libloading::Error> {
     // SAFETY: the user installed this library to be run.
-    let library = unsafe {
+    let library: std::result::Result<Library, _> = unsafe {
         #[cfg(windows)]
         {
             use libloading::os::windows::{LOAD_WITH_ALTERED_SEARCH_PATH, Library};

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::Shared;
 use super::handlers::leased_response;
 use super::intake::Intake;
-use crate::budget::cost;
+use crate::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::limits;
 
