@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use guanaco_openvino::{PREFIX, Requant};
 use guanaco_placement::Devices;
-use guanaco_runtime::load::OpenVinoChoices;
+use guanaco_runtime::load::OpenVinoOptions;
 use guanaco_runtime::report::NOTE;
 use tracing::warn;
 
@@ -27,14 +27,14 @@ pub struct OpenVinoArgs {
 impl OpenVinoArgs {
     /// Call it before opening devices.
     pub fn adopt(&self) {
-        let choices = OpenVinoChoices {
+        let options = OpenVinoOptions {
             is_stateful: self.stateful,
             is_unfused: self.no_moe_fusion,
             requant: self.requant,
             listener: Some(Arc::new(|line| warn!(target: NOTE, "note: {line}"))),
-            ..OpenVinoChoices::DEFAULT
+            ..OpenVinoOptions::DEFAULT
         };
-        choices.adopt();
+        options.set_global();
     }
 
     /// The flags that were given, if none of `devices` is OpenVINO's.

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod api;
 mod cost;
 mod error;
@@ -21,7 +22,7 @@ use std::time::Duration;
 
 use guanaco_runtime::{Host, HostOptions, Models, STACK_BYTES, StartError, WorkerOptions};
 
-pub use http::Access;
+pub use access::Access;
 use http::{Lanes, Listener, Server, StopSignals};
 pub use settings::Settings;
 
@@ -51,7 +52,10 @@ pub fn serve(settings: Settings, models: Models) -> Result<(), Error> {
     let settings = Arc::new(settings);
     let result = executor.block_on(async {
         let signals = StopSignals::catch()?;
-        let listener = Listener::bind(&settings).await?;
+        let listener = Listener::bind(&settings).await.map_err(|cause| Error::Listen {
+            address: format!("{}:{}", settings.host, settings.port),
+            cause,
+        })?;
         let worker = WorkerOptions { logs_tasks: true, tracks_occupancy: settings.has_metrics };
         let options =
             HostOptions { sleep_after: settings.sleep_after, memory_left: settings.memory_left, worker };

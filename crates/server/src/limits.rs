@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// How long a connection may send nothing, before a request or within one.
-pub const SILENCE: Duration = Duration::from_secs(20);
+pub const READ_TIMEOUT: Duration = Duration::from_secs(20);
 pub const HEAD_BYTES: usize = 64 << 10;
 pub const BODY_BYTES: usize = 32 << 20;
 pub const NESTING: usize = 120;

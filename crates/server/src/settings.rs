@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::Access;
+use crate::access::Access;
 
 pub struct Settings {
     pub host: String,

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use clap::ValueEnum;
 use guanaco_check::{Case, Runner};
 use guanaco_graph::{Backend, DeviceKind, Reference};
-use guanaco_runtime::load::{OpenVinoChoices, device_names, open_device};
+use guanaco_runtime::load::{OpenVinoOptions, device_names, open_device};
 use guanaco_runtime::report::NOTE;
 use tracing::{error, warn};
 
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     };
     let cases = filter::apply(cases, &args.op, args.params.as_deref())?;
     // Each case is compiled once, so caching it would only fill the disk.
-    OpenVinoChoices { is_cached: false, ..OpenVinoChoices::DEFAULT }.adopt();
+    OpenVinoOptions { is_cached: false, ..OpenVinoOptions::DEFAULT }.set_global();
     let (devices, mut failures) = devices(&args.backend)?;
     let mut report = Report::new(args.output, args.mode == Mode::Perf)?;
     for device in devices {

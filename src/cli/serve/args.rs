@@ -48,7 +48,7 @@ pub struct Args {
     #[arg(long, alias = "cram", env = "LLAMA_ARG_CACHE_RAM", value_name = "MIB", default_value_t = 8192)]
     #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
     cache_ram: i64,
-    /// Read every prompt afresh, unless its request says otherwise [env: LLAMA_ARG_NO_CACHE_PROMPT]
+    /// Prefill every prompt in full, unless its request says otherwise [env: LLAMA_ARG_NO_CACHE_PROMPT]
     #[arg(long, overrides_with = "cache_prompt")]
     no_cache_prompt: bool,
     #[arg(long, hide = true)]

@@ -21,7 +21,7 @@ pub const CATALOG: Catalog = Catalog(&[
     },
 ]);
 
-/// A driver that does not start is listed too, so that passing over it is reported.
+/// A driver that does not start is listed too, so that skipping it is reported.
 fn cuda_devices() -> Vec<Found> {
     let found = |adapter: guanaco_cuda::Adapter| Found {
         name: adapter.name().into(),
@@ -45,7 +45,7 @@ fn wgpu_devices() -> Vec<Found> {
         name: adapter.name().into(),
         description: adapter.description(),
         kind: adapter.kind(),
-        // That list has the last word, and DX12 must not bring back what it leaves out.
+        // That list is final, and DX12 must not bring back what it leaves out.
         is_hidden: match has_vulkan_list {
             true => adapter.name().starts_with("DX12"),
             false => is_hidden_by_its_vendor(&adapter.pci(), &cards),

@@ -18,5 +18,5 @@ pub use devices::{
 };
 pub use error::LoadError;
 pub use open_model::{EngineSettings, OpenModel, conversation_cache};
-pub use openvino::Choices as OpenVinoChoices;
+pub use openvino::Options as OpenVinoOptions;
 pub use text::{ignored_keys, load_draft_model};

@@ -100,8 +100,8 @@ impl OpenModel {
         Ok((Engine::with_plan(plan, &self.graph, &options, limits), placement.report))
     }
 
-    /// An accelerator that runs out in the middle of a prompt fails it late, so a context that the user did not
-    /// choose is cut to what fits.
+    /// Running out of device memory in the middle of a prefill fails the request late, so a context
+    /// that the user did not choose is cut to what fits.
     fn context_on(&self, plan: &dyn Plan, report: &Report, needs: &Needs) -> usize {
         let is_accelerated =
             report.shares.iter().any(|share| share.kind != DeviceKind::Host && share.state > 0);

@@ -1,4 +1,4 @@
-//! OpenVINO's devices, and the choices that hold for all of them.
+//! OpenVINO's devices, and the options that hold for all of them.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -8,9 +8,9 @@ use guanaco_graph::{Backend, DeviceError};
 use guanaco_openvino::{CACHE_BYTES, Device, Error, Listener, OpenVino, Requant, Settings, devices};
 use guanaco_placement::Found;
 
-/// What a command adds to llama.cpp's variables. Like them, it holds for the whole process.
+/// What flags add to llama.cpp's environment variables. Like those, it holds for the whole process.
 #[derive(Clone)]
-pub struct Choices {
+pub struct Options {
     pub is_stateful: bool,
     pub is_unfused: bool,
     pub requant: Option<Requant>,
@@ -18,28 +18,28 @@ pub struct Choices {
     pub listener: Option<Listener>,
 }
 
-static CHOICES: Mutex<Choices> = Mutex::new(Choices::DEFAULT);
+static OPTIONS: Mutex<Options> = Mutex::new(Options::DEFAULT);
 
-impl Choices {
+impl Options {
     pub const DEFAULT: Self =
         Self { is_stateful: false, is_unfused: false, requant: None, is_cached: true, listener: None };
 
     /// For the devices that are opened from now on.
-    pub fn adopt(self) {
-        *CHOICES.lock().unwrap_or_else(PoisonError::into_inner) = self;
+    pub fn set_global(self) {
+        *OPTIONS.lock().unwrap_or_else(PoisonError::into_inner) = self;
     }
 }
 
 fn settings(device: &Device) -> Result<Settings, Error> {
-    let (choices, variables) =
-        (CHOICES.lock().unwrap_or_else(PoisonError::into_inner).clone(), Settings::from_environment(device)?);
-    let cache = DiskCache::of_user("openvino", CACHE_BYTES).filter(|_| choices.is_cached);
+    let (options, variables) =
+        (OPTIONS.lock().unwrap_or_else(PoisonError::into_inner).clone(), Settings::from_environment(device)?);
+    let cache = DiskCache::of_user("openvino", CACHE_BYTES).filter(|_| options.is_cached);
     Ok(Settings {
-        is_stateful: choices.is_stateful || variables.is_stateful,
-        fuses_experts: !choices.is_unfused && variables.fuses_experts,
-        requant: choices.requant.or(variables.requant),
+        is_stateful: options.is_stateful || variables.is_stateful,
+        fuses_experts: !options.is_unfused && variables.fuses_experts,
+        requant: options.requant.or(variables.requant),
         cache: cache.map(|cache| cache.folder().into()),
-        listener: choices.listener,
+        listener: options.listener,
         ..variables
     })
 }

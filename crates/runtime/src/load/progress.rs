@@ -1,4 +1,4 @@
-//! How long jobs report on themselves.
+//! Progress reports from downloads and conversions.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Task {

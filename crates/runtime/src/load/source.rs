@@ -97,8 +97,8 @@ impl HubModel {
             file: self.file.clone(),
             checkpoints,
         };
-        let judge = |preview: Preview<'_>| self.judge(preview);
-        let download = guanaco_hub::download(&self.settings, &request, &judge, &mut |event| match event {
+        let check = |preview: Preview<'_>| self.check_preview(preview);
+        let download = guanaco_hub::download(&self.settings, &request, &check, &mut |event| match event {
             Event::Notice(text) => warn!(target: NOTE, "{text}"),
             Event::Progress { file, done, total } => {
                 observer.progress(Progress { task: Task::Download, name: file, done, total });
@@ -114,7 +114,7 @@ impl HubModel {
         }
     }
 
-    fn judge(&self, preview: Preview<'_>) -> Verdict {
+    fn check_preview(&self, preview: Preview<'_>) -> Verdict {
         let verdict = match preview {
             Preview::Config(json) => guanaco_models::check_config(json).map(|()| Verdict::Accept),
             Preview::GgufPrefix(_) if self.takes_any_gguf => Ok(Verdict::Accept),

@@ -62,10 +62,10 @@ impl Embeddings {
     }
 
     pub fn vector_count(&self) -> usize {
-        if self.pooling == Pooling::None { self.token_count() } else { self.inputs.len() }
+        if self.pooling == Pooling::None { self.input_tokens() } else { self.inputs.len() }
     }
 
-    pub fn token_count(&self) -> usize {
+    pub fn input_tokens(&self) -> usize {
         self.inputs.iter().map(Vec::len).sum()
     }
 

@@ -17,12 +17,12 @@ use crate::limits;
 const DISCARD_TIME: Duration = Duration::from_secs(30);
 
 /// Takes the memory for a body before any of it is read.
-pub async fn read(mut body: Body, patience: Duration, budget: &Arc<Budget>) -> Result<(Vec<u8>, Lease)> {
+pub async fn read(mut body: Body, time_limit: Duration, budget: &Arc<Budget>) -> Result<(Vec<u8>, Lease)> {
     let read = async {
         let (mut bytes, lease) = (Vec::new(), budget.lease(cost::REQUEST)?);
         make_room(&mut bytes, usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), &lease)?;
         while let Some(frame) =
-            timeout(limits::SILENCE, body.frame()).await.map_err(|_| late("stopped arriving"))?
+            timeout(limits::READ_TIMEOUT, body.frame()).await.map_err(|_| late("stopped arriving"))?
         {
             let frame = frame.map_err(|_| invalid("was cut short"))?;
             let data = frame.into_data().unwrap_or_default();
@@ -32,7 +32,7 @@ pub async fn read(mut body: Body, patience: Duration, budget: &Arc<Budget>) -> R
         Ok((bytes, lease))
     };
     let result =
-        timeout(patience, read).await.unwrap_or_else(|_| Err(late("did not arrive within --timeout")));
+        timeout(time_limit, read).await.unwrap_or_else(|_| Err(late("did not arrive within --timeout")));
     if result.as_ref().is_err_and(|error| error.kind != Kind::Timeout) {
         discard(body);
     }
@@ -72,7 +72,7 @@ pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>> {
     text.map(String::into_bytes).map_err(|error| invalid(format_args!("cannot be read: {error}")))
 }
 
-/// Takes what [`screen`] has passed. An empty body is an empty object.
+/// Takes what [`precheck`] has passed. An empty body is an empty object.
 pub fn parse(bytes: &[u8]) -> Result<Value> {
     match serde_json::from_slice(if bytes.is_empty() { b"{}" } else { bytes }) {
         Ok(object @ Value::Object(_)) => Ok(object),
@@ -83,7 +83,7 @@ pub fn parse(bytes: &[u8]) -> Result<Value> {
 
 /// Checks the limits before anything is built, and says what the values will take. Also turns half of a surrogate
 /// pair into U+FFFD: JavaScript clients send them when they cut a text short, and keep them in the history.
-pub fn screen(bytes: &mut [u8]) -> Result<usize> {
+pub fn precheck(bytes: &mut [u8]) -> Result<usize> {
     let (mut at, mut depth, mut values, mut cost, mut in_string) = (0, 0usize, 0, 0, false);
     while let Some(&byte) = bytes.get(at) {
         match (in_string, byte) {
@@ -122,7 +122,7 @@ mod tests {
     use super::*;
 
     fn parse(mut bytes: Vec<u8>) -> Result<Value> {
-        screen(&mut bytes).and_then(|_| super::parse(&bytes))
+        precheck(&mut bytes).and_then(|_| super::parse(&bytes))
     }
 
     #[test]

@@ -1,11 +1,11 @@
-//! Keeps connections that say nothing from using up the files that the process may open.
+//! Keeps silent connections from using up the files that the process may open.
 
 use std::time::Duration;
 
 use tokio::sync::watch;
 
 /// Connections beyond those that `--max-queue` lets wait.
-const BYSTANDERS: usize = 4096;
+const EXTRA_CONNECTIONS: usize = 4096;
 /// Files that are left for models, saved slots and drivers.
 const OTHER_FILES: usize = 128;
 /// Time enough for a new connection to send its request.
@@ -21,7 +21,7 @@ pub struct Connections {
 impl Connections {
     /// Raises the soft limit on open files, which is often a mere 256 or 1,024.
     pub fn new(max_queue: usize) -> Self {
-        let wanted = max_queue.saturating_add(BYSTANDERS + OTHER_FILES);
+        let wanted = max_queue.saturating_add(EXTRA_CONNECTIONS + OTHER_FILES);
         let files = rlimit::increase_nofile_limit(wanted as u64).map_or(wanted, |files| files as usize);
         let files = files.min(wanted);
         let limit = files - OTHER_FILES.min(files / 2);
@@ -29,7 +29,7 @@ impl Connections {
     }
 
     /// Waits until another connection may be accepted, and has the idle ones closed meanwhile.
-    pub async fn room(&self) {
+    pub async fn wait_for_room(&self) {
         if *self.open.borrow() >= self.limit {
             self.is_full.send_replace(true);
             let _ = self.open.subscribe().wait_for(|&open| open < self.limit).await;
@@ -51,7 +51,7 @@ pub struct Connection {
 
 impl Connection {
     /// Resolves when it should close as soon as it has no request under way.
-    pub async fn must_make_way(&mut self) {
+    pub async fn should_close(&mut self) {
         tokio::time::sleep(GRACE).await;
         let _ = self.is_full.wait_for(|&is_full| is_full).await;
     }

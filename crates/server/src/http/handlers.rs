@@ -11,8 +11,9 @@ use guanaco_runtime::ModelInfo;
 use guanaco_runtime::budget::Lease;
 
 use super::intake::Intake;
-use super::routes::Route;
-use super::{Shared, json_response, json_text_response, parameter, stream};
+use super::server::{Route, Shared};
+use super::stream;
+use super::wire::{json_response, json_text_response, parameter};
 use crate::api::native::slots::SlotAction;
 use crate::api::{ReadEmbeddings, ReadRequest};
 use crate::cost;
@@ -27,14 +28,14 @@ pub fn answer<T: Display + 'static>(respond: fn(&Field<'_>, &ModelInfo) -> Resul
         let respond = move |body: &Field<'_>, model: &ModelInfo| {
             leased_response(respond(body, model)?.to_string(), lease)
         };
-        intake.understand(body, None, respond).await.map(|(response, _)| response)
+        intake.parse(body, None, respond).await.map(|(response, _)| response)
     })
 }
 
 pub fn generate(read: ReadRequest) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
-        let place = server.admit()?;
+        let permit = server.admit()?;
         let context = intake.context.clone();
         let prepare = move |body: &Field<'_>, model: &ModelInfo| {
             let (request, encoder) = read(body, model)?;
@@ -43,13 +44,13 @@ pub fn generate(read: ReadRequest) -> Route {
             Ok((request.prepare(model, &context)?, encoder, is_streamed, ping_interval))
         };
         let ((prepared, encoder, is_streamed, ping_interval), runtime) =
-            intake.understand(body, None, prepare).await?;
-        intake.forget_body();
+            intake.parse(body, None, prepare).await?;
+        intake.release_body();
         let lease = intake.lease().clone();
         let ping_interval = ping_interval.unwrap_or(server.settings.ping_interval);
         let generation = runtime.submit(prepared).await?;
         if is_streamed {
-            return Ok(stream::respond(generation, encoder, ping_interval, (place, lease)));
+            return Ok(stream::respond(generation, encoder, ping_interval, (permit, lease)));
         }
         let choices = generation.finish().await?;
         intake.write(move || leased_response(encoder.body(&choices), lease)).await
@@ -59,12 +60,12 @@ pub fn generate(read: ReadRequest) -> Route {
 pub fn embed(read: ReadEmbeddings) -> Route {
     post(async move |State(server): Shared, body: Body| {
         let (intake, body) = Intake::start(&server, body).await?;
-        let _place = server.admit()?;
-        let ((embeddings, encode), runtime) = intake.understand(body, None, read).await?;
-        intake.forget_body();
+        let _permit = server.admit()?;
+        let ((embeddings, encode), runtime) = intake.parse(body, None, read).await?;
+        intake.release_body();
         let lease = intake.lease().clone();
         let numbers = embeddings.vector_count() * runtime.model().embedding_size;
-        lease.add(embeddings.token_count() * cost::PROMPT_TOKEN + numbers * cost::EMBEDDING_NUMBER)?;
+        lease.add(embeddings.input_tokens() * cost::PROMPT_TOKEN + numbers * cost::EMBEDDING_NUMBER)?;
         let vectors = embeddings.run(&runtime).await?;
         intake.write(move || leased_response(encode(vectors), lease)).await
     })
@@ -77,13 +78,13 @@ pub async fn slot_action(
     body: Body,
 ) -> Result<Response> {
     let (intake, body) = Intake::start(&server, body).await?;
-    let _place = server.admit()?;
+    let _permit = server.admit()?;
     let folder = server.settings.slot_folder.clone();
     let (name, action) = (parameter(query.as_deref(), "model"), parameter(query.as_deref(), "action"));
     let read = move |body: &Field<'_>, model: &ModelInfo| {
         SlotAction::read(&id, action.as_deref(), body, folder.as_deref(), model)
     };
-    let (action, runtime) = intake.understand(body, name.as_deref(), read).await?;
+    let (action, runtime) = intake.parse(body, name.as_deref(), read).await?;
     Ok(json_response(&action.run(&runtime).await?))
 }
 

@@ -1,4 +1,4 @@
-//! A request's way from its first byte to being understood, within its share of memory and of the threads.
+//! Reads and parses one request, within its share of memory and of the helper threads.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -7,40 +7,24 @@ use axum::body::Body;
 use guanaco_runtime::budget::Lease;
 use guanaco_runtime::{ModelInfo, RequestContext, Runtime};
 use serde_json::Value;
-use tokio::sync::Semaphore;
 
-use super::{Server, body};
+use super::body;
+use super::server::Server;
 use crate::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::threads::spawn_blocking;
 
-/// For bodies up to each size, how many are worked on at once. So a request waits only behind its like.
-const LANES: [(usize, usize); 4] = [(32 << 10, 3), (256 << 10, 2), (2 << 20, 1), (usize::MAX, 1)];
 /// A response whose share is this many times a body's size takes about as long to write as that does to tokenize.
 const WRITTEN_PER_READ: usize = 128;
 
-pub struct Lanes([Arc<Semaphore>; LANES.len()]);
-
-impl Lanes {
-    pub const THREADS: usize = LANES[0].1 + LANES[1].1 + LANES[2].1 + LANES[3].1;
-
-    pub fn new() -> Self {
-        Self(LANES.map(|(_, threads)| Arc::new(Semaphore::new(threads))))
-    }
-
-    fn for_body(&self, bytes: usize) -> Arc<Semaphore> {
-        self.0[LANES.partition_point(|&(largest, _)| largest < bytes)].clone()
-    }
-}
-
-/// Dropping it, as happens when the client leaves, cancels the work that it has started.
+/// Dropping it, as happens when the client disconnects, cancels the work that it has started.
 pub struct Intake<'a> {
     server: &'a Server,
     pub context: RequestContext,
     size: usize,
-    /// What the body takes only until it has been understood.
-    passing_bytes: usize,
+    /// What the body takes only until the request is prepared.
+    transient_bytes: usize,
 }
 
 impl Drop for Intake<'_> {
@@ -55,18 +39,18 @@ impl<'a> Intake<'a> {
         let (bytes, lease) = body::read(body, server.settings.timeout, &server.budget).await?;
         let size = bytes.len();
         let context = RequestContext { lease, cancelled: Arc::new(AtomicBool::new(false)) };
-        let mut intake = Self { server, context, size, passing_bytes: 0 };
+        let mut intake = Self { server, context, size, transient_bytes: 0 };
         let lease = intake.lease().clone();
         let (body, values) = intake
             .run(size, move || {
                 lease.add(size * (cost::BODY_BYTE - 1))?;
                 let mut bytes = body::decode(bytes)?;
-                let values = body::screen(&mut bytes)?;
+                let values = body::precheck(&mut bytes)?;
                 lease.add(values)?;
                 Ok((body::parse(&bytes)?, values))
             })
             .await?;
-        intake.passing_bytes = size * (cost::BODY_BYTE - cost::KEPT_BODY_BYTE) + values;
+        intake.transient_bytes = size * (cost::BODY_BYTE - cost::KEPT_BODY_BYTE) + values;
         Ok((intake, body))
     }
 
@@ -75,7 +59,7 @@ impl<'a> Intake<'a> {
     }
 
     /// Reads the body for the model that it names, or else for the one that the query does.
-    pub async fn understand<T: Send + 'static>(
+    pub async fn parse<T: Send + 'static>(
         &self,
         body: Value,
         in_query: Option<&str>,
@@ -83,17 +67,17 @@ impl<'a> Intake<'a> {
     ) -> Result<(T, Runtime)> {
         let runtime = self.server.host.get(body["model"].as_str().or(in_query)).await?;
         let (handle, context) = (runtime.clone(), self.context.clone());
-        let understood = self
+        let parsed = self
             .run(self.size, move || {
                 read(&Field { context: Some(&context), ..Field::root(&body) }, handle.model())
             })
             .await?;
-        Ok((understood, runtime))
+        Ok((parsed, runtime))
     }
 
     /// Gives back what the body took, once nothing is left of it but the prepared request.
-    pub fn forget_body(&self) {
-        self.lease().release(self.passing_bytes);
+    pub fn release_body(&self) {
+        self.lease().release(self.transient_bytes);
     }
 
     /// Writes a response, which may be far larger than its request.
@@ -104,14 +88,14 @@ impl<'a> Intake<'a> {
         self.run(self.lease().bytes() / WRITTEN_PER_READ, work).await
     }
 
-    /// Runs `work` away from the thread that runs the connections. It holds its share even if the client leaves.
+    /// Runs `work` away from the thread that runs the connections. It holds its share even if the client disconnects.
     async fn run<T: Send + 'static>(
         &self,
         size: usize,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let turn = self.server.lanes.for_body(size).acquire_owned().await;
-        let held = (turn.map_err(|error| ApiError::new(Kind::Internal, error))?, self.lease().clone());
+        let permit = self.server.lanes.for_body(size).acquire_owned().await;
+        let held = (permit.map_err(|error| ApiError::new(Kind::Internal, error))?, self.lease().clone());
         spawn_blocking(move || {
             let _held = held;
             work()

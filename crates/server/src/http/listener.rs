@@ -15,13 +15,17 @@ use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use super::connections::Connections;
-use super::patient::Patient;
-use super::{Server, StopSignals, routes};
-use crate::{Error, Settings, limits};
+use super::routes;
+use super::server::Server;
+use super::signals::StopSignals;
+use super::write_timeout::WriteTimeout;
+use crate::limits;
+use crate::settings::Settings;
 
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4096;
-/// How long a reply that is cut off has to say so, and a connection that has said nothing has to speak.
+/// At shutdown, the time for an aborted reply to send its error, and for a new connection to send its
+/// request.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Listener {
@@ -30,11 +34,9 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(settings: &Settings) -> Result<Self, Error> {
+    pub async fn bind(settings: &Settings) -> io::Result<Self> {
         let Settings { host, port, prefix, access, .. } = settings;
-        let listener = Self::open(host.trim_matches(['[', ']']), *port).await;
-        let listener =
-            listener.map_err(|cause| Error::Listen { address: format!("{host}:{port}"), cause })?;
+        let listener = Self::open(host.trim_matches(['[', ']']), *port).await?;
         info!("listening on http://{}{prefix}", listener.address);
         if !listener.is_loopback() && access.keys.is_empty() {
             warn!(
@@ -64,12 +66,12 @@ impl Listener {
         let Settings { timeout: client_timeout, max_queue, .. } = &*server.settings;
         let service = TowerToHyperService::new(routes::router(server.clone()));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(limits::SILENCE.min(*client_timeout));
+        builder.timer(TokioTimer::new()).header_read_timeout(limits::READ_TIMEOUT.min(*client_timeout));
         builder.max_buf_size(limits::HEAD_BYTES);
         let (closing, connections) = (watch::Sender::new(()), Connections::new(*max_queue));
         loop {
             let accept = async {
-                connections.room().await;
+                connections.wait_for_room().await;
                 self.socket.accept().await
             };
             let accepted = tokio::select! {
@@ -85,7 +87,7 @@ impl Listener {
                 }
             };
             let _ = stream.set_nodelay(true);
-            let stream = TokioIo::new(Patient::new(stream, *client_timeout));
+            let stream = TokioIo::new(WriteTimeout::new(stream, *client_timeout));
             let connection = builder.serve_connection(stream, service.clone());
             let (mut closing, mut counted) = (closing.subscribe(), connections.add());
             tokio::spawn(async move {
@@ -94,7 +96,7 @@ impl Listener {
                     biased;
                     _ = connection.as_mut() => return,
                     _ = closing.changed() => {}
-                    () = counted.must_make_way() => {}
+                    () = counted.should_close() => {}
                 }
                 connection.as_mut().graceful_shutdown();
                 let _ = connection.await;

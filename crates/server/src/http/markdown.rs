@@ -6,9 +6,9 @@ use axum::response::Response;
 use guanaco_markdown::{Rendered, Renderer};
 use serde_json::Value;
 
-use super::Shared;
 use super::handlers::leased_response;
 use super::intake::Intake;
+use super::server::Shared;
 use crate::cost;
 use crate::error::{ApiError, Kind, Result};
 use crate::limits;

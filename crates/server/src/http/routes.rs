@@ -7,15 +7,15 @@ use axum::Router;
 use axum::http::{Method, Uri};
 use axum::middleware::from_fn_with_state;
 use axum::response::Redirect;
-use axum::routing::{MethodRouter, any, get, post};
+use axum::routing::{any, get, post};
 
 use super::handlers::{self, answer, embed, generate};
-use super::{Server, gate, markdown, page, state};
-use crate::Settings;
+use super::server::{Route, Server};
+use super::{markdown, middleware, page, state};
 use crate::api::{anthropic, native, openai};
 use crate::error::{ApiError, Kind};
+use crate::settings::Settings;
 
-pub type Route = MethodRouter<Arc<Server>>;
 type Table = Vec<(&'static str, Route)>;
 
 pub fn router(server: Arc<Server>) -> Router {
@@ -30,7 +30,7 @@ pub fn router(server: Arc<Server>) -> Router {
     if settings.has_page {
         guarded.push(("/page/markdown", post(markdown::render)));
     }
-    let guarded = with(guarded).route_layer(from_fn_with_state(server.clone(), gate::require_key));
+    let guarded = with(guarded).route_layer(from_fn_with_state(server.clone(), middleware::require_key));
     let mut router = with(public(settings)).merge(guarded);
     if !settings.prefix.is_empty() {
         // The page's links are relative.
@@ -43,7 +43,7 @@ pub fn router(server: Arc<Server>) -> Router {
         .method_not_allowed_fallback(async |method: Method, uri: Uri| {
             ApiError::new(Kind::WrongMethod, format_args!("{} does not take {method}", uri.path()))
         })
-        .layer(from_fn_with_state(server.clone(), gate::around))
+        .layer(from_fn_with_state(server.clone(), middleware::wrap))
         .with_state(server)
 }
 

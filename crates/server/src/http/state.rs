@@ -10,7 +10,8 @@ use guanaco_runtime::{Registry, Runtime};
 use serde_json::json;
 
 use super::intake::Intake;
-use super::{Server, Shared, json_response, parameter};
+use super::server::{Server, Shared};
+use super::wire::{json_response, parameter};
 use crate::api::openai::models::{self, ListedModel};
 use crate::api::{metrics, native};
 use crate::error::{ApiError, Kind, Result};
@@ -84,14 +85,14 @@ fn listed<'a>(server: &Server, loaded: &'a [Runtime], name: &'a str) -> ListedMo
 
 pub async fn load(State(server): Shared, body: Body) -> Result<Response> {
     let (_, name) = registry_and_name(&server, body).await?;
-    let _place = server.admit()?;
+    let _permit = server.admit()?;
     server.host.get(name.as_deref()).await?;
     Ok(json_response(&json!({"success": true})))
 }
 
 pub async fn unload(State(server): Shared, body: Body) -> Result<Response> {
     let (registry, name) = registry_and_name(&server, body).await?;
-    let _place = server.admit()?;
+    let _permit = server.admit()?;
     registry.unload(name.as_deref()).await?;
     Ok(json_response(&json!({"success": true})))
 }

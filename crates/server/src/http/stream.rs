@@ -10,7 +10,7 @@ use guanaco_runtime::Generation;
 use guanaco_runtime::budget::Lease;
 use tokio::time::{Instant, timeout_at};
 
-use super::Place;
+use super::server::Permit;
 use crate::api::{Encoder, SseBuffer};
 
 const HEADERS: [(HeaderName, &str); 3] = [
@@ -24,7 +24,7 @@ struct Stream {
     generation: Generation,
     encoder: Box<dyn Encoder>,
     ping_interval: Option<Duration>,
-    _held: (Place, Lease),
+    _held: (Permit, Lease),
 }
 
 /// The body owns the generation, so a client that leaves ends it.
@@ -32,7 +32,7 @@ pub fn respond(
     generation: Generation,
     encoder: Box<dyn Encoder>,
     ping_interval: Option<Duration>,
-    held: (Place, Lease),
+    held: (Permit, Lease),
 ) -> Response {
     let stream = Stream { generation, encoder, ping_interval, _held: held };
     let pieces = futures_util::stream::unfold(Some(stream), async |stream| {

@@ -21,7 +21,7 @@ pub struct Access {
 }
 
 impl Access {
-    pub(super) fn check_key(&self, headers: &HeaderMap) -> Result<()> {
+    pub(crate) fn check_key(&self, headers: &HeaderMap) -> Result<()> {
         let bearer = text(headers, header::AUTHORIZATION).map(|value| match value.split_once(' ') {
             Some((scheme, key)) if scheme.eq_ignore_ascii_case("bearer") => key.trim_start(),
             _ => value,
@@ -36,7 +36,7 @@ impl Access {
     }
 
     /// A web page can point its own name at 127.0.0.1, and is then no other origin to the browser.
-    pub(super) fn check_host(&self, headers: &HeaderMap) -> Result<()> {
+    pub(crate) fn check_host(&self, headers: &HeaderMap) -> Result<()> {
         let name = host_name(text(headers, header::HOST).unwrap_or_default());
         let is_local = !name.contains('.')
             || name.parse::<IpAddr>().is_ok()
@@ -54,7 +54,7 @@ impl Access {
 
     /// The CORS headers for the response. Other origins are refused outright, since a browser sends a simple
     /// POST without asking first.
-    pub(super) fn check_origin(&self, headers: &HeaderMap) -> Result<HeaderMap> {
+    pub(crate) fn check_origin(&self, headers: &HeaderMap) -> Result<HeaderMap> {
         let mut cors = HeaderMap::new();
         let Some(value) = headers.get(header::ORIGIN) else { return Ok(cors) };
         let origin = value.to_str().unwrap_or_default();

@@ -8,10 +8,11 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tracing::{debug, info};
 
-use super::{Server, json_response};
+use super::server::Server;
+use super::wire::json_response;
 use crate::error::{ApiError, Kind, Result};
 
-/// Leaves the wording to [`around`], which knows the route.
+/// Leaves the wording to [`wrap`], which knows the route.
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
         let mut response = self.status().into_response();
@@ -20,9 +21,9 @@ impl IntoResponse for ApiError {
     }
 }
 
-pub async fn around(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
+pub async fn wrap(State(server): State<Arc<Server>>, request: Request, next: Next) -> Response {
     let (method, path) = (request.method().clone(), request.uri().path().to_owned());
-    let mut response = pass(&server, request, next).await.into_response();
+    let mut response = check_and_run(&server, request, next).await.into_response();
     let status = response.status();
     if let Some(error) = response.extensions_mut().remove::<ApiError>() {
         // Programs that wait for the model to load would fill the log.
@@ -46,7 +47,7 @@ pub async fn around(State(server): State<Arc<Server>>, request: Request, next: N
     response
 }
 
-async fn pass(server: &Server, request: Request, next: Next) -> Result<Response> {
+async fn check_and_run(server: &Server, request: Request, next: Next) -> Result<Response> {
     let access = &server.settings.access;
     if server.is_loopback {
         access.check_host(request.headers())?;
