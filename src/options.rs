@@ -36,7 +36,7 @@ impl LoadOptions {
         EngineSettings {
             plan: PlanOptions { threads: self.threads.filter(|&count| count > 0), ..PlanOptions::default() },
             context: self.context_length.filter(|&length| length > 0),
-            cache: conversation_cache(self.conversations.unwrap_or(0).max(1)),
+            cache: conversation_cache(self.conversations.unwrap_or(1)),
             strict: self.strict,
         }
     }

@@ -30,12 +30,12 @@ pub struct EngineSettings {
 /// before the prompt's last token, and at the end of the reply. Periodic snapshots are off, since
 /// those of a long reply would evict the others.
 pub fn conversation_cache(count: usize) -> CacheOptions {
-    CacheOptions {
-        bytes: usize::MAX,
-        entries: count.saturating_mul(4),
-        interval: None,
-        before_last_token: true,
-    }
+    const NEEDED: usize = 4;
+    // Eviction is least recently used, so those four must outlast all that the other conversations'
+    // turns use: also the entry that each resumes from, and snapshots at earlier messages.
+    const USED_BY_A_TURN: usize = 8;
+    let entries = count.saturating_sub(1).saturating_mul(USED_BY_A_TURN).saturating_add(NEEDED);
+    CacheOptions { bytes: usize::MAX, entries, interval: None, before_last_token: true }
 }
 
 /// A model whose graph is built, and which is not yet on any device.
