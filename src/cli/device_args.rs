@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use anyhow::Result;
 use clap::builder::FalseyValueParser;
-use guanaco_placement::{Devices, Layers, Override, Wishes};
+use guanaco_placement::{Devices, Layers, Override, PlacementOptions};
 use guanaco_runtime::load::{find_device, select_devices};
 use guanaco_runtime::report::NOTE;
 use tracing::warn;
@@ -102,8 +102,8 @@ impl DeviceArgs {
         }
         let asked_layers = self.n_gpu_layers.as_ref().filter(|text| *text != "0" || !flags.is_cpu_alone);
         let all_experts = flags.read("cpu-moe", &self.cpu_moe.then_some(""), |_| Ok(usize::MAX))?;
-        let defaults = Wishes::default();
-        devices.wishes = Wishes {
+        let defaults = PlacementOptions::default();
+        devices.options = PlacementOptions {
             layers: flags.read("n-gpu-layers", &asked_layers, layers)?.unwrap_or_default(),
             cpu_experts: all_experts.or(flags.read("n-cpu-moe", &self.n_cpu_moe, count)?).unwrap_or(0),
             overrides,
@@ -120,7 +120,7 @@ impl DeviceArgs {
             log_ignored(name, "the model is on no OpenVINO device");
         }
         let targets = devices.targets().len();
-        if devices.wishes.split.iter().skip(targets).any(|&part| part > 0.0) {
+        if devices.options.split.iter().skip(targets).any(|&part| part > 0.0) {
             log_ignored(
                 "tensor-split",
                 &format!("there is no device for its parts after the first {targets}"),

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use guanaco_check::{Case, Outcome, Runner, Tier};
 use guanaco_graph::{Backend, Reference};
 use guanaco_hub::{Settings, inventory};
-use guanaco_placement::{Found, Memory, Size};
+use guanaco_placement::{DeviceInfo, Memory, Size};
 use guanaco_runtime::load::CATALOG;
 
 use super::devices::{format_memory, kind_name};
@@ -105,8 +105,8 @@ fn variables() -> Vec<String> {
 }
 
 /// Returns whether the device passed.
-fn check(found: &Found, cpu: &dyn Backend, out: &mut impl Write) -> io::Result<bool> {
-    let Found { name, kind, .. } = found;
+fn check(found: &DeviceInfo, cpu: &dyn Backend, out: &mut impl Write) -> io::Result<bool> {
+    let DeviceInfo { name, kind, .. } = found;
     let device = match (found.open)() {
         Ok(device) => device,
         Err(error) => {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 use guanaco_engine::{Engine, Speculation, TextEngine};
-use guanaco_placement::{Devices, Wishes};
+use guanaco_placement::{Devices, PlacementOptions};
 use guanaco_runtime::load::{EngineSettings, load_draft_model, select_devices};
 use guanaco_runtime::report::NOTE;
 use tracing::warn;
@@ -183,11 +183,11 @@ impl SpeculationArgs {
         let layers = Flags::new(&devices).read("spec-draft-ngl", &self.spec_draft_ngl, layers)?;
         let cpu_experts = self.all_experts_on_cpu()?.then_some(usize::MAX).or(self.spec_draft_n_cpu_moe);
         // The draft model has to fit in the memory that --fit-target left free.
-        devices.wishes = Wishes {
+        devices.options = PlacementOptions {
             layers: layers.unwrap_or_default(),
             cpu_experts: cpu_experts.filter(|_| !devices.is_cpu_alone()).unwrap_or(0),
-            fit_context: own.wishes.fit_context,
-            ..Wishes::default()
+            fit_context: own.options.fit_context,
+            ..PlacementOptions::default()
         };
         Ok(devices)
     }

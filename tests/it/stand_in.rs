@@ -162,7 +162,7 @@ fn a_context_is_cut_to_what_the_device_holds_unless_it_was_chosen() {
     let (mut model, _) = OpenModel::open(&fixture("llama")).unwrap();
     model.context_length = 1 << 20;
     let mut devices = devices(None);
-    devices.wishes.fit_context = 64;
+    devices.options.fit_context = 64;
     let start = |context| {
         let ((engine, _), notices) = collect_warnings(|| {
             model.start(&devices, &EngineSettings { context, ..settings(true) }).unwrap()

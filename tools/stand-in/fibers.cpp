@@ -63,8 +63,8 @@ void load_matrices(unsigned* four, unsigned address, bool transposed, int line) 
 }
 
 void multiply(float* four, const unsigned* a, const unsigned* b, int line) {
-    current->product = {four, a, b};
-    wait_at(Waiting::product, line);
+    current->mma = {four, a, b};
+    wait_at(Waiting::mma, line);
 }
 
 void begin() {
@@ -137,7 +137,7 @@ std::string run_warp(unsigned first, unsigned count, unsigned shared_bytes) {
         switch (lanes->waiting) {
             case Waiting::shuffle: problem = exchange(lanes, count, size); break;
             case Waiting::load: problem = load_quarters(lanes, count, kernel->state->shared, shared_bytes); break;
-            case Waiting::product: problem = multiply_fragments(lanes, count); break;
+            case Waiting::mma: problem = multiply_fragments(lanes, count); break;
             default: return {};
         }
         if (problem) return problem + (" on line " + std::to_string(lanes->line));

@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-enum class Waiting { barrier, shuffle, load, product, end };
+enum class Waiting { barrier, shuffle, load, mma, end };
 
 struct Thread {
     void* stack;
@@ -14,7 +14,7 @@ struct Thread {
     union {
         struct { unsigned mask, value, distance, width, result; } shuffle;
         struct { unsigned *four, address; bool transposed; } load;
-        struct { float* sums; const unsigned *a, *b; } product;
+        struct { float* sums; const unsigned *a, *b; } mma;
     };
 };
 
@@ -61,7 +61,7 @@ inline const char* multiply_fragments(Thread* lanes, unsigned count) {
     auto sum = [&](unsigned lane, unsigned i) -> float& { return c[lane / 4 + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)]; };
     for (unsigned lane = 0; lane < 32; lane++) {
         unsigned group = lane / 4, first = lane % 4 * 2;
-        auto& own = lanes[lane].product;
+        auto& own = lanes[lane].mma;
 #pragma GCC unroll 8
         for (unsigned i = 0; i < 8; i++) {
             a[group + (i % 4 < 2 ? 0 : 8)][first + (i & 1) + (i < 4 ? 0 : 8)] = half(own.a, i);
@@ -78,7 +78,7 @@ inline const char* multiply_fragments(Thread* lanes, unsigned count) {
         }
     }
     for (unsigned lane = 0; lane < 32; lane++) {
-        for (unsigned i = 0; i < 4; i++) lanes[lane].product.sums[i] = sum(lane, i);
+        for (unsigned i = 0; i < 4; i++) lanes[lane].mma.sums[i] = sum(lane, i);
     }
     return nullptr;
 }

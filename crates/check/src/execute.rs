@@ -68,7 +68,7 @@ pub fn execute(
             Action::Step { batch, non_finite_span } => {
                 let output = plan.step(batch)?;
                 let is_non_finite =
-                    |&index: &usize| Some(batch.span_of(batch.outputs[index])) == *non_finite_span;
+                    |&index: &usize| Some(batch.span_of(batch.output_rows[index])) == *non_finite_span;
                 let spans: Vec<_> = batch.spans.iter().take(4).map(|span| span.positions()).collect();
                 steps += 1;
                 if output.values.len() != batch.output_kinds.len() {
@@ -83,7 +83,7 @@ pub fn execute(
                         name: format!("step {steps} ({} tokens, positions {spans:?})", batch.tokens.len()),
                         shape: graph.shape(graph.output(kind)),
                         values: values.to_vec(),
-                        non_finite_rows: (0..batch.outputs.len()).filter(is_non_finite).collect(),
+                        non_finite_rows: (0..batch.output_rows.len()).filter(is_non_finite).collect(),
                         non_finite: output.non_finite.to_vec(),
                     });
                     // Samplers work on the logits in place, so no later step may rely on them.

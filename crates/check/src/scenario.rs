@@ -132,7 +132,7 @@ impl Scenario {
             }
             Self::NonFinite { tokens, .. } => {
                 let mut batch = workload.batch(&[(0, tokens, All), (1, tokens, All), (2, tokens, All)]);
-                batch.tokens[tokens + tokens / 2] = graph.token_count() as u32 - 1;
+                batch.tokens[tokens + tokens / 2] = graph.vocab_size() as u32 - 1;
                 workload.push_step(batch, Some(1));
                 workload.seek(1, 0);
                 workload.step(&[(2, 1, All), (1, 1, All), (0, 1, All)]);
@@ -146,7 +146,7 @@ impl Scenario {
 fn malformed(workload: &mut WorkloadBuilder) {
     workload.step(&[(0, 3, All), (1, 2, All)]);
     let good = workload.batch(&[(0, 2, All), (1, 3, All)]);
-    let unknown = workload.graph.token_count() as u32;
+    let unknown = workload.graph.vocab_size() as u32;
     let mut refuse = |problem, corrupt: &dyn Fn(&mut Batch)| {
         let mut batch = good.clone();
         corrupt(&mut batch);
@@ -155,7 +155,7 @@ fn malformed(workload: &mut WorkloadBuilder) {
     refuse("a span of no rows", &|batch| (batch.spans[0].rows, batch.spans[1].rows) = (0..0, 0..5));
     refuse("a row in no span", &|batch| batch.spans[1].rows.end -= 1);
     refuse("an unknown token", &|batch| batch.tokens[4] = unknown);
-    refuse("an output past the last row", &|batch| batch.outputs[4] = 5);
+    refuse("an output past the last row", &|batch| batch.output_rows[4] = 5);
     refuse("an unknown output", &|batch| batch.output_kinds.push(OutputKind::Layer(usize::MAX)));
     refuse("too many tokens", &|batch| {
         batch.tokens.push(0);

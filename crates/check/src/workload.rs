@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use fastrand::Rng;
-use guanaco_graph::{Batch, CacheType, Graph, PAGE_TOKENS, PageTable, PlanOptions, Pool, Span};
+use guanaco_graph::{Batch, CacheType, Graph, PAGE_TOKENS, PagePool, PageTable, PlanOptions, Span};
 
 use crate::builder::{exact_heads, uniform};
 
@@ -127,13 +127,13 @@ impl<'a> WorkloadBuilder<'a> {
             let len = tokens.len();
             let (position, rows) = (self.length(sequence), batch.tokens.len()..batch.tokens.len() + len);
             batch.tokens.extend(tokens);
-            batch.outputs.extend(rows.clone().filter(|&row| match outputs {
+            batch.output_rows.extend(rows.clone().filter(|&row| match outputs {
                 Outputs::All => true,
                 Outputs::Some => row % 3 == 1,
                 Outputs::Last => row + 1 == rows.end,
                 Outputs::None => false,
             }));
-            let table = |(index, pool): (usize, &Pool)| {
+            let table = |(index, pool): (usize, &PagePool)| {
                 let pages =
                     pool.first_visible(position) / PAGE_TOKENS..(position + len).div_ceil(PAGE_TOKENS);
                 PageTable {
@@ -227,7 +227,7 @@ impl<'a> WorkloadBuilder<'a> {
     /// A random token. It differs from the one before, so that a stale or misplaced row shows, and
     /// is never the table's last, which is reserved.
     fn token(&mut self) -> u32 {
-        let usable = self.graph.token_count() as u32 - 1;
+        let usable = self.graph.vocab_size() as u32 - 1;
         self.last_token = (self.last_token + self.rng.u32(1..usable)) % usable;
         self.last_token
     }

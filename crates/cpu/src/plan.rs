@@ -142,7 +142,7 @@ impl<S: Simd> CpuPlan<S> {
         // The outputs lie one after another, each between its own guards.
         let (guard, mut places, mut end) = (batch.tokens.len() * program.arena.guard, vec![], 0);
         for value in batch.output_kinds.iter().map(|&kind| program.graph.output(kind)) {
-            let len = batch.outputs.len() * program.graph.shape(value).width();
+            let len = batch.output_rows.len() * program.graph.shape(value).width();
             places.push((value, end + guard..end + guard + len));
             end += len + 2 * guard;
         }
@@ -180,7 +180,7 @@ impl<S: Simd> Forward for CpuPlan<S> {
         let section = &program.graph.sections()[section];
         for &(value, port) in &section.exports {
             let node = &program.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;

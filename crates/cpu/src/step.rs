@@ -100,7 +100,7 @@ impl<'a, S: Simd> Step<'a, S> {
     fn rows(&self, value: Value) -> usize {
         match self.program.graph.nodes()[value.0].rows {
             Rows::Tokens => self.batch.tokens.len(),
-            Rows::Outputs => self.batch.outputs.len(),
+            Rows::Outputs => self.batch.output_rows.len(),
         }
     }
 
@@ -252,7 +252,9 @@ impl<'a, S: Simd> Step<'a, S> {
             (_, Op::Binary { a, b, function }) => rows::binary(s, *function, input(a), input(b), out),
             (_, Op::WithVector { x, vector, function }) => rows::binary(s, *function, input(x), vector, out),
             (_, Op::Gated { gate, up, function }) => rows::gated(s, *function, input(gate), input(up), out),
-            (_, Op::SelectOutputs { x }) => out.copy_from_slice(self.input_row(*x, self.batch.outputs[row])),
+            (_, Op::SelectOutputs { x }) => {
+                out.copy_from_slice(self.input_row(*x, self.batch.output_rows[row]))
+            }
             (
                 _,
                 Op::Embed { .. }
@@ -273,7 +275,7 @@ impl<'a, S: Simd> Step<'a, S> {
         }
         for (index, row) in output.chunks_exact(node.shape.width()).enumerate() {
             if !rows::all_finite(self.program.s, row) {
-                let row = if node.rows == Rows::Tokens { index } else { self.batch.outputs[index] };
+                let row = if node.rows == Rows::Tokens { index } else { self.batch.output_rows[index] };
                 workspace.non_finite[self.batch.span_of(row)].get_or_insert(node.stage);
             }
         }

@@ -96,7 +96,7 @@ impl Engine {
 
     /// The input vocabulary's size: a prompt's token ids must be below it.
     pub fn vocab_size(&self) -> usize {
-        self.graph.token_count()
+        self.graph.vocab_size()
     }
 
     /// The output vocabulary's size: sampled token ids are below it.

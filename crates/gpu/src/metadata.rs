@@ -104,7 +104,7 @@ fn angle_words(ropes: &[Rope]) -> usize {
 #[derive(Clone, Debug)]
 pub struct SubBatch {
     pub rows: Range<usize>,
-    /// Indices into [`Batch::outputs`] and [`Batch::spans`].
+    /// Indices into [`Batch::output_rows`] and [`Batch::spans`].
     pub outputs: Range<usize>,
     pub spans: Range<usize>,
 }
@@ -113,9 +113,9 @@ impl SubBatch {
     pub fn all(batch: &Batch, capacity: Counts) -> impl Iterator<Item = Self> {
         let (mut row, mut output) = (0, 0);
         std::iter::from_fn(move || {
-            let one_too_many = batch.outputs.get(output + capacity.outputs).copied();
+            let one_too_many = batch.output_rows.get(output + capacity.outputs).copied();
             let end = (row + capacity.tokens).min(one_too_many.unwrap_or(batch.tokens.len()));
-            let outputs = output..batch.outputs.partition_point(|&wanted| wanted < end);
+            let outputs = output..batch.output_rows.partition_point(|&wanted| wanted < end);
             let rows = Some(row..end).filter(|rows| !rows.is_empty())?;
             (row, output) = (rows.end, outputs.end);
             Some(Self { spans: batch.span_of(rows.start)..batch.span_of(end - 1) + 1, rows, outputs })
@@ -174,7 +174,7 @@ impl SubBatch {
         put(&Slice::WHOLE.words().map(|word| word as usize));
         for (index, row) in self.rows.clone().enumerate() {
             let output =
-                batch.outputs[self.outputs.clone()].get(index).map_or(0, |row| row - self.rows.start);
+                batch.output_rows[self.outputs.clone()].get(index).map_or(0, |row| row - self.rows.start);
             put(&[batch.position_of(row), batch.span_of(row) - self.spans.start, output]);
             per_row.lookups.iter().for_each(|&by| put(&[batch.look_up(by, row)]));
         }

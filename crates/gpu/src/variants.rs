@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Builder, Cache, CacheType, CausalConv, DeltaNet, Gate, Gating, Matrix, Norm, NormKind,
+    Attention, Builder, CacheType, CausalConv, DeltaNet, Gate, Gating, KvCache, Matrix, Norm, NormKind,
     Pairing, PlanOptions, Recurrence, Rope, Route, SsmScan, Stage, Unary, Value, Vector, Wkv,
 };
 use guanaco_quant::{RowSource, Tensor, WeightType};
@@ -66,7 +66,7 @@ fn layer(g: &mut Builder, x: Value, head_size: usize, gqa_ratio: usize, unusual:
         let x = norm(g, x, NormKind::Rms, head_size);
         g.rope(x, rope.clone())
     });
-    let cache = g.cache(Cache { heads: 8, key_size: head_size, value_size: head_size, window: None });
+    let cache = g.cache(KvCache { heads: 8, key_size: head_size, value_size: head_size, window: None });
     let (softcap, sinks) = (unusual.then_some(30.0), unusual.then(|| ones(8 * gqa_ratio)));
     let store = Some([key, value]);
     let y =

@@ -60,7 +60,7 @@ pub struct Batch {
     /// Not empty, in order, and together covering `tokens`.
     pub spans: Vec<Span>,
     /// The rows to return, ascending.
-    pub outputs: Vec<usize>,
+    pub output_rows: Vec<usize>,
     /// The values to return for those rows. The forward pass stops after the last of them, so the
     /// state of any later layer is not updated.
     pub output_kinds: Vec<OutputKind>,
@@ -97,11 +97,11 @@ fn require(holds: bool, rule: &'static str) -> Result<(), BatchError> {
 }
 
 impl Batch {
-    /// A batch of text that returns the logits of the rows in `outputs`.
-    pub fn new(tokens: Vec<u32>, spans: Vec<Span>, outputs: Vec<usize>) -> Self {
+    /// A batch of text that returns the logits of the rows in `output_rows`.
+    pub fn new(tokens: Vec<u32>, spans: Vec<Span>, output_rows: Vec<usize>) -> Self {
         let (embeddings, rope_positions, visible) = Default::default();
         let output_kinds = vec![OutputKind::Logits];
-        Self { tokens, spans, outputs, output_kinds, embeddings, rope_positions, visible }
+        Self { tokens, spans, output_rows, output_kinds, embeddings, rope_positions, visible }
     }
 
     /// Backends call this before a step, and their kernels rely on it for memory safety. It refuses
@@ -109,8 +109,15 @@ impl Batch {
     pub fn check(&self, graph: &Graph, max_tokens: usize, device: &str) -> Result<(), DeviceError> {
         self.validate(graph, max_tokens)?;
         // No `..`: a new field must be refused here, or be read by every backend.
-        let Self { tokens: _, spans: _, outputs: _, output_kinds: _, embeddings, rope_positions, visible } =
-            self;
+        let Self {
+            tokens: _,
+            spans: _,
+            output_rows: _,
+            output_kinds: _,
+            embeddings,
+            rope_positions,
+            visible,
+        } = self;
         let optional = [
             (embeddings.len(), "input embeddings in place of tokens"),
             (rope_positions.len(), "rope positions that differ from KV cache indices"),
@@ -127,17 +134,14 @@ impl Batch {
         if self.tokens.len() > max_tokens {
             return Err(BatchError::TooLarge { tokens: self.tokens.len(), limit: max_tokens });
         }
-        if let Some(&id) = self.tokens.iter().find(|&&id| id as usize >= graph.token_count()) {
-            return Err(BatchError::UnknownToken { id, count: graph.token_count() });
+        if let Some(&id) = self.tokens.iter().find(|&&id| id as usize >= graph.vocab_size()) {
+            return Err(BatchError::UnknownToken { id, count: graph.vocab_size() });
         }
         let mut next_row = 0;
         for (index, span) in self.spans.iter().enumerate() {
             require(span.rows.start == next_row && !span.rows.is_empty(), "spans must tile the tokens")?;
             next_row = span.rows.end;
-            require(
-                span.positions().end <= graph.position_count(),
-                "a position is beyond the model's table",
-            )?;
+            require(span.positions().end <= graph.max_positions(), "a position is beyond the model's table")?;
             require(span.tables.len() == graph.pools().len(), "a span needs one page table per pool")?;
             for (table, pool) in span.tables.iter().zip(graph.pools()) {
                 let first = pool.first_visible(span.position) / PAGE_TOKENS;
@@ -149,8 +153,8 @@ impl Batch {
             require(graph.states().is_empty() || !is_shared(), "two spans share a recurrent state")?;
         }
         require(next_row == self.tokens.len(), "spans must tile the tokens")?;
-        let in_range = self.outputs.last().is_none_or(|&row| row < self.tokens.len());
-        require(self.outputs.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")?;
+        let in_range = self.output_rows.last().is_none_or(|&row| row < self.tokens.len());
+        require(self.output_rows.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")?;
         self.check_output_kinds(graph)?;
         self.check_optional_inputs(graph)
     }

@@ -5,15 +5,15 @@ use guanaco_quant::Tensor;
 use crate::output_rows::narrow_to_outputs;
 use crate::shape::Rules;
 use crate::{
-    Attention, Binary, Cache, CacheId, Gate, Graph, GraphError, Lookup, Matrix, Node, Norm, Op, OutputKind,
-    Pool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
+    Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, Node, Norm, Op, OutputKind,
+    PagePool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
 };
 
 /// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that model
 /// code reads as plain arithmetic.
 pub struct Builder {
     nodes: Vec<Node>,
-    caches: Vec<Cache>,
+    caches: Vec<KvCache>,
     states: Vec<usize>,
     stage: Stage,
     outputs: Vec<(OutputKind, Value)>,
@@ -80,7 +80,7 @@ impl Builder {
         self.push(Op::Rope { x, rope })
     }
 
-    pub fn cache(&mut self, cache: Cache) -> CacheId {
+    pub fn cache(&mut self, cache: KvCache) -> CacheId {
         self.caches.push(cache);
         CacheId(self.caches.len() - 1)
     }
@@ -177,11 +177,11 @@ impl Builder {
         let (nodes, outputs) = narrow_to_outputs(self.nodes, &marked);
         let embedding = nodes.iter().find(|node| node.takes_embeddings);
         let embedding_width = embedding.map_or(0, |node| node.shape.width());
-        let mut pools: Vec<Pool> = vec![];
+        let mut pools: Vec<PagePool> = vec![];
         for (index, cache) in self.caches.iter().enumerate() {
             match pools.iter_mut().find(|pool| pool.window == cache.window) {
                 Some(pool) => pool.caches.push(CacheId(index)),
-                None => pools.push(Pool { window: cache.window, caches: vec![CacheId(index)] }),
+                None => pools.push(PagePool { window: cache.window, caches: vec![CacheId(index)] }),
             }
         }
         let smallest_table = |lookup: Lookup| {
@@ -191,15 +191,15 @@ impl Builder {
             });
             tables.min()
         };
-        let token_count = smallest_table(Lookup::Token).unwrap_or(0);
-        let position_count = smallest_table(Lookup::Position).unwrap_or(usize::MAX);
+        let vocab_size = smallest_table(Lookup::Token).unwrap_or(0);
+        let max_positions = smallest_table(Lookup::Position).unwrap_or(usize::MAX);
         Ok(Graph {
             nodes,
             caches: self.caches,
             pools,
             states: self.states,
-            token_count,
-            position_count,
+            vocab_size,
+            max_positions,
             embedding_width,
             outputs,
             output_kinds,

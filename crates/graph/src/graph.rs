@@ -21,7 +21,7 @@ pub struct StateId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rows {
     Tokens,
-    /// Only those in [`Batch::outputs`](crate::Batch::outputs).
+    /// Only those in [`Batch::output_rows`](crate::Batch::output_rows).
     Outputs,
 }
 
@@ -78,7 +78,7 @@ pub struct Node {
 
 /// The KV cache of one attention layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cache {
+pub struct KvCache {
     pub heads: usize,
     pub key_size: usize,
     pub value_size: usize,
@@ -88,12 +88,12 @@ pub struct Cache {
 
 /// The KV caches that have the same sliding window. They share page numbers: a page holds its tokens for all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Pool {
+pub struct PagePool {
     pub window: Option<usize>,
     pub caches: Vec<CacheId>,
 }
 
-impl Pool {
+impl PagePool {
     /// The oldest position that a query at `position` reads.
     pub fn first_visible(&self, position: usize) -> usize {
         self.window.map_or(0, |window| (position + 1).saturating_sub(window))
@@ -112,11 +112,11 @@ pub struct Section {
 #[derive(Clone, Debug)]
 pub struct Graph {
     pub(crate) nodes: Vec<Node>,
-    pub(crate) caches: Vec<Cache>,
-    pub(crate) pools: Vec<Pool>,
+    pub(crate) caches: Vec<KvCache>,
+    pub(crate) pools: Vec<PagePool>,
     pub(crate) states: Vec<usize>,
-    pub(crate) token_count: usize,
-    pub(crate) position_count: usize,
+    pub(crate) vocab_size: usize,
+    pub(crate) max_positions: usize,
     pub(crate) embedding_width: usize,
     /// Ascending. Empty in a subgraph.
     pub(crate) outputs: Vec<Value>,
@@ -140,11 +140,11 @@ impl Graph {
         self.nodes[value.0].shape
     }
 
-    pub fn caches(&self) -> &[Cache] {
+    pub fn caches(&self) -> &[KvCache] {
         &self.caches
     }
 
-    pub fn pools(&self) -> &[Pool] {
+    pub fn pools(&self) -> &[PagePool] {
         &self.pools
     }
 
@@ -162,13 +162,13 @@ impl Graph {
     }
 
     /// Token ids must be below this.
-    pub fn token_count(&self) -> usize {
-        self.token_count
+    pub fn vocab_size(&self) -> usize {
+        self.vocab_size
     }
 
     /// Positions must be below this.
-    pub fn position_count(&self) -> usize {
-        self.position_count
+    pub fn max_positions(&self) -> usize {
+        self.max_positions
     }
 
     /// The length of a row of [`Batch::embeddings`](crate::Batch::embeddings).

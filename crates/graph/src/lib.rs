@@ -20,7 +20,7 @@ mod shape;
 pub use backend::{Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, PlanOptions, Rounding};
 pub use batch::{Batch, BatchError, InputEmbeddings, PAGE_TOKENS, PageTable, Span};
 pub use builder::Builder;
-pub use graph::{Cache, CacheId, Graph, Node, OutputKind, Pool, Rows, Section, Stage, StateId, Value};
+pub use graph::{CacheId, Graph, KvCache, Node, OutputKind, PagePool, Rows, Section, Stage, StateId, Value};
 pub use op::*;
 pub use partition::{OutputPorts, Partition};
 pub use plan::{

@@ -1,7 +1,7 @@
 //! Partitions a graph into a subgraph for each of several devices.
 
 use crate::{
-    Batch, CacheId, Graph, GraphError, Node, Op, OutputKind, Pool, Section, Stage, StateId, StateUse,
+    Batch, CacheId, Graph, GraphError, Node, Op, OutputKind, PagePool, Section, Stage, StateId, StateUse,
     StepOutput, Value,
 };
 
@@ -135,7 +135,7 @@ impl Graph {
     fn empty_subgraph(&self, device: usize, cache_owners: &[usize], state_owners: &[usize]) -> Self {
         let pools = self.pools.iter().map(|pool| {
             let own = pool.caches.iter().filter(|cache| cache_owners[cache.0] == device);
-            Pool {
+            PagePool {
                 window: pool.window,
                 caches: own.map(|cache| CacheId(rank(cache_owners, cache.0))).collect(),
             }
@@ -145,8 +145,8 @@ impl Graph {
             caches: owned(&self.caches, cache_owners, device),
             pools: pools.collect(),
             states: owned(&self.states, state_owners, device),
-            token_count: self.token_count,
-            position_count: self.position_count,
+            vocab_size: self.vocab_size,
+            max_positions: self.max_positions,
             embedding_width: self.embedding_width,
             outputs: vec![],
             output_kinds: self.output_kinds.clone(),

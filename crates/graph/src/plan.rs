@@ -112,7 +112,7 @@ impl Drop for PendingStep<'_, '_> {
 }
 
 pub struct StepOutput<'a> {
-    /// For each of [`Batch::output_kinds`], one row per entry of [`Batch::outputs`]. Samplers may
+    /// For each of [`Batch::output_kinds`], one row per entry of [`Batch::output_rows`]. Samplers may
     /// change them in place.
     pub values: Vec<&'a mut [f32]>,
     /// Per span, the first stage that gave it a NaN or an infinity. Other spans are unaffected.

@@ -1,6 +1,6 @@
 //! The one place that says which nodes are legal, and what shape each has.
 
-use crate::{Cache, Lookup, Matrix, Node, Op, Recurrence, Stage, Value, Vector};
+use crate::{KvCache, Lookup, Matrix, Node, Op, Recurrence, Stage, Value, Vector};
 
 /// What one row of a value holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,7 +61,7 @@ fn check_matrix(matrix: &Matrix, experts: usize) -> Rule {
 /// The part of a graph that is already checked.
 pub(crate) struct Rules<'a> {
     pub nodes: &'a [Node],
-    pub caches: &'a [Cache],
+    pub caches: &'a [KvCache],
 }
 
 impl Rules<'_> {

@@ -19,7 +19,7 @@ fn model(bidirectional: bool, window: Option<usize>) -> Graph {
     ops.begin_stage(Stage::Layer(0), x);
     let frequencies = [1.0, 0.3, 0.1, 0.03].into();
     let query = ops.rope(x, Rope { head_size: WIDTH, pairing: Pairing::Halves, frequencies, magnitude: 1.0 });
-    let cache = ops.cache(Cache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
+    let cache = ops.cache(KvCache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
     let (store, softcap, sinks) = (Some([query, x]), None, None);
     let x = ops.attention(Attention { query, store, cache, scale: 0.2, softcap, sinks, bidirectional });
     ops.mark_output(OutputKind::Layer(0), x);

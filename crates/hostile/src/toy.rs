@@ -4,7 +4,7 @@ use guanaco_chat::ChatTemplate;
 use guanaco_engine::{Engine, Limits, Random};
 use guanaco_gguf::Metadata;
 use guanaco_graph::{
-    Attention, Builder, Cache, CausalConv, Graph, PlanOptions, Recurrence, Reference, Stage,
+    Attention, Builder, CausalConv, Graph, KvCache, PlanOptions, Recurrence, Reference, Stage,
 };
 use guanaco_quant::Tensor;
 use guanaco_tokenizer::Tokenizer;
@@ -77,7 +77,7 @@ pub fn graph(vocab_size: usize, windows: &[Option<usize>]) -> Graph {
     let convolution = CausalConv { x, taps: 2, weight: values(WIDTH * 2).into(), bias: None };
     x = builder.recurrent(Recurrence::CausalConv(convolution));
     for &window in windows {
-        let cache = builder.cache(Cache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
+        let cache = builder.cache(KvCache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
         let (store, softcap, sinks) = (Some([x, x]), None, None);
         let attention =
             Attention { query: x, store, cache, scale: 1.0, softcap, sinks, bidirectional: false };

@@ -67,7 +67,7 @@ impl Settings {
     }
 
     /// These settings, and then others to try if the self-check fails, each with what it does without.
-    pub fn ever_plainer(&self, device: &Device) -> Vec<(String, Device, Self)> {
+    pub fn fallback_chain(&self, device: &Device) -> Vec<(String, Device, Self)> {
         type Change = fn(&mut Device, &mut Settings);
         let profile = device.profile;
         let changes: [(bool, &str, Change); 4] = [

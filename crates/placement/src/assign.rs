@@ -47,7 +47,7 @@ impl<'a> Assigner<'a> {
         let nodes = graph.nodes();
         let overridden = nodes.iter().map(|node| {
             let name = node.op.tensor()?.name();
-            Some(devices.wishes.overrides.iter().find(|rule| rule.pattern.is_match(name))?.device)
+            Some(devices.options.overrides.iter().find(|rule| rule.pattern.is_match(name))?.device)
         });
         Self {
             graph,
@@ -121,20 +121,20 @@ impl<'a> Assigner<'a> {
 
     /// The device of each layer, and last of the output head.
     fn layer_devices(&self, offload: Offload) -> Vec<usize> {
-        let (units, wishes) = (self.layer_count + 1, &self.devices.wishes);
+        let (units, options) = (self.layer_count + 1, &self.devices.options);
         let (first, targets) = (units.saturating_sub(offload.layers), self.devices.targets().len());
         let known: Option<Vec<_>> =
             self.free_bytes[..targets].iter().map(|&bytes| Some(bytes? as f64 + 1.0)).collect();
         let parts = match offload.only {
             Some(only) => (0..targets).map(|device| f64::from(device == only)).collect(),
-            None if wishes.has_split() => {
-                (0..targets).map(|device| wishes.split.get(device).copied().unwrap_or(0.0)).collect()
+            None if options.has_split() => {
+                (0..targets).map(|device| options.split.get(device).copied().unwrap_or(0.0)).collect()
             }
             None => known.unwrap_or(vec![1.0; targets]),
         };
         // A given split counts layers from their start, as in llama.cpp. Free memory is shared out by size.
-        let (mut sizes, middle) = (vec![1.0; units], if wishes.has_split() { 0.0 } else { 0.5 });
-        for (index, node) in self.graph.nodes().iter().enumerate().filter(|_| !wishes.has_split()) {
+        let (mut sizes, middle) = (vec![1.0; units], if options.has_split() { 0.0 } else { 0.5 });
+        for (index, node) in self.graph.nodes().iter().enumerate().filter(|_| !options.has_split()) {
             if self.override_for(index, offload).is_none()
                 && !(offload.cpu_tables && matches!(node.op, Op::Embed { .. }))
             {

@@ -7,7 +7,7 @@ use crate::{Device, Devices, PlacementError};
 const CPU: &str = "CPU";
 
 /// A device that is present, and not yet opened.
-pub struct Found {
+pub struct DeviceInfo {
     pub name: String,
     pub description: String,
     pub kind: DeviceKind,
@@ -17,30 +17,30 @@ pub struct Found {
 }
 
 /// The devices of one backend.
-pub struct Family {
+pub struct BackendFamily {
     /// What their names begin with, one for each API, the best first.
     pub prefixes: &'static [&'static str],
     /// Whether they may be used without being named.
     pub is_automatic: bool,
     /// Loads the backend's libraries, so it is called only when need be.
-    pub find: fn() -> Vec<Found>,
+    pub find: fn() -> Vec<DeviceInfo>,
 }
 
 /// Families with the best first. One of them has the device `CPU`.
 #[derive(Clone, Copy)]
-pub struct Catalog<'a>(pub &'a [Family]);
+pub struct Catalog<'a>(pub &'a [BackendFamily]);
 
 fn begins_with(name: &str, prefix: &str) -> bool {
     name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
 impl Catalog<'_> {
-    pub fn list(self) -> Vec<Found> {
+    pub fn list(self) -> Vec<DeviceInfo> {
         self.0.iter().flat_map(|family| (family.find)()).collect()
     }
 
     /// Takes any letter case. As in llama.cpp, `none` means no accelerator.
-    pub fn find(self, name: &str) -> Result<Found, PlacementError> {
+    pub fn find(self, name: &str) -> Result<DeviceInfo, PlacementError> {
         let name = if name.eq_ignore_ascii_case("none") { CPU } else { name };
         let own =
             self.0.iter().filter(|family| family.prefixes.iter().any(|prefix| begins_with(name, prefix)));
@@ -74,7 +74,7 @@ impl Catalog<'_> {
     }
 
     /// Sets of devices that can share a model, the best first: an API's discrete ones, or one integrated one.
-    pub fn candidates(self) -> impl Iterator<Item = Vec<Found>> {
+    pub fn candidates(self) -> impl Iterator<Item = Vec<DeviceInfo>> {
         let mut families = self.0.iter().filter(|family| family.is_automatic);
         let (mut discrete, mut integrated) = (vec![], vec![]);
         std::iter::from_fn(move || {
@@ -100,7 +100,7 @@ impl Catalog<'_> {
 
     fn choose(self, cpu: Device) -> Devices {
         let mut fallbacks = vec![];
-        let mut open = |found: Found| {
+        let mut open = |found: DeviceInfo| {
             let what = format!("{} ({}) is not used", found.name, found.description);
             let report = |error: DeviceError| fallbacks.push(Fallback { what, reason: error.to_string() });
             (found.open)().map(Device::from).map_err(report).ok()

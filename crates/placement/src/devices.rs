@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use guanaco_graph::{Backend, DeviceKind, Fallback};
 
-use crate::{Memory, PlacementError, Wishes};
+use crate::{Memory, PlacementError, PlacementOptions};
 
 pub type Device = Arc<dyn Backend>;
 
@@ -16,7 +16,7 @@ pub struct Devices {
     cpu: usize,
     /// Whether the user named the targets.
     pub(crate) are_named: bool,
-    pub wishes: Wishes,
+    pub options: PlacementOptions,
     /// Accelerators that were passed over because they could not be opened.
     pub fallbacks: Vec<Fallback>,
 }
@@ -29,7 +29,7 @@ impl Devices {
             all: targets,
             cpu: 0,
             are_named: true,
-            wishes: Wishes::default(),
+            options: PlacementOptions::default(),
             fallbacks: vec![],
         };
         devices.cpu = devices.add(cpu);
@@ -66,7 +66,7 @@ impl Devices {
         })
     }
 
-    /// Drops all targets but one, and with them the wishes.
+    /// Drops all targets but one, and with them the options.
     pub fn keep_only(&mut self, index: usize) -> Result<(), PlacementError> {
         let Some(kept) = self.targets().get(index) else {
             let devices = self.targets().iter().map(|device| device.name().into()).collect();
@@ -95,7 +95,7 @@ impl Devices {
         let mut targets = self.targets().to_vec();
         if index < targets.len() {
             targets.remove(index);
-            let Wishes { split, margins, .. } = &mut self.wishes;
+            let PlacementOptions { split, margins, .. } = &mut self.options;
             split.drain(index.min(split.len())..(index + 1).min(split.len()));
             if index + 1 < margins.len() {
                 margins.remove(index);
@@ -107,7 +107,7 @@ impl Devices {
         }
         let moved: Vec<_> =
             old.iter().map(|device| self.position(device.name()).unwrap_or(self.cpu)).collect();
-        self.wishes.overrides.iter_mut().for_each(|rule| rule.device = moved[rule.device]);
+        self.options.overrides.iter_mut().for_each(|rule| rule.device = moved[rule.device]);
         let left = Vec::from_iter(self.targets().iter().map(|device| device.name())).join(", ");
         let what = format!("{} is not used, which leaves {left}", old[index].name());
         self.fallbacks.push(Fallback { what, reason });

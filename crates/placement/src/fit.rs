@@ -4,7 +4,7 @@ use guanaco_graph::{Backend, DeviceKind, Fallback, Graph, Partition, Reference};
 
 use crate::assign::{Assigner, Assignment, Offload};
 use crate::report::format_layers;
-use crate::{Devices, Layers, Needs, PlacementError, Share, Size};
+use crate::{Devices, Layers, PlacementError, Requirements, Share, Size};
 
 /// One offload setting, with its assignment and memory.
 pub struct Candidate {
@@ -19,7 +19,7 @@ pub struct Candidate {
 pub struct Fitter<'a> {
     graph: &'a Graph,
     devices: &'a Devices,
-    needs: &'a Needs,
+    requirements: &'a Requirements,
     assigner: Assigner<'a>,
     free_bytes: &'a [Option<u64>],
     /// What state is reserved for.
@@ -32,19 +32,19 @@ impl<'a> Fitter<'a> {
     pub fn new(
         graph: &'a Graph,
         devices: &'a Devices,
-        needs: &'a Needs,
+        requirements: &'a Requirements,
         free_bytes: &'a [Option<u64>],
     ) -> Self {
-        let most = if needs.context_is_given { usize::MAX } else { devices.wishes.fit_context };
-        let assigner = Assigner::new(graph, devices, &needs.options, free_bytes);
-        Self { graph, devices, needs, assigner, free_bytes, tokens: needs.context.min(most) }
+        let most = if requirements.context_is_given { usize::MAX } else { devices.options.fit_context };
+        let assigner = Assigner::new(graph, devices, &requirements.options, free_bytes);
+        Self { graph, devices, requirements, assigner, free_bytes, tokens: requirements.context.min(most) }
     }
 
     pub fn fit(&self) -> Fitted<(Candidate, Option<Fallback>)> {
-        let (wishes, units) = (&self.devices.wishes, self.assigner.layer_count + 1);
-        let layers = if let Layers::Count(count) = wishes.layers { count.min(units) } else { units };
-        let asked = Offload { layers, cpu_experts: wishes.cpu_experts, cpu_tables: false, only: None };
-        let is_free = wishes.allows_fitting();
+        let (options, units) = (&self.devices.options, self.assigner.layer_count + 1);
+        let layers = if let Layers::Count(count) = options.layers { count.min(units) } else { units };
+        let asked = Offload { layers, cpu_experts: options.cpu_experts, cpu_tables: false, only: None };
+        let is_free = options.allows_fitting();
         if is_free && let Some(candidate) = self.on_the_largest_alone(asked)? {
             return Ok((candidate, None));
         }
@@ -68,7 +68,7 @@ impl<'a> Fitter<'a> {
             },
         };
         let margin = match is_free {
-            true => format!(", of which {} is left unused", Size(wishes.margin(device, free).min(free))),
+            true => format!(", of which {} is left unused", Size(options.margin(device, free).min(free))),
             false => String::new(),
         };
         let (needed, tokens, free) = (Size(needed), self.tokens, Size(free));
@@ -95,7 +95,7 @@ impl<'a> Fitter<'a> {
         }
         let only = (0..targets).rev().max_by_key(|&device| self.free_bytes[device]);
         let offload = Offload { only, ..asked };
-        let fits = self.shortfall(&self.attempt(offload, self.needs.context)?, true).is_none();
+        let fits = self.shortfall(&self.attempt(offload, self.requirements.context)?, true).is_none();
         fits.then(|| self.attempt(offload, self.tokens)).transpose()
     }
 
@@ -108,7 +108,7 @@ impl<'a> Fitter<'a> {
         let shares = used.map(|(index, device)| {
             let (graph, options) = (
                 partition.as_ref().map_or(self.graph, |partition| &partition.subgraphs[index]),
-                &self.needs.options,
+                &self.requirements.options,
             );
             // The plain sizes are the best guess for a device that gives none.
             let footprint = device.footprint(graph, options).or_else(|| Reference.footprint(graph, options));
@@ -119,7 +119,7 @@ impl<'a> Fitter<'a> {
                 kind: device.kind(),
                 weights: footprint.weights,
                 scratch: footprint.scratch,
-                state: self.needs.state_bytes(graph, &footprint, tokens),
+                state: self.requirements.state_bytes(graph, &footprint, tokens),
                 free: self.free_bytes[index],
             };
             (index, share)
@@ -132,7 +132,7 @@ impl<'a> Fitter<'a> {
         let accelerated = candidate.shares.iter().filter(|(_, share)| share.kind != DeviceKind::Host);
         accelerated.filter_map(|(device, share)| Some((*device, share.bytes(), share.free?))).find(
             |&(device, needed, free)| {
-                needed.saturating_add(if with_margin { self.devices.wishes.margin(device, free) } else { 0 })
+                needed.saturating_add(if with_margin { self.devices.options.margin(device, free) } else { 0 })
                     > free
             },
         )

@@ -1,7 +1,7 @@
 //! Which device runs what.
 //!
 //! A [`Catalog`] finds and opens [`Devices`]. A [`Placement`] gives each node of a graph to one of them, as
-//! [`Wishes`] and memory allow, and loads as one plan however many devices take part.
+//! [`PlacementOptions`] and memory allow, and loads as one plan however many devices take part.
 
 #![forbid(unsafe_code)]
 
@@ -17,10 +17,10 @@ mod pipeline;
 mod placement;
 mod report;
 
-pub use catalog::{Catalog, Family, Found};
+pub use catalog::{BackendFamily, Catalog, DeviceInfo};
 pub use devices::{Device, Devices};
 pub use error::PlacementError;
-pub use memory::{Memory, Needs, Size};
-pub use options::{Layers, Override, Wishes};
+pub use memory::{Memory, Requirements, Size};
+pub use options::{Layers, Override, PlacementOptions};
 pub use placement::{OnFallback, Placement};
-pub use report::{Part, Report, Share, StagePlace};
+pub use report::{Part, Report, Share, StagePlacement};

@@ -38,7 +38,7 @@ impl Memory {
 
 /// How a model is to be run.
 #[derive(Clone, Debug)]
-pub struct Needs {
+pub struct Requirements {
     pub options: PlanOptions,
     /// The most tokens in a sequence.
     pub context: usize,
@@ -46,7 +46,7 @@ pub struct Needs {
     pub context_is_given: bool,
 }
 
-impl Needs {
+impl Requirements {
     /// What one sequence of this length keeps.
     pub(crate) fn state_bytes(&self, graph: &Graph, footprint: &Footprint, tokens: usize) -> u64 {
         let pools = graph.pools().iter().zip(&footprint.pages).map(|(pool, page_bytes)| {

@@ -33,7 +33,7 @@ impl Override {
 }
 
 #[derive(Clone, Debug)]
-pub struct Wishes {
+pub struct PlacementOptions {
     pub layers: Layers,
     /// The experts of this many layers, from the first on, run on the CPU.
     pub cpu_experts: usize,
@@ -49,7 +49,7 @@ pub struct Wishes {
     pub fit_context: usize,
 }
 
-impl Default for Wishes {
+impl Default for PlacementOptions {
     fn default() -> Self {
         Self {
             layers: Layers::Auto,
@@ -63,7 +63,7 @@ impl Default for Wishes {
     }
 }
 
-impl Wishes {
+impl PlacementOptions {
     pub(crate) fn has_split(&self) -> bool {
         self.split.iter().any(|&part| part > 0.0)
     }

@@ -41,7 +41,7 @@ impl Pipeline {
         self.non_finite.clear();
         self.non_finite.resize(batch.spans.len(), None);
         for stage in &self.stages[..self.outputs.sections_for(batch)] {
-            if let Some(exports) = stage.only_for_outputs.as_ref().filter(|_| batch.outputs.is_empty()) {
+            if let Some(exports) = stage.only_for_outputs.as_ref().filter(|_| batch.output_rows.is_empty()) {
                 exports.iter().for_each(|&port| self.ports[port].clear());
                 continue;
             }

@@ -6,7 +6,7 @@ use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan};
 
 use crate::fit::{Candidate, Fitter};
 use crate::multi_device::{FallbackMonitor, MultiDevicePlan, StateLimit};
-use crate::{Device, Devices, Needs, PlacementError, Report, Share, report};
+use crate::{Device, Devices, PlacementError, Report, Requirements, Share, report};
 
 /// Is told of a fallback that begins during a step. An error fails that step, and each later one asks again.
 pub type OnFallback = Arc<dyn Fn(&Fallback) -> Result<(), DeviceError> + Send + Sync>;
@@ -17,7 +17,7 @@ pub struct Placement<'a> {
     devices: Devices,
     /// Their names.
     checked: Vec<String>,
-    needs: Needs,
+    requirements: Requirements,
     candidate: Candidate,
     smaller_offload_flags: String,
     pub report: Report,
@@ -26,38 +26,47 @@ pub struct Placement<'a> {
 
 impl<'a> Placement<'a> {
     /// Runs the self-check of each device that gets any work.
-    pub fn new(graph: &'a Graph, devices: &Devices, needs: &Needs) -> Result<Self, PlacementError> {
-        let mut placement = Self::unchecked(graph, devices.clone(), needs)?;
+    pub fn new(
+        graph: &'a Graph,
+        devices: &Devices,
+        requirements: &Requirements,
+    ) -> Result<Self, PlacementError> {
+        let mut placement = Self::unchecked(graph, devices.clone(), requirements)?;
         placement.check_all()?;
         Ok(placement)
     }
 
-    fn unchecked(graph: &'a Graph, devices: Devices, needs: &Needs) -> Result<Self, PlacementError> {
+    fn unchecked(
+        graph: &'a Graph,
+        devices: Devices,
+        requirements: &Requirements,
+    ) -> Result<Self, PlacementError> {
         let free_bytes: Vec<_> =
             (0..devices.all().len()).map(|device| devices.memory(device).usable()).collect();
-        let fitter = Fitter::new(graph, &devices, needs, &free_bytes);
+        let fitter = Fitter::new(graph, &devices, requirements, &free_bytes);
         let (candidate, fallback) = fitter.fit()?;
         let share_of = |owner: &usize| candidate.shares.partition_point(|(device, _)| device < owner);
         let refusals = report::refusals(graph, &devices, &candidate.assignment);
         let own = candidate.shares.iter().flat_map(|(device, _)| devices.all()[*device].fallbacks());
         let names = || graph.nodes().iter().filter_map(|node| Some(node.op.tensor()?.name()));
-        let patterns = devices.wishes.overrides.iter().map(|rule| &rule.pattern);
+        let patterns = devices.options.overrides.iter().map(|rule| &rule.pattern);
         let unmatched = patterns.filter(|pattern| !names().any(|name| pattern.is_match(name)));
         let overflows = |(_, share): &(usize, Share)| share.free.is_some_and(|free| share.bytes() > free);
         let report = Report {
-            is_cramped: fallback.is_some() || candidate.shares.iter().any(overflows),
+            is_short_of_memory: fallback.is_some() || candidate.shares.iter().any(overflows),
             unmatched: unmatched.map(ToString::to_string).collect(),
             shares: candidate.shares.iter().map(|(_, share)| share.clone()).collect(),
             stages: report::stages(graph, candidate.assignment.owners.iter().map(share_of)),
             tokens: fitter.tokens,
             fallbacks: devices.fallbacks.iter().cloned().chain(own).chain(fallback).chain(refusals).collect(),
         };
-        let (smaller_offload_flags, needs) = (fitter.smaller_offload_flags(candidate.offload), needs.clone());
+        let (smaller_offload_flags, requirements) =
+            (fitter.smaller_offload_flags(candidate.offload), requirements.clone());
         Ok(Self {
             graph,
             devices,
             checked: vec![],
-            needs,
+            requirements,
             candidate,
             smaller_offload_flags,
             report,
@@ -72,13 +81,13 @@ impl<'a> Placement<'a> {
             self.candidate.shares.iter().find(|(_, share)| !self.checked.contains(&share.device))
         {
             self.checked.push(self.devices.all()[device].name().into());
-            let checked = self.devices.all()[device].self_checked(self.graph, &self.needs.options);
+            let checked = self.devices.all()[device].self_checked(self.graph, &self.requirements.options);
             ran_out |= matches!(checked, Err(DeviceError::OutOfMemory { .. }));
             if let Some(checked) = checked.transpose() {
                 self.place_again(device, checked)?;
             }
         }
-        self.report.is_cramped |= ran_out;
+        self.report.is_short_of_memory |= ran_out;
         Ok(())
     }
 
@@ -93,7 +102,7 @@ impl<'a> Placement<'a> {
             Err(error) => devices.remove(device, error.to_string()),
         }
         let (checked, on_fallback) = (self.checked.clone(), self.on_fallback.clone());
-        *self = Self { checked, on_fallback, ..Self::unchecked(self.graph, devices, &self.needs)? };
+        *self = Self { checked, on_fallback, ..Self::unchecked(self.graph, devices, &self.requirements)? };
         Ok(())
     }
 
@@ -113,7 +122,7 @@ impl<'a> Placement<'a> {
                 DeviceError::OutOfMemory { .. } => {
                     format!("leave it less, as with {}", self.smaller_offload_flags)
                 }
-                _ => match device.self_checked(self.graph, &self.needs.options).transpose() {
+                _ => match device.self_checked(self.graph, &self.requirements.options).transpose() {
                     Some(checked) => {
                         self.place_again(index, checked)?;
                         self.check_all()?;
@@ -133,7 +142,10 @@ impl<'a> Placement<'a> {
             let graph =
                 self.candidate.partition.as_ref().map_or(self.graph, |partition| &partition.subgraphs[index]);
             let device = &self.devices.all()[index];
-            plans.push((index, device.compile(graph, &self.needs.options).map_err(|error| (index, error))?));
+            plans.push((
+                index,
+                device.compile(graph, &self.requirements.options).map_err(|error| (index, error))?,
+            ));
             devices.push(device.clone());
         }
         let (fallbacks, on_fallback) = (self.report.fallbacks.clone(), self.on_fallback.clone());

@@ -9,13 +9,13 @@ use crate::assign::{Assignment, layer_of};
 pub struct Report {
     /// The devices that have any work, in the order they were given, with the CPU last unless it was given.
     pub shares: Vec<Share>,
-    pub stages: Vec<StagePlace>,
+    pub stages: Vec<StagePlacement>,
     /// The length of the sequence that [`Share::state`] is for.
     pub tokens: usize,
     /// A device may add its own as it loads.
     pub fallbacks: Vec<Fallback>,
     /// Whether more free memory would have let it run otherwise.
-    pub is_cramped: bool,
+    pub is_short_of_memory: bool,
     /// The overrides' patterns that match no weight.
     pub unmatched: Vec<String>,
 }
@@ -34,7 +34,7 @@ pub struct Share {
 }
 
 #[derive(Clone, Debug)]
-pub struct StagePlace {
+pub struct StagePlacement {
     pub stage: Stage,
     /// The one with the most ops is first.
     pub parts: Vec<Part>,
@@ -71,13 +71,13 @@ impl Report {
 }
 
 /// `shares` has each node's index into [`Report::shares`].
-pub fn stages(graph: &Graph, shares: impl Iterator<Item = usize>) -> Vec<StagePlace> {
-    let (mut places, mut counted) = (Vec::<StagePlace>::new(), vec![]);
+pub fn stages(graph: &Graph, shares: impl Iterator<Item = usize>) -> Vec<StagePlacement> {
+    let (mut places, mut counted) = (Vec::<StagePlacement>::new(), vec![]);
     for (node, share) in graph.nodes().iter().zip(shares) {
         let place = entry(
             &mut places,
             |place| place.stage == node.stage,
-            StagePlace { stage: node.stage, parts: vec![] },
+            StagePlacement { stage: node.stage, parts: vec![] },
         );
         let part =
             entry(&mut place.parts, |part| part.share == share, Part { share, weights: 0, ops: vec![] });

@@ -51,7 +51,7 @@ fn a_model_that_is_split_with_the_cpu_conforms() {
     }
 }
 
-/// The model's products with experts, and the fused ones in the graph that the runtime executed for a step.
+/// The model's expert matmuls, and the fused ones in the graph that the runtime executed for a step.
 fn expert_products(model: &Path, settings: Settings) -> [u64; 2] {
     let graph = guanaco_models::build(&guanaco_models::open(model).unwrap()).unwrap().graph;
     let found = devices().unwrap().into_iter().find(|found| found.name == device()).unwrap();
@@ -61,8 +61,8 @@ fn expert_products(model: &Path, settings: Settings) -> [u64; 2] {
     plan.start_profile();
     plan.step(&Batch::new((0..20).collect(), spans, (0..20).collect())).unwrap();
     let fused = plan.take_profile().into_iter().filter(|op| op.name.starts_with("GatherMatmul"));
-    let products = graph.nodes().iter().filter(|node| matches!(node.op, Op::ExpertMatMul { .. }));
-    [products.count() as u64, fused.map(|op| op.calls).sum()]
+    let matmuls = graph.nodes().iter().filter(|node| matches!(node.op, Op::ExpertMatMul { .. }));
+    [matmuls.count() as u64, fused.map(|op| op.calls).sum()]
 }
 
 #[test]

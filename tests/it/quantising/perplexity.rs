@@ -32,18 +32,18 @@ fn figures_follow_from_the_logits_of_each_chunks_second_half() {
         let bench = Bench::new(case);
         bench.run("quantize model.gguf small.gguf Q4_0");
         let plain = bench.run(&format!("{RUN} -m model.gguf -ub 7 --kl-divergence-base base"));
-        let (mut surprises, mut divergence) = (vec![], 0.0);
+        let (mut nlls, mut divergence) = (vec![], 0.0);
         for prompt in prompts(&bench, "base") {
             let [base, small] =
                 ["model.gguf", "small.gguf"].map(|model| log_probabilities(&bench, model, &prompt));
             for at in 16..31 {
-                surprises.push(-base[at][prompt[at + 1] as usize]);
+                nlls.push(-base[at][prompt[at + 1] as usize]);
                 divergence +=
                     base[at].iter().zip(&small[at]).map(|(p, q)| p.exp() * (p - q)).sum::<f64>() / 45.0;
             }
         }
-        let mean = surprises.iter().sum::<f64>() / 45.0;
-        let error = (surprises.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / (45.0 * 44.0)).sqrt();
+        let mean = nlls.iter().sum::<f64>() / 45.0;
+        let error = (nlls.iter().map(|x| (x - mean).powi(2)).sum::<f64>() / (45.0 * 44.0)).sqrt();
         let last = plain.lines().last().unwrap();
         assert!((figure(last, "Final estimate: PPL =") / mean.exp() - 1.0).abs() < 1e-5, "{plain}");
         assert!((figure(last, "+/-") / (error * mean.exp()) - 1.0).abs() < 1e-4, "{plain}");

@@ -1,6 +1,6 @@
 //! Attention, and copies of its KV cache.
 
-use guanaco_graph::{Attention, Cache, CacheType, Value};
+use guanaco_graph::{Attention, CacheType, KvCache, Value};
 
 use super::{CaseList, CaseSpec, SLOW, flags};
 use crate::builder::{CaseBuilder, exact_heads};
@@ -25,7 +25,7 @@ pub enum Contents {
 #[derive(Clone, Copy)]
 pub struct AttentionCase {
     pub heads: usize,
-    pub cache: Cache,
+    pub cache: KvCache,
     pub types: [CacheType; 2],
     pub contents: Contents,
     pub softcap: bool,
@@ -39,7 +39,7 @@ impl AttentionCase {
     pub fn new(heads: usize, cache_heads: usize, size: usize) -> Self {
         Self {
             heads,
-            cache: Cache { heads: cache_heads, key_size: size, value_size: size, window: None },
+            cache: KvCache { heads: cache_heads, key_size: size, value_size: size, window: None },
             types: [CacheType::F16; 2],
             contents: Contents::Exact,
             softcap: false,
@@ -50,11 +50,11 @@ impl AttentionCase {
     }
 
     pub fn window(self, window: usize) -> Self {
-        Self { cache: Cache { window: Some(window), ..self.cache }, ..self }
+        Self { cache: KvCache { window: Some(window), ..self.cache }, ..self }
     }
 
     pub fn sizes(self, key_size: usize, value_size: usize) -> Self {
-        Self { cache: Cache { key_size, value_size, ..self.cache }, ..self }
+        Self { cache: KvCache { key_size, value_size, ..self.cache }, ..self }
     }
 
     /// Also sets the cache types.
@@ -97,7 +97,7 @@ impl CaseSpec for AttentionCase {
 
     fn parameters(&self) -> String {
         let Self { heads, types: [keys, values], contents, .. } = *self;
-        let Cache { heads: cache_heads, key_size, value_size, window } = self.cache;
+        let KvCache { heads: cache_heads, key_size, value_size, window } = self.cache;
         let window = window.map(|window| format!(" window={window}")).unwrap_or_default();
         let flags = flags([
             ("inexact", contents == Contents::Any),
@@ -120,7 +120,7 @@ impl CaseSpec for AttentionCase {
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
             Contents::Any | Contents::Huge => ROUNDED_CACHE_ERROR,
         });
-        let Cache { heads, key_size, value_size, .. } = self.cache;
+        let KvCache { heads, key_size, value_size, .. } = self.cache;
         let query = self.query(builder);
         let [key, value] = [(0, key_size), (1, value_size)].map(|(part, size)| match self.contents {
             Contents::Any => builder.input(heads * size, -2.0, 2.0),

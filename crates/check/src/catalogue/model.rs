@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Cache, Gate, Gating, Graph, Lookup, Matrix, Op, PlanOptions, Recurrence, Shape, Unary, Value,
+    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence, Shape, Unary, Value,
 };
 use guanaco_quant::WeightType;
 
@@ -182,7 +182,7 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
     let sharing = (graph.shape(op.query).width() / cache.key_size / cache.heads).min(128);
     let heads = cache.heads.min(128 / sharing);
     let attention = AttentionCase {
-        cache: Cache { heads, window: cache.window.map(|_| 20), ..cache },
+        cache: KvCache { heads, window: cache.window.map(|_| 20), ..cache },
         types: [options.key_type, options.value_type],
         softcap: op.softcap.is_some(),
         sinks: op.sinks.is_some(),

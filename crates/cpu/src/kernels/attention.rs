@@ -27,7 +27,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Attention, Batch, Cache, PAGE_TOKENS, Pool as PagePool, Span, Unary};
+use guanaco_graph::{Attention, Batch, KvCache, PAGE_TOKENS, PagePool, Span, Unary};
 
 use super::float_tile::{Columns, MAX_ROWS, add_matmul};
 use super::kv_page::HeadFormat;
@@ -45,7 +45,7 @@ const TILE_QUERIES: usize = 8 * MAX_ROWS;
 /// Where one layer's cache is within the pages of its pool.
 #[derive(Clone, Copy)]
 pub struct CacheLayout {
-    pub shape: Cache,
+    pub shape: KvCache,
     pub pool: usize,
     pub offset: usize,
     pub keys: HeadFormat,
@@ -66,7 +66,7 @@ impl CacheLayout {
         out: &'a mut [f32],
         scratch: &mut Scratch,
     ) -> &'a mut [f32] {
-        let Cache { heads, key_size, value_size, .. } = self.shape;
+        let KvCache { heads, key_size, value_size, .. } = self.shape;
         let (keys, out) = out.split_at_mut(heads * key_size);
         let (values, rest) = out.split_at_mut(heads * value_size);
         for (head, (key, value)) in keys.chunks_mut(key_size).zip(values.chunks_mut(value_size)).enumerate() {
@@ -86,7 +86,7 @@ impl CacheLayout {
         numbers: &'a [f32],
         scratch: &mut Scratch,
     ) -> &'a [f32] {
-        let Cache { heads, key_size, value_size, .. } = self.shape;
+        let KvCache { heads, key_size, value_size, .. } = self.shape;
         let (keys, numbers) = numbers.split_at(heads * key_size);
         let (values, rest) = numbers.split_at(heads * value_size);
         for (head, (key, value)) in keys.chunks(key_size).zip(values.chunks(value_size)).enumerate() {
@@ -163,13 +163,13 @@ impl AttentionDriver {
     /// Writes the step's keys and values to their pages.
     pub fn store<S: Simd>(
         &self,
-        pool: &mut Pool,
+        pool: &mut PagePool,
         layer: &Layer<S>,
         [keys, values]: [&[f32]; 2],
         pages: &mut Blocks,
     ) {
         let Layer { s, cache, batch, .. } = *layer;
-        let Cache { heads, key_size, value_size, .. } = cache.shape;
+        let KvCache { heads, key_size, value_size, .. } = cache.shape;
         let pages = pages.shared();
         pool.parallel_for(heads, 2 * keys.len(), &|thread, claimed| {
             let scratch = &mut self.threads.get(thread).keys;
@@ -190,7 +190,7 @@ impl AttentionDriver {
 
     pub fn attend<S: Simd>(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut PagePool,
         layer: &Layer<S>,
         queries: &[f32],
         pages: &Blocks,
@@ -264,7 +264,7 @@ impl<S: Simd> TileWork<'_, S> {
 
     fn run(&self, all_queries: &[f32], pages: &Blocks, scratch: &mut ThreadScratch, out: &Shared<f32>) {
         let Layer { s, op, cache, .. } = *self.layer;
-        let Cache { key_size, value_size, .. } = cache.shape;
+        let KvCache { key_size, value_size, .. } = cache.shape;
         let (count, width) =
             (self.tile.rows.len() * self.tile.heads.len(), value_size.next_multiple_of(LANES));
         let queries = scratch.queries.take::<f32>(count * key_size);

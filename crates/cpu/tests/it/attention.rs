@@ -1,8 +1,8 @@
-use guanaco_graph::{Attention, Cache, CacheType};
+use guanaco_graph::{Attention, CacheType, KvCache};
 
 use crate::check;
 
-fn check_attention(cache: Cache, heads: usize, types: [CacheType; 2], extras: bool) {
+fn check_attention(cache: KvCache, heads: usize, types: [CacheType; 2], extras: bool) {
     check(&format!("{heads} heads over {cache:?} in {types:?}"), 150, 1e-5, |case| {
         [case.options.key_type, case.options.value_type] = types;
         let widths = [heads * cache.key_size, cache.heads * cache.key_size, cache.heads * cache.value_size];
@@ -35,7 +35,7 @@ fn any_head_count_size_and_window() {
     ];
     for (index, (heads, cache_heads, key_size, value_size, window)) in shapes.into_iter().enumerate() {
         check_attention(
-            Cache { heads: cache_heads, key_size, value_size, window },
+            KvCache { heads: cache_heads, key_size, value_size, window },
             heads,
             [CacheType::F32; 2],
             index % 2 == 1,
@@ -48,7 +48,7 @@ fn every_cache_type_rounds_as_the_reference_does() {
     for (index, &key_type) in CacheType::ALL.iter().enumerate() {
         let value_type = CacheType::ALL[(index + 1) % CacheType::ALL.len()];
         check_attention(
-            Cache { heads: 2, key_size: 72, value_size: 40, window: None },
+            KvCache { heads: 2, key_size: 72, value_size: 40, window: None },
             4,
             [key_type, value_type],
             false,

@@ -4,7 +4,7 @@
 use guanaco_check::{CaseBuilder, Outputs, WorkloadBuilder};
 use guanaco_cpu::Cpu;
 use guanaco_graph::{
-    Attention, Backend, Batch, Cache, CacheType, CausalConv, Gating, Graph, OutputKind, Plan, PlanOptions,
+    Attention, Backend, Batch, CacheType, CausalConv, Gating, Graph, KvCache, OutputKind, Plan, PlanOptions,
     Recurrence, Reference, Route, SsmScan,
 };
 use guanaco_quant::Tensor;
@@ -29,7 +29,7 @@ fn model(bidirectional: bool) -> Graph {
     let g = &mut case.graph;
     let (query, cache) = (
         g.embed_positions(positions),
-        g.cache(Cache { heads: 2, key_size: 40, value_size: 40, window: None }),
+        g.cache(KvCache { heads: 2, key_size: 40, value_size: 40, window: None }),
     );
     let store = Some([key, value]);
     let x =

@@ -6,8 +6,8 @@ use guanaco_check::{Case, Outcome, Tier, cases};
 use guanaco_cuda::Cuda;
 use guanaco_gpu::{Capabilities, Device, Download, Gpu, Source, Submission, Upload};
 use guanaco_graph::{
-    Attention, Backend, Batch, Builder, Cache, DeviceError, DeviceKind, PAGE_TOKENS, PageTable, PlanOptions,
-    Reference, Span,
+    Attention, Backend, Batch, Builder, DeviceError, DeviceKind, KvCache, PAGE_TOKENS, PageTable,
+    PlanOptions, Reference, Span,
 };
 use guanaco_quant::{Tensor, WeightType};
 
@@ -149,7 +149,7 @@ fn attention_in_slices_gives_the_same_bits() {
     let table = bytemuck::cast_slice(&numbers).to_vec();
     let mut g = Builder::default();
     let x = g.embed(Tensor::from_bytes("table", WeightType::F32, vec![SIZE, TOKENS], table).unwrap());
-    let cache = g.cache(Cache { heads: 1, key_size: SIZE, value_size: SIZE, window: None });
+    let cache = g.cache(KvCache { heads: 1, key_size: SIZE, value_size: SIZE, window: None });
     let store = Some([x, x]);
     let y = g.attention(Attention {
         query: x,

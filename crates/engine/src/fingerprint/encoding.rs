@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Binary, Cache, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, Lookup, Matrix, Norm,
+    Attention, Binary, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, KvCache, Lookup, Matrix, Norm,
     NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, Unary, Value, Wkv,
 };
 use guanaco_quant::{Tensor, WeightType};
@@ -133,7 +133,7 @@ encode_structs! {
     Norm { kind, group, epsilon, weight, bias }
     Rope { head_size, pairing, frequencies, magnitude }
     Attention { query, store, cache, scale, softcap, sinks, bidirectional }
-    Cache { heads, key_size, value_size, window }
+    KvCache { heads, key_size, value_size, window }
     Route { top_k, gating, choice_bias, normalise, scale }
     CausalConv { x, taps, weight, bias }
     SsmScan { x, b, c, dt, a, d, groups }

@@ -7,7 +7,7 @@
 use std::io::{self, Read};
 use std::ops::Range;
 
-use guanaco_graph::{DeviceError, PAGE_TOKENS, Pool};
+use guanaco_graph::{DeviceError, PAGE_TOKENS, PagePool};
 
 use super::stream::Stream;
 
@@ -92,7 +92,7 @@ pub(super) fn read_states<R: Read>(
 }
 
 /// The positions of a pool that the file holds for the state that ends at `end`.
-pub(super) fn stored_positions(pool: &Pool, end: usize, is_first: bool) -> Range<usize> {
+pub(super) fn stored_positions(pool: &PagePool, end: usize, is_first: bool) -> Range<usize> {
     let is_stored = is_first || pool.window.is_some();
     if is_stored { pool.first_visible(end) / PAGE_TOKENS * PAGE_TOKENS..end } else { end..end }
 }

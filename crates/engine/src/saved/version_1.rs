@@ -35,7 +35,7 @@ pub(super) fn read(
         Ok(())
     });
     match skipped {
-        Ok(()) if tokens.iter().all(|&id| (id as usize) < graph.token_count()) => {
+        Ok(()) if tokens.iter().all(|&id| (id as usize) < graph.vocab_size()) => {
             Ok(Prefill { tokens, snapshots })
         }
         Ok(()) | Err(SlotError::Damaged) => Err(SlotError::DamagedOrOtherModel),

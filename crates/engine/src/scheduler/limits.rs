@@ -38,7 +38,7 @@ impl Limits {
         let (max_context, max_logit_rows) =
             if chunked_prefill { (usize::MAX, rows) } else { (options.max_tokens, options.max_tokens) };
         Self {
-            context: context.min(max_context).min(graph.position_count()),
+            context: context.min(max_context).min(graph.max_positions()),
             max_batched_tokens: options.max_tokens,
             max_logit_rows,
             max_sequences: usize::MAX,

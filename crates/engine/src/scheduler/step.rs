@@ -39,7 +39,7 @@ impl Step {
         self.copies.clear();
         self.batch.tokens.clear();
         self.batch.spans.clear();
-        self.batch.outputs.clear();
+        self.batch.output_rows.clear();
         self.chunks.clear();
     }
 
@@ -49,7 +49,7 @@ impl Step {
         let outputs = (*outputs_from).clamp(positions.start, positions.end)..positions.end;
         let rows = self.batch.tokens.len()..self.batch.tokens.len() + positions.len();
         self.batch.tokens.extend(key.tokens()[positions.start..][..*scheduled].iter().chain(draft));
-        self.batch.outputs.extend(rows.end - outputs.len()..rows.end);
+        self.batch.output_rows.extend(rows.end - outputs.len()..rows.end);
         let (tables, state_index) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
         self.batch.spans.push(Span { rows, position: positions.start, tables, state_index });
         self.chunks.push(Chunk { id: *id, positions, drafted: draft.len(), outputs });

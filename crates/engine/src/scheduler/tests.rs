@@ -1,6 +1,6 @@
 //! Prefix caching and slot choice for keys with media and adapters, which no request can have yet.
 
-use guanaco_graph::{OutputKind, Pool};
+use guanaco_graph::{OutputKind, PagePool};
 
 use super::{Chunk, Limits, Scheduler, Sequence, SlotClaim};
 use crate::cache_key::{Adapter, CacheKey};
@@ -9,7 +9,7 @@ use crate::request::RequestId;
 use crate::state::Layout;
 
 fn scheduler(is_recurrent: bool) -> Scheduler {
-    let pools = vec![(Pool { window: None, caches: vec![] }, 10)];
+    let pools = vec![(PagePool { window: None, caches: vec![] }, 10)];
     let limits = Limits {
         context: 1000,
         max_batched_tokens: 1000,

@@ -113,7 +113,7 @@ impl Drafter for Speculator {
 
     fn record_step(&mut self, step: &Step, time: Duration) {
         let drafted = step.chunks.iter().map(|chunk| chunk.drafted).sum();
-        let is_decode_only = step.batch.outputs.len() == step.batch.tokens.len()
+        let is_decode_only = step.batch.output_rows.len() == step.batch.tokens.len()
             && step.batch.tokens.len() == step.chunks.len() + drafted;
         if let Some(costs) = self.costs.as_mut().filter(|_| is_decode_only) {
             costs.record_step(step.chunks.len(), drafted, time);

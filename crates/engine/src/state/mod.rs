@@ -11,7 +11,7 @@ mod allocator;
 mod budget;
 mod footprint;
 
-use guanaco_graph::{Graph, PAGE_TOKENS, PageTable, Plan, Pool};
+use guanaco_graph::{Graph, PAGE_TOKENS, PagePool, PageTable, Plan};
 
 use allocator::Allocator;
 pub(crate) use footprint::Footprint;
@@ -20,7 +20,7 @@ pub(crate) use footprint::Footprint;
 #[derive(Clone, Debug)]
 pub struct Layout {
     /// Each pool, with the bytes in one of its pages.
-    pub pools: Vec<(Pool, usize)>,
+    pub pools: Vec<(PagePool, usize)>,
     /// `None` if the model has no recurrent state.
     pub recurrent_bytes: Option<usize>,
 }
@@ -68,7 +68,7 @@ impl State {
 
 #[derive(Debug)]
 pub struct StateManager {
-    pools: Vec<(Pool, Allocator)>,
+    pools: Vec<(PagePool, Allocator)>,
     recurrent: Option<Allocator>,
 }
 

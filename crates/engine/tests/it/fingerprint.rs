@@ -4,7 +4,7 @@ use std::path::Path;
 
 use guanaco_engine::{Engine, Limits, Random, SlotError};
 use guanaco_graph::{
-    Attention, Builder, Cache, CacheType, CausalConv, Gating, Matrix, Norm, NormKind, Pairing, PlanOptions,
+    Attention, Builder, CacheType, CausalConv, Gating, KvCache, Matrix, Norm, NormKind, Pairing, PlanOptions,
     Recurrence, Reference, Rope, Route, Value,
 };
 use guanaco_quant::Tensor;
@@ -72,7 +72,7 @@ impl Design {
         match index {
             0..3 => {
                 let (key, window) = (builder.rope(x, self.rope.clone()), (index == 2).then_some(self.window));
-                let cache = builder.cache(Cache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
+                let cache = builder.cache(KvCache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
                 let (store, scale, softcap) = (Some([key, x]), self.scale, self.softcap);
                 builder.attention(Attention {
                     query: key,

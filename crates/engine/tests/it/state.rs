@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use guanaco_engine::state::{Layout, State, StateCopy, StateManager};
-use guanaco_graph::{PAGE_TOKENS, Pool};
+use guanaco_graph::{PAGE_TOKENS, PagePool};
 use proptest::prelude::*;
 
 #[derive(Default)]
@@ -59,7 +59,7 @@ impl Device {
 }
 
 fn layout(windows: &[Option<usize>], recurrent: bool) -> Layout {
-    let pools = windows.iter().map(|&window| (Pool { window, caches: vec![] }, 10)).collect();
+    let pools = windows.iter().map(|&window| (PagePool { window, caches: vec![] }, 10)).collect();
     Layout { pools, recurrent_bytes: recurrent.then_some(7) }
 }
 

@@ -8,7 +8,7 @@ use guanaco_engine::{
     Caching, Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary,
 };
 use guanaco_graph::{
-    Attention, Backend, Builder, Cache, CausalConv, DeltaNet, Graph, Pairing, PlanOptions, Recurrence,
+    Attention, Backend, Builder, CausalConv, DeltaNet, Graph, KvCache, Pairing, PlanOptions, Recurrence,
     Reference, Rope, Stage, Unary, Value,
 };
 use guanaco_quant::Tensor;
@@ -63,7 +63,7 @@ impl GraphBuilder {
         let frequencies = [1.0, 0.1, 0.01, 0.001].into();
         let rope = Rope { head_size: 8, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
         let [query, key] = [query, key].map(|x| self.builder.rope(x, rope.clone()));
-        let cache = self.builder.cache(Cache { heads: 1, key_size: 8, value_size: 8, window });
+        let cache = self.builder.cache(KvCache { heads: 1, key_size: 8, value_size: 8, window });
         let store = Some([key, value]);
         self.builder.attention(Attention {
             query,

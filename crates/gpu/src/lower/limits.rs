@@ -2,6 +2,7 @@
 
 use guanaco_graph::{Graph, Op, Recurrence, Shape, Value};
 
+use super::fusion::DEFAULT_SEGMENT;
 use super::weights::{MAX_SHARD_OUTPUTS, max_shard_bytes, unit_rows};
 use crate::Capabilities;
 
@@ -48,7 +49,7 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
         Op::ExpertMatMul { routing, matrix, .. } => {
             at_most("the expert count", matrix.experts(), 4096)?;
             let Shape::Routing { top_k, .. } = graph.shape(*routing) else { return Ok(()) };
-            at_most("the segment count", top_k * matrix.inputs().div_ceil(1024), MAX_SEGMENTS)
+            at_most("the segment count", top_k * matrix.inputs().div_ceil(DEFAULT_SEGMENT), MAX_SEGMENTS)
         }
         Op::Recurrent { recurrence: Recurrence::CausalConv(_), .. } => Ok(()),
         Op::Recurrent {

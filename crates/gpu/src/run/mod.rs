@@ -96,7 +96,7 @@ impl<D: Device> GpuPlan<D> {
             return;
         }
         let node = &self.graph.nodes()[self.graph.outputs()[last].0];
-        for (values, &row) in self.outputs[last].chunks(node.shape.width()).zip(&batch.outputs) {
+        for (values, &row) in self.outputs[last].chunks(node.shape.width()).zip(&batch.output_rows) {
             if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
                 self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
             }
@@ -165,8 +165,8 @@ impl<D: Device> StateStore for GpuPlan<D> {
         mut out: &mut [f32],
     ) -> Result<(), DeviceError> {
         let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
-        for (record, head) in open.heads(state_buffers, position) {
-            record.decode(head, out.split_off_mut(..record.size).unwrap_or_default());
+        for (layout, head) in open.heads(state_buffers, position) {
+            layout.decode(head, out.split_off_mut(..layout.size).unwrap_or_default());
         }
         Ok(())
     }
@@ -180,8 +180,8 @@ impl<D: Device> StateStore for GpuPlan<D> {
     ) -> Result<(), DeviceError> {
         let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
         open.is_changed = true;
-        for (record, head) in open.heads(state_buffers, position) {
-            record.encode(values.split_off(..record.size).unwrap_or_default(), head);
+        for (layout, head) in open.heads(state_buffers, position) {
+            layout.encode(values.split_off(..layout.size).unwrap_or_default(), head);
         }
         Ok(())
     }

@@ -101,7 +101,7 @@ impl<D: Device> GpuPlan<D> {
         for &export in &work.exports {
             let (value, port) = self.program.routines[work.routine].exports[export];
             let node = &self.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let mut in_flight = None;
@@ -266,7 +266,7 @@ impl<'a, D: Device> Transfers<'a, D> {
 
     fn host_range(&self, value: Value) -> Range<usize> {
         let node = &self.graph.nodes()[value.0];
-        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.outputs };
+        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.output_rows };
         rows.start * node.shape.width()..rows.end * node.shape.width()
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Batch, Builder, Cache, Gate, Gating, Graph, PAGE_TOKENS, PageTable, Route, Span, Stage, Unary,
+    Attention, Batch, Builder, Gate, Gating, Graph, KvCache, PAGE_TOKENS, PageTable, Route, Span, Stage,
+    Unary,
 };
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
@@ -31,7 +32,7 @@ pub fn eight_billion(experts: Option<usize>) -> Graph {
         g.begin_stage(Stage::Layer(layer), x);
         let [query, key, value] =
             [&square, &narrow, &narrow].map(|weight| g.matmul(x, weight.clone().into()));
-        let cache = g.cache(Cache { heads: 8, key_size: 128, value_size: 128, window: None });
+        let cache = g.cache(KvCache { heads: 8, key_size: 128, value_size: 128, window: None });
         let y = g.attention(plain_attention(query, [key, value], cache));
         let y = g.matmul(y, square.clone().into());
         x = g.add(x, y);
@@ -79,7 +80,7 @@ pub fn attention_only(key_size: usize, value_size: usize) -> Graph {
     let mut x = g.embed(tensor(&[256, 8]));
     for _ in 0..2 {
         let [key, value] = [key_size, value_size].map(|size| g.matmul(x, tensor(&[256, size]).into()));
-        let cache = g.cache(Cache { heads: 1, key_size, value_size, window: None });
+        let cache = g.cache(KvCache { heads: 1, key_size, value_size, window: None });
         let y = g.attention(plain_attention(key, [key, value], cache));
         let weight = Tensor::new("weight", WeightType::F16, vec![value_size, 256], Arc::new(Unread)).unwrap();
         x = g.matmul(y, weight.into());
@@ -90,11 +91,11 @@ pub fn attention_only(key_size: usize, value_size: usize) -> Graph {
 /// A span for each position and token count, and the logits of the last `outputs` rows.
 pub fn batch(graph: &Graph, spans: &[(usize, usize)], outputs: usize) -> Batch {
     let (mut rows, mut pages) = (0..0, 0..0);
-    let span = |(slot, &(position, tokens)): (u32, &(usize, usize))| {
+    let span = |(state_index, &(position, tokens)): (u32, &(usize, usize))| {
         rows = rows.end..rows.end + tokens;
         pages = pages.end..pages.end + (position + tokens).div_ceil(PAGE_TOKENS) as u32;
         let tables = vec![PageTable { skipped: 0, pages: pages.clone().collect() }; graph.pools().len()];
-        Span { rows: rows.clone(), position, tables, state_index: slot }
+        Span { rows: rows.clone(), position, tables, state_index }
     };
     let spans = (0..).zip(spans).map(span).collect();
     Batch::new(vec![0; rows.end], spans, (rows.end - outputs..rows.end).collect())

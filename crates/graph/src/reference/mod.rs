@@ -106,7 +106,7 @@ impl ReferencePlan {
     }
 
     fn evaluate(&mut self, node: &Node, batch: &Batch, values: &[Vec<Row>]) -> Vec<Row> {
-        let count = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+        let count = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
         if let Op::Attention(Attention { store: Some(stored), cache, .. }) = node.op {
             for (row, entry) in values[stored[0].0].iter().zip(&values[stored[1].0]).enumerate() {
                 let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
@@ -165,14 +165,14 @@ impl ReferencePlan {
                 let pairs = input(*gate).iter().zip(input(*up));
                 pairs.map(|(&gate, &up)| row_ops::gated(*function, gate.into(), up.into()) as f32).collect()
             }
-            Op::SelectOutputs { x } => values[x.0][batch.outputs[row]].clone(),
+            Op::SelectOutputs { x } => values[x.0][batch.output_rows[row]].clone(),
             Op::Import { .. } => unreachable!("imports are filled before a section runs"),
         }
     }
 
     fn note_non_finite(&mut self, node: &Node, batch: &Batch, rows: &[Row]) {
         for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.iter().any(|v| !v.is_finite())) {
-            let row = if node.rows == Rows::Tokens { index } else { batch.outputs[index] };
+            let row = if node.rows == Rows::Tokens { index } else { batch.output_rows[index] };
             self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
         }
     }

@@ -1,6 +1,6 @@
 //! Self-attention, from the input projections to the output projection.
 
-use guanaco_graph::{self as graph, Cache, CacheId, Gate, Rope, Unary, Value};
+use guanaco_graph::{self as graph, CacheId, Gate, KvCache, Rope, Unary, Value};
 
 use crate::error::Result;
 use crate::net::Net;
@@ -118,7 +118,7 @@ impl Attention {
         }
         let cache = match self.source {
             KeySource::Shared(cache) => cache,
-            _ => net.ops.cache(Cache { heads: keys, key_size, value_size, window: self.window }),
+            _ => net.ops.cache(KvCache { heads: keys, key_size, value_size, window: self.window }),
         };
         let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
         let sinks = self.sinks.then(|| net.weights.vector("attn_sinks.weight", &[queries])).transpose()?;

@@ -24,12 +24,12 @@ impl Activation {
         net: &mut Net,
         suffix: &str,
         dims: &[usize],
-        product: impl Fn(&mut Builder, Matrix) -> Value,
+        matmul: impl Fn(&mut Builder, Matrix) -> Value,
     ) -> Result<Value> {
         let [gate, up, fused] = ["ffn_gate", "ffn_up", "ffn_gate_up"].map(|stem| format!("{stem}{suffix}"));
         match self {
             Self::Plain(function) => {
-                let up = product(&mut net.ops, net.weights.matrix(&up, dims)?);
+                let up = matmul(&mut net.ops, net.weights.matrix(&up, dims)?);
                 Ok(net.ops.unary(up, function))
             }
             Self::Gated(function) => {
@@ -40,7 +40,7 @@ impl Activation {
                 } else {
                     [net.weights.matrix(&gate, dims)?, net.weights.matrix(&up, dims)?]
                 };
-                let [gate, up] = matrices.map(|matrix| product(&mut net.ops, matrix));
+                let [gate, up] = matrices.map(|matrix| matmul(&mut net.ops, matrix));
                 Ok(net.ops.gated(gate, up, function))
             }
         }
@@ -129,8 +129,8 @@ impl Experts {
     pub fn apply_routed(&self, net: &mut Net, x: Value, logits: Value) -> Result<Value> {
         let width = net.ops.width(x);
         let routing = net.ops.route(logits, self.route.clone());
-        let product = |ops: &mut Builder, matrix| ops.expert_matmul(x, routing, matrix);
-        let hidden = self.activation.hidden(net, "_exps", &[width, self.hidden, self.count], product)?;
+        let matmul = |ops: &mut Builder, matrix| ops.expert_matmul(x, routing, matrix);
+        let hidden = self.activation.hidden(net, "_exps", &[width, self.hidden, self.count], matmul)?;
         let down = net.weights.matrix("ffn_down_exps", &[self.hidden, width, self.count])?;
         let outputs = net.ops.expert_matmul(hidden, routing, down);
         Ok(net.ops.combine(outputs, routing))

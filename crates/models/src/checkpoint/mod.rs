@@ -77,7 +77,7 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     // So that a bad checkpoint is refused in its own terms, and is never converted.
     let model = crate::build(&contents).map_err(|error| with_checkpoint_name(error, &import))?;
     refuse_unclaimed_weights(&import, name)?;
-    let vocab_size = model.graph.token_count();
+    let vocab_size = model.graph.vocab_size();
     if let Some(stated) = import.config.optional_count("vocab_size")?.filter(|&stated| stated != vocab_size) {
         let embedding = &import.tensors["token_embd.weight"];
         let error = Error::wrong_shape(embedding.name(), embedding.dims(), &[embedding.cols(), stated]);

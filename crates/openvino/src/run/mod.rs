@@ -1,19 +1,19 @@
 //! The plan: a graph's compiled sections, and the state that they share.
 
-mod feed;
-mod lanes;
+mod inputs;
 mod model;
-mod pass;
 mod section;
+mod stateful;
+mod sub_batch;
 
 use guanaco_graph::{
     Batch, DeviceError, Fallback, Forward, Graph, OpTime, OutputPorts, PendingStep, Reporting, Stage,
     StateStore, StepOutput,
 };
 
-use self::lanes::Place;
-use self::model::expert_products;
-use self::section::{Runner, Shared};
+use self::model::expert_matmuls;
+use self::section::{SectionRunner, Shared};
+use self::stateful::StateBlock;
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::lower::Target;
@@ -42,7 +42,7 @@ impl Sections {
 
 pub struct OpenVinoPlan {
     shared: Shared,
-    runners: Vec<Runner>,
+    runners: Vec<SectionRunner>,
     outputs: Option<OutputPorts>,
     ports: Vec<Vec<f32>>,
     non_finite: Vec<Option<Stage>>,
@@ -60,11 +60,15 @@ impl OpenVinoPlan {
         allocator: Allocator,
     ) -> Result<Self> {
         let Sections { graph, whole } = sections;
-        let mut runners: Vec<_> =
-            graph.sections().iter().map(|section| Runner::new(&graph, section, target, max_tokens)).collect();
-        let (pages, slots) =
+        let mut runners: Vec<_> = graph
+            .sections()
+            .iter()
+            .map(|section| SectionRunner::new(&graph, section, target, max_tokens))
+            .collect();
+        let (pages, states) =
             (Pages::new(&graph, target, allocator.clone())?, RecurrentStates::new(&graph, allocator));
-        let shared = Shared { graph, compiler, pages, slots, non_finite: vec![], has_told_of_reload: false };
+        let shared =
+            Shared { graph, compiler, pages, states, non_finite: vec![], has_reported_reload: false };
         runners.iter_mut().try_for_each(|runner| runner.compile(&shared))?;
         let (outputs, ports) = whole.unzip();
         let ports = vec![vec![]; ports.unwrap_or(0)];
@@ -96,10 +100,10 @@ impl OpenVinoPlan {
         for runner in self.runners.iter().filter(|_| self.target.fuses_experts && compiler.device.is_cpu()) {
             let nodes = runner.models.last()?.request.executed_graph().ok()?;
             let fused = nodes.iter().filter(|(kind, _)| kind.starts_with("GatherMatmul")).count();
-            missed += expert_products(graph, &runner.section).saturating_sub(fused);
+            missed += expert_matmuls(graph, &runner.section).saturating_sub(fused);
         }
         (missed > 0).then(|| Fallback {
-            what: format!("{} runs every expert on every token in {missed} products", compiler.device.name),
+            what: format!("{} runs every expert on every token in {missed} matmuls", compiler.device.name),
             reason: "OpenVINO did not fuse them".into(),
         })
     }
@@ -141,12 +145,12 @@ impl OpenVinoPlan {
         ran.map_err(|error| self.fail(error))
     }
 
-    fn note_copy(&mut self, from: Place, to: Place) {
-        self.runners.iter_mut().for_each(|runner| runner.lanes.note_copy(from, to));
+    fn note_copy(&mut self, from: StateBlock, to: StateBlock) {
+        self.runners.iter_mut().for_each(|runner| runner.stateful.note_copy(from, to));
     }
 
-    fn note_write(&mut self, place: Place) {
-        self.runners.iter_mut().for_each(|runner| runner.lanes.note_write(place));
+    fn note_write(&mut self, place: StateBlock) {
+        self.runners.iter_mut().for_each(|runner| runner.stateful.note_write(place));
     }
 }
 
@@ -169,26 +173,27 @@ impl Forward for OpenVinoPlan {
 }
 
 impl StateStore for OpenVinoPlan {
-    fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Done {
+    fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Done {
         let mut reserve = || {
             for (pool, count) in pages.iter().enumerate() {
                 count.checked_sub(1).map_or(Ok(()), |last| self.shared.pages.grow(pool, last))?;
             }
             let states = 0..self.shared.graph.states().len();
-            let mut all = (0..slots as u32).flat_map(|slot| states.clone().map(move |state| (slot, state)));
-            all.try_for_each(|(slot, state)| self.shared.slots.open(slot, state).map(drop))
+            let mut all =
+                (0..recurrent as u32).flat_map(|index| states.clone().map(move |state| (index, state)));
+            all.try_for_each(|(index, state)| self.shared.states.open(index, state).map(drop))
         };
         reserve().map_err(|error| self.fail(error))
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
-        self.note_copy(Place::Page { pool, page: from }, Place::Page { pool, page: to });
+        self.note_copy(StateBlock::Page { pool, page: from }, StateBlock::Page { pool, page: to });
         self.shared.pages.copy(pool, from as usize, to as usize).map_err(|error| self.fail(error))
     }
 
     fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
-        self.note_copy(Place::Slot(from), Place::Slot(to));
-        self.shared.slots.copy(from, to).map_err(|error| self.fail(error))
+        self.note_copy(StateBlock::Recurrent(from), StateBlock::Recurrent(to));
+        self.shared.states.copy(from, to).map_err(|error| self.fail(error))
     }
 
     fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Done {
@@ -196,17 +201,17 @@ impl StateStore for OpenVinoPlan {
     }
 
     fn write_position(&mut self, pool: usize, page: u32, position: usize, values: &[f32]) -> Done {
-        self.note_write(Place::Page { pool, page });
+        self.note_write(StateBlock::Page { pool, page });
         self.shared.pages.write(pool, page as usize, position, values).map_err(|error| self.fail(error))
     }
 
-    fn read_recurrent(&mut self, slot: u32, out: &mut [f32]) -> Done {
-        self.shared.slots.read(slot, out).map_err(|error| self.fail(error))
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Done {
+        self.shared.states.read(index, out).map_err(|error| self.fail(error))
     }
 
-    fn write_recurrent(&mut self, slot: u32, values: &[f32]) -> Done {
-        self.note_write(Place::Slot(slot));
-        self.shared.slots.write(slot, values).map_err(|error| self.fail(error))
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Done {
+        self.note_write(StateBlock::Recurrent(index));
+        self.shared.states.write(index, values).map_err(|error| self.fail(error))
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
@@ -229,7 +234,8 @@ impl Reporting for OpenVinoPlan {
     fn take_profile(&mut self) -> Vec<OpTime> {
         self.shared.compiler.is_profiling = false;
         let mut all: Vec<OpTime> = vec![];
-        for op in self.runners.iter().flat_map(|runner| &runner.models).flat_map(model::Model::times) {
+        for op in self.runners.iter().flat_map(|runner| &runner.models).flat_map(model::CompiledModel::times)
+        {
             match all.iter_mut().find(|other| other.name == op.name) {
                 Some(other) => (other.calls, other.time) = (other.calls + op.calls, other.time + op.time),
                 None => all.push(op),

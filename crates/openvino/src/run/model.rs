@@ -6,18 +6,18 @@ use std::time::Duration;
 
 use guanaco_graph::{Graph, Op, OpTime, Section};
 
-use super::feed::Staged;
+use super::inputs::Staged;
 use crate::compiler::Compiler;
 use crate::error::Result;
 use crate::lower::{Bucket, Interface, Target, lower};
 use crate::runtime::{Compiled, Request};
 use crate::weights::Loss;
 
-pub struct Model {
+pub struct CompiledModel {
     pub bucket: Option<Bucket>,
     pub interface: Interface,
     pub compiled: Arc<Compiled>,
-    /// Unused where lanes have their own.
+    /// Unused where stateful requests have their own.
     pub request: Request,
     pub staged: Vec<Staged>,
     pub loss: Loss,
@@ -26,14 +26,14 @@ pub struct Model {
     timed_runs: u32,
 }
 
-pub fn expert_products(graph: &Graph, section: &Section) -> usize {
+pub fn expert_matmuls(graph: &Graph, section: &Section) -> usize {
     graph.nodes()[section.nodes.clone()]
         .iter()
         .filter(|node| matches!(&node.op, Op::ExpertMatMul { matrix, .. } if matrix.experts() > 1))
         .count()
 }
 
-impl Model {
+impl CompiledModel {
     pub fn new(
         compiler: &Compiler,
         graph: &Graph,
@@ -43,7 +43,7 @@ impl Model {
     ) -> Result<Self> {
         let (ir, interface) = lower(graph, section, target, bucket.as_ref());
         let (compiled, loss) =
-            compiler.compile(&ir, target, target.fuses_experts && expert_products(graph, section) > 0)?;
+            compiler.compile(&ir, target, target.fuses_experts && expert_matmuls(graph, section) > 0)?;
         let (compiled, staged) =
             (Arc::new(compiled), interface.inputs.iter().map(|_| Staged::default()).collect());
         let request = compiled.request()?;

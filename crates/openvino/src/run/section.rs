@@ -4,17 +4,17 @@ use std::collections::HashMap;
 
 use guanaco_graph::{Batch, CacheId, Graph, Op, PAGE_TOKENS, Rows, Section, Span};
 
-use super::feed::Feed;
-use super::lanes::{Lane, Lanes};
-use super::model::Model;
-use super::pass::{Capacity, Pass};
+use super::inputs::InputBuilder;
+use super::model::CompiledModel;
+use super::stateful::{StatefulRequest, StatefulRequests};
+use super::sub_batch::{Capacity, SubBatch};
 use crate::compiler::Compiler;
 use crate::error::Result;
 use crate::lower::{Bucket, Output, Target};
 use crate::runtime::{Element, Tensor, View};
 use crate::state::{Pages, RecurrentStates, position_number};
 
-/// The tokens in an inference of a prompt, where shapes are static.
+/// The tokens in an prefill inference, where shapes are static.
 const STATIC_LENGTH: usize = 64;
 
 /// What the sections of a plan share.
@@ -22,25 +22,25 @@ pub struct Shared {
     pub graph: Graph,
     pub compiler: Compiler,
     pub pages: Pages,
-    pub slots: RecurrentStates,
+    pub states: RecurrentStates,
     /// By span, the first node that was not finite.
     pub non_finite: Vec<Option<usize>>,
-    pub has_told_of_reload: bool,
+    pub has_reported_reload: bool,
 }
 
-pub struct Runner {
+pub struct SectionRunner {
     pub section: Section,
     target: Target,
     capacity: Capacity,
     has_attention: bool,
     states: Vec<usize>,
-    pub models: Vec<Model>,
-    pub lanes: Lanes,
+    pub models: Vec<CompiledModel>,
+    pub stateful: StatefulRequests,
     /// Where the runtime writes each state's next value, for one sequence and for several.
     next_states: HashMap<(usize, bool), Tensor>,
 }
 
-impl Runner {
+impl SectionRunner {
     pub fn new(graph: &Graph, section: &Section, mut target: Target, max_tokens: usize) -> Self {
         let nodes = &graph.nodes()[section.nodes.clone()];
         let has_attention = nodes.iter().any(|node| matches!(node.op, Op::Attention(_)));
@@ -65,13 +65,13 @@ impl Runner {
             takes_several: !target.is_stateful && lengths.is_empty(),
             lengths,
         };
-        let (section, (models, lanes, next_states)) = (section.clone(), Default::default());
-        Self { section, target, capacity, has_attention, states, models, lanes, next_states }
+        let (section, (models, stateful, next_states)) = (section.clone(), Default::default());
+        Self { section, target, capacity, has_attention, states, models, stateful, next_states }
     }
 
     /// Compiles anew all that the first steps need.
     pub fn compile(&mut self, shared: &Shared) -> Result {
-        self.lanes.clear();
+        self.stateful.clear();
         self.models.clear();
         let lengths: Vec<_> = self.capacity.lengths.iter().copied().map(Some).collect();
         let lengths = if lengths.is_empty() { vec![None] } else { lengths };
@@ -86,14 +86,20 @@ impl Runner {
         if let Some(index) = self.models.iter().position(|model| model.bucket == bucket) {
             return Ok(index);
         }
-        self.models.push(Model::new(&shared.compiler, &shared.graph, &self.section, self.target, bucket)?);
+        self.models.push(CompiledModel::new(
+            &shared.compiler,
+            &shared.graph,
+            &self.section,
+            self.target,
+            bucket,
+        )?);
         Ok(self.models.len() - 1)
     }
 
     pub fn run(&mut self, shared: &mut Shared, batch: &Batch, ports: &mut [Vec<f32>]) -> Result {
         for &(value, port) in &self.section.exports {
             let node = &shared.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.outputs.len() };
+            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         for span in batch.spans.iter().filter(|_| self.has_attention) {
@@ -102,8 +108,8 @@ impl Runner {
                 shared.pages.grow(pool, used.iter().max().map_or(0, |&page| page as usize))?;
             }
         }
-        for pass in self.capacity.split(batch) {
-            while !self.attempt(shared, batch, ports, &pass)? {
+        for sub_batch in self.capacity.split(batch) {
+            while !self.attempt(shared, batch, ports, &sub_batch)? {
                 shared.compiler.fall_back("in f32", "a step was not finite in f16");
                 self.target.profile.computes_in_f16 = false;
                 self.compile(shared)?;
@@ -112,98 +118,122 @@ impl Runner {
         Ok(())
     }
 
-    /// Returns false, with the state as it was, if the pass is to be run again in f32.
+    /// Returns false, with the state as it was, if the sub-batch is to be run again in f32.
     fn attempt(
         &mut self,
         shared: &mut Shared,
         batch: &Batch,
         ports: &mut [Vec<f32>],
-        pass: &Pass,
+        sub_batch: &SubBatch,
     ) -> Result<bool> {
-        let index = self.model_for(shared, pass.padded)?;
-        self.open_states(&mut shared.slots, batch, pass)?;
-        let span =
-            pass.pieces.first().filter(|_| self.target.is_stateful).map(|piece| &batch.spans[piece.span]);
-        let mut lane = span.map(|span| self.lane(shared, index, span)).transpose()?;
-        let (Shared { graph, compiler, pages, slots, non_finite, .. }, model) =
+        let index = self.model_for(shared, sub_batch.padded)?;
+        self.open_states(&mut shared.states, batch, sub_batch)?;
+        let span = sub_batch
+            .chunks
+            .first()
+            .filter(|_| self.target.is_stateful)
+            .map(|chunk| &batch.spans[chunk.span]);
+        let mut stateful_request = span.map(|span| self.stateful_request(shared, index, span)).transpose()?;
+        let (Shared { graph, compiler, pages, states, non_finite, .. }, model) =
             (shared, &mut self.models[index]);
 
-        let Model { interface, bucket, staged, request, .. } = &mut *model;
-        let feed = Feed { graph, interface, batch, ports, pass, bucket: bucket.as_ref(), pages, slots };
+        let CompiledModel { interface, bucket, staged, request, .. } = &mut *model;
+        let inputs = InputBuilder {
+            graph,
+            interface,
+            batch,
+            ports,
+            sub_batch,
+            bucket: bucket.as_ref(),
+            pages,
+            states,
+        };
         let inputs = interface.inputs.iter().zip(staged);
         let inputs = inputs.map(|(&input, staged)| {
-            feed.stage(input, lane.as_ref(), staged);
-            feed.view(input, lane.as_ref(), staged)
+            inputs.stage(input, stateful_request.as_ref(), staged);
+            inputs.view(input, stateful_request.as_ref(), staged)
         });
         let inputs: Vec<_> = inputs.collect();
-        let is_alone = pass.pieces.len() == 1;
+        let is_alone = sub_batch.chunks.len() == 1;
         let mut next_states: HashMap<_, _> = self.next_states.iter_mut().collect();
         let placed = interface.outputs.iter().map(|output| {
             let Output::State(state) = *output else { return None };
-            let dims = [&[pass.pieces.len()][..], &slots.shapes[state].dims].concat();
+            let dims = [&[sub_batch.chunks.len()][..], &states.shapes[state].dims].concat();
             Some(View::writable(Element::F32, dims, next_states.remove(&(state, is_alone))?.bytes_mut()))
         });
         let placed: Vec<_> = placed.collect();
-        let request = lane.as_mut().map_or(request, |lane| &mut lane.request);
+        let request =
+            stateful_request.as_mut().map_or(request, |stateful_request| &mut stateful_request.request);
         let results = request.infer(&inputs, &placed)?;
 
         let outputs =
             || interface.outputs.iter().enumerate().map(|(index, output)| (output, results.get(index)));
-        for (span, node) in outputs().flat_map(|(output, numbers)| faults(output, numbers, batch, pass)) {
+        for (span, node) in outputs().flat_map(|(output, numbers)| faults(output, numbers, batch, sub_batch))
+        {
             if self.target.profile.computes_in_f16 && self.target.profile.supports_f32 {
                 return Ok(false);
             }
             non_finite[span] = Some(non_finite[span].map_or(node, |first| first.min(node)));
         }
-        outputs().for_each(|(output, numbers)| keep(output, numbers, graph, batch, pass, pages, ports));
+        outputs().for_each(|(output, numbers)| keep(output, numbers, graph, batch, sub_batch, pages, ports));
         drop(results);
         if compiler.is_profiling {
             let nodes = request.executed_graph()?;
             model.record(nodes, compiler.device.is_cpu());
         }
-        if let Some(lane) = lane {
-            self.lanes.put(lane, graph, &batch.spans[pass.pieces[0].span], batch.spans.len());
+        if let Some(stateful_request) = stateful_request {
+            self.stateful.put(
+                stateful_request,
+                graph,
+                &batch.spans[sub_batch.chunks[0].span],
+                batch.spans.len(),
+            );
         }
-        self.keep_states(slots, batch, pass).map(|()| true)
+        self.keep_states(states, batch, sub_batch).map(|()| true)
     }
 
-    fn lane(&mut self, shared: &mut Shared, model: usize, span: &Span) -> Result<Lane> {
-        let held = self.lanes.take(&shared.graph, span);
-        if held.is_none() && span.position > 0 && !std::mem::replace(&mut shared.has_told_of_reload, true) {
+    fn stateful_request(
+        &mut self,
+        shared: &mut Shared,
+        model: usize,
+        span: &Span,
+    ) -> Result<StatefulRequest> {
+        let held = self.stateful.take(&shared.graph, span);
+        if held.is_none() && span.position > 0 && !std::mem::replace(&mut shared.has_reported_reload, true) {
             shared.compiler.notify(
                 "a sequence was rolled back, forked or resumed, so its state is copied into the runtime again; \
                  no token is recomputed",
             );
         }
-        match held.filter(|lane| !lane.is_overgrown(&shared.graph)) {
-            Some(lane) => Ok(lane),
-            None => Ok(Lane::new(self.models[model].compiled.request()?, &shared.graph, span)),
+        match held.filter(|stateful_request| !stateful_request.is_overgrown(&shared.graph)) {
+            Some(stateful_request) => Ok(stateful_request),
+            None => Ok(StatefulRequest::new(self.models[model].compiled.request()?, &shared.graph, span)),
         }
     }
 
-    fn open_states(&mut self, slots: &mut RecurrentStates, batch: &Batch, pass: &Pass) -> Result {
-        let sequences = pass.pieces.len();
+    fn open_states(&mut self, states: &mut RecurrentStates, batch: &Batch, sub_batch: &SubBatch) -> Result {
+        let sequences = sub_batch.chunks.len();
         for &state in &self.states {
-            for piece in &pass.pieces {
-                let held = slots.open(batch.spans[piece.span].state_index, state)?;
-                if piece.positions.start == 0 {
+            for chunk in &sub_batch.chunks {
+                let held = states.open(batch.spans[chunk.span].state_index, state)?;
+                if chunk.positions.start == 0 {
                     held.bytes_mut().fill(0);
                 }
             }
-            let (key, needed) = ((state, sequences == 1), sequences * slots.shapes[state].len());
+            let (key, needed) = ((state, sequences == 1), sequences * states.shapes[state].len());
             if self.next_states.get(&key).is_none_or(|next| next.floats().len() < needed) {
-                self.next_states.insert(key, slots.allocate(state, sequences)?);
+                self.next_states.insert(key, states.allocate(state, sequences)?);
             }
         }
         Ok(())
     }
 
-    fn keep_states(&mut self, slots: &mut RecurrentStates, batch: &Batch, pass: &Pass) -> Result {
-        let is_alone = pass.pieces.len() == 1;
+    fn keep_states(&mut self, states: &mut RecurrentStates, batch: &Batch, sub_batch: &SubBatch) -> Result {
+        let is_alone = sub_batch.chunks.len() == 1;
         for (&(state, _), next) in self.next_states.iter_mut().filter(|(key, _)| key.1 == is_alone) {
-            let len = slots.shapes[state].len();
-            for (index, piece) in pass.pieces.iter().enumerate() {
-                let held = slots.open(batch.spans[piece.span].state_index, state)?;
+            let len = states.shapes[state].len();
+            for (index, chunk) in sub_batch.chunks.iter().enumerate() {
+                let held = states.open(batch.spans[chunk.span].state_index, state)?;
                 if is_alone {
                     std::mem::swap(held, next);
                 } else {
@@ -216,12 +246,13 @@ impl Runner {
 }
 
 /// The spans that a check finds a number in that is not finite, each with the node.
-fn faults(output: &Output, numbers: &[f32], batch: &Batch, pass: &Pass) -> Vec<(usize, usize)> {
+fn faults(output: &Output, numbers: &[f32], batch: &Batch, sub_batch: &SubBatch) -> Vec<(usize, usize)> {
     let Output::Checks { rows, nodes } = output else { return vec![] };
-    let found = numbers.chunks_exact(nodes.len()).zip(pass.indices(*rows)).filter_map(|(checks, row)| {
-        let row = if *rows == Rows::Tokens { row? } else { batch.outputs[row?] };
-        Some((batch.span_of(row), nodes[checks.iter().position(|check| !check.is_finite())?]))
-    });
+    let found =
+        numbers.chunks_exact(nodes.len()).zip(sub_batch.indices(*rows)).filter_map(|(checks, row)| {
+            let row = if *rows == Rows::Tokens { row? } else { batch.output_rows[row?] };
+            Some((batch.span_of(row), nodes[checks.iter().position(|check| !check.is_finite())?]))
+        });
     found.collect()
 }
 
@@ -230,21 +261,23 @@ fn keep(
     numbers: &[f32],
     graph: &Graph,
     batch: &Batch,
-    pass: &Pass,
+    sub_batch: &SubBatch,
     pages: &mut Pages,
     ports: &mut [Vec<f32>],
 ) {
     match *output {
         Output::Export { value, port } => {
             let (rows, width) = (graph.nodes()[value.0].rows, graph.shape(value).width());
-            for (numbers, row) in numbers.chunks_exact(width).zip(pass.indices(rows).map_while(|row| row)) {
+            for (numbers, row) in
+                numbers.chunks_exact(width).zip(sub_batch.indices(rows).map_while(|row| row))
+            {
                 ports[port][row * width..][..width].copy_from_slice(numbers);
             }
         }
         Output::Fresh { cache, part } => {
             let (shape, pool) = (graph.caches()[cache], graph.pool_of(CacheId(cache)));
             let width = shape.heads * [shape.key_size, shape.value_size][part];
-            for (numbers, &row) in numbers.chunks_exact(width).zip(&pass.rows) {
+            for (numbers, &row) in numbers.chunks_exact(width).zip(&sub_batch.rows) {
                 let position = batch.position_of(row);
                 let page = batch.spans[batch.span_of(row)].tables[pool].page_at(position);
                 pages.store(cache, part, position_number(page, position), numbers);

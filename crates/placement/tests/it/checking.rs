@@ -55,8 +55,8 @@ fn the_work_of_a_device_that_fails_goes_to_the_others_or_to_the_cpu() {
     assert_eq!(fallbacks(&report), ["A is not used, which leaves CPU: A cannot run this model"]);
 
     let mut devices = Devices::new(vec![failing, other], cpu);
-    devices.wishes.split = vec![3.0, 1.0];
-    devices.wishes.overrides = vec![Override::new("blk.0", 1).unwrap(), Override::new("blk.1", 0).unwrap()];
+    devices.options.split = vec![3.0, 1.0];
+    devices.options.overrides = vec![Override::new("blk.0", 1).unwrap(), Override::new("blk.1", 0).unwrap()];
     assert_eq!(outline(&place(&model(0), &devices).unwrap()), "C B BC B B B");
 }
 

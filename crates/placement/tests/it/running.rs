@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::{Arc, mpsc};
 
 use guanaco_graph::*;
-use guanaco_placement::{Placement, Wishes};
+use guanaco_placement::{Placement, PlacementOptions};
 
 use crate::support::*;
 
@@ -15,7 +15,7 @@ fn scattered(graph: &Graph, seed: usize) -> Box<dyn Plan> {
     });
     let devices = devices(
         ["A", "B"].map(|name| StandIn { refuses: refuses.clone(), ..StandIn::roomy(name) }),
-        Wishes::default(),
+        PlacementOptions::default(),
     );
     Placement::new(graph, &devices, &needs(64)).unwrap().load().unwrap()
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use guanaco_graph::*;
-use guanaco_placement::{Device, Devices, Needs, Placement, PlacementError, Report, Wishes};
+use guanaco_placement::{Device, Devices, Placement, PlacementError, PlacementOptions, Report, Requirements};
 use guanaco_quant::Tensor;
 
 pub const LAYERS: usize = 4;
@@ -37,7 +37,7 @@ pub fn model(experts: usize) -> Graph {
         let mixed = ops.recurrent(Recurrence::CausalConv(conv));
         let query = ops.matmul(mixed, weight("attn_q", &[WIDTH, WIDTH]));
         let store = (layer < 3).then(|| {
-            cache = ops.cache(Cache {
+            cache = ops.cache(KvCache {
                 heads: 1,
                 key_size: WIDTH,
                 value_size: WIDTH,
@@ -62,8 +62,8 @@ pub fn model(experts: usize) -> Graph {
             let route =
                 Route { top_k: 2, gating: Gating::Softmax, choice_bias: None, normalise: true, scale: 1.0 };
             let routing = ops.route(logits, route);
-            let mut product = |name| ops.expert_matmul(x, routing, weight(name, &[WIDTH, WIDTH, experts]));
-            let (gate, up) = (product("ffn_gate_exps"), product("ffn_up_exps"));
+            let mut matmul = |name| ops.expert_matmul(x, routing, weight(name, &[WIDTH, WIDTH, experts]));
+            let (gate, up) = (matmul("ffn_gate_exps"), matmul("ffn_up_exps"));
             let hidden = ops.gated(gate, up, Gate::Plain(Unary::Silu));
             ops.combine(hidden, routing)
         };
@@ -134,15 +134,15 @@ impl Backend for StandIn {
     }
 }
 
-pub fn devices<const N: usize>(targets: [StandIn; N], wishes: Wishes) -> Devices {
+pub fn devices<const N: usize>(targets: [StandIn; N], options: PlacementOptions) -> Devices {
     let targets = targets.map(|target| Arc::new(target) as Device);
     let mut devices = Devices::new(targets.into(), Arc::new(StandIn::roomy("CPU")));
-    devices.wishes = wishes;
+    devices.options = options;
     devices
 }
 
-pub fn needs(context: usize) -> Needs {
-    Needs {
+pub fn needs(context: usize) -> Requirements {
+    Requirements {
         options: PlanOptions { max_tokens: 8, ..PlanOptions::default() },
         context,
         context_is_given: true,
@@ -170,5 +170,5 @@ pub fn fallbacks(report: &Report) -> Vec<String> {
 
 /// What the whole model takes on one device.
 pub fn whole_bytes(graph: &Graph) -> u64 {
-    place(graph, &devices([StandIn::roomy("A")], Wishes::default())).unwrap().shares[0].bytes()
+    place(graph, &devices([StandIn::roomy("A")], PlacementOptions::default())).unwrap().shares[0].bytes()
 }

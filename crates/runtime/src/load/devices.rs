@@ -3,18 +3,22 @@
 use guanaco_cpu::Cpu;
 use guanaco_cuda::Vendor;
 use guanaco_graph::{Backend, DeviceError, DeviceKind, Reference};
-use guanaco_placement::{Catalog, Devices, Family, Found, PlacementError};
+use guanaco_placement::{BackendFamily, Catalog, DeviceInfo, Devices, PlacementError};
 
 use super::error::LoadError;
 use super::openvino;
 
 /// The best first: of two backends that find the same card, the earlier gets it.
 pub const CATALOG: Catalog = Catalog(&[
-    Family { prefixes: &["CUDA", "MUSA"], is_automatic: true, find: cuda_devices },
-    Family { prefixes: &["MTL", "Vulkan", "DX12"], is_automatic: true, find: wgpu_devices },
-    Family { prefixes: &[guanaco_openvino::PREFIX], is_automatic: false, find: openvino::find },
-    Family { prefixes: &["CPU"], is_automatic: false, find: || host("CPU", || Ok(Box::new(Cpu::new()?))) },
-    Family {
+    BackendFamily { prefixes: &["CUDA", "MUSA"], is_automatic: true, find: cuda_devices },
+    BackendFamily { prefixes: &["MTL", "Vulkan", "DX12"], is_automatic: true, find: wgpu_devices },
+    BackendFamily { prefixes: &[guanaco_openvino::PREFIX], is_automatic: false, find: openvino::find },
+    BackendFamily {
+        prefixes: &["CPU"],
+        is_automatic: false,
+        find: || host("CPU", || Ok(Box::new(Cpu::new()?))),
+    },
+    BackendFamily {
         prefixes: &["reference"],
         is_automatic: false,
         find: || host("reference", || Ok(Box::new(Reference))),
@@ -22,8 +26,8 @@ pub const CATALOG: Catalog = Catalog(&[
 ]);
 
 /// A driver that does not start is listed too, so that skipping it is reported.
-fn cuda_devices() -> Vec<Found> {
-    let found = |adapter: guanaco_cuda::Adapter| Found {
+fn cuda_devices() -> Vec<DeviceInfo> {
+    let found = |adapter: guanaco_cuda::Adapter| DeviceInfo {
         name: adapter.name().into(),
         description: adapter.description(),
         kind: adapter.kind(),
@@ -34,14 +38,14 @@ fn cuda_devices() -> Vec<Found> {
     guanaco_cuda::adapters().into_iter().map(found).chain(broken_drivers).collect()
 }
 
-fn wgpu_devices() -> Vec<Found> {
+fn wgpu_devices() -> Vec<DeviceInfo> {
     let adapters = match guanaco_wgpu::visible_adapters() {
         Ok(adapters) => adapters,
         Err(reason) => return vec![broken("Vulkan0".into(), reason)],
     };
     let cards: Vec<_> = adapters.iter().map(guanaco_wgpu::Adapter::pci).collect();
     let has_vulkan_list = std::env::var_os(guanaco_wgpu::VISIBLE_VARIABLE).is_some();
-    let found = |adapter: guanaco_wgpu::Adapter| Found {
+    let found = |adapter: guanaco_wgpu::Adapter| DeviceInfo {
         name: adapter.name().into(),
         description: adapter.description(),
         kind: adapter.kind(),
@@ -81,8 +85,8 @@ fn is_visible(address: &str, mut all: Vec<&str>, shown: &[String], list: &str) -
     }
 }
 
-fn broken(name: String, reason: String) -> Found {
-    Found {
+fn broken(name: String, reason: String) -> DeviceInfo {
+    DeviceInfo {
         name: name.clone(),
         description: "an unknown card".into(),
         kind: DeviceKind::Discrete,
@@ -91,8 +95,8 @@ fn broken(name: String, reason: String) -> Found {
     }
 }
 
-fn host(name: &str, open: fn() -> Result<Box<dyn Backend>, DeviceError>) -> Vec<Found> {
-    vec![Found {
+fn host(name: &str, open: fn() -> Result<Box<dyn Backend>, DeviceError>) -> Vec<DeviceInfo> {
+    vec![DeviceInfo {
         name: name.into(),
         description: "the processor".into(),
         kind: DeviceKind::Host,
@@ -107,12 +111,12 @@ pub fn names() -> impl Iterator<Item = String> {
 }
 
 /// Takes any letter case.
-pub fn find(name: &str) -> Result<Found, LoadError> {
+pub fn find(name: &str) -> Result<DeviceInfo, LoadError> {
     CATALOG.find(name).map_err(explain)
 }
 
 /// The device that a model goes to when none is named.
-pub fn best() -> Result<Found, LoadError> {
+pub fn best() -> Result<DeviceInfo, LoadError> {
     match guanaco_openvino::requested() {
         Some(name) => find(name),
         None => CATALOG.candidates().flatten().next().map_or_else(|| find("CPU"), Ok),

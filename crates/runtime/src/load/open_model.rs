@@ -8,7 +8,7 @@ use guanaco_engine::{CacheOptions, Engine, Limits};
 use guanaco_gguf::Contents;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan, PlanOptions};
 use guanaco_models::ModelGraph;
-use guanaco_placement::{Devices, Needs, OnFallback, Placement, Report};
+use guanaco_placement::{Devices, OnFallback, Placement, Report, Requirements};
 use tracing::warn;
 
 use super::error::LoadError;
@@ -81,7 +81,7 @@ impl OpenModel {
     /// Whether the memory that is free now holds the whole model.
     pub fn fits(&self, devices: &Devices, settings: &EngineSettings) -> Result<bool, LoadError> {
         match self.place(devices, &EngineSettings { strict: false, ..settings.clone() }) {
-            Ok(placement) => Ok(!placement.report.is_cramped),
+            Ok(placement) => Ok(!placement.report.is_short_of_memory),
             Err(LoadError::Device(_)) => Ok(false),
             Err(error) => Err(error),
         }
@@ -102,7 +102,7 @@ impl OpenModel {
 
     /// Running out of device memory in the middle of a prefill fails the request late, so a context
     /// that the user did not choose is cut to what fits.
-    fn context_on(&self, plan: &dyn Plan, report: &Report, needs: &Needs) -> usize {
+    fn context_on(&self, plan: &dyn Plan, report: &Report, needs: &Requirements) -> usize {
         let is_accelerated =
             report.shares.iter().any(|share| share.kind != DeviceKind::Host && share.state > 0);
         let Some(limit) = plan.state_limit().filter(|_| is_accelerated) else { return needs.context };
@@ -123,12 +123,12 @@ impl OpenModel {
         context
     }
 
-    fn needs(&self, settings: &EngineSettings) -> Needs {
+    fn needs(&self, settings: &EngineSettings) -> Requirements {
         let context = settings.context.unwrap_or(self.context_length);
         // An encoder processes each text in one step.
         let step = if self.graph.is_bidirectional() { self.context_length } else { settings.plan.max_tokens };
         let options = PlanOptions { max_tokens: step.min(context).max(1), ..settings.plan.clone() };
-        Needs { options, context, context_is_given: settings.context.is_some() }
+        Requirements { options, context, context_is_given: settings.context.is_some() }
     }
 }
 

@@ -6,7 +6,7 @@ use guanaco_check::{KernelSet, OpenedDevice, SelfChecking};
 use guanaco_files::DiskCache;
 use guanaco_graph::{Backend, DeviceError};
 use guanaco_openvino::{CACHE_BYTES, Device, Error, Listener, OpenVino, Requant, Settings, devices};
-use guanaco_placement::Found;
+use guanaco_placement::DeviceInfo;
 
 /// What flags add to llama.cpp's environment variables. Like those, it holds for the whole process.
 #[derive(Clone)]
@@ -44,8 +44,8 @@ fn settings(device: &Device) -> Result<Settings, Error> {
     })
 }
 
-pub(crate) fn find() -> Vec<Found> {
-    let found = |device: Device| Found {
+pub(crate) fn find() -> Vec<DeviceInfo> {
+    let found = |device: Device| DeviceInfo {
         name: device.name.clone(),
         description: device.description.clone(),
         kind: device.kind,
@@ -71,7 +71,7 @@ fn open_kernel_sets(device: &Device, settings: &Settings) -> Result<OpenedDevice
         let for_cases = open(&device, &exact)?;
         Ok(KernelSet { without, for_cases, for_model: Box::new(move || open(&device, &settings)) })
     };
-    let sets = settings.ever_plainer(device).into_iter().map(set).collect::<Result<Vec<_>, DeviceError>>()?;
+    let sets = settings.fallback_chain(device).into_iter().map(set).collect::<Result<Vec<_>, DeviceError>>()?;
     Ok(OpenedDevice {
         identity: format!("{} {}", sets[0].for_cases.description(), device.driver),
         unchecked: open(device, settings)?,

@@ -2,7 +2,7 @@
 
 use guanaco_gpu::Capabilities;
 use guanaco_graph::{
-    Attention, Backend, Batch, Builder, Cache, CacheType, CausalConv, DeviceError, Gating, Graph, Matrix,
+    Attention, Backend, Batch, Builder, CacheType, CausalConv, DeviceError, Gating, Graph, KvCache, Matrix,
     PageTable, PlanOptions, Recurrence, Reference, Route, Span, Vector,
 };
 use guanaco_quant::{Tensor, WeightType, encode};
@@ -44,7 +44,7 @@ pub fn model() -> Graph {
         weight: numbers(4 * WIDTH),
         bias: None,
     }));
-    let cache = g.cache(Cache { heads: 2, key_size: 16, value_size: 16, window: None });
+    let cache = g.cache(KvCache { heads: 2, key_size: 16, value_size: 16, window: None });
     let store = Some([x, x]);
     let x = g.attention(Attention {
         query: x,
@@ -59,8 +59,8 @@ pub fn model() -> Graph {
     g.finish(logits).unwrap()
 }
 
-pub fn span(rows: std::ops::Range<usize>, pages: &[u32], slot: u32) -> Span {
-    Span { rows, position: 0, tables: vec![PageTable { skipped: 0, pages: pages.into() }], state_index: slot }
+pub fn span(rows: std::ops::Range<usize>, pages: &[u32], state_index: u32) -> Span {
+    Span { rows, position: 0, tables: vec![PageTable { skipped: 0, pages: pages.into() }], state_index }
 }
 
 #[test]

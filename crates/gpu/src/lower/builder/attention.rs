@@ -1,6 +1,6 @@
 //! The dispatches of attention over the KV cache.
 
-use guanaco_graph::{Cache, CacheType, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
+use guanaco_graph::{CacheType, KvCache, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
 
 use super::DispatchBuilder;
 use crate::kernel::params;
@@ -26,7 +26,7 @@ const MMA_COLUMNS: usize = 2 * MMA_SIZE;
 /// How many columns of a page it may load at a time. Fewer need less shared memory, and more barriers.
 const MMA_CHUNKS: [usize; 3] = [4 * MMA_COLUMNS, 2 * MMA_COLUMNS, MMA_COLUMNS];
 
-pub fn kv_layout(cache: Cache, part: Kv, options: &PlanOptions) -> KvLayout {
+pub fn kv_layout(cache: KvCache, part: Kv, options: &PlanOptions) -> KvLayout {
     match part {
         Kv::Keys => KvLayout { ty: options.key_type, size: cache.key_size },
         Kv::Values => KvLayout { ty: options.value_type, size: cache.value_size },

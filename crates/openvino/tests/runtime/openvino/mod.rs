@@ -86,7 +86,7 @@ fn batch(graph: &Graph, runs: &[(u32, std::ops::Range<usize>)]) -> Batch {
             state_index: *sequence,
         });
     }
-    batch.outputs = (0..batch.tokens.len()).collect();
+    batch.output_rows = (0..batch.tokens.len()).collect();
     batch
 }
 

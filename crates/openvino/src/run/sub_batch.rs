@@ -12,19 +12,19 @@ const SHORT_CONTEXT: usize = 256;
 
 /// Consecutive tokens of one span.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Piece {
+pub struct Chunk {
     pub span: usize,
     pub positions: Range<usize>,
 }
 
 /// One inference.
 #[derive(Debug)]
-pub struct Pass {
+pub struct SubBatch {
     /// Of one length. Empty in a section that keeps no state.
-    pub pieces: Vec<Piece>,
+    pub chunks: Vec<Chunk>,
     /// The batch's row for each of the model's, without padding.
     pub rows: Vec<usize>,
-    /// Each output's index in [`Batch::outputs`], and its index in `rows`.
+    /// Each output's index in [`Batch::output_rows`], and its index in `rows`.
     pub outputs: Vec<(usize, usize)>,
     /// With static shapes, the count of rows and of outputs that the model has.
     pub padded: Option<usize>,
@@ -41,61 +41,61 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn split(&self, batch: &Batch) -> Vec<Pass> {
+    pub fn split(&self, batch: &Batch) -> Vec<SubBatch> {
         let longest = self.lengths.last().copied().unwrap_or(usize::MAX);
-        let pass = |pieces, rows: Vec<usize>| {
+        let sub_batch = |chunks, rows: Vec<usize>| {
             let outputs = rows
                 .iter()
                 .enumerate()
-                .filter_map(|(at, row)| Some((batch.outputs.binary_search(row).ok()?, at)));
+                .filter_map(|(at, row)| Some((batch.output_rows.binary_search(row).ok()?, at)));
             let padded = self.lengths.iter().copied().find(|&length| length >= rows.len());
-            Pass { pieces, outputs: outputs.collect(), padded, rows }
+            SubBatch { chunks, outputs: outputs.collect(), padded, rows }
         };
         if !self.keeps_state {
             let all = if self.rows == Rows::Tokens {
                 (0..batch.tokens.len()).collect()
             } else {
-                batch.outputs.clone()
+                batch.output_rows.clone()
             };
-            return all.chunks(longest).map(|rows| pass(vec![], rows.into())).collect();
+            return all.chunks(longest).map(|rows| sub_batch(vec![], rows.into())).collect();
         }
-        let pieces = batch.spans.iter().enumerate().flat_map(|(index, span)| {
+        let chunks = batch.spans.iter().enumerate().flat_map(|(index, span)| {
             let Range { start, end } = span.positions();
             (start..end)
                 .step_by(longest)
-                .map(move |at| Piece { span: index, positions: at..end.min(at.saturating_add(longest)) })
+                .map(move |at| Chunk { span: index, positions: at..end.min(at.saturating_add(longest)) })
         });
-        let mut pieces: Vec<_> = pieces.collect();
+        let mut chunks: Vec<_> = chunks.collect();
         if self.takes_several {
-            pieces.sort_by_key(|piece| (piece.positions.len(), piece.positions.start));
+            chunks.sort_by_key(|chunk| (chunk.positions.len(), chunk.positions.start));
         }
-        let (mut passes, mut rest) = (vec![], &pieces[..]);
-        while let Some(Piece { positions: first, .. }) = rest.first() {
-            let is_alike = |Piece { positions, .. }: &&Piece| {
+        let (mut sub_batches, mut rest) = (vec![], &chunks[..]);
+        while let Some(Chunk { positions: first, .. }) = rest.first() {
+            let is_alike = |Chunk { positions, .. }: &&Chunk| {
                 self.takes_several
                     && positions.len() == first.len()
                     && positions.start <= MOST_PADDING * first.start.max(SHORT_CONTEXT)
             };
             let (group, later) = rest.split_at(rest.iter().take_while(is_alike).count().max(1));
-            let rows = group.iter().flat_map(|piece| {
-                let span = &batch.spans[piece.span];
-                piece.positions.clone().map(|position| span.rows.start + position - span.position)
+            let rows = group.iter().flat_map(|chunk| {
+                let span = &batch.spans[chunk.span];
+                chunk.positions.clone().map(|position| span.rows.start + position - span.position)
             });
-            passes.push(pass(group.into(), rows.collect()));
+            sub_batches.push(sub_batch(group.into(), rows.collect()));
             rest = later;
         }
-        passes
+        sub_batches
     }
 }
 
-impl Pass {
+impl SubBatch {
     /// The tokens of each sequence, with padding.
     pub fn length(&self) -> usize {
         self.padded.unwrap_or(self.live_length())
     }
 
     pub fn live_length(&self) -> usize {
-        self.rows.len() / self.pieces.len().max(1)
+        self.rows.len() / self.chunks.len().max(1)
     }
 
     /// For each row that the model has of this kind, the one among those in the batch. Padding is `None`.
@@ -121,7 +121,11 @@ mod tests {
         let batch = Batch::new(vec![0; 8], spans.into(), vec![]);
         let capacity =
             Capacity { rows: Rows::Tokens, keeps_state: true, takes_several, lengths: lengths.into() };
-        capacity.split(&batch).into_iter().map(|pass| (pass.rows.clone(), pass.length())).collect()
+        capacity
+            .split(&batch)
+            .into_iter()
+            .map(|sub_batch| (sub_batch.rows.clone(), sub_batch.length()))
+            .collect()
     }
 
     #[test]

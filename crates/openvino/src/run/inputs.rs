@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use guanaco_graph::{Batch, Graph, Op, PAGE_TOKENS, Rope, Rows, Value};
 
-use super::lanes::Lane;
-use super::pass::{Pass, Piece};
+use super::stateful::StatefulRequest;
+use super::sub_batch::{Chunk, SubBatch};
 use crate::lower::{Bucket, Input, Interface, KvRead, pair_of};
 use crate::runtime::{Element, View};
 use crate::state::{Pages, RecurrentStates, position_number};
@@ -18,104 +18,112 @@ pub struct Staged {
     dims: Vec<usize>,
 }
 
-pub struct Feed<'a> {
+pub struct InputBuilder<'a> {
     pub graph: &'a Graph,
     pub interface: &'a Interface,
     pub batch: &'a Batch,
     pub ports: &'a [Vec<f32>],
-    pub pass: &'a Pass,
+    pub sub_batch: &'a SubBatch,
     pub bucket: Option<&'a Bucket>,
     pub pages: &'a Pages,
-    pub slots: &'a RecurrentStates,
+    pub states: &'a RecurrentStates,
 }
 
-impl<'a> Feed<'a> {
-    pub fn stage(&self, input: Input, lane: Option<&Lane>, staged: &mut Staged) {
-        let (Staged { floats, ints, dims }, pass) = (staged, self.pass);
+impl<'a> InputBuilder<'a> {
+    pub fn stage(&self, input: Input, stateful_request: Option<&StatefulRequest>, staged: &mut Staged) {
+        let (Staged { floats, ints, dims }, sub_batch) = (staged, self.sub_batch);
         floats.clear();
         ints.clear();
-        let (sequences, length) = (pass.pieces.len(), pass.length());
+        let (sequences, length) = (sub_batch.chunks.len(), sub_batch.length());
         let mut numbers =
             |numbers: &mut dyn Iterator<Item = usize>| ints.extend(numbers.map(|number| number as i32));
         // Padding stands where the last token does.
-        let positions = |piece: &Piece| {
-            piece.positions.clone().chain(std::iter::repeat(piece.positions.end - 1)).take(length)
+        let positions = |chunk: &Chunk| {
+            chunk.positions.clone().chain(std::iter::repeat(chunk.positions.end - 1)).take(length)
         };
         *dims = match input {
             Input::Rows(value) => self.rows(value, floats),
             Input::RopeCosSin(rope) => self.cos_sin(&self.interface.ropes[rope], floats),
             Input::Outputs => {
-                let count = pass.indices(Rows::Outputs).count();
-                numbers(&mut (0..count).map(|at| pass.outputs.get(at).map_or(0, |output| output.1)));
+                let count = sub_batch.indices(Rows::Outputs).count();
+                numbers(&mut (0..count).map(|at| sub_batch.outputs.get(at).map_or(0, |output| output.1)));
                 vec![count]
             }
             Input::TokenMask => {
-                floats.extend(pass.indices(Rows::Tokens).map(|row| f32::from(row.is_some())));
+                floats.extend(sub_batch.indices(Rows::Tokens).map(|row| f32::from(row.is_some())));
                 vec![sequences, length]
             }
             Input::Length | Input::Beam => {
-                ints.push(if input == Input::Length { pass.live_length() as i32 } else { 0 });
+                ints.push(if input == Input::Length { sub_batch.live_length() as i32 } else { 0 });
                 vec![1]
             }
             Input::Past(kv_read) => {
-                let is_held = kv_read.is_resident && lane.is_some_and(|lane| !lane.is_new);
-                let width = if is_held { 0 } else { self.past_columns(kv_read, lane) };
-                for piece in pass.pieces.iter().filter(|_| !is_held) {
-                    let past = self.past(piece, kv_read.pool);
+                let is_held = kv_read.is_resident
+                    && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
+                let width = if is_held { 0 } else { self.past_columns(kv_read, stateful_request) };
+                for chunk in sub_batch.chunks.iter().filter(|_| !is_held) {
+                    let past = self.past(chunk, kv_read.pool);
                     numbers(&mut std::iter::repeat_n(0, width - past.len()));
-                    numbers(&mut past.map(|position| self.number(piece, kv_read.pool, position)));
+                    numbers(&mut past.map(|position| self.number(chunk, kv_read.pool, position)));
                 }
                 vec![sequences, 1, width]
             }
             Input::Stored { pool } => {
-                for piece in &pass.pieces {
-                    numbers(&mut positions(piece).map(|position| self.number(piece, pool, position)));
+                for chunk in &sub_batch.chunks {
+                    numbers(&mut positions(chunk).map(|position| self.number(chunk, pool, position)));
                 }
                 vec![sequences, 1, length]
             }
             Input::Columns(kv_read) => {
-                let count = self.past_columns(kv_read, lane) + length;
+                let count = self.past_columns(kv_read, stateful_request) + length;
                 numbers(&mut (0..count));
                 vec![count]
             }
             Input::First(kv_read) | Input::Last { kv_read, .. } => {
-                let (pool, width) = (&self.graph.pools()[kv_read.pool], self.past_columns(kv_read, lane));
-                for piece in &pass.pieces {
+                let (pool, width) =
+                    (&self.graph.pools()[kv_read.pool], self.past_columns(kv_read, stateful_request));
+                for chunk in &sub_batch.chunks {
                     let bound = |position| match input {
                         Input::First(_) => pool.first_visible(position),
-                        Input::Last { is_bidirectional: true, .. } => piece.positions.end - 1,
+                        Input::Last { is_bidirectional: true, .. } => chunk.positions.end - 1,
                         _ => position,
                     };
                     numbers(
-                        &mut positions(piece).map(|position| width + bound(position) - piece.positions.start),
+                        &mut positions(chunk).map(|position| width + bound(position) - chunk.positions.start),
                     );
                 }
                 vec![sequences, 1, length, 1]
             }
             Input::State(state) => {
-                for piece in pass.pieces.iter().filter(|_| sequences > 1) {
-                    floats.extend(self.slots.get(self.batch.spans[piece.span].state_index, state).floats());
+                for chunk in sub_batch.chunks.iter().filter(|_| sequences > 1) {
+                    floats.extend(self.states.get(self.batch.spans[chunk.span].state_index, state).floats());
                 }
-                [&[sequences][..], &self.slots.shapes[state].dims].concat()
+                [&[sequences][..], &self.states.shapes[state].dims].concat()
             }
             Input::Plane { .. } => vec![],
         };
     }
 
     /// Pages, and the state of one sequence, are read where they lie.
-    pub fn view(&self, input: Input, lane: Option<&Lane>, staged: &'a Staged) -> View<'a> {
+    pub fn view(
+        &self,
+        input: Input,
+        stateful_request: Option<&StatefulRequest>,
+        staged: &'a Staged,
+    ) -> View<'a> {
         let dims = staged.dims.clone();
-        match (input, &self.pass.pieces[..]) {
+        match (input, &self.sub_batch.chunks[..]) {
             (Input::Plane { cache, part, plane, is_resident }, _) => {
                 // A discrete card gets a copy of every input, so pages that will not be read are left out.
-                let is_held = is_resident && lane.is_some_and(|lane| !lane.is_new);
+                let is_held =
+                    is_resident && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
                 let pool = self.graph.pool_of(guanaco_graph::CacheId(cache));
                 self.pages.view(if is_held { 0 } else { self.pages.capacities[pool] }, cache, part, plane)
             }
             (Input::State(state), [only]) => View::new(
                 Element::F32,
                 dims,
-                self.slots.get(self.batch.spans[only.span].state_index, state).bytes(),
+                self.states.get(self.batch.spans[only.span].state_index, state).bytes(),
             ),
             _ if staged.floats.is_empty() => {
                 View::new(Element::I32, dims, bytemuck::cast_slice(&staged.ints))
@@ -128,7 +136,7 @@ impl<'a> Feed<'a> {
     fn rows(&self, value: Value, out: &mut Vec<f32>) -> Vec<usize> {
         let node = &self.graph.nodes()[value.0];
         let width = node.shape.width();
-        for (at, row) in self.pass.indices(node.rows).enumerate() {
+        for (at, row) in self.sub_batch.indices(node.rows).enumerate() {
             out.resize((at + 1) * width, 0.0);
             match (&node.op, row) {
                 (Op::Embed { table, by }, Some(row)) => {
@@ -153,7 +161,7 @@ impl<'a> Feed<'a> {
 
     fn cos_sin(&self, rope: &Rope, out: &mut Vec<f32>) -> Vec<usize> {
         let head = rope.head_size;
-        for (at, row) in self.pass.indices(Rows::Tokens).enumerate() {
+        for (at, row) in self.sub_batch.indices(Rows::Tokens).enumerate() {
             out.extend([1.0, 0.0].into_iter().flat_map(|factor| std::iter::repeat_n(factor, head)));
             let (own, other) = out[2 * at * head..].split_at_mut(head);
             let position = row.map_or(0, |row| self.batch.position_of(row));
@@ -167,23 +175,23 @@ impl<'a> Feed<'a> {
         vec![out.len() / (2 * head), 2, head]
     }
 
-    fn past(&self, piece: &Piece, pool: usize) -> Range<usize> {
-        self.graph.pools()[pool].first_visible(piece.positions.start)..piece.positions.start
+    fn past(&self, chunk: &Chunk, pool: usize) -> Range<usize> {
+        self.graph.pools()[pool].first_visible(chunk.positions.start)..chunk.positions.start
     }
 
-    fn number(&self, piece: &Piece, pool: usize, position: usize) -> usize {
-        position_number(self.batch.spans[piece.span].tables[pool].page_at(position), position)
+    fn number(&self, chunk: &Chunk, pool: usize, position: usize) -> usize {
+        position_number(self.batch.spans[chunk.span].tables[pool].page_at(position), position)
     }
 
     /// Each sequence's past ends in the last of these. The runtime prepares kernels for each shape that it
     /// meets, so the count goes by whole pages.
-    fn past_columns(&self, kv_read: KvRead, lane: Option<&Lane>) -> usize {
-        let pieces = &self.pass.pieces;
-        match (lane.filter(|_| kv_read.is_resident), self.bucket) {
-            (Some(lane), _) => pieces[0].positions.start - lane.starts[kv_read.pool],
+    fn past_columns(&self, kv_read: KvRead, stateful_request: Option<&StatefulRequest>) -> usize {
+        let chunks = &self.sub_batch.chunks;
+        match (stateful_request.filter(|_| kv_read.is_resident), self.bucket) {
+            (Some(stateful_request), _) => chunks[0].positions.start - stateful_request.starts[kv_read.pool],
             (_, Some(bucket)) => bucket.past_columns(self.graph, kv_read.pool),
             _ => {
-                let longest = pieces.iter().map(|piece| self.past(piece, kv_read.pool).len()).max();
+                let longest = chunks.iter().map(|chunk| self.past(chunk, kv_read.pool).len()).max();
                 longest.unwrap_or(0).max(1).next_multiple_of(PAGE_TOKENS)
             }
         }
