@@ -163,7 +163,7 @@ impl AttentionDriver {
     /// Writes the step's keys and values to their pages.
     pub fn store<S: Simd>(
         &self,
-        pool: &mut PagePool,
+        pool: &mut Pool,
         layer: &Layer<S>,
         [keys, values]: [&[f32]; 2],
         pages: &mut Blocks,
@@ -190,7 +190,7 @@ impl AttentionDriver {
 
     pub fn attend<S: Simd>(
         &mut self,
-        pool: &mut PagePool,
+        pool: &mut Pool,
         layer: &Layer<S>,
         queries: &[f32],
         pages: &Blocks,

@@ -266,7 +266,7 @@ impl<'a, D: Device> Transfers<'a, D> {
 
     fn host_range(&self, value: Value) -> Range<usize> {
         let node = &self.graph.nodes()[value.0];
-        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.output_rows };
+        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.outputs };
         rows.start * node.shape.width()..rows.end * node.shape.width()
     }
 

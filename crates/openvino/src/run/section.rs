@@ -138,7 +138,7 @@ impl SectionRunner {
             (shared, &mut self.models[index]);
 
         let CompiledModel { interface, bucket, staged, request, .. } = &mut *model;
-        let inputs = InputBuilder {
+        let builder = InputBuilder {
             graph,
             interface,
             batch,
@@ -150,8 +150,8 @@ impl SectionRunner {
         };
         let inputs = interface.inputs.iter().zip(staged);
         let inputs = inputs.map(|(&input, staged)| {
-            inputs.stage(input, stateful_request.as_ref(), staged);
-            inputs.view(input, stateful_request.as_ref(), staged)
+            builder.stage(input, stateful_request.as_ref(), staged);
+            builder.view(input, stateful_request.as_ref(), staged)
         });
         let inputs: Vec<_> = inputs.collect();
         let is_alone = sub_batch.chunks.len() == 1;

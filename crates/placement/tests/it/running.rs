@@ -103,13 +103,18 @@ fn state_moves_between_placements_and_between_pages() {
 }
 
 #[test]
-fn ports_are_used_again_and_a_cache_cannot_be_cut() {
+fn ports_are_used_again_and_a_cache_cannot_be_split() {
     let graph = model(4);
     let owners = |is_moved: fn(&Node) -> bool| {
         graph.nodes().iter().map(|node| usize::from(is_moved(node))).collect::<Vec<_>>()
     };
     let partition = graph.partition(&owners(|node| matches!(node.op, Op::ExpertMatMul { .. }))).unwrap();
-    assert!(partition.order.len() > 2 * LAYERS && partition.ports <= 6, "{}", partition.ports);
+    // Each output keeps its port to the end.
+    assert!(
+        partition.order.len() > 2 * LAYERS && partition.ports <= 4 + graph.outputs().len(),
+        "{}",
+        partition.ports
+    );
     let error = graph.partition(&owners(|node| node.stage == Stage::Layer(3))).unwrap_err();
     assert_eq!(error.to_string(), "Attention in layer 3: its KV cache is on another device");
 }

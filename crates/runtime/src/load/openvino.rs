@@ -71,7 +71,8 @@ fn open_kernel_sets(device: &Device, settings: &Settings) -> Result<OpenedDevice
         let for_cases = open(&device, &exact)?;
         Ok(KernelSet { without, for_cases, for_model: Box::new(move || open(&device, &settings)) })
     };
-    let sets = settings.fallback_chain(device).into_iter().map(set).collect::<Result<Vec<_>, DeviceError>>()?;
+    let sets =
+        settings.fallback_chain(device).into_iter().map(set).collect::<Result<Vec<_>, DeviceError>>()?;
     Ok(OpenedDevice {
         identity: format!("{} {}", sets[0].for_cases.description(), device.driver),
         unchecked: open(device, settings)?,
