@@ -1,4 +1,5 @@
-//! A chat in the terminal: `cargo run --release --example chat -- MODEL`, with a path or a hub repository.
+//! A chat in the terminal: `cargo run --release --example chat -- MODEL`, with a path or a hub
+//! repository.
 
 use std::io::{self, Write};
 use std::ops::ControlFlow;
@@ -8,13 +9,17 @@ use std::process::ExitCode;
 use guanaco::{GenerateOptions, LoadOptions, Message, Model, Piece};
 
 fn main() -> ExitCode {
-    let Err(error) = chat() else { return ExitCode::SUCCESS };
+    let Err(error) = chat() else {
+        return ExitCode::SUCCESS;
+    };
     eprintln!("error: {error}");
     ExitCode::FAILURE
 }
 
 fn chat() -> Result<(), Box<dyn std::error::Error>> {
-    let name = std::env::args().nth(1).unwrap_or("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0".into());
+    let name = std::env::args()
+        .nth(1)
+        .unwrap_or("HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0".into());
     let model = if Path::new(&name).exists() {
         Model::load(&name, &LoadOptions::default())?
     } else {
@@ -34,7 +39,11 @@ fn chat() -> Result<(), Box<dyn std::error::Error>> {
             if let Piece::Text(text) = piece {
                 print!("{text}");
             }
-            if io::stdout().flush().is_ok() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+            if io::stdout().flush().is_ok() {
+                ControlFlow::Continue(())
+            } else {
+                ControlFlow::Break(())
+            }
         })?;
         messages.push(Message::from(reply));
         println!();

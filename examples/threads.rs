@@ -1,4 +1,5 @@
-//! Several requests at once, batched together: `cargo run --release --example threads -- MODEL.gguf`.
+//! Several requests at once, batched together: `cargo run --release --example threads --
+//! MODEL.gguf`.
 
 use std::error::Error;
 use std::thread;
@@ -13,8 +14,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut options = GenerateOptions::default();
     options.max_tokens = Some(200);
 
-    let ask =
-        |country| model.chat(&[Message::user(format!("Describe {country} in one sentence."))], &options);
+    let ask = |country| {
+        model.chat(
+            &[Message::user(format!(
+                "Describe {country} in one sentence."
+            ))],
+            &options,
+        )
+    };
     thread::scope(|scope| {
         for country in COUNTRIES {
             scope.spawn(move || match ask(country) {

@@ -30,7 +30,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         }
         messages.push(Message::from(reply.clone()));
         for call in &reply.tool_calls {
-            let result = multiply(&call.arguments).unwrap_or("error: give the numbers a and b".into());
+            let result =
+                multiply(&call.arguments).unwrap_or("error: give the numbers a and b".into());
             eprintln!("{}({}) = {result}", call.name, call.arguments);
             messages.push(Message::tool_result(call, result));
         }

@@ -21,7 +21,8 @@ pub enum Role {
 
 /// One turn of a conversation.
 ///
-/// To add a reply to the conversation, with its reasoning and tool calls, use `Message::from(reply)`.
+/// To add a reply to the conversation, with its reasoning and tool calls, use
+/// `Message::from(reply)`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Message {
@@ -55,25 +56,45 @@ impl Message {
 
     /// What a tool returned for `call`. It follows the message that has the call.
     pub fn tool_result(call: &ToolCall, content: impl Into<String>) -> Self {
-        Self { tool_call_id: Some(call.id.clone()), ..Self::new(Role::Tool, content.into()) }
+        Self {
+            tool_call_id: Some(call.id.clone()),
+            ..Self::new(Role::Tool, content.into())
+        }
     }
 
     fn new(role: Role, content: String) -> Self {
-        Self { role, content, reasoning: String::new(), tool_calls: vec![], tool_call_id: None }
+        Self {
+            role,
+            content,
+            reasoning: String::new(),
+            tool_calls: vec![],
+            tool_call_id: None,
+        }
     }
 
     pub(crate) fn to_chat(&self) -> guanaco_chat::Message {
-        let Self { role, content, reasoning, tool_calls, tool_call_id } = self.clone();
+        let Self {
+            role,
+            content,
+            reasoning,
+            tool_calls,
+            tool_call_id,
+        } = self.clone();
         match role {
             Role::System => guanaco_chat::Message::system(content),
             Role::User => guanaco_chat::Message::user(content),
-            Role::Tool => guanaco_chat::Message::tool_result(tool_call_id.unwrap_or_default(), content),
+            Role::Tool => {
+                guanaco_chat::Message::tool_result(tool_call_id.unwrap_or_default(), content)
+            }
             Role::Assistant => {
                 let reasoning = (!reasoning.is_empty()).then_some(Part::Reasoning(reasoning));
                 let calls = tool_calls
                     .into_iter()
                     .map(|call| Part::tool_call(call.id, call.name, call.arguments.into()));
-                let parts = reasoning.into_iter().chain([Part::Text(content)]).chain(calls);
+                let parts = reasoning
+                    .into_iter()
+                    .chain([Part::Text(content)])
+                    .chain(calls);
                 guanaco_chat::Message::new(guanaco_chat::Role::Assistant, parts.collect())
             }
         }
@@ -82,6 +103,10 @@ impl Message {
 
 impl From<Reply> for Message {
     fn from(reply: Reply) -> Self {
-        Self { reasoning: reply.reasoning, tool_calls: reply.tool_calls, ..Self::assistant(reply.text) }
+        Self {
+            reasoning: reply.reasoning,
+            tool_calls: reply.tool_calls,
+            ..Self::assistant(reply.text)
+        }
     }
 }

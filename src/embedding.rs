@@ -22,8 +22,8 @@ pub enum Pooling {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EmbedOptions {
-    /// `None` takes the one that the model's file names, or else the mean for an encoder such as BERT, and
-    /// the last token for a model that generates text.
+    /// `None` takes the one that the model's file names, or else the mean for an encoder such as
+    /// BERT, and the last token for a model that generates text.
     pub pooling: Option<Pooling>,
     /// Scales each vector to a length of 1, so that a dot product is a cosine. On by default.
     pub normalize: bool,
@@ -31,7 +31,10 @@ pub struct EmbedOptions {
 
 impl Default for EmbedOptions {
     fn default() -> Self {
-        Self { pooling: None, normalize: true }
+        Self {
+            pooling: None,
+            normalize: true,
+        }
     }
 }
 
@@ -51,11 +54,27 @@ pub(crate) fn embed<'a>(
         _ => Mean,
     };
     let request = |text| {
-        let tokens = model.tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: true });
-        model.check_length(tokens.len(), 0, "texts").map_err(Error::request)?;
-        Ok(EmbeddingRequest { tokens, pooling, normalize: options.normalize })
+        let tokens = model.tokenizer.encode(
+            text,
+            EncodeOptions {
+                add_special: true,
+                parse_special: true,
+            },
+        );
+        model
+            .check_length(tokens.len(), 0, "texts")
+            .map_err(Error::request)?;
+        Ok(EmbeddingRequest {
+            tokens,
+            pooling,
+            normalize: options.normalize,
+        })
     };
     let requests = texts.map(request).collect::<Result<_, Error>>()?;
     let embedded = block_on(runtime.embed(requests)).map_err(Error::request)?;
-    Ok(embedded.vectors.into_iter().map(|pooled| pooled.concat()).collect())
+    Ok(embedded
+        .vectors
+        .into_iter()
+        .map(|pooled| pooled.concat())
+        .collect())
 }

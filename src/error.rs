@@ -5,7 +5,8 @@ use std::fmt;
 use guanaco_engine::RequestError;
 use guanaco_runtime::load::LoadError;
 
-/// What went wrong. It displays as a message for the user, which names the file, tensor or field at fault.
+/// What went wrong. It displays as a message for the user, which names the file, tensor or field at
+/// fault.
 #[derive(Debug)]
 pub struct Error {
     kind: ErrorKind,
@@ -31,8 +32,14 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub(crate) fn new(kind: ErrorKind, cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
-        Self { kind, cause: cause.into() }
+    pub(crate) fn new(
+        kind: ErrorKind,
+        cause: impl Into<Box<dyn std::error::Error + Send + Sync>>,
+    ) -> Self {
+        Self {
+            kind,
+            cause: cause.into(),
+        }
     }
 
     pub(crate) fn load(cause: LoadError) -> Self {
@@ -52,7 +59,8 @@ impl Error {
             E::PromptTooLong { .. } | E::Engine(RequestError::PromptTooLong { .. }) => {
                 ErrorKind::PromptTooLong
             }
-            E::EmbeddingsOnly | E::Engine(RequestError::NonFinite { .. } | RequestError::Unsupported(_)) => {
+            E::EmbeddingsOnly
+            | E::Engine(RequestError::NonFinite { .. } | RequestError::Unsupported(_)) => {
                 ErrorKind::Model
             }
             E::Engine(RequestError::Device(_))
@@ -60,7 +68,9 @@ impl Error {
             | E::Panicked
             | E::Stopped
             | E::Thread(_) => ErrorKind::Device,
-            E::Chat(_) | E::Engine(_) | E::Grammar { .. } | E::EmptyPrompt { .. } => ErrorKind::InvalidInput,
+            E::Chat(_) | E::Engine(_) | E::Grammar { .. } | E::EmptyPrompt { .. } => {
+                ErrorKind::InvalidInput
+            }
             // Only a server has a memory budget, watches its files and hosts models.
             E::OverBudget { .. }
             | E::BudgetInUse
@@ -95,6 +105,10 @@ impl std::error::Error for Error {
 
 /// An error names the option `field`.
 pub(crate) fn parse_json(text: &str, field: &str) -> Result<serde_json::Value, Error> {
-    serde_json::from_str(text)
-        .map_err(|error| Error::new(ErrorKind::InvalidInput, format!("{field}: is not JSON: {error}")))
+    serde_json::from_str(text).map_err(|error| {
+        Error::new(
+            ErrorKind::InvalidInput,
+            format!("{field}: is not JSON: {error}"),
+        )
+    })
 }

@@ -1,6 +1,7 @@
 //! Run large language models locally.
 //!
-//! Load a [`Model`] from a GGUF file, a checkpoint folder or the Hugging Face hub, then chat with it.
+//! Load a [`Model`] from a GGUF file, a checkpoint folder or the Hugging Face hub, then chat with
+//! it.
 //!
 //! ```no_run
 //! use guanaco::{GenerateOptions, LoadOptions, Message, Model};

@@ -21,7 +21,8 @@ use crate::reply::{Piece, Reply};
 /// Any number of threads may call it at once, and their requests are batched together. Clones share
 /// the model, which is freed when the last is dropped.
 ///
-/// It caches the latest conversation, so a call that continues it needs prefill only for what is new.
+/// It caches the latest conversation, so a call that continues it needs prefill only for what is
+/// new.
 #[derive(Clone)]
 pub struct Model {
     runtime: Runtime,
@@ -38,15 +39,20 @@ impl Model {
     ///
     /// Honours `HF_TOKEN`, `HF_ENDPOINT`, `HF_HOME` and `HF_HUB_OFFLINE`.
     pub fn from_hub(repository: &str, options: &LoadOptions) -> Result<Self, Error> {
-        let mut model: HubModel =
-            repository.parse().map_err(|error| Error::new(ErrorKind::InvalidInput, error))?;
+        let mut model: HubModel = repository
+            .parse()
+            .map_err(|error| Error::new(ErrorKind::InvalidInput, error))?;
         model.settings.offline |= options.offline;
         let (path, warnings) = collect_warnings(|| model.resolve(&mut ()));
         let path = path.map_err(|error| Error::new(ErrorKind::Download, error))?;
         Self::load_after(warnings, &path, options)
     }
 
-    fn load_after(mut warnings: Vec<String>, path: &Path, options: &LoadOptions) -> Result<Self, Error> {
+    fn load_after(
+        mut warnings: Vec<String>,
+        path: &Path,
+        options: &LoadOptions,
+    ) -> Result<Self, Error> {
         let (loaded, logged) = collect_warnings(|| {
             let devices = select_devices(options.device.as_deref())?;
             let (model, contents) = OpenModel::open(path)?;
@@ -55,7 +61,8 @@ impl Model {
         let loaded = loaded.map_err(Error::load)?;
         warnings.extend(logged);
         warnings.extend(loaded.template_warning().map(Into::into));
-        let runtime = Runtime::start(loaded).map_err(|error| Error::new(ErrorKind::Device, error))?;
+        let runtime =
+            Runtime::start(loaded).map_err(|error| Error::new(ErrorKind::Device, error))?;
         Ok(Self { runtime, warnings })
     }
 
@@ -69,13 +76,14 @@ impl Model {
         self.runtime.model().context
     }
 
-    /// Answers the last of `messages`, laid out by the model's own chat template. If the last is the
-    /// assistant's, the reply continues it and holds only what is added.
+    /// Answers the last of `messages`, laid out by the model's own chat template. If the last is
+    /// the assistant's, the reply continues it and holds only what is added.
     pub fn chat(&self, messages: &[Message], options: &GenerateOptions) -> Result<Reply, Error> {
         self.chat_streaming(messages, options, |_| ControlFlow::Continue(()))
     }
 
-    /// Like [`chat`](Self::chat), and hands each piece of the reply to `on_piece`, which can break to end it.
+    /// Like [`chat`](Self::chat), and hands each piece of the reply to `on_piece`, which can break
+    /// to end it.
     pub fn chat_streaming(
         &self,
         messages: &[Message],
@@ -83,19 +91,26 @@ impl Model {
         on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         if messages.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "a chat needs at least one message"));
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "a chat needs at least one message",
+            ));
         }
-        self.generate(Input::Chat(Box::new(options.chat_request(messages)?)), options, on_piece)
+        self.generate(
+            Input::Chat(Box::new(options.chat_request(messages)?)),
+            options,
+            on_piece,
+        )
     }
 
-    /// Continues `prompt` as it stands, with no template. A control token that it spells is read as that
-    /// token.
+    /// Continues `prompt` as it stands, with no template. A control token that it spells is read as
+    /// that token.
     pub fn complete(&self, prompt: &str, options: &GenerateOptions) -> Result<Reply, Error> {
         self.complete_streaming(prompt, options, |_| ControlFlow::Continue(()))
     }
 
-    /// Like [`complete`](Self::complete), and hands each piece to `on_text`, which can break to end the
-    /// reply.
+    /// Like [`complete`](Self::complete), and hands each piece to `on_text`, which can break to end
+    /// the reply.
     pub fn complete_streaming(
         &self,
         prompt: &str,
@@ -103,7 +118,10 @@ impl Model {
         mut on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         if !options.tools.is_empty() {
-            return Err(Error::new(ErrorKind::InvalidInput, "tools: can be called only in a chat"));
+            return Err(Error::new(
+                ErrorKind::InvalidInput,
+                "tools: can be called only in a chat",
+            ));
         }
         let format = options.response_format.to_chat()?;
         let input = Input::text(prompt, format, ResponseFormat::FIELD, self.runtime.model());
@@ -113,21 +131,36 @@ impl Model {
         })
     }
 
-    /// A vector for each of `texts`, in their order. A text that is longer than the context is an error.
-    pub fn embed(&self, texts: &[impl AsRef<str>], options: &EmbedOptions) -> Result<Vec<Vec<f32>>, Error> {
+    /// A vector for each of `texts`, in their order. A text that is longer than the context is an
+    /// error.
+    pub fn embed(
+        &self,
+        texts: &[impl AsRef<str>],
+        options: &EmbedOptions,
+    ) -> Result<Vec<Vec<f32>>, Error> {
         embedding::embed(&self.runtime, texts.iter().map(AsRef::as_ref), options)
     }
 
     /// The ids of `text`, with nothing added. A control token that it spells is read as that token.
     pub fn tokenize(&self, text: &str) -> Vec<u32> {
-        self.runtime.model().tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true })
+        self.runtime.model().tokenizer.encode(
+            text,
+            EncodeOptions {
+                add_special: false,
+                parse_special: true,
+            },
+        )
     }
 
-    /// The text of `tokens`, with control tokens spelled out. An id outside the vocabulary is an error.
+    /// The text of `tokens`, with control tokens spelled out. An id outside the vocabulary is an
+    /// error.
     pub fn detokenize(&self, tokens: &[u32]) -> Result<String, Error> {
         let tokenizer = &self.runtime.model().tokenizer;
         if let Some(id) = tokens.iter().find(|&&id| id as usize >= tokenizer.len()) {
-            let message = format!("token id {id} is outside the model's vocabulary of {}", tokenizer.len());
+            let message = format!(
+                "token id {id} is outside the model's vocabulary of {}",
+                tokenizer.len()
+            );
             return Err(Error::new(ErrorKind::InvalidInput, message));
         }
         Ok(tokenizer.decode(tokens))
@@ -140,7 +173,10 @@ impl Model {
         on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         let options = options.to_runtime(self.runtime.model());
-        let mut request = self.runtime.prepare(input, &options).map_err(Error::request)?;
+        let mut request = self
+            .runtime
+            .prepare(input, &options)
+            .map_err(Error::request)?;
         let warnings = std::mem::take(&mut request.warnings);
         let generation = block_on(self.runtime.submit(request)).map_err(Error::request)?;
         Reply::collect(generation, warnings, on_piece)
@@ -149,6 +185,8 @@ impl Model {
 
 impl fmt::Debug for Model {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Model").field("context_length", &self.context_length()).finish_non_exhaustive()
+        f.debug_struct("Model")
+            .field("context_length", &self.context_length())
+            .finish_non_exhaustive()
     }
 }

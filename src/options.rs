@@ -14,11 +14,11 @@ use crate::tool::{Tool, ToolChoice};
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct LoadOptions {
-    /// A device's name, such as `CPU` or `Vulkan0`, in any letter case, or several with commas between. `None`
-    /// takes the best. What does not fit runs on the CPU, with a warning.
+    /// A device's name, such as `CPU` or `Vulkan0`, in any letter case, or several with commas
+    /// between. `None` takes the best. What does not fit runs on the CPU, with a warning.
     pub device: Option<String>,
-    /// The most tokens in a prompt and its reply together. `None` or zero takes the model's own limit, which
-    /// costs no memory until it is used.
+    /// The most tokens in a prompt and its reply together. `None` or zero takes the model's own
+    /// limit, which costs no memory until it is used.
     pub context_length: Option<usize>,
     /// `None` or zero chooses a number for this machine.
     pub threads: Option<usize>,
@@ -26,15 +26,18 @@ pub struct LoadOptions {
     pub strict: bool,
     /// Takes hub models from the local cache only.
     pub offline: bool,
-    /// How many conversations stay cached, so that their next turn needs prefill only for what is new.
-    /// Set it to the number that take turns. `None` or zero keeps the latest.
+    /// How many conversations stay cached, so that their next turn needs prefill only for what is
+    /// new. Set it to the number that take turns. `None` or zero keeps the latest.
     pub conversations: Option<usize>,
 }
 
 impl LoadOptions {
     pub(crate) fn engine_settings(&self) -> EngineSettings {
         EngineSettings {
-            plan: PlanOptions { threads: self.threads.filter(|&count| count > 0), ..PlanOptions::default() },
+            plan: PlanOptions {
+                threads: self.threads.filter(|&count| count > 0),
+                ..PlanOptions::default()
+            },
             context: self.context_length.filter(|&length| length > 0),
             cache: conversation_cache(self.conversations.unwrap_or(1)),
             strict: self.strict,
@@ -44,8 +47,8 @@ impl LoadOptions {
 
 /// How to generate a [`Reply`](crate::Reply).
 ///
-/// A sampling option left at `None` takes the value that the model's file recommends, or else the one given
-/// here.
+/// A sampling option left at `None` takes the value that the model's file recommends, or else the
+/// one given here.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct GenerateOptions {
@@ -71,7 +74,8 @@ pub struct GenerateOptions {
     pub tool_choice: ToolChoice,
     /// What the answer must look like.
     pub response_format: ResponseFormat,
-    /// Asks for [`Reply::logprobs`](crate::Reply::logprobs), each with this many of the likeliest tokens.
+    /// Asks for [`Reply::logprobs`](crate::Reply::logprobs), each with this many of the likeliest
+    /// tokens.
     pub logprobs: Option<usize>,
 }
 
@@ -96,7 +100,11 @@ impl GenerateOptions {
     }
 
     pub(crate) fn chat_request(&self, messages: &[Message]) -> Result<ChatRequest, Error> {
-        let tools = self.tools.iter().enumerate().map(|(index, tool)| tool.to_chat(index));
+        let tools = self
+            .tools
+            .iter()
+            .enumerate()
+            .map(|(index, tool)| tool.to_chat(index));
         Ok(ChatRequest {
             messages: messages.iter().map(Message::to_chat).collect(),
             tools: tools.collect::<Result<_, _>>()?,
@@ -108,8 +116,8 @@ impl GenerateOptions {
     }
 }
 
-/// A constraint on a reply. Tokens that would break it are never sampled, so only a reply that is cut
-/// short can fail to match it.
+/// A constraint on a reply. Tokens that would break it are never sampled, so only a reply that is
+/// cut short can fail to match it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ResponseFormat {

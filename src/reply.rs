@@ -21,7 +21,8 @@ pub enum FinishReason {
     ToolCalls,
 }
 
-/// A part of a chat's [`Reply`], as soon as it is written. Text holds whole characters and is never empty.
+/// A part of a chat's [`Reply`], as soon as it is written. Text holds whole characters and is never
+/// empty.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Piece<'a> {
@@ -104,11 +105,20 @@ impl Reply {
         on_piece: &mut impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
         let (choice, usage) = (update.choice, update.choice.usage);
-        (self.prompt_tokens, self.cached_tokens, self.generated_tokens) =
-            (usage.prompt, usage.cached, usage.generated);
+        (
+            self.prompt_tokens,
+            self.cached_tokens,
+            self.generated_tokens,
+        ) = (usage.prompt, usage.cached, usage.generated);
         for token in update.tokens {
-            let Some(logprob) = token.logprob else { continue };
-            let logprobs = Logprobs { token: token.id, logprob, top: token.alternatives.clone() };
+            let Some(logprob) = token.logprob else {
+                continue;
+            };
+            let logprobs = Logprobs {
+                token: token.id,
+                logprob,
+                top: token.alternatives.clone(),
+            };
             self.logprobs.push(logprobs.clone());
             on_piece(Piece::Logprobs(&logprobs))?;
         }
@@ -122,7 +132,8 @@ impl Reply {
                     self.reasoning += &delta.text;
                     on_piece(Piece::Reasoning(&delta.text))?;
                 }
-                // The parser holds a call back until it is complete, so it opens with all its arguments.
+                // The parser holds a call back until it is complete, so it opens with all its
+                // arguments.
                 Part::Call(call) if delta.opens => {
                     let call = ToolCall::new(&call.id, &call.name, &call.arguments);
                     self.tool_calls.push(call.clone());

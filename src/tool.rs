@@ -2,7 +2,8 @@
 
 use crate::error::{Error, parse_json};
 
-/// A function that the model may call, for [`GenerateOptions::tools`](crate::GenerateOptions::tools).
+/// A function that the model may call, for
+/// [`GenerateOptions::tools`](crate::GenerateOptions::tools).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Tool {
@@ -18,8 +19,13 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// `parameters` is JSON: a string of it, or a value that displays as it, such as `serde_json`'s.
-    pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: impl ToString) -> Self {
+    /// `parameters` is JSON: a string of it, or a value that displays as it, such as
+    /// `serde_json`'s.
+    pub fn new(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        parameters: impl ToString,
+    ) -> Self {
         Self {
             name: name.into(),
             description: description.into(),
@@ -34,7 +40,10 @@ impl Tool {
         let parameters = parse_json(&self.parameters, &path("parameters"))?;
         Ok(guanaco_chat::Tool {
             strict: self.strict,
-            paths: Some(guanaco_chat::ToolPaths { name: path("name"), parameters: path("parameters") }),
+            paths: Some(guanaco_chat::ToolPaths {
+                name: path("name"),
+                parameters: path("parameters"),
+            }),
             ..guanaco_chat::Tool::new(&self.name, &self.description, parameters)
         })
     }
@@ -66,7 +75,8 @@ impl ToolChoice {
     }
 }
 
-/// A model's call of a [`Tool`]. Answer it with [`Message::tool_result`](crate::Message::tool_result).
+/// A model's call of a [`Tool`]. Answer it with
+/// [`Message::tool_result`](crate::Message::tool_result).
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ToolCall {
@@ -81,6 +91,10 @@ pub struct ToolCall {
 impl ToolCall {
     /// For restoring a conversation that was stored.
     pub fn new(id: impl Into<String>, name: impl Into<String>, arguments: impl ToString) -> Self {
-        Self { id: id.into(), name: name.into(), arguments: arguments.to_string() }
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.to_string(),
+        }
     }
 }

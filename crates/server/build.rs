@@ -7,8 +7,9 @@ use std::{env, fs};
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=page");
     let folder = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?).join("page");
-    let mut paths =
-        fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let mut paths = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<std::io::Result<Vec<_>>>()?;
     paths.sort();
     let mut list = String::new();
     for path in paths.iter().filter(|path| path.is_file()) {
@@ -17,5 +18,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             write!(list, "({name:?}, include_bytes!({path:?})),")?;
         }
     }
-    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join("page.rs"), format!("&[{list}]"))?)
+    Ok(fs::write(
+        PathBuf::from(env::var("OUT_DIR")?).join("page.rs"),
+        format!("&[{list}]"),
+    )?)
 }

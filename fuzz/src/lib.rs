@@ -7,7 +7,9 @@ use guanaco_hostile::Mutator;
 
 /// Writes the target's seeds into the folder that `GUANACO_FUZZ_CORPUS` names.
 pub fn sow(mutator: &Mutator) {
-    let Some(folder) = env::var_os("GUANACO_FUZZ_CORPUS").map(PathBuf::from) else { return };
+    let Some(folder) = env::var_os("GUANACO_FUZZ_CORPUS").map(PathBuf::from) else {
+        return;
+    };
     for (number, seed) in mutator.seeds().iter().enumerate() {
         fs::write(folder.join(format!("seed-{number}")), seed).expect("the corpus can be written");
     }
@@ -24,7 +26,8 @@ macro_rules! target {
             let _ = (guanaco_hostile::$target.run)(input);
         });
 
-        // libFuzzer's own changes rarely leave JSON or a header whole, so most come from the target.
+        // libFuzzer's own changes rarely leave JSON or a header whole, so most come from the
+        // target.
         libfuzzer_sys::fuzz_mutator!(|buffer: &mut [u8], size: usize, most: usize, seed: u32| {
             if seed.is_multiple_of(4) {
                 return libfuzzer_sys::fuzzer_mutate(buffer, size, most);

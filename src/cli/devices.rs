@@ -19,16 +19,30 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     // A device that a variable asks for may be absent, which the warning below explains.
     let chosen = select_devices(None).or_else(|_| CATALOG.select(None))?;
-    let (cpu, defaults) =
-        (CATALOG.open("CPU")?, Vec::from_iter(chosen.targets().iter().map(|device| device.name())));
+    let (cpu, defaults) = (
+        CATALOG.open("CPU")?,
+        Vec::from_iter(chosen.targets().iter().map(|device| device.name())),
+    );
     let (mut lines, mut records) = (String::new(), vec![]);
     for found in CATALOG.list() {
         let (description, memory, error) = match (found.open)() {
-            Ok(device) => (device.description(), Memory::of(device.as_ref(), cpu.as_ref()), None),
-            Err(error) => (found.description, Memory { total: None, free: None }, Some(error.to_string())),
+            Ok(device) => (
+                device.description(),
+                Memory::of(device.as_ref(), cpu.as_ref()),
+                None,
+            ),
+            Err(error) => (
+                found.description,
+                Memory {
+                    total: None,
+                    free: None,
+                },
+                Some(error.to_string()),
+            ),
         };
-        let remark =
-            error.as_ref().map_or(format_memory(memory), |error| format!("cannot be opened: {error}"));
+        let remark = error.as_ref().map_or(format_memory(memory), |error| {
+            format!("cannot be opened: {error}")
+        });
         lines += &format!("  {}: {description} ({remark})\n", found.name);
         records.push(json!({
             "name": found.name,

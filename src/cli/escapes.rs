@@ -12,7 +12,11 @@ pub struct EscapeArgs {
 
 impl EscapeArgs {
     pub fn as_meant(&self, text: &str) -> String {
-        if self.escape { unescape(text) } else { text.into() }
+        if self.escape {
+            unescape(text)
+        } else {
+            text.into()
+        }
     }
 }
 
@@ -26,9 +30,9 @@ pub fn unescape(text: &str) -> String {
             [b'\\', b'r', after @ ..] => Some((b'\r', after)),
             [b'\\', b't', after @ ..] => Some((b'\t', after)),
             [b'\\', byte @ (b'\\' | b'\'' | b'"'), after @ ..] => Some((*byte, after)),
-            [b'\\', b'x', high, low, after @ ..] => {
-                digit(high).zip(digit(low)).map(|(high, low)| ((high * 16 + low) as u8, after))
-            }
+            [b'\\', b'x', high, low, after @ ..] => digit(high)
+                .zip(digit(low))
+                .map(|(high, low)| ((high * 16 + low) as u8, after)),
             _ => None,
         };
         let (byte, after) = escaped.unwrap_or((first, after_first));
@@ -42,6 +46,9 @@ pub fn unescape(text: &str) -> String {
 mod tests {
     #[test]
     fn escapes_are_read_once_from_the_left() {
-        assert_eq!(super::unescape(r#"a\n\\n\t\"\'\xc3\xA9\xg1\q\"#), "a\n\\n\t\"'é\\xg1\\q\\");
+        assert_eq!(
+            super::unescape(r#"a\n\\n\t\"\'\xc3\xA9\xg1\q\"#),
+            "a\n\\n\t\"'é\\xg1\\q\\"
+        );
     }
 }

@@ -35,14 +35,21 @@ pub fn attach(program: Command) -> Command {
 fn attach_under(parents: &str, command: Command) -> Command {
     command.mut_subcommands(|command| {
         let words = format!("{parents}{} ", command.get_name());
-        let lines = EXAMPLES.lines().filter(|line| format!("{line} ").starts_with(&words));
-        let earlier = command.get_after_help().map(|text| format!("{text}\n\n")).unwrap_or_default();
+        let lines = EXAMPLES
+            .lines()
+            .filter(|line| format!("{line} ").starts_with(&words));
+        let earlier = command
+            .get_after_help()
+            .map(|text| format!("{text}\n\n"))
+            .unwrap_or_default();
         attach_under(&words, command).after_help(earlier + &section(lines))
     })
 }
 
 fn section<'a>(lines: impl Iterator<Item = &'a str>) -> String {
-    lines.fold("Examples:".into(), |text, line| format!("{text}\n  guanaco {line}"))
+    lines.fold("Examples:".into(), |text, line| {
+        format!("{text}\n  guanaco {line}")
+    })
 }
 
 #[cfg(test)]
@@ -54,9 +61,16 @@ mod tests {
     fn every_help_has_an_example() {
         fn check(command: &mut Command) {
             for help in [command.render_help(), command.render_long_help()] {
-                assert!(help.to_string().contains("Examples:\n  guanaco "), "{}", command.get_name());
+                assert!(
+                    help.to_string().contains("Examples:\n  guanaco "),
+                    "{}",
+                    command.get_name()
+                );
             }
-            command.get_subcommands_mut().filter(|command| command.get_name() != "help").for_each(check);
+            command
+                .get_subcommands_mut()
+                .filter(|command| command.get_name() != "help")
+                .for_each(check);
         }
         check(&mut definition());
     }
@@ -65,9 +79,13 @@ mod tests {
     fn every_example_is_a_valid_command_line() {
         for line in EXAMPLES.lines() {
             let pieces = line.split(" > ").next().unwrap().split('"').enumerate();
-            let words =
-                pieces.flat_map(|(index, piece)| piece.split_terminator(move |c| index % 2 == 0 && c == ' '));
-            let words = ["guanaco"].into_iter().chain(words.filter(|word| !word.is_empty())).map(Into::into);
+            let words = pieces.flat_map(|(index, piece)| {
+                piece.split_terminator(move |c| index % 2 == 0 && c == ' ')
+            });
+            let words = ["guanaco"]
+                .into_iter()
+                .chain(words.filter(|word| !word.is_empty()))
+                .map(Into::into);
             let parsed = definition().try_get_matches_from(flags::normalise(&definition(), words));
             parsed.unwrap_or_else(|error| panic!("{line}: {error}"));
         }

@@ -12,7 +12,10 @@ pub struct Fallbacks {
 
 impl Fallbacks {
     pub fn new(is_strict: bool) -> Self {
-        Self { is_strict, reported: vec![] }
+        Self {
+            is_strict,
+            reported: vec![],
+        }
     }
 
     /// Under `--strict` it is an error instead.

@@ -28,14 +28,28 @@ pub struct FormatArgs {
 
 impl FormatArgs {
     pub fn read(&self) -> Result<ResponseFormat> {
-        let grammar = self.grammar_file.as_deref().map(text_file::read).transpose()?.or(self.grammar.clone());
-        let schema =
-            self.json_schema_file.as_deref().map(read_json).transpose()?.or(self.json_schema.clone());
+        let grammar = self
+            .grammar_file
+            .as_deref()
+            .map(text_file::read)
+            .transpose()?
+            .or(self.grammar.clone());
+        let schema = self
+            .json_schema_file
+            .as_deref()
+            .map(read_json)
+            .transpose()?
+            .or(self.json_schema.clone());
         let grammar = grammar.filter(|source| !source.is_empty());
-        Ok(grammar.map(ResponseFormat::Gbnf).or(schema.map(ResponseFormat::JsonSchema)).unwrap_or_default())
+        Ok(grammar
+            .map(ResponseFormat::Gbnf)
+            .or(schema.map(ResponseFormat::JsonSchema))
+            .unwrap_or_default())
     }
 }
 
 fn read_json(path: &Path) -> Result<Value> {
-    text_file::read(path)?.parse().with_context(|| format!("{} is not JSON", path.display()))
+    text_file::read(path)?
+        .parse()
+        .with_context(|| format!("{} is not JSON", path.display()))
 }

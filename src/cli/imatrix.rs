@@ -29,9 +29,16 @@ pub struct Args {
     #[command(flatten)]
     text: ChunkArgs,
     /// The GGUF file to write
-    #[arg(short, long, alias = "output-file", value_name = "FILE", default_value = "imatrix.gguf")]
+    #[arg(
+        short,
+        long,
+        alias = "output-file",
+        value_name = "FILE",
+        default_value = "imatrix.gguf"
+    )]
     output: PathBuf,
-    /// An importance matrix to merge in; may be repeated. Without -f, they are only merged, and no model is needed
+    /// An importance matrix to merge in; may be repeated. Without -f, they are only merged, and no
+    /// model is needed
     #[arg(long, value_name = "FILE", value_delimiter = ',')]
     in_file: Vec<PathBuf>,
     /// Skip this many chunks at the start of the text
@@ -63,18 +70,33 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     if args.show_statistics {
         return Err(Usage("--show-statistics is not supported".into()).into());
-    } else if let Some(format) = args.output_format.as_ref().filter(|format| *format != "gguf") {
-        return Err(
-            Usage(format!("--output-format {format} is not supported; llama.cpp reads gguf too")).into()
-        );
+    } else if let Some(format) = args
+        .output_format
+        .as_ref()
+        .filter(|format| *format != "gguf")
+    {
+        return Err(Usage(format!(
+            "--output-format {format} is not supported; llama.cpp reads gguf too"
+        ))
+        .into());
     } else if args.output_frequency.is_some() {
         warn!(target: NOTE, "note: --output-frequency and --save-frequency have no effect: the matrix is written at the end");
     }
-    check_not_input(&args.output, args.in_file.iter().chain(&args.text.file).map(AsRef::as_ref))?;
+    check_not_input(
+        &args.output,
+        args.in_file
+            .iter()
+            .chain(&args.text.file)
+            .map(AsRef::as_ref),
+    )?;
     // So that a bad path is found before the work, and not after.
     drop(Writer::create(&args.output, &Metadata::new(), &[])?);
 
-    let earlier = args.in_file.iter().map(|path| Importance::read(path)).collect::<Result<Vec<_>, _>>()?;
+    let earlier = args
+        .in_file
+        .iter()
+        .map(|path| Importance::read(path))
+        .collect::<Result<Vec<_>, _>>()?;
     let mut matrix = Importance::default();
     earlier.iter().try_for_each(|other| matrix.merge(other))?;
     let interrupt = match args.text.file.is_some() || earlier.is_empty() {
@@ -84,7 +106,10 @@ pub fn run(args: Args) -> Result<()> {
     ensure!(!interrupt.is_raised(), "interrupted; nothing was written");
     matrix.write(&args.output)?;
     let (entries, chunks) = (matrix.entries().len(), matrix.chunks);
-    info!("wrote {} ({entries} weights, {chunks} chunks)", args.output.display());
+    info!(
+        "wrote {} ({entries} weights, {chunks} chunks)",
+        args.output.display()
+    );
     Ok(print_unreached(&matrix)?)
 }
 
@@ -95,9 +120,14 @@ fn catch_interrupt() -> io::Result<Interrupt> {
 fn open_cpu_backend(name: Option<&str>) -> Result<Box<dyn Backend>> {
     let name = name.filter(|name| !name.eq_ignore_ascii_case("auto"));
     let wanted = name.map_or_else(best_device, find_device)?;
-    match Some(wanted).filter(|found| found.kind != DeviceKind::Host).map(|found| found.name) {
+    match Some(wanted)
+        .filter(|found| found.kind != DeviceKind::Host)
+        .map(|found| found.name)
+    {
         Some(device) if name.is_some() => {
-            bail!("imatrix needs each matmul's input activations, which stay on {device}; use -dev CPU")
+            bail!(
+                "imatrix needs each matmul's input activations, which stay on {device}; use -dev CPU"
+            )
         }
         Some(device) => {
             warn!(target: NOTE, "note: imatrix runs on the CPU: it needs each matmul's input activations, which stay on {device}")
@@ -121,10 +151,17 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     check_not_input(&args.output, [&*path])?;
     let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
         earlier.iter().try_for_each(|other| other.check(contents))?;
-        matrix.architecture = contents.metadata.optional::<&str>("general.architecture")?.map(Into::into);
+        matrix.architecture = contents
+            .metadata
+            .optional::<&str>("general.architecture")?
+            .map(Into::into);
         let mut chunks = read_chunks(file, tokenizer, length, args.parse_special)?;
         let count = chunks.count();
-        ensure!(args.chunk < count, "{} is too short: --chunk skips all its {count} chunks", file.display());
+        ensure!(
+            args.chunk < count,
+            "{} is too short: --chunk skips all its {count} chunks",
+            file.display()
+        );
         chunks.skip(args.chunk);
         args.text.limit(&mut chunks)?;
         Ok(chunks)
@@ -135,7 +172,11 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     info!("processing {} chunks of {length} tokens", chunks.count());
     let (mut perplexity, mut line) = (Perplexity::default(), PerplexityLine::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
-        run_chunk(&mut scorer, &prompt, (!args.no_ppl).then_some(&mut perplexity))?;
+        run_chunk(
+            &mut scorer,
+            &prompt,
+            (!args.no_ppl).then_some(&mut perplexity),
+        )?;
         if args.no_ppl {
             info!("chunk {number} of {}", chunks.count());
         } else {
@@ -163,7 +204,11 @@ fn print_unreached(matrix: &Importance) -> io::Result<()> {
         let unreached = (0..counts.len()).filter(|&expert| counts[expert] == 0.0);
         let unreached: Vec<_> = unreached.map(|expert| expert.to_string()).collect();
         if !unreached.is_empty() {
-            writeln!(out, "layer {layer}: unreached experts {}", unreached.join(", "))?;
+            writeln!(
+                out,
+                "layer {layer}: unreached experts {}",
+                unreached.join(", ")
+            )?;
         }
         (total, missed) = (total + counts.len(), missed + unreached.len());
     }

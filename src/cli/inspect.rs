@@ -29,7 +29,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let path = args.model.locate(args.source.as_deref())?.taking_any_gguf(true).resolve()?;
+    let path = args
+        .model
+        .locate(args.source.as_deref())?
+        .taking_any_gguf(true)
+        .resolve()?;
     let contents = guanaco_models::open_as_stored(&path)?;
     let mut out = BufWriter::new(io::stdout().lock());
     if args.json {
@@ -75,14 +79,27 @@ fn architecture(contents: &Contents) -> Option<&str> {
 fn write_summary(out: &mut impl Write, path: &Path, contents: &Contents) -> io::Result<()> {
     let (all, by_type) = Totals::of(&contents.tensors);
     writeln!(out, "path          {}", path.display())?;
-    writeln!(out, "architecture  {}", architecture(contents).unwrap_or("(none)").escape_debug())?;
+    writeln!(
+        out,
+        "architecture  {}",
+        architecture(contents).unwrap_or("(none)").escape_debug()
+    )?;
     writeln!(out, "parameters    {}", HumanCount(all.values as u64))?;
     if all.values > 0 {
         let bits = all.bytes as f64 * 8.0 / all.values as f64;
-        writeln!(out, "weights       {}, {bits:.2} bits per weight", HumanBytes(all.bytes as u64))?;
+        writeln!(
+            out,
+            "weights       {}, {bits:.2} bits per weight",
+            HumanBytes(all.bytes as u64)
+        )?;
     }
     for (ty, totals) in by_type {
-        writeln!(out, "  {ty:<12}{} in {} tensors", HumanBytes(totals.bytes as u64), totals.tensors)?;
+        writeln!(
+            out,
+            "  {ty:<12}{} in {} tensors",
+            HumanBytes(totals.bytes as u64),
+            totals.tensors
+        )?;
     }
     Ok(())
 }
@@ -92,7 +109,12 @@ fn write_metadata(out: &mut impl Write, contents: &Contents) -> io::Result<()> {
     let width = column_width(contents.metadata.iter().map(|(key, _)| key));
     for (key, value) in contents.metadata.iter() {
         let key = key.escape_debug().to_string();
-        writeln!(out, "  {key:width$}  {:8}  {}", value.type_name(), abridged(value))?;
+        writeln!(
+            out,
+            "  {key:width$}  {:8}  {}",
+            value.type_name(),
+            abridged(value)
+        )?;
     }
     Ok(())
 }
@@ -103,7 +125,12 @@ fn write_tensors(out: &mut impl Write, tensors: &[Tensor]) -> io::Result<()> {
     for tensor in tensors {
         let name = tensor.name().escape_debug().to_string();
         let size = HumanBytes(tensor.size() as u64).to_string();
-        writeln!(out, "  {name:width$}  {:8}  {size:>11}  {:?}", tensor.ty(), tensor.dims())?;
+        writeln!(
+            out,
+            "  {name:width$}  {:8}  {size:>11}  {:?}",
+            tensor.ty(),
+            tensor.dims()
+        )?;
     }
     Ok(())
 }
@@ -115,8 +142,12 @@ fn column_width<'a>(cells: impl Iterator<Item = &'a str>) -> usize {
 fn abridged(value: &Value) -> String {
     match value {
         Value::Array(array) => {
-            let items =
-                array.iter().take(ITEMS_SHOWN).map(|item| abridged(&item)).collect::<Vec<_>>().join(", ");
+            let items = array
+                .iter()
+                .take(ITEMS_SHOWN)
+                .map(|item| abridged(&item))
+                .collect::<Vec<_>>()
+                .join(", ");
             match array.len() {
                 ..=ITEMS_SHOWN => format!("[{items}]"),
                 count => format!("[{items}, ...] ({count} items)"),

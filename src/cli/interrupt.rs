@@ -8,7 +8,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-/// A handler cannot be removed, so each signal's is installed once and switched through these flags.
+/// A handler cannot be removed, so each signal's is installed once and switched through these
+/// flags.
 #[derive(Clone)]
 struct Switch {
     signal: c_int,
@@ -23,7 +24,11 @@ impl Switch {
         if let Some(switch) = installed.iter().find(|switch| switch.signal == signal) {
             return Ok(switch.clone());
         }
-        let switch = Self { signal, fatal: Arc::new(true.into()), raised: Arc::default() };
+        let switch = Self {
+            signal,
+            fatal: Arc::new(true.into()),
+            raised: Arc::default(),
+        };
         flag::register_conditional_default(signal, switch.fatal.clone())?;
         flag::register(signal, switch.raised.clone())?;
         installed.push(switch.clone());
@@ -39,7 +44,11 @@ impl Interrupt {
     pub const TERMINATE: c_int = SIGTERM;
 
     pub fn catch(signals: &[c_int]) -> io::Result<Self> {
-        let switches = signals.iter().copied().map(Switch::of).collect::<io::Result<Vec<_>>>()?;
+        let switches = signals
+            .iter()
+            .copied()
+            .map(Switch::of)
+            .collect::<io::Result<Vec<_>>>()?;
         for switch in &switches {
             switch.raised.store(false, Ordering::SeqCst);
             switch.fatal.store(false, Ordering::SeqCst);
@@ -48,12 +57,16 @@ impl Interrupt {
     }
 
     pub fn is_raised(&self) -> bool {
-        self.0.iter().any(|switch| switch.raised.load(Ordering::SeqCst))
+        self.0
+            .iter()
+            .any(|switch| switch.raised.load(Ordering::SeqCst))
     }
 }
 
 impl Drop for Interrupt {
     fn drop(&mut self) {
-        self.0.iter().for_each(|switch| switch.fatal.store(true, Ordering::SeqCst));
+        self.0
+            .iter()
+            .for_each(|switch| switch.fatal.store(true, Ordering::SeqCst));
     }
 }

@@ -83,14 +83,25 @@ pub fn start_default() -> Result<()> {
 }
 
 fn start(verbosity: i64, mode: Mode) -> Result<()> {
-    let verbosity = if mode == Mode::Blocking { verbosity.max(1) } else { verbosity };
+    let verbosity = if mode == Mode::Blocking {
+        verbosity.max(1)
+    } else {
+        verbosity
+    };
     if mode == Mode::Queued {
         let _ = QUEUE.set(spawn_writer().context("cannot start the log's thread")?);
     }
     let is_enabled = move |event: &Metadata<'_>| {
-        verbosity >= min_verbosity(if event.target() == NOTE { Level::WARN } else { *event.level() })
+        verbosity
+            >= min_verbosity(if event.target() == NOTE {
+                Level::WARN
+            } else {
+                *event.level()
+            })
     };
-    Ok(tracing::dispatcher::set_global_default(subscriber(is_enabled, print))?)
+    Ok(tracing::dispatcher::set_global_default(subscriber(
+        is_enabled, print,
+    ))?)
 }
 
 /// Numbered as llama.cpp's `--verbosity`.
@@ -123,7 +134,9 @@ fn print(event: &Metadata<'_>, text: String) {
         Level::WARN => "warning: ",
         _ => "",
     };
-    let Some(queue) = QUEUE.get() else { return write(&format!("{prefix}{text}")) };
+    let Some(queue) = QUEUE.get() else {
+        return write(&format!("{prefix}{text}"));
+    };
     // Clients choose some of the text, and must not be able to forge a line.
     let line = format!("{prefix}{text:.MAX_QUEUED_LINE_CHARS$}").replace(char::is_control, " ");
     let _ = queue.try_send(Entry::Line(line));
@@ -137,7 +150,8 @@ pub fn flush() {
     let _ = wait.recv_timeout(Duration::from_secs(1));
 }
 
-/// Prints the error that ends the process: at any verbosity, and even if the log could not be started.
+/// Prints the error that ends the process: at any verbosity, and even if the log could not be
+/// started.
 pub fn fatal(message: &str) {
     write(&format!("error: {message}"));
 }
@@ -149,13 +163,20 @@ pub fn draw_around(bar: &ProgressBar) {
 
 /// Unlike `eprintln!`, it does not panic when stderr is closed.
 fn write(line: &str) {
-    // A message may quote an untrusted file, which must not be able to send escape codes to the terminal.
-    let line = format!("{line}\n").replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}");
+    // A message may quote an untrusted file, which must not be able to send escape codes to the
+    // terminal.
+    let line = format!("{line}\n").replace(
+        |c: char| c.is_control() && !matches!(c, '\n' | '\t'),
+        "\u{fffd}",
+    );
     if let Some(mut file) = FILE.get() {
         let _ = file.write_all(line.as_bytes());
     }
     let to_stderr = || drop(io::stderr().write_all(line.as_bytes()));
-    let bar = PROGRESS_BAR.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    let bar = PROGRESS_BAR
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone();
     match bar.and_then(|bar| bar.upgrade()) {
         Some(bar) => bar.suspend(to_stderr),
         None => to_stderr(),

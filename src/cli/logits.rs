@@ -42,11 +42,16 @@ pub fn run(args: Args) -> Result<()> {
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;
     let mut output = Output::create(&args.output).with_context(cannot_write)?;
     let mut written = Ok(());
-    let request =
-        Request { logits_from: Some(0), caching: Caching::Off, ..Request::new(tokens, Task::Prefill) };
+    let request = Request {
+        logits_from: Some(0),
+        caching: Caching::Off,
+        ..Request::new(tokens, Task::Prefill)
+    };
     let summary = engine.run(request, |event| {
         if let Event::Logits { logits, .. } = event {
-            written = logits.iter().try_for_each(|logit| output.writer.write_all(&logit.to_le_bytes()));
+            written = logits
+                .iter()
+                .try_for_each(|logit| output.writer.write_all(&logit.to_le_bytes()));
         }
         if written.is_err() || interrupt.is_raised() {
             ControlFlow::Break(())
@@ -55,7 +60,11 @@ pub fn run(args: Args) -> Result<()> {
         }
     })?;
     written.with_context(cannot_write)?;
-    ensure!(summary.finish != Finish::Cancelled, "interrupted; {} was not written", args.output.display());
+    ensure!(
+        summary.finish != Finish::Cancelled,
+        "interrupted; {} was not written",
+        args.output.display()
+    );
     output.finish().with_context(cannot_write)
 }
 

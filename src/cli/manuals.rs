@@ -29,6 +29,7 @@ pub fn completions(args: CompletionArgs) -> Result<()> {
 }
 
 pub fn man(ManArgs { folder }: ManArgs) -> Result<()> {
-    let written = fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(definition(), &folder));
+    let written =
+        fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(definition(), &folder));
     written.with_context(|| format!("cannot write to {}", folder.display()))
 }

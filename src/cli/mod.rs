@@ -1,7 +1,7 @@
 //! The command line: one module for each subcommand, and what they share.
 //!
-//! A command writes its results to stdout with `writeln!(..)?`, so that a closed pipe ends it quietly, and
-//! everything else to stderr as `tracing` events, which [`log`] prints.
+//! A command writes its results to stdout with `writeln!(..)?`, so that a closed pipe ends it
+//! quietly, and everything else to stderr as `tracing` events, which [`log`] prints.
 
 mod bench;
 mod cache;
@@ -59,7 +59,12 @@ use fallbacks::Fallbacks;
 
 /// Run large language models locally
 #[derive(Parser)]
-#[command(name = "guanaco", version, propagate_version = true, args_override_self = true)]
+#[command(
+    name = "guanaco",
+    version,
+    propagate_version = true,
+    args_override_self = true
+)]
 enum Command {
     /// Chat with a model, or answer one prompt
     Run(Box<run::Args>),
@@ -109,11 +114,15 @@ impl Command {
             Self::Serve(args) => args.http.log.start(log::Mode::Queued)?,
             _ => log::start_default()?,
         }
-        let Some((name, matches)) = matches.subcommand() else { return Ok(Fallbacks::default()) };
+        let Some((name, matches)) = matches.subcommand() else {
+            return Ok(Fallbacks::default());
+        };
         unsupported::check(name, matches)?;
         let is_strict = matches!(matches.try_get_one("strict"), Ok(Some(true)));
         let mut fallbacks = Fallbacks::new(is_strict);
-        cache_type::fallbacks(matches).into_iter().try_for_each(|what| fallbacks.report(what))?;
+        cache_type::fallbacks(matches)
+            .into_iter()
+            .try_for_each(|what| fallbacks.report(what))?;
         Ok(fallbacks)
     }
 
@@ -141,13 +150,16 @@ impl Command {
     }
 }
 
-/// A mistake on the command line that only the command itself can see. It exits with 2, as clap's do.
+/// A mistake on the command line that only the command itself can see. It exits with 2, as clap's
+/// do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
 
 fn definition() -> clap::Command {
-    presets::attach(unsupported::attach(examples::attach(flags::show_one_dash_forms(Command::command()))))
+    presets::attach(unsupported::attach(examples::attach(
+        flags::show_one_dash_forms(Command::command()),
+    )))
 }
 
 pub fn main() -> ExitCode {
@@ -159,7 +171,9 @@ pub fn main() -> ExitCode {
     let matches = definition.try_get_matches_from_mut(&words);
     let matches = matches.unwrap_or_else(|error| tips::improve(error, &definition, &words).exit());
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let result = command.prepare(&matches).and_then(|fallbacks| command.run(fallbacks));
+    let result = command
+        .prepare(&matches)
+        .and_then(|fallbacks| command.run(fallbacks));
     log::flush();
     match result {
         Ok(()) => ExitCode::SUCCESS,
@@ -179,9 +193,17 @@ fn is_closed_pipe(error: &anyhow::Error) -> bool {
 
 /// The error and its causes on one line, without those that it already quotes.
 fn describe(error: &anyhow::Error) -> String {
-    error.chain().skip(1).map(ToString::to_string).fold(error.to_string(), |message, cause| {
-        if message.contains(&cause) { message } else { format!("{message}: {cause}") }
-    })
+    error
+        .chain()
+        .skip(1)
+        .map(ToString::to_string)
+        .fold(error.to_string(), |message, cause| {
+            if message.contains(&cause) {
+                message
+            } else {
+                format!("{message}: {cause}")
+            }
+        })
 }
 
 #[cfg(test)]

@@ -27,7 +27,13 @@ pub struct ModelArgs {
 #[command(about = None)]
 pub struct HubArgs {
     /// The GGUF file to take from the repository, instead of choosing by QUANT
-    #[arg(long, alias = "hff", env = "LLAMA_ARG_HF_FILE", value_name = "FILE", help_heading = "Model")]
+    #[arg(
+        long,
+        alias = "hff",
+        env = "LLAMA_ARG_HF_FILE",
+        value_name = "FILE",
+        help_heading = "Model"
+    )]
     hf_file: Option<String>,
     /// An access token for gated and private repositories [env: HF_TOKEN]
     #[arg(long, alias = "hft", value_name = "TOKEN", help_heading = "Model")]
@@ -52,8 +58,11 @@ impl ModelArgs {
 
     /// Another repository, reached with the same token and the same cache.
     pub fn locate_another(&self, repository: &str, file: Option<&Path>) -> Result<Location> {
-        HubArgs { hf_file: file.map(|file| file.to_string_lossy().into()), ..self.hub.clone() }
-            .locate(repository)
+        HubArgs {
+            hf_file: file.map(|file| file.to_string_lossy().into()),
+            ..self.hub.clone()
+        }
+        .locate(repository)
     }
 
     /// The command line wins over the environment. `positional` is a path or a repository.
@@ -66,13 +75,16 @@ impl ModelArgs {
             },
             (None, Some(path), None) => Ok(Location::Local(path.clone())),
             (None, None, Some(repository)) => self.hub.locate(repository),
-            (None, None, None) => match (variable("LLAMA_ARG_HF_REPO"), variable("LLAMA_ARG_MODEL")) {
-                (Some(repository), _) => self.hub.locate(&repository.to_string_lossy()),
-                (None, Some(path)) => Ok(Location::Local(path.into())),
-                (None, None) => {
-                    Err(Usage("no model was given; use -m PATH or -hf REPO[:QUANT]".into()).into())
+            (None, None, None) => {
+                match (variable("LLAMA_ARG_HF_REPO"), variable("LLAMA_ARG_MODEL")) {
+                    (Some(repository), _) => self.hub.locate(&repository.to_string_lossy()),
+                    (None, Some(path)) => Ok(Location::Local(path.into())),
+                    (None, None) => Err(Usage(
+                        "no model was given; use -m PATH or -hf REPO[:QUANT]".into(),
+                    )
+                    .into()),
                 }
-            },
+            }
             _ => Err(Usage("more than one model was given".into()).into()),
         }
     }
@@ -81,7 +93,9 @@ impl ModelArgs {
 impl HubArgs {
     /// `repository` is `REPO[:QUANT]`.
     pub fn locate(&self, repository: &str) -> Result<Location> {
-        let mut model: HubModel = repository.parse().map_err(|error| Usage(format!("{error}")))?;
+        let mut model: HubModel = repository
+            .parse()
+            .map_err(|error| Usage(format!("{error}")))?;
         model.file = self.hf_file.clone().filter(|file| !file.is_empty());
         model.settings.offline |= toggle(self.offline, false, &["OFFLINE"])? == Some(true);
         if let Some(token) = &self.hf_token {
@@ -95,7 +109,10 @@ impl Location {
     /// See [`HubModel::takes_any_gguf`].
     pub fn taking_any_gguf(self, takes_any_gguf: bool) -> Self {
         match self {
-            Self::Hub(model) => Self::Hub(HubModel { takes_any_gguf, ..model }),
+            Self::Hub(model) => Self::Hub(HubModel {
+                takes_any_gguf,
+                ..model
+            }),
             local => local,
         }
     }
@@ -103,9 +120,9 @@ impl Location {
     pub fn resolve(self) -> Result<PathBuf> {
         match self {
             Self::Local(path) => existing(path),
-            Self::Hub(model) => {
-                model.resolve(&mut Reporter::default()).map_err(|error| advise(&model, error))
-            }
+            Self::Hub(model) => model
+                .resolve(&mut Reporter::default())
+                .map_err(|error| advise(&model, error)),
         }
     }
 }
@@ -114,7 +131,11 @@ impl Location {
 pub fn existing(path: PathBuf) -> Result<PathBuf> {
     match (suggest::path(&path), as_repository(&path)) {
         (Some(near), _) if near != path => {
-            bail!("{}: no such file; did you mean {}?", path.display(), near.display())
+            bail!(
+                "{}: no such file; did you mean {}?",
+                path.display(),
+                near.display()
+            )
         }
         (None, Some(repository)) => {
             bail!("{repository}: no such file; for a repository, use -hf {repository}")
@@ -126,8 +147,13 @@ pub fn existing(path: PathBuf) -> Result<PathBuf> {
 /// The hub refuses a repository that does not exist as it does a private one.
 fn advise(model: &HubModel, error: SourceError) -> anyhow::Error {
     use guanaco_hub::Error::{Denied, NotCached, NotFound};
-    let is_unknown = matches!(error, SourceError::Hub(NotFound { .. } | Denied { .. } | NotCached { .. }));
-    let repos = is_unknown.then(|| guanaco_hub::inventory(&model.settings).ok()).flatten();
+    let is_unknown = matches!(
+        error,
+        SourceError::Hub(NotFound { .. } | Denied { .. } | NotCached { .. })
+    );
+    let repos = is_unknown
+        .then(|| guanaco_hub::inventory(&model.settings).ok())
+        .flatten();
     match repos.and_then(|repos| cache::suggest_repo(model, &repos)) {
         Some(question) => anyhow!("{error}; {question}"),
         None => error.into(),
@@ -138,6 +164,7 @@ fn advise(model: &HubModel, error: SourceError) -> anyhow::Error {
 fn as_repository(word: &Path) -> Option<&str> {
     let text = word.to_str()?;
     let (owner, name) = text.split_once('/')?;
-    let is_path = owner.is_empty() || word.exists() || name.contains('/') || name.ends_with(".gguf");
+    let is_path =
+        owner.is_empty() || word.exists() || name.contains('/') || name.ends_with(".gguf");
     (!is_path && !owner.starts_with('.') && !name.is_empty()).then_some(text)
 }

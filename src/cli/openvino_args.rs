@@ -15,8 +15,8 @@ pub struct OpenVinoArgs {
     /// [env: GGML_OPENVINO_STATEFUL_EXECUTION=1]
     #[arg(long)]
     stateful: bool,
-    /// OpenVINO: requantise weights of over 4 bits to q4_asym64 or q4_sym128; with the suffix _all, every quantised
-    /// weight [env: GGML_OPENVINO_REQUANT_KQUANT]
+    /// OpenVINO: requantise weights of over 4 bits to q4_asym64 or q4_sym128; with the suffix _all,
+    /// every quantised weight [env: GGML_OPENVINO_REQUANT_KQUANT]
     #[arg(long, value_name = "FORM")]
     requant: Option<Requant>,
     /// OpenVINO: run every expert on every token, as a baseline [env: GGML_OPENVINO_MOE_OP=0]
@@ -39,12 +39,18 @@ impl OpenVinoArgs {
 
     /// The flags that were given, if none of `devices` is OpenVINO's.
     pub fn ignored_flags(&self, devices: &Devices) -> impl Iterator<Item = &'static str> {
-        let has_openvino = devices.all().iter().any(|device| device.name().starts_with(PREFIX));
+        let has_openvino = devices
+            .all()
+            .iter()
+            .any(|device| device.name().starts_with(PREFIX));
         let flags = [
             ("stateful", self.stateful),
             ("requant", self.requant.is_some()),
             ("no-moe-fusion", self.no_moe_fusion),
         ];
-        flags.into_iter().filter(move |&(_, is_given)| is_given && !has_openvino).map(|(name, _)| name)
+        flags
+            .into_iter()
+            .filter(move |&(_, is_given)| is_given && !has_openvino)
+            .map(|(name, _)| name)
     }
 }

@@ -59,14 +59,17 @@ struct Override {
 }
 
 impl Override {
-    /// Launchers pass default values explicitly, which is harmless for a model without that RoPE scaling.
+    /// Launchers pass default values explicitly, which is harmless for a model without that RoPE
+    /// scaling.
     fn is_default(&self) -> bool {
         let is = |number: f32| self.value == Value::from(number);
         match self.flag {
             "--rope-scaling" => self.value == Value::from("none"),
             "--yarn-beta-fast" => is(32.0),
             "--yarn-ext-factor" => is(0.0) || is(1.0),
-            "--rope-scale" | "--rope-freq-scale" | "--yarn-attn-factor" | "--yarn-beta-slow" => is(1.0),
+            "--rope-scale" | "--rope-freq-scale" | "--yarn-attn-factor" | "--yarn-beta-slow" => {
+                is(1.0)
+            }
             _ => false,
         }
     }
@@ -103,52 +106,105 @@ impl OverrideArgs {
     }
 
     fn rope_overrides(&self, metadata: &Metadata) -> Vec<Override> {
-        let Ok(architecture) = metadata.required::<&str>("general.architecture") else { return vec![] };
+        let Ok(architecture) = metadata.required::<&str>("general.architecture") else {
+            return vec![];
+        };
         let positive = |number: Option<f32>| number.filter(|&number| number > 0.0).map(Value::from);
-        let original = self.yarn_orig_ctx.filter(|&length| length > 0).map(Value::from);
-        let inverse = self.rope_freq_scale.filter(|&scale| scale > 0.0).map(f32::recip);
-        let mix = self.yarn_ext_factor.filter(|&mix| mix >= 0.0).map(Value::from);
+        let original = self
+            .yarn_orig_ctx
+            .filter(|&length| length > 0)
+            .map(Value::from);
+        let inverse = self
+            .rope_freq_scale
+            .filter(|&scale| scale > 0.0)
+            .map(f32::recip);
+        let mix = self
+            .yarn_ext_factor
+            .filter(|&mix| mix >= 0.0)
+            .map(Value::from);
         [
-            ("--rope-freq-base", "freq_base", positive(self.rope_freq_base)),
-            ("--rope-scaling", "scaling.type", self.rope_scaling.as_deref().map(Value::from)),
+            (
+                "--rope-freq-base",
+                "freq_base",
+                positive(self.rope_freq_base),
+            ),
+            (
+                "--rope-scaling",
+                "scaling.type",
+                self.rope_scaling.as_deref().map(Value::from),
+            ),
             ("--rope-freq-scale", "scaling.factor", positive(inverse)),
             ("--rope-scale", "scaling.factor", positive(self.rope_scale)),
-            ("--yarn-orig-ctx", "scaling.original_context_length", original),
+            (
+                "--yarn-orig-ctx",
+                "scaling.original_context_length",
+                original,
+            ),
             ("--yarn-ext-factor", "scaling.yarn_ext_factor", mix),
-            ("--yarn-attn-factor", "scaling.attn_factor", positive(self.yarn_attn_factor)),
-            ("--yarn-beta-slow", "scaling.yarn_beta_slow", positive(self.yarn_beta_slow)),
-            ("--yarn-beta-fast", "scaling.yarn_beta_fast", positive(self.yarn_beta_fast)),
+            (
+                "--yarn-attn-factor",
+                "scaling.attn_factor",
+                positive(self.yarn_attn_factor),
+            ),
+            (
+                "--yarn-beta-slow",
+                "scaling.yarn_beta_slow",
+                positive(self.yarn_beta_slow),
+            ),
+            (
+                "--yarn-beta-fast",
+                "scaling.yarn_beta_fast",
+                positive(self.yarn_beta_fast),
+            ),
         ]
         .into_iter()
         .filter_map(|(flag, name, value)| {
-            Some(Override { flag, key: format!("{architecture}.rope.{name}"), value: value? })
+            Some(Override {
+                flag,
+                key: format!("{architecture}.rope.{name}"),
+                value: value?,
+            })
         })
         .collect()
     }
 }
 
-/// For a command that writes its overrides to a file. A key that looks like a setting must be one that the
-/// model reads; any other is the user's own metadata.
+/// For a command that writes its overrides to a file. A key that looks like a setting must be one
+/// that the model reads; any other is the user's own metadata.
 pub fn check_written(contents: &Contents, pairs: &[(String, Value)]) -> Result<()> {
     // Any GGUF file can be quantised, but only the keys of a model that runs can be judged.
-    let Some(Ok(model)) = (!pairs.is_empty()).then(|| guanaco_models::build(contents)) else { return Ok(()) };
+    let Some(Ok(model)) = (!pairs.is_empty()).then(|| guanaco_models::build(contents)) else {
+        return Ok(());
+    };
     let is_setting = |key: &str| {
         let (prefix, name) = key.split_once('.').unwrap_or((key, ""));
         // Other programs read templates under further names.
         (prefix == "tokenizer" && !name.starts_with("chat_template."))
             || key.starts_with("general.sampling.")
             || prefix == model.architecture
-            || contents.metadata.contains(&format!("{}.{name}", model.architecture))
+            || contents
+                .metadata
+                .contains(&format!("{}.{name}", model.architecture))
     };
     let mut changed = contents.clone();
     changed.metadata.extend(pairs.iter().cloned());
     let mut settings = of_key_flags(pairs);
     settings.retain(|setting| is_setting(&setting.key));
-    ignored(&changed, &settings)?.first().map_or(Ok(()), |given| Err(refusal(given, &model.architecture)))
+    ignored(&changed, &settings)?
+        .first()
+        .map_or(Ok(()), |given| Err(refusal(given, &model.architecture)))
 }
 
 fn of_key_flags(pairs: &[(String, Value)]) -> Vec<Override> {
-    pairs.iter().cloned().map(|(key, value)| Override { flag: KEY_FLAG, key, value }).collect()
+    pairs
+        .iter()
+        .cloned()
+        .map(|(key, value)| Override {
+            flag: KEY_FLAG,
+            key,
+            value,
+        })
+        .collect()
 }
 
 fn ignored<'a>(contents: &Contents, overrides: &'a [Override]) -> Result<Vec<&'a Override>> {
@@ -157,7 +213,10 @@ fn ignored<'a>(contents: &Contents, overrides: &'a [Override]) -> Result<Vec<&'a
     }
     let keys: Vec<_> = overrides.iter().map(|given| given.key.as_str()).collect();
     let ignored = ignored_keys(contents, &keys)?;
-    Ok(overrides.iter().filter(|given| ignored.contains(&&*given.key)).collect())
+    Ok(overrides
+        .iter()
+        .filter(|given| ignored.contains(&&*given.key))
+        .collect())
 }
 
 fn no_effect(Override { flag, key, .. }: &Override, architecture: &str) -> String {

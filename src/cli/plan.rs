@@ -28,7 +28,11 @@ pub fn run(args: Args) -> Result<()> {
     let (model, _) = OpenModel::open(&args.model.resolve()?)?;
     let report = model.place(&devices, &args.engine.settings())?.report;
     let mut out = io::stdout().lock();
-    Ok(if args.json { writeln!(out, "{:#}", record(&report)) } else { tabulate(&report, &mut out) }?)
+    Ok(if args.json {
+        writeln!(out, "{:#}", record(&report))
+    } else {
+        tabulate(&report, &mut out)
+    }?)
 }
 
 fn stage_name(stage: Stage) -> String {
@@ -40,7 +44,11 @@ fn stage_name(stage: Stage) -> String {
 }
 
 fn distinct_ops(part: &Part) -> Vec<&'static str> {
-    let firsts = part.ops.iter().enumerate().filter(|&(index, op)| !part.ops[..index].contains(op));
+    let firsts = part
+        .ops
+        .iter()
+        .enumerate()
+        .filter(|&(index, op)| !part.ops[..index].contains(op));
     firsts.map(|(_, &op)| op).collect()
 }
 
@@ -50,7 +58,10 @@ fn tabulate(report: &Report, out: &mut impl Write) -> io::Result<()> {
         for (index, part) in place.parts.iter().enumerate() {
             let (stage, ops) = match index {
                 0 => (stage_name(place.stage), String::new()),
-                _ => (String::new(), format!("  {}", distinct_ops(part).join(", "))),
+                _ => (
+                    String::new(),
+                    format!("  {}", distinct_ops(part).join(", ")),
+                ),
             };
             writeln!(
                 out,
@@ -61,20 +72,38 @@ fn tabulate(report: &Report, out: &mut impl Write) -> io::Result<()> {
         }
     }
     let mut row = |name: &str, cells: [String; 5]| {
-        writeln!(out, "{name:<10}{}", cells.map(|cell| format!(" {cell:>10}")).concat())
+        writeln!(
+            out,
+            "{name:<10}{}",
+            cells.map(|cell| format!(" {cell:>10}")).concat()
+        )
     };
-    row("\ndevice    ", ["weights", "scratch", "state", "total", "free"].map(Into::into))?;
+    row(
+        "\ndevice    ",
+        ["weights", "scratch", "state", "total", "free"].map(Into::into),
+    )?;
     for share in &report.shares {
-        let sizes =
-            [Some(share.weights), Some(share.scratch), Some(share.state), Some(share.bytes()), share.free];
-        row(&share.device, sizes.map(|bytes| bytes.map_or("?".into(), |bytes| Size(bytes).to_string())))?;
+        let sizes = [
+            Some(share.weights),
+            Some(share.scratch),
+            Some(share.state),
+            Some(share.bytes()),
+            share.free,
+        ];
+        row(
+            &share.device,
+            sizes.map(|bytes| bytes.map_or("?".into(), |bytes| Size(bytes).to_string())),
+        )?;
     }
     writeln!(
         out,
         "\nState is the KV cache and recurrent state for one sequence of {} tokens, allocated as it fills.",
         report.tokens
     )?;
-    report.fallbacks.iter().try_for_each(|fallback| writeln!(out, "fallback: {fallback}"))
+    report
+        .fallbacks
+        .iter()
+        .try_for_each(|fallback| writeln!(out, "fallback: {fallback}"))
 }
 
 fn record(report: &Report) -> Value {

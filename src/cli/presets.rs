@@ -47,12 +47,19 @@ const PRESETS: &[Preset] = &[
 ];
 
 const fn infill(name: &'static str, flags: &'static str) -> Preset {
-    Preset { name, flags, server_flags: INFILL }
+    Preset {
+        name,
+        flags,
+        server_flags: INFILL,
+    }
 }
 
 /// A flag, and the whole line that it stands for.
-const COMMANDS: [(&str, &str); 3] =
-    [("cache-list", "cache"), ("cl", "cache"), ("completion-bash", "completions bash")];
+const COMMANDS: [(&str, &str); 3] = [
+    ("cache-list", "cache"),
+    ("cl", "cache"),
+    ("completion-bash", "completions bash"),
+];
 
 fn has_presets(command: &str) -> bool {
     matches!(command, "run" | "serve")
@@ -60,28 +67,64 @@ fn has_presets(command: &str) -> bool {
 
 /// Declares them, so that they are completed, and suggested for a typo.
 pub fn attach(program: Command) -> Command {
-    let names = PRESETS.iter().map(|preset| preset.name).chain(COMMANDS.map(|(name, _)| name));
-    let args = names.map(|name| Arg::new(name).long(name).action(ArgAction::SetTrue).hide(true));
+    let names = PRESETS
+        .iter()
+        .map(|preset| preset.name)
+        .chain(COMMANDS.map(|(name, _)| name));
+    let args = names.map(|name| {
+        Arg::new(name)
+            .long(name)
+            .action(ArgAction::SetTrue)
+            .hide(true)
+    });
     program.mut_subcommands(|command| {
-        if has_presets(command.get_name()) { command.args(args.clone()) } else { command }
+        if has_presets(command.get_name()) {
+            command.args(args.clone())
+        } else {
+            command
+        }
     })
 }
 
-/// Replaces each where it stands, so that later flags win. In normalised words, no value begins with a dash.
+/// Replaces each where it stands, so that later flags win. In normalised words, no value begins
+/// with a dash.
 pub fn expand(words: Vec<OsString>) -> Vec<OsString> {
-    let Some(command) = words.get(1).and_then(|word| word.to_str()).filter(|name| has_presets(name)) else {
+    let Some(command) = words
+        .get(1)
+        .and_then(|word| word.to_str())
+        .filter(|name| has_presets(name))
+    else {
         return words;
     };
     let mut expanded = words[..2].to_vec();
     for word in &words[2..] {
-        let name = word.to_str().and_then(|word| word.strip_prefix("--")).unwrap_or_default();
+        let name = word
+            .to_str()
+            .and_then(|word| word.strip_prefix("--"))
+            .unwrap_or_default();
         if let Some((_, line)) = COMMANDS.iter().find(|(flag, _)| *flag == name) {
-            return words[..1].iter().cloned().chain(line.split(' ').map(Into::into)).collect();
+            return words[..1]
+                .iter()
+                .cloned()
+                .chain(line.split(' ').map(Into::into))
+                .collect();
         }
         match PRESETS.iter().find(|preset| preset.name == name) {
             Some(preset) => {
-                let lines = [preset.flags, if command == "serve" { preset.server_flags } else { "" }];
-                expanded.extend(lines.into_iter().flat_map(str::split_whitespace).map(Into::into));
+                let lines = [
+                    preset.flags,
+                    if command == "serve" {
+                        preset.server_flags
+                    } else {
+                        ""
+                    },
+                ];
+                expanded.extend(
+                    lines
+                        .into_iter()
+                        .flat_map(str::split_whitespace)
+                        .map(Into::into),
+                );
             }
             None => expanded.push(word.clone()),
         }
@@ -97,8 +140,18 @@ mod tests {
     #[test]
     fn a_preset_gives_way_to_the_flags_after_it() {
         let parse = |line: &str| {
-            let words = expand(format!("guanaco {line}").split(' ').map(Into::into).collect());
-            definition().try_get_matches_from(words).unwrap().remove_subcommand().unwrap().1
+            let words = expand(
+                format!("guanaco {line}")
+                    .split(' ')
+                    .map(Into::into)
+                    .collect(),
+            );
+            definition()
+                .try_get_matches_from(words)
+                .unwrap()
+                .remove_subcommand()
+                .unwrap()
+                .1
         };
         for Preset { name, .. } in PRESETS.iter().filter(|preset| preset.name != "usage") {
             for command in ["run", "serve"] {

@@ -19,8 +19,8 @@ const LINE_INTERVAL: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub struct Reporter {
     current: Option<Shown>,
-    /// Held from the start of a conversion, which has a temporary file to remove. A download needs no such care:
-    /// its partial file is kept, to resume from.
+    /// Held from the start of a conversion, which has a temporary file to remove. A download needs
+    /// no such care: its partial file is kept, to resume from.
     interrupt: Option<Interrupt>,
 }
 
@@ -31,7 +31,15 @@ struct Shown {
 }
 
 impl Observer for Reporter {
-    fn progress(&mut self, Progress { task, name, done, total }: Progress<'_>) {
+    fn progress(
+        &mut self,
+        Progress {
+            task,
+            name,
+            done,
+            total,
+        }: Progress<'_>,
+    ) {
         let verb = match task {
             Task::Download => "downloading",
             Task::Convert => "converting",
@@ -41,7 +49,9 @@ impl Observer for Reporter {
         }
         let label = format!("{verb} {name}");
         self.current.take_if(|shown| shown.label != label);
-        self.current.get_or_insert_with(|| Shown::new(label, done, total)).update(done, total);
+        self.current
+            .get_or_insert_with(|| Shown::new(label, done, total))
+            .update(done, total);
     }
 
     fn is_cancelled(&self) -> bool {
@@ -52,15 +62,22 @@ impl Observer for Reporter {
 impl Shown {
     fn new(label: String, done: u64, total: u64) -> Self {
         let bar = io::stderr().is_terminal().then(|| {
-            let style = ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
-            let bar =
-                ProgressBar::new(total).with_style(style).with_message(label.clone()).with_position(done);
+            let style =
+                ProgressStyle::with_template(BAR).unwrap_or_else(|_| ProgressStyle::default_bar());
+            let bar = ProgressBar::new(total)
+                .with_style(style)
+                .with_message(label.clone())
+                .with_position(done);
             // What an earlier run downloaded must not count towards the speed.
             bar.reset_eta();
             log::draw_around(&bar);
             bar
         });
-        Self { label, bar: bar.filter(|bar| !bar.is_hidden()), last_line: None }
+        Self {
+            label,
+            bar: bar.filter(|bar| !bar.is_hidden()),
+            last_line: None,
+        }
     }
 
     fn update(&mut self, done: u64, total: u64) {
@@ -69,7 +86,10 @@ impl Shown {
         } else if self.last_line.is_none() && done == 0 {
             info!(target: NOTE, "{} ({})", self.label, HumanBytes(total));
             self.last_line = Some(Instant::now());
-        } else if self.last_line.is_none_or(|time| time.elapsed() >= LINE_INTERVAL) {
+        } else if self
+            .last_line
+            .is_none_or(|time| time.elapsed() >= LINE_INTERVAL)
+        {
             let percent = done as f64 / total.max(1) as f64 * 100.0;
             info!(target: NOTE, "{}: {percent:.0}% of {}", self.label, HumanBytes(total));
             self.last_line = Some(Instant::now());

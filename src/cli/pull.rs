@@ -20,7 +20,10 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let location = args.model.locate(args.repository.as_deref())?;
     if let Location::Local(path) = &location {
-        let problem = format!("{} is a path, not a repository; give OWNER/NAME[:QUANT]", path.display());
+        let problem = format!(
+            "{} is a path, not a repository; give OWNER/NAME[:QUANT]",
+            path.display()
+        );
         return Err(Usage(problem).into());
     }
     Ok(writeln!(io::stdout(), "{}", location.resolve()?.display())?)

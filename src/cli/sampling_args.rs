@@ -15,15 +15,22 @@ type Order = Vec<SamplerKind>;
 #[command(about = None, next_help_heading = "Sampling")]
 pub struct SamplingArgs {
     /// Higher is more varied; 0 always takes the likeliest token [default: the model's, or 0.8]
-    #[arg(long, alias = "temperature", env = "LLAMA_ARG_TEMPERATURE", value_name = "T")]
+    #[arg(
+        long,
+        alias = "temperature",
+        env = "LLAMA_ARG_TEMPERATURE",
+        value_name = "T"
+    )]
     temp: Option<f32>,
     /// Keep this many of the likeliest tokens; 0 keeps all [default: the model's, or 40]
     #[arg(long, env = "LLAMA_ARG_TOP_K", value_name = "N")]
     top_k: Option<i64>,
-    /// Keep the likeliest tokens that together have this probability [default: the model's, or 0.95]
+    /// Keep the likeliest tokens that together have this probability [default: the model's, or
+    /// 0.95]
     #[arg(long, env = "LLAMA_ARG_TOP_P", value_name = "P")]
     top_p: Option<f32>,
-    /// Keep tokens at least this fraction as likely as the likeliest [default: the model's, or 0.05]
+    /// Keep tokens at least this fraction as likely as the likeliest [default: the model's, or
+    /// 0.05]
     #[arg(long, env = "LLAMA_ARG_MIN_P", value_name = "P")]
     min_p: Option<f32>,
     /// How many of the latest tokens the penalties look at; -1 is all [default: the model's, or 64]
@@ -33,10 +40,20 @@ pub struct SamplingArgs {
     #[arg(long, env = "LLAMA_ARG_REPEAT_PENALTY", value_name = "X")]
     repeat_penalty: Option<f32>,
     /// Subtracted from the logit of each repeated token
-    #[arg(long, env = "LLAMA_ARG_PRESENCE_PENALTY", value_name = "X", default_value_t = 0.0)]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_PRESENCE_PENALTY",
+        value_name = "X",
+        default_value_t = 0.0
+    )]
     presence_penalty: f32,
     /// Subtracted from a token's logit once for each time that it occurs
-    #[arg(long, env = "LLAMA_ARG_FREQUENCY_PENALTY", value_name = "X", default_value_t = 0.0)]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_FREQUENCY_PENALTY",
+        value_name = "X",
+        default_value_t = 0.0
+    )]
     frequency_penalty: f32,
     /// Keep this much probability, from the locally typical tokens (typical-p) [default: 1]
     #[arg(long, alias = "typical-p", value_name = "P")]
@@ -71,7 +88,8 @@ pub struct SamplingArgs {
     /// Dynamic temperature: the exponent of the normalised entropy [default: 1]
     #[arg(long, value_name = "X")]
     dynatemp_exp: Option<f32>,
-    /// 1 or 2 uses that version of Mirostat instead of the other samplers [default: the model's, or 0]
+    /// 1 or 2 uses that version of Mirostat instead of the other samplers [default: the model's, or
+    /// 0]
     #[arg(long, value_name = "N")]
     mirostat: Option<u8>,
     /// Mirostat: target entropy (tau), in bits [default: the model's, or 5]
@@ -114,7 +132,11 @@ impl SamplingArgs {
         // "none" clears the breakers that were given before it.
         let kept_breakers = breakers.rsplit(|text| text == "none").take(1).flatten();
         SamplingOverrides {
-            samplers: self.samplers.as_ref().or(self.sampling_seq.as_ref()).cloned(),
+            samplers: self
+                .samplers
+                .as_ref()
+                .or(self.sampling_seq.as_ref())
+                .cloned(),
             temperature: self.temp.map(|temp| if temp < 0.0 { 0.0 } else { temp }),
             dynatemp_range: self.dynatemp_range,
             dynatemp_exponent: self.dynatemp_exp,
@@ -142,7 +164,12 @@ impl SamplingArgs {
             adaptive_target: self.adaptive_target,
             adaptive_decay: self.adaptive_decay,
             logit_bias: self.logit_bias.clone(),
-            seed: Some(self.seed.try_into().ok().filter(|&seed| seed != RANDOM_SEED)),
+            seed: Some(
+                self.seed
+                    .try_into()
+                    .ok()
+                    .filter(|&seed| seed != RANDOM_SEED),
+            ),
         }
     }
 }

@@ -1,4 +1,5 @@
-//! What `perplexity` and `imatrix` share: the flags for a text, loading, and the running perplexity.
+//! What `perplexity` and `imatrix` share: the flags for a text, loading, and the running
+//! perplexity.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -28,7 +29,9 @@ pub struct ChunkArgs {
 
 impl ChunkArgs {
     pub fn required_file(&self) -> Result<&Path, Usage> {
-        self.file.as_deref().ok_or_else(|| Usage("no text was given; use -f FILE".into()))
+        self.file
+            .as_deref()
+            .ok_or_else(|| Usage("no text was given; use -f FILE".into()))
     }
 
     pub fn limit(&self, chunks: &mut Chunks) -> Result<(), Usage> {
@@ -53,9 +56,17 @@ pub fn chunk_length(settings: &mut EngineSettings) -> Result<usize, Usage> {
     Ok(length)
 }
 
-pub fn read_chunks(path: &Path, tokenizer: &Tokenizer, length: usize, parse_special: bool) -> Result<Chunks> {
+pub fn read_chunks(
+    path: &Path,
+    tokenizer: &Tokenizer,
+    length: usize,
+    parse_special: bool,
+) -> Result<Chunks> {
     Chunks::new(&text_file::read(path)?, tokenizer, length, parse_special).map_err(|error| {
-        anyhow!("{} is too short: {error}; use a longer text or a smaller -c", path.display())
+        anyhow!(
+            "{} is too short: {error}; use a longer text or a smaller -c",
+            path.display()
+        )
     })
 }
 
@@ -68,7 +79,9 @@ pub fn load_scorer<T>(
 ) -> Result<(Scorer, Tokenizer, T)> {
     if let Some(threads) = settings.plan.threads {
         // It fails only if the pool is running already.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(threads).build_global();
+        let _ = rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build_global();
     }
     let (model, contents) = OpenModel::open(path)?;
     let tokenizer = Tokenizer::from_metadata(&contents.metadata)
@@ -99,7 +112,10 @@ impl PerplexityLine {
     pub fn print_final(mut self, perplexity: Perplexity) -> io::Result<()> {
         self.is_open = false;
         let (value, error) = perplexity.estimate();
-        writeln!(io::stdout(), "\nFinal estimate: PPL = {value:.4} +/- {error:.5}")
+        writeln!(
+            io::stdout(),
+            "\nFinal estimate: PPL = {value:.4} +/- {error:.5}"
+        )
     }
 }
 

@@ -41,7 +41,8 @@ enum Source {
     DraftLilicorr,
 }
 
-/// Drafts make replies faster, and never change them. So a drafter that is unavailable is only a fallback.
+/// Drafts make replies faster, and never change them. So a drafter that is unavailable is only a
+/// fallback.
 #[derive(Clone, clap::Args)]
 #[command(about = None, next_help_heading = "Speculative decoding")]
 pub struct SpeculationArgs {
@@ -54,7 +55,8 @@ pub struct SpeculationArgs {
         ignore_case = true
     )]
     spec_type: Vec<Source>,
-    /// A smaller model with the same vocabulary, to draft with; with -hfd, a file of that repository
+    /// A smaller model with the same vocabulary, to draft with; with -hfd, a file of that
+    /// repository
     #[arg(long, aliases = ["md", "model-draft"], env = "LLAMA_ARG_SPEC_DRAFT_MODEL", value_name = "PATH")]
     spec_draft_model: Option<PathBuf>,
     /// The same, from the Hugging Face hub
@@ -109,12 +111,17 @@ impl SpeculationArgs {
         let mut ngrams = uses(Source::Ngram) || (self.spec_type.is_empty() && names_model);
         let mut fall_back_to_ngrams = |problem: String, fallbacks: &mut Fallbacks| {
             ngrams = true;
-            fallbacks.report(format!("{problem}; drafts come from n-grams, and replies are the same"))
+            fallbacks.report(format!(
+                "{problem}; drafts come from n-grams, and replies are the same"
+            ))
         };
         let unavailable = self.spec_type.iter().filter_map(Source::to_possible_value);
         let unavailable = Vec::from_iter(unavailable.filter(|source| source.is_hide_set()));
         for source in &unavailable {
-            fall_back_to_ngrams(format!("--spec-type {} cannot be run", source.get_name()), fallbacks)?;
+            fall_back_to_ngrams(
+                format!("--spec-type {} cannot be run", source.get_name()),
+                fallbacks,
+            )?;
         }
         // A model that is named beside such a type is that type's drafter.
         let is_off = self.spec_type == [Source::None] || !unavailable.is_empty();
@@ -129,11 +136,18 @@ impl SpeculationArgs {
         self.report_unused(drafter.is_some(), ngrams)?;
         if ngrams || drafter.is_some() {
             let fixed_cost = self.spec_draft_always.then_some(0.0);
-            let max_tokens = self.max_tokens().map(|count| count.min(Speculation::MAX_TOKENS));
+            let max_tokens = self
+                .max_tokens()
+                .map(|count| count.min(Speculation::MAX_TOKENS));
             if max_tokens != self.max_tokens() {
                 warn!(target: NOTE, "note: a draft has at most {} tokens", Speculation::MAX_TOKENS);
             }
-            engine.engine_mut().speculate(Speculation { ngrams, model: drafter, max_tokens, fixed_cost });
+            engine.engine_mut().speculate(Speculation {
+                ngrams,
+                model: drafter,
+                max_tokens,
+                fixed_cost,
+            });
         }
         Ok(())
     }
@@ -154,23 +168,44 @@ impl SpeculationArgs {
         settings: &EngineSettings,
     ) -> Result<Engine> {
         let location = match (&self.spec_draft_hf, &self.spec_draft_model) {
-            (_, Some(path)) if self.spec_draft_hf.is_none() || path.exists() => Location::Local(path.clone()),
+            (_, Some(path)) if self.spec_draft_hf.is_none() || path.exists() => {
+                Location::Local(path.clone())
+            }
             (Some(repository), file) => model.locate_another(repository, file.as_deref())?,
-            (None, _) => return Err(anyhow!("--spec-type draft needs a draft model, from -md or -hfd")),
+            (None, _) => {
+                return Err(anyhow!(
+                    "--spec-type draft needs a draft model, from -md or -hfd"
+                ));
+            }
         };
         let devices = self.draft_devices(devices)?;
-        Ok(load_draft_model(&location.resolve()?, target, &devices, settings)?)
+        Ok(load_draft_model(
+            &location.resolve()?,
+            target,
+            &devices,
+            settings,
+        )?)
     }
 
-    fn draft_settings(&self, own: &EngineSettings, fallbacks: &mut Fallbacks) -> Result<EngineSettings> {
+    fn draft_settings(
+        &self,
+        own: &EngineSettings,
+        fallbacks: &mut Fallbacks,
+    ) -> Result<EngineSettings> {
         let mut settings = own.clone();
         for (flag, choice, ty) in [
             ("-ctkd", self.spec_draft_type_k, &mut settings.plan.key_type),
-            ("-ctvd", self.spec_draft_type_v, &mut settings.plan.value_type),
+            (
+                "-ctvd",
+                self.spec_draft_type_v,
+                &mut settings.plan.value_type,
+            ),
         ] {
             let Some(choice) = choice else { continue };
             *ty = choice.ty;
-            choice.fallback(flag).map_or(Ok(()), |what| fallbacks.report(what))?;
+            choice
+                .fallback(flag)
+                .map_or(Ok(()), |what| fallbacks.report(what))?;
         }
         Ok(settings)
     }
@@ -181,7 +216,10 @@ impl SpeculationArgs {
             None => own.for_another_model(),
         };
         let layers = Flags::new(&devices).read("spec-draft-ngl", &self.spec_draft_ngl, layers)?;
-        let cpu_experts = self.all_experts_on_cpu()?.then_some(usize::MAX).or(self.spec_draft_n_cpu_moe);
+        let cpu_experts = self
+            .all_experts_on_cpu()?
+            .then_some(usize::MAX)
+            .or(self.spec_draft_n_cpu_moe);
         // The draft model has to fit in the memory that --fit-target left free.
         devices.options = PlacementOptions {
             layers: layers.unwrap_or_default(),

@@ -14,14 +14,21 @@ pub fn closest<'a>(given: &str, known: &'a [String]) -> Option<&'a str> {
     let given = given.to_lowercase();
     let distance = |name: &String| strsim::damerau_levenshtein(&given, &name.to_lowercase());
     let allowed = (given.chars().count() / 4).clamp(1, 3);
-    let near =
-        known.iter().filter(|name| distance(name) <= allowed).min_by_key(|&name| (distance(name), name));
-    let mut longer = known.iter().filter(|name| name.to_lowercase().starts_with(&given));
-    near.or(longer.next().filter(|_| longer.next().is_none())).map(String::as_str)
+    let near = known
+        .iter()
+        .filter(|name| distance(name) <= allowed)
+        .min_by_key(|&name| (distance(name), name));
+    let mut longer = known
+        .iter()
+        .filter(|name| name.to_lowercase().starts_with(&given));
+    near.or(longer.next().filter(|_| longer.next().is_none()))
+        .map(String::as_str)
 }
 
 pub fn question(given: &str, known: &[String]) -> Option<String> {
-    closest(given, known).filter(|&name| name != given).map(|name| format!("did you mean {name}?"))
+    closest(given, known)
+        .filter(|&name| name != given)
+        .map(|name| format!("did you mean {name}?"))
 }
 
 /// For a path that does not exist, one that does, with each mistyped part corrected.
@@ -31,7 +38,9 @@ pub fn path(given: &Path) -> Option<PathBuf> {
     }
     let (folder, name) = (path(given.parent()?)?, given.file_name()?.to_str()?);
     let entries = fs::read_dir(Path::new(".").join(&folder)).ok()?.flatten();
-    let names: Vec<_> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let names: Vec<_> = entries
+        .filter_map(|entry| entry.file_name().into_string().ok())
+        .collect();
     Some(folder.join(closest(name, &names)?)).filter(|path| path.exists())
 }
 

@@ -13,7 +13,10 @@ use super::text_file;
 pub struct TemplateArgs {
     /// A Jinja template to use instead of the model's own, or a name such as chatml or llama3
     #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE", value_name = "JINJA")]
-    #[arg(overrides_with = "chat_template_file", conflicts_with = "chat_template_file")]
+    #[arg(
+        overrides_with = "chat_template_file",
+        conflicts_with = "chat_template_file"
+    )]
     chat_template: Option<String>,
     /// The same, from a file
     #[arg(long, env = "LLAMA_ARG_CHAT_TEMPLATE_FILE", value_name = "FILE")]
@@ -25,12 +28,26 @@ pub struct TemplateArgs {
 
 impl TemplateArgs {
     pub fn read(&self) -> Result<Option<ChatTemplate>> {
-        let file = self.chat_template_file.as_deref().map(text_file::read_template).transpose()?;
-        let text = self.chat_template.as_deref().filter(|text| !text.is_empty());
-        Ok(file.as_deref().or(text).map(ChatTemplate::from_source).transpose()?)
+        let file = self
+            .chat_template_file
+            .as_deref()
+            .map(text_file::read_template)
+            .transpose()?;
+        let text = self
+            .chat_template
+            .as_deref()
+            .filter(|text| !text.is_empty());
+        Ok(file
+            .as_deref()
+            .or(text)
+            .map(ChatTemplate::from_source)
+            .transpose()?)
     }
 
     pub fn variables(&self) -> Map<String, Value> {
-        self.chat_template_kwargs.iter().flat_map(Map::clone).collect()
+        self.chat_template_kwargs
+            .iter()
+            .flat_map(Map::clone)
+            .collect()
     }
 }

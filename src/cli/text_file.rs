@@ -9,7 +9,11 @@ use anyhow::{Context, Result};
 /// `-` is standard input.
 pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let mut piped = vec![];
-    let bytes = if path == "-" { io::stdin().read_to_end(&mut piped).map(|_| piped) } else { fs::read(path) };
+    let bytes = if path == "-" {
+        io::stdin().read_to_end(&mut piped).map(|_| piped)
+    } else {
+        fs::read(path)
+    };
     bytes.with_context(|| cannot_read(path))
 }
 
@@ -28,13 +32,24 @@ pub fn read_prompt(path: &Path) -> Result<String> {
     Ok(read(path)?.trim_end_matches('\n').into())
 }
 
-/// Blank lines after a template's last tag would end up in every prompt. After text they may be meant.
+/// Blank lines after a template's last tag would end up in every prompt. After text they may be
+/// meant.
 pub fn read_template(path: &Path) -> Result<String> {
     let source = read(path)?;
     let trimmed = source.trim_end_matches('\n');
-    Ok(if ["%}", "}}", "#}"].iter().any(|end| trimmed.ends_with(end)) { trimmed.into() } else { source })
+    Ok(
+        if ["%}", "}}", "#}"].iter().any(|end| trimmed.ends_with(end)) {
+            trimmed.into()
+        } else {
+            source
+        },
+    )
 }
 
 fn cannot_read(path: &Path) -> String {
-    if path == "-" { "cannot read standard input".into() } else { format!("cannot read {}", path.display()) }
+    if path == "-" {
+        "cannot read standard input".into()
+    } else {
+        format!("cannot read {}", path.display())
+    }
 }

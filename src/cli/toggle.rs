@@ -13,7 +13,8 @@ pub fn toggle(on: bool, off: bool, names: &[&str]) -> Result<Option<bool>, Usage
         for variable in names.iter().map(|name| format!("{prefix}{name}")) {
             if let Some(value) = env::var_os(&variable).filter(|value| !value.is_empty()) {
                 let is_set = parse_bool(&value.to_string_lossy());
-                let is_set = is_set.ok_or_else(|| Usage(format!("{variable} must be on, off, 1 or 0")))?;
+                let is_set =
+                    is_set.ok_or_else(|| Usage(format!("{variable} must be on, off, 1 or 0")))?;
                 return Ok(Some(is_set != is_negated));
             }
         }

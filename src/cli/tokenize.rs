@@ -57,7 +57,10 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(warning) = tokenizer.warning() {
         warn!("{warning}");
     }
-    let options = EncodeOptions { add_special: !args.no_bos, parse_special: !args.no_parse_special };
+    let options = EncodeOptions {
+        add_special: !args.no_bos,
+        parse_special: !args.no_parse_special,
+    };
     let ids = tokenizer.encode(&args.input.read()?, options);
 
     let mut out = BufWriter::new(io::stdout().lock());
@@ -77,7 +80,10 @@ pub fn run(args: Args) -> Result<()> {
 
 impl Input {
     fn read(self) -> Result<String> {
-        self.prompt.map_or_else(|| text_file::read_verbatim(&self.file.unwrap_or_else(|| "-".into())), Ok)
+        self.prompt.map_or_else(
+            || text_file::read_verbatim(&self.file.unwrap_or_else(|| "-".into())),
+            Ok,
+        )
     }
 }
 
@@ -86,7 +92,11 @@ fn on_one_line(piece: &[u8]) -> String {
     let mut line = String::new();
     for chunk in piece.utf8_chunks() {
         for c in chunk.valid().chars() {
-            if c.is_control() || c == '\\' { line.extend(c.escape_debug()) } else { line.push(c) }
+            if c.is_control() || c == '\\' {
+                line.extend(c.escape_debug())
+            } else {
+                line.push(c)
+            }
         }
         line.extend(chunk.invalid().escape_ascii().map(char::from));
     }
@@ -99,6 +109,9 @@ mod tests {
 
     #[test]
     fn a_piece_is_shown_without_loss() {
-        assert_eq!(on_one_line(b" caf\xC3\xA9\n\\\xE6\x97"), r" café\n\\\xe6\x97");
+        assert_eq!(
+            on_one_line(b" caf\xC3\xA9\n\\\xE6\x97"),
+            r" café\n\\\xe6\x97"
+        );
     }
 }

@@ -20,7 +20,11 @@ fn run(model: &Path, flags: &str) -> Command {
 
 fn quantize(flags: &str, input: &Path, output: &Path) -> Command {
     let mut command = guanaco();
-    command.arg("quantize").args(flags.split_whitespace()).args([input, output]).arg("Q8_0");
+    command
+        .arg("quantize")
+        .args(flags.split_whitespace())
+        .args([input, output])
+        .arg("Q8_0");
     command
 }
 
@@ -36,19 +40,51 @@ fn llama_with(folder: &TempDir, key: &str) -> PathBuf {
 #[test]
 fn an_override_that_changes_nothing_is_an_error() {
     for (case, flags, words) in [
-        ("llama", "--override-kv llama.rope.freq_bass=float:2", "llama.rope.freq_bass"),
-        ("llama", "--override-kv qwen3.rope.freq_base=float:2", "qwen3.rope.freq_base"),
-        ("llama", "--override-kv llama.expert_used_count=int:2", "llama.expert_used_count"),
-        ("llama", "--override-kv general.sampling.temperature=float:1", "general.sampling.temperature"),
-        ("llama", "--override-kv tokenizer.ggml.add_bos=bool:true", "tokenizer.ggml.add_bos"),
-        ("llama", "--rope-scaling linear --yarn-orig-ctx 64", "--yarn-orig-ctx"),
-        ("llama", "--rope-scaling none --rope-scale 2", "--rope-scale"),
+        (
+            "llama",
+            "--override-kv llama.rope.freq_bass=float:2",
+            "llama.rope.freq_bass",
+        ),
+        (
+            "llama",
+            "--override-kv qwen3.rope.freq_base=float:2",
+            "qwen3.rope.freq_base",
+        ),
+        (
+            "llama",
+            "--override-kv llama.expert_used_count=int:2",
+            "llama.expert_used_count",
+        ),
+        (
+            "llama",
+            "--override-kv general.sampling.temperature=float:1",
+            "general.sampling.temperature",
+        ),
+        (
+            "llama",
+            "--override-kv tokenizer.ggml.add_bos=bool:true",
+            "tokenizer.ggml.add_bos",
+        ),
+        (
+            "llama",
+            "--rope-scaling linear --yarn-orig-ctx 64",
+            "--yarn-orig-ctx",
+        ),
+        (
+            "llama",
+            "--rope-scaling none --rope-scale 2",
+            "--rope-scale",
+        ),
         ("mamba2", "--rope-freq-base 2", "--rope-freq-base"),
     ] {
         assert_fails(&mut run(&fixture(case), flags), 1, words);
     }
     let flags = "serve --port 0 --override-kv llama.rope.freq_bass=float:2 -m";
-    assert_fails(guanaco().args(flags.split(' ')).arg(fixture("llama")), 1, "llama.rope.freq_bass");
+    assert_fails(
+        guanaco().args(flags.split(' ')).arg(fixture("llama")),
+        1,
+        "llama.rope.freq_bass",
+    );
 }
 
 #[test]
@@ -56,7 +92,10 @@ fn rope_flags_at_their_defaults_are_accepted_for_any_model() {
     let flags = "--rope-scaling none --rope-freq-scale 1 --yarn-ext-factor 0 --yarn-attn-factor 1 \
                  --yarn-beta-fast 32 --yarn-beta-slow 1";
     for model in ["llama", "mamba2"].map(fixture) {
-        assert_eq!(succeed(&mut run(&model, flags)), succeed(&mut run(&model, "")));
+        assert_eq!(
+            succeed(&mut run(&model, flags)),
+            succeed(&mut run(&model, ""))
+        );
     }
 }
 
@@ -70,33 +109,58 @@ fn an_override_for_one_model_of_a_folder_does_not_break_the_others() {
         server.ask("/completion", &request(model));
     }
     server.wait_for_log("--rope-freq-base sets mamba2.rope.freq_base, which has no effect");
-    server.post("/completion", &request("llama")).refusal(422, "llama.rope.freq_bass");
+    server
+        .post("/completion", &request("llama"))
+        .refusal(422, "llama.rope.freq_bass");
 }
 
 #[test]
 fn overrides_reach_every_reader() {
     let model = fixture("llama");
     let plain = succeed(&mut run(&model, ""));
-    for changing in ["llama.rope.freq_base=float:2", "tokenizer.ggml.add_eos_token=bool:true"] {
-        assert_ne!(succeed(&mut run(&model, &format!("--override-kv {changing}"))), plain, "{changing}");
+    for changing in [
+        "llama.rope.freq_base=float:2",
+        "tokenizer.ggml.add_eos_token=bool:true",
+    ] {
+        assert_ne!(
+            succeed(&mut run(&model, &format!("--override-kv {changing}"))),
+            plain,
+            "{changing}"
+        );
     }
-    let others = "tokenizer.chat_template=str:chatml,general.sampling.top_k=int:3,llama.pooling_type=int:1";
-    assert_eq!(succeed(&mut run(&model, &format!("--override-kv {others}"))), plain);
+    let others =
+        "tokenizer.chat_template=str:chatml,general.sampling.top_k=int:3,llama.pooling_type=int:1";
+    assert_eq!(
+        succeed(&mut run(&model, &format!("--override-kv {others}"))),
+        plain
+    );
 }
 
 #[test]
 fn quantize_writes_no_setting_that_nothing_reads() {
     let folder = TempDir::new().unwrap();
     let output = folder.path().join("out.gguf");
-    for key in ["llama.rope.freq_bass", "lama.rope.freq_base", "tokenizer.ggml.eos"] {
+    for key in [
+        "llama.rope.freq_bass",
+        "lama.rope.freq_base",
+        "tokenizer.ggml.eos",
+    ] {
         assert_fails(
-            &mut quantize(&format!("--override-kv {key}=int:2"), &fixture("llama"), &output),
+            &mut quantize(
+                &format!("--override-kv {key}=int:2"),
+                &fixture("llama"),
+                &output,
+            ),
             1,
             key,
         );
     }
     assert!(!output.exists());
-    succeed(&mut quantize("--override-kv llama.rope.freq_base=float:2", &fixture("llama"), &output));
+    succeed(&mut quantize(
+        "--override-kv llama.rope.freq_base=float:2",
+        &fixture("llama"),
+        &output,
+    ));
 }
 
 #[test]
@@ -113,9 +177,14 @@ fn rotated_weights_are_refused_before_and_after_quantising() {
 #[test]
 fn an_unknown_key_is_reported_and_the_model_runs() {
     let folder = TempDir::new().unwrap();
-    let output = run(&llama_with(&folder, "llama.novelty"), "").output().unwrap();
+    let output = run(&llama_with(&folder, "llama.novelty"), "")
+        .output()
+        .unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("llama.novelty is not used"));
-    assert_eq!(String::from_utf8_lossy(&output.stdout), succeed(&mut run(&fixture("llama"), "")));
+    assert_eq!(
+        String::from_utf8_lossy(&output.stdout),
+        succeed(&mut run(&fixture("llama"), ""))
+    );
 }
 
 #[test]
@@ -123,6 +192,10 @@ fn the_files_of_the_first_release_get_no_warning() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/v1");
     for name in ["converted.gguf", "quantised-00001-of-00002.gguf"] {
         let contents = guanaco_models::open(folder.join(name)).unwrap();
-        assert_eq!(guanaco_models::build(&contents).unwrap().warnings, [""; 0], "{name}");
+        assert_eq!(
+            guanaco_models::build(&contents).unwrap().warnings,
+            [""; 0],
+            "{name}"
+        );
     }
 }

@@ -47,7 +47,9 @@ impl Backend for StandIn {
     }
 
     fn refusal(&self, _: &Graph, node: Value, _: &PlanOptions) -> Option<String> {
-        self.refuses_every.filter(|&every| node.0.is_multiple_of(every)).map(|_| "no kernel".into())
+        self.refuses_every
+            .filter(|&every| node.0.is_multiple_of(every))
+            .map(|_| "no kernel".into())
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
@@ -124,23 +126,41 @@ impl StateStore for Fragile {
 }
 
 fn devices(refuses_every: Option<usize>) -> Devices {
-    Devices::new(vec![Arc::new(StandIn { refuses_every })], Arc::new(Cpu::new().unwrap()))
+    Devices::new(
+        vec![Arc::new(StandIn { refuses_every })],
+        Arc::new(Cpu::new().unwrap()),
+    )
 }
 
 fn settings(strict: bool) -> EngineSettings {
-    let plan = PlanOptions { max_tokens: 9, threads: Some(1), guarded: true, ..PlanOptions::default() };
-    EngineSettings { plan, context: Some(128), cache: CacheOptions::default(), strict }
+    let plan = PlanOptions {
+        max_tokens: 9,
+        threads: Some(1),
+        guarded: true,
+        ..PlanOptions::default()
+    };
+    EngineSettings {
+        plan,
+        context: Some(128),
+        cache: CacheOptions::default(),
+        strict,
+    }
 }
 
 #[test]
 fn the_cpu_gives_the_same_bits_however_a_model_is_cut() {
     let folders = ["", "../encoders"].map(|folder| std::fs::read_dir(fixture(folder)).unwrap());
-    for folder in
-        folders.into_iter().flatten().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir())
+    for folder in folders
+        .into_iter()
+        .flatten()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_dir())
     {
         let (model, _) = OpenModel::open(&folder).unwrap();
         let logits = |refuses_every| {
-            let (mut engine, _) = model.start(&devices(refuses_every), &settings(false)).unwrap();
+            let (mut engine, _) = model
+                .start(&devices(refuses_every), &settings(false))
+                .unwrap();
             let (request, mut bits) = (Request::new((10..40).collect(), Task::Prefill), vec![]);
             let keep = |event: Event| {
                 if let Event::Logits { logits, .. } = event {
@@ -148,12 +168,22 @@ fn the_cpu_gives_the_same_bits_however_a_model_is_cut() {
                 }
                 ControlFlow::Continue(())
             };
-            engine.run(Request { logits_from: Some(20), ..request }, keep).unwrap();
+            engine
+                .run(
+                    Request {
+                        logits_from: Some(20),
+                        ..request
+                    },
+                    keep,
+                )
+                .unwrap();
             bits
         };
         let whole = logits(None);
         assert!(!whole.is_empty());
-        [2, 3, 7].into_iter().for_each(|every| assert!(logits(Some(every)) == whole, "{folder:?}, {every}"));
+        [2, 3, 7]
+            .into_iter()
+            .for_each(|every| assert!(logits(Some(every)) == whole, "{folder:?}, {every}"));
     }
 }
 
@@ -165,29 +195,59 @@ fn a_context_is_cut_to_what_the_device_holds_unless_it_was_chosen() {
     devices.options.fit_context = 64;
     let start = |context| {
         let ((engine, _), notices) = collect_warnings(|| {
-            model.start(&devices, &EngineSettings { context, ..settings(true) }).unwrap()
+            model
+                .start(
+                    &devices,
+                    &EngineSettings {
+                        context,
+                        ..settings(true)
+                    },
+                )
+                .unwrap()
         });
-        (engine.limits().context, engine.plan().page_bytes(0), notices.concat())
+        (
+            engine.limits().context,
+            engine.plan().page_bytes(0),
+            notices.concat(),
+        )
     };
     let (context, page_bytes, notice) = start(None);
-    assert_eq!(context, STATE_LIMIT / page_bytes * guanaco_graph::PAGE_TOKENS);
-    assert!(notice.starts_with(&format!("the context is {context} of")), "{notice}");
+    assert_eq!(
+        context,
+        STATE_LIMIT / page_bytes * guanaco_graph::PAGE_TOKENS
+    );
+    assert!(
+        notice.starts_with(&format!("the context is {context} of")),
+        "{notice}"
+    );
     assert_eq!(start(Some(context)).2, "");
     let (chosen, _, notice) = start(Some(context + 1));
-    assert!(chosen == context + 1 && notice.contains("may not fit on Card0"), "{notice}");
+    assert!(
+        chosen == context + 1 && notice.contains("may not fit on Card0"),
+        "{notice}"
+    );
 }
 
 #[test]
 fn a_refusal_is_reported_once_and_strict_mode_refuses_it() {
     let (model, _) = OpenModel::open(&fixture("llama")).unwrap();
     let devices = devices(Some(usize::MAX));
-    let ((engine, _), notices) = collect_warnings(|| model.start(&devices, &settings(false)).unwrap());
+    let ((engine, _), notices) =
+        collect_warnings(|| model.start(&devices, &settings(false)).unwrap());
     assert!(
-        notices.len() == 1 && notices[0].starts_with("fallback: the CPU runs 1 Embed of the embedding"),
+        notices.len() == 1
+            && notices[0].starts_with("fallback: the CPU runs 1 Embed of the embedding"),
         "{notices:?}"
     );
-    assert_eq!((engine.plan().fallbacks().len(), engine.limits().state_bytes), (1, STATE_LIMIT));
-    let error = model.start(&devices, &settings(true)).err().unwrap().to_string();
+    assert_eq!(
+        (engine.plan().fallbacks().len(), engine.limits().state_bytes),
+        (1, STATE_LIMIT)
+    );
+    let error = model
+        .start(&devices, &settings(true))
+        .err()
+        .unwrap()
+        .to_string();
     assert!(
         error.starts_with("strict mode refuses") && error.ends_with("Card0 refuses it: no kernel"),
         "{error}"
@@ -208,7 +268,11 @@ fn serve_on_the_stand_in(plug: PathBuf) {
     let log = subscriber(
         |_| true,
         |event, text| {
-            let _ = writeln!(io::stderr(), "{}: {text}", event.level().as_str().to_lowercase());
+            let _ = writeln!(
+                io::stderr(),
+                "{}: {text}",
+                event.level().as_str().to_lowercase()
+            );
         },
     );
     tracing::dispatcher::set_global_default(log).unwrap();
@@ -237,14 +301,18 @@ fn serve_on_the_stand_in(plug: PathBuf) {
 
 #[test]
 fn a_lost_device_fails_its_requests_and_is_opened_again() {
-    // A server takes over its process's signals, so this test runs again in another process to be the server.
+    // A server takes over its process's signals, so this test runs again in another process to be
+    // the server.
     const PLUG: &str = "GUANACO_TEST_PLUG";
     if let Some(plug) = env::var_os(PLUG) {
         return serve_on_the_stand_in(plug.into());
     }
     let plug = tempfile::tempdir().unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
-    command.arg("stand_in::a_lost_device").env(PLUG, plug.path()).stdout(std::process::Stdio::null());
+    command
+        .arg("stand_in::a_lost_device")
+        .env(PLUG, plug.path())
+        .stdout(std::process::Stdio::null());
     let mut server = Server::spawn(&mut command).ready();
     let ask = |token: u32| server.post(NATIVE, &json!({"prompt": [5, token], "seed": 1}));
     let before = ask(6).ok();

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The binary under test. It runs on the CPU unless it is told otherwise, even on a machine with a GPU.
+/// The binary under test. It runs on the CPU unless it is told otherwise, even on a machine with a
+/// GPU.
 pub fn guanaco() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_guanaco"));
     command.env("LLAMA_ARG_DEVICE", "CPU");
@@ -35,10 +36,14 @@ pub fn assert_fails(command: &mut Command, code: i32, words: &str) {
 
 /// The folder of one of the project's tiny checkpoints, such as `llama`.
 pub fn fixture(case: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/models").join(case)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures/models")
+        .join(case)
 }
 
 /// The conformance corpus, for tests marked `#[ignore = "needs GUANACO_CONFORMANCE"]`.
 pub fn corpus() -> PathBuf {
-    std::env::var_os("GUANACO_CONFORMANCE").expect("GUANACO_CONFORMANCE names the corpus").into()
+    std::env::var_os("GUANACO_CONFORMANCE")
+        .expect("GUANACO_CONFORMANCE names the corpus")
+        .into()
 }

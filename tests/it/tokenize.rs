@@ -7,7 +7,10 @@ use crate::support::{fixture, guanaco, succeed};
 
 fn tokenize(args: &[&str]) -> Command {
     let mut command = guanaco();
-    command.args(["tokenize", "-m"]).arg(fixture("gemma4")).args(args);
+    command
+        .args(["tokenize", "-m"])
+        .arg(fixture("gemma4"))
+        .args(args);
     command
 }
 
@@ -17,9 +20,15 @@ fn ids(args: &[&str]) -> Vec<u32> {
 
 #[test]
 fn flags_decide_on_bos_and_control_tokens() {
-    let [bos] = ids(&["-p", ""])[..] else { panic!("an empty text is just BOS") };
+    let [bos] = ids(&["-p", ""])[..] else {
+        panic!("an empty text is just BOS")
+    };
     let listing = succeed(&mut tokenize(&["-p", ""]));
-    let spelling = listing.strip_prefix(&format!("{bos:6} -> '")).unwrap().strip_suffix("'\n").unwrap();
+    let spelling = listing
+        .strip_prefix(&format!("{bos:6} -> '"))
+        .unwrap()
+        .strip_suffix("'\n")
+        .unwrap();
     assert_eq!(ids(&["-p", spelling]), [bos, bos]);
     assert_eq!(ids(&["-p", spelling, "--no-bos"]), [bos]);
     let as_text = ids(&["-p", spelling, "--no-bos", "--no-parse-special"]);

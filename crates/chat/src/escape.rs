@@ -1,20 +1,28 @@
 //! Keeps the text of messages from being read as control tokens.
 //!
-//! Before rendering, a mark goes after the first character of anything that looks like a control token.
-//! Templates carry the marks along wherever they move the text. Afterwards the marks come out, leaving the
-//! offsets at which the tokenizer must not see a control token. Other text is not touched.
+//! Before rendering, a mark goes after the first character of anything that looks like a control
+//! token. Templates carry the marks along wherever they move the text. Afterwards the marks come
+//! out, leaving the offsets at which the tokenizer must not see a control token. Other text is not
+//! touched.
 
 use guanaco_tokenizer::Tokenizer;
 
-/// Noncharacters, which Unicode reserves for such internal use. The mark is `ESCAPE` then `LITERAL`, and an
-/// `ESCAPE` in the text is doubled.
+/// Noncharacters, which Unicode reserves for such internal use. The mark is `ESCAPE` then
+/// `LITERAL`, and an `ESCAPE` in the text is doubled.
 const ESCAPE: char = '\u{FDD0}';
 const LITERAL: char = '\u{FDD1}';
 
-/// Templates search an assistant's text for these to drop its earlier reasoning. The last is for Granite 3,
-/// whose template leaves past calls to the text.
-const ASSISTANT_MARKERS: &[&str] =
-    &["<think>", "</think>", "[THINK]", "[/THINK]", "<|channel>", "<channel|>", "<|tool_call|>"];
+/// Templates search an assistant's text for these to drop its earlier reasoning. The last is for
+/// Granite 3, whose template leaves past calls to the text.
+const ASSISTANT_MARKERS: &[&str] = &[
+    "<think>",
+    "</think>",
+    "[THINK]",
+    "[/THINK]",
+    "<|channel>",
+    "<channel|>",
+    "<|tool_call|>",
+];
 
 pub fn is_mark(c: char) -> bool {
     c == ESCAPE || c == LITERAL
@@ -32,7 +40,10 @@ pub fn escape(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
             marked.push(ESCAPE);
         }
         if tokenizer.may_start_control(rest)
-            && !(is_assistant && ASSISTANT_MARKERS.iter().any(|delimiter| rest.starts_with(delimiter)))
+            && !(is_assistant
+                && ASSISTANT_MARKERS
+                    .iter()
+                    .any(|delimiter| rest.starts_with(delimiter)))
         {
             marked.extend([ESCAPE, LITERAL]);
         }

@@ -15,18 +15,34 @@ pub struct TemplateInputs<'a> {
 impl<'a> TemplateInputs<'a> {
     /// A conversation that the assistant is to answer.
     pub fn new(messages: &'a [Value]) -> Self {
-        Self { messages, tools: None, add_generation_prompt: true, kwargs: None }
+        Self {
+            messages,
+            tools: None,
+            add_generation_prompt: true,
+            kwargs: None,
+        }
     }
 }
 
-/// A message as transformers hands it on: without null fields, and with its reasoning under both of the names
-/// that templates look for.
+/// A message as transformers hands it on: without null fields, and with its reasoning under both of
+/// the names that templates look for.
 pub(crate) fn normalised(message: &Value) -> Value {
-    let Some(fields) = message.as_object() else { return message.clone() };
+    let Some(fields) = message.as_object() else {
+        return message.clone();
+    };
     let names = ["reasoning_content", "thinking", "reasoning"];
-    let reasoning = names.iter().map(|&name| &message[name]).find(|value| !value.is_null());
+    let reasoning = names
+        .iter()
+        .map(|&name| &message[name])
+        .find(|value| !value.is_null());
     let alias = |name: &str| reasoning.map(|reasoning| (name.to_owned(), reasoning.clone()));
     let given = fields.iter().filter(|(_, value)| !value.is_null());
     let given = given.map(|(key, value)| (key.clone(), value.clone()));
-    Map::from_iter(alias("thinking").into_iter().chain(given).chain(alias("reasoning_content"))).into()
+    Map::from_iter(
+        alias("thinking")
+            .into_iter()
+            .chain(given)
+            .chain(alias("reasoning_content")),
+    )
+    .into()
 }

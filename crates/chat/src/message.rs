@@ -42,15 +42,27 @@ pub enum Part {
     /// Only in the assistant's messages.
     Reasoning(String),
     /// Only in the assistant's messages. An empty `id` is replaced by a generated one.
-    ToolCall { id: String, name: String, arguments: Map<String, Value> },
+    ToolCall {
+        id: String,
+        name: String,
+        arguments: Map<String, Value>,
+    },
     /// Only in a tool's or the user's messages. It is matched to a call in the latest assistant
     /// message by `call_id`; if that is empty, by the tool's `name`; and without either, by order.
-    ToolResult { call_id: String, name: Option<String>, content: Vec<Part> },
+    ToolResult {
+        call_id: String,
+        name: Option<String>,
+        content: Vec<Part>,
+    },
 }
 
 impl Message {
     pub fn new(role: Role, parts: Vec<Part>) -> Self {
-        Self { role, name: None, parts }
+        Self {
+            role,
+            name: None,
+            parts,
+        }
     }
 
     pub fn text(role: Role, text: impl Into<String>) -> Self {
@@ -71,7 +83,14 @@ impl Message {
 
     pub fn tool_result(call_id: impl Into<String>, text: impl Into<String>) -> Self {
         let content = vec![Part::Text(text.into())];
-        Self::new(Role::Tool, vec![Part::ToolResult { call_id: call_id.into(), name: None, content }])
+        Self::new(
+            Role::Tool,
+            vec![Part::ToolResult {
+                call_id: call_id.into(),
+                name: None,
+                content,
+            }],
+        )
     }
 }
 
@@ -79,14 +98,20 @@ impl Part {
     /// `arguments` is an object, or a string of JSON that holds one. Templates need an object, so
     /// anything else, such as a call that was cut off, is wrapped in one under the key `arguments`.
     pub fn tool_call(id: impl Into<String>, name: impl Into<String>, arguments: Value) -> Self {
-        let parsed = arguments.as_str().and_then(|text| serde_json::from_str(text).ok());
+        let parsed = arguments
+            .as_str()
+            .and_then(|text| serde_json::from_str(text).ok());
         let arguments = match parsed.unwrap_or(arguments) {
             Value::Object(arguments) => arguments,
             Value::Null => Map::new(),
             Value::String(text) if text.trim().is_empty() => Map::new(),
             other => Map::from_iter([("arguments".into(), other)]),
         };
-        Self::ToolCall { id: id.into(), name: name.into(), arguments }
+        Self::ToolCall {
+            id: id.into(),
+            name: name.into(),
+            arguments,
+        }
     }
 }
 

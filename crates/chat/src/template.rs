@@ -23,8 +23,10 @@ impl ChatTemplate {
     /// The model's own template or, if it has none, ChatML: see [`is_fallback`](Self::is_fallback).
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, Error> {
         let for_tools = metadata.optional::<&str>(TOOL_TEMPLATE_KEY)?;
-        let own =
-            metadata.optional::<&str>(TEMPLATE_KEY)?.filter(|source| !source.trim().is_empty()).or(for_tools);
+        let own = metadata
+            .optional::<&str>(TEMPLATE_KEY)?
+            .filter(|source| !source.trim().is_empty())
+            .or(for_tools);
         Ok(Self {
             tool_program: for_tools.map(Program::compile).transpose()?,
             is_fallback: own.is_none(),
@@ -35,11 +37,19 @@ impl ChatTemplate {
     /// Takes Jinja source, or a name such as `chatml` or `rwkv-world`.
     pub fn from_source(source: &str) -> Result<Self, Error> {
         let (program, source) = if builtin::is_name(source) {
-            (Program::compile(&builtin::source(source.trim())?)?, source.trim())
+            (
+                Program::compile(&builtin::source(source.trim())?)?,
+                source.trim(),
+            )
         } else {
             (Program::compile(source)?, source)
         };
-        Ok(Self { program, tool_program: None, source: source.into(), is_fallback: false })
+        Ok(Self {
+            program,
+            tool_program: None,
+            source: source.into(),
+            is_fallback: false,
+        })
     }
 
     /// The Jinja source, or the name of a built-in template.
@@ -52,18 +62,23 @@ impl ChatTemplate {
         self.is_fallback
     }
 
-    /// Text that ends a reply, for a built-in format whose end of turn the model may have no token for.
+    /// Text that ends a reply, for a built-in format whose end of turn the model may have no token
+    /// for.
     pub fn stop_string(&self) -> Option<&'static str> {
         builtin::stop_string(&self.source)
     }
 
     /// The prompt as text, for display. To feed a model, use [`encode`](Self::encode).
-    pub fn render(&self, conversation: &TemplateInputs<'_>, tokenizer: &Tokenizer) -> Result<String, Error> {
+    pub fn render(
+        &self,
+        conversation: &TemplateInputs<'_>,
+        tokenizer: &Tokenizer,
+    ) -> Result<String, Error> {
         self.render_with(conversation, tokenizer, |text, _| text.into())
     }
 
-    /// The prompt's token ids. Only the template can write control tokens: text in the conversation stays
-    /// text. As in transformers, the template also decides whether there is a BOS.
+    /// The prompt's token ids. Only the template can write control tokens: text in the conversation
+    /// stays text. As in transformers, the template also decides whether there is a BOS.
     pub fn encode(
         &self,
         conversation: &TemplateInputs<'_>,
@@ -86,7 +101,9 @@ impl ChatTemplate {
 
     /// A built-in template serves many models, so it leaves BOS to the tokenizer.
     pub(crate) fn with_bos(&self, mut ids: Vec<u32>, tokenizer: &Tokenizer) -> Vec<u32> {
-        if let Some(bos) = tokenizer.bos().filter(|_| builtin::is_name(&self.source) && tokenizer.adds_bos())
+        if let Some(bos) = tokenizer
+            .bos()
+            .filter(|_| builtin::is_name(&self.source) && tokenizer.adds_bos())
             && ids.first() != Some(&bos)
         {
             ids.insert(0, bos);
@@ -116,32 +133,52 @@ impl ChatTemplate {
             ("unk_token", tokenizer.unknown()),
             ("pad_token", tokenizer.padding()),
         ] {
-            variables.extend(id.map(|id| (name, Value::from(String::from_utf8_lossy(tokenizer.piece(id))))));
+            variables.extend(id.map(|id| {
+                (
+                    name,
+                    Value::from(String::from_utf8_lossy(tokenizer.piece(id))),
+                )
+            }));
         }
         let kwargs = conversation.kwargs.into_iter().flatten();
         variables.extend(kwargs.map(|(name, json)| (name.as_str(), convert(json, false))));
         let messages = conversation.messages.iter().map(normalised);
-        let messages: Vec<Value> =
-            messages.map(|message| convert(&message, message["role"] == "assistant")).collect();
-        let tools =
-            conversation.tools.map(|tools| tools.iter().map(|tool| convert(tool, false)).collect::<Vec<_>>());
+        let messages: Vec<Value> = messages
+            .map(|message| convert(&message, message["role"] == "assistant"))
+            .collect();
+        let tools = conversation.tools.map(|tools| {
+            tools
+                .iter()
+                .map(|tool| convert(tool, false))
+                .collect::<Vec<_>>()
+        });
         variables.extend([
             ("messages", messages.into()),
             ("tools", tools.into()),
-            ("add_generation_prompt", conversation.add_generation_prompt.into()),
+            (
+                "add_generation_prompt",
+                conversation.add_generation_prompt.into(),
+            ),
         ]);
 
-        let for_tools = self.tool_program.as_ref().filter(|_| conversation.tools.is_some());
+        let for_tools = self
+            .tool_program
+            .as_ref()
+            .filter(|_| conversation.tools.is_some());
         let fuel = fuel_for(conversation.messages.len(), input_bytes);
-        for_tools.unwrap_or(&self.program).run(Value::from_pairs(variables), fuel)
+        for_tools
+            .unwrap_or(&self.program)
+            .run(Value::from_pairs(variables), fuel)
     }
 }
 
-/// One unit of fuel pays for an instruction or for 64 bytes of data. Published templates copy each text a few
-/// times, and some look through all earlier messages for each message.
+/// One unit of fuel pays for an instruction or for 64 bytes of data. Published templates copy each
+/// text a few times, and some look through all earlier messages for each message.
 fn fuel_for(messages: usize, input_bytes: usize) -> u64 {
     const BASE: usize = 2 << 20;
     const MAX: usize = 64 << 20;
     let for_messages = messages.saturating_mul(messages.saturating_mul(64).saturating_add(4096));
-    BASE.saturating_add(for_messages).saturating_add(input_bytes.saturating_mul(8)).min(MAX) as u64
+    BASE.saturating_add(for_messages)
+        .saturating_add(input_bytes.saturating_mul(8))
+        .min(MAX) as u64
 }

@@ -31,7 +31,12 @@ pub struct ToolPaths {
 
 impl Tool {
     pub fn new(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
-        Self { name: name.into(), description: description.into(), parameters, ..Self::default() }
+        Self {
+            name: name.into(),
+            description: description.into(),
+            parameters,
+            ..Self::default()
+        }
     }
 
     pub(crate) fn schema(&self) -> Cow<'_, Value> {
@@ -47,7 +52,11 @@ impl Tool {
     /// The declaration in the shape that transformers gives to templates.
     pub(crate) fn to_template_json(&self) -> Value {
         let schema = self.schema();
-        let parameters = if schema.is_object() { schema.into_owned() } else { no_parameters() };
+        let parameters = if schema.is_object() {
+            schema.into_owned()
+        } else {
+            no_parameters()
+        };
         let mut function = self.extra.clone();
         function.insert("name".into(), self.name.clone().into());
         function.insert("description".into(), self.description.clone().into());
@@ -62,7 +71,10 @@ impl Tool {
 impl ToolPaths {
     pub(crate) fn openai(index: usize) -> Self {
         let path = |key| format!("tools[{index}].function.{key}");
-        Self { name: path("name"), parameters: path("parameters") }
+        Self {
+            name: path("name"),
+            parameters: path("parameters"),
+        }
     }
 }
 

@@ -21,14 +21,37 @@ struct Schedule {
     guarded: bool,
 }
 
-const WHOLE: Schedule =
-    Schedule { threads: 1, chunk: usize::MAX, shares_batch: false, packs_weights: true, guarded: true };
+const WHOLE: Schedule = Schedule {
+    threads: 1,
+    chunk: usize::MAX,
+    shares_batch: false,
+    packs_weights: true,
+    guarded: true,
+};
 
 /// Decode, chunks that end in partial tiles, and chunks that cross KV cache pages.
 const OTHERS: [Schedule; 3] = [
-    Schedule { threads: 2, chunk: 1, shares_batch: false, packs_weights: true, guarded: false },
-    Schedule { threads: 3, chunk: 7, shares_batch: true, packs_weights: true, guarded: false },
-    Schedule { threads: 2, chunk: 70, shares_batch: true, packs_weights: false, guarded: false },
+    Schedule {
+        threads: 2,
+        chunk: 1,
+        shares_batch: false,
+        packs_weights: true,
+        guarded: false,
+    },
+    Schedule {
+        threads: 3,
+        chunk: 7,
+        shares_batch: true,
+        packs_weights: true,
+        guarded: false,
+    },
+    Schedule {
+        threads: 2,
+        chunk: 70,
+        shares_batch: true,
+        packs_weights: false,
+        guarded: false,
+    },
 ];
 
 /// Runs a sequence of `length` tokens through the graph that `build` makes. On each device, the
@@ -41,13 +64,29 @@ pub fn test_batch_invariance(
     length: usize,
     build: impl FnOnce(&mut CaseBuilder) -> Value,
 ) -> Outcome {
-    let Some(&first) = devices.first() else { return Outcome::Failed("there is no device to test".into()) };
+    let Some(&first) = devices.first() else {
+        return Outcome::Failed("there is no device to test".into());
+    };
     let mut builder = CaseBuilder::new(first, 1);
     let result = build(&mut builder);
-    let CaseBuilder { graph, options, tolerance, vocab_size, .. } = builder;
-    let tokens = (0..length).map(|index| (index * index % (vocab_size - 1)) as u32).collect();
+    let CaseBuilder {
+        graph,
+        options,
+        tolerance,
+        vocab_size,
+        ..
+    } = builder;
+    let tokens = (0..length)
+        .map(|index| (index * index % (vocab_size - 1)) as u32)
+        .collect();
     match graph.finish(result) {
-        Ok(graph) => Sequence { graph, options, tokens }.test(devices, tolerance).into(),
+        Ok(graph) => Sequence {
+            graph,
+            options,
+            tokens,
+        }
+        .test(devices, tolerance)
+        .into(),
         Err(error) => Outcome::Failed(format!("a faulty case: {error}")),
     }
 }
@@ -61,7 +100,11 @@ struct Sequence {
 impl Sequence {
     fn test(&self, devices: &[&dyn Backend], tolerance: Tolerance) -> Result<(), CaseError> {
         let bits = |steps: &[Observation]| -> Vec<u32> {
-            steps.iter().flat_map(|step| &step.values).map(|value| value.to_bits()).collect()
+            steps
+                .iter()
+                .flat_map(|step| &step.values)
+                .map(|value| value.to_bits())
+                .collect()
         };
         let expected = self.run(&Reference, WHOLE)?;
         for &device in devices {
@@ -83,8 +126,15 @@ impl Sequence {
             if index % 2 == 0 {
                 workload.seek(1, 0);
             }
-            let chunks = [(1, &[3, 1, 4][..], Outputs::None), (0, tokens, Outputs::All)];
-            let batch = workload.batch_of(if schedule.shares_batch { &chunks } else { &chunks[1..] });
+            let chunks = [
+                (1, &[3, 1, 4][..], Outputs::None),
+                (0, tokens, Outputs::All),
+            ];
+            let batch = workload.batch_of(if schedule.shares_batch {
+                &chunks
+            } else {
+                &chunks[1..]
+            });
             workload.push_step(batch, None);
         }
         let workload = workload.finish();
@@ -98,10 +148,15 @@ impl Sequence {
         let mut plan = device.compile(&self.graph, &options)?;
         poison_state(&mut *plan, &self.graph, &workload)?;
         let steps = execute(&mut *plan, &self.graph, &workload.actions)?;
-        match steps.iter().find(|step| step.non_finite.iter().any(Option::is_some)) {
-            Some(step) => {
-                Err(CaseError::Failed(format!("on {}, {} is not finite", device.description(), step.name)))
-            }
+        match steps
+            .iter()
+            .find(|step| step.non_finite.iter().any(Option::is_some))
+        {
+            Some(step) => Err(CaseError::Failed(format!(
+                "on {}, {} is not finite",
+                device.description(),
+                step.name
+            ))),
             None => Ok(steps),
         }
     }

@@ -45,7 +45,10 @@ impl<'a> CaseBuilder<'a> {
 
     /// A table with a row from `row` for each token.
     pub fn input_with(&mut self, mut row: impl FnMut(&mut Rng) -> Vec<f32>) -> Value {
-        let mut values = (0..self.vocab_size).map(|_| row(&mut self.rng)).collect::<Vec<_>>().concat();
+        let mut values = (0..self.vocab_size)
+            .map(|_| row(&mut self.rng))
+            .collect::<Vec<_>>()
+            .concat();
         let width = values.len() / self.vocab_size;
         if let Some(Scenario::NonFinite { value, input, .. }) = self.scenario
             && input == self.inputs
@@ -55,7 +58,8 @@ impl<'a> CaseBuilder<'a> {
         let name = format!("input {}", self.inputs);
         self.inputs += 1;
         let table = Tensor::from_f32(name, vec![width, self.vocab_size], &values);
-        self.graph.embed(table.expect("the rows of an input are alike, and not empty"))
+        self.graph
+            .embed(table.expect("the rows of an input are alike, and not empty"))
     }
 
     pub fn input(&mut self, width: usize, low: f32, high: f32) -> Value {
@@ -85,7 +89,13 @@ impl<'a> CaseBuilder<'a> {
 
     /// A weight in which every seventh row has nearly all bits set, which gives the largest codes.
     pub fn extreme_weight(&mut self, ty: WeightType, dims: &[usize]) -> Tensor {
-        let size = |row: usize| if row.is_multiple_of(7) { Size::Saturated } else { Size::Unit };
+        let size = |row: usize| {
+            if row.is_multiple_of(7) {
+                Size::Saturated
+            } else {
+                Size::Unit
+            }
+        };
         weights::tensor_by_row(&mut self.rng, ty, size, dims)
     }
 
@@ -123,7 +133,11 @@ fn exact_row(rng: &mut Rng, width: usize, size: f32, highest: i8) -> Vec<f32> {
     let mut row = Vec::with_capacity(width);
     for start in (0..width).step_by(256) {
         let step = size / f32::from(64u16 << rng.u8(..3));
-        row.extend(codes(rng, 256.min(width - start), -127, highest).iter().map(|code| code * step));
+        row.extend(
+            codes(rng, 256.min(width - start), -127, highest)
+                .iter()
+                .map(|code| code * step),
+        );
     }
     row
 }
@@ -142,7 +156,9 @@ pub fn exact_heads(rng: &mut Rng, ty: CacheType, heads: usize, size: usize) -> V
     let (lowest, highest, step) = match ty {
         CacheType::F32 => return uniform(rng, heads * size, -2.0, 2.0),
         CacheType::F16 => {
-            return (0..heads * size).map(|_| f32::from(rng.i16(-2047..2048)) / 1024.0).collect();
+            return (0..heads * size)
+                .map(|_| f32::from(rng.i16(-2047..2048)) / 1024.0)
+                .collect();
         }
         CacheType::Q8_0 => (-127, 127, 1.0 / 64.0),
         CacheType::Q4_0 => (-8, 7, 0.25),
@@ -150,7 +166,11 @@ pub fn exact_heads(rng: &mut Rng, ty: CacheType, heads: usize, size: usize) -> V
     let mut values = Vec::with_capacity(heads * size);
     for start in (0..heads).flat_map(|_| (0..size).step_by(32)) {
         let step = step * [1.0, -1.0, 0.5, -0.5][rng.usize(..4)];
-        values.extend(codes(rng, 32.min(size - start), lowest, highest).iter().map(|code| code * step));
+        values.extend(
+            codes(rng, 32.min(size - start), lowest, highest)
+                .iter()
+                .map(|code| code * step),
+        );
     }
     values
 }

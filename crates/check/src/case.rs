@@ -75,11 +75,21 @@ impl Case {
     }
 
     pub(crate) fn try_test(&self, device: &dyn Backend) -> Result<(), CaseError> {
-        let Prepared { graph, options, workload, tolerance, .. } = self.prepare(device, true)?;
+        let Prepared {
+            graph,
+            options,
+            workload,
+            tolerance,
+            ..
+        } = self.prepare(device, true)?;
         let mut plan = device.compile(&graph, &options)?;
         poison_state(&mut *plan, &graph, &workload)?;
         let actual = execute(&mut *plan, &graph, &workload.actions)?;
-        let expected = execute(&mut *Reference.compile(&graph, &options)?, &graph, &workload.actions)?;
+        let expected = execute(
+            &mut *Reference.compile(&graph, &options)?,
+            &graph,
+            &workload.actions,
+        )?;
         compare(&actual, &expected, tolerance).map_err(CaseError::Failed)
     }
 
@@ -91,7 +101,10 @@ impl Case {
             builder.tolerance = builder.tolerance.at_least(error);
             result
         };
-        Self { build: Arc::new(build), ..self.clone() }
+        Self {
+            build: Arc::new(build),
+            ..self.clone()
+        }
     }
 
     /// Asks the device whether it takes every node, and runs nothing.
@@ -102,26 +115,46 @@ impl Case {
     /// Times the case's last step. Meant for [`perf_cases`](crate::perf_cases), which count their
     /// work.
     pub fn perf(&self, device: &dyn Backend) -> Outcome<Speed> {
-        self.prepare(device, false).and_then(|prepared| timing::measure(device, &prepared)).into()
+        self.prepare(device, false)
+            .and_then(|prepared| timing::measure(device, &prepared))
+            .into()
     }
 
     /// The graph and its options, for a test with a workload of its own.
     pub fn graph(&self, device: &dyn Backend) -> Outcome<(Graph, PlanOptions)> {
-        self.prepare(device, false).map(|prepared| (prepared.graph, prepared.options)).into()
+        self.prepare(device, false)
+            .map(|prepared| (prepared.graph, prepared.options))
+            .into()
     }
 
     fn prepare(&self, device: &dyn Backend, guarded: bool) -> Result<Prepared, CaseError> {
         let mut builder = CaseBuilder::new(device, self.hash());
         builder.scenario = Some(self.scenario);
         let result = (self.build)(&mut builder);
-        let CaseBuilder { graph, mut options, rng, tolerance, work, .. } = builder;
-        let graph =
-            graph.finish(result).map_err(|error| CaseError::Failed(format!("a faulty case: {error}")))?;
+        let CaseBuilder {
+            graph,
+            mut options,
+            rng,
+            tolerance,
+            work,
+            ..
+        } = builder;
+        let graph = graph
+            .finish(result)
+            .map_err(|error| CaseError::Failed(format!("a faulty case: {error}")))?;
         let workload = self.scenario.write(&graph, &options, rng);
         (options.max_tokens, options.guarded) = (workload.max_tokens, guarded);
-        match (0..graph.nodes().len()).find_map(|node| device.refusal(&graph, Value(node), &options)) {
+        match (0..graph.nodes().len())
+            .find_map(|node| device.refusal(&graph, Value(node), &options))
+        {
             Some(why) => Err(CaseError::Unsupported(why)),
-            None => Ok(Prepared { graph, options, workload, tolerance, work }),
+            None => Ok(Prepared {
+                graph,
+                options,
+                workload,
+                tolerance,
+                work,
+            }),
         }
     }
 

@@ -29,21 +29,33 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
-    pub const EXACT: Self = Self::Each { error: 0.0, floor: 0.0 };
+    pub const EXACT: Self = Self::Each {
+        error: 0.0,
+        floor: 0.0,
+    };
 
     pub fn at_least(self, least: f32) -> Self {
         match self {
             Self::Rows(error) => Self::Rows(error.max(least)),
             Self::StrictRows(error) => Self::StrictRows(error.max(least)),
-            Self::Each { error, floor } => Self::Each { error: error.max(least), floor: floor.max(1.0) },
+            Self::Each { error, floor } => Self::Each {
+                error: error.max(least),
+                floor: floor.max(1.0),
+            },
         }
     }
 }
 
 /// Both lists come from one workload.
-pub fn compare(actual: &[Observation], expected: &[Observation], tolerance: Tolerance) -> Result<(), String> {
+pub fn compare(
+    actual: &[Observation],
+    expected: &[Observation],
+    tolerance: Tolerance,
+) -> Result<(), String> {
     let typical = [Source::Step, Source::Cache, Source::State].map(|source| {
-        let alike = expected.iter().filter(|observation| observation.source == source);
+        let alike = expected
+            .iter()
+            .filter(|observation| observation.source == source);
         rms(alike
             .flat_map(|observation| &observation.values)
             .filter(|value| value.is_finite())
@@ -59,14 +71,25 @@ pub fn compare(actual: &[Observation], expected: &[Observation], tolerance: Tole
             ));
         }
         let width = expected.shape.width().max(1);
-        let rows = actual.values.chunks(width).zip(expected.values.chunks(width)).enumerate();
+        let rows = actual
+            .values
+            .chunks(width)
+            .zip(expected.values.chunks(width))
+            .enumerate();
         for (row, pair) in rows.filter(|(row, _)| !expected.non_finite_rows.contains(row)) {
-            compare_row(pair, expected.shape, tolerance, typical[expected.source as usize])
-                .map_err(|problem| format!("{name}, row {row}: {problem}"))?;
+            compare_row(
+                pair,
+                expected.shape,
+                tolerance,
+                typical[expected.source as usize],
+            )
+            .map_err(|problem| format!("{name}, row {row}: {problem}"))?;
         }
         if actual.non_finite != expected.non_finite {
             let (actual, expected) = (&actual.non_finite, &expected.non_finite);
-            return Err(format!("{name} marks its spans as not finite in {actual:?}, expected {expected:?}"));
+            return Err(format!(
+                "{name} marks its spans as not finite in {actual:?}, expected {expected:?}"
+            ));
         }
     }
     Ok(())
@@ -84,12 +107,26 @@ fn compare_row(
         Tolerance::StrictRows(error) => (f64::from(error) * OUTLIER, own),
         Tolerance::Each { error, floor } => (error.into(), floor.into()),
     };
-    let differences = || actual.iter().zip(expected).map(|(&a, &e)| f64::from(a) - f64::from(e));
+    let differences = || {
+        actual
+            .iter()
+            .zip(expected)
+            .map(|(&a, &e)| f64::from(a) - f64::from(e))
+    };
     let is_routing = matches!(shape, Shape::Routing { .. });
-    let mut wrong = differences().zip(expected).enumerate().filter(|&(column, (difference, &expected))| {
-        let allowed = if is_routing && column % 2 == 0 { 0.0 } else { allowed };
-        difference.is_nan() || difference.abs() > allowed * f64::from(expected.abs()).max(floor)
-    });
+    let mut wrong =
+        differences()
+            .zip(expected)
+            .enumerate()
+            .filter(|&(column, (difference, &expected))| {
+                let allowed = if is_routing && column % 2 == 0 {
+                    0.0
+                } else {
+                    allowed
+                };
+                difference.is_nan()
+                    || difference.abs() > allowed * f64::from(expected.abs()).max(floor)
+            });
     if let Some((column, _)) = wrong.next() {
         let what = match (is_routing, column % 2) {
             (false, _) => format!("column {column}"),
@@ -97,19 +134,27 @@ fn compare_row(
             (true, _) => format!("the weight of choice {}", column / 2),
         };
         let count = format!("{} of {} wrong", wrong.count() + 1, actual.len());
-        return Err(format!("{what} is {:?}, expected {:?} ({count})", actual[column], expected[column]));
+        return Err(format!(
+            "{what} is {:?}, expected {:?} ({count})",
+            actual[column], expected[column]
+        ));
     }
     match (tolerance, rms(differences())) {
         (Tolerance::Rows(allowed) | Tolerance::StrictRows(allowed), error)
             if error > f64::from(allowed) * floor =>
         {
-            Err(format!("the relative error is {:.1e}, above {allowed:.1e}", error / floor))
+            Err(format!(
+                "the relative error is {:.1e}, above {allowed:.1e}",
+                error / floor
+            ))
         }
         _ => Ok(()),
     }
 }
 
 fn rms(values: impl Iterator<Item = f64>) -> f64 {
-    let (count, squares) = values.fold((0.0, 0.0), |(count, sum), value| (count + 1.0, sum + value * value));
+    let (count, squares) = values.fold((0.0, 0.0), |(count, sum), value| {
+        (count + 1.0, sum + value * value)
+    });
     (squares / f64::max(count, 1.0)).sqrt()
 }

@@ -38,11 +38,16 @@ impl Observation {
 
 /// Fills the workload's KV cache pages and recurrent states with NaN, so that a read of stale state
 /// shows.
-pub fn poison_state(plan: &mut dyn Plan, graph: &Graph, workload: &Workload) -> Result<(), DeviceError> {
+pub fn poison_state(
+    plan: &mut dyn Plan,
+    graph: &Graph,
+    workload: &Workload,
+) -> Result<(), DeviceError> {
     let mut fill = || {
         for pool in 0..graph.pools().len() {
             let values = vec![f32::NAN; graph.position_width(pool)];
-            (0..PAGE_TOKENS).try_for_each(|position| plan.write_position(pool, 0, position, &values))?;
+            (0..PAGE_TOKENS)
+                .try_for_each(|position| plan.write_position(pool, 0, position, &values))?;
             (1..workload.pages).try_for_each(|page| plan.copy_page(pool, 0, page))?;
         }
         let values = vec![f32::NAN; graph.states().iter().sum()];
@@ -65,11 +70,20 @@ pub fn execute(
     let (mut observed, mut steps) = (vec![], 0);
     for action in actions {
         match action {
-            Action::Step { batch, non_finite_span } => {
+            Action::Step {
+                batch,
+                non_finite_span,
+            } => {
                 let output = plan.step(batch)?;
-                let is_non_finite =
-                    |&index: &usize| Some(batch.span_of(batch.output_rows[index])) == *non_finite_span;
-                let spans: Vec<_> = batch.spans.iter().take(4).map(|span| span.positions()).collect();
+                let is_non_finite = |&index: &usize| {
+                    Some(batch.span_of(batch.output_rows[index])) == *non_finite_span
+                };
+                let spans: Vec<_> = batch
+                    .spans
+                    .iter()
+                    .take(4)
+                    .map(|span| span.positions())
+                    .collect();
                 steps += 1;
                 if output.values.len() != batch.output_kinds.len() {
                     return Err(CaseError::Failed(format!(
@@ -80,10 +94,15 @@ pub fn execute(
                 for (&kind, values) in batch.output_kinds.iter().zip(output.values) {
                     observed.push(Observation {
                         source: Source::Step,
-                        name: format!("step {steps} ({} tokens, positions {spans:?})", batch.tokens.len()),
+                        name: format!(
+                            "step {steps} ({} tokens, positions {spans:?})",
+                            batch.tokens.len()
+                        ),
                         shape: graph.shape(graph.output(kind)),
                         values: values.to_vec(),
-                        non_finite_rows: (0..batch.output_rows.len()).filter(is_non_finite).collect(),
+                        non_finite_rows: (0..batch.output_rows.len())
+                            .filter(is_non_finite)
+                            .collect(),
                         non_finite: output.non_finite.to_vec(),
                     });
                     // Samplers work on the logits in place, so no later step may rely on them.
@@ -92,8 +111,16 @@ pub fn execute(
             }
             Action::Refuse(batch, problem) => match plan.step(batch) {
                 Err(DeviceError::Batch(_)) => {}
-                Err(error) => return Err(CaseError::Failed(format!("a batch with {problem} gave: {error}"))),
-                Ok(_) => return Err(CaseError::Failed(format!("a batch with {problem} was not refused"))),
+                Err(error) => {
+                    return Err(CaseError::Failed(format!(
+                        "a batch with {problem} gave: {error}"
+                    )));
+                }
+                Ok(_) => {
+                    return Err(CaseError::Failed(format!(
+                        "a batch with {problem} was not refused"
+                    )));
+                }
             },
             &Action::CopyPage { pool, from, to } => plan.copy_page(pool, from, to)?,
             &Action::CopyState { from, to } => plan.copy_recurrent(from, to)?,
@@ -105,14 +132,21 @@ pub fn execute(
                 let mut values = vec![f32::NAN; graph.position_width(from.pool)];
                 plan.read_position(from.pool, from.page, from.position, &mut values)?;
                 plan.write_position(to.pool, to.page, to.position, &values)?;
-                let name = format!("position {} of page {} of pool {}", from.position, from.page, from.pool);
+                let name = format!(
+                    "position {} of page {} of pool {}",
+                    from.position, from.page, from.pool
+                );
                 observed.push(Observation::state(Source::Cache, name, values));
             }
             &Action::MoveState { from, to } => {
                 let mut values = vec![f32::NAN; graph.states().iter().sum()];
                 plan.read_recurrent(from, &mut values)?;
                 plan.write_recurrent(to, &values)?;
-                observed.push(Observation::state(Source::State, format!("recurrent state {from}"), values));
+                observed.push(Observation::state(
+                    Source::State,
+                    format!("recurrent state {from}"),
+                    values,
+                ));
             }
         }
     }

@@ -23,8 +23,16 @@ pub struct Counts {
 
 impl fmt::Display for Counts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ok, {} failed, {} unsupported", self.ok, self.failed, self.unsupported)?;
-        if self.not_run > 0 { write!(f, ", {} not run after a hang", self.not_run) } else { Ok(()) }
+        write!(
+            f,
+            "{} ok, {} failed, {} unsupported",
+            self.ok, self.failed, self.unsupported
+        )?;
+        if self.not_run > 0 {
+            write!(f, ", {} not run after a hang", self.not_run)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -38,7 +46,12 @@ pub struct Runner {
 impl Runner {
     /// `time_limit` is for each case, with its compiling and the reference's share.
     pub fn new(device: Arc<dyn Backend>, time_limit: Duration) -> Self {
-        Self { device, time_limit, counts: Counts::default(), hung: false }
+        Self {
+            device,
+            time_limit,
+            counts: Counts::default(),
+            hung: false,
+        }
     }
 
     pub fn counts(&self) -> Counts {
@@ -62,16 +75,24 @@ impl Runner {
             self.counts.not_run += 1;
             return None;
         }
-        let (case, device, (alive, ended)) = (case.clone(), self.device.clone(), mpsc::channel::<()>());
-        let worker = thread::Builder::new().name(case.op.into()).stack_size(STACK_BYTES).spawn(move || {
-            let _alive = alive;
-            mode(&case, &*device)
-        });
+        let (case, device, (alive, ended)) =
+            (case.clone(), self.device.clone(), mpsc::channel::<()>());
+        let worker = thread::Builder::new()
+            .name(case.op.into())
+            .stack_size(STACK_BYTES)
+            .spawn(move || {
+                let _alive = alive;
+                mode(&case, &*device)
+            });
         self.hung = ended.recv_timeout(self.time_limit) == Err(mpsc::RecvTimeoutError::Timeout);
         let outcome = match worker {
             Err(error) => Outcome::Failed(format!("cannot start a thread: {error}")),
-            Ok(_) if self.hung => Outcome::Failed(format!("no result within {:?}", self.time_limit)),
-            Ok(worker) => worker.join().unwrap_or_else(|panic| Outcome::Failed(describe(&*panic))),
+            Ok(_) if self.hung => {
+                Outcome::Failed(format!("no result within {:?}", self.time_limit))
+            }
+            Ok(worker) => worker
+                .join()
+                .unwrap_or_else(|panic| Outcome::Failed(describe(&*panic))),
         };
         match outcome {
             Outcome::Ok(_) => self.counts.ok += 1,
@@ -83,6 +104,9 @@ impl Runner {
 }
 
 fn describe(panic: &(dyn Any + Send)) -> String {
-    let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+    let text = panic
+        .downcast_ref::<String>()
+        .map(String::as_str)
+        .or(panic.downcast_ref::<&str>().copied());
     format!("panicked: {}", text.unwrap_or("no message"))
 }

@@ -47,7 +47,18 @@ impl Scenario {
     /// Every length that a kernel is likely to treat in its own way.
     pub const LENGTHS: [Self; 10] = {
         use Scenario::Tokens as T;
-        [T(1), T(2), T(7), T(8), T(9), T(16), T(65), T(509), T(513), T(4096)]
+        [
+            T(1),
+            T(2),
+            T(7),
+            T(8),
+            T(9),
+            T(16),
+            T(65),
+            T(509),
+            T(513),
+            T(4096),
+        ]
     };
 
     /// One for each path that devices have: a token, a few, and many.
@@ -56,7 +67,11 @@ impl Scenario {
     pub const ONE_AND_MANY: [Self; 2] = [Self::Tokens(1), Self::Tokens(65)];
 
     pub fn non_finite(value: f32, input: usize) -> [Self; 2] {
-        [1, 23].map(|tokens| Self::NonFinite { value, input, tokens })
+        [1, 23].map(|tokens| Self::NonFinite {
+            value,
+            input,
+            tokens,
+        })
     }
 
     pub fn write(self, graph: &Graph, options: &PlanOptions, rng: Rng) -> Workload {
@@ -72,7 +87,9 @@ impl Scenario {
                 }
             }
             Self::EveryPath => {
-                [1, 3, 33, 100].into_iter().for_each(|count| workload.step(&[(0, count, All)]));
+                [1, 3, 33, 100]
+                    .into_iter()
+                    .for_each(|count| workload.step(&[(0, count, All)]));
                 if !graph.states().is_empty() || !graph.caches().is_empty() {
                     workload.fork(0, 1);
                     workload.step(&[(1, 1, All), (0, 1, All)]);
@@ -90,8 +107,14 @@ impl Scenario {
                 workload.seek(2, 0);
                 workload.step(&[(2, 9, All)]);
             }
-            Self::After { context, sequences, tokens } => {
-                let chunks: Vec<_> = (0..sequences).map(|sequence| (sequence as u32, tokens, All)).collect();
+            Self::After {
+                context,
+                sequences,
+                tokens,
+            } => {
+                let chunks: Vec<_> = (0..sequences)
+                    .map(|sequence| (sequence as u32, tokens, All))
+                    .collect();
                 (0..sequences).for_each(|at| {
                     workload.fill_random_history(at as u32, context * (sequences - at) / sequences)
                 });
@@ -113,11 +136,20 @@ impl Scenario {
                 let mut several = vec![Logits, Hidden, Layer(1)];
                 several.retain(|&kind| graph.output_index(kind).is_some());
                 several.dedup_by_key(|kind| graph.output_index(*kind));
-                for (count, output_kinds) in
-                    [(20, vec![Hidden]), (3, vec![Logits]), (1, vec![Hidden]), (5, several)]
-                {
+                for (count, output_kinds) in [
+                    (20, vec![Hidden]),
+                    (3, vec![Logits]),
+                    (1, vec![Hidden]),
+                    (5, several),
+                ] {
                     let batch = workload.batch(&[(0, count, All), (1, 2, Last)]);
-                    workload.push_step(Batch { output_kinds, ..batch }, None);
+                    workload.push_step(
+                        Batch {
+                            output_kinds,
+                            ..batch
+                        },
+                        None,
+                    );
                 }
             }
             Self::Fork | Self::Resume => {
@@ -131,7 +163,8 @@ impl Scenario {
                 workload.step(&[(0, 1, All), (2, 1, All)]);
             }
             Self::NonFinite { tokens, .. } => {
-                let mut batch = workload.batch(&[(0, tokens, All), (1, tokens, All), (2, tokens, All)]);
+                let mut batch =
+                    workload.batch(&[(0, tokens, All), (1, tokens, All), (2, tokens, All)]);
                 batch.tokens[tokens + tokens / 2] = graph.vocab_size() as u32 - 1;
                 workload.push_step(batch, Some(1));
                 workload.seek(1, 0);
@@ -152,17 +185,25 @@ fn malformed(workload: &mut WorkloadBuilder) {
         corrupt(&mut batch);
         workload.push(Action::Refuse(batch, problem));
     };
-    refuse("a span of no rows", &|batch| (batch.spans[0].rows, batch.spans[1].rows) = (0..0, 0..5));
+    refuse("a span of no rows", &|batch| {
+        (batch.spans[0].rows, batch.spans[1].rows) = (0..0, 0..5)
+    });
     refuse("a row in no span", &|batch| batch.spans[1].rows.end -= 1);
     refuse("an unknown token", &|batch| batch.tokens[4] = unknown);
-    refuse("an output past the last row", &|batch| batch.output_rows[4] = 5);
-    refuse("an unknown output", &|batch| batch.output_kinds.push(OutputKind::Layer(usize::MAX)));
+    refuse("an output past the last row", &|batch| {
+        batch.output_rows[4] = 5
+    });
+    refuse("an unknown output", &|batch| {
+        batch.output_kinds.push(OutputKind::Layer(usize::MAX))
+    });
     refuse("too many tokens", &|batch| {
         batch.tokens.push(0);
         batch.spans[1].rows.end += 1;
     });
     if let Some(pool) = good.spans[1].tables.len().checked_sub(1) {
-        refuse("a missing page", &|batch| batch.spans[1].tables[pool].pages.clear());
+        refuse("a missing page", &|batch| {
+            batch.spans[1].tables[pool].pages.clear()
+        });
     }
     workload.push_step(good, None);
 }
@@ -174,8 +215,16 @@ impl fmt::Display for Scenario {
             Self::EveryPath => f.write_str("steps=every-path"),
             Self::Ragged => f.write_str("steps=ragged"),
             Self::Documents => f.write_str("steps=documents"),
-            Self::After { context: 0, sequences: 1, tokens } => write!(f, "tokens={tokens}"),
-            Self::After { context, sequences, tokens } => {
+            Self::After {
+                context: 0,
+                sequences: 1,
+                tokens,
+            } => write!(f, "tokens={tokens}"),
+            Self::After {
+                context,
+                sequences,
+                tokens,
+            } => {
                 write!(f, "context={context} sequences={sequences} tokens={tokens}")
             }
             Self::Decode(count) => write!(f, "steps=decode count={count}"),
@@ -184,7 +233,11 @@ impl fmt::Display for Scenario {
             Self::Hidden => f.write_str("steps=hidden"),
             Self::Fork => f.write_str("steps=fork"),
             Self::Resume => f.write_str("steps=resume"),
-            Self::NonFinite { value, input, tokens } => {
+            Self::NonFinite {
+                value,
+                input,
+                tokens,
+            } => {
                 write!(f, "steps=spoilt value={value} input={input} span={tokens}")
             }
         }

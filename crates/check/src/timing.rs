@@ -41,7 +41,9 @@ impl Speed {
 
 pub fn measure(device: &dyn Backend, case: &Prepared) -> Result<Speed, CaseError> {
     let Some(Action::Step { batch, .. }) = case.workload.actions.last() else {
-        return Err(CaseError::Failed("a faulty case: it does not end with a step".into()));
+        return Err(CaseError::Failed(
+            "a faulty case: it does not end with a step".into(),
+        ));
     };
     let mut plan = device.compile(&case.graph, &case.options)?;
     // This also warms the device up.
@@ -52,11 +54,22 @@ pub fn measure(device: &dyn Backend, case: &Prepared) -> Result<Speed, CaseError
         let output = plan.step(batch)?;
         times.push(start.elapsed());
         if let Some(stage) = output.non_finite.iter().flatten().next() {
-            return Err(CaseError::Failed(format!("{stage} gave a number that is not finite")));
+            return Err(CaseError::Failed(format!(
+                "{stage} gave a number that is not finite"
+            )));
         }
     }
     times.sort();
-    let Work { bytes, flops, copies } = case.work;
+    let Work {
+        bytes,
+        flops,
+        copies,
+    } = case.work;
     let time = (times[times.len() / 2] / copies.max(1) as u32).max(Duration::from_nanos(1));
-    Ok(Speed { time, runs: times.len(), bytes, flops })
+    Ok(Speed {
+        time,
+        runs: times.len(),
+        bytes,
+        flops,
+    })
 }

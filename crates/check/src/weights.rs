@@ -35,7 +35,10 @@ pub fn tensor_by_row(
     size_of_row: impl Fn(usize) -> Size,
     dims: &[usize],
 ) -> Tensor {
-    let (rows, blocks) = (dims[1..].iter().product::<usize>(), dims[0] / ty.block_values());
+    let (rows, blocks) = (
+        dims[1..].iter().product::<usize>(),
+        dims[0] / ty.block_values(),
+    );
     let mut bytes = Vec::with_capacity(rows * blocks * ty.block_bytes());
     for size in (0..rows).map(size_of_row) {
         let pool = block_pool(ty, size);
@@ -52,14 +55,23 @@ fn block_pool(ty: WeightType, size: Size) -> Arc<[u8]> {
     type Pools = BTreeMap<(WeightType, Size), Arc<[u8]>>;
     static POOLS: Mutex<Pools> = Mutex::new(BTreeMap::new());
     let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
-    pools.entry((ty, size)).or_insert_with(|| find_blocks(ty, size).into()).clone()
+    pools
+        .entry((ty, size))
+        .or_insert_with(|| find_blocks(ty, size).into())
+        .clone()
 }
 
 fn find_blocks(ty: WeightType, size: Size) -> Vec<u8> {
-    let typical = if size == Size::Small { 1.0 / 128.0 } else { 1.0 };
+    let typical = if size == Size::Small {
+        1.0 / 128.0
+    } else {
+        1.0
+    };
     let mut rng = Rng::with_seed(ty.id().into());
-    let (mut bytes, mut values) =
-        (vec![0; size.pool_blocks() * ty.block_bytes()], vec![0.0; ty.block_values()]);
+    let (mut bytes, mut values) = (
+        vec![0; size.pool_blocks() * ty.block_bytes()],
+        vec![0.0; ty.block_values()],
+    );
     for block in bytes.chunks_mut(ty.block_bytes()) {
         if ty.is_float() {
             encode(ty, &[(rng.f32() * 4.0 - 2.0) * typical], block).expect("floats can be encoded");
@@ -69,7 +81,10 @@ fn find_blocks(ty: WeightType, size: Size) -> Vec<u8> {
             rng.fill(block);
             // Some types seldom have a usable scale with so many bits set.
             if size == Size::Saturated && attempt < 2000 {
-                block.iter_mut().filter(|_| rng.u8(..8) > 0).for_each(|byte| *byte = 0xff);
+                block
+                    .iter_mut()
+                    .filter(|_| rng.u8(..8) > 0)
+                    .for_each(|byte| *byte = 0xff);
             }
             decode(ty, block, &mut values);
             let mean = values.iter().map(|value| value.abs()).sum::<f32>() / values.len() as f32;

@@ -89,7 +89,15 @@ impl<'a> WorkloadBuilder<'a> {
     pub fn new(graph: &'a Graph, options: &PlanOptions, rng: Rng) -> Self {
         let (workload, lengths, pages) = Default::default();
         let cache_types = [options.key_type, options.value_type];
-        Self { workload, graph, cache_types, rng, lengths, pages, last_token: 0 }
+        Self {
+            workload,
+            graph,
+            cache_types,
+            rng,
+            lengths,
+            pages,
+            last_token: 0,
+        }
     }
 
     pub(crate) fn finish(self) -> Workload {
@@ -107,17 +115,22 @@ impl<'a> WorkloadBuilder<'a> {
 
     pub fn push_step(&mut self, batch: Batch, non_finite_span: Option<usize>) {
         self.workload.max_tokens = self.workload.max_tokens.max(batch.tokens.len());
-        self.workload.actions.push(Action::Step { batch, non_finite_span });
+        self.workload.actions.push(Action::Step {
+            batch,
+            non_finite_span,
+        });
     }
 
     /// A batch of random tokens.
     pub fn batch(&mut self, chunks: &[SequenceChunk]) -> Batch {
-        let tokens: Vec<Vec<u32>> =
-            chunks.iter().map(|&(_, len, _)| (0..len).map(|_| self.token()).collect()).collect();
+        let tokens: Vec<Vec<u32>> = chunks
+            .iter()
+            .map(|&(_, len, _)| (0..len).map(|_| self.token()).collect())
+            .collect();
         let chunks = chunks.iter().zip(&tokens);
-        self.batch_of(&Vec::from_iter(
-            chunks.map(|(&(sequence, _, outputs), tokens)| (sequence, &tokens[..], outputs)),
-        ))
+        self.batch_of(&Vec::from_iter(chunks.map(
+            |(&(sequence, _, outputs), tokens)| (sequence, &tokens[..], outputs),
+        )))
     }
 
     /// A batch that appends these tokens to these sequences, which it advances.
@@ -125,24 +138,34 @@ impl<'a> WorkloadBuilder<'a> {
         let (mut batch, pools) = (Batch::default(), self.graph.pools());
         for &(sequence, tokens, outputs) in chunks {
             let len = tokens.len();
-            let (position, rows) = (self.length(sequence), batch.tokens.len()..batch.tokens.len() + len);
+            let (position, rows) = (
+                self.length(sequence),
+                batch.tokens.len()..batch.tokens.len() + len,
+            );
             batch.tokens.extend(tokens);
-            batch.output_rows.extend(rows.clone().filter(|&row| match outputs {
-                Outputs::All => true,
-                Outputs::Some => row % 3 == 1,
-                Outputs::Last => row + 1 == rows.end,
-                Outputs::None => false,
-            }));
+            batch
+                .output_rows
+                .extend(rows.clone().filter(|&row| match outputs {
+                    Outputs::All => true,
+                    Outputs::Some => row % 3 == 1,
+                    Outputs::Last => row + 1 == rows.end,
+                    Outputs::None => false,
+                }));
             let table = |(index, pool): (usize, &PagePool)| {
-                let pages =
-                    pool.first_visible(position) / PAGE_TOKENS..(position + len).div_ceil(PAGE_TOKENS);
+                let pages = pool.first_visible(position) / PAGE_TOKENS
+                    ..(position + len).div_ceil(PAGE_TOKENS);
                 PageTable {
                     skipped: pages.start,
                     pages: pages.map(|at| self.page(sequence, index, at)).collect(),
                 }
             };
             let tables = pools.iter().enumerate().map(table).collect();
-            batch.spans.push(Span { rows, position, tables, state_index: self.state_index(sequence) });
+            batch.spans.push(Span {
+                rows,
+                position,
+                tables,
+                state_index: self.state_index(sequence),
+            });
             self.seek(sequence, position + len);
         }
         batch
@@ -161,19 +184,31 @@ impl<'a> WorkloadBuilder<'a> {
         for (pool, positions) in self.visible(sequence) {
             for position in positions {
                 let mut values = vec![];
-                for cache in self.graph.pools()[pool].caches.iter().map(|id| self.graph.caches()[id.0]) {
-                    for (ty, size) in self.cache_types.into_iter().zip([cache.key_size, cache.value_size]) {
+                for cache in self.graph.pools()[pool]
+                    .caches
+                    .iter()
+                    .map(|id| self.graph.caches()[id.0])
+                {
+                    for (ty, size) in self
+                        .cache_types
+                        .into_iter()
+                        .zip([cache.key_size, cache.value_size])
+                    {
                         values.extend(exact_heads(&mut self.rng, ty, cache.heads, size));
                     }
                 }
                 let place = self.place(sequence, pool, position);
-                self.workload.actions.push(Action::WritePosition(place, values));
+                self.workload
+                    .actions
+                    .push(Action::WritePosition(place, values));
             }
         }
         if !self.graph.states().is_empty() {
             let values = uniform(&mut self.rng, self.graph.states().iter().sum(), -1.0, 1.0);
             let state = self.state_index(sequence);
-            self.workload.actions.push(Action::WriteState(state, values));
+            self.workload
+                .actions
+                .push(Action::WriteState(state, values));
         }
     }
 
@@ -189,7 +224,9 @@ impl<'a> WorkloadBuilder<'a> {
                     self.pages.insert((child, pool, index), from);
                 } else {
                     let to = self.page(child, pool, index);
-                    self.workload.actions.push(Action::CopyPage { pool, from, to });
+                    self.workload
+                        .actions
+                        .push(Action::CopyPage { pool, from, to });
                 }
             }
         }
@@ -204,8 +241,11 @@ impl<'a> WorkloadBuilder<'a> {
         self.seek(restored, self.length(saved));
         for (pool, positions) in self.visible(saved) {
             for position in positions {
-                let [from, to] = [saved, restored].map(|sequence| self.place(sequence, pool, position));
-                self.workload.actions.push(Action::MovePosition { from, to });
+                let [from, to] =
+                    [saved, restored].map(|sequence| self.place(sequence, pool, position));
+                self.workload
+                    .actions
+                    .push(Action::MovePosition { from, to });
             }
         }
         if !self.graph.states().is_empty() {
@@ -221,7 +261,12 @@ impl<'a> WorkloadBuilder<'a> {
     /// Each pool, with the positions of it that the sequence's next token reads.
     fn visible(&self, sequence: u32) -> Vec<(usize, Range<usize>)> {
         let length = self.length(sequence);
-        self.graph.pools().iter().map(|pool| pool.first_visible(length)..length).enumerate().collect()
+        self.graph
+            .pools()
+            .iter()
+            .map(|pool| pool.first_visible(length)..length)
+            .enumerate()
+            .collect()
     }
 
     /// A random token. It differs from the one before, so that a stale or misplaced row shows, and

@@ -23,13 +23,30 @@ pub enum Error {
     )]
     Requantise { tensor: String, ty: WeightType },
     #[error("no tensor has the type {ty}; the model has {}", list(present))]
-    NothingToRetype { ty: WeightType, present: Vec<WeightType> },
+    NothingToRetype {
+        ty: WeightType,
+        present: Vec<WeightType>,
+    },
     #[error("tensor {name} has {found} values, but its weight needs {expected}")]
-    BadScale { name: String, found: usize, expected: usize },
+    BadScale {
+        name: String,
+        found: usize,
+        expected: usize,
+    },
     #[error("tensor {tensor} has the non-finite value {value} in row {row}; the input is damaged")]
-    NonFinite { tensor: String, row: usize, value: f32 },
-    #[error("tensor {tensor} has the value {value}, which {ty} cannot hold; choose BF16 or F32 for it")]
-    OutOfRange { tensor: String, value: f32, ty: WeightType },
+    NonFinite {
+        tensor: String,
+        row: usize,
+        value: f32,
+    },
+    #[error(
+        "tensor {tensor} has the value {value}, which {ty} cannot hold; choose BF16 or F32 for it"
+    )]
+    OutOfRange {
+        tensor: String,
+        value: f32,
+        ty: WeightType,
+    },
     #[error("cannot start the threads: {0}")]
     Threads(#[from] rayon::ThreadPoolBuildError),
     #[error("interrupted; nothing was written")]
@@ -48,7 +65,10 @@ pub enum ParseError {
     #[error("expected {form}, but got {given}")]
     Form { form: &'static str, given: String },
     #[error("{pattern} is not a regular expression: {cause}")]
-    Pattern { pattern: String, cause: regex_lite::Error },
+    Pattern {
+        pattern: String,
+        cause: regex_lite::Error,
+    },
 }
 
 fn writable_types() -> String {
@@ -56,5 +76,9 @@ fn writable_types() -> String {
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item: ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }

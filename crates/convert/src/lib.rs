@@ -1,7 +1,8 @@
 //! Rewrites a model in other weight types.
 //!
-//! A [`Plan`] says what becomes of each tensor, and can be shown without reading any weight. It comes from a
-//! [`Recipe`], from an [`OutType`] or from a list of [`Retype`]s, and one pipeline writes them all.
+//! A [`Plan`] says what becomes of each tensor, and can be shown without reading any weight. It
+//! comes from a [`Recipe`], from an [`OutType`] or from a list of [`Retype`]s, and one pipeline
+//! writes them all.
 
 #![forbid(unsafe_code)]
 

@@ -61,8 +61,13 @@ pub(crate) struct ModelInfo {
 impl ModelInfo {
     pub fn of(contents: &Contents, has_importance: bool) -> Self {
         let largest = |key| largest_setting(contents, key);
-        let layers = contents.tensors.iter().filter_map(|tensor| Name::parse(tensor.name()).layer).max();
-        let sharing = largest("attention.head_count").checked_div(largest("attention.head_count_kv"));
+        let layers = contents
+            .tensors
+            .iter()
+            .filter_map(|tensor| Name::parse(tensor.name()).layer)
+            .max();
+        let sharing =
+            largest("attention.head_count").checked_div(largest("attention.head_count_kv"));
         Self {
             layers: layers.map_or(0, |last| last.saturating_add(1)),
             experts: largest("expert_count"),
@@ -73,18 +78,33 @@ impl ModelInfo {
 }
 
 pub(crate) fn architecture(contents: &Contents) -> &str {
-    contents.metadata.required("general.architecture").unwrap_or_default()
+    contents
+        .metadata
+        .required("general.architecture")
+        .unwrap_or_default()
 }
 
 /// The layers that make the logits. Any after them are draft layers.
 pub(crate) fn main_layers(contents: &Contents) -> usize {
-    ModelInfo::of(contents, false).layers.saturating_sub(largest_setting(contents, "nextn_predict_layers"))
+    ModelInfo::of(contents, false)
+        .layers
+        .saturating_sub(largest_setting(contents, "nextn_predict_layers"))
 }
 
-/// The value of one of the architecture's keys, or the largest over its layers. Zero if it is absent.
+/// The value of one of the architecture's keys, or the largest over its layers. Zero if it is
+/// absent.
 fn largest_setting(contents: &Contents, key: &str) -> usize {
-    let (metadata, key) = (&contents.metadata, format!("{}.{key}", architecture(contents)));
-    let per_layer = || metadata.required::<Vec<usize>>(&key).ok()?.into_iter().max();
+    let (metadata, key) = (
+        &contents.metadata,
+        format!("{}.{key}", architecture(contents)),
+    );
+    let per_layer = || {
+        metadata
+            .required::<Vec<usize>>(&key)
+            .ok()?
+            .into_iter()
+            .max()
+    };
     metadata.required(&key).ok().or_else(per_layer).unwrap_or(0)
 }
 
@@ -99,7 +119,16 @@ pub(crate) struct MatrixInfo {
 }
 
 impl When {
-    fn holds(self, MatrixInfo { index, depth, is_routed, .. }: MatrixInfo, model: ModelInfo) -> bool {
+    fn holds(
+        self,
+        MatrixInfo {
+            index,
+            depth,
+            is_routed,
+            ..
+        }: MatrixInfo,
+        model: ModelInfo,
+    ) -> bool {
         let middle = depth / 8..depth - depth.div_ceil(8);
         match self {
             Self::First(count) => index < count,
@@ -128,10 +157,16 @@ impl Mix {
         let applies = |Rule(role, conditions, _): &&Rule| {
             *role == place.role && conditions.iter().all(|when| when.holds(place, model))
         };
-        self.rules.iter().copied().flatten().find(applies).map_or(self.usual, |rule| rule.2)
+        self.rules
+            .iter()
+            .copied()
+            .flatten()
+            .find(applies)
+            .map_or(self.usual, |rule| rule.2)
     }
 
-    /// The type of every matrix when the rules are set aside: the one the mix is named after, if there is one.
+    /// The type of every matrix when the rules are set aside: the one the mix is named after, if
+    /// there is one.
     pub(crate) fn pure(&self) -> WeightType {
         WeightType::from_name(self.name).unwrap_or(self.usual)
     }
@@ -142,11 +177,17 @@ impl FromStr for &'static Mix {
     type Err = ParseError;
 
     fn from_str(word: &str) -> Result<Self, ParseError> {
-        let alias = ALIASES.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(word));
+        let alias = ALIASES
+            .iter()
+            .find(|(alias, _)| alias.eq_ignore_ascii_case(word));
         let name = alias.map_or(word, |(_, name)| name);
-        let is_meant =
-            |mix: &&Mix| mix.name.eq_ignore_ascii_case(name) || name.parse() == Ok(mix.file_type.id());
-        MIXES.iter().find(is_meant).ok_or_else(|| ParseError::Mix(word.into()))
+        let is_meant = |mix: &&Mix| {
+            mix.name.eq_ignore_ascii_case(name) || name.parse() == Ok(mix.file_type.id())
+        };
+        MIXES
+            .iter()
+            .find(is_meant)
+            .ok_or_else(|| ParseError::Mix(word.into()))
     }
 }
 

@@ -1,4 +1,5 @@
-//! The mixes. They spend bits where llama.cpp's of the same names do, so a name means the same size of file.
+//! The mixes. They spend bits where llama.cpp's of the same names do, so a name means the same size
+//! of file.
 
 use guanaco_gguf::FileType;
 use guanaco_quant::WeightType::{self, *};
@@ -7,25 +8,38 @@ use crate::mix::When::*;
 use crate::mix::{Mix, Rule};
 use crate::role::Role::*;
 
-pub(crate) const ALIASES: &[(&str, &str)] = &[("Q3_K", "Q3_K_M"), ("Q4_K", "Q4_K_M"), ("Q5_K", "Q5_K_M")];
+pub(crate) const ALIASES: &[(&str, &str)] =
+    &[("Q3_K", "Q3_K_M"), ("Q4_K", "Q4_K_M"), ("Q5_K", "Q5_K_M")];
 
 /// An error in the output matrix reaches the logits undamped.
 const FINE_OUTPUT: &[Rule] = &[Rule(Output, &[], Q6_K)];
 const COARSE_OUTPUT: &[Rule] = &[Rule(Output, &[], Q5_K)];
-const MIXTRAL_CACHE: &[Rule] = &[Rule(Key, &[EightExperts], Q8_0), Rule(Value, &[EightExperts], Q8_0)];
+const MIXTRAL_CACHE: &[Rule] = &[
+    Rule(Key, &[EightExperts], Q8_0),
+    Rule(Value, &[EightExperts], Q8_0),
+];
 const MIXTRAL_OUTPUT: &[Rule] = &[Rule(AttentionOutput, &[EightExperts], Q5_K)];
 const HUGE_MODEL_VALUES: &[Rule] = &[Rule(Value, &[MinLayers(80), MinGqa(8)], Q5_K)];
 const GQA_VALUES: &[Rule] = &[Rule(Value, &[MinGqa(4)], Q4_K)];
-const HALF_RAISED: &[Rule] = &[Rule(Value, &[UseMoreBits], Q6_K), Rule(Down, &[UseMoreBits], Q6_K)];
-const IQ4: &[Rule] = &[Rule(Value, &[MinGqa(4)], Q5_K), Rule(Down, &[FirstOf(8), NoImportance], Q5_K)];
+const HALF_RAISED: &[Rule] = &[
+    Rule(Value, &[UseMoreBits], Q6_K),
+    Rule(Down, &[UseMoreBits], Q6_K),
+];
+const IQ4: &[Rule] = &[
+    Rule(Value, &[MinGqa(4)], Q5_K),
+    Rule(Down, &[FirstOf(8), NoImportance], Q5_K),
+];
 const IQ2: &[Rule] = &[
     Rule(Value, &[MinGqa(4)], Q4_K),
     Rule(Value, &[Experts(4)], Q4_K),
     Rule(Key, &[EightExperts], Q4_K),
     Rule(AttentionOutput, &[EightExperts], Q5_K),
 ];
-const LOWER_IQ2: &[Rule] =
-    &[Rule(Embedding, &[], Q2_K), Rule(Value, &[], Q2_K), Rule(Down, &[FirstOf(8)], Q2_K)];
+const LOWER_IQ2: &[Rule] = &[
+    Rule(Embedding, &[], Q2_K),
+    Rule(Value, &[], Q2_K),
+    Rule(Down, &[FirstOf(8)], Q2_K),
+];
 const UPPER_IQ2: &[Rule] = &[
     Rule(Embedding, &[], IQ3_S),
     Rule(Value, &[], IQ3_S),
@@ -46,7 +60,12 @@ const fn named(
     usual: WeightType,
     rules: &'static [&'static [Rule]],
 ) -> Mix {
-    Mix { name, file_type, usual, rules }
+    Mix {
+        name,
+        file_type,
+        usual,
+        rules,
+    }
 }
 
 #[rustfmt::skip]

@@ -19,7 +19,12 @@ pub struct TensorPlan<'a> {
 
 impl TensorPlan<'_> {
     pub(crate) fn new(tensor: &Tensor, to: WeightType) -> Self {
-        Self { source: tensor.clone(), from: Some(tensor.ty()), to, importance: None }
+        Self {
+            source: tensor.clone(),
+            from: Some(tensor.ty()),
+            to,
+            importance: None,
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -52,7 +57,10 @@ impl TensorPlan<'_> {
     }
 
     pub(crate) fn info(&self) -> TensorInfo {
-        TensorInfo { ty: self.to, ..(&self.source).into() }
+        TensorInfo {
+            ty: self.to,
+            ..(&self.source).into()
+        }
     }
 
     fn bytes_as(&self, ty: WeightType) -> u64 {
@@ -68,7 +76,8 @@ pub enum Split {
     /// The most bytes of tensors in a file, unless one tensor alone has more.
     Bytes(u64),
     Tensors(usize),
-    /// A file for each of these, which starts where the input's does: after this many of its tensors.
+    /// A file for each of these, which starts where the input's does: after this many of its
+    /// tensors.
     Like(Vec<usize>),
 }
 
@@ -80,7 +89,8 @@ pub struct Plan<'a> {
     pub split: Split,
     /// `None` uses every core.
     pub threads: Option<usize>,
-    /// Rounds as the format defines, without searching, so that the bytes are those that other tools write.
+    /// Rounds as the format defines, without searching, so that the bytes are those that other
+    /// tools write.
     pub(crate) round_to_nearest: bool,
     /// Measures each rewritten tensor's quantisation error.
     pub(crate) measures: bool,
@@ -91,13 +101,21 @@ pub struct Plan<'a> {
 impl<'a> Plan<'a> {
     /// Changes nothing.
     pub fn copy(contents: Contents) -> Self {
-        let steps = contents.tensors.iter().map(|tensor| TensorPlan::new(tensor, tensor.ty())).collect();
+        let steps = contents
+            .tensors
+            .iter()
+            .map(|tensor| TensorPlan::new(tensor, tensor.ty()))
+            .collect();
         Self::new(contents, steps, Notices::default())
     }
 
     pub(crate) fn new(contents: Contents, steps: Vec<TensorPlan<'a>>, notices: Notices) -> Self {
         Self {
-            input_names: contents.tensors.iter().map(|tensor| tensor.name().into()).collect(),
+            input_names: contents
+                .tensors
+                .iter()
+                .map(|tensor| tensor.name().into())
+                .collect(),
             metadata: contents.metadata,
             steps,
             notices: notices.into_lines(),
@@ -131,16 +149,27 @@ impl<'a> Plan<'a> {
                 }
             }
             Split::Like(lengths) => {
-                let step_of = |name: &String| self.steps.iter().position(|step| step.name() == name);
+                let step_of =
+                    |name: &String| self.steps.iter().position(|step| step.name() == name);
                 let mut before = 0;
                 for length in lengths.iter().take(lengths.len().saturating_sub(1)) {
                     before += length;
-                    starts.push(self.input_names.iter().skip(before).find_map(step_of).unwrap_or(count));
+                    starts.push(
+                        self.input_names
+                            .iter()
+                            .skip(before)
+                            .find_map(step_of)
+                            .unwrap_or(count),
+                    );
                 }
             }
         }
         let ends = starts.iter().skip(1).chain([&count]);
-        starts.iter().zip(ends).map(|(&start, &end)| start..end).collect()
+        starts
+            .iter()
+            .zip(ends)
+            .map(|(&start, &end)| start..end)
+            .collect()
     }
 }
 
@@ -164,9 +193,15 @@ impl Notices {
         self.0.into_iter().map(line).collect()
     }
 
-    /// `wanted`, unless the tensor's rows do not divide into its blocks. Then it is the first of `preferred`,
-    /// a type with shorter blocks and no fewer bits, and a float type, that they do divide into.
-    pub fn fit(&mut self, tensor: &Tensor, wanted: WeightType, preferred: Option<WeightType>) -> WeightType {
+    /// `wanted`, unless the tensor's rows do not divide into its blocks. Then it is the first of
+    /// `preferred`, a type with shorter blocks and no fewer bits, and a float type, that they do
+    /// divide into.
+    pub fn fit(
+        &mut self,
+        tensor: &Tensor,
+        wanted: WeightType,
+        preferred: Option<WeightType>,
+    ) -> WeightType {
         use WeightType::*;
         let fits = |ty: &WeightType| tensor.cols().is_multiple_of(ty.block_values());
         if fits(&wanted) {
@@ -178,7 +213,9 @@ impl Notices {
             Q4_K => Q5_0,
             _ => IQ4_NL,
         };
-        let ty = Some(preferred.unwrap_or(shorter)).filter(fits).unwrap_or(F16);
+        let ty = Some(preferred.unwrap_or(shorter))
+            .filter(fits)
+            .unwrap_or(F16);
         let block = wanted.block_values();
         self.add(
             tensor.name(),

@@ -13,8 +13,13 @@ use crate::role::{Name, Role, experts, is_matrix};
 use crate::{Error, Importance, Mix, ParseError, Plan, TensorPlan, scales};
 
 /// Types so coarse that they damage a model unless an importance matrix guides them.
-const NEED_IMPORTANCE: [WeightType; 5] =
-    [WeightType::IQ2_XXS, WeightType::IQ2_XS, WeightType::IQ2_S, WeightType::IQ3_XXS, WeightType::Q2_K];
+const NEED_IMPORTANCE: [WeightType; 5] = [
+    WeightType::IQ2_XXS,
+    WeightType::IQ2_XS,
+    WeightType::IQ2_S,
+    WeightType::IQ3_XXS,
+    WeightType::Q2_K,
+];
 
 /// A type that there is a quantiser for, in any letter case.
 pub fn writable_type(name: &str) -> Result<WeightType, ParseError> {
@@ -34,12 +39,24 @@ impl FromStr for Override {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let Some((pattern, ty)) = text.rsplit_once('=').filter(|(pattern, _)| !pattern.is_empty()) else {
-            return Err(ParseError::Form { form: "PATTERN=TYPE", given: text.into() });
+        let Some((pattern, ty)) = text
+            .rsplit_once('=')
+            .filter(|(pattern, _)| !pattern.is_empty())
+        else {
+            return Err(ParseError::Form {
+                form: "PATTERN=TYPE",
+                given: text.into(),
+            });
         };
         let compiled = RegexBuilder::new(pattern).case_insensitive(true).build();
-        let pattern = compiled.map_err(|cause| ParseError::Pattern { pattern: pattern.into(), cause })?;
-        Ok(Self { pattern, ty: writable_type(ty)? })
+        let pattern = compiled.map_err(|cause| ParseError::Pattern {
+            pattern: pattern.into(),
+            cause,
+        })?;
+        Ok(Self {
+            pattern,
+            ty: writable_type(ty)?,
+        })
     }
 }
 
@@ -76,7 +93,11 @@ impl Recipe<'_> {
     fn user_type(&self, tensor: &Tensor, role: Role) -> Option<WeightType> {
         let is_table = tensor.name().ends_with("token_embd.weight");
         let is_output = role == Role::Output && !tensor.name().starts_with("per_layer");
-        let matching = || self.overrides.iter().find(|rule| rule.pattern.is_match(tensor.name()));
+        let matching = || {
+            self.overrides
+                .iter()
+                .find(|rule| rule.pattern.is_match(tensor.name()))
+        };
         (self.embedding_type.filter(|_| is_table))
             .or(self.output_type.filter(|_| is_output))
             .or((self.leave_output && is_output).then(|| tensor.ty()))
@@ -103,16 +124,24 @@ impl Recipe<'_> {
     }
 }
 
-/// The type of a converted model. The default, `auto`, is the float type that most of its matrices have.
+/// The type of a converted model. The default, `auto`, is the float type that most of its matrices
+/// have.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct OutType(Option<&'static Mix>);
 
 impl OutType {
     fn resolve(self, tensors: &[Tensor]) -> &'static Mix {
-        let values_of =
-            |ty| tensors.iter().filter(|t| t.ty() == ty && is_matrix(t)).map(Tensor::values).sum::<usize>();
+        let values_of = |ty| {
+            tensors
+                .iter()
+                .filter(|t| t.ty() == ty && is_matrix(t))
+                .map(Tensor::values)
+                .sum::<usize>()
+        };
         let floats = Mix::ALL.iter().filter(|mix| mix.usual.is_float());
-        self.0.or_else(|| floats.max_by_key(|mix| values_of(mix.usual))).unwrap_or(&Mix::ALL[0])
+        self.0
+            .or_else(|| floats.max_by_key(|mix| values_of(mix.usual)))
+            .unwrap_or(&Mix::ALL[0])
     }
 }
 
@@ -120,7 +149,11 @@ impl FromStr for OutType {
     type Err = ParseError;
 
     fn from_str(name: &str) -> Result<Self, ParseError> {
-        Ok(Self(if name.eq_ignore_ascii_case("auto") { None } else { Some(name.parse()?) }))
+        Ok(Self(if name.eq_ignore_ascii_case("auto") {
+            None
+        } else {
+            Some(name.parse()?)
+        }))
     }
 }
 
@@ -145,25 +178,45 @@ impl<'a> Plan<'a> {
         }
         recipe.mix.file_type.record(&mut contents.metadata);
         Importance::record(recipe.importance, &mut contents.metadata);
-        let quantised = if recipe.allow_requantise { Quantised::Rewrite } else { Quantised::Refuse };
+        let quantised = if recipe.allow_requantise {
+            Quantised::Rewrite
+        } else {
+            Quantised::Refuse
+        };
         Self::from_recipe(contents, recipe, quantised)
     }
 
-    /// Weights that are quantised already are kept. Q8_0 and Q4_0 come out as other converters write them: for
-    /// every matrix, by plain rounding.
+    /// Weights that are quantised already are kept. Q8_0 and Q4_0 come out as other converters
+    /// write them: for every matrix, by plain rounding.
     pub fn convert(mut contents: Contents, out_type: OutType) -> Result<Self, Error> {
         let mix = out_type.resolve(&contents.tensors);
-        let came_quantised = contents.tensors.iter().any(|tensor| !tensor.ty().is_float());
+        let came_quantised = contents
+            .tensors
+            .iter()
+            .any(|tensor| !tensor.ty().is_float());
         if !came_quantised || !contents.metadata.contains(FileType::KEY) {
             mix.file_type.record(&mut contents.metadata);
         }
         let is_plain = matches!(mix.file_type, FileType::Q8_0 | FileType::Q4_0);
-        let plan =
-            Self::from_recipe(contents, &Recipe { pure: is_plain, ..Recipe::new(mix) }, Quantised::Copy)?;
-        Ok(Self { round_to_nearest: is_plain, ..plan })
+        let plan = Self::from_recipe(
+            contents,
+            &Recipe {
+                pure: is_plain,
+                ..Recipe::new(mix)
+            },
+            Quantised::Copy,
+        )?;
+        Ok(Self {
+            round_to_nearest: is_plain,
+            ..plan
+        })
     }
 
-    fn from_recipe(contents: Contents, recipe: &Recipe<'a>, quantised: Quantised) -> Result<Self, Error> {
+    fn from_recipe(
+        contents: Contents,
+        recipe: &Recipe<'a>,
+        quantised: Quantised,
+    ) -> Result<Self, Error> {
         if let Some(importance) = recipe.importance {
             importance.check(&contents)?;
         }
@@ -184,7 +237,10 @@ impl<'a> Plan<'a> {
                 (true, _) => recipe.choose(tensor, place, model, &mut notices),
             };
             if quantised == Quantised::Refuse && !from.is_float() && !to.is_float() && to != from {
-                return Err(Error::Requantise { tensor: name.into(), ty: from });
+                return Err(Error::Requantise {
+                    tensor: name.into(),
+                    ty: from,
+                });
             }
             let mut step = TensorPlan::new(tensor, to);
             step.find_importance(recipe.importance, &mut notices);
@@ -193,13 +249,17 @@ impl<'a> Plan<'a> {
         let steps = scales::arrange(&contents, steps, &mut notices)?;
 
         let matrices = || contents.tensors.iter().filter(|tensor| is_matrix(tensor));
-        let is_idle = |rule: &&Override| !matrices().any(|tensor| rule.pattern.is_match(tensor.name()));
+        let is_idle =
+            |rule: &&Override| !matrices().any(|tensor| rule.pattern.is_match(tensor.name()));
         let idle = recipe.overrides.iter().filter(is_idle);
-        let mut remarks: Vec<_> =
-            idle.map(|rule| format!("the pattern {} matches no matrix", rule.pattern)).collect();
+        let mut remarks: Vec<_> = idle
+            .map(|rule| format!("the pattern {} matches no matrix", rule.pattern))
+            .collect();
         if recipe.mix.name == "MXFP4_MOE" && matrices().all(|tensor| experts(tensor) == 1) {
-            remarks
-                .push("the model has no experts, so MXFP4_MOE gives Q8_0; MXFP4 covers every matrix".into());
+            remarks.push(
+                "the model has no experts, so MXFP4_MOE gives Q8_0; MXFP4 covers every matrix"
+                    .into(),
+            );
         }
         let mut plan = Self::new(contents, steps, notices);
         plan.notices.extend(remarks);
@@ -209,7 +269,11 @@ impl<'a> Plan<'a> {
 
 impl<'a> TensorPlan<'a> {
     /// Finds this tensor's entry, and says so where a missing one matters.
-    pub(crate) fn find_importance(&mut self, importance: Option<&'a Importance>, notices: &mut Notices) {
+    pub(crate) fn find_importance(
+        &mut self,
+        importance: Option<&'a Importance>,
+        notices: &mut Notices,
+    ) {
         if self.is_copy() || self.to.is_float() {
             return;
         }
@@ -218,7 +282,10 @@ impl<'a> TensorPlan<'a> {
             return;
         }
         if importance.is_some() {
-            notices.add(self.name(), "not in the importance matrix, so all columns count alike".into());
+            notices.add(
+                self.name(),
+                "not in the importance matrix, so all columns count alike".into(),
+            );
         } else if NEED_IMPORTANCE.contains(&self.to) {
             let remark = "this few bits lose much more without an importance matrix; make one with \
                           `guanaco imatrix`, and give it to `guanaco quantize --imatrix`";
@@ -227,20 +294,33 @@ impl<'a> TensorPlan<'a> {
     }
 }
 
-/// Value matrices are counted among themselves, since a hybrid model has few. The rest go by their layer.
+/// Value matrices are counted among themselves, since a hybrid model has few. The rest go by their
+/// layer.
 fn matrix_infos(contents: &Contents, model: ModelInfo) -> Vec<MatrixInfo> {
     let is_tied = contents.tensor("output.weight").is_none();
     let role = |tensor: &Tensor| Role::of(tensor.name(), is_tied);
     let layer = |tensor: &Tensor| Name::parse(tensor.name()).layer.unwrap_or(0);
-    let mut value_layers: Vec<_> =
-        contents.tensors.iter().filter(|t| role(t) == Role::Value).map(layer).collect();
+    let mut value_layers: Vec<_> = contents
+        .tensors
+        .iter()
+        .filter(|t| role(t) == Role::Value)
+        .map(layer)
+        .collect();
     value_layers.sort_unstable();
     let place = |tensor| {
         let (index, depth) = match role(tensor) {
-            Role::Value => (value_layers.partition_point(|&other| other < layer(tensor)), value_layers.len()),
+            Role::Value => (
+                value_layers.partition_point(|&other| other < layer(tensor)),
+                value_layers.len(),
+            ),
             _ => (layer(tensor), model.layers),
         };
-        MatrixInfo { role: role(tensor), is_routed: experts(tensor) > 1, index, depth }
+        MatrixInfo {
+            role: role(tensor),
+            is_routed: experts(tensor) > 1,
+            index,
+            depth,
+        }
     };
     contents.tensors.iter().map(place).collect()
 }

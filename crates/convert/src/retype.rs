@@ -21,11 +21,18 @@ impl FromStr for Retype {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let malformed = || ParseError::Form { form: "FROM=TO, with two different types", given: text.into() };
+        let malformed = || ParseError::Form {
+            form: "FROM=TO, with two different types",
+            given: text.into(),
+        };
         let (from, to) = text.split_once('=').ok_or_else(malformed)?;
         let from = WeightType::from_name(from).ok_or_else(|| ParseError::Type(from.into()))?;
         let to = writable_type(to)?;
-        if from == to { Err(malformed()) } else { Ok(Self { from, to }) }
+        if from == to {
+            Err(malformed())
+        } else {
+            Ok(Self { from, to })
+        }
     }
 }
 
@@ -36,8 +43,14 @@ impl<'a> Plan<'a> {
         importance: Option<&'a Importance>,
     ) -> Result<Self, Error> {
         let present: BTreeSet<_> = contents.tensors.iter().map(Tensor::ty).collect();
-        if let Some(idle) = retypes.iter().find(|retype| !present.contains(&retype.from)) {
-            return Err(Error::NothingToRetype { ty: idle.from, present: present.into_iter().collect() });
+        if let Some(idle) = retypes
+            .iter()
+            .find(|retype| !present.contains(&retype.from))
+        {
+            return Err(Error::NothingToRetype {
+                ty: idle.from,
+                present: present.into_iter().collect(),
+            });
         }
         if let Some(importance) = importance {
             importance.check(&contents)?;
@@ -51,7 +64,10 @@ impl<'a> Plan<'a> {
                     notices.fit(tensor, retype.to, None)
                 }
                 Some(Retype { from, .. }) => {
-                    notices.add(tensor.name(), format!("small and sensitive, so kept as {from}"));
+                    notices.add(
+                        tensor.name(),
+                        format!("small and sensitive, so kept as {from}"),
+                    );
                     *from
                 }
             };
@@ -60,6 +76,9 @@ impl<'a> Plan<'a> {
             steps.push(step);
         }
         let steps = scales::arrange(&contents, steps, &mut notices)?;
-        Ok(Self { measures: true, ..Self::new(contents, steps, notices) })
+        Ok(Self {
+            measures: true,
+            ..Self::new(contents, steps, notices)
+        })
     }
 }

@@ -4,7 +4,8 @@ use guanaco_quant::Tensor;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// The output matrix or, where an embedding table doubles as one, any such table, as in llama.cpp.
+    /// The output matrix or, where an embedding table doubles as one, any such table, as in
+    /// llama.cpp.
     Output,
     Embedding,
     Query,
@@ -29,10 +30,15 @@ impl Role {
             "attn_k" => Self::Key,
             "attn_v" | "attn_qkv" | "attn_qkv_gate" | "attn_kv_b" => Self::Value,
             "attn_output" => Self::AttentionOutput,
-            "ssm_alpha" | "ssm_beta" | "ssm_ba" | "ssm_beta_alpha" | "ssm_dt" | "per_layer_model_proj" => {
-                Self::Sensitive
+            "ssm_alpha"
+            | "ssm_beta"
+            | "ssm_ba"
+            | "ssm_beta_alpha"
+            | "ssm_dt"
+            | "per_layer_model_proj" => Self::Sensitive,
+            module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => {
+                Self::UpOrGate
             }
-            module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => Self::UpOrGate,
             module if module.starts_with("ffn_down") => Self::Down,
             _ => Self::Other,
         }
@@ -56,7 +62,11 @@ impl<'a> Name<'a> {
             Some((Some(number.parse().ok()?), module))
         };
         let (layer, module) = in_layer().unwrap_or((None, stem));
-        Self { layer, module, stem }
+        Self {
+            layer,
+            module,
+            stem,
+        }
     }
 }
 

@@ -31,8 +31,16 @@ const SCALED_MODULES: &[&str] = &[
 ];
 /// In other architectures llama.cpp loads a feed-forward companion, and then leaves it out of the
 /// matmul.
-const SCALED_FEED_FORWARD: &[&str] =
-    &["llama", "qwen3", "qwen3moe", "qwen35", "qwen35moe", "gemma4", "nemotron_h", "nemotron_h_moe"];
+const SCALED_FEED_FORWARD: &[&str] = &[
+    "llama",
+    "qwen3",
+    "qwen3moe",
+    "qwen35",
+    "qwen35moe",
+    "gemma4",
+    "nemotron_h",
+    "nemotron_h_moe",
+];
 /// Values read between releases, while looking for the largest.
 const SCAN_VALUES: usize = 1 << 20;
 
@@ -54,9 +62,10 @@ pub(crate) fn arrange<'a>(
             Some(scale) if contents.tensor(scale.name()).is_some() => {
                 changed.insert(scale.name().to_owned(), scale);
             }
-            Some(scale) => {
-                arranged.push(TensorPlan { from: None, ..TensorPlan::new(&scale, WeightType::F32) })
-            }
+            Some(scale) => arranged.push(TensorPlan {
+                from: None,
+                ..TensorPlan::new(&scale, WeightType::F32)
+            }),
             None => {}
         }
     }
@@ -76,12 +85,18 @@ fn fold_scales(
     notices: &mut Notices,
 ) -> Result<(), Error> {
     let mut folded = HashSet::new();
-    for step in steps.iter_mut().filter(|step| step.from == Some(WeightType::NVFP4)) {
+    for step in steps
+        .iter_mut()
+        .filter(|step| step.from == Some(WeightType::NVFP4))
+    {
         let weight = step.source.clone();
         let name = Name::parse(weight.name());
         // The output matrix may have one only while it is NVFP4.
-        let keeps = can_have_companion(contents, layers, name) && (step.is_copy() || name.module != "output");
-        let Some(factors) = companion_values(contents, &weight)?.filter(|_| !keeps) else { continue };
+        let keeps = can_have_companion(contents, layers, name)
+            && (step.is_copy() || name.module != "output");
+        let Some(factors) = companion_values(contents, &weight)?.filter(|_| !keeps) else {
+            continue;
+        };
         if step.is_copy() {
             let remark = "llama.cpp cannot apply this weight's scale; to use the file there, multiply it in \
                           with `guanaco quantize --retype NVFP4=Q8_0`";
@@ -89,8 +104,10 @@ fn fold_scales(
         } else {
             step.source = times(&weight, move |expert| factors[expert])?;
             folded.extend(["scale", "input_scale"].map(|part| format!("{}.{part}", name.stem)));
-            notices
-                .add(weight.name(), "its scale is multiplied in, since llama.cpp could not apply it".into());
+            notices.add(
+                weight.name(),
+                "its scale is multiplied in, since llama.cpp could not apply it".into(),
+            );
         }
     }
     steps.retain(|step| !folded.contains(step.name()));
@@ -114,15 +131,31 @@ fn scale_down(
         return Ok(None);
     }
     let count = experts(&weight);
-    let scales = Arc::new(SecondLevel { weight: weight.clone(), found: vec![OnceLock::new(); count] });
+    let scales = Arc::new(SecondLevel {
+        weight: weight.clone(),
+        found: vec![OnceLock::new(); count],
+    });
     let divisors = scales.clone();
     step.source = times(&weight, move |expert| divisors.of(expert).recip())?;
     let earlier = earlier.unwrap_or_else(|| vec![1.0; count]);
     let companion = Arc::new(Companion { scales, earlier });
-    Ok(Some(Tensor::new(format!("{}.scale", name.stem), WeightType::F32, vec![count], companion)?))
+    Ok(Some(Tensor::new(
+        format!("{}.scale", name.stem),
+        WeightType::F32,
+        vec![count],
+        companion,
+    )?))
 }
 
-fn can_have_companion(contents: &Contents, layers: usize, Name { layer, module, stem }: Name) -> bool {
+fn can_have_companion(
+    contents: &Contents,
+    layers: usize,
+    Name {
+        layer,
+        module,
+        stem,
+    }: Name,
+) -> bool {
     let projection = module.trim_end_matches("_exps").trim_end_matches("_shexp");
     if layer.is_some_and(|layer| layer >= layers) {
         false
@@ -143,11 +176,16 @@ fn companion_values(contents: &Contents, weight: &Tensor) -> Result<Option<Vec<f
     match scale.values() {
         1 => Ok(Some(scale.to_f32().repeat(expected))),
         found if found == expected => Ok(Some(scale.to_f32())),
-        found => Err(Error::BadScale { name: scale.name().into(), found, expected }),
+        found => Err(Error::BadScale {
+            name: scale.name().into(),
+            found,
+            expected,
+        }),
     }
 }
 
-/// The scales of a weight's experts. Each takes a pass over the expert, so it is found only when it is written.
+/// The scales of a weight's experts. Each takes a pass over the expert, so it is found only when it
+/// is written.
 struct SecondLevel {
     weight: Tensor,
     found: Vec<OnceLock<f32>>,
@@ -179,7 +217,12 @@ struct Companion {
 
 impl RowSource for Companion {
     fn row<'a>(&'a self, _index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
-        for (expert, (bytes, earlier)) in scratch.as_chunks_mut().0.iter_mut().zip(&self.earlier).enumerate()
+        for (expert, (bytes, earlier)) in scratch
+            .as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(&self.earlier)
+            .enumerate()
         {
             *bytes = (earlier * self.scales.of(expert)).to_le_bytes();
         }
@@ -188,9 +231,21 @@ impl RowSource for Companion {
 }
 
 /// An F32 view of `weight`, with each expert multiplied by its factor.
-fn times(weight: &Tensor, factor_of: impl Fn(usize) -> f32 + Send + Sync + 'static) -> Result<Tensor, Error> {
-    let source = Scaled { weight: weight.clone(), rows_each: weight.rows() / experts(weight), factor_of };
-    Ok(Tensor::new(weight.name(), WeightType::F32, weight.dims().into(), Arc::new(source))?)
+fn times(
+    weight: &Tensor,
+    factor_of: impl Fn(usize) -> f32 + Send + Sync + 'static,
+) -> Result<Tensor, Error> {
+    let source = Scaled {
+        weight: weight.clone(),
+        rows_each: weight.rows() / experts(weight),
+        factor_of,
+    };
+    Ok(Tensor::new(
+        weight.name(),
+        WeightType::F32,
+        weight.dims().into(),
+        Arc::new(source),
+    )?)
 }
 
 struct Scaled<F> {

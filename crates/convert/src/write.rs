@@ -71,29 +71,53 @@ impl Plan<'_> {
         path: &Path,
         mut report: impl FnMut(Progress) -> ControlFlow<()>,
     ) -> Result<Vec<(&str, Deviation)>, Error> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.unwrap_or(0)).build()?;
-        let mut progress = Progress { done: 0, total: self.bytes() };
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.threads.unwrap_or(0))
+            .build()?;
+        let mut progress = Progress {
+            done: 0,
+            total: self.bytes(),
+        };
         let mut advance = |bytes: usize| {
             progress.done += bytes as u64;
-            if report(progress).is_break() { Err(Error::Interrupted) } else { Ok(()) }
+            if report(progress).is_break() {
+                Err(Error::Interrupted)
+            } else {
+                Ok(())
+            }
         };
         advance(0)?;
         let infos: Vec<_> = self.steps.iter().map(TensorPlan::info).collect();
-        let parts: Vec<_> = self.parts().into_iter().map(|steps| &infos[steps]).collect();
+        let parts: Vec<_> = self
+            .parts()
+            .into_iter()
+            .map(|steps| &infos[steps])
+            .collect();
         let mut writer = SplitWriter::create(path, &self.metadata, &parts)?;
-        let mut flush = |batch: &[u8]| if batch.is_empty() { Ok(()) } else { writer.write(batch) };
+        let mut flush = |batch: &[u8]| {
+            if batch.is_empty() {
+                Ok(())
+            } else {
+                writer.write(batch)
+            }
+        };
 
         let (mut ready, mut next) = (vec![], vec![]);
         let mut deviations = vec![];
         for step in &self.steps {
             let job = Job::new(self, step);
             let mut deviation = Deviation::default();
-            let (rows, batch_rows) = (step.source.rows(), BATCH_VALUES.div_ceil(step.source.cols()));
+            let (rows, batch_rows) = (
+                step.source.rows(),
+                BATCH_VALUES.div_ceil(step.source.cols()),
+            );
             for first in (0..rows).step_by(batch_rows) {
                 let mut made = Ok(Deviation::default());
                 // One batch is written while the next is quantised.
                 pool.in_place_scope(|scope| {
-                    scope.spawn(|_| made = job.batch(first..rows.min(first + batch_rows), &mut next));
+                    scope.spawn(|_| {
+                        made = job.batch(first..rows.min(first + batch_rows), &mut next)
+                    });
                     flush(&ready)
                 })?;
                 deviation = deviation.join(made?);
@@ -139,7 +163,11 @@ impl<'a> Job<'a> {
         let (source, row_bytes) = (&self.step.source, self.step.row_bytes_as(self.step.to));
         out.resize(rows.len() * row_bytes, 0);
         let values = || vec![0.0; source.cols()];
-        let scratch = || Scratch { bytes: vec![0; source.row_bytes()], values: values(), stored: values() };
+        let scratch = || Scratch {
+            bytes: vec![0; source.row_bytes()],
+            values: values(),
+            stored: values(),
+        };
         let deviation = (out.par_chunks_exact_mut(row_bytes).zip(rows.clone()))
             .map_init(scratch, |scratch, (out, row)| self.row(row, scratch, out))
             .try_reduce(Deviation::default, |first, second| Ok(first.join(second)));
@@ -148,14 +176,26 @@ impl<'a> Job<'a> {
     }
 
     fn row(&self, row: usize, scratch: &mut Scratch, out: &mut [u8]) -> Result<Deviation, Error> {
-        let Scratch { bytes, values, stored } = scratch;
+        let Scratch {
+            bytes,
+            values,
+            stored,
+        } = scratch;
         let (source, ty) = (&self.step.source, self.step.to);
         let bytes = source.row(row, bytes);
         decode(source.ty(), bytes, values);
         let largest = largest_magnitude(values);
         if !largest.is_finite() {
-            let value = values.iter().copied().find(|value| !value.is_finite()).unwrap_or(largest);
-            return Err(Error::NonFinite { tensor: source.name().into(), row, value });
+            let value = values
+                .iter()
+                .copied()
+                .find(|value| !value.is_finite())
+                .unwrap_or(largest);
+            return Err(Error::NonFinite {
+                tensor: source.name().into(),
+                row,
+                value,
+            });
         }
         if self.step.is_copy() {
             out.copy_from_slice(bytes);
@@ -172,7 +212,11 @@ impl<'a> Job<'a> {
         decode(ty, out, stored);
         let kept = largest_magnitude(stored);
         if may_overflow && !(kept.is_finite() && kept >= largest / 2.0) {
-            return Err(Error::OutOfRange { tensor: source.name().into(), value: largest, ty });
+            return Err(Error::OutOfRange {
+                tensor: source.name().into(),
+                value: largest,
+                ty,
+            });
         }
         Ok(Deviation::between(values, stored))
     }
@@ -180,12 +224,16 @@ impl<'a> Job<'a> {
     fn importance_of(&self, row: usize) -> Option<&[f32]> {
         let source = &self.step.source;
         let expert = row / (source.rows() / experts(source));
-        self.importance.as_ref().map(|all| &all[expert * source.cols()..][..source.cols()])
+        self.importance
+            .as_ref()
+            .map(|all| &all[expert * source.cols()..][..source.cols()])
     }
 }
 
 /// Magnitudes order as their bits do, with NaN above the rest, and integers vectorise.
 pub(crate) fn largest_magnitude(values: &[f32]) -> f32 {
-    let largest = values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits().cast_signed()));
+    let largest = values.iter().fold(0, |largest, value| {
+        largest.max(value.abs().to_bits().cast_signed())
+    });
     f32::from_bits(largest.cast_unsigned())
 }

@@ -21,7 +21,10 @@ fn weights(ty: WeightType) -> Result<Tensor, Box<dyn Error>> {
         seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (seed >> 56) as u8
     };
-    let (mut pattern, mut values) = (vec![0; 1021 * ty.block_bytes()], vec![0.0; ty.block_values()]);
+    let (mut pattern, mut values) = (
+        vec![0; 1021 * ty.block_bytes()],
+        vec![0.0; ty.block_values()],
+    );
     for block in pattern.chunks_mut(ty.block_bytes()) {
         values.fill(0.0);
         while !(0.1..10.0)
@@ -38,35 +41,64 @@ fn weights(ty: WeightType) -> Result<Tensor, Box<dyn Error>> {
     let rows = WEIGHT_BYTES / row_bytes;
     let mut bytes = pattern.repeat(WEIGHT_BYTES.div_ceil(pattern.len()));
     bytes.truncate(rows * row_bytes);
-    Ok(Tensor::from_bytes("weight", ty, vec![COLUMNS, rows], bytes)?)
+    Ok(Tensor::from_bytes(
+        "weight",
+        ty,
+        vec![COLUMNS, rows],
+        bytes,
+    )?)
 }
 
 /// Bytes and multiplies per second, at the best of a few runs.
 fn measure(plan: &mut dyn Plan, tokens: usize) -> Result<(f64, f64), Box<dyn Error>> {
-    let spans = vec![Span { rows: 0..tokens, position: 0, tables: vec![], state_index: 0 }];
+    let spans = vec![Span {
+        rows: 0..tokens,
+        position: 0,
+        tables: vec![],
+        state_index: 0,
+    }];
     let batch = Batch::new(vec![0; tokens], spans, (0..tokens).collect());
     let (mut best, mut spent) = ((0.0, 0.0), Duration::ZERO);
     plan.step(&batch)?;
     while spent < Duration::from_millis(500) {
         plan.start_profile();
         plan.step(&batch)?;
-        let matmul = plan.take_profile().into_iter().find(|op| op.multiplies > 0).ok_or("no matmul ran")?;
+        let matmul = plan
+            .take_profile()
+            .into_iter()
+            .find(|op| op.multiplies > 0)
+            .ok_or("no matmul ran")?;
         let rate = |count: u64| count as f64 / matmul.time.as_secs_f64();
-        best = (rate(matmul.weight_bytes).max(best.0), rate(matmul.multiplies).max(best.1));
+        best = (
+            rate(matmul.weight_bytes).max(best.0),
+            rate(matmul.multiplies).max(best.1),
+        );
         spent += matmul.time;
     }
     Ok(best)
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let names: Vec<String> = std::env::args().skip(1).filter(|arg| !arg.starts_with('-')).collect();
+    let names: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|arg| !arg.starts_with('-'))
+        .collect();
     let cpu = Cpu::new()?;
     let limits = cpu.limits(None)?;
     let (bandwidth, multiplies) = (limits.bytes_per_second, limits.multiplies_per_second);
-    println!("{}: {:.1} GB/s, {:.0} int8 GMAC/s\n", cpu.description(), bandwidth / 1e9, multiplies / 1e9);
+    println!(
+        "{}: {:.1} GB/s, {:.0} int8 GMAC/s\n",
+        cpu.description(),
+        bandwidth / 1e9,
+        multiplies / 1e9
+    );
     println!("| type | tokens | GB/s | GMAC/s | of the nearer limit |\n|---|--:|--:|--:|--:|");
-    let wanted =
-        |ty: &&WeightType| names.is_empty() || names.iter().any(|name| name.eq_ignore_ascii_case(ty.name()));
+    let wanted = |ty: &&WeightType| {
+        names.is_empty()
+            || names
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(ty.name()))
+    };
     for &ty in WeightType::ALL.iter().filter(wanted) {
         let inputs: Vec<f32> = (0..COLUMNS).map(|index| (index as f32).sin()).collect();
         let mut builder = Builder::default();
@@ -76,7 +108,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         for tokens in TOKENS {
             let (read, multiplied) = measure(plan.as_mut(), tokens)?;
             let percent = 100.0 * (read / bandwidth).max(multiplied / multiplies);
-            println!("| {ty} | {tokens} | {:.1} | {:.0} | {percent:.0}% |", read / 1e9, multiplied / 1e9);
+            println!(
+                "| {ty} | {tokens} | {:.1} | {:.0} | {percent:.0}% |",
+                read / 1e9,
+                multiplied / 1e9
+            );
         }
     }
     Ok(())

@@ -60,11 +60,16 @@ impl Isa {
     pub fn best_up_to(cap: &str) -> Result<Self, DeviceError> {
         let letters = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
         let all = Self::all();
-        let allowed = all.iter().skip_while(|(name, _)| letters(name) != letters(cap));
+        let allowed = all
+            .iter()
+            .skip_while(|(name, _)| letters(name) != letters(cap));
         allowed.filter_map(|&(_, isa)| isa).next().ok_or_else(|| {
             let names: Vec<&str> = all.iter().map(|&(name, _)| name).collect();
             let what = format!("{ISA_VARIABLE}={cap}; the choices are {}", names.join(", "));
-            DeviceError::Unsupported { device: crate::NAME.into(), what }
+            DeviceError::Unsupported {
+                device: crate::NAME.into(),
+                what,
+            }
         })
     }
 }
@@ -75,15 +80,29 @@ mod tests {
 
     #[test]
     fn a_cap_gives_the_best_at_or_below_it() {
-        let capped = |cap: &str| Isa::best_up_to(cap).map(Isa::name).map_err(|error| error.to_string());
+        let capped = |cap: &str| {
+            Isa::best_up_to(cap)
+                .map(Isa::name)
+                .map_err(|error| error.to_string())
+        };
         assert_eq!(capped(Isa::all()[0].0), Ok(Isa::present()[0].name()));
         for isa in Isa::present() {
-            assert_eq!(capped(&isa.name().to_lowercase().replace('-', "_")), Ok(isa.name()));
+            assert_eq!(
+                capped(&isa.name().to_lowercase().replace('-', "_")),
+                Ok(isa.name())
+            );
         }
-        assert!(capped("MMX").unwrap_err().contains("GUANACO_CPU_ISA=MMX; the choices are"));
+        assert!(
+            capped("MMX")
+                .unwrap_err()
+                .contains("GUANACO_CPU_ISA=MMX; the choices are")
+        );
         // Without this, a run under an emulator could pass on the portable kernels alone.
         if let Ok(expected) = std::env::var("GUANACO_TEST_ISAS") {
-            assert_eq!(Vec::from_iter(Isa::present().into_iter().map(Isa::name)).join(","), expected);
+            assert_eq!(
+                Vec::from_iter(Isa::present().into_iter().map(Isa::name)).join(","),
+                expected
+            );
         }
     }
 }

@@ -59,7 +59,9 @@ impl<'a> RowGroups<'a> {
     /// evenly among the stripes. Prefetching starts from here.
     #[inline(always)]
     pub fn front(self, index: usize, size: usize) -> *const u8 {
-        self.bytes.as_ptr().wrapping_add((self.first + index) * (size / STRIPES))
+        self.bytes
+            .as_ptr()
+            .wrapping_add((self.first + index) * (size / STRIPES))
     }
 
     #[inline(always)]
@@ -80,8 +82,17 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(ty: WeightType, row_bytes: usize) -> Self {
-        let (block_bytes, stripes) = if ty.is_float() { (row_bytes, 1) } else { (ty.block_bytes(), STRIPES) };
-        Self { ty, block_bytes, blocks_in_row: row_bytes / block_bytes, stripes }
+        let (block_bytes, stripes) = if ty.is_float() {
+            (row_bytes, 1)
+        } else {
+            (ty.block_bytes(), STRIPES)
+        };
+        Self {
+            ty,
+            block_bytes,
+            blocks_in_row: row_bytes / block_bytes,
+            stripes,
+        }
     }
 
     /// What each stripe takes for this many groups.
@@ -116,7 +127,8 @@ impl Layout {
             let packed = &packed[stripe * (packed.len() / self.stripes) + offset..];
             for (fields, size) in self.field_runs() {
                 for start in fields.step_by(size) {
-                    out[start..][..size].copy_from_slice(&packed[start * LANES + lane * size..][..size]);
+                    out[start..][..size]
+                        .copy_from_slice(&packed[start * LANES + lane * size..][..size]);
                 }
             }
         }
@@ -124,14 +136,26 @@ impl Layout {
 
     fn place(self, group: usize, block: usize) -> (usize, usize) {
         let (index, size) = (group * self.blocks_in_row + block, self.block_bytes * LANES);
-        if self.stripes == 1 { (0, index * size) } else { (index % STRIPES, index / STRIPES * size) }
+        if self.stripes == 1 {
+            (0, index * size)
+        } else {
+            (index % STRIPES, index / STRIPES * size)
+        }
     }
 
     /// A block as runs of fields, each run with the size of its fields.
     fn field_runs(self) -> [(Range<usize>, usize); 3] {
         let is_half = self.ty.is_float() && self.ty.block_bytes() == 2;
-        let short = if is_half { 0..self.block_bytes } else { short_fields(self.ty) };
-        [(0..short.start, 4), (short.end..self.block_bytes, 4), (short.clone(), short.len().clamp(1, 2))]
+        let short = if is_half {
+            0..self.block_bytes
+        } else {
+            short_fields(self.ty)
+        };
+        [
+            (0..short.start, 4),
+            (short.end..self.block_bytes, 4),
+            (short.clone(), short.len().clamp(1, 2)),
+        ]
     }
 }
 
@@ -145,13 +169,19 @@ fn interleave<const N: usize>(rows: &[&[u8]; LANES], mut start: usize, out: &mut
             let read = inlined(
                 #[inline(always)]
                 |row: usize| -> [u8; 16] {
-                    *rows[row][start..].first_chunk().expect("the fields are in the row")
+                    *rows[row][start..]
+                        .first_chunk()
+                        .expect("the fields are in the row")
                 },
             );
-            let mut write =
-                |fields: &[[u8; 16]]| (0..width).for_each(|field| parts[field * N + part] = fields[field]);
+            let mut write = |fields: &[[u8; 16]]| {
+                (0..width).for_each(|field| parts[field * N + part] = fields[field])
+            };
             if N == 4 {
-                write(&must_cast::<_, [_; 4]>(i32x4::transpose(must_cast(each([0, 1, 2, 3], read)))));
+                write(&must_cast::<_, [_; 4]>(i32x4::transpose(must_cast(each(
+                    [0, 1, 2, 3],
+                    read,
+                )))));
             } else {
                 write(&must_cast::<_, [_; 8]>(i16x8::transpose(must_cast(each(
                     [0, 1, 2, 3, 4, 5, 6, 7],
@@ -162,7 +192,10 @@ fn interleave<const N: usize>(rows: &[&[u8]; LANES], mut start: usize, out: &mut
         start += 16;
     }
     for vector in rest.as_chunks_mut::<N>().0.as_chunks_mut::<LANES>().0 {
-        vector.iter_mut().zip(rows).for_each(|(field, row)| field.copy_from_slice(&row[start..][..N]));
+        vector
+            .iter_mut()
+            .zip(rows)
+            .for_each(|(field, row)| field.copy_from_slice(&row[start..][..N]));
         start += N;
     }
 }

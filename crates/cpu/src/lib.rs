@@ -1,7 +1,7 @@
 //! The CPU backend.
 //!
-//! A sequence's logits are bit-identical whatever the batch, the chunking or the thread count, for one
-//! instruction set. `kernels` says how.
+//! A sequence's logits are bit-identical whatever the batch, the chunking or the thread count, for
+//! one instruction set. `kernels` says how.
 
 #[cfg(target_endian = "big")]
 compile_error!("the kernels read weights as little-endian words");
@@ -23,7 +23,9 @@ mod step;
 mod system;
 mod weights;
 
-use guanaco_graph::{Backend, DeviceError, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding, Value};
+use guanaco_graph::{
+    Backend, DeviceError, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding, Value,
+};
 use guanaco_quant::WeightType;
 
 pub use crate::isa::ISA_VARIABLE;
@@ -47,22 +49,34 @@ impl Cpu {
     /// With the best instruction set that the CPU has and [`ISA_VARIABLE`] allows.
     pub fn new() -> Result<Self, DeviceError> {
         let present = Isa::present();
-        Ok(match std::env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) {
-            None => Self { isa: present[0], falls_back: present.len() == 1 },
-            Some(cap) => {
-                let cap = cap.to_string_lossy();
-                let isa = Isa::best_up_to(&cap)?;
-                Self {
-                    isa,
-                    falls_back: matches!(isa, Isa::Portable(_)) && !cap.eq_ignore_ascii_case(isa.name()),
+        Ok(
+            match std::env::var_os(ISA_VARIABLE).filter(|name| !name.is_empty()) {
+                None => Self {
+                    isa: present[0],
+                    falls_back: present.len() == 1,
+                },
+                Some(cap) => {
+                    let cap = cap.to_string_lossy();
+                    let isa = Isa::best_up_to(&cap)?;
+                    Self {
+                        isa,
+                        falls_back: matches!(isa, Isa::Portable(_))
+                            && !cap.eq_ignore_ascii_case(isa.name()),
+                    }
                 }
-            }
-        })
+            },
+        )
     }
 
     /// One for each instruction set that the CPU has, best first.
     pub fn every_isa() -> Vec<Self> {
-        Isa::present().into_iter().map(|isa| Self { isa, falls_back: false }).collect()
+        Isa::present()
+            .into_iter()
+            .map(|isa| Self {
+                isa,
+                falls_back: false,
+            })
+            .collect()
     }
 
     pub fn isa(&self) -> &'static str {
@@ -88,7 +102,11 @@ impl Backend for Cpu {
     }
 
     fn rounding(&self, weights: WeightType) -> Rounding {
-        if weights.is_float() { Rounding::None } else { Rounding::Int8 }
+        if weights.is_float() {
+            Rounding::None
+        } else {
+            Rounding::Int8
+        }
     }
 
     /// `Step::execute_row` matches every op, and the kernels take any shape.
@@ -121,7 +139,8 @@ impl Backend for Cpu {
         }
         let fallbacks = Vec::from_iter(self.falls_back.then(|| Fallback {
             what: "the CPU runs portable kernels, which are slower".into(),
-            reason: "the tuned ones need x86-64 with AVX2, FMA and F16C, or Arm64 with dotprod".into(),
+            reason:
+                "the tuned ones need x86-64 with AVX2, FMA and F16C, or Arm64 with dotprod".into(),
         }));
         self.isa.apply(Compile(graph, options, fallbacks))
     }

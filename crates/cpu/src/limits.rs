@@ -37,8 +37,9 @@ impl Cpu {
                 let pool = &mut self.0;
                 let lines: &[Line] = self.1.items();
                 let share = lines.len() / STRIPES / UNITS;
-                let bytes_per_second =
-                    best_rate(pool, UNITS, &|unit| read(s, lines, unit * share..(unit + 1) * share));
+                let bytes_per_second = best_rate(pool, UNITS, &|unit| {
+                    read(s, lines, unit * share..(unit + 1) * share)
+                });
                 let multiplies_per_second = best_rate(pool, UNITS, &|_| {
                     if const { S::TILE_GROUPS == 2 } {
                         multiply::<S, 2>(s, lines)
@@ -46,7 +47,10 @@ impl Cpu {
                         multiply::<S, 1>(s, lines)
                     }
                 });
-                Limits { bytes_per_second, multiplies_per_second }
+                Limits {
+                    bytes_per_second,
+                    multiplies_per_second,
+                }
             }
         }
         let mut memory = Region::new(READ_BYTES, "a benchmark")?.with_huge_pages();
@@ -60,7 +64,9 @@ fn best_rate(pool: &mut Pool, units: usize, work: &(dyn Fn(usize) -> usize + Syn
     let amount = (work(0) * units) as f64;
     let rate = |_| {
         let start = Instant::now();
-        pool.parallel_for(units, usize::MAX, &|_, claimed| claimed.for_each(|unit| _ = work(unit)));
+        pool.parallel_for(units, usize::MAX, &|_, claimed| {
+            claimed.for_each(|unit| _ = work(unit))
+        });
         amount / start.elapsed().as_secs_f64()
     };
     (0..TRIES).map(rate).fold(0.0, f64::max)
@@ -96,8 +102,13 @@ fn multiply<S: Simd, const G: usize>(s: S, lines: &[Line]) -> usize {
             let scales = matches!(S::DOT, Dot::Pairs).then_some([s.int(black_box(0x0001_0001)); G]);
             let mut totals = [[s.int(0); T]; G];
             for _ in 0..ROUNDS {
-                for (codes, inputs) in
-                    black_box(lines).as_chunks::<G>().0.as_chunks::<8>().0.iter().zip(&inputs)
+                for (codes, inputs) in black_box(lines)
+                    .as_chunks::<G>()
+                    .0
+                    .as_chunks::<8>()
+                    .0
+                    .iter()
+                    .zip(&inputs)
                 {
                     let operands = DotOperands {
                         quads: 0..8,

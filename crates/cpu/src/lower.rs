@@ -52,28 +52,50 @@ fn as_matmul(op: &Op) -> Option<(Value, Option<Value>, &Matrix)> {
 pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
     let nodes = graph.nodes();
     let mut readers = vec![0; nodes.len()];
-    nodes.iter().flat_map(|node| node.op.inputs()).for_each(|input| readers[input.0] += 1);
-    graph.sections().iter().flat_map(|section| &section.exports).for_each(|(value, _)| readers[value.0] += 1);
+    nodes
+        .iter()
+        .flat_map(|node| node.op.inputs())
+        .for_each(|input| readers[input.0] += 1);
+    graph
+        .sections()
+        .iter()
+        .flat_map(|section| &section.exports)
+        .for_each(|(value, _)| readers[value.0] += 1);
     let private = |value: Value| readers[value.0] == 1 && !nodes[value.0].ends_stage;
 
     let ends_step = |value: Value| graph.outputs().contains(&value);
 
     let mut phases: Vec<Phase> = vec![];
-    for (index, node) in nodes.iter().enumerate().filter(|(_, node)| !matches!(node.op, Op::Import { .. })) {
+    for (index, node) in nodes
+        .iter()
+        .enumerate()
+        .filter(|(_, node)| !matches!(node.op, Op::Import { .. }))
+    {
         let result = Value(index);
         if let Some((input, choice, matrix)) = as_matmul(&node.op) {
-            let matmul = MatMulNode { result, matrix, gate: None };
+            let matmul = MatMulNode {
+                result,
+                matrix,
+                gate: None,
+            };
             match phases.last_mut() {
-                Some(Phase::MatMuls { x, routing, matmuls })
-                    if (*x, *routing) == (input, choice)
-                        && matmuls.len() < MAX_MATMULS
-                        && !ends_step(result)
-                        && !matmuls.iter().any(|matmul| ends_step(matmul.result))
-                        && matmuls[0].matrix.inputs() == matrix.inputs() =>
+                Some(Phase::MatMuls {
+                    x,
+                    routing,
+                    matmuls,
+                }) if (*x, *routing) == (input, choice)
+                    && matmuls.len() < MAX_MATMULS
+                    && !ends_step(result)
+                    && !matmuls.iter().any(|matmul| ends_step(matmul.result))
+                    && matmuls[0].matrix.inputs() == matrix.inputs() =>
                 {
                     matmuls.push(matmul)
                 }
-                _ => phases.push(Phase::MatMuls { x: input, routing: choice, matmuls: vec![matmul] }),
+                _ => phases.push(Phase::MatMuls {
+                    x: input,
+                    routing: choice,
+                    matmuls: vec![matmul],
+                }),
             }
             continue;
         }
@@ -90,7 +112,11 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
             })
         {
             matmuls.retain(|matmul| ![gate, up].contains(&matmul.result));
-            matmuls.push(MatMulNode { result, matrix, gate: Some((gate_matrix, function)) });
+            matmuls.push(MatMulNode {
+                result,
+                matrix,
+                gate: Some((gate_matrix, function)),
+            });
             continue;
         }
         phases.push(Phase::Single(result));
@@ -98,8 +124,9 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
     phases
 }
 
-/// Where values live, in numbers per token: in a step of `n` tokens, a value starts at `n * offset`. Small
-/// steps therefore stay compact. Values that are live at the same time never overlap.
+/// Where values live, in numbers per token: in a step of `n` tokens, a value starts at `n *
+/// offset`. Small steps therefore stay compact. Values that are live at the same time never
+/// overlap.
 pub struct Arena {
     pub offsets: Vec<usize>,
     pub width: usize,
@@ -115,11 +142,19 @@ impl Arena {
         let count = graph.nodes().len();
         let mut last_reader = vec![0; count];
         for (index, phase) in phases.iter().enumerate() {
-            phase.inputs(graph).iter().for_each(|input| last_reader[input.0] = index);
+            phase
+                .inputs(graph)
+                .iter()
+                .for_each(|input| last_reader[input.0] = index);
         }
         let (guard, ports) = (if guarded { LANES } else { 0 }, ports(graph));
         let logits = graph.outputs().last().copied();
-        let mut arena = Self { offsets: vec![0; count], width: 0, guard, ports };
+        let mut arena = Self {
+            offsets: vec![0; count],
+            width: 0,
+            guard,
+            ports,
+        };
         let mut live: Vec<(Range<usize>, Value)> = vec![];
         for (index, phase) in phases.iter().enumerate() {
             for value in phase.results() {
@@ -128,7 +163,9 @@ impl Arena {
                 }
                 let width = graph.shape(value).width().next_multiple_of(LANES) + 2 * guard;
                 let (mut start, mut place) = (0, 0);
-                while let Some((taken, _)) = live.get(place).filter(|(taken, _)| taken.start < start + width)
+                while let Some((taken, _)) = live
+                    .get(place)
+                    .filter(|(taken, _)| taken.start < start + width)
                 {
                     (start, place) = (taken.end, place + 1);
                 }
@@ -143,8 +180,18 @@ impl Arena {
 }
 
 fn ports(graph: &Graph) -> Vec<Option<usize>> {
-    let imported = |op: &Op| if let Op::Import { port } = op { Some(*port) } else { None };
-    let mut ports: Vec<_> = graph.nodes().iter().map(|node| imported(&node.op)).collect();
+    let imported = |op: &Op| {
+        if let Op::Import { port } = op {
+            Some(*port)
+        } else {
+            None
+        }
+    };
+    let mut ports: Vec<_> = graph
+        .nodes()
+        .iter()
+        .map(|node| imported(&node.op))
+        .collect();
     for &(value, port) in graph.sections().iter().flat_map(|section| &section.exports) {
         ports[value.0] = Some(port);
     }

@@ -13,9 +13,20 @@ pub struct Region(MmapMut);
 
 impl Region {
     pub fn new(bytes: usize, what: &'static str) -> Result<Self, DeviceError> {
-        let error = |_| DeviceError::OutOfMemory { device: crate::NAME.into(), what, bytes };
-        let rounded = bytes.max(1).checked_next_multiple_of(64).unwrap_or(usize::MAX);
-        MmapOptions::new().len(rounded).map_anon().map(Self).map_err(error)
+        let error = |_| DeviceError::OutOfMemory {
+            device: crate::NAME.into(),
+            what,
+            bytes,
+        };
+        let rounded = bytes
+            .max(1)
+            .checked_next_multiple_of(64)
+            .unwrap_or(usize::MAX);
+        MmapOptions::new()
+            .len(rounded)
+            .map_anon()
+            .map(Self)
+            .map_err(error)
     }
 
     /// Streaming through memory is faster with fewer page-table walks.
@@ -52,7 +63,11 @@ unsafe impl<T: Send> Sync for Shared<'_, T> {}
 
 impl<'a, T> Shared<'a, T> {
     pub fn new(slice: &'a mut [T]) -> Self {
-        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+        Self {
+            start: slice.as_mut_ptr(),
+            len: slice.len(),
+            borrow: PhantomData,
+        }
     }
 
     /// # Safety

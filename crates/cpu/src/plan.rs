@@ -69,15 +69,28 @@ impl<S: Simd> CpuPlan<S> {
             attention: AttentionDriver::new(threads),
             scratch: PerThread::new(threads),
             angles: vec![vec![]; program.ropes.len()],
-            pages: program.page_bytes.iter().map(|&bytes| Blocks::new(bytes, "a cache page")).collect(),
+            pages: program
+                .page_bytes
+                .iter()
+                .map(|&bytes| Blocks::new(bytes, "a cache page"))
+                .collect(),
             states: Blocks::new(program.state_bytes, "recurrent state"),
             non_finite: vec![],
             profile: None,
             hook: None,
         };
-        let (values, outputs) =
-            (GrowingBuffer::new("a step's activations"), GrowingBuffer::new("the logits"));
-        Ok(Self { program, workspace, max_tokens: options.max_tokens, values, outputs, fallbacks })
+        let (values, outputs) = (
+            GrowingBuffer::new("a step's activations"),
+            GrowingBuffer::new("the logits"),
+        );
+        Ok(Self {
+            program,
+            workspace,
+            max_tokens: options.max_tokens,
+            values,
+            outputs,
+            fallbacks,
+        })
     }
 
     /// Checks the batch, and allocates the KV cache pages and recurrent states that it uses.
@@ -86,8 +99,11 @@ impl<S: Simd> CpuPlan<S> {
         batch.check(&program.graph, self.max_tokens, crate::NAME)?;
         for span in &batch.spans {
             workspace.states.ensure(span.state_index as usize)?;
-            for ((table, pages), pool) in
-                span.tables.iter().zip(&mut workspace.pages).zip(program.graph.pools())
+            for ((table, pages), pool) in span
+                .tables
+                .iter()
+                .zip(&mut workspace.pages)
+                .zip(program.graph.pools())
             {
                 let first = pool.first_visible(span.position) / PAGE_TOKENS * PAGE_TOKENS;
                 let mut used = (first..span.positions().end).step_by(PAGE_TOKENS);
@@ -98,21 +114,37 @@ impl<S: Simd> CpuPlan<S> {
     }
 }
 
-/// Packs all the weights or none: a part would only take memory from the file cache that the rest needs.
+/// Packs all the weights or none: a part would only take memory from the file cache that the rest
+/// needs.
 fn pack_weights(weights: &mut [Weight], pool: &mut Pool, budget: Option<u64>) -> Option<Fallback> {
-    let needed: u64 = weights.iter().map(|weight| weight.packed_bytes() as u64).sum();
+    let needed: u64 = weights
+        .iter()
+        .map(|weight| weight.packed_bytes() as u64)
+        .sum();
     let budget = budget.or_else(|| Some(system::available_memory()?.saturating_sub(HEADROOM)));
     let reason = match budget {
         Some(free) if free < needed => {
-            format!("packing them needs {} MiB, and {} MiB is free", needed.div_ceil(1 << 20), free >> 20)
+            format!(
+                "packing them needs {} MiB, and {} MiB is free",
+                needed.div_ceil(1 << 20),
+                free >> 20
+            )
         }
         _ => {
-            let error = weights.iter_mut().try_for_each(|weight| weight.pack(pool)).err()?;
-            weights.iter_mut().for_each(|weight| *weight = Weight::new(weight.tensor()));
+            let error = weights
+                .iter_mut()
+                .try_for_each(|weight| weight.pack(pool))
+                .err()?;
+            weights
+                .iter_mut()
+                .for_each(|weight| *weight = Weight::new(weight.tensor()));
             error.to_string()
         }
     };
-    Some(Fallback { what: "the weights run from the mapped file, which is slower".into(), reason })
+    Some(Fallback {
+        what: "the weights run from the mapped file, which is slower".into(),
+        reason,
+    })
 }
 
 /// Memory that is replaced when a step needs more than any before it.
@@ -127,7 +159,11 @@ impl GrowingBuffer {
     }
 
     fn take(&mut self, len: usize) -> Result<&mut [f32], DeviceError> {
-        let region = match self.region.take().filter(|region| region.items::<f32>().len() >= len) {
+        let region = match self
+            .region
+            .take()
+            .filter(|region| region.items::<f32>().len() >= len)
+        {
             Some(region) => region,
             None => Region::new(len.saturating_mul(size_of::<f32>()), self.what)?.with_huge_pages(),
         };
@@ -141,21 +177,33 @@ impl<S: Simd> CpuPlan<S> {
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
         // The outputs lie one after another, each between its own guards.
         let (guard, mut places, mut end) = (batch.tokens.len() * program.arena.guard, vec![], 0);
-        for value in batch.output_kinds.iter().map(|&kind| program.graph.output(kind)) {
+        for value in batch
+            .output_kinds
+            .iter()
+            .map(|&kind| program.graph.output(kind))
+        {
             let len = batch.output_rows.len() * program.graph.shape(value).width();
             places.push((value, end + guard..end + guard + len));
             end += len + 2 * guard;
         }
         let outputs = self.outputs.take(end)?;
-        let nodes = 0..places.iter().map(|(value, _)| value.0 + 1).max().unwrap_or(0);
-        Step::new(program, batch, values, StepIo::outputs(&places, outputs)).run(nodes, workspace)?;
+        let nodes = 0..places
+            .iter()
+            .map(|(value, _)| value.0 + 1)
+            .max()
+            .unwrap_or(0);
+        Step::new(program, batch, values, StepIo::outputs(&places, outputs))
+            .run(nodes, workspace)?;
         let mut rest = outputs;
         let values = places.iter().map(|(_, place)| {
             let guarded;
             (guarded, rest) = std::mem::take(&mut rest).split_at_mut(place.len() + 2 * guard);
             &mut guarded[guard..][..place.len()]
         });
-        Ok(StepOutput { values: values.collect(), non_finite: &workspace.non_finite })
+        Ok(StepOutput {
+            values: values.collect(),
+            non_finite: &workspace.non_finite,
+        })
     }
 }
 
@@ -180,11 +228,16 @@ impl<S: Simd> Forward for CpuPlan<S> {
         let section = &program.graph.sections()[section];
         for &(value, port) in &section.exports {
             let node = &program.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
+            let rows = if node.rows == Rows::Tokens {
+                batch.tokens.len()
+            } else {
+                batch.output_rows.len()
+            };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let values = self.values.take(batch.tokens.len() * program.arena.width)?;
-        Step::new(program, batch, values, StepIo::ports(ports)).run(section.nodes.clone(), workspace)?;
+        Step::new(program, batch, values, StepIo::ports(ports))
+            .run(section.nodes.clone(), workspace)?;
         Ok(&workspace.non_finite)
     }
 
@@ -195,20 +248,42 @@ impl<S: Simd> Forward for CpuPlan<S> {
 }
 
 impl<S: Simd> StateStore for CpuPlan<S> {
-    fn reserve(&mut self, pages: &[usize], state_count: usize, spare: u64) -> Result<(), DeviceError> {
-        let Workspace { pages: pools, states, .. } = &mut self.workspace;
-        let mut kinds: Vec<_> =
-            pools.iter_mut().zip(pages.iter().copied()).chain([(states, state_count)]).collect();
-        let bytes: usize = kinds.iter().map(|(blocks, count)| blocks.missing_bytes(*count)).sum();
+    fn reserve(
+        &mut self,
+        pages: &[usize],
+        state_count: usize,
+        spare: u64,
+    ) -> Result<(), DeviceError> {
+        let Workspace {
+            pages: pools,
+            states,
+            ..
+        } = &mut self.workspace;
+        let mut kinds: Vec<_> = pools
+            .iter_mut()
+            .zip(pages.iter().copied())
+            .chain([(states, state_count)])
+            .collect();
+        let bytes: usize = kinds
+            .iter()
+            .map(|(blocks, count)| blocks.missing_bytes(*count))
+            .sum();
         // The system would promise memory that it lacks, and kill the process that then touches it.
-        let lacks = |free: Option<u64>, kept: u64| free.is_some_and(|free| free < kept + bytes as u64);
+        let lacks =
+            |free: Option<u64>, kept: u64| free.is_some_and(|free| free < kept + bytes as u64);
         if bytes > 0
             && (lacks(system::memory_left(), LAST_BYTES)
                 || (spare > 0 && lacks(system::available_memory(), spare)))
         {
-            return Err(DeviceError::OutOfMemory { device: crate::NAME.into(), what: "the KV cache", bytes });
+            return Err(DeviceError::OutOfMemory {
+                device: crate::NAME.into(),
+                what: "the KV cache",
+                bytes,
+            });
         }
-        kinds.iter_mut().try_for_each(|(blocks, count)| blocks.reserve(*count))
+        kinds
+            .iter_mut()
+            .try_for_each(|(blocks, count)| blocks.reserve(*count))
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
@@ -226,9 +301,15 @@ impl<S: Simd> StateStore for CpuPlan<S> {
         position: usize,
         out: &mut [f32],
     ) -> Result<(), DeviceError> {
-        let (page, scratch) =
-            (self.workspace.pages[pool].get_mut(page as usize)?, &mut *self.workspace.scratch.get(0));
-        let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
+        let (page, scratch) = (
+            self.workspace.pages[pool].get_mut(page as usize)?,
+            &mut *self.workspace.scratch.get(0),
+        );
+        let caches = self
+            .program
+            .caches
+            .iter()
+            .filter(|cache| cache.pool == pool);
         caches.fold(out, |out, cache| cache.read(page, position, out, scratch));
         Ok(())
     }
@@ -240,22 +321,37 @@ impl<S: Simd> StateStore for CpuPlan<S> {
         position: usize,
         values: &[f32],
     ) -> Result<(), DeviceError> {
-        let (page, scratch) =
-            (self.workspace.pages[pool].get_mut(page as usize)?, &mut *self.workspace.scratch.get(0));
-        let caches = self.program.caches.iter().filter(|cache| cache.pool == pool);
-        caches.fold(values, |values, cache| cache.write(self.program.s, page, position, values, scratch));
+        let (page, scratch) = (
+            self.workspace.pages[pool].get_mut(page as usize)?,
+            &mut *self.workspace.scratch.get(0),
+        );
+        let caches = self
+            .program
+            .caches
+            .iter()
+            .filter(|cache| cache.pool == pool);
+        caches.fold(values, |values, cache| {
+            cache.write(self.program.s, page, position, values, scratch)
+        });
         Ok(())
     }
 
     fn read_recurrent(&mut self, state: u32, out: &mut [f32]) -> Result<(), DeviceError> {
         let state: &[f32] = bytemuck::cast_slice(self.workspace.states.get_mut(state as usize)?);
-        self.program.state_indices().zip(out).for_each(|(index, out)| *out = state[index]);
+        self.program
+            .state_indices()
+            .zip(out)
+            .for_each(|(index, out)| *out = state[index]);
         Ok(())
     }
 
     fn write_recurrent(&mut self, state: u32, values: &[f32]) -> Result<(), DeviceError> {
-        let state: &mut [f32] = bytemuck::cast_slice_mut(self.workspace.states.get_mut(state as usize)?);
-        self.program.state_indices().zip(values).for_each(|(index, value)| state[index] = *value);
+        let state: &mut [f32] =
+            bytemuck::cast_slice_mut(self.workspace.states.get_mut(state as usize)?);
+        self.program
+            .state_indices()
+            .zip(values)
+            .for_each(|(index, value)| state[index] = *value);
         Ok(())
     }
 
@@ -274,7 +370,10 @@ impl<S: Simd> Reporting for CpuPlan<S> {
     }
 
     fn take_profile(&mut self) -> Vec<OpTime> {
-        self.workspace.profile.take().map_or(vec![], Profile::finish)
+        self.workspace
+            .profile
+            .take()
+            .map_or(vec![], Profile::finish)
     }
 
     fn threads(&self) -> usize {

@@ -44,14 +44,19 @@ struct WorkRange(AtomicU64);
 
 impl WorkRange {
     fn offer(&self, units: Range<usize>) {
-        self.0.store(units.start as u64 | (units.end as u64) << 32, Release);
+        self.0
+            .store(units.start as u64 | (units.end as u64) << 32, Release);
     }
 
     /// Takes a quarter of what is left.
     fn claim(&self) -> Option<Range<usize>> {
         let share = |run: u64| ((run >> 32) - u64::from(run as u32)).div_ceil(4);
-        let run =
-            self.0.fetch_update(AcqRel, Relaxed, |run| (share(run) > 0).then(|| run + share(run))).ok()?;
+        let run = self
+            .0
+            .fetch_update(AcqRel, Relaxed, |run| {
+                (share(run) > 0).then(|| run + share(run))
+            })
+            .ok()?;
         Some(run as u32 as usize..(run + share(run)) as u32 as usize)
     }
 }
@@ -80,7 +85,8 @@ impl PoolState {
             while let Some(units) = run.claim() {
                 // SAFETY: `Pool::parallel_for` neither returns nor writes `job` before the units
                 // just claimed are finished.
-                let work = unsafe { (*self.job.get()).map(|work| &*work) }.expect("units come with a job");
+                let work =
+                    unsafe { (*self.job.get()).map(|work| &*work) }.expect("units come with a job");
                 finished += units.len();
                 if catch_unwind(AssertUnwindSafe(|| work(thread, units))).is_err() {
                     self.panicked.store(true, Relaxed);
@@ -151,12 +157,18 @@ impl Pool {
             panicked: AtomicBool::new(false),
             closing: AtomicBool::new(false),
         });
-        let mut pool = Self { state, workers: vec![] };
+        let mut pool = Self {
+            state,
+            workers: vec![],
+        };
         for index in 1..threads {
             let state = Arc::clone(&pool.state);
             let builder = thread::Builder::new().name(format!("guanaco-cpu-{index}"));
-            pool.workers
-                .push(builder.spawn(move || state.serve(index)).map_err(|error| refuse(error.to_string()))?);
+            pool.workers.push(
+                builder
+                    .spawn(move || state.serve(index))
+                    .map_err(|error| refuse(error.to_string()))?,
+            );
         }
         Ok(pool)
     }
@@ -168,7 +180,10 @@ impl Pool {
     /// Calls `work(thread, range)` on ranges that together cover `0..units` once. `cost` is roughly
     /// the number of simple operations in all of it.
     pub fn parallel_for(&mut self, units: usize, cost: usize, work: &Work<'_>) {
-        if self.workers.is_empty() || !(2..=u32::MAX as usize).contains(&units) || cost < MIN_PARALLEL_COST {
+        if self.workers.is_empty()
+            || !(2..=u32::MAX as usize).contains(&units)
+            || cost < MIN_PARALLEL_COST
+        {
             return work(0, 0..units);
         }
         let state = &*self.state;
@@ -179,27 +194,41 @@ impl Pool {
             *state.job.get() = Some(work);
         }
         state.unfinished.0.store(units, Relaxed);
-        let boundary =
-            |thread: usize| (units as u64 * thread as u64).div_ceil(state.runs.len() as u64) as usize;
+        let boundary = |thread: usize| {
+            (units as u64 * thread as u64).div_ceil(state.runs.len() as u64) as usize
+        };
         for (thread, run) in state.runs.iter().enumerate() {
             run.offer(boundary(thread)..boundary(thread + 1));
         }
         state.jobs_offered.0.fetch_add(1, SeqCst);
         if state.parked.0.load(SeqCst) > 0 {
-            self.workers.iter().for_each(|worker| worker.thread().unpark());
+            self.workers
+                .iter()
+                .for_each(|worker| worker.thread().unpark());
         }
         state.work_until_all_claimed(0);
         wait_until(|| state.unfinished.0.load(Acquire) == 0, Duration::MAX);
-        assert!(!state.panicked.swap(false, Relaxed), "a CPU kernel panicked");
+        assert!(
+            !state.panicked.swap(false, Relaxed),
+            "a CPU kernel panicked"
+        );
     }
 
     /// Calls `work(thread, rows, their part of out)`, for rows of `width` items.
-    pub fn parallel_rows<T: Send>(&mut self, out: &mut [T], width: usize, cost: usize, work: &RowWork<T>) {
+    pub fn parallel_rows<T: Send>(
+        &mut self,
+        out: &mut [T],
+        width: usize,
+        cost: usize,
+        work: &RowWork<T>,
+    ) {
         let rows = out.len() / width;
         let out = Shared::new(out);
         self.parallel_for(rows, cost, &|thread, rows| {
             // SAFETY: each row is claimed once.
-            work(thread, rows.clone(), unsafe { out.part_mut(rows.start * width, rows.len() * width) })
+            work(thread, rows.clone(), unsafe {
+                out.part_mut(rows.start * width, rows.len() * width)
+            })
         });
     }
 }
@@ -228,7 +257,9 @@ mod tests {
             }
             let mut rows = vec![0; 3 * (round % 67)];
             pool.parallel_rows(&mut rows, 3, usize::MAX, &|_, range, part| {
-                part.iter_mut().zip(3 * range.start..).for_each(|(cell, index)| *cell += index + 1);
+                part.iter_mut()
+                    .zip(3 * range.start..)
+                    .for_each(|(cell, index)| *cell += index + 1);
             });
             assert!(rows.iter().copied().eq(1..=rows.len()));
         }
@@ -238,9 +269,18 @@ mod tests {
     fn a_panic_reaches_the_caller_and_leaves_the_pool_usable() {
         let mut pool = Pool::start(Some(3)).unwrap();
         let failing = |_, range: Range<usize>| assert!(!range.contains(&40));
-        assert!(catch_unwind(AssertUnwindSafe(|| pool.parallel_for(64, usize::MAX, &failing))).is_err());
+        assert!(
+            catch_unwind(AssertUnwindSafe(|| pool.parallel_for(
+                64,
+                usize::MAX,
+                &failing
+            )))
+            .is_err()
+        );
         let count = AtomicUsize::new(0);
-        pool.parallel_for(64, usize::MAX, &|_, range| _ = count.fetch_add(range.len(), Relaxed));
+        pool.parallel_for(64, usize::MAX, &|_, range| {
+            _ = count.fetch_add(range.len(), Relaxed)
+        });
         assert_eq!(count.into_inner(), 64);
     }
 }

@@ -15,27 +15,41 @@ pub struct Profile {
 
 impl Profile {
     pub fn new<S>(program: &Program<S>) -> Self {
-        let mut profile = Self { kinds: vec![], totals: vec![] };
+        let mut profile = Self {
+            kinds: vec![],
+            totals: vec![],
+        };
         for (instruction, results) in &program.instructions {
             let name = match instruction {
-                Instruction::MatMuls { routing, matmuls, .. } => {
+                Instruction::MatMuls {
+                    routing, matmuls, ..
+                } => {
                     let shapes = matmuls.iter().flat_map(FusedMatMul::matrices);
-                    let shapes = shapes.map(|m| format!("{} {}x{}", m.tensor.ty(), m.inputs(), m.outputs()));
-                    let op = if routing.is_some() { "ExpertMatMul" } else { "MatMul" };
+                    let shapes =
+                        shapes.map(|m| format!("{} {}x{}", m.tensor.ty(), m.inputs(), m.outputs()));
+                    let op = if routing.is_some() {
+                        "ExpertMatMul"
+                    } else {
+                        "MatMul"
+                    };
                     format!("{op} {}", shapes.collect::<Vec<_>>().join(" + "))
                 }
                 _ => program.graph.nodes()[results[0].0].op.name().into(),
             };
-            let kind = profile.totals.iter().position(|total| total.name == name).unwrap_or_else(|| {
-                profile.totals.push(OpTime {
-                    name,
-                    calls: 0,
-                    time: Duration::ZERO,
-                    multiplies: 0,
-                    weight_bytes: 0,
+            let kind = profile
+                .totals
+                .iter()
+                .position(|total| total.name == name)
+                .unwrap_or_else(|| {
+                    profile.totals.push(OpTime {
+                        name,
+                        calls: 0,
+                        time: Duration::ZERO,
+                        multiplies: 0,
+                        weight_bytes: 0,
+                    });
+                    profile.totals.len() - 1
                 });
-                profile.totals.len() - 1
-            });
             profile.kinds.push(kind);
         }
         profile
@@ -55,7 +69,8 @@ impl Profile {
             let (tokens, experts) = driver.last_work();
             for matrix in matmuls.iter().flat_map(FusedMatMul::matrices) {
                 total.multiplies += (tokens * matrix.inputs() * matrix.outputs()) as u64;
-                total.weight_bytes += (experts * matrix.tensor.row_bytes() * matrix.outputs()) as u64;
+                total.weight_bytes +=
+                    (experts * matrix.tensor.row_bytes() * matrix.outputs()) as u64;
             }
         }
     }
@@ -63,7 +78,8 @@ impl Profile {
     /// Longest first.
     pub fn finish(mut self) -> Vec<OpTime> {
         self.totals.retain(|total| total.calls > 0);
-        self.totals.sort_by_key(|total| std::cmp::Reverse(total.time));
+        self.totals
+            .sort_by_key(|total| std::cmp::Reverse(total.time));
         self.totals
     }
 }

@@ -65,7 +65,11 @@ impl<S: Simd> Program<S> {
             ropes: vec![],
             arena: Arena::plan(graph, &phases, options.guarded),
         };
-        for node in graph.nodes().iter().filter(|node| !matches!(node.op, Op::Embed { .. })) {
+        for node in graph
+            .nodes()
+            .iter()
+            .filter(|node| !matches!(node.op, Op::Embed { .. }))
+        {
             node.op.tensor().map(|tensor| program.weight_index(tensor));
         }
         program.matrices = program.weights.len();
@@ -78,51 +82,78 @@ impl<S: Simd> Program<S> {
 
     pub fn footprint(&self, max_tokens: usize) -> Footprint {
         let (matrices, tables) = self.weights.split_at(self.matrices);
-        let sizes = matrices.iter().map(Weight::packed_bytes).chain(tables.iter().map(|t| t.tensor().size()));
+        let sizes = matrices
+            .iter()
+            .map(Weight::packed_bytes)
+            .chain(tables.iter().map(|t| t.tensor().size()));
         Footprint {
             weights: sizes.map(|bytes| bytes as u64).sum(),
-            scratch: ((self.arena.width * size_of::<f32>()) as u64).saturating_mul(max_tokens as u64),
+            scratch: ((self.arena.width * size_of::<f32>()) as u64)
+                .saturating_mul(max_tokens as u64),
             pages: self.page_bytes.iter().map(|&bytes| bytes as u64).collect(),
             recurrent: self.state_bytes as u64,
         }
     }
 
     pub fn state_indices(&self) -> impl Iterator<Item = usize> {
-        let scans = self.instructions.iter().filter_map(|(instruction, _)| match instruction {
-            Instruction::Scan(scan) => Some(scan),
-            _ => None,
-        });
+        let scans = self
+            .instructions
+            .iter()
+            .filter_map(|(instruction, _)| match instruction {
+                Instruction::Scan(scan) => Some(scan),
+                _ => None,
+            });
         scans.flat_map(Scan::state_indices)
     }
 
     fn weight_index(&mut self, tensor: &Tensor) -> usize {
         let same = |other: &Tensor| other.shares_storage(tensor) && other.dims() == tensor.dims();
-        self.weights.iter().position(|weight| same(weight.tensor())).unwrap_or_else(|| {
-            self.weights.push(Weight::new(tensor));
-            self.weights.len() - 1
-        })
+        self.weights
+            .iter()
+            .position(|weight| same(weight.tensor()))
+            .unwrap_or_else(|| {
+                self.weights.push(Weight::new(tensor));
+                self.weights.len() - 1
+            })
     }
 
     fn prepare(&mut self, graph: &Graph, phase: &Phase) -> Instruction<S> {
         let node = match phase {
             Phase::Single(value) => &graph.nodes()[value.0],
-            Phase::MatMuls { x, routing, matmuls } => {
+            Phase::MatMuls {
+                x,
+                routing,
+                matmuls,
+            } => {
                 let mut kernel =
                     |matrix: &Matrix| MatrixKernel::new(matrix, self.weight_index(&matrix.tensor));
                 let matmuls = matmuls.iter().map(|node| FusedMatMul {
                     main: kernel(node.matrix),
-                    gate: node.gate.map(|(matrix, function)| (kernel(matrix), function)),
+                    gate: node
+                        .gate
+                        .map(|(matrix, function)| (kernel(matrix), function)),
                 });
-                return Instruction::MatMuls { x: *x, routing: *routing, matmuls: matmuls.collect() };
+                return Instruction::MatMuls {
+                    x: *x,
+                    routing: *routing,
+                    matmuls: matmuls.collect(),
+                };
             }
         };
         match &node.op {
-            Op::Embed { table, by } => Instruction::Embed { weight: self.weight_index(table), by: *by },
+            Op::Embed { table, by } => Instruction::Embed {
+                weight: self.weight_index(table),
+                by: *by,
+            },
             Op::Rope { x, rope } => {
-                let table = self.ropes.iter().position(|known| known == rope).unwrap_or_else(|| {
-                    self.ropes.push(rope.clone());
-                    self.ropes.len() - 1
-                });
+                let table = self
+                    .ropes
+                    .iter()
+                    .position(|known| known == rope)
+                    .unwrap_or_else(|| {
+                        self.ropes.push(rope.clone());
+                        self.ropes.len() - 1
+                    });
                 Instruction::Rope { x: *x, table }
             }
             Op::Recurrent { recurrence, state } => {
@@ -148,7 +179,13 @@ fn lay_out_caches(graph: &Graph, options: &PlanOptions) -> (Vec<CacheLayout>, Ve
         let pool = graph.pool_of(guanaco_graph::CacheId(index));
         let keys = HeadFormat::new(options.key_type, shape.key_size);
         let values = HeadFormat::new(options.value_type, shape.value_size);
-        let layout = CacheLayout { shape, pool, offset: page_bytes[pool], keys, values };
+        let layout = CacheLayout {
+            shape,
+            pool,
+            offset: page_bytes[pool],
+            keys,
+            values,
+        };
         page_bytes[pool] += layout.bytes();
         caches.push(layout);
     }

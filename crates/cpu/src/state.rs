@@ -24,7 +24,12 @@ const SLAB_BYTES: usize = 8 << 20;
 impl Blocks {
     /// `bytes` is a multiple of 64.
     pub fn new(bytes: usize, what: &'static str) -> Self {
-        Self { bytes, what, per_slab: (SLAB_BYTES / bytes.max(1)).max(1), slabs: vec![] }
+        Self {
+            bytes,
+            what,
+            per_slab: (SLAB_BYTES / bytes.max(1)).max(1),
+            slabs: vec![],
+        }
     }
 
     pub fn block_bytes(&self) -> usize {
@@ -37,8 +42,11 @@ impl Blocks {
             self.slabs.resize_with(slab + 1, || None);
         }
         if self.slabs[slab].is_none() {
-            self.slabs[slab] =
-                Some(Region::new(self.bytes * self.per_slab, self.what)?.with_huge_pages().into_raw());
+            self.slabs[slab] = Some(
+                Region::new(self.bytes * self.per_slab, self.what)?
+                    .with_huge_pages()
+                    .into_raw(),
+            );
         }
         Ok(())
     }
@@ -51,7 +59,9 @@ impl Blocks {
 
     /// Ensures the first `count` blocks.
     pub fn reserve(&mut self, count: usize) -> Result<(), DeviceError> {
-        (0..count).step_by(self.per_slab).try_for_each(|block| self.ensure(block))
+        (0..count)
+            .step_by(self.per_slab)
+            .try_for_each(|block| self.ensure(block))
     }
 
     pub fn copy(&mut self, from: usize, to: usize) -> Result<(), DeviceError> {
@@ -59,7 +69,10 @@ impl Blocks {
         self.ensure(to)?;
         if from != to {
             // SAFETY: these are two different whole blocks, and `&mut self` excludes other users.
-            unsafe { self.start(from).copy_to_nonoverlapping(self.start(to), self.bytes) };
+            unsafe {
+                self.start(from)
+                    .copy_to_nonoverlapping(self.start(to), self.bytes)
+            };
         }
         Ok(())
     }
@@ -82,8 +95,11 @@ impl Blocks {
     }
 
     fn start(&self, block: usize) -> *mut u8 {
-        let slab = self.slabs[block / self.per_slab].as_ref().expect("blocks are ensured before a step");
-        slab.as_mut_ptr().wrapping_add(block % self.per_slab * self.bytes)
+        let slab = self.slabs[block / self.per_slab]
+            .as_ref()
+            .expect("blocks are ensured before a step");
+        slab.as_mut_ptr()
+            .wrapping_add(block % self.per_slab * self.bytes)
     }
 }
 

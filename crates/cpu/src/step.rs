@@ -49,14 +49,27 @@ pub struct Step<'a, S> {
 }
 
 impl<'a, S: Simd> Step<'a, S> {
-    pub fn new(program: &'a Program<S>, batch: &'a Batch, values: &'a mut [f32], io: StepIo<'a>) -> Self {
-        Self { program, batch, values: Shared::new(values), io }
+    pub fn new(
+        program: &'a Program<S>,
+        batch: &'a Batch,
+        values: &'a mut [f32],
+        io: StepIo<'a>,
+    ) -> Self {
+        Self {
+            program,
+            batch,
+            values: Shared::new(values),
+            io,
+        }
     }
 
     pub fn run(&self, nodes: Range<usize>, workspace: &mut Workspace) -> Result<(), DeviceError> {
         workspace.non_finite.clear();
         workspace.non_finite.resize(self.batch.spans.len(), None);
-        if self.program.graph.nodes()[nodes.clone()].iter().any(|node| matches!(node.op, Op::Rope { .. })) {
+        if self.program.graph.nodes()[nodes.clone()]
+            .iter()
+            .any(|node| matches!(node.op, Op::Rope { .. }))
+        {
             self.compute_angles(workspace);
         }
         let guarded = self.program.arena.guard > 0;
@@ -72,7 +85,9 @@ impl<'a, S: Simd> Step<'a, S> {
                 *output = unsafe {
                     match self.place(value) {
                         Place::Within(memory, start) => memory.part_mut(start, self.len(value)),
-                        Place::Port(ports, port) => &mut ports.part_mut(port, 1)[0][..self.len(value)],
+                        Place::Port(ports, port) => {
+                            &mut ports.part_mut(port, 1)[0][..self.len(value)]
+                        }
                     }
                 };
                 if guarded {
@@ -80,7 +95,12 @@ impl<'a, S: Simd> Step<'a, S> {
                     self.visit_guards(value, |guard| guard.fill(GUARD));
                 }
             }
-            self.execute(instruction, results[0], &mut outputs[..results.len()], workspace);
+            self.execute(
+                instruction,
+                results[0],
+                &mut outputs[..results.len()],
+                workspace,
+            );
             for (&value, output) in results.iter().zip(outputs) {
                 self.note_non_finite(value, output, workspace);
                 if guarded {
@@ -90,7 +110,9 @@ impl<'a, S: Simd> Step<'a, S> {
             if let (Some(profile), Some(start)) = (&mut workspace.profile, start) {
                 profile.record(index, instruction, &workspace.matmul, start.elapsed());
             }
-            if let (Some(hook), Instruction::MatMuls { x, matmuls, .. }) = (&workspace.hook, instruction) {
+            if let (Some(hook), Instruction::MatMuls { x, matmuls, .. }) =
+                (&workspace.hook, instruction)
+            {
                 workspace.matmul.observe(matmuls, self.input(*x), hook);
             }
         }
@@ -139,7 +161,9 @@ impl<'a, S: Simd> Step<'a, S> {
 
     /// Only for a result of the current phase, while no kernel runs.
     fn visit_guards(&self, value: Value, mut visit: impl FnMut(&mut [u32])) {
-        let Place::Within(memory, start) = self.place(value) else { return };
+        let Place::Within(memory, start) = self.place(value) else {
+            return;
+        };
         let len = self.program.arena.guard * self.batch.tokens.len();
         for start in [start - len, start + self.len(value)] {
             // SAFETY: the arena gives the guards of a live value to nothing else.
@@ -149,9 +173,21 @@ impl<'a, S: Simd> Step<'a, S> {
 
     fn check_guards(&self, value: Value) -> Result<(), DeviceError> {
         let mut is_whole = true;
-        self.visit_guards(value, |guard| is_whole &= guard.iter().all(|&word| word == GUARD));
-        let what = format!("the result of {}", self.program.graph.nodes()[value.0].op.name());
-        if is_whole { Ok(()) } else { Err(DeviceError::Overrun { device: crate::NAME.into(), what }) }
+        self.visit_guards(value, |guard| {
+            is_whole &= guard.iter().all(|&word| word == GUARD)
+        });
+        let what = format!(
+            "the result of {}",
+            self.program.graph.nodes()[value.0].op.name()
+        );
+        if is_whole {
+            Ok(())
+        } else {
+            Err(DeviceError::Overrun {
+                device: crate::NAME.into(),
+                what,
+            })
+        }
     }
 
     fn input_row(&self, value: Value, row: usize) -> &'a [f32] {
@@ -164,11 +200,13 @@ impl<'a, S: Simd> Step<'a, S> {
             let width = 2 * rope.frequencies.len();
             angles.resize(batch.tokens.len() * width, 0.0);
             let cost = 32 * angles.len();
-            workspace.pool.parallel_rows(angles, width, cost, &|_, rows, out| {
-                for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                    rows::rope_angles(rope, batch.position_of(row), out);
-                }
-            });
+            workspace
+                .pool
+                .parallel_rows(angles, width, cost, &|_, rows, out| {
+                    for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                        rows::rope_angles(rope, batch.position_of(row), out);
+                    }
+                });
         }
     }
 
@@ -179,12 +217,26 @@ impl<'a, S: Simd> Step<'a, S> {
         outputs: &mut [&mut [f32]],
         workspace: &mut Workspace,
     ) {
-        let Program { s, weights, graph, .. } = self.program;
+        let Program {
+            s, weights, graph, ..
+        } = self.program;
         let (s, batch, op) = (*s, self.batch, &graph.nodes()[result.0].op);
         match (instruction, op) {
-            (Instruction::MatMuls { x, routing, matmuls }, _) => {
+            (
+                Instruction::MatMuls {
+                    x,
+                    routing,
+                    matmuls,
+                },
+                _,
+            ) => {
                 let choices = routing.map(|routing| cast_slice(self.input(routing)));
-                let work = Work { matmuls, weights, x: self.input(*x), choices };
+                let work = Work {
+                    matmuls,
+                    weights,
+                    x: self.input(*x),
+                    choices,
+                };
                 workspace.matmul.run(s, &mut workspace.pool, work, outputs);
             }
             (Instruction::Scan(scan), _) => {
@@ -199,23 +251,38 @@ impl<'a, S: Simd> Step<'a, S> {
             }
             (_, Op::Attention(op)) => {
                 let cache = &self.program.caches[op.cache.0];
-                let layer = Layer { s, op, cache, window: &graph.pools()[cache.pool], batch };
+                let layer = Layer {
+                    s,
+                    op,
+                    cache,
+                    window: &graph.pools()[cache.pool],
+                    batch,
+                };
                 let (pool, pages) = (&mut workspace.pool, &mut workspace.pages[cache.pool]);
                 if let Some(stored) = op.store {
-                    workspace.attention.store(pool, &layer, stored.map(|value| self.input(value)), pages);
+                    workspace.attention.store(
+                        pool,
+                        &layer,
+                        stored.map(|value| self.input(value)),
+                        pages,
+                    );
                 }
-                workspace.attention.attend(pool, &layer, self.input(op.query), pages, outputs[0]);
+                workspace
+                    .attention
+                    .attend(pool, &layer, self.input(op.query), pages, outputs[0]);
             }
             _ => {
                 let (width, out) = (self.width(result), &mut *outputs[0]);
                 let cost = out.len().max(self.rows(result) * 256);
                 let (scratch, angles) = (&workspace.scratch, &workspace.angles);
-                workspace.pool.parallel_rows(out, width, cost, &|thread, rows, out| {
-                    let scratch = &mut *scratch.get(thread);
-                    for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                        self.execute_row(instruction, op, row, out, angles, scratch);
-                    }
-                });
+                workspace
+                    .pool
+                    .parallel_rows(out, width, cost, &|thread, rows, out| {
+                        let scratch = &mut *scratch.get(thread);
+                        for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
+                            self.execute_row(instruction, op, row, out, angles, scratch);
+                        }
+                    });
             }
         }
     }
@@ -232,26 +299,60 @@ impl<'a, S: Simd> Step<'a, S> {
         let (s, input) = (self.program.s, |value: &Value| self.input_row(*value, row));
         match (instruction, op) {
             (Instruction::Embed { weight, by }, _) => {
-                self.program.weights[*weight].decode_row(self.batch.look_up(*by, row), out, scratch);
+                self.program.weights[*weight].decode_row(
+                    self.batch.look_up(*by, row),
+                    out,
+                    scratch,
+                );
             }
             (Instruction::Rope { x, table }, _) => {
                 let rope = &self.program.ropes[*table];
-                rows::rope(s, rope, &angles[*table][row * 2 * rope.frequencies.len()..], input(x), out);
+                rows::rope(
+                    s,
+                    rope,
+                    &angles[*table][row * 2 * rope.frequencies.len()..],
+                    input(x),
+                    out,
+                );
             }
             (_, Op::Norm { x, norm }) => rows::norm(s, norm, input(x), out),
             (_, Op::Route { logits, route }) => {
                 route::route(s, route, input(logits), cast_slice_mut(out), scratch)
             }
-            (_, Op::Combine { x, routing }) => route::combine(s, input(x), cast_slice(input(routing)), out),
-            (_, Op::Slice { x, group, start, len }) => {
-                for (out, run) in out.chunks_exact_mut(*len).zip(input(x).chunks_exact(*group)) {
+            (_, Op::Combine { x, routing }) => {
+                route::combine(s, input(x), cast_slice(input(routing)), out)
+            }
+            (
+                _,
+                Op::Slice {
+                    x,
+                    group,
+                    start,
+                    len,
+                },
+            ) => {
+                for (out, run) in out
+                    .chunks_exact_mut(*len)
+                    .zip(input(x).chunks_exact(*group))
+                {
                     out.copy_from_slice(&run[*start..][..*len]);
                 }
             }
             (_, Op::Unary { x, function }) => rows::unary(s, *function, input(x), out),
-            (_, Op::Binary { a, b, function }) => rows::binary(s, *function, input(a), input(b), out),
-            (_, Op::WithVector { x, vector, function }) => rows::binary(s, *function, input(x), vector, out),
-            (_, Op::Gated { gate, up, function }) => rows::gated(s, *function, input(gate), input(up), out),
+            (_, Op::Binary { a, b, function }) => {
+                rows::binary(s, *function, input(a), input(b), out)
+            }
+            (
+                _,
+                Op::WithVector {
+                    x,
+                    vector,
+                    function,
+                },
+            ) => rows::binary(s, *function, input(x), vector, out),
+            (_, Op::Gated { gate, up, function }) => {
+                rows::gated(s, *function, input(gate), input(up), out)
+            }
             (_, Op::SelectOutputs { x }) => {
                 out.copy_from_slice(self.input_row(*x, self.batch.output_rows[row]))
             }
@@ -275,7 +376,11 @@ impl<'a, S: Simd> Step<'a, S> {
         }
         for (index, row) in output.chunks_exact(node.shape.width()).enumerate() {
             if !rows::all_finite(self.program.s, row) {
-                let row = if node.rows == Rows::Tokens { index } else { self.batch.output_rows[index] };
+                let row = if node.rows == Rows::Tokens {
+                    index
+                } else {
+                    self.batch.output_rows[index]
+                };
                 workspace.non_finite[self.batch.span_of(row)].get_or_insert(node.stage);
             }
         }
@@ -300,9 +405,15 @@ mod tests {
             let mut ops = Builder::default();
             let x = ops.embed(Tensor::from_f32("table", vec![5, 1], &[1.0; 5]).unwrap());
             let y = ops.unary(x, Unary::Tanh);
-            let options = PlanOptions { guarded: true, ..PlanOptions::default() };
+            let options = PlanOptions {
+                guarded: true,
+                ..PlanOptions::default()
+            };
             let program = Program::new(s, &ops.finish(y).unwrap(), &options);
-            let spans = vec![Span { rows: 0..1, ..Span::default() }];
+            let spans = vec![Span {
+                rows: 0..1,
+                ..Span::default()
+            }];
             let batch = Batch::new(vec![0], spans, vec![0]);
             let mut values = vec![0.0; program.arena.width];
             Step::new(&program, &batch, &mut values, StepIo::ports(&mut []))
@@ -314,8 +425,12 @@ mod tests {
 
     #[test]
     fn a_write_just_outside_a_value_is_an_overrun() {
-        let overruns =
-            |at| matches!(Isa::present()[0].apply(StrayWrite(at)), Err(DeviceError::Overrun { .. }));
+        let overruns = |at| {
+            matches!(
+                Isa::present()[0].apply(StrayWrite(at)),
+                Err(DeviceError::Overrun { .. })
+            )
+        };
         assert_eq!([-1, 0, 4, 5].map(overruns), [true, false, false, true]);
     }
 }

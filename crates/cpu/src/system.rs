@@ -13,7 +13,11 @@ pub fn default_threads() -> usize {
 pub fn cpu_name() -> String {
     let mut system = sysinfo::System::new();
     system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());
-    let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
+    let brand = system
+        .cpus()
+        .first()
+        .map(|cpu| cpu.brand().trim())
+        .filter(|brand| !brand.is_empty());
     brand.unwrap_or(std::env::consts::ARCH).into()
 }
 
@@ -44,18 +48,37 @@ fn least_memory(of_machine: fn(&sysinfo::System) -> u64, of_limit: OfLimit) -> O
     let machine = Some(of_machine(&system)).filter(|&bytes| bytes > 0);
     let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let groups = least_of_groups(Path::new("/sys/fs/cgroup"), &membership, of_limit);
-    machine.into_iter().chain(groups).chain(least_of_ulimits(of_limit)).min()
+    machine
+        .into_iter()
+        .chain(groups)
+        .chain(least_of_ulimits(of_limit))
+        .min()
 }
 
 /// Over `ulimit -v` and `ulimit -d`, which only Linux enforces.
 fn least_of_ulimits(of_limit: OfLimit) -> Option<u64> {
     let number = |file: &str, label: &str| {
         let text = fs::read_to_string(Path::new("/proc/self").join(file)).ok()?;
-        text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse::<u64>().ok()
+        text.lines()
+            .find_map(|line| line.strip_prefix(label))?
+            .split_whitespace()
+            .next()?
+            .parse::<u64>()
+            .ok()
     };
-    let figure =
-        |(limit, held_kib)| Some(of_limit(number("limits", limit)?, number("status", held_kib)? << 10));
-    [("Max address space", "VmSize:"), ("Max data size", "VmData:")].into_iter().filter_map(figure).min()
+    let figure = |(limit, held_kib)| {
+        Some(of_limit(
+            number("limits", limit)?,
+            number("status", held_kib)? << 10,
+        ))
+    };
+    [
+        ("Max address space", "VmSize:"),
+        ("Max data size", "VmData:"),
+    ]
+    .into_iter()
+    .filter_map(figure)
+    .min()
 }
 
 /// Over the process's control groups and their ancestors.
@@ -70,11 +93,15 @@ fn least_of_groups(root: &Path, membership: &str, of_limit: OfLimit) -> Option<u
         let figure = |group: &Path| {
             let read = |name: &str| fs::read_to_string(root.join(group).join(name)).ok();
             let limit: u64 = read(limit_file)?.trim().parse().ok()?;
-            let held =
-                read("memory.stat")?.lines().find_map(|line| line.strip_prefix(held_key)?.parse().ok());
+            let held = read("memory.stat")?
+                .lines()
+                .find_map(|line| line.strip_prefix(held_key)?.parse().ok());
             Some(of_limit(limit, held.unwrap_or(0)))
         };
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(figure).min()
+        Path::new(group.trim_start_matches('/'))
+            .ancestors()
+            .filter_map(figure)
+            .min()
     };
     membership.lines().filter_map(of_hierarchy).min()
 }
@@ -86,14 +113,31 @@ mod tests {
     #[test]
     fn the_tightest_limit_of_any_ancestor_counts() {
         let root = tempfile::tempdir().unwrap();
-        for (group, limit, held) in [("pod", "1000", 400), ("pod/app", "max", 300), ("other", "10", 0)] {
+        for (group, limit, held) in [
+            ("pod", "1000", 400),
+            ("pod/app", "max", 300),
+            ("other", "10", 0),
+        ] {
             let folder = root.path().join(group);
             fs::create_dir_all(&folder).unwrap();
             fs::write(folder.join("memory.max"), format!("{limit}\n")).unwrap();
-            fs::write(folder.join("memory.stat"), format!("anon {held}\nfile 555\n")).unwrap();
+            fs::write(
+                folder.join("memory.stat"),
+                format!("anon {held}\nfile 555\n"),
+            )
+            .unwrap();
         }
-        assert_eq!(least_of_groups(root.path(), "0::/pod/app\n", u64::saturating_sub), Some(600));
-        assert_eq!(least_of_groups(root.path(), "0::/pod/app\n", |limit, _| limit), Some(1000));
-        assert_eq!(least_of_groups(root.path(), "0::/\n3:cpu:/other\n", u64::saturating_sub), None);
+        assert_eq!(
+            least_of_groups(root.path(), "0::/pod/app\n", u64::saturating_sub),
+            Some(600)
+        );
+        assert_eq!(
+            least_of_groups(root.path(), "0::/pod/app\n", |limit, _| limit),
+            Some(1000)
+        );
+        assert_eq!(
+            least_of_groups(root.path(), "0::/\n3:cpu:/other\n", u64::saturating_sub),
+            None
+        );
     }
 }

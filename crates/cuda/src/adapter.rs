@@ -32,12 +32,20 @@ pub struct Adapter {
 
 /// Empty on a machine with neither driver. A device is listed even if there is no compiler for it.
 pub fn adapters() -> Vec<Adapter> {
-    Vendor::ALL.into_iter().flat_map(devices).flatten().collect()
+    Vendor::ALL
+        .into_iter()
+        .flat_map(devices)
+        .flatten()
+        .collect()
 }
 
-/// The name of each device that does not answer, or whose driver is installed and does not start, and why.
+/// The name of each device that does not answer, or whose driver is installed and does not start,
+/// and why.
 pub fn broken_drivers() -> impl Iterator<Item = (String, String)> {
-    Vendor::ALL.into_iter().flat_map(devices).filter_map(Result::err)
+    Vendor::ALL
+        .into_iter()
+        .flat_map(devices)
+        .filter_map(Result::err)
 }
 
 fn devices(vendor: Vendor) -> Vec<Result<Adapter, (String, String)>> {
@@ -47,8 +55,12 @@ fn devices(vendor: Vendor) -> Vec<Result<Adapter, (String, String)>> {
         Ok(None) => return vec![],
         Err(why) => return vec![Err(broken(0, format!("its driver does not start: {why}")))],
     };
-    let unanswered =
-        |ordinal, status| broken(ordinal, format!("it does not answer: {}", driver.describe(status)));
+    let unanswered = |ordinal, status| {
+        broken(
+            ordinal,
+            format!("it does not answer: {}", driver.describe(status)),
+        )
+    };
     let mut count = 0;
     // SAFETY: `count` is valid to write.
     let status = unsafe { (driver.device_count)(&mut count) };
@@ -107,8 +119,9 @@ impl Adapter {
                 warp: attribute(driver::DEVICE_ATTRIBUTE_WARP_SIZE),
                 ptx: vendor == Vendor::Cuda,
                 tensor_cores: architecture.has_tensor_cores(),
-                shared_bytes: default_shared_bytes
-                    .max(attribute(driver::DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)),
+                shared_bytes: default_shared_bytes.max(attribute(
+                    driver::DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
+                )),
             },
             max_threads: attribute(driver::DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
             default_shared_bytes,
@@ -129,7 +142,11 @@ impl Adapter {
     }
 
     pub fn kind(&self) -> DeviceKind {
-        if self.is_integrated { DeviceKind::Integrated } else { DeviceKind::Discrete }
+        if self.is_integrated {
+            DeviceKind::Integrated
+        } else {
+            DeviceKind::Discrete
+        }
     }
 
     pub fn vendor(&self) -> Vendor {
@@ -141,10 +158,13 @@ impl Adapter {
         &self.pci_address
     }
 
-    /// Fails if the compiler or the driver cannot run a trivial kernel, so that another API can take the card.
+    /// Fails if the compiler or the driver cannot run a trivial kernel, so that another API can
+    /// take the card.
     pub fn open(&self) -> Result<Box<dyn Backend>, DeviceError> {
         let adapter = self.clone();
-        Ok(Box::new(SelfChecking::open(move || adapter.open_kernel_sets())?))
+        Ok(Box::new(SelfChecking::open(move || {
+            adapter.open_kernel_sets()
+        })?))
     }
 
     fn open_kernel_sets(&self) -> Result<OpenedDevice, DeviceError> {
@@ -152,12 +172,22 @@ impl Adapter {
         if let Some(why) = graph_check::check(&device)? {
             // The fault may have left a sticky error in the context.
             drop(device);
-            device = Cuda { graphs: None, ..self.device()? };
-            device.fallbacks.add(graphs::fallback(self, format!("its self-check failed: {why}")));
+            device = Cuda {
+                graphs: None,
+                ..self.device()?
+            };
+            device.fallbacks.add(graphs::fallback(
+                self,
+                format!("its self-check failed: {why}"),
+            ));
         }
         let (fallbacks, compiler) = (device.fallbacks.clone(), device.compiler.identity());
-        let overhead = device.graphs.map_or(0, |_| graphs::Budget::of(self.driver).bytes);
-        let gpu = Gpu::from_environment(device)?.with_fallbacks(fallbacks).with_overhead(overhead);
+        let overhead = device
+            .graphs
+            .map_or(0, |_| graphs::Budget::of(self.driver).bytes);
+        let gpu = Gpu::from_environment(device)?
+            .with_fallbacks(fallbacks)
+            .with_overhead(overhead);
         Ok(OpenedDevice::of_gpu(gpu, &compiler))
     }
 
@@ -167,7 +197,10 @@ impl Adapter {
     }
 
     pub(crate) fn unsupported(&self, what: impl fmt::Display) -> DeviceError {
-        DeviceError::Unsupported { device: self.name.clone(), what: what.to_string() }
+        DeviceError::Unsupported {
+            device: self.name.clone(),
+            what: what.to_string(),
+        }
     }
 }
 

@@ -29,7 +29,10 @@ impl Context {
         }
     }
 
-    fn open(adapter: &Adapter, own: Option<&'static OwnContextCalls>) -> Result<Arc<Self>, DeviceError> {
+    fn open(
+        adapter: &Adapter,
+        own: Option<&'static OwnContextCalls>,
+    ) -> Result<Arc<Self>, DeviceError> {
         let mut raw = Handle::NULL;
         // SAFETY: `raw` is valid to write.
         let status = unsafe {
@@ -39,7 +42,11 @@ impl Context {
             }
         };
         check(adapter, "opening it", status)?;
-        let context = Self { adapter: adapter.clone(), raw, own };
+        let context = Self {
+            adapter: adapter.clone(),
+            raw,
+            own,
+        };
         context.memory()?;
         Ok(Arc::new(context))
     }
@@ -47,7 +54,9 @@ impl Context {
     /// The driver, ready for calls from this thread.
     pub fn enter(&self) -> Result<&'static Driver, DeviceError> {
         // SAFETY: the context is retained.
-        self.check("entering its context", unsafe { (self.adapter.driver.set_context)(self.raw) })?;
+        self.check("entering its context", unsafe {
+            (self.adapter.driver.set_context)(self.raw)
+        })?;
         Ok(self.adapter.driver)
     }
 
@@ -56,9 +65,18 @@ impl Context {
     }
 
     /// For calls after whose failure for lack of memory the device still works.
-    pub fn check_memory(&self, what: &'static str, bytes: usize, status: c_int) -> Result<(), DeviceError> {
+    pub fn check_memory(
+        &self,
+        what: &'static str,
+        bytes: usize,
+        status: c_int,
+    ) -> Result<(), DeviceError> {
         if status == driver::ERROR_OUT_OF_MEMORY {
-            return Err(DeviceError::OutOfMemory { device: self.adapter.name().into(), what, bytes });
+            return Err(DeviceError::OutOfMemory {
+                device: self.adapter.name().into(),
+                what,
+                bytes,
+            });
         }
         self.check(what, status)
     }
@@ -68,7 +86,8 @@ impl Context {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both are valid to write.
         let status = unsafe { (self.enter()?.memory)(&mut free, &mut total) };
-        self.check("asking for its memory", status).map(|()| (free as u64, total as u64))
+        self.check("asking for its memory", status)
+            .map(|()| (free as u64, total as u64))
     }
 }
 
@@ -77,7 +96,10 @@ fn check(adapter: &Adapter, doing: &str, status: c_int) -> Result<(), DeviceErro
         return Ok(());
     }
     let reason = format!("{doing}: {}", adapter.driver.describe(status));
-    Err(DeviceError::DeviceLost { device: adapter.name().into(), reason })
+    Err(DeviceError::DeviceLost {
+        device: adapter.name().into(),
+        reason,
+    })
 }
 
 impl Drop for Context {
@@ -102,14 +124,22 @@ impl Queue {
     pub fn new(context: &Arc<Context>) -> Result<Self, DeviceError> {
         let mut raw = Handle::NULL;
         // SAFETY: `raw` is valid to write.
-        let status =
-            unsafe { (context.enter()?.create_stream)(&mut raw, driver::STREAM_NON_BLOCKING as c_uint) };
+        let status = unsafe {
+            (context.enter()?.create_stream)(&mut raw, driver::STREAM_NON_BLOCKING as c_uint)
+        };
         context.check("creating a stream", status)?;
-        Ok(Self { context: context.clone(), raw })
+        Ok(Self {
+            context: context.clone(),
+            raw,
+        })
     }
 
-    /// Waits even if `enqueue` fails, so that the device is done with any host memory that it was given.
-    pub fn run(&self, enqueue: impl FnOnce(&Driver) -> Result<(), DeviceError>) -> Result<(), DeviceError> {
+    /// Waits even if `enqueue` fails, so that the device is done with any host memory that it was
+    /// given.
+    pub fn run(
+        &self,
+        enqueue: impl FnOnce(&Driver) -> Result<(), DeviceError>,
+    ) -> Result<(), DeviceError> {
         let driver = self.context.enter()?;
         let enqueued = enqueue(driver);
         // SAFETY: the stream is alive.

@@ -34,32 +34,47 @@ pub struct Cuda {
 
 impl Cuda {
     pub(crate) fn new(adapter: &Adapter) -> Result<Self, DeviceError> {
-        let Adapter { driver, architecture, target, .. } = *adapter;
+        let Adapter {
+            driver,
+            architecture,
+            target,
+            ..
+        } = *adapter;
         if driver.vendor == Vendor::Cuda && architecture.level < OLDEST_CUDA_LEVEL {
-            return Err(adapter
-                .unsupported(format!("kernels: it is {architecture}, older than sm_{OLDEST_CUDA_LEVEL}")));
+            return Err(adapter.unsupported(format!(
+                "kernels: it is {architecture}, older than sm_{OLDEST_CUDA_LEVEL}"
+            )));
         }
         if !target.warp.is_power_of_two() {
-            return Err(adapter.unsupported(format!("kernels: its driver reports warps of {}", target.warp)));
+            return Err(adapter.unsupported(format!(
+                "kernels: its driver reports warps of {}",
+                target.warp
+            )));
         }
         let compiler = Compiler::find(architecture, Some(driver.version))
             .map_err(|error| adapter.unsupported(format!("kernels without a compiler: {error}")))?;
         let wants_graphs = match std::env::var_os("GUANACO_GRAPHS") {
             Some(value) if value == "0" => false,
             Some(value) if value == "1" && driver.graphs.is_none() => {
-                return Err(adapter.unsupported("with GUANACO_GRAPHS=1: its driver is too old for graphs"));
+                return Err(
+                    adapter.unsupported("with GUANACO_GRAPHS=1: its driver is too old for graphs")
+                );
             }
             Some(value) if value == "1" => true,
             Some(value) if !value.is_empty() => {
-                return Err(
-                    adapter.unsupported(format!("with GUANACO_GRAPHS={}: use 0 or 1", value.display()))
-                );
+                return Err(adapter.unsupported(format!(
+                    "with GUANACO_GRAPHS={}: use 0 or 1",
+                    value.display()
+                )));
             }
             _ => driver.vendor == Vendor::Cuda,
         };
         let fallbacks = SharedFallbacks::default();
         if wants_graphs && driver.graphs.is_none() {
-            fallbacks.add(graphs::fallback(adapter, "its driver is too old for them".into()));
+            fallbacks.add(graphs::fallback(
+                adapter,
+                "its driver is too old for them".into(),
+            ));
         }
         Ok(Self {
             fallback_compiler: Arc::default(),
@@ -85,13 +100,27 @@ impl Cuda {
         source: &Source,
         translation: &Translation,
     ) -> Result<Arc<Kernel>, DeviceError> {
-        let load = |image| Kernel::load(&self.queue.context, source, translation, image).map(Arc::new);
+        let load =
+            |image| Kernel::load(&self.queue.context, source, translation, image).map(Arc::new);
         // The driver's version stands for that of a compiler that tells none.
-        let key = format!("{} {}\n{}", compiler.identity(), self.adapter().driver.version, translation.code);
-        if let Some(Ok(kernel)) = self.cache.as_ref().and_then(|cache| cache.read(&key)).map(load) {
+        let key = format!(
+            "{} {}\n{}",
+            compiler.identity(),
+            self.adapter().driver.version,
+            translation.code
+        );
+        if let Some(Ok(kernel)) = self
+            .cache
+            .as_ref()
+            .and_then(|cache| cache.read(&key))
+            .map(load)
+        {
             return Ok(kernel);
         }
-        let image = compiler.compile(translation).map_err(|error| self.refuse(source, error))?.image;
+        let image = compiler
+            .compile(translation)
+            .map_err(|error| self.refuse(source, error))?
+            .image;
         if let Some(cache) = &self.cache {
             let _ = cache.write(&key, &image);
         }
@@ -99,7 +128,8 @@ impl Cuda {
     }
 
     fn refuse(&self, source: &Source, why: impl std::fmt::Display) -> DeviceError {
-        self.adapter().unsupported(format!("the kernel {}: {why}", source.name))
+        self.adapter()
+            .unsupported(format!("the kernel {}: {why}", source.name))
     }
 }
 
@@ -114,8 +144,16 @@ impl Device for Cuda {
     }
 
     fn description(&self) -> String {
-        let graphs = if self.graphs.is_some() { "graphs" } else { "no graphs" };
-        format!("{}, {}, {graphs}", self.adapter().description(), self.compiler.name())
+        let graphs = if self.graphs.is_some() {
+            "graphs"
+        } else {
+            "no graphs"
+        };
+        format!(
+            "{}, {}, {graphs}",
+            self.adapter().description(),
+            self.compiler.name()
+        )
     }
 
     fn kind(&self) -> DeviceKind {
@@ -131,9 +169,15 @@ impl Device for Cuda {
     }
 
     fn free_bytes(&self) -> Option<u64> {
-        // There the driver counts the page cache as taken, so the system's own figure is the true one.
+        // There the driver counts the page cache as taken, so the system's own figure is the true
+        // one.
         let is_undercounted = cfg!(target_os = "linux") && self.kind() == DeviceKind::Integrated;
-        self.queue.context.memory().ok().filter(|_| !is_undercounted).map(|(free, _)| free)
+        self.queue
+            .context
+            .memory()
+            .ok()
+            .filter(|_| !is_undercounted)
+            .map(|(free, _)| free)
     }
 
     fn has_watchdog(&self) -> bool {
@@ -146,47 +190,72 @@ impl Device for Cuda {
 
     fn write(&self, upload: Upload<Buffer>) -> Result<(), DeviceError> {
         // SAFETY: the bytes are borrowed until `run` has waited.
-        self.queue.run(|driver| unsafe { upload.buffer.upload(driver, upload.offset, upload.bytes) })
+        self.queue
+            .run(|driver| unsafe { upload.buffer.upload(driver, upload.offset, upload.bytes) })
     }
 
     fn read(&self, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
         self.queue.run(|driver| {
             // SAFETY: the bytes are borrowed, and not touched, until `run` has waited.
-            downloads
-                .iter_mut()
-                .try_for_each(|each| unsafe { each.buffer.download(driver, each.offset, each.bytes) })
+            downloads.iter_mut().try_for_each(|each| unsafe {
+                each.buffer.download(driver, each.offset, each.bytes)
+            })
         })
     }
 
-    fn copy(&self, from: &Buffer, bytes: Range<u64>, to: &Buffer, offset: u64) -> Result<(), DeviceError> {
+    fn copy(
+        &self,
+        from: &Buffer,
+        bytes: Range<u64>,
+        to: &Buffer,
+        offset: u64,
+    ) -> Result<(), DeviceError> {
         if bytes.is_empty() {
             return Ok(());
         }
         let (context, len) = (&self.queue.context, bytes.end - bytes.start);
         let (from, to) = (from.address(bytes.start, len)?, to.address(offset, len)?);
-        // SAFETY: both ranges are inside their buffers, which wait for the queue before they are freed.
-        context.check("a copy", unsafe { (context.enter()?.copy)(to, from, len as usize, self.queue.raw) })
+        // SAFETY: both ranges are inside their buffers, which wait for the queue before they are
+        // freed.
+        context.check("a copy", unsafe {
+            (context.enter()?.copy)(to, from, len as usize, self.queue.raw)
+        })
     }
 
     fn compile(&self, source: &Source) -> Result<Arc<Kernel>, DeviceError> {
-        let Adapter { target, architecture, .. } = *self.adapter();
+        let Adapter {
+            target,
+            architecture,
+            ..
+        } = *self.adapter();
         let translation = translate(source, target).map_err(|error| self.refuse(source, error))?;
         let first = self.compile_with(&self.compiler, source, &translation);
         if let Err(DeviceError::Unsupported { .. }) = first
-            && let Some(fallback) =
-                self.fallback_compiler.get_or_init(|| self.compiler.fallback(architecture))
+            && let Some(fallback) = self
+                .fallback_compiler
+                .get_or_init(|| self.compiler.fallback(architecture))
         {
             return self.compile_with(fallback, source, &translation).or(first);
         }
         first
     }
 
-    fn bind(&self, kernel: &Arc<Kernel>, args: &[u32], buffers: &[&Buffer]) -> Result<Bound, DeviceError> {
+    fn bind(
+        &self,
+        kernel: &Arc<Kernel>,
+        args: &[u32],
+        buffers: &[&Buffer],
+    ) -> Result<Bound, DeviceError> {
         Bound::new(kernel, args, buffers)
     }
 
     fn stream(&self, upload_bytes: u64, download_bytes: u64) -> Result<Stream, DeviceError> {
-        Stream::new(&self.queue, [upload_bytes, download_bytes], self.graphs, &self.fallbacks)
+        Stream::new(
+            &self.queue,
+            [upload_bytes, download_bytes],
+            self.graphs,
+            &self.fallbacks,
+        )
     }
 
     fn submit(
@@ -199,7 +268,11 @@ impl Device for Cuda {
         stream.submit(submissions, kernels, downloads)
     }
 
-    fn wait(&self, stream: &mut Stream, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+    fn wait(
+        &self,
+        stream: &mut Stream,
+        downloads: &mut [Download<Buffer>],
+    ) -> Result<(), DeviceError> {
         stream.wait(downloads)
     }
 }

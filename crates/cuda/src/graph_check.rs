@@ -10,22 +10,50 @@ const APPEND_DIGIT: &str = "
     @group(0) @binding(1) var<storage, read_write> number: array<u32>;
     @compute @workgroup_size(1) fn main() { number[0] = 10u * number[0] + args[0].x; }";
 
-/// Says how they differ, if they do. An error means that the device cannot even run a trivial kernel.
+/// Says how they differ, if they do. An error means that the device cannot even run a trivial
+/// kernel.
 pub(crate) fn check(device: &Cuda) -> Result<Option<String>, DeviceError> {
     const EXPECTED: [u32; 3] = [178, 278, 378];
     // The first step launches, the second captures and the third replays.
     let run = |device: &Cuda| -> Result<Vec<u32>, DeviceError> {
-        let source =
-            Source { name: "graph check".into(), wgsl: APPEND_DIGIT.into(), args: 4, writes: vec![true] };
-        let (kernel, buffer) = (device.compile(&source)?, &device.allocate(16, "the self-check")?);
-        let bound = [device.bind(&kernel, &[7], &[buffer])?, device.bind(&kernel, &[8], &[buffer])?];
-        let launches = [0, 1].map(|kernel| Launch { kernel, grid: [1; 3] });
+        let source = Source {
+            name: "graph check".into(),
+            wgsl: APPEND_DIGIT.into(),
+            args: 4,
+            writes: vec![true],
+        };
+        let (kernel, buffer) = (
+            device.compile(&source)?,
+            &device.allocate(16, "the self-check")?,
+        );
+        let bound = [
+            device.bind(&kernel, &[7], &[buffer])?,
+            device.bind(&kernel, &[8], &[buffer])?,
+        ];
+        let launches = [0, 1].map(|kernel| Launch {
+            kernel,
+            grid: [1; 3],
+        });
         let mut stream = device.stream(4, 4)?;
         let step = |first: u32| {
             let (first, mut result) = (first.to_le_bytes(), [0; 4]);
-            let upload = Upload { buffer, offset: 0, bytes: &first };
-            let download = Download { buffer, offset: 0, bytes: &mut result };
-            device.step(&mut stream, [upload].into_iter(), &bound, &launches, &mut [download])?;
+            let upload = Upload {
+                buffer,
+                offset: 0,
+                bytes: &first,
+            };
+            let download = Download {
+                buffer,
+                offset: 0,
+                bytes: &mut result,
+            };
+            device.step(
+                &mut stream,
+                [upload].into_iter(),
+                &bound,
+                &launches,
+                &mut [download],
+            )?;
             Ok(u32::from_le_bytes(result))
         };
         (1..=3).map(step).collect()
@@ -33,8 +61,13 @@ pub(crate) fn check(device: &Cuda) -> Result<Option<String>, DeviceError> {
     let differs = |numbers: Vec<u32>| {
         (numbers != EXPECTED).then(|| format!("three steps gave {numbers:?}, not {EXPECTED:?}"))
     };
-    if let Some(why) = differs(run(&Cuda { graphs: None, ..device.clone() })?) {
-        return Err(device.adapter().unsupported(format!("the simplest kernel: {why}")));
+    if let Some(why) = differs(run(&Cuda {
+        graphs: None,
+        ..device.clone()
+    })?) {
+        return Err(device
+            .adapter()
+            .unsupported(format!("the simplest kernel: {why}")));
     }
     let replayed = device.graphs.map(|_| run(device));
     Ok(replayed.and_then(|numbers| numbers.map_or_else(|error| Some(error.to_string()), differs)))

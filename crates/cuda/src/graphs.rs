@@ -1,6 +1,7 @@
 //! Replaying a step's launches as one captured graph.
 //!
-//! What changes from token to token is in buffers, so steps of one batch size have the same launches.
+//! What changes from token to token is in buffers, so steps of one batch size have the same
+//! launches.
 
 #![allow(unsafe_code)]
 
@@ -16,10 +17,11 @@ use crate::kernel::{Bound, Kernel};
 use crate::library::Handle;
 use crate::{Adapter, Vendor};
 
-/// A model whose experts are on the CPU has launches of its own for each layer, at each of a few batch sizes.
+/// A model whose experts are on the CPU has launches of its own for each layer, at each of a few
+/// batch sizes.
 const MAX_GRAPHS: usize = 512;
-/// A grid's y counts tokens, or tokens times their experts. With more, the step is a prefill, whose kernels take so
-/// long that a graph would save nothing.
+/// A grid's y counts tokens, or tokens times their experts. With more, the step is a prefill, whose
+/// kernels take so long that a graph would save nothing.
 const MAX_ROWS: u32 = 256;
 
 /// What one plan's graphs may take of the device's memory.
@@ -29,16 +31,27 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// No call tells a graph's size. A launch takes about 64 KiB before CUDA 12.4, and far less from then on.
+    /// No call tells a graph's size. A launch takes about 64 KiB before CUDA 12.4, and far less
+    /// from then on.
     pub fn of(driver: &Driver) -> Self {
         let has_small_nodes = driver.vendor == Vendor::Cuda && driver.version >= 12040;
-        let (bytes, per_launch) = if has_small_nodes { (64 << 20, 8 << 10) } else { (128 << 20, 64 << 10) };
-        Self { bytes, launches: (bytes / per_launch) as usize }
+        let (bytes, per_launch) = if has_small_nodes {
+            (64 << 20, 8 << 10)
+        } else {
+            (128 << 20, 64 << 10)
+        };
+        Self {
+            bytes,
+            launches: (bytes / per_launch) as usize,
+        }
     }
 }
 
 pub(crate) fn fallback(adapter: &Adapter, reason: String) -> Fallback {
-    Fallback { what: format!("{} runs without graphs", adapter.name()), reason }
+    Fallback {
+        what: format!("{} runs without graphs", adapter.name()),
+        reason,
+    }
 }
 
 pub(crate) struct Graphs {
@@ -91,7 +104,8 @@ impl Graphs {
         })
     }
 
-    /// Capturing costs more than launching, so it waits for the second time that the same launches come.
+    /// Capturing costs more than launching, so it waits for the second time that the same launches
+    /// come.
     pub fn launch<'a>(
         &mut self,
         driver: &Driver,
@@ -102,19 +116,31 @@ impl Graphs {
             return launch_each(driver, queue, launches);
         }
         let key = launches.clone().map(|(bound, grid)| (bound.id, grid));
-        let index = self.seen.iter().position(|seen| key.clone().eq(seen.launches.iter().copied()));
+        let index = self
+            .seen
+            .iter()
+            .position(|seen| key.clone().eq(seen.launches.iter().copied()));
         let Some(seen) = index.and_then(|index| self.seen.remove(index)) else {
             self.remember(key.collect(), Budget::of(driver));
             return launch_each(driver, queue, launches);
         };
-        let graph = seen.graph.map_or_else(|| self.capture(driver, launches.clone()), Ok);
+        let graph = seen
+            .graph
+            .map_or_else(|| self.capture(driver, launches.clone()), Ok);
         let launched = graph.and_then(|graph| {
-            // SAFETY: the graph's kernels are loaded, and its buffers are those of bound kernels that are still alive.
+            // SAFETY: the graph's kernels are loaded, and its buffers are those of bound kernels
+            // that are still alive.
             let status = unsafe { (self.calls.launch)(graph.raw, queue.raw) };
-            queue.context.check("launching a graph", status).map(|()| graph)
+            queue
+                .context
+                .check("launching a graph", status)
+                .map(|()| graph)
         });
         match launched {
-            Ok(graph) => self.seen.push_front(CachedGraph { graph: Some(graph), launches: seen.launches }),
+            Ok(graph) => self.seen.push_front(CachedGraph {
+                graph: Some(graph),
+                launches: seen.launches,
+            }),
             // Nothing of the step has run. If the device itself is at fault, the launches fail too.
             Err(error) => {
                 self.has_failed = true;
@@ -131,9 +157,13 @@ impl Graphs {
         Ok(())
     }
 
-    /// Steps that are not captured yet count too, so that more kinds of step than fit do not cause endless capturing.
+    /// Steps that are not captured yet count too, so that more kinds of step than fit do not cause
+    /// endless capturing.
     fn remember(&mut self, launches: Vec<(u64, [u32; 3])>, budget: Budget) {
-        self.seen.push_front(CachedGraph { launches, graph: None });
+        self.seen.push_front(CachedGraph {
+            launches,
+            graph: None,
+        });
         let mut total = 0;
         let fits = |seen: &&CachedGraph| {
             total += seen.launches.len();
@@ -143,24 +173,42 @@ impl Graphs {
         self.seen.truncate(kept);
     }
 
-    fn capture<'a>(&self, driver: &Driver, launches: impl Launches<'a>) -> Result<Graph, DeviceError> {
-        let Self { calls, ref capture_queue, .. } = *self;
+    fn capture<'a>(
+        &self,
+        driver: &Driver,
+        launches: impl Launches<'a>,
+    ) -> Result<Graph, DeviceError> {
+        let Self {
+            calls,
+            ref capture_queue,
+            ..
+        } = *self;
         let check = |status| capture_queue.context.check("capturing a graph", status);
         let (mut captured, mut raw) = (Handle::NULL, Handle::NULL);
-        // SAFETY: the capture_queue is ours alone, a capture that has begun is always ended, and its result is
-        // destroyed once, after its last use.
+        // SAFETY: the capture_queue is ours alone, a capture that has begun is always ended, and
+        // its result is destroyed once, after its last use.
         unsafe {
-            check((calls.begin_capture)(capture_queue.raw, driver::STREAM_CAPTURE_MODE_RELAXED))?;
+            check((calls.begin_capture)(
+                capture_queue.raw,
+                driver::STREAM_CAPTURE_MODE_RELAXED,
+            ))?;
             let recorded = launch_each(driver, capture_queue, launches.clone());
             let ended = check((calls.end_capture)(capture_queue.raw, &mut captured));
-            let made = recorded.and(ended).and_then(|()| check((calls.instantiate)(&mut raw, captured, 0)));
+            let made = recorded
+                .and(ended)
+                .and_then(|()| check((calls.instantiate)(&mut raw, captured, 0)));
             if captured != Handle::NULL {
                 (calls.destroy_capture)(captured);
             }
             made?;
         }
         let _kernels = launches.map(|(bound, _)| bound.kernel.clone()).collect();
-        Ok(Graph { calls, context: capture_queue.context.clone(), raw, _kernels })
+        Ok(Graph {
+            calls,
+            context: capture_queue.context.clone(),
+            raw,
+            _kernels,
+        })
     }
 }
 

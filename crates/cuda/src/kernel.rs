@@ -37,7 +37,11 @@ impl Kernel {
         translation: &Translation,
         mut image: Vec<u8>,
     ) -> Result<Self, DeviceError> {
-        let Translation { threads, shared_bytes, .. } = *translation;
+        let Translation {
+            threads,
+            shared_bytes,
+            ..
+        } = *translation;
         let (name, buffers) = (source.name.clone(), source.writes.len());
         if threads > context.adapter.max_threads || buffers > MAX_BUFFERS {
             let what = format!("the kernel {name}, with {threads} threads and {buffers} buffers");
@@ -56,7 +60,9 @@ impl Kernel {
         };
         // With lazy loading, the driver may not look at the kernel before the later calls.
         let check = |status| match status {
-            0 | driver::ERROR_OUT_OF_MEMORY => context.check_memory("a kernel", image.len(), status),
+            0 | driver::ERROR_OUT_OF_MEMORY => {
+                context.check_memory("a kernel", image.len(), status)
+            }
             _ => Err(context.adapter.unsupported(format!(
                 "the kernel {}: {}",
                 source.name,
@@ -66,7 +72,16 @@ impl Kernel {
         check(status)?;
 
         let (context, function, args) = (context.clone(), Handle::NULL, source.args);
-        let mut kernel = Self { context, name, module, function, threads, shared_bytes, args, buffers };
+        let mut kernel = Self {
+            context,
+            name,
+            module,
+            function,
+            threads,
+            shared_bytes,
+            args,
+            buffers,
+        };
         // SAFETY: the module is loaded, and `function` is valid to write.
         check(unsafe { (driver.function)(&mut kernel.function, module, ENTRY.as_ptr()) })?;
         if shared_bytes > kernel.context.adapter.default_shared_bytes {
@@ -98,17 +113,33 @@ pub struct Bound {
 }
 
 impl Bound {
-    pub(crate) fn new(kernel: &Arc<Kernel>, args: &[u32], buffers: &[&Buffer]) -> Result<Self, DeviceError> {
+    pub(crate) fn new(
+        kernel: &Arc<Kernel>,
+        args: &[u32],
+        buffers: &[&Buffer],
+    ) -> Result<Self, DeviceError> {
         static BOUND: AtomicU64 = AtomicU64::new(0);
         if args.len() > kernel.args || buffers.len() != kernel.buffers {
-            let what =
-                format!("the kernel {} with {} words and {} buffers", kernel.name, args.len(), buffers.len());
+            let what = format!(
+                "the kernel {} with {} words and {} buffers",
+                kernel.name,
+                args.len(),
+                buffers.len()
+            );
             return Err(kernel.context.adapter.unsupported(what));
         }
         let mut args = args.to_vec();
         args.resize(kernel.args.max(1), 0);
-        let addresses = buffers.iter().map(|buffer| buffer.address(0, 0)).collect::<Result<_, _>>()?;
-        Ok(Self { id: BOUND.fetch_add(1, Ordering::Relaxed), kernel: kernel.clone(), args, addresses })
+        let addresses = buffers
+            .iter()
+            .map(|buffer| buffer.address(0, 0))
+            .collect::<Result<_, _>>()?;
+        Ok(Self {
+            id: BOUND.fetch_add(1, Ordering::Relaxed),
+            kernel: kernel.clone(),
+            args,
+            addresses,
+        })
     }
 
     pub(crate) fn launch(
@@ -117,12 +148,18 @@ impl Bound {
         queue: &Queue,
         [x, y, z]: [u32; 3],
     ) -> Result<(), DeviceError> {
-        let Kernel { function, threads, shared_bytes, .. } = *self.kernel;
+        let Kernel {
+            function,
+            threads,
+            shared_bytes,
+            ..
+        } = *self.kernel;
         let mut parameters = [Handle(self.args.as_ptr().cast_mut().cast()); 1 + MAX_BUFFERS];
         for (parameter, address) in parameters[1..].iter_mut().zip(&self.addresses) {
             *parameter = Handle(std::ptr::from_ref(address).cast_mut().cast());
         }
-        // SAFETY: there is a value for each parameter, and at least as long; the driver only reads them, and now.
+        // SAFETY: there is a value for each parameter, and at least as long; the driver only reads
+        // them, and now.
         let status = unsafe {
             (driver.launch)(
                 function,
@@ -141,7 +178,9 @@ impl Bound {
         if status == 0 {
             Ok(())
         } else {
-            queue.context.check(&format!("launching {}", self.kernel.name), status)
+            queue
+                .context
+                .check(&format!("launching {}", self.kernel.name), status)
         }
     }
 }

@@ -29,24 +29,40 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    /// Those of these files that load: from a toolkit that the user names, the system's search path or the usual toolkit.
+    /// Those of these files that load: from a toolkit that the user names, the system's search path
+    /// or the usual toolkit.
     pub fn find(vendor: Vendor, files: &[&str]) -> impl Iterator<Item = Self> {
-        let inside = |home: PathBuf| ["lib64", "lib", "bin/x64", "bin"].map(|folder| home.join(folder));
+        let inside =
+            |home: PathBuf| ["lib64", "lib", "bin/x64", "bin"].map(|folder| home.join(folder));
         let mut folders: Vec<_> = vendor.homes().into_iter().flat_map(inside).collect();
-        folders.insert(if vendor.named_homes().is_empty() { 0 } else { folders.len() }, PathBuf::new());
+        folders.insert(
+            if vendor.named_homes().is_empty() {
+                0
+            } else {
+                folders.len()
+            },
+            PathBuf::new(),
+        );
         Self::within(folders, files)
     }
 
-    /// Those of these files that load from these folders. An empty path stands for the system's search path.
+    /// Those of these files that load from these folders. An empty path stands for the system's
+    /// search path.
     pub fn within(folders: Vec<PathBuf>, files: &[&str]) -> impl Iterator<Item = Self> {
-        let paths = folders.into_iter().flat_map(|folder| files.iter().map(move |file| folder.join(file)));
+        let paths = folders
+            .into_iter()
+            .flat_map(|folder| files.iter().map(move |file| folder.join(file)));
         paths.filter_map(Self::load)
     }
 
     pub fn load(path: PathBuf) -> Option<Self> {
-        // SAFETY: this runs the initialisers of a library that the user has installed for the purpose.
+        // SAFETY: this runs the initialisers of a library that the user has installed for the
+        // purpose.
         let raw = unsafe { libloading::Library::new(&path) }.ok()?;
-        Some(Self { path, raw: ManuallyDrop::new(raw) })
+        Some(Self {
+            path,
+            raw: ManuallyDrop::new(raw),
+        })
     }
 
     /// # Safety
@@ -55,7 +71,9 @@ impl Library {
     pub unsafe fn function<F: Copy>(&self, name: &str) -> Result<F, String> {
         // SAFETY: the caller vouches for the type, and the library outlives the pointer.
         let symbol = unsafe { self.raw.get::<F>(name.as_bytes()) };
-        symbol.map(|symbol| *symbol).map_err(|_| format!("{} has no function {name}", self.path.display()))
+        symbol
+            .map(|symbol| *symbol)
+            .map_err(|_| format!("{} has no function {name}", self.path.display()))
     }
 }
 
@@ -72,7 +90,8 @@ pub(crate) unsafe fn text_at(text: *const c_char) -> Option<String> {
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy().into())
 }
 
-/// Declares a struct of C functions that return a status, by their names without the vendor's prefix.
+/// Declares a struct of C functions that return a status, by their names without the vendor's
+/// prefix.
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($field:ident = $name:ident($($parameter:ty),*);)* }) => {
         $(#[$doc])*

@@ -17,13 +17,21 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    pub(crate) fn zeroed(queue: &Arc<Queue>, bytes: u64, what: &'static str) -> Result<Self, DeviceError> {
+    pub(crate) fn zeroed(
+        queue: &Arc<Queue>,
+        bytes: u64,
+        what: &'static str,
+    ) -> Result<Self, DeviceError> {
         let (context, mut address) = (&queue.context, 0);
         let driver = context.enter()?;
         // SAFETY: `address` is valid to write.
         let status = unsafe { (driver.allocate)(&mut address, bytes as usize) };
         context.check_memory(what, bytes as usize, status)?;
-        let buffer = Self { queue: queue.clone(), address, bytes };
+        let buffer = Self {
+            queue: queue.clone(),
+            address,
+            bytes,
+        };
         // SAFETY: this fills no more than was just allocated.
         let status = unsafe { (driver.fill)(address, 0, bytes as usize / 4, queue.raw) };
         context.check("clearing memory", status)?;
@@ -33,7 +41,10 @@ impl Buffer {
     /// The device's address of these bytes, if they are all in the buffer.
     pub(crate) fn address(&self, offset: u64, bytes: u64) -> Result<u64, DeviceError> {
         if offset.checked_add(bytes).is_none_or(|end| end > self.bytes) {
-            let what = format!("a transfer of {bytes} bytes at {offset} in a buffer of {}", self.bytes);
+            let what = format!(
+                "a transfer of {bytes} bytes at {offset} in a buffer of {}",
+                self.bytes
+            );
             return Err(self.queue.context.adapter.unsupported(what));
         }
         Ok(self.address + offset)
@@ -53,7 +64,8 @@ impl Buffer {
             return Ok(());
         }
         // SAFETY: both ranges are valid, and the caller keeps the host's so.
-        let status = unsafe { (driver.upload)(address, bytes.as_ptr().cast(), bytes.len(), self.queue.raw) };
+        let status =
+            unsafe { (driver.upload)(address, bytes.as_ptr().cast(), bytes.len(), self.queue.raw) };
         self.queue.context.check("an upload", status)
     }
 
@@ -71,8 +83,14 @@ impl Buffer {
             return Ok(());
         }
         // SAFETY: both ranges are valid, and the caller keeps the host's so.
-        let status =
-            unsafe { (driver.download)(bytes.as_mut_ptr().cast(), address, bytes.len(), self.queue.raw) };
+        let status = unsafe {
+            (driver.download)(
+                bytes.as_mut_ptr().cast(),
+                address,
+                bytes.len(),
+                self.queue.raw,
+            )
+        };
         self.queue.context.check("a download", status)
     }
 }
@@ -102,7 +120,11 @@ impl Pinned {
         context.check_memory("pinned host memory", len, status)?;
         // SAFETY: the driver has allocated this much.
         unsafe { start.0.cast::<u8>().write_bytes(0, len) };
-        Ok(Self { context: context.clone(), start, len })
+        Ok(Self {
+            context: context.clone(),
+            start,
+            len,
+        })
     }
 
     pub fn len(&self) -> usize {

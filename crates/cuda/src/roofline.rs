@@ -1,4 +1,5 @@
-//! Measures a GPU's roofline: its memory bandwidth and peak FLOP/s, to compare a model's speed with.
+//! Measures a GPU's roofline: its memory bandwidth and peak FLOP/s, to compare a model's speed
+//! with.
 
 #![allow(unsafe_code)]
 
@@ -94,16 +95,28 @@ fn time_kernel(
     buffers: &[&Buffer],
     blocks: u32,
 ) -> Result<f64, DeviceError> {
-    let writes = (1..=buffers.len()).map(|binding| binding == buffers.len()).collect();
-    let source = Source { name: "measurement".into(), wgsl: wgsl.into(), args: 4, writes };
+    let writes = (1..=buffers.len())
+        .map(|binding| binding == buffers.len())
+        .collect();
+    let source = Source {
+        name: "measurement".into(),
+        wgsl: wgsl.into(),
+        args: 4,
+        writes,
+    };
     let bound = [device.bind(&device.compile(&source)?, &[iterations], buffers)?];
-    let (launches, mut stream) =
-        ([Launch { kernel: 0, grid: [blocks, 1, 1] }; REPEATS], device.stream(0, 0)?);
+    let (launches, mut stream) = (
+        [Launch {
+            kernel: 0,
+            grid: [blocks, 1, 1],
+        }; REPEATS],
+        device.stream(0, 0)?,
+    );
     seconds(|| device.step(&mut stream, std::iter::empty(), &bound, &launches, &mut []))
 }
 
-/// Operations a second of a kernel that only multiplies and adds, on the units that matmuls use: tensor cores, or
-/// else f32. The work grows with the square of `size`.
+/// Operations a second of a kernel that only multiplies and adds, on the units that matmuls use:
+/// tensor cores, or else f32. The work grows with the square of `size`.
 pub fn peak_rate(device: &Cuda, size: u16) -> Result<f64, DeviceError> {
     let (wgsl, flops_per_iteration) = match device.capabilities().coopmat_size {
         Some(_) => (MULTIPLY_MATRICES, 8 * 4 * 2 * 16 * 16 * 16),
@@ -114,11 +127,15 @@ pub fn peak_rate(device: &Cuda, size: u16) -> Result<f64, DeviceError> {
     Ok(f64::from(flops_per_iteration) * f64::from(size).powi(2) / time)
 }
 
-/// Bytes a second: the better of a kernel that only reads, and the driver's own copy with both directions counted.
+/// Bytes a second: the better of a kernel that only reads, and the driver's own copy with both
+/// directions counted.
 pub fn bandwidth(device: &Cuda, bytes: u64) -> Result<f64, DeviceError> {
     let blocks = (bytes / BLOCK_BYTES).max(1);
     let bytes = blocks * BLOCK_BYTES;
-    let (data, other) = (device.allocate(bytes, "a measurement")?, device.allocate(bytes, "a measurement")?);
+    let (data, other) = (
+        device.allocate(bytes, "a measurement")?,
+        device.allocate(bytes, "a measurement")?,
+    );
     let reading = time_kernel(device, READ, 0, &[&data, &other], blocks as u32)?;
     let copying = seconds(|| {
         (0..REPEATS).try_for_each(|_| device.copy(&data, 0..bytes, &other, 0))?;
@@ -145,33 +162,50 @@ const F16: c_int = 2;
 const COMPUTE_32F: c_int = 68;
 const GEMM_DEFAULT: c_int = -1;
 
-/// cuBLAS's operations a second on square f16 matrices with f32 sums, or `None` if it is not installed.
+/// cuBLAS's operations a second on square f16 matrices with f32 sums, or `None` if it is not
+/// installed.
 pub fn f16_rate(device: &Cuda, side: u16) -> Result<Option<f64>, DeviceError> {
     let adapter = device.adapter();
-    let files =
-        ["libcublas.so.13", "libcublas.so.12", "libcublas.so.11", "cublas64_13.dll", "cublas64_12.dll"];
-    let mut found = Library::find(Vendor::Cuda, &files).filter(|_| adapter.driver.vendor == Vendor::Cuda);
+    let files = [
+        "libcublas.so.13",
+        "libcublas.so.12",
+        "libcublas.so.11",
+        "cublas64_13.dll",
+        "cublas64_12.dll",
+    ];
+    let mut found =
+        Library::find(Vendor::Cuda, &files).filter(|_| adapter.driver.vendor == Vendor::Cuda);
     let Some(blas) = found.find_map(|library| BlasCalls::load(&library, "cublas").ok()) else {
         return Ok(None);
     };
 
-    // Zeros would draw less power, and so flatter the card. These lie between 1/16 and 1/8, with either sign.
-    let random_half = |i: u32| ((i.wrapping_mul(0x9e37_79b9) >> 16) as u16 & 0x83ff | 0x2c00).to_le_bytes();
+    // Zeros would draw less power, and so flatter the card. These lie between 1/16 and 1/8, with
+    // either sign.
+    let random_half =
+        |i: u32| ((i.wrapping_mul(0x9e37_79b9) >> 16) as u16 & 0x83ff | 0x2c00).to_le_bytes();
     let numbers: Vec<u8> = (0..u32::from(side).pow(2)).flat_map(random_half).collect();
     let bytes = (numbers.len() as u64).next_multiple_of(16);
     let buffer = device.allocate(3 * bytes, "a measurement")?;
     for offset in [0, bytes] {
-        device.write(Upload { buffer: &buffer, offset, bytes: &numbers })?;
+        device.write(Upload {
+            buffer: &buffer,
+            offset,
+            bytes: &numbers,
+        })?;
     }
     let (a, n) = (buffer.address(0, 3 * bytes)?, c_int::from(side));
     let (b, c) = (a + bytes, a + 2 * bytes);
 
     let check = |status| {
-        if status == 0 { Ok(()) } else { Err(adapter.unsupported(format!("cuBLAS: error {status}"))) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(adapter.unsupported(format!("cuBLAS: error {status}")))
+        }
     };
     let mut handle = Handle::NULL;
-    // SAFETY: the context is current after the writes; the matrices lie in the buffer, which outlives the work; the
-    // handle is destroyed once, after its last use.
+    // SAFETY: the context is current after the writes; the matrices lie in the buffer, which
+    // outlives the work; the handle is destroyed once, after its last use.
     let time = unsafe {
         check((blas.create)(&mut handle))?;
         let multiply = |_| {

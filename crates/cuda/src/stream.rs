@@ -13,8 +13,8 @@ use crate::graphs::{Graphs, launch_each};
 use crate::kernel::Bound;
 use crate::memory::{Buffer, Pinned};
 
-/// Pinned memory cannot be swapped out, so a plan takes at most this for each direction. What does not fit is
-/// copied from where it is, which is slower.
+/// Pinned memory cannot be swapped out, so a plan takes at most this for each direction. What does
+/// not fit is copied from where it is, which is slower.
 const MAX_PINNED_BYTES: u64 = 32 << 20;
 
 pub struct Stream {
@@ -38,7 +38,9 @@ impl Stream {
             queue: queue.clone(),
             upload_staging: pinned(upload_bytes)?,
             download_staging: pinned(download_bytes)?,
-            graphs: graphs.map(|calls| Graphs::new(&queue.context, calls, fallbacks.clone())).transpose()?,
+            graphs: graphs
+                .map(|calls| Graphs::new(&queue.context, calls, fallbacks.clone()))
+                .transpose()?,
             is_in_flight: false,
         })
     }
@@ -53,7 +55,11 @@ impl Stream {
             // All submissions share the staging memory and the graphs.
             self.synchronise()?;
             self.is_in_flight = true;
-            let downloads = if index + 1 == submissions.len() { downloads } else { &[] };
+            let downloads = if index + 1 == submissions.len() {
+                downloads
+            } else {
+                &[]
+            };
             match self.enqueue(submission, kernels, downloads) {
                 Ok(Staged::All) => {}
                 // The device may still be reading borrowed bytes.
@@ -66,7 +72,12 @@ impl Stream {
     pub(crate) fn wait(&mut self, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
         let mut room = self.download_staging.len();
         let waited = self.queue.run(|driver| {
-            for Download { buffer, offset, bytes } in downloads.iter_mut() {
+            for Download {
+                buffer,
+                offset,
+                bytes,
+            } in downloads.iter_mut()
+            {
                 match room.checked_sub(bytes.len()) {
                     Some(left) => room = left,
                     // SAFETY: the bytes are borrowed, and not touched, until `run` has waited.
@@ -94,12 +105,22 @@ impl Stream {
         downloads: &[Download<Buffer>],
     ) -> Result<Staged, DeviceError> {
         let context = &self.queue.context;
-        if let Some(launch) = launches.iter().find(|launch| launch.kernel >= kernels.len()) {
-            return Err(context.adapter.unsupported(format!("{launch:?} of {} kernels", kernels.len())));
+        if let Some(launch) = launches
+            .iter()
+            .find(|launch| launch.kernel >= kernels.len())
+        {
+            return Err(context
+                .adapter
+                .unsupported(format!("{launch:?} of {} kernels", kernels.len())));
         }
         let (driver, mut staged) = (context.enter()?, Staged::All);
         let mut room = self.upload_staging.bytes();
-        for &Upload { buffer, offset, mut bytes } in uploads {
+        for &Upload {
+            buffer,
+            offset,
+            mut bytes,
+        } in uploads
+        {
             match take(&mut room, bytes.len()) {
                 Some(pinned) => {
                     pinned.copy_from_slice(bytes);
@@ -107,12 +128,14 @@ impl Stream {
                 }
                 None => staged = Staged::NotAll,
             }
-            // SAFETY: staging memory is neither written nor freed while `is_in_flight`, and `submit`
-            // waits before it returns if the bytes are its caller's.
+            // SAFETY: staging memory is neither written nor freed while `is_in_flight`, and
+            // `submit` waits before it returns if the bytes are its caller's.
             unsafe { buffer.upload(driver, offset, bytes) }?;
         }
 
-        let each = launches.iter().map(|launch| (&kernels[launch.kernel], launch.grid));
+        let each = launches
+            .iter()
+            .map(|launch| (&kernels[launch.kernel], launch.grid));
         match &mut self.graphs {
             Some(graphs) if launches.len() > 1 => graphs.launch(driver, &self.queue, each)?,
             _ => launch_each(driver, &self.queue, each)?,
@@ -129,7 +152,11 @@ impl Stream {
     }
 
     fn synchronise(&mut self) -> Result<(), DeviceError> {
-        if std::mem::take(&mut self.is_in_flight) { self.queue.run(|_| Ok(())) } else { Ok(()) }
+        if std::mem::take(&mut self.is_in_flight) {
+            self.queue.run(|_| Ok(()))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -45,8 +45,14 @@ impl Vendor {
 
     /// Where the environment says that its toolkit is.
     pub(crate) fn named_homes(self) -> Vec<PathBuf> {
-        let named = ["HOME", "PATH"].map(|suffix| std::env::var_os(format!("{}_{suffix}", self.name())));
-        named.into_iter().flatten().filter(|home| !home.is_empty()).map(Into::into).collect()
+        let named =
+            ["HOME", "PATH"].map(|suffix| std::env::var_os(format!("{}_{suffix}", self.name())));
+        named
+            .into_iter()
+            .flatten()
+            .filter(|home| !home.is_empty())
+            .map(Into::into)
+            .collect()
     }
 
     /// Those, or else the usual place.
@@ -69,7 +75,10 @@ pub struct Architecture {
 
 impl Architecture {
     /// The MTT S5000's, for a MUSA driver that names none.
-    pub const DEFAULT_MUSA: Self = Self { vendor: Vendor::Musa, level: 31 };
+    pub const DEFAULT_MUSA: Self = Self {
+        vendor: Vendor::Musa,
+        level: 31,
+    };
 
     pub fn parse(name: &str) -> Option<Self> {
         let (vendor, level) = match name.split_once('_')? {
@@ -77,10 +86,14 @@ impl Architecture {
             ("mp", level) => (Vendor::Musa, level),
             _ => return None,
         };
-        Some(Self { vendor, level: level.parse().ok()? })
+        Some(Self {
+            vendor,
+            level: level.parse().ok()?,
+        })
     }
 
-    /// No attribute tells of matrix units, but the compute capability implies them. MUSA's have other shapes.
+    /// No attribute tells of matrix units, but the compute capability implies them. MUSA's have
+    /// other shapes.
     pub fn has_tensor_cores(self) -> bool {
         self.vendor == Vendor::Cuda && self.level >= 80
     }
@@ -88,6 +101,15 @@ impl Architecture {
 
 impl fmt::Display for Architecture {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}_{}", if self.vendor == Vendor::Cuda { "sm" } else { "mp" }, self.level)
+        write!(
+            f,
+            "{}_{}",
+            if self.vendor == Vendor::Cuda {
+                "sm"
+            } else {
+                "mp"
+            },
+            self.level
+        )
     }
 }

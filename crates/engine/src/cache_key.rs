@@ -45,7 +45,10 @@ struct Extras {
 
 impl From<Vec<u32>> for CacheKey {
     fn from(tokens: Vec<u32>) -> Self {
-        Self { tokens, extras: None }
+        Self {
+            tokens,
+            extras: None,
+        }
     }
 }
 
@@ -57,7 +60,10 @@ impl CacheKey {
 
     fn from_parts(tokens: Vec<u32>, media: Vec<Media>, adapters: Vec<Adapter>) -> Self {
         let is_text = media.is_empty() && adapters.is_empty();
-        Self { tokens, extras: (!is_text).then(|| Box::new(Extras { media, adapters })) }
+        Self {
+            tokens,
+            extras: (!is_text).then(|| Box::new(Extras { media, adapters })),
+        }
     }
 
     pub fn push(&mut self, token: u32) {
@@ -69,7 +75,10 @@ impl CacheKey {
         let positions = self.len()..self.len() + placeholders.len();
         if !positions.is_empty() {
             self.tokens.extend(placeholders);
-            self.extras.get_or_insert_default().media.push(Media { positions, hash });
+            self.extras
+                .get_or_insert_default()
+                .media
+                .push(Media { positions, hash });
         }
     }
 
@@ -102,7 +111,11 @@ impl CacheKey {
     /// The longest prefix of at most `limit` positions that does not end inside media.
     pub fn prefix(&self, limit: usize) -> Self {
         let len = self.prefix_len(limit);
-        Self::from_parts(self.tokens[..len].into(), self.media_before(len).into(), self.adapters().into())
+        Self::from_parts(
+            self.tokens[..len].into(),
+            self.media_before(len).into(),
+            self.adapters().into(),
+        )
     }
 
     /// The length of [`prefix`](Self::prefix).
@@ -118,10 +131,19 @@ impl CacheKey {
         }
         let len = equal_tokens(&self.tokens[..limit.min(self.len())], &other.tokens);
         let (ours, theirs) = (self.media(), other.media());
-        let matched = self.media_before(len).iter().zip(theirs).take_while(|(a, b)| a == b).count();
+        let matched = self
+            .media_before(len)
+            .iter()
+            .zip(theirs)
+            .take_while(|(a, b)| a == b)
+            .count();
         // The next media on either side differ, or reach past the equal tokens.
-        let unmatched = [ours.get(matched), theirs.get(matched)].into_iter().flatten();
-        unmatched.map(|media| media.positions.start).fold(len, usize::min)
+        let unmatched = [ours.get(matched), theirs.get(matched)]
+            .into_iter()
+            .flatten();
+        unmatched
+            .map(|media| media.positions.start)
+            .fold(len, usize::min)
     }
 
     pub fn starts_with(&self, prefix: &Self) -> bool {
@@ -131,7 +153,9 @@ impl CacheKey {
     /// The heap memory of [`prefix`](Self::prefix).
     pub(crate) fn prefix_bytes(&self, limit: usize) -> usize {
         let len = self.prefix_len(limit);
-        size_of_val(&self.tokens[..len]) + size_of_val(self.media_before(len)) + size_of_val(self.adapters())
+        size_of_val(&self.tokens[..len])
+            + size_of_val(self.media_before(len))
+            + size_of_val(self.adapters())
     }
 
     /// Those that end at or before `position`.
@@ -150,6 +174,16 @@ impl Extend<u32> for CacheKey {
 /// The length of the common prefix. Whole chunks are compared first, since that compiles to memcmp.
 fn equal_tokens(a: &[u32], b: &[u32]) -> usize {
     const CHUNK: usize = 64;
-    let whole = a.chunks_exact(CHUNK).zip(b.chunks_exact(CHUNK)).take_while(|(a, b)| a == b).count() * CHUNK;
-    whole + a[whole..].iter().zip(&b[whole..]).take_while(|(a, b)| a == b).count()
+    let whole = a
+        .chunks_exact(CHUNK)
+        .zip(b.chunks_exact(CHUNK))
+        .take_while(|(a, b)| a == b)
+        .count()
+        * CHUNK;
+    whole
+        + a[whole..]
+            .iter()
+            .zip(&b[whole..])
+            .take_while(|(a, b)| a == b)
+            .count()
 }

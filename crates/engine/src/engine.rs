@@ -4,7 +4,9 @@ use std::ops::ControlFlow;
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use guanaco_graph::{Backend, DeviceError, Graph, OpTime, OutputKind, Plan, PlanOptions, StepOutput};
+use guanaco_graph::{
+    Backend, DeviceError, Graph, OpTime, OutputKind, Plan, PlanOptions, StepOutput,
+};
 
 use crate::active::{ActiveRequest, ActiveRequests, DecodeState, ForwardResult};
 use crate::drafter::Drafter;
@@ -36,13 +38,25 @@ impl Engine {
         options: &PlanOptions,
         limits: Limits,
     ) -> Result<Self, DeviceError> {
-        Ok(Self::with_plan(backend.compile(graph, options)?, graph, options, limits))
+        Ok(Self::with_plan(
+            backend.compile(graph, options)?,
+            graph,
+            options,
+            limits,
+        ))
     }
 
     /// `plan` was compiled from `graph` with `options`.
-    pub fn with_plan(plan: Box<dyn Plan>, graph: &Graph, options: &PlanOptions, mut limits: Limits) -> Self {
+    pub fn with_plan(
+        plan: Box<dyn Plan>,
+        graph: &Graph,
+        options: &PlanOptions,
+        mut limits: Limits,
+    ) -> Self {
         limits.max_batched_tokens = limits.max_batched_tokens.min(options.max_tokens);
-        limits.state_bytes = limits.state_bytes.min(plan.state_limit().unwrap_or(usize::MAX));
+        limits.state_bytes = limits
+            .state_bytes
+            .min(plan.state_limit().unwrap_or(usize::MAX));
         Self {
             scheduler: Scheduler::new(Layout::of(graph, plan.as_ref()), limits),
             overlap: Overlap::new(plan.as_ref()),
@@ -101,7 +115,11 @@ impl Engine {
 
     /// The output vocabulary's size: sampled token ids are below it.
     pub fn output_vocab_size(&self) -> usize {
-        if self.is_encoder() { self.vocab_size() } else { self.graph.logit_count().min(self.vocab_size()) }
+        if self.is_encoder() {
+            self.vocab_size()
+        } else {
+            self.graph.logit_count().min(self.vocab_size())
+        }
     }
 
     /// The length of an embedding.
@@ -116,7 +134,8 @@ impl Engine {
 
     /// Whether it is an encoder whose logits are a classifier's scores.
     pub fn is_reranker(&self) -> bool {
-        self.is_encoder() && self.graph.output(OutputKind::Logits) != self.graph.output(OutputKind::Hidden)
+        self.is_encoder()
+            && self.graph.output(OutputKind::Logits) != self.graph.output(OutputKind::Hidden)
     }
 
     /// Once a device is lost, so is the state on it, and every request fails with this.
@@ -143,16 +162,24 @@ impl Engine {
 
     /// What [`cancel`](Self::cancel) would report now.
     pub fn progress(&self, id: RequestId) -> Option<Summary> {
-        self.active.get(id).map(|request| request.summary(Finish::Cancelled))
+        self.active
+            .get(id)
+            .map(|request| request.summary(Finish::Cancelled))
     }
 
     /// Zero until [`set_slots`](Self::set_slots).
     pub fn slot_count(&self) -> usize {
-        if self.scheduler.slots.are_numbered { self.limits().max_sequences } else { 0 }
+        if self.scheduler.slots.are_numbered {
+            self.limits().max_sequences
+        } else {
+            0
+        }
     }
 
     pub fn slots(&self) -> Vec<SlotInfo> {
-        (0..self.slot_count()).map(|slot| self.scheduler.slot_info(slot)).collect()
+        (0..self.slot_count())
+            .map(|slot| self.scheduler.slot_info(slot))
+            .collect()
     }
 
     pub fn clear_cache(&mut self) {
@@ -160,12 +187,22 @@ impl Engine {
     }
 
     pub fn submit(&mut self, request: Request) -> Result<RequestId, RequestError> {
-        let Request { prompt, task, logits_from, caching, snapshots } = request;
+        let Request {
+            prompt,
+            task,
+            logits_from,
+            caching,
+            snapshots,
+        } = request;
         self.check(&prompt)?;
         let (id, prompt_tokens) = (RequestId(self.next_id), prompt.len());
         let mut sequence = Sequence::new(id, prompt.into(), self.states().empty());
         sequence.outputs_from = logits_from.unwrap_or(usize::MAX);
-        sequence.caching = if self.is_encoder() { Caching::Off } else { caching };
+        sequence.caching = if self.is_encoder() {
+            Caching::Off
+        } else {
+            caching
+        };
         sequence.snapshots = snapshots;
         let mut decode = None;
         match task {
@@ -183,24 +220,33 @@ impl Engine {
                 sequence.outputs_from = sequence.outputs_from.min(prompt_tokens - 1);
                 sequence.claim = self.slot_claim(generation.slot)?;
                 let context_left = self.limits().context - prompt_tokens;
-                decode = Some(DecodeState::new(*generation, self.output_vocab_size(), context_left)?);
+                decode = Some(DecodeState::new(
+                    *generation,
+                    self.output_vocab_size(),
+                    context_left,
+                )?);
             }
         }
         self.next_id += 1;
         self.scheduler.submit(sequence);
-        self.active.insert(id, ActiveRequest::new(decode, prompt_tokens));
+        self.active
+            .insert(id, ActiveRequest::new(decode, prompt_tokens));
         Ok(id)
     }
 
     /// Ends a request at once. What it has computed stays in the prefix cache.
     pub fn cancel(&mut self, id: RequestId) -> Option<Summary> {
         self.scheduler.finish(id);
-        self.active.remove(id).map(|request| request.summary(Finish::Cancelled))
+        self.active
+            .remove(id)
+            .map(|request| request.summary(Finish::Cancelled))
     }
 
     /// Runs one step, if there is work. Breaking from `observe` cancels the event's request.
     pub fn step(&mut self, mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>) {
-        let Some(started) = self.schedule(&mut observe) else { return };
+        let Some(started) = self.schedule(&mut observe) else {
+            return;
+        };
 
         let width = self.width(self.step.output_kind());
         let output = match &self.loss {
@@ -209,8 +255,13 @@ impl Engine {
                 .map_err(|error| note_loss(&mut self.loss, error)),
         };
 
-        let result = ForwardResult { output, width, started };
-        self.active.sample(&mut self.scheduler, &self.step, result, observe);
+        let result = ForwardResult {
+            output,
+            width,
+            started,
+        };
+        self.active
+            .sample(&mut self.scheduler, &self.step, result, observe);
     }
 
     /// Fills `self.step`. Returns when its timing starts, or `None` if it is empty.
@@ -275,10 +326,17 @@ impl Engine {
             return Err(RequestError::EmptyPrompt);
         }
         if prompt.len() > context {
-            return Err(RequestError::PromptTooLong { tokens: prompt.len(), context });
+            return Err(RequestError::PromptTooLong {
+                tokens: prompt.len(),
+                context,
+            });
         }
         match prompt.iter().position(|&id| id as usize >= count) {
-            Some(position) => Err(RequestError::UnknownToken { id: prompt[position], position, count }),
+            Some(position) => Err(RequestError::UnknownToken {
+                id: prompt[position],
+                position,
+                count,
+            }),
             None => Ok(()),
         }
     }
@@ -311,8 +369,13 @@ fn forward<'a>(
     }
     let pending = plan.submit(&step.batch)?;
     let grammars = active.grammars_in(step);
-    let estimate = grammars.iter().filter_map(|grammar| grammar.mask_time()).sum();
-    overlap.wait(pending, estimate, || grammars.iter().for_each(|grammar| grammar.prepare_mask()))
+    let estimate = grammars
+        .iter()
+        .filter_map(|grammar| grammar.mask_time())
+        .sum();
+    overlap.wait(pending, estimate, || {
+        grammars.iter().for_each(|grammar| grammar.prepare_mask())
+    })
 }
 
 /// Keeps `error` in `loss` if it means that the device is gone.

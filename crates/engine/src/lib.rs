@@ -37,12 +37,14 @@ pub use constraint::{Constraint, GrammarError, Grammars};
 pub use engine::Engine;
 pub use guanaco_graph::PAGE_TOKENS;
 pub use prefix_cache::CacheOptions;
-pub use request::{Caching, Event, Finish, Generation, Request, RequestError, RequestId, Summary, Task};
+pub use request::{
+    Caching, Event, Finish, Generation, Request, RequestError, RequestId, Summary, Task,
+};
 pub use sampling::{Random, Sampler, SamplerKind, Sampling, SamplingOverrides, SettingError};
 pub use saved::{Prefill, SlotError, SlotFile};
 pub use scheduler::{Limits, Occupancy, SlotInfo};
 pub use speculation::Speculation;
 pub use text::{
-    EmbeddingRequest, Ending, LineLimits, Logprobs, Pooling, ReplyReader, StopStrings, TextEngine, TextEvent,
-    TextRequest,
+    EmbeddingRequest, Ending, LineLimits, Logprobs, Pooling, ReplyReader, StopStrings, TextEngine,
+    TextEvent, TextRequest,
 };

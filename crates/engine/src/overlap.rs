@@ -20,7 +20,10 @@ pub(crate) struct Overlap {
 
 impl Overlap {
     pub fn new(plan: &dyn Reporting) -> Self {
-        Self { has_idle_thread: thread::available_parallelism().map_or(1, NonZero::get) > plan.threads() }
+        Self {
+            has_idle_thread: thread::available_parallelism().map_or(1, NonZero::get)
+                > plan.threads(),
+        }
     }
 
     /// Waits for `pending`, and meanwhile does `work`, which takes about `estimate`. If nothing
@@ -35,7 +38,9 @@ impl Overlap {
             work();
         } else if self.has_idle_thread && estimate >= WORTH_A_THREAD {
             return thread::scope(|scope| {
-                let builder = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES);
+                let builder = thread::Builder::new()
+                    .name("grammar".into())
+                    .stack_size(STACK_BYTES);
                 let _ = builder.spawn_scoped(scope, work);
                 pending.wait()
             });
@@ -51,16 +56,21 @@ mod tests {
     use super::*;
 
     fn no_output() -> Result<StepOutput<'static>, DeviceError> {
-        Ok(StepOutput { values: vec![], non_finite: &[] })
+        Ok(StepOutput {
+            values: vec![],
+            non_finite: &[],
+        })
     }
 
     #[test]
     fn work_is_done_between_submit_and_wait_on_an_accelerator() {
         let (sender, done) = mpsc::channel();
         let pending = PendingStep::running(|| done.try_recv().map(|()| no_output()).unwrap());
-        Overlap { has_idle_thread: false }
-            .wait(pending, Duration::ZERO, || sender.send(()).unwrap())
-            .unwrap();
+        Overlap {
+            has_idle_thread: false,
+        }
+        .wait(pending, Duration::ZERO, || sender.send(()).unwrap())
+        .unwrap();
     }
 
     #[test]
@@ -75,9 +85,17 @@ mod tests {
             from_step.recv_timeout(Duration::from_secs(60)).unwrap();
             to_step.send(()).unwrap();
         };
-        Overlap { has_idle_thread: true }.wait(pending, WORTH_A_THREAD, work).unwrap();
+        Overlap {
+            has_idle_thread: true,
+        }
+        .wait(pending, WORTH_A_THREAD, work)
+        .unwrap();
 
         let pending = PendingStep::deferred(no_output);
-        Overlap { has_idle_thread: false }.wait(pending, Duration::MAX, || panic!("it was called")).unwrap();
+        Overlap {
+            has_idle_thread: false,
+        }
+        .wait(pending, Duration::MAX, || panic!("it was called"))
+        .unwrap();
     }
 }

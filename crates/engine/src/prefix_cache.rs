@@ -19,14 +19,23 @@ pub struct CacheOptions {
 
 impl CacheOptions {
     /// Just enough for one conversation: the start and the end of its latest reply.
-    pub const CONVERSATION: Self =
-        Self { bytes: usize::MAX, entries: 2, interval: None, before_last_token: false };
+    pub const CONVERSATION: Self = Self {
+        bytes: usize::MAX,
+        entries: 2,
+        interval: None,
+        before_last_token: false,
+    };
 }
 
 impl Default for CacheOptions {
     fn default() -> Self {
         let bytes = 8192usize.saturating_mul(1 << 20);
-        Self { bytes, entries: 1024, interval: Some(4096), before_last_token: true }
+        Self {
+            bytes,
+            entries: 1024,
+            interval: Some(4096),
+            before_last_token: true,
+        }
     }
 }
 
@@ -44,7 +53,10 @@ impl Snapshot {
         if len < state.position() {
             states.roll_back(&mut state, len);
         }
-        Self { key: key.prefix(len), state }
+        Self {
+            key: key.prefix(len),
+            state,
+        }
     }
 
     /// A state that stopped inside media is rolled back to their start, or to 0 if it cannot be.
@@ -68,7 +80,12 @@ pub(crate) struct PrefixCache {
 
 impl PrefixCache {
     pub fn new(options: CacheOptions) -> Self {
-        Self { options, snapshots: VecDeque::new(), footprint: Footprint::default(), key_bytes: 0 }
+        Self {
+            options,
+            snapshots: VecDeque::new(),
+            footprint: Footprint::default(),
+            key_bytes: 0,
+        }
     }
 
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
@@ -76,9 +93,20 @@ impl PrefixCache {
     }
 
     /// The snapshot that covers the most of `key`'s first `limit` positions. Marks it as used.
-    pub fn find(&mut self, states: &StateManager, key: &CacheKey, limit: usize) -> Option<&Snapshot> {
-        let hits = self.snapshots.iter().map(|snapshot| snapshot.reusable_len(states, key, limit));
-        let (index, _) = hits.enumerate().filter(|&(_, len)| len > 0).max_by_key(|&(_, len)| len)?;
+    pub fn find(
+        &mut self,
+        states: &StateManager,
+        key: &CacheKey,
+        limit: usize,
+    ) -> Option<&Snapshot> {
+        let hits = self
+            .snapshots
+            .iter()
+            .map(|snapshot| snapshot.reusable_len(states, key, limit));
+        let (index, _) = hits
+            .enumerate()
+            .filter(|&(_, len)| len > 0)
+            .max_by_key(|&(_, len)| len)?;
         let snapshot = self.snapshots.remove(index);
         self.snapshots.extend(snapshot);
         self.snapshots.back()
@@ -89,7 +117,9 @@ impl PrefixCache {
         let len = Snapshot::len_of(states, key, state);
         if len == 0
             || states.bytes_of([state].into_iter()) + key.prefix_bytes(len) > self.options.bytes
-            || self.find(states, key, len).is_some_and(|hit| hit.reusable_len(states, key, len) == len)
+            || self
+                .find(states, key, len)
+                .is_some_and(|hit| hit.reusable_len(states, key, len) == len)
         {
             return;
         }
@@ -111,10 +141,17 @@ impl PrefixCache {
 
     /// Drops the least recently used snapshot. False if the cache was empty.
     pub fn evict(&mut self, states: &mut StateManager) -> bool {
-        self.snapshots.pop_front().map(|snapshot| self.release(states, snapshot)).is_some()
+        self.snapshots
+            .pop_front()
+            .map(|snapshot| self.release(states, snapshot))
+            .is_some()
     }
 
-    pub fn remove(&mut self, states: &mut StateManager, matches: impl Fn(&StateManager, &Snapshot) -> bool) {
+    pub fn remove(
+        &mut self,
+        states: &mut StateManager,
+        matches: impl Fn(&StateManager, &Snapshot) -> bool,
+    ) {
         for snapshot in std::mem::take(&mut self.snapshots) {
             if matches(states, &snapshot) {
                 self.release(states, snapshot);

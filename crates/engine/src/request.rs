@@ -34,7 +34,13 @@ pub struct Request {
 
 impl Request {
     pub fn new(prompt: Vec<u32>, task: Task) -> Self {
-        Self { prompt, task, logits_from: None, caching: Caching::ReadWrite, snapshots: vec![] }
+        Self {
+            prompt,
+            task,
+            logits_from: None,
+            caching: Caching::ReadWrite,
+            snapshots: vec![],
+        }
     }
 }
 
@@ -156,7 +162,11 @@ pub enum RequestError {
     #[error("the prompt has {tokens} tokens, but the context holds {context}")]
     PromptTooLong { tokens: usize, context: usize },
     #[error("token id {id} at position {position} is outside the model's vocabulary of {count}")]
-    UnknownToken { id: u32, position: usize, count: usize },
+    UnknownToken {
+        id: u32,
+        position: usize,
+        count: usize,
+    },
     #[error(transparent)]
     Setting(#[from] SettingError),
     #[error("{0}")]

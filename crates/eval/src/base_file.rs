@@ -1,8 +1,8 @@
 //! llama.cpp's file of a base model's logits.
 //!
-//! After the magic come three 32-bit counts (chunk length, vocab size, chunks) and the tokens. Each scored
-//! position then has two floats, a step and a floor, and for each token a 16-bit number of steps from the floor
-//! to its log-probability. A row is padded to a multiple of four bytes.
+//! After the magic come three 32-bit counts (chunk length, vocab size, chunks) and the tokens. Each
+//! scored position then has two floats, a step and a floor, and for each token a 16-bit number of
+//! steps from the floor to its log-probability. A row is padded to a multiple of four bytes.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
@@ -29,24 +29,44 @@ impl<W: Write> BaseWriter<W> {
     /// Writes the header.
     pub fn new(mut out: W, chunks: &Chunks, vocab_size: usize) -> io::Result<Self> {
         let counts = [chunks.length, vocab_size, chunks.count()].map(|count| count as u32);
-        let numbers = counts.iter().chain(&chunks.tokens).flat_map(|number| number.to_le_bytes());
+        let numbers = counts
+            .iter()
+            .chain(&chunks.tokens)
+            .flat_map(|number| number.to_le_bytes());
         out.write_all(&MAGIC.iter().copied().chain(numbers).collect::<Vec<_>>())?;
         Ok(Self(out))
     }
 
     pub fn write(&mut self, rows: &[LogitRow]) -> io::Result<()> {
-        rows.par_iter().map(encode).collect::<Vec<_>>().iter().try_for_each(|bytes| self.0.write_all(bytes))
+        rows.par_iter()
+            .map(encode)
+            .collect::<Vec<_>>()
+            .iter()
+            .try_for_each(|bytes| self.0.write_all(bytes))
     }
 }
 
 fn encode(row: &LogitRow) -> Vec<u8> {
     let highest = row.logits[row.top];
-    let lowest = row.logits.iter().copied().fold(highest, f32::min).max(highest - LOGIT_RANGE);
+    let lowest = row
+        .logits
+        .iter()
+        .copied()
+        .fold(highest, f32::min)
+        .max(highest - LOGIT_RANGE);
     let step = (highest - lowest) / f32::from(u16::MAX);
-    let mut bytes = [step, (f64::from(lowest) - row.log_sum_exp) as f32].map(f32::to_le_bytes).concat();
+    let mut bytes = [step, (f64::from(lowest) - row.log_sum_exp) as f32]
+        .map(f32::to_le_bytes)
+        .concat();
     bytes.resize(row_bytes(row.logits.len()), 0);
-    for (code, logit) in bytes[ROW_HEADER_BYTES..].as_chunks_mut().0.iter_mut().zip(row.logits) {
-        // The cast turns what is below the floor into 0, as it does the NaN of a row without a step.
+    for (code, logit) in bytes[ROW_HEADER_BYTES..]
+        .as_chunks_mut()
+        .0
+        .iter_mut()
+        .zip(row.logits)
+    {
+        // The cast turns what is below the floor into 0, as it does the NaN of a row without a
+        // step.
         *code = (((logit - lowest) / step + 0.5) as u16).to_le_bytes();
     }
     bytes
@@ -61,7 +81,10 @@ pub struct BaseReader {
 
 impl BaseReader {
     pub fn open(path: &Path) -> Result<(Self, Chunks), Error> {
-        Self::read_header(path).map_err(|cause| Error::OpenBase { path: path.into(), cause })
+        Self::read_header(path).map_err(|cause| Error::OpenBase {
+            path: path.into(),
+            cause,
+        })
     }
 
     fn read_header(path: &Path) -> Result<(Self, Chunks), BaseFileError> {
@@ -77,8 +100,8 @@ impl BaseReader {
             return Err(BaseFileError::Header);
         }
 
-        let chunk_bytes =
-            4 * length as u128 + scored_positions(length).len() as u128 * row_bytes(vocab_size) as u128;
+        let chunk_bytes = 4 * length as u128
+            + scored_positions(length).len() as u128 * row_bytes(vocab_size) as u128;
         let needed = HEADER_BYTES as u128 + count as u128 * chunk_bytes;
         if u128::from(size) < needed {
             return Err(BaseFileError::Truncated { size, needed });
@@ -87,15 +110,29 @@ impl BaseReader {
         if tokens.iter().any(|&token| token as usize >= vocab_size) {
             return Err(BaseFileError::Tokens);
         }
-        Ok((Self { path: path.into(), file, vocab_size, logprobs: vec![] }, Chunks { length, tokens }))
+        Ok((
+            Self {
+                path: path.into(),
+                file,
+                vocab_size,
+                logprobs: vec![],
+            },
+            Chunks { length, tokens },
+        ))
     }
 
     pub(crate) fn take(&mut self, count: usize) -> Result<Vec<LogitRow<'_>>, Error> {
         let (path, row_bytes) = (&self.path, row_bytes(self.vocab_size));
-        let bytes = read_bytes(&mut self.file, count * row_bytes)
-            .map_err(|cause| Error::ReadBase { path: path.clone(), cause })?;
+        let bytes =
+            read_bytes(&mut self.file, count * row_bytes).map_err(|cause| Error::ReadBase {
+                path: path.clone(),
+                cause,
+            })?;
         self.logprobs.resize(count * self.vocab_size, 0.0);
-        let rows = self.logprobs.par_chunks_mut(self.vocab_size).zip(bytes.par_chunks(row_bytes));
+        let rows = self
+            .logprobs
+            .par_chunks_mut(self.vocab_size)
+            .zip(bytes.par_chunks(row_bytes));
         let rows: Option<_> = rows.map(|(out, bytes)| decode(bytes, out)).collect();
         rows.ok_or_else(|| Error::NonFiniteBase { path: path.clone() })
     }

@@ -16,12 +16,23 @@ impl Chunks {
     pub const MIN_LENGTH: usize = 3;
 
     /// Drops the tokens after the last whole chunk.
-    pub fn new(text: &str, tokenizer: &Tokenizer, length: usize, parse_special: bool) -> Result<Self, Error> {
+    pub fn new(
+        text: &str,
+        tokenizer: &Tokenizer,
+        length: usize,
+        parse_special: bool,
+    ) -> Result<Self, Error> {
         if length < Self::MIN_LENGTH {
             return Err(Error::ChunkTooShort);
         }
         let text = text.strip_suffix('\n').unwrap_or(text);
-        let mut tokens = tokenizer.encode(text, EncodeOptions { add_special: true, parse_special });
+        let mut tokens = tokenizer.encode(
+            text,
+            EncodeOptions {
+                add_special: true,
+                parse_special,
+            },
+        );
         let found = tokens.len();
         if found < length {
             return Err(Error::TextTooShort { found, length });
@@ -57,7 +68,9 @@ impl Chunks {
     /// Each chunk as a prompt. If the tokenizer adds a BOS, that replaces the first token.
     pub fn prompts(&self, tokenizer: &Tokenizer) -> impl Iterator<Item = Vec<u32>> {
         let bos = tokenizer.bos().filter(|_| tokenizer.adds_bos());
-        self.tokens.chunks(self.length).map(move |chunk| [&[bos.unwrap_or(chunk[0])], &chunk[1..]].concat())
+        self.tokens
+            .chunks(self.length)
+            .map(move |chunk| [&[bos.unwrap_or(chunk[0])], &chunk[1..]].concat())
     }
 }
 

@@ -69,7 +69,12 @@ fn kl_divergence(base: &LogitRow, row: &LogitRow, floor: f64) -> f64 {
 
 impl Divergence {
     /// Scores one of [`Chunks::prompts`](crate::Chunks::prompts) with both models.
-    pub fn add_chunk(&mut self, scorer: &mut Scorer, base: &mut Base, prompt: &[u32]) -> Result<(), Error> {
+    pub fn add_chunk(
+        &mut self,
+        scorer: &mut Scorer,
+        base: &mut Base,
+        prompt: &[u32],
+    ) -> Result<(), Error> {
         let scored = scored_positions(prompt.len());
         scorer.start(&prompt[..scored.end], scored.start, Caching::Off)?;
         if let Base::Model(base) = base {
@@ -87,8 +92,12 @@ impl Divergence {
 
     fn add_rows(&mut self, base: &[LogitRow], rows: &[LogitRow], tokens: &[u32], floor: f64) {
         let pairs = base.par_iter().zip(rows);
-        let divergences: Vec<_> = pairs.map(|(base, row)| kl_divergence(base, row, floor)).collect();
-        for (((base, row), &token), divergence) in base.iter().zip(rows).zip(tokens).zip(divergences) {
+        let divergences: Vec<_> = pairs
+            .map(|(base, row)| kl_divergence(base, row, floor))
+            .collect();
+        for (((base, row), &token), divergence) in
+            base.iter().zip(rows).zip(tokens).zip(divergences)
+        {
             let (base_nll, nll) = (base.nll(token), row.nll(token));
             let delta_p = 100.0 * ((-nll).exp() - (-base_nll).exp());
             self.perplexity.nll.add(nll);
@@ -97,16 +106,22 @@ impl Divergence {
             self.kl_divergence.add(divergence);
             self.delta_p.add(delta_p);
             self.squared_delta_p.add(delta_p * delta_p);
-            self.same_top.add(if base.top == row.top { 100.0 } else { 0.0 });
+            self.same_top
+                .add(if base.top == row.top { 100.0 } else { 0.0 });
         }
     }
 
     /// The correlation of the two models' negative log-likelihoods, from
     /// Var(a - b) = Var(a) + Var(b) - 2 Cov(a, b).
     pub fn correlation(&self) -> f64 {
-        let [own, base, difference] =
-            [self.perplexity.nll, self.base_perplexity.nll, self.nll_difference].map(Mean::error);
-        (own * own + base * base - difference * difference) / (2.0 * own * base).max(f64::MIN_POSITIVE)
+        let [own, base, difference] = [
+            self.perplexity.nll,
+            self.base_perplexity.nll,
+            self.nll_difference,
+        ]
+        .map(Mean::error);
+        (own * own + base * base - difference * difference)
+            / (2.0 * own * base).max(f64::MIN_POSITIVE)
     }
 
     /// The perplexity minus the base's, and its standard error.

@@ -24,7 +24,8 @@ impl Perplexity {
         for tokens in prompt[scored.start + 1..].chunks(Scorer::BATCH_ROWS) {
             let rows = scorer.take(tokens.len())?;
             on_rows(&rows)?;
-            self.nll.extend(rows.iter().zip(tokens).map(|(row, &token)| row.nll(token)));
+            self.nll
+                .extend(rows.iter().zip(tokens).map(|(row, &token)| row.nll(token)));
         }
         Ok(())
     }

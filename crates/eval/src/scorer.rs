@@ -19,15 +19,27 @@ pub struct LogitRow<'a> {
 
 impl<'a> LogitRow<'a> {
     pub(crate) fn from_logprobs(logits: &'a [f32]) -> Self {
-        let higher = |best: (usize, f32), (token, &logit)| if logit > best.1 { (token, logit) } else { best };
-        Self { logits, log_sum_exp: 0.0, top: logits.iter().enumerate().fold((0, f32::MIN), higher).0 }
+        let higher = |best: (usize, f32), (token, &logit)| {
+            if logit > best.1 { (token, logit) } else { best }
+        };
+        Self {
+            logits,
+            log_sum_exp: 0.0,
+            top: logits.iter().enumerate().fold((0, f32::MIN), higher).0,
+        }
     }
 
     fn from_logits(logits: &'a [f32]) -> Self {
         let row = Self::from_logprobs(logits);
         let highest = logits[row.top];
-        let total: f64 = logits.iter().map(|logit| f64::from((logit - highest).exp())).sum();
-        Self { log_sum_exp: f64::from(highest) + total.ln(), ..row }
+        let total: f64 = logits
+            .iter()
+            .map(|logit| f64::from((logit - highest).exp()))
+            .sum();
+        Self {
+            log_sum_exp: f64::from(highest) + total.ln(),
+            ..row
+        }
     }
 
     /// The negative log-likelihood of `token`.
@@ -48,14 +60,26 @@ impl Scorer {
     pub(crate) const BATCH_ROWS: usize = 64;
 
     pub fn new(engine: Engine) -> Self {
-        Self { engine, logits: vec![], taken: 0 }
+        Self {
+            engine,
+            logits: vec![],
+            taken: 0,
+        }
     }
 
     /// Starts a sequence, which has a row for each position from `from` on. All rows of the
     /// previous sequence must have been taken.
-    pub(crate) fn start(&mut self, tokens: &[u32], from: usize, caching: Caching) -> Result<(), Error> {
-        let request =
-            Request { logits_from: Some(from), caching, ..Request::new(tokens.into(), Task::Prefill) };
+    pub(crate) fn start(
+        &mut self,
+        tokens: &[u32],
+        from: usize,
+        caching: Caching,
+    ) -> Result<(), Error> {
+        let request = Request {
+            logits_from: Some(from),
+            caching,
+            ..Request::new(tokens.into(), Task::Prefill)
+        };
         self.engine.submit(request)?;
         Ok(())
     }
@@ -63,7 +87,10 @@ impl Scorer {
     pub(crate) fn take(&mut self, count: usize) -> Result<Vec<LogitRow<'_>>, Error> {
         let vocab_size = self.engine.vocab_size();
         let logits = self.take_logits(count * vocab_size)?;
-        Ok(logits.par_chunks(vocab_size).map(LogitRow::from_logits).collect())
+        Ok(logits
+            .par_chunks(vocab_size)
+            .map(LogitRow::from_logits)
+            .collect())
     }
 
     pub(crate) fn skip(&mut self, count: usize) -> Result<(), Error> {

@@ -27,11 +27,18 @@ pub struct DiskCache {
 impl DiskCache {
     /// The folder `name` in the user's cache, if there is one. Nothing is created before a write.
     pub fn of_user(name: &str, limit_bytes: u64) -> Option<Self> {
-        Some(Self::at(user_folder(|name| std::env::var_os(name))?.join(name), limit_bytes))
+        Some(Self::at(
+            user_folder(|name| std::env::var_os(name))?.join(name),
+            limit_bytes,
+        ))
     }
 
     pub fn at(folder: PathBuf, limit_bytes: u64) -> Self {
-        Self { folder, limit_bytes, extension: "kernels" }
+        Self {
+            folder,
+            limit_bytes,
+            extension: "kernels",
+        }
     }
 
     pub fn with_extension(self, extension: &'static str) -> Self {
@@ -44,7 +51,11 @@ impl DiskCache {
 
     pub fn read(&self, key: &str) -> Option<Vec<u8>> {
         let (entry, mut bytes) = (self.entry(xxh3_128(key.as_bytes())), vec![]);
-        entry.open()?.take(self.limit_bytes).read_to_end(&mut bytes).ok()?;
+        entry
+            .open()?
+            .take(self.limit_bytes)
+            .read_to_end(&mut bytes)
+            .ok()?;
         entry.verify(&bytes).map(Vec::from)
     }
 
@@ -53,10 +64,12 @@ impl DiskCache {
         if value.len() as u64 + TRAILER_BYTES > self.limit_bytes {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
-        self.entry(xxh3_128(key.as_bytes())).write_with(|path| fs::write(path, value))
+        self.entry(xxh3_128(key.as_bytes()))
+            .write_with(|path| fs::write(path, value))
     }
 
-    /// For a value that is too large to copy into memory. `key` is a hash of all that it depends on.
+    /// For a value that is too large to copy into memory. `key` is a hash of all that it depends
+    /// on.
     pub fn entry(&self, key: u128) -> CacheEntry<'_> {
         CacheEntry { cache: self, key }
     }
@@ -68,8 +81,10 @@ impl DiskCache {
             let counts = path.extension()? == self.extension && path != newest;
             counts.then_some((metadata.modified().ok()?, metadata.len(), path))
         };
-        let mut files: Vec<_> =
-            fs::read_dir(&self.folder)?.flatten().filter_map(|entry| describe(entry.path())).collect();
+        let mut files: Vec<_> = fs::read_dir(&self.folder)?
+            .flatten()
+            .filter_map(|entry| describe(entry.path()))
+            .collect();
         files.sort();
         let mut total = fs::metadata(newest).map_or(0, |metadata| metadata.len());
         for (_, bytes, path) in files.iter().rev() {
@@ -90,13 +105,18 @@ pub struct CacheEntry<'a> {
 
 impl CacheEntry<'_> {
     pub fn path(&self) -> PathBuf {
-        self.cache.folder.join(format!("{:032x}.{}", self.key, self.cache.extension))
+        self.cache
+            .folder
+            .join(format!("{:032x}.{}", self.key, self.cache.extension))
     }
 
     /// Marks the file as used. It is only ever replaced, never written to, so it may be mapped.
     pub fn open(&self) -> Option<File> {
         let path = self.path();
-        let _ = File::options().write(true).open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        let _ = File::options()
+            .write(true)
+            .open(&path)
+            .and_then(|file| file.set_modified(SystemTime::now()));
         File::open(path).ok()
     }
 
@@ -111,7 +131,9 @@ impl CacheEntry<'_> {
     /// `write_value` fills a temporary file. Other threads and processes see the old value or the
     /// new one. The new one is kept even if it exceeds the cache's limit.
     pub fn write_with(&self, write_value: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
-        let DiskCache { folder, extension, .. } = self.cache;
+        let DiskCache {
+            folder, extension, ..
+        } = self.cache;
         fs::create_dir_all(folder)?;
         // It has the cache's extension so that what a killed process leaves is evicted in time.
         let partial = tempfile::Builder::new()
@@ -143,13 +165,18 @@ impl CacheEntry<'_> {
 }
 
 fn user_folder(variable: impl Fn(&str) -> Option<OsString>) -> Option<PathBuf> {
-    let path = |name| variable(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let path = |name| {
+        variable(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     let of_platform = || match std::env::consts::OS {
         "windows" => path("LOCALAPPDATA"),
         "macos" => Some(path("HOME")?.join("Library/Caches")),
         _ => Some(path("HOME")?.join(".cache")),
     };
-    path("GUANACO_CACHE").or_else(|| Some(path("XDG_CACHE_HOME").or_else(of_platform)?.join("guanaco")))
+    path("GUANACO_CACHE")
+        .or_else(|| Some(path("XDG_CACHE_HOME").or_else(of_platform)?.join("guanaco")))
 }
 
 #[cfg(test)]
@@ -163,11 +190,25 @@ mod tests {
     #[test]
     fn the_first_variable_that_is_set_names_the_folder() {
         let folder = |set: &[(&str, &str)]| {
-            user_folder(|name| set.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into()))
+            user_folder(|name| {
+                set.iter()
+                    .find(|pair| pair.0 == name)
+                    .map(|pair| pair.1.into())
+            })
         };
-        assert_eq!(folder(&[("GUANACO_CACHE", "a"), ("XDG_CACHE_HOME", "b")]), Some("a".into()));
-        assert_eq!(folder(&[("GUANACO_CACHE", ""), ("XDG_CACHE_HOME", "b")]), Some("b/guanaco".into()));
-        assert!(folder(&[("HOME", "c"), ("LOCALAPPDATA", "c")]).unwrap().starts_with("c"));
+        assert_eq!(
+            folder(&[("GUANACO_CACHE", "a"), ("XDG_CACHE_HOME", "b")]),
+            Some("a".into())
+        );
+        assert_eq!(
+            folder(&[("GUANACO_CACHE", ""), ("XDG_CACHE_HOME", "b")]),
+            Some("b/guanaco".into())
+        );
+        assert!(
+            folder(&[("HOME", "c"), ("LOCALAPPDATA", "c")])
+                .unwrap()
+                .starts_with("c")
+        );
         assert_eq!(folder(&[]), None);
     }
 
@@ -216,9 +257,22 @@ mod tests {
         cache.write("small", b"value").unwrap();
         let entry = cache.entry(7);
         entry.write_with(|path| fs::write(path, [1; 200])).unwrap();
-        assert!(entry.write_with(|_| Err(io::Error::other("export failed"))).is_err());
-        let files: Vec<_> = fs::read_dir(root.path()).unwrap().map(|file| file.unwrap().path()).collect();
-        assert_eq!(files, [root.path().join("00000000000000000000000000000007.model")]);
-        assert_eq!(entry.verify(&fs::read(&files[0]).unwrap()), Some(&[1; 200][..]));
+        assert!(
+            entry
+                .write_with(|_| Err(io::Error::other("export failed")))
+                .is_err()
+        );
+        let files: Vec<_> = fs::read_dir(root.path())
+            .unwrap()
+            .map(|file| file.unwrap().path())
+            .collect();
+        assert_eq!(
+            files,
+            [root.path().join("00000000000000000000000000000007.model")]
+        );
+        assert_eq!(
+            entry.verify(&fs::read(&files[0]).unwrap()),
+            Some(&[1; 200][..])
+        );
     }
 }

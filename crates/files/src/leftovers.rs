@@ -17,7 +17,8 @@ pub(crate) const SUFFIX: &str = ".incomplete";
 const TAG: &str = ".guanaco-";
 /// The length of an ID, and of the random part of a name.
 const RANDOM_BYTES: usize = 6;
-/// Version 0.1 wrote `.NAME.RANDOM.incomplete` and took no lock, so only time tells that its writer is gone.
+/// Version 0.1 wrote `.NAME.RANDOM.incomplete` and took no lock, so only time tells that its writer
+/// is gone.
 const UNLOCKED_AGE: Duration = Duration::from_secs(60 * 60);
 
 static LOCKS: Mutex<Vec<Weak<WriterLock>>> = Mutex::new(Vec::new());
@@ -34,7 +35,11 @@ impl WriterLock {
         let folder = std::path::absolute(Path::new(".").join(folder))?;
         let mut locks = LOCKS.lock().unwrap_or_else(PoisonError::into_inner);
         locks.retain(|lock| lock.strong_count() > 0);
-        if let Some(lock) = locks.iter().filter_map(Weak::upgrade).find(|lock| lock.folder == folder) {
+        if let Some(lock) = locks
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|lock| lock.folder == folder)
+        {
             return Ok(lock);
         }
         remove_leftovers(&folder);
@@ -48,9 +53,17 @@ impl WriterLock {
             let _ = file.as_file().lock();
             // Until it was locked, another process could take it for a leftover.
             if file.path().try_exists()? {
-                let name = file.path().file_name().unwrap_or_default().to_string_lossy();
+                let name = file
+                    .path()
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_string_lossy();
                 let id = name[TAG.len()..][..RANDOM_BYTES].to_owned();
-                let lock = Arc::new(Self { folder, id, _file: file });
+                let lock = Arc::new(Self {
+                    folder,
+                    id,
+                    _file: file,
+                });
                 locks.push(Arc::downgrade(&lock));
                 return Ok(lock);
             }
@@ -63,20 +76,29 @@ impl WriterLock {
     }
 }
 
-/// Removes the temporary files that killed processes left in `folder`. What cannot be removed stays.
+/// Removes the temporary files that killed processes left in `folder`. What cannot be removed
+/// stays.
 pub fn remove_leftovers(folder: &Path) {
-    let is_random =
-        |text: &str| text.len() == RANDOM_BYTES && text.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_random = |text: &str| {
+        text.len() == RANDOM_BYTES && text.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    };
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let stem =
-            name.to_str().and_then(|name| name.strip_suffix(SUFFIX)).filter(|stem| stem.starts_with('.'));
-        let Some((target, ending)) = stem.and_then(|stem| stem.rfind('.').map(|dot| stem.split_at(dot)))
+        let stem = name
+            .to_str()
+            .and_then(|name| name.strip_suffix(SUFFIX))
+            .filter(|stem| stem.starts_with('.'));
+        let Some((target, ending)) =
+            stem.and_then(|stem| stem.rfind('.').map(|dot| stem.split_at(dot)))
         else {
             continue;
         };
-        let Some(info) = entry.metadata().ok().filter(fs::Metadata::is_file) else { continue };
-        let id = ending.strip_prefix(TAG).filter(|rest| rest.split('-').all(is_random));
+        let Some(info) = entry.metadata().ok().filter(fs::Metadata::is_file) else {
+            continue;
+        };
+        let id = ending
+            .strip_prefix(TAG)
+            .filter(|rest| rest.split('-').all(is_random));
         if let Some(id) = id.map(|rest| &rest[..RANDOM_BYTES]) {
             let lock = folder.join(format!("{TAG}{id}{SUFFIX}"));
             // Held until the file is gone.

@@ -1,5 +1,5 @@
-//! Reads a model's config, index, template and tokenizer files, which are untrusted, within one size
-//! limit. `docs/security.md` states it.
+//! Reads a model's config, index, template and tokenizer files, which are untrusted, within one
+//! size limit. `docs/security.md` states it.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -16,15 +16,22 @@ pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     // Checked before opening, which would block on a named pipe.
     let info = fs::metadata(path)?;
     if !info.is_file() {
-        return Err(io::Error::other("it is a directory, pipe or device, not a file"));
+        return Err(io::Error::other(
+            "it is a directory, pipe or device, not a file",
+        ));
     } else if info.len() > MAX_BYTES {
-        return Err(io::Error::other(format!("it is over the limit of {} MiB", MAX_BYTES >> 20)));
+        return Err(io::Error::other(format!(
+            "it is over the limit of {} MiB",
+            MAX_BYTES >> 20
+        )));
     }
     // Some files in /proc report a size of zero and never end.
     let mut bytes = Vec::with_capacity(info.len() as usize);
     File::open(path)?.take(info.len()).read_to_end(&mut bytes)?;
     if bytes.starts_with(b"version https://git-lfs") {
-        return Err(io::Error::other("it is a Git LFS pointer; run `git lfs pull`, or download with -hf"));
+        return Err(io::Error::other(
+            "it is a Git LFS pointer; run `git lfs pull`, or download with -hf",
+        ));
     }
     Ok(bytes)
 }
@@ -43,9 +50,15 @@ pub fn read_json_text(path: &Path) -> io::Result<String> {
 /// Estimates the number of values from the punctuation. That inside strings counts too, so the
 /// estimate errs high.
 pub fn check_json_size(text: &[u8]) -> io::Result<()> {
-    let values = || text.iter().filter(|byte| matches!(byte, b',' | b'[' | b'{')).count();
+    let values = || {
+        text.iter()
+            .filter(|byte| matches!(byte, b',' | b'[' | b'{'))
+            .count()
+    };
     if text.len() > MAX_JSON_VALUES && values() > MAX_JSON_VALUES {
-        return Err(io::Error::other(format!("it is over the limit of {MAX_JSON_VALUES} values")));
+        return Err(io::Error::other(format!(
+            "it is over the limit of {MAX_JSON_VALUES} values"
+        )));
     }
     Ok(())
 }

@@ -11,7 +11,12 @@ pub fn standardize_json(text: &str) -> String {
             standard.push_str(&piece.replace("Infinity", "1e308").replace("NaN", "null"));
         }
         // The quote that ends the piece is escaped if an odd number of backslashes precede it.
-        let backslashes = piece.bytes().rev().skip(1).take_while(|&byte| byte == b'\\').count();
+        let backslashes = piece
+            .bytes()
+            .rev()
+            .skip(1)
+            .take_while(|&byte| byte == b'\\')
+            .count();
         in_string ^= backslashes.is_multiple_of(2);
     }
     standard

@@ -10,7 +10,8 @@ use tempfile::TempPath;
 
 use crate::leftovers::{SUFFIX, WriterLock};
 
-/// How much of the file's name the temporary one repeats. With more, that could be too long to exist.
+/// How much of the file's name the temporary one repeats. With more, that could be too long to
+/// exist.
 const NAME_BYTES: usize = 200;
 
 /// Dropped unfinished, it leaves nothing behind. What a killed process leaves is removed by the
@@ -45,20 +46,35 @@ impl Replacement {
     fn open(path: &Path, mut options: OpenOptions) -> io::Result<Self> {
         // Renaming would fail on a directory only after all the work, and would replace a device.
         let replaceable = fs::metadata(path).map_or(true, |existing| existing.is_file());
-        let (Some(folder), Some(name), true) = (path.parent(), path.file_name(), replaceable) else {
-            return Err(io::Error::other("it is a directory or device; give the name of a file"));
+        let (Some(folder), Some(name), true) = (path.parent(), path.file_name(), replaceable)
+        else {
+            return Err(io::Error::other(
+                "it is a directory or device; give the name of a file",
+            ));
         };
         if !folder.as_os_str().is_empty() && !folder.is_dir() {
-            return Err(io::Error::other(format!("the folder {} does not exist", folder.display())));
+            return Err(io::Error::other(format!(
+                "the folder {} does not exist",
+                folder.display()
+            )));
         }
         let (name, lock) = (name.to_string_lossy(), WriterLock::on(folder)?);
         // In the same folder, so that renaming it is atomic.
         let (file, temporary) = tempfile::Builder::new()
             .prefix(&lock.prefix_for(&name[..name.floor_char_boundary(NAME_BYTES)]))
             .suffix(SUFFIX)
-            .make_in(folder, |path| options.write(true).create_new(true).open(path))?
+            .make_in(folder, |path| {
+                options.write(true).create_new(true).open(path)
+            })?
             .into_parts();
-        Ok(Self { file, names: Sealed { temporary, path: path.into(), _lock: lock } })
+        Ok(Self {
+            file,
+            names: Sealed {
+                temporary,
+                path: path.into(),
+                _lock: lock,
+            },
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -86,6 +102,8 @@ impl Write for Replacement {
 
 impl Sealed {
     pub fn rename(self) -> io::Result<()> {
-        self.temporary.persist(self.path).map_err(|error| error.error)
+        self.temporary
+            .persist(self.path)
+            .map_err(|error| error.error)
     }
 }

@@ -7,7 +7,11 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 /// Drops the BOM and converts CRLF to LF. Malformed text is an error.
 pub fn decode(bytes: Vec<u8>) -> io::Result<String> {
     let text = decode_verbatim(bytes)?;
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n")
+    } else {
+        text
+    })
 }
 
 /// Like [`decode`], but keeps the line endings.
@@ -23,7 +27,12 @@ pub fn decode_verbatim(bytes: Vec<u8>) -> io::Result<String> {
 
 /// Like [`decode`], but yields each line as soon as it arrives, so the writer can wait for a reply.
 pub fn decode_lines(reader: impl BufRead) -> impl Iterator<Item = io::Result<String>> {
-    BufReader::new(Transcoder { reader, decoder: UTF_8.new_decoder(), state: State::Reading }).lines()
+    BufReader::new(Transcoder {
+        reader,
+        decoder: UTF_8.new_decoder(),
+        state: State::Reading,
+    })
+    .lines()
 }
 
 /// Reads as UTF-8. `read` needs room for one character, which a `BufReader` always has.
@@ -49,8 +58,9 @@ impl<R: BufRead> Read for Transcoder<R> {
                 State::Malformed => return Err(malformed(self.decoder.encoding(), None)),
             };
             let is_last = input.is_empty();
-            let (result, read, written) =
-                self.decoder.decode_to_utf8_without_replacement(input, out, is_last);
+            let (result, read, written) = self
+                .decoder
+                .decode_to_utf8_without_replacement(input, out, is_last);
             self.reader.consume(read);
             match result {
                 DecoderResult::Malformed(..) => self.state = State::Malformed,
@@ -66,6 +76,9 @@ impl<R: BufRead> Read for Transcoder<R> {
 
 fn malformed(encoding: &'static Encoding, offset: Option<usize>) -> io::Error {
     let place = offset.map_or(String::new(), |offset| format!(" at byte {offset}"));
-    let problem = format!("it is not valid {}{place}; save it as UTF-8", encoding.name());
+    let problem = format!(
+        "it is not valid {}{place}; save it as UTF-8",
+        encoding.name()
+    );
     io::Error::new(io::ErrorKind::InvalidData, problem)
 }

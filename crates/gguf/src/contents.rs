@@ -15,7 +15,8 @@ pub struct Contents {
 }
 
 impl Contents {
-    /// Maps a GGUF file. Any part of a split model opens the whole of it, without the `split.*` keys.
+    /// Maps a GGUF file. Any part of a split model opens the whole of it, without the `split.*`
+    /// keys.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
         split::complete(path, Self::open_part(path)?)
@@ -32,14 +33,26 @@ impl Contents {
     fn parse(file: &MappedFile) -> Result<Self, Problem> {
         let header = Header::parse(file.bytes())?;
         file.release(0..header.size);
-        let needed = header.tensors.iter().map(|(_, range)| range.end).max().unwrap_or(0);
+        let needed = header
+            .tensors
+            .iter()
+            .map(|(_, range)| range.end)
+            .max()
+            .unwrap_or(0);
         let tensors = header.tensors.into_iter().map(|(info, range)| {
             let row_bytes = range.len() / info.dims[1..].iter().product::<usize>();
             match file.rows(range, row_bytes) {
                 Some(rows) => Ok(Tensor::new(info.name, info.ty, info.dims, rows)?),
-                None => Err(Problem::TruncatedData { tensor: info.name, size: file.bytes().len(), needed }),
+                None => Err(Problem::TruncatedData {
+                    tensor: info.name,
+                    size: file.bytes().len(),
+                    needed,
+                }),
             }
         });
-        Ok(Self { metadata: header.metadata, tensors: tensors.collect::<Result<_, _>>()? })
+        Ok(Self {
+            metadata: header.metadata,
+            tensors: tensors.collect::<Result<_, _>>()?,
+        })
     }
 }

@@ -36,16 +36,26 @@ pub enum Problem {
     BigEndian,
     #[error("GGUF version {0} is not supported, only versions 2 and 3; convert the model again")]
     Version(u32),
-    #[error("the file is truncated: it ends inside its header, after {size} bytes; download it again")]
+    #[error(
+        "the file is truncated: it ends inside its header, after {size} bytes; download it again"
+    )]
     TruncatedHeader { size: usize },
     #[error(
         "the file is truncated: it has {size} of {needed} bytes, and tensor {tensor} is incomplete; download it again"
     )]
-    TruncatedData { tensor: String, size: usize, needed: usize },
+    TruncatedData {
+        tensor: String,
+        size: usize,
+        needed: usize,
+    },
     #[error(
         "the file is truncated or damaged: it promises {count} {what}, but only {left} bytes follow; download it again"
     )]
-    Count { what: &'static str, count: u64, left: usize },
+    Count {
+        what: &'static str,
+        count: u64,
+        left: usize,
+    },
     #[error("the file is damaged: {0}")]
     Damaged(String),
     #[error("the file is damaged, or not a model: it is over the limit of {limit} {what}")]
@@ -64,22 +74,35 @@ pub enum Problem {
     Shape(#[from] ShapeError),
     #[error(transparent)]
     Metadata(#[from] MetadataError),
-    #[error("part {part} of {parts} of this split model is missing; put all the parts in one folder")]
+    #[error(
+        "part {part} of {parts} of this split model is missing; put all the parts in one folder"
+    )]
     MissingPart { part: usize, parts: usize },
     #[error("this is part {part} of {parts} of a split model, so its name must end in {suffix}")]
-    PartName { part: usize, parts: usize, suffix: String },
+    PartName {
+        part: usize,
+        parts: usize,
+        suffix: String,
+    },
     #[error("this part does not belong with the others: {0}; download all the parts again")]
     MismatchedPart(String),
 }
 
 impl Problem {
     pub fn at(self, path: impl Into<PathBuf>) -> Error {
-        Error { path: path.into(), problem: self }
+        Error {
+            path: path.into(),
+            problem: self,
+        }
     }
 }
 
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error) }
+        if error.kind() == io::ErrorKind::NotFound {
+            Self::Missing
+        } else {
+            Self::Io(error)
+        }
     }
 }

@@ -54,7 +54,10 @@ impl FileType {
             (WeightType::F16, Self::F16),
         ];
         let is_used = |ty| tensors.iter().any(|tensor| tensor.ty() == ty);
-        narrowest_first.into_iter().find(|&(ty, _)| is_used(ty)).map_or(Self::F32, |(_, file_type)| file_type)
+        narrowest_first
+            .into_iter()
+            .find(|&(ty, _)| is_used(ty))
+            .map_or(Self::F32, |(_, file_type)| file_type)
     }
 
     pub fn id(self) -> u32 {

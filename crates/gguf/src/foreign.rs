@@ -17,7 +17,10 @@ impl Foreign {
         // Magic numbers of GGUF's forerunners, which are stored as little-endian integers.
         const GGML: [&[u8]; 4] = [b"lmgg", b"fmgg", b"tjgg", b"algg"];
         let head = &bytes[..bytes.len().min(512)];
-        let text = head.strip_prefix("\u{feff}".as_bytes()).unwrap_or(head).trim_ascii_start();
+        let text = head
+            .strip_prefix("\u{feff}".as_bytes())
+            .unwrap_or(head)
+            .trim_ascii_start();
         if GGML.iter().any(|magic| head.starts_with(magic)) {
             Self::Ggml
         } else if head.get(4..9) == Some(b"\0\0\0\0{") {

@@ -11,15 +11,17 @@ use crate::{Foreign, Metadata, Problem, TensorInfo, Value};
 pub(crate) const MAGIC: &[u8; 4] = b"GGUF";
 const MAX_DIMS: usize = 4;
 const DEFAULT_ALIGNMENT: u32 = 32;
-/// Over ten times any real model's keys or tensors. A count beyond it is damage, however large the file.
+/// Over ten times any real model's keys or tensors. A count beyond it is damage, however large the
+/// file.
 const MAX_ENTRIES: usize = 1 << 14;
-/// In all arrays together; the largest vocabularies have 1.3 million. An item can take far more memory than its
-/// bytes in the file.
+/// In all arrays together; the largest vocabularies have 1.3 million. An item can take far more
+/// memory than its bytes in the file.
 const MAX_ITEMS: usize = 1 << 23;
 const MAX_NAME_BYTES: usize = 1024;
 /// A writer pads every tensor to it.
 const MAX_ALIGNMENT: u32 = 1 << 21;
-/// Over ten times the header of the largest vocabularies. It bounds what a damaged count can allocate.
+/// Over ten times the header of the largest vocabularies. It bounds what a damaged count can
+/// allocate.
 const MAX_HEADER_BYTES: usize = 1 << 28;
 
 /// The bytes of a header that are still to be read.
@@ -32,17 +34,22 @@ pub(crate) struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn take(&mut self, length: usize) -> Result<&'a [u8], Problem> {
-        self.rest.split_off(..length).ok_or(Problem::TruncatedHeader { size: self.size })
+        self.rest
+            .split_off(..length)
+            .ok_or(Problem::TruncatedHeader { size: self.size })
     }
 
     pub fn take_array<const N: usize>(&mut self) -> Result<[u8; N], Problem> {
-        let (bytes, rest) =
-            self.rest.split_first_chunk().ok_or(Problem::TruncatedHeader { size: self.size })?;
+        let (bytes, rest) = self
+            .rest
+            .split_first_chunk()
+            .ok_or(Problem::TruncatedHeader { size: self.size })?;
         self.rest = rest;
         Ok(*bytes)
     }
 
-    /// Reads a count of items that take at least `item_bytes` each, and checks that they could all be there.
+    /// Reads a count of items that take at least `item_bytes` each, and checks that they could all
+    /// be there.
     fn count(&mut self, what: &'static str, item_bytes: usize) -> Result<usize, Problem> {
         let count = u64::read(self)?;
         let left = self.rest.len();
@@ -51,7 +58,10 @@ impl<'a> Cursor<'a> {
             return Err(Problem::Count { what, count, left });
         }
         if bytes > MAX_HEADER_BYTES.saturating_sub(self.position()) as u64 {
-            return Err(Problem::Limit { what: "bytes of header", limit: MAX_HEADER_BYTES });
+            return Err(Problem::Limit {
+                what: "bytes of header",
+                limit: MAX_HEADER_BYTES,
+            });
         }
         Ok(count as usize)
     }
@@ -61,7 +71,10 @@ impl<'a> Cursor<'a> {
         self.items += count;
         match self.items {
             ..=MAX_ITEMS => Ok(count),
-            _ => Err(Problem::Limit { what: "items in its arrays", limit: MAX_ITEMS }),
+            _ => Err(Problem::Limit {
+                what: "items in its arrays",
+                limit: MAX_ITEMS,
+            }),
         }
     }
 
@@ -100,26 +113,37 @@ impl Header {
         if !bytes.starts_with(MAGIC) && !MAGIC.starts_with(bytes) {
             return Err(Problem::Foreign(Foreign::recognise(bytes)));
         }
-        let cursor = &mut Cursor { rest: bytes, size: bytes.len(), items: 0 };
+        let cursor = &mut Cursor {
+            rest: bytes,
+            size: bytes.len(),
+            items: 0,
+        };
         cursor.take(MAGIC.len())?;
         match u32::read(cursor)? {
             2 | 3 => {}
             version if matches!(version.swap_bytes(), 1..=3) => return Err(Problem::BigEndian),
             version => return Err(Problem::Version(version)),
         }
-        // The smallest tensor entry is a name's length, a rank, a type and an offset; the smallest key is a
-        // name's length, a type and one byte.
+        // The smallest tensor entry is a name's length, a rank, a type and an offset; the smallest
+        // key is a name's length, a type and one byte.
         let tensor_count = cursor.count_up_to(MAX_ENTRIES, "tensors", 8 + 4 + 4 + 8)?;
         let key_count = cursor.count_up_to(MAX_ENTRIES, "metadata keys", 8 + 4 + 1)?;
         let metadata = read_metadata(cursor, key_count)?;
-        let entries = (0..tensor_count).map(|_| read_tensor(cursor)).collect::<Result<Vec<_>, _>>()?;
+        let entries = (0..tensor_count)
+            .map(|_| read_tensor(cursor))
+            .collect::<Result<Vec<_>, _>>()?;
         let size = cursor.position();
         let tensors = locate(entries, size, alignment(&metadata)?)?;
-        Ok(Self { metadata, tensors, size })
+        Ok(Self {
+            metadata,
+            tensors,
+            size,
+        })
     }
 }
 
-/// Checks the header that a file starts with, and returns its metadata. `None` if it goes on past `prefix`.
+/// Checks the header that a file starts with, and returns its metadata. `None` if it goes on past
+/// `prefix`.
 pub fn metadata_of_prefix(prefix: &[u8]) -> Result<Option<Metadata>, Problem> {
     match Header::parse(prefix) {
         Ok(header) => Ok(Some(header.metadata)),
@@ -131,12 +155,18 @@ pub fn metadata_of_prefix(prefix: &[u8]) -> Result<Option<Metadata>, Problem> {
 
 /// The alignment of the data section, and of each tensor in it.
 pub(crate) fn alignment(metadata: &Metadata) -> Result<usize, Problem> {
-    match metadata.optional("general.alignment")?.unwrap_or(DEFAULT_ALIGNMENT) {
-        alignment if alignment > MAX_ALIGNMENT => {
-            Err(Problem::Limit { what: "bytes in general.alignment", limit: MAX_ALIGNMENT as usize })
-        }
+    match metadata
+        .optional("general.alignment")?
+        .unwrap_or(DEFAULT_ALIGNMENT)
+    {
+        alignment if alignment > MAX_ALIGNMENT => Err(Problem::Limit {
+            what: "bytes in general.alignment",
+            limit: MAX_ALIGNMENT as usize,
+        }),
         alignment if alignment.is_power_of_two() => Ok(alignment as usize),
-        alignment => Err(Problem::Damaged(format!("general.alignment is {alignment}, not a power of two"))),
+        alignment => Err(Problem::Damaged(format!(
+            "general.alignment is {alignment}, not a power of two"
+        ))),
     }
 }
 
@@ -158,17 +188,27 @@ fn read_metadata(cursor: &mut Cursor<'_>, count: usize) -> Result<Metadata, Prob
 
 /// A tensor and its offset in the data section.
 fn read_tensor(cursor: &mut Cursor<'_>) -> Result<(TensorInfo, usize), Problem> {
-    // A size beyond the address space saturates, and is refused with the other sizes that are too large.
-    let read_size =
-        |cursor: &mut Cursor<'_>| u64::read(cursor).map(|size| size.try_into().unwrap_or(usize::MAX));
+    // A size beyond the address space saturates, and is refused with the other sizes that are too
+    // large.
+    let read_size = |cursor: &mut Cursor<'_>| {
+        u64::read(cursor).map(|size| size.try_into().unwrap_or(usize::MAX))
+    };
     let name = cursor.name()?;
     let dims = match u32::read(cursor)? as usize {
         0 => vec![1],
-        rank @ ..=MAX_DIMS => (0..rank).map(|_| read_size(cursor)).collect::<Result<_, _>>()?,
-        rank => return Err(Problem::Damaged(format!("tensor {name} has {rank} dimensions"))),
+        rank @ ..=MAX_DIMS => (0..rank)
+            .map(|_| read_size(cursor))
+            .collect::<Result<_, _>>()?,
+        rank => {
+            return Err(Problem::Damaged(format!(
+                "tensor {name} has {rank} dimensions"
+            )));
+        }
     };
     let id = u32::read(cursor)?;
-    let Some(ty) = WeightType::from_id(id) else { return Err(Problem::UnknownType { tensor: name, id }) };
+    let Some(ty) = WeightType::from_id(id) else {
+        return Err(Problem::UnknownType { tensor: name, id });
+    };
     Ok((TensorInfo { name, ty, dims }, read_size(cursor)?))
 }
 
@@ -185,24 +225,32 @@ fn locate(
             return Err(Problem::DuplicateTensor(info.name));
         }
         let size = Tensor::stored_size(&info.name, info.ty, &info.dims)?;
-        let end = data_start.checked_add(offset).and_then(|start| start.checked_add(size));
+        let end = data_start
+            .checked_add(offset)
+            .and_then(|start| start.checked_add(size));
         let Some(end) = end.filter(|_| offset.is_multiple_of(alignment)) else {
-            return Err(Problem::Damaged(format!("tensor {} has the impossible offset {offset}", info.name)));
+            return Err(Problem::Damaged(format!(
+                "tensor {} has the impossible offset {offset}",
+                info.name
+            )));
         };
         tensors.push((info, end - size..end));
     }
 
     let mut by_position: Vec<_> = tensors.iter().collect();
     by_position.sort_by_key(|(_, range)| range.start);
-    if let Some([(first, range), (second, next)]) =
-        by_position.windows(2).find(|pair| pair[0].1.end > pair[1].1.start)
+    if let Some([(first, range), (second, next)]) = by_position
+        .windows(2)
+        .find(|pair| pair[0].1.end > pair[1].1.start)
     {
         let TensorInfo { name, ty, dims } = first;
         // The first Bonsai files use this type's number for 128 values in 34 bytes.
         if *ty == WeightType::Q2_0
             && (range.len() / 36 * 34).next_multiple_of(alignment) == next.start - range.start
         {
-            return Err(Problem::UnsupportedBlockSize { tensor: name.clone() });
+            return Err(Problem::UnsupportedBlockSize {
+                tensor: name.clone(),
+            });
         }
         return Err(Problem::Damaged(format!(
             "tensor {name}, {ty} of shape {dims:?}, overlaps {}",

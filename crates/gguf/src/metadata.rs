@@ -13,10 +13,15 @@ pub enum MetadataError {
     #[error("the metadata key {key} is missing")]
     Missing { key: String },
     #[error("the metadata key {key} should be {expected}, but is {actual}")]
-    WrongType { key: String, expected: String, actual: String },
+    WrongType {
+        key: String,
+        expected: String,
+        actual: String,
+    },
 }
 
-/// Keys stay in the order in which they were first set. A clone shares the values, and starts with none read.
+/// Keys stay in the order in which they were first set. A clone shares the values, and starts with
+/// none read.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Metadata(IndexMap<String, Entry>);
 
@@ -27,7 +32,10 @@ struct Entry {
 
 impl Entry {
     fn new(value: Arc<Value>) -> Self {
-        Self { value, was_read: AtomicBool::new(false) }
+        Self {
+            value,
+            was_read: AtomicBool::new(false),
+        }
     }
 }
 
@@ -65,15 +73,20 @@ impl Metadata {
     }
 
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        self.0.insert(key.into(), Entry::new(Arc::new(value.into())));
+        self.0
+            .insert(key.into(), Entry::new(Arc::new(value.into())));
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Value> {
-        self.0.shift_remove(key).map(|entry| Arc::unwrap_or_clone(entry.value))
+        self.0
+            .shift_remove(key)
+            .map(|entry| Arc::unwrap_or_clone(entry.value))
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(key, entry)| (key.as_str(), &*entry.value))
+        self.0
+            .iter()
+            .map(|(key, entry)| (key.as_str(), &*entry.value))
     }
 
     /// The keys that have not been read.
@@ -94,26 +107,33 @@ impl Metadata {
 
     /// The value of a key that must be there, as in `required::<usize>("llama.block_count")`.
     pub fn required<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<T, MetadataError> {
-        self.optional(key)?.ok_or_else(|| MetadataError::Missing { key: key.into() })
+        self.optional(key)?
+            .ok_or_else(|| MetadataError::Missing { key: key.into() })
     }
 
     /// `None` if the key is absent. A value of the wrong type is still an error.
     pub fn optional<'a, T: FromValue<'a>>(&'a self, key: &str) -> Result<Option<T>, MetadataError> {
-        let Some(value) = self.get(key) else { return Ok(None) };
-        T::from_value(value).map(Some).ok_or_else(|| MetadataError::WrongType {
-            key: key.into(),
-            expected: T::EXPECTED.into(),
-            actual: match value.as_integer() {
-                Some(integer) => format!("the {} {integer}", value.type_name()),
-                None => value.type_name(),
-            },
-        })
+        let Some(value) = self.get(key) else {
+            return Ok(None);
+        };
+        T::from_value(value)
+            .map(Some)
+            .ok_or_else(|| MetadataError::WrongType {
+                key: key.into(),
+                expected: T::EXPECTED.into(),
+                actual: match value.as_integer() {
+                    Some(integer) => format!("the {} {integer}", value.type_name()),
+                    None => value.type_name(),
+                },
+            })
     }
 }
 
 impl<K: Into<String>, V: Into<Value>> Extend<(K, V)> for Metadata {
     fn extend<I: IntoIterator<Item = (K, V)>>(&mut self, entries: I) {
-        entries.into_iter().for_each(|(key, value)| self.set(key, value));
+        entries
+            .into_iter()
+            .for_each(|(key, value)| self.set(key, value));
     }
 }
 
@@ -125,10 +145,11 @@ impl<K: Into<String>, V: Into<Value>> FromIterator<(K, V)> for Metadata {
     }
 }
 
-/// A type that a [`Value`] can be read as: a number, `bool`, a `Vec` of those, `&str`, `&[String]`, or
-/// `Vec<&[u8]>` for strings that need not be UTF-8.
+/// A type that a [`Value`] can be read as: a number, `bool`, a `Vec` of those, `&str`, `&[String]`,
+/// or `Vec<&[u8]>` for strings that need not be UTF-8.
 ///
-/// Writers disagree about widths, so an integer converts to any integer type that holds it, and to floats.
+/// Writers disagree about widths, so an integer converts to any integer type that holds it, and to
+/// floats.
 pub trait FromValue<'a>: Sized {
     const EXPECTED: &'static str;
 
@@ -171,7 +192,11 @@ impl<'a> FromValue<'a> for &'a str {
     const EXPECTED: &'static str = "string";
 
     fn from_value(value: &'a Value) -> Option<Self> {
-        if let Value::String(text) = value { Some(text) } else { None }
+        if let Value::String(text) = value {
+            Some(text)
+        } else {
+            None
+        }
     }
 }
 
@@ -179,7 +204,11 @@ impl<'a> FromValue<'a> for &'a [String] {
     const EXPECTED: &'static str = "[string]";
 
     fn from_value(value: &'a Value) -> Option<Self> {
-        if let Value::Array(Array::String(items)) = value { Some(items) } else { None }
+        if let Value::Array(Array::String(items)) = value {
+            Some(items)
+        } else {
+            None
+        }
     }
 }
 
@@ -188,8 +217,12 @@ impl<'a> FromValue<'a> for Vec<&'a [u8]> {
 
     fn from_value(value: &'a Value) -> Option<Self> {
         match value {
-            Value::Array(Array::String(items)) => Some(items.iter().map(String::as_bytes).collect()),
-            Value::Array(Array::RawString(items)) => Some(items.iter().map(Vec::as_slice).collect()),
+            Value::Array(Array::String(items)) => {
+                Some(items.iter().map(String::as_bytes).collect())
+            }
+            Value::Array(Array::RawString(items)) => {
+                Some(items.iter().map(Vec::as_slice).collect())
+            }
             _ => None,
         }
     }

@@ -27,12 +27,18 @@ impl Part {
         let parts = usize::from(metadata.optional::<u16>(PARTS_KEY)?.unwrap_or(0)).max(1);
         let tensors = metadata.optional(TENSORS_KEY)?;
         if number > parts {
-            return Err(Problem::Damaged(format!("it claims to be part {number} of {parts}")));
+            return Err(Problem::Damaged(format!(
+                "it claims to be part {number} of {parts}"
+            )));
         }
         for key in [INDEX_KEY, PARTS_KEY, TENSORS_KEY] {
             metadata.remove(key);
         }
-        Ok(Self { number, parts, tensors })
+        Ok(Self {
+            number,
+            parts,
+            tensors,
+        })
     }
 
     fn suffix(self) -> String {
@@ -45,8 +51,16 @@ impl Part {
             return Ok(vec![path.into()]);
         }
         let own = self.suffix();
-        let Some(stem) = path.file_name().and_then(|name| name.to_str()?.strip_suffix(&own)) else {
-            return Err(Problem::PartName { part: self.number, parts: self.parts, suffix: own }.at(path));
+        let Some(stem) = path
+            .file_name()
+            .and_then(|name| name.to_str()?.strip_suffix(&own))
+        else {
+            return Err(Problem::PartName {
+                part: self.number,
+                parts: self.parts,
+                suffix: own,
+            }
+            .at(path));
         };
         let path_of = |number| path.with_file_name(format!("{stem}{}", suffix(number, self.parts)));
         Ok((1..=self.parts).map(path_of).collect())
@@ -54,7 +68,11 @@ impl Part {
 
     fn open(self, path: &Path) -> Result<Contents, Error> {
         let mut contents = Contents::open_part(path).map_err(|error| match error.problem {
-            Problem::Missing => Problem::MissingPart { part: self.number, parts: self.parts }.at(path),
+            Problem::Missing => Problem::MissingPart {
+                part: self.number,
+                parts: self.parts,
+            }
+            .at(path),
             _ => error,
         })?;
         let found = Self::take(&mut contents.metadata).map_err(|problem| problem.at(path))?;
@@ -76,7 +94,8 @@ pub(crate) fn suffix(number: usize, parts: usize) -> String {
 impl Contents {
     /// The files of the model that `path` is all or part of, each with its number of tensors.
     pub fn parts(path: &Path) -> Result<Vec<(PathBuf, usize)>, Error> {
-        let part = Part::take(&mut Self::open_part(path)?.metadata).map_err(|problem| problem.at(path))?;
+        let part =
+            Part::take(&mut Self::open_part(path)?.metadata).map_err(|problem| problem.at(path))?;
         let counted = |path: PathBuf| Self::open_part(&path).map(|part| (path, part.tensors.len()));
         part.siblings(path)?.into_iter().map(counted).collect()
     }
@@ -92,9 +111,15 @@ pub(crate) fn complete(path: &Path, mut given: Contents) -> Result<Contents, Err
     let mut names = HashSet::new();
     for (number, sibling_path) in (1..).zip(part.siblings(path)?) {
         let sibling = Part { number, ..part };
-        let contents =
-            if sibling == part { std::mem::take(&mut given) } else { sibling.open(&sibling_path)? };
-        if let Some(repeated) = contents.tensors.iter().find(|tensor| !names.insert(tensor.name().to_owned()))
+        let contents = if sibling == part {
+            std::mem::take(&mut given)
+        } else {
+            sibling.open(&sibling_path)?
+        };
+        if let Some(repeated) = contents
+            .tensors
+            .iter()
+            .find(|tensor| !names.insert(tensor.name().to_owned()))
         {
             let mismatch = format!("tensor {} is also in an earlier part", repeated.name());
             return Err(Problem::MismatchedPart(mismatch).at(sibling_path));
@@ -106,8 +131,10 @@ pub(crate) fn complete(path: &Path, mut given: Contents) -> Result<Contents, Err
     }
     match part.tensors {
         Some(promised) if promised != whole.tensors.len() => {
-            let mismatch =
-                format!("it promises {promised} tensors, but the parts hold {}", whole.tensors.len());
+            let mismatch = format!(
+                "it promises {promised} tensors, but the parts hold {}",
+                whole.tensors.len()
+            );
             Err(Problem::MismatchedPart(mismatch).at(path))
         }
         _ => Ok(whole),

@@ -16,7 +16,9 @@ pub fn part_paths(path: &Path, parts: usize) -> Vec<PathBuf> {
     }
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let stem = name.strip_suffix(".gguf").unwrap_or(&name);
-    (1..=parts).map(|number| path.with_file_name(format!("{stem}{}", suffix(number, parts)))).collect()
+    (1..=parts)
+        .map(|number| path.with_file_name(format!("{stem}{}", suffix(number, parts))))
+        .collect()
 }
 
 struct Part<'a> {
@@ -25,7 +27,8 @@ struct Part<'a> {
     tensors: &'a [TensorInfo],
 }
 
-/// Like a [`Writer`], it takes the bytes of the tensors in order, and leaves nothing behind if dropped.
+/// Like a [`Writer`], it takes the bytes of the tensors in order, and leaves nothing behind if
+/// dropped.
 pub struct SplitWriter<'a> {
     current: Writer,
     sealed: Vec<Sealed>,
@@ -34,31 +37,55 @@ pub struct SplitWriter<'a> {
 
 impl<'a> SplitWriter<'a> {
     /// `parts` lists the tensors of each file.
-    pub fn create(path: &Path, metadata: &Metadata, parts: &[&'a [TensorInfo]]) -> Result<Self, WriteError> {
+    pub fn create(
+        path: &Path,
+        metadata: &Metadata,
+        parts: &[&'a [TensorInfo]],
+    ) -> Result<Self, WriteError> {
         let [first, later @ ..] = parts else {
             return Self::create(path, metadata, &[&[]]);
         };
         if later.is_empty() {
             let current = Writer::create(path, metadata, first)?;
-            return Ok(Self { current, sealed: vec![], later: vec![].into_iter() });
+            return Ok(Self {
+                current,
+                sealed: vec![],
+                later: vec![].into_iter(),
+            });
         }
         let total: usize = parts.iter().map(|part| part.len()).sum();
         let (Ok(count), Ok(total)) = (u16::try_from(parts.len()), i32::try_from(total)) else {
             let cause = io::Error::other(format!("a model cannot have {} parts", parts.len()));
-            return Err(WriteError { path: path.into(), cause });
+            return Err(WriteError {
+                path: path.into(),
+                cause,
+            });
         };
-        let described =
-            (0..count).zip(part_paths(path, parts.len())).zip(parts).map(|((index, path), tensors)| {
-                let kept = metadata.iter().filter(|&(key, _)| index == 0 || key == ALIGNMENT_KEY);
-                let mut metadata: Metadata = kept.map(|(key, value)| (key, value.clone())).collect();
+        let described = (0..count)
+            .zip(part_paths(path, parts.len()))
+            .zip(parts)
+            .map(|((index, path), tensors)| {
+                let kept = metadata
+                    .iter()
+                    .filter(|&(key, _)| index == 0 || key == ALIGNMENT_KEY);
+                let mut metadata: Metadata =
+                    kept.map(|(key, value)| (key, value.clone())).collect();
                 metadata.set(INDEX_KEY, index);
                 metadata.set(PARTS_KEY, count);
                 metadata.set(TENSORS_KEY, total);
-                Part { path, metadata, tensors }
+                Part {
+                    path,
+                    metadata,
+                    tensors,
+                }
             });
         let mut later: Vec<_> = described.collect();
         let current = later.remove(0).start()?;
-        Ok(Self { current, sealed: vec![], later: later.into_iter() })
+        Ok(Self {
+            current,
+            sealed: vec![],
+            later: later.into_iter(),
+        })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
@@ -77,7 +104,8 @@ impl<'a> SplitWriter<'a> {
         while self.current.is_complete()
             && let Some(part) = self.later.next()
         {
-            self.sealed.push(std::mem::replace(&mut self.current, part.start()?).seal()?);
+            self.sealed
+                .push(std::mem::replace(&mut self.current, part.start()?).seal()?);
         }
         Ok(())
     }

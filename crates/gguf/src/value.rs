@@ -256,10 +256,15 @@ impl Array {
 
     fn read_nested(cursor: &mut Cursor<'_>, depth: usize) -> Result<Self, Problem> {
         if depth > MAX_DEPTH {
-            return Err(Problem::Damaged(format!("arrays nest more than {MAX_DEPTH} deep")));
+            return Err(Problem::Damaged(format!(
+                "arrays nest more than {MAX_DEPTH} deep"
+            )));
         }
         let count = cursor.item_count(u32::MIN_BYTES + u64::MIN_BYTES)?;
-        (0..count).map(|_| Self::read(cursor, depth)).collect::<Result<_, _>>().map(Self::Array)
+        (0..count)
+            .map(|_| Self::read(cursor, depth))
+            .collect::<Result<_, _>>()
+            .map(Self::Array)
     }
 }
 

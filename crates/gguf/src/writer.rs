@@ -31,12 +31,16 @@ pub struct TensorInfo {
 
 impl From<&Tensor> for TensorInfo {
     fn from(tensor: &Tensor) -> Self {
-        Self { name: tensor.name().into(), ty: tensor.ty(), dims: tensor.dims().into() }
+        Self {
+            name: tensor.name().into(),
+            ty: tensor.ty(),
+            dims: tensor.dims().into(),
+        }
     }
 }
 
-/// Takes the bytes of the declared tensors in order. Dropped unfinished, it leaves nothing behind, and an earlier
-/// file of the same name stays as it was.
+/// Takes the bytes of the declared tensors in order. Dropped unfinished, it leaves nothing behind,
+/// and an earlier file of the same name stays as it was.
 pub struct Writer {
     path: PathBuf,
     out: BufWriter<Replacement>,
@@ -53,12 +57,18 @@ impl Writer {
         tensors: &[TensorInfo],
     ) -> Result<Self, WriteError> {
         let path = path.as_ref();
-        Self::start(path, metadata, tensors).map_err(|cause| WriteError { path: path.into(), cause })
+        Self::start(path, metadata, tensors).map_err(|cause| WriteError {
+            path: path.into(),
+            cause,
+        })
     }
 
     /// Appends to the first tensor that is not yet complete.
     pub fn write(&mut self, bytes: &[u8]) -> Result<(), WriteError> {
-        self.append(bytes).map_err(|cause| WriteError { path: self.path.clone(), cause })
+        self.append(bytes).map_err(|cause| WriteError {
+            path: self.path.clone(),
+            cause,
+        })
     }
 
     pub fn finish(self) -> Result<(), WriteError> {
@@ -101,13 +111,21 @@ impl Writer {
         }
         // What the reader would refuse must not replace a file that it can open.
         Header::parse(&header).map_err(|problem| match problem {
-            Problem::Limit { what, limit } => io::Error::other(format!("it would have over {limit} {what}")),
+            Problem::Limit { what, limit } => {
+                io::Error::other(format!("it would have over {limit} {what}"))
+            }
             Problem::Damaged(how) => io::Error::other(how),
             other => io::Error::other(other),
         })?;
 
         let out = BufWriter::with_capacity(BUFFER_BYTES, Replacement::create(path)?);
-        let mut writer = Self { path: path.into(), out, alignment, written: 0, pending };
+        let mut writer = Self {
+            path: path.into(),
+            out,
+            alignment,
+            written: 0,
+            pending,
+        };
         // The magic goes in last, so that what a killed process leaves is not even a GGUF file.
         writer.put(&[0; MAGIC.len()])?;
         writer.put(&header[MAGIC.len()..])?;
@@ -119,8 +137,9 @@ impl Writer {
         let Some((name, missing)) = self.pending.front_mut() else {
             return Err(io::Error::other("there are bytes after the last tensor"));
         };
-        *missing = (missing.checked_sub(bytes.len()))
-            .ok_or_else(|| io::Error::other(format!("there are too many bytes for tensor {name}")))?;
+        *missing = (missing.checked_sub(bytes.len())).ok_or_else(|| {
+            io::Error::other(format!("there are too many bytes for tensor {name}"))
+        })?;
         let complete = *missing == 0;
         self.put(bytes)?;
         if complete {
@@ -143,7 +162,9 @@ impl Writer {
 
     fn close(self) -> io::Result<guanaco_files::Sealed> {
         if let Some((name, missing)) = self.pending.front() {
-            return Err(io::Error::other(format!("tensor {name} lacks {missing} bytes")));
+            return Err(io::Error::other(format!(
+                "tensor {name} lacks {missing} bytes"
+            )));
         }
         let mut out = self.out.into_inner()?;
         out.file().rewind()?;
@@ -161,7 +182,9 @@ pub(crate) struct Sealed {
 impl Sealed {
     pub(crate) fn rename(self) -> Result<(), WriteError> {
         let Self { temporary, path } = self;
-        temporary.rename().map_err(|cause| WriteError { path, cause })
+        temporary
+            .rename()
+            .map_err(|cause| WriteError { path, cause })
     }
 }
 

@@ -4,7 +4,8 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use guanaco_graph::{
-    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding, Value,
+    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding,
+    Value,
 };
 use guanaco_quant::WeightType;
 use rayon::prelude::*;
@@ -31,7 +32,10 @@ impl SharedFallbacks {
     }
 
     pub fn get(&self) -> Vec<Fallback> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
@@ -49,7 +53,12 @@ pub struct Gpu<D: Device> {
 impl<D: Device> Clone for Gpu<D> {
     fn clone(&self) -> Self {
         let (device, pipelines) = (self.device.clone(), self.pipelines.clone());
-        Self { device, pipelines, fallbacks: self.fallbacks.clone(), ..*self }
+        Self {
+            device,
+            pipelines,
+            fallbacks: self.fallbacks.clone(),
+            ..*self
+        }
     }
 }
 
@@ -71,16 +80,23 @@ impl<D: Device> Gpu<D> {
     /// Without the capabilities that [`WITHOUT_VARIABLE`] lists.
     pub fn from_environment(device: D) -> Result<Self, DeviceError> {
         let gpu = Self::new(device);
-        let (mut capabilities, without) =
-            (gpu.capabilities, std::env::var_os(WITHOUT_VARIABLE).unwrap_or_default());
-        for name in without.to_string_lossy().split(',').map(|name| name.trim().to_ascii_lowercase()) {
+        let (mut capabilities, without) = (
+            gpu.capabilities,
+            std::env::var_os(WITHOUT_VARIABLE).unwrap_or_default(),
+        );
+        for name in without
+            .to_string_lossy()
+            .split(',')
+            .map(|name| name.trim().to_ascii_lowercase())
+        {
             match name.as_str() {
                 "" => {}
                 "matrices" => capabilities.coopmat_size = None,
                 "subgroups" => capabilities.subgroups = None,
                 "int8" => capabilities.int8_dot = false,
                 _ => {
-                    let choices = format!("{WITHOUT_VARIABLE} may list matrices, subgroups and int8");
+                    let choices =
+                        format!("{WITHOUT_VARIABLE} may list matrices, subgroups and int8");
                     return Err(gpu.unsupported(format!("without {name:?}; {choices}")));
                 }
             }
@@ -98,8 +114,13 @@ impl<D: Device> Gpu<D> {
 
     /// Kernels use these from now on. The device must be able to run them.
     pub fn with_capabilities(mut self, capabilities: Capabilities) -> Self {
-        let coopmat_size = capabilities.coopmat_size.filter(|_| capabilities.subgroups.is_some());
-        self.capabilities = Capabilities { coopmat_size, ..capabilities };
+        let coopmat_size = capabilities
+            .coopmat_size
+            .filter(|_| capabilities.subgroups.is_some());
+        self.capabilities = Capabilities {
+            coopmat_size,
+            ..capabilities
+        };
         self
     }
 
@@ -109,26 +130,44 @@ impl<D: Device> Gpu<D> {
 
     /// Counts this much more in the footprint of each plan.
     pub fn with_overhead(self, overhead_bytes: u64) -> Self {
-        Self { overhead_bytes, ..self }
+        Self {
+            overhead_bytes,
+            ..self
+        }
     }
 
-    /// Each plan launches all its kernels as it loads, since a driver may not reject one before that.
+    /// Each plan launches all its kernels as it loads, since a driver may not reject one before
+    /// that.
     pub fn with_warmup(self) -> Self {
-        Self { warms_up: true, ..self }
+        Self {
+            warms_up: true,
+            ..self
+        }
     }
 
     fn unsupported(&self, what: String) -> DeviceError {
-        DeviceError::Unsupported { device: self.name().into(), what }
+        DeviceError::Unsupported {
+            device: self.name().into(),
+            what,
+        }
     }
 
     fn pipelines(&self, program: &Program) -> Result<Vec<Arc<D::Pipeline>>, DeviceError> {
-        let known = || self.pipelines.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut missing: HashSet<&Kernel> =
-            program.dispatches.iter().map(|dispatch| &dispatch.kernel).collect();
+        let known = || {
+            self.pipelines
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+        };
+        let mut missing: HashSet<&Kernel> = program
+            .dispatches
+            .iter()
+            .map(|dispatch| &dispatch.kernel)
+            .collect();
         missing.retain(|kernel| !known().contains_key(kernel));
         missing.par_iter().try_for_each(|&kernel| {
-            let source =
-                kernel.source().map_err(|error| self.unsupported(format!("{}: {error}", kernel.name)))?;
+            let source = kernel
+                .source()
+                .map_err(|error| self.unsupported(format!("{}: {error}", kernel.name)))?;
             let pipeline = Arc::new(self.device.compile(&source)?);
             known().insert(kernel.clone(), pipeline);
             Ok::<_, DeviceError>(())
@@ -137,7 +176,11 @@ impl<D: Device> Gpu<D> {
             self.device.compiled();
         }
         let known = known();
-        Ok(program.dispatches.iter().map(|dispatch| known[&dispatch.kernel].clone()).collect())
+        Ok(program
+            .dispatches
+            .iter()
+            .map(|dispatch| known[&dispatch.kernel].clone())
+            .collect())
     }
 }
 
@@ -181,8 +224,13 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {
-        let footprint = Program::new(graph, options, &self.capabilities).ok()?.footprint();
-        Some(Footprint { scratch: footprint.scratch + self.overhead_bytes, ..footprint })
+        let footprint = Program::new(graph, options, &self.capabilities)
+            .ok()?
+            .footprint();
+        Some(Footprint {
+            scratch: footprint.scratch + self.overhead_bytes,
+            ..footprint
+        })
     }
 
     fn fallbacks(&self) -> Vec<Fallback> {
@@ -190,10 +238,17 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
-        let program =
-            Program::new(graph, options, &self.capabilities).map_err(|what| self.unsupported(what))?;
-        let (pipelines, binding_bytes) = (self.pipelines(&program)?, self.capabilities.binding_bytes);
-        let memory = Memory::new(self.device.clone(), &program, pipelines, binding_bytes, options.guarded)?;
+        let program = Program::new(graph, options, &self.capabilities)
+            .map_err(|what| self.unsupported(what))?;
+        let (pipelines, binding_bytes) =
+            (self.pipelines(&program)?, self.capabilities.binding_bytes);
+        let memory = Memory::new(
+            self.device.clone(),
+            &program,
+            pipelines,
+            binding_bytes,
+            options.guarded,
+        )?;
         let mut plan = GpuPlan::new(memory, graph, program, self.capabilities, options, vec![])?;
         if self.warms_up {
             plan.warm_up()?;

@@ -38,8 +38,9 @@ impl Capabilities {
 
 /// One kernel, specialised and ready to compile.
 ///
-/// Its entry point is `main`. In group 0, binding 0 is a uniform of [`Self::args`] words, and storage buffers
-/// follow from 1 on. It needs no bounds checks, no bounded loops and no zeroed workgroup memory.
+/// Its entry point is `main`. In group 0, binding 0 is a uniform of [`Self::args`] words, and
+/// storage buffers follow from 1 on. It needs no bounds checks, no bounded loops and no zeroed
+/// workgroup memory.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     /// The kernel's family and variant, for people.
@@ -51,7 +52,8 @@ pub struct Source {
     pub writes: Vec<bool>,
 }
 
-/// A buffer's bytes that travel to or from the host. Offset and length are multiples of 4, and may be 0.
+/// A buffer's bytes that travel to or from the host. Offset and length are multiples of 4, and may
+/// be 0.
 pub struct Transfer<'a, B, Bytes> {
     pub buffer: &'a B,
     pub offset: u64,
@@ -95,17 +97,20 @@ pub trait Device: Send + Sync + 'static {
 
     fn free_bytes(&self) -> Option<u64>;
 
-    /// The memory that firmware has set aside for an integrated device, which the system's does not include.
+    /// The memory that firmware has set aside for an integrated device, which the system's does not
+    /// include.
     fn dedicated_bytes(&self) -> u64 {
         0
     }
 
-    /// Whether the driver resets the device when a submission runs too long. If not, a step is never cut.
+    /// Whether the driver resets the device when a submission runs too long. If not, a step is
+    /// never cut.
     fn has_watchdog(&self) -> bool {
         true
     }
 
-    /// The work that one submission may have, if the device knows better than its kind and memory tell.
+    /// The work that one submission may have, if the device knows better than its kind and memory
+    /// tell.
     fn submission_flops(&self) -> Option<u64> {
         None
     }
@@ -118,8 +123,8 @@ pub trait Device: Send + Sync + 'static {
     /// Zeroed. `bytes` is a multiple of 16, from 16 to [`Capabilities::binding_bytes`].
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Self::Buffer, DeviceError>;
 
-    /// A read-only buffer over these bytes of a [mapped](Tensor::mapped) tensor, with no copy, and where they
-    /// start in it. With that offset it may be up to 128 KiB longer than they are.
+    /// A read-only buffer over these bytes of a [mapped](Tensor::mapped) tensor, with no copy, and
+    /// where they start in it. With that offset it may be up to 128 KiB longer than they are.
     fn map(&self, _tensor: &Tensor, _bytes: Range<usize>) -> Option<(Self::Buffer, u32)> {
         None
     }
@@ -182,7 +187,12 @@ pub trait Device: Send + Sync + 'static {
         launches: &[Launch],
         downloads: &mut [Download<Self::Buffer>],
     ) -> Result<(), DeviceError> {
-        self.submit(stream, &[(&uploads.collect::<Vec<_>>(), launches)], kernels, downloads)?;
+        self.submit(
+            stream,
+            &[(&uploads.collect::<Vec<_>>(), launches)],
+            kernels,
+            downloads,
+        )?;
         self.wait(stream, downloads)
     }
 }

@@ -83,8 +83,12 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
         let mut environment = Environment::new();
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
-        environment
-            .set_syntax(SyntaxConfig::builder().trim_blocks(true).keep_trailing_newline(true).build()?);
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .keep_trailing_newline(true)
+                .build()?,
+        );
         let templates = templates! {
             "activations" "attention" "attention_mma" "conv1d" "convert_f16" "embed" "entry" "f16_scale"
             "fused" "fused_ops" "group_by_expert" "header" "kv_cache" "matmul_common" "matmul_tile"
@@ -93,7 +97,9 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "formats/decoders" "formats/float" "formats/four_bit" "formats/grid" "formats/k_quants"
             "formats/linear"
         };
-        templates.into_iter().try_for_each(|(name, text)| environment.add_template(name, text))?;
+        templates
+            .into_iter()
+            .try_for_each(|(name, text)| environment.add_template(name, text))?;
         Ok(environment)
     };
     load().map_err(|error: minijinja::Error| format!("{error:#}"))
@@ -113,9 +119,16 @@ pub struct Kernel {
 impl Kernel {
     pub fn source(&self) -> Result<Source, String> {
         let (templates, context) = (TEMPLATES.as_ref()?, context(&self.params));
-        let render = |name| templates.get_template(&format!("{name}.wgsl"))?.render(context.clone());
+        let render = |name| {
+            templates
+                .get_template(&format!("{name}.wgsl"))?
+                .render(context.clone())
+        };
         let template = self.name.split(' ').next().unwrap_or_default();
-        let wgsl: Result<String, _> = ["header", template, "entry"].into_iter().map(render).collect();
+        let wgsl: Result<String, _> = ["header", template, "entry"]
+            .into_iter()
+            .map(render)
+            .collect();
         Ok(Source {
             name: self.name.clone(),
             wgsl: wgsl.map_err(|error| format!("{error:#}"))?,

@@ -1,7 +1,8 @@
 //! How the KV cache stores one head of one position.
 //!
-//! A buffer of keys or values is `[page][position][head]`, and each head is a whole number of 16-byte
-//! loads. Unlike GGUF's blocks, a quantised head has all its values together, so they are aligned.
+//! A buffer of keys or values is `[page][position][head]`, and each head is a whole number of
+//! 16-byte loads. Unlike GGUF's blocks, a quantised head has all its values together, so they are
+//! aligned.
 //!
 //! ```text
 //! F32, F16   | values, padded to a multiple of 8 |
@@ -31,7 +32,8 @@ impl KvLayout {
     }
 
     pub fn padded(self) -> usize {
-        self.size.next_multiple_of(if self.is_float() { 8 } else { BLOCK })
+        self.size
+            .next_multiple_of(if self.is_float() { 8 } else { BLOCK })
     }
 
     /// Kernels read and write eight values at a time.
@@ -49,7 +51,12 @@ impl KvLayout {
     }
 
     pub fn words(self) -> usize {
-        self.value_words() + if self.is_float() { 0 } else { (self.padded() / BLOCK).next_multiple_of(4) }
+        self.value_words()
+            + if self.is_float() {
+                0
+            } else {
+                (self.padded() / BLOCK).next_multiple_of(4)
+            }
     }
 
     pub fn params(self) -> TemplateParams {
@@ -79,8 +86,15 @@ impl KvLayout {
 
     pub fn encode(self, values: &[f32], head: &mut [u32]) {
         let ty = self.ty.weight_type();
-        let limit = if self.ty == CacheType::F16 { CacheType::F16_MAX } else { f32::INFINITY };
-        let mut padded: Vec<f32> = values.iter().map(|value| value.clamp(-limit, limit)).collect();
+        let limit = if self.ty == CacheType::F16 {
+            CacheType::F16_MAX
+        } else {
+            f32::INFINITY
+        };
+        let mut padded: Vec<f32> = values
+            .iter()
+            .map(|value| value.clamp(-limit, limit))
+            .collect();
         padded.resize(self.padded(), 0.0);
         let mut blocks = vec![0; padded.len() / ty.block_values() * ty.block_bytes()];
         encode(ty, &padded, &mut blocks).expect("every cache type has a quantiser");

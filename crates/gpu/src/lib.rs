@@ -1,7 +1,7 @@
 //! The lowering and kernels that all GPUs share.
 //!
-//! `lower` turns a graph into dispatches of the WGSL templates in `kernels`, with no device involved. `run` gives
-//! them memory on a [`Device`] and submits steps.
+//! `lower` turns a graph into dispatches of the WGSL templates in `kernels`, with no device
+//! involved. `run` gives them memory on a [`Device`] and submits steps.
 
 #![forbid(unsafe_code)]
 

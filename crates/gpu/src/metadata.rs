@@ -1,4 +1,5 @@
-//! A step's metadata: the one buffer that tells the kernels about the batch. `header.wgsl` reads it.
+//! A step's metadata: the one buffer that tells the kernels about the batch. `header.wgsl` reads
+//! it.
 //!
 //! ```text
 //! | header | rows | spans | rope angles | page tables |
@@ -57,15 +58,20 @@ pub struct Slice {
 }
 
 impl Slice {
-    /// More segments than any context has, and few enough that their pages can be counted in a word.
-    pub const WHOLE: Self = Self { origin: [0; 2], segments: [0, 1 << 20] };
+    /// More segments than any context has, and few enough that their pages can be counted in a
+    /// word.
+    pub const WHOLE: Self = Self {
+        origin: [0; 2],
+        segments: [0, 1 << 20],
+    };
 
     pub fn words(self) -> [u32; 4] {
         bytemuck::cast([self.origin, self.segments])
     }
 }
 
-/// What the host works out for each row. Angles are among it because a GPU's sine is coarse far from 0.
+/// What the host works out for each row. Angles are among it because a GPU's sine is coarse far
+/// from 0.
 #[derive(Default)]
 pub struct PerRow {
     lookups: Vec<Lookup>,
@@ -90,10 +96,13 @@ impl PerRow {
 }
 
 fn index_in<T: PartialEq + Clone>(known: &mut Vec<T>, item: &T) -> usize {
-    known.iter().position(|known| known == item).unwrap_or_else(|| {
-        known.push(item.clone());
-        known.len() - 1
-    })
+    known
+        .iter()
+        .position(|known| known == item)
+        .unwrap_or_else(|| {
+            known.push(item.clone());
+            known.len() - 1
+        })
 }
 
 fn angle_words(ropes: &[Rope]) -> usize {
@@ -118,28 +127,41 @@ impl SubBatch {
             let outputs = output..batch.output_rows.partition_point(|&wanted| wanted < end);
             let rows = Some(row..end).filter(|rows| !rows.is_empty())?;
             (row, output) = (rows.end, outputs.end);
-            Some(Self { spans: batch.span_of(rows.start)..batch.span_of(end - 1) + 1, rows, outputs })
+            Some(Self {
+                spans: batch.span_of(rows.start)..batch.span_of(end - 1) + 1,
+                rows,
+                outputs,
+            })
         })
     }
 
     pub fn counts(&self) -> Counts {
-        Counts { tokens: self.rows.len(), outputs: self.outputs.len() }
+        Counts {
+            tokens: self.rows.len(),
+            outputs: self.outputs.len(),
+        }
     }
 
     fn positions(&self, span: &Span) -> Range<usize> {
-        let position =
-            |row: usize| span.position + row.clamp(span.rows.start, span.rows.end) - span.rows.start;
+        let position = |row: usize| {
+            span.position + row.clamp(span.rows.start, span.rows.end) - span.rows.start
+        };
         position(self.rows.start)..position(self.rows.end)
     }
 
     /// The positions of each of its spans.
     pub fn span_positions(&self, batch: &Batch) -> Vec<Range<usize>> {
-        batch.spans[self.spans.clone()].iter().map(|span| self.positions(span)).collect()
+        batch.spans[self.spans.clone()]
+            .iter()
+            .map(|span| self.positions(span))
+            .collect()
     }
 
     /// At least the length of its metadata.
     pub fn words(&self, batch: &Batch, graph: &Graph, per_row: &PerRow) -> usize {
-        let tables = batch.spans[self.spans.clone()].iter().flat_map(|span| &span.tables);
+        let tables = batch.spans[self.spans.clone()]
+            .iter()
+            .flat_map(|span| &span.tables);
         per_row.words(graph, self.rows.len()) + tables.map(|table| table.pages.len()).sum::<usize>()
     }
 
@@ -152,13 +174,26 @@ impl SubBatch {
     ) -> StepShape {
         let (spans, tokens) = (&batch.spans[self.spans.clone()], self.rows.len());
         // Powers of two, so that few steps have a grid of their own.
-        let longest = spans.iter().map(|span| self.positions(span).end).max().unwrap_or(0);
-        let useful = longest.div_ceil(PAGE_TOKENS).next_power_of_two().min(MAX_SPLITS);
+        let longest = spans
+            .iter()
+            .map(|span| self.positions(span).end)
+            .max()
+            .unwrap_or(0);
+        let useful = longest
+            .div_ceil(PAGE_TOKENS)
+            .next_power_of_two()
+            .min(MAX_SPLITS);
         let splits = useful.min(1 << (SPLIT_ROWS / tokens).max(1).ilog2());
 
-        let (row_words, span_words) = (ROW_FIELDS + per_row.lookups.len(), SPAN_FIELDS + graph.pools().len());
+        let (row_words, span_words) = (
+            ROW_FIELDS + per_row.lookups.len(),
+            SPAN_FIELDS + graph.pools().len(),
+        );
         let first_span = HEADER + tokens * row_words;
-        let (first_angle, angle_words) = (first_span + spans.len() * span_words, angle_words(&per_row.ropes));
+        let (first_angle, angle_words) = (
+            first_span + spans.len() * span_words,
+            angle_words(&per_row.ropes),
+        );
         words.clear();
         let mut put = |numbers: &[usize]| words.extend(numbers.iter().map(|&number| number as u32));
         put(&[
@@ -173,16 +208,29 @@ impl SubBatch {
         ]);
         put(&Slice::WHOLE.words().map(|word| word as usize));
         for (index, row) in self.rows.clone().enumerate() {
-            let output =
-                batch.output_rows[self.outputs.clone()].get(index).map_or(0, |row| row - self.rows.start);
-            put(&[batch.position_of(row), batch.span_of(row) - self.spans.start, output]);
-            per_row.lookups.iter().for_each(|&by| put(&[batch.look_up(by, row)]));
+            let output = batch.output_rows[self.outputs.clone()]
+                .get(index)
+                .map_or(0, |row| row - self.rows.start);
+            put(&[
+                batch.position_of(row),
+                batch.span_of(row) - self.spans.start,
+                output,
+            ]);
+            per_row
+                .lookups
+                .iter()
+                .for_each(|&by| put(&[batch.look_up(by, row)]));
         }
         let mut table_start = first_angle + tokens * angle_words;
         for span in spans {
             let positions = self.positions(span);
             let first_row = span.rows.start.saturating_sub(self.rows.start);
-            put(&[first_row, positions.len(), positions.start, span.state_index as usize]);
+            put(&[
+                first_row,
+                positions.len(),
+                positions.start,
+                span.state_index as usize,
+            ]);
             for table in &span.tables {
                 // Kernels index from the sequence's first page, and wrap around as this does.
                 put(&[table_start.wrapping_sub(table.skipped)]);
@@ -191,11 +239,25 @@ impl SubBatch {
         }
         for position in self.rows.clone().map(|row| batch.position_of(row) as f32) {
             for rope in &per_row.ropes {
-                let turns = rope.frequencies.iter().map(|frequency| (position * frequency).sin_cos());
-                words.extend(turns.flat_map(|(sin, cos)| [cos, sin].map(|x| (rope.magnitude * x).to_bits())));
+                let turns = rope
+                    .frequencies
+                    .iter()
+                    .map(|frequency| (position * frequency).sin_cos());
+                words.extend(
+                    turns.flat_map(|(sin, cos)| [cos, sin].map(|x| (rope.magnitude * x).to_bits())),
+                );
             }
         }
-        words.extend(spans.iter().flat_map(|span| &span.tables).flat_map(|table| &table.pages));
-        StepShape { counts: self.counts(), spans: spans.len(), splits }
+        words.extend(
+            spans
+                .iter()
+                .flat_map(|span| &span.tables)
+                .flat_map(|table| &table.pages),
+        );
+        StepShape {
+            counts: self.counts(),
+            spans: spans.len(),
+            splits,
+        }
     }
 }

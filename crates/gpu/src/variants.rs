@@ -4,8 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Builder, CacheType, CausalConv, DeltaNet, Gate, Gating, KvCache, Matrix, Norm, NormKind,
-    Pairing, PlanOptions, Recurrence, Rope, Route, SsmScan, Stage, Unary, Value, Vector, Wkv,
+    Attention, Builder, CacheType, CausalConv, DeltaNet, Gate, Gating, KvCache, Matrix, Norm,
+    NormKind, Pairing, PlanOptions, Recurrence, Rope, Route, SsmScan, Stage, Unary, Value, Vector,
+    Wkv,
 };
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
@@ -34,17 +35,38 @@ fn input(g: &mut Builder, width: usize) -> Value {
 }
 
 fn norm(g: &mut Builder, x: Value, kind: NormKind, group: usize) -> Value {
-    g.norm(x, Norm { kind, group, epsilon: 1e-6, weight: Some(ones(group)), bias: None })
+    g.norm(
+        x,
+        Norm {
+            kind,
+            group,
+            epsilon: 1e-6,
+            weight: Some(ones(group)),
+            bias: None,
+        },
+    )
 }
 
 fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
     let (logits, is_sigmoid) = (input(g, width), gating == Gating::Sigmoid);
     let choice_bias = is_sigmoid.then(|| ones(width));
-    g.route(logits, Route { top_k: 9, gating, choice_bias, normalise: is_sigmoid, scale: 1.0 })
+    g.route(
+        logits,
+        Route {
+            top_k: 9,
+            gating,
+            choice_bias,
+            normalise: is_sigmoid,
+            scale: 1.0,
+        },
+    )
 }
 
 fn matmuls(g: &mut Builder, ty: WeightType, width: usize) -> Value {
-    let (x, routing) = (g.embed(tensor(ty, &[width, 1])), route(g, 16, Gating::Softmax));
+    let (x, routing) = (
+        g.embed(tensor(ty, &[width, 1])),
+        route(g, 16, Gating::Softmax),
+    );
     let dense = g.matmul(x, tensor(ty, &[width, 256]).into());
     let routed = g.expert_matmul(x, routing, tensor(ty, &[width, 256, 16]).into());
     let routed = g.combine(routed, routing);
@@ -55,34 +77,85 @@ fn matmuls(g: &mut Builder, ty: WeightType, width: usize) -> Value {
 fn layer(g: &mut Builder, x: Value, head_size: usize, gqa_ratio: usize, unusual: bool) -> Value {
     use WeightType::{Q4_K, Q6_K};
     let width = g.width(x);
-    let linear =
-        |g: &mut Builder, x, ty, outputs| g.matmul(x, Matrix::from(tensor(ty, &[g.width(x), outputs])));
-    let normed = norm(g, x, if unusual { NormKind::Layer } else { NormKind::Rms }, width);
+    let linear = |g: &mut Builder, x, ty, outputs| {
+        g.matmul(x, Matrix::from(tensor(ty, &[g.width(x), outputs])))
+    };
+    let normed = norm(
+        g,
+        x,
+        if unusual {
+            NormKind::Layer
+        } else {
+            NormKind::Rms
+        },
+        width,
+    );
     let [query, key, value] = [(Q4_K, gqa_ratio), (Q4_K, 1), (Q6_K, 1)]
         .map(|(ty, heads)| linear(g, normed, ty, 8 * heads * head_size));
-    let pairing = if unusual { Pairing::Adjacent } else { Pairing::Halves };
-    let rope = Rope { head_size, pairing, frequencies: ones(head_size / 2), magnitude: 1.0 };
+    let pairing = if unusual {
+        Pairing::Adjacent
+    } else {
+        Pairing::Halves
+    };
+    let rope = Rope {
+        head_size,
+        pairing,
+        frequencies: ones(head_size / 2),
+        magnitude: 1.0,
+    };
     let [query, key] = [query, key].map(|x| {
         let x = norm(g, x, NormKind::Rms, head_size);
         g.rope(x, rope.clone())
     });
-    let cache = g.cache(KvCache { heads: 8, key_size: head_size, value_size: head_size, window: None });
-    let (softcap, sinks) = (unusual.then_some(30.0), unusual.then(|| ones(8 * gqa_ratio)));
+    let cache = g.cache(KvCache {
+        heads: 8,
+        key_size: head_size,
+        value_size: head_size,
+        window: None,
+    });
+    let (softcap, sinks) = (
+        unusual.then_some(30.0),
+        unusual.then(|| ones(8 * gqa_ratio)),
+    );
     let store = Some([key, value]);
-    let y =
-        g.attention(Attention { query, store, cache, scale: 1.0, softcap, sinks, bidirectional: unusual });
+    let y = g.attention(Attention {
+        query,
+        store,
+        cache,
+        scale: 1.0,
+        softcap,
+        sinks,
+        bidirectional: unusual,
+    });
     let y = linear(g, y, Q4_K, width);
     let x = g.add(x, y);
     let normed = norm(g, x, NormKind::Rms, width);
     let [gate, up] = [(); 2].map(|()| linear(g, normed, Q4_K, 14336));
-    let function = if unusual { Gate::Clamped { alpha: 1.7, limit: 7.0 } } else { Gate::Plain(Unary::Silu) };
+    let function = if unusual {
+        Gate::Clamped {
+            alpha: 1.7,
+            limit: 7.0,
+        }
+    } else {
+        Gate::Plain(Unary::Silu)
+    };
     let y = g.gated(gate, up, function);
     let y = linear(g, y, Q6_K, width);
-    let y = if unusual { norm(g, y, NormKind::Rms, width) } else { y };
+    let y = if unusual {
+        norm(g, y, NormKind::Rms, width)
+    } else {
+        y
+    };
     g.add(x, y)
 }
 
-fn layers(g: &mut Builder, count: usize, head_size: usize, gqa_ratio: usize, unusual: bool) -> Value {
+fn layers(
+    g: &mut Builder,
+    count: usize,
+    head_size: usize,
+    gqa_ratio: usize,
+    unusual: bool,
+) -> Value {
     (0..count).fold(input(g, 4096), |x, index| {
         g.begin_stage(Stage::Layer(index), x);
         layer(g, x, head_size, gqa_ratio, unusual)
@@ -91,13 +164,32 @@ fn layers(g: &mut Builder, count: usize, head_size: usize, gqa_ratio: usize, unu
 
 fn recurrences(g: &mut Builder) -> Value {
     let (x, state, per_head) = (input(g, 4096), input(g, 1024), input(g, 32));
-    let x =
-        g.recurrent(Recurrence::CausalConv(CausalConv { x, taps: 4, weight: ones(4 * 4096), bias: None }));
+    let x = g.recurrent(Recurrence::CausalConv(CausalConv {
+        x,
+        taps: 4,
+        weight: ones(4 * 4096),
+        bias: None,
+    }));
     let (a, d) = (ones(32), ones(32));
-    let x =
-        g.recurrent(Recurrence::SsmScan(SsmScan { x, b: state, c: state, dt: per_head, a, d, groups: 8 }));
+    let x = g.recurrent(Recurrence::SsmScan(SsmScan {
+        x,
+        b: state,
+        c: state,
+        dt: per_head,
+        a,
+        d,
+        groups: 8,
+    }));
     let (query, key, log_decay, beta) = (state, state, per_head, per_head);
-    let delta_net = DeltaNet { query, key, value: x, log_decay, beta, key_heads: 8, scale: 1.0 };
+    let delta_net = DeltaNet {
+        query,
+        key,
+        value: x,
+        log_decay,
+        beta,
+        key_heads: 8,
+        scale: 1.0,
+    };
     let x = g.recurrent(Recurrence::DeltaNet(delta_net));
     g.recurrent(Recurrence::Wkv(Wkv {
         receptance: x,
@@ -113,21 +205,38 @@ fn elementwise(g: &mut Builder) -> Value {
     use Unary::*;
     let (x, one) = (input(g, 1000), input(g, 1));
     let [x, _] = g.split(x, [7, 3]);
-    let functions =
-        [Scale(2.0), Silu, Gelu, GeluErf, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(2.0)];
-    let x = functions.into_iter().fold(x, |x, function| g.unary(x, function));
+    let functions = [
+        Scale(2.0),
+        Silu,
+        Gelu,
+        GeluErf,
+        ReluSquared,
+        Sigmoid,
+        Tanh,
+        Exp,
+        Softplus,
+        Softcap(2.0),
+    ];
+    let x = functions
+        .into_iter()
+        .fold(x, |x, function| g.unary(x, function));
     g.mul(x, one)
 }
 
-/// An error names a template that does not render, or says what the device's capabilities cannot run.
+/// An error names a template that does not render, or says what the device's capabilities cannot
+/// run.
 pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     let (mut seen, mut sources) = (HashSet::new(), vec![]);
     let mut add = |cache: CacheType, build: &dyn Fn(&mut Builder) -> Value| {
         let mut builder = Builder::default();
         let result = build(&mut builder);
         let graph = builder.finish(result).map_err(|error| error.to_string())?;
-        let options =
-            PlanOptions { max_tokens: 128, key_type: cache, value_type: cache, ..Default::default() };
+        let options = PlanOptions {
+            max_tokens: 128,
+            key_type: cache,
+            value_type: cache,
+            ..Default::default()
+        };
         for dispatch in Program::new(&graph, &options, &capabilities)?.dispatches {
             if seen.insert(dispatch.kernel.clone()) {
                 sources.push(dispatch.kernel.source()?);
@@ -172,11 +281,33 @@ mod tests {
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,
         };
-        let program =
-            Program::new(&builder.finish(result).unwrap(), &PlanOptions::default(), &capabilities).unwrap();
-        let step = StepShape { counts: Counts { tokens: 1, outputs: 1 }, spans: 1, splits: 4 };
-        let kernels: HashSet<_> = program.dispatches.iter().map(|dispatch| &dispatch.kernel).collect();
-        [program.dispatches.iter().filter_map(|dispatch| dispatch.grid.at(step)).count(), kernels.len()]
+        let program = Program::new(
+            &builder.finish(result).unwrap(),
+            &PlanOptions::default(),
+            &capabilities,
+        )
+        .unwrap();
+        let step = StepShape {
+            counts: Counts {
+                tokens: 1,
+                outputs: 1,
+            },
+            spans: 1,
+            splits: 4,
+        };
+        let kernels: HashSet<_> = program
+            .dispatches
+            .iter()
+            .map(|dispatch| &dispatch.kernel)
+            .collect();
+        [
+            program
+                .dispatches
+                .iter()
+                .filter_map(|dispatch| dispatch.grid.at(step))
+                .count(),
+            kernels.len(),
+        ]
     }
 
     #[test]

@@ -29,29 +29,64 @@ fn validate(source: &Source, capabilities: valid::Capabilities) -> (Module, Modu
 
     let mut layouter = naga::proc::Layouter::default();
     layouter.update(module.to_ctx()).unwrap();
-    let shared = module.global_variables.iter().filter(|(_, global)| global.space == AddressSpace::WorkGroup);
-    let bytes: u32 = shared.map(|(_, global)| layouter[global.ty].size.next_multiple_of(16)).sum();
-    assert!(bytes <= THREADGROUP_BYTES, "{name} takes {bytes} bytes of threadgroup memory");
-    assert!(source.writes.len() <= STORAGE_BUFFERS, "{name} has {} storage buffers", source.writes.len());
-    assert!(module.entry_points[0].workgroup_size.iter().product::<u32>() <= 256, "{name}");
+    let shared = module
+        .global_variables
+        .iter()
+        .filter(|(_, global)| global.space == AddressSpace::WorkGroup);
+    let bytes: u32 = shared
+        .map(|(_, global)| layouter[global.ty].size.next_multiple_of(16))
+        .sum();
+    assert!(
+        bytes <= THREADGROUP_BYTES,
+        "{name} takes {bytes} bytes of threadgroup memory"
+    );
+    assert!(
+        source.writes.len() <= STORAGE_BUFFERS,
+        "{name} has {} storage buffers",
+        source.writes.len()
+    );
+    assert!(
+        module.entry_points[0]
+            .workgroup_size
+            .iter()
+            .product::<u32>()
+            <= 256,
+        "{name}"
+    );
     (module, info)
 }
 
 fn to_metal(source: &Source) -> String {
     let (module, info) = validate(source, msl::supported_capabilities());
     let target = |(binding, mutable): (u8, bool)| {
-        let target = msl::BindTarget { buffer: Some(binding), mutable, ..Default::default() };
-        (ResourceBinding { group: 0, binding: binding.into() }, target)
+        let target = msl::BindTarget {
+            buffer: Some(binding),
+            mutable,
+            ..Default::default()
+        };
+        (
+            ResourceBinding {
+                group: 0,
+                binding: binding.into(),
+            },
+            target,
+        )
     };
-    let resources: msl::BindingMap =
-        (0..).zip([false].iter().chain(&source.writes).copied()).map(target).collect();
+    let resources: msl::BindingMap = (0..)
+        .zip([false].iter().chain(&source.writes).copied())
+        .map(target)
+        .collect();
     assert!(resources.len() < METAL_BUFFERS);
     let sizes_buffer = Some(resources.len() as u8);
     let options = msl::Options {
         lang_version: (2, 3),
         per_entry_point_map: [(
             "main".into(),
-            msl::EntryPointResources { resources, sizes_buffer, immediates_buffer: None },
+            msl::EntryPointResources {
+                resources,
+                sizes_buffer,
+                immediates_buffer: None,
+            },
         )]
         .into(),
         fake_missing_bindings: false,
@@ -59,7 +94,12 @@ fn to_metal(source: &Source) -> String {
     };
     let (text, translation) = msl::write_string(&module, &info, &options, &Default::default())
         .unwrap_or_else(|error| panic!("{}: {error}", source.name));
-    assert!(translation.entry_point_names[0].is_ok(), "{}: {:?}", source.name, translation.entry_point_names);
+    assert!(
+        translation.entry_point_names[0].is_ok(),
+        "{}: {:?}",
+        source.name,
+        translation.entry_point_names
+    );
     text
 }
 
@@ -67,30 +107,58 @@ fn to_metal(source: &Source) -> String {
 fn to_msl_for_apple_silicon() {
     let texts: Vec<String> = variants(APPLE).unwrap().par_iter().map(to_metal).collect();
     for instruction in ["simd_shuffle_xor", "simdgroup_multiply_accumulate"] {
-        assert!(texts.iter().any(|text| text.contains(instruction)), "no kernel uses {instruction}");
+        assert!(
+            texts.iter().any(|text| text.contains(instruction)),
+            "no kernel uses {instruction}"
+        );
     }
 }
 
 #[test]
 fn to_msl_and_hlsl_without_matrices() {
-    let capabilities =
-        Capabilities { subgroups: Some([4, 128]), coopmat_size: None, int8_dot: true, ..APPLE };
-    variants(capabilities).unwrap().par_iter().for_each(|source| {
-        to_metal(source);
-        let (module, info) = validate(source, hlsl::supported_capabilities());
-        let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..Default::default() };
-        let written =
-            hlsl::Writer::new(&mut String::new(), &options, &Default::default()).write(&module, &info, None);
-        let names = written.unwrap_or_else(|error| panic!("{}: {error}", source.name)).entry_point_names;
-        assert!(names[0].is_ok(), "{}: {names:?}", source.name);
-    });
+    let capabilities = Capabilities {
+        subgroups: Some([4, 128]),
+        coopmat_size: None,
+        int8_dot: true,
+        ..APPLE
+    };
+    variants(capabilities)
+        .unwrap()
+        .par_iter()
+        .for_each(|source| {
+            to_metal(source);
+            let (module, info) = validate(source, hlsl::supported_capabilities());
+            let options = hlsl::Options {
+                shader_model: hlsl::ShaderModel::V6_0,
+                ..Default::default()
+            };
+            let written = hlsl::Writer::new(&mut String::new(), &options, &Default::default())
+                .write(&module, &info, None);
+            let names = written
+                .unwrap_or_else(|error| panic!("{}: {error}", source.name))
+                .entry_point_names;
+            assert!(names[0].is_ok(), "{}: {names:?}", source.name);
+        });
 }
 
 #[test]
 fn larger_matrices_fit_too() {
-    let sources =
-        variants(Capabilities { subgroups: Some([32, 64]), coopmat_size: Some(16), ..APPLE }).unwrap();
-    let tiles: Vec<_> = sources.iter().filter(|source| source.name.starts_with("matmul_tile Q4_K")).collect();
-    assert!(tiles.iter().any(|source| source.wgsl.contains("coop_mat16x16")));
-    tiles.into_iter().for_each(|source| drop(validate(source, valid::Capabilities::all())));
+    let sources = variants(Capabilities {
+        subgroups: Some([32, 64]),
+        coopmat_size: Some(16),
+        ..APPLE
+    })
+    .unwrap();
+    let tiles: Vec<_> = sources
+        .iter()
+        .filter(|source| source.name.starts_with("matmul_tile Q4_K"))
+        .collect();
+    assert!(
+        tiles
+            .iter()
+            .any(|source| source.wgsl.contains("coop_mat16x16"))
+    );
+    tiles
+        .into_iter()
+        .for_each(|source| drop(validate(source, valid::Capabilities::all())));
 }

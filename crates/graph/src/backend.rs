@@ -43,8 +43,8 @@ pub struct PlanOptions {
     pub threads: Option<usize>,
     /// Bytes that the device may spend on its own copy of the weights. `None` goes by what is free.
     pub weight_budget: Option<u64>,
-    /// For tests of kernels: values start as NaN and lie between guard bytes, and a step that has changed a
-    /// guard ends with [`DeviceError::Overrun`].
+    /// For tests of kernels: values start as NaN and lie between guard bytes, and a step that has
+    /// changed a guard ends with [`DeviceError::Overrun`].
     pub guarded: bool,
 }
 
@@ -66,7 +66,11 @@ pub enum DeviceError {
     #[error("{device} cannot run {what}")]
     Unsupported { device: String, what: String },
     #[error("{device} is out of memory: {what} needs {bytes} bytes")]
-    OutOfMemory { device: String, what: &'static str, bytes: usize },
+    OutOfMemory {
+        device: String,
+        what: &'static str,
+        bytes: usize,
+    },
     #[error("{device} stopped working: {reason}")]
     DeviceLost { device: String, reason: String },
     #[error("{device} wrote outside {what}")]
@@ -140,7 +144,8 @@ pub trait Backend: Send + Sync {
         None
     }
 
-    /// The part of an integrated device's memory that firmware has set aside, which the system does not count.
+    /// The part of an integrated device's memory that firmware has set aside, which the system does
+    /// not count.
     fn dedicated_bytes(&self) -> u64 {
         0
     }
@@ -152,16 +157,20 @@ pub trait Backend: Send + Sync {
     /// Why the device cannot run one node, by the code that [`compile`](Self::compile) itself uses.
     /// A backend refuses every op that it does not accept here by name.
     fn refusal(&self, graph: &Graph, node: Value, _options: &PlanOptions) -> Option<String> {
-        Some(format!("it has no kernel for {}", graph.nodes()[node.0].op.name()))
+        Some(format!(
+            "it has no kernel for {}",
+            graph.nodes()[node.0].op.name()
+        ))
     }
 
-    /// What [`compile`](Self::compile) would take, without reading a weight or allocating. `None` if unknown.
+    /// What [`compile`](Self::compile) would take, without reading a weight or allocating. `None`
+    /// if unknown.
     fn footprint(&self, _graph: &Graph, _options: &PlanOptions) -> Option<Footprint> {
         None
     }
 
-    /// The device with only those kernels that pass its self-check for this model, or `None` if it has no
-    /// self-check. An error says why the model should not use the device at all.
+    /// The device with only those kernels that pass its self-check for this model, or `None` if it
+    /// has no self-check. An error says why the model should not use the device at all.
     fn self_checked(
         &self,
         _graph: &Graph,

@@ -8,7 +8,8 @@ use crate::{DeviceError, Graph, Lookup, OutputKind};
 /// Positions `n * PAGE_TOKENS..(n + 1) * PAGE_TOKENS` of a sequence share a page.
 pub const PAGE_TOKENS: usize = 64;
 
-/// A sequence's pages in one pool. Pages that have left a sliding window are dropped from the front.
+/// A sequence's pages in one pool. Pages that have left a sliding window are dropped from the
+/// front.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PageTable {
     /// `pages[0]` starts at position `skipped * PAGE_TOKENS`.
@@ -27,11 +28,13 @@ impl PageTable {
 pub struct Span {
     /// Its rows of [`Batch::tokens`].
     pub rows: Range<usize>,
-    /// Its first token's index in the sequence and in the KV cache. At 0 the recurrent state is reset.
+    /// Its first token's index in the sequence and in the KV cache. At 0 the recurrent state is
+    /// reset.
     pub position: usize,
     /// One table per [`Graph::pools`] entry. No other span may use a page that this one writes.
     pub tables: Vec<PageTable>,
-    /// The number of its recurrent state, which the step advances in place. Ignored if the graph has none.
+    /// The number of its recurrent state, which the step advances in place. Ignored if the graph
+    /// has none.
     pub state_index: u32,
 }
 
@@ -93,7 +96,11 @@ pub enum BatchError {
 }
 
 fn require(holds: bool, rule: &'static str) -> Result<(), BatchError> {
-    if holds { Ok(()) } else { Err(BatchError::Malformed(rule)) }
+    if holds {
+        Ok(())
+    } else {
+        Err(BatchError::Malformed(rule))
+    }
 }
 
 impl Batch {
@@ -101,7 +108,15 @@ impl Batch {
     pub fn new(tokens: Vec<u32>, spans: Vec<Span>, output_rows: Vec<usize>) -> Self {
         let (embeddings, rope_positions, visible) = Default::default();
         let output_kinds = vec![OutputKind::Logits];
-        Self { tokens, spans, output_rows, output_kinds, embeddings, rope_positions, visible }
+        Self {
+            tokens,
+            spans,
+            output_rows,
+            output_kinds,
+            embeddings,
+            rope_positions,
+            visible,
+        }
     }
 
     /// Backends call this before a step, and their kernels rely on it for memory safety. It refuses
@@ -120,11 +135,17 @@ impl Batch {
         } = self;
         let optional = [
             (embeddings.len(), "input embeddings in place of tokens"),
-            (rope_positions.len(), "rope positions that differ from KV cache indices"),
+            (
+                rope_positions.len(),
+                "rope positions that differ from KV cache indices",
+            ),
             (visible.len(), "an attention range for each row"),
         ];
         match optional.into_iter().find(|&(len, _)| len > 0) {
-            Some((_, what)) => Err(DeviceError::Unsupported { device: device.into(), what: what.into() }),
+            Some((_, what)) => Err(DeviceError::Unsupported {
+                device: device.into(),
+                what: what.into(),
+            }),
             None => Ok(()),
         }
     }
@@ -132,46 +153,90 @@ impl Batch {
     /// [`check`](Self::check), for a backend that implements all the optional inputs.
     pub(crate) fn validate(&self, graph: &Graph, max_tokens: usize) -> Result<(), BatchError> {
         if self.tokens.len() > max_tokens {
-            return Err(BatchError::TooLarge { tokens: self.tokens.len(), limit: max_tokens });
+            return Err(BatchError::TooLarge {
+                tokens: self.tokens.len(),
+                limit: max_tokens,
+            });
         }
-        if let Some(&id) = self.tokens.iter().find(|&&id| id as usize >= graph.vocab_size()) {
-            return Err(BatchError::UnknownToken { id, count: graph.vocab_size() });
+        if let Some(&id) = self
+            .tokens
+            .iter()
+            .find(|&&id| id as usize >= graph.vocab_size())
+        {
+            return Err(BatchError::UnknownToken {
+                id,
+                count: graph.vocab_size(),
+            });
         }
         let mut next_row = 0;
         for (index, span) in self.spans.iter().enumerate() {
-            require(span.rows.start == next_row && !span.rows.is_empty(), "spans must tile the tokens")?;
+            require(
+                span.rows.start == next_row && !span.rows.is_empty(),
+                "spans must tile the tokens",
+            )?;
             next_row = span.rows.end;
-            require(span.positions().end <= graph.max_positions(), "a position is beyond the model's table")?;
-            require(span.tables.len() == graph.pools().len(), "a span needs one page table per pool")?;
+            require(
+                span.positions().end <= graph.max_positions(),
+                "a position is beyond the model's table",
+            )?;
+            require(
+                span.tables.len() == graph.pools().len(),
+                "a span needs one page table per pool",
+            )?;
             for (table, pool) in span.tables.iter().zip(graph.pools()) {
                 let first = pool.first_visible(span.position) / PAGE_TOKENS;
                 let end = span.positions().end.div_ceil(PAGE_TOKENS);
                 let covered = table.skipped <= first && end <= table.skipped + table.pages.len();
-                require(covered, "a page table must cover what its span reads and writes")?;
+                require(
+                    covered,
+                    "a page table must cover what its span reads and writes",
+                )?;
             }
-            let is_shared = || self.spans[..index].iter().any(|other| other.state_index == span.state_index);
-            require(graph.states().is_empty() || !is_shared(), "two spans share a recurrent state")?;
+            let is_shared = || {
+                self.spans[..index]
+                    .iter()
+                    .any(|other| other.state_index == span.state_index)
+            };
+            require(
+                graph.states().is_empty() || !is_shared(),
+                "two spans share a recurrent state",
+            )?;
         }
         require(next_row == self.tokens.len(), "spans must tile the tokens")?;
-        let in_range = self.output_rows.last().is_none_or(|&row| row < self.tokens.len());
-        require(self.output_rows.is_sorted_by(|a, b| a < b) && in_range, "outputs must be ascending rows")?;
+        let in_range = self
+            .output_rows
+            .last()
+            .is_none_or(|&row| row < self.tokens.len());
+        require(
+            self.output_rows.is_sorted_by(|a, b| a < b) && in_range,
+            "outputs must be ascending rows",
+        )?;
         self.check_output_kinds(graph)?;
         self.check_optional_inputs(graph)
     }
 
     fn check_output_kinds(&self, graph: &Graph) -> Result<(), BatchError> {
         for (index, &kind) in self.output_kinds.iter().enumerate() {
-            let value = graph.output_index(kind).ok_or(BatchError::UnknownOutput(kind))?;
+            let value = graph
+                .output_index(kind)
+                .ok_or(BatchError::UnknownOutput(kind))?;
             let mut earlier = self.output_kinds[..index].iter();
-            require(!earlier.any(|&other| graph.output_index(other) == Some(value)), "outputs must differ")?;
+            require(
+                !earlier.any(|&other| graph.output_index(other) == Some(value)),
+                "outputs must differ",
+            )?;
         }
-        require(!self.output_kinds.is_empty(), "a step needs a kind of output")
+        require(
+            !self.output_kinds.is_empty(),
+            "a step needs a kind of output",
+        )
     }
 
     fn check_optional_inputs(&self, graph: &Graph) -> Result<(), BatchError> {
         let mut next_row = 0;
         for InputEmbeddings { rows, values } in &self.embeddings {
-            let is_in_order = next_row <= rows.start && !rows.is_empty() && rows.end <= self.tokens.len();
+            let is_in_order =
+                next_row <= rows.start && !rows.is_empty() && rows.end <= self.tokens.len();
             require(is_in_order, "input embeddings must be for ascending rows")?;
             require(
                 values.len() == rows.len() * graph.embedding_width(),
@@ -185,17 +250,23 @@ impl Batch {
                 "rope positions and visible ranges are for every row",
             )?;
         }
-        self.visible.iter().enumerate().try_for_each(|(row, visible)| {
-            let end = self.spans[self.span_of(row)].positions().end;
-            let is_valid = visible.contains(&self.position_of(row)) && visible.end <= end;
-            require(is_valid, "a row must see itself, and nothing past its span")
-        })
+        self.visible
+            .iter()
+            .enumerate()
+            .try_for_each(|(row, visible)| {
+                let end = self.spans[self.span_of(row)].positions().end;
+                let is_valid = visible.contains(&self.position_of(row)) && visible.end <= end;
+                require(is_valid, "a row must see itself, and nothing past its span")
+            })
     }
 
     /// The embedding that replaces a row's token, if any.
     pub fn embedding_of(&self, row: usize) -> Option<&[f32]> {
-        let InputEmbeddings { rows, values } = self.embeddings.iter().find(|run| run.rows.contains(&row))?;
-        values.chunks_exact(values.len() / rows.len()).nth(row - rows.start)
+        let InputEmbeddings { rows, values } =
+            self.embeddings.iter().find(|run| run.rows.contains(&row))?;
+        values
+            .chunks_exact(values.len() / rows.len())
+            .nth(row - rows.start)
     }
 
     /// A row's index in its sequence.
@@ -209,9 +280,9 @@ impl Batch {
         match by {
             Lookup::Token => self.tokens[row] as usize,
             Lookup::Position => self.position_of(row),
-            Lookup::Segment { separator } => {
-                usize::from(self.tokens[self.spans[self.span_of(row)].rows.start..row].contains(&separator))
-            }
+            Lookup::Segment { separator } => usize::from(
+                self.tokens[self.spans[self.span_of(row)].rows.start..row].contains(&separator),
+            ),
         }
     }
 

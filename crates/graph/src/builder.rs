@@ -5,12 +5,13 @@ use guanaco_quant::Tensor;
 use crate::output_rows::narrow_to_outputs;
 use crate::shape::Rules;
 use crate::{
-    Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, Node, Norm, Op, OutputKind,
-    PagePool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value, Vector,
+    Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, Node, Norm, Op,
+    OutputKind, PagePool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value,
+    Vector,
 };
 
-/// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that model
-/// code reads as plain arithmetic.
+/// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that
+/// model code reads as plain arithmetic.
 pub struct Builder {
     nodes: Vec<Node>,
     caches: Vec<KvCache>,
@@ -103,23 +104,41 @@ impl Builder {
 
     pub fn recurrent(&mut self, recurrence: Recurrence) -> Value {
         // A broken rule is reported by `push`.
-        let size = self.rules().recurrence(&recurrence).map_or(0, |(_, size)| size);
+        let size = self
+            .rules()
+            .recurrence(&recurrence)
+            .map_or(0, |(_, size)| size);
         self.states.push(size);
-        self.push(Op::Recurrent { recurrence, state: StateId(self.states.len() - 1) })
+        self.push(Op::Recurrent {
+            recurrence,
+            state: StateId(self.states.len() - 1),
+        })
     }
 
     pub fn slice(&mut self, x: Value, start: usize, len: usize) -> Value {
-        self.push(Op::Slice { x, group: self.width(x), start, len })
+        self.push(Op::Slice {
+            x,
+            group: self.width(x),
+            start,
+            len,
+        })
     }
 
     /// Cuts every run of `sum(lens)` values into parts of these lengths, and gathers like parts.
     pub fn split<const N: usize>(&mut self, x: Value, lens: [usize; N]) -> [Value; N] {
-        let group = lens.iter().fold(0, |sum: usize, &len| sum.saturating_add(len));
+        let group = lens
+            .iter()
+            .fold(0, |sum: usize, &len| sum.saturating_add(len));
         let mut end = 0usize;
         lens.map(|len| {
             let start = end;
             end = end.saturating_add(len);
-            self.push(Op::Slice { x, group, start, len })
+            self.push(Op::Slice {
+                x,
+                group,
+                start,
+                len,
+            })
         })
     }
 
@@ -128,23 +147,43 @@ impl Builder {
     }
 
     pub fn scale(&mut self, x: Value, factor: f32) -> Value {
-        if factor == 1.0 { x } else { self.unary(x, Unary::Scale(factor)) }
+        if factor == 1.0 {
+            x
+        } else {
+            self.unary(x, Unary::Scale(factor))
+        }
     }
 
     pub fn add(&mut self, a: Value, b: Value) -> Value {
-        self.push(Op::Binary { a, b, function: Binary::Add })
+        self.push(Op::Binary {
+            a,
+            b,
+            function: Binary::Add,
+        })
     }
 
     pub fn mul(&mut self, a: Value, b: Value) -> Value {
-        self.push(Op::Binary { a, b, function: Binary::Mul })
+        self.push(Op::Binary {
+            a,
+            b,
+            function: Binary::Mul,
+        })
     }
 
     pub fn add_vector(&mut self, x: Value, vector: Vector) -> Value {
-        self.push(Op::WithVector { x, vector, function: Binary::Add })
+        self.push(Op::WithVector {
+            x,
+            vector,
+            function: Binary::Add,
+        })
     }
 
     pub fn mul_vector(&mut self, x: Value, vector: Vector) -> Value {
-        self.push(Op::WithVector { x, vector, function: Binary::Mul })
+        self.push(Op::WithVector {
+            x,
+            vector,
+            function: Binary::Mul,
+        })
     }
 
     pub fn gated(&mut self, gate: Value, up: Value, function: Gate) -> Value {
@@ -157,14 +196,22 @@ impl Builder {
             return Err(error);
         }
         self.mark_output(OutputKind::Logits, logits);
-        if !self.outputs.iter().any(|&(kind, _)| kind == OutputKind::Hidden) {
+        if !self
+            .outputs
+            .iter()
+            .any(|&(kind, _)| kind == OutputKind::Hidden)
+        {
             self.mark_hidden(logits);
         }
         for &(kind, value) in &self.outputs {
             let node = &mut self.nodes[value.0];
             if value.0 > logits.0 {
                 let problem = format!("{kind} comes after the logits");
-                return Err(GraphError { op: node.op.name(), stage: node.stage, problem });
+                return Err(GraphError {
+                    op: node.op.name(),
+                    stage: node.stage,
+                    problem,
+                });
             }
             node.ends_stage = true;
         }
@@ -172,7 +219,11 @@ impl Builder {
         marked.sort_by_key(|value| value.0);
         marked.dedup();
         let index_of = |value: Value| marked.partition_point(|other| other.0 < value.0);
-        let output_kinds = self.outputs.iter().map(|&(kind, value)| (kind, index_of(value))).collect();
+        let output_kinds = self
+            .outputs
+            .iter()
+            .map(|&(kind, value)| (kind, index_of(value)))
+            .collect();
         self.nodes.truncate(logits.0 + 1);
         let (nodes, outputs) = narrow_to_outputs(self.nodes, &marked);
         let embedding = nodes.iter().find(|node| node.takes_embeddings);
@@ -181,7 +232,10 @@ impl Builder {
         for (index, cache) in self.caches.iter().enumerate() {
             match pools.iter_mut().find(|pool| pool.window == cache.window) {
                 Some(pool) => pool.caches.push(CacheId(index)),
-                None => pools.push(PagePool { window: cache.window, caches: vec![CacheId(index)] }),
+                None => pools.push(PagePool {
+                    window: cache.window,
+                    caches: vec![CacheId(index)],
+                }),
             }
         }
         let smallest_table = |lookup: Lookup| {
@@ -208,18 +262,37 @@ impl Builder {
     }
 
     fn rules(&self) -> Rules<'_> {
-        Rules { nodes: &self.nodes, caches: &self.caches }
+        Rules {
+            nodes: &self.nodes,
+            caches: &self.caches,
+        }
     }
 
     fn push(&mut self, op: Op) -> Value {
         let shape = self.rules().shape(&op).unwrap_or_else(|problem| {
-            self.error.get_or_insert(GraphError { op: op.name(), stage: self.stage, problem });
+            self.error.get_or_insert(GraphError {
+                op: op.name(),
+                stage: self.stage,
+                problem,
+            });
             Shape::Floats(1)
         });
-        let takes_embeddings = matches!(op, Op::Embed { by: Lookup::Token, .. })
-            && !self.nodes.iter().any(|node| node.takes_embeddings);
+        let takes_embeddings = matches!(
+            op,
+            Op::Embed {
+                by: Lookup::Token,
+                ..
+            }
+        ) && !self.nodes.iter().any(|node| node.takes_embeddings);
         let (rows, stage) = (Rows::Tokens, self.stage);
-        self.nodes.push(Node { op, shape, rows, stage, ends_stage: false, takes_embeddings });
+        self.nodes.push(Node {
+            op,
+            shape,
+            rows,
+            stage,
+            ends_stage: false,
+            takes_embeddings,
+        });
         Value(self.nodes.len() - 1)
     }
 }

@@ -86,7 +86,8 @@ pub struct KvCache {
     pub window: Option<usize>,
 }
 
-/// The KV caches that have the same sliding window. They share page numbers: a page holds its tokens for all of them.
+/// The KV caches that have the same sliding window. They share page numbers: a page holds its
+/// tokens for all of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PagePool {
     pub window: Option<usize>,
@@ -96,11 +97,13 @@ pub struct PagePool {
 impl PagePool {
     /// The oldest position that a query at `position` reads.
     pub fn first_visible(&self, position: usize) -> usize {
-        self.window.map_or(0, |window| (position + 1).saturating_sub(window))
+        self.window
+            .map_or(0, |window| (position + 1).saturating_sub(window))
     }
 }
 
-/// Consecutive nodes that run on one device. They read only each other's values; the rest arrive by [`Op::Import`].
+/// Consecutive nodes that run on one device. They read only each other's values; the rest arrive by
+/// [`Op::Import`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Section {
     pub nodes: Range<usize>,
@@ -150,13 +153,17 @@ impl Graph {
 
     /// The index of the pool that holds `cache`.
     pub fn pool_of(&self, cache: CacheId) -> usize {
-        self.pools.iter().position(|pool| pool.caches.contains(&cache)).expect("every cache is in a pool")
+        self.pools
+            .iter()
+            .position(|pool| pool.caches.contains(&cache))
+            .expect("every cache is in a pool")
     }
 
     /// How many numbers each recurrent op keeps. A sequence's recurrent state is all of them.
     ///
-    /// In [`read_recurrent`](crate::StateStore::read_recurrent), an op's numbers are a row for each channel of its
-    /// result: a convolution's earlier inputs, oldest first, or a scan's state along the key.
+    /// In [`read_recurrent`](crate::StateStore::read_recurrent), an op's numbers are a row for each
+    /// channel of its result: a convolution's earlier inputs, oldest first, or a scan's state along
+    /// the key.
     pub fn states(&self) -> &[usize] {
         &self.states
     }
@@ -176,14 +183,18 @@ impl Graph {
         self.embedding_width
     }
 
-    /// The values that a step can return, in the order in which they are computed. The logits are last.
+    /// The values that a step can return, in the order in which they are computed. The logits are
+    /// last.
     pub fn outputs(&self) -> &[Value] {
         &self.outputs
     }
 
     /// An index into [`outputs`](Self::outputs). Two kinds may name the same value.
     pub fn output_index(&self, kind: OutputKind) -> Option<usize> {
-        self.output_kinds.iter().find(|(known, _)| *known == kind).map(|&(_, index)| index)
+        self.output_kinds
+            .iter()
+            .find(|(known, _)| *known == kind)
+            .map(|&(_, index)| index)
     }
 
     /// A whole graph always has the logits and the final hidden state. Any other kind must be one
@@ -194,13 +205,21 @@ impl Graph {
 
     /// Whether tokens see later ones, so that a sequence must be one span and can reuse no prefix.
     pub fn is_bidirectional(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(&node.op, Op::Attention(op) if op.bidirectional))
+        self.nodes
+            .iter()
+            .any(|node| matches!(&node.op, Op::Attention(op) if op.bidirectional))
     }
 
-    /// How many numbers one position takes in a pool: for each cache, the keys of all heads, then the values.
+    /// How many numbers one position takes in a pool: for each cache, the keys of all heads, then
+    /// the values.
     pub fn position_width(&self, pool: usize) -> usize {
-        let caches = self.pools[pool].caches.iter().map(|cache| self.caches[cache.0]);
-        caches.map(|cache| cache.heads * (cache.key_size + cache.value_size)).sum()
+        let caches = self.pools[pool]
+            .caches
+            .iter()
+            .map(|cache| self.caches[cache.0]);
+        caches
+            .map(|cache| cache.heads * (cache.key_size + cache.value_size))
+            .sum()
     }
 
     /// The length of a row of logits.

@@ -1,7 +1,8 @@
 //! The compute graph: ops, their shape rules, their reference definitions, and the backend traits.
 //!
-//! A model describes its forward pass with a [`Builder`]. A [`Backend`] compiles the resulting [`Graph`] into a
-//! [`Plan`], which runs ragged [`Batch`]es. [`Reference`] is the device that every other is checked against.
+//! A model describes its forward pass with a [`Builder`]. A [`Backend`] compiles the resulting
+//! [`Graph`] into a [`Plan`], which runs ragged [`Batch`]es. [`Reference`] is the device that every
+//! other is checked against.
 
 #![forbid(unsafe_code)]
 
@@ -17,10 +18,14 @@ mod properties;
 mod reference;
 mod shape;
 
-pub use backend::{Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, PlanOptions, Rounding};
+pub use backend::{
+    Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, PlanOptions, Rounding,
+};
 pub use batch::{Batch, BatchError, InputEmbeddings, PAGE_TOKENS, PageTable, Span};
 pub use builder::Builder;
-pub use graph::{CacheId, Graph, KvCache, Node, OutputKind, PagePool, Rows, Section, Stage, StateId, Value};
+pub use graph::{
+    CacheId, Graph, KvCache, Node, OutputKind, PagePool, Rows, Section, Stage, StateId, Value,
+};
 pub use op::*;
 pub use partition::{OutputPorts, Partition};
 pub use plan::{

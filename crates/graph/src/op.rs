@@ -1,6 +1,7 @@
 //! The ops. Each comment is the op's contract; `reference` holds the same as code.
 //!
-//! A value is one row per token. Heads, groups and chosen experts lie one after another within a row.
+//! A value is one row per token. Heads, groups and chosen experts lie one after another within a
+//! row.
 
 use std::sync::Arc;
 
@@ -36,17 +37,25 @@ impl Matrix {
     }
 
     pub fn scale_of(&self, expert: usize) -> f32 {
-        self.scale.as_ref().map_or(1.0, |scale| scale[expert % scale.len()])
+        self.scale
+            .as_ref()
+            .map_or(1.0, |scale| scale[expert % scale.len()])
     }
 
     pub fn bias_of(&self, expert: usize) -> Option<&[f32]> {
-        self.bias.as_ref().map(|bias| &bias[expert * self.outputs()..][..self.outputs()])
+        self.bias
+            .as_ref()
+            .map(|bias| &bias[expert * self.outputs()..][..self.outputs()])
     }
 }
 
 impl From<Tensor> for Matrix {
     fn from(tensor: Tensor) -> Self {
-        Self { tensor, scale: None, bias: None }
+        Self {
+            tensor,
+            scale: None,
+            bias: None,
+        }
     }
 }
 
@@ -60,8 +69,8 @@ pub enum NormKind {
     L2,
 }
 
-/// Normalises each run of `group` values, then applies `weight` and `bias`, which are as long as either a
-/// group or the row.
+/// Normalises each run of `group` values, then applies `weight` and `bias`, which are as long as
+/// either a group or the row.
 #[derive(Clone, Debug)]
 pub struct Norm {
     pub kind: NormKind,
@@ -80,8 +89,9 @@ pub enum Pairing {
     Halves,
 }
 
-/// Rotates pair `i` of each head by `position * frequencies[i]`, computed in f32, and multiplies it by
-/// `magnitude`. Values past the last pair are copied. Every kind of rope scaling is folded into these fields.
+/// Rotates pair `i` of each head by `position * frequencies[i]`, computed in f32, and multiplies it
+/// by `magnitude`. Values past the last pair are copied. Every kind of rope scaling is folded into
+/// these fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rope {
     pub head_size: usize,
@@ -94,7 +104,8 @@ pub struct Rope {
 #[derive(Clone, Debug)]
 pub struct Attention {
     pub query: Value,
-    /// This step's keys and values, stored before attending. `None` reads what an earlier op stored.
+    /// This step's keys and values, stored before attending. `None` reads what an earlier op
+    /// stored.
     pub store: Option<[Value; 2]>,
     pub cache: CacheId,
     pub scale: f32,
@@ -110,7 +121,8 @@ pub struct Attention {
 pub enum Gating {
     Softmax,
     Sigmoid,
-    /// The logits are the weights. This makes the op a plain top-k, or a sort if it keeps the whole row.
+    /// The logits are the weights. This makes the op a plain top-k, or a sort if it keeps the whole
+    /// row.
     None,
 }
 
@@ -160,7 +172,8 @@ pub enum Binary {
 pub enum Gate {
     /// `function(gate) * up`
     Plain(Unary),
-    /// `g * sigmoid(alpha * g) * (u + 1)`, with `g = min(gate, limit)` and `u = clamp(up, -limit, limit)`
+    /// `g * sigmoid(alpha * g) * (u + 1)`, with `g = min(gate, limit)` and `u = clamp(up, -limit,
+    /// limit)`
     Clamped { alpha: f32, limit: f32 },
 }
 
@@ -188,8 +201,8 @@ pub struct SsmScan {
     pub groups: usize,
 }
 
-/// The gated delta rule. Per value head, `S = exp(log_decay) * S`, `S += k (beta * (v - S^T k))^T` and
-/// `y = scale * S^T q`. Value head `h` uses key head `h % key_heads`.
+/// The gated delta rule. Per value head, `S = exp(log_decay) * S`, `S += k (beta * (v - S^T k))^T`
+/// and `y = scale * S^T q`. Value head `h` uses key head `h % key_heads`.
 #[derive(Clone, Debug)]
 pub struct DeltaNet {
     pub query: Value,
@@ -202,7 +215,8 @@ pub struct DeltaNet {
     pub scale: f32,
 }
 
-/// The RWKV-6 recurrence. Per head, `y = (S + diag(bonus) k v^T)^T r`, then `S = diag(decay) S + k v^T`.
+/// The RWKV-6 recurrence. Per head, `y = (S + diag(bonus) k v^T)^T r`, then `S = diag(decay) S + k
+/// v^T`.
 #[derive(Clone, Debug)]
 pub struct Wkv {
     pub receptance: Value,
@@ -318,14 +332,33 @@ impl Op {
             Self::Norm { .. } => "Norm",
             Self::Rope { .. } => "Rope",
             Self::Attention(_) => "Attention",
-            Self::Route { route: Route { gating: Gating::None, .. }, .. } => "TopK",
+            Self::Route {
+                route:
+                    Route {
+                        gating: Gating::None,
+                        ..
+                    },
+                ..
+            } => "TopK",
             Self::Route { .. } => "Route",
             Self::ExpertMatMul { .. } => "ExpertMatMul",
             Self::Combine { .. } => "Combine",
-            Self::Recurrent { recurrence: Recurrence::CausalConv(_), .. } => "CausalConv",
-            Self::Recurrent { recurrence: Recurrence::SsmScan(_), .. } => "SsmScan",
-            Self::Recurrent { recurrence: Recurrence::DeltaNet(_), .. } => "DeltaNet",
-            Self::Recurrent { recurrence: Recurrence::Wkv(_), .. } => "Wkv",
+            Self::Recurrent {
+                recurrence: Recurrence::CausalConv(_),
+                ..
+            } => "CausalConv",
+            Self::Recurrent {
+                recurrence: Recurrence::SsmScan(_),
+                ..
+            } => "SsmScan",
+            Self::Recurrent {
+                recurrence: Recurrence::DeltaNet(_),
+                ..
+            } => "DeltaNet",
+            Self::Recurrent {
+                recurrence: Recurrence::Wkv(_),
+                ..
+            } => "Wkv",
             Self::Slice { .. } => "Slice",
             Self::Unary { .. } => "Unary",
             Self::Binary { .. } => "Binary",
@@ -342,7 +375,11 @@ impl Op {
     }
 
     pub fn inputs(&self) -> Vec<Value> {
-        self.clone().inputs_mut().into_iter().map(|value| *value).collect()
+        self.clone()
+            .inputs_mut()
+            .into_iter()
+            .map(|value| *value)
+            .collect()
     }
 
     pub(crate) fn inputs_mut(&mut self) -> Vec<&mut Value> {
@@ -356,18 +393,34 @@ impl Op {
             | Self::Unary { x, .. }
             | Self::WithVector { x, .. }
             | Self::SelectOutputs { x } => vec![x],
-            Self::ExpertMatMul { x: a, routing: b, .. }
+            Self::ExpertMatMul {
+                x: a, routing: b, ..
+            }
             | Self::Combine { x: a, routing: b }
             | Self::Binary { a, b, .. }
             | Self::Gated { gate: a, up: b, .. } => vec![a, b],
-            Self::Attention(op) => [&mut op.query].into_iter().chain(op.store.iter_mut().flatten()).collect(),
+            Self::Attention(op) => [&mut op.query]
+                .into_iter()
+                .chain(op.store.iter_mut().flatten())
+                .collect(),
             Self::Recurrent { recurrence, .. } => match recurrence {
                 Recurrence::CausalConv(op) => vec![&mut op.x],
                 Recurrence::SsmScan(op) => vec![&mut op.x, &mut op.b, &mut op.c, &mut op.dt],
                 Recurrence::DeltaNet(op) => {
-                    vec![&mut op.query, &mut op.key, &mut op.value, &mut op.log_decay, &mut op.beta]
+                    vec![
+                        &mut op.query,
+                        &mut op.key,
+                        &mut op.value,
+                        &mut op.log_decay,
+                        &mut op.beta,
+                    ]
                 }
-                Recurrence::Wkv(op) => vec![&mut op.receptance, &mut op.key, &mut op.value, &mut op.decay],
+                Recurrence::Wkv(op) => vec![
+                    &mut op.receptance,
+                    &mut op.key,
+                    &mut op.value,
+                    &mut op.decay,
+                ],
             },
         }
     }

@@ -8,7 +8,9 @@ use crate::{Node, Op, Rows, StateUse, Value};
 pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, outputs: &[Value]) -> (Vec<Node>, Vec<Value>) {
     // `None` marks a node that nothing uses.
     let mut needed: Vec<Option<Rows>> = vec![None; nodes.len()];
-    outputs.iter().for_each(|output| needed[output.0] = Some(Rows::Outputs));
+    outputs
+        .iter()
+        .for_each(|output| needed[output.0] = Some(Rows::Outputs));
     for (index, node) in nodes.iter().enumerate().rev() {
         let properties = node.op.properties();
         // Later layers may read that KV cache, which is no input of theirs.
@@ -24,7 +26,10 @@ pub(crate) fn narrow_to_outputs(nodes: Vec<Node>, outputs: &[Value]) -> (Vec<Nod
         }
     }
 
-    let mut narrowed = Narrowed { nodes: vec![], selections: vec![] };
+    let mut narrowed = Narrowed {
+        nodes: vec![],
+        selections: vec![],
+    };
     let (mut moved_to, mut selected) = (vec![Value(0); nodes.len()], vec![]);
     for (index, mut node) in nodes.into_iter().enumerate() {
         let Some(rows) = needed[index] else { continue };
@@ -53,7 +58,12 @@ impl Narrowed {
     }
 
     fn with_rows(&mut self, x: Value, rows: Rows) -> Value {
-        let &Node { shape, stage, rows: has, .. } = &self.nodes[x.0];
+        let &Node {
+            shape,
+            stage,
+            rows: has,
+            ..
+        } = &self.nodes[x.0];
         if has == rows {
             return x;
         }

@@ -45,12 +45,17 @@ pub trait Forward {
 
     /// Shows `hook` the input of every matmul in all later steps.
     fn hook_activations(&mut self, _hook: ActivationHook) -> Result<(), DeviceError> {
-        Err(unsupported("imatrix, which needs each matmul's input activations on the host"))
+        Err(unsupported(
+            "imatrix, which needs each matmul's input activations on the host",
+        ))
     }
 }
 
 fn unsupported(what: &str) -> DeviceError {
-    DeviceError::Unsupported { device: "this device".into(), what: what.into() }
+    DeviceError::Unsupported {
+        device: "this device".into(),
+        what: what.into(),
+    }
 }
 
 type Wait<'plan, 'batch> = Box<dyn FnOnce() -> Result<StepOutput<'plan>, DeviceError> + 'batch>;
@@ -68,12 +73,18 @@ pub struct PendingStep<'plan, 'batch> {
 impl<'plan, 'batch> PendingStep<'plan, 'batch> {
     /// A step that a device is working on. `wait` blocks until it ends, and reads its results.
     pub fn running(wait: impl FnOnce() -> Result<StepOutput<'plan>, DeviceError> + 'batch) -> Self {
-        Self { wait: Some(Box::new(wait)), is_running: true }
+        Self {
+            wait: Some(Box::new(wait)),
+            is_running: true,
+        }
     }
 
     /// A step that needs the calling thread, and so does not start until it is waited for.
     pub fn deferred(run: impl FnOnce() -> Result<StepOutput<'plan>, DeviceError> + 'batch) -> Self {
-        Self { wait: Some(Box::new(run)), is_running: false }
+        Self {
+            wait: Some(Box::new(run)),
+            is_running: false,
+        }
     }
 
     /// Whether work that the caller does before [`wait`](Self::wait) overlaps the forward pass.
@@ -90,7 +101,10 @@ impl<'plan, 'batch> PendingStep<'plan, 'batch> {
         'plan: 'batch,
     {
         let wait = self.take();
-        Self { wait: Some(Box::new(|| then(wait()?))), is_running: self.is_running }
+        Self {
+            wait: Some(Box::new(|| then(wait()?))),
+            is_running: self.is_running,
+        }
     }
 
     pub fn wait(mut self) -> Result<StepOutput<'plan>, DeviceError> {
@@ -98,7 +112,9 @@ impl<'plan, 'batch> PendingStep<'plan, 'batch> {
     }
 
     fn take(&mut self) -> Wait<'plan, 'batch> {
-        self.wait.take().expect("only methods that consume the step take this")
+        self.wait
+            .take()
+            .expect("only methods that consume the step take this")
     }
 }
 
@@ -112,8 +128,8 @@ impl Drop for PendingStep<'_, '_> {
 }
 
 pub struct StepOutput<'a> {
-    /// For each of [`Batch::output_kinds`], one row per entry of [`Batch::output_rows`]. Samplers may
-    /// change them in place.
+    /// For each of [`Batch::output_kinds`], one row per entry of [`Batch::output_rows`]. Samplers
+    /// may change them in place.
     pub values: Vec<&'a mut [f32]>,
     /// Per span, the first stage that gave it a NaN or an infinity. Other spans are unaffected.
     pub non_finite: &'a [Option<Stage>],
@@ -127,8 +143,13 @@ impl<'a> StepOutput<'a> {
         non_finite: &'a [Option<Stage>],
     ) -> Self {
         let mut ports: Vec<&mut [f32]> = ports.iter_mut().map(Vec::as_mut_slice).collect();
-        let values = indices.into_iter().map(|index| std::mem::take(&mut ports[index]));
-        Self { values: values.collect(), non_finite }
+        let values = indices
+            .into_iter()
+            .map(|index| std::mem::take(&mut ports[index]));
+        Self {
+            values: values.collect(),
+            non_finite,
+        }
     }
 }
 
@@ -140,7 +161,12 @@ pub trait StateStore {
     /// Allocates the first `pages[pool]` pages of each pool and the first `recurrent` recurrent
     /// states, so that no step fails for want of them. A device that shares its memory with the
     /// rest of the process also leaves `spare` bytes free. A failure changes no state.
-    fn reserve(&mut self, _pages: &[usize], _recurrent: usize, _spare: u64) -> Result<(), DeviceError> {
+    fn reserve(
+        &mut self,
+        _pages: &[usize],
+        _recurrent: usize,
+        _spare: u64,
+    ) -> Result<(), DeviceError> {
         Ok(())
     }
 

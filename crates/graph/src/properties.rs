@@ -43,21 +43,39 @@ impl OpProperties<'_> {
 
 impl Op {
     pub fn properties(&self) -> OpProperties<'_> {
-        let row_wise = OpProperties { reads_positions: false, mixes_rows: false, weight: None, state: None };
-        let stateful =
-            |state| OpProperties { reads_positions: true, mixes_rows: true, state: Some(state), ..row_wise };
+        let row_wise = OpProperties {
+            reads_positions: false,
+            mixes_rows: false,
+            weight: None,
+            state: None,
+        };
+        let stateful = |state| OpProperties {
+            reads_positions: true,
+            mixes_rows: true,
+            state: Some(state),
+            ..row_wise
+        };
         match self {
-            Self::Embed { table, .. } => {
-                OpProperties { reads_positions: true, weight: Some(table), ..row_wise }
-            }
-            Self::Rope { .. } => OpProperties { reads_positions: true, ..row_wise },
-            Self::MatMul { matrix, .. } | Self::ExpertMatMul { matrix, .. } => {
-                OpProperties { weight: Some(&matrix.tensor), ..row_wise }
-            }
+            Self::Embed { table, .. } => OpProperties {
+                reads_positions: true,
+                weight: Some(table),
+                ..row_wise
+            },
+            Self::Rope { .. } => OpProperties {
+                reads_positions: true,
+                ..row_wise
+            },
+            Self::MatMul { matrix, .. } | Self::ExpertMatMul { matrix, .. } => OpProperties {
+                weight: Some(&matrix.tensor),
+                ..row_wise
+            },
             Self::Attention(op) if op.store.is_some() => stateful(StateUse::WritesCache(op.cache)),
             Self::Attention(op) => stateful(StateUse::ReadsCache(op.cache)),
             Self::Recurrent { state, .. } => stateful(StateUse::Recurrent(*state)),
-            Self::SelectOutputs { .. } => OpProperties { mixes_rows: true, ..row_wise },
+            Self::SelectOutputs { .. } => OpProperties {
+                mixes_rows: true,
+                ..row_wise
+            },
             Self::Norm { .. }
             | Self::Route { .. }
             | Self::Combine { .. }

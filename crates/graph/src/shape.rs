@@ -34,12 +34,18 @@ pub struct GraphError {
 type Rule<T = ()> = Result<T, String>;
 
 fn equal(what: &str, actual: usize, expected: usize) -> Rule {
-    if actual == expected { Ok(()) } else { Err(format!("{what} is {actual}, expected {expected}")) }
+    if actual == expected {
+        Ok(())
+    } else {
+        Err(format!("{what} is {actual}, expected {expected}"))
+    }
 }
 
 fn divide(what: &str, whole: usize, part: usize) -> Rule<usize> {
     if part == 0 || whole == 0 || !whole.is_multiple_of(part) {
-        return Err(format!("{what} is {whole}, which is not a multiple of {part}"));
+        return Err(format!(
+            "{what} is {whole}, which is not a multiple of {part}"
+        ));
     }
     Ok(whole / part)
 }
@@ -53,9 +59,21 @@ fn length(what: &str, vector: &Option<Vector>, allowed: &[usize]) -> Rule {
 
 fn check_matrix(matrix: &Matrix, experts: usize) -> Rule {
     let name = matrix.tensor.name();
-    equal(&format!("the expert count of {name}"), matrix.experts(), experts)?;
-    length(&format!("the length of the scale of {name}"), &matrix.scale, &[experts, 1])?;
-    length(&format!("the length of the bias of {name}"), &matrix.bias, &[matrix.tensor.rows()])
+    equal(
+        &format!("the expert count of {name}"),
+        matrix.experts(),
+        experts,
+    )?;
+    length(
+        &format!("the length of the scale of {name}"),
+        &matrix.scale,
+        &[experts, 1],
+    )?;
+    length(
+        &format!("the length of the bias of {name}"),
+        &matrix.bias,
+        &[matrix.tensor.rows()],
+    )
 }
 
 /// The part of a graph that is already checked.
@@ -82,8 +100,14 @@ impl Rules<'_> {
 
     pub fn shape(&self, op: &Op) -> Rule<Shape> {
         let width = match op {
-            Op::Embed { table, by: Lookup::Segment { .. } } if table.rows() < 2 => {
-                return Err(format!("{} has no row for the second segment", table.name()));
+            Op::Embed {
+                table,
+                by: Lookup::Segment { .. },
+            } if table.rows() < 2 => {
+                return Err(format!(
+                    "{} has no row for the second segment",
+                    table.name()
+                ));
             }
             Op::Embed { table, .. } => table.cols(),
             Op::Import { .. } => return Err("only a cut makes this op".into()),
@@ -104,25 +128,34 @@ impl Rules<'_> {
                 divide("the width", self.width(*x)?, rope.head_size)?;
                 let turned = 2 * rope.frequencies.len();
                 if turned == 0 || turned > rope.head_size {
-                    return Err(format!("it turns {turned} values of a head of {}", rope.head_size));
+                    return Err(format!(
+                        "it turns {turned} values of a head of {}",
+                        rope.head_size
+                    ));
                 }
                 self.width(*x)?
             }
             Op::Attention(op) => {
-                let cache = self.caches.get(op.cache.0).ok_or("its cache was never declared")?;
+                let cache = self
+                    .caches
+                    .get(op.cache.0)
+                    .ok_or("its cache was never declared")?;
                 let heads = divide("the query width", self.width(op.query)?, cache.key_size)?;
                 divide("the query head count", heads, cache.heads)?;
                 length("the sink count", &op.sinks, &[heads])?;
                 if cache.window == Some(0) || cache.value_size == 0 {
                     return Err("its window or value size is 0".into());
                 }
-                let writes =
-                    |node: &Node| matches!(&node.op, Op::Attention(other) if other.cache == op.cache);
+                let writes = |node: &Node| matches!(&node.op, Op::Attention(other) if other.cache == op.cache);
                 if op.store.is_some() == self.nodes.iter().any(writes) {
                     return Err("only the first op on a cache stores to it, and it must".into());
                 }
                 if let Some([key, value]) = op.store {
-                    equal("the key width", self.width(key)?, cache.heads * cache.key_size)?;
+                    equal(
+                        "the key width",
+                        self.width(key)?,
+                        cache.heads * cache.key_size,
+                    )?;
                     equal(
                         "the value width",
                         self.width(value)?,
@@ -137,7 +170,10 @@ impl Rules<'_> {
                 if !(1..=experts).contains(&route.top_k) {
                     return Err(format!("it picks {} of {experts} experts", route.top_k));
                 }
-                return Ok(Shape::Routing { experts, top_k: route.top_k });
+                return Ok(Shape::Routing {
+                    experts,
+                    top_k: route.top_k,
+                });
             }
             Op::ExpertMatMul { x, routing, matrix } => {
                 let (experts, top_k) = self.routing(*routing)?;
@@ -148,11 +184,20 @@ impl Rules<'_> {
                 }
                 top_k * matrix.outputs()
             }
-            Op::Combine { x, routing } => divide("the width", self.width(*x)?, self.routing(*routing)?.1)?,
+            Op::Combine { x, routing } => {
+                divide("the width", self.width(*x)?, self.routing(*routing)?.1)?
+            }
             Op::Recurrent { recurrence, .. } => self.recurrence(recurrence)?.0,
-            Op::Slice { x, group, start, len } => {
+            Op::Slice {
+                x,
+                group,
+                start,
+                len,
+            } => {
                 if *len == 0 || start.saturating_add(*len) > *group {
-                    return Err(format!("{len} values from {start} on do not fit in {group}"));
+                    return Err(format!(
+                        "{len} values from {start} on do not fit in {group}"
+                    ));
                 }
                 divide("the width", self.width(*x)?, *group)? * len
             }
@@ -180,7 +225,11 @@ impl Rules<'_> {
         match recurrence {
             Recurrence::CausalConv(op) => {
                 let width = self.width(op.x)?;
-                equal("the channel count", divide("the weight count", op.weight.len(), op.taps)?, width)?;
+                equal(
+                    "the channel count",
+                    divide("the weight count", op.weight.len(), op.taps)?,
+                    width,
+                )?;
                 length("the bias's length", &op.bias, &[width])?;
                 Ok((width, width * (op.taps - 1)))
             }
@@ -191,15 +240,25 @@ impl Rules<'_> {
                 equal("the length of a", op.a.len(), heads)?;
                 equal("the length of d", op.d.len(), heads)?;
                 equal("the width of c", self.width(op.c)?, self.width(op.b)?)?;
-                Ok((width, width * divide("the width of b", self.width(op.b)?, op.groups)?))
+                Ok((
+                    width,
+                    width * divide("the width of b", self.width(op.b)?, op.groups)?,
+                ))
             }
             Recurrence::DeltaNet(op) => {
                 let (width, heads) = (self.width(op.value)?, self.width(op.beta)?);
                 divide("the value width", width, heads)?;
                 divide("the value head count", heads, op.key_heads)?;
                 equal("the decay's width", self.width(op.log_decay)?, heads)?;
-                equal("the query width", self.width(op.query)?, self.width(op.key)?)?;
-                Ok((width, width * divide("the key width", self.width(op.key)?, op.key_heads)?))
+                equal(
+                    "the query width",
+                    self.width(op.query)?,
+                    self.width(op.key)?,
+                )?;
+                Ok((
+                    width,
+                    width * divide("the key width", self.width(op.key)?, op.key_heads)?,
+                ))
             }
             Recurrence::Wkv(op) => {
                 let width = op.bonus.len();

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use crate::scratch;
 
-/// Starts a file, and is followed by its place in [`NAMES`]. So no input can name a file outside its folder.
+/// Starts a file, and is followed by its place in [`NAMES`]. So no input can name a file outside
+/// its folder.
 const MARK: &[u8] = b"\n=FILE=";
 const NAMES: [&str; 19] = [
     "config.json",
@@ -37,27 +38,44 @@ pub struct Bundle {
 impl Bundle {
     pub fn read(folder: &Path) -> Self {
         Self {
-            files: NAMES.iter().filter_map(|&name| Some((name, fs::read(folder.join(name)).ok()?))).collect(),
+            files: NAMES
+                .iter()
+                .filter_map(|&name| Some((name, fs::read(folder.join(name)).ok()?)))
+                .collect(),
         }
     }
 
     pub fn parse(input: &[u8]) -> Self {
-        let marks = (0..input.len()).filter(|&at| input[at] == MARK[0] && input[at..].starts_with(MARK));
+        let marks =
+            (0..input.len()).filter(|&at| input[at] == MARK[0] && input[at..].starts_with(MARK));
         let marks: Vec<_> = marks.chain([input.len()]).collect();
         let file = |pair: &[usize]| {
             let (&number, bytes) = input[pair[0] + MARK.len()..pair[1]].split_first()?;
             Some((*NAMES.get(usize::from(number))?, bytes.into()))
         };
-        Self { files: marks.windows(2).filter_map(file).collect() }
+        Self {
+            files: marks.windows(2).filter_map(file).collect(),
+        }
     }
 
     pub fn to_bytes(&self) -> Vec<u8> {
-        let number = |name| NAMES.iter().position(|known| known == name).expect("a known name") as u8;
-        self.files.iter().flat_map(|(name, bytes)| [MARK, &[number(name)], bytes].concat()).collect()
+        let number = |name| {
+            NAMES
+                .iter()
+                .position(|known| known == name)
+                .expect("a known name") as u8
+        };
+        self.files
+            .iter()
+            .flat_map(|(name, bytes)| [MARK, &[number(name)], bytes].concat())
+            .collect()
     }
 
     pub fn get(&self, name: &str) -> Option<&[u8]> {
-        self.files.iter().find(|file| file.0 == name).map(|file| &file.1[..])
+        self.files
+            .iter()
+            .find(|file| file.0 == name)
+            .map(|file| &file.1[..])
     }
 
     pub fn set(&mut self, name: &'static str, bytes: impl Into<Vec<u8>>) {
@@ -70,7 +88,15 @@ impl Bundle {
         for (name, bytes) in &self.files {
             let path = folder.join(name);
             fs::create_dir_all(path.parent().unwrap()).unwrap();
-            scratch::write_padded(&path, bytes, if name.ends_with(".safetensors") { zeros } else { 0 });
+            scratch::write_padded(
+                &path,
+                bytes,
+                if name.ends_with(".safetensors") {
+                    zeros
+                } else {
+                    0
+                },
+            );
         }
     }
 }

@@ -16,5 +16,7 @@ mod watch;
 pub use bundle::Bundle;
 pub use mutate::Mutator;
 pub use scratch::checkpoints;
-pub use targets::{CHECKPOINT, GGUF, IMPORTANCE, REQUEST, SLOT, TEMPLATE, TOKENIZER, TOOL_CALLS, Target};
+pub use targets::{
+    CHECKPOINT, GGUF, IMPORTANCE, REQUEST, SLOT, TEMPLATE, TOKENIZER, TOOL_CALLS, Target,
+};
 pub use watch::{files_in, wait_for_changes};

@@ -10,12 +10,17 @@ use tempfile::TempDir;
 pub const WEIGHT_BYTES: u64 = 256 << 10;
 
 pub fn in_repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// Sorted, so that a seed means the same on every system.
 pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let mut paths: Vec<_> = fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     paths.sort();
     paths
 }
@@ -23,7 +28,11 @@ pub fn entries(folder: &Path) -> Vec<PathBuf> {
 /// The folders of the project's tiny models.
 pub fn checkpoints() -> Vec<PathBuf> {
     let folders = ["tests/fixtures/models", "tests/fixtures/encoders"].map(in_repository);
-    folders.iter().flat_map(|folder| entries(folder)).filter(|path| path.is_dir()).collect()
+    folders
+        .iter()
+        .flat_map(|folder| entries(folder))
+        .filter(|path| path.is_dir())
+        .collect()
 }
 
 pub fn folder() -> TempDir {

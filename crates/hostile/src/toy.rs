@@ -35,7 +35,10 @@ pub const FORMATS: [(&str, &str); 9] = [
         "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>commentary to=functions.f \
          <|constrain|>json<|message|>{\"s\":\"7\"}",
     ),
-    ("ipython {\"parameters\": {}}", r#"{"name": "f", "parameters": "{\"n\": true}"}"#),
+    (
+        "ipython {\"parameters\": {}}",
+        r#"{"name": "f", "parameters": "{\"n\": true}"}"#,
+    ),
     (
         "[THINK][/THINK][TOOL_CALLS]f[ARGS]",
         r#"[THINK]a[/THINK][TOOL_CALLS]f[CALL_ID]abc123XYZ[ARGS]{"n": {}}"#,
@@ -44,24 +47,44 @@ pub const FORMATS: [(&str, &str); 9] = [
         "<|channel>thought<channel|><|tool_call>call:f",
         "<|channel>thought\na\n<channel|><|tool_call>call:f{n:2,s:<|\"|>7<|\"|>}<tool_call|>",
     ),
-    ("<TOOLCALL>", r#"a<TOOLCALL>[{"name": "f", "arguments": {"s": ""}}]</TOOLCALL>"#),
-    ("[TOOL_CALLS]", r#"[TOOL_CALLS][{"name": "f", "arguments": {}, "id": "abc123XYZ"}]"#),
+    (
+        "<TOOLCALL>",
+        r#"a<TOOLCALL>[{"name": "f", "arguments": {"s": ""}}]</TOOLCALL>"#,
+    ),
+    (
+        "[TOOL_CALLS]",
+        r#"[TOOL_CALLS][{"name": "f", "arguments": {}, "id": "abc123XYZ"}]"#,
+    ),
 ];
 
 pub fn template(format: usize) -> ChatTemplate {
-    let turns = "{{ tools | tojson }}{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}";
-    ChatTemplate::from_source(&format!("{{% raw %}}{}{{% endraw %}}{turns}(assistant)", FORMATS[format].0))
-        .unwrap()
+    let turns =
+        "{{ tools | tojson }}{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}";
+    ChatTemplate::from_source(&format!(
+        "{{% raw %}}{}{{% endraw %}}{turns}(assistant)",
+        FORMATS[format].0
+    ))
+    .unwrap()
 }
 
 /// A token for each byte, an end token, and the [`MARKERS`].
 pub fn tokenizer() -> Tokenizer {
-    let controls: Vec<_> = ["</s>"].into_iter().chain(MARKERS.split(' ')).map(String::from).collect();
+    let controls: Vec<_> = ["</s>"]
+        .into_iter()
+        .chain(MARKERS.split(' '))
+        .map(String::from)
+        .collect();
     let mut metadata = Metadata::new();
     metadata.set("tokenizer.ggml.model", "rwkv");
-    metadata.set("tokenizer.ggml.token_type", [vec![1; 256], vec![3; controls.len()]].concat());
+    metadata.set(
+        "tokenizer.ggml.token_type",
+        [vec![1; 256], vec![3; controls.len()]].concat(),
+    );
     let bytes = (0..256).map(|byte| format!("\\x{byte:02x}"));
-    metadata.set("tokenizer.ggml.tokens", bytes.chain(controls).collect::<Vec<_>>());
+    metadata.set(
+        "tokenizer.ggml.tokens",
+        bytes.chain(controls).collect::<Vec<_>>(),
+    );
     metadata.set("tokenizer.ggml.eos_token_id", 256u32);
     Tokenizer::from_metadata(&metadata).unwrap()
 }
@@ -69,18 +92,44 @@ pub fn tokenizer() -> Tokenizer {
 /// A convolution, and then attention with each of `windows`.
 pub fn graph(vocab_size: usize, windows: &[Option<usize>]) -> Graph {
     let mut random = Random::new(1);
-    let mut values = |count| (0..count).map(|_| random.fraction() as f32 - 0.5).collect::<Vec<_>>();
-    let table = Tensor::from_f32("table", vec![WIDTH, vocab_size], &values(WIDTH * vocab_size)).unwrap();
+    let mut values = |count| {
+        (0..count)
+            .map(|_| random.fraction() as f32 - 0.5)
+            .collect::<Vec<_>>()
+    };
+    let table = Tensor::from_f32(
+        "table",
+        vec![WIDTH, vocab_size],
+        &values(WIDTH * vocab_size),
+    )
+    .unwrap();
     let mut builder = Builder::default();
     let mut x = builder.embed(table.clone());
     builder.begin_stage(Stage::Layer(0), x);
-    let convolution = CausalConv { x, taps: 2, weight: values(WIDTH * 2).into(), bias: None };
+    let convolution = CausalConv {
+        x,
+        taps: 2,
+        weight: values(WIDTH * 2).into(),
+        bias: None,
+    };
     x = builder.recurrent(Recurrence::CausalConv(convolution));
     for &window in windows {
-        let cache = builder.cache(KvCache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
+        let cache = builder.cache(KvCache {
+            heads: 1,
+            key_size: WIDTH,
+            value_size: WIDTH,
+            window,
+        });
         let (store, softcap, sinks) = (Some([x, x]), None, None);
-        let attention =
-            Attention { query: x, store, cache, scale: 1.0, softcap, sinks, bidirectional: false };
+        let attention = Attention {
+            query: x,
+            store,
+            cache,
+            scale: 1.0,
+            softcap,
+            sinks,
+            bidirectional: false,
+        };
         x = builder.attention(attention);
     }
     builder.begin_stage(Stage::Output, x);
@@ -91,7 +140,13 @@ pub fn graph(vocab_size: usize, windows: &[Option<usize>]) -> Graph {
 
 pub fn engine(graph: &Graph, context: usize) -> Engine {
     let options = PlanOptions::default();
-    let mut engine = Engine::new(&Reference, graph, &options, Limits::new(graph, &options, context)).unwrap();
+    let mut engine = Engine::new(
+        &Reference,
+        graph,
+        &options,
+        Limits::new(graph, &options, context),
+    )
+    .unwrap();
     engine.set_slots(2);
     engine
 }

@@ -17,7 +17,8 @@ pub fn files_in(folder: &Path) -> BTreeMap<PathBuf, u64> {
     files
 }
 
-/// Calls `start`, and returns its result once `folder` has been seen to change `count` times, or the work is over.
+/// Calls `start`, and returns its result once `folder` has been seen to change `count` times, or
+/// the work is over.
 pub fn wait_for_changes<T>(
     folder: &Path,
     count: usize,

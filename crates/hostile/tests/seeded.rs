@@ -1,4 +1,5 @@
-//! Each parser takes its seeds, and answers a fixed series of damaged ones with a result or a message.
+//! Each parser takes its seeds, and answers a fixed series of damaged ones with a result or a
+//! message.
 
 use std::panic;
 
@@ -18,8 +19,12 @@ fn survives(target: &'static Target, inputs: u64) {
             Err(_) => panic!("input {number}: {}", input.escape_ascii()),
         }
     }
-    // Otherwise the damage is too slight to test the checks, or too great to test what lies behind them.
-    assert!((inputs / 20..inputs * 19 / 20).contains(&accepted), "{accepted} of {inputs} were accepted");
+    // Otherwise the damage is too slight to test the checks, or too great to test what lies behind
+    // them.
+    assert!(
+        (inputs / 20..inputs * 19 / 20).contains(&accepted),
+        "{accepted} of {inputs} were accepted"
+    );
 }
 
 #[test]

@@ -17,8 +17,10 @@ pub(crate) struct Blob {
 impl Blob {
     /// `None` if `id` is no checksum, as when the hub masks those of a gated repository.
     pub fn new(id: &str, size: u64) -> Option<Self> {
-        (is_hex(id, SHA1_DIGITS) || is_hex(id, SHA256_DIGITS))
-            .then(|| Self { id: id.to_ascii_lowercase(), size })
+        (is_hex(id, SHA1_DIGITS) || is_hex(id, SHA256_DIGITS)).then(|| Self {
+            id: id.to_ascii_lowercase(),
+            size,
+        })
     }
 
     pub fn id(&self) -> &str {
@@ -44,6 +46,12 @@ impl Checksum {
     }
 
     pub fn to_hex(&self) -> String {
-        self.0.clone().finish().as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
+        self.0
+            .clone()
+            .finish()
+            .as_ref()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect()
     }
 }

@@ -26,7 +26,8 @@ impl Lock {
                 on_wait();
                 file.lock()?;
             }
-            // Some network file systems have no locks, and are still of use to one process at a time.
+            // Some network file systems have no locks, and are still of use to one process at a
+            // time.
             Err(TryLockError::Error(error)) if error.kind() == io::ErrorKind::Unsupported => {}
             Err(TryLockError::Error(error)) => return Err(error),
         }
@@ -34,7 +35,11 @@ impl Lock {
     }
 
     fn open(path: &Path) -> io::Result<File> {
-        File::options().create(true).append(true).read(true).open(path)
+        File::options()
+            .create(true)
+            .append(true)
+            .read(true)
+            .open(path)
     }
 }
 
@@ -70,10 +75,13 @@ impl RepoCache {
     /// The commits that have a snapshot: the one that `main` names, then the others, newest first.
     pub fn commits(&self) -> Vec<String> {
         let main = self.main();
-        let mut commits: Vec<_> =
-            entries(&self.folder.join("snapshots")).filter(|name| is_commit(name)).collect();
+        let mut commits: Vec<_> = entries(&self.folder.join("snapshots"))
+            .filter(|name| is_commit(name))
+            .collect();
         commits.sort_by_cached_key(|commit| {
-            let modified = fs::metadata(self.snapshot(commit)).and_then(|info| info.modified()).ok();
+            let modified = fs::metadata(self.snapshot(commit))
+                .and_then(|info| info.modified())
+                .ok();
             Reverse((main.as_ref() == Some(commit), modified))
         });
         commits
@@ -89,9 +97,14 @@ impl RepoCache {
             return Ok(());
         }
         let _lock = self.lock("refs", || ())?;
-        let (staged, main) = (self.folder.join("main.incomplete"), self.folder.join("refs/main"));
+        let (staged, main) = (
+            self.folder.join("main.incomplete"),
+            self.folder.join("refs/main"),
+        );
         create_parent(&main)?;
-        fs::write(&staged, commit).and_then(|()| fs::rename(&staged, &main)).map_err(at(&main))
+        fs::write(&staged, commit)
+            .and_then(|()| fs::rename(&staged, &main))
+            .map_err(at(&main))
     }
 
     /// Gives a stored blob its name in a snapshot.
@@ -127,16 +140,22 @@ impl RepoCache {
     pub fn lock_all(&self) -> Option<Vec<Lock>> {
         let files = entries(&self.locks).filter_map(|name| File::open(self.locks.join(name)).ok());
         let is_free = |file: &File| !matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-        files.map(|file| is_free(&file).then_some(Lock { _file: file })).collect()
+        files
+            .map(|file| is_free(&file).then_some(Lock { _file: file }))
+            .collect()
     }
 
     fn main(&self) -> Option<String> {
-        fs::read_to_string(self.folder.join("refs/main")).ok().map(|commit| commit.trim().into())
+        fs::read_to_string(self.folder.join("refs/main"))
+            .ok()
+            .map(|commit| commit.trim().into())
     }
 }
 
 pub(crate) fn create_parent(path: &Path) -> Result<(), Error> {
-    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).map_err(at(parent)))
+    path.parent().map_or(Ok(()), |parent| {
+        fs::create_dir_all(parent).map_err(at(parent))
+    })
 }
 
 /// In order, with `/` between the parts of each path. Links to folders are not followed.
@@ -157,7 +176,10 @@ pub(crate) fn files_under(root: &Path) -> Vec<String> {
 
 /// Where the files under `root` really are, once every link is followed.
 pub(crate) fn targets_under(root: &Path) -> BTreeSet<PathBuf> {
-    files_under(root).iter().filter_map(|file| root.join(file).canonicalize().ok()).collect()
+    files_under(root)
+        .iter()
+        .filter_map(|file| root.join(file).canonicalize().ok())
+        .collect()
 }
 
 /// The names in a folder; none if it cannot be read.

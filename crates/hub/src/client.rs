@@ -17,10 +17,15 @@ const LISTING_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_REDIRECTS: usize = 10;
 const MAX_RETRIES: u32 = 4;
-/// How often in a row, and for how long in all, the hub may ask for a pause. Its rate limits last five minutes.
+/// How often in a row, and for how long in all, the hub may ask for a pause. Its rate limits last
+/// five minutes.
 const MAX_WAITS: u32 = 10;
 const MAX_WAITING: Duration = Duration::from_secs(15 * 60);
-const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
+const ESCAPED_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'/')
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.');
 
 pub(crate) type Response = http::Response<Body>;
 
@@ -55,7 +60,11 @@ pub(crate) struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(settings: &Settings, repo: &RepoId, report: &'a dyn Fn(Event<'_>)) -> Result<Self, Error> {
+    pub fn new(
+        settings: &Settings,
+        repo: &RepoId,
+        report: &'a dyn Fn(Event<'_>),
+    ) -> Result<Self, Error> {
         let endpoint = settings.endpoint.trim().trim_end_matches('/').to_owned();
         let origin = (endpoint.parse::<Uri>().ok())
             .filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")))
@@ -68,7 +77,9 @@ impl<'a> Client<'a> {
         };
         let token = settings.token()?;
         let mut authorization = token.as_ref().map(bearer).transpose()?;
-        authorization.iter_mut().for_each(|value| value.set_sensitive(true));
+        authorization
+            .iter_mut()
+            .for_each(|value| value.set_sensitive(true));
         #[allow(
             deprecated,
             reason = "ring lacks post-quantum key exchange, but builds far faster than aws-lc"
@@ -86,9 +97,18 @@ impl<'a> Client<'a> {
             .timeout_resolve(Some(CONNECT_TIMEOUT))
             .timeout_connect(Some(CONNECT_TIMEOUT));
         let agent = config.build().into();
-        let user = origin.authority().and_then(|authority| authority.as_str().rsplit_once('@'));
-        let password = user.and_then(|(user, _)| user.rsplit(':').next()).filter(|word| !word.is_empty());
-        let secrets = token.as_deref().into_iter().chain(password).map(String::from).collect();
+        let user = origin
+            .authority()
+            .and_then(|authority| authority.as_str().rsplit_once('@'));
+        let password = user
+            .and_then(|(user, _)| user.rsplit(':').next())
+            .filter(|word| !word.is_empty());
+        let secrets = token
+            .as_deref()
+            .into_iter()
+            .chain(password)
+            .map(String::from)
+            .collect();
         Ok(Self {
             agent,
             endpoint,
@@ -108,7 +128,12 @@ impl<'a> Client<'a> {
     }
 
     /// Asks about a file at a commit, or at `main` on a mirror that knows no commits.
-    pub fn request_file(&self, kind: RequestKind, commit: &str, file: &str) -> Result<Response, Error> {
+    pub fn request_file(
+        &self,
+        kind: RequestKind,
+        commit: &str,
+        file: &str,
+    ) -> Result<Response, Error> {
         let path = utf8_percent_encode(file, ESCAPED_IN_PATHS);
         let url = |revision| format!("{}/{}/resolve/{revision}/{path}", self.endpoint, self.repo);
         let what = self.describe(file);
@@ -122,14 +147,21 @@ impl<'a> Client<'a> {
     pub fn request(&self, kind: RequestKind, url: &str, what: &str) -> Result<Response, Error> {
         let mut url = url.to_owned();
         for _ in 0..=MAX_REDIRECTS {
-            let uri: Uri = url.parse().map_err(|_| self.protocol(what, "a link is malformed"))?;
+            let uri: Uri = url
+                .parse()
+                .map_err(|_| self.protocol(what, "a link is malformed"))?;
             if uri.scheme_str() != Some("https") && uri.scheme() != self.origin.scheme() {
                 return Err(self.protocol(what, "a link leads to an insecure address"));
             }
-            let response = self.send(kind, &uri).map_err(|error| self.network(what, error))?;
-            let is_answer =
-                kind == RequestKind::Description && response.headers().contains_key("x-linked-etag");
-            match (response.status().as_u16(), header_text(&response, "location")) {
+            let response = self
+                .send(kind, &uri)
+                .map_err(|error| self.network(what, error))?;
+            let is_answer = kind == RequestKind::Description
+                && response.headers().contains_key("x-linked-etag");
+            match (
+                response.status().as_u16(),
+                header_text(&response, "location"),
+            ) {
                 (200..300, _) => return Ok(response),
                 (300..400, _) if is_answer => return Ok(response),
                 (300..400, Some(location)) => url = follow(&uri, location),
@@ -140,9 +172,14 @@ impl<'a> Client<'a> {
     }
 
     fn send(&self, kind: RequestKind, uri: &Uri) -> Result<Response, ureq::Error> {
-        let method = if kind == RequestKind::Description { Method::HEAD } else { Method::GET };
+        let method = if kind == RequestKind::Description {
+            Method::HEAD
+        } else {
+            Method::GET
+        };
         let mut request = http::Request::builder().method(method).uri(uri);
-        let is_hub = uri.scheme() == self.origin.scheme() && uri.authority() == self.origin.authority();
+        let is_hub =
+            uri.scheme() == self.origin.scheme() && uri.authority() == self.origin.authority();
         if let Some(authorization) = self.authorization.as_ref().filter(|_| is_hub) {
             request = request.header(header::AUTHORIZATION, authorization);
         }
@@ -150,22 +187,37 @@ impl<'a> Client<'a> {
         if let RequestKind::BytesFrom(start) = kind {
             request = request.header(header::RANGE, format!("bytes={start}-"));
         }
-        let patience = if kind == RequestKind::Listing { LISTING_TIMEOUT } else { TRANSFER_TIMEOUT };
-        self.agent
-            .run(self.agent.configure_request(request.body(())?).timeout_per_read(Some(patience)).build())
+        let patience = if kind == RequestKind::Listing {
+            LISTING_TIMEOUT
+        } else {
+            TRANSFER_TIMEOUT
+        };
+        self.agent.run(
+            self.agent
+                .configure_request(request.body(())?)
+                .timeout_per_read(Some(patience))
+                .build(),
+        )
     }
 
     /// Reports a retry and waits for it, or returns `error` if there should be none.
     pub fn back_off(&self, error: Error, retry_state: &mut RetryState) -> Result<(), Error> {
         let (pause, notice) = match &error {
             _ if !self.retries => return Err(error),
-            Error::Busy { what, host, cause, wait }
-                if retry_state.waits < MAX_WAITS
-                    && *wait <= MAX_WAITING.saturating_sub(retry_state.waited) =>
+            Error::Busy {
+                what,
+                host,
+                cause,
+                wait,
+            } if retry_state.waits < MAX_WAITS
+                && *wait <= MAX_WAITING.saturating_sub(retry_state.waited) =>
             {
                 retry_state.waits += 1;
                 retry_state.waited += *wait;
-                let notice = format!("{what}: {cause}; waiting {} s, as {host} asks", wait.as_secs());
+                let notice = format!(
+                    "{what}: {cause}; waiting {} s, as {host} asks",
+                    wait.as_secs()
+                );
                 // The hub counts in whole seconds, and may have rounded down.
                 (*wait + 2 * self.retry_delay, notice)
             }
@@ -183,7 +235,10 @@ impl<'a> Client<'a> {
         Ok(())
     }
 
-    pub fn with_retries<T>(&self, mut attempt: impl FnMut() -> Result<T, Error>) -> Result<T, Error> {
+    pub fn with_retries<T>(
+        &self,
+        mut attempt: impl FnMut() -> Result<T, Error>,
+    ) -> Result<T, Error> {
         let mut retry_state = RetryState::default();
         loop {
             match attempt() {
@@ -203,11 +258,19 @@ impl<'a> Client<'a> {
 
     pub fn network(&self, what: &str, cause: impl ToString) -> Error {
         let cause = cause.to_string().trim_start_matches("io: ").into();
-        Error::Network { what: what.into(), host: self.host(), cause }
+        Error::Network {
+            what: what.into(),
+            host: self.host(),
+            cause,
+        }
     }
 
     pub fn protocol(&self, what: &str, problem: impl ToString) -> Error {
-        Error::Protocol { what: what.into(), host: self.host(), problem: problem.to_string() }
+        Error::Protocol {
+            what: what.into(),
+            host: self.host(),
+            problem: problem.to_string(),
+        }
     }
 
     fn status_error(&self, what: &str, mut response: Response) -> Error {
@@ -217,10 +280,23 @@ impl<'a> Client<'a> {
             None => format!("HTTP {status}"),
         };
         match status {
-            401 | 403 => Error::Denied { what: what.into(), host, cause },
-            404 | 410 => Error::NotFound { what: what.into(), host, cause },
+            401 | 403 => Error::Denied {
+                what: what.into(),
+                host,
+                cause,
+            },
+            404 | 410 => Error::NotFound {
+                what: what.into(),
+                host,
+                cause,
+            },
             408 | 429 | 500 | 502.. => match error_response::retry_after(response.headers()) {
-                Some(wait) => Error::Busy { what: what.into(), host, cause, wait },
+                Some(wait) => Error::Busy {
+                    what: what.into(),
+                    host,
+                    cause,
+                    wait,
+                },
                 None => self.network(what, cause),
             },
             _ => self.protocol(what, cause),
@@ -228,8 +304,14 @@ impl<'a> Client<'a> {
     }
 
     fn host(&self) -> String {
-        let authority = self.origin.authority().map_or("", |authority| authority.as_str());
-        authority.rsplit_once('@').map_or(authority, |(_, host)| host).into()
+        let authority = self
+            .origin
+            .authority()
+            .map_or("", |authority| authority.as_str());
+        authority
+            .rsplit_once('@')
+            .map_or(authority, |(_, host)| host)
+            .into()
     }
 }
 
@@ -239,7 +321,9 @@ pub(crate) fn header_text<'a>(response: &'a Response, name: &str) -> Option<&'a 
 
 /// The bytes that a partial response holds, and the size of the whole file if it says.
 pub(crate) fn content_range(response: &Response) -> Option<(Range<u64>, Option<u64>)> {
-    let (range, size) = header_text(response, "content-range")?.strip_prefix("bytes ")?.split_once('/')?;
+    let (range, size) = header_text(response, "content-range")?
+        .strip_prefix("bytes ")?
+        .split_once('/')?;
     let (first, last) = range.split_once('-')?;
     let range = first.parse().ok()?..last.parse::<u64>().ok()?.checked_add(1)?;
     (!range.is_empty()).then(|| (range, size.parse().ok()))
@@ -256,7 +340,10 @@ pub(crate) fn follow(base: &Uri, link: &str) -> String {
     } else if link.starts_with('/') {
         format!("{scheme}://{authority}{link}")
     } else {
-        let folder = base.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = base
+            .path()
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder);
         format!("{scheme}://{authority}{folder}/{link}")
     }
 }

@@ -71,7 +71,10 @@ pub fn download(
         match cached {
             Some(Ok(download)) => download,
             None | Some(Err(Error::NoModel { .. })) => {
-                return Err(Error::NotCached { repo: request.repo.clone(), cache: root.into() });
+                return Err(Error::NotCached {
+                    repo: request.repo.clone(),
+                    cache: root.into(),
+                });
             }
             Some(Err(error @ Error::OnlyCheckpoint { .. })) => return Err(error),
             Some(Err(error)) => return Err(Error::Offline(error.into())),
@@ -83,14 +86,26 @@ pub fn download(
         client.retries = cached.is_none();
         let listing = Listing::fetch(&client);
         client.retries = true;
-        leftovers::remove(root, &request.repo, listing.as_ref().ok().map(|listing| &listing.files));
-        match (listing.and_then(|listing| update(&cache, request, &client, listing, precheck)), cached) {
+        leftovers::remove(
+            root,
+            &request.repo,
+            listing.as_ref().ok().map(|listing| &listing.files),
+        );
+        match (
+            listing.and_then(|listing| update(&cache, request, &client, listing, precheck)),
+            cached,
+        ) {
             (Err(error), Some(cached)) if error.is_hub_failure() => {
-                report(Event::Notice(&format!("using the cached copy of {}: {error}", request.repo)));
+                report(Event::Notice(&format!(
+                    "using the cached copy of {}: {error}",
+                    request.repo
+                )));
                 cached
             }
             (Err(error @ Error::Unsupported { .. }), Some(cached)) => {
-                report(Event::Notice(&format!("using the cached copy, since the newest version of {error}")));
+                report(Event::Notice(&format!(
+                    "using the cached copy, since the newest version of {error}"
+                )));
                 cached
             }
             (result, _) => result?,
@@ -107,11 +122,22 @@ fn find_cached(cache: &RepoCache, request: &Request) -> Option<Result<Download, 
     let in_snapshot = |commit: String| {
         let files = cache.files(&commit);
         let size_of = |file: &str| choice::size_on_disk(&cache.snapshot(&commit), file);
-        Snapshot { cache, request, commit: &commit, files: &files, size_of: &size_of }.gather(|_, _| Ok(()))
+        Snapshot {
+            cache,
+            request,
+            commit: &commit,
+            files: &files,
+            size_of: &size_of,
+        }
+        .gather(|_, _| Ok(()))
     };
     let mut results: Vec<_> = cache.commits().into_iter().map(in_snapshot).collect();
     // An older snapshot's exact match is better than a newer one's fallback.
-    results.sort_by_key(|result| result.as_ref().map_or(2, |download| u8::from(download.notice.is_some())));
+    results.sort_by_key(|result| {
+        result
+            .as_ref()
+            .map_or(2, |download| u8::from(download.notice.is_some()))
+    });
     results.into_iter().next()
 }
 
@@ -119,13 +145,27 @@ fn update(
     cache: &RepoCache,
     request: &Request,
     client: &Client<'_>,
-    Listing { commit, files: blobs }: Listing,
+    Listing {
+        commit,
+        files: blobs,
+    }: Listing,
     precheck: &Precheck<'_>,
 ) -> Result<Download, Error> {
     let files: Vec<_> = blobs.keys().cloned().collect();
-    let size_of = |file: &str| blobs.get(file).and_then(Option::as_ref).map_or(0, |blob| blob.size);
+    let size_of = |file: &str| {
+        blobs
+            .get(file)
+            .and_then(Option::as_ref)
+            .map_or(0, |blob| blob.size)
+    };
     let folder = cache.snapshot(&commit);
-    let snapshot = Snapshot { cache, request, commit: &commit, files: &files, size_of: &size_of };
+    let snapshot = Snapshot {
+        cache,
+        request,
+        commit: &commit,
+        files: &files,
+        size_of: &size_of,
+    };
     // A file that is already here is checked only once another has to be fetched.
     let mut unjudged: Option<(String, Role)> = None;
     let download = snapshot.gather(|file, role| {
@@ -135,7 +175,8 @@ fn update(
         };
         let is_whole = |path: &Path| fs::metadata(path).is_ok_and(|info| info.len() == blob.size);
         let (named, stored) = (folder.join(file), cache.blob(&blob));
-        let mut header = (role == Role::Header).then(|| HeaderCheck::new(precheck, &request.repo, file));
+        let mut header =
+            (role == Role::Header).then(|| HeaderCheck::new(precheck, &request.repo, file));
         if !is_whole(&named) {
             let waiting = format!("waiting for another process to download {file}");
             let _lock = cache.lock(blob.id(), || client.notice(&waiting))?;
@@ -149,8 +190,14 @@ fn update(
                             .check_whole(&folder.join(&file))?,
                         None => {}
                     }
-                    Transfer { client, commit: &commit, file, blob: &blob, header: header.take() }
-                        .run(&stored)?;
+                    Transfer {
+                        client,
+                        commit: &commit,
+                        file,
+                        blob: &blob,
+                        header: header.take(),
+                    }
+                    .run(&stored)?;
                 }
                 cache.link(&commit, file, &blob)?;
             }
@@ -189,20 +236,30 @@ struct Snapshot<'a> {
 
 impl Snapshot<'_> {
     /// Chooses the model, and has `fetch` put each of its files in place.
-    fn gather(&self, mut fetch: impl FnMut(&str, Role) -> Result<(), Error>) -> Result<Download, Error> {
+    fn gather(
+        &self,
+        mut fetch: impl FnMut(&str, Role) -> Result<(), Error>,
+    ) -> Result<Download, Error> {
         let repo = || self.request.repo.clone();
         let mut fetch_all = |wanted: &[String], first: Role| {
             if let Some(file) = wanted.iter().find(|file| !self.files.contains(file)) {
-                return Err(Error::MissingFile { repo: repo(), file: file.clone() });
+                return Err(Error::MissingFile {
+                    repo: repo(),
+                    file: file.clone(),
+                });
             }
             let roles = [first].into_iter().chain(std::iter::repeat(Role::Other));
-            wanted.iter().zip(roles).try_for_each(|(file, role)| fetch(file, role))
+            wanted
+                .iter()
+                .zip(roles)
+                .try_for_each(|(file, role)| fetch(file, role))
         };
         let folder = self.cache.snapshot(self.commit);
         let (path, format, notice) = match self.request.choose(self.files, self.size_of)? {
             Choice::Gguf { parts, notice } => {
                 // Whoever names a projector or a draft model knows that it is no model.
-                let is_model = choice::models(self.files, self.size_of).contains(&parts[0].as_str());
+                let is_model =
+                    choice::models(self.files, self.size_of).contains(&parts[0].as_str());
                 fetch_all(&parts, if is_model { Role::Header } else { Role::Other })?;
                 (folder.join(&parts[0]), Format::Gguf, notice)
             }
@@ -225,6 +282,12 @@ impl Snapshot<'_> {
                 (folder, Format::Checkpoint, None)
             }
         };
-        Ok(Download { path, format, commit: self.commit.into(), cache: self.cache.clone(), notice })
+        Ok(Download {
+            path,
+            format,
+            commit: self.commit.into(),
+            cache: self.cache.clone(),
+            notice,
+        })
     }
 }

@@ -22,32 +22,72 @@ pub enum Error {
     #[error("there is no home folder to keep the cache in; set HF_HOME")]
     NoCacheFolder,
     #[error("cannot get {what} from {host}: {cause}; check the connection and try again")]
-    Network { what: String, host: String, cause: String },
+    Network {
+        what: String,
+        host: String,
+        cause: String,
+    },
     #[error("{host} turned down {what} for now ({cause}); try again in {} s", wait.as_secs())]
-    Busy { what: String, host: String, cause: String, wait: Duration },
+    Busy {
+        what: String,
+        host: String,
+        cause: String,
+        wait: Duration,
+    },
     #[error("{host} has no {what} ({cause}); check the name, and set HF_TOKEN if it is private")]
-    NotFound { what: String, host: String, cause: String },
+    NotFound {
+        what: String,
+        host: String,
+        cause: String,
+    },
     #[error(
         "{host} refused {what} ({cause}); check the name, and if the model is gated or private, \
          get access on its page and set HF_TOKEN"
     )]
-    Denied { what: String, host: String, cause: String },
+    Denied {
+        what: String,
+        host: String,
+        cause: String,
+    },
     #[error("{host} gave an unusable answer for {what}: {problem}")]
-    Protocol { what: String, host: String, problem: String },
-    #[error("{file} arrived damaged and was discarded: its checksum is {actual}, not {expected}; try again")]
-    Checksum { file: String, expected: String, actual: String },
+    Protocol {
+        what: String,
+        host: String,
+        problem: String,
+    },
+    #[error(
+        "{file} arrived damaged and was discarded: its checksum is {actual}, not {expected}; try again"
+    )]
+    Checksum {
+        file: String,
+        expected: String,
+        actual: String,
+    },
     #[error("{repo} is not in the cache at {}, or only in part, and offline mode is on; download it first", cache.display())]
     NotCached { repo: RepoId, cache: PathBuf },
     #[error("offline mode is on, and the cached copy of {0}")]
     Offline(Box<Error>),
     #[error("{repo} has no {wanted} file; choose one of these with :QUANT or -hff: {}", available.join(", "))]
-    NoMatch { repo: RepoId, wanted: String, available: Vec<String> },
+    NoMatch {
+        repo: RepoId,
+        wanted: String,
+        available: Vec<String>,
+    },
     #[error(
         "{repo} has no {wanted} model: {file} looks like a drafter or another side file; -hff takes it anyway{others}"
     )]
-    OnlySideFile { repo: RepoId, wanted: String, file: String, others: String },
+    OnlySideFile {
+        repo: RepoId,
+        wanted: String,
+        file: String,
+        others: String,
+    },
     #[error("{repo} cannot be run, so its weights were not downloaded: {file}: {reason}")]
-    Unsupported { repo: RepoId, file: String, reason: String },
+    Unsupported {
+        repo: RepoId,
+        file: String,
+        reason: String,
+    },
     #[error("{repo} has a safetensors checkpoint, but no {quant} file")]
     OnlyCheckpoint { repo: RepoId, quant: String },
     #[error("{repo} has neither a GGUF model nor a safetensors checkpoint")]
@@ -55,7 +95,11 @@ pub enum Error {
     #[error("{repo} lacks the file {file}")]
     MissingFile { repo: RepoId, file: String },
     #[error("{repo} has a damaged {file}: {problem}")]
-    Damaged { repo: RepoId, file: String, problem: String },
+    Damaged {
+        repo: RepoId,
+        file: String,
+        problem: String,
+    },
     #[error("cannot use {}: {cause}; make room there, or set HF_HUB_CACHE to another folder", path.display())]
     Cache { path: PathBuf, cause: io::Error },
     #[error("another process is downloading or converting {repo}; try again when it has ended")]
@@ -68,7 +112,10 @@ impl Error {
     /// Whether the hub, and not the request or the cache, is at fault.
     pub(crate) fn is_hub_failure(&self) -> bool {
         self.is_transient()
-            || matches!(self, Self::NotFound { .. } | Self::Denied { .. } | Self::Protocol { .. })
+            || matches!(
+                self,
+                Self::NotFound { .. } | Self::Denied { .. } | Self::Protocol { .. }
+            )
     }
 
     /// Whether the same request may succeed later.
@@ -79,9 +126,15 @@ impl Error {
 
 /// For `map_err`: blames a path in the cache.
 pub(crate) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::Cache { path: path.into(), cause }
+    move |cause| Error::Cache {
+        path: path.into(),
+        cause,
+    }
 }
 
 pub(crate) fn undeletable(path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::Remove { path: path.into(), cause }
+    move |cause| Error::Remove {
+        path: path.into(),
+        cause,
+    }
 }

@@ -14,37 +14,64 @@ const HIDDEN: &str = "***";
 
 /// The longest pause that any header asks for.
 pub(crate) fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let all = |name: &str| headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    let all = |name: &str| {
+        headers
+            .get_all(name)
+            .into_iter()
+            .filter_map(|value| value.to_str().ok())
+    };
     let date = |text| httpdate::parse_http_date(text).ok();
     // By the server's clock, since ours may be wrong.
     let now = all("date").find_map(date).unwrap_or_else(SystemTime::now);
     let until = |text| date(text).map(|then| then.duration_since(now).unwrap_or_default());
     let retry_after = all("retry-after").filter_map(|text| seconds(text).or_else(|| until(text)));
-    // Such as `"api";r=0;t=55, "resolvers";r=120;t=55`: what remains of each quota, and when it is renewed.
-    let spent_quotas = all("ratelimit").flat_map(|text| text.split(',')).filter_map(|quota| {
-        let parameter = |name: &str| {
-            let mut pairs = quota.split(';').filter_map(|pair| pair.split_once('='));
-            pairs.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
-        };
-        parameter("t").filter(|_| parameter("r") == Some("0")).and_then(seconds)
-    });
+    // Such as `"api";r=0;t=55, "resolvers";r=120;t=55`: what remains of each quota, and when it is
+    // renewed.
+    let spent_quotas = all("ratelimit")
+        .flat_map(|text| text.split(','))
+        .filter_map(|quota| {
+            let parameter = |name: &str| {
+                let mut pairs = quota.split(';').filter_map(|pair| pair.split_once('='));
+                pairs
+                    .find(|(key, _)| key.trim() == name)
+                    .map(|(_, value)| value.trim())
+            };
+            parameter("t")
+                .filter(|_| parameter("r") == Some("0"))
+                .and_then(seconds)
+        });
     retry_after.chain(spent_quotas).max()
 }
 
 fn seconds(text: &str) -> Option<Duration> {
-    let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0)?;
+    let number = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite() && *number >= 0.0)?;
     Some(Duration::from_secs(number.ceil() as u64))
 }
 
 /// The server's message, as one line that is safe to show.
 pub(crate) fn message(response: &mut Response, secrets: &[String]) -> Option<String> {
-    let header = response.headers().get("x-error-message").map(|value| value.as_bytes());
-    let mut messages = Vec::from_iter(header.map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
+    let header = response
+        .headers()
+        .get("x-error-message")
+        .map(|value| value.as_bytes());
+    let mut messages =
+        Vec::from_iter(header.map(|bytes| String::from_utf8_lossy(bytes).into_owned()));
     let is_page = header_text(response, "content-type").is_some_and(|kind| kind.contains("html"));
     let mut body = vec![];
     // What arrived before a failure is still worth showing.
-    let _ = response.body_mut().as_reader().take(BODY_BYTES).read_to_end(&mut body);
-    match (serde_json::from_slice(&body), str::from_utf8(&body).map(str::trim)) {
+    let _ = response
+        .body_mut()
+        .as_reader()
+        .take(BODY_BYTES)
+        .read_to_end(&mut body);
+    match (
+        serde_json::from_slice(&body),
+        str::from_utf8(&body).map(str::trim),
+    ) {
         (Ok(json), _) => collect_messages(&json, &mut messages),
         (_, Ok(text)) if !is_page && !text.starts_with(['<', '{']) => messages.push(text.into()),
         _ => {}
@@ -67,7 +94,9 @@ pub(crate) fn message(response: &mut Response, secrets: &[String]) -> Option<Str
 fn collect_messages(json: &Value, messages: &mut Vec<String>) {
     match json {
         Value::String(text) => messages.push(text.clone()),
-        Value::Array(items) => items.iter().for_each(|item| collect_messages(item, messages)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| collect_messages(item, messages)),
         _ => ["error", "error_description", "errors", "message", "detail"]
             .iter()
             .filter_map(|field| json.get(field))
@@ -77,7 +106,9 @@ fn collect_messages(json: &Value, messages: &mut Vec<String>) {
 
 /// Removes control characters, and any token or signed URL that the server has echoed.
 fn sanitize(message: &str, secrets: &[String]) -> String {
-    let message = secrets.iter().fold(message.to_owned(), |text, secret| text.replace(secret, HIDDEN));
+    let message = secrets.iter().fold(message.to_owned(), |text, secret| {
+        text.replace(secret, HIDDEN)
+    });
     let is_gap = |c: char| {
         c.is_control()
             || c.is_whitespace()
@@ -86,7 +117,8 @@ fn sanitize(message: &str, secrets: &[String]) -> String {
     let mut words: Vec<String> = vec![];
     for word in message.split(is_gap).filter(|word| !word.is_empty()) {
         // The password of an endpoint is sent encoded.
-        let is_credential = word.len() >= 8 && words.last().is_some_and(|last| last.ends_with("Basic"));
+        let is_credential =
+            word.len() >= 8 && words.last().is_some_and(|last| last.ends_with("Basic"));
         words.push(match word.split_once('?') {
             _ if is_credential => HIDDEN.into(),
             Some((address, _)) if address.contains("://") => format!("{address}?{HIDDEN}"),
@@ -106,18 +138,46 @@ mod tests {
         for (headers, expected) in [
             (&[("retry-after", "120")][..], Some(120)),
             (&[("retry-after", "0.5")], Some(1)),
-            (&[date, ("retry-after", "Wed, 21 Oct 2015 07:29:30 GMT")], Some(90)),
-            (&[date, ("retry-after", "Wednesday, 21-Oct-15 07:28:07 GMT")], Some(7)),
+            (
+                &[date, ("retry-after", "Wed, 21 Oct 2015 07:29:30 GMT")],
+                Some(90),
+            ),
+            (
+                &[date, ("retry-after", "Wednesday, 21-Oct-15 07:28:07 GMT")],
+                Some(7),
+            ),
             (&[("retry-after", date.1)], Some(0)),
-            (&[("retry-after", "99999999999999999999999")], Some(u64::MAX)),
-            (&[("retry-after", "-1"), ("retry-after", "soon"), ("retry-after", "NaN")], None),
+            (
+                &[("retry-after", "99999999999999999999999")],
+                Some(u64::MAX),
+            ),
+            (
+                &[
+                    ("retry-after", "-1"),
+                    ("retry-after", "soon"),
+                    ("retry-after", "NaN"),
+                ],
+                None,
+            ),
             (&[("ratelimit", r#""api";r=0;t=55"#)], Some(55)),
-            (&[("ratelimit", r#""pages";r=9;t=200, "api" ; t = 31 ; r = 0"#)], Some(31)),
+            (
+                &[("ratelimit", r#""pages";r=9;t=200, "api" ; t = 31 ; r = 0"#)],
+                Some(31),
+            ),
             (&[("ratelimit", r#""api";r=1;t=55"#)], None),
-            (&[("ratelimit", r#""api";r=0;t=55"#), ("retry-after", "3")], Some(55)),
+            (
+                &[("ratelimit", r#""api";r=0;t=55"#), ("retry-after", "3")],
+                Some(55),
+            ),
         ] {
-            let map = headers.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
-            assert_eq!(retry_after(&map.collect()), expected.map(Duration::from_secs), "{headers:?}");
+            let map = headers
+                .iter()
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()));
+            assert_eq!(
+                retry_after(&map.collect()),
+                expected.map(Duration::from_secs),
+                "{headers:?}"
+            );
         }
     }
 }

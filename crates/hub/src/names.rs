@@ -16,7 +16,11 @@ impl RepoId {
     }
 
     pub(crate) fn from_folder(folder: &str) -> Option<Self> {
-        folder.strip_prefix("models--")?.replacen("--", "/", 1).parse().ok()
+        folder
+            .strip_prefix("models--")?
+            .replacen("--", "/", 1)
+            .parse()
+            .ok()
     }
 
     pub(crate) fn folder(&self) -> String {
@@ -32,7 +36,9 @@ impl FromStr for RepoId {
             !part.is_empty()
                 && !part.starts_with('.')
                 && !part.contains("--")
-                && part.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
+                && part
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))
         };
         if text.splitn(2, '/').all(is_legal) {
             Ok(Self(text.into()))
@@ -62,9 +68,14 @@ mod tests {
 
     #[test]
     fn names_that_could_leave_the_cache_are_refused() {
-        for name in ["", "a/", "/a", "a/b/c", "../a", "a/..", "a\\b", "a--b/c", "a/b?x", "a b/c"] {
+        for name in [
+            "", "a/", "/a", "a/b/c", "../a", "a/..", "a\\b", "a--b/c", "a/b?x", "a b/c",
+        ] {
             assert!(name.parse::<RepoId>().is_err(), "{name}");
         }
-        assert_eq!("ibm/granite-3.1_x".parse::<RepoId>().unwrap().folder(), "models--ibm--granite-3.1_x");
+        assert_eq!(
+            "ibm/granite-3.1_x".parse::<RepoId>().unwrap().folder(),
+            "models--ibm--granite-3.1_x"
+        );
     }
 }

@@ -38,7 +38,11 @@ pub(crate) fn config(precheck: &Precheck<'_>, repo: &RepoId, path: &Path) -> Res
     match read_json_text(path).map(|text| precheck(Preview::Config(&text))) {
         Ok(Verdict::Accept | Verdict::NeedMore) => Ok(()),
         Ok(Verdict::Refuse(reason)) => Err(Error::Unsupported { repo, file, reason }),
-        Err(error) => Err(Error::Damaged { repo, file, problem: error.to_string() }),
+        Err(error) => Err(Error::Damaged {
+            repo,
+            file,
+            problem: error.to_string(),
+        }),
     }
 }
 
@@ -53,7 +57,12 @@ pub(crate) struct HeaderCheck<'a> {
 
 impl<'a> HeaderCheck<'a> {
     pub fn new(precheck: &'a Precheck<'a>, repo: &'a RepoId, file: &'a str) -> Self {
-        Self { precheck, repo, file, next: Some(FIRST_BYTES) }
+        Self {
+            precheck,
+            repo,
+            file,
+            next: Some(FIRST_BYTES),
+        }
     }
 
     pub fn restart(&mut self) {
@@ -68,9 +77,13 @@ impl<'a> HeaderCheck<'a> {
     pub fn check(&mut self, path: &Path, size: u64, is_whole: bool) -> Result<(), Error> {
         while let Some(length) = self.next.filter(|&length| length <= size || is_whole) {
             let mut prefix = vec![];
-            File::open(path).and_then(|file| file.take(length).read_to_end(&mut prefix)).map_err(at(path))?;
+            File::open(path)
+                .and_then(|file| file.take(length).read_to_end(&mut prefix))
+                .map_err(at(path))?;
             self.next = match (self.precheck)(Preview::GgufPrefix(&prefix)) {
-                Verdict::NeedMore if length < MAX_BYTES && (length < size || !is_whole) => Some(2 * length),
+                Verdict::NeedMore if length < MAX_BYTES && (length < size || !is_whole) => {
+                    Some(2 * length)
+                }
                 Verdict::NeedMore | Verdict::Accept => None,
                 Verdict::Refuse(reason) => {
                     return Err(Error::Unsupported {

@@ -33,8 +33,18 @@ struct Partial {
 
 impl Partial {
     fn open(path: &Path, blob: &Blob) -> io::Result<Self> {
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(path)?;
-        let mut partial = Self { path: path.into(), file, size: 0, checksum: blob.checksum() };
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)?;
+        let mut partial = Self {
+            path: path.into(),
+            file,
+            size: 0,
+            checksum: blob.checksum(),
+        };
         if partial.file.metadata()?.len() > blob.size {
             partial.clear(blob)?;
         }
@@ -74,7 +84,10 @@ impl Transfer<'_> {
             Err(error) => matches!(error, Error::Unsupported { .. }),
         };
         if resumed && is_damaged {
-            self.client.notice(&format!("the earlier part of {} is of no use; starting again", self.file));
+            self.client.notice(&format!(
+                "the earlier part of {} is of no use; starting again",
+                self.file
+            ));
             partial.clear(self.blob).map_err(at(&path))?;
             self.header.iter_mut().for_each(HeaderCheck::restart);
             result = self.fill(&mut partial);
@@ -93,7 +106,11 @@ impl Transfer<'_> {
         drop(partial);
         if actual != self.blob.id() {
             fs::remove_file(&path).map_err(at(&path))?;
-            return Err(Error::Checksum { file: self.file.into(), expected: self.blob.id().into(), actual });
+            return Err(Error::Checksum {
+                file: self.file.into(),
+                expected: self.blob.id().into(),
+                actual,
+            });
         }
         fs::rename(&path, destination).map_err(at(destination))
     }
@@ -112,12 +129,16 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Succeeds only if it gets further. A server may send less than the rest of the file, and say so.
+    /// Succeeds only if it gets further. A server may send less than the rest of the file, and say
+    /// so.
     fn attempt(&mut self, partial: &mut Partial) -> Result<(), Error> {
         let what = &self.client.describe(self.file);
         self.report_progress(partial);
-        let response =
-            self.client.request_file(RequestKind::BytesFrom(partial.size), self.commit, self.file)?;
+        let response = self.client.request_file(
+            RequestKind::BytesFrom(partial.size),
+            self.commit,
+            self.file,
+        )?;
         let end = match bytes_sent(&response) {
             Some(sent) if sent.start == partial.size => sent.end.min(self.blob.size),
             Some(Range { start: 0, .. }) => {
@@ -152,11 +173,19 @@ impl Transfer<'_> {
     }
 
     fn report_progress(&self, partial: &Partial) {
-        (self.client.report)(Event::Progress { file: self.file, done: partial.size, total: self.blob.size });
+        (self.client.report)(Event::Progress {
+            file: self.file,
+            done: partial.size,
+            total: self.blob.size,
+        });
     }
 }
 
 /// Where in the file the body lies. A server may ignore a range and send everything.
 fn bytes_sent(response: &Response) -> Option<Range<u64>> {
-    if response.status() == 206 { content_range(response).map(|(range, _)| range) } else { Some(0..u64::MAX) }
+    if response.status() == 206 {
+        content_range(response).map(|(range, _)| range)
+    } else {
+        Some(0..u64::MAX)
+    }
 }

@@ -20,7 +20,10 @@ const MAX_TABLE_CELLS: usize = 1 << 18;
 pub fn render(source: &str, highlighter: &mut Highlighter) -> Rendered {
     let masked = mask(source);
     let mut options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
-    options.set(Options::ENABLE_TABLES, max_table_cells(&masked.text) <= MAX_TABLE_CELLS);
+    options.set(
+        Options::ENABLE_TABLES,
+        max_table_cells(&masked.text) <= MAX_TABLE_CELLS,
+    );
     let mut writer = Writer {
         source,
         masked: &masked,
@@ -43,14 +46,25 @@ pub fn render(source: &str, highlighter: &mut Highlighter) -> Rendered {
         }
         writer.event(event, range);
     }
-    Rendered { blocks: writer.tree.finish(), finished_blocks, finished_bytes }
+    Rendered {
+        blocks: writer.tree.finish(),
+        finished_blocks,
+        finished_bytes,
+    }
 }
 
 /// An upper bound: the widest delimiter row, times every line.
 fn max_table_cells(text: &str) -> usize {
     let lines = text.split(['\n', '\r']);
-    let is_delimiter_row = |line: &&str| line.chars().all(|c| c.is_whitespace() || "|-:>".contains(c));
-    let columns = lines.clone().filter(is_delimiter_row).map(|line| line.matches('|').count()).max();
+    let is_delimiter_row = |line: &&str| {
+        line.chars()
+            .all(|c| c.is_whitespace() || "|-:>".contains(c))
+    };
+    let columns = lines
+        .clone()
+        .filter(is_delimiter_row)
+        .map(|line| line.matches('|').count())
+        .max();
     columns.unwrap_or(0).saturating_mul(lines.count())
 }
 
@@ -58,12 +72,17 @@ fn max_table_cells(text: &str) -> usize {
 /// a blank line above, and the whole of its first line: `2` may yet become a list's next item.
 fn split_point(text: &str, block: usize) -> Option<usize> {
     let before = text[..block].trim_end_matches([' ', '\t']);
-    let above = before.strip_suffix('\n')?.trim_end_matches([' ', '\t', '\r']);
+    let above = before
+        .strip_suffix('\n')?
+        .trim_end_matches([' ', '\t', '\r']);
     (above.ends_with('\n') && text[block..].contains('\n')).then_some(before.len())
 }
 
 fn is_safe(url: &str) -> bool {
-    let has = |scheme: &str| url.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme));
+    let has = |scheme: &str| {
+        url.get(..scheme.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(scheme))
+    };
     SAFE_SCHEMES.into_iter().any(has)
 }
 
@@ -95,19 +114,26 @@ impl<'a> Writer<'a> {
         match event {
             Event::Start(tag) => self.start(tag, range),
             Event::End(_) => self.end(),
-            Event::InlineHtml(html) if ["<br>", "<br/>", "<br />"].contains(&&*html) => self.leaf("br", ""),
+            Event::InlineHtml(html) if ["<br>", "<br/>", "<br />"].contains(&&*html) => {
+                self.leaf("br", "")
+            }
             Event::Text(_) | Event::Html(_) | Event::InlineHtml(_) if self.is_masked(&range) => {
                 self.unmask(range)
             }
-            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => self.text.push_str(&text),
-            Event::Code(_) if self.is_masked(&range) => {
-                self.leaf("code", self.source[range].trim_matches('`').trim_matches(' '))
+            Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
+                self.text.push_str(&text)
             }
+            Event::Code(_) if self.is_masked(&range) => self.leaf(
+                "code",
+                self.source[range].trim_matches('`').trim_matches(' '),
+            ),
             Event::Code(code) => self.leaf("code", &code),
             // In a chat, every line break is meant.
             Event::SoftBreak | Event::HardBreak => self.leaf("br", ""),
             Event::Rule => self.leaf("hr", ""),
-            Event::TaskListMarker(is_done) => self.text.push_str(if is_done { "☑ " } else { "☐ " }),
+            Event::TaskListMarker(is_done) => {
+                self.text.push_str(if is_done { "☑ " } else { "☐ " })
+            }
             // Their options are off.
             Event::InlineMath(_) | Event::DisplayMath(_) | Event::FootnoteReference(_) => {}
         }
@@ -132,11 +158,15 @@ impl<'a> Writer<'a> {
             Tag::Emphasis => self.emphasis("em", "*", range),
             Tag::Strong => self.emphasis("strong", "**", range),
             // A lone tilde means "about".
-            Tag::Strikethrough if !self.source[range.clone()].starts_with("~~") => self.delimiter("~"),
-            Tag::Strikethrough => self.element("del", None),
-            Tag::Link { link_type: LinkType::Email, dest_url, .. } => {
-                self.link(&format!("mailto:{dest_url}"), range)
+            Tag::Strikethrough if !self.source[range.clone()].starts_with("~~") => {
+                self.delimiter("~")
             }
+            Tag::Strikethrough => self.element("del", None),
+            Tag::Link {
+                link_type: LinkType::Email,
+                dest_url,
+                ..
+            } => self.link(&format!("mailto:{dest_url}"), range),
             // Loading an image would tell another host about the conversation.
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => self.link(&dest_url, range),
             // Their options are off.
@@ -232,11 +262,19 @@ impl<'a> Writer<'a> {
         let mut code = String::new();
         // This also takes the block's end.
         while let Some((Event::Text(text), range)) = self.events.next() {
-            code.push_str(if self.is_masked(&range) { &self.source[range] } else { &text });
+            code.push_str(if self.is_masked(&range) {
+                &self.source[range]
+            } else {
+                &text
+            });
         }
         self.flush();
         self.tree.open("pre", Some(("language", language)));
-        self.highlighter.write(code.strip_suffix('\n').unwrap_or(&code), language, &mut self.tree);
+        self.highlighter.write(
+            code.strip_suffix('\n').unwrap_or(&code),
+            language,
+            &mut self.tree,
+        );
         self.tree.close();
     }
 
@@ -249,10 +287,14 @@ impl<'a> Writer<'a> {
         let (source, formulas) = (self.source, &self.masked.formulas);
         let first = formulas.partition_point(|formula| formula.start < range.start);
         let mut at = range.start;
-        for formula in formulas[first..].iter().take_while(|formula| formula.end <= range.end) {
+        for formula in formulas[first..]
+            .iter()
+            .take_while(|formula| formula.end <= range.end)
+        {
             self.text.push_str(&source[at..formula.start]);
             self.flush();
-            self.tree.leaf("span", Some(("class", "formula")), &source[formula.clone()]);
+            self.tree
+                .leaf("span", Some(("class", "formula")), &source[formula.clone()]);
             at = formula.end;
         }
         self.text.push_str(&source[at..range.end]);
@@ -264,9 +306,14 @@ impl<'a> Writer<'a> {
         let mut at = 0;
         if !self.is_in_link && text.contains("://") {
             let mut finder = LinkFinder::new();
-            for link in finder.kinds(&[LinkKind::Url]).links(&text).filter(|link| is_safe(link.as_str())) {
+            for link in finder
+                .kinds(&[LinkKind::Url])
+                .links(&text)
+                .filter(|link| is_safe(link.as_str()))
+            {
                 self.tree.text(&text[at..link.start()]);
-                self.tree.leaf("a", Some(("href", link.as_str())), link.as_str());
+                self.tree
+                    .leaf("a", Some(("href", link.as_str())), link.as_str());
                 at = link.end();
             }
         }

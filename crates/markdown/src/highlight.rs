@@ -14,8 +14,8 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_TIME: Duration = Duration::from_secs(2);
 const MAX_LINE_BYTES: usize = 500;
 
-/// Each grammar's file extension, then its other names in a fence. A grammar takes megabytes from its
-/// first use on, so this list bounds the memory. TypeScript's own would take 80 MB.
+/// Each grammar's file extension, then its other names in a fence. A grammar takes megabytes from
+/// its first use on, so this list bounds the memory. TypeScript's own would take 80 MB.
 const LANGUAGES: [&str; 27] = [
     "c h",
     "cpp c++ cuda",
@@ -62,7 +62,10 @@ static CLASSES: LazyLock<Vec<(Scope, Option<&str>)>> = LazyLock::new(|| {
         ("entity.name.tag", Some("keyword")),
         ("markup.deleted", Some("keyword")),
     ];
-    classes.into_iter().filter_map(|(scope, class)| Some((Scope::new(scope).ok()?, class))).collect()
+    classes
+        .into_iter()
+        .filter_map(|(scope, class)| Some((Scope::new(scope).ok()?, class)))
+        .collect()
 });
 
 pub struct Highlighter {
@@ -72,7 +75,10 @@ pub struct Highlighter {
 
 impl Default for Highlighter {
     fn default() -> Self {
-        Self { bytes_left: MAX_BYTES, deadline: Instant::now() + MAX_TIME }
+        Self {
+            bytes_left: MAX_BYTES,
+            deadline: Instant::now() + MAX_TIME,
+        }
     }
 }
 
@@ -100,7 +106,11 @@ impl Highlighter {
         language: &str,
         runs: &mut Vec<(Option<&'static str>, usize)>,
     ) -> Option<()> {
-        let is_named = |names: &&str| names.split(' ').any(|name| name.eq_ignore_ascii_case(language));
+        let is_named = |names: &&str| {
+            names
+                .split(' ')
+                .any(|name| name.eq_ignore_ascii_case(language))
+        };
         let extension = LANGUAGES.into_iter().find(is_named)?.split(' ').next()?;
         // An empty block costs as much as a line.
         self.spend(1)?;
@@ -130,6 +140,10 @@ impl Highlighter {
 
 /// The innermost scope that is listed decides.
 fn class_of(stack: &ScopeStack) -> Option<&'static str> {
-    let listed = |scope: &Scope| CLASSES.iter().find(|(prefix, _)| prefix.is_prefix_of(*scope));
+    let listed = |scope: &Scope| {
+        CLASSES
+            .iter()
+            .find(|(prefix, _)| prefix.is_prefix_of(*scope))
+    };
     stack.as_slice().iter().rev().find_map(listed)?.1
 }

@@ -1,9 +1,9 @@
 //! Renders a reply's Markdown for the chat page: CommonMark with tables, strikethrough, task lists
 //! and highlighted code.
 //!
-//! The result is never HTML. It is a tree in JSON, where a node is a string of text or
-//! `[tag, attributes, ...children]`, and the page builds it with DOM calls. Tags and attribute names
-//! are constants of this crate, so a reply cannot choose them.
+//! The result is never HTML. It is a tree in JSON, where a node is a string of text or `[tag,
+//! attributes, ...children]`, and the page builds it with DOM calls. Tags and attribute names are
+//! constants of this crate, so a reply cannot choose them.
 
 #![forbid(unsafe_code)]
 

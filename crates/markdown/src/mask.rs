@@ -31,7 +31,10 @@ pub fn mask(source: &str) -> Masked {
                 }
             }
         }
-        if matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_) | Tag::Link { .. })) {
+        if matches!(
+            event,
+            Event::Code(_) | Event::Start(Tag::CodeBlock(_) | Tag::Link { .. })
+        ) {
             is_verbatim[range].fill(true);
         }
     }
@@ -48,16 +51,26 @@ pub fn mask(source: &str) -> Masked {
     for formula in &formulas {
         bytes[formula.clone()].fill(FILLER);
     }
-    Masked { text: String::from_utf8(bytes).expect("only whole characters were overwritten"), formulas }
+    Masked {
+        text: String::from_utf8(bytes).expect("only whole characters were overwritten"),
+        formulas,
+    }
 }
 
 /// Searches `text` from `at`, which is one paragraph: no formula holds a blank line.
-fn find_formulas(text: &str, mut at: usize, is_verbatim: &[bool], formulas: &mut Vec<Range<usize>>) {
+fn find_formulas(
+    text: &str,
+    mut at: usize,
+    is_verbatim: &[bool],
+    formulas: &mut Vec<Range<usize>>,
+) {
     // Remembering a failed search keeps the time linear.
     let mut is_unclosed = [false; DELIMITERS.len()];
     while at < text.len() {
         let rest = &text.as_bytes()[at..];
-        let kind = DELIMITERS.iter().position(|(opening, _)| rest.starts_with(opening.as_bytes()));
+        let kind = DELIMITERS
+            .iter()
+            .position(|(opening, _)| rest.starts_with(opening.as_bytes()));
         let Some(kind) = kind.filter(|&kind| !is_verbatim[at] && !is_unclosed[kind]) else {
             // A backslash escapes what follows it, as in `\$`.
             at += if rest[0] == b'\\' { 2 } else { 1 };

@@ -14,7 +14,10 @@ pub struct TreeWriter {
 
 impl TreeWriter {
     pub fn new() -> Self {
-        Self { json: "[".into(), depth: 0 }
+        Self {
+            json: "[".into(),
+            depth: 0,
+        }
     }
 
     /// `attribute` is a name and its value.
@@ -25,7 +28,9 @@ impl TreeWriter {
         }
         self.separate();
         let _ = match attribute {
-            Some((name, value)) => write!(self.json, r#"["{tag}",{{"{name}":{}}}"#, Value::from(value)),
+            Some((name, value)) => {
+                write!(self.json, r#"["{tag}",{{"{name}":{}}}"#, Value::from(value))
+            }
             None => write!(self.json, r#"["{tag}",{{}}"#),
         };
     }

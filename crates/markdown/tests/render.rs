@@ -13,9 +13,17 @@ fn outline(nodes: &[Value]) -> String {
         let Some([tag, attributes, children @ ..]) = node.as_array().map(Vec::as_slice) else {
             return node.as_str().unwrap().replace('<', "&lt;");
         };
-        let values =
-            attributes.as_object().unwrap().values().map(|value| format!(" {}", value.as_str().unwrap()));
-        format!("<{}{}>{}</>", tag.as_str().unwrap(), values.collect::<String>(), outline(children))
+        let values = attributes
+            .as_object()
+            .unwrap()
+            .values()
+            .map(|value| format!(" {}", value.as_str().unwrap()));
+        format!(
+            "<{}{}>{}</>",
+            tag.as_str().unwrap(),
+            values.collect::<String>(),
+            outline(children)
+        )
     };
     nodes.iter().map(of_node).collect()
 }
@@ -31,9 +39,18 @@ fn assert_renders(cases: &[(&str, &str)]) {
 fn commonmark_with_tables_strikethrough_and_tasks() {
     assert_renders(&[
         ("# A\n---", "<h2>A</><hr></>"),
-        ("*a **b** c* ~~d~~ &amp;\ne<br>f", "<p><em>a <strong>b</> c</> <del>d</> &<br></>e<br></>f</>"),
-        ("3. a\n   - [x] b\n4. c", "<ol 3><li>a<ul><li>☑ b</></></><li>c</></>"),
-        ("- a\n  ```\n  b\n  ```\n\nc", "<ul><li>a<pre >b</></></><p>c</>"),
+        (
+            "*a **b** c* ~~d~~ &amp;\ne<br>f",
+            "<p><em>a <strong>b</> c</> <del>d</> &<br></>e<br></>f</>",
+        ),
+        (
+            "3. a\n   - [x] b\n4. c",
+            "<ol 3><li>a<ul><li>☑ b</></></><li>c</></>",
+        ),
+        (
+            "- a\n  ```\n  b\n  ```\n\nc",
+            "<ul><li>a<pre >b</></></><p>c</>",
+        ),
         ("    a\n      *b*", "<pre >a\n  *b*</>"),
         (
             "|a|b|\n|-|-:|\n|`c|d`|`e\\|f`|",
@@ -51,13 +68,25 @@ fn formulas_keep_every_character() {
         "$$|x|$$",
         "$a*b$",
     ] {
-        let expected = format!("<p>So <strong><span formula>{}</></>.</>", formula.replace('<', "&lt;"));
+        let expected = format!(
+            "<p>So <strong><span formula>{}</></>.</>",
+            formula.replace('<', "&lt;")
+        );
         assert_renders(&[(&format!("So **{formula}**."), &expected)]);
     }
     assert_renders(&[
-        ("2*3*4 = 24, x**2 + y**2, ~5 or 6~", "<p>2*3*4 = 24, x**2 + y**2, ~5 or 6~</>"),
-        ("**$5** or **$10**, \\$a$", "<p><strong>$5</> or <strong>$10</>, $a$</>"),
-        ("`\\(` *a* `\\)`", "<p><code>\\(</> <em>a</> <code>\\)</></>"),
+        (
+            "2*3*4 = 24, x**2 + y**2, ~5 or 6~",
+            "<p>2*3*4 = 24, x**2 + y**2, ~5 or 6~</>",
+        ),
+        (
+            "**$5** or **$10**, \\$a$",
+            "<p><strong>$5</> or <strong>$10</>, $a$</>",
+        ),
+        (
+            "`\\(` *a* `\\)`",
+            "<p><code>\\(</> <em>a</> <code>\\)</></>",
+        ),
         ("| $$ | $$ |\n|-|-|", "<table><tr><th>$$</><th>$$</></></>"),
     ]);
 }
@@ -65,13 +94,31 @@ fn formulas_keep_every_character() {
 #[test]
 fn html_is_text_and_only_safe_urls_are_links() {
     assert_renders(&[
-        ("<script>\n  a\n</script>", "<p plain>&lt;script>\n  a\n&lt;/script></>"),
+        (
+            "<script>\n  a\n</script>",
+            "<p plain>&lt;script>\n  a\n&lt;/script></>",
+        ),
         ("a <img src=x>", "<p>a &lt;img src=x></>"),
-        ("[*a*](JavaScript:1) [b](/slots) <data:x>", "<p>[*a*](JavaScript:1) [b](/slots) &lt;data:x></>"),
-        ("![a](https://a.invalid/b.png)", "<p><a https://a.invalid/b.png>a</></>"),
-        ("[![a](http://b.invalid)](http://c.invalid)", "<p><a http://c.invalid>a</></>"),
-        ("See https://a.invalid/b_c.", "<p>See <a https://a.invalid/b_c>https://a.invalid/b_c</>.</>"),
-        ("<a@b.invalid> file://a.invalid/b", "<p><a mailto:a@b.invalid>a@b.invalid</> file://a.invalid/b</>"),
+        (
+            "[*a*](JavaScript:1) [b](/slots) <data:x>",
+            "<p>[*a*](JavaScript:1) [b](/slots) &lt;data:x></>",
+        ),
+        (
+            "![a](https://a.invalid/b.png)",
+            "<p><a https://a.invalid/b.png>a</></>",
+        ),
+        (
+            "[![a](http://b.invalid)](http://c.invalid)",
+            "<p><a http://c.invalid>a</></>",
+        ),
+        (
+            "See https://a.invalid/b_c.",
+            "<p>See <a https://a.invalid/b_c>https://a.invalid/b_c</>.</>",
+        ),
+        (
+            "<a@b.invalid> file://a.invalid/b",
+            "<p><a mailto:a@b.invalid>a@b.invalid</> file://a.invalid/b</>",
+        ),
     ]);
 }
 
@@ -79,8 +126,14 @@ fn html_is_text_and_only_safe_urls_are_links() {
 fn code_is_highlighted_up_to_a_line_that_is_too_long() {
     let long = "1 + ".repeat(200);
     assert_renders(&[
-        ("```json\n[\t1, \"é\"]", "<pre json>[\t<span number>1</>, <span string>\"é\"</>]</>"),
-        (&format!("```json\n1\n{long}\n2"), &format!("<pre json><span number>1</>\n{long}\n2</>")),
+        (
+            "```json\n[\t1, \"é\"]",
+            "<pre json>[\t<span number>1</>, <span string>\"é\"</>]</>",
+        ),
+        (
+            &format!("```json\n1\n{long}\n2"),
+            &format!("<pre json><span number>1</>\n{long}\n2</>"),
+        ),
         ("```unheard-of\nif 1", "<pre unheard-of>if 1</>"),
     ]);
 }
@@ -89,21 +142,46 @@ fn code_is_highlighted_up_to_a_line_that_is_too_long() {
 fn common_languages_are_highlighted() {
     let languages = "c c++ c# css Dockerfile go haskell java TypeScript json kotlin lua makefile perl python r \
                      ruby rust scala bash sql swift toml yaml";
-    let cases = languages.split(' ').map(|language| (language, "# a\nb = \"c\" /* d */ 'e'"));
+    let cases = languages
+        .split(' ')
+        .map(|language| (language, "# a\nb = \"c\" /* d */ 'e'"));
     for (language, code) in cases.chain([("diff", "+a"), ("html", "<a>"), ("php", "<?php 1")]) {
-        assert!(outline(&blocks(&format!("```{language}\n{code}\n"))).contains("<span"), "{language}");
+        assert!(
+            outline(&blocks(&format!("```{language}\n{code}\n"))).contains("<span"),
+            "{language}"
+        );
     }
 }
 
 #[test]
 fn degenerate_text_keeps_its_end_and_stays_in_proportion() {
-    let padded_table = format!("{}\n{}\n{}\n", "|a".repeat(500), "|-".repeat(500), "a\n".repeat(500));
-    for unit in
-        [">", "- ", "*a ", "[", "![", "` ``", "|", "\\(", "$", "$ ", "\n", "```c\n```\n", &padded_table]
-    {
+    let padded_table = format!(
+        "{}\n{}\n{}\n",
+        "|a".repeat(500),
+        "|-".repeat(500),
+        "a\n".repeat(500)
+    );
+    for unit in [
+        ">",
+        "- ",
+        "*a ",
+        "[",
+        "![",
+        "` ``",
+        "|",
+        "\\(",
+        "$",
+        "$ ",
+        "\n",
+        "```c\n```\n",
+        &padded_table,
+    ] {
         let text = unit.repeat(100_000 / unit.len()) + "end";
         let json = Renderer::default().render(&text).blocks;
-        assert!(json.contains("end") && json.len() < 20 * text.len(), "{unit:?}");
+        assert!(
+            json.contains("end") && json.len() < 20 * text.len(),
+            "{unit:?}"
+        );
         // The parser refuses deep nesting.
         serde_json::from_str::<Value>(&json).unwrap();
     }

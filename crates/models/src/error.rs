@@ -17,7 +17,10 @@ pub enum Error {
     #[error("{}: {problem}", path.display())]
     Checkpoint { path: PathBuf, problem: String },
     #[error("unknown architecture {name}; the known ones are {}", known.join(", "))]
-    UnknownArchitecture { name: String, known: Vec<&'static str> },
+    UnknownArchitecture {
+        name: String,
+        known: Vec<&'static str>,
+    },
     #[error(transparent)]
     Metadata(#[from] MetadataError),
     #[error(transparent)]
@@ -39,14 +42,24 @@ pub enum Error {
          use a BF16, F16 or F32 checkpoint, or a GGUF"
     )]
     UnsupportedDtype { name: String, dtype: String },
-    #[error("tensor {name} would change the result, and is not supported in the {architecture} architecture")]
+    #[error(
+        "tensor {name} would change the result, and is not supported in the {architecture} architecture"
+    )]
     UnsupportedTensor { name: String, architecture: String },
     #[error("tensor {name} is missing")]
     MissingTensor { name: String },
     #[error("tensor {name} has shape {actual:?}, expected {expected:?}")]
-    WrongShape { name: String, expected: Vec<usize>, actual: Vec<usize> },
+    WrongShape {
+        name: String,
+        expected: Vec<usize>,
+        actual: Vec<usize>,
+    },
     #[error("tensor {name} has type {actual}, but the experts before it have {expected}")]
-    MixedExperts { name: String, expected: &'static str, actual: &'static str },
+    MixedExperts {
+        name: String,
+        expected: &'static str,
+        actual: &'static str,
+    },
     #[error(transparent)]
     Shape(#[from] ShapeError),
     #[error("the model is inconsistent: {0}")]
@@ -55,6 +68,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn wrong_shape(name: &str, actual: &[usize], expected: &[usize]) -> Self {
-        Self::WrongShape { name: name.into(), expected: expected.into(), actual: actual.into() }
+        Self::WrongShape {
+            name: name.into(),
+            expected: expected.into(),
+            actual: actual.into(),
+        }
     }
 }

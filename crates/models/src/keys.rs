@@ -10,8 +10,8 @@ pub(crate) const MAX_COUNT: usize = 1 << 20;
 pub(crate) const MAX_LENGTH: usize = u32::MAX as usize;
 pub(crate) const MAX_LAYERS: usize = 4096;
 
-/// Names are given without the architecture's prefix. Within a layer, any key may be one value or an array
-/// with a value for each block.
+/// Names are given without the architecture's prefix. Within a layer, any key may be one value or
+/// an array with a value for each block.
 #[derive(Clone, Copy)]
 pub(crate) struct Keys<'a> {
     pub metadata: &'a Metadata,
@@ -23,9 +23,17 @@ pub(crate) struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     pub fn new(metadata: &'a Metadata, architecture: &'a str) -> Result<Self> {
-        let keys = Self { metadata, architecture, layer: None, block_count: 0 };
+        let keys = Self {
+            metadata,
+            architecture,
+            layer: None,
+            block_count: 0,
+        };
         let block_count = keys.nonzero("block_count", keys.bounded("block_count", MAX_LAYERS)?)?;
-        Ok(Self { block_count, ..keys })
+        Ok(Self {
+            block_count,
+            ..keys
+        })
     }
 
     pub fn count(&self, name: &str) -> Result<usize> {
@@ -41,7 +49,10 @@ impl<'a> Keys<'a> {
     pub fn divisor(&self, name: &str, whole: usize, what: &str) -> Result<usize> {
         let count = self.count(name)?;
         if !whole.is_multiple_of(count) {
-            return Err(self.invalid(name, format!("is {count}, which does not divide {what} ({whole})")));
+            return Err(self.invalid(
+                name,
+                format!("is {count}, which does not divide {what} ({whole})"),
+            ));
         }
         Ok(count)
     }
@@ -59,9 +70,10 @@ impl<'a> Keys<'a> {
     pub fn number(&self, name: &str) -> Result<f32> {
         match self.read::<f32>(name)? {
             Some(number) if number.is_finite() && number >= 0.0 => Ok(number),
-            Some(number) => {
-                Err(self.invalid(name, format!("is {number}, but must be finite and not negative")))
-            }
+            Some(number) => Err(self.invalid(
+                name,
+                format!("is {number}, but must be finite and not negative"),
+            )),
             None => Err(self.missing(name)),
         }
     }
@@ -88,7 +100,8 @@ impl<'a> Keys<'a> {
         matches!(self.metadata.get(&self.key(name)), Some(Value::Array(_)))
     }
 
-    /// Refuses a setting that is not implemented, unless it is absent or has one of the `harmless` values.
+    /// Refuses a setting that is not implemented, unless it is absent or has one of the `harmless`
+    /// values.
     pub fn only(&self, name: &str, harmless: &[f32]) -> Result {
         match self.read::<f32>(name)? {
             Some(value) if !harmless.contains(&value) => Err(self.unsupported(name, value)),
@@ -101,15 +114,24 @@ impl<'a> Keys<'a> {
             Some(layer) if self.is_array(name) => format!("in layer {layer} {problem}"),
             _ => problem,
         };
-        Error::InvalidKey { key: self.key(name), problem }
+        Error::InvalidKey {
+            key: self.key(name),
+            problem,
+        }
     }
 
     pub fn unsupported(&self, name: &str, value: impl ToString) -> Error {
-        Error::Unsupported { key: self.key(name), value: value.to_string() }
+        Error::Unsupported {
+            key: self.key(name),
+            value: value.to_string(),
+        }
     }
 
     pub fn missing(&self, name: &str) -> Error {
-        MetadataError::Missing { key: self.key(name) }.into()
+        MetadataError::Missing {
+            key: self.key(name),
+        }
+        .into()
     }
 
     fn key(&self, name: &str) -> String {
@@ -128,7 +150,9 @@ impl<'a> Keys<'a> {
     fn nonzero(&self, name: &str, count: Option<usize>) -> Result<usize> {
         match count {
             Some(count) => Ok(count),
-            None if self.has(name) => Err(self.invalid(name, "is 0, but must be at least 1".into())),
+            None if self.has(name) => {
+                Err(self.invalid(name, "is 0, but must be at least 1".into()))
+            }
             None => Err(self.missing(name)),
         }
     }
@@ -139,12 +163,19 @@ impl<'a> Keys<'a> {
             return Ok(self.metadata.optional(&key)?);
         };
         if array.len() != self.block_count {
-            let problem = format!("has {} entries, but block_count is {}", array.len(), self.block_count);
+            let problem = format!(
+                "has {} entries, but block_count is {}",
+                array.len(),
+                self.block_count
+            );
             return Err(Error::InvalidKey { key, problem });
         }
         match array.iter().nth(layer).as_ref().and_then(T::from_value) {
             Some(value) => Ok(Some(value)),
-            None => Err(self.invalid(name, format!("is not a valid {}", <T as FromValue>::EXPECTED))),
+            None => Err(self.invalid(
+                name,
+                format!("is not a valid {}", <T as FromValue>::EXPECTED),
+            )),
         }
     }
 }

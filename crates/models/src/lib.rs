@@ -1,7 +1,8 @@
 //! Model architectures and checkpoint import.
 //!
-//! [`open`] presents a GGUF file or a safetensors checkpoint as GGUF metadata and tensors, and [`build`] turns
-//! those into a graph. So each architecture is defined once, whatever it was loaded from.
+//! [`open`] presents a GGUF file or a safetensors checkpoint as GGUF metadata and tensors, and
+//! [`build`] turns those into a graph. So each architecture is defined once, whatever it was loaded
+//! from.
 
 #![forbid(unsafe_code)]
 
@@ -38,8 +39,8 @@ pub struct ModelGraph {
     pub warnings: Vec<String>,
 }
 
-/// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to. A GGUF
-/// file of Ollama's is given the usual keys and names.
+/// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to.
+/// A GGUF file of Ollama's is given the usual keys and names.
 pub fn open(path: impl AsRef<Path>) -> Result<Contents, Error> {
     let mut contents = open_as_stored(path)?;
     ollama::standardise(&mut contents)?;
@@ -51,18 +52,24 @@ pub fn open_as_stored(path: impl AsRef<Path>) -> Result<Contents, Error> {
     let path = path.as_ref();
     if path.is_dir() {
         checkpoint::open(path, None)
-    } else if path.extension().is_some_and(|extension| extension == "safetensors") {
-        let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+    } else if path
+        .extension()
+        .is_some_and(|extension| extension == "safetensors")
+    {
+        let folder = path
+            .parent()
+            .filter(|folder| !folder.as_os_str().is_empty());
         checkpoint::open(folder.unwrap_or(Path::new(".")), Some(path))
     } else {
         Ok(Contents::open(path)?)
     }
 }
 
-/// Checks the metadata and every weight's shape, and describes one step of the model. Reads no matrix.
+/// Checks the metadata and every weight's shape, and describes one step of the model. Reads no
+/// matrix.
 ///
-/// A key or tensor that goes unread is an error if it would change the result, and a warning unless it is
-/// known to be harmless.
+/// A key or tensor that goes unread is an error if it would change the result, and a warning unless
+/// it is known to be harmless.
 pub fn build(contents: &Contents) -> Result<ModelGraph, Error> {
     build_from(&contents.metadata.clone(), &contents.tensors)
 }
@@ -85,13 +92,27 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Err
     let graph = net.ops.finish(logits)?;
 
     let listed = |key| {
-        metadata.optional::<&[String]>(key).map(|names| names.into_iter().flatten().map(String::as_str))
+        metadata
+            .optional::<&[String]>(key)
+            .map(|names| names.into_iter().flatten().map(String::as_str))
     };
     let mut unused = unread::tensors::unknown(&net.weights.unused(), name, net.layer_count)?;
     unused.extend(listed(checkpoint::UNUSED_TENSORS)?);
     let fields: Vec<_> = listed(checkpoint::UNUSED_FIELDS)?.collect();
     let keys = unread::keys::unknown(metadata, name, &graph)?;
-    let warnings = [("tensor", unused), ("metadata key", keys), ("config.json field", fields)];
-    let warnings = warnings.iter().flat_map(|(kind, names)| unread::warnings(name, kind, names)).collect();
-    Ok(ModelGraph { graph, architecture: name.into(), context_length, warnings })
+    let warnings = [
+        ("tensor", unused),
+        ("metadata key", keys),
+        ("config.json field", fields),
+    ];
+    let warnings = warnings
+        .iter()
+        .flat_map(|(kind, names)| unread::warnings(name, kind, names))
+        .collect();
+    Ok(ModelGraph {
+        graph,
+        architecture: name.into(),
+        context_length,
+        warnings,
+    })
 }

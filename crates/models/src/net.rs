@@ -21,9 +21,16 @@ pub(crate) struct Net<'a> {
 }
 
 impl<'a> Net<'a> {
-    pub fn new(metadata: &'a Metadata, tensors: &'a [Tensor], architecture: &'a str) -> Result<Self> {
+    pub fn new(
+        metadata: &'a Metadata,
+        tensors: &'a [Tensor],
+        architecture: &'a str,
+    ) -> Result<Self> {
         if let Some(kind @ ("adapter" | "mmproj")) = metadata.optional("general.type")? {
-            return Err(Error::Unsupported { key: "general.type".into(), value: kind.into() });
+            return Err(Error::Unsupported {
+                key: "general.type".into(),
+                value: kind.into(),
+            });
         }
         let keys = Keys::new(metadata, architecture)?;
         if keys.flag("attention.causal")? == Some(false) && architecture != bert::NAME {
@@ -45,12 +52,21 @@ impl<'a> Net<'a> {
             _ => weights.outputs_of("token_embd.weight")?,
         };
         let width = keys.count("embedding_length")?;
-        Ok(Self { ops: Builder::default(), keys, weights, width, vocab_size, layer_count })
+        Ok(Self {
+            ops: Builder::default(),
+            keys,
+            weights,
+            width,
+            vocab_size,
+            layer_count,
+        })
     }
 
     /// The tokens' rows of the table `stem`, times `factor`.
     pub fn lookup(&mut self, stem: &str, width: usize, factor: f32) -> Result<Value> {
-        let table = self.weights.tensor(&format!("{stem}.weight"), &[width, self.vocab_size])?;
+        let table = self
+            .weights
+            .tensor(&format!("{stem}.weight"), &[width, self.vocab_size])?;
         let scale = self.weights.scale(stem, 1)?.map_or(1.0, |scale| scale[0]);
         let rows = self.ops.embed(table);
         Ok(self.ops.scale(rows, scale * factor))
@@ -60,7 +76,8 @@ impl<'a> Net<'a> {
         self.lookup("token_embd", self.width, factor)
     }
 
-    /// Passes `x` through every layer. Within `layer`, keys and weights are those of the layer at hand.
+    /// Passes `x` through every layer. Within `layer`, keys and weights are those of the layer at
+    /// hand.
     pub fn layers(
         &mut self,
         mut x: Value,
@@ -97,7 +114,11 @@ impl<'a> Net<'a> {
     /// The LM head, or the embedding table where the two are tied, times `factor`.
     pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
         self.ops.mark_hidden(x);
-        let stem = if self.weights.has("output.weight") { "output" } else { "token_embd" };
+        let stem = if self.weights.has("output.weight") {
+            "output"
+        } else {
+            "token_embd"
+        };
         let matrix = self.weights.matrix(stem, &[self.width, self.vocab_size])?;
         let logits = self.ops.matmul(x, scaled(matrix, factor));
         let cap = self.keys.factor("final_logit_softcapping")?;
@@ -113,7 +134,13 @@ impl<'a> Net<'a> {
         self.scaled_linear(x, stem, outputs, 1.0)
     }
 
-    pub fn scaled_linear(&mut self, x: Value, stem: &str, outputs: usize, factor: f32) -> Result<Value> {
+    pub fn scaled_linear(
+        &mut self,
+        x: Value,
+        stem: &str,
+        outputs: usize,
+        factor: f32,
+    ) -> Result<Value> {
         let matrix = self.matrix(x, stem, outputs)?;
         Ok(self.ops.matmul(x, scaled(matrix, factor)))
     }
@@ -124,14 +151,25 @@ impl<'a> Net<'a> {
 
     /// An RMS norm of each head, with one weight for all of them.
     pub fn head_norm(&mut self, x: Value, stem: &str, head_size: usize) -> Result<Value> {
-        let weight = self.weights.vector(&format!("{stem}.weight"), &[head_size])?;
+        let weight = self
+            .weights
+            .vector(&format!("{stem}.weight"), &[head_size])?;
         self.group_norm(x, head_size, Some(weight))
     }
 
     /// An RMS norm of each run of `group` values.
     pub fn group_norm(&mut self, x: Value, group: usize, weight: Option<Vector>) -> Result<Value> {
         let epsilon = self.keys.number("attention.layer_norm_rms_epsilon")?;
-        Ok(self.ops.norm(x, Norm { kind: NormKind::Rms, group, epsilon, weight, bias: None }))
+        Ok(self.ops.norm(
+            x,
+            Norm {
+                kind: NormKind::Rms,
+                group,
+                epsilon,
+                weight,
+                bias: None,
+            },
+        ))
     }
 
     pub fn layer_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
@@ -139,14 +177,39 @@ impl<'a> Net<'a> {
         self.grouped_layer_norm(x, stem, self.width, epsilon)
     }
 
-    pub fn grouped_layer_norm(&mut self, x: Value, stem: &str, group: usize, epsilon: f32) -> Result<Value> {
-        let weight = Some(self.weights.vector(&format!("{stem}.weight"), &[self.width])?);
-        let bias = Some(self.weights.vector(&format!("{stem}.bias"), &[self.width])?);
-        Ok(self.ops.norm(x, Norm { kind: NormKind::Layer, group, epsilon, weight, bias }))
+    pub fn grouped_layer_norm(
+        &mut self,
+        x: Value,
+        stem: &str,
+        group: usize,
+        epsilon: f32,
+    ) -> Result<Value> {
+        let weight = Some(
+            self.weights
+                .vector(&format!("{stem}.weight"), &[self.width])?,
+        );
+        let bias = Some(
+            self.weights
+                .vector(&format!("{stem}.bias"), &[self.width])?,
+        );
+        Ok(self.ops.norm(
+            x,
+            Norm {
+                kind: NormKind::Layer,
+                group,
+                epsilon,
+                weight,
+                bias,
+            },
+        ))
     }
 
     /// The width of an optional part. If its `tensor` is there, then `key` must be too.
     pub fn optional_width(&self, key: &str, tensor: &str) -> Result<Option<usize>> {
-        if self.weights.has(tensor) { self.keys.count(key).map(Some) } else { self.keys.optional_count(key) }
+        if self.weights.has(tensor) {
+            self.keys.count(key).map(Some)
+        } else {
+            self.keys.optional_count(key)
+        }
     }
 }

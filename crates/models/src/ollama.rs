@@ -1,6 +1,7 @@
 //! Translates the keys and tensor names of Ollama's converter to llama.cpp's.
 //!
-//! Ollama's engine holds some settings in its code, and its chat templates are stored beside the file.
+//! Ollama's engine holds some settings in its code, and its chat templates are stored beside the
+//! file.
 
 use std::collections::HashSet;
 
@@ -22,25 +23,37 @@ const KEYS: [(&str, &str); 6] = [
     ("rope.local.freq_base", "rope.freq_base_swa"),
     ("rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"),
     ("rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"),
-    ("rope.scaling.extrapolation_factor", "rope.scaling.yarn_ext_factor"),
+    (
+        "rope.scaling.extrapolation_factor",
+        "rope.scaling.yarn_ext_factor",
+    ),
     ("norm_top_k_prob", "expert_weights_norm"),
 ];
 
 pub(crate) fn standardise(contents: &mut Contents) -> Result {
-    let Some(architecture) = text(&contents.metadata, ARCHITECTURE).map(str::to_owned) else { return Ok(()) };
+    let Some(architecture) = text(&contents.metadata, ARCHITECTURE).map(str::to_owned) else {
+        return Ok(());
+    };
     match architecture.as_str() {
         "gemma3" => gemma3(contents),
         "gemma4" => {
             gemma4_tokenizer(&mut contents.metadata);
-            rename(contents, "ffn_gate_inp.per_expert_scale", "ffn_down_exps.scale")?;
+            rename(
+                contents,
+                "ffn_gate_inp.per_expert_scale",
+                "ffn_down_exps.scale",
+            )?;
         }
         "llama" => llama3_tokenizer(&mut contents.metadata),
         "qwen35" | "qwen35moe" => rename(contents, "ssm_dt", "ssm_dt.bias")?,
         _ => {}
     }
-    for (own, usual) in
-        KEYS.map(|(own, usual)| (format!("{architecture}.{own}"), format!("{architecture}.{usual}")))
-    {
+    for (own, usual) in KEYS.map(|(own, usual)| {
+        (
+            format!("{architecture}.{own}"),
+            format!("{architecture}.{usual}"),
+        )
+    }) {
         if !contents.metadata.contains(&usual)
             && let Some(value) = contents.metadata.remove(&own)
         {
@@ -61,9 +74,15 @@ fn gemma3(contents: &mut Contents) {
     if !MARKS.iter().any(|key| contents.metadata.contains(key)) {
         return;
     }
-    let rows = contents.tensor("token_embd.weight").map(|table| table.rows());
+    let rows = contents
+        .tensor("token_embd.weight")
+        .map(|table| table.rows());
     let metadata = &mut contents.metadata;
-    let count = |name| metadata.required::<usize>(&format!("gemma3.{name}")).unwrap_or(0);
+    let count = |name| {
+        metadata
+            .required::<usize>(&format!("gemma3.{name}"))
+            .unwrap_or(0)
+    };
     let (layers, context) = (count("block_count"), count("context_length"));
 
     default_to(metadata, "gemma3.attention.layer_norm_rms_epsilon", 1e-6f32);
@@ -95,8 +114,13 @@ fn gemma3(contents: &mut Contents) {
 fn drop_image_token(metadata: &mut Metadata, rows: usize) {
     const TYPES: &str = "tokenizer.ggml.token_type";
     const SCORES: &str = "tokenizer.ggml.scores";
-    let Some(Value::Array(Array::String(tokens))) = metadata.get(TOKENS) else { return };
-    if tokens.get(rows..).is_none_or(|extra| extra != ["<image_soft_token>"]) {
+    let Some(Value::Array(Array::String(tokens))) = metadata.get(TOKENS) else {
+        return;
+    };
+    if tokens
+        .get(rows..)
+        .is_none_or(|extra| extra != ["<image_soft_token>"])
+    {
         return;
     }
     metadata.set(TOKENS, tokens[..rows].to_vec());
@@ -113,7 +137,9 @@ fn drop_image_token(metadata: &mut Metadata, rows: usize) {
 /// Called SentencePiece, which would put a space in front and, as the file says, no BOS.
 fn gemma4_tokenizer(metadata: &mut Metadata) {
     let has_turns = has_token(metadata, "<|turn>");
-    if text(metadata, MODEL) != Some("llama") || !(has_turns || text(metadata, PRE) == Some("gemma4")) {
+    if text(metadata, MODEL) != Some("llama")
+        || !(has_turns || text(metadata, PRE) == Some("gemma4"))
+    {
         return;
     }
     if metadata.contains("tokenizer.ggml.merges") {
@@ -122,9 +148,14 @@ fn gemma4_tokenizer(metadata: &mut Metadata) {
     metadata.set("tokenizer.ggml.add_bos_token", true);
     default_to(metadata, SPACE_PREFIX, false);
     if has_turns {
-        let is_small =
-            metadata.required::<usize>("gemma4.embedding_length_per_layer_input").is_ok_and(|size| size > 0);
-        default_to(metadata, TEMPLATE, if is_small { "gemma4-small" } else { "gemma4" });
+        let is_small = metadata
+            .required::<usize>("gemma4.embedding_length_per_layer_input")
+            .is_ok_and(|size| size > 0);
+        default_to(
+            metadata,
+            TEMPLATE,
+            if is_small { "gemma4-small" } else { "gemma4" },
+        );
     }
 }
 
@@ -132,7 +163,9 @@ fn gemma4_tokenizer(metadata: &mut Metadata) {
 fn llama3_tokenizer(metadata: &mut Metadata) {
     if text(metadata, MODEL) == Some("gpt2")
         && matches!(text(metadata, PRE), None | Some("" | "default"))
-        && ["<|start_header_id|>", "<|eot_id|>"].iter().all(|token| has_token(metadata, token))
+        && ["<|start_header_id|>", "<|eot_id|>"]
+            .iter()
+            .all(|token| has_token(metadata, token))
     {
         metadata.set(PRE, "llama-bpe");
         default_to(metadata, TEMPLATE, "llama3");
@@ -141,11 +174,19 @@ fn llama3_tokenizer(metadata: &mut Metadata) {
 
 /// Renames a tensor in every layer that lacks one of the new name.
 fn rename(contents: &mut Contents, own: &str, usual: &str) -> Result {
-    let names: HashSet<String> = contents.tensors.iter().map(|tensor| tensor.name().into()).collect();
+    let names: HashSet<String> = contents
+        .tensors
+        .iter()
+        .map(|tensor| tensor.name().into())
+        .collect();
     for tensor in &mut contents.tensors {
-        let layer =
-            tensor.name().strip_suffix(own).filter(|layer| layer.starts_with("blk.") && layer.ends_with('.'));
-        if let Some(name) = layer.map(|layer| format!("{layer}{usual}")).filter(|name| !names.contains(name))
+        let layer = tensor
+            .name()
+            .strip_suffix(own)
+            .filter(|layer| layer.starts_with("blk.") && layer.ends_with('.'));
+        if let Some(name) = layer
+            .map(|layer| format!("{layer}{usual}"))
+            .filter(|name| !names.contains(name))
         {
             *tensor = views::rows(tensor, &name, tensor.dims().into(), |row| row)?;
         }
@@ -158,7 +199,9 @@ fn text<'a>(metadata: &'a Metadata, key: &str) -> Option<&'a str> {
 }
 
 fn has_token(metadata: &Metadata, token: &str) -> bool {
-    metadata.required::<&[String]>(TOKENS).is_ok_and(|tokens| tokens.iter().any(|text| text == token))
+    metadata
+        .required::<&[String]>(TOKENS)
+        .is_ok_and(|tokens| tokens.iter().any(|text| text == token))
 }
 
 fn default_to(metadata: &mut Metadata, key: &str, value: impl Into<Value>) {

@@ -14,7 +14,8 @@ pub enum Verdict {
     NeedsMore,
 }
 
-/// Refuses a checkpoint whose `config.json` has an architecture, quantisation or setting that cannot be run.
+/// Refuses a checkpoint whose `config.json` has an architecture, quantisation or setting that
+/// cannot be run.
 pub fn check_config(config_json: &str) -> Result<(), Error> {
     checkpoint::check_config(config_json)
 }
@@ -22,11 +23,19 @@ pub fn check_config(config_json: &str) -> Result<(), Error> {
 /// Refuses a GGUF file whose first bytes show a weight type, architecture, key or tokenizer that
 /// cannot be run. The later parts of a split model have only weight types to check.
 pub fn check_gguf_prefix(bytes: &[u8]) -> Result<Verdict, Error> {
-    let Some(metadata) = guanaco_gguf::metadata_of_prefix(bytes)? else { return Ok(Verdict::NeedsMore) };
-    if metadata.optional::<u16>("split.no")?.is_some_and(|part| part > 0) {
+    let Some(metadata) = guanaco_gguf::metadata_of_prefix(bytes)? else {
+        return Ok(Verdict::NeedsMore);
+    };
+    if metadata
+        .optional::<u16>("split.no")?
+        .is_some_and(|part| part > 0)
+    {
         return Ok(Verdict::Runs);
     }
-    let mut contents = Contents { metadata, tensors: vec![] };
+    let mut contents = Contents {
+        metadata,
+        tensors: vec![],
+    };
     ollama::standardise(&mut contents)?;
     let metadata = &contents.metadata;
     let architecture = metadata.required("general.architecture")?;

@@ -14,46 +14,100 @@ pub(crate) fn rows(
     dims: Vec<usize>,
     source_of: impl Fn(usize) -> usize + Send + Sync + 'static,
 ) -> Result<Tensor> {
-    Ok(Tensor::new(name, tensor.ty(), dims, Arc::new(PickedRows { tensor: tensor.clone(), source_of }))?)
+    Ok(Tensor::new(
+        name,
+        tensor.ty(),
+        dims,
+        Arc::new(PickedRows {
+            tensor: tensor.clone(),
+            source_of,
+        }),
+    )?)
 }
 
 /// Every `step`-th of these outputs of a matrix, or of each of its experts.
-pub(crate) fn outputs(tensor: &Tensor, name: &str, range: Range<usize>, step: usize) -> Result<Tensor> {
-    let (count, all) = (range.len().div_ceil(step), tensor.dims().get(1).copied().unwrap_or(1));
-    let dims = [tensor.cols(), count].into_iter().chain(tensor.dims().iter().skip(2).copied()).collect();
-    rows(tensor, name, dims, move |row| row / count * all + range.start + row % count * step)
+pub(crate) fn outputs(
+    tensor: &Tensor,
+    name: &str,
+    range: Range<usize>,
+    step: usize,
+) -> Result<Tensor> {
+    let (count, all) = (
+        range.len().div_ceil(step),
+        tensor.dims().get(1).copied().unwrap_or(1),
+    );
+    let dims = [tensor.cols(), count]
+        .into_iter()
+        .chain(tensor.dims().iter().skip(2).copied())
+        .collect();
+    rows(tensor, name, dims, move |row| {
+        row / count * all + range.start + row % count * step
+    })
 }
 
 /// Column `i` of the result is column `sources[i]` of `tensor`, which must have a float type.
 pub(crate) fn columns(tensor: &Tensor, name: &str, sources: Vec<usize>) -> Result<Tensor> {
     let dims = [&[sources.len()], &tensor.dims()[1..]].concat();
-    Ok(Tensor::new(name, tensor.ty(), dims, Arc::new(PickedColumns { tensor: tensor.clone(), sources }))?)
+    Ok(Tensor::new(
+        name,
+        tensor.ty(),
+        dims,
+        Arc::new(PickedColumns {
+            tensor: tensor.clone(),
+            sources,
+        }),
+    )?)
 }
 
-/// Applies `function` to each value, and stores the result as `ty`, or as BF16 if that is not a float type.
+/// Applies `function` to each value, and stores the result as `ty`, or as BF16 if that is not a
+/// float type.
 pub(crate) fn map(
     tensor: &Tensor,
     ty: WeightType,
     function: impl Fn(f32) -> f32 + Send + Sync + 'static,
 ) -> Result<Tensor> {
     let ty = if ty.is_float() { ty } else { WeightType::BF16 };
-    let source = Arc::new(Mapped { tensor: tensor.clone(), ty, function });
-    Ok(Tensor::new(tensor.name(), ty, tensor.dims().into(), source)?)
+    let source = Arc::new(Mapped {
+        tensor: tensor.clone(),
+        ty,
+        function,
+    });
+    Ok(Tensor::new(
+        tensor.name(),
+        ty,
+        tensor.dims().into(),
+        source,
+    )?)
 }
 
 /// Joins tensors of one type and shape along a new last dimension.
 pub(crate) fn stack(name: &str, parts: Vec<Tensor>) -> Result<Tensor> {
-    let first = parts.first().ok_or_else(|| Error::MissingTensor { name: name.into() })?.clone();
+    let first = parts
+        .first()
+        .ok_or_else(|| Error::MissingTensor { name: name.into() })?
+        .clone();
     for part in &parts {
         if part.dims() != first.dims() {
             return Err(Error::wrong_shape(part.name(), part.dims(), first.dims()));
         } else if part.ty() != first.ty() {
             let (expected, actual) = (first.ty().name(), part.ty().name());
-            return Err(Error::MixedExperts { name: part.name().into(), expected, actual });
+            return Err(Error::MixedExperts {
+                name: part.name().into(),
+                expected,
+                actual,
+            });
         }
     }
     let dims = [first.dims(), &[parts.len()]].concat();
-    Ok(Tensor::new(name, first.ty(), dims, Arc::new(Stacked { parts, rows_each: first.rows() }))?)
+    Ok(Tensor::new(
+        name,
+        first.ty(),
+        dims,
+        Arc::new(Stacked {
+            parts,
+            rows_each: first.rows(),
+        }),
+    )?)
 }
 
 struct PickedRows<F> {
@@ -66,7 +120,8 @@ impl<F: Fn(usize) -> usize + Send + Sync> RowSource for PickedRows<F> {
         self.tensor.row((self.source_of)(index), scratch)
     }
 
-    /// Memory is released by the page, so scattered rows are released together with those between them.
+    /// Memory is released by the page, so scattered rows are released together with those between
+    /// them.
     fn release(&self, rows: Range<usize>) {
         let sources = rows.map(&self.source_of);
         if let (Some(first), Some(last)) = (sources.clone().min(), sources.max()) {
@@ -84,7 +139,12 @@ impl RowSource for PickedColumns {
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let mut whole = vec![0; self.tensor.row_bytes()];
         let whole = self.tensor.row(index, &mut whole);
-        gather(self.tensor.ty(), whole, self.sources.iter().copied(), scratch);
+        gather(
+            self.tensor.ty(),
+            whole,
+            self.sources.iter().copied(),
+            scratch,
+        );
         scratch
     }
 
@@ -94,12 +154,29 @@ impl RowSource for PickedColumns {
 }
 
 /// Fills `out` with the floats at `indices` of `from`.
-pub(crate) fn gather(ty: WeightType, from: &[u8], indices: impl Iterator<Item = usize>, out: &mut [u8]) {
-    fn sized<const BYTES: usize>(from: &[u8], indices: impl Iterator<Item = usize>, out: &mut [u8]) {
+pub(crate) fn gather(
+    ty: WeightType,
+    from: &[u8],
+    indices: impl Iterator<Item = usize>,
+    out: &mut [u8],
+) {
+    fn sized<const BYTES: usize>(
+        from: &[u8],
+        indices: impl Iterator<Item = usize>,
+        out: &mut [u8],
+    ) {
         let from = from.as_chunks::<BYTES>().0;
-        out.as_chunks_mut().0.iter_mut().zip(indices).for_each(|(out, index)| *out = from[index]);
+        out.as_chunks_mut()
+            .0
+            .iter_mut()
+            .zip(indices)
+            .for_each(|(out, index)| *out = from[index]);
     }
-    if ty == WeightType::F32 { sized::<4>(from, indices, out) } else { sized::<2>(from, indices, out) }
+    if ty == WeightType::F32 {
+        sized::<4>(from, indices, out)
+    } else {
+        sized::<2>(from, indices, out)
+    }
 }
 
 struct Mapped<F> {
@@ -112,7 +189,9 @@ impl<F: Fn(f32) -> f32 + Send + Sync> RowSource for Mapped<F> {
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let mut values = vec![0.0; self.tensor.cols()];
         self.tensor.decode_rows(index, &mut values);
-        values.iter_mut().for_each(|value| *value = (self.function)(*value));
+        values
+            .iter_mut()
+            .for_each(|value| *value = (self.function)(*value));
         encode(self.ty, &values, scratch).expect("every float type can be written");
         scratch
     }
@@ -133,7 +212,11 @@ impl RowSource for Stacked {
     }
 
     fn release(&self, rows: Range<usize>) {
-        let touched = self.parts.iter().enumerate().take(rows.end.div_ceil(self.rows_each));
+        let touched = self
+            .parts
+            .iter()
+            .enumerate()
+            .take(rows.end.div_ceil(self.rows_each));
         for (index, part) in touched.skip(rows.start / self.rows_each) {
             let first = index * self.rows_each;
             part.release(rows.start.saturating_sub(first)..self.rows_each.min(rows.end - first));

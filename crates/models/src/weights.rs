@@ -18,8 +18,16 @@ pub(crate) struct Weights<'a> {
 
 impl<'a> Weights<'a> {
     pub fn new(tensors: &'a [Tensor]) -> Self {
-        let by_name = tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
-        Self { layer: None, tensors, by_name, used: HashSet::new() }
+        let by_name = tensors
+            .iter()
+            .map(|tensor| (tensor.name(), tensor))
+            .collect();
+        Self {
+            layer: None,
+            tensors,
+            by_name,
+            used: HashSet::new(),
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -38,8 +46,9 @@ impl<'a> Weights<'a> {
 
     /// A tensor on its own, without companions.
     pub fn tensor(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
-        let trimmed =
-            |dims: &[usize]| dims[..dims.iter().rposition(|&dim| dim != 1).unwrap_or(0) + 1].to_vec();
+        let trimmed = |dims: &[usize]| {
+            dims[..dims.iter().rposition(|&dim| dim != 1).unwrap_or(0) + 1].to_vec()
+        };
         self.shaped(name, dims, trimmed).cloned()
     }
 
@@ -58,21 +67,26 @@ impl<'a> Weights<'a> {
     pub fn matrix(&mut self, stem: &str, dims: &[usize]) -> Result<Matrix> {
         let tensor = match dims {
             &[inputs, outputs, experts] if self.has(&numbered(stem, 0)) => {
-                let parts =
-                    (0..experts).map(|expert| self.tensor(&numbered(stem, expert), &[inputs, outputs]));
+                let parts = (0..experts)
+                    .map(|expert| self.tensor(&numbered(stem, expert), &[inputs, outputs]));
                 let parts = parts.collect::<Result<_>>()?;
                 views::stack(&self.full_name(&format!("{stem}.weight")), parts)?
             }
             _ => self.tensor(&format!("{stem}.weight"), dims)?,
         };
         let bias = self.optional_vector(&format!("{stem}.bias"), &dims[1..])?;
-        Ok(Matrix { tensor, bias, scale: self.scale(stem, dims.get(2).copied().unwrap_or(1))? })
+        Ok(Matrix {
+            tensor,
+            bias,
+            scale: self.scale(stem, dims.get(2).copied().unwrap_or(1))?,
+        })
     }
 
     /// The factor that goes with `stem.weight`: one in all, or one per expert.
     pub fn scale(&mut self, stem: &str, experts: usize) -> Result<Option<Vector>> {
         let name = format!("{stem}.scale");
-        self.optional_vector(&name, &[1]).or_else(|_| self.optional_vector(&name, &[experts]))
+        self.optional_vector(&name, &[1])
+            .or_else(|_| self.optional_vector(&name, &[experts]))
     }
 
     /// Runs `read` on the tensors that belong to no layer.
@@ -86,20 +100,32 @@ impl<'a> Weights<'a> {
     /// Declares that the tensors whose names start with `prefix` may go unused.
     pub fn ignore_all(&mut self, prefix: &str) {
         let prefix = self.full_name(prefix);
-        self.used.extend(self.tensors.iter().map(Tensor::name).filter(|name| name.starts_with(&prefix)));
+        self.used.extend(
+            self.tensors
+                .iter()
+                .map(Tensor::name)
+                .filter(|name| name.starts_with(&prefix)),
+        );
     }
 
     pub fn unused(&self) -> Vec<&'a Tensor> {
-        self.tensors.iter().filter(|tensor| !self.used.contains(tensor.name())).collect()
+        self.tensors
+            .iter()
+            .filter(|tensor| !self.used.contains(tensor.name()))
+            .collect()
     }
 
     fn full_name(&self, name: &str) -> String {
-        self.layer.map_or_else(|| name.into(), |layer| format!("blk.{layer}.{name}"))
+        self.layer
+            .map_or_else(|| name.into(), |layer| format!("blk.{layer}.{name}"))
     }
 
     fn claim(&mut self, name: &str) -> Result<&'a Tensor> {
         let name = self.full_name(name);
-        let tensor = *self.by_name.get(name.as_str()).ok_or(Error::MissingTensor { name })?;
+        let tensor = *self
+            .by_name
+            .get(name.as_str())
+            .ok_or(Error::MissingTensor { name })?;
         self.used.insert(tensor.name());
         Ok(tensor)
     }
@@ -118,7 +144,8 @@ impl<'a> Weights<'a> {
     }
 }
 
-/// The first Mixtral files have a tensor per expert: `ffn_up.3.weight` in place of `ffn_up_exps.weight`.
+/// The first Mixtral files have a tensor per expert: `ffn_up.3.weight` in place of
+/// `ffn_up_exps.weight`.
 fn numbered(stem: &str, expert: usize) -> String {
     format!("{}.{expert}.weight", stem.trim_end_matches("_exps"))
 }
@@ -130,7 +157,11 @@ pub(crate) fn scaled(matrix: Matrix, factor: f32) -> Matrix {
     }
     let times = |values: &[f32]| values.iter().map(|value| value * factor).collect();
     let scale = Some(times(matrix.scale.as_deref().unwrap_or(&[1.0])));
-    Matrix { scale, bias: matrix.bias.as_deref().map(times), tensor: matrix.tensor }
+    Matrix {
+        scale,
+        bias: matrix.bias.as_deref().map(times),
+        tensor: matrix.tensor,
+    }
 }
 
 /// Takes apart a fused matrix, whose outputs are those of its parts one after another.
@@ -141,7 +172,10 @@ pub(crate) fn unfuse<const N: usize>(matrix: &Matrix, outputs: [usize; N]) -> Re
         let rows = start..start + count;
         part.tensor = views::outputs(&matrix.tensor, matrix.tensor.name(), rows.clone(), 1)?;
         part.bias = matrix.bias.as_ref().map(|bias| {
-            bias.chunks(matrix.outputs()).flat_map(|expert| &expert[rows.clone()]).copied().collect()
+            bias.chunks(matrix.outputs())
+                .flat_map(|expert| &expert[rows.clone()])
+                .copied()
+                .collect()
         });
         start += count;
     }

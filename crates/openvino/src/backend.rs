@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use guanaco_graph::{
-    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding, Rows, Value,
+    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Plan, PlanOptions, Rounding,
+    Rows, Value,
 };
 use guanaco_quant::WeightType;
 
@@ -39,14 +40,33 @@ struct Sizes {
 impl OpenVino {
     pub fn open(device: Device, settings: Settings) -> Result<Self> {
         let core = Core::shared()?;
-        let context = device.profile.has_context.then(|| core.context(&device.plugin)).transpose()?;
-        let allocator = Allocator { core, context: context.map(Arc::new) };
-        Ok(Self { device, settings, allocator, fallbacks: Arc::default() })
+        let context = device
+            .profile
+            .has_context
+            .then(|| core.context(&device.plugin))
+            .transpose()?;
+        let allocator = Allocator {
+            core,
+            context: context.map(Arc::new),
+        };
+        Ok(Self {
+            device,
+            settings,
+            allocator,
+            fallbacks: Arc::default(),
+        })
     }
 
     fn target(&self, options: &PlanOptions) -> Target {
-        let (profile, Settings { is_stateful, fuses_experts, requant, .. }) =
-            (self.device.profile, self.settings.clone());
+        let (
+            profile,
+            Settings {
+                is_stateful,
+                fuses_experts,
+                requant,
+                ..
+            },
+        ) = (self.device.profile, self.settings.clone());
         let cache_types = [options.key_type, options.value_type];
         Target {
             profile,
@@ -59,26 +79,42 @@ impl OpenVino {
 
     fn sizes(&self, graph: &Graph, target: Target) -> Sizes {
         let mut sizes = Sizes::default();
-        for (_, packing) in
-            graph.sections().iter().flat_map(|section| lower(graph, section, target, None).0.weights)
+        for (_, packing) in graph
+            .sections()
+            .iter()
+            .flat_map(|section| lower(graph, section, target, None).0.weights)
         {
             let (tensor, bytes) = (&packing.tensor, packing.sizes().iter().sum::<usize>());
-            // The CPU plugin keeps our copy beside its own, and holds float or unfused experts as f32.
-            let is_widened =
-                tensor.dims().len() > 2 && (matches!(packing.form, Form::Float(_)) || !target.fuses_experts);
-            let own = if is_widened { Element::F32.bytes_for(tensor.values()) } else { bytes };
-            sizes.resident += if self.device.is_cpu() { bytes + own } else { bytes };
+            // The CPU plugin keeps our copy beside its own, and holds float or unfused experts as
+            // f32.
+            let is_widened = tensor.dims().len() > 2
+                && (matches!(packing.form, Form::Float(_)) || !target.fuses_experts);
+            let own = if is_widened {
+                Element::F32.bytes_for(tensor.values())
+            } else {
+                bytes
+            };
+            sizes.resident += if self.device.is_cpu() {
+                bytes + own
+            } else {
+                bytes
+            };
             (sizes.stored, sizes.lowered) = (sizes.stored + tensor.size(), sizes.lowered + bytes);
             sizes.has_quantised |= !tensor.ty().is_float();
         }
         // Each static length is a model of its own.
-        sizes.resident *= if target.profile.needs_static_shapes { 2 } else { 1 };
+        sizes.resident *= if target.profile.needs_static_shapes {
+            2
+        } else {
+            1
+        };
         sizes
     }
 }
 
 fn describe_cost(sizes: &Sizes, loss: Loss) -> String {
-    let [stored, lowered] = [sizes.stored, sizes.lowered].map(|bytes| bytes as f64 / f64::from(1 << 20));
+    let [stored, lowered] =
+        [sizes.stored, sizes.lowered].map(|bytes| bytes as f64 / f64::from(1 << 20));
     let error = match loss.error > 0.0 {
         true => format!(
             "those that were rounded have an RMS error of {:.2}%",
@@ -95,7 +131,12 @@ impl Backend for OpenVino {
     }
 
     fn description(&self) -> String {
-        let Settings { is_stateful, fuses_experts, requant, .. } = &self.settings;
+        let Settings {
+            is_stateful,
+            fuses_experts,
+            requant,
+            ..
+        } = &self.settings;
         let remarks = [
             (*is_stateful, ", stateful"),
             (!fuses_experts, ", experts unfused"),
@@ -104,7 +145,9 @@ impl Backend for OpenVino {
         remarks
             .iter()
             .filter(|remark| remark.0)
-            .fold(self.device.description.clone(), |text, remark| text + remark.1)
+            .fold(self.device.description.clone(), |text, remark| {
+                text + remark.1
+            })
     }
 
     fn kind(&self) -> DeviceKind {
@@ -131,8 +174,11 @@ impl Backend for OpenVino {
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {
         let (graph, target) = (Sections::of(graph).graph, self.target(options));
-        let widths =
-            graph.nodes().iter().filter(|node| node.rows == Rows::Tokens).map(|node| match &node.op {
+        let widths = graph
+            .nodes()
+            .iter()
+            .filter(|node| node.rows == Rows::Tokens)
+            .map(|node| match &node.op {
                 guanaco_graph::Op::ExpertMatMul { matrix, .. } if !target.fuses_experts => {
                     matrix.tensor.rows()
                 }
@@ -142,13 +188,18 @@ impl Backend for OpenVino {
         Some(Footprint {
             weights: self.sizes(&graph, target).resident as u64,
             scratch: (row as u64).saturating_mul(options.max_tokens as u64),
-            pages: (0..graph.pools().len()).map(|pool| page_bytes(&graph, pool, target) as u64).collect(),
+            pages: (0..graph.pools().len())
+                .map(|pool| page_bytes(&graph, pool, target) as u64)
+                .collect(),
             recurrent: recurrent_bytes(&graph, target) as u64,
         })
     }
 
     fn fallbacks(&self) -> Vec<Fallback> {
-        self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.fallbacks
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     fn compile(
@@ -158,7 +209,10 @@ impl Backend for OpenVino {
     ) -> std::result::Result<Box<dyn Plan>, DeviceError> {
         let (name, target) = (self.name(), self.target(options));
         if let Some(what) = (0..graph.nodes().len()).find_map(|node| refusal(graph, Value(node))) {
-            return Err(DeviceError::Unsupported { device: name.into(), what });
+            return Err(DeviceError::Unsupported {
+                device: name.into(),
+                what,
+            });
         }
         let compiler = Compiler {
             core: self.allocator.core,
@@ -179,14 +233,23 @@ impl Backend for OpenVino {
         };
         let sections = Sections::of(graph);
         let sizes = self.sizes(&sections.graph, target);
-        let plan = OpenVinoPlan::new(sections, target, options.max_tokens, compiler, self.allocator.clone());
+        let plan = OpenVinoPlan::new(
+            sections,
+            target,
+            options.max_tokens,
+            compiler,
+            self.allocator.clone(),
+        );
         let mut plan = plan.map_err(|error| error.while_loading(name))?;
         if sizes.has_quantised {
             plan.compiler().notify(describe_cost(&sizes, plan.loss()));
         }
         if self.settings.is_stateful && !target.is_stateful {
             let reason = "it needs static shapes, in which a cache cannot grow".into();
-            plan.fallbacks.push(Fallback { what: format!("{name} runs stateless"), reason });
+            plan.fallbacks.push(Fallback {
+                what: format!("{name} runs stateless"),
+                reason,
+            });
         }
         Ok(Box::new(plan))
     }

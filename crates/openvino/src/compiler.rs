@@ -21,16 +21,28 @@ const REVISION: u32 = 1;
 /// The least recently used compiled models beyond this are evicted.
 pub const CACHE_BYTES: u64 = 32 << 30;
 
-/// What llama.cpp gives the NPU plugin for a model with a KV cache. NPUW compiles a layer once for all that are
-/// alike, and keeps weights compressed. The driver's compiler is the faster, but does not take Gated DeltaNet.
+/// What llama.cpp gives the NPU plugin for a model with a KV cache. NPUW compiles a layer once for
+/// all that are alike, and keeps weights compressed. The driver's compiler is the faster, but does
+/// not take Gated DeltaNet.
 pub fn npu_options(graph: &Graph) -> Vec<(&'static str, &'static str)> {
     if graph.caches().is_empty() || graph.is_bidirectional() {
         return vec![];
     }
-    let is_delta_net = |op: &Op| matches!(op, Op::Recurrent { recurrence: Recurrence::DeltaNet(_), .. });
+    let is_delta_net = |op: &Op| {
+        matches!(
+            op,
+            Op::Recurrent {
+                recurrence: Recurrence::DeltaNet(_),
+                ..
+            }
+        )
+    };
     let has_delta_net = graph.nodes().iter().any(|node| is_delta_net(&node.op));
     vec![
-        ("NPU_COMPILER_TYPE", if has_delta_net { "PLUGIN" } else { "DRIVER" }),
+        (
+            "NPU_COMPILER_TYPE",
+            if has_delta_net { "PLUGIN" } else { "DRIVER" },
+        ),
         ("NPU_COMPILER_DYNAMIC_QUANTIZATION", "YES"),
         ("NPU_USE_NPUW", "YES"),
         ("NPUW_DEVICES", "NPU"),
@@ -39,7 +51,10 @@ pub fn npu_options(graph: &Graph) -> Vec<(&'static str, &'static str)> {
         ("NPUW_DQ_FULL", "NO"),
         ("NPUW_FUNCALL_ASYNC", "YES"),
         // With the plugin's compiler, this is known to hang the NPU on long contexts.
-        ("NPUW_FUNCALL_FOR_ALL", if has_delta_net { "NO" } else { "YES" }),
+        (
+            "NPUW_FUNCALL_FOR_ALL",
+            if has_delta_net { "NO" } else { "YES" },
+        ),
     ]
 }
 
@@ -57,12 +72,20 @@ pub struct Compiler {
 
 impl Compiler {
     pub fn notify(&self, line: impl std::fmt::Display) {
-        self.listener.iter().for_each(|listener| listener(&format!("{}: {line}", self.device.name)));
+        self.listener
+            .iter()
+            .for_each(|listener| listener(&format!("{}: {line}", self.device.name)));
     }
 
     pub fn fall_back(&self, how: &str, reason: &str) {
-        let fallback = Fallback { what: format!("{} runs {how}", self.device.name), reason: reason.into() };
-        let mut all = self.fallbacks.lock().unwrap_or_else(PoisonError::into_inner);
+        let fallback = Fallback {
+            what: format!("{} runs {how}", self.device.name),
+            reason: reason.into(),
+        };
+        let mut all = self
+            .fallbacks
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if !all.contains(&fallback) {
             all.push(fallback);
         }
@@ -72,15 +95,28 @@ impl Compiler {
         let float = |is_half| String::from(if is_half { "f16" } else { "f32" });
         let mut all = vec![
             ("PERFORMANCE_HINT", "LATENCY".into()),
-            ("PERF_COUNT", if self.is_profiling { "YES" } else { "NO" }.into()),
+            (
+                "PERF_COUNT",
+                if self.is_profiling { "YES" } else { "NO" }.into(),
+            ),
         ];
-        all.extend(self.npu_options.iter().map(|&(key, value)| (key, value.into())));
+        all.extend(
+            self.npu_options
+                .iter()
+                .map(|&(key, value)| (key, value.into())),
+        );
         if !self.device.is_npu() {
             // Unless they are told, the plugins round activations and their own cache to 8 bits.
             all.extend([
-                ("INFERENCE_PRECISION_HINT", float(target.profile.computes_in_f16)),
+                (
+                    "INFERENCE_PRECISION_HINT",
+                    float(target.profile.computes_in_f16),
+                ),
                 ("DYNAMIC_QUANTIZATION_GROUP_SIZE", "0".into()),
-                ("KV_CACHE_PRECISION", float(target.cache_types == [CacheType::F16; 2])),
+                (
+                    "KV_CACHE_PRECISION",
+                    float(target.cache_types == [CacheType::F16; 2]),
+                ),
             ]);
         }
         if self.device.is_cpu() {
@@ -92,20 +128,39 @@ impl Compiler {
         all
     }
 
-    pub fn compile(&self, ir: &Ir, target: Target, has_fused_experts: bool) -> Result<(Compiled, Loss)> {
+    pub fn compile(
+        &self,
+        ir: &Ir,
+        target: Target,
+        has_fused_experts: bool,
+    ) -> Result<(Compiled, Loss)> {
         let (plugin, properties) = (&self.device.plugin, self.properties(target));
         // The CPU plugin exports its fused op, and then cannot import it.
         let can_import = !(has_fused_experts && self.device.is_cpu());
-        let cache =
-            self.cache.clone().map(|folder| DiskCache::at(folder, CACHE_BYTES).with_extension("model"));
+        let cache = self
+            .cache
+            .clone()
+            .map(|folder| DiskCache::at(folder, CACHE_BYTES).with_extension("model"));
         let entry = cache.as_ref().filter(|_| can_import).map(|cache| {
-            let (mut hasher, driver) = (Xxh3::new(), self.core.property(plugin, "DEVICE_ARCHITECTURE").ok());
-            let setting = (REVISION, self.core.version(), &self.device.description, driver, &properties);
+            let (mut hasher, driver) = (
+                Xxh3::new(),
+                self.core.property(plugin, "DEVICE_ARCHITECTURE").ok(),
+            );
+            let setting = (
+                REVISION,
+                self.core.version(),
+                &self.device.description,
+                driver,
+                &properties,
+            );
             hasher.update(format!("{setting:?}").as_bytes());
             ir.hash(&mut hasher);
             cache.entry(hasher.digest128())
         });
-        if let Some((entry, file)) = entry.as_ref().and_then(|entry| Some((entry, entry.open()?))) {
+        if let Some((entry, file)) = entry
+            .as_ref()
+            .and_then(|entry| Some((entry, entry.open()?)))
+        {
             let mut loss = Loss::default();
             let imported = self.core.import(&file, plugin, &properties, |bytes| {
                 entry
@@ -119,13 +174,23 @@ impl Compiler {
                 None => self.notify("a cached model could not be loaded, and is compiled again"),
             }
         }
-        let mut constants = Tensor::new(self.core, None, "the weights", Element::U8, &[ir.bytes.max(1)])?;
+        let mut constants = Tensor::new(
+            self.core,
+            None,
+            "the weights",
+            Element::U8,
+            &[ir.bytes.max(1)],
+        )?;
         let loss = ir.write_constants(constants.bytes_mut());
-        let compiled = self.core.compile(&ir.xml(), constants, plugin, &properties)?;
+        let compiled = self
+            .core
+            .compile(&ir.xml(), constants, plugin, &properties)?;
         if let Some(Err(error)) =
             entry.map(|entry| entry.write_with(|path| write_export(&compiled, loss, path)))
         {
-            self.notify(format_args!("the compiled model could not be cached: {error}"));
+            self.notify(format_args!(
+                "the compiled model could not be cached: {error}"
+            ));
         }
         Ok((compiled, loss))
     }
@@ -135,7 +200,10 @@ impl Compiler {
 fn write_export(compiled: &Compiled, loss: Loss, path: &Path) -> io::Result<()> {
     compiled.export(path).map_err(io::Error::other)?;
     let loss = [loss.error, loss.weights].map(f64::to_le_bytes);
-    File::options().append(true).open(path)?.write_all(loss.as_flattened())
+    File::options()
+        .append(true)
+        .open(path)?
+        .write_all(loss.as_flattened())
 }
 
 fn split_export(value: &[u8]) -> Option<(&[u8], Loss)> {

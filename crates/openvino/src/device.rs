@@ -40,8 +40,12 @@ impl Profile {
         needs_uniform_experts: true,
         needs_static_shapes: false,
     };
-    pub const NPU: Self =
-        Self { computes_in_f16: true, has_f16_kv_cache: true, needs_static_shapes: true, ..Self::CPU };
+    pub const NPU: Self = Self {
+        computes_in_f16: true,
+        has_f16_kv_cache: true,
+        needs_static_shapes: true,
+        ..Self::CPU
+    };
 }
 
 #[derive(Clone, Debug)]
@@ -73,30 +77,52 @@ pub fn devices() -> Result<Vec<Device>> {
     let core = Core::shared()?;
     let plugins = in_order(core.devices()?, requested_plugin().as_deref())?;
     let describe = |(index, plugin): (usize, String)| {
-        Device::new(index, &plugin, core.version(), |key| core.property(&plugin, key).ok())
+        Device::new(index, &plugin, core.version(), |key| {
+            core.property(&plugin, key).ok()
+        })
     };
     Ok(plugins.into_iter().enumerate().map(describe).collect())
 }
 
 fn in_order(mut present: Vec<String>, requested: Option<&str>) -> Result<Vec<String>> {
-    let Some(name) = requested else { return Ok(present) };
+    let Some(name) = requested else {
+        return Ok(present);
+    };
     // The runtime numbers a plugin's devices only if it has several.
     let plain = |name: &str| name.trim_end_matches(".0").to_ascii_uppercase();
-    let Some(index) = present.iter().position(|plugin| plain(plugin) == plain(name)) else {
-        return Err(Error::UnknownDevice { name: name.into(), present });
+    let Some(index) = present
+        .iter()
+        .position(|plugin| plain(plugin) == plain(name))
+    else {
+        return Err(Error::UnknownDevice {
+            name: name.into(),
+            present,
+        });
     };
     present[..=index].rotate_right(1);
     Ok(present)
 }
 
 impl Device {
-    fn new(index: usize, plugin: &str, version: &str, property: impl Fn(&str) -> Option<String>) -> Self {
+    fn new(
+        index: usize,
+        plugin: &str,
+        version: &str,
+        property: impl Fn(&str) -> Option<String>,
+    ) -> Self {
         let family = plugin.split('.').next().unwrap_or(plugin);
         let total = property(&format!("{family}_DEVICE_TOTAL_MEM_SIZE"));
-        let total_bytes = total.and_then(|bytes| bytes.parse().ok()).filter(|&bytes| bytes > 0);
+        let total_bytes = total
+            .and_then(|bytes| bytes.parse().ok())
+            .filter(|&bytes| bytes > 0);
         // Placement gives the system's memory to whatever is not discrete.
-        let has_own_memory = total_bytes.is_some() && property("DEVICE_TYPE").as_deref() == Some("discrete");
-        let kind = if has_own_memory { DeviceKind::Discrete } else { DeviceKind::Integrated };
+        let has_own_memory =
+            total_bytes.is_some() && property("DEVICE_TYPE").as_deref() == Some("discrete");
+        let kind = if has_own_memory {
+            DeviceKind::Discrete
+        } else {
+            DeviceKind::Integrated
+        };
         let (kind, profile) = match family {
             "CPU" => (DeviceKind::Software, Profile::CPU),
             "NPU" => (kind, Profile::NPU),
@@ -133,12 +159,26 @@ mod tests {
 
     #[test]
     fn the_requested_device_comes_first_or_is_an_error() {
-        let order = |name| in_order(["CPU", "GPU.0", "GPU.1", "NPU"].map(Into::into).into(), name);
+        let order = |name| {
+            in_order(
+                ["CPU", "GPU.0", "GPU.1", "NPU"].map(Into::into).into(),
+                name,
+            )
+        };
         assert_eq!(order(None).unwrap(), ["CPU", "GPU.0", "GPU.1", "NPU"]);
-        assert_eq!(order(Some("gpu")).unwrap(), ["GPU.0", "CPU", "GPU.1", "NPU"]);
-        assert_eq!(order(Some("GPU.1")).unwrap(), ["GPU.1", "CPU", "GPU.0", "NPU"]);
+        assert_eq!(
+            order(Some("gpu")).unwrap(),
+            ["GPU.0", "CPU", "GPU.1", "NPU"]
+        );
+        assert_eq!(
+            order(Some("GPU.1")).unwrap(),
+            ["GPU.1", "CPU", "GPU.0", "NPU"]
+        );
         let error = order(Some("GPU.2")).unwrap_err().to_string();
-        assert!(error.ends_with("GPU.2, but OpenVINO has only CPU, GPU.0, GPU.1, NPU"), "{error}");
+        assert!(
+            error.ends_with("GPU.2, but OpenVINO has only CPU, GPU.0, GPU.1, NPU"),
+            "{error}"
+        );
     }
 
     #[test]
@@ -152,7 +192,10 @@ mod tests {
             (device.kind, device.total_bytes)
         };
         assert_eq!(gpu("discrete", "4096"), (DeviceKind::Discrete, Some(4096)));
-        assert_eq!(gpu("integrated", "4096"), (DeviceKind::Integrated, Some(4096)));
+        assert_eq!(
+            gpu("integrated", "4096"),
+            (DeviceKind::Integrated, Some(4096))
+        );
         assert_eq!(gpu("discrete", "0"), (DeviceKind::Integrated, None));
     }
 }

@@ -18,9 +18,16 @@ pub enum Error {
     #[error("GGML_OPENVINO_DEVICE asks for {name}, but OpenVINO has only {}", present.join(", "))]
     UnknownDevice { name: String, present: Vec<String> },
     #[error("{variable} is {value}: {problem}")]
-    Variable { variable: &'static str, value: String, problem: String },
+    Variable {
+        variable: &'static str,
+        value: String,
+        problem: String,
+    },
     #[error("OpenVINO could not {action}: {reason}")]
-    Call { action: &'static str, reason: String },
+    Call {
+        action: &'static str,
+        reason: String,
+    },
     #[error("{what} needs {bytes} bytes")]
     OutOfMemory { what: &'static str, bytes: usize },
 }
@@ -29,16 +36,24 @@ impl Error {
     pub fn while_loading(self, device: &str) -> DeviceError {
         match self {
             Self::OutOfMemory { .. } => self.while_running(device),
-            _ => DeviceError::Unsupported { device: device.into(), what: format!("this model: {self}") },
+            _ => DeviceError::Unsupported {
+                device: device.into(),
+                what: format!("this model: {self}"),
+            },
         }
     }
 
     pub(crate) fn while_running(self, device: &str) -> DeviceError {
         match self {
-            Self::OutOfMemory { what, bytes } => {
-                DeviceError::OutOfMemory { device: device.into(), what, bytes }
-            }
-            _ => DeviceError::DeviceLost { device: device.into(), reason: self.to_string() },
+            Self::OutOfMemory { what, bytes } => DeviceError::OutOfMemory {
+                device: device.into(),
+                what,
+                bytes,
+            },
+            _ => DeviceError::DeviceLost {
+                device: device.into(),
+                reason: self.to_string(),
+            },
         }
     }
 }

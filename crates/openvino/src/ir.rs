@@ -24,7 +24,13 @@ pub struct Port {
 
 impl Port {
     fn and_next(self) -> [Self; 2] {
-        [self, Self { port: self.port + 1, ..self }]
+        [
+            self,
+            Self {
+                port: self.port + 1,
+                ..self
+            },
+        ]
     }
 }
 
@@ -83,7 +89,10 @@ impl Ir {
                 Opset::Public(number) => write!(xml, r#"<layer version="opset{number}""#)?,
                 Opset::Extension => write!(xml, r#"<layer version="extension""#)?,
             }
-            write!(xml, r#" id="{id}" name="{kind}_{id}" type="{kind}"><data {data}/>{more}"#)?;
+            write!(
+                xml,
+                r#" id="{id}" name="{kind}_{id}" type="{kind}"><data {data}/>{more}"#
+            )?;
             if self.is_precise && !more.starts_with("<rt_info>") && kind != "Result" {
                 xml.push_str(r#"<rt_info><attribute name="precise" version="0"/></rt_info>"#);
             }
@@ -102,7 +111,10 @@ impl Ir {
             writeln!(xml, "</output></layer>")
         };
         write().expect("a string takes any text");
-        Port { layer: id, port: inputs.len() }
+        Port {
+            layer: id,
+            port: inputs.len(),
+        }
     }
 
     pub fn op(&mut self, kind: &str, opset: u8, data: &str, inputs: &[Port]) -> Port {
@@ -123,7 +135,11 @@ impl Ir {
         self.op(
             "Parameter",
             1,
-            &format!(r#"element_type="{}" shape="{}""#, type_name(element), format_dims(dims)),
+            &format!(
+                r#"element_type="{}" shape="{}""#,
+                type_name(element),
+                format_dims(dims)
+            ),
             &[],
         )
     }
@@ -134,8 +150,10 @@ impl Ir {
 
     /// What the last inference of the same request assigned, and at first `initial`.
     pub fn read_variable(&mut self, name: &str, dims: &[Dim], initial: Port) -> Port {
-        let data =
-            format!(r#"variable_id="{name}" variable_type="f32" variable_shape="{}""#, format_dims(dims));
+        let data = format!(
+            r#"variable_id="{name}" variable_type="f32" variable_shape="{}""#,
+            format_dims(dims)
+        );
         self.op("ReadValue", 6, &data, &[initial])
     }
 
@@ -143,9 +161,9 @@ impl Ir {
         self.op("Assign", 6, &format!(r#"variable_id="{name}""#), &[x]);
     }
 
-    /// Runs `step` for each index along axis 1 of `sliced`, whose dimensions are given with that axis at 1.
-    /// `step` takes the state and the slices, and gives the next state and a slice of the result. Returns the
-    /// last state and the result.
+    /// Runs `step` for each index along axis 1 of `sliced`, whose dimensions are given with that
+    /// axis at 1. `step` takes the state and the slices, and gives the next state and a slice of
+    /// the result. Returns the last state and the result.
     pub fn scan(
         &mut self,
         count: Port,
@@ -160,7 +178,10 @@ impl Ir {
             std::mem::take(&mut self.integers),
         );
         let carried = self.parameter(Element::F32, state.1);
-        let slices: Vec<_> = sliced.iter().map(|(_, dims)| self.parameter(Element::F32, dims)).collect();
+        let slices: Vec<_> = sliced
+            .iter()
+            .map(|(_, dims)| self.parameter(Element::F32, dims))
+            .collect();
         let [next, slice] = step(self, carried, &slices);
         let always = self.boolean();
         let [next, slice, goes_on] = [next, slice, always].map(|x| self.result(x).layer);
@@ -169,7 +190,11 @@ impl Ir {
         };
         let first_output = 3 + sliced.len() as isize;
         let mut map = link("input", "", 2, carried.layer);
-        map.extend((3..).zip(&slices).map(|(port, slice)| link("input", ALONG, port, slice.layer)));
+        map.extend(
+            (3..)
+                .zip(&slices)
+                .map(|(port, slice)| link("input", ALONG, port, slice.layer)),
+        );
         map += &link("output", "", first_output, next);
         map += &link("output", ALONG, first_output + 1, slice);
         map += &link("output", r#"purpose="execution_condition""#, -1, goes_on);
@@ -179,9 +204,12 @@ impl Ir {
             self.graph_xml()
         );
         (self.layers, self.edges, self.integers) = outer;
-        let inputs: Vec<_> =
-            [count, self.boolean(), state.0].into_iter().chain(sliced.iter().map(|x| x.0)).collect();
-        self.layer("Loop", Opset::Public(5), "", &inputs, 2, &more).and_next()
+        let inputs: Vec<_> = [count, self.boolean(), state.0]
+            .into_iter()
+            .chain(sliced.iter().map(|x| x.0))
+            .collect();
+        self.layer("Loop", Opset::Public(5), "", &inputs, 2, &more)
+            .and_next()
     }
 
     fn reserve(&mut self, bytes: usize) -> usize {
@@ -235,7 +263,11 @@ impl Ir {
         let key = (values.to_vec(), is_scalar);
         let port = self.integers.get(&key).copied().unwrap_or_else(|| {
             let dims = [values.len()];
-            self.constant("i32", if is_scalar { &[] } else { &dims }, bytemuck::cast_slice(values))
+            self.constant(
+                "i32",
+                if is_scalar { &[] } else { &dims },
+                bytemuck::cast_slice(values),
+            )
         });
         *self.integers.entry(key).or_insert(port)
     }
@@ -250,8 +282,16 @@ impl Ir {
             match element {
                 Element::F32 => stored,
                 Element::F16 | Element::Bf16 => {
-                    let mark = r#"<rt_info><attribute name="decompression" version="0"/></rt_info>"#;
-                    ir.layer("Convert", Opset::Public(1), r#"destination_type="f32""#, &[stored], 1, mark)
+                    let mark =
+                        r#"<rt_info><attribute name="decompression" version="0"/></rt_info>"#;
+                    ir.layer(
+                        "Convert",
+                        Opset::Public(1),
+                        r#"destination_type="f32""#,
+                        &[stored],
+                        1,
+                        mark,
+                    )
                 }
                 _ => ir.convert(stored, Element::F32),
             }
@@ -274,28 +314,46 @@ impl Ir {
     }
 
     fn graph_xml(&self) -> String {
-        format!("<layers>{}</layers><edges>{}</edges>", self.layers, self.edges)
+        format!(
+            "<layers>{}</layers><edges>{}</edges>",
+            self.layers, self.edges
+        )
     }
 
     pub fn xml(&self) -> String {
-        format!(r#"<net name="guanaco" version="11">{}</net>"#, self.graph_xml())
+        format!(
+            r#"<net name="guanaco" version="11">{}</net>"#,
+            self.graph_xml()
+        )
     }
 
     /// Covers the graph and every byte of its weights.
     pub fn hash(&self, hasher: &mut Xxh3) {
         hasher.update(self.xml().as_bytes());
-        self.small.iter().for_each(|(_, bytes)| hasher.update(bytes));
-        self.weights.iter().for_each(|(_, packing)| packing.hash(hasher));
+        self.small
+            .iter()
+            .for_each(|(_, bytes)| hasher.update(bytes));
+        self.weights
+            .iter()
+            .for_each(|(_, packing)| packing.hash(hasher));
     }
 
     /// `out` is at least [`bytes`](Self::bytes) long.
     pub fn write_constants(&self, out: &mut [u8]) -> Loss {
-        self.small.iter().for_each(|(offset, bytes)| out[*offset..][..bytes.len()].copy_from_slice(bytes));
+        self.small
+            .iter()
+            .for_each(|(offset, bytes)| out[*offset..][..bytes.len()].copy_from_slice(bytes));
         let losses = self.weights.iter().map(|(offsets, packing)| {
-            let (sizes, (codes, rest)) =
-                (packing.sizes(), out[offsets[0]..].split_at_mut(offsets[1] - offsets[0]));
+            let (sizes, (codes, rest)) = (
+                packing.sizes(),
+                out[offsets[0]..].split_at_mut(offsets[1] - offsets[0]),
+            );
             let (scales, zeros) = rest.split_at_mut(offsets[2] - offsets[1]);
-            packing.write([&mut codes[..sizes[0]], &mut scales[..sizes[1]], &mut zeros[..sizes[2]]])
+            packing.write([
+                &mut codes[..sizes[0]],
+                &mut scales[..sizes[1]],
+                &mut zeros[..sizes[2]],
+            ])
         });
         losses.fold(Loss::default(), Loss::plus)
     }
@@ -333,26 +391,42 @@ impl Ir {
     }
 
     pub fn select(&mut self, condition: Port, then: Port, otherwise: Port) -> Port {
-        self.op("Select", 1, r#"auto_broadcast="numpy""#, &[condition, then, otherwise])
+        self.op(
+            "Select",
+            1,
+            r#"auto_broadcast="numpy""#,
+            &[condition, then, otherwise],
+        )
     }
 
     pub fn is_nan(&mut self, x: Port) -> Port {
         self.op("IsNaN", 10, "", &[x])
     }
 
-    /// `y`, but NaN wherever `x` is. The runtime's bounds, and the functions that use them, drop a NaN.
+    /// `y`, but NaN wherever `x` is. The runtime's bounds, and the functions that use them, drop a
+    /// NaN.
     pub fn keeping_nan(&mut self, x: Port, y: Port) -> Port {
         let is_nan = self.is_nan(x);
         self.select(is_nan, x, y)
     }
 
     pub fn clamp(&mut self, x: Port, low: f32, high: f32) -> Port {
-        let y = self.op("Clamp", 1, &format!(r#"min="{low:e}" max="{high:e}""#), &[x]);
+        let y = self.op(
+            "Clamp",
+            1,
+            &format!(r#"min="{low:e}" max="{high:e}""#),
+            &[x],
+        );
         self.keeping_nan(x, y)
     }
 
     pub fn convert(&mut self, x: Port, to: Element) -> Port {
-        self.op("Convert", 1, &format!(r#"destination_type="{}""#, type_name(to)), &[x])
+        self.op(
+            "Convert",
+            1,
+            &format!(r#"destination_type="{}""#, type_name(to)),
+            &[x],
+        )
     }
 
     /// 0 keeps a dimension, and -1 takes what is left.
@@ -400,7 +474,12 @@ impl Ir {
 
     /// With `transpose_b`, this is `a` times the transpose of `b`.
     pub fn matmul(&mut self, a: Port, b: Port, transpose_b: bool) -> Port {
-        self.op("MatMul", 1, &format!(r#"transpose_a="false" transpose_b="{transpose_b}""#), &[a, b])
+        self.op(
+            "MatMul",
+            1,
+            &format!(r#"transpose_a="false" transpose_b="{transpose_b}""#),
+            &[a, b],
+        )
     }
 
     pub fn softmax(&mut self, x: Port) -> Port {

@@ -1,7 +1,7 @@
 //! Intel GPUs and NPUs, through an OpenVINO runtime that is loaded when it is first needed.
 //!
-//! `lower` turns each section of a graph into OpenVINO's IR, `compiler` has the runtime compile it, and `run`
-//! feeds it. Sequence state is in `state`, whose memory the runtime reads in place.
+//! `lower` turns each section of a graph into OpenVINO's IR, `compiler` has the runtime compile it,
+//! and `run` feeds it. Sequence state is in `state`, whose memory the runtime reads in place.
 
 mod backend;
 mod compiler;

@@ -29,9 +29,15 @@ impl FromStr for Requant {
         let (is_symmetric, group) = match form.unwrap_or(text) {
             "q4_asym64" => (false, 64),
             "q4_sym128" => (true, 128),
-            _ => return Err("expected q4_asym64, q4_sym128, q4_asym64_all or q4_sym128_all".into()),
+            _ => {
+                return Err("expected q4_asym64, q4_sym128, q4_asym64_all or q4_sym128_all".into());
+            }
         };
-        Ok(Self { is_symmetric, group, takes_all: form.is_some() })
+        Ok(Self {
+            is_symmetric,
+            group,
+            takes_all: form.is_some(),
+        })
     }
 }
 
@@ -40,7 +46,8 @@ pub struct Settings {
     pub is_stateful: bool,
     pub fuses_experts: bool,
     pub requant: Option<Requant>,
-    /// Whether an NPU compiles a language model in parts, through the layer that OpenVINO has for that.
+    /// Whether an NPU compiles a language model in parts, through the layer that OpenVINO has for
+    /// that.
     pub uses_npuw: bool,
     /// The folder for compiled models.
     pub cache: Option<PathBuf>,
@@ -66,28 +73,50 @@ impl Settings {
         Self::from_variables(device.kind, |name| std::env::var(name).ok())
     }
 
-    /// These settings, and then others to try if the self-check fails, each with what it does without.
+    /// These settings, and then others to try if the self-check fails, each with what it does
+    /// without.
     pub fn fallback_chain(&self, device: &Device) -> Vec<(String, Device, Self)> {
         type Change = fn(&mut Device, &mut Settings);
         let profile = device.profile;
         let changes: [(bool, &str, Change); 4] = [
-            (self.uses_npuw && device.is_npu(), "NPUW", |_, settings| settings.uses_npuw = false),
-            (profile.computes_in_f16 && profile.supports_f32, "f16", |device, _| {
-                device.profile.computes_in_f16 = false
+            (self.uses_npuw && device.is_npu(), "NPUW", |_, settings| {
+                settings.uses_npuw = false
             }),
-            (self.is_stateful && !profile.needs_static_shapes, "stateful execution", |_, settings| {
-                settings.is_stateful = false;
+            (
+                profile.computes_in_f16 && profile.supports_f32,
+                "f16",
+                |device, _| device.profile.computes_in_f16 = false,
+            ),
+            (
+                self.is_stateful && !profile.needs_static_shapes,
+                "stateful execution",
+                |_, settings| {
+                    settings.is_stateful = false;
+                },
+            ),
+            (self.fuses_experts, "fused experts", |_, settings| {
+                settings.fuses_experts = false
             }),
-            (self.fuses_experts, "fused experts", |_, settings| settings.fuses_experts = false),
         ];
         let changes: Vec<_> = changes.into_iter().filter(|change| change.0).collect();
         let with = |changes: &[(bool, &str, Change)]| {
             let (mut device, mut settings) = (device.clone(), self.clone());
-            changes.iter().for_each(|change| change.2(&mut device, &mut settings));
-            (Vec::from_iter(changes.iter().map(|change| change.1)).join(" or "), device, settings)
+            changes
+                .iter()
+                .for_each(|change| change.2(&mut device, &mut settings));
+            (
+                Vec::from_iter(changes.iter().map(|change| change.1)).join(" or "),
+                device,
+                settings,
+            )
         };
         let all = (changes.len() > 1).then_some(&changes[..]);
-        [&[][..]].into_iter().chain(changes.chunks(1)).chain(all).map(with).collect()
+        [&[][..]]
+            .into_iter()
+            .chain(changes.chunks(1))
+            .chain(all)
+            .map(with)
+            .collect()
     }
 
     fn from_variables(kind: DeviceKind, get: impl Fn(&str) -> Option<String>) -> Result<Self> {
@@ -97,14 +126,30 @@ impl Settings {
             parse: fn(&str) -> std::result::Result<T, String>,
         ) -> Result<Option<T>> {
             let value = get(variable).filter(|value| !value.is_empty());
-            let parsed =
-                |value: String| parse(&value).map_err(|problem| Error::Variable { variable, value, problem });
+            let parsed = |value: String| {
+                parse(&value).map_err(|problem| Error::Variable {
+                    variable,
+                    value,
+                    problem,
+                })
+            };
             value.map(parsed).transpose()
         }
-        let switch = |text: &str| text.parse().map(|on: i64| on != 0).map_err(|_| "expected 0 or 1".into());
-        let requant = |text: &str| if text == "native" { Ok(None) } else { text.parse().map(Some) };
+        let switch = |text: &str| {
+            text.parse()
+                .map(|on: i64| on != 0)
+                .map_err(|_| "expected 0 or 1".into())
+        };
+        let requant = |text: &str| {
+            if text == "native" {
+                Ok(None)
+            } else {
+                text.parse().map(Some)
+            }
+        };
         Ok(Self {
-            // The GPU plugin copies each input to a discrete card at every step, and a stateless cache is an input.
+            // The GPU plugin copies each input to a discrete card at every step, and a stateless
+            // cache is an input.
             is_stateful: read(&get, "GGML_OPENVINO_STATEFUL_EXECUTION", switch)?
                 .unwrap_or(kind == DeviceKind::Discrete),
             fuses_experts: read(&get, "GGML_OPENVINO_MOE_OP", switch)?.unwrap_or(true),
@@ -119,26 +164,47 @@ mod tests {
     use super::*;
 
     fn with(suffix: &str, value: &str) -> Result<Settings> {
-        Settings::from_variables(DeviceKind::Integrated, |name| name.ends_with(suffix).then(|| value.into()))
+        Settings::from_variables(DeviceKind::Integrated, |name| {
+            name.ends_with(suffix).then(|| value.into())
+        })
     }
 
     #[test]
     fn a_discrete_card_is_stateful_unless_told_otherwise() {
         let is_stateful = |value: Option<&str>| {
-            let get = |name: &str| value.filter(|_| name.ends_with("EXECUTION")).map(Into::into);
-            Settings::from_variables(DeviceKind::Discrete, get).unwrap().is_stateful
+            let get = |name: &str| {
+                value
+                    .filter(|_| name.ends_with("EXECUTION"))
+                    .map(Into::into)
+            };
+            Settings::from_variables(DeviceKind::Discrete, get)
+                .unwrap()
+                .is_stateful
         };
         assert_eq!([None, Some("0")].map(is_stateful), [true, false]);
     }
 
     #[test]
     fn variables_are_read_or_refused_by_name() {
-        assert!(with("EXECUTION", "1").unwrap().is_stateful && !with("EXECUTION", "").unwrap().is_stateful);
-        assert!(!with("MOE_OP", "0").unwrap().fuses_experts && with("EXECUTION", "0").unwrap().fuses_experts);
+        assert!(
+            with("EXECUTION", "1").unwrap().is_stateful
+                && !with("EXECUTION", "").unwrap().is_stateful
+        );
+        assert!(
+            !with("MOE_OP", "0").unwrap().fuses_experts
+                && with("EXECUTION", "0").unwrap().fuses_experts
+        );
         assert_eq!(with("KQUANT", "native").unwrap().requant, None);
-        let all = Requant { is_symmetric: false, group: 64, takes_all: true };
+        let all = Requant {
+            is_symmetric: false,
+            group: 64,
+            takes_all: true,
+        };
         assert_eq!(with("KQUANT", "q4_asym64_all").unwrap().requant, Some(all));
         let error = with("KQUANT", "q3").err().unwrap().to_string();
-        assert!(error.starts_with("GGML_OPENVINO_REQUANT_KQUANT is q3: expected q4_asym64"), "{error}");
+        assert!(
+            error.starts_with("GGML_OPENVINO_REQUANT_KQUANT is q3: expected q4_asym64"),
+            "{error}"
+        );
     }
 }

@@ -19,7 +19,8 @@ pub struct Offload {
 
 pub struct Assignment {
     pub owners: Vec<usize>,
-    /// The nodes that went to the CPU because a device refused them, with that device and its reason.
+    /// The nodes that went to the CPU because a device refused them, with that device and its
+    /// reason.
     pub refused: Vec<(usize, usize, String)>,
 }
 
@@ -47,14 +48,25 @@ impl<'a> Assigner<'a> {
         let nodes = graph.nodes();
         let overridden = nodes.iter().map(|node| {
             let name = node.op.tensor()?.name();
-            Some(devices.options.overrides.iter().find(|rule| rule.pattern.is_match(name))?.device)
+            Some(
+                devices
+                    .options
+                    .overrides
+                    .iter()
+                    .find(|rule| rule.pattern.is_match(name))?
+                    .device,
+            )
         });
         Self {
             graph,
             devices,
             options,
             free_bytes,
-            layer_count: nodes.iter().filter_map(layer_of).max().map_or(0, |last| last + 1),
+            layer_count: nodes
+                .iter()
+                .filter_map(layer_of)
+                .max()
+                .map_or(0, |last| last + 1),
             overridden: overridden.collect(),
             refusals: vec![vec![OnceCell::new(); devices.all().len()]; nodes.len()],
         }
@@ -68,20 +80,28 @@ impl<'a> Assigner<'a> {
     }
 
     pub fn assign(&self, offload: Offload) -> Assignment {
-        let (nodes, cpu, layer_devices) =
-            (self.graph.nodes(), self.devices.cpu(), self.layer_devices(offload));
+        let (nodes, cpu, layer_devices) = (
+            self.graph.nodes(),
+            self.devices.cpu(),
+            self.layer_devices(offload),
+        );
         let layer_device = |node: &Node| layer_devices[self.unit(node)];
-        let overrides: Vec<_> = (0..nodes.len()).map(|index| self.override_for(index, offload)).collect();
+        let overrides: Vec<_> = (0..nodes.len())
+            .map(|index| self.override_for(index, offload))
+            .collect();
         // A lookup is cheap anywhere, so once the CPU has work, the tables take no device's memory.
         let cpu_tables = offload.cpu_tables || overrides.contains(&Some(cpu));
         let mut cache_owners = vec![None; self.graph.caches().len()];
-        let mut assignment = Assignment { owners: vec![], refused: vec![] };
+        let mut assignment = Assignment {
+            owners: vec![],
+            refused: vec![],
+        };
         for (index, node) in nodes.iter().enumerate() {
             let cache = node.op.properties().cache();
             let preferred = match &node.op {
                 Op::Embed { .. } if cpu_tables => overrides[index].or(Some(cpu)),
-                // These finish a matmul. Its result would otherwise cross over and back, or cross at many
-                // times the size.
+                // These finish a matmul. Its result would otherwise cross over and back, or cross
+                // at many times the size.
                 Op::Gated { gate: x, .. } | Op::Unary { x, .. } | Op::Combine { x, .. }
                     if nodes[x.0].stage == node.stage =>
                 {
@@ -89,8 +109,10 @@ impl<'a> Assigner<'a> {
                 }
                 _ => overrides[index],
             };
-            let mut owner =
-                cache.and_then(|cache| cache_owners[cache.0]).or(preferred).unwrap_or(layer_device(node));
+            let mut owner = cache
+                .and_then(|cache| cache_owners[cache.0])
+                .or(preferred)
+                .unwrap_or(layer_device(node));
             if let Some(reason) = self.refusal_with_sharers(index, owner) {
                 assignment.refused.push((index, owner, reason.into()));
                 owner = cpu;
@@ -122,23 +144,41 @@ impl<'a> Assigner<'a> {
     /// The device of each layer, and last of the output head.
     fn layer_devices(&self, offload: Offload) -> Vec<usize> {
         let (units, options) = (self.layer_count + 1, &self.devices.options);
-        let (first, targets) = (units.saturating_sub(offload.layers), self.devices.targets().len());
-        let known: Option<Vec<_>> =
-            self.free_bytes[..targets].iter().map(|&bytes| Some(bytes? as f64 + 1.0)).collect();
+        let (first, targets) = (
+            units.saturating_sub(offload.layers),
+            self.devices.targets().len(),
+        );
+        let known: Option<Vec<_>> = self.free_bytes[..targets]
+            .iter()
+            .map(|&bytes| Some(bytes? as f64 + 1.0))
+            .collect();
         let parts = match offload.only {
-            Some(only) => (0..targets).map(|device| f64::from(device == only)).collect(),
-            None if options.has_split() => {
-                (0..targets).map(|device| options.split.get(device).copied().unwrap_or(0.0)).collect()
-            }
+            Some(only) => (0..targets)
+                .map(|device| f64::from(device == only))
+                .collect(),
+            None if options.has_split() => (0..targets)
+                .map(|device| options.split.get(device).copied().unwrap_or(0.0))
+                .collect(),
             None => known.unwrap_or(vec![1.0; targets]),
         };
-        // A given split counts layers from their start, as in llama.cpp. Free memory is shared out by size.
-        let (mut sizes, middle) = (vec![1.0; units], if options.has_split() { 0.0 } else { 0.5 });
-        for (index, node) in self.graph.nodes().iter().enumerate().filter(|_| !options.has_split()) {
+        // A given split counts layers from their start, as in llama.cpp. Free memory is shared out
+        // by size.
+        let (mut sizes, middle) = (
+            vec![1.0; units],
+            if options.has_split() { 0.0 } else { 0.5 },
+        );
+        for (index, node) in self
+            .graph
+            .nodes()
+            .iter()
+            .enumerate()
+            .filter(|_| !options.has_split())
+        {
             if self.override_for(index, offload).is_none()
                 && !(offload.cpu_tables && matches!(node.op, Op::Embed { .. }))
             {
-                sizes[self.unit(node)] += node.op.tensor().map_or(0.0, |tensor| tensor.size() as f64);
+                sizes[self.unit(node)] +=
+                    node.op.tensor().map_or(0.0, |tensor| tensor.size() as f64);
             }
         }
         let (all_sizes, all_parts): (f64, f64) = (sizes[first..].iter().sum(), parts.iter().sum());
@@ -161,9 +201,13 @@ impl<'a> Assigner<'a> {
             return None;
         }
         let nodes = self.graph.nodes();
-        let Some(cache) = nodes[index].op.properties().cache() else { return self.refusal(index, device) };
+        let Some(cache) = nodes[index].op.properties().cache() else {
+            return self.refusal(index, device);
+        };
         let shares = |&other: &usize| nodes[other].op.properties().cache() == Some(cache);
-        (index..nodes.len()).filter(shares).find_map(|other| self.refusal(other, device))
+        (index..nodes.len())
+            .filter(shares)
+            .find_map(|other| self.refusal(other, device))
     }
 
     fn refusal(&self, index: usize, device: usize) -> Option<&str> {
@@ -173,7 +217,11 @@ impl<'a> Assigner<'a> {
 }
 
 pub fn layer_of(node: &Node) -> Option<usize> {
-    if let Stage::Layer(layer) = node.stage { Some(layer) } else { None }
+    if let Stage::Layer(layer) = node.stage {
+        Some(layer)
+    } else {
+        None
+    }
 }
 
 /// The layer, if the node multiplies by its experts.

@@ -31,7 +31,8 @@ pub struct BackendFamily {
 pub struct Catalog<'a>(pub &'a [BackendFamily]);
 
 fn begins_with(name: &str, prefix: &str) -> bool {
-    name.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix))
+    name.get(..prefix.len())
+        .is_some_and(|start| start.eq_ignore_ascii_case(prefix))
 }
 
 impl Catalog<'_> {
@@ -41,15 +42,26 @@ impl Catalog<'_> {
 
     /// Takes any letter case. As in llama.cpp, `none` means no accelerator.
     pub fn find(self, name: &str) -> Result<DeviceInfo, PlacementError> {
-        let name = if name.eq_ignore_ascii_case("none") { CPU } else { name };
-        let own =
-            self.0.iter().filter(|family| family.prefixes.iter().any(|prefix| begins_with(name, prefix)));
-        own.flat_map(|family| (family.find)()).find(|found| found.name.eq_ignore_ascii_case(name)).ok_or_else(
-            || {
+        let name = if name.eq_ignore_ascii_case("none") {
+            CPU
+        } else {
+            name
+        };
+        let own = self.0.iter().filter(|family| {
+            family
+                .prefixes
+                .iter()
+                .any(|prefix| begins_with(name, prefix))
+        });
+        own.flat_map(|family| (family.find)())
+            .find(|found| found.name.eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
                 let known = self.list().into_iter().map(|found| found.name).collect();
-                PlacementError::UnknownDevice { name: name.into(), known }
-            },
-        )
+                PlacementError::UnknownDevice {
+                    name: name.into(),
+                    known,
+                }
+            })
     }
 
     pub fn open(self, name: &str) -> Result<Device, PlacementError> {
@@ -73,7 +85,8 @@ impl Catalog<'_> {
         Ok(Devices::new(targets, cpu))
     }
 
-    /// Sets of devices that can share a model, the best first: an API's discrete ones, or one integrated one.
+    /// Sets of devices that can share a model, the best first: an API's discrete ones, or one
+    /// integrated one.
     pub fn candidates(self) -> impl Iterator<Item = Vec<DeviceInfo>> {
         let mut families = self.0.iter().filter(|family| family.is_automatic);
         let (mut discrete, mut integrated) = (vec![], vec![]);
@@ -86,14 +99,24 @@ impl Catalog<'_> {
                 for prefix in family.prefixes {
                     let mut take = |kind| -> Vec<_> {
                         found
-                            .extract_if(.., |found| found.kind == kind && begins_with(&found.name, prefix))
+                            .extract_if(.., |found| {
+                                found.kind == kind && begins_with(&found.name, prefix)
+                            })
                             .collect()
                     };
                     discrete.extend(Some(take(DeviceKind::Discrete)).filter(|set| !set.is_empty()));
-                    integrated.extend(take(DeviceKind::Integrated).into_iter().map(|found| vec![found]));
+                    integrated.extend(
+                        take(DeviceKind::Integrated)
+                            .into_iter()
+                            .map(|found| vec![found]),
+                    );
                 }
             }
-            let sets = if discrete.is_empty() { &mut integrated } else { &mut discrete };
+            let sets = if discrete.is_empty() {
+                &mut integrated
+            } else {
+                &mut discrete
+            };
             (!sets.is_empty()).then(|| sets.remove(0))
         })
     }
@@ -102,14 +125,22 @@ impl Catalog<'_> {
         let mut fallbacks = vec![];
         let mut open = |found: DeviceInfo| {
             let what = format!("{} ({}) is not used", found.name, found.description);
-            let report = |error: DeviceError| fallbacks.push(Fallback { what, reason: error.to_string() });
+            let report = |error: DeviceError| {
+                fallbacks.push(Fallback {
+                    what,
+                    reason: error.to_string(),
+                })
+            };
             (found.open)().map(Device::from).map_err(report).ok()
         };
-        let mut opened =
-            self.candidates().map(|set| set.into_iter().filter_map(&mut open).collect::<Vec<_>>());
+        let mut opened = self
+            .candidates()
+            .map(|set| set.into_iter().filter_map(&mut open).collect::<Vec<_>>());
         let mut devices = Devices::new(opened.find(|set| !set.is_empty()).unwrap_or_default(), cpu);
         let names = Vec::from_iter(devices.targets().iter().map(|device| device.name())).join(", ");
-        fallbacks.iter_mut().for_each(|fallback| fallback.what += &format!(", which leaves {names}"));
+        fallbacks
+            .iter_mut()
+            .for_each(|fallback| fallback.what += &format!(", which leaves {names}"));
         (devices.are_named, devices.fallbacks) = (false, fallbacks);
         devices
     }

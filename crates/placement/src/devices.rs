@@ -43,7 +43,10 @@ impl Devices {
 
     /// The same, less what loading a first model has already reported.
     pub fn for_another_model(&self) -> Self {
-        Self { fallbacks: vec![], ..self.clone() }
+        Self {
+            fallbacks: vec![],
+            ..self.clone()
+        }
     }
 
     pub fn all(&self) -> &[Device] {
@@ -55,7 +58,9 @@ impl Devices {
     }
 
     pub fn position(&self, name: &str) -> Option<usize> {
-        self.all.iter().position(|device| device.name().eq_ignore_ascii_case(name))
+        self.all
+            .iter()
+            .position(|device| device.name().eq_ignore_ascii_case(name))
     }
 
     /// Makes a device available to overrides, and returns its index.
@@ -69,11 +74,18 @@ impl Devices {
     /// Drops all targets but one, and with them the options.
     pub fn keep_only(&mut self, index: usize) -> Result<(), PlacementError> {
         let Some(kept) = self.targets().get(index) else {
-            let devices = self.targets().iter().map(|device| device.name().into()).collect();
+            let devices = self
+                .targets()
+                .iter()
+                .map(|device| device.name().into())
+                .collect();
             return Err(PlacementError::NoMainDevice { index, devices });
         };
         let fallbacks = self.fallbacks.clone();
-        *self = Self { fallbacks, ..Self::new(vec![kept.clone()], self.all[self.cpu].clone()) };
+        *self = Self {
+            fallbacks,
+            ..Self::new(vec![kept.clone()], self.all[self.cpu].clone())
+        };
         Ok(())
     }
 
@@ -82,14 +94,17 @@ impl Devices {
     }
 
     pub fn has_accelerator(&self) -> bool {
-        self.targets().iter().any(|device| device.kind() != DeviceKind::Host)
+        self.targets()
+            .iter()
+            .any(|device| device.kind() != DeviceKind::Host)
     }
 
     pub(crate) fn replace(&mut self, index: usize, device: Device) {
         self.all[index] = device;
     }
 
-    /// Gives an accelerator's layers to the other targets, or else to the CPU, which also takes its overrides.
+    /// Gives an accelerator's layers to the other targets, or else to the CPU, which also takes its
+    /// overrides.
     pub(crate) fn remove(&mut self, index: usize, reason: String) {
         let (old, cpu) = (self.all.clone(), self.all[self.cpu].clone());
         let mut targets = self.targets().to_vec();
@@ -101,13 +116,23 @@ impl Devices {
                 margins.remove(index);
             }
         }
-        Self { all: self.all, targets: self.targets, cpu: self.cpu, .. } = Self::new(targets, cpu);
+        Self {
+            all: self.all,
+            targets: self.targets,
+            cpu: self.cpu,
+            ..
+        } = Self::new(targets, cpu);
         for (_, device) in old.iter().enumerate().filter(|&(other, _)| other != index) {
             self.add(device.clone());
         }
-        let moved: Vec<_> =
-            old.iter().map(|device| self.position(device.name()).unwrap_or(self.cpu)).collect();
-        self.options.overrides.iter_mut().for_each(|rule| rule.device = moved[rule.device]);
+        let moved: Vec<_> = old
+            .iter()
+            .map(|device| self.position(device.name()).unwrap_or(self.cpu))
+            .collect();
+        self.options
+            .overrides
+            .iter_mut()
+            .for_each(|rule| rule.device = moved[rule.device]);
         let left = Vec::from_iter(self.targets().iter().map(|device| device.name())).join(", ");
         let what = format!("{} is not used, which leaves {left}", old[index].name());
         self.fallbacks.push(Fallback { what, reason });

@@ -20,7 +20,13 @@ pub enum PlacementError {
         Size(*needed),
         Size(*free)
     )]
-    DoesNotFit { device: String, needed: u64, tokens: usize, free: u64, remedy: String },
+    DoesNotFit {
+        device: String,
+        needed: u64,
+        tokens: usize,
+        free: u64,
+        remedy: String,
+    },
     /// The device had less memory than it said, or could not compile what it had accepted.
     #[error("{cause}; {remedy}")]
     Failed { cause: DeviceError, remedy: String },

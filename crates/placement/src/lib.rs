@@ -1,7 +1,8 @@
 //! Which device runs what.
 //!
-//! A [`Catalog`] finds and opens [`Devices`]. A [`Placement`] gives each node of a graph to one of them, as
-//! [`PlacementOptions`] and memory allow, and loads as one plan however many devices take part.
+//! A [`Catalog`] finds and opens [`Devices`]. A [`Placement`] gives each node of a graph to one of
+//! them, as [`PlacementOptions`] and memory allow, and loads as one plan however many devices take
+//! part.
 
 #![forbid(unsafe_code)]
 

@@ -14,10 +14,13 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// A device without memory of its own has no more than `cpu` and what firmware has set aside for it, whatever
-    /// its driver says.
+    /// A device without memory of its own has no more than `cpu` and what firmware has set aside
+    /// for it, whatever its driver says.
     pub fn of(device: &dyn Backend, cpu: &dyn Backend) -> Self {
-        let own = Self { total: device.total_bytes(), free: device.free_bytes() };
+        let own = Self {
+            total: device.total_bytes(),
+            free: device.free_bytes(),
+        };
         if device.kind() == DeviceKind::Discrete {
             return own;
         }
@@ -49,12 +52,21 @@ pub struct Requirements {
 impl Requirements {
     /// What one sequence of this length keeps.
     pub(crate) fn state_bytes(&self, graph: &Graph, footprint: &Footprint, tokens: usize) -> u64 {
-        let pools = graph.pools().iter().zip(&footprint.pages).map(|(pool, page_bytes)| {
-            let span =
-                |window: usize| window.saturating_add(self.options.max_tokens).saturating_add(PAGE_TOKENS);
-            let held = pool.window.map_or(tokens, |window| span(window).min(tokens));
-            page_bytes.saturating_mul(held.div_ceil(PAGE_TOKENS) as u64)
-        });
+        let pools = graph
+            .pools()
+            .iter()
+            .zip(&footprint.pages)
+            .map(|(pool, page_bytes)| {
+                let span = |window: usize| {
+                    window
+                        .saturating_add(self.options.max_tokens)
+                        .saturating_add(PAGE_TOKENS)
+                };
+                let held = pool
+                    .window
+                    .map_or(tokens, |window| span(window).min(tokens));
+                page_bytes.saturating_mul(held.div_ceil(PAGE_TOKENS) as u64)
+            });
         pools.fold(RESERVED_STATES * footprint.recurrent, u64::saturating_add)
     }
 }

@@ -1,8 +1,8 @@
 //! The plans of several devices, as one.
 
 use guanaco_graph::{
-    ActivationHook, Batch, DeviceError, Fallback, Forward, Graph, OpTime, Partition, PendingStep, Plan,
-    Reporting, StateStore, Traffic,
+    ActivationHook, Batch, DeviceError, Fallback, Forward, Graph, OpTime, Partition, PendingStep,
+    Plan, Reporting, StateStore, Traffic,
 };
 
 use crate::pipeline::Pipeline;
@@ -19,7 +19,9 @@ impl FallbackMonitor {
     fn after_step(&mut self) -> Status {
         for fallback in self.devices.iter().flat_map(|device| device.fallbacks()) {
             if !self.fallbacks.contains(&fallback) {
-                self.on_fallback.iter().try_for_each(|callback| callback(&fallback))?;
+                self.on_fallback
+                    .iter()
+                    .try_for_each(|callback| callback(&fallback))?;
                 self.fallbacks.push(fallback);
             }
         }
@@ -33,7 +35,8 @@ pub struct StateLimit {
     pub bytes: u64,
 }
 
-/// The numbers of a KV position or of a recurrent state, in the whole graph's order: runs, each with the plan that keeps it.
+/// The numbers of a KV position or of a recurrent state, in the whole graph's order: runs, each
+/// with the plan that keeps it.
 type Runs = Vec<(usize, usize)>;
 
 pub struct MultiDevicePlan {
@@ -69,31 +72,62 @@ impl MultiDevicePlan {
         });
         let states = graph.states().iter().enumerate();
         let recurrent = states
-            .map(|(id, &len)| (partition.map_or(0, |partition| part_of(partition.state_owners[id])), len))
+            .map(|(id, &len)| {
+                (
+                    partition.map_or(0, |partition| part_of(partition.state_owners[id])),
+                    len,
+                )
+            })
             .collect();
-        monitor.fallbacks.extend(parts.iter().flat_map(|part| part.fallbacks()).cloned());
+        monitor
+            .fallbacks
+            .extend(parts.iter().flat_map(|part| part.fallbacks()).cloned());
         let pipeline = partition.map(|partition| Pipeline::new(partition, part_of));
-        let mut plan =
-            Self { parts, pipeline, pools: pools.collect(), recurrent, monitor, state_limit: None };
+        let mut plan = Self {
+            parts,
+            pipeline,
+            pools: pools.collect(),
+            recurrent,
+            monitor,
+            state_limit: None,
+        };
         let own = plan.parts.iter().enumerate();
         let own = own.filter_map(|(part, plan)| {
-            Some(StateLimit { parts: vec![part], bytes: plan.state_limit()? as u64 })
+            Some(StateLimit {
+                parts: vec![part],
+                bytes: plan.state_limit()? as u64,
+            })
         });
         let own: Vec<_> = own.collect();
-        plan.state_limit = limits.iter().chain(&own).filter_map(|limit| plan.total_within(limit)).min();
+        plan.state_limit = limits
+            .iter()
+            .chain(&own)
+            .filter_map(|limit| plan.total_within(limit))
+            .min();
         plan
     }
 
-    /// The bytes of state, over all plans, that keep within `limit` whatever mix of pages and recurrent states they are.
+    /// The bytes of state, over all plans, that keep within `limit` whatever mix of pages and
+    /// recurrent states they are.
     fn total_within(&self, limit: &StateLimit) -> Option<usize> {
         let size = |plan: &dyn StateStore, kind| {
-            if kind < self.pools.len() { plan.page_bytes(kind) } else { plan.recurrent_bytes() }
+            if kind < self.pools.len() {
+                plan.page_bytes(kind)
+            } else {
+                plan.recurrent_bytes()
+            }
         };
         let totals = (0..=self.pools.len()).filter_map(|kind| {
-            let own: usize = limit.parts.iter().map(|&part| size(self.parts[part].as_ref(), kind)).sum();
+            let own: usize = limit
+                .parts
+                .iter()
+                .map(|&part| size(self.parts[part].as_ref(), kind))
+                .sum();
             (u128::from(limit.bytes) * size(self, kind) as u128).checked_div(own as u128)
         });
-        totals.min().map(|total| usize::try_from(total).unwrap_or(usize::MAX))
+        totals
+            .min()
+            .map(|total| usize::try_from(total).unwrap_or(usize::MAX))
     }
 }
 
@@ -110,7 +144,9 @@ fn gather(
         let mut own = vec![0.0; owned_by(runs, index).count()];
         if !own.is_empty() {
             read(part.as_mut(), &mut own)?;
-            owned_by(runs, index).zip(own).for_each(|(at, value)| out[at] = value);
+            owned_by(runs, index)
+                .zip(own)
+                .for_each(|(at, value)| out[at] = value);
         }
     }
     Ok(())
@@ -124,7 +160,11 @@ fn scatter(
 ) -> Status {
     parts.iter_mut().enumerate().try_for_each(|(index, part)| {
         let own: Vec<_> = owned_by(runs, index).map(|at| values[at]).collect();
-        if own.is_empty() { Ok(()) } else { write(part.as_mut(), &own) }
+        if own.is_empty() {
+            Ok(())
+        } else {
+            write(part.as_mut(), &own)
+        }
     })
 }
 
@@ -133,12 +173,20 @@ fn owned_by(runs: &Runs, part: usize) -> impl Iterator<Item = usize> {
         *end += len;
         Some((owner, *end - len..*end))
     });
-    ends.filter(move |(owner, _)| *owner == part).flat_map(|(_, range)| range)
+    ends.filter(move |(owner, _)| *owner == part)
+        .flat_map(|(_, range)| range)
 }
 
-fn owners<'a>(parts: &'a mut [Box<dyn Plan>], runs: &Runs) -> impl Iterator<Item = &'a mut Box<dyn Plan>> {
+fn owners<'a>(
+    parts: &'a mut [Box<dyn Plan>],
+    runs: &Runs,
+) -> impl Iterator<Item = &'a mut Box<dyn Plan>> {
     let owns = |index: usize| runs.iter().any(|&(owner, _)| owner == index);
-    parts.iter_mut().enumerate().filter(move |(index, _)| owns(*index)).map(|(_, part)| part)
+    parts
+        .iter_mut()
+        .enumerate()
+        .filter(move |(index, _)| owns(*index))
+        .map(|(_, part)| part)
 }
 
 impl Forward for MultiDevicePlan {
@@ -146,7 +194,12 @@ impl Forward for MultiDevicePlan {
         &'plan mut self,
         batch: &'batch Batch,
     ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
-        let Self { parts, pipeline, monitor, .. } = self;
+        let Self {
+            parts,
+            pipeline,
+            monitor,
+            ..
+        } = self;
         let pending = match pipeline {
             None => parts[0].submit(batch)?,
             // The host carries each section's results to the next.
@@ -156,46 +209,78 @@ impl Forward for MultiDevicePlan {
     }
 
     fn hook_activations(&mut self, hook: ActivationHook) -> Status {
-        self.parts.iter_mut().try_for_each(|part| part.hook_activations(hook.clone()))
+        self.parts
+            .iter_mut()
+            .try_for_each(|part| part.hook_activations(hook.clone()))
     }
 }
 
 impl StateStore for MultiDevicePlan {
     fn reserve(&mut self, pages: &[usize], states: usize, spare: u64) -> Status {
-        self.parts.iter_mut().enumerate().try_for_each(|(index, part)| {
-            let own =
-                |runs: &Runs, count| if runs.iter().any(|&(owner, _)| owner == index) { count } else { 0 };
-            let pages: Vec<_> = self.pools.iter().zip(pages).map(|(runs, &count)| own(runs, count)).collect();
-            part.reserve(&pages, own(&self.recurrent, states), spare)
-        })
+        self.parts
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, part)| {
+                let own = |runs: &Runs, count| {
+                    if runs.iter().any(|&(owner, _)| owner == index) {
+                        count
+                    } else {
+                        0
+                    }
+                };
+                let pages: Vec<_> = self
+                    .pools
+                    .iter()
+                    .zip(pages)
+                    .map(|(runs, &count)| own(runs, count))
+                    .collect();
+                part.reserve(&pages, own(&self.recurrent, states), spare)
+            })
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Status {
-        owners(&mut self.parts, &self.pools[pool]).try_for_each(|part| part.copy_page(pool, from, to))
+        owners(&mut self.parts, &self.pools[pool])
+            .try_for_each(|part| part.copy_page(pool, from, to))
     }
 
     fn copy_recurrent(&mut self, from: u32, to: u32) -> Status {
         owners(&mut self.parts, &self.recurrent).try_for_each(|part| part.copy_recurrent(from, to))
     }
 
-    fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Status {
+    fn read_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        out: &mut [f32],
+    ) -> Status {
         gather(&mut self.parts, &self.pools[pool], out, |part, out| {
             part.read_position(pool, page, position, out)
         })
     }
 
-    fn write_position(&mut self, pool: usize, page: u32, position: usize, values: &[f32]) -> Status {
+    fn write_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        values: &[f32],
+    ) -> Status {
         scatter(&mut self.parts, &self.pools[pool], values, |part, own| {
             part.write_position(pool, page, position, own)
         })
     }
 
     fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Status {
-        gather(&mut self.parts, &self.recurrent, out, |part, out| part.read_recurrent(index, out))
+        gather(&mut self.parts, &self.recurrent, out, |part, out| {
+            part.read_recurrent(index, out)
+        })
     }
 
     fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Status {
-        scatter(&mut self.parts, &self.recurrent, values, |part, own| part.write_recurrent(index, own))
+        scatter(&mut self.parts, &self.recurrent, values, |part, own| {
+            part.write_recurrent(index, own)
+        })
     }
 
     fn state_limit(&self) -> Option<usize> {
@@ -217,21 +302,31 @@ impl Reporting for MultiDevicePlan {
     }
 
     fn take_profile(&mut self) -> Vec<OpTime> {
-        self.parts.iter_mut().flat_map(|part| part.take_profile()).collect()
+        self.parts
+            .iter_mut()
+            .flat_map(|part| part.take_profile())
+            .collect()
     }
 
     fn traffic(&self) -> Option<Traffic> {
-        self.parts.iter().filter_map(|part| part.traffic()).reduce(|a, b| Traffic {
-            dispatches: a.dispatches + b.dispatches,
-            layer_dispatches: a.layer_dispatches + b.layer_dispatches,
-            submissions: a.submissions + b.submissions,
-            uploaded_bytes: a.uploaded_bytes + b.uploaded_bytes,
-            downloaded_bytes: a.downloaded_bytes + b.downloaded_bytes,
-        })
+        self.parts
+            .iter()
+            .filter_map(|part| part.traffic())
+            .reduce(|a, b| Traffic {
+                dispatches: a.dispatches + b.dispatches,
+                layer_dispatches: a.layer_dispatches + b.layer_dispatches,
+                submissions: a.submissions + b.submissions,
+                uploaded_bytes: a.uploaded_bytes + b.uploaded_bytes,
+                downloaded_bytes: a.downloaded_bytes + b.downloaded_bytes,
+            })
     }
 
     fn threads(&self) -> usize {
-        self.parts.iter().map(|part| part.threads()).max().unwrap_or(1)
+        self.parts
+            .iter()
+            .map(|part| part.threads())
+            .max()
+            .unwrap_or(1)
     }
 
     fn fallbacks(&self) -> &[Fallback] {

@@ -28,7 +28,10 @@ impl Override {
             pattern: pattern.into(),
             problem: error.to_string(),
         };
-        Ok(Self { pattern: Regex::new(pattern).map_err(invalid)?, device })
+        Ok(Self {
+            pattern: Regex::new(pattern).map_err(invalid)?,
+            device,
+        })
     }
 }
 
@@ -78,6 +81,10 @@ impl PlacementOptions {
 
     /// For the driver, the desktop, and a context that outgrows what was reserved.
     pub(crate) fn margin(&self, device: usize, free: u64) -> u64 {
-        self.margins.get(device).or(self.margins.last()).copied().unwrap_or((free / 8).min(1 << 30))
+        self.margins
+            .get(device)
+            .or(self.margins.last())
+            .copied()
+            .unwrap_or((free / 8).min(1 << 30))
     }
 }

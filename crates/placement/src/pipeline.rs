@@ -1,6 +1,8 @@
 //! Runs a partitioned graph's sections in order, each on its device.
 
-use guanaco_graph::{Batch, DeviceError, Op, OutputPorts, Partition, Plan, Rows, Stage, StepOutput};
+use guanaco_graph::{
+    Batch, DeviceError, Op, OutputPorts, Partition, Plan, Rows, Stage, StepOutput,
+};
 
 struct PipelineStage {
     /// An index into the plans.
@@ -26,8 +28,14 @@ impl Pipeline {
             let nodes = subgraph.nodes()[own.nodes.clone()].iter();
             let mut computed = nodes.filter(|node| !matches!(node.op, Op::Import { .. }));
             let exports = || own.exports.iter().map(|&(_, port)| port).collect();
-            let only_for_outputs = computed.all(|node| node.rows == Rows::Outputs).then(exports);
-            PipelineStage { plan: plan_of(device), section, only_for_outputs }
+            let only_for_outputs = computed
+                .all(|node| node.rows == Rows::Outputs)
+                .then(exports);
+            PipelineStage {
+                plan: plan_of(device),
+                section,
+                only_for_outputs,
+            }
         });
         Self {
             stages: stages.collect(),
@@ -37,17 +45,30 @@ impl Pipeline {
         }
     }
 
-    pub fn run(&mut self, plans: &mut [Box<dyn Plan>], batch: &Batch) -> Result<StepOutput<'_>, DeviceError> {
+    pub fn run(
+        &mut self,
+        plans: &mut [Box<dyn Plan>],
+        batch: &Batch,
+    ) -> Result<StepOutput<'_>, DeviceError> {
         self.non_finite.clear();
         self.non_finite.resize(batch.spans.len(), None);
         for stage in &self.stages[..self.outputs.sections_for(batch)] {
-            if let Some(exports) = stage.only_for_outputs.as_ref().filter(|_| batch.output_rows.is_empty()) {
+            if let Some(exports) = stage
+                .only_for_outputs
+                .as_ref()
+                .filter(|_| batch.output_rows.is_empty())
+            {
                 exports.iter().for_each(|&port| self.ports[port].clear());
                 continue;
             }
             let found = plans[stage.plan].run_section(batch, stage.section, &mut self.ports)?;
-            self.non_finite.iter_mut().zip(found).for_each(|(first, found)| *first = first.or(*found));
+            self.non_finite
+                .iter_mut()
+                .zip(found)
+                .for_each(|(first, found)| *first = first.or(*found));
         }
-        Ok(self.outputs.collect(batch, &mut self.ports, &self.non_finite))
+        Ok(self
+            .outputs
+            .collect(batch, &mut self.ports, &self.non_finite))
     }
 }

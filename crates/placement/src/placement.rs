@@ -8,7 +8,8 @@ use crate::fit::{Candidate, Fitter};
 use crate::multi_device::{FallbackMonitor, MultiDevicePlan, StateLimit};
 use crate::{Device, Devices, PlacementError, Report, Requirements, Share, report};
 
-/// Is told of a fallback that begins during a step. An error fails that step, and each later one asks again.
+/// Is told of a fallback that begins during a step. An error fails that step, and each later one
+/// asks again.
 pub type OnFallback = Arc<dyn Fn(&Fallback) -> Result<(), DeviceError> + Send + Sync>;
 
 pub struct Placement<'a> {
@@ -41,27 +42,54 @@ impl<'a> Placement<'a> {
         devices: Devices,
         requirements: &Requirements,
     ) -> Result<Self, PlacementError> {
-        let free_bytes: Vec<_> =
-            (0..devices.all().len()).map(|device| devices.memory(device).usable()).collect();
+        let free_bytes: Vec<_> = (0..devices.all().len())
+            .map(|device| devices.memory(device).usable())
+            .collect();
         let fitter = Fitter::new(graph, &devices, requirements, &free_bytes);
         let (candidate, fallback) = fitter.fit()?;
-        let share_of = |owner: &usize| candidate.shares.partition_point(|(device, _)| device < owner);
+        let share_of = |owner: &usize| {
+            candidate
+                .shares
+                .partition_point(|(device, _)| device < owner)
+        };
         let refusals = report::refusals(graph, &devices, &candidate.assignment);
-        let own = candidate.shares.iter().flat_map(|(device, _)| devices.all()[*device].fallbacks());
-        let names = || graph.nodes().iter().filter_map(|node| Some(node.op.tensor()?.name()));
+        let own = candidate
+            .shares
+            .iter()
+            .flat_map(|(device, _)| devices.all()[*device].fallbacks());
+        let names = || {
+            graph
+                .nodes()
+                .iter()
+                .filter_map(|node| Some(node.op.tensor()?.name()))
+        };
         let patterns = devices.options.overrides.iter().map(|rule| &rule.pattern);
         let unmatched = patterns.filter(|pattern| !names().any(|name| pattern.is_match(name)));
-        let overflows = |(_, share): &(usize, Share)| share.free.is_some_and(|free| share.bytes() > free);
+        let overflows =
+            |(_, share): &(usize, Share)| share.free.is_some_and(|free| share.bytes() > free);
         let report = Report {
             is_short_of_memory: fallback.is_some() || candidate.shares.iter().any(overflows),
             unmatched: unmatched.map(ToString::to_string).collect(),
-            shares: candidate.shares.iter().map(|(_, share)| share.clone()).collect(),
+            shares: candidate
+                .shares
+                .iter()
+                .map(|(_, share)| share.clone())
+                .collect(),
             stages: report::stages(graph, candidate.assignment.owners.iter().map(share_of)),
             tokens: fitter.tokens,
-            fallbacks: devices.fallbacks.iter().cloned().chain(own).chain(fallback).chain(refusals).collect(),
+            fallbacks: devices
+                .fallbacks
+                .iter()
+                .cloned()
+                .chain(own)
+                .chain(fallback)
+                .chain(refusals)
+                .collect(),
         };
-        let (smaller_offload_flags, requirements) =
-            (fitter.smaller_offload_flags(candidate.offload), requirements.clone());
+        let (smaller_offload_flags, requirements) = (
+            fitter.smaller_offload_flags(candidate.offload),
+            requirements.clone(),
+        );
         Ok(Self {
             graph,
             devices,
@@ -77,11 +105,15 @@ impl<'a> Placement<'a> {
     /// What one device gives up may go to another that had no work before.
     fn check_all(&mut self) -> Result<(), PlacementError> {
         let mut ran_out = false;
-        while let Some(&(device, _)) =
-            self.candidate.shares.iter().find(|(_, share)| !self.checked.contains(&share.device))
+        while let Some(&(device, _)) = self
+            .candidate
+            .shares
+            .iter()
+            .find(|(_, share)| !self.checked.contains(&share.device))
         {
             self.checked.push(self.devices.all()[device].name().into());
-            let checked = self.devices.all()[device].self_checked(self.graph, &self.requirements.options);
+            let checked =
+                self.devices.all()[device].self_checked(self.graph, &self.requirements.options);
             ran_out |= matches!(checked, Err(DeviceError::OutOfMemory { .. }));
             if let Some(checked) = checked.transpose() {
                 self.place_again(device, checked)?;
@@ -102,14 +134,19 @@ impl<'a> Placement<'a> {
             Err(error) => devices.remove(device, error.to_string()),
         }
         let (checked, on_fallback) = (self.checked.clone(), self.on_fallback.clone());
-        *self = Self { checked, on_fallback, ..Self::unchecked(self.graph, devices, &self.requirements)? };
+        *self = Self {
+            checked,
+            on_fallback,
+            ..Self::unchecked(self.graph, devices, &self.requirements)?
+        };
         Ok(())
     }
 
-    /// The plan's fallbacks are the report's and the devices' own. Its state limit respects every device.
+    /// The plan's fallbacks are the report's and the devices' own. Its state limit respects every
+    /// device.
     ///
-    /// A device that rejects one of the model's kernels is checked again, which takes plainer kernels or gives the
-    /// device up. The report then changes.
+    /// A device that rejects one of the model's kernels is checked again, which takes plainer
+    /// kernels or gives the device up. The report then changes.
     pub fn load(&mut self) -> Result<Box<dyn Plan>, PlacementError> {
         loop {
             let (index, cause) = match self.compile() {
@@ -122,7 +159,10 @@ impl<'a> Placement<'a> {
                 DeviceError::OutOfMemory { .. } => {
                     format!("leave it less, as with {}", self.smaller_offload_flags)
                 }
-                _ => match device.self_checked(self.graph, &self.requirements.options).transpose() {
+                _ => match device
+                    .self_checked(self.graph, &self.requirements.options)
+                    .transpose()
+                {
                     Some(checked) => {
                         self.place_again(index, checked)?;
                         self.check_all()?;
@@ -139,17 +179,26 @@ impl<'a> Placement<'a> {
     fn compile(&self) -> Result<Box<dyn Plan>, (usize, DeviceError)> {
         let (mut plans, mut devices) = (vec![], vec![]);
         for &(index, _) in &self.candidate.shares {
-            let graph =
-                self.candidate.partition.as_ref().map_or(self.graph, |partition| &partition.subgraphs[index]);
+            let graph = self
+                .candidate
+                .partition
+                .as_ref()
+                .map_or(self.graph, |partition| &partition.subgraphs[index]);
             let device = &self.devices.all()[index];
             plans.push((
                 index,
-                device.compile(graph, &self.requirements.options).map_err(|error| (index, error))?,
+                device
+                    .compile(graph, &self.requirements.options)
+                    .map_err(|error| (index, error))?,
             ));
             devices.push(device.clone());
         }
         let (fallbacks, on_fallback) = (self.report.fallbacks.clone(), self.on_fallback.clone());
-        let monitor = FallbackMonitor { devices, fallbacks, on_fallback };
+        let monitor = FallbackMonitor {
+            devices,
+            fallbacks,
+            on_fallback,
+        };
         Ok(Box::new(MultiDevicePlan::new(
             self.graph,
             self.candidate.partition.as_ref(),
@@ -169,8 +218,13 @@ impl<'a> Placement<'a> {
                 dedicated += set_aside.saturating_sub(share.weights + share.scratch);
             }
             // Not every driver counts what was just allocated.
-            let predicted = share.free.map(|free| free.saturating_sub(share.weights + share.scratch));
-            let spare = predicted.into_iter().chain(self.devices.memory(*device).free).min();
+            let predicted = share
+                .free
+                .map(|free| free.saturating_sub(share.weights + share.scratch));
+            let spare = predicted
+                .into_iter()
+                .chain(self.devices.memory(*device).free)
+                .min();
             if let Some(spare) = spare.filter(|_| share.kind != DeviceKind::Host) {
                 state_limits.push(StateLimit {
                     parts: vec![part],
@@ -180,9 +234,10 @@ impl<'a> Placement<'a> {
         }
         // The rest is for a step's scratch, the file cache and other programs.
         let system = self.devices.memory(self.devices.cpu()).free;
-        state_limits.extend(
-            system.map(|free| StateLimit { parts: in_system_memory, bytes: free / 4 * 3 + dedicated }),
-        );
+        state_limits.extend(system.map(|free| StateLimit {
+            parts: in_system_memory,
+            bytes: free / 4 * 3 + dedicated,
+        }));
         state_limits
     }
 }

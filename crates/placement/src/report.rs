@@ -7,7 +7,8 @@ use crate::assign::{Assignment, layer_of};
 
 #[derive(Clone, Debug)]
 pub struct Report {
-    /// The devices that have any work, in the order they were given, with the CPU last unless it was given.
+    /// The devices that have any work, in the order they were given, with the CPU last unless it
+    /// was given.
     pub shares: Vec<Share>,
     pub stages: Vec<StagePlacement>,
     /// The length of the sequence that [`Share::state`] is for.
@@ -52,21 +53,32 @@ pub struct Part {
 
 impl Share {
     pub fn bytes(&self) -> u64 {
-        self.weights.saturating_add(self.scratch).saturating_add(self.state)
+        self.weights
+            .saturating_add(self.scratch)
+            .saturating_add(self.state)
     }
 }
 
 impl Report {
     /// With commas between.
     pub fn device_names(&self) -> String {
-        self.shares.iter().map(|share| share.device.as_str()).collect::<Vec<_>>().join(",")
+        self.shares
+            .iter()
+            .map(|share| share.device.as_str())
+            .collect::<Vec<_>>()
+            .join(",")
     }
 
     /// The layers of which an accelerator runs any part.
     pub fn accelerated_layers(&self) -> usize {
         let is_accelerated = |part: &Part| self.shares[part.share].kind != DeviceKind::Host;
-        let layers = self.stages.iter().filter(|place| matches!(place.stage, Stage::Layer(_)));
-        layers.filter(|place| place.parts.iter().any(is_accelerated)).count()
+        let layers = self
+            .stages
+            .iter()
+            .filter(|place| matches!(place.stage, Stage::Layer(_)));
+        layers
+            .filter(|place| place.parts.iter().any(is_accelerated))
+            .count()
     }
 }
 
@@ -77,18 +89,40 @@ pub fn stages(graph: &Graph, shares: impl Iterator<Item = usize>) -> Vec<StagePl
         let place = entry(
             &mut places,
             |place| place.stage == node.stage,
-            StagePlacement { stage: node.stage, parts: vec![] },
+            StagePlacement {
+                stage: node.stage,
+                parts: vec![],
+            },
         );
-        let part =
-            entry(&mut place.parts, |part| part.share == share, Part { share, weights: 0, ops: vec![] });
+        let part = entry(
+            &mut place.parts,
+            |part| part.share == share,
+            Part {
+                share,
+                weights: 0,
+                ops: vec![],
+            },
+        );
         part.ops.push(node.op.name());
         if let Some(tensor) = node.op.tensor() {
             let known = counted.len();
-            entry(&mut counted, |&(other, on)| on == share && tensor.shares_storage(other), (tensor, share));
-            part.weights += if counted.len() > known { tensor.size() as u64 } else { 0 };
+            entry(
+                &mut counted,
+                |&(other, on)| on == share && tensor.shares_storage(other),
+                (tensor, share),
+            );
+            part.weights += if counted.len() > known {
+                tensor.size() as u64
+            } else {
+                0
+            };
         }
     }
-    places.iter_mut().for_each(|place| place.parts.sort_by_key(|part| std::cmp::Reverse(part.ops.len())));
+    places.iter_mut().for_each(|place| {
+        place
+            .parts
+            .sort_by_key(|part| std::cmp::Reverse(part.ops.len()))
+    });
     places
 }
 
@@ -100,18 +134,34 @@ pub fn refusals(graph: &Graph, devices: &Devices, assignment: &Assignment) -> Ve
     let mut groups: Vec<(Cause, Vec<usize>)> = vec![];
     for (index, device, reason) in &assignment.refused {
         let key = (graph.nodes()[*index].op.name(), *device, reason);
-        entry(&mut groups, |(known, _)| *known == key, (key, vec![])).1.push(*index);
+        entry(&mut groups, |(known, _)| *known == key, (key, vec![]))
+            .1
+            .push(*index);
     }
     let describe = |((op, device, reason), nodes): (Cause, Vec<usize>)| {
         let nodes = || nodes.iter().map(|&index| &graph.nodes()[index]);
         let mut layers: Vec<_> = nodes().filter_map(layer_of).collect();
         layers.dedup();
-        let has = |stage: Stage| nodes().any(|node| node.stage == stage).then(|| stage.to_string());
-        let places =
-            [has(Stage::Embedding), (!layers.is_empty()).then(|| format_layers(&layers)), has(Stage::Output)];
-        let places = places.into_iter().flatten().collect::<Vec<_>>().join(" and ");
-        let weights: usize =
-            nodes().map(|node| &node.op).filter_map(Op::tensor).map(|tensor| tensor.size()).sum();
+        let has = |stage: Stage| {
+            nodes()
+                .any(|node| node.stage == stage)
+                .then(|| stage.to_string())
+        };
+        let places = [
+            has(Stage::Embedding),
+            (!layers.is_empty()).then(|| format_layers(&layers)),
+            has(Stage::Output),
+        ];
+        let places = places
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>()
+            .join(" and ");
+        let weights: usize = nodes()
+            .map(|node| &node.op)
+            .filter_map(Op::tensor)
+            .map(|tensor| tensor.size())
+            .sum();
         let weights = if weights == 0 {
             String::new()
         } else {
@@ -131,7 +181,11 @@ pub fn format_layers(layers: &[usize]) -> String {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
-    format!("layer{} {}", if layers.len() == 1 { "" } else { "s" }, runs.collect::<Vec<_>>().join(", "))
+    format!(
+        "layer{} {}",
+        if layers.len() == 1 { "" } else { "s" },
+        runs.collect::<Vec<_>>().join(", ")
+    )
 }
 
 fn entry<T>(items: &mut Vec<T>, is_it: impl Fn(&T) -> bool, new: T) -> &mut T {

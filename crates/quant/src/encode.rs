@@ -14,7 +14,11 @@ fn alternatives(refused: WeightType) -> String {
     if can_quantise(refused) {
         return "F32, F16, BF16, Q8_0 and Q4_0".into();
     }
-    let names: Vec<_> = WeightType::ALL.iter().filter(|&&ty| can_quantise(ty)).map(|ty| ty.name()).collect();
+    let names: Vec<_> = WeightType::ALL
+        .iter()
+        .filter(|&&ty| can_quantise(ty))
+        .map(|ty| ty.name())
+        .collect();
     names.join(", ")
 }
 
@@ -23,10 +27,12 @@ fn alternatives(refused: WeightType) -> String {
 pub fn encode(ty: WeightType, values: &[f32], out: &mut [u8]) -> Result<(), NoQuantiser> {
     match ty {
         WeightType::F32 => each_block(values, out, |&[value], out| *out = value.to_le_bytes()),
-        WeightType::F16 => each_block(values, out, |&[value], out| *out = f16::from_f32(value).to_le_bytes()),
-        WeightType::BF16 => {
-            each_block(values, out, |&[value], out| *out = bf16::from_f32(value).to_le_bytes())
-        }
+        WeightType::F16 => each_block(values, out, |&[value], out| {
+            *out = f16::from_f32(value).to_le_bytes()
+        }),
+        WeightType::BF16 => each_block(values, out, |&[value], out| {
+            *out = bf16::from_f32(value).to_le_bytes()
+        }),
         WeightType::Q8_0 => each_block(values, out, q8_0),
         WeightType::Q4_0 => each_block(values, out, q4_0),
         _ => return Err(NoQuantiser(ty)),
@@ -58,7 +64,10 @@ fn q8_0(values: &[f32; 32], block: &mut [u8; 34]) {
 /// round up.
 fn q4_0(values: &[f32; 32], block: &mut [u8; 18]) {
     let largest = largest_magnitude(values).to_bits();
-    let extreme = values.iter().copied().find(|value| *value != 0.0 && value.abs().to_bits() == largest);
+    let extreme = values
+        .iter()
+        .copied()
+        .find(|value| *value != 0.0 && value.abs().to_bits() == largest);
     let steps_per_unit = store_scale(extreme.unwrap_or(0.0) / -8.0, block);
     let codes = values.map(|value| ((value * steps_per_unit + 8.5) as u8).min(15));
     for (i, byte) in block[2..].iter_mut().enumerate() {
@@ -69,7 +78,11 @@ fn q4_0(values: &[f32; 32], block: &mut [u8; 18]) {
 /// Magnitudes order as their bits do, which vectorises, and lets a NaN reach the scale instead of
 /// vanishing.
 fn largest_magnitude(values: &[f32; 32]) -> f32 {
-    f32::from_bits(values.iter().fold(0, |largest, value| largest.max(value.abs().to_bits())))
+    f32::from_bits(
+        values
+            .iter()
+            .fold(0, |largest, value| largest.max(value.abs().to_bits())),
+    )
 }
 
 /// Writes the block's scale, and returns the reciprocal of its unrounded value.

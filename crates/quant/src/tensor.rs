@@ -60,17 +60,30 @@ impl Tensor {
         let name = name.into();
         let size = Self::stored_size(&name, ty, &dims)?;
         let row_bytes = size / dims[1..].iter().product::<usize>();
-        Ok(Self { name, ty, dims, row_bytes, source })
+        Ok(Self {
+            name,
+            ty,
+            dims,
+            row_bytes,
+            source,
+        })
     }
 
     /// The bytes that a tensor of this type and shape takes, if the shape is a legal one.
     pub fn stored_size(name: &str, ty: WeightType, dims: &[usize]) -> Result<usize, ShapeError> {
-        let error = |problem: String| ShapeError { name: name.into(), dims: dims.into(), problem };
+        let error = |problem: String| ShapeError {
+            name: name.into(),
+            dims: dims.into(),
+            problem,
+        };
         if dims.is_empty() || dims.contains(&0) {
             return Err(error("is empty".into()));
         }
         if !dims[0].is_multiple_of(ty.block_values()) {
-            return Err(error(format!("does not divide into {ty} blocks of {}", ty.block_values())));
+            return Err(error(format!(
+                "does not divide into {ty} blocks of {}",
+                ty.block_values()
+            )));
         }
         dims.iter()
             .try_fold(1usize, |values, &dim| values.checked_mul(dim))
@@ -88,13 +101,26 @@ impl Tensor {
         let tensor = Self::new(name, ty, dims, Arc::new(bytes))?;
         if tensor.size() != given {
             let problem = format!("takes {} bytes, not {given}", tensor.size());
-            return Err(ShapeError { name: tensor.name, dims: tensor.dims, problem });
+            return Err(ShapeError {
+                name: tensor.name,
+                dims: tensor.dims,
+                problem,
+            });
         }
         Ok(tensor)
     }
 
-    pub fn from_f32(name: impl Into<String>, dims: Vec<usize>, values: &[f32]) -> Result<Self, ShapeError> {
-        Self::from_bytes(name, WeightType::F32, dims, values.iter().flat_map(|v| v.to_le_bytes()).collect())
+    pub fn from_f32(
+        name: impl Into<String>,
+        dims: Vec<usize>,
+        values: &[f32],
+    ) -> Result<Self, ShapeError> {
+        Self::from_bytes(
+            name,
+            WeightType::F32,
+            dims,
+            values.iter().flat_map(|v| v.to_le_bytes()).collect(),
+        )
     }
 
     pub fn name(&self) -> &str {

@@ -78,7 +78,10 @@ impl WeightType {
 
     /// Accepts any letter case.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL.iter().copied().find(|ty| ty.name().eq_ignore_ascii_case(name))
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|ty| ty.name().eq_ignore_ascii_case(name))
     }
 
     pub const fn is_float(self) -> bool {

@@ -1,7 +1,7 @@
 //! One budget of memory for all requests together.
 //!
-//! A request takes its share before it uses it, from before its body is read until its reply has been sent. The
-//! shares are estimates, from the figures below.
+//! A request takes its share before it uses it, from before its body is read until its reply has
+//! been sent. The shares are estimates, from the figures below.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
@@ -37,7 +37,11 @@ pub struct Budget {
 
 impl Budget {
     pub fn new(limit: usize, memory_left: fn() -> Option<u64>) -> Arc<Self> {
-        Arc::new(Self { limit, used: Mutex::new(0), memory_left })
+        Arc::new(Self {
+            limit,
+            used: Mutex::new(0),
+            memory_left,
+        })
     }
 
     pub fn lease(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
@@ -45,7 +49,8 @@ impl Budget {
         lease.add(bytes).map(|()| lease)
     }
 
-    /// What a request or a reply of this size must leave free, so that large ones never crowd out small ones.
+    /// What a request or a reply of this size must leave free, so that large ones never crowd out
+    /// small ones.
     fn margin(&self, bytes: usize) -> usize {
         bytes.saturating_mul(8).min(self.limit / 4)
     }
@@ -72,29 +77,52 @@ impl Default for Lease {
 
 impl Lease {
     fn empty(budget: Arc<Budget>) -> Self {
-        Self(Arc::new(Share { budget, bytes: AtomicUsize::new(0), reply: AtomicUsize::new(0) }))
+        Self(Arc::new(Share {
+            budget,
+            bytes: AtomicUsize::new(0),
+            reply: AtomicUsize::new(0),
+        }))
     }
 
-    /// For a request that has not begun. However small, it leaves a sixteenth of the budget to replies under way.
+    /// For a request that has not begun. However small, it leaves a sixteenth of the budget to
+    /// replies under way.
     pub fn add(&self, bytes: usize) -> Result<()> {
-        self.take(bytes, self.bytes().saturating_add(bytes).saturating_add(self.0.budget.limit / 128))
+        self.take(
+            bytes,
+            self.bytes()
+                .saturating_add(bytes)
+                .saturating_add(self.0.budget.limit / 128),
+        )
     }
 
-    /// For a reply. Its margin follows its own size and not its request's, or each newcomer could end it.
+    /// For a reply. Its margin follows its own size and not its request's, or each newcomer could
+    /// end it.
     pub(crate) fn grow(&self, bytes: usize) -> Result<()> {
-        self.take(bytes, self.0.reply.fetch_add(bytes, Ordering::Relaxed).saturating_add(bytes))
+        self.take(
+            bytes,
+            self.0
+                .reply
+                .fetch_add(bytes, Ordering::Relaxed)
+                .saturating_add(bytes),
+        )
     }
 
     /// Leaves the margin for `size`.
     fn take(&self, bytes: usize, size: usize) -> Result<()> {
-        let Share { budget, bytes: own, .. } = &*self.0;
+        let Share {
+            budget, bytes: own, ..
+        } = &*self.0;
         let is_short = bytes >= CHECK_SYSTEM_FROM
-            && (budget.memory_left)().is_some_and(|left| left.saturating_sub(SYSTEM_RESERVE) < bytes as u64);
+            && (budget.memory_left)()
+                .is_some_and(|left| left.saturating_sub(SYSTEM_RESERVE) < bytes as u64);
         let mut used = lock(&budget.used);
         let share = own.load(Ordering::Relaxed).saturating_add(bytes);
         let room = budget.limit - budget.margin(size);
         if share > room {
-            return Err(Error::OverBudget { needed_mib: share.div_ceil(1 << 20), allowed_mib: room >> 20 });
+            return Err(Error::OverBudget {
+                needed_mib: share.div_ceil(1 << 20),
+                allowed_mib: room >> 20,
+            });
         }
         if is_short || used.saturating_add(bytes) > room {
             return Err(Error::BudgetInUse);
@@ -111,7 +139,9 @@ impl Lease {
 
     /// Grows the share to `bytes`, if it is less.
     pub fn cover(&self, bytes: usize) -> Result<()> {
-        bytes.checked_sub(self.bytes()).map_or(Ok(()), |more| self.grow(more))
+        bytes
+            .checked_sub(self.bytes())
+            .map_or(Ok(()), |more| self.grow(more))
     }
 
     pub fn bytes(&self) -> usize {
@@ -144,7 +174,12 @@ mod tests {
         let large: Vec<_> = std::iter::from_fn(|| budget.lease(250).ok()).collect();
         assert_eq!(large.len(), 3);
         assert!(matches!(budget.lease(50), Err(Error::BudgetInUse)));
-        assert_eq!(std::iter::from_fn(|| budget.lease(10).ok()).collect::<Vec<_>>().len(), 11);
+        assert_eq!(
+            std::iter::from_fn(|| budget.lease(10).ok())
+                .collect::<Vec<_>>()
+                .len(),
+            11
+        );
         drop(large);
         assert!(budget.lease(750).is_ok());
         assert!(matches!(budget.lease(751), Err(Error::OverBudget { .. })));

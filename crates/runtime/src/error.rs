@@ -25,13 +25,21 @@ pub enum Error {
         "the prompt has {}{tokens} tokens, but the context holds {context}",
         if *is_exact { "" } else { "at least " }
     )]
-    PromptTooLong { field: String, tokens: usize, is_exact: bool, context: usize },
+    PromptTooLong {
+        field: String,
+        tokens: usize,
+        is_exact: bool,
+        context: usize,
+    },
     #[error("this model makes embeddings, and cannot generate text")]
     EmbeddingsOnly,
     #[error(
         "the request needs {needed_mib} MiB of memory or more, and one request may have {allowed_mib} MiB"
     )]
-    OverBudget { needed_mib: usize, allowed_mib: usize },
+    OverBudget {
+        needed_mib: usize,
+        allowed_mib: usize,
+    },
     #[error("the memory for requests is in use")]
     BudgetInUse,
     #[error("the request was cancelled")]

@@ -19,13 +19,26 @@ pub struct Health {
 
 impl Health {
     pub fn new(files: Watch, device_loss: DeviceLoss) -> Self {
-        Self { files, device_loss, fault: OnceLock::new() }
+        Self {
+            files,
+            device_loss,
+            fault: OnceLock::new(),
+        }
     }
 
     pub(crate) fn fault(&self) -> Option<Error> {
-        let changed = || Some(Error::FileChanged(self.files.changed()?.file_name()?.display().to_string()));
+        let changed = || {
+            Some(Error::FileChanged(
+                self.files.changed()?.file_name()?.display().to_string(),
+            ))
+        };
         if self.fault.get().is_none()
-            && let Some(fault) = self.device_loss.get().cloned().map(Error::DeviceLost).or_else(changed)
+            && let Some(fault) = self
+                .device_loss
+                .get()
+                .cloned()
+                .map(Error::DeviceLost)
+                .or_else(changed)
         {
             self.fail(fault);
         }

@@ -31,8 +31,8 @@ mod worker;
 pub use embedding::Embedded;
 pub use error::{BoxError, Error, Result, StartError};
 pub use generation::{
-    Choice, ChoiceUpdate, Delta, Generation, GenerationOptions, Input, Part, PreparedRequest, RequestContext,
-    Stop, Token, Usage,
+    Choice, ChoiceUpdate, Delta, Generation, GenerationOptions, Input, Part, PreparedRequest,
+    RequestContext, Stop, Token, Usage,
 };
 pub use health::{DeviceLoss, Health};
 pub use host::{Host, HostOptions, ModelSource, Models, Registry, RegistryOptions};

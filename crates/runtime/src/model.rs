@@ -113,30 +113,47 @@ impl LoadedModel {
 
     /// What someone who is about to chat should be told.
     pub fn template_warning(&self) -> Option<&'static str> {
-        let is_fallback =
-            !self.engine.engine().is_encoder() && self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
+        let is_fallback = !self.engine.engine().is_encoder()
+            && self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
         is_fallback.then_some("the model has no chat template, so chats use ChatML")
     }
 
     /// Finds the faults in the defaults that would otherwise fail every request.
     pub fn check_defaults(&self) -> Result<()> {
-        self.defaults.sampling.check(self.engine.engine().vocab_size())?;
-        if let Some(grammar) =
-            self.defaults.chat.response_format.grammar("json_schema", self.engine.tokenizer())?
+        self.defaults
+            .sampling
+            .check(self.engine.engine().vocab_size())?;
+        if let Some(grammar) = self
+            .defaults
+            .chat
+            .response_format
+            .grammar("json_schema", self.engine.tokenizer())?
         {
             let compiled = self.engine.grammars().compile(&grammar.lark);
-            compiled.map_err(|cause| Error::Grammar { field: grammar.field, cause })?;
+            compiled.map_err(|cause| Error::Grammar {
+                field: grammar.field,
+                cause,
+            })?;
         }
         Ok(())
     }
 
     pub(crate) fn split(self) -> (TextEngine, ModelInfo, Health) {
-        let Self { engine: text, template, pooling, defaults, description, health } = self;
+        let Self {
+            engine: text,
+            template,
+            pooling,
+            defaults,
+            description,
+            health,
+        } = self;
         let (engine, tokenizer) = (text.engine(), text.tokenizer());
         let model = ModelInfo {
             tokenizer: tokenizer.clone(),
             grammars: text.grammars().clone(),
-            chat: template.map(|template| Chat::new(template, tokenizer)).map_err(Arc::new),
+            chat: template
+                .map(|template| Chat::new(template, tokenizer))
+                .map_err(Arc::new),
             pooling,
             defaults,
             description,
@@ -145,7 +162,9 @@ impl LoadedModel {
             slots: engine.slot_count(),
             vocab_size: engine.vocab_size(),
             embedding_size: engine.hidden_size(),
-            loaded_at: SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs()),
+            loaded_at: SystemTime::UNIX_EPOCH
+                .elapsed()
+                .map_or(0, |time| time.as_secs()),
         };
         (text, model, health)
     }
@@ -157,13 +176,17 @@ impl ModelInfo {
     }
 
     pub fn chat(&self) -> Result<&Chat> {
-        self.chat.as_ref().map_err(|error| Error::BrokenTemplate(error.clone()))
+        self.chat
+            .as_ref()
+            .map_err(|error| Error::BrokenTemplate(error.clone()))
     }
 
     /// Checks that the context holds a prompt of `tokens`, and `room` more.
     pub fn check_length(&self, tokens: usize, room: usize, field: &str) -> Result<()> {
         if tokens == 0 {
-            return Err(Error::EmptyPrompt { field: field.into() });
+            return Err(Error::EmptyPrompt {
+                field: field.into(),
+            });
         }
         if tokens + room > self.context {
             return Err(self.too_long(tokens, true, field));
@@ -173,6 +196,11 @@ impl ModelInfo {
 
     /// A count that is not exact is a lower bound.
     pub fn too_long(&self, tokens: usize, is_exact: bool, field: &str) -> Error {
-        Error::PromptTooLong { field: field.into(), tokens, is_exact, context: self.context }
+        Error::PromptTooLong {
+            field: field.into(),
+            tokens,
+            is_exact,
+            context: self.context,
+        }
     }
 }

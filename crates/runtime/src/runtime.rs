@@ -22,7 +22,8 @@ pub struct Runtime(Arc<Shared>);
 struct Shared {
     model: ModelInfo,
     worker: WorkerHandle,
-    /// Joined when the last handle is dropped. A host awaits an [`Exit`] instead, as it must not block.
+    /// Joined when the last handle is dropped. A host awaits an [`Exit`] instead, as it must not
+    /// block.
     thread: Option<JoinHandle<()>>,
 }
 
@@ -35,16 +36,21 @@ impl Runtime {
         let (sender, started) = oneshot::channel();
         let thread = worker_thread().spawn(move || {
             let (engine, model, health) = loaded.split();
-            let (worker, handle) = Worker::new(engine, health, WorkerOptions::default(), Status::default());
+            let (worker, handle) =
+                Worker::new(engine, health, WorkerOptions::default(), Status::default());
             let _ = sender.send((model, handle));
             worker.run();
         })?;
         let (model, worker) = block_on(started).map_err(|_| StartError::WorkerDied)?;
-        Ok(Self(Arc::new(Shared { model, worker, thread: Some(thread) })))
+        Ok(Self(Arc::new(Shared {
+            model,
+            worker,
+            thread: Some(thread),
+        })))
     }
 
-    /// Loads a model on a new thread, which then works until it is stopped or has a fault. Its counters
-    /// continue from `status`.
+    /// Loads a model on a new thread, which then works until it is stopped or has a fault. Its
+    /// counters continue from `status`.
     pub(crate) async fn load(
         load: impl FnOnce() -> Result<LoadedModel, BoxError> + Send + 'static,
         options: WorkerOptions,
@@ -62,8 +68,18 @@ impl Runtime {
             }
             drop(alive);
         })?;
-        let (model, worker) = started.await.map_err(|_| StartError::WorkerDied)?.map_err(StartError::Load)?;
-        Ok((Self(Arc::new(Shared { model, worker, thread: None })), exit))
+        let (model, worker) = started
+            .await
+            .map_err(|_| StartError::WorkerDied)?
+            .map_err(StartError::Load)?;
+        Ok((
+            Self(Arc::new(Shared {
+                model,
+                worker,
+                thread: None,
+            })),
+            exit,
+        ))
     }
 
     pub fn model(&self) -> &ModelInfo {
@@ -77,7 +93,9 @@ impl Runtime {
 
     /// [`PreparedRequest::new`] with no memory budget, for a caller whose stack may be small.
     pub fn prepare(&self, input: Input, options: &GenerationOptions) -> Result<PreparedRequest> {
-        with_large_stack(|| PreparedRequest::new(input, options, self.model(), &RequestContext::default()))
+        with_large_stack(|| {
+            PreparedRequest::new(input, options, self.model(), &RequestContext::default())
+        })
     }
 
     /// Queues all of a request's choices, or none.
@@ -89,9 +107,13 @@ impl Runtime {
         embedding::embed(&self.0.worker, inputs).await
     }
 
-    /// Fills the cache with a request's prompt, batched with the other requests, and generates nothing.
+    /// Fills the cache with a request's prompt, batched with the other requests, and generates
+    /// nothing.
     pub async fn prefill(&self, request: TextRequest) -> Result<()> {
-        let task = Task::Generate(Box::new(TextRequest { max_tokens: Some(0), ..request }));
+        let task = Task::Generate(Box::new(TextRequest {
+            max_tokens: Some(0),
+            ..request
+        }));
         let mut events = self.0.worker.submit(vec![task], None).await?;
         loop {
             if let TextEvent::Ended(ending) = events.next().await?.event {
@@ -132,5 +154,7 @@ impl Drop for Shared {
 }
 
 fn worker_thread() -> thread::Builder {
-    thread::Builder::new().name("model".into()).stack_size(STACK_BYTES)
+    thread::Builder::new()
+        .name("model".into())
+        .stack_size(STACK_BYTES)
 }

@@ -18,14 +18,19 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 pub(crate) async fn spawn_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Thread(error.to_string()))
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::Thread(error.to_string()))
 }
 
 /// Runs `work` on a thread with [`STACK_BYTES`] of stack, and waits for it.
 pub(crate) fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
-        let spawned = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-        let thread = spawned.map_err(|error| Error::Thread(format!("cannot start a thread: {error}")))?;
+        let spawned = thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, work);
+        let thread =
+            spawned.map_err(|error| Error::Thread(format!("cannot start a thread: {error}")))?;
         thread.join().unwrap_or(Err(Error::Panicked))
     })
 }
@@ -43,8 +48,11 @@ mod tests {
         let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
         (0..1000).for_each(|number| sender.send(number).unwrap());
         drop(sender);
-        let tokio = tokio::runtime::Builder::new_current_thread().build().unwrap();
-        let task = tokio.spawn(async move { std::iter::from_fn(|| block_on(receiver.recv())).count() });
+        let tokio = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let task =
+            tokio.spawn(async move { std::iter::from_fn(|| block_on(receiver.recv())).count() });
         assert_eq!(tokio.block_on(task).unwrap(), 1000);
     }
 }

@@ -20,17 +20,32 @@ pub struct Field<'a> {
 
 impl<'a> Field<'a> {
     pub fn root(value: &'a Value) -> Self {
-        Self { value, path: String::new(), context: None }
+        Self {
+            value,
+            path: String::new(),
+            context: None,
+        }
     }
 
     pub fn get(&self, key: &str) -> Self {
-        let path = if self.path.is_empty() { key.into() } else { format!("{}.{key}", self.path) };
-        Self { value: &self.value[key], path, ..*self }
+        let path = if self.path.is_empty() {
+            key.into()
+        } else {
+            format!("{}.{key}", self.path)
+        };
+        Self {
+            value: &self.value[key],
+            path,
+            ..*self
+        }
     }
 
     /// The field `key` or, without it, the first of its other names that is there.
     pub fn get_or(&self, key: &str, others: &[&str]) -> Self {
-        let present = [key].into_iter().chain(others.iter().copied()).find(|&key| !self.value[key].is_null());
+        let present = [key]
+            .into_iter()
+            .chain(others.iter().copied())
+            .find(|&key| !self.value[key].is_null());
         self.get(present.unwrap_or(key))
     }
 
@@ -47,7 +62,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn required<T: FromJson<'a>>(&self) -> Result<T> {
-        let verb = if self.is_present() { "must be" } else { "is required, and must be" };
+        let verb = if self.is_present() {
+            "must be"
+        } else {
+            "is required, and must be"
+        };
         T::from_json(self.value).ok_or_else(|| self.error(format_args!("{verb} {}", T::EXPECTED)))
     }
 
@@ -85,15 +104,20 @@ impl<'a> Field<'a> {
     pub fn items(&self) -> Result<impl ExactSizeIterator<Item = Self> + use<'a>> {
         let (path, context) = (self.path.clone(), self.context);
         let items = self.or::<&[Value]>(&[])?.iter().enumerate();
-        Ok(items.map(move |(index, value)| Self { value, path: format!("{path}[{index}]"), context }))
+        Ok(items.map(move |(index, value)| Self {
+            value,
+            path: format!("{path}[{index}]"),
+            context,
+        }))
     }
 
     /// The entries of a list, or else the value itself; at most `limit` of them.
     pub fn one_or_many(&self, limit: usize) -> Result<Vec<Self>> {
         match self.value {
-            Value::Array(items) if items.len() > limit => {
-                Err(self.error(format_args!("has {} entries; the limit is {limit}", items.len())))
-            }
+            Value::Array(items) if items.len() > limit => Err(self.error(format_args!(
+                "has {} entries; the limit is {limit}",
+                items.len()
+            ))),
             Value::Array(_) | Value::Null => Ok(self.items()?.collect()),
             _ => Ok(vec![self.clone()]),
         }
@@ -103,14 +127,22 @@ impl<'a> Field<'a> {
     pub fn short_texts(&self) -> Result<Vec<String>> {
         let read = |item: &Self| match item.text()? {
             text if text.len() <= limits::SHORT_TEXT_BYTES => Ok(text.into()),
-            _ => Err(item.error(format_args!("is longer than {} bytes", limits::SHORT_TEXT_BYTES))),
+            _ => Err(item.error(format_args!(
+                "is longer than {} bytes",
+                limits::SHORT_TEXT_BYTES
+            ))),
         };
-        self.one_or_many(limits::SHORT_TEXTS)?.iter().map(read).collect()
+        self.one_or_many(limits::SHORT_TEXTS)?
+            .iter()
+            .map(read)
+            .collect()
     }
 
     pub fn not_one_of(&self, choices: &str) -> ApiError {
         match self.value.as_str() {
-            Some(given) => self.error(format_args!("`{given:.80}` is not supported; use {choices}")),
+            Some(given) => self.error(format_args!(
+                "`{given:.80}` is not supported; use {choices}"
+            )),
             None => self.error(format_args!("must be {choices}")),
         }
     }
@@ -123,7 +155,11 @@ impl<'a> Field<'a> {
             Value::Array(items) => items.is_empty(),
             _ => false,
         };
-        if is_idle { Ok(()) } else { Err(self.error(format_args!("is not supported: {reason}"))) }
+        if is_idle {
+            Ok(())
+        } else {
+            Err(self.error(format_args!("is not supported: {reason}")))
+        }
     }
 }
 
@@ -158,7 +194,10 @@ from_json! {
 
 /// Some clients have only floating-point numbers.
 fn whole_number(value: &Value) -> Option<i64> {
-    value
-        .as_i64()
-        .or_else(|| value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64))
+    value.as_i64().or_else(|| {
+        value
+            .as_f64()
+            .filter(|number| number.fract() == 0.0)
+            .map(|number| number as i64)
+    })
 }

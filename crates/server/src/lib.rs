@@ -52,13 +52,21 @@ pub fn serve(settings: Settings, models: Models) -> Result<(), Error> {
     let settings = Arc::new(settings);
     let result = executor.block_on(async {
         let signals = StopSignals::catch()?;
-        let listener = Listener::bind(&settings).await.map_err(|cause| Error::Listen {
-            address: format!("{}:{}", settings.host, settings.port),
-            cause,
-        })?;
-        let worker = WorkerOptions { logs_tasks: true, tracks_occupancy: settings.has_metrics };
-        let options =
-            HostOptions { sleep_after: settings.sleep_after, memory_left: settings.memory_left, worker };
+        let listener = Listener::bind(&settings)
+            .await
+            .map_err(|cause| Error::Listen {
+                address: format!("{}:{}", settings.host, settings.port),
+                cause,
+            })?;
+        let worker = WorkerOptions {
+            logs_tasks: true,
+            tracks_occupancy: settings.has_metrics,
+        };
+        let options = HostOptions {
+            sleep_after: settings.sleep_after,
+            memory_left: settings.memory_left,
+            worker,
+        };
         let (host, maintenance) = Host::new(models, options);
         let server = Arc::new(Server::new(settings.clone(), host, listener.is_loopback()));
         tokio::select! {

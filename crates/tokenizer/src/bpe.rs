@@ -32,7 +32,11 @@ impl ByteLevelBpe {
         } else {
             output.check_lower_bound(text.len(), text.bytes(), &self.length_bound)?;
         }
-        let text = if self.nfc && !is_nfc(text) { Cow::Owned(text.nfc().collect()) } else { Cow::from(text) };
+        let text = if self.nfc && !is_nfc(text) {
+            Cow::Owned(text.nfc().collect())
+        } else {
+            Cow::from(text)
+        };
         let mut merger = Merger::new(Unit::Byte, &self.ranks, vocabulary);
         let mut left = text.len();
         self.pre_tokenizer.for_each_word(&text, &mut |word| {
@@ -46,7 +50,9 @@ impl ByteLevelBpe {
             }
             // Some vocabularies lack a few control bytes. Their own tokenizers drop those too.
             let pieces = merger.merge(word, output.limit).ok_or(output.exceeded())?;
-            output.ids.extend(pieces.filter_map(|piece| vocabulary.find(piece)));
+            output
+                .ids
+                .extend(pieces.filter_map(|piece| vocabulary.find(piece)));
             Ok(())
         })
     }

@@ -20,7 +20,9 @@ pub struct FillIn {
 impl FillIn {
     /// Most files have no keys for these, so their usual spellings count too.
     pub(crate) fn read(metadata: &Metadata, vocabulary: &Vocabulary) -> Result<Self, Error> {
-        let added: Vec<u32> = vocabulary.ids_of(&[TokenType::Control, TokenType::UserDefined]).collect();
+        let added: Vec<u32> = vocabulary
+            .ids_of(&[TokenType::Control, TokenType::UserDefined])
+            .collect();
         let find = |keys: &[&str], spellings: &[&str]| -> Result<Option<u32>, Error> {
             let mut found = None;
             for key in keys {
@@ -29,7 +31,10 @@ impl FillIn {
                 found = found.or(id.filter(|&id| (id as usize) < vocabulary.len()));
             }
             let spelled = |encoding: &&str| {
-                let id = added.iter().copied().find(|&id| vocabulary.piece(id) == encoding.as_bytes());
+                let id = added
+                    .iter()
+                    .copied()
+                    .find(|&id| vocabulary.piece(id) == encoding.as_bytes());
                 id.or_else(|| vocabulary.find(encoding.as_bytes()))
             };
             Ok(found.or_else(|| spellings.iter().find_map(spelled)))
@@ -72,7 +77,10 @@ impl FillIn {
                 ],
             )?,
             pad: find(&["fim_pad"], &["<|fim_pad|>", "<fim_pad>", "<fim-pad>"])?,
-            repository: find(&["fim_rep"], &["<|repo_name|>", "<|fim_repo|>", "<reponame>", "<fim-repo>"])?,
+            repository: find(
+                &["fim_rep"],
+                &["<|repo_name|>", "<|fim_repo|>", "<reponame>", "<fim-repo>"],
+            )?,
             separator: find(&["fim_sep"], &["<|file_sep|>"])?,
         })
     }

@@ -31,7 +31,8 @@ pub const DNA_TAGS: &str = "tokenizer.ggml.dna_auto_tags";
 pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
 pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 
-// What a checkpoint says and the standard keys cannot. All are optional, and other programs ignore them.
+// What a checkpoint says and the standard keys cannot. All are optional, and other programs ignore
+// them.
 pub const NFC: &str = "tokenizer.guanaco.nfc";
 pub const IGNORE_MERGES: &str = "tokenizer.guanaco.ignore_merges";
 pub const PREPEND_SCHEME: &str = "tokenizer.guanaco.prepend_scheme";
@@ -97,6 +98,8 @@ pub fn is_known_key(key: &str) -> bool {
         "fim_rep",
         "fim_sep",
     ];
-    let role = key.strip_prefix("tokenizer.ggml.").and_then(|name| name.strip_suffix("_token_id"));
+    let role = key
+        .strip_prefix("tokenizer.ggml.")
+        .and_then(|name| name.strip_suffix("_token_id"));
     KNOWN.contains(&key) || role.is_some_and(|role| ROLES.contains(&role))
 }

@@ -13,18 +13,26 @@ pub struct LengthBound {
 impl LengthBound {
     pub fn new(vocabulary: &Vocabulary, is_kept: impl Fn(u8) -> bool) -> Self {
         let mut longest = vec![1u16; 1 << 16];
-        for piece in vocabulary.ids_of(&[TokenType::Normal]).map(|id| vocabulary.piece(id)) {
+        for piece in vocabulary
+            .ids_of(&[TokenType::Normal])
+            .map(|id| vocabulary.piece(id))
+        {
             if let &[first, second, ..] = piece {
                 let entry = &mut longest[index(first, second)];
                 *entry = (*entry).max(piece.len() as u16);
             }
         }
-        Self { longest, kept: std::array::from_fn(|byte| is_kept(byte as u8)) }
+        Self {
+            longest,
+            kept: std::array::from_fn(|byte| is_kept(byte as u8)),
+        }
     }
 
     /// No encoding of a text that starts with `bytes` has fewer tokens. Stops counting at `enough`.
     pub fn fewest_tokens(&self, mut bytes: impl Iterator<Item = u8>, enough: usize) -> usize {
-        let Some(mut byte) = bytes.next() else { return 0 };
+        let Some(mut byte) = bytes.next() else {
+            return 0;
+        };
         let (mut tokens, mut covered, mut farthest) = (0, 0, 0);
         for (position, next) in bytes.enumerate() {
             farthest = farthest.max(position + usize::from(self.longest[index(byte, next)]));

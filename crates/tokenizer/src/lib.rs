@@ -1,7 +1,7 @@
 //! Text to token ids and back.
 //!
-//! A [`Tokenizer`] is always built from GGUF metadata; [`checkpoint::import`] presents a checkpoint's
-//! tokenizer files as such metadata. Encoding takes O(n log n) time on any text.
+//! A [`Tokenizer`] is always built from GGUF metadata; [`checkpoint::import`] presents a
+//! checkpoint's tokenizer files as such metadata. Encoding takes O(n log n) time on any text.
 
 #![forbid(unsafe_code)]
 

@@ -19,13 +19,18 @@ pub struct Limit {
 
 impl Default for Limit {
     fn default() -> Self {
-        Self { tokens: usize::MAX, cancelled: None }
+        Self {
+            tokens: usize::MAX,
+            cancelled: None,
+        }
     }
 }
 
 impl Limit {
     pub(crate) fn is_cancelled(&self) -> bool {
-        self.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed))
+        self.cancelled
+            .as_ref()
+            .is_some_and(|flag| flag.load(Ordering::Relaxed))
     }
 }
 
@@ -33,7 +38,8 @@ impl Limit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the text has at least {at_least} tokens")]
 pub struct Exceeded {
-    /// The exact count, unless the text goes on for over a megabyte past the limit or was cancelled.
+    /// The exact count, unless the text goes on for over a megabyte past the limit or was
+    /// cancelled.
     pub at_least: usize,
 }
 
@@ -47,17 +53,26 @@ pub(crate) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub fn new(limit: &'a Limit) -> Self {
-        Self { ids: Vec::new(), limit, bytes_after: 0 }
+        Self {
+            ids: Vec::new(),
+            limit,
+            bytes_after: 0,
+        }
     }
 
     /// Whether to go on, with `left` bytes of the run still to encode.
     pub fn check(&self, left: usize) -> Result<(), Exceeded> {
-        let hopeless = self.ids.len() > self.limit.tokens && left + self.bytes_after > COUNTED_BYTES;
-        if hopeless || self.limit.is_cancelled() { Err(self.exceeded()) } else { Ok(()) }
+        let hopeless =
+            self.ids.len() > self.limit.tokens && left + self.bytes_after > COUNTED_BYTES;
+        if hopeless || self.limit.is_cancelled() {
+            Err(self.exceeded())
+        } else {
+            Ok(())
+        }
     }
 
-    /// Refuses a run of `len` bytes that cannot fit however it is merged, before it is copied or split.
-    /// `normalized` gives the bytes that merging would see.
+    /// Refuses a run of `len` bytes that cannot fit however it is merged, before it is copied or
+    /// split. `normalized` gives the bytes that merging would see.
     pub fn check_lower_bound(
         &self,
         len: usize,
@@ -69,19 +84,29 @@ impl<'a> Output<'a> {
         if uncounted.min(len) <= room {
             return Ok(());
         }
-        let bytes = normalized.take(uncounted).take_while(|_| !self.limit.is_cancelled());
+        let bytes = normalized
+            .take(uncounted)
+            .take_while(|_| !self.limit.is_cancelled());
         match length_bound.fewest_tokens(bytes, room + 1) {
-            fewest if fewest > room => Err(Exceeded { at_least: self.ids.len() + fewest }),
+            fewest if fewest > room => Err(Exceeded {
+                at_least: self.ids.len() + fewest,
+            }),
             _ => self.check(len),
         }
     }
 
     pub fn exceeded(&self) -> Exceeded {
-        Exceeded { at_least: self.ids.len() }
+        Exceeded {
+            at_least: self.ids.len(),
+        }
     }
 
     pub fn finish(self) -> Result<Vec<u32>, Exceeded> {
         let refused = self.ids.len() > self.limit.tokens || self.limit.is_cancelled();
-        if refused { Err(self.exceeded()) } else { Ok(self.ids) }
+        if refused {
+            Err(self.exceeded())
+        } else {
+            Ok(self.ids)
+        }
     }
 }

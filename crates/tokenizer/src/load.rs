@@ -16,8 +16,9 @@ use crate::vocabulary::{TokenType, Vocabulary};
 use crate::wordpiece::WordPiece;
 use crate::{Error, FillIn, Tokenizer, keys};
 
-/// A pre-tokenizer's name promises only its patterns. Its publisher's normalisation is assumed for a
-/// vocabulary this large, as all the published ones are, and not for a small one that borrows the name.
+/// A pre-tokenizer's name promises only its patterns. Its publisher's normalisation is assumed for
+/// a vocabulary this large, as all the published ones are, and not for a small one that borrows the
+/// name.
 const PUBLISHED_VOCABULARY_LEN: usize = 50_000;
 
 /// Matching a token at each place in a text takes time in proportion to its length.
@@ -26,7 +27,8 @@ const MAX_TOKEN_BYTES: usize = 8 << 10;
 const NO_PRE_TOKENIZER: &str = "the model file does not name its pre-tokenizer, so a generic one is used and \
      replies may suffer; convert the model again, or download a newer file";
 
-const NO_SPACE_PREFIX: &str = "tokenizer.ggml.add_space_prefix is not used by a byte-level tokenizer";
+const NO_SPACE_PREFIX: &str =
+    "tokenizer.ggml.add_space_prefix is not used by a byte-level tokenizer";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
@@ -50,7 +52,10 @@ impl Tokenizer {
         let texts = metadata.required::<&[String]>(keys::TOKENS)?;
         if let Some(id) = texts.iter().position(|text| text.len() > MAX_TOKEN_BYTES) {
             let problem = format!("has token {id} over the limit of {MAX_TOKEN_BYTES} bytes");
-            return Err(Error::InvalidKey { key: keys::TOKENS, problem });
+            return Err(Error::InvalidKey {
+                key: keys::TOKENS,
+                problem,
+            });
         }
         refuse_other_steps(metadata, family)?;
         let mut kinds = read_types(metadata, texts)?;
@@ -58,9 +63,15 @@ impl Tokenizer {
             correct_sentencepiece_types(texts, &mut kinds);
         }
         let vocabulary = Vocabulary::new(texts.iter().map(String::as_str), kinds, encoding);
-        let loader = Loader { metadata, vocabulary: &vocabulary, encoding };
+        let loader = Loader {
+            metadata,
+            vocabulary: &vocabulary,
+            encoding,
+        };
 
-        let unknown = loader.id(keys::UNKNOWN)?.or_else(|| vocabulary.ids_of(&[TokenType::Unknown]).next());
+        let unknown = loader
+            .id(keys::UNKNOWN)?
+            .or_else(|| vocabulary.ids_of(&[TokenType::Unknown]).next());
         let mut bos = loader.checked_id(keys::BOS)?;
         let mut eos = loader.checked_id(keys::EOS)?;
         let mut add_bos = metadata.optional(keys::ADD_BOS)?;
@@ -68,7 +79,9 @@ impl Tokenizer {
         let mut warning = None;
         let algorithm = match family {
             Family::ByteLevel => {
-                let name = metadata.optional::<&str>(keys::PRE)?.filter(|name| !name.is_empty());
+                let name = metadata
+                    .optional::<&str>(keys::PRE)?
+                    .filter(|name| !name.is_empty());
                 warning = name.is_none().then_some(NO_PRE_TOKENIZER);
                 // From a clone, since a key that is only warned of does not count as read.
                 if metadata.clone().optional(keys::ADD_SPACE_PREFIX)? == Some(true) {
@@ -85,19 +98,36 @@ impl Tokenizer {
                 eos = eos.or(by_convention(2));
                 add_bos = add_bos.or(Some(true));
                 let (ranks, space_prefix) = (loader.merges_or_scores()?, loader.space_prefix()?);
-                Algorithm::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
+                Algorithm::SentencePiece(SentencePiece::new(
+                    &vocabulary,
+                    ranks,
+                    space_prefix,
+                    unknown,
+                ))
             }
             Family::Gemma4 => {
                 // Early files say false, but the model does not work without it.
                 add_bos = Some(true);
-                let (ranks, space_prefix) = (loader.merges()?, loader.scheme(keys::METASPACE_SCHEME)?);
+                let (ranks, space_prefix) =
+                    (loader.merges()?, loader.scheme(keys::METASPACE_SCHEME)?);
                 let space_prefix = space_prefix.unwrap_or(SpacePrefix::Never);
-                Algorithm::SentencePiece(SentencePiece::new(&vocabulary, ranks, space_prefix, unknown))
+                Algorithm::SentencePiece(SentencePiece::new(
+                    &vocabulary,
+                    ranks,
+                    space_prefix,
+                    unknown,
+                ))
             }
             Family::Rwkv => Algorithm::Rwkv(Rwkv::new(&vocabulary)?),
             Family::WordPiece => {
-                bos = loader.id(keys::CLS)?.or(bos).or_else(|| loader.control_token("[CLS]"));
-                eos = loader.id(keys::SEPARATOR)?.or(eos).or_else(|| loader.control_token("[SEP]"));
+                bos = loader
+                    .id(keys::CLS)?
+                    .or(bos)
+                    .or_else(|| loader.control_token("[CLS]"));
+                eos = loader
+                    .id(keys::SEPARATOR)?
+                    .or(eos)
+                    .or_else(|| loader.control_token("[SEP]"));
                 (add_bos, add_eos) = (Some(true), Some(true));
                 let lowercase = metadata.optional(keys::LOWERCASE)?.unwrap_or(true);
                 let strip_accents = metadata.optional(keys::STRIP_ACCENTS)?.unwrap_or(lowercase);
@@ -108,18 +138,31 @@ impl Tokenizer {
         };
 
         let mut special = SpecialTokens::new(&vocabulary);
-        special.ends.extend([eos, loader.id(keys::EOT)?, loader.id(keys::EOM)?].into_iter().flatten());
+        special.ends.extend(
+            [eos, loader.id(keys::EOT)?, loader.id(keys::EOM)?]
+                .into_iter()
+                .flatten(),
+        );
         special.ends.extend(loader.ids(keys::END_IDS)?);
         special.ends.extend(loader.ids(keys::EOS_LIST)?);
         special.lstrip = loader.ids(keys::LSTRIP_IDS)?;
         special.rstrip = loader.ids(keys::RSTRIP_IDS)?;
         let padding = loader.id(keys::PADDING)?;
         let fill_in = FillIn::read(metadata, &vocabulary)?;
-        let file_ends = [fill_in.pad, fill_in.repository, fill_in.separator].into_iter().flatten();
-        special.ends.extend(file_ends.filter(|&id| vocabulary.kind(id) == TokenType::Control));
+        let file_ends = [fill_in.pad, fill_in.repository, fill_in.separator]
+            .into_iter()
+            .flatten();
+        special
+            .ends
+            .extend(file_ends.filter(|&id| vocabulary.kind(id) == TokenType::Control));
         // WordPiece's EOS is its separator already.
-        let separates = family != Family::WordPiece && metadata.optional(keys::ADD_SEPARATOR)? == Some(true);
-        let pair_separator = if separates { loader.id(keys::SEPARATOR)?.or(eos) } else { None };
+        let separates =
+            family != Family::WordPiece && metadata.optional(keys::ADD_SEPARATOR)? == Some(true);
+        let pair_separator = if separates {
+            loader.id(keys::SEPARATOR)?.or(eos)
+        } else {
+            None
+        };
         let (add_bos, add_eos) = (add_bos.unwrap_or(false), add_eos.unwrap_or(false));
         Ok(Self {
             vocabulary,
@@ -150,7 +193,10 @@ fn refuse_other_steps(metadata: &Metadata, family: Family) -> Result<(), Error> 
         (keys::CHARACTER_MAP, &[]),
         (keys::DNA_TAGS, &[]),
     ];
-    for (key, _) in steps.into_iter().filter(|(_, families)| !families.contains(&family)) {
+    for (key, _) in steps
+        .into_iter()
+        .filter(|(_, families)| !families.contains(&family))
+    {
         let is_on = match metadata.get(key) {
             None => false,
             Some(Value::Array(array)) => !array.is_empty(),
@@ -158,7 +204,10 @@ fn refuse_other_steps(metadata: &Metadata, family: Family) -> Result<(), Error> 
             Some(_) => metadata.required(key)?,
         };
         if is_on {
-            return Err(Error::UnsupportedKey { key, kind: metadata.required::<&str>(keys::MODEL)?.into() });
+            return Err(Error::UnsupportedKey {
+                key,
+                kind: metadata.required::<&str>(keys::MODEL)?.into(),
+            });
         }
     }
     Ok(())
@@ -167,10 +216,16 @@ fn refuse_other_steps(metadata: &Metadata, family: Family) -> Result<(), Error> 
 /// Files made from a tokenizer.json may type the fallback bytes, and Gemma's first tokens, as text.
 fn correct_sentencepiece_types(texts: &[String], kinds: &mut [TokenType]) {
     let has_bytes = kinds.contains(&TokenType::Byte);
-    for (id, (text, kind)) in
-        texts.iter().zip(kinds).enumerate().filter(|(_, (_, kind))| **kind == TokenType::Normal)
+    for (id, (text, kind)) in texts
+        .iter()
+        .zip(kinds)
+        .enumerate()
+        .filter(|(_, (_, kind))| **kind == TokenType::Normal)
     {
-        if matches!((id, text.as_str()), (0, "<pad>") | (1, "<eos>") | (2, "<bos>")) {
+        if matches!(
+            (id, text.as_str()),
+            (0, "<pad>") | (1, "<eos>") | (2, "<bos>")
+        ) {
             *kind = TokenType::Control;
         } else if !has_bytes && fallback_byte(text).is_some() {
             *kind = TokenType::Byte;
@@ -184,9 +239,10 @@ fn read_types(metadata: &Metadata, texts: &[String]) -> Result<Vec<TokenType>, E
     check_len(keys::TOKEN_TYPES, codes.len(), texts.len())?;
     let kind = |(text, code): (&String, i64)| match TokenType::from_code(code) {
         Some(kind) => Ok(corrected_type(text, kind)),
-        None => {
-            Err(Error::InvalidKey { key: keys::TOKEN_TYPES, problem: format!("has the unknown type {code}") })
-        }
+        None => Err(Error::InvalidKey {
+            key: keys::TOKEN_TYPES,
+            problem: format!("has the unknown type {code}"),
+        }),
     };
     texts.iter().zip(codes).map(kind).collect()
 }
@@ -195,7 +251,10 @@ fn check_len(key: &'static str, len: usize, tokens: usize) -> Result<(), Error> 
     if len == tokens {
         return Ok(());
     }
-    Err(Error::InvalidKey { key, problem: format!("has {len} entries for {tokens} tokens") })
+    Err(Error::InvalidKey {
+        key,
+        problem: format!("has {len} entries for {tokens} tokens"),
+    })
 }
 
 struct Loader<'a> {
@@ -205,9 +264,13 @@ struct Loader<'a> {
 }
 
 impl Loader<'_> {
-    /// Converters write these ids without checking them, so one that is out of range counts as absent.
+    /// Converters write these ids without checking them, so one that is out of range counts as
+    /// absent.
     fn id(&self, key: &str) -> Result<Option<u32>, Error> {
-        let id = self.metadata.optional::<i64>(key)?.and_then(|id| u32::try_from(id).ok());
+        let id = self
+            .metadata
+            .optional::<i64>(key)?
+            .and_then(|id| u32::try_from(id).ok());
         Ok(id.filter(|&id| (id as usize) < self.vocabulary.len()))
     }
 
@@ -215,7 +278,10 @@ impl Loader<'_> {
     fn checked_id(&self, key: &'static str) -> Result<Option<u32>, Error> {
         match (self.id(key)?, self.metadata.optional::<i64>(key)?) {
             (None, Some(stored)) if stored != -1 && stored != i64::from(u32::MAX) => {
-                let problem = format!("is {stored}, but there are {} tokens", self.vocabulary.len());
+                let problem = format!(
+                    "is {stored}, but there are {} tokens",
+                    self.vocabulary.len()
+                );
                 Err(Error::InvalidKey { key, problem })
             }
             (id, _) => Ok(id),
@@ -223,15 +289,24 @@ impl Loader<'_> {
     }
 
     fn ids(&self, key: &str) -> Result<HashSet<u32>, Error> {
-        Ok(self.metadata.optional::<Vec<i64>>(key)?.into_iter().flatten().flat_map(u32::try_from).collect())
+        Ok(self
+            .metadata
+            .optional::<Vec<i64>>(key)?
+            .into_iter()
+            .flatten()
+            .flat_map(u32::try_from)
+            .collect())
     }
 
     fn control_token(&self, text: &str) -> Option<u32> {
-        self.vocabulary.ids_of(&[TokenType::Control]).find(|&id| self.vocabulary.piece(id) == text.as_bytes())
+        self.vocabulary
+            .ids_of(&[TokenType::Control])
+            .find(|&id| self.vocabulary.piece(id) == text.as_bytes())
     }
 
     fn preset(&self, name: &str) -> Result<&'static Preset, Error> {
-        // Granite 3 shares Refact's merges and so is given its name, but does not split digits first.
+        // Granite 3 shares Refact's merges and so is given its name, but does not split digits
+        // first.
         let is_granite = name == "refact" && self.control_token("<|start_of_role|>").is_some();
         Preset::named(if is_granite { "gpt-2" } else { name })
             .ok_or_else(|| Error::UnknownPreTokenizer(name.into()))
@@ -239,24 +314,43 @@ impl Loader<'_> {
 
     fn byte_level(&self, preset: &Preset) -> Result<ByteLevelBpe, Error> {
         let is_published = self.vocabulary.len() >= PUBLISHED_VOCABULARY_LEN;
-        let nfc_key =
-            if self.metadata.contains(keys::NORMALIZER_NFC) { keys::NORMALIZER_NFC } else { keys::NFC };
+        let nfc_key = if self.metadata.contains(keys::NORMALIZER_NFC) {
+            keys::NORMALIZER_NFC
+        } else {
+            keys::NFC
+        };
         Ok(ByteLevelBpe {
             pre_tokenizer: PreTokenizer::new(preset),
             ranks: self.merges()?,
-            length_bound: LengthBound::new(self.vocabulary, |byte| self.vocabulary.find(&[byte]).is_some()),
-            nfc: self.metadata.optional(nfc_key)?.unwrap_or(preset.nfc && is_published),
-            ignore_merges: self.metadata.optional(keys::IGNORE_MERGES)?.unwrap_or(preset.ignore_merges),
+            length_bound: LengthBound::new(self.vocabulary, |byte| {
+                self.vocabulary.find(&[byte]).is_some()
+            }),
+            nfc: self
+                .metadata
+                .optional(nfc_key)?
+                .unwrap_or(preset.nfc && is_published),
+            ignore_merges: self
+                .metadata
+                .optional(keys::IGNORE_MERGES)?
+                .unwrap_or(preset.ignore_merges),
         })
     }
 
     fn merges(&self) -> Result<Ranks, Error> {
         let merges = self.metadata.required::<&[String]>(keys::MERGES)?;
-        Ranks::from_merges(merges.iter().map(String::as_str), self.vocabulary, self.encoding)
+        Ranks::from_merges(
+            merges.iter().map(String::as_str),
+            self.vocabulary,
+            self.encoding,
+        )
     }
 
     fn merges_or_scores(&self) -> Result<Ranks, Error> {
-        if self.metadata.optional::<&[String]>(keys::MERGES)?.is_some_and(|merges| !merges.is_empty()) {
+        if self
+            .metadata
+            .optional::<&[String]>(keys::MERGES)?
+            .is_some_and(|merges| !merges.is_empty())
+        {
             return self.merges();
         }
         let scores = self.metadata.required::<Vec<f32>>(keys::SCORES)?;

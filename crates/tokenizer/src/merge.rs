@@ -10,13 +10,18 @@ use crate::{Error, Limit, keys};
 /// A token's splits are searched one by one, and it has no more different ones than bytes.
 const MAX_REPEATS: usize = 64;
 
-/// A longer word is merged this much at a time, since merging takes 40 bytes for each of the word's.
+/// A longer word is merged this much at a time, since merging takes 40 bytes for each of the
+/// word's.
 const WINDOW_BYTES: usize = 4 << 10;
 
 /// Says whether two neighbouring symbols may merge, and how early. Lower ranks merge first.
 pub enum Ranks {
-    /// A list of pairs. Token `id` can be formed by the splits `splits[offsets[id]..offsets[id + 1]]`.
-    Pairs { offsets: Vec<u32>, splits: Vec<Split> },
+    /// A list of pairs. Token `id` can be formed by the splits `splits[offsets[id]..offsets[id +
+    /// 1]]`.
+    Pairs {
+        offsets: Vec<u32>,
+        splits: Vec<Split>,
+    },
     /// Any two symbols that spell a token merge, at that token's rank.
     Tokens(Vec<u32>),
 }
@@ -39,8 +44,12 @@ impl Ranks {
         let mut joined = Vec::new();
         for (rank, merge) in (0u32..).zip(merges) {
             let Some(space) = merge.bytes().skip(1).position(|byte| byte == b' ') else {
-                let problem = format!("entry {rank}, {merge:?}, is not two tokens separated by a space");
-                return Err(Error::InvalidKey { key: keys::MERGES, problem });
+                let problem =
+                    format!("entry {rank}, {merge:?}, is not two tokens separated by a space");
+                return Err(Error::InvalidKey {
+                    key: keys::MERGES,
+                    problem,
+                });
             };
             joined.clear();
             encoding.append_bytes(&merge[..=space], &mut joined);
@@ -49,8 +58,12 @@ impl Ranks {
             if let Some(id) = vocabulary.find(&joined) {
                 offsets[id as usize] += 1;
                 if offsets[id as usize] as usize > joined.len() + MAX_REPEATS {
-                    let problem = format!("repeats the merges that form token {id} over {MAX_REPEATS} times");
-                    return Err(Error::InvalidKey { key: keys::MERGES, problem });
+                    let problem =
+                        format!("repeats the merges that form token {id} over {MAX_REPEATS} times");
+                    return Err(Error::InvalidKey {
+                        key: keys::MERGES,
+                        problem,
+                    });
                 }
                 pairs.push((id, Split { left_len, rank }));
             }
@@ -70,7 +83,8 @@ impl Ranks {
 
     /// Higher scores merge first.
     pub fn from_scores(scores: &[f32]) -> Self {
-        // The bits of negative floats already grow as the value falls; positive ones go in front, reversed.
+        // The bits of negative floats already grow as the value falls; positive ones go in front,
+        // reversed.
         let rank = |score: f32| match (score + 0.0).to_bits() {
             bits if bits >> 31 == 1 => bits,
             bits => bits ^ 0x7FFF_FFFF,
@@ -81,7 +95,8 @@ impl Ranks {
     fn rank(&self, vocabulary: &Vocabulary, joined: &[u8], left_len: usize) -> Option<u32> {
         let id = vocabulary.find(joined)? as usize;
         match self {
-            Self::Pairs { offsets, splits } => splits[offsets[id] as usize..offsets[id + 1] as usize]
+            Self::Pairs { offsets, splits } => splits
+                [offsets[id] as usize..offsets[id + 1] as usize]
                 .iter()
                 .find(|split| split.left_len as usize == left_len)
                 .map(|split| split.rank),
@@ -106,7 +121,8 @@ pub struct Merger<'a> {
     pieces: Vec<u16>,
     /// Indexed by the byte at which a symbol starts.
     symbols: Vec<Symbol>,
-    /// The rank, start and end of each possible merge. Entries go stale and are checked when popped.
+    /// The rank, start and end of each possible merge. Entries go stale and are checked when
+    /// popped.
     queue: BinaryHeap<Reverse<(u32, usize, usize)>>,
 }
 
@@ -119,15 +135,30 @@ struct Symbol {
 
 impl<'a> Merger<'a> {
     pub fn new(unit: Unit, ranks: &'a Ranks, vocabulary: &'a Vocabulary) -> Self {
-        Self { unit, ranks, vocabulary, pieces: Vec::new(), symbols: Vec::new(), queue: BinaryHeap::new() }
+        Self {
+            unit,
+            ranks,
+            vocabulary,
+            pieces: Vec::new(),
+            symbols: Vec::new(),
+            queue: BinaryHeap::new(),
+        }
     }
 
-    /// The pieces that are left when the best pair (the leftmost of equals) is merged until there is none.
-    /// `None` if cancelled.
-    pub fn merge<'w>(&mut self, word: &'w str, limit: &Limit) -> Option<impl Iterator<Item = &'w [u8]>> {
+    /// The pieces that are left when the best pair (the leftmost of equals) is merged until there
+    /// is none. `None` if cancelled.
+    pub fn merge<'w>(
+        &mut self,
+        word: &'w str,
+        limit: &Limit,
+    ) -> Option<impl Iterator<Item = &'w [u8]>> {
         self.merge_by_windows(word, WINDOW_BYTES, limit)?;
         let mut rest = word.as_bytes();
-        Some(self.pieces.iter().map_while(move |&len| rest.split_off(..usize::from(len))))
+        Some(
+            self.pieces
+                .iter()
+                .map_while(move |&len| rest.split_off(..usize::from(len))),
+        )
     }
 
     /// A list of pieces is the BPE result of its text if and only if each adjacent pair is the BPE
@@ -144,7 +175,10 @@ impl<'a> Merger<'a> {
                     return None;
                 }
                 let kept = self.pieces.len().saturating_sub(redone);
-                let overlap: usize = self.pieces[kept..].iter().map(|&len| usize::from(len)).sum();
+                let overlap: usize = self.pieces[kept..]
+                    .iter()
+                    .map(|&len| usize::from(len))
+                    .sum();
                 self.merge_window(&word.as_bytes()[done - overlap..end]);
                 if kept == 0 || self.symbols[0].end == usize::from(self.pieces[kept]) {
                     // Keeps the work of going back in proportion to the progress.
@@ -165,11 +199,20 @@ impl<'a> Merger<'a> {
     }
 
     fn merge_window(&mut self, word: &[u8]) {
-        let Self { unit, ranks, vocabulary, symbols, queue, .. } = self;
+        let Self {
+            unit,
+            ranks,
+            vocabulary,
+            symbols,
+            queue,
+            ..
+        } = self;
         let continues_char = |at: usize| word.get(at).is_some_and(|byte| byte & 0xC0 == 0x80);
         let ends = (1..=word.len()).filter(|&end| *unit == Unit::Byte || !continues_char(end));
         let candidate = |start: usize, middle: usize, end: usize| {
-            ranks.rank(vocabulary, &word[start..end], middle - start).map(|rank| Reverse((rank, start, end)))
+            ranks
+                .rank(vocabulary, &word[start..end], middle - start)
+                .map(|rank| Reverse((rank, start, end)))
         };
 
         symbols.clear();
@@ -184,7 +227,10 @@ impl<'a> Merger<'a> {
         }
 
         while let Some(Reverse((_, start, end))) = queue.pop() {
-            let Symbol { previous, end: middle } = symbols[start];
+            let Symbol {
+                previous,
+                end: middle,
+            } = symbols[start];
             if middle == 0 || middle >= end || symbols[middle].end != end {
                 continue;
             }
@@ -210,11 +256,17 @@ mod tests {
     fn windows_give_the_pieces_of_the_whole_word() {
         let mut state = 1u64;
         let mut below = |bound: usize| {
-            state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+            state = state
+                .wrapping_mul(6364136223846793005)
+                .wrapping_add(1442695040888963407);
             (state >> 33) as usize % bound
         };
         for round in 0..200 {
-            let mut text = |len: usize| (0..len).map(|_| ['a', 'b', 'é'][below(3)]).collect::<String>();
+            let mut text = |len: usize| {
+                (0..len)
+                    .map(|_| ['a', 'b', 'é'][below(3)])
+                    .collect::<String>()
+            };
             let mut tokens: Vec<String> = (0..40).map(|index| text(2 + index % 4)).collect();
             let mut word = text(300);
             let mut scores: Vec<f32> = tokens.iter().map(|_| below(12) as f32).collect();
@@ -226,12 +278,17 @@ mod tests {
                 word = String::from_iter(letters);
             }
             let kinds = vec![TokenType::Normal; tokens.len()];
-            let vocabulary =
-                Vocabulary::new(tokens.iter().map(String::as_str), kinds, TokenEncoding::SpaceMarked);
+            let vocabulary = Vocabulary::new(
+                tokens.iter().map(String::as_str),
+                kinds,
+                TokenEncoding::SpaceMarked,
+            );
             let ranks = Ranks::from_scores(&scores);
             let mut merger = Merger::new([Unit::Byte, Unit::Char][round % 2], &ranks, &vocabulary);
             let [whole, windowed] = [word.len(), 1 + round % 7].map(|window| {
-                merger.merge_by_windows(&word, window, &Limit::default()).unwrap();
+                merger
+                    .merge_by_windows(&word, window, &Limit::default())
+                    .unwrap();
                 merger.pieces.clone()
             });
             assert_eq!(windowed, whole, "round {round}");

@@ -21,7 +21,8 @@ impl PrefixSet {
         let mut ids: Vec<u32> = ids.filter(|&id| !vocabulary.piece(id).is_empty()).collect();
         ids.sort_by_key(|&id| vocabulary.piece(id));
         ids.dedup_by_key(|id| vocabulary.piece(*id));
-        let start_of = |byte| ids.partition_point(|&id| usize::from(vocabulary.piece(id)[0]) < byte);
+        let start_of =
+            |byte| ids.partition_point(|&id| usize::from(vocabulary.piece(id)[0]) < byte);
         let starts = (0..=256).map(start_of).collect();
         Self { ids, starts }
     }
@@ -34,8 +35,8 @@ impl PrefixSet {
             candidates = if depth == 0 {
                 &self.ids[self.starts[usize::from(byte)]..self.starts[usize::from(byte) + 1]]
             } else {
-                let from =
-                    &candidates[candidates.partition_point(|&id| vocabulary.piece(id)[depth] < byte)..];
+                let from = &candidates
+                    [candidates.partition_point(|&id| vocabulary.piece(id)[depth] < byte)..];
                 &from[..from.partition_point(|&id| vocabulary.piece(id)[depth] == byte)]
             };
             if let [shortest, longer @ ..] = candidates
@@ -48,6 +49,9 @@ impl PrefixSet {
                 break;
             }
         }
-        Lookup { longest, unfinished: !candidates.is_empty() }
+        Lookup {
+            longest,
+            unfinished: !candidates.is_empty(),
+        }
     }
 }

@@ -12,10 +12,16 @@ pub struct Rwkv {
 impl Rwkv {
     pub fn new(vocabulary: &Vocabulary) -> Result<Self, Error> {
         if let Some(byte) = (0..=u8::MAX).find(|&byte| vocabulary.find(&[byte]).is_none()) {
-            let problem = format!("has no token for the byte {byte:#04x}, which an RWKV vocabulary needs");
-            return Err(Error::InvalidKey { key: keys::TOKENS, problem });
+            let problem =
+                format!("has no token for the byte {byte:#04x}, which an RWKV vocabulary needs");
+            return Err(Error::InvalidKey {
+                key: keys::TOKENS,
+                problem,
+            });
         }
-        Ok(Self { tokens: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Normal])) })
+        Ok(Self {
+            tokens: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Normal])),
+        })
     }
 
     pub fn encode(

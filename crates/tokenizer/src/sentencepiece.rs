@@ -1,4 +1,5 @@
-//! SentencePiece's BPE and Gemma 4's: merge the characters of the whole text, and fall back to bytes.
+//! SentencePiece's BPE and Gemma 4's: merge the characters of the whole text, and fall back to
+//! bytes.
 
 use crate::Exceeded;
 use crate::length_bound::{LengthBound, utf8};
@@ -38,12 +39,22 @@ impl SentencePiece {
             }
         }
         // A character that cannot fall back to bytes may vanish into a run of unknown ones.
-        let spells_any = (0x80..=0xBF).chain(0xC2..=0xF4).all(|byte: usize| byte_tokens[byte].is_some());
+        let spells_any = (0x80..=0xBF)
+            .chain(0xC2..=0xF4)
+            .all(|byte: usize| byte_tokens[byte].is_some());
         let length_bound = LengthBound::new(vocabulary, |byte| match byte.is_ascii() {
-            true => byte_tokens[usize::from(byte)].or_else(|| vocabulary.find(&[byte])).is_some(),
+            true => byte_tokens[usize::from(byte)]
+                .or_else(|| vocabulary.find(&[byte]))
+                .is_some(),
             false => spells_any,
         });
-        Self { ranks, length_bound, space_prefix, byte_tokens, unknown }
+        Self {
+            ranks,
+            length_bound,
+            space_prefix,
+            byte_tokens,
+            unknown,
+        }
     }
 
     pub fn encode(
@@ -60,7 +71,9 @@ impl SentencePiece {
             SpacePrefix::UnlessPresent => !has_space,
             SpacePrefix::FirstUnlessPresent => starts_text && !has_space,
         };
-        let unmarked = text.chars().map(|c| if SPACE_MARK.starts_with(c) { ' ' } else { c });
+        let unmarked = text
+            .chars()
+            .map(|c| if SPACE_MARK.starts_with(c) { ' ' } else { c });
         let normalized = needs_prefix.then_some(' ').into_iter().chain(unmarked);
         output.check_lower_bound(text.len(), utf8(normalized.clone()), &self.length_bound)?;
         let text: String = normalized.collect();
@@ -70,7 +83,9 @@ impl SentencePiece {
         let ids = &mut output.ids;
         let mut after_unknown = false;
         for piece in pieces {
-            let as_bytes = piece.iter().map(|&byte| self.byte_tokens[usize::from(byte)]);
+            let as_bytes = piece
+                .iter()
+                .map(|&byte| self.byte_tokens[usize::from(byte)]);
             let follows_unknown = std::mem::take(&mut after_unknown);
             if let Some(id) = vocabulary.find(piece) {
                 ids.push(id);

@@ -39,7 +39,8 @@ const ENDS_IF_CONTROL: &[&str] = &[
     "<|file_sep|>",
 ];
 
-/// Control tokens that give a reply its structure, so its reader has to see them: gpt-oss's, then Gemma 4's.
+/// Control tokens that give a reply its structure, so its reader has to see them: gpt-oss's, then
+/// Gemma 4's.
 const MARKUP: &[&str] = &[
     "<|start|>",
     "<|channel|>",
@@ -79,19 +80,32 @@ pub struct SpecialTokens {
 impl SpecialTokens {
     pub fn new(vocabulary: &Vocabulary) -> Self {
         let named = |names: &[&str]| -> HashSet<u32> {
-            let is_named = |&id: &u32| names.iter().any(|name| name.as_bytes() == vocabulary.piece(id));
-            vocabulary.ids_of(&[TokenType::Control]).filter(is_named).collect()
+            let is_named = |&id: &u32| {
+                names
+                    .iter()
+                    .any(|name| name.as_bytes() == vocabulary.piece(id))
+            };
+            vocabulary
+                .ids_of(&[TokenType::Control])
+                .filter(is_named)
+                .collect()
         };
         let mut markup = named(MARKUP);
         let mut ends = named(&[END_OF_TURN, ENDS_IF_CONTROL].concat());
-        // In gpt-oss's format `<|end|>` closes one message of a reply, and another token ends the reply.
-        if !named(&["<|call|>", "<|calls|>"]).is_empty() && !named(&["<|return|>", "<|flush|>"]).is_empty() {
+        // In gpt-oss's format `<|end|>` closes one message of a reply, and another token ends the
+        // reply.
+        if !named(&["<|call|>", "<|calls|>"]).is_empty()
+            && !named(&["<|return|>", "<|flush|>"]).is_empty()
+        {
             let message_ends = named(&["<|end|>"]);
             ends.retain(|id| !message_ends.contains(id));
             markup.extend(message_ends);
         }
         Self {
-            control: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Control, TokenType::Unknown])),
+            control: PrefixSet::new(
+                vocabulary,
+                vocabulary.ids_of(&[TokenType::Control, TokenType::Unknown]),
+            ),
             user_defined: PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::UserDefined])),
             markup,
             ends,
@@ -106,8 +120,9 @@ impl SpecialTokens {
         lookup.longest.is_some() || lookup.unfinished
     }
 
-    /// Cuts `text` at the leftmost, longest special tokens. Control tokens count only at the offsets that
-    /// `allows_control` accepts. `emit` also gets the offset at which each fragment ends.
+    /// Cuts `text` at the leftmost, longest special tokens. Control tokens count only at the
+    /// offsets that `allows_control` accepts. `emit` also gets the offset at which each fragment
+    /// ends.
     pub fn split<'a, E>(
         &self,
         vocabulary: &Vocabulary,
@@ -117,7 +132,8 @@ impl SpecialTokens {
     ) -> Result<(), E> {
         let (mut run_start, mut position) = (0, 0);
         while position < text.len() {
-            let longest_in = |set: &PrefixSet| set.lookup(vocabulary, &text.as_bytes()[position..]).longest;
+            let longest_in =
+                |set: &PrefixSet| set.lookup(vocabulary, &text.as_bytes()[position..]).longest;
             let control = longest_in(&self.control).filter(|_| allows_control(position));
             let matches = longest_in(&self.user_defined).into_iter().chain(control);
             let Some(id) = matches.max_by_key(|&id| vocabulary.piece(id).len()) else {
@@ -125,11 +141,22 @@ impl SpecialTokens {
                 continue;
             };
 
-            // Special tokens are whole characters, so a match starts and ends on character boundaries.
+            // Special tokens are whole characters, so a match starts and ends on character
+            // boundaries.
             let run = &text[run_start..position];
-            let run = if self.lstrip.contains(&id) { run.trim_end() } else { run };
+            let run = if self.lstrip.contains(&id) {
+                run.trim_end()
+            } else {
+                run
+            };
             if !run.is_empty() {
-                emit(Fragment::Text { text: run, starts_text: run_start == 0 }, position)?;
+                emit(
+                    Fragment::Text {
+                        text: run,
+                        starts_text: run_start == 0,
+                    },
+                    position,
+                )?;
             }
             position += vocabulary.piece(id).len();
             emit(Fragment::Token(id), position)?;
@@ -139,7 +166,13 @@ impl SpecialTokens {
             run_start = position;
         }
         if run_start < text.len() {
-            emit(Fragment::Text { text: &text[run_start..], starts_text: run_start == 0 }, text.len())?;
+            emit(
+                Fragment::Text {
+                    text: &text[run_start..],
+                    starts_text: run_start == 0,
+                },
+                text.len(),
+            )?;
         }
         Ok(())
     }

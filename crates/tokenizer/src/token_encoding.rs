@@ -19,7 +19,9 @@ impl TokenEncoding {
     pub fn append_bytes(self, text: &str, bytes: &mut Vec<u8>) -> bool {
         let start = bytes.len();
         let well_formed = match self {
-            Self::ByteLevel => text.chars().try_for_each(|c| byte_level_byte(c).map(|byte| bytes.push(byte))),
+            Self::ByteLevel => text
+                .chars()
+                .try_for_each(|c| byte_level_byte(c).map(|byte| bytes.push(byte))),
             Self::SpaceMarked => append_unmarked(text, bytes),
             Self::Escaped => append_unescaped(text, true, bytes),
         };
@@ -61,7 +63,8 @@ fn append_unmarked(text: &str, bytes: &mut Vec<u8>) -> Option<()> {
     }
 }
 
-/// Decodes the inside of a Python literal. `\xNN` is a byte in a bytes literal and a character in a string.
+/// Decodes the inside of a Python literal. `\xNN` is a byte in a bytes literal and a character in a
+/// string.
 pub fn append_unescaped(text: &str, is_bytes: bool, bytes: &mut Vec<u8>) -> Option<()> {
     let mut rest = text;
     while let Some((plain, escape)) = rest.split_once('\\') {
@@ -93,6 +96,9 @@ pub fn append_unescaped(text: &str, is_bytes: bool, bytes: &mut Vec<u8>) -> Opti
 
 /// The byte of a fallback token such as `<0x0A>`.
 pub fn fallback_byte(text: &str) -> Option<u8> {
-    let hex = text.strip_prefix("<0x")?.strip_suffix('>').filter(|hex| hex.len() == 2)?;
+    let hex = text
+        .strip_prefix("<0x")?
+        .strip_suffix('>')
+        .filter(|hex| hex.len() == 2)?;
     u8::from_str_radix(hex, 16).ok()
 }

@@ -66,9 +66,13 @@ impl Tokenizer {
         limit: &Limit,
     ) -> Result<Vec<u32>, Exceeded> {
         let mut output = Output::new(limit);
-        output.ids.extend(self.bos.filter(|_| options.add_special && self.add_bos));
+        output
+            .ids
+            .extend(self.bos.filter(|_| options.add_special && self.add_bos));
         self.append_ids(text, 0, |_| options.parse_special, &mut output)?;
-        output.ids.extend(self.eos.filter(|_| options.add_special && self.add_eos));
+        output
+            .ids
+            .extend(self.eos.filter(|_| options.add_special && self.add_eos));
         output.finish()
     }
 
@@ -82,7 +86,9 @@ impl Tokenizer {
         let mut output = Output::new(limit);
         output.ids.extend(self.bos.filter(|_| self.add_bos));
         self.append_ids(query, document.len(), |_| false, &mut output)?;
-        output.ids.extend(self.eos.into_iter().chain(self.pair_separator));
+        output
+            .ids
+            .extend(self.eos.into_iter().chain(self.pair_separator));
         self.append_ids(document, 0, |_| false, &mut output)?;
         output.ids.extend(self.eos);
         output.finish()
@@ -96,11 +102,17 @@ impl Tokenizer {
         limit: &Limit,
     ) -> Result<Vec<u32>, Exceeded> {
         let mut output = Output::new(limit);
-        self.append_ids(text, 0, |offset| literals.binary_search(&offset).is_err(), &mut output)?;
+        self.append_ids(
+            text,
+            0,
+            |offset| literals.binary_search(&offset).is_err(),
+            &mut output,
+        )?;
         output.finish()
     }
 
-    /// Whether `text` starts with the spelling of a control token, or could with more text appended.
+    /// Whether `text` starts with the spelling of a control token, or could with more text
+    /// appended.
     pub fn may_start_control(&self, text: &str) -> bool {
         self.special.may_start_control(&self.vocabulary, text)
     }
@@ -114,25 +126,30 @@ impl Tokenizer {
         output: &mut Output<'_>,
     ) -> Result<(), Exceeded> {
         let vocabulary = &self.vocabulary;
-        self.special.split(vocabulary, text, allows_control, |fragment, end| {
-            output.bytes_after = text.len() - end + following;
-            match fragment {
-                Fragment::Token(id) => output.ids.push(id),
-                Fragment::Text { text, starts_text } => match &self.algorithm {
-                    Algorithm::ByteLevelBpe(algorithm) => algorithm.encode(vocabulary, text, output)?,
-                    Algorithm::SentencePiece(algorithm) => {
-                        algorithm.encode(vocabulary, text, starts_text, output)?
-                    }
-                    Algorithm::Rwkv(algorithm) => algorithm.encode(vocabulary, text, output)?,
-                    Algorithm::WordPiece(algorithm) => algorithm.encode(vocabulary, text, output)?,
-                },
-            }
-            output.check(0)
-        })
+        self.special
+            .split(vocabulary, text, allows_control, |fragment, end| {
+                output.bytes_after = text.len() - end + following;
+                match fragment {
+                    Fragment::Token(id) => output.ids.push(id),
+                    Fragment::Text { text, starts_text } => match &self.algorithm {
+                        Algorithm::ByteLevelBpe(algorithm) => {
+                            algorithm.encode(vocabulary, text, output)?
+                        }
+                        Algorithm::SentencePiece(algorithm) => {
+                            algorithm.encode(vocabulary, text, starts_text, output)?
+                        }
+                        Algorithm::Rwkv(algorithm) => algorithm.encode(vocabulary, text, output)?,
+                        Algorithm::WordPiece(algorithm) => {
+                            algorithm.encode(vocabulary, text, output)?
+                        }
+                    },
+                }
+                output.check(0)
+            })
     }
 
-    /// The text of a whole sequence, control tokens spelled out, without the space that encoding puts in
-    /// front. Bytes that are not UTF-8 become U+FFFD. To continue a text, use a
+    /// The text of a whole sequence, control tokens spelled out, without the space that encoding
+    /// puts in front. Bytes that are not UTF-8 become U+FFFD. To continue a text, use a
     /// [`StreamDecoder`](crate::StreamDecoder).
     pub fn decode(&self, ids: &[u32]) -> String {
         let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.piece(id)).copied().collect();
@@ -141,24 +158,34 @@ impl Tokenizer {
             Algorithm::WordPiece(_) => true,
             Algorithm::ByteLevelBpe(_) | Algorithm::Rwkv(_) => false,
         };
-        String::from_utf8_lossy(bytes.strip_prefix(b" ").filter(|_| prefixed).unwrap_or(&bytes)).into_owned()
+        String::from_utf8_lossy(
+            bytes
+                .strip_prefix(b" ")
+                .filter(|_| prefixed)
+                .unwrap_or(&bytes),
+        )
+        .into_owned()
     }
 
-    /// The bytes that a token stands for, which may be part of a character. A control token gives its
-    /// spelling; an unused or out-of-range id gives nothing.
+    /// The bytes that a token stands for, which may be part of a character. A control token gives
+    /// its spelling; an unused or out-of-range id gives nothing.
     pub fn piece(&self, id: u32) -> &[u8] {
         self.vocabulary.piece(id)
     }
 
-    /// Whether this is a control token that a reply's text leaves out. The tokens that mark reasoning and
-    /// tool calls within a reply, such as gpt-oss's `<|channel|>`, are not.
+    /// Whether this is a control token that a reply's text leaves out. The tokens that mark
+    /// reasoning and tool calls within a reply, such as gpt-oss's `<|channel|>`, are not.
     pub fn is_control(&self, id: u32) -> bool {
         self.is_special(id) && !self.special.markup.contains(&id)
     }
 
-    /// Whether text that spells this token stays text, unless it is [parsed](EncodeOptions::parse_special).
+    /// Whether text that spells this token stays text, unless it is
+    /// [parsed](EncodeOptions::parse_special).
     pub fn is_special(&self, id: u32) -> bool {
-        matches!(self.vocabulary.kind(id), TokenType::Control | TokenType::Unknown)
+        matches!(
+            self.vocabulary.kind(id),
+            TokenType::Control | TokenType::Unknown
+        )
     }
 
     /// Whether this is an end-of-generation (EOG) token, such as EOS or end-of-turn.
@@ -211,6 +238,8 @@ fn unlimited(encode: impl FnOnce(&Limit) -> Result<Vec<u32>, Exceeded>) -> Vec<u
 
 impl fmt::Debug for Tokenizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Tokenizer").field("len", &self.len()).finish_non_exhaustive()
+        f.debug_struct("Tokenizer")
+            .field("len", &self.len())
+            .finish_non_exhaustive()
     }
 }

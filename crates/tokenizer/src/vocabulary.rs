@@ -75,9 +75,17 @@ impl Vocabulary {
         let mut ordinary = HashTable::with_capacity(ordinary_ids.len());
         for id in ordinary_ids {
             // Only the first of equal tokens, or each would have to probe past all the others.
-            ordinary.entry(hash(&id), |&other| piece(other) == piece(id), hash).or_insert(id);
+            ordinary
+                .entry(hash(&id), |&other| piece(other) == piece(id), hash)
+                .or_insert(id);
         }
-        Self { bytes, offsets, kinds, ordinary, hasher }
+        Self {
+            bytes,
+            offsets,
+            kinds,
+            ordinary,
+            hasher,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -93,15 +101,23 @@ impl Vocabulary {
     }
 
     pub fn kind(&self, id: u32) -> TokenType {
-        self.kinds.get(id as usize).copied().unwrap_or(TokenType::Unused)
+        self.kinds
+            .get(id as usize)
+            .copied()
+            .unwrap_or(TokenType::Unused)
     }
 
     pub fn ids_of<'a>(&'a self, kinds: &'a [TokenType]) -> impl Iterator<Item = u32> + 'a {
-        (0..).zip(&self.kinds).filter(|(_, kind)| kinds.contains(kind)).map(|(id, _)| id)
+        (0..)
+            .zip(&self.kinds)
+            .filter(|(_, kind)| kinds.contains(kind))
+            .map(|(id, _)| id)
     }
 
     /// The ordinary token with these bytes.
     pub fn find(&self, piece: &[u8]) -> Option<u32> {
-        self.ordinary.find(self.hasher.hash_one(piece), |&id| self.piece(id) == piece).copied()
+        self.ordinary
+            .find(self.hasher.hash_one(piece), |&id| self.piece(id) == piece)
+            .copied()
     }
 }

@@ -23,9 +23,20 @@ pub struct WordPiece {
 }
 
 impl WordPiece {
-    pub fn new(vocabulary: &Vocabulary, lowercase: bool, strip_accents: bool, unknown: Option<u32>) -> Self {
+    pub fn new(
+        vocabulary: &Vocabulary,
+        lowercase: bool,
+        strip_accents: bool,
+        unknown: Option<u32>,
+    ) -> Self {
         let tokens = PrefixSet::new(vocabulary, vocabulary.ids_of(&[TokenType::Normal]));
-        Self { tokens, lowercase, strip_accents, nfc: false, unknown }
+        Self {
+            tokens,
+            lowercase,
+            strip_accents,
+            nfc: false,
+            unknown,
+        }
     }
 
     pub fn encode(
@@ -35,12 +46,19 @@ impl WordPiece {
         output: &mut Output<'_>,
     ) -> Result<(), Exceeded> {
         let (limit, position) = (output.limit, Cell::new(0));
-        let chars = text.char_indices().take_while(|_| !limit.is_cancelled()).filter_map(|(offset, c)| {
-            position.set(offset);
-            (!is_dropped(c)).then_some(c)
-        });
+        let chars = text
+            .char_indices()
+            .take_while(|_| !limit.is_cancelled())
+            .filter_map(|(offset, c)| {
+                position.set(offset);
+                (!is_dropped(c)).then_some(c)
+            });
         let chars: Box<dyn Iterator<Item = char>> = if self.strip_accents {
-            Box::new(chars.nfd().filter(|c| c.general_category() != GeneralCategory::NonspacingMark))
+            Box::new(
+                chars
+                    .nfd()
+                    .filter(|c| c.general_category() != GeneralCategory::NonspacingMark),
+            )
         } else if self.nfc {
             Box::new(chars.nfc())
         } else {

@@ -24,8 +24,8 @@ pub fn adapters() -> Vec<Adapter> {
     visible_adapters().unwrap_or_default()
 }
 
-/// An error says what is wrong with [`VISIBLE_VARIABLE`]. Each call starts the drivers afresh, so that a device that
-/// was lost can be opened again.
+/// An error says what is wrong with [`VISIBLE_VARIABLE`]. Each call starts the drivers afresh, so
+/// that a device that was lost can be opened again.
 pub fn visible_adapters() -> Result<Vec<Adapter>, String> {
     let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
         // Debug builds too leave the drivers' validation off, unless WGPU_VALIDATION=1.
@@ -34,20 +34,29 @@ pub fn visible_adapters() -> Result<Vec<Adapter>, String> {
     });
     let mut found = pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
     if let Some(list) = std::env::var_os(VISIBLE_VARIABLE) {
-        let vulkan: Vec<_> = found.extract_if(.., |raw| raw.get_info().backend == Api::Vulkan).collect();
+        let vulkan: Vec<_> = found
+            .extract_if(.., |raw| raw.get_info().backend == Api::Vulkan)
+            .collect();
         found.extend(listed(&vulkan, &list.to_string_lossy())?);
     }
     let named = name_in_order(found, |raw| {
         let info = raw.get_info();
         (info.backend, info.device_type)
     });
-    Ok(named.into_iter().map(|(name, raw)| Adapter { name, raw }).collect())
+    Ok(named
+        .into_iter()
+        .map(|(name, raw)| Adapter { name, raw })
+        .collect())
 }
 
-/// With no devices any list will do, so that one launch line serves machines with and without a GPU.
+/// With no devices any list will do, so that one launch line serves machines with and without a
+/// GPU.
 fn listed<T: Clone>(devices: &[T], list: &str) -> Result<Vec<T>, String> {
     let mut indices = vec![];
-    for word in list.split([',', ' ']).filter(|word| !word.is_empty() && !devices.is_empty()) {
+    for word in list
+        .split([',', ' '])
+        .filter(|word| !word.is_empty() && !devices.is_empty())
+    {
         match word.parse::<usize>() {
             Ok(index) if indices.contains(&index) => {}
             Ok(index) if index < devices.len() => indices.push(index),
@@ -59,10 +68,16 @@ fn listed<T: Clone>(devices: &[T], list: &str) -> Result<Vec<T>, String> {
             }
         }
     }
-    Ok(indices.into_iter().map(|index| devices[index].clone()).collect())
+    Ok(indices
+        .into_iter()
+        .map(|index| devices[index].clone())
+        .collect())
 }
 
-fn name_in_order<T>(mut found: Vec<T>, class: impl Fn(&T) -> (Api, DeviceType)) -> Vec<(String, T)> {
+fn name_in_order<T>(
+    mut found: Vec<T>,
+    class: impl Fn(&T) -> (Api, DeviceType),
+) -> Vec<(String, T)> {
     found.sort_by_key(|adapter| {
         let (api, ty) = class(adapter);
         (ty == DeviceType::Cpu, api == Api::Dx12)
@@ -99,7 +114,9 @@ impl Adapter {
             DeviceType::DiscreteGpu => DeviceKind::Discrete,
             DeviceType::Cpu => DeviceKind::Software,
             // Where it is unknown whose memory a device uses, the system's is the safer limit.
-            DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => DeviceKind::Integrated,
+            DeviceType::IntegratedGpu | DeviceType::VirtualGpu | DeviceType::Other => {
+                DeviceKind::Integrated
+            }
         }
     }
 
@@ -107,7 +124,8 @@ impl Adapter {
         Wgpu::new(self)
     }
 
-    /// The card's vendor ID, and its address as in `0000:01:00.0`, which is empty if the API does not tell it.
+    /// The card's vendor ID, and its address as in `0000:01:00.0`, which is empty if the API does
+    /// not tell it.
     pub fn pci(&self) -> (u32, String) {
         let info = self.raw.get_info();
         (info.vendor, info.device_pci_bus_id)
@@ -117,13 +135,17 @@ impl Adapter {
         let (name, unused) = (self.name.clone(), Mutex::new(Some(self.clone())));
         let hardware = (self.description(), self.pci());
         let open = move || {
-            // An adapter does not outlive a reset of its driver, so each later opening finds it anew.
+            // An adapter does not outlive a reset of its driver, so each later opening finds it
+            // anew.
             let adapter = unused.lock().ok().and_then(|mut unused| unused.take());
             // If it has gone, its name is now the next device's.
-            let is_same = |other: &Self| other.name == name && (other.description(), other.pci()) == hardware;
+            let is_same =
+                |other: &Self| other.name == name && (other.description(), other.pci()) == hardware;
             let adapter = adapter.or_else(|| adapters().into_iter().find(is_same));
-            let gone =
-                || DeviceError::DeviceLost { device: name.clone(), reason: "it is no longer there".into() };
+            let gone = || DeviceError::DeviceLost {
+                device: name.clone(),
+                reason: "it is no longer there".into(),
+            };
             adapter.ok_or_else(gone)?.open_kernel_sets()
         };
         Ok(Box::new(SelfChecking::open(open)?))
@@ -131,8 +153,15 @@ impl Adapter {
 
     fn open_kernel_sets(&self) -> Result<OpenedDevice, DeviceError> {
         // Metal's compiler comes with the system, and has no version of its own.
-        let driver = format!("{:?} {:?}", self.raw.get_info(), sysinfo::System::os_version());
-        Ok(OpenedDevice::of_gpu(Gpu::from_environment(self.device()?)?, &driver))
+        let driver = format!(
+            "{:?} {:?}",
+            self.raw.get_info(),
+            sysinfo::System::os_version()
+        );
+        Ok(OpenedDevice::of_gpu(
+            Gpu::from_environment(self.device()?)?,
+            &driver,
+        ))
     }
 }
 
@@ -143,8 +172,15 @@ mod tests {
     #[test]
     fn a_list_of_visible_devices_picks_and_orders_them() {
         let pick = |list| listed(&['a', 'b', 'c'], list).map(String::from_iter);
-        assert_eq!(["2,0", "1 1", ""].map(|list| pick(list).unwrap()), ["ca", "b", ""]);
-        assert!(pick("0,3").unwrap_err().ends_with("has 3, but Vulkan's devices are numbered 0 to 2"));
+        assert_eq!(
+            ["2,0", "1 1", ""].map(|list| pick(list).unwrap()),
+            ["ca", "b", ""]
+        );
+        assert!(
+            pick("0,3")
+                .unwrap_err()
+                .ends_with("has 3, but Vulkan's devices are numbered 0 to 2")
+        );
         assert_eq!(listed::<char>(&[], "1"), Ok(vec![]));
     }
 
@@ -158,7 +194,9 @@ mod tests {
             (Api::Vulkan, DeviceType::DiscreteGpu),
         ];
         let (names, order): (Vec<_>, Vec<_>) =
-            name_in_order((0..5).collect(), |&index: &usize| found[index]).into_iter().unzip();
+            name_in_order((0..5).collect(), |&index: &usize| found[index])
+                .into_iter()
+                .unzip();
         assert_eq!(names, ["Vulkan0", "Vulkan1", "DX120", "Vulkan2", "DX121"]);
         assert_eq!(order, [3, 4, 1, 2, 0]);
     }

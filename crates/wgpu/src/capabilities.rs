@@ -5,12 +5,16 @@ use wgpu::{CooperativeMatrixProperties, CooperativeScalarType as Scalar, Feature
 
 use crate::native;
 
-const MATRIX_FEATURES: Features =
-    Features::EXPERIMENTAL_COOPERATIVE_MATRIX.union(Features::SHADER_F16).union(Features::SUBGROUP);
+const MATRIX_FEATURES: Features = Features::EXPERIMENTAL_COOPERATIVE_MATRIX
+    .union(Features::SHADER_F16)
+    .union(Features::SUBGROUP);
 
 pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
     let (info, limits, features) = (adapter.get_info(), adapter.limits(), adapter.features());
-    let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size).min(2 << 30);
+    let binding_bytes = limits
+        .max_storage_buffer_binding_size
+        .min(limits.max_buffer_size)
+        .min(2 << 30);
     let subgroups = [info.subgroup_min_size, info.subgroup_max_size];
     let reported = Capabilities {
         subgroups: features.contains(Features::SUBGROUP).then_some(subgroups),
@@ -24,10 +28,15 @@ pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
 }
 
 pub fn features(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Features {
-    let plain = adapter.features() & (Features::SUBGROUP | Features::SHADER_F16 | Features::PIPELINE_CACHE);
+    let plain =
+        adapter.features() & (Features::SUBGROUP | Features::SHADER_F16 | Features::PIPELINE_CACHE);
     // On Vulkan, kernels with matrices come as SPIR-V of our own.
     let matrices = MATRIX_FEATURES | (adapter.features() & Features::PASSTHROUGH_SHADERS);
-    if capabilities.coopmat_size.is_some() { plain | matrices } else { plain }
+    if capabilities.coopmat_size.is_some() {
+        plain | matrices
+    } else {
+        plain
+    }
 }
 
 fn coopmat_size(offers: &[CooperativeMatrixProperties]) -> Option<u32> {
@@ -60,6 +69,9 @@ mod tests {
             offer([8; 3], Scalar::F32),
             offer([16; 3], Scalar::F32),
         ];
-        assert_eq!([2, 3, 4].map(|count| coopmat_size(&offers[..count])), [None, Some(8), Some(16)]);
+        assert_eq!(
+            [2, 3, 4].map(|count| coopmat_size(&offers[..count])),
+            [None, Some(8), Some(16)]
+        );
     }
 }

@@ -26,7 +26,10 @@ pub struct Buffer {
 impl Buffer {
     /// One that is in no residency set.
     pub(crate) fn plain(raw: wgpu::Buffer) -> Self {
-        Self { _resident: None, raw }
+        Self {
+            _resident: None,
+            raw,
+        }
     }
 }
 
@@ -40,7 +43,12 @@ impl Deref for Buffer {
 
 pub fn storage(what: &str, size: u64) -> wgpu::BufferDescriptor<'_> {
     let usage = Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST;
-    wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false }
+    wgpu::BufferDescriptor {
+        label: Some(what),
+        size,
+        usage,
+        mapped_at_creation: false,
+    }
 }
 
 pub struct Wgpu {
@@ -83,24 +91,36 @@ impl Wgpu {
 
     /// Plans made from now on put at most this much work in one submission.
     pub fn with_submission_flops(self, flops: u64) -> Self {
-        Self { submission_flops: Some(flops), ..self }
+        Self {
+            submission_flops: Some(flops),
+            ..self
+        }
     }
 
     fn resident(&self, raw: wgpu::Buffer) -> Buffer {
         match &self.residency {
-            Ok(Some(residency)) => Buffer { _resident: residency.add(&raw), raw },
+            Ok(Some(residency)) => Buffer {
+                _resident: residency.add(&raw),
+                raw,
+            },
             _ => Buffer::plain(raw),
         }
     }
 
     fn transfers(&self) -> Result<MutexGuard<'_, Stream>, DeviceError> {
         self.queue.check()?;
-        self.transfers.lock().map_err(|_| self.queue.lose("a transfer was interrupted"))
+        self.transfers
+            .lock()
+            .map_err(|_| self.queue.lose("a transfer was interrupted"))
     }
 
     fn memory(&self) -> native::Memory {
         let own = native::memory(&self.adapter.raw);
-        if self.kind() == DeviceKind::Discrete { own } else { own.within(native::Memory::of_system()) }
+        if self.kind() == DeviceKind::Discrete {
+            own
+        } else {
+            own.within(native::Memory::of_system())
+        }
     }
 }
 
@@ -145,10 +165,18 @@ impl Device for Wgpu {
 
     fn fallbacks(&self) -> Vec<Fallback> {
         let fallback = |error| Fallback {
-            what: format!("the buffers of {} are wired again after each pause", self.name()),
+            what: format!(
+                "the buffers of {} are wired again after each pause",
+                self.name()
+            ),
             reason: format!("there is no residency set: {error}"),
         };
-        self.residency.as_ref().err().map(fallback).into_iter().collect()
+        self.residency
+            .as_ref()
+            .err()
+            .map(fallback)
+            .into_iter()
+            .collect()
     }
 
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Buffer, DeviceError> {
@@ -158,63 +186,129 @@ impl Device for Wgpu {
         }
         let (adapter, descriptor) = (&self.adapter.raw, storage(what, bytes));
         let other_heap = || {
-            let allocate = || native::allocate_in_other_heap(adapter, &self.queue.device, &descriptor);
+            let allocate =
+                || native::allocate_in_other_heap(adapter, &self.queue.device, &descriptor);
             self.queue.attempt(what, bytes, allocate).ok().flatten()
         };
-        let buffer = match (!native::has_room(adapter, bytes)).then(other_heap).flatten() {
+        let buffer = match (!native::has_room(adapter, bytes))
+            .then(other_heap)
+            .flatten()
+        {
             Some(buffer) => buffer,
-            None => {
-                self.queue.buffer(what, bytes, descriptor.usage).or_else(|error| other_heap().ok_or(error))?
-            }
+            None => self
+                .queue
+                .buffer(what, bytes, descriptor.usage)
+                .or_else(|error| other_heap().ok_or(error))?,
         };
-        // Left to itself, wgpu would zero it during the first step, or not at all if it is from another heap.
+        // Left to itself, wgpu would zero it during the first step, or not at all if it is from
+        // another heap.
         self.queue.clear(&buffer)?;
         Ok(self.resident(buffer))
     }
 
     fn map(&self, tensor: &Tensor, bytes: Range<usize>) -> Option<(Buffer, u32)> {
-        let import = || native::import(&self.queue.device, tensor, bytes, self.capabilities.binding_bytes);
+        let import = || {
+            native::import(
+                &self.queue.device,
+                tensor,
+                bytes,
+                self.capabilities.binding_bytes,
+            )
+        };
         let (raw, offset) = self.queue.attempt("weights", 0, import).ok()??;
         Some((self.resident(raw), offset))
     }
 
-    fn write(&self, Upload { buffer, offset, bytes }: Upload<Buffer>) -> Result<(), DeviceError> {
+    fn write(
+        &self,
+        Upload {
+            buffer,
+            offset,
+            bytes,
+        }: Upload<Buffer>,
+    ) -> Result<(), DeviceError> {
         let mut stream = self.transfers()?;
-        for (offset, bytes) in (offset..).step_by(CHUNK_BYTES).zip(bytes.chunks(CHUNK_BYTES)) {
-            stream.step(&self.queue, &[(&[Upload { buffer, offset, bytes }], &[])], &[], &mut [])?;
+        for (offset, bytes) in (offset..)
+            .step_by(CHUNK_BYTES)
+            .zip(bytes.chunks(CHUNK_BYTES))
+        {
+            stream.step(
+                &self.queue,
+                &[(
+                    &[Upload {
+                        buffer,
+                        offset,
+                        bytes,
+                    }],
+                    &[],
+                )],
+                &[],
+                &mut [],
+            )?;
         }
         Ok(())
     }
 
     fn read(&self, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
         let mut stream = self.transfers()?;
-        let mut fetch = |batch: &mut [Download<Buffer>]| stream.step(&self.queue, &[(&[], &[])], &[], batch);
+        let mut fetch =
+            |batch: &mut [Download<Buffer>]| stream.step(&self.queue, &[(&[], &[])], &[], batch);
         let (mut batch, mut batch_bytes) = (vec![], 0);
-        for Download { buffer, offset, bytes } in downloads {
-            for (offset, bytes) in (*offset..).step_by(CHUNK_BYTES).zip(bytes.chunks_mut(CHUNK_BYTES)) {
+        for Download {
+            buffer,
+            offset,
+            bytes,
+        } in downloads
+        {
+            for (offset, bytes) in (*offset..)
+                .step_by(CHUNK_BYTES)
+                .zip(bytes.chunks_mut(CHUNK_BYTES))
+            {
                 if batch_bytes + bytes.len() > CHUNK_BYTES {
                     fetch(&mut batch)?;
                     (batch, batch_bytes) = (vec![], 0);
                 }
                 batch_bytes += bytes.len();
-                batch.push(Download { buffer, offset, bytes });
+                batch.push(Download {
+                    buffer,
+                    offset,
+                    bytes,
+                });
             }
         }
         fetch(&mut batch)
     }
 
-    fn copy(&self, from: &Buffer, bytes: Range<u64>, to: &Buffer, offset: u64) -> Result<(), DeviceError> {
+    fn copy(
+        &self,
+        from: &Buffer,
+        bytes: Range<u64>,
+        to: &Buffer,
+        offset: u64,
+    ) -> Result<(), DeviceError> {
         if bytes.is_empty() {
             return self.queue.check();
         }
         let (commands, ()) = self.queue.record("a copy", |encoder| {
             if from.raw != to.raw {
-                return encoder.copy_buffer_to_buffer(from, bytes.start, to, offset, bytes.end - bytes.start);
+                return encoder.copy_buffer_to_buffer(
+                    from,
+                    bytes.start,
+                    to,
+                    offset,
+                    bytes.end - bytes.start,
+                );
             }
             for start in bytes.clone().step_by(CHUNK_BYTES) {
                 let chunk = (bytes.end - start).min(CHUNK_BYTES as u64);
                 encoder.copy_buffer_to_buffer(from, start, &self.scratch, 0, chunk);
-                encoder.copy_buffer_to_buffer(&self.scratch, 0, to, offset + (start - bytes.start), chunk);
+                encoder.copy_buffer_to_buffer(
+                    &self.scratch,
+                    0,
+                    to,
+                    offset + (start - bytes.start),
+                    chunk,
+                );
             }
         })?;
         self.queue.submit(commands)
@@ -231,8 +325,17 @@ impl Device for Wgpu {
         }
     }
 
-    fn bind(&self, pipeline: &Pipeline, args: &[u32], buffers: &[&Buffer]) -> Result<Bound, DeviceError> {
-        pipeline.bind(&self.queue, args, &buffers.iter().map(|buffer| &buffer.raw).collect::<Vec<_>>())
+    fn bind(
+        &self,
+        pipeline: &Pipeline,
+        args: &[u32],
+        buffers: &[&Buffer],
+    ) -> Result<Bound, DeviceError> {
+        pipeline.bind(
+            &self.queue,
+            args,
+            &buffers.iter().map(|buffer| &buffer.raw).collect::<Vec<_>>(),
+        )
     }
 
     fn stream(&self, upload_bytes: u64, download_bytes: u64) -> Result<Stream, DeviceError> {
@@ -252,7 +355,11 @@ impl Device for Wgpu {
         stream.submit(&self.queue, submissions, kernels, downloads)
     }
 
-    fn wait(&self, stream: &mut Stream, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
+    fn wait(
+        &self,
+        stream: &mut Stream,
+        downloads: &mut [Download<Buffer>],
+    ) -> Result<(), DeviceError> {
         stream.wait(&self.queue, downloads)
     }
 }

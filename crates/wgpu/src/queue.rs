@@ -8,8 +8,8 @@ use wgpu::{BufferUsages, ErrorFilter};
 
 use crate::Adapter;
 
-/// Larger buffers get memory of their own. With wgpu's far larger blocks, weights would leave gaps that no
-/// plan has counted.
+/// Larger buffers get memory of their own. With wgpu's far larger blocks, weights would leave gaps
+/// that no plan has counted.
 const BLOCK_BYTES: u64 = 8 << 20;
 
 pub struct Queue {
@@ -25,20 +25,26 @@ pub struct Queue {
 impl Queue {
     pub fn new(adapter: &Adapter, features: wgpu::Features) -> Result<Self, DeviceError> {
         let name = adapter.name().to_owned();
-        let unopened = |reason| DeviceError::DeviceLost { device: name.clone(), reason };
-        let (device, raw) = pollster::block_on(adapter.raw.request_device(&wgpu::DeviceDescriptor {
-            required_features: features,
-            required_limits: adapter.raw.limits(),
-            // SAFETY: This admits cooperative matrices, whose loads and stores are unchecked like all the
-            // others of our kernels.
-            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-            memory_hints: wgpu::MemoryHints::Manual {
-                suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,
-            },
-            ..Default::default()
-        }))
-        .map_err(|error| unopened(format!("it could not be opened: {error}")))?;
-        let core = device.as_core().ok_or_else(|| unopened("it is not a native device".into()))?;
+        let unopened = |reason| DeviceError::DeviceLost {
+            device: name.clone(),
+            reason,
+        };
+        let (device, raw) =
+            pollster::block_on(adapter.raw.request_device(&wgpu::DeviceDescriptor {
+                required_features: features,
+                required_limits: adapter.raw.limits(),
+                // SAFETY: This admits cooperative matrices, whose loads and stores are unchecked
+                // like all the others of our kernels.
+                experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
+                memory_hints: wgpu::MemoryHints::Manual {
+                    suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,
+                },
+                ..Default::default()
+            }))
+            .map_err(|error| unopened(format!("it could not be opened: {error}")))?;
+        let core = device
+            .as_core()
+            .ok_or_else(|| unopened("it is not a native device".into()))?;
 
         let loss = Arc::new(OnceLock::new());
         let (on_loss, on_error) = (loss.clone(), loss.clone());
@@ -47,17 +53,27 @@ impl Queue {
                 on_loss.get_or_init(|| message);
             }
         });
-        // Nobody is waiting for such an error, so nothing that the device does afterwards can be trusted.
+        // Nobody is waiting for such an error, so nothing that the device does afterwards can be
+        // trusted.
         device.on_uncaptured_error(Arc::new(move |error| {
             on_error.get_or_init(|| message(&error));
         }));
-        Ok(Self { device, raw, core, name, loss })
+        Ok(Self {
+            device,
+            raw,
+            core,
+            name,
+            loss,
+        })
     }
 
     /// Fails this call and all later ones.
     pub fn lose(&self, reason: impl ToString) -> DeviceError {
         let reason = self.loss.get_or_init(|| reason.to_string()).clone();
-        DeviceError::DeviceLost { device: self.name.clone(), reason }
+        DeviceError::DeviceLost {
+            device: self.name.clone(),
+            reason,
+        }
     }
 
     /// As a driver would, with buffers still mapped.
@@ -73,11 +89,18 @@ impl Queue {
     }
 
     pub fn unsupported(&self, what: String) -> DeviceError {
-        DeviceError::Unsupported { device: self.name.clone(), what }
+        DeviceError::Unsupported {
+            device: self.name.clone(),
+            what,
+        }
     }
 
     pub fn out_of_memory(&self, what: &'static str, bytes: u64) -> DeviceError {
-        DeviceError::OutOfMemory { device: self.name.clone(), what, bytes: bytes as usize }
+        DeviceError::OutOfMemory {
+            device: self.name.clone(),
+            what,
+            bytes: bytes as usize,
+        }
     }
 
     /// Runs calls that the device survives the failure of. They make `what`, of about `bytes`.
@@ -88,11 +111,18 @@ impl Queue {
         calls: impl FnOnce() -> T,
     ) -> Result<T, DeviceError> {
         self.check()?;
-        let scopes = [ErrorFilter::Validation, ErrorFilter::Internal, ErrorFilter::OutOfMemory]
-            .map(|filter| self.device.push_error_scope(filter));
+        let scopes = [
+            ErrorFilter::Validation,
+            ErrorFilter::Internal,
+            ErrorFilter::OutOfMemory,
+        ]
+        .map(|filter| self.device.push_error_scope(filter));
         let made = calls();
         // Running out of memory comes first, as the cause of whatever else went wrong.
-        let errors = scopes.into_iter().rev().map(|scope| pollster::block_on(scope.pop()));
+        let errors = scopes
+            .into_iter()
+            .rev()
+            .map(|scope| pollster::block_on(scope.pop()));
         let error = errors.fold(None, Option::or);
         self.check()?;
         match error {
@@ -108,7 +138,12 @@ impl Queue {
         size: u64,
         usage: BufferUsages,
     ) -> Result<wgpu::Buffer, DeviceError> {
-        let descriptor = wgpu::BufferDescriptor { label: Some(what), size, usage, mapped_at_creation: false };
+        let descriptor = wgpu::BufferDescriptor {
+            label: Some(what),
+            size,
+            usage,
+            mapped_at_creation: false,
+        };
         let create = || self.attempt(what, size, || self.device.create_buffer(&descriptor));
         // Dropped buffers keep their memory while work on them is under way.
         create().or_else(|_| self.wait().and_then(|()| create()))
@@ -132,22 +167,32 @@ impl Queue {
     }
 
     pub fn clear(&self, buffer: &wgpu::Buffer) -> Result<(), DeviceError> {
-        let (commands, ()) = self.record("a new buffer", |encoder| encoder.clear_buffer(buffer, 0, None))?;
+        let (commands, ()) = self.record("a new buffer", |encoder| {
+            encoder.clear_buffer(buffer, 0, None)
+        })?;
         self.submit(commands)
     }
 
     /// For everything submitted so far.
     pub fn wait(&self) -> Result<(), DeviceError> {
         self.check()?;
-        let everything = wgpu::wgt::PollType::Wait { submission_index: None, timeout: None };
-        self.core.poll(everything).map_err(|error| self.lose(error))?;
+        let everything = wgpu::wgt::PollType::Wait {
+            submission_index: None,
+            timeout: None,
+        };
+        self.core
+            .poll(everything)
+            .map_err(|error| self.lose(error))?;
         self.check()
     }
 }
 
 fn message(error: &wgpu::Error) -> String {
     let text = error.to_string();
-    text.split_once("Caused by:").map_or(&*text, |(_, causes)| causes).trim().into()
+    text.split_once("Caused by:")
+        .map_or(&*text, |(_, causes)| causes)
+        .trim()
+        .into()
 }
 
 #[cfg(test)]
@@ -155,29 +200,49 @@ pub mod tests {
     use super::*;
 
     pub fn adapter() -> Adapter {
-        let name = std::env::var("GUANACO_TEST_DEVICE").expect("run under tools/with-device vulkan");
-        crate::adapters().into_iter().find(|adapter| adapter.name() == name).unwrap()
+        let name =
+            std::env::var("GUANACO_TEST_DEVICE").expect("run under tools/with-device vulkan");
+        crate::adapters()
+            .into_iter()
+            .find(|adapter| adapter.name() == name)
+            .unwrap()
     }
 
     pub fn queue() -> Queue {
         Queue::new(&adapter(), wgpu::Features::PASSTHROUGH_SHADERS).unwrap()
     }
 
-    /// lavapipe crashes rather than refuse memory, so the error is planted where wgpu reports a driver's.
+    /// lavapipe crashes rather than refuse memory, so the error is planted where wgpu reports a
+    /// driver's.
     #[test]
     #[ignore = "needs a device"]
     fn running_out_of_memory_is_survived_unless_nobody_expects_it() {
         let queue = queue();
-        let run_out = || queue.core.handle_error_nolabel(wgpu::wgc::device::DeviceError::OutOfMemory, "test");
+        let run_out = || {
+            queue
+                .core
+                .handle_error_nolabel(wgpu::wgc::device::DeviceError::OutOfMemory, "test")
+        };
         let result = queue.attempt("weights", 64, || {
             run_out();
             // A second error, of another kind.
             let usage = BufferUsages::empty();
-            let descriptor =
-                wgpu::BufferDescriptor { label: None, size: 16, usage, mapped_at_creation: false };
+            let descriptor = wgpu::BufferDescriptor {
+                label: None,
+                size: 16,
+                usage,
+                mapped_at_creation: false,
+            };
             queue.device.create_buffer(&descriptor)
         });
-        assert!(matches!(result, Err(DeviceError::OutOfMemory { what: "weights", bytes: 64, .. })));
+        assert!(matches!(
+            result,
+            Err(DeviceError::OutOfMemory {
+                what: "weights",
+                bytes: 64,
+                ..
+            })
+        ));
         queue.buffer("weights", 64, BufferUsages::STORAGE).unwrap();
         run_out();
         assert!(matches!(queue.wait(), Err(DeviceError::DeviceLost { .. })));

@@ -14,12 +14,17 @@ use crate::queue::Queue;
 /// The count of finished passes comes back ahead of the downloads.
 const COUNT_BYTES: u64 = 16;
 
-/// The last kernel of every pass. wgpu reports a pass that Metal gave up on, for lack of memory or time, as
-/// finished, and without this a step would return the outputs of the one before.
+/// The last kernel of every pass. wgpu reports a pass that Metal gave up on, for lack of memory or
+/// time, as finished, and without this a step would return the outputs of the one before.
 pub fn counting_kernel() -> Source {
     let wgsl = "@group(0) @binding(1) var<storage, read_write> passes: u32;
         @compute @workgroup_size(1) fn main() { passes += 1u; }";
-    Source { name: "count_passes".into(), wgsl: wgsl.into(), args: 0, writes: vec![true] }
+    Source {
+        name: "count_passes".into(),
+        wgsl: wgsl.into(),
+        args: 0,
+        writes: vec![true],
+    }
 }
 
 pub struct Stream {
@@ -49,8 +54,17 @@ impl Stream {
         let download_staging = staging(download_bytes, Usage::MAP_READ | Usage::COPY_DST)?;
         let count = queue.buffer("a counter", COUNT_BYTES, Usage::STORAGE | Usage::COPY_SRC)?;
         let counter = counting.bind(queue, &[], &[&count])?;
-        map(queue, &[(&upload_staging, MapMode::Write, upload_staging.size())])?;
-        Ok(Self { upload_staging, download_staging, counter, count, passes: 0 })
+        map(
+            queue,
+            &[(&upload_staging, MapMode::Write, upload_staging.size())],
+        )?;
+        Ok(Self {
+            upload_staging,
+            download_staging,
+            counter,
+            count,
+            passes: 0,
+        })
     }
 
     pub fn step(
@@ -102,13 +116,33 @@ impl Stream {
         Ok(())
     }
 
-    pub fn wait(&mut self, queue: &Queue, downloads: &mut [Download<Buffer>]) -> Result<(), DeviceError> {
-        let download_bytes = COUNT_BYTES + downloads.iter().map(|each| each.bytes.len() as u64).sum::<u64>();
-        let upload_staging = (&self.upload_staging, MapMode::Write, self.upload_staging.size());
-        map(queue, &[upload_staging, (&self.download_staging, MapMode::Read, download_bytes)])?;
+    pub fn wait(
+        &mut self,
+        queue: &Queue,
+        downloads: &mut [Download<Buffer>],
+    ) -> Result<(), DeviceError> {
+        let download_bytes = COUNT_BYTES
+            + downloads
+                .iter()
+                .map(|each| each.bytes.len() as u64)
+                .sum::<u64>();
+        let upload_staging = (
+            &self.upload_staging,
+            MapMode::Write,
+            self.upload_staging.size(),
+        );
+        map(
+            queue,
+            &[
+                upload_staging,
+                (&self.download_staging, MapMode::Read, download_bytes),
+            ],
+        )?;
 
-        let view =
-            self.download_staging.get_mapped_range(..download_bytes).map_err(|error| queue.lose(error))?;
+        let view = self
+            .download_staging
+            .get_mapped_range(..download_bytes)
+            .map_err(|error| queue.lose(error))?;
         let (count, mut rest) = view.split_at(COUNT_BYTES as usize);
         if !count.starts_with(&self.passes.to_le_bytes()) {
             return Err(queue.lose("it abandoned a step, perhaps for lack of memory or time"));
@@ -129,7 +163,10 @@ impl Stream {
         queue: &Queue,
         uploads: impl Iterator<Item = &'a Upload<'a, Buffer>>,
     ) -> Result<(), DeviceError> {
-        let mut view = self.upload_staging.get_mapped_range_mut(..).map_err(|error| queue.lose(error))?;
+        let mut view = self
+            .upload_staging
+            .get_mapped_range_mut(..)
+            .map_err(|error| queue.lose(error))?;
         let mut start = 0;
         for Upload { bytes, .. } in uploads {
             let end = start + bytes.len();
@@ -149,8 +186,19 @@ impl Stream {
         uploads: &[Upload<Buffer>],
         mut start: u64,
     ) -> u64 {
-        for &Upload { buffer, offset, bytes } in uploads.iter().filter(|upload| !upload.bytes.is_empty()) {
-            encoder.copy_buffer_to_buffer(&self.upload_staging, start, buffer, offset, bytes.len() as u64);
+        for &Upload {
+            buffer,
+            offset,
+            bytes,
+        } in uploads.iter().filter(|upload| !upload.bytes.is_empty())
+        {
+            encoder.copy_buffer_to_buffer(
+                &self.upload_staging,
+                start,
+                buffer,
+                offset,
+                bytes.len() as u64,
+            );
             start += bytes.len() as u64;
         }
         start
@@ -168,8 +216,12 @@ impl Stream {
         }
         let mut pass = encoder.begin_compute_pass(&Default::default());
         for launch in launches {
-            let unbound = || queue.unsupported(format!("kernel {} of {}", launch.kernel, kernels.len()));
-            kernels.get(launch.kernel).ok_or_else(unbound)?.launch(&mut pass, launch.grid);
+            let unbound =
+                || queue.unsupported(format!("kernel {} of {}", launch.kernel, kernels.len()));
+            kernels
+                .get(launch.kernel)
+                .ok_or_else(unbound)?
+                .launch(&mut pass, launch.grid);
         }
         self.counter.launch(&mut pass, [1; 3]);
         Ok(())
@@ -178,7 +230,10 @@ impl Stream {
     fn record_downloads(&self, encoder: &mut CommandEncoder, downloads: &[Download<Buffer>]) {
         encoder.copy_buffer_to_buffer(&self.count, 0, &self.download_staging, 0, COUNT_BYTES);
         let mut end = COUNT_BYTES;
-        for download in downloads.iter().filter(|download| !download.bytes.is_empty()) {
+        for download in downloads
+            .iter()
+            .filter(|download| !download.bytes.is_empty())
+        {
             let bytes = download.bytes.len() as u64;
             encoder.copy_buffer_to_buffer(
                 download.buffer,
@@ -221,15 +276,25 @@ mod tests {
     #[ignore = "needs a device"]
     fn a_pass_that_does_not_reach_its_end_loses_the_device() {
         let queue = crate::queue::tests::queue();
-        let idle = Source { wgsl: "@compute @workgroup_size(1) fn main() {}".into(), ..counting_kernel() };
+        let idle = Source {
+            wgsl: "@compute @workgroup_size(1) fn main() {}".into(),
+            ..counting_kernel()
+        };
         let idle = Pipeline::compile(&queue, &idle, None).unwrap();
         let data = queue.buffer("data", 16, Usage::STORAGE).unwrap();
         let kernels = [idle.bind(&queue, &[], &[&data]).unwrap()];
         let mut stream = Stream::new(&queue, &idle, 0, 0).unwrap();
-        let launches = [Launch { kernel: 0, grid: [1; 3] }];
+        let launches = [Launch {
+            kernel: 0,
+            grid: [1; 3],
+        }];
         for launches in [&launches[..], &[]] {
-            let error = stream.step(&queue, &[(&[], launches)], &kernels, &mut []).unwrap_err();
-            assert!(matches!(error, DeviceError::DeviceLost { reason, .. } if reason.contains("abandoned")));
+            let error = stream
+                .step(&queue, &[(&[], launches)], &kernels, &mut [])
+                .unwrap_err();
+            assert!(
+                matches!(error, DeviceError::DeviceLost { reason, .. } if reason.contains("abandoned"))
+            );
         }
     }
 }

@@ -18,11 +18,19 @@ const MAX_RANGE_VALUES: usize = 4096;
 const MAX_COUNT: usize = 1 << 24;
 
 #[derive(clap::Args)]
-#[command(after_help = "Settings take comma lists, and counts take ranges: 1-4, 0-1024+256, 64-512*2. \
-    Every combination is measured.")]
+#[command(
+    after_help = "Settings take comma lists, and counts take ranges: 1-4, 0-1024+256, 64-512*2. \
+    Every combination is measured."
+)]
 pub struct Args {
     /// GGUF files or checkpoint folders
-    #[arg(short, long, value_name = "PATH", value_delimiter = ',', help_heading = "Model")]
+    #[arg(
+        short,
+        long,
+        value_name = "PATH",
+        value_delimiter = ',',
+        help_heading = "Model"
+    )]
     pub model: Vec<PathBuf>,
     /// Repositories on the Hugging Face hub
     #[arg(long, aliases = ["hf", "hfr"], value_name = "REPO[:QUANT]", value_delimiter = ',')]
@@ -32,16 +40,34 @@ pub struct Args {
     pub hub: HubArgs,
 
     /// Prompt tokens to prefill; 0 skips the test
-    #[arg(short = 'p', long, value_name = "N", value_delimiter = ',', default_value = "512")]
+    #[arg(
+        short = 'p',
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "512"
+    )]
     n_prompt: Vec<Counts>,
     /// Tokens to decode; 0 skips the test
-    #[arg(short = 'n', long, value_name = "N", value_delimiter = ',', default_value = "128")]
+    #[arg(
+        short = 'n',
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "128"
+    )]
     n_gen: Vec<Counts>,
     /// Prefill followed by decode, timed together
     #[arg(long, alias = "pg", value_name = "PP,TG")]
     prompt_gen: Vec<Test>,
     /// Tokens already in the KV cache when a test begins
-    #[arg(short = 'd', long, value_name = "N", value_delimiter = ',', default_value = "0")]
+    #[arg(
+        short = 'd',
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "0"
+    )]
     n_depth: Vec<Counts>,
     /// Sequences to run in parallel; the speed is their total
     #[arg(long, aliases = ["npl", "np"], value_name = "N", value_delimiter = ',', default_value = "1")]
@@ -49,14 +75,32 @@ pub struct Args {
     parallel: Vec<Counts>,
 
     /// Devices to run on; separate those that share a model with slashes
-    #[arg(long, alias = "dev", value_name = "NAME", value_delimiter = ',', default_value = "auto")]
+    #[arg(
+        long,
+        alias = "dev",
+        value_name = "NAME",
+        value_delimiter = ',',
+        default_value = "auto"
+    )]
     device: Vec<String>,
     /// Layers to offload; -1 is as many as fit
-    #[arg(long, alias = "ngl", value_name = "N", value_delimiter = ',', default_value = "-1")]
+    #[arg(
+        long,
+        alias = "ngl",
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "-1"
+    )]
     #[arg(value_parser = layers)]
     n_gpu_layers: Vec<Layers>,
     /// Layers whose experts run on the CPU
-    #[arg(long, alias = "ncmoe", value_name = "N", value_delimiter = ',', default_value = "0")]
+    #[arg(
+        long,
+        alias = "ncmoe",
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "0"
+    )]
     n_cpu_moe: Vec<Counts>,
     /// Each device's share of the layers, such as 3/1
     #[arg(long, alias = "ts", value_name = "PARTS", value_delimiter = ',')]
@@ -79,21 +123,46 @@ pub struct Args {
     #[arg(long)]
     pub list_devices: bool,
     /// Number of CPU threads; 0 is automatic
-    #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "0")]
+    #[arg(
+        short,
+        long,
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "0"
+    )]
     threads: Vec<Counts>,
     /// Micro-batch size: the maximum number of tokens in one forward pass
-    #[arg(long, alias = "ub", value_name = "N", value_delimiter = ',', default_value = "512")]
+    #[arg(
+        long,
+        alias = "ub",
+        value_name = "N",
+        value_delimiter = ',',
+        default_value = "512"
+    )]
     #[arg(value_parser = sizes)]
     ubatch_size: Vec<Counts>,
     /// Batch size; a forward pass takes the smaller of this and -ub
     #[arg(short, long, value_name = "N", value_delimiter = ',', default_value = "2048", value_parser = sizes)]
     batch_size: Vec<Counts>,
-    /// KV cache type for K: f32, f16, q8_0 or q4_0. bf16 falls back to f32, and q4_1, iq4_nl, q5_0 and q5_1 to q8_0
-    #[arg(long, alias = "ctk", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
+    /// KV cache type for K: f32, f16, q8_0 or q4_0. bf16 falls back to f32, and q4_1, iq4_nl, q5_0
+    /// and q5_1 to q8_0
+    #[arg(
+        long,
+        alias = "ctk",
+        value_name = "TYPE",
+        value_delimiter = ',',
+        default_value = "f16"
+    )]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_k: Vec<CacheChoice>,
     /// KV cache type for V
-    #[arg(long, alias = "ctv", value_name = "TYPE", value_delimiter = ',', default_value = "f16")]
+    #[arg(
+        long,
+        alias = "ctv",
+        value_name = "TYPE",
+        value_delimiter = ',',
+        default_value = "f16"
+    )]
     #[arg(value_parser = CacheChoice::parse)]
     cache_type_v: Vec<CacheChoice>,
     /// Treat any fallback, such as an op that runs on the CPU, as an error
@@ -123,7 +192,13 @@ pub struct Args {
     pub profile: bool,
 
     // This changes nothing, but scripts expect a row for each value.
-    #[arg(long, alias = "fa", hide = true, value_delimiter = ',', default_value = "auto")]
+    #[arg(
+        long,
+        alias = "fa",
+        hide = true,
+        value_delimiter = ',',
+        default_value = "auto"
+    )]
     #[arg(value_parser = flash_attention)]
     flash_attn: Vec<i32>,
 }
@@ -160,7 +235,10 @@ impl Setup {
                 .flat_map(|rules| rules.split(';'))
                 .map(Into::into)
                 .collect(),
-            tensor_split: self.tensor_split.as_ref().map(|parts| parts.replace(';', "/")),
+            tensor_split: self
+                .tensor_split
+                .as_ref()
+                .map(|parts| parts.replace(';', "/")),
             split_mode: self.split_mode.clone(),
             main_gpu: self.main_gpu.clone(),
             fit_target: self.fit_target.clone(),
@@ -178,21 +256,52 @@ pub struct Test {
 
 impl Args {
     pub fn setups(&self) -> Vec<Setup> {
-        let base = Setup { openvino: self.openvino.clone(), ..Setup::default() };
-        let all = vary(vec![base], &self.device, |setup, device| setup.device = device);
-        let all = vary(all, &self.n_gpu_layers.concat(), |setup, count| setup.gpu_layers = count);
-        let all = vary(all, &flat(&self.n_cpu_moe), |setup, count| setup.cpu_moe = count);
-        let all = vary(all, &given(&self.split_mode), |setup, mode| setup.split_mode = mode);
-        let all = vary(all, &given(&self.main_gpu), |setup, index| setup.main_gpu = index);
-        let all = vary(all, &given(&self.tensor_split), |setup, parts| setup.tensor_split = parts);
-        let all = vary(all, &given(&self.override_tensor), |setup, rules| setup.overrides = rules);
-        let all = vary(all, &given(&self.fit_target), |setup, size| setup.fit_target = size);
-        let all = vary(all, &flat(&self.batch_size), |setup, size| setup.batch = size);
-        let all = vary(all, &flat(&self.ubatch_size), |setup, size| setup.ubatch = size);
-        let all = vary(all, &self.cache_type_k, |setup, choice| setup.key_type = choice.ty);
-        let all = vary(all, &self.cache_type_v, |setup, choice| setup.value_type = choice.ty);
-        let all = vary(all, &flat(&self.threads), |setup, count| setup.threads = count);
-        vary(all, &flat(&self.parallel), |setup, count| setup.sequences = count)
+        let base = Setup {
+            openvino: self.openvino.clone(),
+            ..Setup::default()
+        };
+        let all = vary(vec![base], &self.device, |setup, device| {
+            setup.device = device
+        });
+        let all = vary(all, &self.n_gpu_layers.concat(), |setup, count| {
+            setup.gpu_layers = count
+        });
+        let all = vary(all, &flat(&self.n_cpu_moe), |setup, count| {
+            setup.cpu_moe = count
+        });
+        let all = vary(all, &given(&self.split_mode), |setup, mode| {
+            setup.split_mode = mode
+        });
+        let all = vary(all, &given(&self.main_gpu), |setup, index| {
+            setup.main_gpu = index
+        });
+        let all = vary(all, &given(&self.tensor_split), |setup, parts| {
+            setup.tensor_split = parts
+        });
+        let all = vary(all, &given(&self.override_tensor), |setup, rules| {
+            setup.overrides = rules
+        });
+        let all = vary(all, &given(&self.fit_target), |setup, size| {
+            setup.fit_target = size
+        });
+        let all = vary(all, &flat(&self.batch_size), |setup, size| {
+            setup.batch = size
+        });
+        let all = vary(all, &flat(&self.ubatch_size), |setup, size| {
+            setup.ubatch = size
+        });
+        let all = vary(all, &self.cache_type_k, |setup, choice| {
+            setup.key_type = choice.ty
+        });
+        let all = vary(all, &self.cache_type_v, |setup, choice| {
+            setup.value_type = choice.ty
+        });
+        let all = vary(all, &flat(&self.threads), |setup, count| {
+            setup.threads = count
+        });
+        vary(all, &flat(&self.parallel), |setup, count| {
+            setup.sequences = count
+        })
     }
 
     pub fn flash_attention_modes(&self) -> &[i32] {
@@ -204,8 +313,14 @@ impl Args {
     }
 
     pub fn tests(&self) -> Vec<Test> {
-        let prompts = flat(&self.n_prompt).into_iter().map(|prompt| Test { prompt, generated: 0 });
-        let decodes = flat(&self.n_gen).into_iter().map(|generated| Test { prompt: 0, generated });
+        let prompts = flat(&self.n_prompt).into_iter().map(|prompt| Test {
+            prompt,
+            generated: 0,
+        });
+        let decodes = flat(&self.n_gen).into_iter().map(|generated| Test {
+            prompt: 0,
+            generated,
+        });
         prompts
             .chain(decodes)
             .chain(self.prompt_gen.iter().copied())
@@ -213,10 +328,11 @@ impl Args {
             .collect()
     }
 
-    /// The settings that get a column in the table, by their field names: those that are not at their
-    /// default.
+    /// The settings that get a column in the table, by their field names: those that are not at
+    /// their default.
     pub fn varied(&self) -> Vec<&'static str> {
-        let is_f16 = |choices: &[CacheChoice]| choices.iter().map(|choice| choice.ty).eq([CacheType::F16]);
+        let is_f16 =
+            |choices: &[CacheChoice]| choices.iter().map(|choice| choice.ty).eq([CacheType::F16]);
         let fields = [
             ("n_gpu_layers", self.n_gpu_layers.concat() != [-1]),
             ("n_cpu_moe", flat(&self.n_cpu_moe) != [0]),
@@ -233,7 +349,10 @@ impl Args {
             ("type_v", !is_f16(&self.cache_type_v)),
             ("flash_attn", self.flash_attn != [-1]),
         ];
-        fields.into_iter().filter_map(|(name, varied)| varied.then_some(name)).collect()
+        fields
+            .into_iter()
+            .filter_map(|(name, varied)| varied.then_some(name))
+            .collect()
     }
 }
 
@@ -244,7 +363,9 @@ fn flash_attention(text: &str) -> Result<i32, &'static str> {
 
 /// Each of `bases` with each of `values`.
 fn vary<B: Clone, T: Clone>(bases: Vec<B>, values: &[T], set: impl Fn(&mut B, T)) -> Vec<B> {
-    let pairs = bases.iter().flat_map(|base| values.iter().map(|value| (base.clone(), value.clone())));
+    let pairs = bases
+        .iter()
+        .flat_map(|base| values.iter().map(|value| (base.clone(), value.clone())));
     let varied = pairs.map(|(mut base, value)| {
         set(&mut base, value);
         base
@@ -254,7 +375,11 @@ fn vary<B: Clone, T: Clone>(bases: Vec<B>, values: &[T], set: impl Fn(&mut B, T)
 
 /// The values of a flag that has no default.
 fn given(values: &[String]) -> Vec<Option<String>> {
-    if values.is_empty() { vec![None] } else { values.iter().cloned().map(Some).collect() }
+    if values.is_empty() {
+        vec![None]
+    } else {
+        values.iter().cloned().map(Some).collect()
+    }
 }
 
 fn flat(lists: &[Counts]) -> Vec<usize> {
@@ -274,7 +399,8 @@ impl FromStr for Counts {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let Some((first, rest)) = text.split_once('-').filter(|(first, _)| !first.is_empty()) else {
+        let Some((first, rest)) = text.split_once('-').filter(|(first, _)| !first.is_empty())
+        else {
             return Ok(Self(vec![count(text)?]));
         };
         let (last, factor, step) = match (rest.split_once('*'), rest.split_once('+')) {
@@ -288,9 +414,14 @@ impl FromStr for Counts {
             return Err("a range must rise".into());
         }
         let values = std::iter::successors(Some(first), |&value| Some(next(value)));
-        let values: Vec<_> = values.take_while(|&value| value <= last).take(MAX_RANGE_VALUES + 1).collect();
+        let values: Vec<_> = values
+            .take_while(|&value| value <= last)
+            .take(MAX_RANGE_VALUES + 1)
+            .collect();
         if values.len() > MAX_RANGE_VALUES {
-            return Err(format!("a range may have at most {MAX_RANGE_VALUES} values"));
+            return Err(format!(
+                "a range may have at most {MAX_RANGE_VALUES} values"
+            ));
         }
         Ok(Self(values))
     }
@@ -298,7 +429,11 @@ impl FromStr for Counts {
 
 fn sizes(text: &str) -> Result<Counts, String> {
     let counts: Counts = text.parse()?;
-    if counts.0.contains(&0) { Err("a step needs at least one token".into()) } else { Ok(counts) }
+    if counts.0.contains(&0) {
+        Err("a step needs at least one token".into())
+    } else {
+        Ok(counts)
+    }
 }
 
 /// An alias, so that clap takes one value to be a whole list.
@@ -308,7 +443,12 @@ fn layers(text: &str) -> Result<Layers, String> {
     match text {
         "-1" | "auto" => Ok(vec![-1]),
         "-2" | "all" => Ok(vec![-2]),
-        _ => Ok(text.parse::<Counts>()?.0.into_iter().map(|count| count as i64).collect()),
+        _ => Ok(text
+            .parse::<Counts>()?
+            .0
+            .into_iter()
+            .map(|count| count as i64)
+            .collect()),
     }
 }
 
@@ -319,11 +459,21 @@ impl Test {
 
     pub fn name(self, depth: usize) -> String {
         let name = match self {
-            Self { prompt, generated: 0 } => format!("pp{prompt}"),
-            Self { prompt: 0, generated } => format!("tg{generated}"),
+            Self {
+                prompt,
+                generated: 0,
+            } => format!("pp{prompt}"),
+            Self {
+                prompt: 0,
+                generated,
+            } => format!("tg{generated}"),
             Self { prompt, generated } => format!("pp{prompt}+tg{generated}"),
         };
-        if depth == 0 { name } else { format!("{name} @ d{depth}") }
+        if depth == 0 {
+            name
+        } else {
+            format!("{name} @ d{depth}")
+        }
     }
 }
 
@@ -331,8 +481,13 @@ impl FromStr for Test {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (prompt, generated) = text.split_once(',').ok_or("expected two counts, as in 512,128")?;
-        Ok(Self { prompt: count(prompt)?, generated: count(generated)? })
+        let (prompt, generated) = text
+            .split_once(',')
+            .ok_or("expected two counts, as in 512,128")?;
+        Ok(Self {
+            prompt: count(prompt)?,
+            generated: count(generated)?,
+        })
     }
 }
 
@@ -347,7 +502,17 @@ mod tests {
         assert_eq!(expand("1-3"), Some(vec![1, 2, 3]));
         assert_eq!(expand("0-10+4"), Some(vec![0, 4, 8]));
         assert_eq!(expand("2-16*2"), Some(vec![2, 4, 8, 16]));
-        for bad in ["", "-1", "3-1", "0-8*2", "1-8*1", "1-8+0", "1-", "0-9999999", "99999999999"] {
+        for bad in [
+            "",
+            "-1",
+            "3-1",
+            "0-8*2",
+            "1-8*1",
+            "1-8+0",
+            "1-",
+            "0-9999999",
+            "99999999999",
+        ] {
             assert_eq!(expand(bad), None, "{bad}");
         }
     }

@@ -31,22 +31,39 @@ pub fn run(args: Args) -> Result<()> {
     if args.list_devices {
         return super::devices::run(Default::default());
     } else if args.tests().is_empty() {
-        return Err(Usage("there is nothing to measure; give -p, -n or -pg a count above 0".into()).into());
+        return Err(Usage(
+            "there is nothing to measure; give -p, -n or -pg a count above 0".into(),
+        )
+        .into());
     }
     if args.flash_attention_modes().contains(&0) {
         warn!(target: NOTE, "note: --flash-attn has no effect: attention is always tiled");
     }
     let paths = resolve_models(&args)?;
-    let mut reports = vec![Report::new(args.output, args.varied(), Box::new(io::stdout()))];
-    reports.extend(args.output_err.map(|format| Report::new(format, args.varied(), Box::new(io::stderr()))));
-    let measured = paths.iter().try_for_each(|path| measure_model(&args, path, &mut reports));
+    let mut reports = vec![Report::new(
+        args.output,
+        args.varied(),
+        Box::new(io::stdout()),
+    )];
+    reports.extend(
+        args.output_err
+            .map(|format| Report::new(format, args.varied(), Box::new(io::stderr()))),
+    );
+    let measured = paths
+        .iter()
+        .try_for_each(|path| measure_model(&args, path, &mut reports));
     // What was measured before a failure stays well-formed.
     let finished = reports.into_iter().try_for_each(Report::finish);
     measured.and(finished.map_err(Into::into))
 }
 
 fn resolve_models(args: &Args) -> Result<Vec<PathBuf>> {
-    let mut paths = args.model.iter().cloned().map(existing).collect::<Result<Vec<_>>>()?;
+    let mut paths = args
+        .model
+        .iter()
+        .cloned()
+        .map(existing)
+        .collect::<Result<Vec<_>>>()?;
     for repository in &args.hf_repo {
         paths.push(args.hub.locate(repository).and_then(Location::resolve)?);
     }
@@ -65,10 +82,17 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
     for setup in args.setups() {
         let devices = setup.device_args().open()?;
         let (engine, placement) = model.start(&devices, &settings(&setup, context, args.strict))?;
-        let mut bench =
-            Bench { engine, random: Random::new(0), prefix: vec![], sequences: setup.sequences, steps: 0 };
+        let mut bench = Bench {
+            engine,
+            random: Random::new(0),
+            prefix: vec![],
+            sequences: setup.sequences,
+            steps: 0,
+        };
         for &flash_attention in args.flash_attention_modes() {
-            for (&depth, &test) in depths.iter().flat_map(|depth| tests.iter().map(move |test| (depth, test)))
+            for (&depth, &test) in depths
+                .iter()
+                .flat_map(|depth| tests.iter().map(move |test| (depth, test)))
             {
                 std::thread::sleep(Duration::from_secs(args.delay));
                 if args.progress {
@@ -76,23 +100,30 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                 }
                 bench.prefill_to_depth(depth)?;
                 if !args.no_warmup {
-                    bench.time(Test { generated: test.generated.min(1), ..test })?;
+                    bench.time(Test {
+                        generated: test.generated.min(1),
+                        ..test
+                    })?;
                 }
                 if args.profile {
                     bench.engine.start_profile();
                 }
                 let (before, first_step) = (bench.engine.plan().traffic(), bench.steps);
-                let samples = (0..args.repetitions).map(|_| bench.time(test)).collect::<Result<_>>()?;
-                let traffic = before.zip(bench.engine.plan().traffic()).map(|(before, after)| {
-                    let tokens = test.tokens() * setup.sequences * args.repetitions;
-                    Rates::between(
-                        before,
-                        after,
-                        tokens,
-                        bench.steps - first_step,
-                        placement.accelerated_layers(),
-                    )
-                });
+                let samples = (0..args.repetitions)
+                    .map(|_| bench.time(test))
+                    .collect::<Result<_>>()?;
+                let traffic = before
+                    .zip(bench.engine.plan().traffic())
+                    .map(|(before, after)| {
+                        let tokens = test.tokens() * setup.sequences * args.repetitions;
+                        Rates::between(
+                            before,
+                            after,
+                            tokens,
+                            bench.steps - first_step,
+                            placement.accelerated_layers(),
+                        )
+                    });
                 let measurement = Measurement {
                     samples,
                     traffic,
@@ -104,11 +135,16 @@ fn measure_model(args: &Args, path: &Path, reports: &mut [Report]) -> Result<()>
                     test,
                     depth,
                 };
-                reports.iter_mut().try_for_each(|report| report.add(&measurement))?;
+                reports
+                    .iter_mut()
+                    .try_for_each(|report| report.add(&measurement))?;
                 if args.profile {
                     info!(
                         "{}",
-                        profile::table(&bench.engine.take_profile(), measurement.samples.iter().sum())
+                        profile::table(
+                            &bench.engine.take_profile(),
+                            measurement.samples.iter().sum()
+                        )
                     );
                 }
             }
@@ -125,8 +161,16 @@ fn settings(setup: &Setup, context: usize, strict: bool) -> EngineSettings {
         threads: Some(setup.threads).filter(|&count| count > 0),
         ..PlanOptions::default()
     };
-    let cache = CacheOptions { entries: 1, ..CacheOptions::CONVERSATION };
-    EngineSettings { plan, context: Some(context), cache, strict }
+    let cache = CacheOptions {
+        entries: 1,
+        ..CacheOptions::CONVERSATION
+    };
+    EngineSettings {
+        plan,
+        context: Some(context),
+        cache,
+        strict,
+    }
 }
 
 fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelInfo {
@@ -134,7 +178,9 @@ fn describe(path: &Path, architecture: &str, contents: Contents) -> ModelInfo {
     for tensor in &contents.tensors {
         *values_by_type.entry(tensor.ty().name()).or_insert(0) += tensor.values();
     }
-    let commonest = values_by_type.iter().max_by_key(|&(name, values)| (values, name));
+    let commonest = values_by_type
+        .iter()
+        .max_by_key(|&(name, values)| (values, name));
     ModelInfo {
         path: path.display().to_string(),
         kind: format!("{architecture} {}", commonest.map_or("", |(name, _)| name)),
@@ -160,13 +206,16 @@ impl Bench {
             self.prefix = self.random.tokens(depth, self.engine.vocab_size());
             if depth > 0 {
                 self.engine
-                    .run(Request::new(self.prefix.clone(), Task::Prefill), |_| ControlFlow::Continue(()))?;
+                    .run(Request::new(self.prefix.clone(), Task::Prefill), |_| {
+                        ControlFlow::Continue(())
+                    })?;
             }
         }
         Ok(())
     }
 
-    /// Computes logits where a real request would: at the prompt's last token, and at each generated one.
+    /// Computes logits where a real request would: at the prompt's last token, and at each
+    /// generated one.
     fn time(&mut self, test: Test) -> Result<Duration> {
         let depth = self.prefix.len();
         for _ in 0..self.sequences {
@@ -176,7 +225,9 @@ impl Bench {
                 caching: Caching::ReadOnly,
                 ..Request::new(
                     [&self.prefix[..], &fresh].concat(),
-                    Task::Replay { from: depth + test.prompt },
+                    Task::Replay {
+                        from: depth + test.prompt,
+                    },
                 )
             })?;
         }

@@ -17,7 +17,11 @@ pub fn table(ops: &[OpTime], total: Duration) -> String {
         };
         let microseconds = op.time.as_secs_f64() * 1e6 / op.calls as f64;
         let (multiplies, bytes) = (rate(op.multiplies), rate(op.weight_bytes));
-        format!("| {} | {microseconds:9.1} | {multiplies} | {bytes} | {} |\n", share(op.time), op.name)
+        format!(
+            "| {} | {microseconds:9.1} | {multiplies} | {bytes} | {} |\n",
+            share(op.time),
+            op.name
+        )
     });
     let rest = total.saturating_sub(ops.iter().map(|op| op.time).sum());
     format!(

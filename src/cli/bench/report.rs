@@ -43,21 +43,36 @@ pub struct Measurement<'a> {
 impl Measurement<'_> {
     fn speeds(&self) -> Vec<f64> {
         let tokens = self.test.tokens() * self.setup.sequences;
-        self.samples.iter().map(|time| tokens as f64 / time.as_secs_f64()).collect()
+        self.samples
+            .iter()
+            .map(|time| tokens as f64 / time.as_secs_f64())
+            .collect()
     }
 
     fn record(&self) -> Value {
-        let nanoseconds: Vec<_> = self.samples.iter().map(|time| time.as_nanos() as u64).collect();
+        let nanoseconds: Vec<_> = self
+            .samples
+            .iter()
+            .map(|time| time.as_nanos() as u64)
+            .collect();
         let (avg_ns, stddev_ns) =
             mean_and_deviation(&Vec::from_iter(nanoseconds.iter().map(|&ns| ns as f64)));
         let (avg_ts, stddev_ts) = mean_and_deviation(&self.speeds());
         let describe = |is_host: bool| {
-            let shares =
-                self.placement.shares.iter().filter(|share| (share.kind == DeviceKind::Host) == is_host);
+            let shares = self
+                .placement
+                .shares
+                .iter()
+                .filter(|share| (share.kind == DeviceKind::Host) == is_host);
             Vec::from_iter(shares.map(|share| share.description.as_str())).join(", ")
         };
-        let or = |value: &Option<String>, default: &str| value.as_deref().unwrap_or(default).to_owned();
-        let number = |value: &Option<String>| value.as_ref().map_or(Some(0), |text| text.parse::<i64>().ok());
+        let or =
+            |value: &Option<String>, default: &str| value.as_deref().unwrap_or(default).to_owned();
+        let number = |value: &Option<String>| {
+            value
+                .as_ref()
+                .map_or(Some(0), |text| text.parse::<i64>().ok())
+        };
         let rate = |field: fn(Rates) -> f64| self.traffic.map(field);
         json!({
             "build_commit": BUILD,
@@ -104,7 +119,10 @@ impl Measurement<'_> {
 
     fn cells(&self, varied: &[&'static str]) -> Vec<Cell> {
         let (bytes, parameters) = (self.model.bytes as f64, self.model.parameters as f64);
-        let (mebibytes, (mean, deviation)) = (bytes / f64::from(1 << 20), mean_and_deviation(&self.speeds()));
+        let (mebibytes, (mean, deviation)) = (
+            bytes / f64::from(1 << 20),
+            mean_and_deviation(&self.speeds()),
+        );
         let size = if mebibytes < 1024.0 {
             format!("{mebibytes:.2} MiB")
         } else {
@@ -133,10 +151,18 @@ impl Measurement<'_> {
                 "flash_attn" => "fa",
                 field => field,
             };
-            Cell::right(title, title.len().max(3), plain(&record[field]).replace('|', "\\|"))
+            Cell::right(
+                title,
+                title.len().max(3),
+                plain(&record[field]).replace('|', "\\|"),
+            )
         }));
         cells.push(Cell::right("test", 15, self.test.name(self.depth)));
-        cells.push(Cell::right("t/s", 20, format!("{mean:.2} ± {deviation:.2}")));
+        cells.push(Cell::right(
+            "t/s",
+            20,
+            format!("{mean:.2} ± {deviation:.2}"),
+        ));
         cells
     }
 }
@@ -166,16 +192,30 @@ struct Cell {
 
 impl Cell {
     fn left(title: &'static str, width: usize, text: String) -> Self {
-        Self { title, width, is_left_aligned: true, text }
+        Self {
+            title,
+            width,
+            is_left_aligned: true,
+            text,
+        }
     }
 
     fn right(title: &'static str, width: usize, text: String) -> Self {
-        Self { title, width, is_left_aligned: false, text }
+        Self {
+            title,
+            width,
+            is_left_aligned: false,
+            text,
+        }
     }
 
     fn pad(&self, text: &str) -> String {
         let width = self.width;
-        if self.is_left_aligned { format!("{text:<width$}") } else { format!("{text:>width$}") }
+        if self.is_left_aligned {
+            format!("{text:<width$}")
+        } else {
+            format!("{text:>width$}")
+        }
     }
 
     fn rule(&self) -> String {
@@ -196,7 +236,14 @@ pub struct Report {
 
 impl Report {
     pub fn new(format: Format, varied: Vec<&'static str>, out: Box<dyn Write>) -> Self {
-        Self { format, varied, out, has_rows: false, devices: vec![], traffic: vec![] }
+        Self {
+            format,
+            varied,
+            out,
+            has_rows: false,
+            devices: vec![],
+            traffic: vec![],
+        }
     }
 
     pub fn add(&mut self, measurement: &Measurement) -> io::Result<()> {
@@ -205,19 +252,28 @@ impl Report {
         match self.format {
             Format::Md => {
                 let placement = measurement.placement;
-                for device in
-                    placement.shares.iter().map(|share| format!("{}: {}", share.device, share.description))
+                for device in placement
+                    .shares
+                    .iter()
+                    .map(|share| format!("{}: {}", share.device, share.description))
                 {
                     if !self.devices.contains(&device) {
                         self.devices.push(device);
                     }
                 }
                 let test = measurement.test.name(measurement.depth);
-                self.traffic
-                    .extend(measurement.traffic.map(|rates| rates.row(&placement.device_names(), &test)));
+                self.traffic.extend(
+                    measurement
+                        .traffic
+                        .map(|rates| rates.row(&placement.device_names(), &test)),
+                );
                 let cells = measurement.cells(&self.varied);
                 let mut line = |text: fn(&Cell) -> String| {
-                    writeln!(self.out, "| {} |", cells.iter().map(text).collect::<Vec<_>>().join(" | "))
+                    writeln!(
+                        self.out,
+                        "| {} |",
+                        cells.iter().map(text).collect::<Vec<_>>().join(" | ")
+                    )
                 };
                 if is_first {
                     line(|cell| cell.pad(cell.title))?;
@@ -227,11 +283,19 @@ impl Report {
             }
             Format::Json => {
                 let indented = format!("{record:#}").replace('\n', "\n  ");
-                write!(self.out, "{}\n  {indented}", if is_first { "[" } else { "," })?;
+                write!(
+                    self.out,
+                    "{}\n  {indented}",
+                    if is_first { "[" } else { "," }
+                )?;
             }
             Format::Jsonl => writeln!(self.out, "{record}")?,
             Format::Csv => {
-                let fields = record.as_object().into_iter().flatten().filter(|(_, value)| !value.is_array());
+                let fields = record
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .filter(|(_, value)| !value.is_array());
                 let quote = |value| format!("\"{}\"", plain(value).replace('"', "\"\""));
                 let (names, values): (Vec<_>, Vec<_>) =
                     fields.map(|(name, value)| (&**name, quote(value))).unzip();
@@ -248,7 +312,12 @@ impl Report {
         match self.format {
             Format::Md if self.has_rows => {
                 if !self.traffic.is_empty() {
-                    writeln!(self.out, "\n{}\n{}", traffic::HEADER, self.traffic.join("\n"))?;
+                    writeln!(
+                        self.out,
+                        "\n{}\n{}",
+                        traffic::HEADER,
+                        self.traffic.join("\n")
+                    )?;
                 }
                 writeln!(self.out, "\n{}\nbuild: {BUILD}", self.devices.join("\n"))
             }

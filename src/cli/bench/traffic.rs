@@ -17,7 +17,13 @@ pub struct Rates {
 
 impl Rates {
     /// Per token, from the counters before and after a test.
-    pub fn between(before: Traffic, after: Traffic, tokens: usize, steps: usize, layers: usize) -> Self {
+    pub fn between(
+        before: Traffic,
+        after: Traffic,
+        tokens: usize,
+        steps: usize,
+        layers: usize,
+    ) -> Self {
         let per = |count: usize, field: fn(Traffic) -> u64| {
             (field(after) - field(before)) as f64 / count.max(1) as f64
         };
@@ -32,7 +38,13 @@ impl Rates {
 
     /// A row under [`HEADER`].
     pub fn row(self, backend: &str, test: &str) -> String {
-        let Self { dispatches, dispatches_per_layer, submissions, uploaded_bytes, downloaded_bytes } = self;
+        let Self {
+            dispatches,
+            dispatches_per_layer,
+            submissions,
+            uploaded_bytes,
+            downloaded_bytes,
+        } = self;
         format!(
             "| {backend} | {test} | {dispatches:.2} | {dispatches_per_layer:.2} | {submissions:.3} | \
              {uploaded_bytes:.0} | {downloaded_bytes:.0} |"

@@ -63,8 +63,13 @@ enum Tier {
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
-    let limit = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    limit.filter(|limit| !limit.is_zero()).ok_or("expected a number of seconds above 0")
+    let limit = text
+        .parse()
+        .ok()
+        .and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+    limit
+        .filter(|limit| !limit.is_zero())
+        .ok_or("expected a number of seconds above 0")
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -76,7 +81,11 @@ pub fn run(args: Args) -> Result<()> {
     };
     let cases = filter::apply(cases, &args.op, args.params.as_deref())?;
     // Each case is compiled once, so caching it would only fill the disk.
-    OpenVinoOptions { is_cached: false, ..OpenVinoOptions::DEFAULT }.set_global();
+    OpenVinoOptions {
+        is_cached: false,
+        ..OpenVinoOptions::DEFAULT
+    }
+    .set_global();
     let (devices, mut failures) = devices(&args.backend)?;
     let mut report = Report::new(args.output, args.mode == Mode::Perf)?;
     for device in devices {
@@ -85,7 +94,9 @@ pub fn run(args: Args) -> Result<()> {
         for case in &cases {
             match args.mode {
                 Mode::Test => report.result(case, runner.run(case, Case::test), "ok")?,
-                Mode::Support => report.result(case, runner.run(case, Case::support), "supported")?,
+                Mode::Support => {
+                    report.result(case, runner.run(case, Case::support), "supported")?
+                }
                 Mode::Perf => report.speed(case, runner.run(case, Case::perf))?,
             }
         }
@@ -104,7 +115,9 @@ fn devices(names: &[String]) -> Result<(Vec<Arc<dyn Backend>>, usize)> {
     }
     if names.is_empty() {
         // A device that a variable asks for must be present.
-        guanaco_openvino::requested().map(|name| open_device(Some(name))).transpose()?;
+        guanaco_openvino::requested()
+            .map(|name| open_device(Some(name)))
+            .transpose()?;
         for name in device_names() {
             match open_device(Some(&name)) {
                 Ok(device) if device.name() == Reference.name() => {}

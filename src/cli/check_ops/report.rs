@@ -26,7 +26,11 @@ impl Report {
             let speed = if is_timed { &SPEED_COLUMNS[..] } else { &[] };
             write_csv(&[&["device", "op", "parameters", "result", "reason"], speed].concat())?;
         }
-        Ok(Self { format, is_timed, device: String::new() })
+        Ok(Self {
+            format,
+            is_timed,
+            device: String::new(),
+        })
     }
 
     pub fn begin(&mut self, device: &dyn Backend) -> io::Result<()> {
@@ -39,7 +43,12 @@ impl Report {
     }
 
     /// `success` is the word for a good outcome.
-    pub fn result<T>(&self, case: &Case, outcome: Option<Outcome<T>>, success: &str) -> io::Result<()> {
+    pub fn result<T>(
+        &self,
+        case: &Case,
+        outcome: Option<Outcome<T>>,
+        success: &str,
+    ) -> io::Result<()> {
         let (result, reason) = match &outcome {
             Some(Outcome::Ok(_)) => (success, ""),
             Some(Outcome::Failed(why)) => ("failed", why.as_str()),
@@ -48,30 +57,62 @@ impl Report {
         };
         match (self.format, &outcome) {
             (Format::Csv, _) => {
-                let blanks =
-                    &[""; SPEED_COLUMNS.len()][..if self.is_timed { SPEED_COLUMNS.len() } else { 0 }];
-                write_csv(&[&[&self.device, case.op, &case.parameters, result, reason], blanks].concat())
+                let blanks = &[""; SPEED_COLUMNS.len()][..if self.is_timed {
+                    SPEED_COLUMNS.len()
+                } else {
+                    0
+                }];
+                write_csv(
+                    &[
+                        &[&self.device, case.op, &case.parameters, result, reason],
+                        blanks,
+                    ]
+                    .concat(),
+                )
             }
             // Thousands of these would bury the hang.
             (Format::Console, None) => Ok(()),
             (Format::Console, Some(Outcome::Ok(_))) => writeln!(io::stdout(), "  {case}: {result}"),
             (Format::Console, Some(_)) => {
-                writeln!(io::stdout(), "  {case}: {}: {reason}", result.to_uppercase())
+                writeln!(
+                    io::stdout(),
+                    "  {case}: {}: {reason}",
+                    result.to_uppercase()
+                )
             }
         }
     }
 
     pub fn speed(&self, case: &Case, outcome: Option<Outcome<Speed>>) -> io::Result<()> {
-        let Some(Outcome::Ok(speed)) = outcome else { return self.result(case, outcome, "ok") };
-        let figures = [speed.time.as_secs_f64() * 1e6, speed.gigabytes_per_second(), speed.gigaflops()];
-        let ([time, bytes, flops], runs) =
-            (figures.map(|figure| format!("{figure:.2}")), speed.runs.to_string());
+        let Some(Outcome::Ok(speed)) = outcome else {
+            return self.result(case, outcome, "ok");
+        };
+        let figures = [
+            speed.time.as_secs_f64() * 1e6,
+            speed.gigabytes_per_second(),
+            speed.gigaflops(),
+        ];
+        let ([time, bytes, flops], runs) = (
+            figures.map(|figure| format!("{figure:.2}")),
+            speed.runs.to_string(),
+        );
         match self.format {
-            Format::Csv => {
-                write_csv(&[&self.device, case.op, &case.parameters, "ok", "", &time, &bytes, &flops, &runs])
-            }
+            Format::Csv => write_csv(&[
+                &self.device,
+                case.op,
+                &case.parameters,
+                "ok",
+                "",
+                &time,
+                &bytes,
+                &flops,
+                &runs,
+            ]),
             Format::Console => {
-                writeln!(io::stdout(), "{time:>12} us {bytes:>8} GB/s {flops:>10} GFLOP/s  {case}")
+                writeln!(
+                    io::stdout(),
+                    "{time:>12} us {bytes:>8} GB/s {flops:>10} GFLOP/s  {case}"
+                )
             }
         }
     }
@@ -88,7 +129,15 @@ impl Report {
 }
 
 fn write_csv(fields: &[&str]) -> io::Result<()> {
-    writeln!(io::stdout(), "{}", fields.iter().map(|field| quote(field)).collect::<Vec<_>>().join(","))
+    writeln!(
+        io::stdout(),
+        "{}",
+        fields
+            .iter()
+            .map(|field| quote(field))
+            .collect::<Vec<_>>()
+            .join(",")
+    )
 }
 
 fn quote(field: &str) -> String {
@@ -105,6 +154,9 @@ mod tests {
 
     #[test]
     fn a_reason_stays_one_field() {
-        assert_eq!(["a b", "1, not \"2\"", "a\nb"].map(quote), ["a b", "\"1, not \"\"2\"\"\"", "\"a\nb\""]);
+        assert_eq!(
+            ["a b", "1, not \"2\"", "a\nb"].map(quote),
+            ["a b", "\"1, not \"\"2\"\"\"", "\"a\nb\""]
+        );
     }
 }

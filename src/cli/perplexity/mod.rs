@@ -56,7 +56,10 @@ struct ModelSetup {
 }
 
 impl ModelSetup {
-    fn load<T>(&self, inspect: impl FnOnce(&Tokenizer) -> Result<T>) -> Result<(Scorer, Tokenizer, T)> {
+    fn load<T>(
+        &self,
+        inspect: impl FnOnce(&Tokenizer) -> Result<T>,
+    ) -> Result<(Scorer, Tokenizer, T)> {
         let inspect = |_: &Contents, tokenizer: &Tokenizer| inspect(tokenizer);
         load_scorer(&self.path, &self.devices, &self.settings, inspect)
     }
@@ -76,13 +79,18 @@ pub fn run(args: Args) -> Result<()> {
     if args.ppl_stride.as_ref().is_some_and(|stride| stride != "0") {
         return Err(Usage("--ppl-stride is not supported".into()).into());
     } else if args.kl_divergence && args.kl_divergence_base.is_none() && !has_base_model {
-        let remedy = "--kl-divergence needs --kl-divergence-base FILE, --base-model or --base-device";
+        let remedy =
+            "--kl-divergence needs --kl-divergence-base FILE, --base-model or --base-device";
         return Err(Usage(remedy.into()).into());
     } else if !args.kl_divergence {
         args.text.required_file()?;
     }
     let devices = args.engine.devices.open()?;
-    let setup = ModelSetup { path: args.model.resolve()?, devices, settings: args.engine.settings() };
+    let setup = ModelSetup {
+        path: args.model.resolve()?,
+        devices,
+        settings: args.engine.settings(),
+    };
     match &args.kl_divergence_base {
         _ if args.choices.is_given() => args.choices.run(args.text.required_file()?, &setup),
         _ if has_base_model => compare_with_model(&args, setup),
@@ -92,7 +100,11 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn announce(chunks: &Chunks) {
-    info!("scoring {} chunks of {} tokens", chunks.count(), chunks.length());
+    info!(
+        "scoring {} chunks of {} tokens",
+        chunks.count(),
+        chunks.length()
+    );
 }
 
 fn measure(args: &Args, mut setup: ModelSetup, saved: Option<&Path>) -> Result<()> {
@@ -102,19 +114,29 @@ fn measure(args: &Args, mut setup: ModelSetup, saved: Option<&Path>) -> Result<(
     let (mut scorer, tokenizer, chunks) = setup.load_with_text(&args.text)?;
     let interrupt = Interrupt::catch(&[Interrupt::CTRL_C, Interrupt::TERMINATE])?;
     let cannot_write = || format!("cannot write {}", saved.unwrap_or(Path::new("")).display());
-    let mut output = saved.map(Output::create).transpose().with_context(cannot_write)?;
-    let writer = output.as_mut().map(|output| BaseWriter::new(&mut output.writer, &chunks, tokenizer.len()));
+    let mut output = saved
+        .map(Output::create)
+        .transpose()
+        .with_context(cannot_write)?;
+    let writer = output
+        .as_mut()
+        .map(|output| BaseWriter::new(&mut output.writer, &chunks, tokenizer.len()));
     let mut writer = writer.transpose().with_context(cannot_write)?;
     announce(&chunks);
     let (mut perplexity, mut line) = (Perplexity::default(), PerplexityLine::default());
     for (number, prompt) in (1..).zip(chunks.prompts(&tokenizer)) {
         perplexity.add_chunk(&mut scorer, &prompt, |rows| {
             ensure!(!interrupt.is_raised(), "interrupted; nothing was written");
-            writer.as_mut().map_or(Ok(()), |writer| writer.write(rows)).with_context(cannot_write)
+            writer
+                .as_mut()
+                .map_or(Ok(()), |writer| writer.write(rows))
+                .with_context(cannot_write)
         })?;
         line.print_chunk(number, perplexity)?;
     }
-    output.map_or(Ok(()), Output::finish).with_context(cannot_write)?;
+    output
+        .map_or(Ok(()), Output::finish)
+        .with_context(cannot_write)?;
     Ok(line.print_final(perplexity)?)
 }
 
@@ -122,7 +144,12 @@ fn compare_with_file(args: &Args, mut setup: ModelSetup, path: &Path) -> Result<
     let (base, mut chunks) = BaseReader::open(path)?;
     args.text.limit(&mut chunks)?;
     let (path, length) = (path.display(), chunks.length());
-    if setup.settings.context.replace(length).is_some_and(|asked| asked != length) {
+    if setup
+        .settings
+        .context
+        .replace(length)
+        .is_some_and(|asked| asked != length)
+    {
         warn!(target: NOTE, "note: -c has no effect: {path} has chunks of {length} tokens");
     }
     let (scorer, tokenizer, ()) = setup.load(|tokenizer| {
@@ -131,10 +158,20 @@ fn compare_with_file(args: &Args, mut setup: ModelSetup, path: &Path) -> Result<
             theirs == ours,
             "{path} is from another model: its vocabulary has {theirs} tokens, not {ours}"
         );
-        let Some(file) = &args.text.file else { return Ok(()) };
+        let Some(file) = &args.text.file else {
+            return Ok(());
+        };
         let given = read_chunks(file, tokenizer, length, false)?;
-        if given.tokens().iter().zip(chunks.tokens()).any(|(given, stored)| given != stored) {
-            warn!("{path} has other tokens than {}; its own are used", file.display());
+        if given
+            .tokens()
+            .iter()
+            .zip(chunks.tokens())
+            .any(|(given, stored)| given != stored)
+        {
+            warn!(
+                "{path} has other tokens than {}; its own are used",
+                file.display()
+            );
         }
         Ok(())
     })?;
@@ -147,17 +184,30 @@ fn compare_with_model(args: &Args, mut setup: ModelSetup) -> Result<()> {
         None => setup.devices.for_another_model(),
     };
     let (scorer, tokenizer, chunks) = setup.load_with_text(&args.text)?;
-    let base = ModelSetup { path: args.base_model.clone().unwrap_or(setup.path), devices, ..setup };
+    let base = ModelSetup {
+        path: args.base_model.clone().unwrap_or(setup.path),
+        devices,
+        ..setup
+    };
     let (base, ..) = base.load(|theirs| {
         let agrees = |&token: &u32| theirs.piece(token) == tokenizer.piece(token);
         let is_same = theirs.len() == tokenizer.len() && chunks.tokens().iter().all(agrees);
-        ensure!(is_same, "{} has another vocabulary, so its predictions do not compare", base.path.display());
+        ensure!(
+            is_same,
+            "{} has another vocabulary, so its predictions do not compare",
+            base.path.display()
+        );
         Ok(())
     })?;
     compare(scorer, Base::Model(base.into()), &chunks, &tokenizer)
 }
 
-fn compare(mut scorer: Scorer, mut base: Base, chunks: &Chunks, tokenizer: &Tokenizer) -> Result<()> {
+fn compare(
+    mut scorer: Scorer,
+    mut base: Base,
+    chunks: &Chunks,
+    tokenizer: &Tokenizer,
+) -> Result<()> {
     announce(chunks);
     let mut stats = Divergence::default();
     for (number, prompt) in (1..).zip(chunks.prompts(tokenizer)) {

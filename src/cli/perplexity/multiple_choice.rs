@@ -9,7 +9,12 @@ use guanaco_eval::multiple_choice::{self, Question, Removal, Score};
 use super::ModelSetup;
 use crate::cli::text_file;
 
-const KL_FLAGS: [&str; 4] = ["kl_divergence", "kl_divergence_base", "base_model", "base_device"];
+const KL_FLAGS: [&str; 4] = [
+    "kl_divergence",
+    "kl_divergence_base",
+    "base_model",
+    "base_device",
+];
 
 #[derive(clap::Args)]
 #[command(about = None, next_help_heading = "Benchmarks")]
@@ -40,29 +45,50 @@ impl ChoiceArgs {
     }
 
     pub(super) fn run(&self, file: &Path, setup: &ModelSetup) -> Result<()> {
-        let questions = self.questions(file).with_context(|| format!("cannot use {}", file.display()))?;
+        let questions = self
+            .questions(file)
+            .with_context(|| format!("cannot use {}", file.display()))?;
         let (mut scorer, tokenizer, ()) = setup.load(|_| Ok(()))?;
         let mut out = io::stdout().lock();
         writeln!(out, "task\tacc_norm\t95% confidence interval")?;
         let mut score = Score::default();
         for (number, question) in (1..).zip(&questions) {
-            score.add_task(&mut scorer, &tokenizer, question).with_context(|| format!("task {number}"))?;
+            score
+                .add_task(&mut scorer, &tokenizer, question)
+                .with_context(|| format!("task {number}"))?;
             let [low, high] = score.confidence_interval();
-            writeln!(out, "{number}\t{:.8}%\t[{low:.4}%, {high:.4}%]", score.accuracy.value())?;
+            writeln!(
+                out,
+                "{number}\t{:.8}%\t[{low:.4}%, {high:.4}%]",
+                score.accuracy.value()
+            )?;
         }
         let label = match self.winogrande {
             true => format!("Final Winogrande score({} tasks)", questions.len()),
             false => "Final result".into(),
         };
         writeln!(out, "\nRandom chance: {:.4}", score.chance.value())?;
-        Ok(writeln!(out, "{label}: {:.4} +/- {:.4}", score.accuracy.value(), score.accuracy.error())?)
+        Ok(writeln!(
+            out,
+            "{label}: {:.4} +/- {:.4}",
+            score.accuracy.value(),
+            score.accuracy.error()
+        )?)
     }
 
     fn questions(&self, file: &Path) -> Result<Vec<Question>> {
         let (all, count, removal) = if self.hellaswag {
-            (multiple_choice::hellaswag(&text_file::read(file)?)?, self.hellaswag_tasks, Removal::Shift)
+            (
+                multiple_choice::hellaswag(&text_file::read(file)?)?,
+                self.hellaswag_tasks,
+                Removal::Shift,
+            )
         } else if self.winogrande {
-            (multiple_choice::winogrande(&text_file::read(file)?)?, self.winogrande_tasks, Removal::Swap)
+            (
+                multiple_choice::winogrande(&text_file::read(file)?)?,
+                self.winogrande_tasks,
+                Removal::Swap,
+            )
         } else {
             (
                 multiple_choice::binary(&text_file::read_bytes(file)?)?,

@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use guanaco_convert::{Importance, Mix, Override, ParseError, Recipe, Retype, Split, writable_type};
+use guanaco_convert::{
+    Importance, Mix, Override, ParseError, Recipe, Retype, Split, writable_type,
+};
 use guanaco_gguf::{Contents, Value};
 use guanaco_quant::WeightType;
 
@@ -21,14 +23,17 @@ const RECIPE_FLAGS: [&str; 6] = [
 ];
 
 #[derive(clap::Args)]
-#[command(override_usage = "guanaco quantize [OPTIONS] IN [OUT] TYPE [THREADS]\n       \
-                            guanaco quantize [OPTIONS] IN OUT --retype FROM=TO")]
+#[command(
+    override_usage = "guanaco quantize [OPTIONS] IN [OUT] TYPE [THREADS]\n       \
+                            guanaco quantize [OPTIONS] IN OUT --retype FROM=TO"
+)]
 #[command(after_help = format!("Types: {}, or COPY to change no tensor", Mix::names()))]
 pub struct Args {
     /// A GGUF file or a checkpoint folder
     #[arg(value_name = "IN")]
     pub input: PathBuf,
-    /// The file to write [default: ggml-model-TYPE.gguf beside IN], the type, and the number of threads
+    /// The file to write [default: ggml-model-TYPE.gguf beside IN], the type, and the number of
+    /// threads
     #[arg(value_name = "OUT TYPE THREADS")]
     words: Vec<OsString>,
     /// Rewrite only the tensors of one type, and copy all else; may be repeated
@@ -38,7 +43,12 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     pub imatrix: Option<PathBuf>,
     /// Use the importance matrix only for tensors whose names contain this; may be repeated
-    #[arg(long, value_name = "TEXT", requires = "imatrix", conflicts_with = "exclude_weights")]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        requires = "imatrix",
+        conflicts_with = "exclude_weights"
+    )]
     include_weights: Vec<String>,
     /// Do not use it for tensors whose names contain this; may be repeated
     #[arg(long, value_name = "TEXT", requires = "imatrix")]
@@ -58,7 +68,8 @@ pub struct Args {
     /// The type of the token embeddings
     #[arg(long, value_name = "TYPE", value_parser = writable_type)]
     token_embedding_type: Option<WeightType>,
-    /// The type of the matrices whose names match a regular expression; may be repeated, and the first wins
+    /// The type of the matrices whose names match a regular expression; may be repeated, and the
+    /// first wins
     #[arg(long, value_name = "PATTERN=TYPE")]
     tensor_type: Vec<Override>,
     /// A file of PATTERN=TYPE words
@@ -106,11 +117,20 @@ impl Args {
             return Err(Usage("--prune-layers is not supported".into()));
         }
         let (output, change, rest) = match (&self.words[..], self.retype.is_empty()) {
-            ([], true) => return Err(Usage(format!("no type was given; choose from {}", Mix::names()))),
+            ([], true) => {
+                return Err(Usage(format!(
+                    "no type was given; choose from {}",
+                    Mix::names()
+                )));
+            }
             ([], false) if self.dry_run => (PathBuf::new(), Change::Retype, &[][..]),
-            ([], false) => return Err(Usage("--retype needs the name of the file to write".into())),
+            ([], false) => {
+                return Err(Usage("--retype needs the name of the file to write".into()));
+            }
             (words, false) if words.iter().any(is_type_name) => {
-                return Err(Usage("--retype takes the place of TYPE; give one or the other".into()));
+                return Err(Usage(
+                    "--retype takes the place of TYPE; give one or the other".into(),
+                ));
             }
             ([output, rest @ ..], false) => (output.into(), Change::Retype, rest),
             ([first, rest @ ..], true) => match (change(first), rest) {
@@ -120,29 +140,53 @@ impl Args {
             },
         };
         let count = |word: &OsString| word.to_str()?.parse().ok().filter(|_| rest.len() == 1);
-        let unexpected = |word: &OsString| Usage(format!("expected a number of threads, but got {word:?}"));
-        let threads = rest.first().map(|word| count(word).ok_or_else(|| unexpected(word))).transpose()?;
+        let unexpected =
+            |word: &OsString| Usage(format!("expected a number of threads, but got {word:?}"));
+        let threads = rest
+            .first()
+            .map(|word| count(word).ok_or_else(|| unexpected(word)))
+            .transpose()?;
         let threads = threads.or(self.threads);
-        Ok(Target { output, change, threads })
+        Ok(Target {
+            output,
+            change,
+            threads,
+        })
     }
 
     fn default_output(&self, ty: &OsString) -> PathBuf {
         let name = format!("ggml-model-{}.gguf", ty.to_ascii_uppercase().display());
-        if self.input.is_dir() { self.input.join(name) } else { self.input.with_file_name(name) }
+        if self.input.is_dir() {
+            self.input.join(name)
+        } else {
+            self.input.with_file_name(name)
+        }
     }
 
     pub fn importance(&self, contents: &Contents) -> Result<Option<Importance>> {
-        let Some(path) = &self.imatrix else { return Ok(None) };
+        let Some(path) = &self.imatrix else {
+            return Ok(None);
+        };
         let mut matrix = Importance::read(path)?;
         matrix.check(contents)?;
         let (included, excluded) = (&self.include_weights, &self.exclude_weights);
         let mentions = |parts: &[String], name: &str| parts.iter().any(|part| name.contains(part));
-        matrix.retain(|name| (included.is_empty() || mentions(included, name)) && !mentions(excluded, name));
+        matrix.retain(|name| {
+            (included.is_empty() || mentions(included, name)) && !mentions(excluded, name)
+        });
         Ok(Some(matrix))
     }
 
-    pub fn recipe<'a>(&self, mix: &'static Mix, importance: Option<&'a Importance>) -> Result<Recipe<'a>> {
-        let listed = self.tensor_type_file.as_deref().map(read_overrides).transpose()?;
+    pub fn recipe<'a>(
+        &self,
+        mix: &'static Mix,
+        importance: Option<&'a Importance>,
+    ) -> Result<Recipe<'a>> {
+        let listed = self
+            .tensor_type_file
+            .as_deref()
+            .map(read_overrides)
+            .transpose()?;
         Ok(Recipe {
             mix,
             pure: self.pure,
@@ -157,9 +201,16 @@ impl Args {
 
     pub fn split(&self) -> Split {
         // A checkpoint has no parts to keep.
-        let parts = self.keep_split.then(|| Contents::parts(&self.input).ok()).flatten();
-        let kept = parts.map(|parts| Split::Like(parts.into_iter().map(|(_, tensors)| tensors).collect()));
-        let asked = self.split_max_size.map(Split::Bytes).or(self.split_max_tensors.map(Split::Tensors));
+        let parts = self
+            .keep_split
+            .then(|| Contents::parts(&self.input).ok())
+            .flatten();
+        let kept =
+            parts.map(|parts| Split::Like(parts.into_iter().map(|(_, tensors)| tensors).collect()));
+        let asked = self
+            .split_max_size
+            .map(Split::Bytes)
+            .or(self.split_max_tensors.map(Split::Tensors));
         kept.or(asked).unwrap_or_default()
     }
 }
@@ -168,7 +219,10 @@ fn change(word: &OsString) -> Result<Change, Usage> {
     if word.eq_ignore_ascii_case("COPY") {
         return Ok(Change::Nothing);
     }
-    word.to_string_lossy().parse().map(Change::Mix).map_err(|error: ParseError| Usage(error.to_string()))
+    word.to_string_lossy()
+        .parse()
+        .map(Change::Mix)
+        .map_err(|error: ParseError| Usage(error.to_string()))
 }
 
 /// A number names a type too, but it is more likely a number of threads.
@@ -177,8 +231,10 @@ fn is_type_name(word: &OsString) -> bool {
 }
 
 fn read_overrides(path: &Path) -> Result<Vec<Override>> {
-    let overrides: Result<_, ParseError> =
-        text_file::read(path)?.split_whitespace().map(str::parse).collect();
+    let overrides: Result<_, ParseError> = text_file::read(path)?
+        .split_whitespace()
+        .map(str::parse)
+        .collect();
     overrides.with_context(|| format!("cannot use {}", path.display()))
 }
 
@@ -187,8 +243,13 @@ fn size(text: &str) -> Result<u64, &'static str> {
     let text = text.to_ascii_uppercase();
     let text = text.strip_suffix('B').unwrap_or(&text);
     let in_unit = |(unit, bytes)| Some(text.strip_suffix(unit)?.parse::<f64>().ok()? * bytes);
-    let bytes = [('K', 1e3), ('M', 1e6), ('G', 1e9)].into_iter().find_map(in_unit);
-    bytes.filter(|&bytes| bytes >= 1.0).map(|bytes| bytes as u64).ok_or("expected a size such as 500M or 4G")
+    let bytes = [('K', 1e3), ('M', 1e6), ('G', 1e9)]
+        .into_iter()
+        .find_map(in_unit);
+    bytes
+        .filter(|&bytes| bytes >= 1.0)
+        .map(|bytes| bytes as u64)
+        .ok_or("expected a size such as 500M or 4G")
 }
 
 pub fn key_and_value(text: &str) -> Result<(String, Value), &'static str> {

@@ -16,7 +16,11 @@ use super::output::check_not_input;
 use super::progress::Reporter;
 
 pub fn run(args: Args) -> Result<()> {
-    let Target { output, change, threads } = args.target()?;
+    let Target {
+        output,
+        change,
+        threads,
+    } = args.target()?;
     let contents = guanaco_models::open(super::model_args::existing(args.input.clone())?)?;
     super::override_args::check_written(&contents, &args.override_kv)?;
     let importance = args.importance(&contents)?;
@@ -32,7 +36,11 @@ pub fn run(args: Args) -> Result<()> {
         return Ok(report::show_plan(&plan)?);
     }
 
-    let inputs = [Some(&args.input), args.imatrix.as_ref(), args.tensor_type_file.as_ref()];
+    let inputs = [
+        Some(&args.input),
+        args.imatrix.as_ref(),
+        args.tensor_type_file.as_ref(),
+    ];
     for part in part_paths(&output, plan.parts().len()) {
         check_not_input(&part, inputs.into_iter().flatten().map(AsRef::as_ref))?;
     }

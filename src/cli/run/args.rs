@@ -32,13 +32,27 @@ pub struct Args {
     binary_file: Option<PathBuf>,
     /// Instructions for the whole conversation
     #[arg(long, alias = "sys", value_name = "TEXT")]
-    #[arg(overrides_with = "system_prompt_file", conflicts_with = "no_conversation")]
+    #[arg(
+        overrides_with = "system_prompt_file",
+        conflicts_with = "no_conversation"
+    )]
     system_prompt: Option<String>,
     /// The same, from a file
-    #[arg(long, alias = "sysf", value_name = "FILE", conflicts_with = "no_conversation")]
+    #[arg(
+        long,
+        alias = "sysf",
+        value_name = "FILE",
+        conflicts_with = "no_conversation"
+    )]
     system_prompt_file: Option<PathBuf>,
     /// The most tokens in a reply; -1 is no limit
-    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N")]
+    #[arg(
+        short,
+        long,
+        alias = "predict",
+        env = "LLAMA_ARG_N_PREDICT",
+        value_name = "N"
+    )]
     #[arg(default_value_t = -1)]
     #[arg(value_parser = clap::value_parser!(i64).range(-2..))]
     pub n_predict: i64,
@@ -116,11 +130,17 @@ impl Args {
     }
 
     pub fn system_prompt(&self) -> Result<Option<String>> {
-        self.text_or_file(self.system_prompt.as_deref(), self.system_prompt_file.as_deref())
+        self.text_or_file(
+            self.system_prompt.as_deref(),
+            self.system_prompt_file.as_deref(),
+        )
     }
 
     pub fn stop_strings(&self) -> Vec<String> {
-        self.stop.iter().map(|text| self.escapes.as_meant(text)).collect()
+        self.stop
+            .iter()
+            .map(|text| self.escapes.as_meant(text))
+            .collect()
     }
 
     /// All of a chat but its messages.
@@ -138,11 +158,16 @@ impl Args {
     }
 
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
-        [&self.file, &self.binary_file, &self.system_prompt_file].into_iter().flatten().map(PathBuf::as_path)
+        [&self.file, &self.binary_file, &self.system_prompt_file]
+            .into_iter()
+            .flatten()
+            .map(PathBuf::as_path)
     }
 
     fn text_or_file(&self, text: Option<&str>, file: Option<&Path>) -> Result<Option<String>> {
-        let Some(file) = file else { return Ok(text.map(|text| self.escapes.as_meant(text))) };
+        let Some(file) = file else {
+            return Ok(text.map(|text| self.escapes.as_meant(text)));
+        };
         text_file::read_prompt(file).map(Some)
     }
 }

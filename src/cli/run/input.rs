@@ -35,16 +35,22 @@ impl Input {
             });
         }
         // Editing goes to the terminal itself, so that a redirected stdout receives only replies.
-        let config = Config::builder().behavior(Behavior::PreferTerm).auto_add_history(true).build();
-        Ok(Self { source: Source::Terminal(Box::new(DefaultEditor::with_config(config)?)), is_multiline })
+        let config = Config::builder()
+            .behavior(Behavior::PreferTerm)
+            .auto_add_history(true)
+            .build();
+        Ok(Self {
+            source: Source::Terminal(Box::new(DefaultEditor::with_config(config)?)),
+            is_multiline,
+        })
     }
 
     pub fn is_terminal(&self) -> bool {
         matches!(self.source, Source::Terminal(_))
     }
 
-    /// The next turn that is not blank. A line that ends with a backslash goes on in the next; with multiline
-    /// input, a line goes on unless it ends with a backslash or a slash.
+    /// The next turn that is not blank. A line that ends with a backslash goes on in the next; with
+    /// multiline input, a line goes on unless it ends with a backslash or a slash.
     pub fn next_turn(&mut self) -> Result<Option<String>> {
         let mut turn = String::new();
         loop {
@@ -75,9 +81,11 @@ impl Input {
                 Err(ReadlineError::Eof) => Ok(Line::End),
                 Err(error) => Err(error).context("cannot read from the terminal"),
             },
-            Source::Pipe(lines) => {
-                Ok(lines.next().transpose().context(UNREADABLE)?.map_or(Line::End, Line::Text))
-            }
+            Source::Pipe(lines) => Ok(lines
+                .next()
+                .transpose()
+                .context(UNREADABLE)?
+                .map_or(Line::End, Line::Text)),
         }
     }
 }

@@ -24,10 +24,15 @@ pub fn run(args: Args) -> Result<()> {
         return super::devices::run(Default::default());
     }
     let mut prompt = args.prompt()?;
-    let goes_on = !args.single_turn && (prompt.is_none() || args.interactive || args.interactive_first);
+    let goes_on =
+        !args.single_turn && (prompt.is_none() || args.interactive || args.interactive_first);
     let mut session = Session::start(&args, goes_on)?;
     if let Some(prompt) = prompt.as_ref().filter(|_| args.display_prompt) {
-        write!(io::stdout(), "{prompt}{}", if args.no_conversation { "" } else { "\n" })?;
+        write!(
+            io::stdout(),
+            "{prompt}{}",
+            if args.no_conversation { "" } else { "\n" }
+        )?;
         io::stdout().flush()?;
     }
     let mut lead_in = prompt.take_if(|_| args.interactive_first);

@@ -1,4 +1,5 @@
-//! Shows a reply: its answer on stdout, and its reasoning on stderr so that a pipe gets the answer alone.
+//! Shows a reply: its answer on stdout, and its reasoning on stderr so that a pipe gets the answer
+//! alone.
 
 use std::io::{self, Write};
 
@@ -28,15 +29,24 @@ impl Printer {
         Ok(())
     }
 
-    /// Every reply that succeeds ends a line of stdout, even an empty one, so that scripts can count them.
+    /// Every reply that succeeds ends a line of stdout, even an empty one, so that scripts can
+    /// count them.
     pub fn finish(mut self, succeeded: bool) -> io::Result<()> {
         self.set_reasoning(false);
-        if self.has_text || succeeded { writeln!(io::stdout()) } else { Ok(()) }
+        if self.has_text || succeeded {
+            writeln!(io::stdout())
+        } else {
+            Ok(())
+        }
     }
 
     fn set_reasoning(&mut self, is_reasoning: bool) {
         if std::mem::replace(&mut self.is_reasoning, is_reasoning) != is_reasoning {
-            let mark = if is_reasoning { "[reasoning]" } else { "\n[end of reasoning]" };
+            let mark = if is_reasoning {
+                "[reasoning]"
+            } else {
+                "\n[end of reasoning]"
+            };
             let _ = writeln!(io::stderr(), "{mark}");
         }
     }

@@ -38,25 +38,46 @@ pub struct Session {
 impl Session {
     pub fn start(args: &Args, goes_on: bool) -> Result<Self> {
         let system_prompt = args.system_prompt()?;
-        let (template, chat, shows_timings) = (args.template.read()?, args.request()?, args.shows_timings()?);
+        let (template, chat, shows_timings) = (
+            args.template.read()?,
+            args.request()?,
+            args.shows_timings()?,
+        );
         let settings = args.engine.settings();
         let devices = args.engine.devices.open()?;
-        let path = args.model.locate(None)?.taking_any_gguf(args.overrides.replaces_keys()).resolve()?;
+        let path = args
+            .model
+            .locate(None)?
+            .taking_any_gguf(args.overrides.replaces_keys())
+            .resolve()?;
         let (model, contents) = args.overrides.open(&path)?;
-        let own_settings = EngineSettings { cache: conversation_cache(1), ..settings.clone() };
+        let own_settings = EngineSettings {
+            cache: conversation_cache(1),
+            ..settings.clone()
+        };
         let mut loaded = LoadedModel::load(&model, contents, &devices, &own_settings)?;
         let fallbacks = &mut Fallbacks::new(settings.strict);
-        args.speculation.apply(&args.model, &mut loaded.engine, &devices, &settings, fallbacks)?;
+        args.speculation.apply(
+            &args.model,
+            &mut loaded.engine,
+            &devices,
+            &settings,
+            fallbacks,
+        )?;
         loaded.template = template.map_or(loaded.template, Ok);
 
         let chats = !args.no_conversation;
         if chats {
-            const REMEDY: &str = "give a template with --chat-template, or continue plain text with -no-cnv";
+            const REMEDY: &str =
+                "give a template with --chat-template, or continue plain text with -no-cnv";
             if let Err(error) = &loaded.template {
                 bail!("{error}; {REMEDY}");
             }
             if let Some(warning) = loaded.template_warning() {
-                ensure!(!settings.strict, "strict mode allows no fallback, but {warning}; {REMEDY}");
+                ensure!(
+                    !settings.strict,
+                    "strict mode allows no fallback, but {warning}; {REMEDY}"
+                );
                 warn!("{warning}; {REMEDY}");
             }
         }
@@ -73,14 +94,18 @@ impl Session {
         // A mistake in these flags is reported before the user has typed a turn.
         let Defaults { sampling, stop, .. } = &loaded.defaults;
         let checked = sampling.check(loaded.engine.engine().output_vocab_size());
-        checked.and_then(|()| StopStrings::new(stop.clone())).map_err(|error| Usage(error.to_string()))?;
+        checked
+            .and_then(|()| StopStrings::new(stop.clone()))
+            .map_err(|error| Usage(error.to_string()))?;
 
         let history = chats.then(|| Vec::from_iter(system_prompt.map(Message::system)));
         let mut transcript = None;
         if let Some(output) = &args.output {
             check_not_input(output, args.inputs().chain([path.as_path()]))?;
-            transcript =
-                Some(File::create(output).with_context(|| format!("cannot write {}", output.display()))?);
+            transcript = Some(
+                File::create(output)
+                    .with_context(|| format!("cannot write {}", output.display()))?,
+            );
         }
         Ok(Self {
             runtime: Runtime::start(loaded)?,
@@ -101,18 +126,31 @@ impl Session {
 
     /// Streams the reply. A turn that fails leaves the conversation as it was.
     pub fn answer(&mut self, text: &str) -> Result<()> {
-        // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is not whole.
-        let interrupt = self.goes_on.then(|| Interrupt::catch(&[Interrupt::CTRL_C])).transpose()?;
+        // With no turn to come, Ctrl-C ends the program, so that a script sees that the reply is
+        // not whole.
+        let interrupt = self
+            .goes_on
+            .then(|| Interrupt::catch(&[Interrupt::CTRL_C]))
+            .transpose()?;
         let (model, question) = (self.runtime.model(), Message::user(text));
         let input = match &self.history {
             Some(history) => {
                 let messages = [&history[..], std::slice::from_ref(&question)].concat();
-                Input::Chat(Box::new(ChatRequest { messages, ..model.defaults.chat.clone() }))
+                Input::Chat(Box::new(ChatRequest {
+                    messages,
+                    ..model.defaults.chat.clone()
+                }))
             }
             None => Input::text(text, ResponseFormat::Text, "json_schema", model),
         };
-        let request = self.runtime.prepare(input, &GenerationOptions::new(&model.defaults))?;
-        for warning in request.warnings.iter().filter(|&warning| self.warned.insert(warning.clone())) {
+        let request = self
+            .runtime
+            .prepare(input, &GenerationOptions::new(&model.defaults))?;
+        for warning in request
+            .warnings
+            .iter()
+            .filter(|&warning| self.warned.insert(warning.clone()))
+        {
             warn!("{warning}");
         }
         if self.shows_tokens {
@@ -143,9 +181,16 @@ impl Session {
 
     /// The template decides whether the model sees its earlier reasoning.
     fn as_message(&self, choice: &Choice) -> Message {
-        let is_apart = self.runtime.model().defaults.chat.reasoning_format == ReasoningFormat::Separate;
+        let is_apart =
+            self.runtime.model().defaults.chat.reasoning_format == ReasoningFormat::Separate;
         let reasoning = is_apart.then(|| Part::Reasoning(choice.reasoning()));
-        Message::new(Role::Assistant, reasoning.into_iter().chain([Part::Text(choice.text())]).collect())
+        Message::new(
+            Role::Assistant,
+            reasoning
+                .into_iter()
+                .chain([Part::Text(choice.text())])
+                .collect(),
+        )
     }
 
     fn show_tokens(&self, tokens: &[u32]) {
@@ -178,13 +223,21 @@ fn speed_line(usage: &guanaco_runtime::Usage) -> String {
         0 => String::new(),
         _ => format!(", {:.1} tokens/s", tokens as f64 / time.as_secs_f64()),
     };
-    let guanaco_runtime::Usage { prompt, cached, generated, .. } = *usage;
+    let guanaco_runtime::Usage {
+        prompt,
+        cached,
+        generated,
+        ..
+    } = *usage;
     let prefill = speed(prompt - cached, usage.prompt_time);
     // The first token comes from the prompt's last step.
     let decode = speed(generated.saturating_sub(1), usage.generation_time);
     let drafts = match usage.drafted {
         0 => String::new(),
-        drafted => format!(" | drafts: {} of {drafted} tokens right", usage.drafts_accepted),
+        drafted => format!(
+            " | drafts: {} of {drafted} tokens right",
+            usage.drafts_accepted
+        ),
     };
     format!(
         "[prompt: {prompt} tokens ({cached} cached){prefill} | reply: {generated} tokens{decode}{drafts}]"

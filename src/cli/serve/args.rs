@@ -17,38 +17,77 @@ use crate::cli::sampling_args::SamplingArgs;
 use crate::cli::speculation_args::SpeculationArgs;
 use crate::cli::toggle::toggle;
 
-/// An idle slot costs no memory, and the more replies share a step, the more tokens a second there are.
+/// An idle slot costs no memory, and the more replies share a step, the more tokens a second there
+/// are.
 const AUTOMATIC_SLOTS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What replies call the model, and further names after commas [default: its file or repository]
-    #[arg(short, long, env = "LLAMA_ARG_ALIAS", value_name = "NAME", value_delimiter = ',')]
+    /// What replies call the model, and further names after commas [default: its file or
+    /// repository]
+    #[arg(
+        short,
+        long,
+        env = "LLAMA_ARG_ALIAS",
+        value_name = "NAME",
+        value_delimiter = ','
+    )]
     #[arg(value_parser = |name: &str| Ok::<_, Infallible>(name.trim().to_owned()))]
     pub alias: Vec<String>,
     /// Serve every model in this folder, each loaded when a request names it
-    #[arg(long, env = "LLAMA_ARG_MODELS_DIR", value_name = "FOLDER", help_heading = "Model")]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_MODELS_DIR",
+        value_name = "FOLDER",
+        help_heading = "Model"
+    )]
     #[arg(conflicts_with_all = ["model", "hf_repo", "hf_file", "alias"])]
     pub models_dir: Option<PathBuf>,
     /// The most of them in memory at once; 0 is as many as fit
-    #[arg(long, env = "LLAMA_ARG_MODELS_MAX", value_name = "N", default_value_t = 4, help_heading = "Model")]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_MODELS_MAX",
+        value_name = "N",
+        default_value_t = 4,
+        help_heading = "Model"
+    )]
     models_max: u16,
     /// The most tokens in a reply whose request does not say; -1 is no limit
-    #[arg(short, long, alias = "predict", env = "LLAMA_ARG_N_PREDICT", value_name = "N")]
+    #[arg(
+        short,
+        long,
+        alias = "predict",
+        env = "LLAMA_ARG_N_PREDICT",
+        value_name = "N"
+    )]
     #[arg(default_value_t = -1, value_parser = clap::value_parser!(i64).range(-2..))]
     pub n_predict: i64,
     /// Replies in progress at once, each with the whole of -c; -1 is 16
-    #[arg(long, alias = "np", env = "LLAMA_ARG_N_PARALLEL", value_name = "N", default_value = "-1")]
+    #[arg(
+        long,
+        alias = "np",
+        env = "LLAMA_ARG_N_PARALLEL",
+        value_name = "N",
+        default_value = "-1"
+    )]
     #[arg(value_parser = slot_count)]
     parallel: usize,
     /// A second limit on each slot's context, beside -c
     #[arg(long, env = "LLAMA_ARG_KV_UNIFIED_PER_SLOT", value_name = "N")]
     kv_unified_per_slot: Option<usize>,
-    /// Memory for the prompt cache, divided among the models that may be loaded at once; -1 is all that is free
-    #[arg(long, alias = "cram", env = "LLAMA_ARG_CACHE_RAM", value_name = "MIB", default_value_t = 8192)]
+    /// Memory for the prompt cache, divided among the models that may be loaded at once; -1 is all
+    /// that is free
+    #[arg(
+        long,
+        alias = "cram",
+        env = "LLAMA_ARG_CACHE_RAM",
+        value_name = "MIB",
+        default_value_t = 8192
+    )]
     #[arg(value_parser = clap::value_parser!(i64).range(-1..))]
     cache_ram: i64,
-    /// Prefill every prompt in full, unless its request says otherwise [env: LLAMA_ARG_NO_CACHE_PROMPT]
+    /// Prefill every prompt in full, unless its request says otherwise [env:
+    /// LLAMA_ARG_NO_CACHE_PROMPT]
     #[arg(long, overrides_with = "cache_prompt")]
     no_cache_prompt: bool,
     #[arg(long, hide = true)]
@@ -102,17 +141,36 @@ impl Args {
     }
 
     pub fn max_loaded(&self) -> usize {
-        if self.models_max == 0 { u16::MAX } else { self.models_max }.into()
+        if self.models_max == 0 {
+            u16::MAX
+        } else {
+            self.models_max
+        }
+        .into()
     }
 
     pub fn engine_settings(&self) -> EngineSettings {
-        let bytes = usize::try_from(self.cache_ram).map_or(usize::MAX, |mib| mib.saturating_mul(1 << 20));
-        let models = self.models_dir.as_ref().map_or(1, |folder| super::folder::scan(folder).len());
+        let bytes =
+            usize::try_from(self.cache_ram).map_or(usize::MAX, |mib| mib.saturating_mul(1 << 20));
+        let models = self
+            .models_dir
+            .as_ref()
+            .map_or(1, |folder| super::folder::scan(folder).len());
         let bytes = bytes / models.clamp(1, self.max_loaded());
         let settings = self.engine.settings();
-        let context =
-            settings.context.into_iter().chain(self.kv_unified_per_slot.filter(|&size| size > 0)).min();
-        EngineSettings { cache: CacheOptions { bytes, ..CacheOptions::default() }, context, ..settings }
+        let context = settings
+            .context
+            .into_iter()
+            .chain(self.kv_unified_per_slot.filter(|&size| size > 0))
+            .min();
+        EngineSettings {
+            cache: CacheOptions {
+                bytes,
+                ..CacheOptions::default()
+            },
+            context,
+            ..settings
+        }
     }
 
     pub fn cache_prompt(&self) -> Result<bool, Usage> {
@@ -120,11 +178,19 @@ impl Args {
     }
 
     /// `None` if no embeddings are to be offered.
-    pub fn pooling(&self, own: Option<Pooling>, is_encoder: bool) -> Result<Option<Pooling>, Usage> {
+    pub fn pooling(
+        &self,
+        own: Option<Pooling>,
+        is_encoder: bool,
+    ) -> Result<Option<Pooling>, Usage> {
         let ranks = toggle(self.rerank, false, &["RERANKING"])?.unwrap_or(false);
-        let chosen = if ranks { Some(Pooling::Rank) } else { self.pooling };
-        let is_on =
-            toggle(self.embeddings, false, &["EMBEDDINGS"])?.unwrap_or(is_encoder || chosen.is_some());
+        let chosen = if ranks {
+            Some(Pooling::Rank)
+        } else {
+            self.pooling
+        };
+        let is_on = toggle(self.embeddings, false, &["EMBEDDINGS"])?
+            .unwrap_or(is_encoder || chosen.is_some());
         Ok(is_on.then(|| chosen.or(own).unwrap_or(Pooling::Mean)))
     }
 }
@@ -132,6 +198,10 @@ impl Args {
 fn slot_count(text: &str) -> Result<usize, &'static str> {
     match text {
         "-1" | "auto" => Ok(AUTOMATIC_SLOTS),
-        _ => text.parse().ok().filter(|count| (1..=1024).contains(count)).ok_or("expected 1 to 1024, or -1"),
+        _ => text
+            .parse()
+            .ok()
+            .filter(|count| (1..=1024).contains(count))
+            .ok_or("expected 1 to 1024, or -1"),
     }
 }

@@ -13,7 +13,8 @@ use crate::cli::toggle::toggle;
 pub struct ChatArgs {
     #[command(flatten)]
     pub template: TemplateArgs,
-    /// Answer a last message from the assistant, instead of continuing it [env: LLAMA_ARG_NO_PREFILL_ASSISTANT]
+    /// Answer a last message from the assistant, instead of continuing it [env:
+    /// LLAMA_ARG_NO_PREFILL_ASSISTANT]
     #[arg(long, overrides_with = "prefill_assistant")]
     no_prefill_assistant: bool,
     #[arg(long, hide = true)]
@@ -27,7 +28,11 @@ pub struct ChatArgs {
 impl ChatArgs {
     /// Its `response_format` is for completions too.
     pub fn defaults(&self) -> Result<ChatRequest> {
-        let continues = toggle(self.prefill_assistant, self.no_prefill_assistant, &["PREFILL_ASSISTANT"])?;
+        let continues = toggle(
+            self.prefill_assistant,
+            self.no_prefill_assistant,
+            &["PREFILL_ASSISTANT"],
+        )?;
         Ok(ChatRequest {
             continue_assistant: continues.unwrap_or(true),
             response_format: self.format.read()?,

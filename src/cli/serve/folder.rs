@@ -1,4 +1,5 @@
-//! The models of `--models-dir`. A request chooses among those that are found there, so its name is never a path.
+//! The models of `--models-dir`. A request chooses among those that are found there, so its name is
+//! never a path.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -24,17 +25,32 @@ impl ModelFolder {
         }
     }
 
-    fn with_path<T>(&self, name: &str, act: impl FnOnce(&Path) -> anyhow::Result<T>) -> Result<T, BoxError> {
-        let path = scan(&self.path).remove(name).ok_or_else(|| anyhow!("it is no longer in the folder"));
-        path.and_then(|path| act(&path)).map_err(|error| LoadFailure(error).into())
+    fn with_path<T>(
+        &self,
+        name: &str,
+        act: impl FnOnce(&Path) -> anyhow::Result<T>,
+    ) -> Result<T, BoxError> {
+        let path = scan(&self.path)
+            .remove(name)
+            .ok_or_else(|| anyhow!("it is no longer in the folder"));
+        path.and_then(|path| act(&path))
+            .map_err(|error| LoadFailure(error).into())
     }
 }
 
 impl fmt::Display for ModelFolder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.names()[..] {
-            [] => write!(f, "{} has no GGUF file or checkpoint folder yet", self.path.display()),
-            names => write!(f, "these models are loaded when asked for: {}", names.join(", ")),
+            [] => write!(
+                f,
+                "{} has no GGUF file or checkpoint folder yet",
+                self.path.display()
+            ),
+            names => write!(
+                f,
+                "these models are loaded when asked for: {}",
+                names.join(", ")
+            ),
         }
     }
 }
@@ -57,7 +73,9 @@ impl ModelSource for ModelFolder {
                 Err(format!("is required; {}", choices()))
             };
         };
-        let found = [name, stem(name)].into_iter().find(|&name| names.iter().any(|known| known == name));
+        let found = [name, stem(name)]
+            .into_iter()
+            .find(|&name| names.iter().any(|known| known == name));
         found.map(Into::into).ok_or_else(|| {
             format!(
                 "there is no model {name:.200}; {}",
@@ -83,13 +101,23 @@ pub fn scan(folder: &Path) -> BTreeMap<String, PathBuf> {
         // The folder's name may mark side files too.
         let paths: Vec<_> = files.iter().map(|file| format!("{name}/{file}")).collect();
         match &gguf_models_in(folder, &paths)[..] {
-            [] if files.iter().any(|file| file == "config.json") => models.extend([(name.clone(), path)]),
+            [] if files.iter().any(|file| file == "config.json") => {
+                models.extend([(name.clone(), path)])
+            }
             [file] => models.extend([(name.clone(), folder.join(file))]),
-            files => models.extend(files.iter().map(|file| (stem(file).into(), folder.join(file)))),
+            files => models.extend(
+                files
+                    .iter()
+                    .map(|file| (stem(file).into(), folder.join(file))),
+            ),
         }
     }
     for file in gguf_models_in(folder, &entries) {
-        let name = if models.contains_key(stem(file)) { file } else { stem(file) };
+        let name = if models.contains_key(stem(file)) {
+            file
+        } else {
+            stem(file)
+        };
         models.insert(name.into(), folder.join(file));
     }
     models
@@ -104,9 +132,12 @@ fn visible(folder: &Path) -> Vec<String> {
 }
 
 fn stem(file: &str) -> &str {
-    let parts = file.rsplit_once('.').filter(|(_, extension)| extension.eq_ignore_ascii_case("gguf"));
+    let parts = file
+        .rsplit_once('.')
+        .filter(|(_, extension)| extension.eq_ignore_ascii_case("gguf"));
     let stem = parts.map_or(file, |(stem, _)| stem);
-    stem.rsplit_once("-00001-of-").map_or(stem, |(stem, _)| stem)
+    stem.rsplit_once("-00001-of-")
+        .map_or(stem, |(stem, _)| stem)
 }
 
 #[cfg(test)]
@@ -132,7 +163,9 @@ mod tests {
         ];
         assert_eq!(
             scan(folder.path()),
-            expected.map(|(name, path)| (name.into(), folder.path().join(path))).into()
+            expected
+                .map(|(name, path)| (name.into(), folder.path().join(path)))
+                .into()
         );
     }
 }

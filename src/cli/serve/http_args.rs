@@ -28,13 +28,24 @@ pub struct HttpArgs {
     #[arg(long, env = "LLAMA_ARG_API_PREFIX", value_name = "PATH", value_parser = prefix)]
     api_prefix: Option<String>,
     /// Keys of which a client must give one, separated by commas
-    #[arg(long, env = "LLAMA_API_KEY", hide_env_values = true, value_name = "KEY", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "LLAMA_API_KEY",
+        hide_env_values = true,
+        value_name = "KEY",
+        value_delimiter = ','
+    )]
     api_key: Vec<String>,
     /// The same, one to a line
     #[arg(long, env = "LLAMA_ARG_API_KEY_FILE", value_name = "FILE")]
     api_key_file: Option<PathBuf>,
     /// Other sites whose pages may call the server: origins, localhost or *, separated by commas
-    #[arg(long, env = "LLAMA_ARG_CORS_ORIGINS", value_name = "LIST", value_delimiter = ',')]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_CORS_ORIGINS",
+        value_name = "LIST",
+        value_delimiter = ','
+    )]
     cors_origins: Vec<String>,
     /// Public host names by which a browser may reach a server on loopback that has no key
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
@@ -42,18 +53,30 @@ pub struct HttpArgs {
     /// Requests that may wait for a slot; the next is answered with 429
     #[arg(long, value_name = "N", default_value_t = 512)]
     max_queue: usize,
-    /// Memory for all requests together, beyond which they get a 429 [default: 1024, or less under a memory limit]
+    /// Memory for all requests together, beyond which they get a 429 [default: 1024, or less under
+    /// a memory limit]
     #[arg(long, value_name = "MIB", value_parser = positive)]
     max_request_memory: Option<usize>,
     /// How long a client may take to send its request, or go without reading; 0 or -1 is no limit
-    #[arg(long, alias = "to", env = "LLAMA_ARG_TIMEOUT", value_name = "SECONDS", default_value_t = 3600)]
+    #[arg(
+        long,
+        alias = "to",
+        env = "LLAMA_ARG_TIMEOUT",
+        value_name = "SECONDS",
+        default_value_t = 3600
+    )]
     #[arg(value_parser = clap::value_parser!(i32).range(-1..))]
     timeout: i32,
     /// How long a stream is silent before a ping; -1 sends none
-    #[arg(long, env = "LLAMA_ARG_SSE_PING_INTERVAL", value_name = "SECONDS", default_value_t = 30)]
+    #[arg(
+        long,
+        env = "LLAMA_ARG_SSE_PING_INTERVAL",
+        value_name = "SECONDS",
+        default_value_t = 30
+    )]
     sse_ping_interval: i32,
-    /// Unload a model when idle for this long, until the next request; -1 never does [default: -1, or with
-    /// --models-dir 600]
+    /// Unload a model when idle for this long, until the next request; -1 never does [default: -1,
+    /// or with --models-dir 600]
     #[arg(long, value_name = "SECONDS")]
     sleep_idle_seconds: Option<i32>,
     /// The folder that slots may be saved in
@@ -78,10 +101,19 @@ pub struct HttpArgs {
 
 impl HttpArgs {
     pub fn settings(&self, has_many_models: bool) -> Result<Settings> {
-        if let Some(folder) = self.slot_save_path.as_ref().filter(|folder| !folder.is_dir()) {
-            return Err(Usage(format!("--slot-save-path {} is not a folder", folder.display())).into());
+        if let Some(folder) = self
+            .slot_save_path
+            .as_ref()
+            .filter(|folder| !folder.is_dir())
+        {
+            return Err(Usage(format!(
+                "--slot-save-path {} is not a folder",
+                folder.display()
+            ))
+            .into());
         }
-        let seconds = |count: i32| (count > 0).then(|| Duration::from_secs(count.unsigned_abs().into()));
+        let seconds =
+            |count: i32| (count > 0).then(|| Duration::from_secs(count.unsigned_abs().into()));
         Ok(Settings {
             host: self.host.clone(),
             port: self.port,
@@ -108,8 +140,11 @@ impl HttpArgs {
     }
 
     fn request_memory(&self) -> usize {
-        let usual = || guanaco_cpu::total_memory().map_or(REQUEST_MEMORY, |all| REQUEST_MEMORY.min(all / 4));
-        self.max_request_memory.map_or_else(|| usual() as usize, |mib| mib.saturating_mul(1 << 20))
+        let usual = || {
+            guanaco_cpu::total_memory().map_or(REQUEST_MEMORY, |all| REQUEST_MEMORY.min(all / 4))
+        };
+        self.max_request_memory
+            .map_or_else(|| usual() as usize, |mib| mib.saturating_mul(1 << 20))
     }
 
     /// Someone who gave a key that turned out empty must not get an open server.
@@ -117,13 +152,17 @@ impl HttpArgs {
         let mut keys = trimmed(self.api_key.iter());
         if keys.is_empty() && !self.api_key.is_empty() {
             return Err(Usage(
-                "the key in --api-key or LLAMA_API_KEY is empty; to ask for none, leave it out".into(),
+                "the key in --api-key or LLAMA_API_KEY is empty; to ask for none, leave it out"
+                    .into(),
             )
             .into());
         }
         if let Some(path) = &self.api_key_file {
-            let listed =
-                trimmed(text_file::read(path)?.lines().filter(|line| !line.trim_start().starts_with('#')));
+            let listed = trimmed(
+                text_file::read(path)?
+                    .lines()
+                    .filter(|line| !line.trim_start().starts_with('#')),
+            );
             ensure!(!listed.is_empty(), "{} has no keys", path.display());
             keys.extend(listed);
         }
@@ -132,7 +171,10 @@ impl HttpArgs {
 }
 
 fn trimmed(texts: impl Iterator<Item = impl AsRef<str>>) -> Vec<String> {
-    texts.map(|text| text.as_ref().trim().to_owned()).filter(|text| !text.is_empty()).collect()
+    texts
+        .map(|text| text.as_ref().trim().to_owned())
+        .filter(|text| !text.is_empty())
+        .collect()
 }
 
 fn host(text: &str) -> Result<String, &'static str> {
@@ -147,7 +189,13 @@ fn host(text: &str) -> Result<String, &'static str> {
 
 fn prefix(text: &str) -> Result<String, &'static str> {
     let text = text.trim_end_matches('/');
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
+    let is_plain = text
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
     let is_path = text.is_empty() || text.starts_with('/');
-    if is_plain && is_path { Ok(text.into()) } else { Err("expected a path such as /llm") }
+    if is_plain && is_path {
+        Ok(text.into())
+    } else {
+        Err("expected a path such as /llm")
+    }
 }

@@ -39,7 +39,14 @@ impl Loader {
         let (template, chat) = (args.chat.template.read()?, args.chat.defaults()?);
         let device_args = args.engine.devices.clone();
         let devices = DevicePool::new(move || device_args.open())?;
-        Ok(Self { args, template, chat, devices, request_memory: settings.request_memory as u64, fallbacks })
+        Ok(Self {
+            args,
+            template,
+            chat,
+            devices,
+            request_memory: settings.request_memory as u64,
+            fallbacks,
+        })
     }
 
     pub fn has_room_for(&self, path: &Path) -> Result<bool> {
@@ -54,7 +61,8 @@ impl Loader {
     }
 
     pub fn load(&self, path: &Path, name: &str) -> Result<LoadedModel> {
-        self.devices.load(|devices| self.load_on(devices, path, name))
+        self.devices
+            .load(|devices| self.load_on(devices, path, name))
     }
 
     fn load_on(&self, devices: &Devices, path: &Path, name: &str) -> Result<LoadedModel> {
@@ -63,7 +71,13 @@ impl Loader {
         let (model, contents) = args.overrides.open(path)?;
         let mut loaded = LoadedModel::load(&model, contents, devices, &settings)?;
         loaded.engine.engine_mut().set_slots(args.slots());
-        args.speculation.apply(&args.model, &mut loaded.engine, devices, &settings, &mut fallbacks)?;
+        args.speculation.apply(
+            &args.model,
+            &mut loaded.engine,
+            devices,
+            &settings,
+            &mut fallbacks,
+        )?;
         loaded.leave_room_for_requests(self.request_memory);
 
         loaded.template = self.template.clone().map_or(loaded.template, Ok);
@@ -85,7 +99,9 @@ impl Loader {
             embd_normalize: args.embd_normalize,
             chat: self.chat.clone(),
         };
-        loaded.check_defaults().map_err(|error| Usage(error.to_string()))?;
+        loaded
+            .check_defaults()
+            .map_err(|error| Usage(error.to_string()))?;
         loaded.pooling = self.pooling(loaded.pooling, &loaded.engine)?;
 
         let description = &mut loaded.description;
@@ -93,17 +109,27 @@ impl Loader {
         description.aliases = args.alias.clone();
         description.path = path.display().to_string();
         description.placement.fallbacks = fallbacks.reported;
-        info!("running on {}: {}", description.placement.device, description.placement.description);
+        info!(
+            "running on {}: {}",
+            description.placement.device, description.placement.description
+        );
         Ok(loaded)
     }
 
-    /// One set of flags serves a whole folder, so there a model ranks if it is a reranker, and only then.
+    /// One set of flags serves a whole folder, so there a model ranks if it is a reranker, and only
+    /// then.
     fn pooling(&self, own: Option<Pooling>, engine: &TextEngine) -> Result<Option<Pooling>> {
         let chosen = self.args.pooling(own, engine.engine().is_encoder())?;
         let suits = |&pooling: &Pooling| {
-            self.args.models_dir.is_none() || (pooling == Pooling::Rank) == engine.engine().is_reranker()
+            self.args.models_dir.is_none()
+                || (pooling == Pooling::Rank) == engine.engine().is_reranker()
         };
-        Ok(chosen
-            .map(|chosen| [Some(chosen), own].into_iter().flatten().find(suits).unwrap_or(Pooling::Mean)))
+        Ok(chosen.map(|chosen| {
+            [Some(chosen), own]
+                .into_iter()
+                .flatten()
+                .find(suits)
+                .unwrap_or(Pooling::Mean)
+        }))
     }
 }

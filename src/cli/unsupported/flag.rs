@@ -48,30 +48,51 @@ impl Flag {
     pub fn args(&self) -> Vec<Arg> {
         let arg = hidden_arg(&self.names);
         if self.is_switch() {
-            let opposite =
-                self.opposite.first().map(|_| hidden_arg(&self.opposite).overrides_with(self.names[0]));
-            return [arg].into_iter().chain(opposite).map(|arg| arg.action(ArgAction::SetTrue)).collect();
+            let opposite = self
+                .opposite
+                .first()
+                .map(|_| hidden_arg(&self.opposite).overrides_with(self.names[0]));
+            return [arg]
+                .into_iter()
+                .chain(opposite)
+                .map(|arg| arg.action(ArgAction::SetTrue))
+                .collect();
         }
-        let arg = arg.env(self.variable).allow_negative_numbers(true).action(ArgAction::Set);
+        let arg = arg
+            .env(self.variable)
+            .allow_negative_numbers(true)
+            .action(ArgAction::Set);
         vec![if self.takes_when {
-            arg.num_args(0..=1).value_parser(|text: &str| when(text).map(|_| text.to_owned()))
+            arg.num_args(0..=1)
+                .value_parser(|text: &str| when(text).map(|_| text.to_owned()))
         } else {
             arg.num_args(self.values)
         }]
     }
 
-    /// The flag or the variable, as the user would know it, if it asks for something that does not happen anyway.
+    /// The flag or the variable, as the user would know it, if it asks for something that does not
+    /// happen anyway.
     pub fn requested_as(&self, matches: &ArgMatches) -> Result<Option<String>, Usage> {
         let id = self.names[0];
         let is_typed = matches.value_source(id) == Some(ValueSource::CommandLine);
         let is_asked = if !self.is_switch() {
-            matches.get_one::<String>(id).is_some_and(|value| !self.is_default(value))
-        } else if is_typed || self.opposite.first().is_some_and(|name| matches.get_flag(name)) {
+            matches
+                .get_one::<String>(id)
+                .is_some_and(|value| !self.is_default(value))
+        } else if is_typed
+            || self
+                .opposite
+                .first()
+                .is_some_and(|name| matches.get_flag(name))
+        {
             is_typed
         } else {
             let is_negation = id.starts_with("no-") && !self.opposite.is_empty();
-            toggle(false, false, self.variable.map(|name| &name[PREFIX.len()..]).as_slice())?
-                == Some(!is_negation)
+            toggle(
+                false,
+                false,
+                self.variable.map(|name| &name[PREFIX.len()..]).as_slice(),
+            )? == Some(!is_negation)
         };
         let name = match self.variable_name().filter(|_| !is_typed) {
             Some(variable) => format!("--{id} (from {variable})"),
@@ -89,7 +110,10 @@ impl Flag {
         let is_like = |usual: &&str| match *usual {
             "<0" => number.is_some_and(|number| number < 0.0),
             "on" | "off" => parse_bool(value) == parse_bool(usual),
-            _ => usual.eq_ignore_ascii_case(value) || (number.is_some() && number == usual.parse().ok()),
+            _ => {
+                usual.eq_ignore_ascii_case(value)
+                    || (number.is_some() && number == usual.parse().ok())
+            }
         };
         value.is_empty() || self.default_values.iter().any(is_like)
     }
@@ -99,14 +123,20 @@ impl Flag {
         let negated = self.variable?.replace(PREFIX, "LLAMA_ARG_NO_");
         let is_negated =
             self.is_switch() && std::env::var_os(&negated).is_some_and(|value| !value.is_empty());
-        Some(if is_negated { negated } else { self.variable?.into() })
+        Some(if is_negated {
+            negated
+        } else {
+            self.variable?.into()
+        })
     }
 }
 
 fn hidden_arg(names: &[&'static str]) -> Arg {
     let arg = Arg::new(names[0]).long(names[0]).hide(true);
-    names[1..].iter().fold(arg, |arg, &name| match name.parse::<char>() {
-        Ok(letter) => arg.short(letter),
-        Err(_) => arg.alias(name),
-    })
+    names[1..]
+        .iter()
+        .fold(arg, |arg, &name| match name.parse::<char>() {
+            Ok(letter) => arg.short(letter),
+            Err(_) => arg.alias(name),
+        })
 }

@@ -1,7 +1,8 @@
 //! The llama.cpp flags that guanaco does not act on.
 //!
-//! One that cannot change a reply gets a note, so that launch lines keep working. One that can is refused, unless
-//! its value asks for what happens anyway. A flag's `LLAMA_ARG_*` variable is treated as the flag is.
+//! One that cannot change a reply gets a note, so that launch lines keep working. One that can is
+//! refused, unless its value asks for what happens anyway. A flag's `LLAMA_ARG_*` variable is
+//! treated as the flag is.
 
 mod flag;
 mod table;
@@ -15,8 +16,15 @@ use self::table::{GROUPS, Handling};
 use super::Usage;
 
 fn flags_of(command: &str) -> impl Iterator<Item = (Flag, Handling)> {
-    let groups = GROUPS.iter().filter(move |group| group.commands.contains(&command));
-    groups.flat_map(|group| group.flags.iter().map(|entry| (Flag::parse(entry), group.handling)))
+    let groups = GROUPS
+        .iter()
+        .filter(move |group| group.commands.contains(&command));
+    groups.flat_map(|group| {
+        group
+            .flags
+            .iter()
+            .map(|entry| (Flag::parse(entry), group.handling))
+    })
 }
 
 /// Adds these flags, hidden, to the subcommands that accept them.

@@ -19,11 +19,19 @@ pub struct Group {
 type Words = &'static [&'static str];
 
 const fn note(commands: Words, why: &'static str, flags: Words) -> Group {
-    Group { commands, handling: Handling::Note(why), flags }
+    Group {
+        commands,
+        handling: Handling::Note(why),
+        flags,
+    }
 }
 
 const fn refuse(commands: Words, remedy: &'static str, flags: Words) -> Group {
-    Group { commands, handling: Handling::Refuse(remedy), flags }
+    Group {
+        commands,
+        handling: Handling::Refuse(remedy),
+        flags,
+    }
 }
 
 const ENGINE: Words = &["run", "serve", "perplexity", "imatrix", "logits", "plan"];

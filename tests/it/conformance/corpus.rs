@@ -10,7 +10,11 @@ fn open(name: &str) -> Case {
 
 fn cpu_tolerance(name: &str) -> Tolerance {
     let has_quantised_weights = matches!(name, "gpt_oss" | "nemotron_bolt_nvfp4");
-    if has_quantised_weights { EIGHT_BIT } else { Tolerance::Float32 }
+    if has_quantised_weights {
+        EIGHT_BIT
+    } else {
+        Tolerance::Float32
+    }
 }
 
 fn gguf_matches(name: &str) {
@@ -35,7 +39,8 @@ fn q8_0_conversion_stays_near(name: &str) {
     let case = open(name);
     let gguf = case.convert("q8_0");
     for device in DEVICES {
-        case.logits(&gguf, device, "f32", &[]).assert_near(&case.expected, TOLERANCE);
+        case.logits(&gguf, device, "f32", &[])
+            .assert_near(&case.expected, TOLERANCE);
     }
 }
 
@@ -44,8 +49,16 @@ fn kv_cache_types_match(name: &str) {
     // others cross in the later layers. That is commonest with q8_0, whose boundaries are 16 times
     // as dense as q4_0's. The int8 activations of quantised weights push far more values across.
     let (case, cpu) = (open(name), cpu_tolerance(name));
-    let limits = if cpu == EIGHT_BIT { [6e-2, 6e-2, 1e-1] } else { [2e-3, 3e-2, 1e-2] };
-    case.assert_kv_cache_types_match(&case.folder.join("model.gguf"), cpu, limits.map(Tolerance::Median));
+    let limits = if cpu == EIGHT_BIT {
+        [6e-2, 6e-2, 1e-1]
+    } else {
+        [2e-3, 3e-2, 1e-2]
+    };
+    case.assert_kv_cache_types_match(
+        &case.folder.join("model.gguf"),
+        cpu,
+        limits.map(Tolerance::Median),
+    );
 }
 
 fn batching_and_threads_change_nothing(name: &str) {

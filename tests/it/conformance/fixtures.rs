@@ -6,7 +6,11 @@ use crate::support::fixture;
 
 /// MXFP4 experts stay as they are through any conversion.
 fn cpu_tolerance(name: &str) -> Tolerance {
-    if name == "gpt_oss" { EIGHT_BIT } else { Tolerance::Float32 }
+    if name == "gpt_oss" {
+        EIGHT_BIT
+    } else {
+        Tolerance::Float32
+    }
 }
 
 fn checkpoint_matches(name: &str) {
@@ -26,7 +30,8 @@ fn low_precision_weights_stay_near(name: &str) {
     let case = Case::open(fixture(name));
     for gguf in ["bf16", "q8_0"].map(|outtype| case.convert(outtype)) {
         for device in DEVICES {
-            case.logits(&gguf, device, "f32", &[]).assert_near(&case.expected, EIGHT_BIT);
+            case.logits(&gguf, device, "f32", &[])
+                .assert_near(&case.expected, EIGHT_BIT);
         }
     }
 }
@@ -37,7 +42,11 @@ fn kv_cache_types_match(name: &str) {
     // That comes to at most 6e-5, where a q4_0 cache itself moves the logits by 8e-3 to 0.2.
     const SAME_TYPE: Tolerance = Tolerance::Median(2e-4);
     let (case, cpu) = (Case::open(fixture(name)), cpu_tolerance(name));
-    let same_type = if cpu == EIGHT_BIT { EIGHT_BIT } else { SAME_TYPE };
+    let same_type = if cpu == EIGHT_BIT {
+        EIGHT_BIT
+    } else {
+        SAME_TYPE
+    };
     case.assert_kv_cache_types_match(&case.folder, cpu, [same_type; 3]);
 }
 
@@ -51,10 +60,12 @@ fn batching_and_threads_change_nothing(name: &str) {
 
 fn splitting_between_devices_matches(name: &str) {
     let case = Case::open(fixture(name));
-    for (devices, flags) in
-        [("reference", &["-ngl", "2", "-cmoe"][..]), ("reference,CPU", &["-ts", "1,2", "-ub", "7"])]
-    {
-        case.logits(&case.folder, devices, "f32", flags).assert_near(&case.expected, cpu_tolerance(name));
+    for (devices, flags) in [
+        ("reference", &["-ngl", "2", "-cmoe"][..]),
+        ("reference,CPU", &["-ts", "1,2", "-ub", "7"]),
+    ] {
+        case.logits(&case.folder, devices, "f32", flags)
+            .assert_near(&case.expected, cpu_tolerance(name));
     }
 }
 

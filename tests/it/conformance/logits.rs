@@ -28,7 +28,13 @@ impl Logits {
         let bytes = fs::read(path).unwrap();
         Self {
             origin,
-            values: bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect(),
+            values: bytes
+                .as_chunks()
+                .0
+                .iter()
+                .copied()
+                .map(f32::from_le_bytes)
+                .collect(),
             vocab_size,
         }
     }
@@ -37,19 +43,31 @@ impl Logits {
     pub fn assert_near(&self, expected: &Self, tolerance: Tolerance) {
         let origin = &self.origin;
         assert_eq!(self.values.len(), expected.values.len(), "{origin}");
-        assert!(self.values.iter().all(|value| value.is_finite()), "{origin}: logits are not finite");
+        assert!(
+            self.values.iter().all(|value| value.is_finite()),
+            "{origin}: logits are not finite"
+        );
         match tolerance {
             Tolerance::Float32 => {
                 let error = relative_l2(&self.values, &expected.values);
-                let first = self.row_errors(expected).position(|error| error > 1e-4).unwrap_or(0);
-                assert!(error <= 1e-4, "{origin}: rel L2 is {error:.1e}, starting at row {first}");
+                let first = self
+                    .row_errors(expected)
+                    .position(|error| error > 1e-4)
+                    .unwrap_or(0);
+                assert!(
+                    error <= 1e-4,
+                    "{origin}: rel L2 is {error:.1e}, starting at row {first}"
+                );
                 let pairs = self.values.iter().zip(&expected.values);
                 let largest = pairs.map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
                 assert!(largest <= 2e-3, "{origin}: max abs is {largest:.1e}");
             }
             Tolerance::Median(limit) => {
                 let median = self.median_error(expected);
-                assert!(median <= limit, "{origin}: median rel L2 is {median:.1e}, above {limit:.0e}");
+                assert!(
+                    median <= limit,
+                    "{origin}: median rel L2 is {median:.1e}, above {limit:.0e}"
+                );
             }
         }
     }
@@ -59,7 +77,8 @@ impl Logits {
     #[track_caller]
     pub fn assert_near_throughout(&self, expected: &Self, tolerance: Tolerance) {
         self.assert_near(expected, tolerance);
-        self.last_quarter().assert_near(&expected.last_quarter(), tolerance);
+        self.last_quarter()
+            .assert_near(&expected.last_quarter(), tolerance);
     }
 
     /// The median over rows of rel L2.
@@ -70,29 +89,46 @@ impl Logits {
     }
 
     fn row_errors(&self, expected: &Self) -> impl Iterator<Item = f64> {
-        self.rows().zip(expected.rows()).map(|(a, b)| relative_l2(a, b))
+        self.rows()
+            .zip(expected.rows())
+            .map(|(a, b)| relative_l2(a, b))
     }
 
     pub fn row(&self, index: usize) -> Self {
         let values = self.values[index * self.vocab_size..][..self.vocab_size].into();
-        Self { origin: format!("row {index} of {}", self.origin), values, vocab_size: self.vocab_size }
+        Self {
+            origin: format!("row {index} of {}", self.origin),
+            values,
+            vocab_size: self.vocab_size,
+        }
     }
 
     fn last_quarter(&self) -> Self {
         let values = self.values[self.rows().count() * 3 / 4 * self.vocab_size..].into();
-        Self { origin: format!("the last rows of {}", self.origin), values, vocab_size: self.vocab_size }
+        Self {
+            origin: format!("the last rows of {}", self.origin),
+            values,
+            vocab_size: self.vocab_size,
+        }
     }
 
     #[track_caller]
     pub fn assert_identical(&self, other: &Self) {
         assert_eq!(self.values.len(), other.values.len(), "{}", self.origin);
         if let Some(row) = self.first_differing_row(other) {
-            panic!("row {row} differs between {} and {}", self.origin, other.origin);
+            panic!(
+                "row {row} differs between {} and {}",
+                self.origin, other.origin
+            );
         }
     }
 
     pub fn first_differing_row(&self, other: &Self) -> Option<usize> {
-        let index = self.values.iter().zip(&other.values).position(|(a, b)| a.to_bits() != b.to_bits())?;
+        let index = self
+            .values
+            .iter()
+            .zip(&other.values)
+            .position(|(a, b)| a.to_bits() != b.to_bits())?;
         Some(index / self.vocab_size)
     }
 
@@ -102,6 +138,10 @@ impl Logits {
 }
 
 fn relative_l2(actual: &[f32], expected: &[f32]) -> f64 {
-    let error: f64 = actual.iter().zip(expected).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    let error: f64 = actual
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| f64::from(a - b).powi(2))
+        .sum();
     (error / expected.iter().map(|&b| f64::from(b).powi(2)).sum::<f64>()).sqrt()
 }

@@ -29,15 +29,25 @@ fn tokens(length: usize, vocab_size: usize) -> Vec<usize> {
 
 fn matches_transformers(name: &str) {
     let (case, folder) = (Case::open(fixture(name)), folder().join(name));
-    let summary: Value = serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
+    let summary: Value =
+        serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
     let positions: Vec<usize> = serde_json::from_value(summary["positions"].clone()).unwrap();
-    let expected = Logits::read(&folder.join("logits.f32"), case.vocab_size, "transformers".into());
-    case.set_tokens(&tokens(summary["length"].as_u64().unwrap() as usize, case.vocab_size));
+    let expected = Logits::read(
+        &folder.join("logits.f32"),
+        case.vocab_size,
+        "transformers".into(),
+    );
+    case.set_tokens(&tokens(
+        summary["length"].as_u64().unwrap() as usize,
+        case.vocab_size,
+    ));
 
     let run = |batch| case.logits(&case.folder, "CPU", "f32", &["-c", "4096", "-ub", batch]);
     let prefilled = run("512");
     for (row, &position) in positions.iter().enumerate() {
-        prefilled.row(position).assert_near(&expected.row(row), Tolerance::Float32);
+        prefilled
+            .row(position)
+            .assert_near(&expected.row(row), Tolerance::Float32);
     }
     run("1").assert_identical(&prefilled);
 }

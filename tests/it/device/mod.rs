@@ -1,4 +1,5 @@
-//! Whole models on the accelerator that `GUANACO_TEST_DEVICE` names, which `tools/with-device` provides.
+//! Whole models on the accelerator that `GUANACO_TEST_DEVICE` names, which `tools/with-device`
+//! provides.
 
 mod openvino;
 mod ops;
@@ -18,20 +19,35 @@ fn device() -> String {
 }
 
 fn json(command: &str, model: &Path, flags: &[&str]) -> Value {
-    let text = succeed(guanaco().args([command, "--strict", "-dev", &device(), "-m"]).arg(model).args(flags));
+    let text = succeed(
+        guanaco()
+            .args([command, "--strict", "-dev", &device(), "-m"])
+            .arg(model)
+            .args(flags),
+    );
     serde_json::from_str(&text).unwrap()
 }
 
 fn tolerance(case: &Case) -> Tolerance {
-    let is_quantised = ["gpt_oss", "nemotron_bolt_nvfp4"].iter().any(|name| case.folder.ends_with(name));
+    let is_quantised = ["gpt_oss", "nemotron_bolt_nvfp4"]
+        .iter()
+        .any(|name| case.folder.ends_with(name));
     if is_quantised { EIGHT_BIT } else { F16_CACHE }
 }
 
 /// A whole prompt, then token by token, then in chunks with a layer and all experts on the CPU.
 fn matches_its_oracle(case: &Case, model: &Path) {
-    let layers =
-        (json("plan", model, &["-dev", "CPU", "--json"])["stages"].as_array().unwrap().len() - 2).to_string();
-    for flags in [&[][..], &["-ub", "1"], &["-ub", "40", "-cmoe", "-ngl", &layers]] {
+    let layers = (json("plan", model, &["-dev", "CPU", "--json"])["stages"]
+        .as_array()
+        .unwrap()
+        .len()
+        - 2)
+    .to_string();
+    for flags in [
+        &[][..],
+        &["-ub", "1"],
+        &["-ub", "40", "-cmoe", "-ngl", &layers],
+    ] {
         let logits = case.logits(model, &device(), "f16", flags);
         logits.assert_near_throughout(&case.expected, tolerance(case));
     }
@@ -84,12 +100,24 @@ cases! {
 #[ignore = "needs tools/with-device"]
 fn decoding_is_one_submission_and_at_most_ten_dispatches_a_layer() {
     let model = fixture("llama");
-    let record = json("bench", &model, &["-p", "0", "-n", "4", "-r", "1", "-o", "json"])[0].take();
-    let rate = |name: &str| record[name].as_f64().unwrap_or_else(|| panic!("no {name}: {record}"));
+    let record = json(
+        "bench",
+        &model,
+        &["-p", "0", "-n", "4", "-r", "1", "-o", "json"],
+    )[0]
+    .take();
+    let rate = |name: &str| {
+        record[name]
+            .as_f64()
+            .unwrap_or_else(|| panic!("no {name}: {record}"))
+    };
     assert_eq!(rate("submissions_per_token"), 1.0);
     assert!(rate("dispatches_per_layer") <= 10.0, "{record}");
     // Only the logits come back, and a few flags.
-    assert!(rate("downloaded_bytes_per_token") < 2.0 * 277.0 * 4.0, "{record}");
+    assert!(
+        rate("downloaded_bytes_per_token") < 2.0 * 277.0 * 4.0,
+        "{record}"
+    );
 }
 
 #[test]
@@ -98,8 +126,16 @@ fn a_flag_that_cannot_be_honoured_is_an_error() {
     for (flags, code, message) in [
         ("-ngl many", 2, "--n-gpu-layers many: expected a count"),
         ("-ot exps=abacus", 2, "no device named abacus"),
-        ("-ngl 99 -c 100000000000", 1, "it would fit with -ngl 1, or with -c "),
-        ("-c 100000000000 --strict", 1, "strict mode refuses this fallback: the CPU runs layers 0-"),
+        (
+            "-ngl 99 -c 100000000000",
+            1,
+            "it would fit with -ngl 1, or with -c ",
+        ),
+        (
+            "-c 100000000000 --strict",
+            1,
+            "strict mode refuses this fallback: the CPU runs layers 0-",
+        ),
     ] {
         let mut command = guanaco();
         let output = command
@@ -109,6 +145,9 @@ fn a_flag_that_cannot_be_honoured_is_an_error() {
             .output()
             .unwrap();
         let stderr = String::from_utf8_lossy(&output.stderr);
-        assert!(output.status.code() == Some(code) && stderr.contains(message), "{flags}: {stderr}");
+        assert!(
+            output.status.code() == Some(code) && stderr.contains(message),
+            "{flags}: {stderr}"
+        );
     }
 }

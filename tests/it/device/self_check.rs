@@ -22,7 +22,10 @@ pub struct Install {
 
 impl Install {
     pub fn new() -> Self {
-        Self { program: env!("CARGO_BIN_EXE_guanaco").into(), folder: TempDir::new().unwrap() }
+        Self {
+            program: env!("CARGO_BIN_EXE_guanaco").into(),
+            folder: TempDir::new().unwrap(),
+        }
     }
 
     /// The program holds its kernels' source, so a copy with other text there has a wrong kernel.
@@ -30,19 +33,26 @@ impl Install {
         let Self { program, folder } = Self::new();
         let mut bytes = fs::read(program).unwrap();
         let starts = (0..bytes.len()).filter(|&at| bytes[at] == right.as_bytes()[0]);
-        let starts: Vec<_> = starts.filter(|&at| bytes[at..].starts_with(right.as_bytes())).collect();
+        let starts: Vec<_> = starts
+            .filter(|&at| bytes[at..].starts_with(right.as_bytes()))
+            .collect();
         assert!(!starts.is_empty(), "no kernel has {right}");
-        starts.into_iter().for_each(|at| bytes[at..][..right.len()].copy_from_slice(wrong.as_bytes()));
+        starts
+            .into_iter()
+            .for_each(|at| bytes[at..][..right.len()].copy_from_slice(wrong.as_bytes()));
         let [patched, program] = ["patched", "guanaco"].map(|name| folder.path().join(name));
         fs::write(&patched, bytes).unwrap();
-        // A file that this process has written may still be open in another test's child, and then cannot be run.
+        // A file that this process has written may still be open in another test's child, and then
+        // cannot be run.
         succeed(Command::new("install").args([&patched, &program]));
         Self { program, folder }
     }
 
     pub fn command(&self, name: &str, model: &str) -> Command {
         let mut command = Command::new(&self.program);
-        command.args([name, "-dev", &device(), "-m"]).arg(fixture(model));
+        command
+            .args([name, "-dev", &device(), "-m"])
+            .arg(fixture(model));
         command.env("GUANACO_CACHE", self.folder.path().join("cache"));
         command
     }
@@ -55,11 +65,21 @@ impl Install {
         let [tokens, out] = ["tokens.json", "out.f32"].map(|name| self.folder.path().join(name));
         fs::write(&tokens, summary["tokens"].to_string()).unwrap();
         let mut command = self.command("logits", model);
-        command.arg("--tokens").arg(tokens).arg("-o").arg(&out).args(flags).envs(variables.iter().copied());
+        command
+            .arg("--tokens")
+            .arg(tokens)
+            .arg("-o")
+            .arg(&out)
+            .args(flags)
+            .envs(variables.iter().copied());
         let output = command.output().unwrap();
         let log = String::from_utf8(output.stderr).unwrap();
         assert!(output.status.success(), "{log}");
-        let logits = Logits::read(&out, summary["vocab_size"].as_u64().unwrap() as usize, log.clone());
+        let logits = Logits::read(
+            &out,
+            summary["vocab_size"].as_u64().unwrap() as usize,
+            log.clone(),
+        );
         logits.assert_near_throughout(&Case::open(fixture(model)).expected, F16_CACHE);
         fs::remove_file(out).unwrap();
         log
@@ -74,24 +94,43 @@ impl Install {
             .output()
             .unwrap();
         assert!(!output.status.success());
-        assert_has(&String::from_utf8_lossy(&output.stderr), &["strict mode refuses this fallback", words]);
+        assert_has(
+            &String::from_utf8_lossy(&output.stderr),
+            &["strict mode refuses this fallback", words],
+        );
     }
 }
 
 #[track_caller]
 pub fn assert_has(log: &str, parts: &[&str]) {
-    assert!(parts.iter().all(|part| log.contains(part)), "not all of {parts:?} are in: {log}");
+    assert!(
+        parts.iter().all(|part| log.contains(part)),
+        "not all of {parts:?} are in: {log}"
+    );
 }
 
 pub fn assert_checked_only_once() {
     let install = Install::new();
     let first = install.run("llama", &["--strict"], &[]);
-    assert_has(&first, &[&format!("{}: running the self-check", device()), "the self-check passed"]);
+    assert_has(
+        &first,
+        &[
+            &format!("{}: running the self-check", device()),
+            "the self-check passed",
+        ],
+    );
     let second = install.run("llama", &["--strict"], &[]);
     assert!(!second.contains("self-check"), "{second}");
     // Another cache type has other kernels.
-    let output = install.command("plan", "llama").args(["--strict", "-ctk", "q8_0"]).output().unwrap();
-    assert_has(&String::from_utf8_lossy(&output.stderr), &["the self-check passed"]);
+    let output = install
+        .command("plan", "llama")
+        .args(["--strict", "-ctk", "q8_0"])
+        .output()
+        .unwrap();
+    assert_has(
+        &String::from_utf8_lossy(&output.stderr),
+        &["the self-check passed"],
+    );
 }
 
 #[test]
@@ -110,21 +149,41 @@ fn a_wrong_kernel_gives_way_to_a_plainer_one() {
         assert_has(log, &["runs without", "subgroups: its self-check failed"]);
         assert_eq!(log.matches("fallback:").count(), 1, "{log}");
     }
-    assert!(first.contains("running the self-check") && !kept.contains("running the self-check"), "{kept}");
+    assert!(
+        first.contains("running the self-check") && !kept.contains("running the self-check"),
+        "{kept}"
+    );
     install.assert_strict_refuses("mamba2", "subgroups", &[]);
 }
 
 #[test]
 #[ignore = "needs tools/with-device"]
 fn an_op_with_no_right_kernel_moves_to_the_cpu() {
-    let log = Install::with_fault("{{ scale }} * four", "{{ scale }} + four").run("llama", &[], &[]);
-    assert_has(&log, &["fallback: the CPU runs 2 Attention of layers 0-1", "its self-check failed"]);
+    let log =
+        Install::with_fault("{{ scale }} * four", "{{ scale }} + four").run("llama", &[], &[]);
+    assert_has(
+        &log,
+        &[
+            "fallback: the CPU runs 2 Attention of layers 0-1",
+            "its self-check failed",
+        ],
+    );
     assert_eq!(log.matches("fallback:").count(), 1, "{log}");
 }
 
 #[test]
 #[ignore = "needs tools/with-device"]
 fn a_device_whose_matmuls_are_wrong_is_not_used() {
-    let log = Install::with_fault("job.scale * sum", "job.scale + sum").run("mamba2", &[], &[ONE_KERNEL_SET]);
-    assert_has(&log, &["is not used, which leaves CPU", "its self-check failed: MatMul"]);
+    let log = Install::with_fault("job.scale * sum", "job.scale + sum").run(
+        "mamba2",
+        &[],
+        &[ONE_KERNEL_SET],
+    );
+    assert_has(
+        &log,
+        &[
+            "is not used, which leaves CPU",
+            "its self-check failed: MatMul",
+        ],
+    );
 }

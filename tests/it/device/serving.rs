@@ -25,13 +25,22 @@ fn a_prefix_is_reused() {
         };
         ask(70, true);
         let (warm, cold) = (ask(80, true), ask(80, false));
-        assert_eq!([&warm, &cold].map(|reply| count(&reply["timings"]["cache_n"])), [70, 0], "{model}");
+        assert_eq!(
+            [&warm, &cold].map(|reply| count(&reply["timings"]["cache_n"])),
+            [70, 0],
+            "{model}"
+        );
         // Near ties may change places, so the five best are compared by rank.
         for rank in 0..5 {
             let score = |reply: &Value| {
-                reply["completion_probabilities"][0]["top_logprobs"][rank]["logprob"].as_f64().unwrap()
+                reply["completion_probabilities"][0]["top_logprobs"][rank]["logprob"]
+                    .as_f64()
+                    .unwrap()
             };
-            assert!((score(&warm) - score(&cold)).abs() < 0.02, "{model}: {warm} {cold}");
+            assert!(
+                (score(&warm) - score(&cold)).abs() < 0.02,
+                "{model}: {warm} {cold}"
+            );
         }
     }
 }
@@ -49,8 +58,10 @@ mod real_models {
             let mut earlier = 0;
             for (country, capital) in [("France", "Paris"), ("Italy", "Rome")] {
                 messages.push(said("user", &format!("What is the capital of {country}?")));
-                let reply =
-                    server.ask(CHAT, &json!({"messages": messages, "temperature": 0, "max_tokens": 10}));
+                let reply = server.ask(
+                    CHAT,
+                    &json!({"messages": messages, "temperature": 0, "max_tokens": 10}),
+                );
                 let text = reply["choices"][0]["message"]["content"].as_str().unwrap();
                 assert!(
                     text.contains(capital) && count(&reply["timings"]["cache_n"]) >= earlier,

@@ -14,7 +14,9 @@ use serde_json::{Value, from_value};
 use crate::support::{guanaco, succeed};
 
 fn path(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("tests/fixtures")
+        .join(name)
 }
 
 fn expected() -> (Value, Vec<String>) {
@@ -34,7 +36,12 @@ fn start(path: &Path, device: &str) -> LoadedModel {
         value_type: exact,
         ..Default::default()
     };
-    let settings = EngineSettings { plan, context: Some(400), cache: CacheOptions::default(), strict: true };
+    let settings = EngineSettings {
+        plan,
+        context: Some(400),
+        cache: CacheOptions::default(),
+        strict: true,
+    };
     let devices = select_devices(Some(device)).unwrap();
     let ((model, contents), warnings) = collect_warnings(|| OpenModel::open(path).unwrap());
     assert_eq!(warnings, [""; 0]);
@@ -44,7 +51,11 @@ fn start(path: &Path, device: &str) -> LoadedModel {
 fn embed_together(engine: &mut TextEngine, inputs: &[Vec<u32>], pooling: &str) -> Vec<Vec<f32>> {
     for tokens in inputs.iter().cloned() {
         engine
-            .embed(EmbeddingRequest { tokens, pooling: pooling.parse().unwrap(), normalize: false })
+            .embed(EmbeddingRequest {
+                tokens,
+                pooling: pooling.parse().unwrap(),
+                normalize: false,
+            })
             .unwrap();
     }
     let mut vectors = std::collections::BTreeMap::new();
@@ -60,8 +71,11 @@ fn embed_together(engine: &mut TextEngine, inputs: &[Vec<u32>], pooling: &str) -
 
 #[track_caller]
 fn assert_near(actual: &[f32], expected: &[f32], tolerance: f32) {
-    let is_near =
-        actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, b)| (a - b).abs() < tolerance);
+    let is_near = actual.len() == expected.len()
+        && actual
+            .iter()
+            .zip(expected)
+            .all(|(a, b)| (a - b).abs() < tolerance);
     assert!(is_near, "{actual:?} is not {expected:?}");
 }
 
@@ -71,19 +85,33 @@ fn every_pooling_matches_transformers() {
     for (name, by_pooling) in expected["embeddings"].as_object().unwrap() {
         for device in ["reference", "CPU"] {
             let mut engine = start(&path(name), device).engine;
-            let options = EncodeOptions { add_special: true, parse_special: false };
-            let inputs: Vec<_> = texts.iter().map(|text| engine.tokenizer().encode(text, options)).collect();
+            let options = EncodeOptions {
+                add_special: true,
+                parse_special: false,
+            };
+            let inputs: Vec<_> = texts
+                .iter()
+                .map(|text| engine.tokenizer().encode(text, options))
+                .collect();
             for (pooling, vectors) in by_pooling.as_object().unwrap() {
                 let together = embed_together(&mut engine, &inputs, pooling);
                 assert_near(
                     &together.concat(),
-                    &from_value::<Vec<Vec<f32>>>(vectors.clone()).unwrap().concat(),
+                    &from_value::<Vec<Vec<f32>>>(vectors.clone())
+                        .unwrap()
+                        .concat(),
                     1e-4,
                 );
-                assert_eq!(embed_together(&mut engine, &inputs[1..2], pooling)[0], together[1]);
+                assert_eq!(
+                    embed_together(&mut engine, &inputs[1..2], pooling)[0],
+                    together[1]
+                );
             }
             let rows = embed_together(&mut engine, &inputs[..1], "none");
-            assert_eq!(rows[0].len(), inputs[0].len() * engine.engine().hidden_size());
+            assert_eq!(
+                rows[0].len(),
+                inputs[0].len() * engine.engine().hidden_size()
+            );
         }
     }
 }
@@ -93,13 +121,31 @@ fn a_reranker_matches_transformers_before_and_after_conversion() {
     let (expected, texts) = expected();
     let (folder, checkpoint) = (tempfile::tempdir().unwrap(), path("encoders/bert_reranker"));
     let gguf = folder.path().join("reranker.gguf");
-    succeed(guanaco().arg("convert").arg(&checkpoint).args(["--outtype", "f32", "-o"]).arg(&gguf));
+    succeed(
+        guanaco()
+            .arg("convert")
+            .arg(&checkpoint)
+            .args(["--outtype", "f32", "-o"])
+            .arg(&gguf),
+    );
     for path in [checkpoint, gguf] {
-        let LoadedModel { mut engine, pooling, .. } = start(&path, "CPU");
-        let pair = |text: &String| engine.tokenizer().encode_pair(expected["query"].as_str().unwrap(), text);
+        let LoadedModel {
+            mut engine,
+            pooling,
+            ..
+        } = start(&path, "CPU");
+        let pair = |text: &String| {
+            engine
+                .tokenizer()
+                .encode_pair(expected["query"].as_str().unwrap(), text)
+        };
         let pairs: Vec<_> = texts[..2].iter().map(pair).collect();
         let scores = embed_together(&mut engine, &pairs, pooling.unwrap().name());
-        assert_near(&scores.concat(), &from_value::<Vec<f32>>(expected["scores"].clone()).unwrap(), 1e-4);
+        assert_near(
+            &scores.concat(),
+            &from_value::<Vec<f32>>(expected["scores"].clone()).unwrap(),
+            1e-4,
+        );
     }
 }
 
@@ -109,10 +155,16 @@ fn the_library_embeds_with_the_pooling_that_the_checkpoint_names() {
     let model = Model::load(path("encoders/bert"), &LoadOptions::default()).unwrap();
     assert_eq!(model.warnings(), [""; 0]);
     assert_eq!(
-        model.embed(&["the", &"the ".repeat(99)], &EmbedOptions::default()).unwrap_err().kind(),
+        model
+            .embed(&["the", &"the ".repeat(99)], &EmbedOptions::default())
+            .unwrap_err()
+            .kind(),
         ErrorKind::PromptTooLong
     );
-    let refusal = model.complete("the", &GenerateOptions::default()).unwrap_err().to_string();
+    let refusal = model
+        .complete("the", &GenerateOptions::default())
+        .unwrap_err()
+        .to_string();
     assert!(refusal.contains("cannot generate"), "{refusal}");
 
     let mut options = EmbedOptions::default();
@@ -125,6 +177,10 @@ fn the_library_embeds_with_the_pooling_that_the_checkpoint_names() {
             vector.iter().map(|x| x / length).collect::<Vec<_>>()
         };
         let units: Vec<_> = vectors.iter().flat_map(unit).collect();
-        assert_near(&model.embed(&texts, &options).unwrap().concat(), &units, 2e-3);
+        assert_near(
+            &model.embed(&texts, &options).unwrap().concat(),
+            &units,
+            2e-3,
+        );
     }
 }

@@ -14,8 +14,10 @@ use std::process::Command;
 use crate::support::{fixture, guanaco};
 
 pub fn every_fixture() -> Vec<PathBuf> {
-    let folders: Vec<_> =
-        std::fs::read_dir(fixture("")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let folders: Vec<_> = std::fs::read_dir(fixture(""))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect();
     assert!(!folders.is_empty());
     folders
 }
@@ -24,7 +26,10 @@ pub fn every_fixture() -> Vec<PathBuf> {
 fn command(name: &str, flags: &str) -> Command {
     let mut command = guanaco();
     // `bench` reads no variables.
-    command.args([name, "-dev", "CPU", "-t", "1", "-m"]).arg(fixture("llama")).args(flags.split_whitespace());
+    command
+        .args([name, "-dev", "CPU", "-t", "1", "-m"])
+        .arg(fixture("llama"))
+        .args(flags.split_whitespace());
     command
 }
 
@@ -32,6 +37,10 @@ fn command(name: &str, flags: &str) -> Command {
 fn assert_fails(command: &mut Command, code: i32, message: &str) {
     let output = command.output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.code() == Some(code) && stderr.contains(message), "{}: {stderr}", output.status);
+    assert!(
+        output.status.code() == Some(code) && stderr.contains(message),
+        "{}: {stderr}",
+        output.status
+    );
     assert_eq!(String::from_utf8_lossy(&output.stdout), "");
 }

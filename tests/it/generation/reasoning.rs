@@ -21,13 +21,20 @@ fn reasoner(allowed: &[u32]) -> TempDir {
         fs::copy(fixture("llama").join(name), folder.path().join(name)).unwrap();
     }
     let mut tokenizer: Value =
-        serde_json::from_slice(&fs::read(fixture("llama").join("tokenizer.json")).unwrap()).unwrap();
+        serde_json::from_slice(&fs::read(fixture("llama").join("tokenizer.json")).unwrap())
+            .unwrap();
     let closer = json!({"id": CLOSE, "content": "</think>", "special": true});
-    tokenizer["added_tokens"].as_array_mut().unwrap().push(closer);
+    tokenizer["added_tokens"]
+        .as_array_mut()
+        .unwrap()
+        .push(closer);
     let suppressed: Vec<_> = (0..1000).filter(|id| !allowed.contains(id)).collect();
     for (name, text) in [
         ("tokenizer.json", tokenizer.to_string()),
-        ("generation_config.json", json!({"suppress_tokens": suppressed}).to_string()),
+        (
+            "generation_config.json",
+            json!({"suppress_tokens": suppressed}).to_string(),
+        ),
         ("chat_template.jinja", TEMPLATE.into()),
     ] {
         fs::write(folder.path().join(name), text).unwrap();
@@ -44,14 +51,25 @@ fn run_keeps_reasoning_off_stdout_and_suppressed_tokens_out() {
     let folder = reasoner(&[BANG]);
     let run = |flags: &str| {
         let mut command = guanaco();
-        command.args("run -t 1 -n 3 -p hi".split(' ').chain(flags.split(' '))).arg("-m").arg(folder.path());
+        command
+            .args("run -t 1 -n 3 -p hi".split(' ').chain(flags.split(' ')))
+            .arg("-m")
+            .arg(folder.path());
         command
     };
     let output = run("-sys brief").output().unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
-    assert!(stderr.contains("[reasoning]\n!!!\n[end of reasoning]\n"), "{stderr}");
+    assert!(
+        stderr.contains("[reasoning]\n!!!\n[end of reasoning]\n"),
+        "{stderr}"
+    );
     assert_eq!(output.stdout, b"\n");
-    assert_eq!(succeed(&mut run(r#"--chat-template-kwargs {"enable_thinking":false}"#)), "!!!\n");
+    assert_eq!(
+        succeed(&mut run(
+            r#"--chat-template-kwargs {"enable_thinking":false}"#
+        )),
+        "!!!\n"
+    );
 }
 
 #[test]
@@ -79,7 +97,10 @@ fn the_library_tells_reasoning_from_the_answer() {
         });
         let reply = reply.unwrap();
         assert_eq!((&reply.reasoning, &reply.text), (&reasoning, &text));
-        assert!(reasoning.chars().chain(text.chars()).all(|c| c == '!'), "{reply:?}");
+        assert!(
+            reasoning.chars().chain(text.chars()).all(|c| c == '!'),
+            "{reply:?}"
+        );
         has_both |= !reasoning.is_empty() && !text.is_empty();
     }
     assert!(has_both);

@@ -1,5 +1,5 @@
-//! Whenever a writer is killed, its output is the earlier file or the whole new one. `crates/hub` has the same
-//! test of downloads.
+//! Whenever a writer is killed, its output is the earlier file or the whole new one. `crates/hub`
+//! has the same test of downloads.
 
 use std::fs;
 use std::path::Path;
@@ -17,7 +17,8 @@ use crate::support::{fixture, succeed};
 
 const EARLIER: &[u8] = b"earlier";
 
-/// `write` is killed after it has changed the folder so many times, or with `usize::MAX` is left to finish.
+/// `write` is killed after it has changed the folder so many times, or with `usize::MAX` is left to
+/// finish.
 fn assert_kills_lose_nothing(output: &Path, mut write: impl FnMut(usize)) {
     let folder = output.parent().unwrap();
     fs::write(output, EARLIER).unwrap();
@@ -28,7 +29,11 @@ fn assert_kills_lose_nothing(output: &Path, mut write: impl FnMut(usize)) {
         fs::write(output, EARLIER).unwrap();
         write(attempt % 8);
         let left = fs::read(output).unwrap();
-        assert!(left == EARLIER || left == whole, "{} bytes are left by attempt {attempt}", left.len());
+        assert!(
+            left == EARLIER || left == whole,
+            "{} bytes are left by attempt {attempt}",
+            left.len()
+        );
         for leftover in files_in(folder).into_keys().filter(|path| path != output) {
             assert_eq!(leftover.extension().unwrap(), "incomplete");
             fs::remove_file(leftover).unwrap();
@@ -44,9 +49,18 @@ fn assert_kills_lose_nothing(output: &Path, mut write: impl FnMut(usize)) {
 #[test]
 fn a_killed_conversion_loses_nothing() {
     let [inputs, outputs] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let tensor =
-        |at| Tensor::from_f32(format!("{at}.weight"), vec![512, 512], &vec![at as f32; 1 << 18]).unwrap();
-    let model = Contents { tensors: (0..8).map(tensor).collect(), ..Contents::default() };
+    let tensor = |at| {
+        Tensor::from_f32(
+            format!("{at}.weight"),
+            vec![512, 512],
+            &vec![at as f32; 1 << 18],
+        )
+        .unwrap()
+    };
+    let model = Contents {
+        tensors: (0..8).map(tensor).collect(),
+        ..Contents::default()
+    };
     model.write(inputs.path().join("model.gguf")).unwrap();
     let output = outputs.path().join("out.gguf");
     let mut convert = command(inputs.path(), "convert model.gguf --outtype f16 -o");
@@ -66,12 +80,17 @@ fn a_killed_slot_save_loses_nothing() {
     assert_kills_lose_nothing(&output, |changes| {
         let mut serve = harness::command(&fixture("llama"), "-c 1024 --slot-save-path");
         let server = Server::spawn(serve.arg(folder.path())).ready();
-        server.ask(NATIVE, &json!({"prompt": ids(600, 1), "n_predict": 1, "id_slot": 0}));
+        server.ask(
+            NATIVE,
+            &json!({"prompt": ids(600, 1), "n_predict": 1, "id_slot": 0}),
+        );
         let start = || {
             let socket = server.begin("/slots/0?action=save", &json!({"filename": "slot"}));
             socket.set_nonblocking(true).map(|()| socket).unwrap()
         };
-        let _socket = wait_for_changes(folder.path(), changes, start, |socket| socket.peek(&mut [0]).is_ok());
+        let _socket = wait_for_changes(folder.path(), changes, start, |socket| {
+            socket.peek(&mut [0]).is_ok()
+        });
         drop(server);
     });
 }

@@ -13,6 +13,9 @@ use std::process::Command;
 /// A command in `folder` on one thread. The words of `line` are separated by spaces.
 fn command(folder: &Path, line: &str) -> Command {
     let mut command = crate::support::guanaco();
-    command.current_dir(folder).env("LLAMA_ARG_THREADS", "1").args(line.split_whitespace());
+    command
+        .current_dir(folder)
+        .env("LLAMA_ARG_THREADS", "1")
+        .args(line.split_whitespace());
     command
 }

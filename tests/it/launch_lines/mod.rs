@@ -13,7 +13,10 @@ use crate::support::{fixture, guanaco};
 /// A short greedy reply of `model`, with flags that are separated by spaces.
 fn run_on(model: &Path, flags: &str) -> Command {
     let mut command = guanaco();
-    command.args("run -t 1 -n 8 --temp 0 -m".split(' ')).arg(model).args(flags.split_whitespace());
+    command
+        .args("run -t 1 -n 8 --temp 0 -m".split(' '))
+        .arg(model)
+        .args(flags.split_whitespace());
     command
 }
 
@@ -25,7 +28,8 @@ fn run(flags: &str) -> Command {
 #[track_caller]
 fn outputs(command: &mut Command) -> (String, String) {
     let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{command:?}: {stderr}");
     (stdout, stderr)
 }

@@ -8,7 +8,8 @@ use super::{load, seeded};
 use crate::generation::every_fixture;
 use crate::support::fixture;
 
-/// Random weights write bytes that are not text, so these replies never tokenise as they were generated.
+/// Random weights write bytes that are not text, so these replies never tokenise as they were
+/// generated.
 #[test]
 fn a_second_turn_never_prefills_the_first_again() {
     let question = "a long question ".repeat(12);
@@ -18,8 +19,18 @@ fn a_second_turn_never_prefills_the_first_again() {
         let first = model.chat(&messages, &seeded(80)).unwrap();
         messages.extend([Message::assistant(first.text), Message::user("and then?")]);
         let second = model.chat(&messages, &seeded(8)).unwrap();
-        assert!(second.cached_tokens >= model.tokenize(&question).len(), "{}: {second:?}", folder.display());
-        assert_eq!(second.text, load(&folder, None).chat(&messages, &seeded(8)).unwrap().text);
+        assert!(
+            second.cached_tokens >= model.tokenize(&question).len(),
+            "{}: {second:?}",
+            folder.display()
+        );
+        assert_eq!(
+            second.text,
+            load(&folder, None)
+                .chat(&messages, &seeded(8))
+                .unwrap()
+                .text
+        );
     }
 }
 
@@ -35,10 +46,15 @@ fn streamed_pieces_add_up_and_stop_strings_cut() {
         ControlFlow::Continue(())
     });
     let cut = cut.unwrap();
-    assert_eq!((cut.text.as_str(), cut.finish_reason), (streamed.as_str(), FinishReason::Stop));
+    assert_eq!(
+        (cut.text.as_str(), cut.finish_reason),
+        (streamed.as_str(), FinishReason::Stop)
+    );
     assert_eq!(cut.text, whole.text.split_once(&stop).unwrap().0);
 
-    let cancelled = model.complete_streaming("the herd", &seeded(30), |_| ControlFlow::Break(())).unwrap();
+    let cancelled = model
+        .complete_streaming("the herd", &seeded(30), |_| ControlFlow::Break(()))
+        .unwrap();
     assert_eq!(cancelled.finish_reason, FinishReason::Cancelled);
     assert!(!cancelled.text.is_empty() && whole.text.starts_with(&cancelled.text));
 }
@@ -46,17 +62,38 @@ fn streamed_pieces_add_up_and_stop_strings_cut() {
 #[test]
 fn errors_have_kinds_and_leave_the_model_usable() {
     let mut options = LoadOptions::default();
-    assert_eq!(Model::load("no-such.gguf", &options).unwrap_err().kind(), ErrorKind::Model);
+    assert_eq!(
+        Model::load("no-such.gguf", &options).unwrap_err().kind(),
+        ErrorKind::Model
+    );
     options.device = Some("abacus".into());
-    assert_eq!(Model::load(fixture("llama"), &options).unwrap_err().kind(), ErrorKind::Device);
+    assert_eq!(
+        Model::load(fixture("llama"), &options).unwrap_err().kind(),
+        ErrorKind::Device
+    );
 
     let model = load(&fixture("llama"), Some(8));
-    assert_eq!(model.complete(&"x".repeat(50), &seeded(1)).unwrap_err().kind(), ErrorKind::PromptTooLong);
-    assert_eq!(model.chat(&[], &seeded(1)).unwrap_err().kind(), ErrorKind::InvalidInput);
-    assert_eq!(model.detokenize(&[9999]).unwrap_err().kind(), ErrorKind::InvalidInput);
+    assert_eq!(
+        model
+            .complete(&"x".repeat(50), &seeded(1))
+            .unwrap_err()
+            .kind(),
+        ErrorKind::PromptTooLong
+    );
+    assert_eq!(
+        model.chat(&[], &seeded(1)).unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
+    assert_eq!(
+        model.detokenize(&[9999]).unwrap_err().kind(),
+        ErrorKind::InvalidInput
+    );
     let reply = model.complete("x", &seeded(99)).unwrap();
     assert_eq!(
-        (reply.prompt_tokens + reply.generated_tokens, reply.finish_reason),
+        (
+            reply.prompt_tokens + reply.generated_tokens,
+            reply.finish_reason
+        ),
         (8, FinishReason::Length)
     );
 }
@@ -64,6 +101,7 @@ fn errors_have_kinds_and_leave_the_model_usable() {
 #[test]
 fn text_survives_tokenizing_on_another_thread() {
     let model = load(&fixture("llama"), None);
-    let round_trip = std::thread::spawn(move || model.detokenize(&model.tokenize("ñandú <eos>")).unwrap());
+    let round_trip =
+        std::thread::spawn(move || model.detokenize(&model.tokenize("ñandú <eos>")).unwrap());
     assert_eq!(round_trip.join().unwrap(), "ñandú <eos>");
 }

@@ -18,12 +18,18 @@ fn a_format_holds_in_a_chat_and_in_a_completion() {
     let model = load(&fixture("llama"), None);
     let both = |format| {
         let options = formatted(format);
-        [model.chat(&[Message::user("Go")], &options).unwrap(), model.complete("Go", &options).unwrap()]
+        [
+            model.chat(&[Message::user("Go")], &options).unwrap(),
+            model.complete("Go", &options).unwrap(),
+        ]
     };
     let schema = object(json!({"size": {"enum": ["S", "L"]}}));
     for reply in both(ResponseFormat::JsonSchema(schema.to_string())) {
         let answer: Value = serde_json::from_str(&reply.text).unwrap();
-        assert!([json!({"size": "S"}), json!({"size": "L"})].contains(&answer), "{answer}");
+        assert!(
+            [json!({"size": "S"}), json!({"size": "L"})].contains(&answer),
+            "{answer}"
+        );
         assert_eq!(reply.finish_reason, FinishReason::Stop);
     }
     for reply in both(ResponseFormat::Grammar(r#"root ::= "yes" | "no""#.into())) {
@@ -38,14 +44,29 @@ fn a_format_holds_in_a_chat_and_in_a_completion() {
 fn a_bad_format_is_invalid_input() {
     let model = load(&fixture("llama"), None);
     for (format, words) in [
-        (ResponseFormat::JsonSchema("{".into()), "response_format: is not JSON"),
-        (ResponseFormat::JsonSchema(r#"{"pattern": "["}"#.into()), "response_format.pattern"),
-        (ResponseFormat::Grammar("root ::= missing".into()), "missing"),
+        (
+            ResponseFormat::JsonSchema("{".into()),
+            "response_format: is not JSON",
+        ),
+        (
+            ResponseFormat::JsonSchema(r#"{"pattern": "["}"#.into()),
+            "response_format.pattern",
+        ),
+        (
+            ResponseFormat::Grammar("root ::= missing".into()),
+            "missing",
+        ),
     ] {
         let options = formatted(format);
-        for result in [model.chat(&[Message::user("Go")], &options), model.complete("Go", &options)] {
+        for result in [
+            model.chat(&[Message::user("Go")], &options),
+            model.complete("Go", &options),
+        ] {
             let error = result.unwrap_err();
-            assert!(error.kind() == ErrorKind::InvalidInput && error.to_string().contains(words), "{error}");
+            assert!(
+                error.kind() == ErrorKind::InvalidInput && error.to_string().contains(words),
+                "{error}"
+            );
         }
     }
 }
@@ -53,8 +74,21 @@ fn a_bad_format_is_invalid_input() {
 #[test]
 fn a_deep_schema_needs_no_large_stack_of_the_caller() {
     let model = load(&fixture("llama"), None);
-    let schema = format!("{}true{}", r#"{"type":"array","minItems":1,"items":"#.repeat(24), "}".repeat(24));
-    let ask = move || model.complete("Go", &formatted(ResponseFormat::JsonSchema(schema))).unwrap();
-    let reply = std::thread::Builder::new().stack_size(128 << 10).spawn(ask).unwrap().join().unwrap();
+    let schema = format!(
+        "{}true{}",
+        r#"{"type":"array","minItems":1,"items":"#.repeat(24),
+        "}".repeat(24)
+    );
+    let ask = move || {
+        model
+            .complete("Go", &formatted(ResponseFormat::JsonSchema(schema)))
+            .unwrap()
+    };
+    let reply = std::thread::Builder::new()
+        .stack_size(128 << 10)
+        .spawn(ask)
+        .unwrap()
+        .join()
+        .unwrap();
     assert!(reply.text.matches('[').count() >= 24, "{reply:?}");
 }

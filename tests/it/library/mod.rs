@@ -16,7 +16,8 @@ use crate::serve::scripted::ModelFile;
 
 fn load(path: &Path, context_length: Option<usize>) -> Model {
     let mut options = LoadOptions::default();
-    (options.device, options.threads, options.context_length) = (Some("CPU".into()), Some(1), context_length);
+    (options.device, options.threads, options.context_length) =
+        (Some("CPU".into()), Some(1), context_length);
     Model::load(path, &options).unwrap()
 }
 

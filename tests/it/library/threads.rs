@@ -17,7 +17,11 @@ fn concurrent_calls_get_what_they_would_get_alone() {
         let mut options = seeded(24);
         options.logprobs = Some(1);
         let reply = model.chat(&[Message::user(&text)], &options).unwrap();
-        (reply.text, reply.logprobs, model.embed(&[text], &EmbedOptions::default()).unwrap())
+        (
+            reply.text,
+            reply.logprobs,
+            model.embed(&[text], &EmbedOptions::default()).unwrap(),
+        )
     };
     let together = thread::scope(|scope| {
         let threads = Vec::from_iter((0..8).map(|index| scope.spawn(move || ask(index))));
@@ -29,13 +33,22 @@ fn concurrent_calls_get_what_they_would_get_alone() {
 #[test]
 fn a_call_is_served_while_another_is_in_progress() {
     let mut contents = guanaco_models::open(fixture("llama")).unwrap();
-    let end: u32 = contents.metadata.required("tokenizer.ggml.eos_token_id").unwrap();
-    contents.metadata.set("tokenizer.ggml.suppress_tokens", vec![end as i32]);
+    let end: u32 = contents
+        .metadata
+        .required("tokenizer.ggml.eos_token_id")
+        .unwrap();
+    contents
+        .metadata
+        .set("tokenizer.ggml.suppress_tokens", vec![end as i32]);
     let model = load(&ModelFile::new(&contents).path, Some(1_000_000));
     let mut other = None;
     let endless = model.complete_streaming("Once", &GenerateOptions::default(), |_| {
         let clone = model.clone();
-        other = Some(thread::spawn(move || clone.complete("Twice", &seeded(5)).unwrap()).join().unwrap());
+        other = Some(
+            thread::spawn(move || clone.complete("Twice", &seeded(5)).unwrap())
+                .join()
+                .unwrap(),
+        );
         ControlFlow::Break(())
     });
     assert_eq!(endless.unwrap().finish_reason, FinishReason::Cancelled);
@@ -48,7 +61,8 @@ fn as_many_conversations_stay_cached_as_were_asked_for() {
         let mut options = LoadOptions::default();
         (options.threads, options.conversations) = (Some(1), conversations);
         let model = Model::load(fixture("mamba2"), &options).unwrap();
-        let mut chats = ["alpaca ", "llama ", "vicuna "].map(|word| vec![Message::user(word.repeat(12))]);
+        let mut chats =
+            ["alpaca ", "llama ", "vicuna "].map(|word| vec![Message::user(word.repeat(12))]);
         let turn = |chat: &mut Vec<Message>| {
             let reply = model.chat(chat, &seeded(4)).unwrap();
             let has_question = reply.cached_tokens >= model.tokenize(&chat[0].content).len();

@@ -36,8 +36,10 @@ program!(whole_api(path: &Path, repository: &str));
 
 /// Puts a model in the hub cache under `home` as [`REPOSITORY`], and returns its path.
 fn cache_model(home: &Path) -> PathBuf {
-    let (repository, commit) =
-        (home.join("hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"), "a".repeat(40));
+    let (repository, commit) = (
+        home.join("hub/models--HuggingFaceTB--SmolLM2-135M-Instruct"),
+        "a".repeat(40),
+    );
     let snapshot = repository.join("snapshots").join(&commit);
     fs::create_dir_all(&snapshot).unwrap();
     fs::create_dir(repository.join("refs")).unwrap();
@@ -50,8 +52,13 @@ fn cache_model(home: &Path) -> PathBuf {
     path
 }
 
-/// Returns the program's stdout and stderr. Its first argument is `argument`, or else the model's path.
-fn run<T: Termination>(program: impl FnOnce() -> T, argument: Option<&str>, input: &str) -> [String; 2] {
+/// Returns the program's stdout and stderr. Its first argument is `argument`, or else the model's
+/// path.
+fn run<T: Termination>(
+    program: impl FnOnce() -> T,
+    argument: Option<&str>,
+    input: &str,
+) -> [String; 2] {
     if env::var_os(IS_CHILD).is_some() {
         print!("{START}");
         process::exit((program().report() != process::ExitCode::SUCCESS).into());
@@ -63,14 +70,28 @@ fn run<T: Termination>(program: impl FnOnce() -> T, argument: Option<&str>, inpu
     // To the harness, the program's argument is one more filter, which matches no test.
     child.arg(argument.map_or(model, PathBuf::from));
     child.args([thread::current().name().unwrap(), "--exact", "--nocapture"]);
-    child.env(IS_CHILD, "1").env("HF_HOME", home.path()).env("HF_HUB_OFFLINE", "1");
+    child
+        .env(IS_CHILD, "1")
+        .env("HF_HOME", home.path())
+        .env("HF_HUB_OFFLINE", "1");
     for outranks_home in ["LLAMA_CACHE", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"] {
         child.env_remove(outranks_home);
     }
-    let output = child.stdin(fs::File::open(input_file).unwrap()).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    let output = child
+        .stdin(fs::File::open(input_file).unwrap())
+        .output()
+        .unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
     assert!(output.status.success(), "{stdout}{stderr}");
-    [stdout.split_once(START).expect("the child runs the same test").1.into(), stderr]
+    [
+        stdout
+            .split_once(START)
+            .expect("the child runs the same test")
+            .1
+            .into(),
+        stderr,
+    ]
 }
 
 #[test]
@@ -82,7 +103,10 @@ fn the_crate_docs_program_runs_and_the_library_prints_nothing() {
 fn the_library_page_program_runs_and_gets_its_warnings() {
     let [stdout, stderr] = run(library_page::run, None, "");
     assert_eq!(stdout, "It is Paris.\n");
-    assert!(stderr.contains("general.sampling.top_p is ignored"), "{stderr}");
+    assert!(
+        stderr.contains("general.sampling.top_p is ignored"),
+        "{stderr}"
+    );
 }
 
 #[test]
@@ -95,5 +119,9 @@ fn the_chat_example_runs_on_a_path_and_on_a_repository() {
 
 #[test]
 fn every_released_item_works() {
-    run(|| whole_api::run(env::args().nth(1).unwrap().as_ref(), REPOSITORY), None, "");
+    run(
+        || whole_api::run(env::args().nth(1).unwrap().as_ref(), REPOSITORY),
+        None,
+        "",
+    );
 }

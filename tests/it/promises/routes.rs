@@ -8,10 +8,12 @@ use crate::support::{fixture, guanaco};
 /// Every field that has a value, with its type, as in `choices[].index: number`.
 fn shape(path: &str, value: &Value, lines: &mut Vec<String>) {
     match value {
-        Value::Object(fields) => {
-            fields.iter().for_each(|(key, value)| shape(&format!("{path}.{key}"), value, lines))
-        }
-        Value::Array(items) => items.iter().for_each(|item| shape(&format!("{path}[]"), item, lines)),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(key, value)| shape(&format!("{path}.{key}"), value, lines)),
+        Value::Array(items) => items
+            .iter()
+            .for_each(|item| shape(&format!("{path}[]"), item, lines)),
         Value::Null => {}
         Value::Bool(_) => lines.push(format!("{path}: bool")),
         Value::Number(_) => lines.push(format!("{path}: number")),
@@ -26,7 +28,16 @@ fn entries(list: &str) -> impl Iterator<Item = &str> {
 #[test]
 fn every_documented_route_and_field_stays() {
     let mut command = guanaco();
-    command.args(["serve", "-t", "1", "--port", "0", "--metrics", "--embeddings", "--models-dir"]);
+    command.args([
+        "serve",
+        "-t",
+        "1",
+        "--port",
+        "0",
+        "--metrics",
+        "--embeddings",
+        "--models-dir",
+    ]);
     let server = Server::spawn(command.arg(fixture("")));
     let body = json!({
         "model": "llama", "max_tokens": 2, "max_output_tokens": 2, "temperature": 0, "grammar": "root ::= [a-z]{9}",
@@ -35,7 +46,9 @@ fn every_documented_route_and_field_stays() {
 
     let mut lines = vec![];
     for line in entries(include_str!("../../promises/routes.txt")) {
-        let [method, route, statuses] = Vec::from_iter(line.split_whitespace())[..] else { panic!("{line}") };
+        let [method, route, statuses] = Vec::from_iter(line.split_whitespace())[..] else {
+            panic!("{line}")
+        };
         let path = route.replace("{id}", "0");
         let answer = server.send(
             method,
@@ -44,7 +57,9 @@ fn every_documented_route_and_field_stays() {
             body.to_string().as_bytes(),
         );
         assert!(
-            statuses.split('|').any(|status| status.parse() == Ok(answer.status)),
+            statuses
+                .split('|')
+                .any(|status| status.parse() == Ok(answer.status)),
             "{line}: {} {}",
             answer.status,
             answer.text
@@ -61,6 +76,11 @@ fn every_documented_route_and_field_stays() {
         }
     }
     let promised = entries(include_str!("../../promises/replies.txt"));
-    let missing: Vec<_> = promised.filter(|field| !lines.iter().any(|line| line == field)).collect();
-    assert!(missing.is_empty(), "these are promised, so they must stay: {missing:#?}");
+    let missing: Vec<_> = promised
+        .filter(|field| !lines.iter().any(|line| line == field))
+        .collect();
+    assert!(
+        missing.is_empty(),
+        "these are promised, so they must stay: {missing:#?}"
+    );
 }

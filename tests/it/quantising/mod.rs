@@ -46,7 +46,10 @@ impl Bench {
     /// The words of `line` are separated by spaces.
     fn command(&self, line: &str) -> Command {
         let mut command = guanaco();
-        command.current_dir(&self.0).env("LLAMA_ARG_THREADS", "1").args(line.split_whitespace());
+        command
+            .current_dir(&self.0)
+            .env("LLAMA_ARG_THREADS", "1")
+            .args(line.split_whitespace());
         command
     }
 
@@ -56,13 +59,22 @@ impl Bench {
     }
 
     fn files(&self) -> BTreeMap<PathBuf, Vec<u8>> {
-        let paths = fs::read_dir(&self.0).unwrap().map(|entry| entry.unwrap().path());
-        paths.map(|path| (path.clone(), fs::read(path).unwrap_or_default())).collect()
+        let paths = fs::read_dir(&self.0)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        paths
+            .map(|path| (path.clone(), fs::read(path).unwrap_or_default()))
+            .collect()
     }
 
     /// `attempt` must fail in this way, and change no file.
     #[track_caller]
-    fn assert_harmless(&self, code: i32, words: &str, attempt: impl FnOnce() -> std::process::Output) {
+    fn assert_harmless(
+        &self,
+        code: i32,
+        words: &str,
+        attempt: impl FnOnce() -> std::process::Output,
+    ) {
         let before = self.files();
         let output = attempt();
         let message = String::from_utf8_lossy(&output.stderr);
@@ -71,9 +83,15 @@ impl Bench {
             "{}: {message}",
             output.status
         );
-        assert!(!message.contains(".incomplete"), "a temporary file is named in: {message}");
+        assert!(
+            !message.contains(".incomplete"),
+            "a temporary file is named in: {message}"
+        );
         assert!(self.files() == before, "files changed after: {message}");
-        assert!(output.stdout.last().is_none_or(|&last| last == b'\n'), "a line is left open by: {message}");
+        assert!(
+            output.stdout.last().is_none_or(|&last| last == b'\n'),
+            "a line is left open by: {message}"
+        );
     }
 
     #[track_caller]
@@ -86,8 +104,12 @@ impl Bench {
     #[track_caller]
     fn assert_fails_on_a_full_disk(&self, line: &str, words: &str) {
         let mut shell = Command::new("sh");
-        shell.current_dir(&self.0).args(["-c", &format!("ulimit -f 1 && exec \"$0\" {line}")]);
-        self.assert_harmless(1, words, || shell.arg(guanaco().get_program()).output().unwrap());
+        shell
+            .current_dir(&self.0)
+            .args(["-c", &format!("ulimit -f 1 && exec \"$0\" {line}")]);
+        self.assert_harmless(1, words, || {
+            shell.arg(guanaco().get_program()).output().unwrap()
+        });
     }
 
     /// Presses Ctrl-C once the command has written a line that starts with `cue`.
@@ -98,13 +120,25 @@ impl Bench {
         use std::process::Stdio;
 
         self.assert_harmless(1, "interrupted", || {
-            let mut child = self.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+            let mut child = self
+                .command(line)
+                .stdout(Stdio::null())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap();
             let mut log = BufReader::new(child.stderr.take().unwrap());
-            log.by_ref().lines().find(|line| line.as_ref().unwrap().starts_with(cue)).unwrap().unwrap();
+            log.by_ref()
+                .lines()
+                .find(|line| line.as_ref().unwrap().starts_with(cue))
+                .unwrap()
+                .unwrap();
             succeed(Command::new("sh").args(["-c", &format!("kill -INT {}", child.id())]));
             let mut stderr = vec![];
             log.read_to_end(&mut stderr).unwrap();
-            std::process::Output { stderr, ..child.wait_with_output().unwrap() }
+            std::process::Output {
+                stderr,
+                ..child.wait_with_output().unwrap()
+            }
         });
     }
 }
@@ -112,6 +146,12 @@ impl Bench {
 /// The number that follows `label`.
 #[track_caller]
 fn figure(report: &str, label: &str) -> f64 {
-    let (_, rest) = report.split_once(label).unwrap_or_else(|| panic!("no {label} in {report}"));
-    rest.split([' ', ':', '%', '\n']).find(|word| !word.is_empty()).unwrap().parse().unwrap()
+    let (_, rest) = report
+        .split_once(label)
+        .unwrap_or_else(|| panic!("no {label} in {report}"));
+    rest.split([' ', ':', '%', '\n'])
+        .find(|word| !word.is_empty())
+        .unwrap()
+        .parse()
+        .unwrap()
 }

@@ -17,9 +17,15 @@ fn city() -> Value {
 
 /// The `type` of each event, without repeats in a row.
 fn outline(events: &[Value]) -> String {
-    let mut kinds: Vec<_> = events.iter().map(|event| event["type"].as_str().unwrap()).collect();
+    let mut kinds: Vec<_> = events
+        .iter()
+        .map(|event| event["type"].as_str().unwrap())
+        .collect();
     kinds.dedup();
-    kinds.join(" ").replace("response.", "").replace("content_block_", "")
+    kinds
+        .join(" ")
+        .replace("response.", "")
+        .replace("content_block_", "")
 }
 
 #[test]
@@ -31,10 +37,19 @@ fn a_chat_has_reasoning_text_and_calls() {
     let message = &whole["choices"][0]["message"];
     assert_eq!(
         *message,
-        with(message, json!({"reasoning_content": "Look it up.", "content": "One moment."}))
+        with(
+            message,
+            json!({"reasoning_content": "Look it up.", "content": "One moment."})
+        )
     );
-    assert_eq!(parsed(&message["tool_calls"][1]["function"]["arguments"]), json!({"city": "Lima"}));
-    assert_ne!(message["tool_calls"][0]["id"], message["tool_calls"][1]["id"]);
+    assert_eq!(
+        parsed(&message["tool_calls"][1]["function"]["arguments"]),
+        json!({"city": "Lima"})
+    );
+    assert_ne!(
+        message["tool_calls"][0]["id"],
+        message["tool_calls"][1]["id"]
+    );
     assert_eq!(
         (&whole["model"], &whole["choices"][0]["finish_reason"]),
         (&json!("tiny"), &json!("tool_calls"))
@@ -42,17 +57,32 @@ fn a_chat_has_reasoning_text_and_calls() {
     assert!(count(&whole["usage"]["completion_tokens_details"]["reasoning_tokens"]) > 0);
 
     let chunks: Vec<_> = server.stream("/chat/completions", &request).collect();
-    let [.., last_choice, usage, done] = &chunks[..] else { panic!("{chunks:?}") };
-    assert_eq!(joined(&chunks, "/choices/0/delta/reasoning_content"), "Look it up.");
+    let [.., last_choice, usage, done] = &chunks[..] else {
+        panic!("{chunks:?}")
+    };
+    assert_eq!(
+        joined(&chunks, "/choices/0/delta/reasoning_content"),
+        "Look it up."
+    );
     assert_eq!(joined(&chunks, "/choices/0/delta/content"), "One moment.");
-    let calls = chunks.iter().filter_map(|chunk| chunk.pointer("/choices/0/delta/tool_calls/0"));
-    let calls: Vec<_> = calls.map(|call| (count(&call["index"]), call["id"].is_string())).collect();
+    let calls = chunks
+        .iter()
+        .filter_map(|chunk| chunk.pointer("/choices/0/delta/tool_calls/0"));
+    let calls: Vec<_> = calls
+        .map(|call| (count(&call["index"]), call["id"].is_string()))
+        .collect();
     assert_eq!(calls, [(0, true), (0, false), (1, true), (1, false)]);
     assert_eq!(last_choice["choices"][0]["finish_reason"], "tool_calls");
     assert_eq!((&usage["choices"], done), (&json!([]), &json!("[DONE]")));
     let (prompt, timings) = (count(&whole["usage"]["prompt_tokens"]), &usage["timings"]);
-    assert_eq!(usage["usage"]["prompt_tokens_details"]["cached_tokens"], prompt - 1);
-    assert_eq!(count(&timings["cache_n"]) + count(&timings["prompt_n"]), prompt);
+    assert_eq!(
+        usage["usage"]["prompt_tokens_details"]["cached_tokens"],
+        prompt - 1
+    );
+    assert_eq!(
+        count(&timings["cache_n"]) + count(&timings["prompt_n"]),
+        prompt
+    );
     for figure in ["n", "ms", "per_token_ms", "per_second"] {
         assert!(
             ["prompt", "predicted"]
@@ -69,8 +99,7 @@ fn a_call_that_does_not_parse_is_content_and_can_be_sent_back() {
     let request = with(&forced(broken), json!({"tools": [tool("find", city())]}));
     let message = server.ask(CHAT, &request)["choices"][0]["message"].take();
     assert_eq!(message, said("assistant", broken));
-    let call =
-        json!({"id": "a", "type": "function", "function": {"name": "find", "arguments": "{\"city\": \"Os"}});
+    let call = json!({"id": "a", "type": "function", "function": {"name": "find", "arguments": "{\"city\": \"Os"}});
     let history = json!([said("user", "Hi"), message, said("user", "Again"), {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "a", "content": "No."}]);
     server.ask(CHAT, &with(&request, json!({"messages": history})));
@@ -79,20 +108,36 @@ fn a_call_that_does_not_parse_is_content_and_can_be_sent_back() {
 #[test]
 fn choices_differ_and_a_seed_repeats_them() {
     let server = Server::llama("");
-    let more =
-        json!({"n": 3, "seed": 5, "temperature": 2, "ignore_eos": true, "logprobs": true, "top_logprobs": 2});
+    let more = json!({"n": 3, "seed": 5, "temperature": 2, "ignore_eos": true, "logprobs": true, "top_logprobs": 2});
     let request = with(&question("Hello"), more);
     let whole = server.ask(CHAT, &request);
     assert_eq!(whole["usage"]["completion_tokens"], 24);
     let chunks: Vec<_> = server.stream(CHAT, &request).collect();
     let mut texts = HashSet::new();
     for (index, choice) in whole["choices"].as_array().unwrap().iter().enumerate() {
-        let own: Vec<_> =
-            chunks.iter().filter(|chunk| chunk["choices"][0]["index"] == index).cloned().collect();
-        assert_eq!(joined(&own, "/choices/0/delta/content"), choice["message"]["content"]);
-        let scores = own.iter().filter_map(|chunk| chunk["choices"][0]["logprobs"]["content"].as_array());
-        assert_eq!(scores.flatten().cloned().collect::<Value>(), choice["logprobs"]["content"]);
-        assert_eq!(choice["logprobs"]["content"][7]["top_logprobs"].as_array().unwrap().len(), 2);
+        let own: Vec<_> = chunks
+            .iter()
+            .filter(|chunk| chunk["choices"][0]["index"] == index)
+            .cloned()
+            .collect();
+        assert_eq!(
+            joined(&own, "/choices/0/delta/content"),
+            choice["message"]["content"]
+        );
+        let scores = own
+            .iter()
+            .filter_map(|chunk| chunk["choices"][0]["logprobs"]["content"].as_array());
+        assert_eq!(
+            scores.flatten().cloned().collect::<Value>(),
+            choice["logprobs"]["content"]
+        );
+        assert_eq!(
+            choice["logprobs"]["content"][7]["top_logprobs"]
+                .as_array()
+                .unwrap()
+                .len(),
+            2
+        );
         assert_eq!(choice["finish_reason"], "length");
         texts.insert(choice["message"]["content"].to_string());
     }
@@ -115,7 +160,10 @@ fn a_native_completion_says_why_it_stopped() {
             json!({"n_predict": 3}),
             json!({"content": "12\u{fffd}", "stop_type": "limit", "tokens_predicted": 3}),
         ),
-        (json!({"n_predict": 0}), json!({"content": "", "stop_type": "limit", "tokens_predicted": 0})),
+        (
+            json!({"n_predict": 0}),
+            json!({"content": "", "stop_type": "limit", "tokens_predicted": 0}),
+        ),
     ] {
         let request = with(&forced("12é😀34"), more);
         let whole = server.ask(NATIVE, &request);
@@ -123,34 +171,68 @@ fn a_native_completion_says_why_it_stopped() {
         let events: Vec<_> = server.stream(NATIVE, &request).collect();
         assert_eq!(joined(&events, "/content"), whole["content"]);
         assert_eq!(joined(&events, "/stop_type"), whole["stop_type"]);
-        assert!(events.iter().enumerate().all(|(index, event)| event["stop"] == (index + 1 == events.len())));
+        assert!(
+            events
+                .iter()
+                .enumerate()
+                .all(|(index, event)| event["stop"] == (index + 1 == events.len()))
+        );
     }
-    let scored = server.ask(NATIVE, &with(&forced("é"), json!({"n_probs": 2, "return_tokens": true})));
+    let scored = server.ask(
+        NATIVE,
+        &with(&forced("é"), json!({"n_probs": 2, "return_tokens": true})),
+    );
     let first = &scored["completion_probabilities"][0];
-    assert_eq!(*first, with(first, json!({"id": scored["tokens"][0], "bytes": [0xc3], "token": "\u{fffd}"})));
-    assert!(first["top_logprobs"][0]["logprob"].as_f64() > first["top_logprobs"][1]["logprob"].as_f64());
+    assert_eq!(
+        *first,
+        with(
+            first,
+            json!({"id": scored["tokens"][0], "bytes": [0xc3], "token": "\u{fffd}"})
+        )
+    );
+    assert!(
+        first["top_logprobs"][0]["logprob"].as_f64() > first["top_logprobs"][1]["logprob"].as_f64()
+    );
 }
 
 #[test]
 fn text_survives_tokenizing_and_a_last_assistant_message_is_continued() {
     let server = Server::llama("");
     let text = "the é<eos>";
-    assert_eq!(server.ask("/detokenize", &json!({"tokens": server.tokenize(text)}))["content"], text);
-    let pieces = server.ask("/tokenize", &json!({"content": "é", "add_special": true, "with_pieces": true}));
-    let pieces: Value =
-        pieces["tokens"].as_array().unwrap().iter().map(|token| token["piece"].clone()).collect();
+    assert_eq!(
+        server.ask("/detokenize", &json!({"tokens": server.tokenize(text)}))["content"],
+        text
+    );
+    let pieces = server.ask(
+        "/tokenize",
+        &json!({"content": "é", "add_special": true, "with_pieces": true}),
+    );
+    let pieces: Value = pieces["tokens"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|token| token["piece"].clone())
+        .collect();
     assert_eq!(pieces, json!(["<bos>", [0xc3], [0xa9]]));
     let messages = json!({"messages": [said("user", "Hi"), said("assistant", "Well")]});
-    assert_eq!(server.ask("/apply-template", &messages)["prompt"], "user: Hi<eos>\nassistant:Well");
+    assert_eq!(
+        server.ask("/apply-template", &messages)["prompt"],
+        "user: Hi<eos>\nassistant:Well"
+    );
 }
 
 #[test]
 fn a_message_is_built_block_by_block() {
     let server = Server::agent("");
-    let request =
-        with(&forced(THOUGHT_AND_CALLS), json!({"tools": [{"name": "find", "input_schema": city()}]}));
+    let request = with(
+        &forced(THOUGHT_AND_CALLS),
+        json!({"tools": [{"name": "find", "input_schema": city()}]}),
+    );
     let whole = server.ask("/v1/messages?beta=true", &request);
-    assert_eq!(whole["content"][0], json!({"type": "thinking", "thinking": "Look it up.", "signature": ""}));
+    assert_eq!(
+        whole["content"][0],
+        json!({"type": "thinking", "thinking": "Look it up.", "signature": ""})
+    );
     assert_eq!(
         (&whole["content"][3]["input"], &whole["stop_reason"]),
         (&json!({"city": "Lima"}), &json!("tool_use"))
@@ -163,7 +245,10 @@ fn a_message_is_built_block_by_block() {
     let events: Vec<_> = server.stream(MESSAGES, &request).collect();
     assert_eq!(
         outline(&events),
-        format!("message_start {}message_delta message_stop", "start delta stop ".repeat(4))
+        format!(
+            "message_start {}message_delta message_stop",
+            "start delta stop ".repeat(4)
+        )
     );
     assert!(joined(&events, "/delta/type").contains("thinking_deltasignature_deltatext_delta"));
     assert_eq!(
@@ -171,8 +256,17 @@ fn a_message_is_built_block_by_block() {
         count(&whole["usage"]["input_tokens"]) - 1
     );
 
-    let stopped = server.ask(MESSAGES, &with(&forced("one two"), json!({"stop_sequences": ["tw"]})));
-    assert_eq!(stopped, with(&stopped, json!({"stop_reason": "stop_sequence", "stop_sequence": "tw"})));
+    let stopped = server.ask(
+        MESSAGES,
+        &with(&forced("one two"), json!({"stop_sequences": ["tw"]})),
+    );
+    assert_eq!(
+        stopped,
+        with(
+            &stopped,
+            json!({"stop_reason": "stop_sequence", "stop_sequence": "tw"})
+        )
+    );
 }
 
 #[test]
@@ -193,13 +287,25 @@ fn a_response_is_built_item_by_item() {
     let text = "<think>Hm.</think>So.\n<tool_call>\n<function=maps__find>\n<parameter=city>\nOslo\n</parameter>\n</function>\n\
                 </tool_call>\n<tool_call>\n<function=patch>\n<parameter=input>\n+ a\n</parameter>\n</function>\n</tool_call>";
     let maps = json!({"type": "namespace", "name": "maps", "tools": [{"type": "function", "name": "find", "parameters": city()}]});
-    let request = with(&forced(text), json!({"tools": [maps, {"type": "custom", "name": "patch"}]}));
+    let request = with(
+        &forced(text),
+        json!({"tools": [maps, {"type": "custom", "name": "patch"}]}),
+    );
     let events: Vec<_> = server.stream(RESPONSES, &request).collect();
-    assert!(events.iter().enumerate().all(|(index, event)| event["sequence_number"] == index));
+    assert!(
+        events
+            .iter()
+            .enumerate()
+            .all(|(index, event)| event["sequence_number"] == index)
+    );
     let item = |inner: &str| format!("output_item.added {inner} output_item.done");
     let streamed = |name: &str| format!("{name}.delta {name}.done");
-    let [reasoning, message] = ["reasoning_text", "output_text"]
-        .map(|name| item(&format!("content_part.added {} content_part.done", streamed(name))));
+    let [reasoning, message] = ["reasoning_text", "output_text"].map(|name| {
+        item(&format!(
+            "content_part.added {} content_part.done",
+            streamed(name)
+        ))
+    });
     let [function, custom] =
         ["function_call_arguments", "custom_tool_call_input"].map(|name| item(&streamed(name)));
     assert_eq!(
@@ -209,17 +315,29 @@ fn a_response_is_built_item_by_item() {
     let output = &events.last().unwrap()["response"]["output"];
     assert_eq!(
         output[2],
-        with(&output[2], json!({"type": "function_call", "namespace": "maps", "name": "find"}))
+        with(
+            &output[2],
+            json!({"type": "function_call", "namespace": "maps", "name": "find"})
+        )
     );
     assert_eq!(
         output[3],
-        with(&output[3], json!({"type": "custom_tool_call", "name": "patch", "input": "+ a"}))
+        with(
+            &output[3],
+            json!({"type": "custom_tool_call", "name": "patch", "input": "+ a"})
+        )
     );
 
-    let cut = server.ask("/responses", &with(&request, json!({"max_output_tokens": 9})));
+    let cut = server.ask(
+        "/responses",
+        &with(&request, json!({"max_output_tokens": 9})),
+    );
     assert_eq!(
         cut,
-        with(&cut, json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}))
+        with(
+            &cut,
+            json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}})
+        )
     );
 }
 
@@ -227,17 +345,31 @@ fn a_response_is_built_item_by_item() {
 fn the_server_describes_itself() {
     let server = Server::llama("");
     let model = &server.get("/v1/models").ok()["data"][0];
-    assert_eq!((&model["id"], &model["meta"]["n_ctx_train"]), (&json!("llama"), &json!(1024)));
+    assert_eq!(
+        (&model["id"], &model["meta"]["n_ctx_train"]),
+        (&json!("llama"), &json!(1024))
+    );
     assert_eq!(server.get("/health").ok(), json!({"status": "ok"}));
     let props = server.get("/props").ok();
     assert!(
-        props["chat_template"].as_str().unwrap().contains("message.role") && props["build_info"].is_string()
+        props["chat_template"]
+            .as_str()
+            .unwrap()
+            .contains("message.role")
+            && props["build_info"].is_string()
     );
     assert!(
-        props["model_path"].as_str().unwrap().ends_with("llama") && props["modalities"]["vision"] == false
+        props["model_path"].as_str().unwrap().ends_with("llama")
+            && props["modalities"]["vision"] == false
     );
-    assert_eq!(props["placement"], with(&props["placement"], json!({"device": "CPU", "threads": 1})));
-    assert_eq!(server.get("/slots").ok().as_array().unwrap().len(), count(&props["total_slots"]));
+    assert_eq!(
+        props["placement"],
+        with(&props["placement"], json!({"device": "CPU", "threads": 1}))
+    );
+    assert_eq!(
+        server.get("/slots").ok().as_array().unwrap().len(),
+        count(&props["total_slots"])
+    );
 }
 
 #[test]
@@ -255,20 +387,45 @@ fn every_stream_can_report_progress_and_timings() {
         (MESSAGES, json!({"extra_params": extras}), "/delta/text"),
     ] {
         let events: Vec<_> = server.stream(path, &with(&plain, more)).collect();
-        let progress: Vec<_> = events.iter().filter_map(|event| event.get("prompt_progress")).collect();
-        let processed: Vec<_> = progress.iter().map(|progress| count(&progress["processed"])).collect();
-        assert!(processed.len() > 1 && processed.is_sorted(), "{path}: {processed:?}");
-        assert_eq!(processed.last(), Some(&count(&progress[0]["total"])));
-        let texts: Vec<_> =
-            events.iter().filter(|event| event.pointer(text).is_some_and(Value::is_string)).collect();
+        let progress: Vec<_> = events
+            .iter()
+            .filter_map(|event| event.get("prompt_progress"))
+            .collect();
+        let processed: Vec<_> = progress
+            .iter()
+            .map(|progress| count(&progress["processed"]))
+            .collect();
         assert!(
-            texts.len() > 1 && texts.iter().all(|event| count(&event["timings"]["predicted_n"]) > 0),
+            processed.len() > 1 && processed.is_sorted(),
+            "{path}: {processed:?}"
+        );
+        assert_eq!(processed.last(), Some(&count(&progress[0]["total"])));
+        let texts: Vec<_> = events
+            .iter()
+            .filter(|event| event.pointer(text).is_some_and(Value::is_string))
+            .collect();
+        assert!(
+            texts.len() > 1
+                && texts
+                    .iter()
+                    .all(|event| count(&event["timings"]["predicted_n"]) > 0),
             "{path}"
         );
 
         let unasked: Vec<_> = server.stream(path, &plain).collect();
-        assert!(unasked.iter().all(|event| event.get("prompt_progress").is_none()));
-        assert_eq!(unasked.iter().filter(|event| event.get("timings").is_some()).count(), 1, "{path}");
+        assert!(
+            unasked
+                .iter()
+                .all(|event| event.get("prompt_progress").is_none())
+        );
+        assert_eq!(
+            unasked
+                .iter()
+                .filter(|event| event.get("timings").is_some())
+                .count(),
+            1,
+            "{path}"
+        );
     }
 }
 
@@ -281,9 +438,15 @@ fn reasoning_can_be_left_out_of_a_chat() {
         json!({"reasoning_format": "hidden"}),
     ] {
         let request = with(&forced("<think>Hm.</think>So."), more);
-        assert_eq!(server.ask(CHAT, &request)["choices"][0]["message"], said("assistant", "So."));
         assert_eq!(
-            joined(&Vec::from_iter(server.stream(CHAT, &request)), "/choices/0/delta/reasoning_content"),
+            server.ask(CHAT, &request)["choices"][0]["message"],
+            said("assistant", "So.")
+        );
+        assert_eq!(
+            joined(
+                &Vec::from_iter(server.stream(CHAT, &request)),
+                "/choices/0/delta/reasoning_content"
+            ),
             ""
         );
     }

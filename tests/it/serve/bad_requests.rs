@@ -8,13 +8,16 @@ use super::requests::{CHAT, MESSAGES, NATIVE, RESPONSES, ids, object, question, 
 #[test]
 fn an_error_names_its_field() {
     let server = Server::llama("");
-    let picture =
-        json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]);
+    let picture = json!([{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}]);
     let bad_schema = object(json!({"a": {"type": "colour"}}));
     for (path, more, field) in [
         (CHAT, json!({"messages": null}), "messages"),
         (CHAT, json!({"messages": []}), "messages"),
-        (CHAT, json!({"messages": [{"content": "a"}]}), "messages[0].role"),
+        (
+            CHAT,
+            json!({"messages": [{"content": "a"}]}),
+            "messages[0].role",
+        ),
         (CHAT, json!({"messages": picture}), "messages[0].content[0]"),
         (CHAT, json!({"temperature": "hot"}), "temperature"),
         (CHAT, json!({"temperature": 1e300}), "temperature"),
@@ -26,24 +29,48 @@ fn an_error_names_its_field() {
         (CHAT, json!({"top_logprobs": 3}), "top_logprobs"),
         (CHAT, json!({"logit_bias": {"999": 1}}), "logit_bias.999"),
         (CHAT, json!({"tool_choice": "required"}), "tool_choice"),
-        (CHAT, json!({"response_format": {"type": "yaml"}}), "response_format.type"),
+        (
+            CHAT,
+            json!({"response_format": {"type": "yaml"}}),
+            "response_format.type",
+        ),
         (CHAT, json!({"grammar": "root ::= missing"}), "grammar"),
-        (CHAT, json!({"grammar": "root ::= \"a\"", "json_schema": {}}), "grammar"),
+        (
+            CHAT,
+            json!({"grammar": "root ::= \"a\"", "json_schema": {}}),
+            "grammar",
+        ),
         (NATIVE, json!({"prompt": [5, 277]}), "prompt[1]"),
         (NATIVE, json!({"id_slot": 99}), "id_slot"),
         (NATIVE, json!({"samplers": ["magic"]}), "samplers"),
-        (NATIVE, json!({"json_schema": bad_schema}), "json_schema.properties.a.type"),
+        (
+            NATIVE,
+            json!({"json_schema": bad_schema}),
+            "json_schema.properties.a.type",
+        ),
         (NATIVE, json!({"lora": [{"id": 0}]}), "lora"),
-        (RESPONSES, json!({"previous_response_id": "resp_1"}), "previous_response_id"),
+        (
+            RESPONSES,
+            json!({"previous_response_id": "resp_1"}),
+            "previous_response_id",
+        ),
         (
             RESPONSES,
             json!({"text": {"format": {"type": "json_schema", "schema": bad_schema}}}),
             "text.format.schema.",
         ),
         (RESPONSES, json!({"prompt": {"id": "pmpt_1"}}), "prompt.id"),
-        (RESPONSES, json!({"text": {"format": {"type": "json_object"}}, "json_schema": {}}), "json_schema"),
+        (
+            RESPONSES,
+            json!({"text": {"format": {"type": "json_object"}}, "json_schema": {}}),
+            "json_schema",
+        ),
         (MESSAGES, json!({"grammar": "root ::= missing"}), "grammar"),
-        (MESSAGES, json!({"tools": [{"name": "a"}]}), "tools[0].input_schema"),
+        (
+            MESSAGES,
+            json!({"tools": [{"name": "a"}]}),
+            "tools[0].input_schema",
+        ),
         (
             MESSAGES,
             json!({"messages": [{"role": "user", "content": [{"type": "image"}]}]}),
@@ -53,12 +80,15 @@ fn an_error_names_its_field() {
         let answer = server.post(path, &with(&question("Hello"), more));
         let error = answer.refusal(400, field);
         assert!(
-            error["type"] == "invalid_request_error" && error["message"].as_str().unwrap().starts_with(field),
+            error["type"] == "invalid_request_error"
+                && error["message"].as_str().unwrap().starts_with(field),
             "{error}"
         );
         match path {
             MESSAGES => assert_eq!(answer.json()["type"], "error"),
-            _ => assert!(error["code"] == 400 && error["param"].as_str().unwrap().starts_with(field)),
+            _ => {
+                assert!(error["code"] == 400 && error["param"].as_str().unwrap().starts_with(field))
+            }
         }
     }
 }
@@ -69,12 +99,31 @@ fn a_prompt_over_the_context_is_refused_with_both_counts() {
     let text = "1".repeat(100);
     for path in [CHAT, RESPONSES, NATIVE, "/v1/completions", MESSAGES] {
         let answer = server.post(path, &with(&question(&text), json!({"stream": true})));
-        let error = answer.refusal(400, if path == MESSAGES { "prompt is too long" } else { "exceeds" });
-        assert!(error["n_ctx"] == 64 && error["n_prompt_tokens"].as_u64().unwrap() >= 100, "{error}");
-        assert_eq!(error["type"] == "exceed_context_size_error", path != MESSAGES);
+        let error = answer.refusal(
+            400,
+            if path == MESSAGES {
+                "prompt is too long"
+            } else {
+                "exceeds"
+            },
+        );
+        assert!(
+            error["n_ctx"] == 64 && error["n_prompt_tokens"].as_u64().unwrap() >= 100,
+            "{error}"
+        );
+        assert_eq!(
+            error["type"] == "exceed_context_size_error",
+            path != MESSAGES
+        );
     }
     let reply = server.ask(NATIVE, &json!({"prompt": ids(60, 1), "ignore_eos": true}));
-    assert_eq!(reply, with(&reply, json!({"truncated": true, "stop_type": "limit", "tokens_predicted": 4})));
+    assert_eq!(
+        reply,
+        with(
+            &reply,
+            json!({"truncated": true, "stop_type": "limit", "tokens_predicted": 4})
+        )
+    );
 }
 
 #[test]
@@ -91,8 +140,12 @@ fn bodies_and_routes_that_make_no_sense_are_refused() {
     server.get(CHAT).refusal(405, "GET");
     server.get("/nowhere").refusal(404, "/nowhere");
     server.get("/lora-adapters").refusal(501, "LoRA");
-    server.post("/models/load", &json!({})).refusal(501, "one model");
-    server.post("/infill", &json!({"input_prefix": "a"})).refusal(501, "filling in the middle");
+    server
+        .post("/models/load", &json!({}))
+        .refusal(501, "one model");
+    server
+        .post("/infill", &json!({"input_prefix": "a"}))
+        .refusal(501, "filling in the middle");
 }
 
 /// Every request has all the fields that its API reads.
@@ -100,8 +153,7 @@ fn full_requests() -> Vec<(&'static str, Value)> {
     let schema = object(
         json!({"a": {"type": "string", "maxLength": 3}, "b": {"type": "array", "items": {"enum": [1]}}}),
     );
-    let call =
-        json!({"id": "c", "type": "function", "function": {"name": "f", "arguments": "{\"a\": \"b\"}"}});
+    let call = json!({"id": "c", "type": "function", "function": {"name": "f", "arguments": "{\"a\": \"b\"}"}});
     let chat = json!({
         "messages": [
             {"role": "user", "content": [{"type": "text", "text": "a"}], "name": "b"},
@@ -156,8 +208,14 @@ fn full_requests() -> Vec<(&'static str, Value)> {
             "/v1/completions",
             json!({"prompt": ["é", [5]], "echo": true, "logprobs": 1, "best_of": 1, "stream": true}),
         ),
-        ("/v1/embeddings", json!({"input": ["a", [5]], "encoding_format": "base64", "embd_normalize": 2})),
-        ("/tokenize", json!({"content": ["é", 5], "with_pieces": true, "add_special": true})),
+        (
+            "/v1/embeddings",
+            json!({"input": ["a", [5]], "encoding_format": "base64", "embd_normalize": 2}),
+        ),
+        (
+            "/tokenize",
+            json!({"content": ["é", 5], "with_pieces": true, "add_special": true}),
+        ),
         ("/detokenize", json!({"tokens": [5]})),
     ]
 }
@@ -169,7 +227,10 @@ fn pointers(value: &Value, pointer: &str) -> Vec<String> {
         _ => vec![],
     };
     let below = |key| {
-        let (child, pointer) = (value.pointer(&format!("/{key}")).unwrap(), format!("{pointer}/{key}"));
+        let (child, pointer) = (
+            value.pointer(&format!("/{key}")).unwrap(),
+            format!("{pointer}/{key}"),
+        );
         [pointers(child, &pointer), vec![pointer]].concat()
     };
     keys.iter().flat_map(below).collect()
@@ -186,8 +247,13 @@ fn no_value_in_any_field_causes_a_server_error() {
                 let mut changed = request.clone();
                 *changed.pointer_mut(&pointer).unwrap() = value.clone();
                 let answer = server.post(path, &changed);
-                let is_sound = matches!(answer.status, 200 | 400) && !answer.text.contains("server_error");
-                assert!(is_sound, "{path} with {value} at {pointer}: {} {}", answer.status, answer.text);
+                let is_sound =
+                    matches!(answer.status, 200 | 400) && !answer.text.contains("server_error");
+                assert!(
+                    is_sound,
+                    "{path} with {value} at {pointer}: {} {}",
+                    answer.status, answer.text
+                );
             }
         }
     }
@@ -203,10 +269,16 @@ fn only_a_strict_tool_is_refused_for_its_bounds() {
         server.post(CHAT, &with(&question("Hello"), json!({"tools": [declared], "tool_choice": "required", "reasoning_effort": "none", "max_tokens": 40})))
     };
     let content = call(&declared).ok()["choices"][0]["message"]["content"].take();
-    assert!(content.as_str().unwrap().contains("<function=f>"), "{content}");
+    assert!(
+        content.as_str().unwrap().contains("<function=f>"),
+        "{content}"
+    );
     declared["function"]["strict"] = true.into();
     let error = call(&declared).refusal(400, "tools: the grammar cannot be enforced");
-    assert!(!error["message"].as_str().unwrap().contains("start:"), "{error}");
+    assert!(
+        !error["message"].as_str().unwrap().contains("start:"),
+        "{error}"
+    );
     server.wait_for_log(
         "warning: fallback: tools that are not strict are constrained only by their arguments' names",
     );

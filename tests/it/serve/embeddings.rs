@@ -15,18 +15,33 @@ fn numbers(list: &Value) -> Vec<f64> {
 fn a_vector_is_the_normalised_mean_of_its_tokens_whatever_the_step() {
     let inputs = json!({"input": ["one text", ids(100, 1)]});
     let unpooled = Server::llama("--embeddings --pooling none");
-    unpooled.post("/v1/embeddings", &inputs).refusal(400, "--pooling");
+    unpooled
+        .post("/v1/embeddings", &inputs)
+        .refusal(400, "--pooling");
     let rows = unpooled.ask("/embeddings", &inputs);
 
     let server = Server::llama("--embeddings -ub 16");
     let pooled = server.ask("/v1/embeddings", &inputs);
     let mut tokens = 0;
     for index in 0..2 {
-        let rows: Vec<_> = rows[index]["embedding"].as_array().unwrap().iter().map(numbers).collect();
-        let sum: Vec<f64> = (0..32).map(|column| rows.iter().map(|row| row[column]).sum()).collect();
+        let rows: Vec<_> = rows[index]["embedding"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(numbers)
+            .collect();
+        let sum: Vec<f64> = (0..32)
+            .map(|column| rows.iter().map(|row| row[column]).sum())
+            .collect();
         let length = sum.iter().map(|x| x * x).sum::<f64>().sqrt();
         let vector = numbers(&pooled["data"][index]["embedding"]);
-        assert!(vector.len() == 32 && vector.iter().zip(sum).all(|(x, sum)| (x - sum / length).abs() < 1e-6));
+        assert!(
+            vector.len() == 32
+                && vector
+                    .iter()
+                    .zip(sum)
+                    .all(|(x, sum)| (x - sum / length).abs() < 1e-6)
+        );
         tokens += rows.len();
     }
     assert_eq!(count(&pooled["usage"]["prompt_tokens"]), tokens);
@@ -39,29 +54,48 @@ fn a_vector_is_the_normalised_mean_of_its_tokens_whatever_the_step() {
 
 #[test]
 fn bad_inputs_are_named() {
-    Server::llama("").post("/v1/embeddings", &json!({"input": "a"})).refusal(501, "--embeddings");
+    Server::llama("")
+        .post("/v1/embeddings", &json!({"input": "a"}))
+        .refusal(501, "--embeddings");
     let server = Server::llama("--embeddings -c 64");
     for (request, words) in [
         (json!({}), "input"),
         (json!({"input": []}), "input"),
         (json!({"input": ["a", []]}), "input[1]: is empty"),
-        (json!({"input": ["a", ids(65, 1)]}), "input[1]: the request (65 tokens)"),
-        (json!({"input": "a", "encoding_format": "hex"}), "encoding_format"),
+        (
+            json!({"input": ["a", ids(65, 1)]}),
+            "input[1]: the request (65 tokens)",
+        ),
+        (
+            json!({"input": "a", "encoding_format": "hex"}),
+            "encoding_format",
+        ),
         (json!({"input": "a", "dimensions": 33}), "dimensions"),
         (json!({"input": "a", "dimensions": 0}), "dimensions"),
-        (json!({"input": "a", "embd_normalize": -2}), "embd_normalize"),
+        (
+            json!({"input": "a", "embd_normalize": -2}),
+            "embd_normalize",
+        ),
     ] {
         server.post("/v1/embeddings", &request).refusal(400, words);
     }
-    server.post("/v1/rerank", &json!({"query": "a", "documents": ["b"]})).refusal(501, "--rerank");
+    server
+        .post("/v1/rerank", &json!({"query": "a", "documents": ["b"]}))
+        .refusal(501, "--rerank");
 }
 
 #[test]
 fn a_vector_is_cut_to_its_dimensions_and_then_scaled() {
     let server = Server::llama("--embeddings");
     let embed = |fields| {
-        let reply = server.ask("/v1/embeddings", &with(&json!({"input": "one text"}), fields));
-        assert_eq!(reply["timings"]["prompt_n"], reply["usage"]["prompt_tokens"]);
+        let reply = server.ask(
+            "/v1/embeddings",
+            &with(&json!({"input": "one text"}), fields),
+        );
+        assert_eq!(
+            reply["timings"]["prompt_n"],
+            reply["usage"]["prompt_tokens"]
+        );
         numbers(&reply["data"][0]["embedding"])
     };
     let raw = embed(json!({"embd_normalize": -1}));
@@ -79,27 +113,55 @@ fn a_vector_is_cut_to_its_dimensions_and_then_scaled() {
         ] {
             let vector = embed(json!({"dimensions": dimensions, "embd_normalize": norm}));
             assert_eq!(vector.len(), dimensions);
-            assert!(vector.iter().zip(&raw).all(|(x, raw)| (x * length / raw - 1.0).abs() < 1e-6), "{norm}");
+            assert!(
+                vector
+                    .iter()
+                    .zip(&raw)
+                    .all(|(x, raw)| (x * length / raw - 1.0).abs() < 1e-6),
+                "{norm}"
+            );
         }
     }
-    let short = server.ask("/embedding", &json!({"content": "one text", "dimensions": 8}));
-    assert_eq!(numbers(&short[0]["embedding"][0]), embed(json!({"dimensions": 8})));
+    let short = server.ask(
+        "/embedding",
+        &json!({"content": "one text", "dimensions": 8}),
+    );
+    assert_eq!(
+        numbers(&short[0]["embedding"][0]),
+        embed(json!({"dimensions": 8}))
+    );
 }
 
 #[test]
 fn a_reranker_gives_the_scores_of_transformers_in_either_shape() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/encoders");
-    let expected: Value = std::fs::read_to_string(folder.join("expected.json")).unwrap().parse().unwrap();
-    let (query, texts) = (&expected["query"], &expected["texts"].as_array().unwrap()[..2]);
+    let expected: Value = std::fs::read_to_string(folder.join("expected.json"))
+        .unwrap()
+        .parse()
+        .unwrap();
+    let (query, texts) = (
+        &expected["query"],
+        &expected["texts"].as_array().unwrap()[..2],
+    );
     let scores = numbers(&expected["scores"]);
     let server = Server::start(&folder.join("bert_reranker"), "--rerank");
-    let jina = server.ask("/rerank", &json!({"query": query, "documents": texts, "return_documents": true}));
+    let jina = server.ask(
+        "/rerank",
+        &json!({"query": query, "documents": texts, "return_documents": true}),
+    );
     let bare = json!({"query": query, "texts": texts, "return_text": true, "raw_scores": false});
     let bare = server.ask("/rerank", &bare);
     for place in 0..2 {
         let (jina, bare) = (&jina["results"][place], &bare[place]);
-        let (index, score) = (count(&jina["index"]), jina["relevance_score"].as_f64().unwrap());
-        assert!((score - scores[index]).abs() < 2e-3, "{score} for {}", scores[index]);
+        let (index, score) = (
+            count(&jina["index"]),
+            jina["relevance_score"].as_f64().unwrap(),
+        );
+        assert!(
+            (score - scores[index]).abs() < 2e-3,
+            "{score} for {}",
+            scores[index]
+        );
         assert!((bare["score"].as_f64().unwrap() * (1.0 + (-score).exp()) - 1.0).abs() < 1e-6);
         assert!(jina["document"]["text"] == texts[index] && bare["text"] == texts[index]);
     }

@@ -33,7 +33,10 @@ pub struct Answer {
 /// `serve` on one thread, with flags that are separated by spaces.
 pub fn command(model: &Path, flags: &str) -> Command {
     let mut command = guanaco();
-    command.args(["serve", "-t", "1", "--port", "0", "-m"]).arg(model).args(flags.split_whitespace());
+    command
+        .args(["serve", "-t", "1", "--port", "0", "-m"])
+        .arg(model)
+        .args(flags.split_whitespace());
     command
 }
 
@@ -61,7 +64,12 @@ impl Server {
     }
 
     pub fn with_template(model: &Path, template: &Path, flags: &str) -> Self {
-        Self::spawn(command(model, flags).arg("--chat-template-file").arg(template)).ready()
+        Self::spawn(
+            command(model, flags)
+                .arg("--chat-template-file")
+                .arg(template),
+        )
+        .ready()
     }
 
     pub fn agent(flags: &str) -> Self {
@@ -71,8 +79,10 @@ impl Server {
     /// Returns once the port is open, which is before the model is loaded.
     pub fn spawn(command: &mut Command) -> Self {
         let mut process = command.stderr(Stdio::piped()).spawn().unwrap();
-        let (lines, log) =
-            (BufReader::new(process.stderr.take().unwrap()).lines(), Arc::<Mutex<String>>::default());
+        let (lines, log) = (
+            BufReader::new(process.stderr.take().unwrap()).lines(),
+            Arc::<Mutex<String>>::default(),
+        );
         let written = log.clone();
         thread::spawn(move || {
             for line in lines.map_while(Result::ok) {
@@ -80,11 +90,26 @@ impl Server {
                 written.lock().unwrap().extend([&line, "\n"]);
             }
         });
-        let config =
-            Agent::config_builder().http_status_as_error(false).proxy(None).timeout_global(Some(PATIENCE));
-        let mut server = Self { process, address: String::new(), agent: config.build().into(), log };
+        let config = Agent::config_builder()
+            .http_status_as_error(false)
+            .proxy(None)
+            .timeout_global(Some(PATIENCE));
+        let mut server = Self {
+            process,
+            address: String::new(),
+            agent: config.build().into(),
+            log,
+        };
         server.wait_for_log("listening on http://");
-        server.address = server.log().split("http://").nth(1).unwrap().lines().next().unwrap().into();
+        server.address = server
+            .log()
+            .split("http://")
+            .nth(1)
+            .unwrap()
+            .lines()
+            .next()
+            .unwrap()
+            .into();
         server
     }
 
@@ -95,7 +120,10 @@ impl Server {
 
     pub fn wait_for_log(&mut self, text: &str) {
         wait_until(text, || {
-            assert!(self.process.try_wait().unwrap().is_none(), "the server has exited");
+            assert!(
+                self.process.try_wait().unwrap().is_none(),
+                "the server has exited"
+            );
             self.log().contains(text)
         });
     }
@@ -112,7 +140,9 @@ impl Server {
     }
 
     pub fn exit_status(&mut self) -> ExitStatus {
-        wait_until("the server exits", || self.process.try_wait().unwrap().is_some());
+        wait_until("the server exits", || {
+            self.process.try_wait().unwrap().is_some()
+        });
         self.process.wait().unwrap()
     }
 
@@ -123,8 +153,12 @@ impl Server {
         headers: &[(&str, &str)],
         body: &[u8],
     ) -> ureq::http::Response<Body> {
-        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
-        let request = headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("http://{}{path}", self.address));
+        let request = headers.iter().fold(request, |request, &(name, value)| {
+            request.header(name, value)
+        });
         let response = match method {
             "POST" => self.agent.run(request.body(body).unwrap()),
             _ => self.agent.run(request.body(()).unwrap()),
@@ -135,7 +169,11 @@ impl Server {
     pub fn send(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
         let (head, mut body) = self.open(method, path, headers, body).into_parts();
         let text = body.with_config().read_to_string().unwrap();
-        Answer { status: head.status.as_u16(), headers: head.headers, text }
+        Answer {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            text,
+        }
     }
 
     pub fn get(&self, path: &str) -> Answer {
@@ -152,19 +190,22 @@ impl Server {
         self.post(path, body).ok()
     }
 
-    /// The data of each event, as it arrives. `[DONE]` comes as a string. Dropping them closes the connection.
+    /// The data of each event, as it arrives. `[DONE]` comes as a string. Dropping them closes the
+    /// connection.
     #[track_caller]
     pub fn stream(&self, path: &str, body: &Value) -> impl Iterator<Item = Value> + use<> {
         let body = super::requests::with(body, json!({"stream": true}));
-        let (head, mut body) = self.open("POST", path, &[], body.to_string().as_bytes()).into_parts();
+        let (head, mut body) = self
+            .open("POST", path, &[], body.to_string().as_bytes())
+            .into_parts();
         assert_eq!(head.status, 200, "{}", body.read_to_string().unwrap());
         assert_eq!(head.headers["content-type"], "text/event-stream");
-        BufReader::new(body.into_reader()).lines().filter_map(|line| {
-            match line.unwrap().strip_prefix("data: ")? {
+        BufReader::new(body.into_reader())
+            .lines()
+            .filter_map(|line| match line.unwrap().strip_prefix("data: ")? {
                 "[DONE]" => Some("[DONE]".into()),
                 data => Some(serde_json::from_str(data).unwrap()),
-            }
-        })
+            })
     }
 
     /// Sends a request, and reads nothing.
@@ -172,19 +213,27 @@ impl Server {
         let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
         socket.set_read_timeout(Some(PATIENCE)).unwrap();
         let length = body.len();
-        write!(socket, "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}")
-            .unwrap();
+        write!(
+            socket,
+            "POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n{body}"
+        )
+        .unwrap();
         socket
     }
 
     pub fn tokenize(&self, text: &str) -> Vec<u32> {
-        serde_json::from_value(self.ask("/tokenize", &json!({"content": text}))["tokens"].take()).unwrap()
+        serde_json::from_value(self.ask("/tokenize", &json!({"content": text}))["tokens"].take())
+            .unwrap()
     }
 
     /// Needs `--metrics`.
     pub fn metric(&self, name: &str) -> usize {
         let (text, prefix) = (self.get("/metrics").text, format!("llamacpp:{name} "));
-        text.lines().find_map(|line| line.strip_prefix(&prefix)).unwrap().parse().unwrap()
+        text.lines()
+            .find_map(|line| line.strip_prefix(&prefix))
+            .unwrap()
+            .parse()
+            .unwrap()
     }
 
     #[track_caller]
@@ -217,7 +266,9 @@ impl Answer {
     #[track_caller]
     pub fn refusal(&self, status: u16, words: &str) -> Value {
         let error = self.json()["error"].take();
-        let has_words = error["message"].as_str().is_some_and(|message| message.contains(words));
+        let has_words = error["message"]
+            .as_str()
+            .is_some_and(|message| message.contains(words));
         assert!(
             self.status == status && has_words,
             "expected {status} {words}, not {} {}",

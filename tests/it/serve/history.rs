@@ -1,5 +1,6 @@
-//! Whatever a client may have in its history, tools and thinking settings is accepted. `tests/clients` goes
-//! through every type of the vendors' packages, and the chat crate's tests compare the prompts.
+//! Whatever a client may have in its history, tools and thinking settings is accepted.
+//! `tests/clients` goes through every type of the vendors' packages, and the chat crate's tests
+//! compare the prompts.
 
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
@@ -18,21 +19,30 @@ fn with_source(source: &str, flags: &str) -> Server {
 }
 
 fn prompt(server: &Server, more: Value) -> String {
-    server.ask(APPLY, &with(&question("Hi"), more))["prompt"].as_str().unwrap().into()
+    server.ask(APPLY, &with(&question("Hi"), more))["prompt"]
+        .as_str()
+        .unwrap()
+        .into()
 }
 
 /// A reply that calls `name`, in the format of the agent's template.
 fn calling(name: &str, arguments: &[(&str, &str)], more: Value) -> Value {
-    let arguments: String =
-        arguments.iter().map(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n")).collect();
-    with(&forced(&format!("<tool_call>\n<function={name}>\n{arguments}</function>\n</tool_call>")), more)
+    let arguments: String = arguments
+        .iter()
+        .map(|(key, value)| format!("<parameter={key}>\n{value}\n</parameter>\n"))
+        .collect();
+    with(
+        &forced(&format!(
+            "<tool_call>\n<function={name}>\n{arguments}</function>\n</tool_call>"
+        )),
+        more,
+    )
 }
 
 #[test]
 fn what_the_model_cannot_read_leaves_a_note_and_is_logged() {
     let mut server = Server::agent("-c 4096");
-    let image =
-        json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"}});
+    let image = json!({"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "QUJD"}});
     let pdf = json!({"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "QUJD"}});
     let claude_code = json!({"messages": [
         said("user", "Read both."),
@@ -48,11 +58,14 @@ fn what_the_model_cannot_read_leaves_a_note_and_is_logged() {
         {"type": "function_call_output", "call_id": "c", "output": "attached"},
         viewed,
     ]});
-    for (path, counter, history) in [(MESSAGES, COUNT_BLOCKS, claude_code), (RESPONSES, COUNT_ITEMS, codex)] {
+    for (path, counter, history) in [
+        (MESSAGES, COUNT_BLOCKS, claude_code),
+        (RESPONSES, COUNT_ITEMS, codex),
+    ] {
         let request = with(&question("Hi"), history);
         let usage = server.ask(path, &request)["usage"].take();
-        let read =
-            count(&usage["input_tokens"]) + usage["cache_read_input_tokens"].as_u64().unwrap_or(0) as usize;
+        let read = count(&usage["input_tokens"])
+            + usage["cache_read_input_tokens"].as_u64().unwrap_or(0) as usize;
         assert_eq!(server.ask(counter, &request)["input_tokens"], read);
     }
     server.wait_for_log("warning: the model was not shown: a PDF, an image");
@@ -71,17 +84,30 @@ fn an_effort_that_the_template_lacks_becomes_the_nearest() {
         (json!({}), "low "),
         (json!({"reasoning_effort": "high"}), "xhigh "),
         (json!({"reasoning_effort": "none"}), "low False"),
-        (json!({"output_config": {"effort": "max"}, "thinking": {"type": "adaptive"}}), "xhigh "),
-        (json!({"reasoning": {"effort": "medium", "enabled": true}}), "medium True"),
+        (
+            json!({"output_config": {"effort": "max"}, "thinking": {"type": "adaptive"}}),
+            "xhigh ",
+        ),
+        (
+            json!({"reasoning": {"effort": "medium", "enabled": true}}),
+            "medium True",
+        ),
         (json!({"reasoning": {"max_tokens": 0}}), "low False"),
         (json!({"thinking": {"type": "disabled"}}), "low False"),
         (json!({"thinking": {"type": "between_tools"}}), "low "),
         (json!({"reasoning": "on"}), "low True"),
         (json!({"think": "HIGH"}), "xhigh "),
         (json!({"enable_thinking": false}), "low False"),
-        (json!({"extra_body": {"google": {"thinking_config": {"thinking_level": "high"}}}}), "xhigh "),
+        (
+            json!({"extra_body": {"google": {"thinking_config": {"thinking_level": "high"}}}}),
+            "xhigh ",
+        ),
     ] {
-        assert_eq!(prompt(&server, more.clone()), format!("{expected}|Hi"), "{more}");
+        assert_eq!(
+            prompt(&server, more.clone()),
+            format!("{expected}|Hi"),
+            "{more}"
+        );
         let tokens = server.tokenize(&format!("{expected}|Hi")).len();
         for path in [COUNT_ITEMS, COUNT_BLOCKS] {
             assert_eq!(
@@ -95,25 +121,42 @@ fn an_effort_that_the_template_lacks_becomes_the_nearest() {
     let turn = json!({"role": "system", "output_config": {"effort": "high"}});
     let request = json!({"input": [said("user", "Hi"), update], "messages": [said("user", "Hi"), turn], "reasoning_effort": "low"});
     for path in [COUNT_ITEMS, COUNT_BLOCKS] {
-        assert_eq!(server.ask(path, &request)["input_tokens"], server.tokenize("xhigh |Hi").len());
+        assert_eq!(
+            server.ask(path, &request)["input_tokens"],
+            server.tokenize("xhigh |Hi").len()
+        );
     }
 }
 
 #[test]
 fn a_final_message_is_continued_on_request() {
-    let server =
-        with_source("{% for m in messages %}<{{ m.content }}>{% endfor %}", "--no-prefill-assistant");
+    let server = with_source(
+        "{% for m in messages %}<{{ m.content }}>{% endfor %}",
+        "--no-prefill-assistant",
+    );
     let asked = json!({"messages": [said("user", "Hi"), said("assistant", "I pick")], "continue_final_message": true});
     assert_eq!(prompt(&server, asked.clone()), "<Hi><I pick");
-    assert_eq!(prompt(&server, with(&asked, json!({"add_generation_prompt": false}))), "<Hi><I pick");
+    assert_eq!(
+        prompt(
+            &server,
+            with(&asked, json!({"add_generation_prompt": false}))
+        ),
+        "<Hi><I pick"
+    );
     server
         .post(APPLY, &with(&asked, json!({"add_generation_prompt": true})))
         .refusal(400, "continue_final_message");
 
     let echoed = with(&with(&forced(" red"), asked), json!({"echo": true}));
-    assert_eq!(server.ask(CHAT, &echoed)["choices"][0]["message"]["content"], "I pick red");
     assert_eq!(
-        joined(&Vec::from_iter(server.stream(CHAT, &echoed)), "/choices/0/delta/content"),
+        server.ask(CHAT, &echoed)["choices"][0]["message"]["content"],
+        "I pick red"
+    );
+    assert_eq!(
+        joined(
+            &Vec::from_iter(server.stream(CHAT, &echoed)),
+            "/choices/0/delta/content"
+        ),
         "I pick red"
     );
 }
@@ -127,22 +170,39 @@ fn a_call_comes_back_in_the_shape_of_its_tool() {
         json!({"tools": [{"type": "custom", "custom": {"name": "patch"}}]}),
     );
     let expected = json!({"name": "patch", "input": "+ a"});
-    assert_eq!(server.ask(CHAT, &custom)["choices"][0]["message"]["tool_calls"][0]["custom"], expected);
     assert_eq!(
-        joined(&Vec::from_iter(server.stream(CHAT, &custom)), "/choices/0/delta/tool_calls/0/custom/input"),
+        server.ask(CHAT, &custom)["choices"][0]["message"]["tool_calls"][0]["custom"],
+        expected
+    );
+    assert_eq!(
+        joined(
+            &Vec::from_iter(server.stream(CHAT, &custom)),
+            "/choices/0/delta/tool_calls/0/custom/input"
+        ),
         "+ a"
     );
 
-    let legacy = calling("f", &[], json!({"functions": [{"name": "f"}], "function_call": "auto"}));
+    let legacy = calling(
+        "f",
+        &[],
+        json!({"functions": [{"name": "f"}], "function_call": "auto"}),
+    );
     let choice = &server.ask(CHAT, &legacy)["choices"][0];
-    assert_eq!(choice["message"]["function_call"], json!({"name": "f", "arguments": "{}"}));
+    assert_eq!(
+        choice["message"]["function_call"],
+        json!({"name": "f", "arguments": "{}"})
+    );
     assert_eq!(choice["finish_reason"], "function_call");
     assert_eq!(
-        joined(&Vec::from_iter(server.stream(CHAT, &legacy)), "/choices/0/delta/function_call/arguments"),
+        joined(
+            &Vec::from_iter(server.stream(CHAT, &legacy)),
+            "/choices/0/delta/function_call/arguments"
+        ),
         "{}"
     );
 
-    let tools = json!({"tools": [{"type": "shell"}, {"type": "local_shell"}, {"type": "apply_patch"}]});
+    let tools =
+        json!({"tools": [{"type": "shell"}, {"type": "local_shell"}, {"type": "apply_patch"}]});
     for (name, arguments, expected) in [
         (
             "shell",
@@ -164,10 +224,13 @@ fn a_call_comes_back_in_the_shape_of_its_tool() {
         assert_eq!(*item, with(item, expected));
     }
 
-    let tools =
-        json!({"tools": [{"type": "bash_20250124", "name": "bash"}, {"type": "computer_toolset_20260801"}]});
+    let tools = json!({"tools": [{"type": "bash_20250124", "name": "bash"}, {"type": "computer_toolset_20260801"}]});
     for (name, argument, expected) in [
-        ("bash", ("command", "ls"), json!({"name": "bash", "input": {"command": "ls"}})),
+        (
+            "bash",
+            ("command", "ls"),
+            json!({"name": "bash", "input": {"command": "ls"}}),
+        ),
         (
             "computer__type",
             ("text", "a"),
@@ -182,13 +245,18 @@ fn a_call_comes_back_in_the_shape_of_its_tool() {
 #[test]
 fn the_tools_on_offer_follow_the_history_and_leave_out_hosted_ones() {
     let mut server = Server::agent("-c 4096");
-    let function = |name: &str| json!({"type": "function", "name": name, "parameters": {"type": "object"}});
+    let function =
+        |name: &str| json!({"type": "function", "name": name, "parameters": {"type": "object"}});
     let typed = |name: &str| json!({"name": name, "input_schema": {"type": "object"}});
     let tokens = |path, more| server.ask(path, &with(&question("Hi"), more))["input_tokens"].take();
     let only_long = tokens(COUNT_ITEMS, json!({"tools": [function("a_long_name")]}));
-    assert_ne!(only_long, tokens(COUNT_ITEMS, json!({"tools": [function("f")]})));
+    assert_ne!(
+        only_long,
+        tokens(COUNT_ITEMS, json!({"tools": [function("f")]}))
+    );
 
-    let after = |item: Value| json!({"tools": [function("f")], "input": [said("user", "Hi"), item]});
+    let after =
+        |item: Value| json!({"tools": [function("f")], "input": [said("user", "Hi"), item]});
     let update = |tools: Value| after(json!({"type": "configuration_update", "tools": tools}));
     let definitions = json!([{"definition": function("a_long_name")}]);
     let allowed = json!({"type": "allowed_tools", "mode": "auto", "tools": [function("a_long_name"), {"type": "web_search"}]});
@@ -206,14 +274,22 @@ fn the_tools_on_offer_follow_the_history_and_leave_out_hosted_ones() {
         {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": typed("a_long_name")}},
     ]});
     assert_eq!(
-        tokens(COUNT_BLOCKS, json!({"tools": [typed("f")], "messages": [said("user", "Hi"), changes]})),
+        tokens(
+            COUNT_BLOCKS,
+            json!({"tools": [typed("f")], "messages": [said("user", "Hi"), changes]})
+        ),
         only_long
     );
 
-    let hosted =
-        with(&question("Hi"), json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}));
+    let hosted = with(
+        &question("Hi"),
+        json!({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}),
+    );
     server.ask(MESSAGES, &hosted);
-    for choice in [json!({"type": "tool", "name": "web_search"}), json!({"type": "any"})] {
+    for choice in [
+        json!({"type": "tool", "name": "web_search"}),
+        json!({"type": "any"}),
+    ] {
         server
             .post(MESSAGES, &with(&hosted, json!({"tool_choice": choice})))
             .refusal(400, "runs no tools itself");

@@ -27,12 +27,18 @@ pub fn question(text: &str) -> Value {
 }
 
 pub fn endless() -> Value {
-    with(&question("Once upon a time"), json!({"ignore_eos": true, "max_tokens": null}))
+    with(
+        &question("Once upon a time"),
+        json!({"ignore_eos": true, "max_tokens": null}),
+    )
 }
 
 /// A request whose reply is exactly `text`.
 pub fn forced(text: &str) -> Value {
-    with(&question("Hello"), json!({"grammar": format!("root ::= {}", Value::from(text)), "max_tokens": 500}))
+    with(
+        &question("Hello"),
+        json!({"grammar": format!("root ::= {}", Value::from(text)), "max_tokens": 500}),
+    )
 }
 
 pub fn tool(name: &str, parameters: Value) -> Value {
@@ -46,17 +52,24 @@ pub fn object(properties: Value) -> Value {
 
 /// Ids that every vocabulary has, and that differ with `seed`.
 pub fn ids(count: usize, seed: usize) -> Vec<usize> {
-    (0..count).map(|index| 20 + (seed * 31 + index * index * 7 + index) % 199).collect()
+    (0..count)
+        .map(|index| 20 + (seed * 31 + index * index * 7 + index) % 199)
+        .collect()
 }
 
 /// The strings at `pointer`, joined.
 pub fn joined(events: &[Value], pointer: &str) -> String {
-    events.iter().filter_map(|event| event.pointer(pointer)?.as_str()).collect()
+    events
+        .iter()
+        .filter_map(|event| event.pointer(pointer)?.as_str())
+        .collect()
 }
 
 #[track_caller]
 pub fn count(value: &Value) -> usize {
-    value.as_u64().unwrap_or_else(|| panic!("{value} is no count")) as usize
+    value
+        .as_u64()
+        .unwrap_or_else(|| panic!("{value} is no count")) as usize
 }
 
 /// For JSON within a string.

@@ -21,9 +21,18 @@ fn a_slot_is_refused_under_settings_that_change_the_result() {
     for (case, changes) in [
         (
             "llama",
-            &["--override-kv llama.attention.layer_norm_rms_epsilon=float:0.05", "--rope-freq-base 77"][..],
+            &[
+                "--override-kv llama.attention.layer_norm_rms_epsilon=float:0.05",
+                "--rope-freq-base 77",
+            ][..],
         ),
-        ("qwen3moe", &["--override-kv qwen3moe.expert_used_count=int:1", "-ctv q8_0"]),
+        (
+            "qwen3moe",
+            &[
+                "--override-kv qwen3moe.expert_used_count=int:1",
+                "-ctv q8_0",
+            ],
+        ),
         (
             "gemma3",
             &[
@@ -33,12 +42,17 @@ fn a_slot_is_refused_under_settings_that_change_the_result() {
         ),
     ] {
         let server = serve(&fixture(case), "", folder.path());
-        server.ask(NATIVE, &json!({"prompt": ids(40, 1), "n_predict": 1, "id_slot": 0}));
+        server.ask(
+            NATIVE,
+            &json!({"prompt": ids(40, 1), "n_predict": 1, "id_slot": 0}),
+        );
         server.ask("/slots/0?action=save", &file);
         let harmless = serve(&fixture(case), "-c 128 -ub 16 -np 1", folder.path());
         assert_eq!(harmless.ask(RESTORE, &file)["n_restored"], 40);
         for change in changes {
-            serve(&fixture(case), change, folder.path()).post(RESTORE, &file).refusal(400, "other overrides");
+            serve(&fixture(case), change, folder.path())
+                .post(RESTORE, &file)
+                .refusal(400, "other overrides");
         }
     }
 }
@@ -46,17 +60,26 @@ fn a_slot_is_refused_under_settings_that_change_the_result() {
 #[test]
 fn a_slot_of_version_1_continues_under_the_present_settings() {
     let samples = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/v1");
-    let expected: Value = serde_json::from_slice(&fs::read(samples.join("expected.json")).unwrap()).unwrap();
-    let (request, saved_logprobs) =
-        (&expected["windowed.slot"]["request"], &expected["windowed.slot"]["logprobs"]);
+    let expected: Value =
+        serde_json::from_slice(&fs::read(samples.join("expected.json")).unwrap()).unwrap();
+    let (request, saved_logprobs) = (
+        &expected["windowed.slot"]["request"],
+        &expected["windowed.slot"]["logprobs"],
+    );
     let change = "--override-kv gemma3.attention.layer_norm_rms_epsilon=float:0.5";
     let server = serve(&samples.join("converted.gguf"), change, &samples);
     server.ask(RESTORE, &json!({"filename": "windowed.slot"}));
 
     let warm = server.ask(NATIVE, request);
     let cold = server.ask(NATIVE, &with(request, json!({"cache_prompt": false})));
-    assert_eq!([&warm["timings"]["cache_n"], &cold["timings"]["cache_n"]], [70, 0]);
-    assert_eq!(warm["completion_probabilities"], cold["completion_probabilities"]);
+    assert_eq!(
+        [&warm["timings"]["cache_n"], &cold["timings"]["cache_n"]],
+        [70, 0]
+    );
+    assert_eq!(
+        warm["completion_probabilities"],
+        cold["completion_probabilities"]
+    );
     let best = &warm["completion_probabilities"][0]["top_logprobs"][0]["logprob"];
     assert!(
         (best.as_f64().unwrap() - saved_logprobs[0].as_f64().unwrap()).abs() > 0.01,

@@ -11,11 +11,26 @@ fn the_first_busy_model_to_finish_makes_way() {
     for stays in ["llama", "mamba2"] {
         let mut command = guanaco();
         command
-            .args(["serve", "-t", "1", "--port", "0", "--models-max", "2", "--models-dir"])
+            .args([
+                "serve",
+                "-t",
+                "1",
+                "--port",
+                "0",
+                "--models-max",
+                "2",
+                "--models-dir",
+            ])
             .arg(fixture(""));
         let server = Server::spawn(command.args(VAST_CONTEXT.split(' ')));
-        let status = |name: &str| server.get(&format!("/v1/models/{name}")).ok()["status"]["value"].take();
-        let stream = |name| (name, server.stream(NATIVE, &with(&endless(), json!({"model": name}))));
+        let status =
+            |name: &str| server.get(&format!("/v1/models/{name}")).ok()["status"]["value"].take();
+        let stream = |name| {
+            (
+                name,
+                server.stream(NATIVE, &with(&endless(), json!({"model": name}))),
+            )
+        };
         let mut busy = Vec::from(["llama", "mamba2"].map(stream));
         let _waiting = server.begin(NATIVE, &with(&question("Hello"), json!({"model": "qwen3"})));
         wait_until("it is asked for", || status("qwen3") == "loading");
@@ -33,8 +48,10 @@ fn a_costly_grammar_stops_at_the_limit_as_a_cheap_one_does() {
         let server = Server::llama(flags);
         let [costly, cheap] = ["e e | [a-z ]", "[a-z ]+"].map(|rule| {
             let grammar = format!("root ::= e\ne ::= {rule}");
-            let mut reply =
-                server.ask(NATIVE, &with(&endless(), json!({"grammar": grammar, "max_tokens": 200})));
+            let mut reply = server.ask(
+                NATIVE,
+                &with(&endless(), json!({"grammar": grammar, "max_tokens": 200})),
+            );
             ["content", "tokens_predicted", "stop_type"].map(|field| reply[field].take())
         });
         assert_eq!((&costly[1], &costly[2]), (&json!(200), &json!("limit")));

@@ -25,12 +25,21 @@ pub const CHATML: &str = "chatml";
 /// The formats that have native tool calls, and so need a full template.
 const FULL_TEMPLATES: &[(&str, &str)] = &[
     ("gpt-oss", include_str!("harmony.jinja")),
-    ("gemma4", concat!("{% set shows_empty_thought = true %}", include_str!("gemma4.jinja"))),
+    (
+        "gemma4",
+        concat!(
+            "{% set shows_empty_thought = true %}",
+            include_str!("gemma4.jinja")
+        ),
+    ),
     ("gemma4-small", include_str!("gemma4.jinja")),
 ];
 
-static FORMATS: LazyLock<Map<String, Value>> =
-    LazyLock::new(|| include_str!("formats.json").parse().expect("formats.json is a JSON object"));
+static FORMATS: LazyLock<Map<String, Value>> = LazyLock::new(|| {
+    include_str!("formats.json")
+        .parse()
+        .expect("formats.json is a JSON object")
+});
 
 /// Text without any Jinja could not show the messages, so it is taken as a name.
 pub fn is_name(source: &str) -> bool {
@@ -40,13 +49,18 @@ pub fn is_name(source: &str) -> bool {
 /// People write `Llama-3` for `llama3`.
 fn is_called(known: &str, name: &str) -> bool {
     fn letters(name: &str) -> impl Iterator<Item = u8> {
-        name.bytes().filter(|byte| !b"-_".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+        name.bytes()
+            .filter(|byte| !b"-_".contains(byte))
+            .map(|byte| byte.to_ascii_lowercase())
     }
     letters(known).eq(letters(name))
 }
 
 fn style(name: &str) -> Option<&'static Value> {
-    FORMATS.iter().find(|(known, _)| is_called(known, name)).map(|(_, style)| style)
+    FORMATS
+        .iter()
+        .find(|(known, _)| is_called(known, name))
+        .map(|(_, style)| style)
 }
 
 pub fn stop_string(name: &str) -> Option<&'static str> {
@@ -56,13 +70,26 @@ pub fn stop_string(name: &str) -> Option<&'static str> {
 pub fn source(name: &str) -> Result<String, Error> {
     let text_of = include_str!("text_of.jinja");
     if let Some(style) = style(name) {
-        return Ok(format!("{text_of}{{% set style = {style} %}}{}", include_str!("turns.jinja")));
+        return Ok(format!(
+            "{text_of}{{% set style = {style} %}}{}",
+            include_str!("turns.jinja")
+        ));
     }
-    let found = FULL_TEMPLATES.iter().find(|(known, _)| is_called(known, name));
-    found.map(|(_, source)| [text_of, source].concat()).ok_or_else(|| {
-        let names = FORMATS.keys().map(String::as_str).chain(FULL_TEMPLATES.iter().map(|&(known, _)| known));
-        let mut known = Vec::from_iter(names);
-        known.sort_unstable();
-        Error::UnknownName { name: name.into(), known: known.join(", ") }
-    })
+    let found = FULL_TEMPLATES
+        .iter()
+        .find(|(known, _)| is_called(known, name));
+    found
+        .map(|(_, source)| [text_of, source].concat())
+        .ok_or_else(|| {
+            let names = FORMATS
+                .keys()
+                .map(String::as_str)
+                .chain(FULL_TEMPLATES.iter().map(|&(known, _)| known));
+            let mut known = Vec::from_iter(names);
+            known.sort_unstable();
+            Error::UnknownName {
+                name: name.into(),
+                known: known.join(", "),
+            }
+        })
 }

@@ -1,5 +1,5 @@
-//! Compiles a template, and patches minijinja's code where it has no other hook: to charge for work, and to
-//! give operators their meaning in Python.
+//! Compiles a template, and patches minijinja's code where it has no other hook: to charge for
+//! work, and to give operators their meaning in Python.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,9 @@ use super::{cost, operators, source};
 const NAME: &str = "template";
 
 /// These do not look inside a value's items.
-const SHALLOW_FILTERS: &[&str] = &["count", "d", "default", "first", "items", "last", "length", "list"];
+const SHALLOW_FILTERS: &[&str] = &[
+    "count", "d", "default", "first", "items", "last", "length", "list",
+];
 const SHALLOW_TESTS: &[&str] = &[
     "boolean",
     "defined",
@@ -27,7 +29,14 @@ const SHALLOW_TESTS: &[&str] = &[
     "true",
     "undefined",
 ];
-const GENERATORS: &[&str] = &["map", "reject", "rejectattr", "select", "selectattr", "unique"];
+const GENERATORS: &[&str] = &[
+    "map",
+    "reject",
+    "rejectattr",
+    "select",
+    "selectattr",
+    "unique",
+];
 
 pub struct Code<'source> {
     root: Instructions<'source>,
@@ -57,10 +66,21 @@ impl<'source> Code<'source> {
         Ok(Self { root, blocks })
     }
 
-    pub fn run(&self, environment: &'source Environment<'source>, variables: Value) -> Result<String, Error> {
+    pub fn run(
+        &self,
+        environment: &'source Environment<'source>,
+        variables: Value,
+    ) -> Result<String, Error> {
         let mut text = String::new();
         let mut output = machinery::make_string_output(&mut text);
-        machinery::eval(environment, &self.root, variables, &self.blocks, &mut output, AutoEscape::None)?;
+        machinery::eval(
+            environment,
+            &self.root,
+            variables,
+            &self.blocks,
+            &mut output,
+            AutoEscape::None,
+        )?;
         Ok(text)
     }
 }
@@ -70,12 +90,20 @@ fn patch(code: &mut Instructions<'_>) {
     let end = code.add(Instruction::Jump(0));
     for place in 0..end {
         let previous = place.checked_sub(1).and_then(|place| code.get(place));
-        let Some(steps) = code.get(place).and_then(|step| replacement(step.clone(), previous)) else {
+        let Some(steps) = code
+            .get(place)
+            .and_then(|step| replacement(step.clone(), previous))
+        else {
             continue;
         };
-        let line = code.get_line(place).and_then(|line| line.try_into().ok()).unwrap_or(0);
+        let line = code
+            .get_line(place)
+            .and_then(|line| line.try_into().ok())
+            .unwrap_or(0);
         let len = steps.len() as u32;
-        steps.into_iter().for_each(|step| _ = code.add_with_line(step, line));
+        steps
+            .into_iter()
+            .for_each(|step| _ = code.add_with_line(step, line));
         let back = code.add(Instruction::Jump(place + 1));
         for (from, to) in [(place, back - len), (end, back + 1)] {
             *code.get_mut(from).expect("the instruction was read above") = Instruction::Jump(to);
@@ -100,7 +128,9 @@ fn replacement<'a>(
         GetAttr(name) if operators::is_dict_method(name) => {
             return Some(vec![LoadConst(name.into()), hook("<attribute>", 2)]);
         }
-        GetItem if constant.is_some_and(operators::is_dict_method) => return Some(vec![hook("<item>", 2)]),
+        GetItem if constant.is_some_and(operators::is_dict_method) => {
+            return Some(vec![hook("<item>", 2)]);
+        }
         GetItem => (charged(Some(1), "[]"), None),
         StringConcat => (through(Some(2), [hook("<texts>", 1)]), None),
         Add => (through(Some(2), [hook("<summands>", 1)]), None),
@@ -121,7 +151,13 @@ fn replacement<'a>(
         }
         _ => return None,
     };
-    Some(before.into_iter().chain([step]).chain(after.map(|name| hook(name, 1))).collect())
+    Some(
+        before
+            .into_iter()
+            .chain([step])
+            .chain(after.map(|name| hook(name, 1)))
+            .collect(),
+    )
 }
 
 fn hook(name: &str, arguments: u16) -> Instruction<'_> {
@@ -130,11 +166,27 @@ fn hook(name: &str, arguments: u16) -> Instruction<'_> {
 }
 
 fn charged(count: Option<usize>, name: &str) -> Vec<Instruction<'static>> {
-    through(count, [Instruction::LoadConst(name.into()), hook("<charge_operands>", 2)])
+    through(
+        count,
+        [
+            Instruction::LoadConst(name.into()),
+            hook("<charge_operands>", 2),
+        ],
+    )
 }
 
-/// Passes the top of the stack through `steps` as a list. Without a `count`, it is on the stack too.
-fn through<const N: usize>(count: Option<usize>, steps: [Instruction<'_>; N]) -> Vec<Instruction<'_>> {
-    let unpack = [Instruction::UnpackLists(1)].into_iter().chain(count.map(|_| Instruction::DiscardTop));
-    [Instruction::BuildList(count)].into_iter().chain(steps).chain(unpack).collect()
+/// Passes the top of the stack through `steps` as a list. Without a `count`, it is on the stack
+/// too.
+fn through<const N: usize>(
+    count: Option<usize>,
+    steps: [Instruction<'_>; N],
+) -> Vec<Instruction<'_>> {
+    let unpack = [Instruction::UnpackLists(1)]
+        .into_iter()
+        .chain(count.map(|_| Instruction::DiscardTop));
+    [Instruction::BuildList(count)]
+        .into_iter()
+        .chain(steps)
+        .chain(unpack)
+        .collect()
 }

@@ -1,5 +1,5 @@
-//! Charges for what minijinja does not: looking inside values. A list that holds another twice over, sixty
-//! times, is cheap to build and would take for ever to compare or print.
+//! Charges for what minijinja does not: looking inside values. A list that holds another twice
+//! over, sixty times, is cheap to build and would take for ever to compare or print.
 
 use minijinja::value::{ValueKind, ValueOrKwargs};
 use minijinja::{Error, ErrorKind, State, Value};
@@ -21,7 +21,9 @@ impl Size {
     /// Charges for each item as it goes, but not for the bytes.
     fn of(state: &State, values: &[Value]) -> Result<Self, Error> {
         let mut size = Self::default();
-        values.iter().try_for_each(|value| size.add(state, value, 0))?;
+        values
+            .iter()
+            .try_for_each(|value| size.add(state, value, 0))?;
         Ok(size)
     }
 
@@ -29,11 +31,16 @@ impl Size {
         if depth > MAX_VALUE_DEPTH {
             return Err(ErrorKind::OutOfFuel.into());
         }
-        self.bytes = self.bytes.saturating_add(value.as_str().map_or(0, str::len));
-        let Some(object) = value.as_object() else { return Ok(()) };
+        self.bytes = self
+            .bytes
+            .saturating_add(value.as_str().map_or(0, str::len));
+        let Some(object) = value.as_object() else {
+            return Ok(());
+        };
         state.consume_fuel(1)?;
-        self.has_live_object |=
-            ["::Namespace", "::Loop", "::Macro"].iter().any(|name| object.type_name().ends_with(name));
+        self.has_live_object |= ["::Namespace", "::Loop", "::Macro"]
+            .iter()
+            .any(|name| object.type_name().ends_with(name));
         for item in object.try_iter().into_iter().flatten() {
             self.items += 1;
             if self.items.is_multiple_of(ITEMS_PER_FUEL) {
@@ -41,7 +48,11 @@ impl Size {
             }
             self.add(state, &item, depth + 1)?;
             if value.kind() == ValueKind::Map {
-                self.add(state, &object.get_value(&item).unwrap_or_default(), depth + 1)?;
+                self.add(
+                    state,
+                    &object.get_value(&item).unwrap_or_default(),
+                    depth + 1,
+                )?;
             }
         }
         Ok(())
@@ -55,7 +66,12 @@ pub fn charge_bytes(state: &State, bytes: usize) -> Result<(), Error> {
 /// Charges for reading all of `values`, `times` over.
 pub fn charge_read(state: &State, values: &[Value], times: usize) -> Result<(), Error> {
     let Size { items, bytes, .. } = Size::of(state, values)?;
-    charge_bytes(state, bytes.saturating_add(items * (BYTES_PER_FUEL / ITEMS_PER_FUEL)).saturating_mul(times))
+    charge_bytes(
+        state,
+        bytes
+            .saturating_add(items * (BYTES_PER_FUEL / ITEMS_PER_FUEL))
+            .saturating_mul(times),
+    )
 }
 
 /// Checks the depth of a new container.
@@ -64,11 +80,13 @@ pub fn check_depth(state: &State, container: ValueOrKwargs) -> Result<Value, Err
     Size::of(state, std::slice::from_ref(&container)).map(|_| container)
 }
 
-/// Checks a value on its way into a namespace. Through one of these objects, a loop could make a cycle, or a
-/// chain too long to free.
+/// Checks a value on its way into a namespace. Through one of these objects, a loop could make a
+/// cycle, or a chain too long to free.
 pub fn check_storable(state: &State, value: Value) -> Result<Value, Error> {
     if Size::of(state, std::slice::from_ref(&value))?.has_live_object {
-        return Err(invalid_operation("a namespace, loop or macro cannot be stored in a namespace"));
+        return Err(invalid_operation(
+            "a namespace, loop or macro cannot be stored in a namespace",
+        ));
     }
     Ok(value)
 }
@@ -88,7 +106,9 @@ pub fn charge_operands(state: &State, operands: Value, name: &str) -> Result<Val
     match (name, &values[..]) {
         ("==", [left, right]) => match (left.as_str(), right.as_str()) {
             (Some(left), Some(right)) => charge_bytes(state, left.len().min(right.len()))?,
-            _ if left.as_object().and(right.as_object()).is_some() => charge_read(state, &values, 1)?,
+            _ if left.as_object().and(right.as_object()).is_some() => {
+                charge_read(state, &values, 1)?
+            }
             _ => {}
         },
         // These look only at the keys of a map.
@@ -105,7 +125,12 @@ pub fn charge_operands(state: &State, operands: Value, name: &str) -> Result<Val
 }
 
 /// Arguments may be read once for each part of the subject.
-pub fn charge_call(state: &State, name: &str, subject: &Value, arguments: &[Value]) -> Result<(), Error> {
+pub fn charge_call(
+    state: &State,
+    name: &str,
+    subject: &Value,
+    arguments: &[Value],
+) -> Result<(), Error> {
     charge_read(state, std::slice::from_ref(subject), 1)?;
     let times = match (name, subject.as_str()) {
         // It applies any other filter, with the arguments after the first.
@@ -128,8 +153,13 @@ pub fn charge_call(state: &State, name: &str, subject: &Value, arguments: &[Valu
 
 /// The sum of the widths and precisions in fields such as `{:>20}`.
 fn padding(format: &str) -> usize {
-    let fields = format.split('{').skip(1).filter_map(|rest| rest.split_once('}')?.0.split_once(':'));
+    let fields = format
+        .split('{')
+        .skip(1)
+        .filter_map(|rest| rest.split_once('}')?.0.split_once(':'));
     let specifications = fields.map(|(_, specification)| specification);
     let numbers = specifications.flat_map(|text| text.split(|c: char| !c.is_ascii_digit()));
-    numbers.filter_map(|digits| digits.parse().ok()).fold(0, usize::saturating_add)
+    numbers
+        .filter_map(|digits| digits.parse().ok())
+        .fold(0, usize::saturating_add)
 }

@@ -9,12 +9,25 @@ use super::{cost, methods, operators, tojson};
 pub fn add_to(environment: &mut Environment<'_>) {
     minijinja_contrib::add_to_environment(environment);
     // Jinja has none of these, or not in this form, and their work is not metered.
-    ["chain", "zip"].into_iter().for_each(|name| environment.remove_filter(name));
-    ["cycler", "debug"].into_iter().for_each(|name| environment.remove_global(name));
+    ["chain", "zip"]
+        .into_iter()
+        .for_each(|name| environment.remove_filter(name));
+    ["cycler", "debug"]
+        .into_iter()
+        .for_each(|name| environment.remove_global(name));
 
-    environment.add_filter("center", |state: &State, value: &Value, width: Option<i64>| {
-        methods::pad(state, &text(state, value)?, "center", width.unwrap_or(80), ' ')
-    });
+    environment.add_filter(
+        "center",
+        |state: &State, value: &Value, width: Option<i64>| {
+            methods::pad(
+                state,
+                &text(state, value)?,
+                "center",
+                width.unwrap_or(80),
+                ' ',
+            )
+        },
+    );
     environment.add_filter("d", default);
     environment.add_filter("default", default);
     environment.add_filter("e", escape);
@@ -27,7 +40,11 @@ pub fn add_to(environment: &mut Environment<'_>) {
     // In Jinja, text that is no number gives zero.
     environment.add_filter(
         "int",
-        |state: &State, value: &Value, default: Option<Value>, base: Option<u32>, kwargs: Kwargs| {
+        |state: &State,
+         value: &Value,
+         default: Option<Value>,
+         base: Option<u32>,
+         kwargs: Kwargs| {
             let default = default.or(kwargs.get("default")?).unwrap_or(0.into());
             minijinja::filters::int(state, value, Some(default), base, kwargs)
         },
@@ -43,17 +60,29 @@ pub fn add_to(environment: &mut Environment<'_>) {
         minijinja::filters::string(state, &printable(state, value)?)
     });
     environment.add_filter("tojson", tojson::tojson);
-    environment.add_filter("trim", |state: &State, value: &Value, chars: Option<&str>| {
-        let trimmed = methods::strip(&text(state, value)?, "strip", chars).to_owned();
-        Ok::<_, Error>(if value.is_safe() { Value::from_safe_string(trimmed) } else { trimmed.into() })
-    });
+    environment.add_filter(
+        "trim",
+        |state: &State, value: &Value, chars: Option<&str>| {
+            let trimmed = methods::strip(&text(state, value)?, "strip", chars).to_owned();
+            Ok::<_, Error>(if value.is_safe() {
+                Value::from_safe_string(trimmed)
+            } else {
+                trimmed.into()
+            })
+        },
+    );
     environment.add_filter("wordcount", |text: &str| {
-        text.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty()).count()
+        text.split(|c: char| !c.is_alphanumeric() && c != '_')
+            .filter(|word| !word.is_empty())
+            .count()
     });
-    environment
-        .add_test("iterable", |value: &Value| is_sequence(value) || value.kind() == ValueKind::Iterable);
+    environment.add_test("iterable", |value: &Value| {
+        is_sequence(value) || value.kind() == ValueKind::Iterable
+    });
     environment.add_test("callable", |value: &Value| {
-        let is_macro = value.as_object().is_some_and(|object| object.type_name().ends_with("::Macro"));
+        let is_macro = value
+            .as_object()
+            .is_some_and(|object| object.type_name().ends_with("::Macro"));
         is_macro || matches!(value.kind(), ValueKind::Plain | ValueKind::Undefined)
     });
     environment.add_test("mapping", operators::is_dict);
@@ -64,19 +93,36 @@ pub fn escape(state: &mut State, value: &Value) -> Result<Value, Error> {
     if value.is_safe() {
         return Ok(value.clone());
     }
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('\'', "&#39;"), ('"', "&#34;")];
-    let escaped = entities.into_iter().fold(text(state, value)?, |text, (c, entity)| text.replace(c, entity));
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('\'', "&#39;"),
+        ('"', "&#34;"),
+    ];
+    let escaped = entities
+        .into_iter()
+        .fold(text(state, value)?, |text, (c, entity)| {
+            text.replace(c, entity)
+        });
     Ok(Value::from_safe_string(escaped))
 }
 
 fn default(value: &Value, args: Rest<ValueOrKwargs>) -> Result<Value, Error> {
     let args = args.into_values();
     let (given, kwargs): (&[Value], Kwargs) = from_args(&args)?;
-    let (other, if_false) =
-        (given.first().or(kwargs.get("default_value")?), given.get(1).or(kwargs.get("boolean")?));
+    let (other, if_false) = (
+        given.first().or(kwargs.get("default_value")?),
+        given.get(1).or(kwargs.get("boolean")?),
+    );
     kwargs.assert_all_used()?;
-    let is_missing = value.is_undefined() || (if_false.is_some_and(Value::is_true) && !value.is_true());
-    Ok(if is_missing { other.cloned().unwrap_or("".into()) } else { value.clone() })
+    let is_missing =
+        value.is_undefined() || (if_false.is_some_and(Value::is_true) && !value.is_true());
+    Ok(if is_missing {
+        other.cloned().unwrap_or("".into())
+    } else {
+        value.clone()
+    })
 }
 
 fn indent(state: &State, value: &Value, args: Rest<ValueOrKwargs>) -> Result<String, Error> {
@@ -85,18 +131,32 @@ fn indent(state: &State, value: &Value, args: Rest<ValueOrKwargs>) -> Result<Str
         from_args(&args)?;
     let margin = match width.or(kwargs.get("width")?) {
         Some(width) if width.as_str().is_some() => width.to_string(),
-        width => {
-            methods::pad(state, "", "ljust", width.map_or(Ok(4), |width| width.clone().try_into())?, ' ')?
-        }
+        width => methods::pad(
+            state,
+            "",
+            "ljust",
+            width.map_or(Ok(4), |width| width.clone().try_into())?,
+            ' ',
+        )?,
     };
-    let (first, blank) = (first.or(kwargs.get("first")?), blank.or(kwargs.get("blank")?));
+    let (first, blank) = (
+        first.or(kwargs.get("first")?),
+        blank.or(kwargs.get("blank")?),
+    );
     kwargs.assert_all_used()?;
     let mut indented = String::new();
     for (index, line) in methods::lines(&(text(state, value)? + "\n"), false).enumerate() {
-        let has_margin =
-            if index == 0 { first == Some(true) } else { blank == Some(true) || !line.is_empty() };
+        let has_margin = if index == 0 {
+            first == Some(true)
+        } else {
+            blank == Some(true) || !line.is_empty()
+        };
         cost::charge_bytes(state, margin.len())?;
-        indented.extend([if index > 0 { "\n" } else { "" }, if has_margin { &margin } else { "" }, line]);
+        indented.extend([
+            if index > 0 { "\n" } else { "" },
+            if has_margin { &margin } else { "" },
+            line,
+        ]);
     }
     Ok(indented)
 }
@@ -107,15 +167,23 @@ fn join(
     separator: Option<&Value>,
     kwargs: Kwargs,
 ) -> Result<String, Error> {
-    let separator = separator.or(kwargs.get("d")?).map_or(Ok(String::new()), |value| text(state, value))?;
+    let separator = separator
+        .or(kwargs.get("d")?)
+        .map_or(Ok(String::new()), |value| text(state, value))?;
     let items = match kwargs.get::<Option<Value>>("attribute")? {
-        Some(name) => {
-            state.apply_filter("map", &[items.clone(), Kwargs::from_iter([("attribute", name)]).into()])?
-        }
+        Some(name) => state.apply_filter(
+            "map",
+            &[
+                items.clone(),
+                Kwargs::from_iter([("attribute", name)]).into(),
+            ],
+        )?,
         None => items.clone(),
     };
     kwargs.assert_all_used()?;
-    let texts = items.try_iter()?.map(|item| state.consume_fuel(1).and_then(|()| text(state, &item)));
+    let texts = items
+        .try_iter()?
+        .map(|item| state.consume_fuel(1).and_then(|()| text(state, &item)));
     Ok(texts.collect::<Result<Vec<_>, _>>()?.join(&separator))
 }
 

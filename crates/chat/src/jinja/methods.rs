@@ -7,21 +7,35 @@ use super::{cost, invalid_operation};
 
 /// minijinja charges for a list only once it is made.
 const MAX_PARTS: usize = 1 << 20;
-const LINE_ENDS: [char; 10] =
-    ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
+const LINE_ENDS: [char; 10] = [
+    '\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}',
+];
 
-pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> Result<Value, Error> {
+pub fn call(
+    state: &mut State,
+    value: &Value,
+    method: &str,
+    args: &[Value],
+) -> Result<Value, Error> {
     match (value.as_str(), method) {
-        (Some(text), "removeprefix") => Ok(text.strip_prefix(only_text(args)?).unwrap_or(text).into()),
-        (Some(text), "removesuffix") => Ok(text.strip_suffix(only_text(args)?).unwrap_or(text).into()),
+        (Some(text), "removeprefix") => {
+            Ok(text.strip_prefix(only_text(args)?).unwrap_or(text).into())
+        }
+        (Some(text), "removesuffix") => {
+            Ok(text.strip_suffix(only_text(args)?).unwrap_or(text).into())
+        }
         (Some(text), "partition") => {
             let separator = only_text(args)?;
-            let parts = text.split_once(separator).map_or([text, "", ""], |(a, b)| [a, separator, b]);
+            let parts = text
+                .split_once(separator)
+                .map_or([text, "", ""], |(a, b)| [a, separator, b]);
             Ok(parts.into_iter().map(Value::from).collect())
         }
         (Some(text), "rpartition") => {
             let separator = only_text(args)?;
-            let parts = text.rsplit_once(separator).map_or(["", "", text], |(a, b)| [a, separator, b]);
+            let parts = text
+                .rsplit_once(separator)
+                .map_or(["", "", text], |(a, b)| [a, separator, b]);
             Ok(parts.into_iter().map(Value::from).collect())
         }
         (Some(text), "split" | "rsplit") => split(text, method == "rsplit", args),
@@ -43,7 +57,9 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> R
         (Some(text), "splitlines") => {
             let (keep_ends,): (Option<bool>,) = from_args(args)?;
             state.consume_fuel(text.matches(LINE_ENDS).count() as u64)?;
-            Ok(lines(text, keep_ends == Some(true)).map(Value::from).collect())
+            Ok(lines(text, keep_ends == Some(true))
+                .map(Value::from)
+                .collect())
         }
         (Some(text), "title") => {
             let mut follows_letter = false;
@@ -61,7 +77,13 @@ pub fn call(state: &mut State, value: &Value, method: &str, args: &[Value]) -> R
         (Some(text), "zfill") => {
             let (width,): (i64,) = from_args(args)?;
             let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
-            let digits = pad(state, digits, "rjust", width.saturating_sub(sign.len() as i64), '0')?;
+            let digits = pad(
+                state,
+                digits,
+                "rjust",
+                width.saturating_sub(sign.len() as i64),
+                '0',
+            )?;
             Ok([sign, &digits].concat().into())
         }
         (None, "index") if is_list(value) => {
@@ -95,8 +117,15 @@ pub fn strip<'a>(text: &'a str, method: &str, chars: Option<&str>) -> &'a str {
 
 pub fn lines(mut text: &str, keep_ends: bool) -> impl Iterator<Item = &str> {
     std::iter::from_fn(move || {
-        let (len, end) = text.match_indices(LINE_ENDS).next().unwrap_or((text.len(), ""));
-        let end_len = if text[len..].starts_with("\r\n") { 2 } else { end.len() };
+        let (len, end) = text
+            .match_indices(LINE_ENDS)
+            .next()
+            .unwrap_or((text.len(), ""));
+        let end_len = if text[len..].starts_with("\r\n") {
+            2
+        } else {
+            end.len()
+        };
         let (line, rest) = text.split_at(len + end_len);
         text = rest;
         (!line.is_empty()).then(|| if keep_ends { line } else { &line[..len] })
@@ -105,9 +134,14 @@ pub fn lines(mut text: &str, keep_ends: bool) -> impl Iterator<Item = &str> {
 
 fn split(text: &str, from_end: bool, args: &[Value]) -> Result<Value, Error> {
     let (separator, max_splits, kwargs): (Option<&str>, Option<i64>, Kwargs) = from_args(args)?;
-    let (separator, max_splits) = (separator.or(kwargs.get("sep")?), max_splits.or(kwargs.get("maxsplit")?));
+    let (separator, max_splits) = (
+        separator.or(kwargs.get("sep")?),
+        max_splits.or(kwargs.get("maxsplit")?),
+    );
     kwargs.assert_all_used()?;
-    let max_splits = max_splits.and_then(|max| usize::try_from(max).ok()).unwrap_or(usize::MAX);
+    let max_splits = max_splits
+        .and_then(|max| usize::try_from(max).ok())
+        .unwrap_or(usize::MAX);
     if separator == Some("") {
         return Err(invalid_operation("empty separator"));
     }
@@ -115,7 +149,11 @@ fn split(text: &str, from_end: bool, args: &[Value]) -> Result<Value, Error> {
     let mut rest = text;
     loop {
         if separator.is_none() {
-            rest = if from_end { rest.trim_end_matches(is_space) } else { rest.trim_start_matches(is_space) };
+            rest = if from_end {
+                rest.trim_end_matches(is_space)
+            } else {
+                rest.trim_start_matches(is_space)
+            };
         }
         let halves = match (separator, from_end) {
             _ if parts.len() == max_splits => None,
@@ -149,12 +187,23 @@ fn find(text: &str, from_end: bool, args: &[Value]) -> Result<Option<usize>, Err
         }
     };
     let (start, end) = (start.map_or(0, offset), end.map_or(text.len(), offset));
-    let found =
-        text.get(start..end).and_then(|part| if from_end { part.rfind(wanted) } else { part.find(wanted) });
+    let found = text.get(start..end).and_then(|part| {
+        if from_end {
+            part.rfind(wanted)
+        } else {
+            part.find(wanted)
+        }
+    });
     Ok(found.map(|offset| text[..start + offset].chars().count()))
 }
 
-pub fn pad(state: &State, text: &str, method: &str, width: i64, fill: char) -> Result<String, Error> {
+pub fn pad(
+    state: &State,
+    text: &str,
+    method: &str,
+    width: i64,
+    fill: char,
+) -> Result<String, Error> {
     let width = usize::try_from(width).unwrap_or(0);
     cost::charge_bytes(state, width)?;
     let missing = width.saturating_sub(text.chars().count());

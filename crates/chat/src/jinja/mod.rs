@@ -29,7 +29,8 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment.set_recursion_limit(RECURSION_LIMIT);
     environment.set_debug(false);
     environment.set_unknown_method_callback(methods::call);
-    environment.set_formatter(|output, state, value| Ok(write!(output, "{}", printable(state, value)?)?));
+    environment
+        .set_formatter(|output, state, value| Ok(write!(output, "{}", printable(state, value)?)?));
     environment.add_function("raise_exception", raise_exception);
     environment.add_function("strftime_now", strftime_now);
     filters::add_to(&mut environment);
@@ -37,7 +38,8 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     environment
 });
 
-/// A template that is known to compile. Its code borrows from the source, so each run compiles it again.
+/// A template that is known to compile. Its code borrows from the source, so each run compiles it
+/// again.
 #[derive(Clone, Debug)]
 pub struct Program(Arc<str>);
 
@@ -70,12 +72,20 @@ pub fn from_json(json: &serde_json::Value, prepare: &mut dyn FnMut(&str) -> Stri
     match json {
         Json::Null => ().into(),
         Json::Bool(flag) => (*flag).into(),
-        Json::Number(number) => number.as_i128().map_or_else(|| number.as_f64().into(), Value::from),
+        Json::Number(number) => number
+            .as_i128()
+            .map_or_else(|| number.as_f64().into(), Value::from),
         Json::String(text) => prepare(text).into(),
-        Json::Array(items) => items.iter().map(|item| from_json(item, prepare)).collect::<Vec<_>>().into(),
-        Json::Object(fields) => {
-            Value::from_pairs(fields.iter().map(|(key, value)| (prepare(key), from_json(value, prepare))))
-        }
+        Json::Array(items) => items
+            .iter()
+            .map(|item| from_json(item, prepare))
+            .collect::<Vec<_>>()
+            .into(),
+        Json::Object(fields) => Value::from_pairs(
+            fields
+                .iter()
+                .map(|(key, value)| (prepare(key), from_json(value, prepare))),
+        ),
     }
 }
 

@@ -61,7 +61,11 @@ pub fn is_dict(value: &Value) -> bool {
 
 /// `value.name` prefers a method to a key.
 pub fn attribute(value: &Value, name: &Value) -> Result<Value, Error> {
-    if is_dict(value) { Ok(Value::from_object(Method(name.clone()))) } else { item(value, name) }
+    if is_dict(value) {
+        Ok(Value::from_object(Method(name.clone())))
+    } else {
+        item(value, name)
+    }
 }
 
 /// `value[key]` prefers a key to a method.
@@ -70,31 +74,48 @@ pub fn item(value: &Value, key: &Value) -> Result<Value, Error> {
         return Ok(Value::UNDEFINED);
     }
     let found = value.get_item(key)?;
-    let is_method = found.is_undefined() && is_dict(value) && key.as_str().is_some_and(is_dict_method);
-    Ok(if is_method { Value::from_object(Method(key.clone())) } else { found })
+    let is_method =
+        found.is_undefined() && is_dict(value) && key.as_str().is_some_and(is_dict_method);
+    Ok(if is_method {
+        Value::from_object(Method(key.clone()))
+    } else {
+        found
+    })
 }
 
 /// The operands of `~`.
 pub fn texts(state: &State, operands: Value) -> Result<Value, Error> {
-    operands.try_iter()?.map(|operand| printable(state, &operand)).collect()
+    operands
+        .try_iter()?
+        .map(|operand| printable(state, &operand))
+        .collect()
 }
 
-/// The operands of `+`. Text that is added to the result of `safe` is escaped, even without auto-escaping.
+/// The operands of `+`. Text that is added to the result of `safe` is escaped, even without
+/// auto-escaping.
 pub fn summands(state: &mut State, operands: Value) -> Result<Value, Error> {
     let values = || operands.try_iter();
     if values()?.any(|value| value.kind() == ValueKind::Iterable) {
-        return values()?.map(|value| cost::materialize(state, value)).collect();
+        return values()?
+            .map(|value| cost::materialize(state, value))
+            .collect();
     }
     if !values()?.any(|value| value.is_safe()) || values()?.any(|value| value.as_str().is_none()) {
         return Ok(operands);
     }
-    values()?.map(|value| super::filters::escape(state, &value)).collect()
+    values()?
+        .map(|value| super::filters::escape(state, &value))
+        .collect()
 }
 
 /// `%`, which also formats text.
 pub fn remainder(state: &mut State, left: &Value, right: &Value) -> Result<Value, Error> {
     if left.as_str().is_some() {
-        let mut arguments = if right.is_tuple() { right.try_iter()?.collect() } else { vec![right.clone()] };
+        let mut arguments = if right.is_tuple() {
+            right.try_iter()?.collect()
+        } else {
+            vec![right.clone()]
+        };
         cost::charge_call(state, "format", left, &arguments)?;
         arguments.insert(0, left.clone());
         return state.apply_filter("format", &arguments);
@@ -108,11 +129,24 @@ pub fn remainder(state: &mut State, left: &Value, right: &Value) -> Result<Value
     }
     // The result has the sign of the divisor.
     if left.is_integer() && right.is_integer() {
-        let (left, right) = (i128::try_from(left.clone())?, i128::try_from(right.clone())?);
+        let (left, right) = (
+            i128::try_from(left.clone())?,
+            i128::try_from(right.clone())?,
+        );
         let rest = left.wrapping_rem_euclid(right);
-        return Ok((if right < 0 && rest != 0 { rest + right } else { rest }).into());
+        return Ok((if right < 0 && rest != 0 {
+            rest + right
+        } else {
+            rest
+        })
+        .into());
     }
     let (left, right) = (f64::try_from(left.clone())?, f64::try_from(right.clone())?);
     let rest = left.rem_euclid(right);
-    Ok((if right < 0.0 && rest != 0.0 { rest + right } else { rest }).into())
+    Ok((if right < 0.0 && rest != 0.0 {
+        rest + right
+    } else {
+        rest
+    })
+    .into())
 }

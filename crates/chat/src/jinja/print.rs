@@ -47,7 +47,11 @@ fn represent(value: &Value, text: &mut String) -> Result<(), Error> {
 }
 
 fn quote(string: &str, text: &mut String) -> Result<(), Error> {
-    let quote = if string.contains('\'') && !string.contains('"') { '"' } else { '\'' };
+    let quote = if string.contains('\'') && !string.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     text.push(quote);
     for c in string.chars() {
         match u32::from(c) {
@@ -70,7 +74,10 @@ fn is_printable(c: char) -> bool {
 /// Rust switches to an exponent at the same sizes as Python, but writes it without sign or padding.
 pub fn python_float(number: f64) -> String {
     let text = format!("{number:?}").replace("inf", "Infinity");
-    match text.split_once('e').map(|(digits, exponent)| (digits, exponent.parse::<i32>())) {
+    match text
+        .split_once('e')
+        .map(|(digits, exponent)| (digits, exponent.parse::<i32>()))
+    {
         Some((digits, Ok(exponent))) => format!("{digits}e{exponent:+03}"),
         _ => text,
     }

@@ -11,7 +11,10 @@ const MAX_BYTES: usize = 1 << 20;
 const MAX_CHAIN: usize = 512;
 
 pub fn syntax() -> Result<SyntaxConfig, Error> {
-    SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()
+    SyntaxConfig::builder()
+        .trim_blocks(true)
+        .lstrip_blocks(true)
+        .build()
 }
 
 pub fn prepare(source: &str) -> Result<String, Error> {
@@ -20,12 +23,16 @@ pub fn prepare(source: &str) -> Result<String, Error> {
     }
     let source = source.replace("\r\n", "\n").replace('\r', "\n");
     // The parser reports what the lexer fails on.
-    let tokens: Vec<_> = machinery::tokenize(&source, false, syntax()?).map_while(Result::ok).collect();
+    let tokens: Vec<_> = machinery::tokenize(&source, false, syntax()?)
+        .map_while(Result::ok)
+        .collect();
     check_chains(tokens.iter().map(|(token, _)| token))?;
 
     let (mut prepared, mut position) = (String::new(), 0);
     for window in tokens.windows(3) {
-        let [(before, _), (token, span), (after, _)] = window else { continue };
+        let [(before, _), (token, span), (after, _)] = window else {
+            continue;
+        };
         let (start, end) = (span.start_offset as usize, span.end_offset as usize);
         let replacement: Cow<'_, str> = match (before, token, after) {
             // These mark the assistant's text for training. In a prompt they are only a scope.
@@ -48,31 +55,47 @@ fn check_chains<'a>(tokens: impl Iterator<Item = &'a Token<'a>>) -> Result<(), E
             Token::VariableStart | Token::BlockStart => links = 0,
             Token::Ident("elif") => branches += 1,
             Token::Ident("and" | "or" | "not" | "if" | "is" | "in") => links += 1,
-            Token::Ident(_) | Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Float(_) => {}
+            Token::Ident(_)
+            | Token::Str(_)
+            | Token::String(_)
+            | Token::Int(_)
+            | Token::Float(_) => {}
             Token::Comma | Token::Colon | Token::Assign | Token::BraceOpen | Token::BraceClose => {}
             Token::ParenClose | Token::BracketClose => {}
             _ => links += 1,
         }
         if links.max(branches) > MAX_CHAIN {
-            return Err(too_many(MAX_CHAIN, "operators in one tag, or as many `elif` tags"));
+            return Err(too_many(
+                MAX_CHAIN,
+                "operators in one tag, or as many `elif` tags",
+            ));
         }
     }
     Ok(())
 }
 
 fn too_many(limit: usize, what: &str) -> Error {
-    Error::new(ErrorKind::SyntaxError, format!("there are over {limit} {what}"))
+    Error::new(
+        ErrorKind::SyntaxError,
+        format!("there are over {limit} {what}"),
+    )
 }
 
 fn with_json_escapes(literal: &str) -> String {
     let (mut rewritten, mut rest) = (String::new(), literal);
     while let Some((before, escape)) = rest.split_once('\\') {
         rewritten.push_str(before);
-        let wide = escape.strip_prefix('U').and_then(|digits| u32::from_str_radix(digits.get(..8)?, 16).ok());
+        let wide = escape
+            .strip_prefix('U')
+            .and_then(|digits| u32::from_str_radix(digits.get(..8)?, 16).ok());
         let (text, len) = match (wide.and_then(char::from_u32), escape.chars().next()) {
-            (Some(c), _) => {
-                (c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect(), 9)
-            }
+            (Some(c), _) => (
+                c.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}"))
+                    .collect(),
+                9,
+            ),
             (_, Some('\n')) => (String::new(), 1),
             (_, Some('a')) => ("\\u0007".into(), 1),
             (_, Some('v')) => ("\\u000b".into(), 1),

@@ -15,18 +15,31 @@ pub fn tojson(
     ensure_ascii: Option<&Value>,
     kwargs: Kwargs,
 ) -> Result<String, Error> {
-    let flag =
-        |name| kwargs.get::<Option<Value>>(name).map(|value| value.is_some_and(|value| value.is_true()));
+    let flag = |name| {
+        kwargs
+            .get::<Option<Value>>(name)
+            .map(|value| value.is_some_and(|value| value.is_true()))
+    };
     let indent = match kwargs.get::<Option<Value>>("indent")? {
         None => None,
         Some(indent) => Some(match indent.as_str() {
             Some(text) => text.to_owned(),
-            None => " ".repeat(usize::try_from(i64::try_from(indent)?).unwrap_or(0).min(MAX_INDENT)),
+            None => " ".repeat(
+                usize::try_from(i64::try_from(indent)?)
+                    .unwrap_or(0)
+                    .min(MAX_INDENT),
+            ),
         }),
     };
     let (item_separator, key_separator) = match kwargs.get::<Option<Value>>("separators")? {
-        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
-        None => (if indent.is_some() { "," } else { ", " }.to_owned(), ": ".to_owned()),
+        Some(pair) => (
+            pair.get_item_by_index(0)?.to_string(),
+            pair.get_item_by_index(1)?.to_string(),
+        ),
+        None => (
+            if indent.is_some() { "," } else { ", " }.to_owned(),
+            ": ".to_owned(),
+        ),
     };
     let mut writer = Writer {
         state,
@@ -62,14 +75,20 @@ impl Writer<'_, '_, '_> {
         match (value.as_str(), value.kind()) {
             (Some(text), _) => self.string(text),
             (_, ValueKind::Seq | ValueKind::Iterable) => {
-                self.container(['[', ']'], value.try_iter()?.map(|item| (None, item)), depth)?;
+                self.container(
+                    ['[', ']'],
+                    value.try_iter()?.map(|item| (None, item)),
+                    depth,
+                )?;
             }
             (_, ValueKind::Map) => {
                 let mut keys: Vec<Value> = value.try_iter()?.collect();
                 if self.sort_keys {
                     keys.sort();
                 }
-                let entries = keys.iter().map(|key| (Some(key), value.get_item(key).unwrap_or_default()));
+                let entries = keys
+                    .iter()
+                    .map(|key| (Some(key), value.get_item(key).unwrap_or_default()));
                 self.container(['{', '}'], entries, depth)?;
             }
             _ => self.json += &scalar(value)?,
@@ -91,7 +110,10 @@ impl Writer<'_, '_, '_> {
             }
             self.new_line(depth + 1)?;
             if let Some(key) = key {
-                self.string(&key.as_str().map_or_else(|| scalar(key), |text| Ok(text.to_owned()))?);
+                self.string(
+                    &key.as_str()
+                        .map_or_else(|| scalar(key), |text| Ok(text.to_owned()))?,
+                );
                 self.json += &self.key_separator;
             }
             self.value(&value, depth + 1)?;
@@ -104,7 +126,9 @@ impl Writer<'_, '_, '_> {
     }
 
     fn new_line(&mut self, depth: usize) -> Result<(), Error> {
-        let Some(indent) = &self.indent else { return Ok(()) };
+        let Some(indent) = &self.indent else {
+            return Ok(());
+        };
         self.json.push('\n');
         for _ in 0..depth {
             self.json += indent;
@@ -117,7 +141,11 @@ impl Writer<'_, '_, '_> {
         for c in serde_json::Value::from(text).to_string().chars() {
             // The marks that escape control tokens must pass through unchanged.
             if self.ensure_ascii && c > '~' && !escape::is_mark(c) {
-                self.json.extend(c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+                self.json.extend(
+                    c.encode_utf16(&mut [0; 2])
+                        .iter()
+                        .map(|unit| format!("\\u{unit:04x}")),
+                );
             } else {
                 self.json.push(c);
             }
@@ -125,7 +153,11 @@ impl Writer<'_, '_, '_> {
     }
 
     fn check_size(&self) -> Result<(), Error> {
-        if self.json.len() > MAX_PROMPT_BYTES { Err(ErrorKind::OutOfFuel.into()) } else { Ok(()) }
+        if self.json.len() > MAX_PROMPT_BYTES {
+            Err(ErrorKind::OutOfFuel.into())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -135,6 +167,8 @@ fn scalar(value: &Value) -> Result<String, Error> {
         ValueKind::Bool => Ok(value.is_true().to_string()),
         ValueKind::Number if value.is_integer() => Ok(value.to_string()),
         ValueKind::Number => f64::try_from(value.clone()).map(python_float),
-        kind => Err(invalid_operation(format!("tojson: a value of the kind {kind} has no JSON form"))),
+        kind => Err(invalid_operation(format!(
+            "tojson: a value of the kind {kind} has no JSON form"
+        ))),
     }
 }

@@ -31,8 +31,8 @@ pub struct PreparedChat {
     /// The prompt, for display.
     pub text: String,
     pub tokens: Vec<u32>,
-    /// Ascending lengths of prefixes of `tokens` that a later request is likely to share: up to the text of
-    /// each message, and up to the reply.
+    /// Ascending lengths of prefixes of `tokens` that a later request is likely to share: up to the
+    /// text of each message, and up to the reply.
     pub boundaries: Vec<usize>,
     pub grammar: Option<Grammar>,
     /// Clone it for each choice.
@@ -50,13 +50,26 @@ impl Chat {
         let source = built_in.as_deref().unwrap_or(template.source());
         let mut format = ReplyFormat::detect(source, &sample, tokenizer);
         // A stop string matches a control token only if the token's text is part of the output.
-        let end = template.stop_string().and_then(|text| Some((text, single_token(text, tokenizer)?)));
-        format.controls.extend(end.filter(|&(_, id)| tokenizer.is_special(id)));
-        let efforts = EffortLevels::probe(source, format.calls == CallSyntax::Harmony, |mut variables| {
-            variables.extend(variables::dates());
-            capabilities.render_question(&template, &variables, tokenizer)
-        });
-        Self { template, format, capabilities, efforts }
+        let end = template
+            .stop_string()
+            .and_then(|text| Some((text, single_token(text, tokenizer)?)));
+        format
+            .controls
+            .extend(end.filter(|&(_, id)| tokenizer.is_special(id)));
+        let efforts = EffortLevels::probe(
+            source,
+            format.calls == CallSyntax::Harmony,
+            |mut variables| {
+                variables.extend(variables::dates());
+                capabilities.render_question(&template, &variables, tokenizer)
+            },
+        );
+        Self {
+            template,
+            format,
+            capabilities,
+            efforts,
+        }
     }
 
     pub fn template(&self) -> &ChatTemplate {
@@ -91,8 +104,11 @@ impl Chat {
         let mut notes = request.notes.clone();
 
         let ending = PromptEnd::of(&mut messages, request)?;
-        let accepts =
-            |variables: &_| self.capabilities.render_question(&self.template, variables, tokenizer).is_some();
+        let accepts = |variables: &_| {
+            self.capabilities
+                .render_question(&self.template, variables, tokenizer)
+                .is_some()
+        };
         let variables = variables::for_request(request, &self.efforts, accepts, &mut notes);
         let opens_reply = match ending {
             PromptEnd::Template => request.add_generation_prompt,
@@ -104,15 +120,21 @@ impl Chat {
             kwargs: Some(&variables),
             ..TemplateInputs::new(&[])
         };
-        let (mut prompt, fallback) = self.render(request, &messages, &tools, frame, tokenizer, limit)?;
+        let (mut prompt, fallback) =
+            self.render(request, &messages, &tools, frame, tokenizer, limit)?;
         notes.extend(fallback);
         let reply_start = match ending {
             PromptEnd::Template => {
                 continuation::open_reply(&mut prompt, None, request, &self.format, tokenizer)
             }
             PromptEnd::Append(message) => {
-                let reply_start =
-                    continuation::open_reply(&mut prompt, Some(&message), request, &self.format, tokenizer);
+                let reply_start = continuation::open_reply(
+                    &mut prompt,
+                    Some(&message),
+                    request,
+                    &self.format,
+                    tokenizer,
+                );
                 messages.push(message);
                 reply_start
             }
@@ -121,14 +143,24 @@ impl Chat {
         let (text, literals) = escape::unescape(&prompt);
         drop(prompt);
         let tokens = self.template.with_bos(
-            tokenizer.encode_with_literals_within(&text, &literals, limit).map_err(too_long)?,
+            tokenizer
+                .encode_with_literals_within(&text, &literals, limit)
+                .map_err(too_long)?,
             tokenizer,
         );
 
-        let spec = ReplySpec { request, tools: &tools, callable: &callable, reply_start };
+        let spec = ReplySpec {
+            request,
+            tools: &tools,
+            callable: &callable,
+            reply_start,
+        };
         let grammar = enforcement::reply_grammar(&self.format, &spec, tokenizer)?;
 
-        let used_ids = messages.iter().flat_map(|message| &message.calls).map(|call| call.id.clone());
+        let used_ids = messages
+            .iter()
+            .flat_map(|message| &message.calls)
+            .map(|call| call.id.clone());
         let config = ParserConfig {
             format: self.format.clone(),
             tools: callable.into_iter().cloned().collect(),
@@ -148,8 +180,8 @@ impl Chat {
     }
 
     /// A simpler grammar for `request`, to try when llguidance has `refused` the one from
-    /// [`prepare`](Self::prepare) for some `reason`. It constrains tools that are not strict by their
-    /// arguments' names and types only. `None` if that would change nothing.
+    /// [`prepare`](Self::prepare) for some `reason`. It constrains tools that are not strict by
+    /// their arguments' names and types only. `None` if that would change nothing.
     pub fn relax_grammar(
         &self,
         request: &ChatRequest,
@@ -172,20 +204,34 @@ impl Chat {
         limit: &Limit,
     ) -> Result<(String, Option<String>), RequestError> {
         // Some templates declare the tools only within a user's turn.
-        let lacks_user = !tools.is_empty() && messages.iter().all(|message| message.role != Role::User);
-        let mut layout = if lacks_user { Layout::Alternating } else { Layout::Native };
+        let lacks_user =
+            !tools.is_empty() && messages.iter().all(|message| message.role != Role::User);
+        let mut layout = if lacks_user {
+            Layout::Alternating
+        } else {
+            Layout::Native
+        };
         let mut first_error = None;
         loop {
-            if limit.cancelled.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
+            if limit
+                .cancelled
+                .as_ref()
+                .is_some_and(|flag| flag.load(Ordering::Relaxed))
+            {
                 return Err(RequestError::too_long(request, Exceeded { at_least: 0 }));
             }
             let (laid_out, tools) =
                 history::lay_out(messages, tools, &self.format, self.capabilities, layout);
-            let conversation = TemplateInputs { messages: &laid_out, tools: tools.as_deref(), ..frame };
+            let conversation = TemplateInputs {
+                messages: &laid_out,
+                tools: tools.as_deref(),
+                ..frame
+            };
             let error = match self.template.render_escaped(&conversation, tokenizer) {
                 Ok(prompt) => {
                     let fallback = layout.loss().zip(first_error);
-                    let note = fallback.map(|(loss, error)| format!("fallback: {loss}, because {error}"));
+                    let note =
+                        fallback.map(|(loss, error)| format!("fallback: {loss}, because {error}"));
                     return Ok((prompt, note));
                 }
                 Err(error) => error,

@@ -1,5 +1,6 @@
-//! How the prompt ends: with the start of a new reply, or in the middle of the last message, which the
-//! model then continues (llama.cpp's `--prefill-assistant`, transformers' `continue_final_message`).
+//! How the prompt ends: with the start of a new reply, or in the middle of the last message, which
+//! the model then continues (llama.cpp's `--prefill-assistant`, transformers'
+//! `continue_final_message`).
 
 use guanaco_tokenizer::Tokenizer;
 
@@ -25,19 +26,27 @@ pub enum PromptEnd {
 impl PromptEnd {
     /// If the last message is to be continued, removes it from `messages` or marks its end.
     pub fn of(messages: &mut Vec<Turn>, request: &ChatRequest) -> Result<Self, RequestError> {
-        let Some(last) = messages.last_mut() else { return Ok(Self::Template) };
+        let Some(last) = messages.last_mut() else {
+            return Ok(Self::Template);
+        };
         let is_open = last.role == Role::Assistant && last.calls.is_empty();
-        let is_json =
-            matches!(request.response_format, ResponseFormat::JsonObject | ResponseFormat::JsonSchema(_));
+        let is_json = matches!(
+            request.response_format,
+            ResponseFormat::JsonObject | ResponseFormat::JsonSchema(_)
+        );
         let is_appended = match request.continue_final_message {
-            // Agents ask for a structured answer after their last message, which no JSON could continue.
+            // Agents ask for a structured answer after their last message, which no JSON could
+            // continue.
             None if is_json && !last.content.is_empty() && !has_open_bracket(&last.content) => {
                 return Ok(Self::Template);
             }
             None if is_open && request.continue_assistant && request.add_generation_prompt => true,
             None => return Ok(Self::Template),
             Some(_) if !last.calls.is_empty() => {
-                return Err(RequestError::new(FIELD, "cannot continue a message that has tool calls"));
+                return Err(RequestError::new(
+                    FIELD,
+                    "cannot continue a message that has tool calls",
+                ));
             }
             Some(Continuation::Reasoning) if !is_open => {
                 return Err(RequestError::new(
@@ -55,8 +64,7 @@ impl PromptEnd {
             }
         };
         if is_json && !last.content.is_empty() {
-            let problem =
-                "cannot be enforced on a reply that is already begun; remove the last assistant message";
+            let problem = "cannot be enforced on a reply that is already begun; remove the last assistant message";
             return Err(RequestError::new(&request.paths.response_format, problem));
         }
         if is_appended {
@@ -74,9 +82,14 @@ fn has_open_bracket(text: &str) -> bool {
 /// Ends the prompt with the last message's text as the template wrote it, as transformers does.
 pub fn cut_at_mark(prompt: &mut String, messages: &mut [Turn]) -> Result<ReplyStart, RequestError> {
     let mark = prompt.rfind(END_MARK.trim_end());
-    let mark = mark.ok_or_else(|| RequestError::new(FIELD, "the template does not show the last message"))?;
+    let mark = mark
+        .ok_or_else(|| RequestError::new(FIELD, "the template does not show the last message"))?;
     let is_trimmed = !prompt[mark..].starts_with(END_MARK);
-    prompt.truncate(if is_trimmed { prompt[..mark].trim_end().len() } else { mark });
+    prompt.truncate(if is_trimmed {
+        prompt[..mark].trim_end().len()
+    } else {
+        mark
+    });
     if let Some(last) = messages.last_mut() {
         last.content.truncate(last.content.len() - END_MARK.len());
     }
@@ -93,8 +106,12 @@ pub fn open_reply(
     tokenizer: &Tokenizer,
 ) -> ReplyStart {
     let mut reply_start = format.reply_start_after(prompt);
-    let (reasoning, content) = continued.map_or(("", ""), |message| (&message.reasoning, &message.content));
-    if let Some(style) = format.reasoning.filter(|_| request.add_generation_prompt || continued.is_some()) {
+    let (reasoning, content) =
+        continued.map_or(("", ""), |message| (&message.reasoning, &message.content));
+    if let Some(style) = format
+        .reasoning
+        .filter(|_| request.add_generation_prompt || continued.is_some())
+    {
         let is_closed = continued.is_some_and(|message| message.closes_reasoning);
         if (!reasoning.is_empty() || is_closed) && reply_start != ReplyStart::Answer {
             if reply_start == ReplyStart::Undecided {

@@ -1,5 +1,5 @@
-//! Reasoning effort levels. Clients may ask for any level; a template knows a few, and raises an error
-//! on the others or ignores them.
+//! Reasoning effort levels. Clients may ask for any level; a template knows a few, and raises an
+//! error on the others or ignores them.
 
 use serde_json::{Map, Value};
 
@@ -16,7 +16,8 @@ const UNKNOWN_EFFORT: &str = "unheard-of";
 
 #[derive(Clone, Debug, Default)]
 pub struct EffortLevels {
-    /// Ascending indices into `SCALE`. Empty if the template takes any effort, or has no use for one.
+    /// Ascending indices into `SCALE`. Empty if the template takes any effort, or has no use for
+    /// one.
     levels: Vec<usize>,
     /// The template prints whatever it is given.
     echoes: bool,
@@ -39,26 +40,48 @@ impl EffortLevels {
         let with = |effort: &str, switches: &[&str]| {
             let efforts = VARIABLES.map(|name| (name.into(), effort.into()));
             render(
-                efforts.into_iter().chain(switches.iter().map(|&name| (name.into(), true.into()))).collect(),
+                efforts
+                    .into_iter()
+                    .chain(switches.iter().map(|&name| (name.into(), true.into())))
+                    .collect(),
             )
         };
         let fallback = with(UNKNOWN_EFFORT, &SWITCHES);
-        let echoes = fallback.as_ref().is_some_and(|text| text.contains(UNKNOWN_EFFORT));
-        let is_quoted =
-            |name: &str| ["'", "\""].iter().any(|quote| source.contains(&[quote, name, quote].concat()));
+        let echoes = fallback
+            .as_ref()
+            .is_some_and(|text| text.contains(UNKNOWN_EFFORT));
+        let is_quoted = |name: &str| {
+            ["'", "\""]
+                .iter()
+                .any(|quote| source.contains(&[quote, name, quote].concat()))
+        };
         let is_distinct = |name: &str| {
             let text = with(name, &SWITCHES);
-            text.is_some() && if echoes { is_quoted(name) } else { text != fallback }
+            text.is_some()
+                && if echoes {
+                    is_quoted(name)
+                } else {
+                    text != fallback
+                }
         };
 
-        let mut levels: Vec<usize> = (0..SCALE.len()).filter(|&level| is_distinct(SCALE[level])).collect();
+        let mut levels: Vec<usize> = (0..SCALE.len())
+            .filter(|&level| is_distinct(SCALE[level]))
+            .collect();
         if echoes {
             // Only the model's training says which words mean anything.
-            levels = if is_gpt_oss { [&levels[..], &[LOW, MEDIUM, HIGH]].concat() } else { Vec::new() };
-        } else if let (Some(&lowest), Some(&highest), Some(_)) = (levels.first(), levels.last(), &fallback) {
+            levels = if is_gpt_oss {
+                [&levels[..], &[LOW, MEDIUM, HIGH]].concat()
+            } else {
+                Vec::new()
+            };
+        } else if let (Some(&lowest), Some(&highest), Some(_)) =
+            (levels.first(), levels.last(), &fallback)
+        {
             // What the template does with an effort that it does not know is a level too.
-            let is_fallback =
-                |&level: &usize| is_quoted(SCALE[level]) && with(SCALE[level], &SWITCHES) == fallback;
+            let is_fallback = |&level: &usize| {
+                is_quoted(SCALE[level]) && with(SCALE[level], &SWITCHES) == fallback
+            };
             let named: Vec<usize> = (0..SCALE.len()).filter(is_fallback).collect();
             let is_unnamed = named.is_empty() && (lowest > MEDIUM || highest < MEDIUM);
             levels.extend(named.into_iter().chain(is_unnamed.then_some(MEDIUM)));
@@ -66,26 +89,38 @@ impl EffortLevels {
         levels.sort_unstable();
         levels.dedup();
 
-        let needs_switch = levels.first().zip(levels.last()).is_some_and(|(&lowest, &highest)| {
-            let differ = |switches| with(SCALE[lowest], switches) != with(SCALE[highest], switches);
-            differ(&SWITCHES) && !differ(&[])
-        });
+        let needs_switch = levels
+            .first()
+            .zip(levels.last())
+            .is_some_and(|(&lowest, &highest)| {
+                let differ =
+                    |switches| with(SCALE[lowest], switches) != with(SCALE[highest], switches);
+                differ(&SWITCHES) && !differ(&[])
+            });
         Self {
             levels,
             echoes,
-            off: [NONE, "no_think"].into_iter().find(|name| is_distinct(name)),
+            off: [NONE, "no_think"]
+                .into_iter()
+                .find(|name| is_distinct(name)),
             needs_switch,
         }
     }
 
-    /// The template's effort nearest to `wanted`, and the higher of two that are equally near. `None` if
-    /// there is nothing to choose from, or if `wanted` is not on the scale.
+    /// The template's effort nearest to `wanted`, and the higher of two that are equally near.
+    /// `None` if there is nothing to choose from, or if `wanted` is not on the scale.
     pub fn nearest(&self, wanted: &str) -> Option<&'static str> {
         if wanted == NONE && self.echoes {
             return Some(SCALE[LOW]);
         }
-        let index = SCALE.iter().position(|level| level.eq_ignore_ascii_case(wanted));
+        let index = SCALE
+            .iter()
+            .position(|level| level.eq_ignore_ascii_case(wanted));
         let index = index.or((wanted == NONE).then_some(0))?;
-        self.levels.iter().rev().min_by_key(|level| level.abs_diff(index)).map(|&level| SCALE[level])
+        self.levels
+            .iter()
+            .rev()
+            .min_by_key(|level| level.abs_diff(index))
+            .map(|&level| SCALE[level])
     }
 }

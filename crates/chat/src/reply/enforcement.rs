@@ -45,7 +45,8 @@ impl Enforcement {
                         Self::NameOnly => "takes any arguments",
                         _ => "is constrained only by its arguments' names and types",
                     };
-                    let fallback = first_problem.map(|problem| format!("{effect}: `parameters`: {problem}"));
+                    let fallback =
+                        first_problem.map(|problem| format!("{effect}: `parameters`: {problem}"));
                     return Ok((compiled, fallback));
                 }
                 Err(error) => error,
@@ -88,11 +89,22 @@ pub fn reply_grammar(
         Err(GrammarError::ToolsOverflow(problem)) => problem,
         result => return Ok(result?),
     };
-    let any = Enforcement::NameOnly.compile_exactly(&Value::Null, "tools", &mut WorkBudget::default())?;
+    let any =
+        Enforcement::NameOnly.compile_exactly(&Value::Null, "tools", &mut WorkBudget::default())?;
     let relaxed = Vec::from_iter(spec.callable.iter().map(|tool| tool.relaxed_to(&any)));
-    let spec = ReplySpec { callable: &Vec::from_iter(&relaxed), ..*spec };
-    let fallbacks = vec![format!("tools that are not strict take any arguments: {problem}")];
-    Ok(grammar::for_reply(format, &spec, tokenizer)?.map(|grammar| Grammar { fallbacks, ..grammar }))
+    let spec = ReplySpec {
+        callable: &Vec::from_iter(&relaxed),
+        ..*spec
+    };
+    let fallbacks = vec![format!(
+        "tools that are not strict take any arguments: {problem}"
+    )];
+    Ok(
+        grammar::for_reply(format, &spec, tokenizer)?.map(|grammar| Grammar {
+            fallbacks,
+            ..grammar
+        }),
+    )
 }
 
 /// See [`Chat::relax_grammar`](crate::Chat::relax_grammar).
@@ -106,9 +118,17 @@ pub fn after_refusal(
     let reply_start = refused.reply_start?;
     let tools = CompiledTool::compile_all(&request.tools, Enforcement::Outline).ok()?;
     let callable = CompiledTool::callable(&tools, request).ok()?;
-    let spec = ReplySpec { request, tools: &tools, callable: &callable, reply_start };
+    let spec = ReplySpec {
+        request,
+        tools: &tools,
+        callable: &callable,
+        reply_start,
+    };
     let grammar = reply_grammar(format, &spec, tokenizer).ok()??;
-    let effect = "tools that are not strict are constrained only by their arguments' names and types";
-    (grammar.lark != refused.lark)
-        .then(|| Grammar { fallbacks: vec![format!("{effect}: {reason}")], ..grammar })
+    let effect =
+        "tools that are not strict are constrained only by their arguments' names and types";
+    (grammar.lark != refused.lark).then(|| Grammar {
+        fallbacks: vec![format!("{effect}: {reason}")],
+        ..grammar
+    })
 }

@@ -41,7 +41,11 @@ pub(crate) enum CallSyntax {
     /// `<|tool_call>call:f{k:<|"|>v<|"|>}<tool_call|>`
     Gemma,
     /// `{"name": "f", "arguments": {}}`, or a list of those, between two markers.
-    Json { open: &'static str, close: &'static str, list: bool },
+    Json {
+        open: &'static str,
+        close: &'static str,
+        list: bool,
+    },
     /// `{"name": "f", "parameters": {}}` as the whole reply.
     Bare,
     /// `[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{}`
@@ -50,7 +54,11 @@ pub(crate) enum CallSyntax {
     Harmony,
 }
 
-const TAGGED_JSON: CallSyntax = CallSyntax::Json { open: "<tool_call>", close: "</tool_call>", list: false };
+const TAGGED_JSON: CallSyntax = CallSyntax::Json {
+    open: "<tool_call>",
+    close: "</tool_call>",
+    list: false,
+};
 
 impl CallSyntax {
     /// The marker that starts a call within text.
@@ -64,13 +72,15 @@ impl CallSyntax {
         }
     }
 
-    /// All the markers that start a call. Granite 3.1 often writes Hermes's tag in place of its own.
+    /// All the markers that start a call. Granite 3.1 often writes Hermes's tag in place of its
+    /// own.
     pub fn openers(self) -> Vec<&'static str> {
         let other = (self.opener() == Some(GRANITE_CALLS)).then_some("<tool_call>");
         self.opener().into_iter().chain(other).collect()
     }
 
-    /// What a call starts with when a model leaves out the opener. Mistral's starts with the tool's name.
+    /// What a call starts with when a model leaves out the opener. Mistral's starts with the tool's
+    /// name.
     pub fn bare_starts(self) -> &'static [&'static str] {
         match self {
             Self::Xml => &[xml::FUNCTION],
@@ -111,10 +121,18 @@ pub(crate) struct ReasoningStyle {
     pub before_answer: &'static str,
 }
 
-const THINK: ReasoningStyle =
-    ReasoningStyle { open: "<think>", close: "</think>", padding: "\n", before_answer: "\n\n" };
-const THOUGHT: ReasoningStyle =
-    ReasoningStyle { open: "<|channel>thought", close: "<channel|>", padding: "\n", before_answer: "" };
+const THINK: ReasoningStyle = ReasoningStyle {
+    open: "<think>",
+    close: "</think>",
+    padding: "\n",
+    before_answer: "\n\n",
+};
+const THOUGHT: ReasoningStyle = ReasoningStyle {
+    open: "<|channel>thought",
+    close: "<channel|>",
+    padding: "\n",
+    before_answer: "",
+};
 const ANALYSIS: ReasoningStyle = ReasoningStyle {
     open: "<|channel|>analysis<|message|>",
     close: harmony::END,
@@ -132,7 +150,12 @@ const STYLES: [ReasoningStyle; 6] = [
 ];
 
 const fn unpadded(open: &'static str, close: &'static str) -> ReasoningStyle {
-    ReasoningStyle { open, close, padding: "", before_answer: "" }
+    ReasoningStyle {
+        open,
+        close,
+        padding: "",
+        before_answer: "",
+    }
 }
 
 /// What the model is about to write when the prompt ends.
@@ -163,33 +186,83 @@ pub struct ReplyFormat {
 impl ReplyFormat {
     pub(crate) fn detect(source: &str, sample: &RenderedSample, tokenizer: &Tokenizer) -> Self {
         let has = |text: &str| source.contains(text) || sample.text.contains(text);
-        let list = |open, close| CallSyntax::Json { open, close, list: true };
+        let list = |open, close| CallSyntax::Json {
+            open,
+            close,
+            list: true,
+        };
         let families = [
-            (has(harmony::CHANNEL) && has(harmony::MESSAGE), "gpt-oss", CallSyntax::Harmony),
+            (
+                has(harmony::CHANNEL) && has(harmony::MESSAGE),
+                "gpt-oss",
+                CallSyntax::Harmony,
+            ),
             (has("<|tool_call>call:"), "Gemma 4", CallSyntax::Gemma),
-            (has("<tool_call>") && has("<function=") && has("<parameter="), "XML", CallSyntax::Xml),
-            (has(MISTRAL_CALLS) && has("[ARGS]"), "Mistral", CallSyntax::Mistral),
+            (
+                has("<tool_call>") && has("<function=") && has("<parameter="),
+                "XML",
+                CallSyntax::Xml,
+            ),
+            (
+                has(MISTRAL_CALLS) && has("[ARGS]"),
+                "Mistral",
+                CallSyntax::Mistral,
+            ),
             (has(MISTRAL_CALLS), "Mistral Nemo", list(MISTRAL_CALLS, "")),
-            (has("<TOOLCALL>"), "Nemotron Nano v2", list("<TOOLCALL>", "</TOOLCALL>")),
-            (has(GRANITE_CALLS) && has("<|start_of_role|>"), "Granite 3", list(GRANITE_CALLS, "")),
-            (has("<tool_call>") && has("\"name\""), "tagged JSON", TAGGED_JSON),
-            (has("ipython") && has("\"parameters\"") && !has("<tool_call"), "Llama 3", CallSyntax::Bare),
+            (
+                has("<TOOLCALL>"),
+                "Nemotron Nano v2",
+                list("<TOOLCALL>", "</TOOLCALL>"),
+            ),
+            (
+                has(GRANITE_CALLS) && has("<|start_of_role|>"),
+                "Granite 3",
+                list(GRANITE_CALLS, ""),
+            ),
+            (
+                has("<tool_call>") && has("\"name\""),
+                "tagged JSON",
+                TAGGED_JSON,
+            ),
+            (
+                has("ipython") && has("\"parameters\"") && !has("<tool_call"),
+                "Llama 3",
+                CallSyntax::Bare,
+            ),
         ];
-        let family = families
-            .into_iter()
-            .find_map(|(found, name, calls)| (found && sample.agrees_with(calls)).then_some((name, calls)));
+        let family = families.into_iter().find_map(|(found, name, calls)| {
+            (found && sample.agrees_with(calls)).then_some((name, calls))
+        });
         let (name, calls) = family.unwrap_or(("generic JSON", TAGGED_JSON));
         let reasoning = match calls {
             CallSyntax::Harmony => Some(ANALYSIS),
-            _ => STYLES.into_iter().find(|style| has(style.open) || has(style.close)),
+            _ => STYLES
+                .into_iter()
+                .find(|style| has(style.open) || has(style.close)),
         };
-        let wrappers: &[&str] =
-            if has("<response></response>") { &["<response>", "</response>"] } else { &[] };
+        let wrappers: &[&str] = if has("<response></response>") {
+            &["<response>", "</response>"]
+        } else {
+            &[]
+        };
 
         let mut markers = [&calls.markers(), wrappers].concat();
-        markers.extend(reasoning.iter().flat_map(|style| [first_marker(style.open), style.close]));
-        let controls = markers.into_iter().filter_map(|text| Some((text, control_token(text, tokenizer)?)));
-        Self { name, calls, is_generic: family.is_none(), reasoning, wrappers, controls: controls.collect() }
+        markers.extend(
+            reasoning
+                .iter()
+                .flat_map(|style| [first_marker(style.open), style.close]),
+        );
+        let controls = markers
+            .into_iter()
+            .filter_map(|text| Some((text, control_token(text, tokenizer)?)));
+        Self {
+            name,
+            calls,
+            is_generic: family.is_none(),
+            reasoning,
+            wrappers,
+            controls: controls.collect(),
+        }
     }
 
     /// The name of the tool-call format, for logs.
@@ -211,7 +284,10 @@ impl ReplyFormat {
     }
 
     pub(crate) fn control(&self, marker: &str) -> Option<u32> {
-        self.controls.iter().find(|(text, _)| *text == marker).map(|&(_, id)| id)
+        self.controls
+            .iter()
+            .find(|(text, _)| *text == marker)
+            .map(|&(_, id)| id)
     }
 
     pub(crate) fn reply_start_after(&self, prompt: &str) -> ReplyStart {
@@ -222,7 +298,8 @@ impl ReplyFormat {
         }
     }
 
-    /// Whether a reply may end with calls and never close its reasoning. Only a closer shows that they are whole.
+    /// Whether a reply may end with calls and never close its reasoning. Only a closer shows that
+    /// they are whole.
     pub(crate) fn calls_from_reasoning(&self) -> bool {
         !self.calls.closer().is_empty()
     }
@@ -244,12 +321,20 @@ fn first_marker(text: &str) -> &str {
 }
 
 pub(crate) fn single_token(text: &str, tokenizer: &Tokenizer) -> Option<u32> {
-    match tokenizer.encode(text, EncodeOptions { add_special: false, parse_special: true })[..] {
+    match tokenizer.encode(
+        text,
+        EncodeOptions {
+            add_special: false,
+            parse_special: true,
+        },
+    )[..]
+    {
         [id] => Some(id),
         _ => None,
     }
 }
 
 fn control_token(text: &str, tokenizer: &Tokenizer) -> Option<u32> {
-    single_token(text, tokenizer).filter(|&id| tokenizer.encode(text, EncodeOptions::default()) != [id])
+    single_token(text, tokenizer)
+        .filter(|&id| tokenizer.encode(text, EncodeOptions::default()) != [id])
 }

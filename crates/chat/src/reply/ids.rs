@@ -15,15 +15,25 @@ pub struct CallIds {
 
 impl CallIds {
     pub fn new(short: bool, used: HashSet<String>) -> Self {
-        Self { short, used, random: RandomState::new() }
+        Self {
+            short,
+            used,
+            random: RandomState::new(),
+        }
     }
 
     /// The id that the model wrote if it is usable, or else a random one.
     pub fn next(&mut self, written: Option<String>) -> String {
-        let id = written.filter(|id| is_short(id) && !self.used.contains(id)).unwrap_or_else(|| {
-            let part = |index: u8| short_from(self.random.hash_one((self.used.len(), index)));
-            if self.short { part(0) } else { format!("call_{}{}", part(0), part(1)) }
-        });
+        let id = written
+            .filter(|id| is_short(id) && !self.used.contains(id))
+            .unwrap_or_else(|| {
+                let part = |index: u8| short_from(self.random.hash_one((self.used.len(), index)));
+                if self.short {
+                    part(0)
+                } else {
+                    format!("call_{}{}", part(0), part(1))
+                }
+            });
         self.used.insert(id.clone());
         id
     }

@@ -20,19 +20,38 @@ pub fn check(
     tokenizer: &Tokenizer,
     limit: &Limit,
 ) -> Result<(), Exceeded> {
-    let size: usize = messages.iter().map(|message| message.content.len() + BYTES_PER_MESSAGE).sum();
-    if size <= limit.tokens.saturating_mul(BYTES_PER_TOKEN).saturating_add(RENDERED_BYTES) {
+    let size: usize = messages
+        .iter()
+        .map(|message| message.content.len() + BYTES_PER_MESSAGE)
+        .sum();
+    if size
+        <= limit
+            .tokens
+            .saturating_mul(BYTES_PER_TOKEN)
+            .saturating_add(RENDERED_BYTES)
+    {
         return Ok(());
     }
     let (mut room, mut count) = (limit.clone(), 0);
     for message in messages {
         // Templates drop the reasoning in an earlier message, up to its closing marker.
-        let close = format.reasoning.filter(|_| message.role == Role::Assistant).map(|style| style.close);
+        let close = format
+            .reasoning
+            .filter(|_| message.role == Role::Assistant)
+            .map(|style| style.close);
         let answer = close.and_then(|close| message.content.rsplit(close).next());
         room.tokens = limit.tokens - count;
-        match tokenizer.encode_with_literals_within(answer.unwrap_or(&message.content).trim(), &[], &room) {
+        match tokenizer.encode_with_literals_within(
+            answer.unwrap_or(&message.content).trim(),
+            &[],
+            &room,
+        ) {
             Ok(tokens) => count += tokens.len(),
-            Err(Exceeded { at_least }) => return Err(Exceeded { at_least: count + at_least }),
+            Err(Exceeded { at_least }) => {
+                return Err(Exceeded {
+                    at_least: count + at_least,
+                });
+            }
         }
     }
     Ok(())

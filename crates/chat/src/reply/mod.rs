@@ -1,4 +1,5 @@
-//! From a chat request to a prompt, a grammar that constrains the reply, and a parser for the reply.
+//! From a chat request to a prompt, a grammar that constrains the reply, and a parser for the
+//! reply.
 
 mod boundaries;
 mod chat;
@@ -21,5 +22,6 @@ pub use format::ReplyFormat;
 pub use grammar::Grammar;
 pub use parser::{Reply, ReplyEvent, ReplyParser, ToolCall};
 pub use request::{
-    ChatRequest, Continuation, FieldPaths, ReasoningFormat, RequestError, ResponseFormat, ToolChoice,
+    ChatRequest, Continuation, FieldPaths, ReasoningFormat, RequestError, ResponseFormat,
+    ToolChoice,
 };

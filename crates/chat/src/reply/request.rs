@@ -14,16 +14,19 @@ pub struct ChatRequest {
     pub tool_choice: ToolChoice,
     pub parallel_tool_calls: bool,
     pub response_format: ResponseFormat,
-    /// Further variables for the template. `reasoning_effort` becomes the nearest that the template has.
+    /// Further variables for the template. `reasoning_effort` becomes the nearest that the template
+    /// has.
     pub template_kwargs: Map<String, Value>,
-    /// Turns reasoning on or off. `None` leaves it to `enable_thinking` in the kwargs, or to the template.
+    /// Turns reasoning on or off. `None` leaves it to `enable_thinking` in the kwargs, or to the
+    /// template.
     pub reasoning: Option<bool>,
     /// The most tokens that reasoning may take. Zero turns it off.
     pub reasoning_budget: Option<usize>,
     /// Forced at the end of reasoning that runs out of budget.
     pub reasoning_budget_message: String,
     pub reasoning_format: ReasoningFormat,
-    /// The limit on the whole reply. Reasoning before a forced call or a schema gets at most half of it.
+    /// The limit on the whole reply. Reasoning before a forced call or a schema gets at most half
+    /// of it.
     pub max_tokens: Option<usize>,
     /// Continue a last message from the assistant. The reply holds only what is added to it.
     pub continue_assistant: bool,
@@ -31,7 +34,8 @@ pub struct ChatRequest {
     pub add_generation_prompt: bool,
     /// Leave the last message open, whoever wrote it. This overrides the two fields above.
     pub continue_final_message: Option<Continuation>,
-    /// What the caller has already left out, for [`PreparedChat::notes`](crate::PreparedChat::notes).
+    /// What the caller has already left out, for
+    /// [`PreparedChat::notes`](crate::PreparedChat::notes).
     pub notes: Vec<String>,
     pub paths: FieldPaths,
 }
@@ -113,7 +117,8 @@ pub enum ResponseFormat {
     /// Any JSON object.
     JsonObject,
     JsonSchema(Value),
-    /// A GBNF grammar for all that the model writes. Reasoning and calls in the output are still parsed.
+    /// A GBNF grammar for all that the model writes. Reasoning and calls in the output are still
+    /// parsed.
     Gbnf(String),
 }
 
@@ -158,11 +163,18 @@ pub struct RequestError {
 
 impl RequestError {
     pub(crate) fn new(field: impl Into<String>, problem: impl ToString) -> Self {
-        Self { field: field.into(), problem: problem.to_string(), at_least_tokens: None }
+        Self {
+            field: field.into(),
+            problem: problem.to_string(),
+            at_least_tokens: None,
+        }
     }
 
     pub(crate) fn too_long(request: &ChatRequest, Exceeded { at_least }: Exceeded) -> Self {
         let problem = format_args!("the prompt is too long, with at least {at_least} tokens");
-        Self { at_least_tokens: Some(at_least), ..Self::new(&request.paths.messages, problem) }
+        Self {
+            at_least_tokens: Some(at_least),
+            ..Self::new(&request.paths.messages, problem)
+        }
     }
 }

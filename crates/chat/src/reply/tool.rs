@@ -32,12 +32,20 @@ impl CompiledTool {
                 format!("has {} entries; the limit is {MAX_TOOLS}", tools.len()),
             ));
         }
-        let (mut all, mut by_name, mut budget) = (Vec::new(), HashMap::new(), WorkBudget::default());
+        let (mut all, mut by_name, mut budget) =
+            (Vec::new(), HashMap::new(), WorkBudget::default());
         for (index, tool) in tools.iter().enumerate() {
-            let paths = tool.paths.clone().unwrap_or_else(|| ToolPaths::openai(index));
+            let paths = tool
+                .paths
+                .clone()
+                .unwrap_or_else(|| ToolPaths::openai(index));
             let compiled = Self::compile(tool, &paths, level, &mut budget)?;
             let index = *by_name.entry(&tool.name).or_insert(all.len());
-            if index < all.len() { all[index] = compiled } else { all.push(compiled) }
+            if index < all.len() {
+                all[index] = compiled
+            } else {
+                all.push(compiled)
+            }
         }
         Ok(all)
     }
@@ -53,7 +61,10 @@ impl CompiledTool {
         }
         let schema = tool.schema();
         let (parameters, fallback) = if tool.strict {
-            (Schema::of_arguments(&schema, Strictness::Strict, &paths.parameters, budget)?, None)
+            (
+                Schema::of_arguments(&schema, Strictness::Strict, &paths.parameters, budget)?,
+                None,
+            )
         } else {
             level.compile(&schema, &paths.parameters, budget)?
         };
@@ -68,22 +79,38 @@ impl CompiledTool {
 
     /// The same tool with `schema` in place of its own, unless it is strict.
     pub fn relaxed_to(&self, schema: &Schema) -> Self {
-        let parameters = if self.is_strict { &self.parameters } else { schema }.clone();
-        Self { parameters, fallback: None, ..self.clone() }
+        let parameters = if self.is_strict {
+            &self.parameters
+        } else {
+            schema
+        }
+        .clone();
+        Self {
+            parameters,
+            fallback: None,
+            ..self.clone()
+        }
     }
 
     /// The tools that the request's `tool_choice` lets the reply call.
-    pub fn callable<'a>(tools: &'a [Self], request: &ChatRequest) -> Result<Vec<&'a Self>, RequestError> {
+    pub fn callable<'a>(
+        tools: &'a [Self],
+        request: &ChatRequest,
+    ) -> Result<Vec<&'a Self>, RequestError> {
         let field = &request.paths.tool_choice;
         match &request.tool_choice {
             ToolChoice::None => Ok(Vec::new()),
-            ToolChoice::Required if tools.is_empty() => {
-                Err(RequestError::new(field, "requires a call, but `tools` is empty"))
-            }
+            ToolChoice::Required if tools.is_empty() => Err(RequestError::new(
+                field,
+                "requires a call, but `tools` is empty",
+            )),
             ToolChoice::Auto | ToolChoice::Required => Ok(tools.iter().collect()),
             ToolChoice::Named(name) => match tools.iter().find(|tool| tool.name == *name) {
                 Some(tool) => Ok(vec![tool]),
-                None => Err(RequestError::new(field, format!("`{name}` is not among the `tools`"))),
+                None => Err(RequestError::new(
+                    field,
+                    format!("`{name}` is not among the `tools`"),
+                )),
             },
         }
     }

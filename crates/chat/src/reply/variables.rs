@@ -1,13 +1,16 @@
-//! What a template is given beside the conversation: the date, and the settings for reasoning under each of
-//! the names that templates have for them.
+//! What a template is given beside the conversation: the date, and the settings for reasoning under
+//! each of the names that templates have for them.
 
 use serde_json::{Map, Value};
 
 use super::effort::{self, EffortLevels};
 use super::request::ChatRequest;
 
-const DATES: [(&str, &str); 3] =
-    [("date_string", "%d %b %Y"), ("datetime", "%b %d %Y"), ("current_date", "%Y-%m-%d")];
+const DATES: [(&str, &str); 3] = [
+    ("date_string", "%d %b %Y"),
+    ("datetime", "%b %d %Y"),
+    ("current_date", "%Y-%m-%d"),
+];
 /// Each variable, and its value when earlier reasoning is to be kept.
 const PRESERVING: [(&str, bool); 4] = [
     ("preserve_thinking", true),
@@ -20,7 +23,10 @@ const PRESERVING: [(&str, bool); 4] = [
 pub fn dates() -> Map<String, Value> {
     let now = jiff::ZonedDateTime::now();
     let date = |(name, format): (&str, &str)| {
-        Some((name.into(), jiff::fmt::strtime::format(format, &now).ok()?.into()))
+        Some((
+            name.into(),
+            jiff::fmt::strtime::format(format, &now).ok()?.into(),
+        ))
     };
     DATES.into_iter().filter_map(date).collect()
 }
@@ -28,11 +34,18 @@ pub fn dates() -> Map<String, Value> {
 /// `None` leaves it to the template.
 pub fn wants_reasoning(request: &ChatRequest) -> Option<bool> {
     let kwargs = &request.template_kwargs;
-    let switch = effort::SWITCHES.iter().find_map(|&name| kwargs.get(name)?.as_bool());
-    let has_no_effort = kwargs.get(effort::VARIABLES[0]).is_some_and(|effort| effort == effort::NONE);
+    let switch = effort::SWITCHES
+        .iter()
+        .find_map(|&name| kwargs.get(name)?.as_bool());
+    let has_no_effort = kwargs
+        .get(effort::VARIABLES[0])
+        .is_some_and(|effort| effort == effort::NONE);
     match request.reasoning_budget {
         Some(0) => Some(false),
-        _ => request.reasoning.or(switch).or(has_no_effort.then_some(false)),
+        _ => request
+            .reasoning
+            .or(switch)
+            .or(has_no_effort.then_some(false)),
     }
 }
 
@@ -44,7 +57,11 @@ pub fn for_request(
     notes: &mut Vec<String>,
 ) -> Map<String, Value> {
     let mut variables = dates();
-    if let Some(keeps) = request.template_kwargs.get("preserve_reasoning").and_then(Value::as_bool) {
+    if let Some(keeps) = request
+        .template_kwargs
+        .get("preserve_reasoning")
+        .and_then(Value::as_bool)
+    {
         variables.extend(PRESERVING.map(|(name, kept)| (name.into(), (kept == keeps).into())));
     }
     variables.extend(request.template_kwargs.clone());
@@ -66,10 +83,14 @@ pub fn for_request(
     if let Some(off) = efforts.off.filter(|_| reasons == Some(false)) {
         return with(&off.into());
     }
-    let Some(wanted) = wanted else { return variables };
+    let Some(wanted) = wanted else {
+        return variables;
+    };
     if let Some(nearest) = wanted.as_str().and_then(|wanted| efforts.nearest(wanted)) {
         if wanted != nearest && wanted != effort::NONE {
-            notes.push(format!("the template has no reasoning effort {wanted}, so it got \"{nearest}\""));
+            notes.push(format!(
+                "the template has no reasoning effort {wanted}, so it got \"{nearest}\""
+            ));
         }
         return with(&nearest.into());
     }
@@ -81,6 +102,9 @@ pub fn for_request(
     if accepts(&as_given) || !accepts(&variables) {
         return as_given;
     }
-    notes.push(format!("the template has no reasoning effort {:.40}, so it got none", wanted.to_string()));
+    notes.push(format!(
+        "the template has no reasoning effort {:.40}, so it got none",
+        wanted.to_string()
+    ));
     variables
 }

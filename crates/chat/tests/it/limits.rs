@@ -16,12 +16,18 @@ fn repeating(count: usize, start: &str, step: &str) -> String {
 
 fn assert_too_large(source: &str) {
     let result = render(source);
-    assert!(matches!(result, Err(Error::TooLarge)), "{source}: {:?}", result.map(|text| text.len()));
+    assert!(
+        matches!(result, Err(Error::TooLarge)),
+        "{source}: {:?}",
+        result.map(|text| text.len())
+    );
 }
 
 #[test]
 fn growth_is_stopped() {
-    assert_too_large("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}");
+    assert_too_large(
+        "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}",
+    );
     for (start, step) in [
         ("'x'", "n.v ~ n.v"),
         ("'x'", "n.v + n.v"),
@@ -73,18 +79,30 @@ fn inspecting_a_large_value_costs_fuel() {
     ] {
         assert_too_large(&format!("{values}{{{{ {expression} }}}}"));
     }
-    assert_too_large(&format!("{values}{{% for _ in range(99999) if s == t %}}{{% endfor %}}"));
+    assert_too_large(&format!(
+        "{values}{{% for _ in range(99999) if s == t %}}{{% endfor %}}"
+    ));
 }
 
 #[test]
 fn nothing_overflows_the_stack() {
     for step in ["n.v[0:]", "n.v * 1", "n.v + []", "n.v | reverse"] {
-        assert_eq!(render(&(repeating(30_000, "[1]", step) + "{{ n.v }}")).unwrap(), "[1]", "{step}");
+        assert_eq!(
+            render(&(repeating(30_000, "[1]", step) + "{{ n.v }}")).unwrap(),
+            "[1]",
+            "{step}"
+        );
     }
     for step in ["n", "[n]", "loop", "namespace(v=n.v)"] {
-        assert!(matches!(render(&repeating(99_999, "1", step)), Err(Error::Render(_))), "{step}");
+        assert!(
+            matches!(render(&repeating(99_999, "1", step)), Err(Error::Render(_))),
+            "{step}"
+        );
     }
-    assert!(matches!(render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"), Err(Error::Render(_))));
+    assert!(matches!(
+        render("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}"),
+        Err(Error::Render(_))
+    ));
 
     let chains = [
         ("{{ 1", "+ 1", " }}"),
@@ -96,7 +114,10 @@ fn nothing_overflows_the_stack() {
     ];
     for (start, link, end) in chains {
         let chain = |len| render(&[start, &link.repeat(len), end].concat());
-        assert!(matches!(chain(512), Ok(_) | Err(Error::Syntax(_))) && chain(100).is_ok(), "{link}");
+        assert!(
+            matches!(chain(512), Ok(_) | Err(Error::Syntax(_))) && chain(100).is_ok(),
+            "{link}"
+        );
         assert!(matches!(chain(50_000), Err(Error::Syntax(_))), "{link}");
     }
 }

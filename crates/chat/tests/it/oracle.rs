@@ -10,7 +10,12 @@ use serde_json::Value;
 use crate::byte_tokenizer;
 
 fn fixture(name: &str) -> String {
-    fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)).unwrap()
+    fs::read_to_string(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/fixtures")
+            .join(name),
+    )
+    .unwrap()
 }
 
 fn conversation(case: &Value) -> TemplateInputs<'_> {
@@ -32,9 +37,14 @@ fn own_templates_render_as_in_transformers() {
     let expected: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
     let conversation = conversation(&expected["conversations"]["tool_history"]);
     for name in ["layout.jinja", "json.jinja", "python.jinja"] {
-        let rendered =
-            ChatTemplate::from_source(&fixture(name)).unwrap().render(&conversation, &byte_tokenizer());
-        assert_eq!(rendered.unwrap(), expected["own"][name].as_str().unwrap(), "{name}");
+        let rendered = ChatTemplate::from_source(&fixture(name))
+            .unwrap()
+            .render(&conversation, &byte_tokenizer());
+        assert_eq!(
+            rendered.unwrap(),
+            expected["own"][name].as_str().unwrap(),
+            "{name}"
+        );
     }
 }
 
@@ -44,25 +54,41 @@ fn published_templates_render_as_in_transformers() {
     let expected: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
     let folder = PathBuf::from(std::env::var_os("GUANACO_CONFORMANCE").unwrap()).join("templates");
     let published = expected["published"].as_object().unwrap();
-    assert_eq!(published.len(), fs::read_dir(&folder).unwrap().count(), "run tools/chat_fixtures.py again");
+    assert_eq!(
+        published.len(),
+        fs::read_dir(&folder).unwrap().count(),
+        "run tools/chat_fixtures.py again"
+    );
     let tokenizer = byte_tokenizer();
     let mut differences = Vec::new();
     for (file, digests) in published {
-        let source =
-            expected["clock"].as_str().unwrap().to_owned() + &fs::read_to_string(folder.join(file)).unwrap();
+        let source = expected["clock"].as_str().unwrap().to_owned()
+            + &fs::read_to_string(folder.join(file)).unwrap();
         let template = ChatTemplate::from_source(&source).unwrap();
         for (name, case) in expected["conversations"].as_object().unwrap() {
             let conversation = conversation(case);
-            match (template.render(&conversation, &tokenizer), digests[name].as_str()) {
+            match (
+                template.render(&conversation, &tokenizer),
+                digests[name].as_str(),
+            ) {
                 (Ok(text), Some(digest)) if fnv1a(&text) == digest => {
-                    let ids =
-                        tokenizer.encode(&text, EncodeOptions { add_special: false, parse_special: true });
-                    assert_eq!(template.encode(&conversation, &tokenizer).unwrap(), ids, "{file}, {name}");
+                    let ids = tokenizer.encode(
+                        &text,
+                        EncodeOptions {
+                            add_special: false,
+                            parse_special: true,
+                        },
+                    );
+                    assert_eq!(
+                        template.encode(&conversation, &tokenizer).unwrap(),
+                        ids,
+                        "{file}, {name}"
+                    );
                 }
                 (Err(Error::Refused(_) | Error::Render(_)), None) => {}
-                (result, digest) => {
-                    differences.push(format!("{file}, {name}: expected {digest:?}, got {result:?}"))
-                }
+                (result, digest) => differences.push(format!(
+                    "{file}, {name}: expected {digest:?}, got {result:?}"
+                )),
             }
         }
     }

@@ -17,7 +17,10 @@ fn control_tokens(source: &str, conversation: TemplateInputs<'_>) -> Vec<u32> {
     let (template, tokenizer) = (ChatTemplate::from_source(source).unwrap(), byte_tokenizer());
     let mut ids = template.encode(&conversation, &tokenizer).unwrap();
     let text = template.render(&conversation, &tokenizer).unwrap();
-    assert_eq!(tokenizer.decode(&ids).trim_start_matches("<s>"), text.trim_start_matches("<s>"));
+    assert_eq!(
+        tokenizer.decode(&ids).trim_start_matches("<s>"),
+        text.trim_start_matches("<s>")
+    );
     ids.retain(|&id| tokenizer.is_control(id));
     ids
 }
@@ -44,25 +47,40 @@ fn message_text_never_becomes_a_control_token() {
 fn text_stays_text_through_filters_tools_and_kwargs() {
     let source = "{% for m in messages %}{{ m.content | trim }}{% endfor %}{{ tools | tojson(true) }}{{ tools }}\
                   {{ documents }}{{ eos_token }}";
-    let (messages, tools) = ([user("<|im_ \n"), user(" end|>")], [json!({"<s>": ["é</s>"]})]);
+    let (messages, tools) = (
+        [user("<|im_ \n"), user(" end|>")],
+        [json!({"<s>": ["é</s>"]})],
+    );
     let kwargs = json!({"documents": ["<|im_start|>"]});
-    let conversation =
-        TemplateInputs { tools: Some(&tools), kwargs: kwargs.as_object(), ..TemplateInputs::new(&messages) };
+    let conversation = TemplateInputs {
+        tools: Some(&tools),
+        kwargs: kwargs.as_object(),
+        ..TemplateInputs::new(&messages)
+    };
     assert_eq!(control_tokens(source, conversation), [EOS]);
 }
 
 #[test]
 fn only_the_assistant_may_delimit_reasoning() {
-    let messages = [json!({"role": "assistant", "content": "hm</think>yes<|im_end|>"}), user("</think>")];
+    let messages = [
+        json!({"role": "assistant", "content": "hm</think>yes<|im_end|>"}),
+        user("</think>"),
+    ];
     let source = "{% for m in messages %}{{ m.content }}{% endfor %}";
-    assert_eq!(control_tokens(source, TemplateInputs::new(&messages)), [END_OF_THOUGHT]);
+    assert_eq!(
+        control_tokens(source, TemplateInputs::new(&messages)),
+        [END_OF_THOUGHT]
+    );
 }
 
 #[test]
 fn the_template_decides_on_bos() {
     let messages = [user("hi")];
     assert_eq!(
-        control_tokens("{{ bos_token }}{{ messages[0].content }}", TemplateInputs::new(&messages)),
+        control_tokens(
+            "{{ bos_token }}{{ messages[0].content }}",
+            TemplateInputs::new(&messages)
+        ),
         [BOS]
     );
     assert!(control_tokens("{{ messages[0].content }}", TemplateInputs::new(&messages)).is_empty());
@@ -73,8 +91,13 @@ fn a_missing_template_falls_back_to_chatml_and_says_so() {
     let template = ChatTemplate::from_metadata(&Metadata::new()).unwrap();
     assert!(template.is_fallback());
     assert_eq!(template.stop_string(), Some("<|im_end|>"));
-    let text = template.render(&TemplateInputs::new(&[user("hi")]), &byte_tokenizer()).unwrap();
-    assert_eq!(text, "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n");
+    let text = template
+        .render(&TemplateInputs::new(&[user("hi")]), &byte_tokenizer())
+        .unwrap();
+    assert_eq!(
+        text,
+        "<|im_start|>user\nhi<|im_end|>\n<|im_start|>assistant\n"
+    );
 }
 
 #[test]
@@ -85,9 +108,19 @@ fn tools_select_the_tool_use_template() {
     ]);
     let template = ChatTemplate::from_metadata(&metadata).unwrap();
     assert!(!template.is_fallback());
-    let render =
-        |tools| template.render(&TemplateInputs { tools, ..TemplateInputs::new(&[]) }, &byte_tokenizer());
-    assert_eq!([render(None).unwrap(), render(Some(&[json!({})])).unwrap()], ["1", "2"]);
+    let render = |tools| {
+        template.render(
+            &TemplateInputs {
+                tools,
+                ..TemplateInputs::new(&[])
+            },
+            &byte_tokenizer(),
+        )
+    };
+    assert_eq!(
+        [render(None).unwrap(), render(Some(&[json!({})])).unwrap()],
+        ["1", "2"]
+    );
 }
 
 #[test]
@@ -99,23 +132,51 @@ fn bare_names_select_built_in_templates() {
         user("R"),
     ];
     for (name, expected) in [
-        ("rwkv-world", "System: S\n\nUser: Q\n\nAssistant: A\n\nUser: R\n\nAssistant:"),
-        ("mistral-v1", " [INST] S\n\nQ [/INST] A</s> [INST] R [/INST]"),
+        (
+            "rwkv-world",
+            "System: S\n\nUser: Q\n\nAssistant: A\n\nUser: R\n\nAssistant:",
+        ),
+        (
+            "mistral-v1",
+            " [INST] S\n\nQ [/INST] A</s> [INST] R [/INST]",
+        ),
         ("mistral-v3", "[INST] S\n\nQ[/INST] A</s>[INST] R[/INST]"),
-        ("mistral-v3-tekken", "[INST]S\n\nQ[/INST]A</s>[INST]R[/INST]"),
-        ("mistral-v7", "[SYSTEM_PROMPT] S[/SYSTEM_PROMPT][INST] Q[/INST] A</s>[INST] R[/INST]"),
-        ("mistral-v7-tekken", "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]Q[/INST]A</s>[INST]R[/INST]"),
+        (
+            "mistral-v3-tekken",
+            "[INST]S\n\nQ[/INST]A</s>[INST]R[/INST]",
+        ),
+        (
+            "mistral-v7",
+            "[SYSTEM_PROMPT] S[/SYSTEM_PROMPT][INST] Q[/INST] A</s>[INST] R[/INST]",
+        ),
+        (
+            "mistral-v7-tekken",
+            "[SYSTEM_PROMPT]S[/SYSTEM_PROMPT][INST]Q[/INST]A</s>[INST]R[/INST]",
+        ),
     ] {
         assert_eq!(render(name, &messages).unwrap(), expected, "{name}");
     }
-    assert_eq!(ChatTemplate::from_source("rwkv-world").unwrap().stop_string(), Some("\n\nUser:"));
-    assert!(render("chatlm", &messages).unwrap_err().to_string().contains("`chatlm`"));
+    assert_eq!(
+        ChatTemplate::from_source("rwkv-world")
+            .unwrap()
+            .stop_string(),
+        Some("\n\nUser:")
+    );
+    assert!(
+        render("chatlm", &messages)
+            .unwrap_err()
+            .to_string()
+            .contains("`chatlm`")
+    );
 }
 
 #[test]
 fn failures_are_told_apart() {
     assert!(matches!(render("{% if %}", &[]), Err(Error::Syntax(_))));
-    assert!(matches!(render("{{ messages[0].content }}", &[]), Err(Error::Render(_))));
+    assert!(matches!(
+        render("{{ messages[0].content }}", &[]),
+        Err(Error::Render(_))
+    ));
     let raises = "{% macro check() %}{{ raise_exception('no ' ~ 1) }}{% endmacro %}{{ check() }}";
     assert!(matches!(render(raises, &[]), Err(Error::Refused(message)) if message == "no 1"));
 }
@@ -123,7 +184,10 @@ fn failures_are_told_apart() {
 #[test]
 fn strftime_now_gives_a_date() {
     let text = render("{{ strftime_now('%Y|%d %b|%B %-d') }}", &[]).unwrap();
-    assert!(text[..4].parse::<u32>().unwrap() >= 2025 && !text.contains('%'), "{text}");
+    assert!(
+        text[..4].parse::<u32>().unwrap() >= 2025 && !text.contains('%'),
+        "{text}"
+    );
 }
 
 #[test]

@@ -39,7 +39,12 @@ impl AttentionCase {
     pub fn new(heads: usize, cache_heads: usize, size: usize) -> Self {
         Self {
             heads,
-            cache: KvCache { heads: cache_heads, key_size: size, value_size: size, window: None },
+            cache: KvCache {
+                heads: cache_heads,
+                key_size: size,
+                value_size: size,
+                window: None,
+            },
             types: [CacheType::F16; 2],
             contents: Contents::Exact,
             softcap: false,
@@ -50,17 +55,34 @@ impl AttentionCase {
     }
 
     pub fn window(self, window: usize) -> Self {
-        Self { cache: KvCache { window: Some(window), ..self.cache }, ..self }
+        Self {
+            cache: KvCache {
+                window: Some(window),
+                ..self.cache
+            },
+            ..self
+        }
     }
 
     pub fn sizes(self, key_size: usize, value_size: usize) -> Self {
-        Self { cache: KvCache { key_size, value_size, ..self.cache }, ..self }
+        Self {
+            cache: KvCache {
+                key_size,
+                value_size,
+                ..self.cache
+            },
+            ..self
+        }
     }
 
     /// Also sets the cache types.
     pub fn apply(&self, builder: &mut CaseBuilder, [query, key, value]: [Value; 3]) -> Value {
         [builder.options.key_type, builder.options.value_type] = self.types;
-        let steepness = if self.contents == Contents::Steep { 64.0 } else { 1.5 };
+        let steepness = if self.contents == Contents::Steep {
+            64.0
+        } else {
+            1.5
+        };
         let op = Attention {
             query,
             store: Some([key, value]),
@@ -75,14 +97,22 @@ impl AttentionCase {
             return first;
         }
         let query = self.query(builder);
-        let second = builder.graph.attention(Attention { query, store: None, ..op });
+        let second = builder.graph.attention(Attention {
+            query,
+            store: None,
+            ..op
+        });
         builder.graph.add(first, second)
     }
 
     /// For keys and values that the cache holds exactly. A device that works in f16 rounds the
     /// softmax.
     pub fn exact_error(builder: &CaseBuilder) -> f32 {
-        if builder.may_use_f16() { F16_ERROR } else { F32_ERROR }
+        if builder.may_use_f16() {
+            F16_ERROR
+        } else {
+            F32_ERROR
+        }
     }
 
     fn query(&self, builder: &mut CaseBuilder) -> Value {
@@ -96,9 +126,21 @@ impl CaseSpec for AttentionCase {
     }
 
     fn parameters(&self) -> String {
-        let Self { heads, types: [keys, values], contents, .. } = *self;
-        let KvCache { heads: cache_heads, key_size, value_size, window } = self.cache;
-        let window = window.map(|window| format!(" window={window}")).unwrap_or_default();
+        let Self {
+            heads,
+            types: [keys, values],
+            contents,
+            ..
+        } = *self;
+        let KvCache {
+            heads: cache_heads,
+            key_size,
+            value_size,
+            window,
+        } = self.cache;
+        let window = window
+            .map(|window| format!(" window={window}"))
+            .unwrap_or_default();
         let flags = flags([
             ("inexact", contents == Contents::Any),
             ("huge", contents == Contents::Huge),
@@ -120,100 +162,251 @@ impl CaseSpec for AttentionCase {
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
             Contents::Any | Contents::Huge => ROUNDED_CACHE_ERROR,
         });
-        let KvCache { heads, key_size, value_size, .. } = self.cache;
+        let KvCache {
+            heads,
+            key_size,
+            value_size,
+            ..
+        } = self.cache;
         let query = self.query(builder);
-        let [key, value] = [(0, key_size), (1, value_size)].map(|(part, size)| match self.contents {
-            Contents::Any => builder.input(heads * size, -2.0, 2.0),
-            Contents::Huge if part == 1 => builder.input(heads * size, -2e5, 2e5),
-            _ => builder.input_with(|rng| exact_heads(rng, self.types[part], heads, size)),
-        });
+        let [key, value] =
+            [(0, key_size), (1, value_size)].map(|(part, size)| match self.contents {
+                Contents::Any => builder.input(heads * size, -2.0, 2.0),
+                Contents::Huge if part == 1 => builder.input(heads * size, -2e5, 2e5),
+                _ => builder.input_with(|rng| exact_heads(rng, self.types[part], heads, size)),
+            });
         self.apply(builder, [query, key, value])
     }
 }
 
 pub fn list(list: &mut CaseList) {
-    let after = |context, sequences, tokens| Scenario::After { context, sequences, tokens };
-    let usual =
-        [Scenario::Tokens(1), Scenario::Tokens(7), Scenario::Tokens(65), Scenario::Ragged, after(700, 1, 1)];
+    let after = |context, sequences, tokens| Scenario::After {
+        context,
+        sequences,
+        tokens,
+    };
+    let usual = [
+        Scenario::Tokens(1),
+        Scenario::Tokens(7),
+        Scenario::Tokens(65),
+        Scenario::Ragged,
+        after(700, 1, 1),
+    ];
     let plain = AttentionCase::new(4, 2, 64);
 
     for ty in CacheType::ALL {
-        let (typed, group) = (AttentionCase { types: [ty; 2], ..plain }, format!("{ty:?}"));
+        let (typed, group) = (
+            AttentionCase {
+                types: [ty; 2],
+                ..plain
+            },
+            format!("{ty:?}"),
+        );
         list.add(&group, typed, &Scenario::LENGTHS[..9]);
         list.add(
             &group,
             typed,
-            &[Scenario::Ragged, Scenario::Decode(70), Scenario::FewOutputs, Scenario::Fork, Scenario::Resume],
+            &[
+                Scenario::Ragged,
+                Scenario::Decode(70),
+                Scenario::FewOutputs,
+                Scenario::Fork,
+                Scenario::Resume,
+            ],
         );
         list.add(
             &group,
             typed,
-            &[after(1023, 1, 1), after(1000, 1, 40), after(200, 33, 1), after(500, 3, 4)],
+            &[
+                after(1023, 1, 1),
+                after(1000, 1, 40),
+                after(200, 33, 1),
+                after(500, 3, 4),
+            ],
         );
         list.add(SLOW, typed, &[after(4095, 1, 1), after(3000, 5, 1)]);
         list.add(
             "inexact",
-            AttentionCase { contents: Contents::Any, ..typed },
+            AttentionCase {
+                contents: Contents::Any,
+                ..typed
+            },
             &[usual[0], usual[2], Scenario::Resume],
         );
         list.add(&group, typed.sizes(72, 40), &usual);
-        list.add(&group, typed.sizes(72, 40).window(20), &[Scenario::Fork, Scenario::Resume]);
+        list.add(
+            &group,
+            typed.sizes(72, 40).window(20),
+            &[Scenario::Fork, Scenario::Resume],
+        );
         for input in 0..3 {
             list.add(&group, typed, &Scenario::non_finite(f32::NAN, input));
         }
         for other in CacheType::ALL.into_iter().filter(|&other| other != ty) {
-            list.add("mixed", AttentionCase { types: [ty, other], ..plain }, &usual);
+            list.add(
+                "mixed",
+                AttentionCase {
+                    types: [ty, other],
+                    ..plain
+                },
+                &usual,
+            );
         }
         for size in [128, 256, 512] {
-            list.add(SLOW, AttentionCase { types: [ty; 2], ..AttentionCase::new(2, 1, size) }, &usual);
+            list.add(
+                SLOW,
+                AttentionCase {
+                    types: [ty; 2],
+                    ..AttentionCase::new(2, 1, size)
+                },
+                &usual,
+            );
         }
     }
     for size in [80, 96, 112, 160, 192, 320, 384] {
         list.add("sizes", AttentionCase::new(3, 1, size), &usual);
     }
     for size in [128, 256, 512] {
-        list.add("large", AttentionCase::new(4, 2, size), &Scenario::LENGTHS[..7]);
-        list.add(SLOW, AttentionCase::new(2, 1, size), &[Scenario::Tokens(513), after(4095, 1, 1)]);
+        list.add(
+            "large",
+            AttentionCase::new(4, 2, size),
+            &Scenario::LENGTHS[..7],
+        );
+        list.add(
+            SLOW,
+            AttentionCase::new(2, 1, size),
+            &[Scenario::Tokens(513), after(4095, 1, 1)],
+        );
     }
     for (key_size, value_size) in [(7, 3), (24, 40), (192, 128), (576, 512)] {
-        list.add("unlike", AttentionCase::new(2, 1, 0).sizes(key_size, value_size), &usual);
+        list.add(
+            "unlike",
+            AttentionCase::new(2, 1, 0).sizes(key_size, value_size),
+            &usual,
+        );
     }
-    for (heads, cache_heads) in [(1, 1), (3, 3), (6, 2), (5, 1), (7, 1), (16, 2), (16, 1), (50, 1), (32, 8)] {
-        list.add("sharing", AttentionCase::new(heads, cache_heads, 32), &usual);
+    for (heads, cache_heads) in [
+        (1, 1),
+        (3, 3),
+        (6, 2),
+        (5, 1),
+        (7, 1),
+        (16, 2),
+        (16, 1),
+        (50, 1),
+        (32, 8),
+    ] {
+        list.add(
+            "sharing",
+            AttentionCase::new(heads, cache_heads, 32),
+            &usual,
+        );
     }
     for window in [1, 20, 64, 65, 128] {
         list.add("window", plain.window(window), &usual);
         list.add(
             "window",
             plain.window(window),
-            &[Scenario::Tokens(509), Scenario::Decode(140), after(300, 3, 70)],
+            &[
+                Scenario::Tokens(509),
+                Scenario::Decode(140),
+                after(300, 3, 70),
+            ],
         );
     }
     for (group, variant) in [
-        ("softcap", AttentionCase { softcap: true, ..plain }),
-        ("sinks", AttentionCase { sinks: true, ..plain }),
-        ("shared", AttentionCase { shared: true, ..plain }),
-        ("steep", AttentionCase { contents: Contents::Steep, ..plain }),
-        ("steep", AttentionCase { contents: Contents::Steep, softcap: true, sinks: true, ..plain }),
-        ("shared", AttentionCase { softcap: true, sinks: true, shared: true, ..plain.window(20) }),
+        (
+            "softcap",
+            AttentionCase {
+                softcap: true,
+                ..plain
+            },
+        ),
+        (
+            "sinks",
+            AttentionCase {
+                sinks: true,
+                ..plain
+            },
+        ),
+        (
+            "shared",
+            AttentionCase {
+                shared: true,
+                ..plain
+            },
+        ),
+        (
+            "steep",
+            AttentionCase {
+                contents: Contents::Steep,
+                ..plain
+            },
+        ),
+        (
+            "steep",
+            AttentionCase {
+                contents: Contents::Steep,
+                softcap: true,
+                sinks: true,
+                ..plain
+            },
+        ),
+        (
+            "shared",
+            AttentionCase {
+                softcap: true,
+                sinks: true,
+                shared: true,
+                ..plain.window(20)
+            },
+        ),
     ] {
         list.add(group, variant, &usual);
         list.add(group, variant, &[after(2000, 2, 1)]);
     }
     list.add(
         "huge",
-        AttentionCase { contents: Contents::Huge, ..plain },
+        AttentionCase {
+            contents: Contents::Huge,
+            ..plain
+        },
         &[usual[0], usual[2], Scenario::Resume],
     );
     for encoder in [
         plain,
         AttentionCase::new(3, 3, 32),
         plain.window(20),
-        AttentionCase { types: [CacheType::F32; 2], ..plain },
+        AttentionCase {
+            types: [CacheType::F32; 2],
+            ..plain
+        },
     ] {
-        list.add("", AttentionCase { bidirectional: true, ..encoder }, &[Scenario::Documents]);
+        list.add(
+            "",
+            AttentionCase {
+                bidirectional: true,
+                ..encoder
+            },
+            &[Scenario::Documents],
+        );
     }
-    list.add(SLOW, AttentionCase { bidirectional: true, ..plain }, &[Scenario::Tokens(509)]);
-    list.add(SLOW, AttentionCase::new(1, 1, 64), &[Scenario::Tokens(4096), after(32_767, 1, 1)]);
-    list.add(SLOW, plain.window(128), &[Scenario::Tokens(4096), after(100_000, 1, 1)]);
+    list.add(
+        SLOW,
+        AttentionCase {
+            bidirectional: true,
+            ..plain
+        },
+        &[Scenario::Tokens(509)],
+    );
+    list.add(
+        SLOW,
+        AttentionCase::new(1, 1, 64),
+        &[Scenario::Tokens(4096), after(32_767, 1, 1)],
+    );
+    list.add(
+        SLOW,
+        plain.window(128),
+        &[Scenario::Tokens(4096), after(100_000, 1, 1)],
+    );
 }

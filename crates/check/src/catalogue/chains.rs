@@ -55,7 +55,10 @@ impl Chain {
 
 /// A matmul whose outputs are near 1.
 fn scaled(ty: WeightType, inputs: usize, outputs: usize) -> MatMulCase {
-    MatMulCase { scale: true, ..MatMulCase::new(ty, inputs, outputs) }
+    MatMulCase {
+        scale: true,
+        ..MatMulCase::new(ty, inputs, outputs)
+    }
 }
 
 /// Whether a device may round 256 activations with one scale. A few large ones then coarsen all the
@@ -69,13 +72,39 @@ fn is_coarse(ty: WeightType) -> bool {
 fn exactly_normalised(builder: &mut CaseBuilder, kind: NormKind) -> (Value, Value) {
     let [a, b] = [63i8, 64].map(|most| {
         builder.input_with(|rng| {
-            let codes = (0..128).map(|index| if index % 16 == 0 { most } else { rng.i8(-most..=most) });
-            codes.flat_map(|code| [code, -code]).map(|code| f32::from(code) / 128.0).collect()
+            let codes = (0..128).map(|index| {
+                if index % 16 == 0 {
+                    most
+                } else {
+                    rng.i8(-most..=most)
+                }
+            });
+            codes
+                .flat_map(|code| [code, -code])
+                .map(|code| f32::from(code) / 128.0)
+                .collect()
         })
     });
     let sum = builder.graph.add(a, b);
-    let weight = Some(uniform(&mut builder.rng, 256, -1.0, 1.0).into_iter().map(f32::signum).collect());
-    (sum, builder.graph.norm(sum, Norm { kind, group: 256, epsilon: 1e-5, weight, bias: None }))
+    let weight = Some(
+        uniform(&mut builder.rng, 256, -1.0, 1.0)
+            .into_iter()
+            .map(f32::signum)
+            .collect(),
+    );
+    (
+        sum,
+        builder.graph.norm(
+            sum,
+            Norm {
+                kind,
+                group: 256,
+                epsilon: 1e-5,
+                weight,
+                bias: None,
+            },
+        ),
+    )
 }
 
 /// For a gate, or what it gates. With a coarse type, a bias keeps the outputs of about one size.
@@ -89,7 +118,9 @@ fn gating_matrix(
     if !is_coarse(ty) {
         return matrix;
     }
-    let scale = matrix.scale.map(|scale| scale.iter().map(|factor| factor / 3.0).collect());
+    let scale = matrix
+        .scale
+        .map(|scale| scale.iter().map(|factor| factor / 3.0).collect());
     Matrix {
         scale,
         bias: Some(builder.vector(experts.unwrap_or(1) * outputs, 1.0, 2.0)),
@@ -107,10 +138,16 @@ impl CaseSpec for Chain {
 
     fn parameters(&self) -> String {
         match *self {
-            Self::AddNormMatMul(ty, kind) => format!("ops=add-norm-product type={ty} kind={kind:?}"),
-            Self::Joined([a, b, c], gate) => format!("ops=joined types={a}/{b}/{c} gate={}", gate_name(gate)),
+            Self::AddNormMatMul(ty, kind) => {
+                format!("ops=add-norm-product type={ty} kind={kind:?}")
+            }
+            Self::Joined([a, b, c], gate) => {
+                format!("ops=joined types={a}/{b}/{c} gate={}", gate_name(gate))
+            }
             Self::GateDown(ty) => format!("ops=gate-down type={ty}"),
-            Self::Experts { ty, fused } => format!("ops=experts type={ty}{}", flags([("fused", fused)])),
+            Self::Experts { ty, fused } => {
+                format!("ops=experts type={ty}{}", flags([("fused", fused)]))
+            }
             Self::Tied(ty) => format!("ops=tied type={ty}"),
             Self::NormRopeAttention(ty, pairing) => {
                 format!("ops=norm-rope-attention cache={ty:?} pairing={pairing:?}")
@@ -142,10 +179,18 @@ impl CaseSpec for Chain {
             }
             Self::Joined(types, function) => {
                 let x = builder.exact_input(256, 1.0);
-                let [other, gate, up] =
-                    types.map(|ty| MatMulCase { bias: true, ..scaled(ty, 256, 70) }.apply(builder, x));
+                let [other, gate, up] = types.map(|ty| {
+                    MatMulCase {
+                        bias: true,
+                        ..scaled(ty, 256, 70)
+                    }
+                    .apply(builder, x)
+                });
                 let y = builder.graph.gated(gate, up, function);
-                let error = types.map(|ty| builder.exact_matmul_error(ty)).into_iter().fold(0.0, f32::max);
+                let error = types
+                    .map(|ty| builder.exact_matmul_error(ty))
+                    .into_iter()
+                    .fold(0.0, f32::max);
                 (builder.graph.add(y, other), GATED * error)
             }
             Self::GateDown(ty) => {
@@ -155,26 +200,49 @@ impl CaseSpec for Chain {
                     builder.graph.matmul(x, matrix)
                 });
                 let x = builder.graph.gated(gate, up, Gate::Plain(Unary::Silu));
-                (scaled(ty, 256, 37).apply(builder, x), GATED * builder.matmul_error(ty))
+                (
+                    scaled(ty, 256, 37).apply(builder, x),
+                    GATED * builder.matmul_error(ty),
+                )
             }
-            Self::Experts { ty, fused } => (experts(builder, ty, fused), GATED * builder.matmul_error(ty)),
+            Self::Experts { ty, fused } => (
+                experts(builder, ty, fused),
+                GATED * builder.matmul_error(ty),
+            ),
             Self::Tied(ty) => {
                 let table = builder.weight(ty, &[256, 62]);
-                let (x, exact) = (builder.graph.embed(table.clone()), builder.exact_input(256, 1.0));
-                let head = Matrix { tensor: table, scale: Some([1.0 / 16.0].into()), bias: None };
-                let (y, x) = (builder.graph.matmul(exact, head), builder.graph.slice(x, 190, 62));
+                let (x, exact) = (
+                    builder.graph.embed(table.clone()),
+                    builder.exact_input(256, 1.0),
+                );
+                let head = Matrix {
+                    tensor: table,
+                    scale: Some([1.0 / 16.0].into()),
+                    bias: None,
+                };
+                let (y, x) = (
+                    builder.graph.matmul(exact, head),
+                    builder.graph.slice(x, 190, 62),
+                );
                 (builder.graph.add(y, x), builder.exact_matmul_error(ty))
             }
             Self::NormRopeAttention(ty, pairing) => {
                 let [query, key] = [4, 2].map(|heads| {
                     let x = builder.input(heads * 64, -1.0, 1.0);
-                    let norm = NormCase { group: 64, vectors: [64, 0], ..NormCase::new(NormKind::Rms, 0) };
+                    let norm = NormCase {
+                        group: 64,
+                        vectors: [64, 0],
+                        ..NormCase::new(NormKind::Rms, 0)
+                    };
                     let x = norm.apply(builder, x);
                     RopeCase::new(pairing, heads, 64).apply(builder, x)
                 });
                 let value = builder.input(128, -1.0, 1.0);
-                let y = AttentionCase { types: [ty; 2], ..AttentionCase::new(4, 2, 64) }
-                    .apply(builder, [query, key, value]);
+                let y = AttentionCase {
+                    types: [ty; 2],
+                    ..AttentionCase::new(4, 2, 64)
+                }
+                .apply(builder, [query, key, value]);
                 (
                     y,
                     if ty == CacheType::F32 {
@@ -188,7 +256,10 @@ impl CaseSpec for Chain {
                 let len = 256 / groups;
                 let x = builder.input(groups * (start + len + 3), -1.0, 1.0);
                 let [_, x, _] = builder.graph.split(x, [start, len, 3]);
-                (MatMulCase::new(ty, 256, 37).apply(builder, x), builder.matmul_error(ty))
+                (
+                    MatMulCase::new(ty, 256, 37).apply(builder, x),
+                    builder.matmul_error(ty),
+                )
             }
             Self::SliceAttention { grouped } => {
                 let x = builder.input(if grouped { 512 } else { 515 }, -1.0, 1.0);
@@ -197,17 +268,29 @@ impl CaseSpec for Chain {
                     false => [(3, 256), (259, 128), (387, 128)]
                         .map(|(start, len)| builder.graph.slice(x, start, len)),
                 };
-                let attention = AttentionCase { types: [CacheType::F32; 2], ..AttentionCase::new(4, 2, 64) };
-                (attention.apply(builder, parts), AttentionCase::exact_error(builder))
+                let attention = AttentionCase {
+                    types: [CacheType::F32; 2],
+                    ..AttentionCase::new(4, 2, 64)
+                };
+                (
+                    attention.apply(builder, parts),
+                    AttentionCase::exact_error(builder),
+                )
             }
             Self::SliceScan(scan) => (slice_scan(builder, scan), F32_ERROR),
             Self::Arithmetic => {
-                let (x, per_row, vector) =
-                    (builder.input(60, 1.0, 2.0), builder.input(1, 1.0, 2.0), builder.vector(21, 1.0, 2.0));
+                let (x, per_row, vector) = (
+                    builder.input(60, 1.0, 2.0),
+                    builder.input(1, 1.0, 2.0),
+                    builder.vector(21, 1.0, 2.0),
+                );
                 let g = &mut builder.graph;
                 let [first, _, last] = g.split(x, [7, 6, 7]);
                 let (product, weighted) = (g.mul(first, last), g.mul_vector(first, vector.clone()));
-                let (gate, moved) = (g.unary(per_row, Unary::Sigmoid), g.add_vector(weighted, vector));
+                let (gate, moved) = (
+                    g.unary(per_row, Unary::Sigmoid),
+                    g.add_vector(weighted, vector),
+                );
                 let shifted = g.add(product, gate);
                 let (sum, inner) = (g.add(shifted, moved), g.slice(moved, 20, 1));
                 let y = g.mul(sum, inner);
@@ -220,8 +303,10 @@ impl CaseSpec for Chain {
 }
 
 fn experts(builder: &mut CaseBuilder, ty: WeightType, fused: bool) -> Value {
-    let (x, routing) =
-        (builder.exact_input(256, 1.0), RouteCase::new(Gating::Sigmoid, 5, 2).routing(builder));
+    let (x, routing) = (
+        builder.exact_input(256, 1.0),
+        RouteCase::new(Gating::Sigmoid, 5, 2).routing(builder),
+    );
     let inner = ty.block_values().max(64);
     let matmul = |builder: &mut CaseBuilder, outputs| {
         let matrix = gating_matrix(builder, ty, outputs, Some(5));
@@ -241,9 +326,15 @@ fn experts(builder: &mut CaseBuilder, ty: WeightType, fused: bool) -> Value {
 
 fn slice_scan(builder: &mut CaseBuilder, scan: RecurrentCase) -> Value {
     // The first number puts the rest off every alignment.
-    let parts: Vec<_> = [(1, 0.0, 1.0)].into_iter().chain(scan.inputs(false)).collect();
+    let parts: Vec<_> = [(1, 0.0, 1.0)]
+        .into_iter()
+        .chain(scan.inputs(false))
+        .collect();
     let row = builder.input_with(|rng| {
-        parts.iter().flat_map(|&(width, low, high)| uniform(rng, width, low, high)).collect()
+        parts
+            .iter()
+            .flat_map(|&(width, low, high)| uniform(rng, width, low, high))
+            .collect()
     });
     let mut start = 0;
     let slices = parts.iter().map(|&(width, ..)| {
@@ -269,9 +360,15 @@ impl CaseSpec for SmallModel {
     }
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
-        let attention = AttentionCase { types: [CacheType::F32; 2], ..AttentionCase::new(2, 2, 32) };
+        let attention = AttentionCase {
+            types: [CacheType::F32; 2],
+            ..AttentionCase::new(2, 2, 32)
+        };
         let mut x = builder.input(64, -1.0, 1.0);
-        for (layer, attention) in [attention, attention.window(20), attention].into_iter().enumerate() {
+        for (layer, attention) in [attention, attention.window(20), attention]
+            .into_iter()
+            .enumerate()
+        {
             builder.graph.begin_stage(Stage::Layer(layer), x);
             if layer == 1 {
                 let other = builder.input(64, -1.0, 1.0);
@@ -284,7 +381,12 @@ impl CaseSpec for SmallModel {
             );
             let mut y = attention.apply(builder, [query, key, normal]);
             if layer > 0 {
-                y = RecurrentCase::Conv { width: 64, taps: 2 + layer, bias: false }.apply(builder, &[y]);
+                y = RecurrentCase::Conv {
+                    width: 64,
+                    taps: 2 + layer,
+                    bias: false,
+                }
+                .apply(builder, &[y]);
             }
             x = builder.graph.add(x, y);
             if layer == 1 {
@@ -303,29 +405,62 @@ impl CaseSpec for SmallModel {
 
 pub fn list(list: &mut CaseList) {
     use WeightType::*;
-    let usual = [Scenario::Tokens(1), Scenario::Tokens(7), Scenario::Tokens(65), Scenario::Ragged];
+    let usual = [
+        Scenario::Tokens(1),
+        Scenario::Tokens(7),
+        Scenario::Tokens(65),
+        Scenario::Ragged,
+    ];
     for ty in Chain::TYPES {
         for kind in [NormKind::Rms, NormKind::Layer] {
             list.add("norm", Chain::AddNormMatMul(ty, kind), &usual);
         }
         list.add("down", Chain::GateDown(ty), &usual);
         for fused in [false, true] {
-            list.add(format!("experts {fused}"), Chain::Experts { ty, fused }, &Scenario::PATHS);
+            list.add(
+                format!("experts {fused}"),
+                Chain::Experts { ty, fused },
+                &Scenario::PATHS,
+            );
         }
         for (groups, start) in [(1, 64), (1, 5), (4, 64), (8, 1)] {
-            list.add("slice-product", Chain::SliceMatMul { ty, groups, start }, &Scenario::ONE_AND_MANY);
+            list.add(
+                "slice-product",
+                Chain::SliceMatMul { ty, groups, start },
+                &Scenario::ONE_AND_MANY,
+            );
         }
     }
     // A router that gives NaN must still choose experts that exist.
-    list.add("", Chain::Experts { ty: Q8_0, fused: false }, &Scenario::non_finite(f32::NAN, 1));
+    list.add(
+        "",
+        Chain::Experts {
+            ty: Q8_0,
+            fused: false,
+        },
+        &Scenario::non_finite(f32::NAN, 1),
+    );
     for &ty in WeightType::ALL {
         list.add("tied", Chain::Tied(ty), &Scenario::ONE_AND_MANY);
-        list.add("joined", Chain::Joined([ty; 3], Gate::Plain(Unary::Silu)), &Scenario::ONE_AND_MANY);
+        list.add(
+            "joined",
+            Chain::Joined([ty; 3], Gate::Plain(Unary::Silu)),
+            &Scenario::ONE_AND_MANY,
+        );
     }
-    for types in [[BF16, Q6_K, Q8_0], [Q6_K, Q4_K, Q4_K], [Q4_0, F32, IQ4_XS], [MXFP4; 3]] {
+    for types in [
+        [BF16, Q6_K, Q8_0],
+        [Q6_K, Q4_K, Q4_K],
+        [Q4_0, F32, IQ4_XS],
+        [MXFP4; 3],
+    ] {
         for gate in [Gate::Plain(Unary::Gelu), CLAMPED] {
             list.add("mixed", Chain::Joined(types, gate), &usual);
-            list.add("mixed", Chain::Joined(types, gate), &[Scenario::Tokens(513)]);
+            list.add(
+                "mixed",
+                Chain::Joined(types, gate),
+                &[Scenario::Tokens(513)],
+            );
         }
     }
     for ty in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
@@ -345,22 +480,50 @@ pub fn list(list: &mut CaseList) {
     list.add(
         "model",
         SmallModel,
-        &[Scenario::FewOutputs, Scenario::Malformed, Scenario::Hidden, Scenario::Fork, Scenario::Resume],
+        &[
+            Scenario::FewOutputs,
+            Scenario::Malformed,
+            Scenario::Hidden,
+            Scenario::Fork,
+            Scenario::Resume,
+        ],
     );
     list.add(
         "model",
         SmallModel,
-        &[Scenario::Decode(70), Scenario::After { context: 300, sequences: 9, tokens: 1 }],
+        &[
+            Scenario::Decode(70),
+            Scenario::After {
+                context: 300,
+                sequences: 9,
+                tokens: 1,
+            },
+        ],
     );
-    for (value, input) in [(f32::NAN, 0), (f32::NAN, 1), (f32::INFINITY, 0), (f32::NEG_INFINITY, 1)] {
+    for (value, input) in [
+        (f32::NAN, 0),
+        (f32::NAN, 1),
+        (f32::INFINITY, 0),
+        (f32::NEG_INFINITY, 1),
+    ] {
         list.add("model", SmallModel, &Scenario::non_finite(value, input));
     }
 
-    let few = [&usual[..], &[Scenario::FewOutputs, Scenario::Malformed, Scenario::Hidden]].concat();
+    let few = [
+        &usual[..],
+        &[Scenario::FewOutputs, Scenario::Malformed, Scenario::Hidden],
+    ]
+    .concat();
     for (width, scenarios) in [(1, &few[..]), (67, &Scenario::LENGTHS), (2048, &few)] {
-        list.add_with("SelectOutputs", "", &format!("width={width}"), scenarios, move |builder| {
-            builder.tolerance = Tolerance::EXACT;
-            builder.input(width, -1.0, 1.0)
-        });
+        list.add_with(
+            "SelectOutputs",
+            "",
+            &format!("width={width}"),
+            scenarios,
+            move |builder| {
+                builder.tolerance = Tolerance::EXACT;
+                builder.input(width, -1.0, 1.0)
+            },
+        );
     }
 }

@@ -24,7 +24,14 @@ pub struct ExpertsCase {
 
 impl ExpertsCase {
     pub fn new(matmul: MatMulCase, experts: usize, top_k: usize) -> Self {
-        Self { matmul, experts, top_k, own_inputs: false, crowded: false, one_scale: false }
+        Self {
+            matmul,
+            experts,
+            top_k,
+            own_inputs: false,
+            crowded: false,
+            one_scale: false,
+        }
     }
 }
 
@@ -34,18 +41,44 @@ impl CaseSpec for ExpertsCase {
     }
 
     fn parameters(&self) -> String {
-        let Self { matmul, experts, top_k, own_inputs, crowded, one_scale } = *self;
-        let flags = flags([("own-inputs", own_inputs), ("crowded", crowded), ("one-scale", one_scale)]);
-        format!("{} experts={experts} top_k={top_k}{flags}", matmul.parameters())
+        let Self {
+            matmul,
+            experts,
+            top_k,
+            own_inputs,
+            crowded,
+            one_scale,
+        } = *self;
+        let flags = flags([
+            ("own-inputs", own_inputs),
+            ("crowded", crowded),
+            ("one-scale", one_scale),
+        ]);
+        format!(
+            "{} experts={experts} top_k={top_k}{flags}",
+            matmul.parameters()
+        )
     }
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
-        let Self { matmul, experts, top_k, .. } = *self;
+        let Self {
+            matmul,
+            experts,
+            top_k,
+            ..
+        } = *self;
         let width = matmul.inputs * if self.own_inputs { top_k } else { 1 };
         let x = matmul.activations.input(builder, matmul.ty, width);
-        let logits = if self.crowded { Logits::Ascending } else { Logits::Distinct };
-        let routing =
-            RouteCase { logits, ..RouteCase::new(Gating::Softmax, experts, top_k) }.routing(builder);
+        let logits = if self.crowded {
+            Logits::Ascending
+        } else {
+            Logits::Distinct
+        };
+        let routing = RouteCase {
+            logits,
+            ..RouteCase::new(Gating::Softmax, experts, top_k)
+        }
+        .routing(builder);
         let mut matrix = matmul.matrix(builder, Some(experts));
         if self.one_scale {
             matrix.scale = Some([0.3].into());
@@ -80,34 +113,101 @@ pub fn list(list: &mut CaseList) {
         let matmul = MatMulCase::new(ty, 256, 18);
         let plain = ExpertsCase::new(matmul, 8, 3);
         list.add(ty, plain, &Scenario::LENGTHS[..9]);
-        let scaled_and_biased = MatMulCase { scale: true, bias: true, ..matmul };
-        list.add(ty, ExpertsCase { matmul: scaled_and_biased, own_inputs: true, ..plain }, &Scenario::PATHS);
+        let scaled_and_biased = MatMulCase {
+            scale: true,
+            bias: true,
+            ..matmul
+        };
+        list.add(
+            ty,
+            ExpertsCase {
+                matmul: scaled_and_biased,
+                own_inputs: true,
+                ..plain
+            },
+            &Scenario::PATHS,
+        );
         let odd = MatMulCase::new(ty, 3 * ty.block_values().max(11), 67);
         list.add(SLOW, ExpertsCase::new(odd, 5, 2), &Scenario::ONE_AND_MANY);
     }
     for ty in [F16, Q8_0, Q4_K, IQ2_XXS, MXFP4, NVFP4] {
         let matmul = MatMulCase::new(ty, 256, 18);
         let plain = ExpertsCase::new(matmul, 8, 3);
-        list.add(ty, plain, &[Scenario::Tokens(4096), Scenario::Ragged, Scenario::FewOutputs]);
+        list.add(
+            ty,
+            plain,
+            &[
+                Scenario::Tokens(4096),
+                Scenario::Ragged,
+                Scenario::FewOutputs,
+            ],
+        );
         list.add(ty, plain, &Scenario::non_finite(f32::NAN, 0));
-        list.add("crowded", ExpertsCase { crowded: true, ..plain }, &[7, 65, 513].map(Scenario::Tokens));
-        list.add(ty, ExpertsCase { one_scale: true, ..plain }, &Scenario::ONE_AND_MANY);
-        let with = |activations| ExpertsCase { matmul: MatMulCase { activations, ..matmul }, ..plain };
+        list.add(
+            "crowded",
+            ExpertsCase {
+                crowded: true,
+                ..plain
+            },
+            &[7, 65, 513].map(Scenario::Tokens),
+        );
+        list.add(
+            ty,
+            ExpertsCase {
+                one_scale: true,
+                ..plain
+            },
+            &Scenario::ONE_AND_MANY,
+        );
+        let with = |activations| ExpertsCase {
+            matmul: MatMulCase {
+                activations,
+                ..matmul
+            },
+            ..plain
+        };
         list.add("inexact", with(Activations::Any), &Scenario::PATHS);
         if !ty.is_float() {
-            list.add("huge", ExpertsCase { own_inputs: true, ..with(Activations::Huge) }, &Scenario::PATHS);
+            list.add(
+                "huge",
+                ExpertsCase {
+                    own_inputs: true,
+                    ..with(Activations::Huge)
+                },
+                &Scenario::PATHS,
+            );
         }
     }
     let small = MatMulCase::new(Q4_0, 32, 17);
     for top_k in 1..=32 {
-        let experts = ExpertsCase { own_inputs: top_k % 2 == 0, ..ExpertsCase::new(small, 64, top_k) };
+        let experts = ExpertsCase {
+            own_inputs: top_k % 2 == 0,
+            ..ExpertsCase::new(small, 64, top_k)
+        };
         list.add("top_k", experts, &Scenario::ONE_AND_MANY);
     }
-    for (experts, top_k) in [(1, 1), (2, 2), (15, 9), (128, 8), (300, 7), (512, 1), (512, 10), (512, 32)] {
+    for (experts, top_k) in [
+        (1, 1),
+        (2, 2),
+        (15, 9),
+        (128, 8),
+        (300, 7),
+        (512, 1),
+        (512, 10),
+        (512, 32),
+    ] {
         let group = if experts > 256 { "hundreds" } else { "top_k" };
-        list.add(group, ExpertsCase::new(small, experts, top_k), &[1, 9, 65, 513].map(Scenario::Tokens));
+        list.add(
+            group,
+            ExpertsCase::new(small, experts, top_k),
+            &[1, 9, 65, 513].map(Scenario::Tokens),
+        );
     }
-    list.add(SLOW, ExpertsCase::new(small, 512, 10), &[Scenario::Tokens(4096)]);
+    list.add(
+        SLOW,
+        ExpertsCase::new(small, 512, 10),
+        &[Scenario::Tokens(4096)],
+    );
 
     list.add("", CombineCase(67, 9), &Scenario::LENGTHS);
     list.add("", CombineCase(67, 9), &Scenario::non_finite(f32::NAN, 1));

@@ -63,7 +63,11 @@ pub enum Activations {
 impl Activations {
     /// Also sets the tolerance of a matmul with weights of this type.
     pub fn input(self, builder: &mut CaseBuilder, ty: WeightType, width: usize) -> Value {
-        let error = if self == Self::Any { builder.matmul_error(ty) } else { builder.exact_matmul_error(ty) };
+        let error = if self == Self::Any {
+            builder.matmul_error(ty)
+        } else {
+            builder.exact_matmul_error(ty)
+        };
         builder.tolerance = Tolerance::Rows(error);
         match self {
             Self::Exact => builder.exact_input(width, 1.0),
@@ -106,13 +110,26 @@ impl MatMulCase {
 
     /// `None` makes a dense matrix.
     pub fn matrix(&self, builder: &mut CaseBuilder, experts: Option<usize>) -> Matrix {
-        let dims: Vec<usize> = [self.inputs, self.outputs].into_iter().chain(experts).collect();
-        let (tensor, count) =
-            (weights::tensor(&mut builder.rng, self.ty, self.size, &dims), experts.unwrap_or(1));
+        let dims: Vec<usize> = [self.inputs, self.outputs]
+            .into_iter()
+            .chain(experts)
+            .collect();
+        let (tensor, count) = (
+            weights::tensor(&mut builder.rng, self.ty, self.size, &dims),
+            experts.unwrap_or(1),
+        );
         // The scale brings the outputs near 1.
         let unit = (self.inputs as f32).sqrt().recip();
-        let scale = self.scale.then(|| builder.vector(count, 0.5 * unit, 1.5 * unit));
-        Matrix { tensor, scale, bias: self.bias.then(|| builder.vector(count * self.outputs, -1.0, 1.0)) }
+        let scale = self
+            .scale
+            .then(|| builder.vector(count, 0.5 * unit, 1.5 * unit));
+        Matrix {
+            tensor,
+            scale,
+            bias: self
+                .bias
+                .then(|| builder.vector(count * self.outputs, -1.0, 1.0)),
+        }
     }
 
     pub fn apply(&self, builder: &mut CaseBuilder, x: Value) -> Value {
@@ -127,7 +144,15 @@ impl CaseSpec for MatMulCase {
     }
 
     fn parameters(&self) -> String {
-        let Self { ty, inputs, outputs, activations, size, scale, bias } = *self;
+        let Self {
+            ty,
+            inputs,
+            outputs,
+            activations,
+            size,
+            scale,
+            bias,
+        } = *self;
         let flags = flags([
             ("inexact", activations == Activations::Any),
             ("huge", activations == Activations::Huge),
@@ -149,7 +174,11 @@ pub fn list(list: &mut CaseList) {
     for &ty in WeightType::ALL {
         let block = ty.block_values();
         list.add(ty, EmbedCase(ty, 512, Lookup::Token), &Scenario::PATHS);
-        list.add(ty, EmbedCase(ty, 3 * block, Lookup::Token), &Scenario::ONE_AND_MANY);
+        list.add(
+            ty,
+            EmbedCase(ty, 3 * block, Lookup::Token),
+            &Scenario::ONE_AND_MANY,
+        );
 
         let plain = MatMulCase::new(ty, 512, 37);
         list.add(ty, plain, &Scenario::LENGTHS);
@@ -159,25 +188,88 @@ pub fn list(list: &mut CaseList) {
         let odd = MatMulCase::new(ty, (1280usize.div_ceil(block) | 1) * block, 131);
         list.add(SLOW, odd, &Scenario::LENGTHS[..7]);
         list.add(SLOW, MatMulCase::new(ty, block.max(3), 9), &Scenario::PATHS);
-        list.add(SLOW, MatMulCase::new(ty, 256, 256), &[1, 16, 128].map(Scenario::Tokens));
-        list.add(ty, MatMulCase { scale: true, bias: true, ..plain }, &Scenario::PATHS);
-        list.add("inexact", MatMulCase { activations: Activations::Any, ..plain }, &Scenario::PATHS);
+        list.add(
+            SLOW,
+            MatMulCase::new(ty, 256, 256),
+            &[1, 16, 128].map(Scenario::Tokens),
+        );
+        list.add(
+            ty,
+            MatMulCase {
+                scale: true,
+                bias: true,
+                ..plain
+            },
+            &Scenario::PATHS,
+        );
+        list.add(
+            "inexact",
+            MatMulCase {
+                activations: Activations::Any,
+                ..plain
+            },
+            &Scenario::PATHS,
+        );
         if !ty.is_float() {
-            list.add("huge", MatMulCase { activations: Activations::Huge, ..plain }, &Scenario::PATHS);
+            list.add(
+                "huge",
+                MatMulCase {
+                    activations: Activations::Huge,
+                    ..plain
+                },
+                &Scenario::PATHS,
+            );
         }
     }
     for ty in [F16, Q8_0, Q4_K, Q6_K, IQ3_S, IQ4_XS] {
         let plain = MatMulCase::new(ty, 512, 37);
-        list.add("small", MatMulCase { size: Size::Small, ..plain }, &Scenario::PATHS);
-        list.add(ty, MatMulCase { scale: true, ..plain }, &Scenario::ONE_AND_MANY);
-        list.add(ty, MatMulCase { bias: true, ..plain }, &Scenario::ONE_AND_MANY);
+        list.add(
+            "small",
+            MatMulCase {
+                size: Size::Small,
+                ..plain
+            },
+            &Scenario::PATHS,
+        );
+        list.add(
+            ty,
+            MatMulCase {
+                scale: true,
+                ..plain
+            },
+            &Scenario::ONE_AND_MANY,
+        );
+        list.add(
+            ty,
+            MatMulCase {
+                bias: true,
+                ..plain
+            },
+            &Scenario::ONE_AND_MANY,
+        );
         list.add(ty, plain, &Scenario::non_finite(f32::INFINITY, 0));
-        list.add(SLOW, MatMulCase::new(ty, 14336, 24), &[1, 33].map(Scenario::Tokens));
-        list.add(SLOW, MatMulCase::new(ty, 256, 4099), &[1, 33].map(Scenario::Tokens));
+        list.add(
+            SLOW,
+            MatMulCase::new(ty, 14336, 24),
+            &[1, 33].map(Scenario::Tokens),
+        );
+        list.add(
+            SLOW,
+            MatMulCase::new(ty, 256, 4099),
+            &[1, 33].map(Scenario::Tokens),
+        );
     }
     // More rows than one dimension of a dispatch can count, as in an output head.
-    list.add(SLOW, MatMulCase::new(Q8_0, 32, 262_147), &[1, 17].map(Scenario::Tokens));
-    list.add("odd", MatMulCase::new(F32, 67, 1), &[7, 65].map(Scenario::Tokens));
+    list.add(
+        SLOW,
+        MatMulCase::new(Q8_0, 32, 262_147),
+        &[1, 17].map(Scenario::Tokens),
+    );
+    list.add(
+        "odd",
+        MatMulCase::new(F32, 67, 1),
+        &[7, 65].map(Scenario::Tokens),
+    );
     for ty in [F32, F16, BF16] {
         list.add("odd", MatMulCase::new(ty, 67, 35), &Scenario::PATHS);
     }
@@ -185,8 +277,16 @@ pub fn list(list: &mut CaseList) {
     list.add(F32, EmbedCase(F32, 67, Lookup::Token), &Scenario::LENGTHS);
     for ty in [F32, F16, Q8_0] {
         for by in [Lookup::Position, Lookup::Segment { separator: 3 }] {
-            list.add(format!("{by:?}"), EmbedCase(ty, 96, by), &Scenario::ONE_AND_MANY);
-            list.add(ty, EmbedCase(ty, 96, by), &[Scenario::Ragged, Scenario::Documents]);
+            list.add(
+                format!("{by:?}"),
+                EmbedCase(ty, 96, by),
+                &Scenario::ONE_AND_MANY,
+            );
+            list.add(
+                ty,
+                EmbedCase(ty, 96, by),
+                &[Scenario::Ragged, Scenario::Documents],
+            );
         }
     }
 }

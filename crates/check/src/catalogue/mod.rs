@@ -36,21 +36,37 @@ pub enum Tier {
 
 /// `seed` decides the numbers in each case, and the quick tier's sample.
 pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
-    let mut list = CaseList { seed, entries: vec![] };
+    let mut list = CaseList {
+        seed,
+        entries: vec![],
+    };
     if tier == Tier::Smoke {
         smoke::list(&mut list);
     } else {
-        let families =
-            [rows::list, matmuls::list, routing::list, experts::list, attention::list, recurrences::list];
+        let families = [
+            rows::list,
+            matmuls::list,
+            routing::list,
+            experts::list,
+            attention::list,
+            recurrences::list,
+        ];
         families.into_iter().for_each(|family| family(&mut list));
         chains::list(&mut list);
     }
-    if tier == Tier::Quick { list.sample() } else { list.all() }
+    if tier == Tier::Quick {
+        list.sample()
+    } else {
+        list.all()
+    }
 }
 
 /// Cases of a model's size, for [`Case::perf`].
 pub fn perf_cases(seed: u64) -> Vec<Case> {
-    let mut list = CaseList { seed, entries: vec![] };
+    let mut list = CaseList {
+        seed,
+        entries: vec![],
+    };
     perf::list(&mut list);
     list.all()
 }
@@ -77,7 +93,13 @@ impl CaseList {
     /// The quick tier has a case with one token and a case with many from each `group` of an op.
     fn add(&mut self, group: impl ToString, spec: impl CaseSpec, scenarios: &[Scenario]) {
         let (op, parameters) = (spec.op(), spec.parameters());
-        self.add_with(op, &group.to_string(), &parameters, scenarios, move |builder| spec.build(builder));
+        self.add_with(
+            op,
+            &group.to_string(),
+            &parameters,
+            scenarios,
+            move |builder| spec.build(builder),
+        );
     }
 
     fn add_with(
@@ -92,7 +114,13 @@ impl CaseList {
         for &scenario in scenarios {
             let parameters = format!("{parameters} {scenario}");
             self.entries.push((
-                Case { op, parameters, scenario, build: build.clone(), seed: self.seed },
+                Case {
+                    op,
+                    parameters,
+                    scenario,
+                    build: build.clone(),
+                    seed: self.seed,
+                },
                 group.into(),
             ));
         }
@@ -119,7 +147,9 @@ impl CaseList {
                 Scenario::Tokens(17..=256) => format!("many {group}"),
                 Scenario::Tokens(257..=1024) => "long".into(),
                 Scenario::Tokens(_) => return None,
-                Scenario::After { sequences, tokens, .. } => {
+                Scenario::After {
+                    sequences, tokens, ..
+                } => {
                     format!("after {} {}", sequences > 1, tokens > 1)
                 }
                 other => format!("{:?}", discriminant(&other)),
@@ -131,12 +161,17 @@ impl CaseList {
             let hash = least.entry(stratum(entry)).or_insert(u64::MAX);
             *hash = entry.0.hash().min(*hash);
         }
-        self.entries.retain(|entry| stratum(entry).is_some() && least[&stratum(entry)] == entry.0.hash());
+        self.entries
+            .retain(|entry| stratum(entry).is_some() && least[&stratum(entry)] == entry.0.hash());
         self.all()
     }
 }
 
 /// The names of the flags that are set, each after a space.
 fn flags<const N: usize>(flags: [(&str, bool); N]) -> String {
-    flags.iter().filter(|(_, set)| *set).map(|(name, _)| format!(" {name}=yes")).collect()
+    flags
+        .iter()
+        .filter(|(_, set)| *set)
+        .map(|(name, _)| format!(" {name}=yes"))
+        .collect()
 }

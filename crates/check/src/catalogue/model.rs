@@ -8,7 +8,8 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence, Shape, Unary, Value,
+    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence, Shape,
+    Unary, Value,
 };
 use guanaco_quant::WeightType;
 
@@ -42,14 +43,20 @@ pub fn model_cases(
     is_wanted: impl Fn(Value) -> bool,
 ) -> Vec<ModelCase> {
     let mut all: Vec<ModelCase> = vec![];
-    for node in (0..graph.nodes().len()).map(Value).filter(|&node| is_wanted(node)) {
+    for node in (0..graph.nodes().len())
+        .map(Value)
+        .filter(|&node| is_wanted(node))
+    {
         for case in cases_of(graph, options, node) {
             let is_same = |known: &&mut ModelCase| {
                 (known.case.op, &known.case.parameters) == (case.op, &case.parameters)
             };
             match all.iter_mut().find(is_same) {
                 Some(known) => known.nodes.push(node),
-                None => all.push(ModelCase { case, nodes: vec![node] }),
+                None => all.push(ModelCase {
+                    case,
+                    nodes: vec![node],
+                }),
             }
         }
     }
@@ -58,7 +65,13 @@ pub fn model_cases(
 
 fn case(spec: impl CaseSpec, scenario: Scenario) -> Case {
     let parameters = format!("{} {scenario}", spec.parameters());
-    Case { op: spec.op(), parameters, scenario, build: Arc::new(move |builder| spec.build(builder)), seed: 0 }
+    Case {
+        op: spec.op(),
+        parameters,
+        scenario,
+        build: Arc::new(move |builder| spec.build(builder)),
+        seed: 0,
+    }
 }
 
 fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
@@ -67,25 +80,53 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
     let only = match &graph.nodes()[node.0].op {
         Op::Import { .. } => return vec![],
         Op::Embed { table, by } => {
-            let by = if let Lookup::Segment { .. } = by { Lookup::Segment { separator: 3 } } else { *by };
-            case(EmbedCase(table.ty(), table.cols().min(MAX_INPUTS), by), FEW_TOKENS)
+            let by = if let Lookup::Segment { .. } = by {
+                Lookup::Segment { separator: 3 }
+            } else {
+                *by
+            };
+            case(
+                EmbedCase(table.ty(), table.cols().min(MAX_INPUTS), by),
+                FEW_TOKENS,
+            )
         }
         Op::MatMul { x, matrix } => matmuls(graph, *x, None, matrix.inputs()),
         Op::ExpertMatMul { x, routing, matrix } => {
             // A device may have one kernel for a whole layer of experts.
-            let layer = Chain::Experts { ty: chain_type(matrix.tensor.ty()), fused: false };
+            let layer = Chain::Experts {
+                ty: chain_type(matrix.tensor.ty()),
+                fused: false,
+            };
             let own = matmuls(graph, *x, Some(*routing), matrix.inputs());
-            return vec![own, case(layer, Scenario::Tokens(1)), case(layer, Scenario::Tokens(65))];
+            return vec![
+                own,
+                case(layer, Scenario::Tokens(1)),
+                case(layer, Scenario::Tokens(65)),
+            ];
         }
         Op::Norm { x, norm } => {
             let small = norm.group * (width(*x) / norm.group).min(3);
             let vectors = [&norm.weight, &norm.bias]
                 .map(|vector| vector.as_ref().map_or(0, |vector| vector.len().min(small)));
-            case(NormCase { group: norm.group, vectors, ..NormCase::new(norm.kind, small) }, FEW_TOKENS)
+            case(
+                NormCase {
+                    group: norm.group,
+                    vectors,
+                    ..NormCase::new(norm.kind, small)
+                },
+                FEW_TOKENS,
+            )
         }
         Op::Rope { rope, .. } => {
             let (pairs, scaled) = (rope.frequencies.len(), rope.magnitude != 1.0);
-            case(RopeCase { pairs, scaled, ..RopeCase::new(rope.pairing, 3, rope.head_size) }, FEW_TOKENS)
+            case(
+                RopeCase {
+                    pairs,
+                    scaled,
+                    ..RopeCase::new(rope.pairing, 3, rope.head_size)
+                },
+                FEW_TOKENS,
+            )
         }
         Op::Attention(op) => attention(graph, options, op),
         Op::Route { logits, route } => {
@@ -98,7 +139,9 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             case(router, FEW_TOKENS)
         }
         Op::Combine { routing, .. } => {
-            let Shape::Routing { top_k, .. } = graph.shape(*routing) else { return vec![] };
+            let Shape::Routing { top_k, .. } = graph.shape(*routing) else {
+                return vec![];
+            };
             case(CombineCase(67, top_k.min(32)), FEW_TOKENS)
         }
         Op::Recurrent { recurrence, .. } => case(scan(recurrence, width), Scenario::EveryPath),
@@ -109,10 +152,14 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
         }
         Op::Binary { function, .. } => elementwise(Function::Binary(*function)),
         Op::WithVector { function, .. } => elementwise(Function::WithVector(*function)),
-        Op::Gated { function: Gate::Clamped { .. }, .. } => elementwise(Function::Gated(CLAMPED)),
-        Op::Gated { function: Gate::Plain(function), .. } => {
-            elementwise(Function::Gated(Gate::Plain(with_usual_factor(*function))))
-        }
+        Op::Gated {
+            function: Gate::Clamped { .. },
+            ..
+        } => elementwise(Function::Gated(CLAMPED)),
+        Op::Gated {
+            function: Gate::Plain(function),
+            ..
+        } => elementwise(Function::Gated(Gate::Plain(with_usual_factor(*function)))),
         // It also shows that row ops which a device fuses pass their values on.
         Op::SelectOutputs { .. } => case(Chain::Arithmetic, Scenario::FewOutputs),
     };
@@ -129,16 +176,22 @@ fn with_usual_factor(function: Unary) -> Unary {
 
 /// A chain's tolerance is known to hold only for the types that the full tier runs it with.
 fn chain_type(ty: WeightType) -> WeightType {
-    if Chain::TYPES.contains(&ty) { ty } else { WeightType::Q8_0 }
+    if Chain::TYPES.contains(&ty) {
+        ty
+    } else {
+        WeightType::Q8_0
+    }
 }
 
 /// The sum of all the matmuls that read `x`, which a device may join in one kernel.
 fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Case {
     let matrices = graph.nodes().iter().filter_map(|node| match &node.op {
         Op::MatMul { x: read, matrix } if *read == x && routing.is_none() => Some(matrix),
-        Op::ExpertMatMul { x: read, routing: by, matrix } if (*read, Some(*by)) == (x, routing) => {
-            Some(matrix)
-        }
+        Op::ExpertMatMul {
+            x: read,
+            routing: by,
+            matrix,
+        } if (*read, Some(*by)) == (x, routing) => Some(matrix),
         _ => None,
     });
     let small = |matrix: &Matrix| MatMulCase {
@@ -150,12 +203,16 @@ fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Ca
     let (is_routed, own_inputs) = (routing.is_some(), graph.shape(x).width() != inputs);
     let (inputs, scenario) = (inputs.min(MAX_INPUTS), Scenario::EveryPath);
     let types = Vec::from_iter(parts.iter().map(|part| part.ty.name())).join("/");
-    let flags = flags([("bias", parts.iter().any(|part| part.bias)), ("own-inputs", own_inputs)]);
+    let flags = flags([
+        ("bias", parts.iter().any(|part| part.bias)),
+        ("own-inputs", own_inputs),
+    ]);
 
     let build = move |builder: &mut CaseBuilder| {
         let (experts, top_k) = (8, 3);
         let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, 1.0);
-        let routing = is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
+        let routing =
+            is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
         let errors = parts.iter().map(|part| builder.exact_matmul_error(part.ty));
         builder.tolerance = Tolerance::Rows(errors.fold(0.0, f32::max));
         let multiply = |part: &MatMulCase| {
@@ -166,7 +223,10 @@ fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Ca
             }
         };
         let results: Vec<_> = parts.iter().map(multiply).collect();
-        results.into_iter().reduce(|sum, next| builder.graph.add(sum, next)).unwrap_or(x)
+        results
+            .into_iter()
+            .reduce(|sum, next| builder.graph.add(sum, next))
+            .unwrap_or(x)
     };
     Case {
         op: if is_routed { "ExpertMatMul" } else { "MatMul" },
@@ -182,7 +242,11 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
     let sharing = (graph.shape(op.query).width() / cache.key_size / cache.heads).min(128);
     let heads = cache.heads.min(128 / sharing);
     let attention = AttentionCase {
-        cache: KvCache { heads, window: cache.window.map(|_| 20), ..cache },
+        cache: KvCache {
+            heads,
+            window: cache.window.map(|_| 20),
+            ..cache
+        },
         types: [options.key_type, options.value_type],
         softcap: op.softcap.is_some(),
         sinks: op.sinks.is_some(),
@@ -190,24 +254,50 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
         shared: op.store.is_none(),
         ..AttentionCase::new(heads * sharing, heads, 0)
     };
-    case(attention, if op.bidirectional { Scenario::Documents } else { Scenario::EveryPath })
+    case(
+        attention,
+        if op.bidirectional {
+            Scenario::Documents
+        } else {
+            Scenario::EveryPath
+        },
+    )
 }
 
 /// With the model's heads and states, but only a few of them.
 fn scan(recurrence: &Recurrence, width: impl Fn(Value) -> usize) -> RecurrentCase {
     match recurrence {
-        Recurrence::CausalConv(op) => {
-            RecurrentCase::Conv { width: 67, taps: op.taps, bias: op.bias.is_some() }
-        }
+        Recurrence::CausalConv(op) => RecurrentCase::Conv {
+            width: 67,
+            taps: op.taps,
+            bias: op.bias.is_some(),
+        },
         Recurrence::SsmScan(op) => {
-            let (head, state, groups) = (width(op.x) / op.a.len(), width(op.b) / op.groups, op.groups.min(2));
-            RecurrentCase::Ssm { heads: 2 * groups, head, groups, state }
+            let (head, state, groups) = (
+                width(op.x) / op.a.len(),
+                width(op.b) / op.groups,
+                op.groups.min(2),
+            );
+            RecurrentCase::Ssm {
+                heads: 2 * groups,
+                head,
+                groups,
+                state,
+            }
         }
         Recurrence::DeltaNet(op) => {
             let (heads, key_heads) = (width(op.beta), op.key_heads.min(2));
             let (key, value) = (width(op.key) / op.key_heads, width(op.value) / heads);
-            RecurrentCase::Delta { heads: key_heads * (heads / op.key_heads).min(2), key_heads, key, value }
+            RecurrentCase::Delta {
+                heads: key_heads * (heads / op.key_heads).min(2),
+                key_heads,
+                key,
+                value,
+            }
         }
-        Recurrence::Wkv(op) => RecurrentCase::Wkv { heads: 2, head: op.bonus.len() / op.heads },
+        Recurrence::Wkv(op) => RecurrentCase::Wkv {
+            heads: 2,
+            head: op.bonus.len() / op.heads,
+        },
     }
 }

@@ -38,25 +38,43 @@ fn add(
         "Attention" => 8,
         _ => 32,
     });
-    let scenario = Scenario::After { context, sequences: 1, tokens };
-    list.add_with(spec.op(), "", &spec.parameters(), &[scenario], move |builder| {
-        builder.work = Work { bytes, flops, copies };
-        if spec.op() == "ExpertMatMul" {
-            // Enough different tokens to spread a prompt over the experts.
-            builder.vocab_size = PREFILL;
-        }
-        let first = one_column(builder, spec);
-        (1..copies).fold(first, |sum, _| {
-            let next = one_column(builder, spec);
-            builder.graph.add(sum, next)
-        })
-    });
+    let scenario = Scenario::After {
+        context,
+        sequences: 1,
+        tokens,
+    };
+    list.add_with(
+        spec.op(),
+        "",
+        &spec.parameters(),
+        &[scenario],
+        move |builder| {
+            builder.work = Work {
+                bytes,
+                flops,
+                copies,
+            };
+            if spec.op() == "ExpertMatMul" {
+                // Enough different tokens to spread a prompt over the experts.
+                builder.vocab_size = PREFILL;
+            }
+            let first = one_column(builder, spec);
+            (1..copies).fold(first, |sum, _| {
+                let next = one_column(builder, spec);
+                builder.graph.add(sum, next)
+            })
+        },
+    );
 }
 
 /// So that the time is not that of reading the result back.
 fn one_column(builder: &mut CaseBuilder, spec: impl CaseSpec) -> Value {
     let result = spec.build(builder);
-    if matches!(spec.op(), "Route" | "TopK") { result } else { builder.graph.slice(result, 0, 1) }
+    if matches!(spec.op(), "Route" | "TopK") {
+        result
+    } else {
+        builder.graph.slice(result, 0, 1)
+    }
 }
 
 fn stored(ty: WeightType, values: usize) -> usize {
@@ -84,8 +102,10 @@ pub fn list(list: &mut CaseList) {
         for (tokens, experts) in [(1, 16), (PREFILL, 128)] {
             let spec = ExpertsCase::new(MatMulCase::new(ty, inputs, outputs), experts, top_k);
             let used = stored(ty, inputs * outputs) * experts.min(tokens * top_k);
-            let (bytes, flops) =
-                (used + 4 * tokens * (inputs + top_k * outputs), 2 * tokens * top_k * inputs * outputs);
+            let (bytes, flops) = (
+                used + 4 * tokens * (inputs + top_k * outputs),
+                2 * tokens * top_k * inputs * outputs,
+            );
             add(list, spec, (0, tokens), bytes, flops);
         }
     }
@@ -94,11 +114,15 @@ pub fn list(list: &mut CaseList) {
         for (context, tokens) in [(512, 1), (4096, 1), (2048, PREFILL)] {
             // The second step is the one that is timed.
             let (seen, query) = (context + 2 * tokens, heads * size);
-            let bytes = stored(ty.weight_type(), 2 * seen * cache_heads * size) + 8 * tokens * query;
+            let bytes =
+                stored(ty.weight_type(), 2 * seen * cache_heads * size) + 8 * tokens * query;
             let flops = 4 * query * tokens * (seen - tokens / 2);
             add(
                 list,
-                AttentionCase { types: [ty; 2], ..AttentionCase::new(heads, cache_heads, size) },
+                AttentionCase {
+                    types: [ty; 2],
+                    ..AttentionCase::new(heads, cache_heads, size)
+                },
                 (context, tokens),
                 bytes,
                 flops,
@@ -106,12 +130,54 @@ pub fn list(list: &mut CaseList) {
         }
     }
     for (scan, width, state, flops_per_cell) in [
-        (RecurrentCase::Conv { width: 8192, taps: 4, bias: true }, 8192, 4, 2),
-        (RecurrentCase::Ssm { heads: 64, head: 64, groups: 8, state: 128 }, 4096, 128, 5),
-        (RecurrentCase::Delta { heads: 32, key_heads: 16, key: 128, value: 128 }, 4096, 128, 7),
-        (RecurrentCase::Wkv { heads: 64, head: 64 }, 4096, 64, 7),
+        (
+            RecurrentCase::Conv {
+                width: 8192,
+                taps: 4,
+                bias: true,
+            },
+            8192,
+            4,
+            2,
+        ),
+        (
+            RecurrentCase::Ssm {
+                heads: 64,
+                head: 64,
+                groups: 8,
+                state: 128,
+            },
+            4096,
+            128,
+            5,
+        ),
+        (
+            RecurrentCase::Delta {
+                heads: 32,
+                key_heads: 16,
+                key: 128,
+                value: 128,
+            },
+            4096,
+            128,
+            7,
+        ),
+        (
+            RecurrentCase::Wkv {
+                heads: 64,
+                head: 64,
+            },
+            4096,
+            64,
+            7,
+        ),
     ] {
-        let row = width + scan.inputs(false).iter().map(|input| input.0).sum::<usize>();
+        let row = width
+            + scan
+                .inputs(false)
+                .iter()
+                .map(|input| input.0)
+                .sum::<usize>();
         for tokens in [1, PREFILL] {
             add(
                 list,
@@ -124,8 +190,20 @@ pub fn list(list: &mut CaseList) {
     }
 
     let (prompt, numbers) = ((0, PREFILL), PREFILL * 4096);
-    add(list, NormCase::new(NormKind::Rms, 4096), prompt, 8 * numbers, 4 * numbers);
-    add(list, RopeCase::new(Pairing::Halves, 32, 128), prompt, 8 * numbers, 3 * numbers);
+    add(
+        list,
+        NormCase::new(NormKind::Rms, 4096),
+        prompt,
+        8 * numbers,
+        4 * numbers,
+    );
+    add(
+        list,
+        RopeCase::new(Pairing::Halves, 32, 128),
+        prompt,
+        8 * numbers,
+        3 * numbers,
+    );
     add(
         list,
         ElementwiseCase(Function::Gated(Gate::Plain(Unary::Silu)), 4096, 4.0),
@@ -133,9 +211,27 @@ pub fn list(list: &mut CaseList) {
         12 * numbers,
         5 * numbers,
     );
-    add(list, CombineCase(4096, 8), prompt, 36 * numbers, 16 * numbers);
-    add(list, RouteCase::new(Gating::Softmax, 128, 8), prompt, 4 * PREFILL * (128 + 16), 0);
+    add(
+        list,
+        CombineCase(4096, 8),
+        prompt,
+        36 * numbers,
+        16 * numbers,
+    );
+    add(
+        list,
+        RouteCase::new(Gating::Softmax, 128, 8),
+        prompt,
+        4 * PREFILL * (128 + 16),
+        0,
+    );
     for top_k in [40, 151_936] {
-        add(list, RouteCase::new(Gating::None, 151_936, top_k), (0, 1), 4 * (151_936 + 2 * top_k), 0);
+        add(
+            list,
+            RouteCase::new(Gating::None, 151_936, top_k),
+            (0, 1),
+            4 * (151_936 + 2 * top_k),
+            0,
+        );
     }
 }

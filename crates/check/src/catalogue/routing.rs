@@ -26,7 +26,9 @@ impl Logits {
     fn row(self, rng: &mut Rng, width: usize) -> Vec<f32> {
         let (range, shift) = (if self == Self::Steep { 240.0 } else { 6.0 }, rng.f32());
         let value = |index: usize| match self {
-            Self::Tied => [-1.5, -0.0, 0.0, -0.75, 2.0][rng.usize(..if index % 16 == 3 { 5 } else { 4 })],
+            Self::Tied => {
+                [-1.5, -0.0, 0.0, -0.75, 2.0][rng.usize(..if index % 16 == 3 { 5 } else { 4 })]
+            }
             Self::Masked if index % 2 == 1 => f32::NEG_INFINITY,
             _ => (index as f32 / width as f32 - 0.5) * range + shift,
         };
@@ -52,13 +54,31 @@ pub struct RouteCase {
 impl RouteCase {
     pub fn new(gating: Gating, width: usize, top_k: usize) -> Self {
         let normalise = gating != Gating::None;
-        Self { gating, width, top_k, logits: Logits::Distinct, biased: false, normalise, scaled: false }
+        Self {
+            gating,
+            width,
+            top_k,
+            logits: Logits::Distinct,
+            biased: false,
+            normalise,
+            scaled: false,
+        }
     }
 
     /// Leaves the tolerance alone.
     pub fn routing(&self, builder: &mut CaseBuilder) -> Value {
-        let Self { gating, width, top_k, normalise, .. } = *self;
-        let bound = if gating == Gating::Softmax { 2.0 / width as f32 } else { 0.2 };
+        let Self {
+            gating,
+            width,
+            top_k,
+            normalise,
+            ..
+        } = *self;
+        let bound = if gating == Gating::Softmax {
+            2.0 / width as f32
+        } else {
+            0.2
+        };
         let choice_bias: Option<Vector> = self.biased.then(|| builder.vector(width, -bound, bound));
         let logits = builder.input_with(|rng| match &choice_bias {
             None => self.logits.row(rng, width),
@@ -70,7 +90,16 @@ impl RouteCase {
             },
         });
         let scale = if self.scaled { 2.5 } else { 1.0 };
-        builder.graph.route(logits, Route { top_k, gating, choice_bias, normalise, scale })
+        builder.graph.route(
+            logits,
+            Route {
+                top_k,
+                gating,
+                choice_bias,
+                normalise,
+                scale,
+            },
+        )
     }
 
     /// The smallest gap between the scores that decide the choice.
@@ -83,29 +112,58 @@ impl RouteCase {
         };
         let mut scores: Vec<f32> = logits.iter().zip(bias).map(score).collect();
         scores.sort_by(|a, b| b.total_cmp(a));
-        scores.windows(2).take(self.top_k).map(|pair| pair[0] - pair[1]).fold(f32::INFINITY, f32::min)
+        scores
+            .windows(2)
+            .take(self.top_k)
+            .map(|pair| pair[0] - pair[1])
+            .fold(f32::INFINITY, f32::min)
     }
 }
 
 impl CaseSpec for RouteCase {
     fn op(&self) -> &'static str {
-        if self.gating == Gating::None { "TopK" } else { "Route" }
+        if self.gating == Gating::None {
+            "TopK"
+        } else {
+            "Route"
+        }
     }
 
     fn parameters(&self) -> String {
-        let Self { gating, width, top_k, logits, biased, normalise, scaled } = *self;
+        let Self {
+            gating,
+            width,
+            top_k,
+            logits,
+            biased,
+            normalise,
+            scaled,
+        } = *self;
         let sort = gating == Gating::None && top_k == width;
-        let flags = flags([("sort", sort), ("bias", biased), ("normalise", normalise), ("scale", scaled)]);
+        let flags = flags([
+            ("sort", sort),
+            ("bias", biased),
+            ("normalise", normalise),
+            ("scale", scaled),
+        ]);
         match gating {
             Gating::None => format!("width={width} top_k={top_k} logits={logits:?}{flags}"),
-            _ => format!("gating={gating:?} experts={width} top_k={top_k} logits={logits:?}{flags}"),
+            _ => {
+                format!("gating={gating:?} experts={width} top_k={top_k} logits={logits:?}{flags}")
+            }
         }
     }
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
         let is_plain = self.gating == Gating::None && !self.scaled;
-        builder.tolerance =
-            if is_plain { Tolerance::EXACT } else { Tolerance::Each { error: 1e-5, floor: 0.1 } };
+        builder.tolerance = if is_plain {
+            Tolerance::EXACT
+        } else {
+            Tolerance::Each {
+                error: 1e-5,
+                floor: 0.1,
+            }
+        };
         if self.width > 4096 {
             builder.vocab_size = 4;
         }
@@ -120,40 +178,119 @@ pub fn list(list: &mut CaseList) {
         list.add(&group, plain, &[Scenario::Ragged]);
         list.add(&group, plain, &Scenario::non_finite(f32::NAN, 0));
         for top_k in 1..=32 {
-            list.add(&group, RouteCase::new(gating, 128, top_k), &Scenario::ONE_AND_MANY);
+            list.add(
+                &group,
+                RouteCase::new(gating, 128, top_k),
+                &Scenario::ONE_AND_MANY,
+            );
         }
-        for (width, top_k) in [(1, 1), (2, 1), (8, 8), (22, 22), (64, 6), (257, 8), (512, 10), (512, 32)] {
+        for (width, top_k) in [
+            (1, 1),
+            (2, 1),
+            (8, 8),
+            (22, 22),
+            (64, 6),
+            (257, 8),
+            (512, 10),
+            (512, 32),
+        ] {
             let router = RouteCase::new(gating, width, top_k);
-            list.add(&group, RouteCase { normalise: false, ..router }, &Scenario::ONE_AND_MANY);
-            list.add("biased", RouteCase { biased: true, scaled: true, ..router }, &Scenario::ONE_AND_MANY);
-            list.add("tied", RouteCase { logits: Logits::Tied, ..router }, &Scenario::ONE_AND_MANY);
+            list.add(
+                &group,
+                RouteCase {
+                    normalise: false,
+                    ..router
+                },
+                &Scenario::ONE_AND_MANY,
+            );
+            list.add(
+                "biased",
+                RouteCase {
+                    biased: true,
+                    scaled: true,
+                    ..router
+                },
+                &Scenario::ONE_AND_MANY,
+            );
+            list.add(
+                "tied",
+                RouteCase {
+                    logits: Logits::Tied,
+                    ..router
+                },
+                &Scenario::ONE_AND_MANY,
+            );
         }
-        list.add("biased", RouteCase { biased: true, normalise: false, ..plain }, &Scenario::ONE_AND_MANY);
+        list.add(
+            "biased",
+            RouteCase {
+                biased: true,
+                normalise: false,
+                ..plain
+            },
+            &Scenario::ONE_AND_MANY,
+        );
         // Scores that round to the same number are still ordered by their logits.
-        list.add("steep", RouteCase { logits: Logits::Steep, ..plain }, &Scenario::ONE_AND_MANY);
+        list.add(
+            "steep",
+            RouteCase {
+                logits: Logits::Steep,
+                ..plain
+            },
+            &Scenario::ONE_AND_MANY,
+        );
     }
 
     let top = |width, top_k| RouteCase::new(Gating::None, width, top_k);
     list.add("top", top(67, 9), &Scenario::LENGTHS);
     list.add("top", top(67, 9), &Scenario::non_finite(f32::NAN, 0));
-    list.add("top", RouteCase { biased: true, scaled: true, ..top(67, 9) }, &Scenario::ONE_AND_MANY);
+    list.add(
+        "top",
+        RouteCase {
+            biased: true,
+            scaled: true,
+            ..top(67, 9)
+        },
+        &Scenario::ONE_AND_MANY,
+    );
     list.add("sort", top(67, 67), &Scenario::LENGTHS);
     for top_k in 1..=32 {
         list.add("top", top(1000, top_k), &Scenario::ONE_AND_MANY);
     }
     for width in [1, 2, 256, 1000, 1025] {
         for logits in [Logits::Distinct, Logits::Tied] {
-            list.add("sort", RouteCase { logits, ..top(width, width) }, &Scenario::ONE_AND_MANY);
+            list.add(
+                "sort",
+                RouteCase {
+                    logits,
+                    ..top(width, width)
+                },
+                &Scenario::ONE_AND_MANY,
+            );
         }
     }
     for width in [4097, 32_000, 151_936, 262_144] {
         let group = if width > 4097 { SLOW } else { "wide" };
         for top_k in [1, 40, 1000, width] {
             list.add(group, top(width, top_k), &[1, 3].map(Scenario::Tokens));
-            list.add(group, RouteCase { logits: Logits::Tied, ..top(width, top_k) }, &[Scenario::Tokens(1)]);
+            list.add(
+                group,
+                RouteCase {
+                    logits: Logits::Tied,
+                    ..top(width, top_k)
+                },
+                &[Scenario::Tokens(1)],
+            );
         }
         for logits in [Logits::Ascending, Logits::Masked] {
-            list.add(group, RouteCase { logits, ..top(width, 40) }, &[Scenario::Tokens(1)]);
+            list.add(
+                group,
+                RouteCase {
+                    logits,
+                    ..top(width, 40)
+                },
+                &[Scenario::Tokens(1)],
+            );
         }
     }
 }

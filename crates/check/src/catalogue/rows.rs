@@ -8,14 +8,31 @@ use crate::compare::Tolerance;
 use crate::scenario::Scenario;
 
 /// A GPU's exp, tanh and sin are good to about 1e-6, and near 0 that is not relative.
-const FUNCTION: Tolerance = Tolerance::Each { error: 1e-5, floor: 1.0 };
+const FUNCTION: Tolerance = Tolerance::Each {
+    error: 1e-5,
+    floor: 1.0,
+};
 
 const UNARIES: [Unary; 10] = {
     use Unary::*;
-    [Scale(0.3), Silu, Gelu, GeluErf, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(6.0)]
+    [
+        Scale(0.3),
+        Silu,
+        Gelu,
+        GeluErf,
+        ReluSquared,
+        Sigmoid,
+        Tanh,
+        Exp,
+        Softplus,
+        Softcap(6.0),
+    ]
 };
 
-pub const CLAMPED: Gate = Gate::Clamped { alpha: 1.702, limit: 7.0 };
+pub const CLAMPED: Gate = Gate::Clamped {
+    alpha: 1.702,
+    limit: 7.0,
+};
 
 pub fn gate_name(gate: Gate) -> String {
     match gate {
@@ -60,7 +77,10 @@ impl CaseSpec for ElementwiseCase {
             Binary::Mul => builder.graph.mul(x, b),
         };
         // One rounding, which a device may do in either direction.
-        builder.tolerance = Tolerance::Each { error: f32::EPSILON, floor: 0.0 };
+        builder.tolerance = Tolerance::Each {
+            error: f32::EPSILON,
+            floor: 0.0,
+        };
         match function {
             Function::Unary(function) => {
                 builder.tolerance = FUNCTION;
@@ -117,12 +137,30 @@ pub struct NormCase {
 
 impl NormCase {
     pub fn new(kind: NormKind, width: usize) -> Self {
-        Self { kind, width, group: width, vectors: [width, 0], mean: 1.0, spread: 2.0 }
+        Self {
+            kind,
+            width,
+            group: width,
+            vectors: [width, 0],
+            mean: 1.0,
+            spread: 2.0,
+        }
     }
 
     pub fn apply(&self, builder: &mut CaseBuilder, x: Value) -> Value {
-        let [weight, bias] = self.vectors.map(|len| (len > 0).then(|| builder.vector(len, -1.0, 2.0)));
-        builder.graph.norm(x, Norm { kind: self.kind, group: self.group, epsilon: 1e-5, weight, bias })
+        let [weight, bias] = self
+            .vectors
+            .map(|len| (len > 0).then(|| builder.vector(len, -1.0, 2.0)));
+        builder.graph.norm(
+            x,
+            Norm {
+                kind: self.kind,
+                group: self.group,
+                epsilon: 1e-5,
+                weight,
+                bias,
+            },
+        )
     }
 }
 
@@ -132,7 +170,14 @@ impl CaseSpec for NormCase {
     }
 
     fn parameters(&self) -> String {
-        let Self { kind, width, group, vectors: [weight, bias], mean, spread } = self;
+        let Self {
+            kind,
+            width,
+            group,
+            vectors: [weight, bias],
+            mean,
+            spread,
+        } = self;
         format!(
             "kind={kind:?} width={width} group={group} weight={weight} bias={bias} mean={mean} spread={spread}"
         )
@@ -155,16 +200,29 @@ pub struct RopeCase {
 
 impl RopeCase {
     pub fn new(pairing: Pairing, heads: usize, head_size: usize) -> Self {
-        Self { pairing, heads, head_size, pairs: head_size / 2, scaled: false }
+        Self {
+            pairing,
+            heads,
+            head_size,
+            pairs: head_size / 2,
+            scaled: false,
+        }
     }
 
     pub fn apply(&self, builder: &mut CaseBuilder, x: Value) -> Value {
-        let frequencies =
-            (0..self.pairs).map(|pair| 1e4f32.powf(-(pair as f32) / self.pairs as f32)).collect();
+        let frequencies = (0..self.pairs)
+            .map(|pair| 1e4f32.powf(-(pair as f32) / self.pairs as f32))
+            .collect();
         let magnitude = if self.scaled { 1.3 } else { 1.0 };
-        builder
-            .graph
-            .rope(x, Rope { head_size: self.head_size, pairing: self.pairing, frequencies, magnitude })
+        builder.graph.rope(
+            x,
+            Rope {
+                head_size: self.head_size,
+                pairing: self.pairing,
+                frequencies,
+                magnitude,
+            },
+        )
     }
 }
 
@@ -174,7 +232,13 @@ impl CaseSpec for RopeCase {
     }
 
     fn parameters(&self) -> String {
-        let Self { pairing, heads, head_size, pairs, scaled } = *self;
+        let Self {
+            pairing,
+            heads,
+            head_size,
+            pairs,
+            scaled,
+        } = *self;
         format!(
             "pairing={pairing:?} heads={heads} head={head_size} pairs={pairs}{}",
             flags([("scaled", scaled)])
@@ -200,7 +264,12 @@ impl CaseSpec for SliceCase {
 
     fn parameters(&self) -> String {
         let Self(groups, lens) = self;
-        format!("groups={groups} group={} start={} len={}", lens.iter().sum::<usize>(), lens[0], lens[1])
+        format!(
+            "groups={groups} group={} start={} len={}",
+            lens.iter().sum::<usize>(),
+            lens[0],
+            lens[1]
+        )
     }
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
@@ -217,17 +286,30 @@ impl CaseSpec for SliceCase {
 }
 
 pub fn list(list: &mut CaseList) {
-    let gates = UNARIES.map(Gate::Plain).into_iter().chain([CLAMPED]).map(Function::Gated);
+    let gates = UNARIES
+        .map(Gate::Plain)
+        .into_iter()
+        .chain([CLAMPED])
+        .map(Function::Gated);
     let sums = [Function::Binary, Function::Broadcast, Function::WithVector]
         .into_iter()
         .flat_map(|form| [Binary::Add, Binary::Mul].map(form));
-    for function in UNARIES.map(Function::Unary).into_iter().chain(gates).chain(sums) {
+    for function in UNARIES
+        .map(Function::Unary)
+        .into_iter()
+        .chain(gates)
+        .chain(sums)
+    {
         let plain = ElementwiseCase(function, 67, 12.0);
         list.add(plain.name(), plain, &Scenario::LENGTHS);
         list.add(plain.name(), plain, &Scenario::non_finite(f32::NAN, 0)[1..]);
         // At 80, a tanh that is made of two exponentials overflows.
         for (width, range) in [(67, 1.0), (67, 80.0), (1, 4.0), (2048, 4.0)] {
-            list.add(plain.name(), ElementwiseCase(function, width, range), &Scenario::ONE_AND_MANY);
+            list.add(
+                plain.name(),
+                ElementwiseCase(function, width, range),
+                &Scenario::ONE_AND_MANY,
+            );
         }
     }
 
@@ -239,14 +321,25 @@ pub fn list(list: &mut CaseList) {
         for width in [7, 67, 1027, 8192] {
             list.add(
                 &group,
-                NormCase { vectors: [width; 2], ..NormCase::new(kind, width) },
+                NormCase {
+                    vectors: [width; 2],
+                    ..NormCase::new(kind, width)
+                },
                 &Scenario::PATHS,
             );
         }
         // Epsilon decides the first, the second is above f16, and the third defeats a variance of
         // one pass.
         for (mean, spread) in [(0.0, 1e-3), (0.0, 1e5), (20.0, 1.0)] {
-            list.add(&group, NormCase { mean, spread, ..plain }, &Scenario::ONE_AND_MANY);
+            list.add(
+                &group,
+                NormCase {
+                    mean,
+                    spread,
+                    ..plain
+                },
+                &Scenario::ONE_AND_MANY,
+            );
         }
         for (width, size, vectors) in [
             (120, 120, [0, 0]),
@@ -260,7 +353,12 @@ pub fn list(list: &mut CaseList) {
         ] {
             list.add(
                 format!("{group} groups"),
-                NormCase { width, group: size, vectors, ..plain },
+                NormCase {
+                    width,
+                    group: size,
+                    vectors,
+                    ..plain
+                },
                 &Scenario::PATHS,
             );
         }
@@ -268,14 +366,34 @@ pub fn list(list: &mut CaseList) {
 
     for pairing in [Pairing::Adjacent, Pairing::Halves] {
         let (plain, group) = (RopeCase::new(pairing, 3, 64), format!("{pairing:?}"));
-        let far =
-            [4000, 131_000, 1_000_000].map(|context| Scenario::After { context, sequences: 2, tokens: 9 });
+        let far = [4000, 131_000, 1_000_000].map(|context| Scenario::After {
+            context,
+            sequences: 2,
+            tokens: 9,
+        });
         list.add(&group, plain, &Scenario::LENGTHS);
         list.add(&group, plain, &far);
         list.add(&group, plain, &[Scenario::Ragged]);
-        for (head_size, pairs) in [(2, 1), (41, 5), (80, 40), (128, 32), (128, 64), (256, 32), (512, 256)] {
-            let rope = RopeCase { head_size, pairs, scaled: true, ..plain };
-            list.add(format!("{group} {}", 2 * pairs < head_size), rope, &Scenario::ONE_AND_MANY);
+        for (head_size, pairs) in [
+            (2, 1),
+            (41, 5),
+            (80, 40),
+            (128, 32),
+            (128, 64),
+            (256, 32),
+            (512, 256),
+        ] {
+            let rope = RopeCase {
+                head_size,
+                pairs,
+                scaled: true,
+                ..plain
+            };
+            list.add(
+                format!("{group} {}", 2 * pairs < head_size),
+                rope,
+                &Scenario::ONE_AND_MANY,
+            );
             list.add(&group, rope, &[Scenario::Ragged]);
         }
     }

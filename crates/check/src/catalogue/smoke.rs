@@ -35,16 +35,48 @@ pub fn list(list: &mut CaseList) {
     for ty in [BF16, Q4_0, Q5_K, IQ4_XS, IQ2_XXS, MXFP4, NVFP4] {
         list.add("", MatMulCase::new(ty, 512, 37), &both[..1]);
     }
-    list.add("", MatMulCase::new(Q4_K, 512, 37), &[3, 130].map(Scenario::Tokens));
+    list.add(
+        "",
+        MatMulCase::new(Q4_K, 512, 37),
+        &[3, 130].map(Scenario::Tokens),
+    );
     list.add("", RouteCase::new(Gating::Softmax, 37, 9), &few);
     list.add("", RouteCase::new(Gating::None, 1000, 8), &few);
-    list.add("", ExpertsCase::new(MatMulCase::new(Q8_0, 256, 18), 8, 3), &both);
+    list.add(
+        "",
+        ExpertsCase::new(MatMulCase::new(Q8_0, 256, 18), 8, 3),
+        &both,
+    );
     list.add("", CombineCase(67, 9), &few);
     let attention = AttentionCase::new(4, 2, 64);
-    list.add("", attention, &[both[1], Scenario::After { context: 130, sequences: 2, tokens: 1 }]);
-    list.add("", AttentionCase { types: [CacheType::Q8_0; 2], ..attention }, &few);
-    RecurrentCase::ALL.into_iter().for_each(|scan| list.add("", scan, &few));
+    list.add(
+        "",
+        attention,
+        &[
+            both[1],
+            Scenario::After {
+                context: 130,
+                sequences: 2,
+                tokens: 1,
+            },
+        ],
+    );
+    list.add(
+        "",
+        AttentionCase {
+            types: [CacheType::Q8_0; 2],
+            ..attention
+        },
+        &few,
+    );
+    RecurrentCase::ALL
+        .into_iter()
+        .for_each(|scan| list.add("", scan, &few));
     list.add("", RecurrentCase::SSM, &both);
     list.add("", Chain::AddNormMatMul(F16, NormKind::Rms), &both[..1]);
-    list.add("", MatMulCase::new(Q8_0, 512, 37), &Scenario::non_finite(f32::NAN, 0)[..1]);
+    list.add(
+        "",
+        MatMulCase::new(Q8_0, 512, 37),
+        &Scenario::non_finite(f32::NAN, 0)[..1],
+    );
 }

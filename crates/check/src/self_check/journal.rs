@@ -26,7 +26,10 @@ impl Journal {
         let program = std::env::current_exe().and_then(std::fs::metadata).ok();
         let build = program.and_then(|file| Some((file.len(), file.modified().ok()?)));
         let place = cache.zip(build.map(|build| format!("{device} {build:?}")));
-        let mut journal = Self { place, entries: BTreeMap::new() };
+        let mut journal = Self {
+            place,
+            entries: BTreeMap::new(),
+        };
         journal.read();
         journal
     }
@@ -40,28 +43,43 @@ impl Journal {
         // Another process may be checking another model.
         self.read();
         self.entries.insert(name, entry);
-        let (cache, key) = self.place.as_ref().ok_or_else(|| io::Error::other("there is no cache folder"))?;
+        let (cache, key) = self
+            .place
+            .as_ref()
+            .ok_or_else(|| io::Error::other("there is no cache folder"))?;
         let line = |(name, entry): (&String, &Entry)| match entry {
             Entry::Passed => format!("{name}\tpassed\n"),
             Entry::Failed(why) => format!("{name}\tfailed {}\n", why.replace(['\n', '\r'], " ")),
             Entry::LostTheDeviceOnce => format!("{name}\tlost\n"),
         };
-        cache.write(key, String::from_iter(self.entries.iter().map(line)).as_bytes())
+        cache.write(
+            key,
+            String::from_iter(self.entries.iter().map(line)).as_bytes(),
+        )
     }
 
     /// A device that runs nothing at all has a broken install, which may be mended.
     pub fn forget_unless_any_passed(&mut self) {
         self.read();
         if let Some((cache, key)) = &self.place
-            && !self.entries.values().any(|entry| matches!(entry, Entry::Passed))
+            && !self
+                .entries
+                .values()
+                .any(|entry| matches!(entry, Entry::Passed))
         {
             let _ = cache.write(key, &[]);
         }
     }
 
     fn read(&mut self) {
-        let stored = self.place.as_ref().and_then(|(cache, key)| cache.read(key)).unwrap_or_default();
-        for (name, text) in String::from_utf8_lossy(&stored).lines().filter_map(|line| line.split_once('\t'))
+        let stored = self
+            .place
+            .as_ref()
+            .and_then(|(cache, key)| cache.read(key))
+            .unwrap_or_default();
+        for (name, text) in String::from_utf8_lossy(&stored)
+            .lines()
+            .filter_map(|line| line.split_once('\t'))
         {
             let entry = match (text, text.strip_prefix("failed ")) {
                 ("passed", _) => Entry::Passed,

@@ -53,18 +53,35 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
     let mut sets: Vec<(String, Capabilities)> = vec![];
     for on in [
         full,
-        Capabilities { coopmat_size, ..full },
+        Capabilities {
+            coopmat_size,
+            ..full
+        },
         Capabilities { int8_dot, ..full },
-        Capabilities { coopmat_size, int8_dot, ..full },
-        Capabilities { coopmat_size, subgroups, ..full },
-        Capabilities { coopmat_size, subgroups, int8_dot, ..full },
+        Capabilities {
+            coopmat_size,
+            int8_dot,
+            ..full
+        },
+        Capabilities {
+            coopmat_size,
+            subgroups,
+            ..full
+        },
+        Capabilities {
+            coopmat_size,
+            subgroups,
+            int8_dot,
+            ..full
+        },
     ] {
         let unused = [
             (on.coopmat_size != full.coopmat_size, "matrix units"),
             (on.subgroups != full.subgroups, "subgroups"),
             (on.int8_dot != full.int8_dot, "int8 dot products"),
         ];
-        let without = Vec::from_iter(unused.iter().filter(|part| part.0).map(|part| part.1)).join(" or ");
+        let without =
+            Vec::from_iter(unused.iter().filter(|part| part.0).map(|part| part.1)).join(" or ");
         if sets.iter().all(|(known, _)| *known != without) {
             sets.push((without, on));
         }

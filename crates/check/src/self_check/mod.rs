@@ -15,7 +15,8 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use guanaco_files::DiskCache;
 use guanaco_graph::{
-    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Op, Plan, PlanOptions, Rounding, Value,
+    Backend, DeviceError, DeviceKind, Fallback, Footprint, Graph, Op, Plan, PlanOptions, Rounding,
+    Value,
 };
 use guanaco_quant::WeightType;
 
@@ -41,7 +42,10 @@ struct Device {
 
 impl Device {
     fn opened(&self) -> Arc<OpenedDevice> {
-        self.opened.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.opened
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 
     fn reopen(&self) -> Result<(), DeviceError> {
@@ -87,9 +91,21 @@ impl SelfChecking {
         journals: Option<DiskCache>,
     ) -> Result<Self, DeviceError> {
         let opened = open()?;
-        let (name, opened) = (opened.sets[0].for_cases.name().into(), Mutex::new(Arc::new(opened)));
-        let device = Device { name, open: Box::new(open), opened, journals, check_lock: Mutex::new(()) };
-        Ok(Self { device: Arc::new(device), choice: None })
+        let (name, opened) = (
+            opened.sets[0].for_cases.name().into(),
+            Mutex::new(Arc::new(opened)),
+        );
+        let device = Device {
+            name,
+            open: Box::new(open),
+            opened,
+            journals,
+            check_lock: Mutex::new(()),
+        };
+        Ok(Self {
+            device: Arc::new(device),
+            choice: None,
+        })
     }
 
     fn backend(&self) -> Arc<dyn Backend> {
@@ -98,14 +114,21 @@ impl SelfChecking {
     }
 
     fn unsupported(&self, what: String) -> DeviceError {
-        DeviceError::Unsupported { device: self.device.name.clone(), what }
+        DeviceError::Unsupported {
+            device: self.device.name.clone(),
+            what,
+        }
     }
 
     /// The next choice's `unloadable` and `was_lost`.
     fn after_loading(&self) -> Result<(Vec<(usize, String)>, bool), DeviceError> {
-        let Some(choice) = &self.choice else { return Ok((vec![], false)) };
+        let Some(choice) = &self.choice else {
+            return Ok((vec![], false));
+        };
         let mut sets = choice.unloadable.clone();
-        let Some((why, is_lost)) = choice.load_failure.get() else { return Ok((sets, choice.was_lost)) };
+        let Some((why, is_lost)) = choice.load_failure.get() else {
+            return Ok((sets, choice.was_lost));
+        };
         if *is_lost {
             self.device.reopen()?;
         }
@@ -118,37 +141,62 @@ impl SelfChecking {
     }
 
     fn choose(&self, graph: &Graph, options: &PlanOptions) -> Result<Choice, DeviceError> {
-        let _guard = self.device.check_lock.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self
+            .device
+            .check_lock
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let (unloadable, was_lost) = self.after_loading()?;
         let (sets, cases) = {
             let opened = self.device.opened();
-            let sets = (0..opened.sets.len()).filter(|set| unloadable.iter().all(|(other, _)| other != set));
+            let sets = (0..opened.sets.len())
+                .filter(|set| unloadable.iter().all(|(other, _)| other != set));
             let is_accepted = |node| opened.unchecked.refusal(graph, node, options).is_none();
-            (Vec::from_iter(sets), model_cases(graph, options, is_accepted))
+            (
+                Vec::from_iter(sets),
+                model_cases(graph, options, is_accepted),
+            )
         };
-        let load_failure = unloadable.first().map(|(_, why)| format!("loading failed: {why}"));
+        let load_failure = unloadable
+            .first()
+            .map(|(_, why)| format!("loading failed: {why}"));
         if let (true, Some(why)) = (sets.is_empty(), &load_failure) {
             return Err(self.unsupported(format!("this model: {why}")));
         }
 
         let mut trials = Trials::new(&self.device);
-        let Verdict { set, cured, failures } =
-            verdict::reach(&sets, cases.len(), |set, case| trials.failure(set, &cases[case].case))?;
+        let Verdict {
+            set,
+            cured,
+            failures,
+        } = verdict::reach(&sets, cases.len(), |set, case| {
+            trials.failure(set, &cases[case].case)
+        })?;
         trials.finish(failures.is_empty() && cured.is_none());
         let blame = |why: &String| format!("its self-check failed: {why}");
         let nodes = |(case, why): &(usize, String)| {
             Vec::from_iter(cases[*case].nodes.iter().map(|&node| (node, blame(why))))
         };
         let refused: HashMap<_, _> = failures.iter().rev().flat_map(nodes).collect();
-        if let Some((_, first)) = failures.first().filter(|_| has_most_matmuls(graph, &refused)) {
+        if let Some((_, first)) = failures
+            .first()
+            .filter(|_| has_most_matmuls(graph, &refused))
+        {
             return Err(self.unsupported(format!("this model: {}", blame(first))));
         }
 
         let opened = self.device.opened();
-        let KernelSet { without, for_model, .. } = &opened.sets[set];
-        let fallback =
-            cured.as_ref().map(blame).or(load_failure).filter(|_| !without.is_empty()).map(|reason| {
-                Fallback { what: format!("{} runs without {without}", self.device.name), reason }
+        let KernelSet {
+            without, for_model, ..
+        } = &opened.sets[set];
+        let fallback = cured
+            .as_ref()
+            .map(blame)
+            .or(load_failure)
+            .filter(|_| !without.is_empty())
+            .map(|reason| Fallback {
+                what: format!("{} runs without {without}", self.device.name),
+                reason,
             });
         Ok(Choice {
             set,
@@ -205,7 +253,10 @@ impl Backend for SelfChecking {
 
     /// After a check, `graph` is the one that was checked.
     fn refusal(&self, graph: &Graph, node: Value, options: &PlanOptions) -> Option<String> {
-        let failed = self.choice.as_ref().and_then(|choice| choice.refused.get(&node).cloned());
+        let failed = self
+            .choice
+            .as_ref()
+            .and_then(|choice| choice.refused.get(&node).cloned());
         failed.or_else(|| self.backend().refusal(graph, node, options))
     }
 
@@ -218,21 +269,31 @@ impl Backend for SelfChecking {
         graph: &Graph,
         options: &PlanOptions,
     ) -> Result<Option<Arc<dyn Backend>>, DeviceError> {
-        Ok(Some(Arc::new(Self { device: self.device.clone(), choice: Some(self.choose(graph, options)?) })))
+        Ok(Some(Arc::new(Self {
+            device: self.device.clone(),
+            choice: Some(self.choose(graph, options)?),
+        })))
     }
 
     fn fallbacks(&self) -> Vec<Fallback> {
-        let own = self.choice.as_ref().and_then(|choice| choice.fallback.clone());
+        let own = self
+            .choice
+            .as_ref()
+            .and_then(|choice| choice.fallback.clone());
         own.into_iter().chain(self.backend().fallbacks()).collect()
     }
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         self.backend().compile(graph, options).inspect_err(|error| {
             let is_lost = matches!(error, DeviceError::DeviceLost { .. });
-            if let Some(choice) =
-                self.choice.as_ref().filter(|_| !matches!(error, DeviceError::OutOfMemory { .. }))
+            if let Some(choice) = self
+                .choice
+                .as_ref()
+                .filter(|_| !matches!(error, DeviceError::OutOfMemory { .. }))
             {
-                choice.load_failure.get_or_init(|| (error.to_string(), is_lost));
+                choice
+                    .load_failure
+                    .get_or_init(|| (error.to_string(), is_lost));
             }
         })
     }

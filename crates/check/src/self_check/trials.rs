@@ -30,7 +30,13 @@ impl<'a> Trials<'a> {
     pub fn new(device: &'a Device) -> Self {
         let identity = format!("{} {}", device.name, device.opened().identity);
         let journal = Journal::open(device.journals.clone(), &identity);
-        Self { device, journal, rejections: HashMap::new(), start: None, unsaved: None }
+        Self {
+            device,
+            journal,
+            rejections: HashMap::new(),
+            start: None,
+            unsaved: None,
+        }
     }
 
     /// Why a kernel set fails the case, if it does. An error ends the check.
@@ -39,8 +45,12 @@ impl<'a> Trials<'a> {
         loop {
             match (self.journal.get(&name), self.rejections.get(&name)) {
                 (Some(Entry::Passed), _) => return Ok(None),
-                (Some(Entry::Failed(why)), _) | (_, Some(why)) => return Ok(Some(format!("{case}: {why}"))),
-                (Some(Entry::LostTheDeviceOnce) | None, None) => self.run(set, case, name.clone())?,
+                (Some(Entry::Failed(why)), _) | (_, Some(why)) => {
+                    return Ok(Some(format!("{case}: {why}")));
+                }
+                (Some(Entry::LostTheDeviceOnce) | None, None) => {
+                    self.run(set, case, name.clone())?
+                }
             }
         }
     }
@@ -49,7 +59,10 @@ impl<'a> Trials<'a> {
         let Some(start) = self.start else { return };
         self.journal.forget_unless_any_passed();
         let result = if has_passed { "passed" } else { "found faults" };
-        let unsaved = self.unsaved.as_ref().map(|error| format!("; its verdict cannot be kept: {error}"));
+        let unsaved = self
+            .unsaved
+            .as_ref()
+            .map(|error| format!("; its verdict cannot be kept: {error}"));
         let seconds = start.elapsed().as_secs_f64();
         info!(
             "{}: the self-check {result} in {seconds:.1} s{}",
@@ -60,11 +73,18 @@ impl<'a> Trials<'a> {
 
     fn run(&mut self, set: usize, case: &Case, name: String) -> Result<(), DeviceError> {
         if self.start.is_none() {
-            info!("{}: running the self-check on the kernels that it has not used before", self.device.name);
+            info!(
+                "{}: running the self-check on the kernels that it has not used before",
+                self.device.name
+            );
             self.start = Some(Instant::now());
         }
         let opened = self.device.opened();
-        let case = if opened.lacks_f32 { case.allowing(INT8_ERROR) } else { case.clone() };
+        let case = if opened.lacks_f32 {
+            case.allowing(INT8_ERROR)
+        } else {
+            case.clone()
+        };
         let mut runner = Runner::new(opened.sets[set].for_cases.clone(), TIME_LIMIT);
         let result = match runner.run(&case, |case, device| Outcome::Ok(case.try_test(device))) {
             Some(Outcome::Ok(result)) => result,
@@ -74,7 +94,9 @@ impl<'a> Trials<'a> {
                 self.note_loss(name, &why);
                 return Err(self.given_up(&case, &why));
             }
-            Some(Outcome::Failed(why) | Outcome::Unsupported(why)) => Err(CaseError::Unsupported(why)),
+            Some(Outcome::Failed(why) | Outcome::Unsupported(why)) => {
+                Err(CaseError::Unsupported(why))
+            }
             None => Err(CaseError::Unsupported("it was not run".into())),
         };
         drop((runner, opened));
@@ -84,7 +106,9 @@ impl<'a> Trials<'a> {
             Err(CaseError::Unsupported(why)) => _ = self.rejections.insert(name, why),
             Err(CaseError::Device(error)) => match error {
                 DeviceError::OutOfMemory { .. } => return Err(error),
-                DeviceError::Unsupported { .. } => _ = self.rejections.insert(name, error.to_string()),
+                DeviceError::Unsupported { .. } => {
+                    _ = self.rejections.insert(name, error.to_string())
+                }
                 DeviceError::Overrun { .. } | DeviceError::Batch(_) => {
                     self.keep(name, Entry::Failed(error.to_string()));
                 }
@@ -94,7 +118,9 @@ impl<'a> Trials<'a> {
                 }
                 DeviceError::DeviceLost { reason, .. } => {
                     self.note_loss(name, &reason);
-                    self.device.reopen().map_err(|_| self.given_up(&case, &reason))?;
+                    self.device
+                        .reopen()
+                        .map_err(|_| self.given_up(&case, &reason))?;
                 }
             },
         }
@@ -103,7 +129,14 @@ impl<'a> Trials<'a> {
 
     fn note_loss(&mut self, name: String, why: &str) {
         let is_again = self.journal.get(&name).is_some();
-        self.keep(name, if is_again { Entry::Failed(why.into()) } else { Entry::LostTheDeviceOnce });
+        self.keep(
+            name,
+            if is_again {
+                Entry::Failed(why.into())
+            } else {
+                Entry::LostTheDeviceOnce
+            },
+        );
     }
 
     fn keep(&mut self, name: String, entry: Entry) {
@@ -111,8 +144,12 @@ impl<'a> Trials<'a> {
     }
 
     fn given_up(&self, case: &Case, why: &str) -> DeviceError {
-        let reason = format!("its self-check failed: {case}: {why}; the next run goes on from there");
-        DeviceError::DeviceLost { device: self.device.name.clone(), reason }
+        let reason =
+            format!("its self-check failed: {case}: {why}; the next run goes on from there");
+        DeviceError::DeviceLost {
+            device: self.device.name.clone(),
+            reason,
+        }
     }
 }
 
@@ -137,7 +174,11 @@ mod tests {
 
     #[test]
     fn memory_that_runs_out_during_a_step_is_no_fault_of_the_kernel() {
-        let reasons = ["it had no memory for a step during a step", "CUDA_ERROR_OUT_OF_MEMORY", "a reset"];
+        let reasons = [
+            "it had no memory for a step during a step",
+            "CUDA_ERROR_OUT_OF_MEMORY",
+            "a reset",
+        ];
         assert_eq!(reasons.map(blames_memory), [true, true, false]);
     }
 }

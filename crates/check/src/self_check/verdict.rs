@@ -17,11 +17,18 @@ pub(super) fn reach<E>(
 ) -> Result<Verdict, E> {
     let mut failures_among = |set, cases: &[usize]| {
         let failure = |&case| trial(set, case).map(|why| Some((case, why?))).transpose();
-        cases.iter().filter_map(failure).collect::<Result<Vec<_>, E>>()
+        cases
+            .iter()
+            .filter_map(failure)
+            .collect::<Result<Vec<_>, E>>()
     };
     let all: Vec<_> = (0..cases).collect();
     let first_failures = failures_among(sets[0], &all)?;
-    let mut best = Verdict { set: sets[0], cured: None, failures: first_failures.clone() };
+    let mut best = Verdict {
+        set: sets[0],
+        cured: None,
+        failures: first_failures.clone(),
+    };
     for &set in &sets[1..] {
         let failing: Vec<_> = best.failures.iter().map(|&(case, _)| case).collect();
         if failures_among(set, &failing)?.len() == failing.len() {
@@ -30,9 +37,14 @@ pub(super) fn reach<E>(
         // Other kernels change too, so nothing is taken on trust.
         let failures = failures_among(set, &all)?;
         if failures.len() < best.failures.len() {
-            let cured =
-                first_failures.iter().find(|(case, _)| failures.iter().all(|(other, _)| other != case));
-            best = Verdict { set, cured: cured.map(|(_, why)| why.clone()), failures };
+            let cured = first_failures
+                .iter()
+                .find(|(case, _)| failures.iter().all(|(other, _)| other != case));
+            best = Verdict {
+                set,
+                cured: cured.map(|(_, why)| why.clone()),
+                failures,
+            };
         }
     }
     Ok(best)
@@ -44,7 +56,11 @@ mod tests {
 
     fn verdict(fails: impl Fn(usize, usize) -> bool) -> (usize, Vec<usize>) {
         let trial = |set, case| Ok::<_, ()>(fails(set, case).then(String::new));
-        let Verdict { set, cured, failures } = reach(&[0, 1, 2, 3], 4, trial).unwrap();
+        let Verdict {
+            set,
+            cured,
+            failures,
+        } = reach(&[0, 1, 2, 3], 4, trial).unwrap();
         assert_eq!(set != 0, cured.is_some());
         (set, failures.into_iter().map(|(case, _)| case).collect())
     }
@@ -53,8 +69,14 @@ mod tests {
     fn only_what_helps_is_given_up() {
         assert_eq!(verdict(|_, _| false), (0, vec![]));
         assert_eq!(verdict(|_, case| case == 2), (0, vec![2]));
-        assert_eq!(verdict(|set, case| set < 2 && case == 0 || case == 3), (2, vec![3]));
-        assert_eq!(verdict(|set, case| [set & 1 == 0, set & 2 == 0, false, false][case]), (3, vec![]));
+        assert_eq!(
+            verdict(|set, case| set < 2 && case == 0 || case == 3),
+            (2, vec![3])
+        );
+        assert_eq!(
+            verdict(|set, case| [set & 1 == 0, set & 2 == 0, false, false][case]),
+            (3, vec![])
+        );
     }
 
     #[test]

@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 
 use guanaco_check::{Case, Outcome, Tier, cases, perf_cases};
 use guanaco_graph::{
-    Binary, Gate, Gating, Lookup, Norm, NormKind, Op, Pairing, Recurrence, Reference, Rope, Route, Unary,
+    Binary, Gate, Gating, Lookup, Norm, NormKind, Op, Pairing, Recurrence, Reference, Rope, Route,
+    Unary,
 };
 use guanaco_quant::WeightType;
 
@@ -11,12 +12,19 @@ fn names(cases: &[Case]) -> BTreeSet<String> {
 }
 
 fn parameter<'a>(case: &'a Case, name: &str) -> Option<&'a str> {
-    case.parameters.split(' ').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+    case.parameters
+        .split(' ')
+        .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
 }
 
 fn numbers(cases: &[Case], op: &str, name: &str) -> BTreeSet<usize> {
-    let values = cases.iter().filter(|case| case.op == op).filter_map(|case| parameter(case, name));
-    values.filter_map(|value| value.split('/').next()?.parse().ok()).collect()
+    let values = cases
+        .iter()
+        .filter(|case| case.op == op)
+        .filter_map(|case| parameter(case, name));
+    values
+        .filter_map(|value| value.split('/').next()?.parse().ok())
+        .collect()
 }
 
 #[test]
@@ -25,7 +33,10 @@ fn every_case_has_a_name_of_its_own() {
         let mut seen = BTreeSet::new();
         for case in &list {
             // `-o` takes a list of them.
-            assert!(seen.insert(case.to_string()) && !case.parameters.contains(','), "{case}");
+            assert!(
+                seen.insert(case.to_string()) && !case.parameters.contains(','),
+                "{case}"
+            );
         }
     }
 }
@@ -35,11 +46,19 @@ fn the_full_tier_reaches_the_sizes_that_break_kernels() {
     let full = cases(Tier::Full, 0);
     assert!(full.len() > 3000);
     let lengths = BTreeSet::from([1, 2, 7, 8, 9, 16, 509, 513, 4096]);
-    for op in full.iter().map(|case| case.op).filter(|&op| op != "Chain").collect::<BTreeSet<_>>() {
+    for op in full
+        .iter()
+        .map(|case| case.op)
+        .filter(|&op| op != "Chain")
+        .collect::<BTreeSet<_>>()
+    {
         assert!(numbers(&full, op, "tokens").is_superset(&lengths), "{op}");
     }
     for op in ["Route", "TopK", "ExpertMatMul", "Combine"] {
-        assert!(numbers(&full, op, "top_k").is_superset(&(1..=32).collect()), "{op}");
+        assert!(
+            numbers(&full, op, "top_k").is_superset(&(1..=32).collect()),
+            "{op}"
+        );
     }
     assert!(numbers(&full, "ExpertMatMul", "experts").contains(&512));
     assert!(numbers(&full, "TopK", "top_k").contains(&262_144));
@@ -52,7 +71,11 @@ fn any_quick_tier_has_every_op_and_type_with_one_token_and_with_many() {
     let ops: BTreeSet<_> = full.iter().map(|case| case.op).collect();
     for seed in 0..3 {
         let quick = cases(Tier::Quick, seed);
-        assert!(names(&quick).is_subset(&names(&full)) && quick.len() < 600, "{}", quick.len());
+        assert!(
+            names(&quick).is_subset(&names(&full)) && quick.len() < 600,
+            "{}",
+            quick.len()
+        );
         assert_eq!(names(&quick), names(&cases(Tier::Quick, seed)));
         assert_ne!(names(&quick), names(&cases(Tier::Quick, seed + 1)));
         let has_both = |cases: &[Case], op| {
@@ -63,16 +86,30 @@ fn any_quick_tier_has_every_op_and_type_with_one_token_and_with_many() {
         for ty in WeightType::ALL {
             let mut typed = quick.clone();
             typed.retain(|case| parameter(case, "type") == Some(ty.name()));
-            assert!(["Embed", "MatMul", "ExpertMatMul"].iter().all(|op| has_both(&typed, op)), "{ty}");
+            assert!(
+                ["Embed", "MatMul", "ExpertMatMul"]
+                    .iter()
+                    .all(|op| has_both(&typed, op)),
+                "{ty}"
+            );
         }
     }
 }
 
 #[test]
 fn a_case_contains_the_op_that_it_is_named_for() {
-    for case in cases(Tier::Quick, 0).iter().chain(&cases(Tier::Smoke, 0)).filter(|case| case.op != "Chain") {
-        let Outcome::Ok((graph, _)) = case.graph(&Reference) else { panic!("{case} has no graph") };
-        assert!(graph.nodes().iter().any(|node| node.op.name() == case.op), "{case}");
+    for case in cases(Tier::Quick, 0)
+        .iter()
+        .chain(&cases(Tier::Smoke, 0))
+        .filter(|case| case.op != "Chain")
+    {
+        let Outcome::Ok((graph, _)) = case.graph(&Reference) else {
+            panic!("{case} has no graph")
+        };
+        assert!(
+            graph.nodes().iter().any(|node| node.op.name() == case.op),
+            "{case}"
+        );
     }
 }
 
@@ -80,7 +117,9 @@ fn a_case_contains_the_op_that_it_is_named_for() {
 fn every_op_and_every_variant_of_one_has_a_case_in_the_quick_tier() {
     let mut ops = vec![];
     for case in cases(Tier::Quick, 0) {
-        let Outcome::Ok((graph, _)) = case.graph(&Reference) else { panic!("{case} has no graph") };
+        let Outcome::Ok((graph, _)) = case.graph(&Reference) else {
+            panic!("{case} has no graph")
+        };
         ops.extend(graph.nodes().iter().map(|node| node.op.clone()));
     }
     // The patterns also form a `match`, so this does not compile until a new op is listed here,

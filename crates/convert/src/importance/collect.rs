@@ -22,7 +22,10 @@ struct InputStats {
 
 impl Collector {
     pub fn new(includes_output: bool) -> Self {
-        Self { stats_by_weight: HashMap::new(), includes_output }
+        Self {
+            stats_by_weight: HashMap::new(),
+            includes_output,
+        }
     }
 
     pub fn observe(&mut self, weight: &Tensor, expert: usize, row: &[f32]) {
@@ -36,27 +39,39 @@ impl Collector {
                 }
                 let experts = experts(weight);
                 let (sums, counts) = (vec![0.0; experts * weight.cols()], vec![0; experts]);
-                self.stats_by_weight.entry(name.into()).or_insert(InputStats {
-                    view: weight.clone(),
-                    sums,
-                    counts,
-                })
+                self.stats_by_weight
+                    .entry(name.into())
+                    .or_insert(InputStats {
+                        view: weight.clone(),
+                        sums,
+                        counts,
+                    })
             }
         };
         if stats.view.shares_storage(weight) {
             stats.counts[expert] += 1;
             let sums = &mut stats.sums[expert * weight.cols()..][..weight.cols()];
-            sums.iter_mut().zip(row).for_each(|(sum, input)| *sum += input * input);
+            sums.iter_mut()
+                .zip(row)
+                .for_each(|(sum, input)| *sum += input * input);
         }
     }
 
-    /// Adds what it has seen to `matrix`, and starts afresh. Doing so after each chunk keeps f32 sums accurate.
+    /// Adds what it has seen to `matrix`, and starts afresh. Doing so after each chunk keeps f32
+    /// sums accurate.
     pub fn drain_into(&mut self, matrix: &mut Importance) -> Result<(), super::ImportanceError> {
         let entry = |InputStats { sums, counts, .. }| Entry {
             sums,
             counts: counts.into_iter().map(|count: u64| count as f64).collect(),
         };
-        let entries = self.stats_by_weight.drain().map(|(name, stats)| (name, entry(stats))).collect();
-        matrix.merge(&Importance { entries, ..Importance::default() })
+        let entries = self
+            .stats_by_weight
+            .drain()
+            .map(|(name, stats)| (name, entry(stats)))
+            .collect();
+        matrix.merge(&Importance {
+            entries,
+            ..Importance::default()
+        })
     }
 }

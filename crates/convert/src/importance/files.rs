@@ -15,7 +15,8 @@ const DATASETS: &str = "imatrix.datasets";
 const CHUNKS: &str = "imatrix.chunk_count";
 const CHUNK_SIZE: &str = "imatrix.chunk_size";
 const ARCHITECTURE: &str = "guanaco.imatrix.architecture";
-/// The older format counts chunks without saying how long they were. This is the length that nearly all have.
+/// The older format counts chunks without saying how long they were. This is the length that nearly
+/// all have.
 const LEGACY_CHUNK_SIZE: usize = 512;
 /// As many as the newer format can hold.
 const LEGACY_ENTRIES: usize = 1 << 13;
@@ -26,22 +27,35 @@ impl Importance {
     pub fn read(path: &Path) -> Result<Self, ImportanceError> {
         let file = MappedFile::open(path).map_err(|error| match error.problem {
             // Matrices are mostly made, not downloaded.
-            Problem::Empty => ImportanceError::Invalid { path: path.into(), problem: EMPTY.into() },
+            Problem::Empty => ImportanceError::Invalid {
+                path: path.into(),
+                problem: EMPTY.into(),
+            },
             _ => error.into(),
         })?;
         let matrix = if file.bytes().starts_with(b"GGUF") {
             from_gguf(&Contents::open(path)?)
         } else {
-            from_legacy(file.bytes()).ok_or_else(|| "it is neither a GGUF file nor a whole .dat file".into())
+            from_legacy(file.bytes())
+                .ok_or_else(|| "it is neither a GGUF file nor a whole .dat file".into())
         };
         match matrix.and_then(|matrix| validate(&matrix).map(|()| matrix)) {
-            Ok(matrix) => Ok(Self { path: path.into(), ..matrix }),
-            Err(problem) => Err(ImportanceError::Invalid { path: path.into(), problem }),
+            Ok(matrix) => Ok(Self {
+                path: path.into(),
+                ..matrix
+            }),
+            Err(problem) => Err(ImportanceError::Invalid {
+                path: path.into(),
+                problem,
+            }),
         }
     }
 
     pub fn write(&self, path: &Path) -> Result<(), Error> {
-        validate(self).map_err(|problem| ImportanceError::Invalid { path: path.into(), problem })?;
+        validate(self).map_err(|problem| ImportanceError::Invalid {
+            path: path.into(),
+            problem,
+        })?;
         let mut metadata = Metadata::new();
         metadata.set("general.type", "imatrix");
         metadata.set(DATASETS, self.datasets.clone());
@@ -57,8 +71,16 @@ impl Importance {
                 experts => vec![cols, experts],
             };
             let counts: Vec<_> = entry.counts.iter().map(|&count| count as f32).collect();
-            tensors.push(Tensor::from_f32(format!("{name}{SUMS}"), shape(entry.columns()), &entry.sums)?);
-            tensors.push(Tensor::from_f32(format!("{name}{COUNTS}"), shape(1), &counts)?);
+            tensors.push(Tensor::from_f32(
+                format!("{name}{SUMS}"),
+                shape(entry.columns()),
+                &entry.sums,
+            )?);
+            tensors.push(Tensor::from_f32(
+                format!("{name}{COUNTS}"),
+                shape(1),
+                &counts,
+            )?);
         }
         Ok(Contents { metadata, tensors }.write(path)?)
     }
@@ -70,9 +92,16 @@ fn validate(matrix: &Importance) -> Result<(), String> {
     }
     for (name, Entry { sums, counts }) in &matrix.entries {
         // As they are stored, or a merged matrix could be written that cannot be read.
-        let mut numbers = sums.iter().copied().chain(counts.iter().map(|&count| count as f32));
+        let mut numbers = sums
+            .iter()
+            .copied()
+            .chain(counts.iter().map(|&count| count as f32));
         if sums.is_empty() || !sums.len().is_multiple_of(counts.len()) {
-            return Err(format!("the {} sums of {name} do not fit its {} counts", sums.len(), counts.len()));
+            return Err(format!(
+                "the {} sums of {name} do not fit its {} counts",
+                sums.len(),
+                counts.len()
+            ));
         } else if let Some(number) = numbers.find(|number| !number.is_finite() || *number < 0.0) {
             return Err(format!("its entry for {name} has the value {number}"));
         }
@@ -81,7 +110,10 @@ fn validate(matrix: &Importance) -> Result<(), String> {
 }
 
 fn from_gguf(Contents { metadata, tensors }: &Contents) -> Result<Importance, String> {
-    let by_name: BTreeMap<_, _> = tensors.iter().map(|tensor| (tensor.name(), tensor)).collect();
+    let by_name: BTreeMap<_, _> = tensors
+        .iter()
+        .map(|tensor| (tensor.name(), tensor))
+        .collect();
     let read = |tensor: &Tensor| {
         let values = tensor.to_f32();
         tensor.release(0..tensor.rows());
@@ -89,22 +121,40 @@ fn from_gguf(Contents { metadata, tensors }: &Contents) -> Result<Importance, St
     };
     // Decoded, any other type could be many times the size of the file.
     if let Some(tensor) = tensors.iter().find(|tensor| !tensor.ty().is_float()) {
-        return Err(format!("it has the {} tensor {}; is it a model?", tensor.ty(), tensor.name()));
+        return Err(format!(
+            "it has the {} tensor {}; is it a model?",
+            tensor.ty(),
+            tensor.name()
+        ));
     }
     let mut entries = BTreeMap::new();
     for sums in tensors {
-        let Some(name) = sums.name().strip_suffix(SUMS) else { continue };
-        let counts =
-            by_name.get(&*format!("{name}{COUNTS}")).ok_or_else(|| format!("{name} has no counts"))?;
+        let Some(name) = sums.name().strip_suffix(SUMS) else {
+            continue;
+        };
+        let counts = by_name
+            .get(&*format!("{name}{COUNTS}"))
+            .ok_or_else(|| format!("{name} has no counts"))?;
         let counts = read(counts).into_iter().map(f64::from).collect();
-        entries.insert(name.into(), Entry { sums: read(sums), counts });
+        entries.insert(
+            name.into(),
+            Entry {
+                sums: read(sums),
+                counts,
+            },
+        );
     }
     if entries.is_empty() && !tensors.is_empty() {
-        return Err(format!("none of its tensors is named *{SUMS}; is it a model?"));
+        return Err(format!(
+            "none of its tensors is named *{SUMS}; is it a model?"
+        ));
     }
     Ok(Importance {
         entries,
-        datasets: metadata.required::<&[String]>(DATASETS).unwrap_or_default().into(),
+        datasets: metadata
+            .required::<&[String]>(DATASETS)
+            .unwrap_or_default()
+            .into(),
         chunks: metadata.required(CHUNKS).unwrap_or(0),
         chunk_size: metadata.required(CHUNK_SIZE).unwrap_or(0),
         architecture: metadata.required::<&str>(ARCHITECTURE).ok().map(Into::into),
@@ -112,19 +162,32 @@ fn from_gguf(Contents { metadata, tensors }: &Contents) -> Result<Importance, St
     })
 }
 
-/// A count of entries; for each its name, the chunks it saw, and its means times that number; then, in newer
-/// files, the chunks in all and the name of the text. Counts and lengths are 32-bit.
+/// A count of entries; for each its name, the chunks it saw, and its means times that number; then,
+/// in newer files, the chunks in all and the name of the text. Counts and lengths are 32-bit.
 fn from_legacy(bytes: &[u8]) -> Option<Importance> {
     let mut cursor = Cursor(bytes);
-    let mut matrix = Importance { chunk_size: LEGACY_CHUNK_SIZE, ..Importance::default() };
+    let mut matrix = Importance {
+        chunk_size: LEGACY_CHUNK_SIZE,
+        ..Importance::default()
+    };
     for _ in 0..cursor.count().filter(|&count| count <= LEGACY_ENTRIES)? {
         let (name, chunks) = (cursor.text()?, cursor.count()?.max(1));
         let floats = cursor.list(size_of::<f32>())?.as_chunks().0.iter();
-        let sums = floats.map(|&bytes| f32::from_le_bytes(bytes) * LEGACY_CHUNK_SIZE as f32).collect();
-        matrix.entries.insert(name, Entry { sums, counts: vec![chunks as f64 * LEGACY_CHUNK_SIZE as f64] });
+        let sums = floats
+            .map(|&bytes| f32::from_le_bytes(bytes) * LEGACY_CHUNK_SIZE as f32)
+            .collect();
+        matrix.entries.insert(
+            name,
+            Entry {
+                sums,
+                counts: vec![chunks as f64 * LEGACY_CHUNK_SIZE as f64],
+            },
+        );
     }
     matrix.chunks = cursor.count().unwrap_or(0);
-    matrix.datasets.extend(cursor.text().filter(|name| !name.is_empty()));
+    matrix
+        .datasets
+        .extend(cursor.text().filter(|name| !name.is_empty()));
     Some(matrix)
 }
 

@@ -13,8 +13,10 @@ use crate::mix::{architecture, main_layers};
 use crate::role::{Name, experts, is_matrix};
 
 /// Modules that read the same input, and that a model may have either fused or apart.
-const SAME_INPUT: [&[&str]; 2] =
-    [&["ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps"], &["attn_qkv", "attn_q", "attn_k", "attn_v"]];
+const SAME_INPUT: [&[&str]; 2] = [
+    &["ffn_gate_up_exps", "ffn_gate_exps", "ffn_up_exps"],
+    &["attn_qkv", "attn_q", "attn_k", "attn_v"],
+];
 const RECORD: &str = "quantize.imatrix.";
 
 #[derive(Debug, thiserror::Error)]
@@ -67,8 +69,14 @@ impl Entry {
             return false;
         }
         self.counts.resize(ours.max(theirs), self.counts[0]);
-        self.counts.iter_mut().zip(other.counts.iter().cycle()).for_each(|(count, more)| *count += more);
-        self.sums.iter_mut().zip(&other.sums).for_each(|(sum, more)| *sum += more);
+        self.counts
+            .iter_mut()
+            .zip(other.counts.iter().cycle())
+            .for_each(|(count, more)| *count += more);
+        self.sums
+            .iter_mut()
+            .zip(&other.sums)
+            .for_each(|(sum, more)| *sum += more);
         true
     }
 }
@@ -92,7 +100,9 @@ pub struct Importance {
 
 impl Importance {
     pub fn entries(&self) -> impl ExactSizeIterator<Item = (&str, &Entry)> {
-        self.entries.iter().map(|(name, entry)| (name.as_str(), entry))
+        self.entries
+            .iter()
+            .map(|(name, entry)| (name.as_str(), entry))
     }
 
     /// For each weight that has experts, its layer and the number of tokens routed to each expert.
@@ -122,7 +132,10 @@ impl Importance {
         self.datasets.extend_from_slice(&other.datasets);
         self.chunks = self.chunks.saturating_add(other.chunks);
         self.chunk_size = self.chunk_size.max(other.chunk_size);
-        self.architecture = self.architecture.take().or_else(|| other.architecture.clone());
+        self.architecture = self
+            .architecture
+            .take()
+            .or_else(|| other.architecture.clone());
         Ok(())
     }
 
@@ -131,7 +144,9 @@ impl Importance {
         self.check_architecture(Some(architecture(contents)))?;
         let matrices = || contents.tensors.iter().filter(|tensor| is_matrix(tensor));
         for tensor in matrices() {
-            let Some(entry) = self.entry_for(tensor.name()) else { continue };
+            let Some(entry) = self.entry_for(tensor.name()) else {
+                continue;
+            };
             let (cols, experts) = (tensor.cols(), experts(tensor));
             if entry.sums.len() != cols * experts || ![1, experts].contains(&entry.counts.len()) {
                 let (name, found) = (tensor.name(), entry.sums.len());
@@ -145,19 +160,30 @@ impl Importance {
             in_layer && fused_aliases(name).all(|name| contents.tensor(&name).is_none())
         };
         if let Some(name) = self.entries.keys().find(is_unknown) {
-            return Err(self.other_model(format!("it has an entry for {name}, which this model lacks")));
+            return Err(self.other_model(format!(
+                "it has an entry for {name}, which this model lacks"
+            )));
         } else if self.is_trimmed {
             return Ok(());
         }
 
         // An MTP draft layer is never run, so no matrix covers it.
         let layers = main_layers(contents);
-        let last_covered = self.entries.keys().filter_map(|name| Name::parse(name).layer).max();
+        let last_covered = self
+            .entries
+            .keys()
+            .filter_map(|name| Name::parse(name).layer)
+            .max();
         let uncovered = matrices().filter(|tensor| self.entry_for(tensor.name()).is_none());
-        match (last_covered, uncovered.filter_map(|tensor| Name::parse(tensor.name()).layer).min()) {
-            (Some(last), Some(first)) if last < first && first < layers => {
-                Err(self.other_model(format!("it covers {} layers, but this model has {layers}", last + 1)))
-            }
+        match (
+            last_covered,
+            uncovered
+                .filter_map(|tensor| Name::parse(tensor.name()).layer)
+                .min(),
+        ) {
+            (Some(last), Some(first)) if last < first && first < layers => Err(self.other_model(
+                format!("it covers {} layers, but this model has {layers}", last + 1),
+            )),
             _ if matrices().all(|tensor| self.entry_for(tensor.name()).is_none()) => {
                 Err(self.other_model("it names none of this model's matrices".into()))
             }
@@ -169,18 +195,28 @@ impl Importance {
         fused_aliases(weight).find_map(|name| self.entries.get(&name))
     }
 
-    /// Notes in a model's metadata which matrix it was quantised with, in place of any earlier note.
+    /// Notes in a model's metadata which matrix it was quantised with, in place of any earlier
+    /// note.
     pub(crate) fn record(matrix: Option<&Self>, metadata: &mut Metadata) {
         for key in ["file", "dataset", "entries_count", "chunks_count"] {
             metadata.remove(&format!("{RECORD}{key}"));
         }
         let Some(matrix) = matrix else { return };
-        metadata
-            .set(format!("{RECORD}file"), &*matrix.path.file_name().unwrap_or_default().to_string_lossy());
+        metadata.set(
+            format!("{RECORD}file"),
+            &*matrix
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy(),
+        );
         if let Some(dataset) = matrix.datasets.first() {
             metadata.set(format!("{RECORD}dataset"), dataset.as_str());
         }
-        metadata.set(format!("{RECORD}entries_count"), stored_count(matrix.entries.len()));
+        metadata.set(
+            format!("{RECORD}entries_count"),
+            stored_count(matrix.entries.len()),
+        );
         metadata.set(format!("{RECORD}chunks_count"), stored_count(matrix.chunks));
     }
 
@@ -194,7 +230,10 @@ impl Importance {
     }
 
     fn other_model(&self, difference: String) -> ImportanceError {
-        ImportanceError::OtherModel { path: self.path.clone(), difference }
+        ImportanceError::OtherModel {
+            path: self.path.clone(),
+            difference,
+        }
     }
 }
 
@@ -207,7 +246,11 @@ fn fused_aliases(weight: &str) -> impl Iterator<Item = String> {
         None => &[],
     };
     let prefix = &stem[..stem.len() - module.len()];
-    std::iter::once(weight.into()).chain(others.iter().map(move |other| format!("{prefix}{other}.weight")))
+    std::iter::once(weight.into()).chain(
+        others
+            .iter()
+            .map(move |other| format!("{prefix}{other}.weight")),
+    )
 }
 
 fn stored_count(count: usize) -> u32 {

@@ -15,8 +15,9 @@ fn gathered(contents: &Contents) -> Importance {
     let (mut collector, mut matrix) = (Collector::new(false), Importance::default());
     for weight in contents.tensors.iter().filter(|tensor| tensor.rows() > 1) {
         for expert in 0..weight.dims().len() - 1 {
-            let row: Vec<_> =
-                (0..weight.cols()).map(|col| if col % 4 == expert { 30.0 } else { 1.0 }).collect();
+            let row: Vec<_> = (0..weight.cols())
+                .map(|col| if col % 4 == expert { 30.0 } else { 1.0 })
+                .collect();
             (0..2).for_each(|_| collector.observe(weight, expert, &row));
         }
     }
@@ -25,7 +26,12 @@ fn gathered(contents: &Contents) -> Importance {
 }
 
 fn means(matrix: &Importance, name: &str) -> Vec<f32> {
-    matrix.entries().find(|(known, _)| *known == name).unwrap().1.means()
+    matrix
+        .entries()
+        .find(|(known, _)| *known == name)
+        .unwrap()
+        .1
+        .means()
 }
 
 fn read(bytes: &[u8]) -> Result<Importance, ImportanceError> {
@@ -35,10 +41,23 @@ fn read(bytes: &[u8]) -> Result<Importance, ImportanceError> {
 }
 
 fn legacy(values: &[f32]) -> Vec<u8> {
-    let numbers =
-        |numbers: &[usize]| numbers.iter().flat_map(|&n| (n as i32).to_le_bytes()).collect::<Vec<_>>();
-    let floats = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-    [numbers(&[1, EXPERTS.len()]), EXPERTS.into(), numbers(&[4, values.len()]), floats].concat()
+    let numbers = |numbers: &[usize]| {
+        numbers
+            .iter()
+            .flat_map(|&n| (n as i32).to_le_bytes())
+            .collect::<Vec<_>>()
+    };
+    let floats = values
+        .iter()
+        .flat_map(|value| value.to_le_bytes())
+        .collect();
+    [
+        numbers(&[1, EXPERTS.len()]),
+        EXPERTS.into(),
+        numbers(&[4, values.len()]),
+        floats,
+    ]
+    .concat()
 }
 
 #[test]
@@ -47,29 +66,60 @@ fn each_expert_has_its_own_means_and_an_unreached_one_has_ones() {
     let path = folder.path().join("matrix.gguf");
     gathered(&layered(1)).write(&path).unwrap();
     let file = Contents::open(&path).unwrap();
-    assert_eq!(file.tensor(&format!("{EXPERTS}.in_sum2")).unwrap().dims(), [256, 3]);
-    assert_eq!(file.tensor(&format!("{EXPERTS}.counts")).unwrap().to_f32(), [2.0, 2.0, 0.0]);
+    assert_eq!(
+        file.tensor(&format!("{EXPERTS}.in_sum2")).unwrap().dims(),
+        [256, 3]
+    );
+    assert_eq!(
+        file.tensor(&format!("{EXPERTS}.counts")).unwrap().to_f32(),
+        [2.0, 2.0, 0.0]
+    );
     assert!(file.tensor("output.weight.counts").is_none());
 
     let means = means(&Importance::read(&path).unwrap(), EXPERTS);
-    assert_eq!([&means[..2], &means[256..258], &means[512..514]], [[900.0, 1.0], [1.0, 900.0], [1.0, 1.0]]);
+    assert_eq!(
+        [&means[..2], &means[256..258], &means[512..514]],
+        [[900.0, 1.0], [1.0, 900.0], [1.0, 1.0]]
+    );
 }
 
 #[test]
 fn it_lowers_the_error_where_each_expert_needs_that() {
     let (source, matrix) = (layered(1), gathered(&layered(1)));
     let errors = |importance| {
-        let plan = Plan::quantise(source.clone(), &Recipe { importance, pure: true, ..recipe("Q3_K_S") });
-        let (new, old) = (effective(&written(&plan.unwrap()).unwrap(), EXPERTS), effective(&source, EXPERTS));
+        let plan = Plan::quantise(
+            source.clone(),
+            &Recipe {
+                importance,
+                pure: true,
+                ..recipe("Q3_K_S")
+            },
+        );
+        let (new, old) = (
+            effective(&written(&plan.unwrap()).unwrap(), EXPERTS),
+            effective(&source, EXPERTS),
+        );
         [0, 1].map(|expert| {
-            let strong =
-                |all: &[f32]| all[expert * 1024..][..1024].iter().skip(expert).step_by(4).copied().collect();
+            let strong = |all: &[f32]| {
+                all[expert * 1024..][..1024]
+                    .iter()
+                    .skip(expert)
+                    .step_by(4)
+                    .copied()
+                    .collect()
+            };
             let (new, old): (Vec<_>, Vec<_>) = (strong(&new), strong(&old));
             relative_error(&new, &old)
         })
     };
     let (guided, plain) = (errors(Some(&matrix)), errors(None));
-    assert!(guided.iter().zip(plain).all(|(guided, plain)| *guided < 0.85 * plain), "{guided:?} {plain:?}");
+    assert!(
+        guided
+            .iter()
+            .zip(plain)
+            .all(|(guided, plain)| *guided < 0.85 * plain),
+        "{guided:?} {plain:?}"
+    );
 }
 
 #[test]
@@ -90,11 +140,17 @@ fn a_matrix_from_another_model_is_refused() {
     foreign.architecture = Some("qwen3".into());
     for (matrix, difference) in [
         (gathered(&layered(3)), "which this model lacks"),
-        (gathered(&layered(1)), "it covers 1 layers, but this model has 2"),
+        (
+            gathered(&layered(1)),
+            "it covers 1 layers, but this model has 2",
+        ),
         (read(&legacy(&[1.0; 512])).unwrap(), "needs 3 x 256"),
         (foreign, "its architecture is qwen3"),
     ] {
-        let recipe = Recipe { importance: Some(&matrix), ..recipe("Q4_K_M") };
+        let recipe = Recipe {
+            importance: Some(&matrix),
+            ..recipe("Q4_K_M")
+        };
         assert_refused(Plan::quantise(layered(2), &recipe), difference);
     }
 }
@@ -103,17 +159,31 @@ fn a_matrix_from_another_model_is_refused() {
 fn what_goes_unguided_is_stated() {
     let mut matrix = gathered(&layered(2));
     matrix.retain(|name| name.starts_with("blk.0."));
-    for (importance, words) in [(Some(&matrix), "not in the importance matrix"), (None, "guanaco imatrix")] {
-        let plan = Plan::quantise(layered(2), &Recipe { importance, ..recipe("IQ2_XXS") }).unwrap();
-        assert!(plan.notices.iter().any(|notice| notice.contains(words)), "{:?}", plan.notices);
+    for (importance, words) in [
+        (Some(&matrix), "not in the importance matrix"),
+        (None, "guanaco imatrix"),
+    ] {
+        let plan = Plan::quantise(
+            layered(2),
+            &Recipe {
+                importance,
+                ..recipe("IQ2_XXS")
+            },
+        )
+        .unwrap();
+        assert!(
+            plan.notices.iter().any(|notice| notice.contains(words)),
+            "{:?}",
+            plan.notices
+        );
     }
 }
 
 #[test]
 fn a_merge_whose_counts_overflow_is_not_written() {
     let entry = [("a.in_sum2", 1.0), ("a.counts", f32::MAX)];
-    let tensors =
-        entry.map(|(name, value)| guanaco_quant::Tensor::from_f32(name, vec![1], &[value]).unwrap());
+    let tensors = entry
+        .map(|(name, value)| guanaco_quant::Tensor::from_f32(name, vec![1], &[value]).unwrap());
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("matrix.gguf");
     model("llama", tensors).write(&path).unwrap();

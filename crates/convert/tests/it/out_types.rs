@@ -24,7 +24,10 @@ fn only_matrices_take_the_chosen_type() {
         ("blk.0.ffn_up_exps.bias", &[32, 2], F32),
         ("blk.0.ssm_a", &[1, 8], F32),
     ];
-    let plan = plan(cases.map(|(name, dims, _)| tensor(name, BF16, dims)), "q8_0");
+    let plan = plan(
+        cases.map(|(name, dims, _)| tensor(name, BF16, dims)),
+        "q8_0",
+    );
     let contents = written(&plan).unwrap();
     for (name, dims, ty) in cases {
         let values = tensor(name, BF16, dims).to_f32();
@@ -32,9 +35,15 @@ fn only_matrices_take_the_chosen_type() {
         encode(ty, &values, &mut bytes).unwrap();
         let stored = contents.tensor(name).unwrap();
         assert_eq!((name, stored.ty(), stored.dims()), (name, ty, dims));
-        assert_eq!(stored.to_f32(), Tensor::from_bytes(name, ty, dims.into(), bytes).unwrap().to_f32());
+        assert_eq!(
+            stored.to_f32(),
+            Tensor::from_bytes(name, ty, dims.into(), bytes)
+                .unwrap()
+                .to_f32()
+        );
     }
-    let notice = "blk.0.ffn_down.weight: rows do not divide into Q8_0 blocks of 32, so stored as F16";
+    let notice =
+        "blk.0.ffn_down.weight: rows do not divide into Q8_0 blocks of 32, so stored as F16";
     assert_eq!(plan.notices, [notice]);
     assert_eq!(contents.metadata.required("general.file_type"), Ok(7));
 }
@@ -42,7 +51,11 @@ fn only_matrices_take_the_chosen_type() {
 #[test]
 fn auto_keeps_the_commonest_float_type_across_batches() {
     let large = tensor("b.weight", F16, &[1000, 4300]);
-    let contents = written(&plan([tensor("a.weight", BF16, &[8, 2]), large.clone()], "auto")).unwrap();
+    let contents = written(&plan(
+        [tensor("a.weight", BF16, &[8, 2]), large.clone()],
+        "auto",
+    ))
+    .unwrap();
     assert!(contents.tensors.iter().all(|tensor| tensor.ty() == F16));
     assert!(contents.tensors[1].to_f32() == large.to_f32());
 }
@@ -52,6 +65,12 @@ fn quantised_weights_are_copied() {
     let packed = tensor("a.weight", MXFP4, &[32, 2]);
     let plan = plan([packed.clone()], "bf16");
     let contents = written(&plan).unwrap();
-    assert_eq!((contents.tensors[0].ty(), contents.tensors[0].to_f32()), (MXFP4, packed.to_f32()));
-    assert_eq!(plan.notices, ["a.weight: already quantised, so copied as MXFP4"]);
+    assert_eq!(
+        (contents.tensors[0].ty(), contents.tensors[0].to_f32()),
+        (MXFP4, packed.to_f32())
+    );
+    assert_eq!(
+        plan.notices,
+        ["a.weight: already quantised, so copied as MXFP4"]
+    );
 }

@@ -8,9 +8,11 @@ use guanaco_quant::{Tensor, WeightType, quantise};
 
 /// Values of about `size`, spread evenly.
 pub fn tensor_of_size(name: &str, ty: WeightType, dims: &[usize], size: f32) -> Tensor {
-    let noise = |index: usize| ((index as u32).wrapping_mul(2_654_435_761) >> 8) as f32 / (1 << 23) as f32;
-    let values: Vec<_> =
-        (0..dims.iter().product()).map(|index| size * (noise(index ^ index >> 3) - 1.0)).collect();
+    let noise =
+        |index: usize| ((index as u32).wrapping_mul(2_654_435_761) >> 8) as f32 / (1 << 23) as f32;
+    let values: Vec<_> = (0..dims.iter().product())
+        .map(|index| size * (noise(index ^ index >> 3) - 1.0))
+        .collect();
     let mut bytes = vec![0; ty.bytes_for(values.len()).unwrap()];
     quantise(ty, &values, None, &mut bytes).unwrap();
     Tensor::from_bytes(name, ty, dims.into(), bytes).unwrap()
@@ -22,7 +24,9 @@ pub fn tensor(name: &str, ty: WeightType, dims: &[usize]) -> Tensor {
 
 pub fn model(architecture: &str, tensors: impl Into<Vec<Tensor>>) -> Contents {
     Contents {
-        metadata: [("general.architecture", architecture)].into_iter().collect(),
+        metadata: [("general.architecture", architecture)]
+            .into_iter()
+            .collect(),
         tensors: tensors.into(),
     }
 }
@@ -30,14 +34,23 @@ pub fn model(architecture: &str, tensors: impl Into<Vec<Tensor>>) -> Contents {
 /// A BF16 model with three experts, and rows of 256.
 pub fn layered(layers: usize) -> Contents {
     let layer = |layer| {
-        [("attn_norm", &[256][..]), ("attn_q", &[256, 4]), ("attn_v", &[256, 4]), ("ffn_gate_inp", &[256, 3])]
-            .into_iter()
-            .chain([("ffn_down_exps", &[256, 4, 3][..])])
-            .map(move |(module, dims)| (format!("blk.{layer}.{module}.weight"), dims))
+        [
+            ("attn_norm", &[256][..]),
+            ("attn_q", &[256, 4]),
+            ("attn_v", &[256, 4]),
+            ("ffn_gate_inp", &[256, 3]),
+        ]
+        .into_iter()
+        .chain([("ffn_down_exps", &[256, 4, 3][..])])
+        .map(move |(module, dims)| (format!("blk.{layer}.{module}.weight"), dims))
     };
     let ends = ["token_embd.weight", "output.weight"].map(|name| (name.to_owned(), &[256, 8][..]));
     let all = ends.into_iter().chain((0..layers).flat_map(layer));
-    model("llama", all.map(|(name, dims)| tensor(&name, WeightType::BF16, dims)).collect::<Vec<_>>())
+    model(
+        "llama",
+        all.map(|(name, dims)| tensor(&name, WeightType::BF16, dims))
+            .collect::<Vec<_>>(),
+    )
 }
 
 pub fn recipe(mix: &str) -> Recipe<'static> {
@@ -52,19 +65,33 @@ pub fn written(plan: &Plan) -> Result<Contents, Error> {
 }
 
 pub fn type_in(plan: &Plan, name: &str) -> WeightType {
-    plan.steps.iter().find(|step| step.name() == name).unwrap().to
+    plan.steps
+        .iter()
+        .find(|step| step.name() == name)
+        .unwrap()
+        .to
 }
 
 /// A weight's values, times any companion.
 pub fn effective(contents: &Contents, name: &str) -> Vec<f32> {
     let values = contents.tensor(name).unwrap().to_f32();
-    let scales = contents.tensor(&name.replace(".weight", ".scale")).map_or(vec![1.0], Tensor::to_f32);
+    let scales = contents
+        .tensor(&name.replace(".weight", ".scale"))
+        .map_or(vec![1.0], Tensor::to_f32);
     let each = values.len() / scales.len();
-    values.iter().enumerate().map(|(index, value)| value * scales[index / each]).collect()
+    values
+        .iter()
+        .enumerate()
+        .map(|(index, value)| value * scales[index / each])
+        .collect()
 }
 
 pub fn relative_error(actual: &[f32], expected: &[f32]) -> f32 {
-    let squared: f32 = actual.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum();
+    let squared: f32 = actual
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| (a - b).powi(2))
+        .sum();
     (squared / expected.iter().map(|b| b * b).sum::<f32>()).sqrt()
 }
 

@@ -10,7 +10,11 @@ use guanaco_quant::Tensor;
 use crate::support::*;
 
 fn values(contents: &Contents) -> Vec<(&str, Vec<f32>)> {
-    contents.tensors.iter().map(|tensor| (tensor.name(), tensor.to_f32())).collect()
+    contents
+        .tensors
+        .iter()
+        .map(|tensor| (tensor.name(), tensor.to_f32()))
+        .collect()
 }
 
 #[test]
@@ -28,7 +32,11 @@ fn neither_splitting_nor_threads_change_the_model() {
         plan.write(&path, |_| ControlFlow::Continue(())).unwrap();
         let first = &part_paths(&path, lengths.len())[0];
         assert_eq!(
-            Contents::parts(first).unwrap().into_iter().map(|part| part.1).collect::<Vec<_>>(),
+            Contents::parts(first)
+                .unwrap()
+                .into_iter()
+                .map(|part| part.1)
+                .collect::<Vec<_>>(),
             lengths
         );
         let joined = Contents::open(first).unwrap();
@@ -45,8 +53,17 @@ fn stopping_at_any_point_leaves_only_the_earlier_output() {
     let earlier = &part_paths(&path, 2)[0];
     fs::write(earlier, "earlier").unwrap();
     for limit in [0, plan.bytes() / 2, plan.bytes()] {
-        let stop = |done| if done >= limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) };
-        assert_refused(plan.write(&path, |progress| stop(progress.done)), "interrupted");
+        let stop = |done| {
+            if done >= limit {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        assert_refused(
+            plan.write(&path, |progress| stop(progress.done)),
+            "interrupted",
+        );
         assert_eq!(fs::read(earlier).unwrap(), b"earlier");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
     }
@@ -55,15 +72,35 @@ fn stopping_at_any_point_leaves_only_the_earlier_output() {
 #[test]
 fn a_value_that_cannot_be_stored_is_named() {
     for (name, value, mix, words) in [
-        ("a.weight", f32::NAN, "Q4_K_M", "tensor a.weight has the non-finite value NaN in row 1"),
-        ("a.weight", f32::NEG_INFINITY, "F32", "non-finite value -inf"),
-        ("a_norm.weight", f32::NAN, "Q8_0", "tensor a_norm.weight has the non-finite"),
+        (
+            "a.weight",
+            f32::NAN,
+            "Q4_K_M",
+            "tensor a.weight has the non-finite value NaN in row 1",
+        ),
+        (
+            "a.weight",
+            f32::NEG_INFINITY,
+            "F32",
+            "non-finite value -inf",
+        ),
+        (
+            "a_norm.weight",
+            f32::NAN,
+            "Q8_0",
+            "tensor a_norm.weight has the non-finite",
+        ),
         ("a.weight", 7e4, "F16", "F16 cannot hold"),
         ("a.weight", -6e6, "Q4_0", "Q4_0 cannot hold"),
     ] {
         let (mut source, mut values) = (layered(0), [0.5; 512]);
         values[300] = value;
-        source.tensors.push(Tensor::from_f32(name, vec![256, 2], &values).unwrap());
-        assert_refused(written(&Plan::quantise(source, &recipe(mix)).unwrap()), words);
+        source
+            .tensors
+            .push(Tensor::from_f32(name, vec![256, 2], &values).unwrap());
+        assert_refused(
+            written(&Plan::quantise(source, &recipe(mix)).unwrap()),
+            words,
+        );
     }
 }

@@ -24,8 +24,10 @@ static IQ2_XS_WORDS: [u32; 512] = level_words(&codebook::IQ2_XS, IQ2_LEVELS);
 static IQ2_S_WORDS: [u32; 1024] = level_words(&codebook::IQ2_S, IQ2_LEVELS);
 static IQ3_XXS_WORDS: [u32; 256] = level_words(&codebook::IQ3_XXS, IQ3_XXS_LEVELS);
 static IQ3_S_WORDS: [u32; 512] = level_words(&codebook::IQ3_S, IQ3_S_LEVELS);
-static IQ1_WORDS: [u32; 2048] =
-    level_words(&bytemuck::must_cast::<_, [[u8; 8]; 2048]>(codebook::IQ1), [0xff, 0, 1, 1, 1, 1, 1, 1]);
+static IQ1_WORDS: [u32; 2048] = level_words(
+    &bytemuck::must_cast::<_, [[u8; 8]; 2048]>(codebook::IQ1),
+    [0xff, 0, 1, 1, 1, 1, 1, 1],
+);
 
 const IQ2_CODES: [u8; 16] = signed_codes(IQ2_LEVELS);
 const IQ3_XXS_CODES: [u8; 16] = signed_codes(IQ3_XXS_LEVELS);
@@ -79,7 +81,10 @@ fn sign_nibbles<S: Simd>(s: S, signs: S::I, byte: usize) -> S::I {
 fn with_parity<I: Ints>(signs: I) -> I {
     const ODD: u8 = 0x80;
     let folded = (signs ^ (signs >> 4)) & 0x0f0f_0f0f;
-    signs | folded.look_up(&[0, ODD, ODD, 0, ODD, 0, 0, ODD, ODD, 0, 0, ODD, 0, ODD, ODD, 0])
+    signs
+        | folded.look_up(&[
+            0, ODD, ODD, 0, ODD, 0, 0, ODD, ODD, 0, 0, ODD, 0, ODD, ODD, 0,
+        ])
 }
 
 /// Four sign bytes from the low 28 bits of a word.
@@ -116,7 +121,11 @@ fn bit_field<S: Simd>(block: Block<S>, offset: usize, bit: usize, count: usize) 
 #[inline(always)]
 fn iq1_quad<I: Ints>(low: I, high: I, shifts_down: I, quad: usize) -> I {
     let signs = shifts_down.shuffle([0; 4]).mul_halves(0x88);
-    quad_of((low | (high << 8)).gather(&IQ1_WORDS) | signs, quad, &IQ1_CODES)
+    quad_of(
+        (low | (high << 8)).gather(&IQ1_WORDS) | signs,
+        quad,
+        &IQ1_CODES,
+    )
 }
 
 pub struct IQ1_S;
@@ -154,8 +163,10 @@ impl Format for IQ1_M {
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
         let octet = 4 * chunk + quad / 2;
-        let (high, shifts_down) =
-            (bit_field(block, 32, 4 * octet, 3), bit_field(block, 32, 4 * octet + 3, 1));
+        let (high, shifts_down) = (
+            bit_field(block, 32, 4 * octet, 3),
+            bit_field(block, 32, 4 * octet + 3, 1),
+        );
         iq1_quad(bit_field(block, 0, 8 * octet, 8), high, shifts_down, quad)
     }
 
@@ -191,7 +202,9 @@ impl Format for IQ2_XXS {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        let levels = block.s.gather_by_byte(block.field(2 + 8 * chunk), quad / 2, &IQ2_XXS_WORDS);
+        let levels = block
+            .s
+            .gather_by_byte(block.field(2 + 8 * chunk), quad / 2, &IQ2_XXS_WORDS);
         let signs = sign_nibbles(block.s, signs_of_word(block.word(6 + 8 * chunk)), quad / 2);
         quad_of(levels | signs, quad, &IQ2_CODES)
     }
@@ -217,7 +230,11 @@ impl Format for IQ2_XS {
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
         let (word, half) = (block.word(2 + 8 * chunk + quad / 4 * 4), quad / 2 % 2);
         let signs = sign_nibbles(block.s, with_parity((word >> 9) & 0x007f_007f), 2 * half);
-        quad_of((word >> (16 * half)).gather(&IQ2_XS_WORDS) | signs, quad, &IQ2_CODES)
+        quad_of(
+            (word >> (16 * half)).gather(&IQ2_XS_WORDS) | signs,
+            quad,
+            &IQ2_CODES,
+        )
     }
 
     #[inline(always)]
@@ -227,7 +244,10 @@ impl Format for IQ2_XS {
 
     #[inline(always)]
     fn sub_scales<S: Simd>(block: Block<S>, word: usize) -> S::I {
-        odd_scales(block.s, spread_nibbles(block.word(66 + word / 2 * 4), word % 2))
+        odd_scales(
+            block.s,
+            spread_nibbles(block.word(66 + word / 2 * 4), word % 2),
+        )
     }
 }
 
@@ -252,7 +272,10 @@ impl Format for IQ2_S {
 
     #[inline(always)]
     fn sub_scales<S: Simd>(block: Block<S>, word: usize) -> S::I {
-        odd_scales(block.s, spread_nibbles(block.word(74 + word / 2 * 4), word % 2))
+        odd_scales(
+            block.s,
+            spread_nibbles(block.word(74 + word / 2 * 4), word % 2),
+        )
     }
 }
 
@@ -264,8 +287,11 @@ impl Format for IQ3_XXS {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        let levels =
-            block.s.gather_by_byte(block.field(2 + 8 * chunk + quad / 4 * 4), quad % 4, &IQ3_XXS_WORDS);
+        let levels = block.s.gather_by_byte(
+            block.field(2 + 8 * chunk + quad / 4 * 4),
+            quad % 4,
+            &IQ3_XXS_WORDS,
+        );
         let signs = spread_bits(signs_of_word(block.word(66 + 4 * chunk)), quad) & 0x0808_0808;
         (levels | signs).look_up(&IQ3_XXS_CODES)
     }

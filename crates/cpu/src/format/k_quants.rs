@@ -5,13 +5,26 @@
 use guanaco_quant::WeightType;
 
 use super::small_blocks::IQ4_CODES;
-use super::{Block, Encoding, Format, ZeroPoint, bits_of_bytes, spread_nibbles, spread_two_bit_fields};
+use super::{
+    Block, Encoding, Format, ZeroPoint, bits_of_bytes, spread_nibbles, spread_two_bit_fields,
+};
 use crate::simd::{Ints, Simd};
 
 /// Two-bit fields stored from `offset` on, four chunks to 32 bytes, moved to bit `to`.
 #[inline(always)]
-fn two_bit_fields<S: Simd>(block: Block<S>, offset: usize, chunk: usize, quad: usize, to: usize) -> S::I {
-    bits_of_bytes(block.word(offset + 32 * (chunk / 4) + 4 * quad), 2 * (chunk % 4), 2, to)
+fn two_bit_fields<S: Simd>(
+    block: Block<S>,
+    offset: usize,
+    chunk: usize,
+    quad: usize,
+    to: usize,
+) -> S::I {
+    bits_of_bytes(
+        block.word(offset + 32 * (chunk / 4) + 4 * quad),
+        2 * (chunk % 4),
+        2,
+        to,
+    )
 }
 
 /// Q4_K's and Q5_K's six-bit scales (`which` is 0) or minimums (1).
@@ -55,8 +68,10 @@ pub struct Q3_K;
 
 impl Format for Q3_K {
     const TYPE: WeightType = WeightType::Q3_K;
-    const ENCODING: Encoding =
-        Encoding { sub_scale_offset: 32, ..Encoding::new(16, 7, ZeroPoint::Offset(4)) };
+    const ENCODING: Encoding = Encoding {
+        sub_scale_offset: 32,
+        ..Encoding::new(16, 7, ZeroPoint::Offset(4))
+    };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -128,8 +143,10 @@ pub struct Q6_K;
 
 impl Format for Q6_K {
     const TYPE: WeightType = WeightType::Q6_K;
-    const ENCODING: Encoding =
-        Encoding { sub_scale_offset: 128, ..Encoding::new(16, 63, ZeroPoint::Offset(32)) };
+    const ENCODING: Encoding = Encoding {
+        sub_scale_offset: 128,
+        ..Encoding::new(16, 63, ZeroPoint::Offset(32))
+    };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
@@ -147,8 +164,10 @@ pub struct IQ4_XS;
 
 impl Format for IQ4_XS {
     const TYPE: WeightType = WeightType::IQ4_XS;
-    const ENCODING: Encoding =
-        Encoding { sub_scale_offset: 32, ..Encoding::new(32, 255, ZeroPoint::Offset(128)) };
+    const ENCODING: Encoding = Encoding {
+        sub_scale_offset: 32,
+        ..Encoding::new(32, 255, ZeroPoint::Offset(128))
+    };
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {

@@ -42,11 +42,20 @@ pub struct Encoding {
 
 impl Encoding {
     const fn new(sub_block: usize, max_code: u32, zero_point: ZeroPoint) -> Self {
-        Self { sub_block, max_code, zero_point, sub_scale_offset: 0, from_codebook: false }
+        Self {
+            sub_block,
+            max_code,
+            zero_point,
+            sub_scale_offset: 0,
+            from_codebook: false,
+        }
     }
 
     const fn codebook(sub_block: usize, offset: i16) -> Self {
-        Self { from_codebook: true, ..Self::new(sub_block, 2 * offset as u32, ZeroPoint::Offset(offset)) }
+        Self {
+            from_codebook: true,
+            ..Self::new(sub_block, 2 * offset as u32, ZeroPoint::Offset(offset))
+        }
     }
 }
 
@@ -138,7 +147,9 @@ pub struct Block<'a, S> {
 impl<'a, S: Simd> Block<'a, S> {
     #[inline(always)]
     fn field<const N: usize>(self, offset: usize) -> &'a [u8; N] {
-        self.bytes[offset * LANES..].first_chunk().expect("the field is inside the block")
+        self.bytes[offset * LANES..]
+            .first_chunk()
+            .expect("the field is inside the block")
     }
 
     #[inline(always)]
@@ -155,14 +166,23 @@ impl<'a, S: Simd> Block<'a, S> {
     /// in high.
     #[inline(always)]
     fn nibbles(self, offset: usize, quads: usize, quad: usize) -> S::I {
-        bits_of_bytes(self.word(offset + 4 * (quad % quads)), 4 * (quad / quads), 4, 0)
+        bits_of_bytes(
+            self.word(offset + 4 * (quad % quads)),
+            4 * (quad / quads),
+            4,
+            0,
+        )
     }
 }
 
 /// Bits `from..from + count` of each byte, moved to bit `to`, with all others cleared.
 #[inline(always)]
 fn bits_of_bytes<I: Ints>(word: I, from: usize, count: usize, to: usize) -> I {
-    let moved = if from >= to { word >> (from - to) } else { word << (to - from) };
+    let moved = if from >= to {
+        word >> (from - to)
+    } else {
+        word << (to - from)
+    };
     moved & (0x0101_0101 * (((1 << count) - 1) << to))
 }
 
@@ -177,7 +197,8 @@ fn spread_bits<I: Ints>(word: I, quad: usize) -> I {
 #[inline(always)]
 fn spread_two_bit_fields<I: Ints>(word: I, byte: usize) -> I {
     let picked = word.shuffle([byte as u8; 4]) & 0xc030_0c03;
-    ((picked | (picked >> 4)) & 0x0f0f_0f0f).look_up(&[0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0])
+    ((picked | (picked >> 4)) & 0x0f0f_0f0f)
+        .look_up(&[0, 1, 2, 3, 1, 0, 0, 0, 2, 0, 0, 0, 3, 0, 0, 0])
 }
 
 /// The four nibbles of one half of the word, one per byte.

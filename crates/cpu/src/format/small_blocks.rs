@@ -119,7 +119,9 @@ impl Format for NVFP4 {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        block.nibbles(4 + 16 * chunk + 8 * (quad / 4), 2, quad % 4).look_up(&FP4_CODES)
+        block
+            .nibbles(4 + 16 * chunk + 8 * (quad / 4), 2, quad % 4)
+            .look_up(&FP4_CODES)
     }
 
     #[inline(always)]
@@ -154,6 +156,7 @@ impl Format for Q2_0 {
 
     #[inline(always)]
     fn codes<S: Simd>(block: Block<S>, chunk: usize, quad: usize) -> S::I {
-        spread_two_bit_fields(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4) + block.s.int(0x0707_0707)
+        spread_two_bit_fields(block.word(2 + 8 * chunk + quad / 4 * 4), quad % 4)
+            + block.s.int(0x0707_0707)
     }
 }

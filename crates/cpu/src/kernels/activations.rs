@@ -58,9 +58,13 @@ impl Quantised for SmallBlock {
     #[inline(always)]
     fn quantise<S: Simd>(s: S, values: &[f32]) -> Self {
         let (scale, codes, sums) = round_to_codes::<S, 2>(s, values);
-        let corrections =
-            [sums[0].wrapping_add(sums[1]), sums[0], sums[1]].map(|sum| -128.0 * f32::from(sum) * scale);
-        Self { codes: must_cast(codes), scale, corrections }
+        let corrections = [sums[0].wrapping_add(sums[1]), sums[0], sums[1]]
+            .map(|sum| -128.0 * f32::from(sum) * scale);
+        Self {
+            codes: must_cast(codes),
+            scale,
+            corrections,
+        }
     }
 }
 
@@ -72,12 +76,20 @@ impl Quantised for LargeBlock {
         let (scale, codes, sums) = round_to_codes::<S, 16>(s, values);
         let sums_of_16: [[i16; 2]; 8] = must_cast(sums);
         let sums_of_32 = must_cast(sums_of_16.map(|[first, second]| first.wrapping_add(second)));
-        Self { codes: must_cast(codes), scale, sums_of_16, sums_of_32 }
+        Self {
+            codes: must_cast(codes),
+            scale,
+            sums_of_16,
+            sums_of_32,
+        }
     }
 }
 
 #[inline(always)]
-fn round_to_codes<S: Simd, const N: usize>(s: S, values: &[f32]) -> (f32, [[i8; LANES]; N], [i16; N]) {
+fn round_to_codes<S: Simd, const N: usize>(
+    s: S,
+    values: &[f32],
+) -> (f32, [[i8; LANES]; N], [i16; N]) {
     let vectors = &values.as_chunks::<LANES>().0[..N];
     // Compared as integers, a NaN is the largest magnitude, so it reaches the scale and every
     // output.
@@ -86,7 +98,11 @@ fn round_to_codes<S: Simd, const N: usize>(s: S, values: &[f32]) -> (f32, [[i8; 
         magnitudes = magnitudes.max_unsigned(s.load(vector).as_ints() & 0x7fff_ffff);
     }
     let largest = f32::from_bits(magnitudes.largest_unsigned());
-    let inverse = s.float(if largest > 1e-30 { 127.0 / largest } else { 0.0 });
+    let inverse = s.float(if largest > 1e-30 {
+        127.0 / largest
+    } else {
+        0.0
+    });
     let (mut codes, mut sums) = ([[0; LANES]; N], [0; N]);
     for (index, vector) in vectors.iter().enumerate() {
         let rounded = (s.load(vector) * inverse).round();

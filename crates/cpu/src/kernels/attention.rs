@@ -66,10 +66,19 @@ impl CacheLayout {
         out: &'a mut [f32],
         scratch: &mut Scratch,
     ) -> &'a mut [f32] {
-        let KvCache { heads, key_size, value_size, .. } = self.shape;
+        let KvCache {
+            heads,
+            key_size,
+            value_size,
+            ..
+        } = self.shape;
         let (keys, out) = out.split_at_mut(heads * key_size);
         let (values, rest) = out.split_at_mut(heads * value_size);
-        for (head, (key, value)) in keys.chunks_mut(key_size).zip(values.chunks_mut(value_size)).enumerate() {
+        for (head, (key, value)) in keys
+            .chunks_mut(key_size)
+            .zip(values.chunks_mut(value_size))
+            .enumerate()
+        {
             let (key_page, value_page) = page[self.head(head)].split_at(self.keys.page_bytes());
             self.keys.read_key(key_page, position, key, scratch);
             self.values.read_value(value_page, position, value);
@@ -86,11 +95,26 @@ impl CacheLayout {
         numbers: &'a [f32],
         scratch: &mut Scratch,
     ) -> &'a [f32] {
-        let KvCache { heads, key_size, value_size, .. } = self.shape;
+        let KvCache {
+            heads,
+            key_size,
+            value_size,
+            ..
+        } = self.shape;
         let (keys, numbers) = numbers.split_at(heads * key_size);
         let (values, rest) = numbers.split_at(heads * value_size);
-        for (head, (key, value)) in keys.chunks(key_size).zip(values.chunks(value_size)).enumerate() {
-            self.store_head(s, &mut page[self.head(head)], position, [key, value], scratch);
+        for (head, (key, value)) in keys
+            .chunks(key_size)
+            .zip(values.chunks(value_size))
+            .enumerate()
+        {
+            self.store_head(
+                s,
+                &mut page[self.head(head)],
+                position,
+                [key, value],
+                scratch,
+            );
         }
         rest
     }
@@ -157,7 +181,10 @@ pub struct Layer<'a, S> {
 
 impl AttentionDriver {
     pub fn new(threads: usize) -> Self {
-        Self { tiles: vec![], threads: PerThread::new(threads) }
+        Self {
+            tiles: vec![],
+            threads: PerThread::new(threads),
+        }
     }
 
     /// Writes the step's keys and values to their pages.
@@ -168,20 +195,31 @@ impl AttentionDriver {
         [keys, values]: [&[f32]; 2],
         pages: &mut Blocks,
     ) {
-        let Layer { s, cache, batch, .. } = *layer;
-        let KvCache { heads, key_size, value_size, .. } = cache.shape;
+        let Layer {
+            s, cache, batch, ..
+        } = *layer;
+        let KvCache {
+            heads,
+            key_size,
+            value_size,
+            ..
+        } = cache.shape;
         let pages = pages.shared();
         pool.parallel_for(heads, 2 * keys.len(), &|thread, claimed| {
             let scratch = &mut self.threads.get(thread).keys;
-            for (head, span) in claimed.flat_map(|head| batch.spans.iter().map(move |span| (head, span))) {
+            for (head, span) in
+                claimed.flat_map(|head| batch.spans.iter().map(move |span| (head, span)))
+            {
                 for (row, position) in span.rows.clone().zip(span.positions()) {
                     // SAFETY: each head is claimed once, and heads do not overlap in a page.
                     let page = unsafe {
                         pages.part_mut(span.tables[cache.pool].page_at(position), cache.head(head))
                     };
                     let index = row * heads + head;
-                    let entry =
-                        [&keys[index * key_size..][..key_size], &values[index * value_size..][..value_size]];
+                    let entry = [
+                        &keys[index * key_size..][..key_size],
+                        &values[index * value_size..][..value_size],
+                    ];
                     cache.store_head(s, page, position % PAGE_TOKENS, entry, scratch);
                 }
             }
@@ -200,7 +238,10 @@ impl AttentionDriver {
         let heads = queries.len() / layer.batch.tokens.len() / shape.key_size;
         let gqa_ratio = heads / shape.heads;
         let tile_rows = (TILE_QUERIES / gqa_ratio).max(1);
-        let row_tiles: usize = spans.iter().map(|span| span.rows.len().div_ceil(tile_rows)).sum();
+        let row_tiles: usize = spans
+            .iter()
+            .map(|span| span.rows.len().div_ceil(tile_rows))
+            .sum();
         // Query heads that share keys go together, unless that would leave threads idle.
         let tile_heads = gqa_ratio.div_ceil(pool.threads().div_ceil(row_tiles * shape.heads));
         self.tiles.clear();
@@ -237,7 +278,10 @@ impl AttentionDriver {
 }
 
 fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    range.clone().step_by(size).map(move |start| start..range.end.min(start + size))
+    range
+        .clone()
+        .step_by(size)
+        .map(move |start| start..range.end.min(start + size))
 }
 
 struct TileWork<'a, S> {
@@ -253,29 +297,58 @@ impl<S: Simd> TileWork<'_, S> {
     /// The batch row and the head of one of the tile's queries.
     fn place(&self, query: usize) -> (usize, usize) {
         let heads = &self.tile.heads;
-        (self.tile.rows.start + query / heads.len(), heads.start + query % heads.len())
+        (
+            self.tile.rows.start + query / heads.len(),
+            heads.start + query % heads.len(),
+        )
     }
 
     fn visible(&self, query: usize) -> Range<usize> {
         let position = self.span.position + self.place(query).0 - self.span.rows.start;
-        let end = if self.layer.op.bidirectional { self.span.positions().end } else { position + 1 };
+        let end = if self.layer.op.bidirectional {
+            self.span.positions().end
+        } else {
+            position + 1
+        };
         self.layer.window.first_visible(position)..end
     }
 
-    fn run(&self, all_queries: &[f32], pages: &Blocks, scratch: &mut ThreadScratch, out: &Shared<f32>) {
+    fn run(
+        &self,
+        all_queries: &[f32],
+        pages: &Blocks,
+        scratch: &mut ThreadScratch,
+        out: &Shared<f32>,
+    ) {
         let Layer { s, op, cache, .. } = *self.layer;
-        let KvCache { key_size, value_size, .. } = cache.shape;
-        let (count, width) =
-            (self.tile.rows.len() * self.tile.heads.len(), value_size.next_multiple_of(LANES));
+        let KvCache {
+            key_size,
+            value_size,
+            ..
+        } = cache.shape;
+        let (count, width) = (
+            self.tile.rows.len() * self.tile.heads.len(),
+            value_size.next_multiple_of(LANES),
+        );
         let queries = scratch.queries.take::<f32>(count * key_size);
         let outputs = scratch.outputs.take::<f32>(count * width);
         let softmaxes = scratch.softmaxes.take::<OnlineSoftmax>(count);
         outputs.fill(0.0);
-        for (index, (query, softmax)) in queries.chunks_exact_mut(key_size).zip(&mut *softmaxes).enumerate() {
+        for (index, (query, softmax)) in queries
+            .chunks_exact_mut(key_size)
+            .zip(&mut *softmaxes)
+            .enumerate()
+        {
             let (row, head) = self.place(index);
             let source = &all_queries[(row * self.heads + head) * key_size..];
-            query.iter_mut().zip(source).for_each(|(query, source)| *query = source * op.scale);
-            *softmax = OnlineSoftmax { totals: [0.0; LANES], largest: f32::MIN };
+            query
+                .iter_mut()
+                .zip(source)
+                .for_each(|(query, source)| *query = source * op.scale);
+            *softmax = OnlineSoftmax {
+                totals: [0.0; LANES],
+                largest: f32::MIN,
+            };
             if let Some(sinks) = &op.sinks {
                 (softmax.largest, softmax.totals[0]) = (sinks[head].clamp(f32::MIN, f32::MAX), 1.0);
             }
@@ -289,13 +362,20 @@ impl<S: Simd> TileWork<'_, S> {
         };
         for start in (first..end).step_by(PAGE_TOKENS) {
             let (page, next) = (page_at(start), page_at(start + PAGE_TOKENS));
-            let keys = cache.keys.keys(s, page.0, &mut scratch.keys).followed_by(page.0, next.0);
-            let values = cache.values.values(s, page.1, &mut scratch.values).followed_by(page.1, next.1);
+            let keys = cache
+                .keys
+                .keys(s, page.0, &mut scratch.keys)
+                .followed_by(page.0, next.0);
+            let values = cache
+                .values
+                .values(s, page.1, &mut scratch.values)
+                .followed_by(page.1, next.1);
             for run in split(0..count, MAX_ROWS) {
                 let mut rows = [&[][..]; MAX_ROWS];
                 let mut visible = [const { 0..0 }; MAX_ROWS];
                 for (index, query) in run.clone().enumerate() {
-                    let within = |position: usize| position.clamp(start, start + PAGE_TOKENS) - start;
+                    let within =
+                        |position: usize| position.clamp(start, start + PAGE_TOKENS) - start;
                     let positions = self.visible(query);
                     rows[index] = &queries[query * key_size..][..key_size];
                     visible[index] = within(positions.start)..within(positions.end);
@@ -311,7 +391,9 @@ impl<S: Simd> TileWork<'_, S> {
             // SAFETY: each head of each row is in one tile, and each tile is claimed once.
             let out = unsafe { out.part_mut((row * self.heads + head) * value_size, value_size) };
             let factor = 1.0 / softmax.totals.iter().sum::<f32>();
-            out.iter_mut().zip(output).for_each(|(out, output)| *out = output * factor);
+            out.iter_mut()
+                .zip(output)
+                .for_each(|(out, output)| *out = output * factor);
         }
     }
 
@@ -331,11 +413,22 @@ impl<S: Simd> TileWork<'_, S> {
         let width = outputs.len() / queries.len();
         let mut scores = [[0.0; PAGE_TOKENS]; MAX_ROWS];
         let blocks = attended.start / LANES..attended.end.div_ceil(LANES);
-        add_matmul(s, queries, keys, blocks, scores.as_flattened_mut(), PAGE_TOKENS);
+        add_matmul(
+            s,
+            queries,
+            keys,
+            blocks,
+            scores.as_flattened_mut(),
+            PAGE_TOKENS,
+        );
         s.run(
             #[inline(always)]
             || {
-                let rows = scores.iter_mut().zip(visible).zip(softmaxes).zip(outputs.chunks_exact_mut(width));
+                let rows = scores
+                    .iter_mut()
+                    .zip(visible)
+                    .zip(softmaxes)
+                    .zip(outputs.chunks_exact_mut(width));
                 for (((scores, visible), softmax), output) in rows {
                     softmax.update(s, scores, visible.clone(), softcap, output);
                 }

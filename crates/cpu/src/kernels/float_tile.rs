@@ -72,11 +72,21 @@ impl Columns<'_> {
     /// nothing if the columns are a dequantised copy of `stored`, whose layout differs.
     pub fn followed_by(self, stored: &[u8], next: &[u8]) -> Self {
         let distance = next.as_ptr().addr().wrapping_sub(stored.as_ptr().addr()) as isize;
-        Self { ahead: if self.bytes.as_ptr() == stored.as_ptr() { distance } else { 0 }, ..self }
+        Self {
+            ahead: if self.bytes.as_ptr() == stored.as_ptr() {
+                distance
+            } else {
+                0
+            },
+            ..self
+        }
     }
 
     pub fn skip_rows(self, row: usize) -> Self {
-        Self { bytes: &self.bytes[row * self.row_step..], ..self }
+        Self {
+            bytes: &self.bytes[row * self.row_step..],
+            ..self
+        }
     }
 }
 
@@ -89,7 +99,14 @@ pub fn add_matmul<S: Simd>(
     out: &mut [f32],
     out_step: usize,
 ) {
-    let mut matmul = TileLoop { s, rows, columns, blocks, out, out_step };
+    let mut matmul = TileLoop {
+        s,
+        rows,
+        columns,
+        blocks,
+        out,
+        out_step,
+    };
     // Few rows take more columns at once, so that enough independent sums are in flight.
     match rows.len() {
         1 => matmul.tiles::<1, 4>().tiles::<1, 1>(),
@@ -114,7 +131,11 @@ struct TileLoop<'a, S> {
 
 impl<S: Simd> TileLoop<'_, S> {
     fn wide_tiles<const R: usize>(&mut self) -> &mut Self {
-        if const { S::WIDE } { self.tiles::<R, 4>() } else { self }
+        if const { S::WIDE } {
+            self.tiles::<R, 4>()
+        } else {
+            self
+        }
     }
 
     #[inline(never)]
@@ -151,13 +172,25 @@ impl<S: Simd> TileLoop<'_, S> {
         &mut self,
         load: impl Fn(&[u8; BYTES]) -> S::F,
     ) {
-        let (s, Columns { bytes, row_step, block_step, ahead, .. }) = (self.s, self.columns);
+        let (
+            s,
+            Columns {
+                bytes,
+                row_step,
+                block_step,
+                ahead,
+                ..
+            },
+        ) = (self.s, self.columns);
         let depth = self.rows[0].len();
-        let Some(last) = depth.checked_sub(1) else { return };
+        let Some(last) = depth.checked_sub(1) else {
+            return;
+        };
         let rows: [&[f32]; R] = std::array::from_fn(|row| &self.rows[row][..depth]);
-        let bytes =
-            &bytes[self.blocks.start * block_step..][..last * row_step + (W - 1) * block_step + BYTES];
-        let place = |row: usize, block: usize| row * self.out_step + (self.blocks.start + block) * LANES;
+        let bytes = &bytes[self.blocks.start * block_step..]
+            [..last * row_step + (W - 1) * block_step + BYTES];
+        let place =
+            |row: usize, block: usize| row * self.out_step + (self.blocks.start + block) * LANES;
         let mut sums = [[s.float(0.0); W]; R];
         for row in 0..R {
             for block in 0..W {
@@ -166,14 +199,23 @@ impl<S: Simd> TileLoop<'_, S> {
         }
         // Prefetches go in address order, which memory serves fastest, even where the loads stride.
         let (first, k_step, ahead_step) = if block_step < row_step {
-            (self.columns.bytes.as_ptr().wrapping_add(self.blocks.start * depth * BYTES), W * BYTES, BYTES)
+            (
+                self.columns
+                    .bytes
+                    .as_ptr()
+                    .wrapping_add(self.blocks.start * depth * BYTES),
+                W * BYTES,
+                BYTES,
+            )
         } else {
             (bytes.as_ptr(), row_step, block_step)
         };
         let first = first.wrapping_offset(ahead);
         for k in 0..depth {
             for block in 0..W {
-                let address = bytes.as_ptr().wrapping_add(k * row_step + block * block_step);
+                let address = bytes
+                    .as_ptr()
+                    .wrapping_add(k * row_step + block * block_step);
                 prefetch(first.wrapping_add(k * k_step + block * ahead_step));
                 // SAFETY: `bytes` was cut to end with the last vector of the last row.
                 let column = load(unsafe { &*address.cast() });

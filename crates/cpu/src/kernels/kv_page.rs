@@ -47,7 +47,11 @@ impl HeadFormat {
     pub fn new(ty: CacheType, size: usize) -> Self {
         let format = ty.weight_type();
         let padded = size.next_multiple_of(format.block_values().max(LANES));
-        Self { ty, padded, bytes: padded / format.block_values() * format.block_bytes() }
+        Self {
+            ty,
+            padded,
+            bytes: padded / format.block_values() * format.block_bytes(),
+        }
     }
 
     pub fn page_bytes(self) -> usize {
@@ -81,7 +85,10 @@ impl HeadFormat {
             CacheType::F16 => scatter::<2>(row, page, position),
             CacheType::Q8_0 | CacheType::Q4_0 => {
                 let size = self.ty.weight_type().block_bytes();
-                for (block, page) in row.chunks_exact(size).zip(page.chunks_exact_mut(size * PAGE_TOKENS)) {
+                for (block, page) in row
+                    .chunks_exact(size)
+                    .zip(page.chunks_exact_mut(size * PAGE_TOKENS))
+                {
                     scatter::<2>(&block[..2], page, position);
                     scatter::<1>(&block[2..], &mut page[2 * PAGE_TOKENS..], position);
                 }
@@ -98,8 +105,11 @@ impl HeadFormat {
         let mut start = 0;
         while start < row.len() {
             let starts_block = start.is_multiple_of(self.ty.weight_type().block_bytes());
-            let size = self.element().map_or(if starts_block { 2 } else { 1 }, Element::bytes);
-            row[start..][..size].copy_from_slice(&page[start * PAGE_TOKENS + position * size..][..size]);
+            let size = self
+                .element()
+                .map_or(if starts_block { 2 } else { 1 }, Element::bytes);
+            row[start..][..size]
+                .copy_from_slice(&page[start * PAGE_TOKENS + position * size..][..size]);
             start += size;
         }
         self.decode(row, out);
@@ -118,7 +128,10 @@ impl HeadFormat {
     fn encode<S: Simd>(self, s: S, head: &[f32], out: &mut [u8]) {
         let Some(element) = self.element() else {
             let format = self.ty.weight_type();
-            for (values, out) in head.chunks(BLOCK).zip(out.chunks_exact_mut(format.block_bytes())) {
+            for (values, out) in head
+                .chunks(BLOCK)
+                .zip(out.chunks_exact_mut(format.block_bytes()))
+            {
                 let mut padded = [0.0; BLOCK];
                 padded[..values.len()].copy_from_slice(values);
                 encode(format, &padded, out).expect("every cache type has a quantiser");
@@ -131,7 +144,10 @@ impl HeadFormat {
         s.run(
             #[inline(always)]
             || {
-                for (values, out) in head.chunks(LANES).zip(out.chunks_exact_mut(LANES * element.bytes())) {
+                for (values, out) in head
+                    .chunks(LANES)
+                    .zip(out.chunks_exact_mut(LANES * element.bytes()))
+                {
                     let values = s.load_partial(values);
                     if self.ty == CacheType::F32 {
                         out.copy_from_slice(&values.as_ints().to_bytes());
@@ -161,7 +177,8 @@ impl HeadFormat {
                     let codes = codes.as_chunks::<LANES>().0;
                     for (part, scales) in scales.as_chunks().0.iter().enumerate() {
                         let scales = s.load_f16(scales);
-                        let codes_of = |row: usize| &codes[row % (codes.len() / PARTS) * PARTS + part];
+                        let codes_of =
+                            |row: usize| &codes[row % (codes.len() / PARTS) * PARTS + part];
                         for row in 0..BLOCK / 2 {
                             let pair = self.levels(s, codes_of(row), codes_of(row + BLOCK / 2));
                             (pair[0] * scales).store(&mut out[row][part * LANES..]);
@@ -175,7 +192,12 @@ impl HeadFormat {
     }
 
     /// The page's values as a matrix with a row for each position and a column for each dimension.
-    pub fn values<'a, S: Simd>(self, s: S, page: &'a [u8], scratch: &'a mut Scratch) -> Columns<'a> {
+    pub fn values<'a, S: Simd>(
+        self,
+        s: S,
+        page: &'a [u8],
+        scratch: &'a mut Scratch,
+    ) -> Columns<'a> {
         if let Some(element) = self.element() {
             return columns(page, element, self.padded);
         }
@@ -183,7 +205,9 @@ impl HeadFormat {
         s.run(
             #[inline(always)]
             || {
-                for (block, out) in page.chunks_exact(self.ty.weight_type().block_bytes()).zip(out.iter_mut())
+                for (block, out) in page
+                    .chunks_exact(self.ty.weight_type().block_bytes())
+                    .zip(out.iter_mut())
                 {
                     let scale = s.load_f16(&bytemuck::must_cast([[block[0], block[1]]; LANES]));
                     let codes = block[2..].as_chunks().0;
@@ -203,7 +227,10 @@ impl HeadFormat {
             return [s.load_i8(first).to_floats(), s.load_i8(second).to_floats()];
         }
         let (nibbles, offset) = (s.load_u8(first), s.float(8.0));
-        [(nibbles & 15).to_floats() - offset, (nibbles >> 4).to_floats() - offset]
+        [
+            (nibbles & 15).to_floats() - offset,
+            (nibbles >> 4).to_floats() - offset,
+        ]
     }
 }
 

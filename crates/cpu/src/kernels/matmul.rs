@@ -116,7 +116,11 @@ impl<S: Simd> MatrixKernel<S> {
             }
         }
         let kernel = format::visit(matrix.tensor.ty(), Choose(std::marker::PhantomData));
-        Self { matrix: matrix.clone(), weight, kernel }
+        Self {
+            matrix: matrix.clone(),
+            weight,
+            kernel,
+        }
     }
 }
 
@@ -124,7 +128,13 @@ fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: RowGroups, element
     let row_step = LANES * element.bytes();
     let (groups, block_step) = (weights.count, strip.cols * row_step);
     let bytes = &weights.bytes[weights.first * block_step..];
-    let columns = Columns { bytes, element, row_step, block_step, ahead: FLOAT_AHEAD };
+    let columns = Columns {
+        bytes,
+        element,
+        row_step,
+        block_step,
+        ahead: FLOAT_AHEAD,
+    };
     strip.sums.fill(StripSums::default());
     // With one tile of tokens nothing is reused, so the weights are best read straight through.
     let (k_block, width) = if strip.tokens.len() <= MAX_ROWS {
@@ -134,13 +144,21 @@ fn multiply_floats<S: Simd>(s: S, strip: &mut Strip, weights: RowGroups, element
     };
     for first in (0..strip.cols).step_by(k_block) {
         for group in (0..groups).step_by(width) {
-            for (tokens, sums) in strip.tokens.chunks(MAX_ROWS).zip(strip.sums.chunks_mut(MAX_ROWS)) {
+            for (tokens, sums) in strip
+                .tokens
+                .chunks(MAX_ROWS)
+                .zip(strip.sums.chunks_mut(MAX_ROWS))
+            {
                 let mut rows = [&[][..]; MAX_ROWS];
                 for (row, token) in rows.iter_mut().zip(tokens) {
-                    let whole = &strip.inputs.floats[token.input as usize * strip.cols..][..strip.cols];
+                    let whole =
+                        &strip.inputs.floats[token.input as usize * strip.cols..][..strip.cols];
                     *row = &whole[first..strip.cols.min(first + k_block)];
                 }
-                let (rows, out) = (&rows[..tokens.len()], sums.as_flattened_mut().as_flattened_mut());
+                let (rows, out) = (
+                    &rows[..tokens.len()],
+                    sums.as_flattened_mut().as_flattened_mut(),
+                );
                 float_tile::add_matmul(
                     s,
                     rows,
@@ -162,7 +180,9 @@ pub struct FusedMatMul<S> {
 
 impl<S> FusedMatMul<S> {
     fn kernels(&self) -> impl Iterator<Item = &MatrixKernel<S>> {
-        [&self.main].into_iter().chain(self.gate.as_ref().map(|(gate, _)| gate))
+        [&self.main]
+            .into_iter()
+            .chain(self.gate.as_ref().map(|(gate, _)| gate))
     }
 
     pub fn matrices(&self) -> impl Iterator<Item = &Matrix> {
@@ -227,25 +247,41 @@ impl MatMulDriver {
     }
 
     /// Fills one of `outputs` for each matmul.
-    pub fn run<S: Simd>(&mut self, s: S, pool: &mut Pool, work: Work<S>, outputs: &mut [&mut [f32]]) {
+    pub fn run<S: Simd>(
+        &mut self,
+        s: S,
+        pool: &mut Pool,
+        work: Work<S>,
+        outputs: &mut [&mut [f32]],
+    ) {
         let first = &work.matmuls[0].main.matrix;
         let cols = first.inputs();
         self.plan_jobs(work.x.len() / cols, first.experts(), work.choices);
 
         let kernels = || work.matmuls.iter().flat_map(FusedMatMul::kernels);
-        let needs =
-            |values: Range<usize>| kernels().any(|f| values.contains(&f.matrix.tensor.ty().block_values()));
+        let needs = |values: Range<usize>| {
+            kernels().any(|f| values.contains(&f.matrix.tensor.ty().block_values()))
+        };
         let inputs = Inputs {
             floats: work.x,
-            small: if needs(32..256) { quantise_all(s, pool, work.x, &mut self.small) } else { &[] },
-            large: if needs(256..257) { quantise_all(s, pool, work.x, &mut self.large) } else { &[] },
+            small: if needs(32..256) {
+                quantise_all(s, pool, work.x, &mut self.small)
+            } else {
+                &[]
+            },
+            large: if needs(256..257) {
+                quantise_all(s, pool, work.x, &mut self.large)
+            } else {
+                &[]
+            },
         };
 
         let mut outputs = outputs.iter_mut();
         let outputs: [_; MAX_MATMULS] =
             std::array::from_fn(|_| Shared::new(outputs.next().map_or(&mut [][..], |out| out)));
         let row_tiles: usize = work.matmuls.iter().map(FusedMatMul::row_tiles).sum();
-        let cost = (self.tokens.len() * row_tiles).saturating_mul(cols * S::TILE_GROUPS * LANES / 8);
+        let cost =
+            (self.tokens.len() * row_tiles).saturating_mul(cols * S::TILE_GROUPS * LANES / 8);
         let (jobs, tokens, threads) = (&self.jobs, &self.tokens, &self.threads);
         pool.parallel_for(jobs.len() * row_tiles, cost, &|thread, mut units| {
             let scratch = &mut *threads.get(thread);
@@ -257,8 +293,9 @@ impl MatMulDriver {
                     index += 1;
                 }
                 let matmul = &work.matmuls[index];
-                let count =
-                    (STRIP_GROUPS / S::TILE_GROUPS).min(units.len()).min(matmul.row_tiles() - row_tile);
+                let count = (STRIP_GROUPS / S::TILE_GROUPS)
+                    .min(units.len())
+                    .min(matmul.row_tiles() - row_tile);
                 let tokens = &tokens[job.tokens.clone()];
                 let task = Task {
                     weights: work.weights,
@@ -276,7 +313,10 @@ impl MatMulDriver {
 
     /// How many rows the last run multiplied, and by how many different experts.
     pub fn last_work(&self) -> (usize, usize) {
-        (self.tokens.len(), self.jobs.chunk_by(|a, b| a.expert == b.expert).count())
+        (
+            self.tokens.len(),
+            self.jobs.chunk_by(|a, b| a.expert == b.expert).count(),
+        )
     }
 
     /// Passes `hook` each input row of the last run. `matmuls` and `x` must be those of that
@@ -306,18 +346,30 @@ impl MatMulDriver {
         (0..count).for_each(|token| self.next_row[expert_of(token)] += 1);
         self.jobs.clear();
         let mut start = 0;
-        for (expert, next) in self.next_row.iter_mut().enumerate().filter(|(_, taken)| **taken > 0) {
+        for (expert, next) in self
+            .next_row
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, taken)| **taken > 0)
+        {
             let end = start + *next;
-            let size = next.div_ceil(next.div_ceil(MAX_JOB_TOKENS)).next_multiple_of(8);
+            let size = next
+                .div_ceil(next.div_ceil(MAX_JOB_TOKENS))
+                .next_multiple_of(8);
             let cuts = (start..end).step_by(size);
-            self.jobs.extend(cuts.map(|first| Job { expert, tokens: first..end.min(first + size) }));
+            self.jobs.extend(cuts.map(|first| Job {
+                expert,
+                tokens: first..end.min(first + size),
+            }));
             (*next, start) = (start, end);
         }
         self.tokens.resize(count, TokenRow::default());
         for token in 0..count {
             let next = &mut self.next_row[expert_of(token)];
-            self.tokens[*next] =
-                TokenRow { input: (token / (count / input_rows)) as u32, output: token as u32 };
+            self.tokens[*next] = TokenRow {
+                input: (token / (count / input_rows)) as u32,
+                output: token as u32,
+            };
             *next += 1;
         }
     }
@@ -333,7 +385,9 @@ fn quantise_all<'a, S: Simd, B: Quantised>(
     scratch: &'a mut Scratch,
 ) -> &'a [B] {
     let blocks = scratch.take::<B>(x.len() / B::VALUES);
-    pool.parallel_rows(blocks, 1, x.len(), &|_, range, out| quantise(s, &x[range.start * B::VALUES..], out));
+    pool.parallel_rows(blocks, 1, x.len(), &|_, range, out| {
+        quantise(s, &x[range.start * B::VALUES..], out)
+    });
     blocks
 }
 
@@ -347,19 +401,49 @@ struct Task<'a> {
 }
 
 impl Task<'_> {
-    fn run<S: Simd>(&self, s: S, matmul: &FusedMatMul<S>, scratch: &mut ThreadScratch, out: &Shared<f32>) {
+    fn run<S: Simd>(
+        &self,
+        s: S,
+        matmul: &FusedMatMul<S>,
+        scratch: &mut ThreadScratch,
+        out: &Shared<f32>,
+    ) {
         let width = matmul.main.matrix.outputs();
         let columns = self.groups.start * LANES..width.min(self.groups.end * LANES);
-        let [sums, gates] = scratch.sums.each_mut().map(|sums| sums.take::<StripSums>(self.tokens.len()));
+        let [sums, gates] = scratch
+            .sums
+            .each_mut()
+            .map(|sums| sums.take::<StripSums>(self.tokens.len()));
         for (part, sums) in matmul.kernels().zip([&mut *sums, &mut *gates]) {
             let matrix = &part.matrix;
-            let weights =
-                self.weights[part.weight].groups(self.expert, self.groups.clone(), &mut scratch.packed);
-            let mut strip = Strip { cols: matrix.inputs(), inputs: self.inputs, tokens: self.tokens, sums };
-            (part.kernel)(s, &mut strip, weights, scratch.panel.take(int_tile::PANEL_LINES));
+            let weights = self.weights[part.weight].groups(
+                self.expert,
+                self.groups.clone(),
+                &mut scratch.packed,
+            );
+            let mut strip = Strip {
+                cols: matrix.inputs(),
+                inputs: self.inputs,
+                tokens: self.tokens,
+                sums,
+            };
+            (part.kernel)(
+                s,
+                &mut strip,
+                weights,
+                scratch.panel.take(int_tile::PANEL_LINES),
+            );
             if matrix.scale.is_some() || matrix.bias.is_some() {
-                let bias = matrix.bias_of(self.expert).map(|bias| &bias[columns.clone()]);
-                scale_and_shift(s, sums, self.groups.len(), matrix.scale_of(self.expert), bias);
+                let bias = matrix
+                    .bias_of(self.expert)
+                    .map(|bias| &bias[columns.clone()]);
+                scale_and_shift(
+                    s,
+                    sums,
+                    self.groups.len(),
+                    matrix.scale_of(self.expert),
+                    bias,
+                );
             }
         }
         s.run(
@@ -368,8 +452,9 @@ impl Task<'_> {
                 for ((token, sums), gates) in self.tokens.iter().zip(&*sums).zip(&*gates) {
                     // SAFETY: an output row belongs to one job, and each of a job's groups is
                     // claimed once.
-                    let out =
-                        unsafe { out.part_mut(token.output as usize * width + columns.start, columns.len()) };
+                    let out = unsafe {
+                        out.part_mut(token.output as usize * width + columns.start, columns.len())
+                    };
                     for ((out, sum), gate) in out.chunks_mut(LANES).zip(sums).zip(gates) {
                         match &matmul.gate {
                             Some((_, function)) => {
@@ -384,14 +469,23 @@ impl Task<'_> {
     }
 }
 
-fn scale_and_shift<S: Simd>(s: S, sums: &mut [StripSums], groups: usize, scale: f32, bias: Option<&[f32]>) {
+fn scale_and_shift<S: Simd>(
+    s: S,
+    sums: &mut [StripSums],
+    groups: usize,
+    scale: f32,
+    bias: Option<&[f32]>,
+) {
     s.run(
         #[inline(always)]
         || {
             for group in 0..groups {
                 let shift = s.load_partial(bias.map_or(&[], |bias| &bias[group * LANES..]));
                 for sums in sums.iter_mut() {
-                    sums[group] = s.load(&sums[group]).mul_add(s.float(scale), shift).to_array();
+                    sums[group] = s
+                        .load(&sums[group])
+                        .mul_add(s.float(scale), shift)
+                        .to_array();
                 }
             }
         },

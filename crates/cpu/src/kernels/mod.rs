@@ -40,7 +40,10 @@ impl<T: Default> PerThread<T> {
 
     /// Never waits: only `thread` asks for it.
     pub fn get(&self, thread: usize) -> MutexGuard<'_, T> {
-        self.0[thread].0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0[thread]
+            .0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 

@@ -62,7 +62,13 @@ pub struct Scan {
 }
 
 impl Scan {
-    pub fn new(graph: &Graph, op: &Recurrence, width: usize, state_size: usize, offset: usize) -> Self {
+    pub fn new(
+        graph: &Graph,
+        op: &Recurrence,
+        width: usize,
+        state_size: usize,
+        offset: usize,
+    ) -> Self {
         let (heads, strip, taps) = match op {
             Recurrence::CausalConv(conv) => {
                 let of_tap = |tap| conv.weight.iter().skip(tap).step_by(conv.taps).copied();
@@ -92,7 +98,8 @@ impl Scan {
         (0..self.width).flat_map(move |channel| {
             let (head, within) = (channel / self.head_size, channel % self.head_size);
             let strip = head * self.head_size.div_ceil(self.strip) + within / self.strip;
-            let first = (self.offset + strip * self.strip_bytes()) / size_of::<f32>() + within % self.strip;
+            let first =
+                (self.offset + strip * self.strip_bytes()) / size_of::<f32>() + within % self.strip;
             (0..self.depth).map(move |row| first + row * self.strip)
         })
     }
@@ -122,8 +129,9 @@ impl Scan {
                 let start = self.offset + strip * self.strip_bytes();
                 // SAFETY: `Batch::check` gave each span its own state, and each of its strips is
                 // claimed once.
-                let state =
-                    unsafe { states.part_mut(span.state_index as usize, start..start + self.strip_bytes()) };
+                let state = unsafe {
+                    states.part_mut(span.state_index as usize, start..start + self.strip_bytes())
+                };
                 if span.position == 0 {
                     state.fill(0);
                 }
@@ -186,7 +194,11 @@ impl<'a> Column<'a> {
 impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
     fn column(&self, value: Value, part: Range<usize>) -> Column<'v> {
         let values = (self.input)(value);
-        Column { values, width: values.len() / self.tokens, part }
+        Column {
+            values,
+            width: values.len() / self.tokens,
+            part,
+        }
     }
 
     fn own_channels(&self, value: Value) -> Column<'v> {
@@ -199,22 +211,32 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
 
     /// The vector, as long as the state is deep, at this index of each row.
     fn vector(&self, value: Value, index: usize) -> Column<'v> {
-        self.column(value, index * self.scan.depth..(index + 1) * self.scan.depth)
+        self.column(
+            value,
+            index * self.scan.depth..(index + 1) * self.scan.depth,
+        )
     }
 
     #[inline(always)]
     fn out(&self, row: usize) -> &'a mut [f32] {
         // SAFETY: no other strip has these channels of these rows, and this one takes each row
         // once.
-        let out =
-            unsafe { self.out.part_mut(row * self.scan.width + self.channels.start, self.channels.len()) };
+        let out = unsafe {
+            self.out.part_mut(
+                row * self.scan.width + self.channels.start,
+                self.channels.len(),
+            )
+        };
         prefetch_below(out, self.scan.width);
         out
     }
 
     #[inline(always)]
     fn load(&self, values: &[f32]) -> Pair<S> {
-        [self.s.load_partial(values), self.s.load_partial(values.get(LANES..).unwrap_or_default())]
+        [
+            self.s.load_partial(values),
+            self.s.load_partial(values.get(LANES..).unwrap_or_default()),
+        ]
     }
 
     #[inline(always)]
@@ -229,7 +251,11 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
         let s = self.s;
         match &self.scan.op {
             Recurrence::CausalConv(op) => {
-                self.convolve(self.own_channels(op.x), op.bias.as_deref(), bytemuck::cast_slice_mut(state));
+                self.convolve(
+                    self.own_channels(op.x),
+                    op.bias.as_deref(),
+                    bytemuck::cast_slice_mut(state),
+                );
             }
             Recurrence::SsmScan(op) => {
                 let group = self.head / (op.a.len() / op.groups);
@@ -239,21 +265,34 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 for row in self.rows.clone() {
                     let (x, dt) = (self.load(x.next(row)), s.float(dt.next(row)[0]));
                     let decay = simd::unary(s, Unary::Exp, dt * s.float(op.a[self.head]));
-                    let y = write_and_read(s, state, decay, b.next(row), [x[0] * dt, x[1] * dt], c.next(row));
+                    let y = write_and_read(
+                        s,
+                        state,
+                        decay,
+                        b.next(row),
+                        [x[0] * dt, x[1] * dt],
+                        c.next(row),
+                    );
                     self.store(row, [x[0].mul_add(skip, y[0]), x[1].mul_add(skip, y[1])]);
                 }
             }
             Recurrence::DeltaNet(op) => {
                 let key_head = self.head % op.key_heads;
-                let (query, key) = (self.vector(op.query, key_head), self.vector(op.key, key_head));
+                let (query, key) = (
+                    self.vector(op.query, key_head),
+                    self.vector(op.key, key_head),
+                );
                 let (log_decay, beta) = (self.own_head(op.log_decay), self.own_head(op.beta));
                 let (value, state) = (self.own_channels(op.value), bytemuck::cast_slice_mut(state));
                 for row in self.rows.clone() {
                     let decay = simd::unary(s, Unary::Exp, s.float(log_decay.at(row)[0]));
-                    let (recalled, beta) = (read(s, state, key.next(row)), s.float(beta.at(row)[0]));
+                    let (recalled, beta) =
+                        (read(s, state, key.next(row)), s.float(beta.at(row)[0]));
                     let value = self.load(value.next(row));
-                    let delta =
-                        [(value[0] - recalled[0] * decay) * beta, (value[1] - recalled[1] * decay) * beta];
+                    let delta = [
+                        (value[0] - recalled[0] * decay) * beta,
+                        (value[1] - recalled[1] * decay) * beta,
+                    ];
                     let y = write_and_read(s, state, decay, key.at(row), delta, query.next(row));
                     self.store(row, [y[0] * s.float(op.scale), y[1] * s.float(op.scale)]);
                 }
@@ -265,13 +304,20 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 let state: &mut [StateRow] = bytemuck::cast_slice_mut(state);
                 for row in self.rows.clone() {
                     let (value, mut y) = (self.load(value.next(row)), [s.float(0.0); 2]);
-                    let inputs =
-                        receptance.next(row).iter().zip(key.next(row)).zip(decay.next(row)).zip(bonus);
-                    for (cells, (((&receptance, &key), &decay), &bonus)) in state.iter_mut().zip(inputs) {
+                    let inputs = receptance
+                        .next(row)
+                        .iter()
+                        .zip(key.next(row))
+                        .zip(decay.next(row))
+                        .zip(bonus);
+                    for (cells, (((&receptance, &key), &decay), &bonus)) in
+                        state.iter_mut().zip(inputs)
+                    {
                         for half in 0..2 {
                             let (old, fresh) = (s.load(&cells[half]), value[half] * s.float(key));
-                            y[half] =
-                                fresh.mul_add(s.float(bonus), old).mul_add(s.float(receptance), y[half]);
+                            y[half] = fresh
+                                .mul_add(s.float(bonus), old)
+                                .mul_add(s.float(receptance), y[half]);
                             cells[half] = old.mul_add(s.float(decay), fresh).to_array();
                         }
                     }
@@ -293,14 +339,23 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                 None => out.fill(0.0),
             }
             for (tap, weights) in self.scan.taps.chunks_exact(self.scan.width).enumerate() {
-                let inputs = if index + tap < kept { &history[index + tap] } else { x.at(row + tap - kept) };
+                let inputs = if index + tap < kept {
+                    &history[index + tap]
+                } else {
+                    x.at(row + tap - kept)
+                };
                 let terms = inputs.iter().zip(&weights[self.channels.clone()]);
-                out.iter_mut().zip(terms).for_each(|(out, (x, weight))| *out += x * weight);
+                out.iter_mut()
+                    .zip(terms)
+                    .for_each(|(out, (x, weight))| *out += x * weight);
             }
         }
         let fresh = kept.min(self.rows.len());
         history.copy_within(fresh.., 0);
-        for (kept, row) in history[kept - fresh..].iter_mut().zip(self.rows.end - fresh..) {
+        for (kept, row) in history[kept - fresh..]
+            .iter_mut()
+            .zip(self.rows.end - fresh..)
+        {
             kept[..count].copy_from_slice(x.at(row));
         }
     }
@@ -346,7 +401,9 @@ fn write_and_read<S: Simd>(
     let mut y = [s.float(0.0); 2];
     for ((cells, &key), &query) in state.iter_mut().zip(key).zip(query) {
         for half in 0..2 {
-            let cell = s.load(&cells[half]).mul_add(decay, value[half] * s.float(key));
+            let cell = s
+                .load(&cells[half])
+                .mul_add(decay, value[half] * s.float(key));
             (cells[half], y[half]) = (cell.to_array(), cell.mul_add(s.float(query), y[half]));
         }
     }

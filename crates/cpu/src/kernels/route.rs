@@ -30,8 +30,16 @@ pub struct Choice {
     pub weight: f32,
 }
 
-pub fn route<S: Simd>(s: S, route: &Route, logits: &[f32], chosen: &mut [Choice], scratch: &mut Scratch) {
-    let (ranks, scores) = scratch.take::<u64>(2 * logits.len()).split_at_mut(logits.len());
+pub fn route<S: Simd>(
+    s: S,
+    route: &Route,
+    logits: &[f32],
+    chosen: &mut [Choice],
+    scratch: &mut Scratch,
+) {
+    let (ranks, scores) = scratch
+        .take::<u64>(2 * logits.len())
+        .split_at_mut(logits.len());
     let scores = &mut cast_slice_mut::<u64, f32>(scores)[..logits.len()];
     let largest = logits.iter().copied().fold(f32::MIN, f32::max);
     s.run(
@@ -53,18 +61,36 @@ pub fn route<S: Simd>(s: S, route: &Route, logits: &[f32], chosen: &mut [Choice]
     }
 
     for (expert, (place, &logit)) in ranks.iter_mut().zip(logits).enumerate() {
-        *place = rank(route.choice_bias.as_ref().map_or(logit, |bias| scores[expert] + bias[expert]), expert);
+        *place = rank(
+            route
+                .choice_bias
+                .as_ref()
+                .map_or(logit, |bias| scores[expert] + bias[expert]),
+            expert,
+        );
     }
-    ranks.select_nth_unstable(chosen.len() - 1).0.sort_unstable();
+    ranks
+        .select_nth_unstable(chosen.len() - 1)
+        .0
+        .sort_unstable();
     for (choice, &rank) in chosen.iter_mut().zip(&*ranks) {
         let expert = rank as u32;
-        *choice = Choice { expert: expert as f32, weight: scores[expert as usize] };
+        *choice = Choice {
+            expert: expert as f32,
+            weight: scores[expert as usize],
+        };
     }
 
     let chosen_total = || chosen.iter().map(|choice| choice.weight).sum::<f32>() + Route::SUM_GUARD;
     let divisor = if route.normalise { chosen_total() } else { 1.0 };
-    let has_nan = logits.iter().fold(false, |has_nan, logit| has_nan | logit.is_nan());
-    let factor = if has_nan { f32::NAN } else { route.scale / divisor };
+    let has_nan = logits
+        .iter()
+        .fold(false, |has_nan, logit| has_nan | logit.is_nan());
+    let factor = if has_nan {
+        f32::NAN
+    } else {
+        route.scale / divisor
+    };
     chosen.iter_mut().for_each(|choice| choice.weight *= factor);
 }
 
@@ -72,7 +98,11 @@ pub fn route<S: Simd>(s: S, route: &Route, logits: &[f32], chosen: &mut [Choice]
 fn rank(score: f32, index: usize) -> u64 {
     // Adding zero turns -0 into 0.
     let bits = (score + 0.0).to_bits();
-    let descending = if bits >> 31 == 0 { bits ^ 0x7fff_ffff } else { bits };
+    let descending = if bits >> 31 == 0 {
+        bits ^ 0x7fff_ffff
+    } else {
+        bits
+    };
     u64::from(descending) << 32 | index as u64
 }
 
@@ -83,7 +113,9 @@ pub fn combine<S: Simd>(s: S, x: &[f32], chosen: &[Choice], out: &mut [f32]) {
         || {
             out.fill(0.0);
             for (choice, x) in chosen.iter().zip(x.chunks_exact(out.len())) {
-                out.iter_mut().zip(x).for_each(|(sum, x)| *sum += choice.weight * x);
+                out.iter_mut()
+                    .zip(x)
+                    .for_each(|(sum, x)| *sum += choice.weight * x);
             }
         },
     )

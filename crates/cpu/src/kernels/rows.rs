@@ -25,18 +25,32 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
     s.run(
         #[inline(always)]
         || {
-            let groups = x.chunks_exact(norm.group).zip(out.chunks_exact_mut(norm.group));
+            let groups = x
+                .chunks_exact(norm.group)
+                .zip(out.chunks_exact_mut(norm.group));
             for (index, (x, out)) in groups.enumerate() {
                 let is_centred = norm.kind == NormKind::Layer;
-                let mean = if is_centred { total(s, x, false) / x.len() as f32 } else { 0.0 };
+                let mean = if is_centred {
+                    total(s, x, false) / x.len() as f32
+                } else {
+                    0.0
+                };
                 if is_centred {
                     out.iter_mut().zip(x).for_each(|(out, x)| *out = x - mean);
                 }
                 let centred = if is_centred { &*out } else { x };
-                let count = if norm.kind == NormKind::L2 { 1.0 } else { x.len() as f32 };
+                let count = if norm.kind == NormKind::L2 {
+                    1.0
+                } else {
+                    x.len() as f32
+                };
                 let spread = total(s, centred, true) / count + norm.epsilon;
                 // Squares that overflow would otherwise give a row of zeros, and hide the overflow.
-                let factor = if spread.is_finite() { 1.0 / spread.sqrt() } else { f32::NAN };
+                let factor = if spread.is_finite() {
+                    1.0 / spread.sqrt()
+                } else {
+                    f32::NAN
+                };
                 let start = |vector: &[f32]| index * norm.group % vector.len();
                 let pairs = out.iter_mut().zip(x);
                 match &norm.weight {
@@ -46,7 +60,9 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
                     None => pairs.for_each(|(out, x)| *out = (x - mean) * factor),
                 }
                 if let Some(bias) = &norm.bias {
-                    out.iter_mut().zip(&bias[start(bias)..]).for_each(|(x, bias)| *x += bias);
+                    out.iter_mut()
+                        .zip(&bias[start(bias)..])
+                        .for_each(|(x, bias)| *x += bias);
                 }
             }
         },
@@ -57,7 +73,14 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
 fn total<S: Simd>(s: S, x: &[f32], squared: bool) -> f32 {
     let (mut sums, (vectors, rest)) = (s.float(0.0), x.as_chunks::<LANES>());
     for vector in vectors {
-        sums = s.load(vector).mul_add(if squared { s.load(vector) } else { s.float(1.0) }, sums);
+        sums = s.load(vector).mul_add(
+            if squared {
+                s.load(vector)
+            } else {
+                s.float(1.0)
+            },
+            sums,
+        );
     }
     if !rest.is_empty() {
         let rest = s.load_partial(rest);
@@ -82,23 +105,31 @@ pub fn rope<S: Simd>(s: S, rope: &Rope, angles: &[f32], x: &[f32], out: &mut [f3
         || {
             let pairs = rope.frequencies.len();
             let (cos, sin) = (&angles[..pairs], &angles[pairs..][..pairs]);
-            let rotate =
-                |a: f32, b: f32, pair: usize| [a * cos[pair] - b * sin[pair], a * sin[pair] + b * cos[pair]];
-            for (x, out) in x.chunks_exact(rope.head_size).zip(out.chunks_exact_mut(rope.head_size)) {
-                let ((x, rest), (out, out_rest)) = (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
+            let rotate = |a: f32, b: f32, pair: usize| {
+                [a * cos[pair] - b * sin[pair], a * sin[pair] + b * cos[pair]]
+            };
+            for (x, out) in x
+                .chunks_exact(rope.head_size)
+                .zip(out.chunks_exact_mut(rope.head_size))
+            {
+                let ((x, rest), (out, out_rest)) =
+                    (x.split_at(2 * pairs), out.split_at_mut(2 * pairs));
                 if !rest.is_empty() {
                     out_rest.copy_from_slice(rest);
                 }
                 match rope.pairing {
                     Pairing::Adjacent => {
-                        let (x, out) =
-                            (&x.as_chunks::<2>().0[..pairs], &mut out.as_chunks_mut::<2>().0[..pairs]);
+                        let (x, out) = (
+                            &x.as_chunks::<2>().0[..pairs],
+                            &mut out.as_chunks_mut::<2>().0[..pairs],
+                        );
                         for pair in 0..pairs {
                             out[pair] = rotate(x[pair][0], x[pair][1], pair);
                         }
                     }
                     Pairing::Halves => {
-                        let ((a, b), (first, second)) = (x.split_at(pairs), out.split_at_mut(pairs));
+                        let ((a, b), (first, second)) =
+                            (x.split_at(pairs), out.split_at_mut(pairs));
                         let (b, second) = (&b[..pairs], &mut second[..pairs]);
                         for pair in 0..pairs {
                             [first[pair], second[pair]] = rotate(a[pair], b[pair], pair);
@@ -125,7 +156,11 @@ pub fn gated<S: Simd>(s: S, function: Gate, gate: &[f32], up: &[f32], out: &mut 
     s.run(
         #[inline(always)]
         || {
-            for ((gate, up), out) in gate.chunks(LANES).zip(up.chunks(LANES)).zip(out.chunks_mut(LANES)) {
+            for ((gate, up), out) in gate
+                .chunks(LANES)
+                .zip(up.chunks(LANES))
+                .zip(out.chunks_mut(LANES))
+            {
                 simd::gate(s, function, s.load_partial(gate), s.load_partial(up)).store(out);
             }
         },
@@ -151,6 +186,10 @@ pub fn binary<S: Simd>(s: S, function: Binary, a: &[f32], b: &[f32], out: &mut [
 pub fn all_finite<S: Simd>(s: S, x: &[f32]) -> bool {
     s.run(
         #[inline(always)]
-        || x.iter().fold(0, |largest, x| largest.max(x.to_bits() & 0x7fff_ffff)) < f32::INFINITY.to_bits(),
+        || {
+            x.iter()
+                .fold(0, |largest, x| largest.max(x.to_bits() & 0x7fff_ffff))
+                < f32::INFINITY.to_bits()
+        },
     )
 }

@@ -102,7 +102,9 @@ impl Shr<usize> for I {
 #[target_feature(enable = "avx2")]
 fn pinned(mut sums: __m256i) -> __m256i {
     // SAFETY: the assembly is a comment.
-    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags)) };
+    unsafe {
+        std::arch::asm!("/* {0} */", inout(ymm_reg) sums, options(nomem, nostack, preserves_flags))
+    };
     sums
 }
 
@@ -134,7 +136,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn with_vnni<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        if VNNI { avx2!(with_vnni(body)) } else { avx2!(enabled(body)) }
+        if VNNI {
+            avx2!(with_vnni(body))
+        } else {
+            avx2!(enabled(body))
+        }
     }
 
     #[inline(always)]
@@ -190,7 +196,11 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 let [a, b, c, d, e, f, g, h] = each(
                     [0, 1, 2, 3, 4, 5, 6, 7],
                     #[inline(always)]
-                    |lane| avx2!(broadcast(&table[usize::from(words[4 * (first + lane) + byte])])),
+                    |lane| {
+                        avx2!(broadcast(
+                            &table[usize::from(words[4 * (first + lane) + byte])]
+                        ))
+                    },
                 );
                 avx2!({
                     let low = _mm256_blend_epi32::<0xcc>(
@@ -228,7 +238,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             #[inline(always)]
             |sum, codes, inputs, quad| {
                 let inputs = self.int(must_cast(inputs[quad]));
-                I(both!(sum = sum.0, w = codes.0, x = inputs.0 => _mm256_dpbusd_avx_epi32(sum, w, x)))
+                I(
+                    both!(sum = sum.0, w = codes.0, x = inputs.0 => _mm256_dpbusd_avx_epi32(sum, w, x)),
+                )
             },
         );
         add_scaled(sums, scales, totals);
@@ -247,7 +259,10 @@ impl<const VNNI: bool> Avx2<VNNI> {
         totals: &mut [I; T],
     ) {
         type S = Avx2<false>;
-        let run = operands.quads.len().min(1 << (i16::MAX as u32 / (2 * 127 * operands.max_code)).ilog2());
+        let run = operands
+            .quads
+            .len()
+            .min(1 << (i16::MAX as u32 / (2 * 127 * operands.max_code)).ilog2());
         let mut sums = [self.int(0); T];
         unrolled!(quad in 8 => {
             if operands.quads.contains(&quad) {
@@ -280,8 +295,12 @@ impl Ints for I {
     #[inline(always)]
     fn to_i8(self) -> [i8; LANES] {
         must_cast(avx2!({
-            let words = _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(self.0[0], self.0[1]));
-            _mm_packs_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words))
+            let words =
+                _mm256_permute4x64_epi64::<0b11_01_10_00>(_mm256_packs_epi32(self.0[0], self.0[1]));
+            _mm_packs_epi16(
+                _mm256_castsi256_si128(words),
+                _mm256_extracti128_si256::<1>(words),
+            )
         }))
     }
 
@@ -304,7 +323,10 @@ impl Ints for I {
     fn largest_unsigned(self) -> u32 {
         avx2!({
             let eight = _mm256_max_epu32(self.0[0], self.0[1]);
-            let four = _mm_max_epu32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let four = _mm_max_epu32(
+                _mm256_castsi256_si128(eight),
+                _mm256_extracti128_si256::<1>(eight),
+            );
             let two = _mm_max_epu32(four, _mm_srli_si128::<8>(four));
             _mm_cvtsi128_si32(_mm_max_epu32(two, _mm_srli_si128::<4>(two))) as u32
         })
@@ -314,7 +336,10 @@ impl Ints for I {
     fn sum(self) -> i32 {
         avx2!({
             let eight = _mm256_add_epi32(self.0[0], self.0[1]);
-            let four = _mm_add_epi32(_mm256_castsi256_si128(eight), _mm256_extracti128_si256::<1>(eight));
+            let four = _mm_add_epi32(
+                _mm256_castsi256_si128(eight),
+                _mm256_extracti128_si256::<1>(eight),
+            );
             let two = _mm_add_epi32(four, _mm_srli_si128::<8>(four));
             _mm_cvtsi128_si32(_mm_add_epi32(two, _mm_srli_si128::<4>(two)))
         })
@@ -357,7 +382,12 @@ impl Ints for I {
         let base = table.as_ptr().cast();
         // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX2 is
         // present.
-        Self(unsafe { [_mm256_i32gather_epi32::<4>(base, low), _mm256_i32gather_epi32::<4>(base, high)] })
+        Self(unsafe {
+            [
+                _mm256_i32gather_epi32::<4>(base, low),
+                _mm256_i32gather_epi32::<4>(base, high),
+            ]
+        })
     }
 }
 
@@ -403,7 +433,10 @@ impl Floats for F {
     fn sum(self) -> f32 {
         avx2!({
             let eight = _mm256_add_ps(self.0[0], self.0[1]);
-            let four = _mm_add_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let four = _mm_add_ps(
+                _mm256_castps256_ps128(eight),
+                _mm256_extractf128_ps::<1>(eight),
+            );
             let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
         })
@@ -413,7 +446,10 @@ impl Floats for F {
     fn largest(self) -> f32 {
         avx2!({
             let eight = _mm256_max_ps(self.0[0], self.0[1]);
-            let four = _mm_max_ps(_mm256_castps256_ps128(eight), _mm256_extractf128_ps::<1>(eight));
+            let four = _mm_max_ps(
+                _mm256_castps256_ps128(eight),
+                _mm256_extractf128_ps::<1>(eight),
+            );
             let two = _mm_max_ps(four, _mm_movehl_ps(four, four));
             _mm_cvtss_f32(_mm_max_ss(two, _mm_movehdup_ps(two)))
         })

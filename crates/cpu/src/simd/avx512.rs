@@ -69,7 +69,10 @@ impl BitAnd<u32> for I {
 
     #[inline(always)]
     fn bitand(self, mask: u32) -> Self {
-        Self(avx512!(_mm512_and_si512(self.0, _mm512_set1_epi32(mask as i32))))
+        Self(avx512!(_mm512_and_si512(
+            self.0,
+            _mm512_set1_epi32(mask as i32)
+        )))
     }
 }
 
@@ -78,7 +81,10 @@ impl Shl<usize> for I {
 
     #[inline(always)]
     fn shl(self, bits: usize) -> Self {
-        Self(avx512!(_mm512_sll_epi32(self.0, _mm_cvtsi32_si128(bits as i32))))
+        Self(avx512!(_mm512_sll_epi32(
+            self.0,
+            _mm_cvtsi32_si128(bits as i32)
+        )))
     }
 }
 
@@ -87,7 +93,10 @@ impl Shr<usize> for I {
 
     #[inline(always)]
     fn shr(self, bits: usize) -> Self {
-        Self(avx512!(_mm512_srl_epi32(self.0, _mm_cvtsi32_si128(bits as i32))))
+        Self(avx512!(_mm512_srl_epi32(
+            self.0,
+            _mm_cvtsi32_si128(bits as i32)
+        )))
     }
 }
 
@@ -159,7 +168,11 @@ impl Simd for Avx512 {
             operands,
             #[inline(always)]
             |sum, codes, inputs, quad| {
-                I(avx512!(_mm512_dpbusd_epi32(sum.0, codes.0, self.int(must_cast(inputs[quad])).0)))
+                I(avx512!(_mm512_dpbusd_epi32(
+                    sum.0,
+                    codes.0,
+                    self.int(must_cast(inputs[quad])).0
+                )))
             },
         );
         add_scaled(sums, scales, totals);
@@ -171,7 +184,11 @@ impl I {
     #[inline(always)]
     fn choose(self, bit: i32, without: Self, with: Self) -> Self {
         Self(avx512!({
-            _mm512_mask_blend_epi32(_mm512_test_epi32_mask(self.0, _mm512_set1_epi32(bit)), without.0, with.0)
+            _mm512_mask_blend_epi32(
+                _mm512_test_epi32_mask(self.0, _mm512_set1_epi32(bit)),
+                without.0,
+                with.0,
+            )
         }))
     }
 
@@ -180,7 +197,11 @@ impl I {
     fn look_up_64(self, table: &[u32]) -> Self {
         let [a, b, c, d]: [__m512i; 4] = must_cast(table.as_chunks::<64>().0[0]);
         let low = Self(avx512!(_mm512_permutex2var_epi32(a, self.0, b)));
-        self.choose(32, low, Self(avx512!(_mm512_permutex2var_epi32(c, self.0, d))))
+        self.choose(
+            32,
+            low,
+            Self(avx512!(_mm512_permutex2var_epi32(c, self.0, d))),
+        )
     }
 }
 
@@ -229,7 +250,10 @@ impl Ints for I {
 
     #[inline(always)]
     fn mul_halves(self, factor: i16) -> Self {
-        Self(avx512!(_mm512_mullo_epi16(self.0, _mm512_set1_epi16(factor))))
+        Self(avx512!(_mm512_mullo_epi16(
+            self.0,
+            _mm512_set1_epi16(factor)
+        )))
     }
 
     #[inline(always)]
@@ -239,12 +263,18 @@ impl Ints for I {
 
     #[inline(always)]
     fn equal_bytes(self, pattern: u32) -> Self {
-        Self(avx512!(_mm512_movm_epi8(_mm512_cmpeq_epi8_mask(self.0, _mm512_set1_epi32(pattern as i32)))))
+        Self(avx512!(_mm512_movm_epi8(_mm512_cmpeq_epi8_mask(
+            self.0,
+            _mm512_set1_epi32(pattern as i32)
+        ))))
     }
 
     #[inline(always)]
     fn shuffle(self, pattern: [u8; 4]) -> Self {
-        Self(avx512!(_mm512_shuffle_epi8(self.0, must_cast([byte_picks(pattern); 4]))))
+        Self(avx512!(_mm512_shuffle_epi8(
+            self.0,
+            must_cast([byte_picks(pattern); 4])
+        )))
     }
 
     #[inline(always)]
@@ -258,12 +288,18 @@ impl Ints for I {
         // Permuting a small table is several times as fast as the gather instruction.
         if N == 256 {
             let low = self.choose(64, self.look_up_64(table), self.look_up_64(&table[64..]));
-            let high = self.choose(64, self.look_up_64(&table[128..]), self.look_up_64(&table[192..]));
+            let high = self.choose(
+                64,
+                self.look_up_64(&table[128..]),
+                self.look_up_64(&table[192..]),
+            );
             return self.choose(128, low, high);
         }
         // SAFETY: the mask keeps every index inside the table, and `self` proves that AVX-512 is
         // present.
-        Self(unsafe { _mm512_i32gather_epi32::<4>((self & (N as u32 - 1)).0, table.as_ptr().cast()) })
+        Self(unsafe {
+            _mm512_i32gather_epi32::<4>((self & (N as u32 - 1)).0, table.as_ptr().cast())
+        })
     }
 }
 
@@ -277,7 +313,9 @@ impl Floats for F {
 
     #[inline(always)]
     fn to_f16(self) -> [u16; LANES] {
-        must_cast(avx512!(_mm512_cvtps_ph::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(self.0)))
+        must_cast(avx512!(_mm512_cvtps_ph::<
+            { _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC },
+        >(self.0)))
     }
 
     #[inline(always)]

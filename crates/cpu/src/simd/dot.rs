@@ -37,12 +37,23 @@ impl<'a, I, C: Fn(usize, usize) -> I, const T: usize> DotOperands<'a, C, T> {
     /// The operands of one group, whose codes are given by quad alone.
     #[inline(always)]
     pub fn of_group(&self, group: usize) -> DotOperands<'a, impl Fn(usize) -> I, T> {
-        let Self { max_code, arranged, activations, .. } = *self;
+        let Self {
+            max_code,
+            arranged,
+            activations,
+            ..
+        } = *self;
         let codes = inlined(
             #[inline(always)]
             move |quad| (self.codes)(group, quad),
         );
-        DotOperands { quads: self.quads.clone(), codes, max_code, arranged, activations }
+        DotOperands {
+            quads: self.quads.clone(),
+            codes,
+            max_code,
+            arranged,
+            activations,
+        }
     }
 }
 

@@ -11,7 +11,10 @@ use super::{Floats, Ints, Simd};
 #[inline(always)]
 pub fn exp<S: Simd>(s: S, x: S::F) -> S::F {
     // ln 2 in two parts, the first short enough for its product with a whole number to be exact.
-    const LN_2: [f32; 2] = [355.0 / 512.0, (std::f64::consts::LN_2 - 355.0 / 512.0) as f32];
+    const LN_2: [f32; 2] = [
+        355.0 / 512.0,
+        (std::f64::consts::LN_2 - 355.0 / 512.0) as f32,
+    ];
     let x = x.at_least(s.float(-88.0)).at_most(s.float(88.0));
     let power = (x * s.float(LOG2_E)).round();
     let rest = power.to_floats().mul_add(s.float(-LN_2[0]), x);
@@ -68,7 +71,11 @@ pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
         Unary::Silu => times_sigmoid(s, x, x),
         Unary::Gelu => {
             let slope = 2.0 * FRAC_2_PI.sqrt();
-            times_sigmoid(s, x, x * (x * x).mul_add(s.float(0.044715 * slope), s.float(slope)))
+            times_sigmoid(
+                s,
+                x,
+                x * (x * x).mul_add(s.float(0.044715 * slope), s.float(slope)),
+            )
         }
         Unary::GeluErf => gelu_erf(s, x),
         Unary::ReluSquared => {

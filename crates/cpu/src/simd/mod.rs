@@ -184,7 +184,12 @@ pub fn each<A: Copy, B: Copy, const N: usize>(array: [A; N], f: impl Fn(A) -> B)
 #[inline(always)]
 fn byte_picks(pattern: [u8; 4]) -> [u32; 4] {
     let lane = u32::from_le_bytes(pattern);
-    [lane, lane + 0x0404_0404, lane + 0x0808_0808, lane + 0x0c0c_0c0c]
+    [
+        lane,
+        lane + 0x0404_0404,
+        lane + 0x0808_0808,
+        lane + 0x0c0c_0c0c,
+    ]
 }
 
 /// Returns the closure. Stable Rust takes `#[inline(always)]` on one only where it is an argument.

@@ -16,8 +16,8 @@ pub struct Neon<const I8MM: bool>(());
 
 impl<const I8MM: bool> Neon<I8MM> {
     pub fn detect() -> Option<Self> {
-        let present =
-            is_aarch64_feature_detected!("dotprod") && (!I8MM || is_aarch64_feature_detected!("i8mm"));
+        let present = is_aarch64_feature_detected!("dotprod")
+            && (!I8MM || is_aarch64_feature_detected!("i8mm"));
         present.then_some(Self(()))
     }
 }
@@ -105,7 +105,11 @@ impl Shr<usize> for I {
 /// for it.
 #[inline]
 #[target_feature(enable = "dotprod")]
-fn sdot<const LANE: usize>(mut sums: uint32x4_t, codes: int8x16_t, inputs: int8x16_t) -> uint32x4_t {
+fn sdot<const LANE: usize>(
+    mut sums: uint32x4_t,
+    codes: int8x16_t,
+    inputs: int8x16_t,
+) -> uint32x4_t {
     // SAFETY: one instruction of the enabled feature, on registers alone.
     unsafe {
         asm!("sdot {0:v}.4s, {1:v}.16b, {2:v}.4b[{3}]", inout(vreg) sums, in(vreg) codes, in(vreg) inputs,
@@ -149,7 +153,10 @@ fn narrow_to_f16(floats: float32x4_t) -> uint16x4_t {
 impl<const I8MM: bool> Neon<I8MM> {
     /// For arranged codes. Tokens go in twos, and an odd one out is its own partner.
     #[inline(always)]
-    fn dot_by_matrices<const T: usize>(self, operands: DotOperands<impl Fn(usize) -> I, T>) -> [I; T] {
+    fn dot_by_matrices<const T: usize>(
+        self,
+        operands: DotOperands<impl Fn(usize) -> I, T>,
+    ) -> [I; T] {
         type S = Neon<true>;
         let mut by_token = [self.int(0); T];
         let mut sums = [[self.int(0); 2]; T];
@@ -196,7 +203,11 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
         fn with_i8mm<R>(body: impl FnOnce() -> R) -> R {
             body()
         }
-        if I8MM { neon!(with_i8mm(body)) } else { neon!(with_dotprod(body)) }
+        if I8MM {
+            neon!(with_i8mm(body))
+        } else {
+            neon!(with_dotprod(body))
+        }
     }
 
     #[inline(always)]
@@ -218,13 +229,17 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
     #[inline(always)]
     fn load_u8(self, bytes: &[u8; LANES]) -> I {
         let bytes: uint8x16_t = must_cast(*bytes);
-        self.load_u16(&must_cast(neon!([vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)])))
+        self.load_u16(&must_cast(neon!([
+            vmovl_u8(vget_low_u8(bytes)),
+            vmovl_high_u8(bytes)
+        ])))
     }
 
     #[inline(always)]
     fn load_i8(self, bytes: &[u8; LANES]) -> I {
         let bytes: int8x16_t = must_cast(*bytes);
-        let parts: [int16x4_t; 4] = must_cast(neon!([vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)]));
+        let parts: [int16x4_t; 4] =
+            must_cast(neon!([vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)]));
         I(quarters!(part = parts => vmovl_s16(part)))
     }
 
@@ -299,7 +314,10 @@ impl Ints for I {
     #[inline(always)]
     fn to_i8(self) -> [i8; LANES] {
         let [a, b, c, d]: [uint16x8_t; 4] = must_cast(self.0);
-        must_cast(neon!(vuzp1q_u8(must_cast(vuzp1q_u16(a, b)), must_cast(vuzp1q_u16(c, d)))))
+        must_cast(neon!(vuzp1q_u8(
+            must_cast(vuzp1q_u16(a, b)),
+            must_cast(vuzp1q_u16(c, d))
+        )))
     }
 
     #[inline(always)]

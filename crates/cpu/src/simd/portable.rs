@@ -67,9 +67,14 @@ impl I {
 fn dot_one_token(codes: &[I], activations: &[[i8; 4]]) -> I {
     let mut sums = [0i32; LANES];
     for (codes, inputs) in codes.iter().zip(activations) {
-        let inputs: [[i16; 2]; 2] =
-            [[inputs[0].into(), inputs[2].into()], [inputs[1].into(), inputs[3].into()]];
-        for (bytes, inputs) in [*codes & 0x00ff_00ff, (*codes >> 8) & 0x00ff_00ff].into_iter().zip(inputs) {
+        let inputs: [[i16; 2]; 2] = [
+            [inputs[0].into(), inputs[2].into()],
+            [inputs[1].into(), inputs[3].into()],
+        ];
+        for (bytes, inputs) in [*codes & 0x00ff_00ff, (*codes >> 8) & 0x00ff_00ff]
+            .into_iter()
+            .zip(inputs)
+        {
             let products = bytes.dot_halves(I([must_cast(inputs); LANES]));
             sums = from_fn(|lane| sums[lane].wrapping_add(products.0[lane] as i32));
         }
@@ -122,9 +127,18 @@ impl Simd for Portable {
         F(must_cast::<_, [u16; LANES]>(*bytes).map(|half| {
             // Moved into an f32's fields, the number is too small by the difference of the exponent
             // biases.
-            let (sign, rest) = (u32::from(half & 0x8000) << 16, u32::from(half & 0x7fff) << 13);
+            let (sign, rest) = (
+                u32::from(half & 0x8000) << 16,
+                u32::from(half & 0x7fff) << 13,
+            );
             let finite = (f32::from_bits(rest) * f32::from_bits((127 + 112) << 23)).to_bits();
-            f32::from_bits(sign | if rest >= 0x7c00 << 13 { rest | 0x7f80_0000 } else { finite })
+            f32::from_bits(
+                sign | if rest >= 0x7c00 << 13 {
+                    rest | 0x7f80_0000
+                } else {
+                    finite
+                },
+            )
         }))
     }
 
@@ -137,8 +151,12 @@ impl Simd for Portable {
     ) {
         let sums = from_fn(|group| {
             let (quads, mut codes) = (&operands.quads, [self.int(0); 8]);
-            quads.clone().for_each(|quad| codes[quad] = (operands.codes)(group, quad));
-            operands.activations.map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]))
+            quads
+                .clone()
+                .for_each(|quad| codes[quad] = (operands.codes)(group, quad));
+            operands
+                .activations
+                .map(|inputs| dot_one_token(&codes[quads.clone()], &inputs[quads.clone()]))
         });
         add_scaled(sums, scales, totals);
     }
@@ -177,30 +195,41 @@ impl Ints for I {
 
     #[inline(never)]
     fn add_halves(self, addend: i16) -> Self {
-        Self(must_cast(self.halves().map(|half| half.wrapping_add(addend))))
+        Self(must_cast(
+            self.halves().map(|half| half.wrapping_add(addend)),
+        ))
     }
 
     #[inline(never)]
     fn mul_halves(self, factor: i16) -> Self {
-        Self(must_cast(self.halves().map(|half| half.wrapping_mul(factor))))
+        Self(must_cast(
+            self.halves().map(|half| half.wrapping_mul(factor)),
+        ))
     }
 
     #[inline(never)]
     fn dot_halves(self, other: Self) -> Self {
         let (a, b) = (self.halves(), other.halves());
         let product = |half: usize| i32::from(a[half]) * i32::from(b[half]);
-        Self(from_fn(|lane| product(2 * lane).wrapping_add(product(2 * lane + 1)) as u32))
+        Self(from_fn(|lane| {
+            product(2 * lane).wrapping_add(product(2 * lane + 1)) as u32
+        }))
     }
 
     #[inline(never)]
     fn equal_bytes(self, pattern: u32) -> Self {
         let differences = (self ^ Portable.int(pattern)).to_bytes();
-        Self(must_cast(differences.map(|byte| if byte == 0 { 0xffu8 } else { 0 })))
+        Self(must_cast(
+            differences.map(|byte| if byte == 0 { 0xffu8 } else { 0 }),
+        ))
     }
 
     #[inline(never)]
     fn shuffle(self, pattern: [u8; 4]) -> Self {
-        let picks = pattern.into_iter().enumerate().filter(|&(_, from)| from != super::ZERO);
+        let picks = pattern
+            .into_iter()
+            .enumerate()
+            .filter(|&(_, from)| from != super::ZERO);
         picks.fold(Portable.int(0), |out, (to, from)| {
             out | (((self >> (8 * from as usize)) & 0xff) << (8 * to))
         })
@@ -208,7 +237,9 @@ impl Ints for I {
 
     #[inline(never)]
     fn look_up(self, table: &[u8; 16]) -> Self {
-        Self(must_cast(self.to_bytes().map(|byte| table[usize::from(byte % 16)])))
+        Self(must_cast(
+            self.to_bytes().map(|byte| table[usize::from(byte % 16)]),
+        ))
     }
 
     #[inline(never)]
@@ -245,11 +276,23 @@ impl Floats for F {
     }
 
     fn at_least(self, bound: Self) -> Self {
-        Self(from_fn(|lane| if bound.0[lane] > self.0[lane] { bound.0[lane] } else { self.0[lane] }))
+        Self(from_fn(|lane| {
+            if bound.0[lane] > self.0[lane] {
+                bound.0[lane]
+            } else {
+                self.0[lane]
+            }
+        }))
     }
 
     fn at_most(self, bound: Self) -> Self {
-        Self(from_fn(|lane| if bound.0[lane] < self.0[lane] { bound.0[lane] } else { self.0[lane] }))
+        Self(from_fn(|lane| {
+            if bound.0[lane] < self.0[lane] {
+                bound.0[lane]
+            } else {
+                self.0[lane]
+            }
+        }))
     }
 
     fn sum(self) -> f32 {

@@ -31,8 +31,15 @@ impl Llama {
         kv_heads: 8,
         vocab_size: 128_256,
     };
-    pub const TINY: Self =
-        Self { name: "tiny", layers: 2, width: 256, hidden: 512, heads: 4, kv_heads: 2, vocab_size: 512 };
+    pub const TINY: Self = Self {
+        name: "tiny",
+        layers: 2,
+        width: 256,
+        hidden: 512,
+        heads: 4,
+        kv_heads: 2,
+        vocab_size: 512,
+    };
 
     /// A layer's matrices, with their inputs and outputs.
     fn matrices(self) -> [(&'static str, [usize; 2]); 7] {
@@ -51,12 +58,18 @@ impl Llama {
 
     /// The weights that prefill multiplies every token by.
     pub fn layer_weights(self) -> usize {
-        self.layers * self.matrices().iter().map(|(_, [inputs, outputs])| inputs * outputs).sum::<usize>()
+        self.layers
+            * self
+                .matrices()
+                .iter()
+                .map(|(_, [inputs, outputs])| inputs * outputs)
+                .sum::<usize>()
     }
 
     /// What decoding a token must read: all but the embedding table.
     pub fn decode_bytes(self) -> usize {
-        (self.layer_weights() + self.width * self.vocab_size) / Q4_K.block_values() * Q4_K.block_bytes()
+        (self.layer_weights() + self.width * self.vocab_size) / Q4_K.block_values()
+            * Q4_K.block_bytes()
     }
 
     fn tensors(self) -> Vec<TensorInfo> {
@@ -66,13 +79,20 @@ impl Llama {
             dims: dims.into(),
         };
         let table = [self.width, self.vocab_size];
-        let mut tensors =
-            vec![tensor("token_embd", &table), tensor("output", &table), tensor("output_norm", &table[..1])];
+        let mut tensors = vec![
+            tensor("token_embd", &table),
+            tensor("output", &table),
+            tensor("output_norm", &table[..1]),
+        ];
         for layer in 0..self.layers {
             tensors.extend(
-                ["attn_norm", "ffn_norm"].map(|stem| tensor(&format!("blk.{layer}.{stem}"), &table[..1])),
+                ["attn_norm", "ffn_norm"]
+                    .map(|stem| tensor(&format!("blk.{layer}.{stem}"), &table[..1])),
             );
-            tensors.extend(self.matrices().map(|(stem, dims)| tensor(&format!("blk.{layer}.{stem}"), &dims)));
+            tensors.extend(
+                self.matrices()
+                    .map(|(stem, dims)| tensor(&format!("blk.{layer}.{stem}"), &dims)),
+            );
         }
         tensors
     }
@@ -93,10 +113,15 @@ impl Llama {
             metadata.set(format!("llama.{key}"), count as u32);
         }
 
-        // A matmul's output has half the deviation of its input, so that depth does not amplify rounding.
-        let (mut random, reach) = (fastrand::Rng::with_seed(1), (0.75 / self.width as f32).sqrt());
-        let values: Vec<_> =
-            (0..BLOCKS * Q4_K.block_values()).map(|_| reach * (2.0 * random.f32() - 1.0)).collect();
+        // A matmul's output has half the deviation of its input, so that depth does not amplify
+        // rounding.
+        let (mut random, reach) = (
+            fastrand::Rng::with_seed(1),
+            (0.75 / self.width as f32).sqrt(),
+        );
+        let values: Vec<_> = (0..BLOCKS * Q4_K.block_values())
+            .map(|_| reach * (2.0 * random.f32() - 1.0))
+            .collect();
         let mut blocks = vec![0; BLOCKS * Q4_K.block_bytes()];
         guanaco_quant::quantise(Q4_K, &values, None, &mut blocks)?;
 
@@ -108,7 +133,9 @@ impl Llama {
                 continue;
             }
             for _ in 0..dims[0] * dims[1] / Q4_K.block_values() {
-                writer.write(&blocks[random.usize(..BLOCKS) * Q4_K.block_bytes()..][..Q4_K.block_bytes()])?;
+                writer.write(
+                    &blocks[random.usize(..BLOCKS) * Q4_K.block_bytes()..][..Q4_K.block_bytes()],
+                )?;
             }
         }
         Ok(writer.finish()?)

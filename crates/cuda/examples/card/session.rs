@@ -22,11 +22,16 @@ impl Session {
     pub fn run(&self, arguments: &[&str], paths: &[(&str, &Path)]) -> Result<String> {
         let [out, err] = ["stdout", "stderr"].map(|name| self.scratch.path().join(name));
         let mut command = Command::new(&self.guanaco);
-        command.args(arguments).stdout(File::create(&out)?).stderr(File::create(&err)?);
+        command
+            .args(arguments)
+            .stdout(File::create(&out)?)
+            .stderr(File::create(&err)?);
         for (flag, path) in paths {
             command.arg(flag).arg(path);
         }
-        let mut child = command.spawn().map_err(|error| format!("{}: {error}", self.guanaco.display()))?;
+        let mut child = command
+            .spawn()
+            .map_err(|error| format!("{}: {error}", self.guanaco.display()))?;
         while child.try_wait()?.is_none() {
             if Instant::now() > self.deadline {
                 child.kill()?;
@@ -40,16 +45,27 @@ impl Session {
             return Ok(out);
         }
         let all = out + &fs::read_to_string(err)?;
-        let lines: Vec<_> =
-            all.lines().filter(|line| !line.ends_with("ok") && !line.ends_with("OK")).collect();
+        let lines: Vec<_> = all
+            .lines()
+            .filter(|line| !line.ends_with("ok") && !line.ends_with("OK"))
+            .collect();
         Err(lines[lines.len().saturating_sub(20)..].join("\n").into())
     }
 
-    pub fn logits(&self, model: &Path, tokens: &Value, device: &str, batch: &str) -> Result<Vec<f32>> {
+    pub fn logits(
+        &self,
+        model: &Path,
+        tokens: &Value,
+        device: &str,
+        batch: &str,
+    ) -> Result<Vec<f32>> {
         let [list, out] = ["tokens.json", "logits.f32"].map(|name| self.scratch.path().join(name));
         fs::write(&list, tokens.to_string())?;
         let paths = [("-m", model), ("--tokens", &list), ("-o", &out)];
-        self.run(&["logits", "--strict", "-dev", device, "-ub", batch], &paths)?;
+        self.run(
+            &["logits", "--strict", "-dev", device, "-ub", batch],
+            &paths,
+        )?;
         read_floats(&out)
     }
 
@@ -59,8 +75,11 @@ impl Session {
         let mut worst = 0f64;
         for batch in ["512", "1"] {
             let actual = self.logits(model, tokens, &self.device, batch)?;
-            let mut errors: Vec<_> =
-                actual.chunks(row).zip(expected.chunks(row)).map(relative_error).collect();
+            let mut errors: Vec<_> = actual
+                .chunks(row)
+                .zip(expected.chunks(row))
+                .map(relative_error)
+                .collect();
             errors.sort_by(f64::total_cmp);
             if actual.len() != expected.len() || !errors.iter().all(|error| error.is_finite()) {
                 return Err(format!("with -ub {batch}, logits are missing or not finite").into());
@@ -76,10 +95,20 @@ impl Session {
 }
 
 pub fn read_floats(path: &Path) -> Result<Vec<f32>> {
-    Ok(fs::read(path)?.as_chunks().0.iter().copied().map(f32::from_le_bytes).collect())
+    Ok(fs::read(path)?
+        .as_chunks()
+        .0
+        .iter()
+        .copied()
+        .map(f32::from_le_bytes)
+        .collect())
 }
 
 fn relative_error((actual, expected): (&[f32], &[f32])) -> f64 {
-    let error: f64 = actual.iter().zip(expected).map(|(a, b)| f64::from(a - b).powi(2)).sum();
+    let error: f64 = actual
+        .iter()
+        .zip(expected)
+        .map(|(a, b)| f64::from(a - b).powi(2))
+        .sum();
     (error / expected.iter().map(|&b| f64::from(b).powi(2)).sum::<f64>()).sqrt()
 }

@@ -30,7 +30,9 @@ fn install_advice(vendor: Vendor, rejected: &[String]) -> String {
             "neither MTRTC nor mcc was found: install the MUSA SDK, and set MUSA_HOME if it is not in /usr/local/musa"
         }
     };
-    rejected.iter().fold(advice.into(), |text, reason| format!("{text} ({reason})"))
+    rejected
+        .iter()
+        .fold(advice.into(), |text, reason| format!("{text} ({reason})"))
 }
 
 pub struct Compiled {
@@ -42,7 +44,13 @@ pub struct Compiled {
 impl Compiled {
     /// The number before `label` in the report of `ptxas`, such as ` registers`.
     pub fn ptxas_number(&self, label: &str) -> Option<u32> {
-        self.log.split_once(label)?.0.split_whitespace().last()?.parse().ok()
+        self.log
+            .split_once(label)?
+            .0
+            .split_whitespace()
+            .last()?
+            .parse()
+            .ok()
     }
 
     pub fn spilled_bytes(&self) -> Option<u32> {
@@ -69,13 +77,16 @@ impl Compiler {
         let vendor = architecture.vendor;
         let found = match vendor {
             Vendor::Cuda => rtc::nvrtc(architecture, driver, &mut rejected),
-            Vendor::Musa => rtc::mtrtc(architecture, &mut rejected).or_else(|| mcc::find(architecture)),
+            Vendor::Musa => {
+                rtc::mtrtc(architecture, &mut rejected).or_else(|| mcc::find(architecture))
+            }
         };
         rejected.dedup();
         found.ok_or(CompileError::Missing { vendor, rejected })
     }
 
-    /// Another to try on a kernel that this one rejects. `mcc` has the SDK's headers, which MTRTC may lack.
+    /// Another to try on a kernel that this one rejects. `mcc` has the SDK's headers, which MTRTC
+    /// may lack.
     pub(crate) fn fallback(&self, architecture: Architecture) -> Option<Self> {
         let is_mtrtc = architecture.vendor == Vendor::Musa && matches!(self.tool, Tool::Library(_));
         is_mtrtc.then(|| mcc::find(architecture)).flatten()
@@ -108,12 +119,17 @@ impl Compiler {
             Tool::Library(rtc) => rtc.compile(code, &self.options),
             Tool::Program(mcc) => mcc.compile(code, &self.options),
         };
-        compiled.map_err(|log| CompileError::Failed { compiler: self.name.clone(), log: first_errors(&log) })
+        compiled.map_err(|log| CompileError::Failed {
+            compiler: self.name.clone(),
+            log: first_errors(&log),
+        })
     }
 }
 
 /// A failure's log can run to hundreds of lines, of which the first errors tell the cause.
 fn first_errors(log: &str) -> String {
-    let lines = log.lines().filter(|line| !line.trim().is_empty() && !line.contains("warning"));
+    let lines = log
+        .lines()
+        .filter(|line| !line.trim().is_empty() && !line.contains("warning"));
     lines.take(8).collect::<Vec<_>>().join("\n")
 }

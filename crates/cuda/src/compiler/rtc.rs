@@ -52,9 +52,18 @@ pub(super) struct Rtc {
 }
 
 const NVRTC_FILES: &[&str] = if cfg!(windows) {
-    &["nvrtc64_130_0.dll", "nvrtc64_120_0.dll", "nvrtc64_112_0.dll"]
+    &[
+        "nvrtc64_130_0.dll",
+        "nvrtc64_120_0.dll",
+        "nvrtc64_112_0.dll",
+    ]
 } else {
-    &["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so.11.2", "libnvrtc.so"]
+    &[
+        "libnvrtc.so.13",
+        "libnvrtc.so.12",
+        "libnvrtc.so.11.2",
+        "libnvrtc.so",
+    ]
 };
 
 pub(super) fn nvrtc(
@@ -65,11 +74,15 @@ pub(super) fn nvrtc(
     let of_python = std::iter::once_with(|| python::nvrtc_folders(|name| std::env::var_os(name)));
     Library::find(Vendor::Cuda, NVRTC_FILES)
         .chain(of_python.flat_map(|folders| Library::within(folders, NVRTC_FILES)))
-        .find_map(|library| open_nvrtc(&library, architecture, driver).map_err(|why| rejected.push(why)).ok())
+        .find_map(|library| {
+            open_nvrtc(&library, architecture, driver)
+                .map_err(|why| rejected.push(why))
+                .ok()
+        })
 }
 
-/// NVRTC asks for its builtins by name alone, which on Windows does not look in NVRTC's own folder. A library that
-/// is already loaded is found under its name everywhere.
+/// NVRTC asks for its builtins by name alone, which on Windows does not look in NVRTC's own folder.
+/// A library that is already loaded is found under its name everywhere.
 fn load_builtins(nvrtc: &Library, major: c_int, minor: c_int) {
     Library::load(nvrtc.path.with_file_name(match cfg!(windows) {
         true => format!("nvrtc-builtins64_{major}{minor}.dll"),
@@ -82,7 +95,10 @@ fn open_nvrtc(
     architecture: Architecture,
     driver: Option<i32>,
 ) -> Result<Compiler, String> {
-    let (calls, own) = (ProgramCalls::load(library, "nvrtc")?, NvrtcCalls::load(library, "nvrtc")?);
+    let (calls, own) = (
+        ProgramCalls::load(library, "nvrtc")?,
+        NvrtcCalls::load(library, "nvrtc")?,
+    );
     let (mut major, mut minor, mut count) = (0, 0, 0);
     // SAFETY: each pointer is valid for what is written; the list is as long as NVRTC says.
     let levels = unsafe {
@@ -96,50 +112,84 @@ fn open_nvrtc(
     if driver.is_some_and(|driver| major > driver / 1000) {
         return Err(format!("{name} is newer than the driver"));
     }
-    let nearest =
-        levels.into_iter().map(|level| level as u32).filter(|&level| level <= architecture.level).max();
+    let nearest = levels
+        .into_iter()
+        .map(|level| level as u32)
+        .filter(|&level| level <= architecture.level)
+        .max();
     let (mut options, image) = match nearest {
         None => return Err(format!("{name} no longer supports {architecture}")),
         Some(level) if level == architecture.level => (
-            vec![format!("--gpu-architecture={architecture}"), "--ptxas-options=-v".into()],
-            Output { size: own.cubin_size, bytes: own.cubin },
+            vec![
+                format!("--gpu-architecture={architecture}"),
+                "--ptxas-options=-v".into(),
+            ],
+            Output {
+                size: own.cubin_size,
+                bytes: own.cubin,
+            },
         ),
         // The card is newer than NVRTC, so its driver finishes the job.
         Some(level) => (
             vec![format!("--gpu-architecture=compute_{level}")],
-            Output { size: own.ptx_size, bytes: own.ptx },
+            Output {
+                size: own.ptx_size,
+                bytes: own.ptx,
+            },
         ),
     };
     // NVRTC 11 would assume a dialect without `alignas`.
     options.push("--std=c++17".into());
-    // With a driver present it would answer from a cache of its own, without running `ptxas` for its report.
+    // With a driver present it would answer from a cache of its own, without running `ptxas` for
+    // its report.
     if (major, minor) >= (12, 9) {
         options.push("--no-cache".into());
     }
     load_builtins(library, major, minor);
-    let compiler = Compiler { name, options, tool: Tool::Library(Rtc { calls, image }) };
+    let compiler = Compiler {
+        name,
+        options,
+        tool: Tool::Library(Rtc { calls, image }),
+    };
     // A broken install must not hide a working one later in the search path.
     match compiler.compile_code("// probe\nextern \"C\" __global__ void probe() {}") {
         Ok(_) => Ok(compiler),
-        Err(error) => Err(format!("{} compiles nothing: {error}", library.path.display())),
+        Err(error) => Err(format!(
+            "{} compiles nothing: {error}",
+            library.path.display()
+        )),
     }
 }
 
 pub(super) fn mtrtc(architecture: Architecture, rejected: &mut Vec<String>) -> Option<Compiler> {
     let open = |library: Library| {
-        let (calls, own) = (ProgramCalls::load(&library, "mtrtc")?, FatBinCalls::load(&library, "mtrtc")?);
+        let (calls, own) = (
+            ProgramCalls::load(&library, "mtrtc")?,
+            FatBinCalls::load(&library, "mtrtc")?,
+        );
         let (mut major, mut minor) = (0, 0);
-        // SAFETY: where MTRTC has this function it is NVRTC's, and both pointers are valid to write.
+        // SAFETY: where MTRTC has this function it is NVRTC's, and both pointers are valid to
+        // write.
         let has_version = unsafe {
-            let version =
-                library.function::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("mtrtcVersion");
+            let version = library
+                .function::<unsafe extern "C" fn(*mut c_int, *mut c_int) -> c_int>("mtrtcVersion");
             version.is_ok_and(|version| version(&mut major, &mut minor) == 0)
         };
         Ok(Compiler {
-            name: if has_version { format!("MTRTC {major}.{minor}") } else { "MTRTC".into() },
+            name: if has_version {
+                format!("MTRTC {major}.{minor}")
+            } else {
+                "MTRTC".into()
+            },
             // It rejects -D, -I and --std.
             options: vec![format!("--gpu-architecture={architecture}")],
-            tool: Tool::Library(Rtc { calls, image: Output { size: own.size, bytes: own.bytes } }),
+            tool: Tool::Library(Rtc {
+                calls,
+                image: Output {
+                    size: own.size,
+                    bytes: own.bytes,
+                },
+            }),
         })
     };
     Library::find(Vendor::Musa, &["libmtrtc.so"])
@@ -150,18 +200,32 @@ impl Rtc {
     pub(super) fn compile(&self, code: &str, options: &[String]) -> Result<Compiled, String> {
         let c_string = |text: &str| CString::new(text).map_err(|error| error.to_string());
         let code = c_string(code)?;
-        let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<_>, _>>()?;
+        let options = options
+            .iter()
+            .map(|option| c_string(option))
+            .collect::<Result<Vec<_>, _>>()?;
         let pointers: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         let mut program = Handle::NULL;
-        // SAFETY: the strings outlive the calls, and the program is used only between its creation and its end.
+        // SAFETY: the strings outlive the calls, and the program is used only between its creation
+        // and its end.
         unsafe {
-            let status =
-                (self.calls.create)(&mut program, code.as_ptr(), c"kernel.cu".as_ptr(), 0, null(), null());
+            let status = (self.calls.create)(
+                &mut program,
+                code.as_ptr(),
+                c"kernel.cu".as_ptr(),
+                0,
+                null(),
+                null(),
+            );
             if status != 0 {
                 return Err(format!("error {status} on creating a program"));
             }
             let status = (self.calls.compile)(program, pointers.len() as c_int, pointers.as_ptr());
-            let log = Output { size: self.calls.log_size, bytes: self.calls.log }.of(program);
+            let log = Output {
+                size: self.calls.log_size,
+                bytes: self.calls.log,
+            }
+            .of(program);
             let log = text_of(&log.unwrap_or_default());
             let image = (status == 0).then(|| self.image.of(program)).flatten();
             (self.calls.destroy)(&mut program);
@@ -179,7 +243,8 @@ impl Output {
     /// `program` must be a live program of the same library.
     unsafe fn of(&self, program: Handle) -> Option<Vec<u8>> {
         let mut size = 0;
-        // SAFETY: the buffer has the size that the library asks for, and room for a zero that it may not count.
+        // SAFETY: the buffer has the size that the library asks for, and room for a zero that it
+        // may not count.
         unsafe {
             ((self.size)(program, &mut size) == 0).then_some(())?;
             let mut bytes = vec![0u8; size + 1];

@@ -33,13 +33,19 @@ fn shape(rust: &str) -> String {
         "c_char" => "Int<1>".into(),
         "c_int" | "c_uint" => "Int<4>".into(),
         "u64" | "usize" => "Int<8>".into(),
-        pointer => format!("Pointer<{}>", shape(pointer.split_once(' ').expect(pointer).1)),
+        pointer => format!(
+            "Pointer<{}>",
+            shape(pointer.split_once(' ').expect(pointer).1)
+        ),
     }
 }
 
 fn assertions(prefix: &str, signatures: Signatures) -> String {
     let assertion = |&(name, parameters): &(&str, &[&str])| {
-        let shapes: Vec<_> = parameters.iter().map(|parameter| shape(parameter)).collect();
+        let shapes: Vec<_> = parameters
+            .iter()
+            .map(|parameter| shape(parameter))
+            .collect();
         // A header that renames a function has a newer version of it.
         format!(
             "#ifdef {prefix}{name}\n#error {prefix}{name} is renamed\n#endif\n\
@@ -52,7 +58,10 @@ fn assertions(prefix: &str, signatures: Signatures) -> String {
 
 /// The compiler's complaints.
 fn compile(vendor: Vendor, header: &str, assertions: &str) -> Result<(), String> {
-    let includes = vendor.homes().into_iter().map(|home| format!("-I{}", home.join("include").display()));
+    let includes = vendor
+        .homes()
+        .into_iter()
+        .map(|home| format!("-I{}", home.join("include").display()));
     let mut command = Command::new("g++");
     command
         .args(["-fsyntax-only", "-w", "-xc++", "-"])
@@ -60,25 +69,42 @@ fn compile(vendor: Vendor, header: &str, assertions: &str) -> Result<(), String>
         .stdin(Stdio::piped())
         .stderr(Stdio::piped());
     let mut child = command.spawn().unwrap();
-    write!(child.stdin.take().unwrap(), "#include <{header}>\n{SHAPES}{assertions}").unwrap();
+    write!(
+        child.stdin.take().unwrap(),
+        "#include <{header}>\n{SHAPES}{assertions}"
+    )
+    .unwrap();
     let output = child.wait_with_output().unwrap();
-    if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).into()) }
+    if output.status.success() {
+        Ok(())
+    } else {
+        Err(String::from_utf8_lossy(&output.stderr).into())
+    }
 }
 
 fn check(vendor: Vendor, rtc: &str, own_calls: Signatures) {
     let (prefix, header) = (vendor.prefix(), vendor.name().to_ascii_lowercase() + ".h");
     // Older MUSA SDKs lack graphs with flags and MTRTC, and we run without either.
-    let has = |header: &str, code: &str| vendor == Vendor::Cuda || compile(vendor, header, code).is_ok();
+    let has =
+        |header: &str, code: &str| vendor == Vendor::Cuda || compile(vendor, header, code).is_ok();
     let mut driver = assertions(
         prefix,
-        &[Calls::SIGNATURES, OwnContextCalls::SIGNATURES, FatBinaryCalls::SIGNATURES].concat(),
+        &[
+            Calls::SIGNATURES,
+            OwnContextCalls::SIGNATURES,
+            FatBinaryCalls::SIGNATURES,
+        ]
+        .concat(),
     );
     if has(&header, "auto* call = muGraphInstantiateWithFlags;") {
         driver += &assertions(prefix, GraphCalls::SIGNATURES);
     }
     for (name, value) in CONSTANTS {
-        let prefix =
-            if name.starts_with("ERROR") { vendor.name().into() } else { prefix.to_ascii_uppercase() };
+        let prefix = if name.starts_with("ERROR") {
+            vendor.name().into()
+        } else {
+            prefix.to_ascii_uppercase()
+        };
         driver += &format!("static_assert({prefix}_{name} == {value}, \"{name}\");\n");
     }
     let require = |header: &str, code: &str| {
@@ -87,10 +113,17 @@ fn check(vendor: Vendor, rtc: &str, own_calls: Signatures) {
     require(&header, &driver);
     let rtc_header = format!("{rtc}.h");
     if has(&rtc_header, "") {
-        require(&rtc_header, &assertions(rtc, &[ProgramCalls::SIGNATURES, own_calls].concat()));
+        require(
+            &rtc_header,
+            &assertions(rtc, &[ProgramCalls::SIGNATURES, own_calls].concat()),
+        );
     }
     let wrong = assertions(prefix, &[("MemAlloc_v2", &["*mut c_uint", "usize"])]);
-    assert!(compile(vendor, &header, &wrong).unwrap_err().contains("static assertion failed: MemAlloc_v2"));
+    assert!(
+        compile(vendor, &header, &wrong)
+            .unwrap_err()
+            .contains("static assertion failed: MemAlloc_v2")
+    );
 }
 
 #[test]

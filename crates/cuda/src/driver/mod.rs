@@ -67,7 +67,8 @@ functions! {
 }
 
 functions! {
-    /// MUSA's compilers make fat binaries, which programs for its cards load either with this or as plain data.
+    /// MUSA's compilers make fat binaries, which programs for its cards load either with this or as
+    /// plain data.
     FatBinaryCalls {
         load = ModuleLoadFatBinary(*mut Handle, *const c_void);
     }
@@ -121,9 +122,11 @@ impl Deref for Driver {
 }
 
 impl Driver {
-    /// `None` if it is not installed or has no device. An error says why one that is installed does not start.
+    /// `None` if it is not installed or has no device. An error says why one that is installed does
+    /// not start.
     pub fn get(vendor: Vendor) -> &'static Result<Option<Self>, String> {
-        static DRIVERS: [OnceLock<Result<Option<Driver>, String>>; 2] = [const { OnceLock::new() }; 2];
+        static DRIVERS: [OnceLock<Result<Option<Driver>, String>>; 2] =
+            [const { OnceLock::new() }; 2];
         DRIVERS[vendor as usize].get_or_init(|| {
             Library::find(vendor, vendor.driver_files())
                 .next()
@@ -132,12 +135,22 @@ impl Driver {
     }
 
     fn start(vendor: Vendor, library: &Library) -> Result<Option<Self>, String> {
-        let (calls, graphs) =
-            (Calls::load(library, vendor.prefix())?, GraphCalls::load(library, vendor.prefix()).ok());
+        let (calls, graphs) = (
+            Calls::load(library, vendor.prefix())?,
+            GraphCalls::load(library, vendor.prefix()).ok(),
+        );
         let own_contexts = OwnContextCalls::load(library, vendor.prefix()).ok();
-        let fat_binaries =
-            FatBinaryCalls::load(library, vendor.prefix()).ok().filter(|_| vendor == Vendor::Musa);
-        let mut driver = Self { vendor, graphs, own_contexts, fat_binaries, version: 0, calls };
+        let fat_binaries = FatBinaryCalls::load(library, vendor.prefix())
+            .ok()
+            .filter(|_| vendor == Vendor::Musa);
+        let mut driver = Self {
+            vendor,
+            graphs,
+            own_contexts,
+            fat_binaries,
+            version: 0,
+            calls,
+        };
         // SAFETY: `version` is valid to write.
         let status = unsafe {
             match (driver.init)(0) {
@@ -159,6 +172,10 @@ impl Driver {
             (self.error_text)(status, &mut text);
             text_at(text)
         };
-        format!("{} ({} error {status})", text.as_deref().unwrap_or("unknown error"), self.vendor.name())
+        format!(
+            "{} ({} error {status})",
+            text.as_deref().unwrap_or("unknown error"),
+            self.vendor.name()
+        )
     }
 }

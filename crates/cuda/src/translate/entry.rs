@@ -6,8 +6,9 @@ use super::function::Writer;
 use super::value::Value;
 use super::{ENTRY, Result, unsupported};
 
-/// How many blocks of the kernel to fit on a multiprocessor. Left to itself, `ptxas` saves registers by putting off
-/// each load until its use, where these kernels need their loads under way early.
+/// How many blocks of the kernel to fit on a multiprocessor. Left to itself, `ptxas` saves
+/// registers by putting off each load until its use, where these kernels need their loads under way
+/// early.
 fn min_blocks_per_sm(name: &str) -> Option<u32> {
     match name.split(' ').next()? {
         "matmul_tile" => Some(1),
@@ -20,10 +21,15 @@ fn min_blocks_per_sm(name: &str) -> Option<u32> {
 
 impl Writer<'_, '_> {
     pub fn entry(mut self, kernel: &str, threads: u32) -> Result<String> {
-        let (name, parameters) = (ENTRY.to_string_lossy(), self.globals.kernel_parameters.join(", "));
+        let (name, parameters) = (
+            ENTRY.to_string_lossy(),
+            self.globals.kernel_parameters.join(", "),
+        );
         let blocks = min_blocks_per_sm(kernel).filter(|_| self.types.target.ptx);
         let bounds = blocks.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
-        self.open(format!("extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"));
+        self.open(format!(
+            "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"
+        ));
         for local in std::mem::take(&mut self.globals.kernel_locals) {
             self.line(local);
         }
@@ -39,8 +45,9 @@ impl Writer<'_, '_> {
         let builtin = match (binding, &self.module.types[ty].inner) {
             (Some(&Binding::BuiltIn(builtin)), _) => builtin,
             (None, TypeInner::Struct { members, .. }) => {
-                let members =
-                    members.iter().map(|member| self.input(member.binding.as_ref(), member.ty, threads));
+                let members = members
+                    .iter()
+                    .map(|member| self.input(member.binding.as_ref(), member.ty, threads));
                 return members.collect::<Result<_>>().map(Value::Members);
             }
             (other, _) => return unsupported(other),
@@ -49,9 +56,11 @@ impl Writer<'_, '_> {
         Ok(match builtin {
             BuiltIn::LocalInvocationIndex => Value::Text("((u32)threadIdx.x)".into()),
             BuiltIn::LocalInvocationId => vector(["threadIdx.x", "0", "0"]),
-            BuiltIn::GlobalInvocationId => {
-                vector([&format!("blockIdx.x * {threads}u + threadIdx.x"), "blockIdx.y", "blockIdx.z"])
-            }
+            BuiltIn::GlobalInvocationId => vector([
+                &format!("blockIdx.x * {threads}u + threadIdx.x"),
+                "blockIdx.y",
+                "blockIdx.z",
+            ]),
             BuiltIn::WorkGroupId => vector(["blockIdx.x", "blockIdx.y", "blockIdx.z"]),
             BuiltIn::NumWorkGroups => vector(["gridDim.x", "gridDim.y", "gridDim.z"]),
             BuiltIn::SubgroupSize => Value::Text(format!("{warp}u")),

@@ -1,7 +1,8 @@
 //! Expressions that name, build and take apart values.
 
 use naga::{
-    AddressSpace, ArraySize, CooperativeData, CooperativeRole, Expression, RelationalFunction, TypeInner,
+    AddressSpace, ArraySize, CooperativeData, CooperativeRole, Expression, RelationalFunction,
+    TypeInner,
 };
 
 use super::function::{Id, Writer};
@@ -28,25 +29,43 @@ impl Writer<'_, '_> {
             Expression::LocalVariable(local) => Ok(Value::Text(format!("l{}", local.index()))),
             // One that is missing is only ever named, as in `_ = &buffer`.
             Expression::GlobalVariable(global) => Ok(Value::Text(
-                self.globals.variables.get(&global).map(|g| g.name.clone()).unwrap_or_default(),
+                self.globals
+                    .variables
+                    .get(&global)
+                    .map(|g| g.name.clone())
+                    .unwrap_or_default(),
             )),
             Expression::Compose { ref components, .. } => {
-                let parts = components.iter().map(|&part| Ok((self.value(part)?, self.ty(part))));
+                let parts = components
+                    .iter()
+                    .map(|&part| Ok((self.value(part)?, self.ty(part))));
                 let parts = parts.collect::<Result<_>>()?;
                 Value::compose(self.ty(id), parts)
             }
-            Expression::Splat { size, value } => Ok(Value::Items(vec![self.value(value)?; size as usize])),
-            Expression::Swizzle { size, vector, pattern } => {
+            Expression::Splat { size, value } => {
+                Ok(Value::Items(vec![self.value(value)?; size as usize]))
+            }
+            Expression::Swizzle {
+                size,
+                vector,
+                pattern,
+            } => {
                 let vector = self.value(vector)?;
-                Ok(Value::Items(pattern[..size as usize].iter().map(|&i| vector.item(i as usize)).collect()))
+                Ok(Value::Items(
+                    pattern[..size as usize]
+                        .iter()
+                        .map(|&i| vector.item(i as usize))
+                        .collect(),
+                ))
             }
             Expression::AccessIndex { base, index } => {
                 let value = self.value(base)?;
                 Ok(match self.pointee(base) {
                     TypeInner::Struct { .. } => value.member(index as usize),
-                    TypeInner::Array { size: ArraySize::Dynamic, .. } => {
-                        Value::Text(format!("{}[{index}u]", value.initialiser()))
-                    }
+                    TypeInner::Array {
+                        size: ArraySize::Dynamic,
+                        ..
+                    } => Value::Text(format!("{}[{index}u]", value.initialiser())),
                     _ => value.item(index as usize),
                 })
             }
@@ -59,8 +78,16 @@ impl Writer<'_, '_> {
             Expression::Binary { op, left, right } => self.binary(id, op, left, right),
             Expression::As { expr, .. } => self.convert(id, expr),
             Expression::Bitcast { expr, .. } => self.bitcast(id, expr),
-            Expression::Select { condition, accept, reject } => {
-                let operands = [self.scalars(condition)?, self.scalars(accept)?, self.scalars(reject)?];
+            Expression::Select {
+                condition,
+                accept,
+                reject,
+            } => {
+                let operands = [
+                    self.scalars(condition)?,
+                    self.scalars(accept)?,
+                    self.scalars(reject)?,
+                ];
                 let chosen = each(&operands, |x| Ok(format!("{} ? {} : {}", x[0], x[1], x[2])))?;
                 self.keep_scalars(id, chosen)
             }
@@ -68,23 +95,45 @@ impl Writer<'_, '_> {
                 fun: fun @ (RelationalFunction::All | RelationalFunction::Any),
                 argument,
             } => {
-                let joined =
-                    self.scalars(argument)?.join(if fun == RelationalFunction::All { " & " } else { " | " });
+                let joined = self
+                    .scalars(argument)?
+                    .join(if fun == RelationalFunction::All {
+                        " & "
+                    } else {
+                        " | "
+                    });
                 self.keep(id, &joined)
             }
-            Expression::Math { fun, arg, arg1, arg2, arg3 } => {
-                let arguments: Vec<_> = [Some(arg), arg1, arg2, arg3].into_iter().flatten().collect();
+            Expression::Math {
+                fun,
+                arg,
+                arg1,
+                arg2,
+                arg3,
+            } => {
+                let arguments: Vec<_> = [Some(arg), arg1, arg2, arg3]
+                    .into_iter()
+                    .flatten()
+                    .collect();
                 self.math(id, fun, &arguments)
             }
             Expression::CooperativeLoad { role, data, .. } => {
                 let place = self.matrix_place(data)?;
                 match role {
                     CooperativeRole::C => self.keep(id, &format!("load_accumulator({place})")),
-                    _ => self.keep(id, &format!("load_fragment({place}, {})", role == CooperativeRole::A)),
+                    _ => self.keep(
+                        id,
+                        &format!("load_fragment({place}, {})", role == CooperativeRole::A),
+                    ),
                 }
             }
             Expression::CooperativeMultiplyAdd { a, b, c } => {
-                let call = format!("multiply_add({}, {}, {})", self.text(a)?, self.text(b)?, self.text(c)?);
+                let call = format!(
+                    "multiply_add({}, {}, {})",
+                    self.text(a)?,
+                    self.text(b)?,
+                    self.text(c)?
+                );
                 self.keep(id, &call)
             }
             ref other => unsupported(other),
@@ -104,7 +153,10 @@ impl Writer<'_, '_> {
         let place = self.text(pointer)?;
         Ok(match *self.pointee(pointer) {
             TypeInner::Atomic(scalar) => {
-                format!("*(volatile {}*)&{place}", super::types::scalar_name(scalar)?)
+                format!(
+                    "*(volatile {}*)&{place}",
+                    super::types::scalar_name(scalar)?
+                )
             }
             _ => place,
         })
@@ -112,14 +164,20 @@ impl Writer<'_, '_> {
 
     fn access(&mut self, id: Id, base: Id, index: Id) -> Result<Value> {
         let index = format!("(u32){}", self.text(index)?);
-        if let TypeInner::Array { size: ArraySize::Dynamic, .. } = self.pointee(base) {
+        if let TypeInner::Array {
+            size: ArraySize::Dynamic,
+            ..
+        } = self.pointee(base)
+        {
             return Ok(Value::Text(format!("{}[{index}]", self.text(base)?)));
         }
         // Registers have no addresses, so indexing would move the vector to memory.
         if let TypeInner::Vector { .. } = self.ty(base) {
             let mut items = self.scalars(base)?.into_iter().enumerate().rev();
             let last = items.next().map(|(_, item)| item).unwrap_or_default();
-            let chosen = items.fold(last, |rest, (i, item)| format!("{index} == {i}u ? {item} : {rest}"));
+            let chosen = items.fold(last, |rest, (i, item)| {
+                format!("{index} == {i}u ? {item} : {rest}")
+            });
             return self.keep(id, &chosen);
         }
         let whole = match self.value(base)? {
@@ -143,7 +201,12 @@ impl Writer<'_, '_> {
                 "a cooperative matrix that is not in a workgroup array of scalars"
             ));
         }
-        Ok(format!("&{}, (u32){}, {}", self.text(data.pointer)?, self.text(data.stride)?, data.row_major))
+        Ok(format!(
+            "&{}, (u32){}, {}",
+            self.text(data.pointer)?,
+            self.text(data.stride)?,
+            data.row_major
+        ))
     }
 }
 
@@ -154,6 +217,13 @@ pub(super) fn each(
 ) -> Result<Vec<String>> {
     let len = operands.iter().map(Vec::len).max().unwrap_or(0);
     (0..len)
-        .map(|i| function(&operands.iter().map(|x| x[i % x.len()].as_str()).collect::<Vec<_>>()))
+        .map(|i| {
+            function(
+                &operands
+                    .iter()
+                    .map(|x| x[i % x.len()].as_str())
+                    .collect::<Vec<_>>(),
+            )
+        })
         .collect()
 }

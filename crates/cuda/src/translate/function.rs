@@ -34,12 +34,22 @@ fn walk<'a>(block: &'a Block, visit: &mut impl FnMut(&'a Statement)) {
         visit(statement);
         match statement {
             Statement::Block(inner) => walk(inner, visit),
-            Statement::If { accept: first, reject: second, .. }
-            | Statement::Loop { body: first, continuing: second, .. } => {
+            Statement::If {
+                accept: first,
+                reject: second,
+                ..
+            }
+            | Statement::Loop {
+                body: first,
+                continuing: second,
+                ..
+            } => {
                 walk(first, visit);
                 walk(second, visit);
             }
-            Statement::Switch { cases, .. } => cases.iter().for_each(|case| walk(&case.body, visit)),
+            Statement::Switch { cases, .. } => {
+                cases.iter().for_each(|case| walk(&case.body, visit))
+            }
             _ => {}
         }
     }
@@ -90,15 +100,27 @@ impl<'a, 'm> Writer<'a, 'm> {
             parameters.push(format!("{} a{index}", self.types.name_of(argument.ty)?));
             self.arguments.push(Value::Text(format!("a{index}")));
         }
-        parameters
-            .extend(self.globals.implicit_parameters(self.info).map(|(_, parameter)| parameter.clone()));
+        parameters.extend(
+            self.globals
+                .implicit_parameters(self.info)
+                .map(|(_, parameter)| parameter.clone()),
+        );
         let result = match &self.function.result {
             Some(result) => self.types.name_of(result.ty)?,
             None => "void".into(),
         };
-        self.line(format!("// {}", self.function.name.as_deref().unwrap_or_default()));
-        self.open(format!("HELPER {result} function{}({})", handle.index(), parameters.join(", ")));
-        let Some(access) = self.vector_access()? else { return self.body() };
+        self.line(format!(
+            "// {}",
+            self.function.name.as_deref().unwrap_or_default()
+        ));
+        self.open(format!(
+            "HELPER {result} function{}({})",
+            handle.index(),
+            parameters.join(", ")
+        ));
+        let Some(access) = self.vector_access()? else {
+            return self.body();
+        };
         self.line(access);
         self.close();
         Ok(self.code)
@@ -152,7 +174,9 @@ impl<'a, 'm> Writer<'a, 'm> {
     }
 
     pub fn scalar(&self, id: Id) -> Result<Scalar> {
-        self.ty(id).scalar().map_or_else(|| unsupported(self.ty(id)), Ok)
+        self.ty(id)
+            .scalar()
+            .map_or_else(|| unsupported(self.ty(id)), Ok)
     }
 
     /// The value as one C expression.
@@ -171,7 +195,16 @@ impl<'a, 'm> Writer<'a, 'm> {
     pub fn numbers(&mut self, id: Id) -> Result<Vec<String>> {
         let scalars = self.scalars(id)?;
         let is_half = self.scalar(id)? == Scalar::F16;
-        Ok(scalars.into_iter().map(|x| if is_half { format!("half_to_float({x})") } else { x }).collect())
+        Ok(scalars
+            .into_iter()
+            .map(|x| {
+                if is_half {
+                    format!("half_to_float({x})")
+                } else {
+                    x
+                }
+            })
+            .collect())
     }
 
     /// Evaluates `text` as the whole value of `id`.
@@ -183,7 +216,10 @@ impl<'a, 'm> Writer<'a, 'm> {
     /// Evaluates the scalars of `id`.
     pub fn keep_scalars(&mut self, id: Id, scalars: Vec<String>) -> Result<Value> {
         let ty = scalar_name(self.scalar(id)?)?;
-        let names = scalars.iter().map(|text| self.temporary(ty, text)).collect();
+        let names = scalars
+            .iter()
+            .map(|text| self.temporary(ty, text))
+            .collect();
         Ok(Value::from_scalars(self.ty(id), names))
     }
 
@@ -192,7 +228,16 @@ impl<'a, 'm> Writer<'a, 'm> {
         let is_half = self.scalar(id)? == Scalar::F16;
         self.keep_scalars(
             id,
-            numbers.into_iter().map(|x| if is_half { format!("float_to_half({x})") } else { x }).collect(),
+            numbers
+                .into_iter()
+                .map(|x| {
+                    if is_half {
+                        format!("float_to_half({x})")
+                    } else {
+                        x
+                    }
+                })
+                .collect(),
         )
     }
 }

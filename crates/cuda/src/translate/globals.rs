@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use guanaco_gpu::Source;
 use naga::valid::{FunctionInfo, GlobalUse};
 use naga::{
-    AddressSpace, ArraySize, Constant, Expression, GlobalVariable, Handle, StorageAccess, TypeInner,
-    VectorSize,
+    AddressSpace, ArraySize, Constant, Expression, GlobalVariable, Handle, StorageAccess,
+    TypeInner, VectorSize,
 };
 
 use super::types::Types;
@@ -18,8 +18,8 @@ const MAX_ARG_BYTES: usize = 4096 - 64;
 
 pub(super) struct Global {
     pub name: String,
-    /// C has no variable that is both global and per thread or launch, so those are passed to each function as this
-    /// parameter.
+    /// C has no variable that is both global and per thread or launch, so those are passed to each
+    /// function as this parameter.
     pub parameter: Option<String>,
 }
 
@@ -45,21 +45,29 @@ impl Globals {
         let mut this = Self::default();
         // A binding that the kernel ignores keeps its place.
         this.kernel_parameters.push("u32".into());
-        this.kernel_parameters.extend(source.writes.iter().map(|_| "const u32*".into()));
+        this.kernel_parameters
+            .extend(source.writes.iter().map(|_| "const u32*".into()));
         let mut shared = String::new();
 
-        for (handle, variable) in
-            module.global_variables.iter().filter(|&(handle, _)| !uses[handle].is_empty())
+        for (handle, variable) in module
+            .global_variables
+            .iter()
+            .filter(|&(handle, _)| !uses[handle].is_empty())
         {
             let name = format!("g{}", handle.index());
             let global = match variable.space {
                 AddressSpace::Uniform => this.arguments(name, variable, source, types)?,
-                AddressSpace::Storage { access } => this.buffer(name, variable, access, source, types)?,
+                AddressSpace::Storage { access } => {
+                    this.buffer(name, variable, access, source, types)?
+                }
                 AddressSpace::Private => this.private(name, variable, uses[handle], types)?,
                 AddressSpace::WorkGroup => {
                     shared += &format!("    alignas(16) {} {name};\n", types.name_of(variable.ty)?);
                     this.shared_bytes += types.layout(variable.ty)?.0.next_multiple_of(16);
-                    Global { name: format!("workgroup[0].{name}"), parameter: None }
+                    Global {
+                        name: format!("workgroup[0].{name}"),
+                        parameter: None,
+                    }
                 }
                 other => return unsupported(other),
             };
@@ -88,11 +96,17 @@ impl Globals {
             if matches!(module.types[base].inner, TypeInner::Vector { size: VectorSize::Quad, .. }));
         let fits = types.layout(variable.ty)?.0 <= (source.args * 4).min(MAX_ARG_BYTES) as u64;
         if binding(variable) != Some(0) || !is_plain || !fits {
-            return unsupported(format_args!("a uniform that is not the {} words of binding 0", source.args));
+            return unsupported(format_args!(
+                "a uniform that is not the {} words of binding 0",
+                source.args
+            ));
         }
         let ty = types.name_of(variable.ty)?;
         self.kernel_parameters[0] = format!("const {ty} {name}");
-        Ok(Global { parameter: Some(format!("const {ty}& {name}")), name })
+        Ok(Global {
+            parameter: Some(format!("const {ty}& {name}")),
+            name,
+        })
     }
 
     fn buffer(
@@ -104,8 +118,13 @@ impl Globals {
         types: &mut Types,
     ) -> Result<Global> {
         let written = access.contains(StorageAccess::STORE);
-        let Some(index) = binding(variable).filter(|index| (1..=source.writes.len()).contains(index)) else {
-            return Err(TranslateError::Invalid(format!("{:?} is not among its buffers", variable.binding)));
+        let Some(index) =
+            binding(variable).filter(|index| (1..=source.writes.len()).contains(index))
+        else {
+            return Err(TranslateError::Invalid(format!(
+                "{:?} is not among its buffers",
+                variable.binding
+            )));
         };
         if written && !source.writes[index - 1] {
             return Err(TranslateError::Invalid(format!(
@@ -114,9 +133,12 @@ impl Globals {
         }
         let item = match types.module.types[variable.ty].inner {
             // Only for these are the layouts of C and WGSL sure to agree.
-            TypeInner::Array { base, size: ArraySize::Dynamic, stride }
-                if types.module.types[base].inner.scalar().is_some()
-                    || matches!(types.module.types[base].inner, TypeInner::Atomic(_)) =>
+            TypeInner::Array {
+                base,
+                size: ArraySize::Dynamic,
+                stride,
+            } if types.module.types[base].inner.scalar().is_some()
+                || matches!(types.module.types[base].inner, TypeInner::Atomic(_)) =>
             {
                 if types.layout(base)?.0 != stride.into() {
                     return unsupported(format_args!("a buffer of padded items"));
@@ -126,10 +148,16 @@ impl Globals {
             ref other => return unsupported(format_args!("a buffer of {other:?}")),
         };
         // `__restrict__` on what is written would let a compiler move accesses across a barrier.
-        let parameter =
-            if written { format!("{item}* {name}") } else { format!("const {item}* __restrict__ {name}") };
+        let parameter = if written {
+            format!("{item}* {name}")
+        } else {
+            format!("const {item}* __restrict__ {name}")
+        };
         self.kernel_parameters[index] = parameter.clone();
-        Ok(Global { name, parameter: Some(parameter) })
+        Ok(Global {
+            name,
+            parameter: Some(parameter),
+        })
     }
 
     fn private(
@@ -147,24 +175,42 @@ impl Globals {
         // A table that is only read needs no copy for each thread.
         let is_table = variable.init.is_some()
             && uses == GlobalUse::READ
-            && matches!(types.module.types[variable.ty].inner, TypeInner::Array { .. });
+            && matches!(
+                types.module.types[variable.ty].inner,
+                TypeInner::Array { .. }
+            );
         if is_table {
             self.declarations += &format!("static __device__ const {ty} {name} = {initial};\n");
-            return Ok(Global { name, parameter: None });
+            return Ok(Global {
+                name,
+                parameter: None,
+            });
         }
         self.kernel_locals.push(format!("{ty} {name} = {initial};"));
-        Ok(Global { parameter: Some(format!("{ty}& {name}")), name })
+        Ok(Global {
+            parameter: Some(format!("{ty}& {name}")),
+            name,
+        })
     }
 
     pub fn constant(&mut self, handle: Handle<Constant>, types: &mut Types) -> Result<Value> {
         let constant = &types.module.constants[handle];
-        if !matches!(types.module.types[constant.ty].inner, TypeInner::Array { .. }) {
+        if !matches!(
+            types.module.types[constant.ty].inner,
+            TypeInner::Array { .. }
+        ) {
             return self.evaluate(constant.init, types);
         }
         let name = format!("c{}", handle.index());
         if self.tables.insert(handle) {
-            let (ty, items) = (types.name_of(constant.ty)?, self.evaluate(constant.init, types)?);
-            self.declarations += &format!("static __device__ const {ty} {name} = {};\n", items.initialiser());
+            let (ty, items) = (
+                types.name_of(constant.ty)?,
+                self.evaluate(constant.init, types)?,
+            );
+            self.declarations += &format!(
+                "static __device__ const {ty} {name} = {};\n",
+                items.initialiser()
+            );
         }
         Ok(Value::Text(name))
     }
@@ -176,15 +222,19 @@ impl Globals {
             Expression::Literal(literal) => Value::literal(literal),
             Expression::Constant(constant) => self.evaluate(module.constants[constant].init, types),
             Expression::ZeroValue(ty) => Ok(Value::Text(types.name_of(ty)? + "{}")),
-            Expression::Splat { size, value } => {
-                Ok(Value::Items(vec![self.evaluate(value, types)?; size as usize]))
-            }
+            Expression::Splat { size, value } => Ok(Value::Items(vec![
+                self.evaluate(value, types)?;
+                size as usize
+            ])),
             Expression::Compose { ty, ref components } => {
                 let mut parts = vec![];
                 if let TypeInner::Vector { .. } = module.types[ty].inner {
-                    for part in
-                        naga::proc::flatten_compose(ty, components, &module.global_expressions, &module.types)
-                    {
+                    for part in naga::proc::flatten_compose(
+                        ty,
+                        components,
+                        &module.global_expressions,
+                        &module.types,
+                    ) {
                         parts.push(self.evaluate(part, types)?);
                     }
                 } else {
@@ -193,22 +243,33 @@ impl Globals {
                     }
                 }
                 let is_struct = matches!(module.types[ty].inner, TypeInner::Struct { .. });
-                Ok(if is_struct { Value::Members(parts) } else { Value::Items(parts) })
+                Ok(if is_struct {
+                    Value::Members(parts)
+                } else {
+                    Value::Items(parts)
+                })
             }
             ref other => unsupported(other),
         }
     }
 
-    /// The globals that a function with these uses receives besides its arguments: the name and the parameter.
+    /// The globals that a function with these uses receives besides its arguments: the name and the
+    /// parameter.
     pub fn implicit_parameters<'a>(
         &'a self,
         uses: &'a FunctionInfo,
     ) -> impl Iterator<Item = (&'a String, &'a String)> {
-        let used = self.variables.iter().filter(|&(&handle, _)| !uses[handle].is_empty());
+        let used = self
+            .variables
+            .iter()
+            .filter(|&(&handle, _)| !uses[handle].is_empty());
         used.filter_map(|(_, global)| Some((&global.name, global.parameter.as_ref()?)))
     }
 }
 
 fn binding(variable: &GlobalVariable) -> Option<usize> {
-    variable.binding.filter(|binding| binding.group == 0).map(|binding| binding.binding as usize)
+    variable
+        .binding
+        .filter(|binding| binding.group == 0)
+        .map(|binding| binding.binding as usize)
 }

@@ -12,31 +12,48 @@ impl Writer<'_, '_> {
     pub fn math(&mut self, id: Id, function: MathFunction, arguments: &[Id]) -> Result<Value> {
         use MathFunction::*;
         let kind = self.scalar(arguments[0])?.kind;
-        let operands =
-            arguments.iter().map(|&argument| self.numbers(argument)).collect::<Result<Vec<_>>>()?;
+        let operands = arguments
+            .iter()
+            .map(|&argument| self.numbers(argument))
+            .collect::<Result<Vec<_>>>()?;
         let (all, first) = (&operands[0], &operands[0][0]);
-        let bytes = |ty: &str| (0..4).map(|i| format!("({ty})({first} >> {})", 8 * i)).collect();
+        let bytes = |ty: &str| {
+            (0..4)
+                .map(|i| format!("({ty})({first} >> {})", 8 * i))
+                .collect()
+        };
         let results = match (function, self.ty(arguments[0])) {
             (Dot, _) => {
                 let apply = |op, a: &str, b: &str| format!("({})", scalar_binary(op, kind, a, b));
-                let terms = each(&operands, |x| Ok(apply(BinaryOperator::Multiply, x[0], x[1])))?;
+                let terms = each(&operands, |x| {
+                    Ok(apply(BinaryOperator::Multiply, x[0], x[1]))
+                })?;
                 terms
                     .into_iter()
                     .reduce(|sum, term| apply(BinaryOperator::Add, &sum, &term))
                     .into_iter()
                     .collect()
             }
-            (Transpose, &TypeInner::Matrix { rows, .. }) => {
-                (0..rows as usize).flat_map(|row| all[row..].iter().step_by(rows as usize).cloned()).collect()
-            }
+            (Transpose, &TypeInner::Matrix { rows, .. }) => (0..rows as usize)
+                .flat_map(|row| all[row..].iter().step_by(rows as usize).cloned())
+                .collect(),
             (Pack2x16float, _) => {
-                vec![format!("(u32)float_to_half({first}) | (u32)float_to_half({}) << 16", all[1])]
+                vec![format!(
+                    "(u32)float_to_half({first}) | (u32)float_to_half({}) << 16",
+                    all[1]
+                )]
             }
             (Unpack2x16float, _) => {
-                vec![format!("half_to_float((f16){first})"), format!("half_to_float((f16)({first} >> 16))")]
+                vec![
+                    format!("half_to_float((f16){first})"),
+                    format!("half_to_float((f16)({first} >> 16))"),
+                ]
             }
             (Pack4xI8 | Pack4xU8, _) => {
-                let fields = all.iter().enumerate().map(|(i, x)| format!("((u32){x} & 255u) << {}", 8 * i));
+                let fields = all
+                    .iter()
+                    .enumerate()
+                    .map(|(i, x)| format!("((u32){x} & 255u) << {}", 8 * i));
                 vec![fields.collect::<Vec<_>>().join(" | ")]
             }
             (Unpack4xI8, _) => bytes("signed char"),
@@ -51,7 +68,11 @@ fn scalar_function(function: MathFunction, kind: ScalarKind, arguments: &[&str])
     use MathFunction::*;
     use ScalarKind::{Float, Sint, Uint};
     let [x, y, z] = [0, 1, 2].map(|i| arguments.get(i).copied().unwrap_or_default());
-    let (minimum, maximum) = if kind == Float { ("fminf", "fmaxf") } else { ("minimum", "maximum") };
+    let (minimum, maximum) = if kind == Float {
+        ("fminf", "fmaxf")
+    } else {
+        ("minimum", "maximum")
+    };
     let call = |name: &str| format!("{name}({})", arguments.join(", "));
     Ok(match (function, kind) {
         (Abs, Float) => call("fabsf"),

@@ -1,7 +1,8 @@
 //! WGSL to header-free CUDA C.
 //!
-//! Every expression becomes one temporary per scalar, so the C needs no vector operators and means the same to
-//! every compiler. What differs between devices is decided here, from a [`Target`], and never by a macro.
+//! Every expression becomes one temporary per scalar, so the C needs no vector operators and means
+//! the same to every compiler. What differs between devices is decided here, from a [`Target`], and
+//! never by a macro.
 
 mod entry;
 mod expression;
@@ -65,7 +66,11 @@ impl Translation {
     /// The code with launch bounds of one block per SM, so that it may use the most registers.
     pub(crate) fn with_max_registers(&self) -> Option<String> {
         let (before, bounds) = self.code.split_once("__launch_bounds__(")?;
-        Some(format!("{before}__launch_bounds__({}, 1){}", self.threads, bounds.split_once(')')?.1))
+        Some(format!(
+            "{before}__launch_bounds__({}, 1){}",
+            self.threads,
+            bounds.split_once(')')?.1
+        ))
     }
 }
 
@@ -87,15 +92,21 @@ fn unsupported<T>(what: impl std::fmt::Debug) -> Result<T> {
 
 pub fn translate(source: &Source, target: Target) -> Result<Translation> {
     let wgsl = &source.wgsl;
-    let module =
-        naga::front::wgsl::parse_str(wgsl).map_err(|e| TranslateError::Invalid(e.emit_to_string(wgsl)))?;
+    let module = naga::front::wgsl::parse_str(wgsl)
+        .map_err(|e| TranslateError::Invalid(e.emit_to_string(wgsl)))?;
     let info = Validator::new(ValidationFlags::all(), valid::Capabilities::all())
         .subgroup_stages(valid::ShaderStages::COMPUTE)
         .subgroup_operations(valid::SubgroupOperationSet::all())
         .validate(&module)
         .map_err(|e| TranslateError::Invalid(e.emit_to_string(wgsl)))?;
-    let Some(index) = module.entry_points.iter().position(|entry| entry.name == "main") else {
-        return Err(TranslateError::Invalid("it has no entry point named main".into()));
+    let Some(index) = module
+        .entry_points
+        .iter()
+        .position(|entry| entry.name == "main")
+    else {
+        return Err(TranslateError::Invalid(
+            "it has no entry point named main".into(),
+        ));
     };
     let (entry, entry_info) = (&module.entry_points[index], info.get_entry_point(index));
     let threads = match entry.workgroup_size {
@@ -113,23 +124,58 @@ pub fn translate(source: &Source, target: Target) -> Result<Translation> {
     }
     let mut functions = String::new();
     for handle in function::reachable(&module, &entry.function) {
-        let writer = Writer::new(&module.functions[handle], &info[handle], &info, &mut types, &mut globals);
+        let writer = Writer::new(
+            &module.functions[handle],
+            &info[handle],
+            &info,
+            &mut types,
+            &mut globals,
+        );
         functions += &writer.helper(handle)?;
     }
     functions += &Writer::new(&entry.function, entry_info, &info, &mut types, &mut globals)
         .entry(&source.name, threads)?;
     if types.has_matrices && !threads.is_multiple_of(target.warp) {
-        return unsupported(format_args!("a cooperative matrix in a workgroup of {threads}"));
+        return unsupported(format_args!(
+            "a cooperative matrix in a workgroup of {threads}"
+        ));
     }
 
     let title = format!("// {}\n", source.name.replace(['\n', '\r', '\\'], " "));
-    let dialect = if target.ptx { include_str!("prelude/ptx.cu") } else { include_str!("prelude/clang.cu") };
-    let matrices = if types.has_matrices { include_str!("prelude/matrices.cu") } else { "" };
+    let dialect = if target.ptx {
+        include_str!("prelude/ptx.cu")
+    } else {
+        include_str!("prelude/clang.cu")
+    };
+    let matrices = if types.has_matrices {
+        include_str!("prelude/matrices.cu")
+    } else {
+        ""
+    };
     // A compiler that lacks `__dp4a` must still take the kernels that do without it.
     let has_dot = !target.ptx && functions.contains("dot_bytes(");
-    let dialect = &[dialect, if has_dot { include_str!("prelude/clang_dot.cu") } else { "" }].concat();
+    let dialect = &[
+        dialect,
+        if has_dot {
+            include_str!("prelude/clang_dot.cu")
+        } else {
+            ""
+        },
+    ]
+    .concat();
     let common = include_str!("prelude/common.cu");
-    let parts: [&str; _] =
-        [&title, common, dialect, matrices, &types.declarations, &globals.declarations, &functions];
-    Ok(Translation { code: parts.join("\n"), threads, shared_bytes: globals.shared_bytes as u32 })
+    let parts: [&str; _] = [
+        &title,
+        common,
+        dialect,
+        matrices,
+        &types.declarations,
+        &globals.declarations,
+        &functions,
+    ];
+    Ok(Translation {
+        code: parts.join("\n"),
+        threads,
+        shared_bytes: globals.shared_bytes as u32,
+    })
 }

@@ -1,6 +1,8 @@
 //! Control flow and side effects.
 
-use naga::{AtomicFunction, Barrier, Block, GatherMode, ScalarKind, Statement, SwitchCase, SwitchValue};
+use naga::{
+    AtomicFunction, Barrier, Block, GatherMode, ScalarKind, Statement, SwitchCase, SwitchValue,
+};
 
 use super::function::{Id, Writer};
 use super::operator::{from_bits, to_bits};
@@ -9,7 +11,9 @@ use super::{Result, unsupported};
 
 impl Writer<'_, '_> {
     pub fn block(&mut self, block: &Block) -> Result<()> {
-        block.iter().try_for_each(|statement| self.statement(statement))
+        block
+            .iter()
+            .try_for_each(|statement| self.statement(statement))
     }
 
     fn nested(&mut self, head: String, block: &Block) -> Result<()> {
@@ -21,24 +25,45 @@ impl Writer<'_, '_> {
 
     fn statement(&mut self, statement: &Statement) -> Result<()> {
         let line = match *statement {
-            Statement::Emit(ref range) => return range.clone().try_for_each(|id| self.value(id).map(drop)),
+            Statement::Emit(ref range) => {
+                return range.clone().try_for_each(|id| self.value(id).map(drop));
+            }
             // Temporaries have unique names, so they need no scope.
             Statement::Block(ref block) => return self.block(block),
-            Statement::If { condition, ref accept, ref reject } => {
+            Statement::If {
+                condition,
+                ref accept,
+                ref reject,
+            } => {
                 let head = format!("if ({})", self.text(condition)?);
                 self.nested(head, accept)?;
-                return if reject.is_empty() { Ok(()) } else { self.nested("else".into(), reject) };
+                return if reject.is_empty() {
+                    Ok(())
+                } else {
+                    self.nested("else".into(), reject)
+                };
             }
-            Statement::Switch { selector, ref cases } => return self.switch(selector, cases),
-            Statement::Loop { ref body, ref continuing, break_if } => {
+            Statement::Switch {
+                selector,
+                ref cases,
+            } => return self.switch(selector, cases),
+            Statement::Loop {
+                ref body,
+                ref continuing,
+                break_if,
+            } => {
                 return self.repeat(body, continuing, break_if);
             }
             Statement::Break => "break;".into(),
-            Statement::Continue => format!("goto {};", self.loops.last().cloned().unwrap_or_default()),
+            Statement::Continue => {
+                format!("goto {};", self.loops.last().cloned().unwrap_or_default())
+            }
             Statement::Return { value: None } => "return;".into(),
             Statement::Return { value: Some(value) } => format!("return {};", self.text(value)?),
             // It orders a block's accesses to global memory too.
-            Statement::ControlBarrier(flags) if (Barrier::WORK_GROUP | Barrier::STORAGE).contains(flags) => {
+            Statement::ControlBarrier(flags)
+                if (Barrier::WORK_GROUP | Barrier::STORAGE).contains(flags) =>
+            {
                 "__syncthreads();".into()
             }
             Statement::WorkGroupUniformLoad { pointer, result } => {
@@ -50,27 +75,50 @@ impl Writer<'_, '_> {
             Statement::Store { pointer, value } => {
                 format!("{} = {};", self.place(pointer)?, self.text(value)?)
             }
-            Statement::Atomic { pointer, fun, value, result } => {
+            Statement::Atomic {
+                pointer,
+                fun,
+                value,
+                result,
+            } => {
                 let call = self.atomic(pointer, fun, value)?;
                 return self.call(&call, result);
             }
-            Statement::Call { function, ref arguments, result } => {
-                let mut arguments = arguments.iter().map(|&id| self.text(id)).collect::<Result<Vec<_>>>()?;
+            Statement::Call {
+                function,
+                ref arguments,
+                result,
+            } => {
+                let mut arguments = arguments
+                    .iter()
+                    .map(|&id| self.text(id))
+                    .collect::<Result<Vec<_>>>()?;
                 arguments.extend(
                     self.globals
                         .implicit_parameters(&self.module_info[function])
                         .map(|(name, _)| name.clone()),
                 );
-                return self.call(&format!("function{}({})", function.index(), arguments.join(", ")), result);
+                return self.call(
+                    &format!("function{}({})", function.index(), arguments.join(", ")),
+                    result,
+                );
             }
-            Statement::SubgroupGather { mode: GatherMode::ShuffleXor(mask), argument, result } => {
+            Statement::SubgroupGather {
+                mode: GatherMode::ShuffleXor(mask),
+                argument,
+                result,
+            } => {
                 self.values[result.index()] = Some(self.shuffle(result, argument, mask)?);
                 return Ok(());
             }
             Statement::CooperativeStore { target, data }
                 if self.types.name(self.ty(target))? == "Accumulator" =>
             {
-                format!("store_accumulator({}, {});", self.text(target)?, self.matrix_place(data)?)
+                format!(
+                    "store_accumulator({}, {});",
+                    self.text(target)?,
+                    self.matrix_place(data)?
+                )
             }
             ref other => return unsupported(other),
         };
@@ -138,15 +186,26 @@ impl Writer<'_, '_> {
             AtomicFunction::InclusiveOr => "atomicOr",
             other => return unsupported(format_args!("the atomic {other:?}")),
         };
-        Ok(format!("{name}(&{}, {})", self.text(pointer)?, self.text(value)?))
+        Ok(format!(
+            "{name}(&{}, {})",
+            self.text(pointer)?,
+            self.text(value)?
+        ))
     }
 
     fn shuffle(&mut self, result: Id, argument: Id, mask: Id) -> Result<Value> {
-        let (scalar, mask, warp) = (self.scalar(argument)?, self.text(mask)?, self.types.target.warp);
+        let (scalar, mask, warp) = (
+            self.scalar(argument)?,
+            self.text(mask)?,
+            self.types.target.warp,
+        );
         let shuffled = self.scalars(argument)?.into_iter().map(|x| {
             from_bits(
                 scalar,
-                &format!("__shfl_xor_sync(0xffffffffu, {}, (i32){mask}, {warp})", to_bits(scalar, &x)),
+                &format!(
+                    "__shfl_xor_sync(0xffffffffu, {}, (i32){mask}, {warp})",
+                    to_bits(scalar, &x)
+                ),
             )
         });
         self.keep_scalars(result, shuffled.collect::<Result<_>>()?)

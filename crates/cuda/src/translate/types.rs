@@ -30,7 +30,13 @@ fn vector_alignment(size: u64, scalar: Scalar) -> u64 {
 
 impl<'a> Types<'a> {
     pub fn new(module: &'a Module, target: Target) -> Self {
-        Self { module, target, declarations: String::new(), has_matrices: false, declared: vec![] }
+        Self {
+            module,
+            target,
+            declarations: String::new(),
+            has_matrices: false,
+            declared: vec![],
+        }
     }
 
     pub fn name_of(&mut self, ty: Handle<Type>) -> Result<String> {
@@ -43,28 +49,50 @@ impl<'a> Types<'a> {
             return Ok(name.clone());
         }
         let (name, members) = match *ty {
-            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => return Ok(scalar_name(scalar)?.into()),
+            TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {
+                return Ok(scalar_name(scalar)?.into());
+            }
             TypeInner::Pointer { base, .. } => return Ok(self.name_of(base)? + "&"),
             TypeInner::CooperativeMatrix { .. } => return self.cooperative(ty),
             TypeInner::Vector { size, scalar } => {
                 let (item, size) = (scalar_name(scalar)?, size as u64);
                 let alignment = vector_alignment(size, scalar);
-                (format!("{item}x{size}"), format!("alignas({alignment}) {item} v[{size}];"))
+                (
+                    format!("{item}x{size}"),
+                    format!("alignas({alignment}) {item} v[{size}];"),
+                )
             }
-            TypeInner::Matrix { columns, rows, scalar } => {
+            TypeInner::Matrix {
+                columns,
+                rows,
+                scalar,
+            } => {
                 let column = self.name(&TypeInner::Vector { size: rows, scalar })?;
-                (format!("{column}x{}", columns as u8), format!("{column} v[{}];", columns as u8))
+                (
+                    format!("{column}x{}", columns as u8),
+                    format!("{column} v[{}];", columns as u8),
+                )
             }
-            TypeInner::Array { base, size: ArraySize::Constant(len), .. } => {
+            TypeInner::Array {
+                base,
+                size: ArraySize::Constant(len),
+                ..
+            } => {
                 let item = self.name_of(base)?;
-                (format!("Array{}", self.declared.len()), format!("{item} v[{len}];"))
+                (
+                    format!("Array{}", self.declared.len()),
+                    format!("{item} v[{len}];"),
+                )
             }
             TypeInner::Struct { ref members, .. } => {
                 let mut text = String::new();
                 for (index, member) in members.iter().enumerate() {
                     text += &format!("{} m{index}; ", self.name_of(member.ty)?);
                 }
-                (format!("Struct{}", self.declared.len()), text.trim_end().into())
+                (
+                    format!("Struct{}", self.declared.len()),
+                    text.trim_end().into(),
+                )
             }
             ref other => return unsupported(other),
         };
@@ -76,17 +104,22 @@ impl<'a> Types<'a> {
     fn cooperative(&mut self, ty: &TypeInner) -> Result<String> {
         use {CooperativeRole::*, CooperativeSize::Sixteen};
         if !self.target.tensor_cores {
-            return unsupported(format_args!("a cooperative matrix on a device without tensor cores"));
+            return unsupported(format_args!(
+                "a cooperative matrix on a device without tensor cores"
+            ));
         }
         self.has_matrices = true;
         match *ty {
-            TypeInner::CooperativeMatrix { columns: Sixteen, rows: Sixteen, scalar, role } => {
-                match (scalar, role) {
-                    (Scalar::F16, A | B) => Ok("Fragment".into()),
-                    (Scalar::F32, C) => Ok("Accumulator".into()),
-                    _ => unsupported(ty),
-                }
-            }
+            TypeInner::CooperativeMatrix {
+                columns: Sixteen,
+                rows: Sixteen,
+                scalar,
+                role,
+            } => match (scalar, role) {
+                (Scalar::F16, A | B) => Ok("Fragment".into()),
+                (Scalar::F32, C) => Ok("Accumulator".into()),
+                _ => unsupported(ty),
+            },
             _ => unsupported(ty),
         }
     }
@@ -97,14 +130,23 @@ impl<'a> Types<'a> {
             TypeInner::Scalar(scalar) | TypeInner::Atomic(scalar) => {
                 (scalar.width.into(), scalar.width.into())
             }
-            TypeInner::Vector { size, scalar } => {
-                (size as u64 * u64::from(scalar.width), vector_alignment(size as u64, scalar))
-            }
-            TypeInner::Matrix { columns, rows, scalar } => (
+            TypeInner::Vector { size, scalar } => (
+                size as u64 * u64::from(scalar.width),
+                vector_alignment(size as u64, scalar),
+            ),
+            TypeInner::Matrix {
+                columns,
+                rows,
+                scalar,
+            } => (
                 columns as u64 * rows as u64 * u64::from(scalar.width),
                 vector_alignment(rows as u64, scalar),
             ),
-            TypeInner::Array { base, size: ArraySize::Constant(len), .. } => {
+            TypeInner::Array {
+                base,
+                size: ArraySize::Constant(len),
+                ..
+            } => {
                 let (size, alignment) = self.layout(base)?;
                 (size * u64::from(len.get()), alignment)
             }

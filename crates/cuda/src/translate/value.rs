@@ -35,10 +35,13 @@ impl Value {
     pub fn compose(ty: &TypeInner, parts: Vec<(Self, &TypeInner)>) -> Result<Self> {
         Ok(match ty {
             TypeInner::Vector { .. } => {
-                let scalars: Result<Vec<_>> = parts.iter().map(|(part, ty)| part.scalars(ty)).collect();
+                let scalars: Result<Vec<_>> =
+                    parts.iter().map(|(part, ty)| part.scalars(ty)).collect();
                 Self::vector(scalars?.concat())
             }
-            TypeInner::Struct { .. } => Self::Members(parts.into_iter().map(|(part, _)| part).collect()),
+            TypeInner::Struct { .. } => {
+                Self::Members(parts.into_iter().map(|(part, _)| part).collect())
+            }
             _ => Self::Items(parts.into_iter().map(|(part, _)| part).collect()),
         })
     }
@@ -59,7 +62,13 @@ impl Value {
 
     /// Good wherever C already knows the type.
     pub fn initialiser(&self) -> String {
-        let list = |parts: &[Self]| parts.iter().map(Self::initialiser).collect::<Vec<_>>().join(", ");
+        let list = |parts: &[Self]| {
+            parts
+                .iter()
+                .map(Self::initialiser)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
         match self {
             Self::Text(text) => text.clone(),
             Self::Items(parts) => format!("{{{{{}}}}}", list(parts)),
@@ -67,17 +76,24 @@ impl Value {
         }
     }
 
-    /// A matrix gives its columns one after another, and a cooperative accumulator gives this thread's share.
+    /// A matrix gives its columns one after another, and a cooperative accumulator gives this
+    /// thread's share.
     pub fn scalars(&self, ty: &TypeInner) -> Result<Vec<String>> {
-        let items =
-            |value: &Self, len: usize| (0..len).map(|i| value.item(i).initialiser()).collect::<Vec<_>>();
+        let items = |value: &Self, len: usize| {
+            (0..len)
+                .map(|i| value.item(i).initialiser())
+                .collect::<Vec<_>>()
+        };
         Ok(match *ty {
             TypeInner::Scalar(_) => vec![self.initialiser()],
             TypeInner::Vector { size, .. } => items(self, size as usize),
-            TypeInner::Matrix { columns, rows, .. } => {
-                (0..columns as usize).flat_map(|column| items(&self.item(column), rows as usize)).collect()
-            }
-            TypeInner::CooperativeMatrix { scalar: Scalar::F32, .. } => items(self, 8),
+            TypeInner::Matrix { columns, rows, .. } => (0..columns as usize)
+                .flat_map(|column| items(&self.item(column), rows as usize))
+                .collect(),
+            TypeInner::CooperativeMatrix {
+                scalar: Scalar::F32,
+                ..
+            } => items(self, 8),
             ref other => return unsupported(format_args!("arithmetic on {other:?}")),
         })
     }
@@ -87,7 +103,10 @@ impl Value {
         match *ty {
             TypeInner::Scalar(_) => Self::Text(scalars.concat()),
             TypeInner::Matrix { rows, .. } => Self::Items(
-                scalars.chunks(rows as usize).map(|column| Self::vector(column.to_vec())).collect(),
+                scalars
+                    .chunks(rows as usize)
+                    .map(|column| Self::vector(column.to_vec()))
+                    .collect(),
             ),
             _ => Self::vector(scalars),
         }

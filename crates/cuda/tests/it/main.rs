@@ -1,3 +1,4 @@
-//! These need the stand-in driver: `tools/with-device cuda|musa cargo test -p guanaco-cuda --test it -- --ignored`.
+//! These need the stand-in driver: `tools/with-device cuda|musa cargo test -p guanaco-cuda --test
+//! it -- --ignored`.
 
 mod stand_in;

@@ -1,4 +1,5 @@
-//! The kernels with 16 x 16 matrices, which lavapipe lacks, as smaller cards and other vendors' would run them.
+//! The kernels with 16 x 16 matrices, which lavapipe lacks, as smaller cards and other vendors'
+//! would run them.
 
 use std::ops::Range;
 
@@ -27,7 +28,10 @@ impl Device for Altered {
     type Stream = <Cuda as Device>::Stream;
 
     fn compile(&self, source: &Source) -> Result<Self::Pipeline> {
-        self.real.compile(&Source { wgsl: source.wgsl.replace(self.edit[0], self.edit[1]), ..source.clone() })
+        self.real.compile(&Source {
+            wgsl: source.wgsl.replace(self.edit[0], self.edit[1]),
+            ..source.clone()
+        })
     }
 
     fn submission_flops(&self) -> Option<u64> {
@@ -70,7 +74,13 @@ impl Device for Altered {
         self.real.read(downloads)
     }
 
-    fn copy(&self, from: &Self::Buffer, bytes: Range<u64>, to: &Self::Buffer, offset: u64) -> Result<()> {
+    fn copy(
+        &self,
+        from: &Self::Buffer,
+        bytes: Range<u64>,
+        to: &Self::Buffer,
+        offset: u64,
+    ) -> Result<()> {
         self.real.copy(from, bytes, to, offset)
     }
 
@@ -97,7 +107,11 @@ impl Device for Altered {
         self.real.submit(stream, submissions, kernels, downloads)
     }
 
-    fn wait(&self, stream: &mut Self::Stream, downloads: &mut [Download<Self::Buffer>]) -> Result<()> {
+    fn wait(
+        &self,
+        stream: &mut Self::Stream,
+        downloads: &mut [Download<Self::Buffer>],
+    ) -> Result<()> {
         self.real.wait(stream, downloads)
     }
 }
@@ -106,22 +120,34 @@ const UNEDITED: [&str; 2] = ["THREADS"; 2];
 
 /// `None` if the device has no tensor cores.
 fn card(edit: [&'static str; 2], submission_flops: u64, shared_kib: u32) -> Option<Gpu<Altered>> {
-    let name = std::env::var("GUANACO_TEST_DEVICE").expect("run this under `tools/with-device cuda`");
+    let name =
+        std::env::var("GUANACO_TEST_DEVICE").expect("run this under `tools/with-device cuda`");
     let real = guanaco_cuda::adapters()
         .into_iter()
         .find(|adapter| adapter.name() == name)
         .unwrap()
         .device()
         .unwrap();
-    let gpu = Gpu::new(Altered { real, edit, submission_flops });
-    let capabilities = Capabilities { shared_bytes: shared_kib << 10, ..gpu.capabilities() };
-    capabilities.coopmat_size.map(|_| gpu.with_capabilities(capabilities))
+    let gpu = Gpu::new(Altered {
+        real,
+        edit,
+        submission_flops,
+    });
+    let capabilities = Capabilities {
+        shared_bytes: shared_kib << 10,
+        ..gpu.capabilities()
+    };
+    capabilities
+        .coopmat_size
+        .map(|_| gpu.with_capabilities(capabilities))
 }
 
 #[test]
 #[ignore = "needs the stand-in"]
 fn attention_is_right_in_the_shared_memory_of_an_rtx_card() {
-    let Some(gpu) = card(UNEDITED, u64::MAX, 99) else { return };
+    let Some(gpu) = card(UNEDITED, u64::MAX, 99) else {
+        return;
+    };
     let all = cases(Tier::Full, 1);
     for wanted in [
         "keys=F16 values=F16 heads=2/1 head=256/256",
@@ -130,8 +156,9 @@ fn attention_is_right_in_the_shared_memory_of_an_rtx_card() {
         "head=7/3",
         "head=320/320",
     ] {
-        let is_wanted =
-            |case: &&Case| case.parameters.contains(wanted) && case.parameters.ends_with("tokens=65");
+        let is_wanted = |case: &&Case| {
+            case.parameters.contains(wanted) && case.parameters.ends_with("tokens=65")
+        };
         let case = all.iter().find(is_wanted).expect(wanted);
         assert_eq!(case.test(&gpu), Outcome::Ok(()), "{case}");
     }
@@ -144,12 +171,19 @@ fn attention_in_slices_gives_the_same_bits() {
     const SIZE: usize = 264;
     const DEPTH: usize = 4200;
     const TOKENS: usize = 40;
-    let numbers: Vec<f32> =
-        (0..SIZE * TOKENS).map(|index| (index * index % 257) as f32 / 128.0 - 1.0).collect();
+    let numbers: Vec<f32> = (0..SIZE * TOKENS)
+        .map(|index| (index * index % 257) as f32 / 128.0 - 1.0)
+        .collect();
     let table = bytemuck::cast_slice(&numbers).to_vec();
     let mut g = Builder::default();
-    let x = g.embed(Tensor::from_bytes("table", WeightType::F32, vec![SIZE, TOKENS], table).unwrap());
-    let cache = g.cache(KvCache { heads: 1, key_size: SIZE, value_size: SIZE, window: None });
+    let x =
+        g.embed(Tensor::from_bytes("table", WeightType::F32, vec![SIZE, TOKENS], table).unwrap());
+    let cache = g.cache(KvCache {
+        heads: 1,
+        key_size: SIZE,
+        value_size: SIZE,
+        window: None,
+    });
     let store = Some([x, x]);
     let y = g.attention(Attention {
         query: x,
@@ -163,11 +197,20 @@ fn attention_in_slices_gives_the_same_bits() {
     let graph = g.finish(y).unwrap();
 
     let step = |backend: &dyn Backend| {
-        let options = PlanOptions { guarded: true, ..Default::default() };
+        let options = PlanOptions {
+            guarded: true,
+            ..Default::default()
+        };
         let mut plan = backend.compile(&graph, &options).unwrap();
         for position in 0..DEPTH {
             let values = &numbers[position * 7 % 2000..][..2 * SIZE];
-            plan.write_position(0, (position / PAGE_TOKENS) as u32, position % PAGE_TOKENS, values).unwrap();
+            plan.write_position(
+                0,
+                (position / PAGE_TOKENS) as u32,
+                position % PAGE_TOKENS,
+                values,
+            )
+            .unwrap();
         }
         let pages = (0..(DEPTH + TOKENS).div_ceil(PAGE_TOKENS) as u32).collect();
         let span = Span {
@@ -176,14 +219,28 @@ fn attention_in_slices_gives_the_same_bits() {
             tables: vec![PageTable { skipped: 0, pages }],
             state_index: 0,
         };
-        let batch = Batch::new((0..TOKENS as u32).collect(), vec![span], (0..TOKENS).collect());
+        let batch = Batch::new(
+            (0..TOKENS as u32).collect(),
+            vec![span],
+            (0..TOKENS).collect(),
+        );
         let logits = plan.step(&batch).unwrap().values[0].to_vec();
-        (logits, plan.traffic().map_or(0, |traffic| traffic.submissions))
+        (
+            logits,
+            plan.traffic().map_or(0, |traffic| traffic.submissions),
+        )
     };
-    let [Some(whole), Some(cut)] = [u64::MAX, 1].map(|flops| card(UNEDITED, flops, 99)) else { return };
+    let [Some(whole), Some(cut)] = [u64::MAX, 1].map(|flops| card(UNEDITED, flops, 99)) else {
+        return;
+    };
     let ((whole, one), (cut, many), (expected, _)) = (step(&whole), step(&cut), step(&Reference));
     assert!(one == 1 && many > 40, "{one} and {many} submissions");
-    assert!(whole.iter().zip(expected).all(|(actual, expected)| (actual - expected).abs() < 1e-3));
+    assert!(
+        whole
+            .iter()
+            .zip(expected)
+            .all(|(actual, expected)| (actual - expected).abs() < 1e-3)
+    );
     assert!(cut == whole);
 }
 
@@ -192,12 +249,22 @@ fn attention_in_slices_gives_the_same_bits() {
 #[ignore = "needs the stand-in"]
 fn the_tile_has_a_right_loop_for_subgroups_of_64() {
     let is_tile = |case: &Case| {
-        case.op == "MatMul" && case.parameters.contains("tokens=33") && !case.parameters.contains("F32")
+        case.op == "MatMul"
+            && case.parameters.contains("tokens=33")
+            && !case.parameters.contains("F32")
     };
     let case = cases(Tier::Smoke, 1).into_iter().find(is_tile).unwrap();
-    for (forced, is_right) in [("if true {", true), ("if true { if subgroup_size > 0u { return; }", false)] {
-        let Some(gpu) = card(["if subgroup_size >= 64u {", forced], u64::MAX, 48) else { return };
-        let amd = Capabilities { subgroups: Some([32, 64]), ..gpu.capabilities() };
+    for (forced, is_right) in [
+        ("if true {", true),
+        ("if true { if subgroup_size > 0u { return; }", false),
+    ] {
+        let Some(gpu) = card(["if subgroup_size >= 64u {", forced], u64::MAX, 48) else {
+            return;
+        };
+        let amd = Capabilities {
+            subgroups: Some([32, 64]),
+            ..gpu.capabilities()
+        };
         let outcome = case.test(&gpu.with_capabilities(amd));
         assert_eq!(outcome == Outcome::Ok(()), is_right, "{outcome:?}");
     }

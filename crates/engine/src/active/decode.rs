@@ -17,7 +17,11 @@ pub(crate) struct DecodeState {
 }
 
 impl DecodeState {
-    pub fn new(generation: Generation, vocab_size: usize, context_left: usize) -> Result<Self, RequestError> {
+    pub fn new(
+        generation: Generation,
+        vocab_size: usize,
+        context_left: usize,
+    ) -> Result<Self, RequestError> {
         let Generation {
             sampling,
             max_tokens,
@@ -71,16 +75,24 @@ impl DecodeState {
         }
         if self.ignore_eos {
             for &token in &self.end_tokens {
-                logits.get_mut(token as usize).into_iter().for_each(|logit| *logit = f32::NEG_INFINITY);
+                logits
+                    .get_mut(token as usize)
+                    .into_iter()
+                    .for_each(|logit| *logit = f32::NEG_INFINITY);
             }
         }
-        let token = self.sampler.sample(logits, history).ok_or(RequestError::NoTokenAllowed)?;
+        let token = self
+            .sampler
+            .sample(logits, history)
+            .ok_or(RequestError::NoTokenAllowed)?;
         self.tokens_left -= 1;
         let finish = if self.end_tokens.contains(&token) {
             Some(Finish::EndToken(token))
         } else {
-            let is_at_end =
-                self.constraint.as_ref().map_or(Some(false), |cursor| cursor.accept(token, is_last_row));
+            let is_at_end = self
+                .constraint
+                .as_ref()
+                .map_or(Some(false), |cursor| cursor.accept(token, is_last_row));
             is_at_end.and_then(|is_at_end| self.finish(is_at_end))
         };
         Ok((token, finish))

@@ -67,23 +67,42 @@ impl ActiveRequests {
         // One that was already paused is waited for only if there is nothing else to do.
         let is_stalled = running.iter().all(|sequence| sequence.is_paused);
         for sequence in running {
-            let Some(decode) = self.get(sequence.id).and_then(|request| request.decode.as_ref()) else {
+            let Some(decode) = self
+                .get(sequence.id)
+                .and_then(|request| request.decode.as_ref())
+            else {
                 continue;
             };
-            let Some(cursor) = &decode.constraint else { continue };
-            let is_at_end =
-                cursor.poll(if is_stalled || !sequence.is_paused { now + MASK_WAIT } else { now });
+            let Some(cursor) = &decode.constraint else {
+                continue;
+            };
+            let is_at_end = cursor.poll(if is_stalled || !sequence.is_paused {
+                now + MASK_WAIT
+            } else {
+                now
+            });
             sequence.is_paused = is_at_end.is_none();
             let finish = is_at_end.and_then(|is_at_end| decode.finish(is_at_end));
-            finished.extend(finish.filter(|_| sequence.has_generated()).map(|finish| (sequence.id, finish)));
+            finished.extend(
+                finish
+                    .filter(|_| sequence.has_generated())
+                    .map(|finish| (sequence.id, finish)),
+            );
         }
         finished
     }
 
     /// Has the drafter, if there is one, propose tokens for the decoding sequences.
     pub fn draft(&mut self, running: &mut [Sequence]) {
-        let Some(drafter) = &mut self.drafter else { return };
-        if !drafter.is_drafting(running.iter().filter(|sequence| sequence.has_generated()).count()) {
+        let Some(drafter) = &mut self.drafter else {
+            return;
+        };
+        if !drafter.is_drafting(
+            running
+                .iter()
+                .filter(|sequence| sequence.has_generated())
+                .count(),
+        ) {
             return;
         }
         let ready = running.iter_mut().filter(|sequence| {
@@ -94,7 +113,12 @@ impl ActiveRequests {
         });
         let requests = ready.filter_map(|Sequence { id, key, draft, .. }| {
             let max_tokens = self.requests.get(id)?.decode.as_ref()?.max_draft_tokens()?;
-            Some(DraftRequest { id: *id, tokens: key.tokens(), max_tokens, draft })
+            Some(DraftRequest {
+                id: *id,
+                tokens: key.tokens(),
+                max_tokens,
+                draft,
+            })
         });
         drafter.draft(requests.collect());
     }
@@ -102,7 +126,9 @@ impl ActiveRequests {
     /// The grammars that will mask the step's logits.
     pub fn grammars_in(&self, step: &Step) -> Vec<&Cursor> {
         let sampled = step.chunks.iter().filter(|chunk| !chunk.outputs.is_empty());
-        sampled.filter_map(|chunk| self.get(chunk.id)?.decode.as_ref()?.constraint.as_ref()).collect()
+        sampled
+            .filter_map(|chunk| self.get(chunk.id)?.decode.as_ref()?.constraint.as_ref())
+            .collect()
     }
 
     /// Samples from each chunk's rows, reports its events, and commits or ends its sequence.
@@ -110,7 +136,11 @@ impl ActiveRequests {
         &mut self,
         scheduler: &mut Scheduler,
         step: &Step,
-        ForwardResult { mut output, width, started }: ForwardResult<'_>,
+        ForwardResult {
+            mut output,
+            width,
+            started,
+        }: ForwardResult<'_>,
         mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>,
     ) {
         if let Some(drafter) = &mut self.drafter {
@@ -120,28 +150,37 @@ impl ActiveRequests {
         for (index, chunk) in step.chunks.iter().enumerate() {
             let values = next_value..next_value + chunk.outputs.len() * width;
             next_value = values.end;
-            let Some((request, sequence)) =
-                self.requests.get_mut(&chunk.id).zip(scheduler.running_mut(chunk.id))
+            let Some((request, sequence)) = self
+                .requests
+                .get_mut(&chunk.id)
+                .zip(scheduler.running_mut(chunk.id))
             else {
                 continue;
             };
             let mut observe = |event: Event<'_>| observe(chunk.id, event);
-            let rows =
-                output.as_mut().map(|output| (output.non_finite[index], &mut output.values[0][values]));
+            let rows = output
+                .as_mut()
+                .map(|output| (output.non_finite[index], &mut output.values[0][values]));
             let outcome = match rows {
                 Err(error) => ControlFlow::Break(Err(RequestError::Device(error.clone()))),
                 // The draft may be at fault, so the token is decoded again without one.
                 Ok((Some(_), _)) if chunk.drafted > 0 => {
-                    request.decode.iter_mut().for_each(|decode| decode.may_draft = false);
+                    request
+                        .decode
+                        .iter_mut()
+                        .for_each(|decode| decode.may_draft = false);
                     ControlFlow::Continue(())
                 }
                 Ok((Some(stage), _)) => ControlFlow::Break(Err(RequestError::NonFinite { stage })),
                 Ok((None, rows)) => {
                     let slot = sequence.slot().filter(|_| has_slots);
                     match request.report_progress(chunk, slot, started, &mut observe) {
-                        ControlFlow::Continue(()) => {
-                            request.advance(chunk, rows.chunks_exact_mut(width), sequence, &mut observe)
-                        }
+                        ControlFlow::Continue(()) => request.advance(
+                            chunk,
+                            rows.chunks_exact_mut(width),
+                            sequence,
+                            &mut observe,
+                        ),
                         ending => ending,
                     }
                 }

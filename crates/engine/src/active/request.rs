@@ -25,8 +25,17 @@ pub(crate) struct ActiveRequest {
 
 impl ActiveRequest {
     pub fn new(decode: Option<DecodeState>, prompt_tokens: usize) -> Self {
-        let counts = Summary { prompt_tokens, ..Summary::default() };
-        Self { decode, counts, progress: 0, first_step: None, first_token: None }
+        let counts = Summary {
+            prompt_tokens,
+            ..Summary::default()
+        };
+        Self {
+            decode,
+            counts,
+            progress: 0,
+            first_step: None,
+            first_token: None,
+        }
     }
 
     /// Reports the prefill progress of a step that began at `started`.
@@ -40,7 +49,10 @@ impl ActiveRequest {
         if self.first_step.is_none() {
             let cached_tokens = chunk.positions.start;
             (self.first_step, self.counts.cached_tokens) = (Some(started), cached_tokens);
-            or_cancel(observe(Event::Started { cached_tokens, slot }))?;
+            or_cancel(observe(Event::Started {
+                cached_tokens,
+                slot,
+            }))?;
         }
         let position = chunk.positions.end;
         if (self.progress + 1..=self.counts.prompt_tokens).contains(&position) {
@@ -57,14 +69,22 @@ impl ActiveRequest {
         &mut self,
         chunk: &Chunk,
         rows: ChunksExactMut<'_, f32>,
-        Sequence { key, output_kind, draft, .. }: &mut Sequence,
+        Sequence {
+            key,
+            output_kind,
+            draft,
+            ..
+        }: &mut Sequence,
         mut observe: impl FnMut(Event<'_>) -> ControlFlow<()>,
     ) -> Outcome {
         self.counts.drafted_tokens += chunk.drafted;
         let mut draft = draft.iter();
         for (position, row) in chunk.outputs.clone().zip(rows) {
             or_cancel(observe(match output_kind {
-                OutputKind::Logits => Event::Logits { position, logits: row },
+                OutputKind::Logits => Event::Logits {
+                    position,
+                    logits: row,
+                },
                 OutputKind::Hidden | OutputKind::Layer(_) => Event::Hidden { position, row },
             }))?;
             let Some(decode) = self.decode.as_mut().filter(|_| position + 1 == key.len()) else {
@@ -74,10 +94,11 @@ impl ActiveRequest {
             if let Some(finish) = decode.finish(false) {
                 return ControlFlow::Break(Ok(finish));
             }
-            let (token, finish) = match decode.sample(row, key.tokens(), position + 1 == chunk.outputs.end) {
-                Ok(sampled) => sampled,
-                Err(error) => return ControlFlow::Break(Err(error)),
-            };
+            let (token, finish) =
+                match decode.sample(row, key.tokens(), position + 1 == chunk.outputs.end) {
+                    Ok(sampled) => sampled,
+                    Err(error) => return ControlFlow::Break(Err(error)),
+                };
             if decode.reports_sampled {
                 decode.sampler.write_final_logits(row);
                 or_cancel(observe(Event::Sampled { logits: row }))?;
@@ -97,14 +118,23 @@ impl ActiveRequest {
             }
         }
         let is_done = self.decode.is_none() && chunk.positions.end == key.len();
-        if is_done { ControlFlow::Break(Ok(Finish::Prefilled)) } else { ControlFlow::Continue(()) }
+        if is_done {
+            ControlFlow::Break(Ok(Finish::Prefilled))
+        } else {
+            ControlFlow::Continue(())
+        }
     }
 
     pub fn summary(&self, finish: Finish) -> Summary {
         let now = Instant::now();
         let first_token = self.first_token.unwrap_or(now);
         let prompt_time = first_token - self.first_step.unwrap_or(now);
-        Summary { finish, prompt_time, generation_time: now - first_token, ..self.counts.clone() }
+        Summary {
+            finish,
+            prompt_time,
+            generation_time: now - first_token,
+            ..self.counts.clone()
+        }
     }
 }
 

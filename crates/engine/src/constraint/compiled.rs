@@ -56,11 +56,18 @@ pub(super) struct Compiled {
 
 impl Compiled {
     fn check_growth(&self) -> Result<(), GrammarError> {
-        let grown = self.lexer.lexer_stats().num_bytes.saturating_sub(self.lexer_bytes);
+        let grown = self
+            .lexer
+            .lexer_stats()
+            .num_bytes
+            .saturating_sub(self.lexer_bytes);
         let added = grown.saturating_sub(self.grown.fetch_max(grown, Ordering::Relaxed));
         let all = GROWN.fetch_add(added, Ordering::Relaxed) + added;
         if added > 0 && grown > LEXER_GROWTH && all > ALL_LEXER_GROWTH {
-            return Err(GrammarError::new(format_args!("its patterns have grown to {} MiB", grown >> 20)));
+            return Err(GrammarError::new(format_args!(
+                "its patterns have grown to {} MiB",
+                grown >> 20
+            )));
         }
         Ok(())
     }
@@ -86,13 +93,23 @@ pub(super) struct GrammarState {
 
 impl GrammarState {
     pub fn new(matcher: Matcher, mask: SimpleVob) -> Self {
-        Self { matcher, mask: Some(Ok(mask)), consume_time: Duration::ZERO, time: Duration::ZERO }
+        Self {
+            matcher,
+            mask: Some(Ok(mask)),
+            consume_time: Duration::ZERO,
+            time: Duration::ZERO,
+        }
     }
 
-    /// Moves past `token`. That settles [`is_at_end`](Self::is_at_end), and leaves the mask for later.
+    /// Moves past `token`. That settles [`is_at_end`](Self::is_at_end), and leaves the mask for
+    /// later.
     pub fn consume(&mut self, token: u32, grammar: &Compiled) {
         let started = Instant::now();
-        self.mask = self.matcher.consume_token(token).err().map(|error| Err(GrammarError::new(error)));
+        self.mask = self
+            .matcher
+            .consume_token(token)
+            .err()
+            .map(|error| Err(GrammarError::new(error)));
         self.consume_time = started.elapsed();
         if self.matcher.is_stopped() {
             let _ = self.mask(grammar);
@@ -100,13 +117,19 @@ impl GrammarState {
     }
 
     pub fn mask(&mut self, grammar: &Compiled) -> &Result<SimpleVob, GrammarError> {
-        let mask = self.mask.take().unwrap_or_else(|| self.compute_mask(grammar));
+        let mask = self
+            .mask
+            .take()
+            .unwrap_or_else(|| self.compute_mask(grammar));
         self.mask.insert(mask)
     }
 
     fn compute_mask(&mut self, grammar: &Compiled) -> Result<SimpleVob, GrammarError> {
         let started = Instant::now();
-        let mask = self.matcher.compute_mask_or_eos().map_err(GrammarError::new);
+        let mask = self
+            .matcher
+            .compute_mask_or_eos()
+            .map_err(GrammarError::new);
         let mut mask = mask.and_then(|mask| grammar.check_growth().map(|()| mask));
         // One slow mask may be the machine's fault.
         let earlier = std::mem::replace(&mut self.time, self.consume_time + started.elapsed());
@@ -116,10 +139,18 @@ impl GrammarState {
                 "it takes over {seconds} seconds a token, probably because it is ambiguous"
             )));
         }
-        let left = grammar.masks_off_thread.load(Ordering::Relaxed).saturating_sub(1);
-        grammar
+        let left = grammar
             .masks_off_thread
-            .store(if self.time > SLOW { MASKS_OFF_THREAD } else { left }, Ordering::Relaxed);
+            .load(Ordering::Relaxed)
+            .saturating_sub(1);
+        grammar.masks_off_thread.store(
+            if self.time > SLOW {
+                MASKS_OFF_THREAD
+            } else {
+                left
+            },
+            Ordering::Relaxed,
+        );
         mask
     }
 

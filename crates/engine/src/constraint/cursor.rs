@@ -35,8 +35,14 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn new(Constraint(grammar): Constraint) -> Self {
-        let shared = Shared { state: Mutex::new(Some(grammar.start.clone())), returned: Condvar::new() };
-        Self { grammar, shared: Arc::new(shared) }
+        let shared = Shared {
+            state: Mutex::new(Some(grammar.start.clone())),
+            returned: Condvar::new(),
+        };
+        Self {
+            grammar,
+            shared: Arc::new(shared),
+        }
     }
 
     /// Computes the next mask ahead of [`mask`](Self::mask), which reports any error.
@@ -49,7 +55,11 @@ impl Cursor {
     /// Masks the tokens that may not come next.
     pub fn mask(&self, logits: &mut [f32]) -> Result<(), GrammarError> {
         let mut state = self.take();
-        let result = state.mask(&self.grammar).as_ref().map(|mask| apply(mask, logits)).map_err(Clone::clone);
+        let result = state
+            .mask(&self.grammar)
+            .as_ref()
+            .map(|mask| apply(mask, logits))
+            .map_err(Clone::clone);
         self.shared.put(state);
         result
     }
@@ -57,7 +67,10 @@ impl Cursor {
     /// Moves past a token that the mask allowed, and says whether the grammar is then at its end.
     /// If it `may_defer`, that may be left to [`poll`](Self::poll).
     pub fn accept(&self, token: u32, may_defer: bool) -> Option<bool> {
-        if may_defer && self.grammar.masks_off_thread.load(Ordering::Relaxed) > 0 && self.defer(token) {
+        if may_defer
+            && self.grammar.masks_off_thread.load(Ordering::Relaxed) > 0
+            && self.defer(token)
+        {
             return None;
         }
         let mut state = self.take();
@@ -69,7 +82,12 @@ impl Cursor {
 
     /// How long its latest mask took. `None` while another thread is computing one.
     pub fn mask_time(&self) -> Option<Duration> {
-        self.shared.state.lock().unwrap_or_else(PoisonError::into_inner).as_ref().map(|state| state.time)
+        self.shared
+            .state
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .as_ref()
+            .map(|state| state.time)
     }
 
     /// Whether its latest mask was slow. Then it gets no draft, whose masks cannot be deferred.
@@ -84,7 +102,11 @@ impl Cursor {
         let state = state.lock().unwrap_or_else(PoisonError::into_inner);
         let timeout = deadline.saturating_duration_since(Instant::now());
         let waited = returned.wait_timeout_while(state, timeout, |state| state.is_none());
-        waited.unwrap_or_else(PoisonError::into_inner).0.as_ref().map(GrammarState::is_at_end)
+        waited
+            .unwrap_or_else(PoisonError::into_inner)
+            .0
+            .as_ref()
+            .map(GrammarState::is_at_end)
     }
 
     /// False if no thread could be spawned.
@@ -102,16 +124,29 @@ impl Cursor {
             shared.put(state);
             throttle.map(|_held| thread::sleep(time))
         };
-        let spawned = thread::Builder::new().name("grammar".into()).stack_size(STACK_BYTES).spawn(work);
+        let spawned = thread::Builder::new()
+            .name("grammar".into())
+            .stack_size(STACK_BYTES)
+            .spawn(work);
         spawned.is_ok() && sender.send(self.take()).is_ok()
     }
 
     fn take(&self) -> GrammarState {
-        let mut state = self.shared.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self
+            .shared
+            .state
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         loop {
             match state.take() {
                 Some(state) => return state,
-                None => state = self.shared.returned.wait(state).unwrap_or_else(PoisonError::into_inner),
+                None => {
+                    state = self
+                        .shared
+                        .returned
+                        .wait(state)
+                        .unwrap_or_else(PoisonError::into_inner)
+                }
             }
         }
     }
@@ -130,7 +165,10 @@ fn apply(mask: &SimpleVob, logits: &mut [f32]) {
             0 => logits.fill(f32::NEG_INFINITY),
             u32::MAX => {}
             _ => {
-                let masked = logits.iter_mut().enumerate().filter(|(bit, _)| bits >> bit & 1 == 0);
+                let masked = logits
+                    .iter_mut()
+                    .enumerate()
+                    .filter(|(bit, _)| bits >> bit & 1 == 0);
                 masked.for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
             }
         }

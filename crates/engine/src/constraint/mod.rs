@@ -36,14 +36,24 @@ pub struct Grammars {
 
 impl Grammars {
     pub(crate) fn new(tokenizer: Arc<Tokenizer>, vocab_size: usize, end_tokens: Vec<u32>) -> Self {
-        Self { tokenizer, vocab_size, end_tokens, factory: OnceLock::new() }
+        Self {
+            tokenizer,
+            vocab_size,
+            end_tokens,
+            factory: OnceLock::new(),
+        }
     }
 
     /// `lark` is in llguidance's dialect of Lark.
     pub fn compile(&self, lark: &str) -> Result<Constraint, GrammarError> {
-        let factory = self.factory.get_or_init(|| self.build_factory()).as_ref().map_err(Clone::clone)?;
-        let parser =
-            factory.create_parser(TopLevelGrammar::from_lark(lark.into())).map_err(GrammarError::new)?;
+        let factory = self
+            .factory
+            .get_or_init(|| self.build_factory())
+            .as_ref()
+            .map_err(Clone::clone)?;
+        let parser = factory
+            .create_parser(TopLevelGrammar::from_lark(lark.into()))
+            .map_err(GrammarError::new)?;
         let (lexer, mut matcher) = (parser.parser.clone(), Matcher::new(Ok(parser)));
         // Finds a grammar that nothing satisfies, and does the slowest mask away from the engine's
         // thread.
@@ -69,14 +79,17 @@ impl Grammars {
         };
         let mut words: Vec<_> = (0..self.vocab_size as u32).map(word).collect();
         if words.iter().map(Vec::len).sum::<usize>() > MAX_VOCAB_BYTES {
-            return Err(GrammarError::new("the model's tokens have over 4 MiB of text"));
+            return Err(GrammarError::new(
+                "the model's tokens have over 4 MiB of text",
+            ));
         }
         let mut ends = self.end_tokens.clone();
         if ends.is_empty() {
             ends.push(words.len() as u32);
             words.push(vec![]);
         }
-        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, ends[0]), &words).with_eos_tokens(&ends);
+        let trie = TokTrie::from(&TokRxInfo::new(words.len() as u32, ends[0]), &words)
+            .with_eos_tokens(&ends);
         let environment: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
         let mut factory = ParserFactory::new_simple(&environment).map_err(GrammarError::new)?;
         let defaults = ParserLimits::default();

@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Binary, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, KvCache, Lookup, Matrix, Norm,
-    NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, Unary, Value, Wkv,
+    Attention, Binary, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, KvCache, Lookup, Matrix,
+    Norm, NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, Unary, Value, Wkv,
 };
 use guanaco_quant::{Tensor, WeightType};
 use xxhash_rust::xxh3::Xxh3;
@@ -31,7 +31,12 @@ pub(super) struct Encoder<'a> {
 
 impl<'a> Encoder<'a> {
     pub fn new(graph: &'a Graph) -> Self {
-        Self { graph, hash: Xxh3::new(), values: vec![], cache_writers: vec![None; graph.caches().len()] }
+        Self {
+            graph,
+            hash: Xxh3::new(),
+            values: vec![],
+            cache_writers: vec![None; graph.caches().len()],
+        }
     }
 
     /// Takes the graph's nodes in their order.
@@ -44,7 +49,12 @@ impl<'a> Encoder<'a> {
                 self.finish()
             }
         };
-        if let Op::Attention(Attention { store: Some(_), cache, .. }) = op {
+        if let Op::Attention(Attention {
+            store: Some(_),
+            cache,
+            ..
+        }) = op
+        {
             self.cache_writers[cache.0] = Some(digest);
         }
         self.values.push(digest);
@@ -172,7 +182,9 @@ impl Encode for Tensor {
         let mut scratch = vec![0; self.row_bytes()];
         for first in (0..rows).step_by(at_once) {
             let chunk = first..rows.min(first + at_once);
-            chunk.clone().for_each(|row| to.hash.update(self.row(row, &mut scratch)));
+            chunk
+                .clone()
+                .for_each(|row| to.hash.update(self.row(row, &mut scratch)));
             self.release(chunk);
         }
     }

@@ -44,19 +44,30 @@ impl Fingerprint {
         for (index, pool) in order {
             let caches = pool.caches.iter().map(|&id| {
                 let cache = graph.caches()[id.0];
-                (encoder.writer_of(id), cache.heads * (cache.key_size + cache.value_size))
+                (
+                    encoder.writer_of(id),
+                    cache.heads * (cache.key_size + cache.value_size),
+                )
             });
             let (layout, writers) = RowLayout::sorted(caches.collect());
             encoder.field("pool", &(pool.window, writers));
             pools.push((index, layout));
         }
-        let (recurrent, writers) =
-            RowLayout::sorted(state_writers.into_iter().zip(graph.states().iter().copied()).collect());
+        let (recurrent, writers) = RowLayout::sorted(
+            state_writers
+                .into_iter()
+                .zip(graph.states().iter().copied())
+                .collect(),
+        );
         encoder.field("recurrent", &writers);
         encoder.field("logits", &graph.output(OutputKind::Logits));
         encoder.field("key_type", &options.key_type.weight_type());
         encoder.field("value_type", &options.value_type.weight_type());
-        Self { hash: encoder.finish().0 as u64, pools, recurrent }
+        Self {
+            hash: encoder.finish().0 as u64,
+            pools,
+            recurrent,
+        }
     }
 }
 
@@ -72,7 +83,13 @@ impl RowLayout {
         }
         written.sort_by_key(|&(writer, _)| writer);
         let (writers, parts) = written.into_iter().unzip();
-        (Self { plan_width: end, parts }, writers)
+        (
+            Self {
+                plan_width: end,
+                parts,
+            },
+            writers,
+        )
     }
 
     pub fn file_width(&self) -> usize {
@@ -81,7 +98,9 @@ impl RowLayout {
 
     pub fn gather(&self, plan_row: &[f32], file_row: &mut Vec<f32>) {
         file_row.clear();
-        self.parts.iter().for_each(|part| file_row.extend_from_slice(&plan_row[part.clone()]));
+        self.parts
+            .iter()
+            .for_each(|part| file_row.extend_from_slice(&plan_row[part.clone()]));
     }
 
     pub fn scatter(&self, mut file_row: &[f32], plan_row: &mut [f32]) {

@@ -22,8 +22,12 @@ pub(super) struct AdaptiveP {
 
 impl AdaptiveP {
     pub fn new(settings: &Sampling) -> Option<Self> {
-        let is_on = settings.adaptive_target >= 0.0 && settings.samplers.contains(&SamplerKind::AdaptiveP);
-        is_on.then(|| Self { average: settings.adaptive_target, original: vec![] })
+        let is_on =
+            settings.adaptive_target >= 0.0 && settings.samplers.contains(&SamplerKind::AdaptiveP);
+        is_on.then(|| Self {
+            average: settings.adaptive_target,
+            original: vec![],
+        })
     }
 
     pub fn draw(
@@ -40,8 +44,12 @@ impl AdaptiveP {
             -SLOPE * distance * distance / (1.0 + distance)
         });
         let (token, _) = candidates.draw(random)?;
-        let drawn = self.original.iter().find(|candidate| candidate.token == token)?;
-        self.average += (1.0 - settings.adaptive_decay) * ((drawn.logit - total).exp() - self.average);
+        let drawn = self
+            .original
+            .iter()
+            .find(|candidate| candidate.token == token)?;
+        self.average +=
+            (1.0 - settings.adaptive_decay) * ((drawn.logit - total).exp() - self.average);
         Some(token)
     }
 }

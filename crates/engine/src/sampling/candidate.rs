@@ -11,7 +11,10 @@ pub(super) struct Candidate {
 impl Candidate {
     /// Likelier first; the lower id wins a tie.
     pub fn rank(&self, other: &Self) -> Ordering {
-        other.logit.total_cmp(&self.logit).then(self.token.cmp(&other.token))
+        other
+            .logit
+            .total_cmp(&self.logit)
+            .then(self.token.cmp(&other.token))
     }
 }
 

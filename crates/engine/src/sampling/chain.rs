@@ -1,7 +1,8 @@
 //! Which samplers a request's settings turn on.
 
 use super::kind::SamplerKind::{
-    self, AdaptiveP, Dry, Infill, MinP, Penalties, Temperature, TopK, TopNSigma, TopP, TypicalP, Xtc,
+    self, AdaptiveP, Dry, Infill, MinP, Penalties, Temperature, TopK, TopNSigma, TopP, TypicalP,
+    Xtc,
 };
 use super::settings::Sampling;
 
@@ -15,7 +16,10 @@ impl Sampling {
         for &kind in self.samplers.iter().filter(|&&kind| self.enables(kind)) {
             if kind == Temperature && self.is_greedy() {
                 // These never remove the best token.
-                while chain.pop_if(|last| matches!(*last, TopNSigma | TopK | TopP | MinP)).is_some() {}
+                while chain
+                    .pop_if(|last| matches!(*last, TopNSigma | TopK | TopP | MinP))
+                    .is_some()
+                {}
             }
             chain.push(kind);
         }
@@ -25,7 +29,11 @@ impl Sampling {
     fn enables(&self, kind: SamplerKind) -> bool {
         match kind {
             Penalties => {
-                (self.repeat_penalty, self.presence_penalty, self.frequency_penalty) != (1.0, 0.0, 0.0)
+                (
+                    self.repeat_penalty,
+                    self.presence_penalty,
+                    self.frequency_penalty,
+                ) != (1.0, 0.0, 0.0)
             }
             Dry => self.dry_multiplier > 0.0 && self.dry_base >= 1.0,
             TopNSigma => self.top_n_sigma > 0.0,

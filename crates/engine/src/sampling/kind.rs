@@ -26,12 +26,26 @@ use SamplerKind::{
 
 impl SamplerKind {
     /// In their default order.
-    pub const ALL: [Self; 11] =
-        [Penalties, Dry, TopNSigma, TopK, TypicalP, TopP, MinP, Xtc, Infill, Temperature, AdaptiveP];
+    pub const ALL: [Self; 11] = [
+        Penalties,
+        Dry,
+        TopNSigma,
+        TopK,
+        TypicalP,
+        TopP,
+        MinP,
+        Xtc,
+        Infill,
+        Temperature,
+        AdaptiveP,
+    ];
 
     /// All that have a setting to turn them on and off.
     pub(super) fn default_chain() -> Vec<Self> {
-        Self::ALL.into_iter().filter(|&kind| kind != Infill).collect()
+        Self::ALL
+            .into_iter()
+            .filter(|&kind| kind != Infill)
+            .collect()
     }
 
     pub fn name(self) -> &'static str {
@@ -40,12 +54,21 @@ impl SamplerKind {
 
     /// Reads names with `;` or `,` between them.
     pub fn list(names: &str) -> Result<Vec<Self>, SettingError> {
-        names.split([';', ',']).map(str::trim).filter(|name| !name.is_empty()).map(str::parse).collect()
+        names
+            .split([';', ','])
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .map(str::parse)
+            .collect()
     }
 
     /// Reads one letter for each, as in `kpt`.
     pub fn from_letters(letters: &str) -> Result<Vec<Self>, SettingError> {
-        let find = |letter| Self::ALL.into_iter().find(|kind| kind.spellings().0 == letter);
+        let find = |letter| {
+            Self::ALL
+                .into_iter()
+                .find(|kind| kind.spellings().0 == letter)
+        };
         let error = |letter: char| SettingError {
             field: "samplers",
             expected: format!(
@@ -54,7 +77,10 @@ impl SamplerKind {
             ),
             value: letter.into(),
         };
-        letters.chars().map(|letter| find(letter).ok_or_else(|| error(letter))).collect()
+        letters
+            .chars()
+            .map(|letter| find(letter).ok_or_else(|| error(letter)))
+            .collect()
     }
 
     fn spellings(self) -> (char, &'static [&'static str]) {
@@ -80,8 +106,12 @@ impl FromStr for SamplerKind {
     fn from_str(name: &str) -> Result<Self, SettingError> {
         let bare = |name: &str| name.replace(['-', '_'], "").to_ascii_lowercase();
         let spelling = bare(name);
-        let found =
-            Self::ALL.into_iter().find(|kind| kind.spellings().1.iter().any(|known| bare(known) == spelling));
+        let found = Self::ALL.into_iter().find(|kind| {
+            kind.spellings()
+                .1
+                .iter()
+                .any(|known| bare(known) == spelling)
+        });
         found.ok_or_else(|| SettingError {
             field: "samplers",
             expected: format!("among {}", Self::ALL.map(Self::name).join(", ")),

@@ -17,7 +17,9 @@ pub(super) struct Mirostat {
 
 impl Mirostat {
     pub fn new(settings: &Sampling) -> Self {
-        Self { limit: 2.0 * settings.mirostat_tau }
+        Self {
+            limit: 2.0 * settings.mirostat_tau,
+        }
     }
 
     pub fn draw(

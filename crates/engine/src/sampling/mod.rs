@@ -67,7 +67,16 @@ impl Sampler {
 
     /// The token to follow `history`, or `None` if all are masked. Changes `logits`.
     pub fn sample(&mut self, logits: &mut [f32], history: &[u32]) -> Option<u32> {
-        let Self { settings, random, stages, candidates, repeats, mirostat, adaptive, .. } = self;
+        let Self {
+            settings,
+            random,
+            stages,
+            candidates,
+            repeats,
+            mirostat,
+            adaptive,
+            ..
+        } = self;
         let tokenizer = self.tokenizer.as_deref();
         let logits = &mut logits[..self.vocab_size];
         for &(token, bias) in settings.logit_bias.iter() {
@@ -80,11 +89,14 @@ impl Sampler {
 
         // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a
         // few.
-        let in_place =
-            stages.iter().take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
+        let in_place = stages
+            .iter()
+            .take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
         let (in_place, rest) = stages.split_at(in_place.count());
         for &stage in in_place {
-            penalise(stage, &mut |token, change| apply(logits.get_mut(token as usize), change));
+            penalise(stage, &mut |token, change| {
+                apply(logits.get_mut(token as usize), change)
+            });
         }
         let gathered = match rest.first() {
             Some(SamplerKind::TopK) => settings.top_k,
@@ -97,12 +109,16 @@ impl Sampler {
         for &stage in rest {
             match stage {
                 SamplerKind::Penalties | SamplerKind::Dry => {
-                    penalise(stage, &mut |token, change| apply(candidates.logit_mut(token), change));
+                    penalise(stage, &mut |token, change| {
+                        apply(candidates.logit_mut(token), change)
+                    });
                     candidates.drop_infinite().then_some(())?;
                 }
                 SamplerKind::TopNSigma => candidates.top_n_sigma(settings.top_n_sigma),
                 SamplerKind::TopK => candidates.top_k(settings.top_k),
-                SamplerKind::TypicalP => candidates.typical_p(settings.typical_p, settings.min_keep),
+                SamplerKind::TypicalP => {
+                    candidates.typical_p(settings.typical_p, settings.min_keep)
+                }
                 SamplerKind::TopP => candidates.top_p(settings.top_p, settings.min_keep),
                 SamplerKind::MinP => candidates.min_p(settings.min_p, settings.min_keep),
                 SamplerKind::Xtc => {
@@ -110,7 +126,9 @@ impl Sampler {
                         candidates.xtc(settings.xtc_threshold, settings.min_keep);
                     }
                 }
-                SamplerKind::Temperature => candidates.apply_temperature(temperature(settings, candidates)),
+                SamplerKind::Temperature => {
+                    candidates.apply_temperature(temperature(settings, candidates))
+                }
                 SamplerKind::Infill => {
                     if let Some(tokenizer) = tokenizer {
                         infill::apply(candidates, logits, tokenizer);
@@ -143,11 +161,19 @@ fn apply(logit: Option<&mut f32>, change: &dyn Fn(f32) -> f32) {
 }
 
 fn temperature(settings: &Sampling, candidates: &Candidates) -> f32 {
-    let Sampling { temperature, dynatemp_range, dynatemp_exponent, .. } = *settings;
+    let Sampling {
+        temperature,
+        dynatemp_range,
+        dynatemp_exponent,
+        ..
+    } = *settings;
     if dynatemp_range == 0.0 || candidates.len() == 1 {
         return temperature;
     }
-    let (least, most) = ((temperature - dynatemp_range).max(0.0), temperature + dynatemp_range);
+    let (least, most) = (
+        (temperature - dynatemp_range).max(0.0),
+        temperature + dynatemp_range,
+    );
     let normalised_entropy = candidates.entropy() / (candidates.len() as f32).ln();
     least + (most - least) * normalised_entropy.powf(dynatemp_exponent)
 }
@@ -155,7 +181,11 @@ fn temperature(settings: &Sampling, candidates: &Candidates) -> f32 {
 /// The log of the softmax's denominator.
 pub(crate) fn log_sum_exp(logits: &[f32]) -> f32 {
     let best = logits.iter().copied().fold(f32::NEG_INFINITY, f32::max);
-    best + logits.iter().map(|logit| f64::from((logit - best).exp())).sum::<f64>().ln() as f32
+    best + logits
+        .iter()
+        .map(|logit| f64::from((logit - best).exp()))
+        .sum::<f64>()
+        .ln() as f32
 }
 
 /// The `count` likeliest tokens, best first.

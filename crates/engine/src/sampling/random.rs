@@ -29,6 +29,8 @@ impl Random {
 
     /// `count` token ids, uniform below `vocabulary`.
     pub fn tokens(&mut self, count: usize, vocabulary: usize) -> Vec<u32> {
-        (0..count).map(|_| (self.fraction() * vocabulary as f64) as u32).collect()
+        (0..count)
+            .map(|_| (self.fraction() * vocabulary as f64) as u32)
+            .collect()
     }
 }

@@ -20,17 +20,34 @@ pub(super) struct Repeats {
 
 impl Repeats {
     pub fn new(vocab_size: usize) -> Self {
-        Self { counts: TokenCounts { vocab_size, values: vec![], tokens: vec![] }, breaks: vec![] }
+        Self {
+            counts: TokenCounts {
+                vocab_size,
+                values: vec![],
+                tokens: vec![],
+            },
+            breaks: vec![],
+        }
     }
 
     pub fn penalise(&mut self, settings: &Sampling, history: &[u32], adjust: Adjust) {
-        let Sampling { repeat_last_n, repeat_penalty, presence_penalty, frequency_penalty, .. } = *settings;
+        let Sampling {
+            repeat_last_n,
+            repeat_penalty,
+            presence_penalty,
+            frequency_penalty,
+            ..
+        } = *settings;
         for &token in latest(history, repeat_last_n) {
             self.counts.raise(token, |count| count + 1);
         }
         for (token, count) in self.counts.drain() {
             adjust(token, &|logit| {
-                let scaled = if logit > 0.0 { logit / repeat_penalty } else { logit * repeat_penalty };
+                let scaled = if logit > 0.0 {
+                    logit / repeat_penalty
+                } else {
+                    logit * repeat_penalty
+                };
                 scaled - (count as f32 * frequency_penalty + presence_penalty)
             });
         }
@@ -43,22 +60,33 @@ impl Repeats {
         tokenizer: Option<&Tokenizer>,
         adjust: Adjust,
     ) {
-        let Sampling { dry_multiplier, dry_base, dry_allowed_length, .. } = *settings;
+        let Sampling {
+            dry_multiplier,
+            dry_base,
+            dry_allowed_length,
+            ..
+        } = *settings;
         let unbroken = |tokens: &[u32]| {
             tokenizer.map_or(tokens.len(), |tokenizer| {
                 since_breaker(tokens, &settings.dry_sequence_breakers, tokenizer)
             })
         };
         let history = latest(history, settings.dry_penalty_last_n);
-        for_each_repeat(history, unbroken(latest(history, MAX_REPEAT)), |token, length| {
-            if length >= dry_allowed_length.max(1) {
-                self.counts.raise(token, |longest| longest.max(length as u32));
-            }
-        });
+        for_each_repeat(
+            history,
+            unbroken(latest(history, MAX_REPEAT)),
+            |token, length| {
+                if length >= dry_allowed_length.max(1) {
+                    self.counts
+                        .raise(token, |longest| longest.max(length as u32));
+                }
+            },
+        );
         self.breaks.resize(self.counts.vocab_size, None);
         for (token, length) in self.counts.drain() {
             if !*self.breaks[token as usize].get_or_insert_with(|| unbroken(&[token]) == 0) {
-                let penalty = dry_multiplier * dry_base.powi(length as i32 - dry_allowed_length as i32);
+                let penalty =
+                    dry_multiplier * dry_base.powi(length as i32 - dry_allowed_length as i32);
                 // A penalty must never leave a grammar without a token.
                 adjust(token, &|logit| logit - penalty.min(f32::MAX / 4.0));
             }
@@ -87,7 +115,9 @@ impl TokenCounts {
     }
 
     fn drain(&mut self) -> impl Iterator<Item = (u32, u32)> {
-        self.tokens.drain(..).map(|token| (token, std::mem::take(&mut self.values[token as usize])))
+        self.tokens
+            .drain(..)
+            .map(|token| (token, std::mem::take(&mut self.values[token as usize])))
     }
 }
 
@@ -124,8 +154,11 @@ fn for_each_repeat(history: &[u32], longest: usize, mut visit: impl FnMut(u32, u
 fn since_breaker(tokens: &[u32], breakers: &[String], tokenizer: &Tokenizer) -> usize {
     let pieces = tokens.iter().map(|&token| tokenizer.piece(token));
     let text: Vec<u8> = pieces.clone().flatten().copied().collect();
-    let possible = breakers.iter().filter(|breaker| (1..=text.len()).contains(&breaker.len()));
-    let ends = possible.filter_map(|breaker| Some(memmem::rfind(&text, breaker.as_bytes())? + breaker.len()));
+    let possible = breakers
+        .iter()
+        .filter(|breaker| (1..=text.len()).contains(&breaker.len()));
+    let ends = possible
+        .filter_map(|breaker| Some(memmem::rfind(&text, breaker.as_bytes())? + breaker.len()));
     let mut left = ends.max().unwrap_or(0);
     let before = pieces.take_while(|piece| {
         let is_before = left > 0;

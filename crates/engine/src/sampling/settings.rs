@@ -106,14 +106,22 @@ fn require(
     if holds {
         Ok(())
     } else {
-        Err(SettingError { field, expected: expected.into(), value: value.to_string() })
+        Err(SettingError {
+            field,
+            expected: expected.into(),
+            value: value.to_string(),
+        })
     }
 }
 
 impl Sampling {
     /// Checks the settings for a vocabulary of `vocab_size`.
     pub fn check(&self, vocab_size: usize) -> Result<(), SettingError> {
-        let Self { repeat_penalty, mirostat, .. } = *self;
+        let Self {
+            repeat_penalty,
+            mirostat,
+            ..
+        } = *self;
         for (field, value) in [
             ("temperature", self.temperature),
             ("dynatemp_range", self.dynatemp_range),
@@ -123,7 +131,12 @@ impl Sampling {
             ("mirostat_tau", self.mirostat_tau),
             ("mirostat_eta", self.mirostat_eta),
         ] {
-            require((0.0..f32::INFINITY).contains(&value), field, "0 or more", value)?;
+            require(
+                (0.0..f32::INFINITY).contains(&value),
+                field,
+                "0 or more",
+                value,
+            )?;
         }
         for (field, value) in [
             ("top_p", self.top_p),
@@ -132,7 +145,12 @@ impl Sampling {
             ("xtc_probability", self.xtc_probability),
             ("xtc_threshold", self.xtc_threshold),
         ] {
-            require((0.0..=1.0).contains(&value), field, "between 0 and 1", value)?;
+            require(
+                (0.0..=1.0).contains(&value),
+                field,
+                "between 0 and 1",
+                value,
+            )?;
         }
         require(
             repeat_penalty.is_finite() && repeat_penalty > 0.0,
@@ -148,17 +166,35 @@ impl Sampling {
             require(value.is_finite(), field, "finite", value)?;
         }
         require(mirostat <= 2, "mirostat", "0, 1 or 2", mirostat)?;
-        let Self { adaptive_target: target, adaptive_decay: decay, .. } = *self;
+        let Self {
+            adaptive_target: target,
+            adaptive_decay: decay,
+            ..
+        } = *self;
         require(target <= 1.0, "adaptive_target", "at most 1", target)?;
-        require((0.0..=0.99).contains(&decay), "adaptive_decay", "between 0 and 0.99", decay)?;
+        require(
+            (0.0..=0.99).contains(&decay),
+            "adaptive_decay",
+            "between 0 and 0.99",
+            decay,
+        )?;
         for kind in SamplerKind::ALL {
-            let uses = self.samplers.iter().filter(|&&listed| listed == kind).count();
+            let uses = self
+                .samplers
+                .iter()
+                .filter(|&&listed| listed == kind)
+                .count();
             let expected = format!("a list that has {} at most {MAX_USES} times", kind.name());
             require(uses <= MAX_USES, "samplers", &expected, uses)?;
         }
         let breakers = self.dry_sequence_breakers.len();
         let expected = format!("a list of at most {MAX_BREAKERS}");
-        require(breakers <= MAX_BREAKERS, "dry_sequence_breakers", &expected, breakers)?;
+        require(
+            breakers <= MAX_BREAKERS,
+            "dry_sequence_breakers",
+            &expected,
+            breakers,
+        )?;
         let known = format!("for a token id below {vocab_size}");
         for &(token, bias) in self.logit_bias.iter() {
             require((token as usize) < vocab_size, "logit_bias", &known, token)?;

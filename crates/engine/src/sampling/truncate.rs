@@ -11,10 +11,16 @@ pub(super) fn top_k(logits: &[f32], k: usize, kept: &mut Vec<Candidate>) {
     let mut floor = f32::NEG_INFINITY;
     for (chunk, first) in logits.chunks(CHUNK).zip((0..).step_by(CHUNK)) {
         // With no early exit this compiles to vector instructions.
-        if !chunk.iter().fold(false, |any, &logit| any | (logit > floor)) {
+        if !chunk
+            .iter()
+            .fold(false, |any, &logit| any | (logit > floor))
+        {
             continue;
         }
-        let candidates = chunk.iter().zip(first..).map(|(&logit, token)| Candidate { token, logit });
+        let candidates = chunk
+            .iter()
+            .zip(first..)
+            .map(|(&logit, token)| Candidate { token, logit });
         kept.extend(candidates.filter(|candidate| candidate.logit > floor));
         if kept.len() / 2 >= k {
             keep_top(kept, k);
@@ -46,11 +52,14 @@ pub(super) fn top_p(
     p: f32,
     scratch: &mut Vec<Candidate>,
 ) -> Option<Candidate> {
-    let band_of =
-        |candidate: &Candidate| (((best - candidate.logit) * BANDS_PER_NAT) as usize).min(BANDS - 1);
+    let band_of = |candidate: &Candidate| {
+        (((best - candidate.logit) * BANDS_PER_NAT) as usize).min(BANDS - 1)
+    };
     let weight_of = |candidate: &Candidate| f64::from((candidate.logit - best).exp());
     let mut bands = [0.0; BANDS];
-    candidates.clone().for_each(|candidate| bands[band_of(&candidate)] += weight_of(&candidate));
+    candidates
+        .clone()
+        .for_each(|candidate| bands[band_of(&candidate)] += weight_of(&candidate));
 
     let mut missing = f64::from(p) * bands.iter().sum::<f64>();
     let mut band = 0;

@@ -26,7 +26,9 @@ pub enum SlotError {
     NotText(usize),
     #[error("the file is not a slot that guanaco saved")]
     NotASlot,
-    #[error("the file has version {0} of the slot format, and this guanaco reads versions 1 to {VERSION}")]
+    #[error(
+        "the file has version {0} of the slot format, and this guanaco reads versions 1 to {VERSION}"
+    )]
     Version(u64),
     #[error("the file was saved with another model, or with other overrides or cache types")]
     OtherModel,
@@ -63,7 +65,10 @@ pub(super) fn read_version(input: &mut Stream<impl Read>) -> Result<u64, SlotErr
     }
 }
 
-pub(super) fn read_tokens(input: &mut Stream<impl Read>, context: usize) -> Result<Vec<u32>, SlotError> {
+pub(super) fn read_tokens(
+    input: &mut Stream<impl Read>,
+    context: usize,
+) -> Result<Vec<u32>, SlotError> {
     let tokens = input.get()?;
     if tokens > context as u64 {
         return Err(SlotError::TooLong { tokens, context });
@@ -77,13 +82,24 @@ pub(super) fn read_states<R: Read>(
     tokens: usize,
     mut read_rows: impl FnMut(&mut Stream<R>, usize, bool) -> Result<(), SlotError>,
 ) -> Result<(), SlotError> {
-    let require = |holds: bool| if holds { Ok(()) } else { Err(SlotError::Damaged) };
+    let require = |holds: bool| {
+        if holds {
+            Ok(())
+        } else {
+            Err(SlotError::Damaged)
+        }
+    };
     let count = input.get()?;
     require(count <= 1 + MAX_SNAPSHOTS as u64)?;
     for index in 0..count {
         let position = input.get()?;
         require(
-            position > 0 && if index == 0 { position == tokens as u64 } else { position < tokens as u64 },
+            position > 0
+                && if index == 0 {
+                    position == tokens as u64
+                } else {
+                    position < tokens as u64
+                },
         )?;
         read_rows(input, position as usize, index == 0)?;
     }
@@ -94,5 +110,9 @@ pub(super) fn read_states<R: Read>(
 /// The positions of a pool that the file holds for the state that ends at `end`.
 pub(super) fn stored_positions(pool: &PagePool, end: usize, is_first: bool) -> Range<usize> {
     let is_stored = is_first || pool.window.is_some();
-    if is_stored { pool.first_visible(end) / PAGE_TOKENS * PAGE_TOKENS..end } else { end..end }
+    if is_stored {
+        pool.first_visible(end) / PAGE_TOKENS * PAGE_TOKENS..end
+    } else {
+        end..end
+    }
 }

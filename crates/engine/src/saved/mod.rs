@@ -13,7 +13,9 @@ use guanaco_files::Replacement;
 use guanaco_graph::{Graph, PAGE_TOKENS, Plan};
 
 pub use format::SlotError;
-use format::{MAGIC, MAX_SNAPSHOTS, VERSION, read_states, read_tokens, read_version, stored_positions};
+use format::{
+    MAGIC, MAX_SNAPSHOTS, VERSION, read_states, read_tokens, read_version, stored_positions,
+};
 use stream::Stream;
 pub use version_1::Prefill;
 
@@ -37,8 +39,11 @@ impl Engine {
     /// beforehand, on any thread, while the engine goes on stepping. `None` once it is done.
     pub fn fingerprint_job(&self) -> Option<impl FnOnce() + Send + use<>> {
         self.fingerprint.get().is_none().then(|| {
-            let (fingerprint, graph, options) =
-                (self.fingerprint.clone(), self.graph.clone(), self.options.clone());
+            let (fingerprint, graph, options) = (
+                self.fingerprint.clone(),
+                self.graph.clone(),
+                self.options.clone(),
+            );
             move || _ = fingerprint.get_or_init(|| Fingerprint::of(&graph, &options))
         })
     }
@@ -46,9 +51,19 @@ impl Engine {
     /// Writes a temporary file and renames it, so `path` is never left incomplete.
     pub fn save_slot(&mut self, slot: usize, path: &Path) -> Result<SlotFile, SlotError> {
         self.check_idle(slot)?;
-        let Self { plan, graph, options, scheduler, fingerprint, .. } = self;
+        let Self {
+            plan,
+            graph,
+            options,
+            scheduler,
+            fingerprint,
+            ..
+        } = self;
         let fingerprint = fingerprint.get_or_init(|| Fingerprint::of(graph, options));
-        let last = scheduler.slots.snapshot(slot).filter(|last| !last.key.is_empty());
+        let last = scheduler
+            .slots
+            .snapshot(slot)
+            .filter(|last| !last.key.is_empty());
         // The format has only tokens, so another key would be restored as the wrong one.
         if last.is_some_and(|last| !last.key.is_text()) {
             return Err(SlotError::NotText(slot));
@@ -57,11 +72,14 @@ impl Engine {
         // A prefix needs saving only if the last state cannot be rolled back to it.
         let is_needed = |Snapshot { key, .. }: &&Snapshot| {
             last.is_some_and(|last| {
-                last.key.starts_with(key) && last.reusable_len(&scheduler.states, key, usize::MAX) < key.len()
+                last.key.starts_with(key)
+                    && last.reusable_len(&scheduler.states, key, usize::MAX) < key.len()
             })
         };
-        let mut snapshots: Vec<_> =
-            last.into_iter().chain(scheduler.cache.snapshots().filter(is_needed)).collect();
+        let mut snapshots: Vec<_> = last
+            .into_iter()
+            .chain(scheduler.cache.snapshots().filter(is_needed))
+            .collect();
         snapshots.sort_by_key(|snapshot| Reverse(snapshot.key.len()));
         snapshots.truncate(1 + MAX_SNAPSHOTS);
 
@@ -73,10 +91,21 @@ impl Engine {
         out.put(snapshots.len() as u64)?;
         for (index, Snapshot { state, .. }) in snapshots.into_iter().enumerate() {
             out.put(state.position() as u64)?;
-            save_state(plan.as_mut(), graph, fingerprint, state, index == 0, &mut out)?;
+            save_state(
+                plan.as_mut(),
+                graph,
+                fingerprint,
+                state,
+                index == 0,
+                &mut out,
+            )?;
         }
         out.put(out.checksum())?;
-        let saved = SlotFile { tokens: tokens.len(), bytes: out.length, prefill: None };
+        let saved = SlotFile {
+            tokens: tokens.len(),
+            bytes: out.length,
+            prefill: None,
+        };
         out.inner.into_inner().map_err(io::Error::from)?.finish()?;
         Ok(saved)
     }
@@ -87,15 +116,28 @@ impl Engine {
         let mut input = Stream::new(BufReader::new(File::open(path)?));
         let (version, saved_hash) = (read_version(&mut input)?, input.get()?);
         let context = self.limits().context;
-        let Self { plan, graph, options, scheduler, fingerprint, .. } = self;
+        let Self {
+            plan,
+            graph,
+            options,
+            scheduler,
+            fingerprint,
+            ..
+        } = self;
         if version == 1 {
             let tokens = read_tokens(&mut input, context)?;
             let prefill = version_1::read(graph, tokens, &mut input)?;
             let tokens = prefill.tokens.len();
             if tokens == 0 {
-                scheduler.slots.set_snapshot(&mut scheduler.states, slot, None);
+                scheduler
+                    .slots
+                    .set_snapshot(&mut scheduler.states, slot, None);
             }
-            return Ok(SlotFile { tokens, bytes: input.length, prefill: (tokens > 0).then_some(prefill) });
+            return Ok(SlotFile {
+                tokens,
+                bytes: input.length,
+                prefill: (tokens > 0).then_some(prefill),
+            });
         }
         let fingerprint = fingerprint.get_or_init(|| Fingerprint::of(graph, options));
         if saved_hash != fingerprint.hash {
@@ -113,11 +155,21 @@ impl Engine {
                 .iter()
                 .rev()
                 .for_each(|state| scheduler.cache.insert(&mut scheduler.states, &key, state));
-            let snapshot = restored.first().map(|state| Snapshot::new(&mut scheduler.states, &key, state));
-            scheduler.slots.set_snapshot(&mut scheduler.states, slot, snapshot);
+            let snapshot = restored
+                .first()
+                .map(|state| Snapshot::new(&mut scheduler.states, &key, state));
+            scheduler
+                .slots
+                .set_snapshot(&mut scheduler.states, slot, snapshot);
         }
-        restored.iter_mut().for_each(|state| scheduler.states.reset(state));
-        result.map(|()| SlotFile { tokens: key.len(), bytes: input.length, prefill: None })
+        restored
+            .iter_mut()
+            .for_each(|state| scheduler.states.reset(state));
+        result.map(|()| SlotFile {
+            tokens: key.len(),
+            bytes: input.length,
+            prefill: None,
+        })
     }
 
     /// Forgets a slot's sequence, in the prefix cache too. Returns how many tokens it had.
@@ -125,11 +177,13 @@ impl Engine {
         self.check_idle(slot)?;
         let scheduler = &mut self.scheduler;
         let key = scheduler.slots.snapshot(slot).map(|snapshot| &snapshot.key);
-        scheduler
-            .cache
-            .remove(&mut scheduler.states, |_, cached| key.is_some_and(|key| key.starts_with(&cached.key)));
+        scheduler.cache.remove(&mut scheduler.states, |_, cached| {
+            key.is_some_and(|key| key.starts_with(&cached.key))
+        });
         let count = key.map_or(0, CacheKey::len);
-        scheduler.slots.set_snapshot(&mut scheduler.states, slot, None);
+        scheduler
+            .slots
+            .set_snapshot(&mut scheduler.states, slot, None);
         Ok(count)
     }
 
@@ -178,7 +232,8 @@ fn restore_state(
     input: &mut Stream<impl Read>,
 ) -> Result<(), SlotError> {
     for &(pool, ref layout) in &fingerprint.pools {
-        let (mut file_row, mut row) = (vec![0.0; layout.file_width()], vec![0.0; layout.plan_width]);
+        let (mut file_row, mut row) =
+            (vec![0.0; layout.file_width()], vec![0.0; layout.plan_width]);
         for position in stored_positions(&graph.pools()[pool], state.position(), is_first) {
             input.get_row(&mut file_row)?;
             layout.scatter(&file_row, &mut row);
@@ -188,7 +243,8 @@ fn restore_state(
     }
     if let Some(index) = state.recurrent() {
         let layout = &fingerprint.recurrent;
-        let (mut file_row, mut row) = (vec![0.0; layout.file_width()], vec![0.0; layout.plan_width]);
+        let (mut file_row, mut row) =
+            (vec![0.0; layout.file_width()], vec![0.0; layout.plan_width]);
         input.get_row(&mut file_row)?;
         layout.scatter(&file_row, &mut row);
         plan.write_recurrent(index, &row)?;

@@ -15,7 +15,12 @@ pub(super) struct Stream<T> {
 
 impl<T> Stream<T> {
     pub fn new(inner: T) -> Self {
-        Self { inner, length: 0, hash: Xxh3::new(), buffer: vec![] }
+        Self {
+            inner,
+            length: 0,
+            hash: Xxh3::new(),
+            buffer: vec![],
+        }
     }
 
     /// Of all bytes so far.
@@ -40,7 +45,10 @@ impl<W: Write> Stream<W> {
 
     /// One byte for the size of a number, then the numbers: as f16 if that loses nothing.
     pub fn put_row(&mut self, row: &[f32]) -> io::Result<()> {
-        if row.iter().all(|&x| f16::from_f32(x).to_f32().to_bits() == x.to_bits()) {
+        if row
+            .iter()
+            .all(|&x| f16::from_f32(x).to_f32().to_bits() == x.to_bits())
+        {
             self.put_all([[2]])?;
             self.put_all(row.iter().map(|&x| f16::from_f32(x).to_le_bytes()))
         } else {
@@ -49,9 +57,14 @@ impl<W: Write> Stream<W> {
         }
     }
 
-    fn put_all<const N: usize>(&mut self, items: impl IntoIterator<Item = [u8; N]>) -> io::Result<()> {
+    fn put_all<const N: usize>(
+        &mut self,
+        items: impl IntoIterator<Item = [u8; N]>,
+    ) -> io::Result<()> {
         self.buffer.clear();
-        items.into_iter().for_each(|item| self.buffer.extend_from_slice(&item));
+        items
+            .into_iter()
+            .for_each(|item| self.buffer.extend_from_slice(&item));
         self.count_buffer();
         self.inner.write_all(&self.buffer)
     }
@@ -63,7 +76,11 @@ impl<R: Read> Stream<R> {
     }
 
     pub fn get_tokens(&mut self, count: usize) -> io::Result<Vec<u32>> {
-        Ok(self.get_all(count)?.iter().map(|&bytes| u32::from_le_bytes(bytes)).collect())
+        Ok(self
+            .get_all(count)?
+            .iter()
+            .map(|&bytes| u32::from_le_bytes(bytes))
+            .collect())
     }
 
     pub fn get_row(&mut self, row: &mut [f32]) -> io::Result<()> {
@@ -86,7 +103,13 @@ impl<R: Read> Stream<R> {
     fn get_all<const N: usize>(&mut self, count: usize) -> io::Result<&[[u8; N]]> {
         let length = count.saturating_mul(N);
         self.buffer.clear();
-        if self.inner.by_ref().take(length as u64).read_to_end(&mut self.buffer)? < length {
+        if self
+            .inner
+            .by_ref()
+            .take(length as u64)
+            .read_to_end(&mut self.buffer)?
+            < length
+        {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         self.count_buffer();

@@ -17,16 +17,24 @@ impl Scheduler {
     pub fn submit(&mut self, mut sequence: Sequence) {
         thin_out(&mut sequence.snapshots);
         if self.cache.options.before_last_token {
-            sequence.snapshots.push(sequence.key.prefix_len(sequence.prompt_tokens - 1));
+            sequence
+                .snapshots
+                .push(sequence.key.prefix_len(sequence.prompt_tokens - 1));
         }
         self.waiting.push_back(sequence);
     }
 
     /// The first waiting sequence that can get its slot, if it should start now.
-    pub(super) fn admit(&mut self, output_kind: OutputKind, token_budget: usize) -> Option<Sequence> {
+    pub(super) fn admit(
+        &mut self,
+        output_kind: OutputKind,
+        token_budget: usize,
+    ) -> Option<Sequence> {
         let index = self.waiting.iter().position(|sequence| {
             sequence.output_kind == output_kind
-                && self.slots.is_available(sequence.claim, self.limits.max_sequences)
+                && self
+                    .slots
+                    .is_available(sequence.claim, self.limits.max_sequences)
         })?;
         if !self.limits.chunked_prefill && self.waiting[index].uncomputed() > token_budget {
             return None;
@@ -50,7 +58,10 @@ impl Scheduler {
     pub(super) fn preempt(&mut self, mut sequence: Sequence) {
         self.states.reset(&mut sequence.state);
         sequence.draft.clear();
-        self.waiting.insert(self.waiting.partition_point(|other| other.id < sequence.id), sequence);
+        self.waiting.insert(
+            self.waiting.partition_point(|other| other.id < sequence.id),
+            sequence,
+        );
     }
 
     /// Starts a sequence from the longest cached prefix. False if it should wait instead, because a
@@ -59,8 +70,20 @@ impl Scheduler {
         if sequence.caching == Caching::Off {
             return true;
         }
-        let Self { states, cache, slots, running, .. } = self;
-        let Sequence { key, state, outputs_from, snapshots, .. } = sequence;
+        let Self {
+            states,
+            cache,
+            slots,
+            running,
+            ..
+        } = self;
+        let Sequence {
+            key,
+            state,
+            outputs_from,
+            snapshots,
+            ..
+        } = sequence;
         // Output rows are not cached, so their positions are always computed.
         let limit = (key.len() - 1).min(*outputs_from);
         let candidates = slots.snapshots().chain(cache.find(states, key, limit));
@@ -71,13 +94,19 @@ impl Scheduler {
         }
 
         let worthwhile = state.position() + MIN_SHARED_TOKENS;
-        for leader in running.iter_mut().filter(|leader| leader.caching == Caching::ReadWrite) {
+        for leader in running
+            .iter_mut()
+            .filter(|leader| leader.caching == Caching::ReadWrite)
+        {
             let position = leader.state.position();
             if position >= leader.prompt_tokens {
                 continue;
             }
-            let shared = leader.key.common_prefix_len(key, limit.min(leader.prompt_tokens));
-            let will_cache = !states.needs_snapshots() || position + leader.scheduled.max(1) <= shared;
+            let shared = leader
+                .key
+                .common_prefix_len(key, limit.min(leader.prompt_tokens));
+            let will_cache =
+                !states.needs_snapshots() || position + leader.scheduled.max(1) <= shared;
             if shared >= worthwhile && will_cache {
                 if !leader.snapshots.contains(&shared) {
                     leader.snapshots.push(shared);
@@ -87,8 +116,12 @@ impl Scheduler {
         }
         if states.needs_snapshots() {
             // Where two prompts have diverged, a third may diverge too.
-            let divergence = cache.snapshots().map(|cached| cached.key.common_prefix_len(key, limit)).max();
-            let is_new = |position: &usize| *position >= worthwhile && !snapshots.contains(position);
+            let divergence = cache
+                .snapshots()
+                .map(|cached| cached.key.common_prefix_len(key, limit))
+                .max();
+            let is_new =
+                |position: &usize| *position >= worthwhile && !snapshots.contains(position);
             let divergence = divergence.filter(is_new);
             snapshots.extend(divergence);
         }
@@ -97,9 +130,19 @@ impl Scheduler {
 
     /// Whether its prefill and those of all running sequences fit, if the prefix cache is evicted.
     fn fits(&self, sequence: &Sequence) -> bool {
-        let (all, chunk) = (self.running.iter().chain([sequence]), self.limits.max_batched_tokens);
-        let needed = all.clone().map(|each| self.states.bytes_needed(&each.state, each.uncomputed(), chunk));
-        let Some(left) = self.limits.state_bytes.checked_sub(needed.fold(0, usize::saturating_add)) else {
+        let (all, chunk) = (
+            self.running.iter().chain([sequence]),
+            self.limits.max_batched_tokens,
+        );
+        let needed = all.clone().map(|each| {
+            self.states
+                .bytes_needed(&each.state, each.uncomputed(), chunk)
+        });
+        let Some(left) = self
+            .limits
+            .state_bytes
+            .checked_sub(needed.fold(0, usize::saturating_add))
+        else {
             return self.running.is_empty();
         };
         self.running.is_empty()

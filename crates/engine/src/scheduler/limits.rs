@@ -35,8 +35,11 @@ impl Limits {
     pub fn new(graph: &Graph, options: &PlanOptions, context: usize) -> Self {
         let chunked_prefill = !graph.is_bidirectional();
         let rows = MAX_LOGIT_BYTES / (graph.logit_count() * size_of::<f32>()).max(1);
-        let (max_context, max_logit_rows) =
-            if chunked_prefill { (usize::MAX, rows) } else { (options.max_tokens, options.max_tokens) };
+        let (max_context, max_logit_rows) = if chunked_prefill {
+            (usize::MAX, rows)
+        } else {
+            (options.max_tokens, options.max_tokens)
+        };
         Self {
             context: context.min(max_context).min(graph.max_positions()),
             max_batched_tokens: options.max_tokens,

@@ -8,7 +8,11 @@ use super::sequence::Sequence;
 impl Scheduler {
     /// Until the chunk fits: evicts snapshots, then drops its draft, then preempts younger
     /// sequences. Returns whether it joins the step, and fails if it does not fit even alone.
-    pub(super) fn make_room(&mut self, index: usize, plan: &mut dyn Plan) -> Result<bool, DeviceError> {
+    pub(super) fn make_room(
+        &mut self,
+        index: usize,
+        plan: &mut dyn Plan,
+    ) -> Result<bool, DeviceError> {
         let sequence = &mut self.running[index];
         if sequence.scheduled == 0 {
             return Ok(false);
@@ -17,7 +21,12 @@ impl Scheduler {
             sequence.before_draft = Some(self.states.fork(&sequence.state));
         }
         loop {
-            let Sequence { state, scheduled, draft, .. } = &self.running[index];
+            let Sequence {
+                state,
+                scheduled,
+                draft,
+                ..
+            } = &self.running[index];
             let (tokens, limit) = (scheduled + draft.len(), self.limits.state_bytes);
             let needed = self.states.bytes_needed(state, tokens, tokens);
             if needed == 0 {
@@ -36,10 +45,17 @@ impl Scheduler {
             if fits && self.reserve(&counts, 0, plan).is_ok() {
                 return Ok(true);
             }
-            let Sequence { draft, before_draft, .. } = &mut self.running[index];
+            let Sequence {
+                draft,
+                before_draft,
+                ..
+            } = &mut self.running[index];
             if !draft.is_empty() {
                 draft.clear();
-                before_draft.take().iter_mut().for_each(|state| self.states.reset(state));
+                before_draft
+                    .take()
+                    .iter_mut()
+                    .for_each(|state| self.states.reset(state));
                 continue;
             }
             let has_younger = index + 1 < self.running.len();
@@ -52,10 +68,20 @@ impl Scheduler {
     }
 
     /// `counts` has the pages of each pool, and then the recurrent states if the model has any.
-    fn reserve(&mut self, counts: &[usize], spare: u64, plan: &mut dyn Plan) -> Result<(), DeviceError> {
+    fn reserve(
+        &mut self,
+        counts: &[usize],
+        spare: u64,
+        plan: &mut dyn Plan,
+    ) -> Result<(), DeviceError> {
         self.reserved.resize(counts.len(), 0);
-        if counts.iter().zip(&self.reserved).any(|(count, reserved)| count > reserved) {
-            let (pages, recurrent) = counts.split_at(counts.len() - usize::from(self.states.is_recurrent()));
+        if counts
+            .iter()
+            .zip(&self.reserved)
+            .any(|(count, reserved)| count > reserved)
+        {
+            let (pages, recurrent) =
+                counts.split_at(counts.len() - usize::from(self.states.is_recurrent()));
             plan.reserve(pages, recurrent.iter().sum(), spare)?;
             for (reserved, &count) in self.reserved.iter_mut().zip(counts) {
                 *reserved = count.max(*reserved);

@@ -52,12 +52,22 @@ pub(crate) struct Scheduler {
 
 impl Scheduler {
     pub fn new(layout: Layout, mut limits: Limits) -> Self {
-        for count in [&mut limits.max_batched_tokens, &mut limits.max_logit_rows, &mut limits.max_sequences] {
+        for count in [
+            &mut limits.max_batched_tokens,
+            &mut limits.max_logit_rows,
+            &mut limits.max_sequences,
+        ] {
             *count = (*count).max(1);
         }
-        let (states, cache) = (StateManager::new(layout), PrefixCache::new(limits.cache.clone()));
-        let longest = states.max_context_with_headroom(limits.state_bytes, limits.max_batched_tokens);
-        let floors = states.sequence_bytes(longest.min(limits.context), limits.max_batched_tokens).collect();
+        let (states, cache) = (
+            StateManager::new(layout),
+            PrefixCache::new(limits.cache.clone()),
+        );
+        let longest =
+            states.max_context_with_headroom(limits.state_bytes, limits.max_batched_tokens);
+        let floors = states
+            .sequence_bytes(longest.min(limits.context), limits.max_batched_tokens)
+            .collect();
         Self {
             limits,
             states,
@@ -78,8 +88,11 @@ impl Scheduler {
     /// committed, or its sequence aborted. Steps for logits and for hidden states alternate.
     pub fn schedule(&mut self, step: &mut Step, plan: &mut dyn Plan) {
         step.clear();
-        let other =
-            if step.output_kind() == OutputKind::Logits { OutputKind::Hidden } else { OutputKind::Logits };
+        let other = if step.output_kind() == OutputKind::Logits {
+            OutputKind::Hidden
+        } else {
+            OutputKind::Logits
+        };
         for output_kind in [other, step.output_kind()] {
             if step.chunks.is_empty() && step.failed.is_none() {
                 step.batch.output_kinds[0] = output_kind;
@@ -92,11 +105,25 @@ impl Scheduler {
     /// Advances a sequence past its chunk, once the sampled tokens have been appended to it. The
     /// state of rejected draft tokens is dropped.
     pub fn commit(&mut self, chunk: &Chunk) {
-        let Some(index) = self.index_of(chunk.id) else { return };
+        let Some(index) = self.index_of(chunk.id) else {
+            return;
+        };
         let snapshot = self.next_snapshot(&self.running[index]);
-        let Sequence { key, state, prompt_tokens, outputs_from, caching, draft, before_draft, .. } =
-            &mut self.running[index];
-        let end = if chunk.drafted > 0 { key.len() - 1 } else { chunk.positions.end };
+        let Sequence {
+            key,
+            state,
+            prompt_tokens,
+            outputs_from,
+            caching,
+            draft,
+            before_draft,
+            ..
+        } = &mut self.running[index];
+        let end = if chunk.drafted > 0 {
+            key.len() - 1
+        } else {
+            chunk.positions.end
+        };
         *outputs_from = end.max(*outputs_from);
         draft.clear();
         self.states.commit(state, end - chunk.positions.start);
@@ -128,7 +155,8 @@ impl Scheduler {
             }
             if let Some(slot) = sequence.slot().filter(|_| self.slots.are_numbered) {
                 let snapshot = Snapshot::new(&mut self.states, key, state);
-                self.slots.set_snapshot(&mut self.states, slot, Some(snapshot));
+                self.slots
+                    .set_snapshot(&mut self.states, slot, Some(snapshot));
             }
         }
         self.abort(id);
@@ -139,12 +167,18 @@ impl Scheduler {
         let sequence = match self.index_of(id) {
             Some(index) => Some(self.running.remove(index)),
             None => {
-                let index = self.waiting.binary_search_by_key(&id, |sequence| sequence.id);
+                let index = self
+                    .waiting
+                    .binary_search_by_key(&id, |sequence| sequence.id);
                 index.ok().and_then(|index| self.waiting.remove(index))
             }
         };
         let Some(mut sequence) = sequence else { return };
-        for state in sequence.before_draft.iter_mut().chain([&mut sequence.state]) {
+        for state in sequence
+            .before_draft
+            .iter_mut()
+            .chain([&mut sequence.state])
+        {
             self.states.reset(state);
         }
         if let Some(slot) = sequence.slot() {
@@ -159,22 +193,44 @@ impl Scheduler {
 
     pub fn slot_info(&self, slot: usize) -> SlotInfo {
         let request = self.slots.request(slot);
-        let running = request.and_then(|id| self.index_of(id)).map(|index| &self.running[index].state);
+        let running = request
+            .and_then(|id| self.index_of(id))
+            .map(|index| &self.running[index].state);
         let state = running.or(self.slots.snapshot(slot).map(|snapshot| &snapshot.state));
-        SlotInfo { request, tokens: state.map_or(0, |state| state.position()) }
+        SlotInfo {
+            request,
+            tokens: state.map_or(0, |state| state.position()),
+        }
     }
 
     fn index_of(&self, id: RequestId) -> Option<usize> {
-        self.running.binary_search_by_key(&id, |sequence| sequence.id).ok()
+        self.running
+            .binary_search_by_key(&id, |sequence| sequence.id)
+            .ok()
     }
 
     /// Divides the token budget. Decodes go first, so a prefill delays them by one step at most.
     fn assign_tokens(&mut self, output_kind: OutputKind) {
-        let Limits { max_batched_tokens, max_logit_rows, .. } = self.limits;
-        let outputs = if output_kind == OutputKind::Logits { max_logit_rows } else { max_batched_tokens };
-        let mut budget = Budget { tokens: max_batched_tokens, outputs };
-        self.running.iter_mut().for_each(|sequence| sequence.scheduled = 0);
-        self.assign_to(&mut budget, |sequence| sequence.output_kind == output_kind && sequence.is_decoding());
+        let Limits {
+            max_batched_tokens,
+            max_logit_rows,
+            ..
+        } = self.limits;
+        let outputs = if output_kind == OutputKind::Logits {
+            max_logit_rows
+        } else {
+            max_batched_tokens
+        };
+        let mut budget = Budget {
+            tokens: max_batched_tokens,
+            outputs,
+        };
+        self.running
+            .iter_mut()
+            .for_each(|sequence| sequence.scheduled = 0);
+        self.assign_to(&mut budget, |sequence| {
+            sequence.output_kind == output_kind && sequence.is_decoding()
+        });
         if output_kind == OutputKind::Logits {
             (0..self.running.len()).for_each(|index| self.assign_draft(index, &mut budget));
             self.assign_short_prefill(&mut budget);
@@ -201,16 +257,26 @@ impl Scheduler {
     /// Avoids head-of-line blocking: while the oldest prefill needs more than one step, the
     /// shortest gets up to half of the budget.
     fn assign_short_prefill(&mut self, budget: &mut Budget) {
-        let is_prefill =
-            |sequence: &Sequence| sequence.slot().is_some() && sequence.scheduled == 0 && !sequence.is_paused;
-        let oldest =
-            self.running.iter().find(|sequence| is_prefill(sequence)).map_or(0, Sequence::uncomputed);
+        let is_prefill = |sequence: &Sequence| {
+            sequence.slot().is_some() && sequence.scheduled == 0 && !sequence.is_paused
+        };
+        let oldest = self
+            .running
+            .iter()
+            .find(|sequence| is_prefill(sequence))
+            .map_or(0, Sequence::uncomputed);
         if oldest <= self.limits.max_batched_tokens {
             return;
         }
         self.start_next(OutputKind::Logits, 0);
-        let prefills = self.running.iter().enumerate().filter(|(_, sequence)| is_prefill(sequence));
-        let shortest = prefills.map(|(index, sequence)| (sequence.uncomputed(), index)).min();
+        let prefills = self
+            .running
+            .iter()
+            .enumerate()
+            .filter(|(_, sequence)| is_prefill(sequence));
+        let shortest = prefills
+            .map(|(index, sequence)| (sequence.uncomputed(), index))
+            .min();
         if let Some((_, index)) = shortest.filter(|&(tokens, _)| tokens < oldest) {
             let withheld = budget.tokens.div_ceil(2);
             budget.tokens -= withheld;
@@ -225,9 +291,15 @@ impl Scheduler {
         if sequence.draft.is_empty() {
             return;
         }
-        let before_snapshot =
-            self.next_snapshot(sequence).unwrap_or(usize::MAX).saturating_sub(sequence.key.len());
-        let max_tokens = if sequence.scheduled == sequence.uncomputed() { before_snapshot } else { 0 };
+        let before_snapshot = self
+            .next_snapshot(sequence)
+            .unwrap_or(usize::MAX)
+            .saturating_sub(sequence.key.len());
+        let max_tokens = if sequence.scheduled == sequence.uncomputed() {
+            before_snapshot
+        } else {
+            0
+        };
         let draft = &mut self.running[index].draft;
         draft.truncate(max_tokens.min(budget.tokens).min(budget.outputs));
         budget.tokens -= draft.len();
@@ -267,7 +339,8 @@ impl Scheduler {
                 Ok(true) => {
                     let sequence = &mut self.running[index];
                     let tokens = sequence.scheduled + sequence.draft.len();
-                    self.states.reserve(&mut sequence.state, tokens, &mut step.copies);
+                    self.states
+                        .reserve(&mut sequence.state, tokens, &mut step.copies);
                     step.add(sequence);
                 }
                 Ok(false) => {}
@@ -283,7 +356,17 @@ impl Scheduler {
             return None;
         }
         let position = sequence.state.position();
-        let periodic = self.cache.options.interval.and_then(|n| (position + 1).checked_next_multiple_of(n));
-        sequence.snapshots.iter().copied().filter(|&named| named > position).chain(periodic).min()
+        let periodic = self
+            .cache
+            .options
+            .interval
+            .and_then(|n| (position + 1).checked_next_multiple_of(n));
+        sequence
+            .snapshots
+            .iter()
+            .copied()
+            .filter(|&named| named > position)
+            .chain(periodic)
+            .min()
     }
 }

@@ -15,12 +15,24 @@ pub struct Occupancy {
 
 impl Scheduler {
     pub fn occupancy(&self) -> Occupancy {
-        let Self { limits, states, cache, running, .. } = self;
+        let Self {
+            limits,
+            states,
+            cache,
+            running,
+            ..
+        } = self;
         let tokens = limits.context.max(1);
-        let sequence = states.bytes_needed(&states.empty(), tokens, limits.max_batched_tokens).max(1);
-        let capacity = sequence.saturating_mul(limits.max_sequences).min(limits.state_bytes);
+        let sequence = states
+            .bytes_needed(&states.empty(), tokens, limits.max_batched_tokens)
+            .max(1);
+        let capacity = sequence
+            .saturating_mul(limits.max_sequences)
+            .min(limits.state_bytes);
         let held = states.bytes_of(running.iter().map(|sequence| &sequence.state));
-        let with_cache = capacity.saturating_add(cache.options.bytes).min(limits.state_bytes);
+        let with_cache = capacity
+            .saturating_add(cache.options.bytes)
+            .min(limits.state_bytes);
         Occupancy {
             used: (held as f64 / capacity.max(1) as f64).min(1.0),
             pages: with_cache / sequence.div_ceil(tokens.div_ceil(PAGE_TOKENS)),

@@ -77,11 +77,19 @@ impl Sequence {
 
     /// Includes a recurrent model's recomputing the accepted part of a rejected draft.
     pub(super) fn is_decoding(&self) -> bool {
-        let max_tokens = if self.has_generated() { MAX_DRAFT_TOKENS + 1 } else { 1 };
+        let max_tokens = if self.has_generated() {
+            MAX_DRAFT_TOKENS + 1
+        } else {
+            1
+        };
         self.uncomputed() <= max_tokens || self.state.position() >= self.decode_from
     }
 
     pub fn slot(&self) -> Option<usize> {
-        if let SlotClaim::Held(slot) = self.claim { Some(slot) } else { None }
+        if let SlotClaim::Held(slot) = self.claim {
+            Some(slot)
+        } else {
+            None
+        }
     }
 }

@@ -48,8 +48,14 @@ impl Slots {
     }
 
     /// Frees the slot's previous snapshot, and marks the slot as used.
-    pub fn set_snapshot(&mut self, states: &mut StateManager, slot: usize, snapshot: Option<Snapshot>) {
-        self.slots.resize_with(self.slots.len().max(slot + 1), Slot::default);
+    pub fn set_snapshot(
+        &mut self,
+        states: &mut StateManager,
+        slot: usize,
+        snapshot: Option<Snapshot>,
+    ) {
+        self.slots
+            .resize_with(self.slots.len().max(slot + 1), Slot::default);
         self.clock += 1;
         self.slots[slot].last_use = self.clock;
         if let Some(mut old) = std::mem::replace(&mut self.slots[slot].snapshot, snapshot) {
@@ -59,9 +65,17 @@ impl Slots {
 
     /// Drops the least recently used snapshot. False if there is none.
     pub fn evict(&mut self, states: &mut StateManager) -> bool {
-        let filled = self.slots.iter().enumerate().filter(|(_, slot)| slot.snapshot.is_some());
-        let oldest = filled.min_by_key(|(_, slot)| slot.last_use).map(|(number, _)| number);
-        oldest.map(|slot| self.set_snapshot(states, slot, None)).is_some()
+        let filled = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| slot.snapshot.is_some());
+        let oldest = filled
+            .min_by_key(|(_, slot)| slot.last_use)
+            .map(|(number, _)| number);
+        oldest
+            .map(|slot| self.set_snapshot(states, slot, None))
+            .is_some()
     }
 
     pub(super) fn is_available(&self, claim: SlotClaim, count: usize) -> bool {
@@ -75,18 +89,33 @@ impl Slots {
     /// Of the idle slots: one of whose snapshot `key` shares more than half, or else an empty one,
     /// or else the least recently used.
     pub(super) fn choose(&self, key: &CacheKey, count: usize) -> usize {
-        let idle = self.slots.iter().enumerate().filter(|(_, slot)| slot.request.is_none());
+        let idle = self
+            .slots
+            .iter()
+            .enumerate()
+            .filter(|(_, slot)| slot.request.is_none());
         let similar = idle.clone().filter_map(|(number, slot)| {
             let cached = &slot.snapshot.as_ref()?.key;
             let shared = cached.common_prefix_len(key, usize::MAX);
             (2 * shared > cached.len()).then_some((shared, number))
         });
-        let empty = || idle.clone().find(|(_, slot)| slot.snapshot.is_none()).map(|(number, _)| number);
+        let empty = || {
+            idle.clone()
+                .find(|(_, slot)| slot.snapshot.is_none())
+                .map(|(number, _)| number)
+        };
         let oldest = || {
             let oldest = idle.clone().min_by_key(|(_, slot)| slot.last_use);
-            oldest.filter(|_| self.slots.len() >= count).map(|(number, _)| number)
+            oldest
+                .filter(|_| self.slots.len() >= count)
+                .map(|(number, _)| number)
         };
-        similar.max().map(|(_, number)| number).or_else(empty).or_else(oldest).unwrap_or(self.slots.len())
+        similar
+            .max()
+            .map(|(_, number)| number)
+            .or_else(empty)
+            .or_else(oldest)
+            .unwrap_or(self.slots.len())
     }
 
     pub(super) fn acquire(&mut self, states: &mut StateManager, slot: usize, request: RequestId) {

@@ -44,14 +44,38 @@ impl Step {
     }
 
     pub(super) fn add(&mut self, sequence: &Sequence) {
-        let Sequence { id, key, state, outputs_from, scheduled, draft, .. } = sequence;
+        let Sequence {
+            id,
+            key,
+            state,
+            outputs_from,
+            scheduled,
+            draft,
+            ..
+        } = sequence;
         let positions = state.position()..state.position() + scheduled + draft.len();
         let outputs = (*outputs_from).clamp(positions.start, positions.end)..positions.end;
         let rows = self.batch.tokens.len()..self.batch.tokens.len() + positions.len();
-        self.batch.tokens.extend(key.tokens()[positions.start..][..*scheduled].iter().chain(draft));
-        self.batch.output_rows.extend(rows.end - outputs.len()..rows.end);
+        self.batch.tokens.extend(
+            key.tokens()[positions.start..][..*scheduled]
+                .iter()
+                .chain(draft),
+        );
+        self.batch
+            .output_rows
+            .extend(rows.end - outputs.len()..rows.end);
         let (tables, state_index) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
-        self.batch.spans.push(Span { rows, position: positions.start, tables, state_index });
-        self.chunks.push(Chunk { id: *id, positions, drafted: draft.len(), outputs });
+        self.batch.spans.push(Span {
+            rows,
+            position: positions.start,
+            tables,
+            state_index,
+        });
+        self.chunks.push(Chunk {
+            id: *id,
+            positions,
+            drafted: draft.len(),
+            outputs,
+        });
     }
 }

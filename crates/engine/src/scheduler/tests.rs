@@ -9,7 +9,13 @@ use crate::request::RequestId;
 use crate::state::Layout;
 
 fn scheduler(is_recurrent: bool) -> Scheduler {
-    let pools = vec![(PagePool { window: None, caches: vec![] }, 10)];
+    let pools = vec![(
+        PagePool {
+            window: None,
+            caches: vec![],
+        },
+        10,
+    )];
     let limits = Limits {
         context: 1000,
         max_batched_tokens: 1000,
@@ -20,7 +26,13 @@ fn scheduler(is_recurrent: bool) -> Scheduler {
         chunked_prefill: true,
         cache: CacheOptions::default(),
     };
-    Scheduler::new(Layout { pools, recurrent_bytes: is_recurrent.then_some(7) }, limits)
+    Scheduler::new(
+        Layout {
+            pools,
+            recurrent_bytes: is_recurrent.then_some(7),
+        },
+        limits,
+    )
 }
 
 /// 20 tokens of text, an image at 20..120, and `after` more tokens.
@@ -40,7 +52,10 @@ fn with_adapter(hash: u128) -> CacheKey {
 /// Submits a request, and returns whether it was admitted.
 fn start(scheduler: &mut Scheduler, id: u64, key: CacheKey) -> bool {
     let sequence = Sequence::new(RequestId(id), key, scheduler.states.empty());
-    scheduler.submit(Sequence { claim: SlotClaim::Any, ..sequence });
+    scheduler.submit(Sequence {
+        claim: SlotClaim::Any,
+        ..sequence
+    });
     scheduler.start_next(OutputKind::Logits, 1000).is_some()
 }
 
@@ -48,9 +63,20 @@ fn start(scheduler: &mut Scheduler, id: u64, key: CacheKey) -> bool {
 fn prefill_to(scheduler: &mut Scheduler, key: CacheKey, end: usize) -> (usize, usize) {
     assert!(start(scheduler, 0, key));
     let sequence = &mut scheduler.running[0];
-    let (id, cached, slot) = (sequence.id, sequence.state.position(), sequence.slot().unwrap());
-    scheduler.states.reserve(&mut sequence.state, end - cached, &mut vec![]);
-    scheduler.commit(&Chunk { id, positions: cached..end, drafted: 0, outputs: end..end });
+    let (id, cached, slot) = (
+        sequence.id,
+        sequence.state.position(),
+        sequence.slot().unwrap(),
+    );
+    scheduler
+        .states
+        .reserve(&mut sequence.state, end - cached, &mut vec![]);
+    scheduler.commit(&Chunk {
+        id,
+        positions: cached..end,
+        drafted: 0,
+        outputs: end..end,
+    });
     scheduler.finish(id);
     (cached, slot)
 }
@@ -69,7 +95,12 @@ fn assert_evicts_everything(mut scheduler: Scheduler) {
 fn another_image_shares_only_the_text_before_it() {
     for (is_recurrent, expected) in [(false, [0, 20, 130, 130]), (true, [0, 0, 130, 130])] {
         let mut scheduler = scheduler(is_recurrent);
-        let keys = [with_image(1, 10), with_image(2, 10), with_image(1, 20), with_image(2, 20)];
+        let keys = [
+            with_image(1, 10),
+            with_image(2, 10),
+            with_image(1, 20),
+            with_image(2, 20),
+        ];
         assert_eq!(keys.map(|key| prefill(&mut scheduler, key).0), expected);
         assert_evicts_everything(scheduler);
     }
@@ -78,7 +109,10 @@ fn another_image_shares_only_the_text_before_it() {
 #[test]
 fn a_prompt_that_ends_with_an_image_recomputes_all_of_it() {
     let mut scheduler = scheduler(false);
-    assert_eq!([0, 0, 1].map(|after| prefill(&mut scheduler, with_image(1, after)).0), [0, 20, 120]);
+    assert_eq!(
+        [0, 0, 1].map(|after| prefill(&mut scheduler, with_image(1, after)).0),
+        [0, 20, 120]
+    );
 }
 
 #[test]
@@ -96,20 +130,36 @@ fn a_prefill_that_stopped_inside_an_image_caches_none_of_it() {
 #[test]
 fn another_adapter_shares_nothing_and_replaces_nothing() {
     let mut scheduler = scheduler(false);
-    let keys = [with_adapter(1), with_adapter(2), Vec::from_iter(0..50).into()];
-    assert_eq!(keys.clone().map(|key| prefill(&mut scheduler, key).0), [0; 3]);
+    let keys = [
+        with_adapter(1),
+        with_adapter(2),
+        Vec::from_iter(0..50).into(),
+    ];
+    assert_eq!(
+        keys.clone().map(|key| prefill(&mut scheduler, key).0),
+        [0; 3]
+    );
     assert_eq!(keys.map(|key| prefill(&mut scheduler, key).0), [49; 3]);
     assert_evicts_everything(scheduler);
 }
 
 #[test]
 fn slots_are_matched_by_the_whole_key() {
-    for keys in [[with_image(1, 10), with_image(2, 10)], [with_adapter(1), with_adapter(2)]] {
+    for keys in [
+        [with_image(1, 10), with_image(2, 10)],
+        [with_adapter(1), with_adapter(2)],
+    ] {
         let mut scheduler = scheduler(false);
         (scheduler.slots.are_numbered, scheduler.cache.options.bytes) = (true, 0);
-        assert_eq!(keys.clone().map(|key| prefill(&mut scheduler, key).1), [0, 1]);
+        assert_eq!(
+            keys.clone().map(|key| prefill(&mut scheduler, key).1),
+            [0, 1]
+        );
         let hit = keys[0].len() - 1;
-        assert_eq!(keys.map(|key| prefill(&mut scheduler, key)), [(hit, 0), (hit, 1)]);
+        assert_eq!(
+            keys.map(|key| prefill(&mut scheduler, key)),
+            [(hit, 0), (hit, 1)]
+        );
     }
 }
 

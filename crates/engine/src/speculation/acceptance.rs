@@ -17,20 +17,27 @@ pub(super) struct AcceptanceRates {
 
 impl AcceptanceRates {
     pub fn record(&mut self, bucket: usize, is_accepted: bool) {
-        self.accepted.iter_mut().chain(&mut self.drafted).for_each(|count| *count *= DECAY);
+        self.accepted
+            .iter_mut()
+            .chain(&mut self.drafted)
+            .for_each(|count| *count *= DECAY);
         self.accepted[bucket] += f32::from(is_accepted);
         self.drafted[bucket] += 1.0;
     }
 
     pub fn rate(&self, bucket: usize) -> f32 {
-        (self.accepted[bucket] + PRIOR_WEIGHT * PRIOR_RATES[bucket]) / (self.drafted[bucket] + PRIOR_WEIGHT)
+        (self.accepted[bucket] + PRIOR_WEIGHT * PRIOR_RATES[bucket])
+            / (self.drafted[bucket] + PRIOR_WEIGHT)
     }
 
     /// The mean of `value` over the buckets' rates, weighted by how often each bucket occurs.
     fn expected(&self, value: impl Fn(f32) -> f32) -> f32 {
         let weights = self.drafted.map(|drafted| drafted + 0.5);
-        let sum: f32 =
-            weights.iter().enumerate().map(|(bucket, weight)| weight * value(self.rate(bucket))).sum();
+        let sum: f32 = weights
+            .iter()
+            .enumerate()
+            .map(|(bucket, weight)| weight * value(self.rate(bucket)))
+            .sum();
         sum / weights.iter().sum::<f32>()
     }
 }
@@ -48,7 +55,12 @@ pub(super) struct DraftEstimate {
 
 impl DraftEstimate {
     pub fn new(verify_cost: f32) -> Self {
-        Self { verify_cost, all_accepted: 1.0, tokens: 1.0, time: 1.0 }
+        Self {
+            verify_cost,
+            all_accepted: 1.0,
+            tokens: 1.0,
+            time: 1.0,
+        }
     }
 
     /// Adds a token with this acceptance rate, unless that would lower the throughput.

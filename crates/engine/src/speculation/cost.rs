@@ -40,12 +40,17 @@ impl StepCosts {
         let (seconds, is_comparable) = (time.as_secs_f32(), self.baseline_sequences == sequences);
         if drafted == 0 {
             // Noise only ever adds time, so the baseline rises slowly and falls at once.
-            self.baseline_seconds =
-                if is_comparable { seconds.min(self.baseline_seconds * 1.2) } else { seconds };
+            self.baseline_seconds = if is_comparable {
+                seconds.min(self.baseline_seconds * 1.2)
+            } else {
+                seconds
+            };
             (self.baseline_sequences, self.steps_since_baseline) = (sequences, 0);
         } else if is_comparable {
-            self.verify =
-                self.moving_average(self.verify, (seconds - self.baseline_seconds) / drafted as f32);
+            self.verify = self.moving_average(
+                self.verify,
+                (seconds - self.baseline_seconds) / drafted as f32,
+            );
             self.steps_since_baseline += 1;
         }
     }

@@ -52,9 +52,16 @@ pub(super) struct DraftModel {
 
 impl DraftModel {
     pub fn new(mut engine: Engine, target_vocab_size: usize) -> Self {
-        engine.scheduler.cache.options =
-            CacheOptions { bytes: usize::MAX, entries: 0, interval: None, before_last_token: true };
-        Self { engine, target_vocab_size }
+        engine.scheduler.cache.options = CacheOptions {
+            bytes: usize::MAX,
+            entries: 0,
+            interval: None,
+            before_last_token: true,
+        };
+        Self {
+            engine,
+            target_vocab_size,
+        }
     }
 
     /// Drafts for the requests that have no draft yet. Without `costs`, drafting counts as free.
@@ -76,17 +83,25 @@ impl DraftModel {
             let estimate = DraftEstimate::new(verify_cost);
             state.update_rates(request.tokens);
             state.idle_steps += 1;
-            if state.idle_steps < STEPS_PER_PROBE && !estimate.is_worth_drafting(&state.rates, draft_cost) {
+            if state.idle_steps < STEPS_PER_PROBE
+                && !estimate.is_worth_drafting(&state.rates, draft_cost)
+            {
                 continue;
             }
             state.idle_steps = 0;
             let generation = Generation {
-                sampling: Sampling { temperature: 0.0, ..Sampling::default() },
+                sampling: Sampling {
+                    temperature: 0.0,
+                    ..Sampling::default()
+                },
                 max_tokens: Some(max_tokens.min(request.max_tokens)),
                 ..Generation::default()
             };
             // A sequence that exceeds this model's context or vocabulary gets no draft.
-            if let Ok(id) = self.engine.submit(Request::new(request.tokens.to_vec(), generation.into())) {
+            if let Ok(id) = self
+                .engine
+                .submit(Request::new(request.tokens.to_vec(), generation.into()))
+            {
                 drafts.insert(id, (request, state, estimate, 0));
             }
         }
@@ -126,7 +141,9 @@ impl DraftModel {
         }
         drafts.keys().for_each(|&id| _ = self.engine.cancel(id));
         // A call with a long prefill says nothing of what a drafted token costs.
-        if let Some(costs) = costs.filter(|_| decoded > 0 && prefilled <= (max_tokens + 1) * drafts.len()) {
+        if let Some(costs) =
+            costs.filter(|_| decoded > 0 && prefilled <= (max_tokens + 1) * drafts.len())
+        {
             costs.record_drafting(decoded, started.elapsed());
         }
     }

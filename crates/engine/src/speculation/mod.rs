@@ -72,11 +72,19 @@ impl Speculator {
     fn new(speculation: Speculation, target: &Engine) -> Self {
         Self {
             ngrams: speculation.ngrams,
-            model: speculation.model.map(|engine| DraftModel::new(engine, target.output_vocab_size())),
-            max_tokens: speculation.max_tokens.map(|tokens| tokens.min(MAX_DRAFT_TOKENS)),
+            model: speculation
+                .model
+                .map(|engine| DraftModel::new(engine, target.output_vocab_size())),
+            max_tokens: speculation
+                .max_tokens
+                .map(|tokens| tokens.min(MAX_DRAFT_TOKENS)),
             costs: speculation.fixed_cost.is_none().then(StepCosts::new),
             fixed_cost: speculation.fixed_cost.unwrap_or_default(),
-            cost_factor: if target.states().is_recurrent() { RECURRENT_COST_FACTOR } else { 1.0 },
+            cost_factor: if target.states().is_recurrent() {
+                RECURRENT_COST_FACTOR
+            } else {
+                1.0
+            },
             states: HashMap::new(),
         }
     }
@@ -84,17 +92,26 @@ impl Speculator {
 
 impl Drafter for Speculator {
     fn is_drafting(&self, decoding: usize) -> bool {
-        self.max_tokens != Some(0) && !self.costs.as_ref().is_some_and(|costs| costs.needs_baseline(decoding))
+        self.max_tokens != Some(0)
+            && !self
+                .costs
+                .as_ref()
+                .is_some_and(|costs| costs.needs_baseline(decoding))
     }
 
     fn draft(&mut self, mut requests: Vec<DraftRequest<'_>>) {
-        let verify_cost =
-            self.costs.as_ref().map_or(self.fixed_cost, |costs| (costs.verify * self.cost_factor).min(0.9));
-        let with_state = |request: &DraftRequest| self.states.remove(&request.id).unwrap_or_default();
+        let verify_cost = self.costs.as_ref().map_or(self.fixed_cost, |costs| {
+            (costs.verify * self.cost_factor).min(0.9)
+        });
+        let with_state =
+            |request: &DraftRequest| self.states.remove(&request.id).unwrap_or_default();
         let mut states: Vec<DraftState> = requests.iter().map(with_state).collect();
         if self.ngrams {
             for (request, state) in requests.iter_mut().zip(&mut states) {
-                let max_tokens = self.max_tokens.unwrap_or(DEFAULT_NGRAM_DRAFT).min(request.max_tokens);
+                let max_tokens = self
+                    .max_tokens
+                    .unwrap_or(DEFAULT_NGRAM_DRAFT)
+                    .min(request.max_tokens);
                 state.ngrams.draft(
                     request.tokens,
                     max_tokens,
@@ -104,11 +121,19 @@ impl Drafter for Speculator {
             }
         }
         if let Some(model) = self.model.as_mut().filter(|_| !requests.is_empty()) {
-            let requests = requests.iter_mut().zip(states.iter_mut().map(|state| &mut state.model));
+            let requests = requests
+                .iter_mut()
+                .zip(states.iter_mut().map(|state| &mut state.model));
             let max_tokens = self.max_tokens.unwrap_or(DEFAULT_MODEL_DRAFT);
-            model.draft(requests.collect(), max_tokens, verify_cost, self.costs.as_mut());
+            model.draft(
+                requests.collect(),
+                max_tokens,
+                verify_cost,
+                self.costs.as_mut(),
+            );
         }
-        self.states.extend(requests.iter().map(|request| request.id).zip(states));
+        self.states
+            .extend(requests.iter().map(|request| request.id).zip(states));
     }
 
     fn record_step(&mut self, step: &Step, time: Duration) {

@@ -39,11 +39,19 @@ impl NgramIndex {
         draft: &mut Vec<u32>,
     ) {
         self.catch_up(tokens);
-        let Some(Match { next, length }) = self.best else { return };
-        while draft.len() < max_tokens && estimate.try_extend(self.rates.rate(bucket(length + draft.len()))) {
+        let Some(Match { next, length }) = self.best else {
+            return;
+        };
+        while draft.len() < max_tokens
+            && estimate.try_extend(self.rates.rate(bucket(length + draft.len())))
+        {
             // A match that reaches the end of the sequence is a loop, which the draft continues.
             let source = next + draft.len();
-            draft.push(if source < tokens.len() { tokens[source] } else { draft[source - tokens.len()] });
+            draft.push(if source < tokens.len() {
+                tokens[source]
+            } else {
+                draft[source - tokens.len()]
+            });
         }
     }
 
@@ -51,7 +59,10 @@ impl NgramIndex {
         let is_prompt = self.earlier.is_empty();
         for end in self.earlier.len() + 1..=tokens.len() {
             let pair = tokens[..end].last_chunk();
-            self.earlier.push(pair.and_then(|&pair| self.latest.insert(pair, end as u32)).unwrap_or(0));
+            self.earlier.push(
+                pair.and_then(|&pair| self.latest.insert(pair, end as u32))
+                    .unwrap_or(0),
+            );
             if !is_prompt || end == tokens.len() {
                 self.follow(&tokens[..end]);
             }
@@ -63,17 +74,35 @@ impl NgramIndex {
         let continued = self.best.and_then(|Match { next, length }| {
             let is_accepted = tokens.last() == tokens.get(next);
             self.rates.record(bucket(length), is_accepted);
-            is_accepted.then_some(Match { next: next + 1, length: length + 1 })
+            is_accepted.then_some(Match {
+                next: next + 1,
+                length: length + 1,
+            })
         });
-        let before = |&position: &usize| Some(self.earlier[position - 1] as usize).filter(|&next| next > 0);
-        let found = std::iter::successors(before(&tokens.len()), before).take(MAX_CANDIDATES).map(|next| {
-            let pairs = tokens[..next].iter().rev().zip(tokens.iter().rev()).take(MAX_MATCH);
-            Match { next, length: pairs.take_while(|(a, b)| a == b).count() }
-        });
-        self.best = continued.into_iter().chain(found).reduce(|a, b| if b.length > a.length { b } else { a });
+        let before =
+            |&position: &usize| Some(self.earlier[position - 1] as usize).filter(|&next| next > 0);
+        let found = std::iter::successors(before(&tokens.len()), before)
+            .take(MAX_CANDIDATES)
+            .map(|next| {
+                let pairs = tokens[..next]
+                    .iter()
+                    .rev()
+                    .zip(tokens.iter().rev())
+                    .take(MAX_MATCH);
+                Match {
+                    next,
+                    length: pairs.take_while(|(a, b)| a == b).count(),
+                }
+            });
+        self.best = continued
+            .into_iter()
+            .chain(found)
+            .reduce(|a, b| if b.length > a.length { b } else { a });
     }
 }
 
 fn bucket(length: usize) -> usize {
-    BUCKET_BOUNDS.partition_point(|&shortest| shortest <= length).saturating_sub(1)
+    BUCKET_BOUNDS
+        .partition_point(|&shortest| shortest <= length)
+        .saturating_sub(1)
 }

@@ -13,11 +13,18 @@ pub(super) struct Allocator {
 
 impl Allocator {
     pub fn new(unit_bytes: usize) -> Self {
-        Self { unit_bytes, refcounts: vec![], free: BinaryHeap::new() }
+        Self {
+            unit_bytes,
+            refcounts: vec![],
+            free: BinaryHeap::new(),
+        }
     }
 
     pub fn allocate(&mut self) -> u32 {
-        let number = self.free.pop().map_or(self.refcounts.len() as u32, |Reverse(number)| number);
+        let number = self
+            .free
+            .pop()
+            .map_or(self.refcounts.len() as u32, |Reverse(number)| number);
         match self.refcounts.get_mut(number as usize) {
             Some(refcounts) => *refcounts = 1,
             None => self.refcounts.push(1),

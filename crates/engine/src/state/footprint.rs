@@ -30,14 +30,28 @@ impl Footprint {
         });
     }
 
-    fn visit(&mut self, states: &StateManager, state: &State, change: impl Fn(&mut u32, &mut usize, usize)) {
+    fn visit(
+        &mut self,
+        states: &StateManager,
+        state: &State,
+        change: impl Fn(&mut u32, &mut usize, usize),
+    ) {
         self.refcounts.resize(state.tables.len() + 1, vec![]);
-        let numbers =
-            state.tables.iter().map(|table| &table.pages[..]).chain(once(state.recurrent.as_slice()));
-        for ((allocator, numbers), refcounts) in states.allocators().zip(numbers).zip(&mut self.refcounts) {
+        let numbers = state
+            .tables
+            .iter()
+            .map(|table| &table.pages[..])
+            .chain(once(state.recurrent.as_slice()));
+        for ((allocator, numbers), refcounts) in
+            states.allocators().zip(numbers).zip(&mut self.refcounts)
+        {
             for &number in numbers {
                 refcounts.resize(refcounts.len().max(number as usize + 1), 0);
-                change(&mut refcounts[number as usize], &mut self.bytes, allocator.unit_bytes);
+                change(
+                    &mut refcounts[number as usize],
+                    &mut self.bytes,
+                    allocator.unit_bytes,
+                );
             }
         }
     }

@@ -29,7 +29,9 @@ impl Layout {
     pub fn of(graph: &Graph, plan: &dyn Plan) -> Self {
         let pools = graph.pools().iter().enumerate();
         Self {
-            pools: pools.map(|(index, pool)| (pool.clone(), plan.page_bytes(index))).collect(),
+            pools: pools
+                .map(|(index, pool)| (pool.clone(), plan.page_bytes(index)))
+                .collect(),
             recurrent_bytes: (!graph.states().is_empty()).then(|| plan.recurrent_bytes()),
         }
     }
@@ -75,7 +77,11 @@ pub struct StateManager {
 impl StateManager {
     pub fn new(layout: Layout) -> Self {
         Self {
-            pools: layout.pools.into_iter().map(|(pool, bytes)| (pool, Allocator::new(bytes))).collect(),
+            pools: layout
+                .pools
+                .into_iter()
+                .map(|(pool, bytes)| (pool, Allocator::new(bytes)))
+                .collect(),
             recurrent: layout.recurrent_bytes.map(Allocator::new),
         }
     }
@@ -92,16 +98,26 @@ impl StateManager {
 
     /// A state at position 0, which holds no memory.
     pub fn empty(&self) -> State {
-        State { position: 0, tables: vec![PageTable::default(); self.pools.len()], recurrent: None }
+        State {
+            position: 0,
+            tables: vec![PageTable::default(); self.pools.len()],
+            recurrent: None,
+        }
     }
 
     /// The bytes that `state` must gain to compute `tokens` more, at most `step` at a time.
     pub fn bytes_needed(&self, state: &State, tokens: usize, step: usize) -> usize {
-        self.bytes_needed_by_kind(state, tokens, step).fold(0, usize::saturating_add)
+        self.bytes_needed_by_kind(state, tokens, step)
+            .fold(0, usize::saturating_add)
     }
 
     /// The same, by kind.
-    fn bytes_needed_by_kind(&self, state: &State, tokens: usize, step: usize) -> impl Iterator<Item = usize> {
+    fn bytes_needed_by_kind(
+        &self,
+        state: &State,
+        tokens: usize,
+        step: usize,
+    ) -> impl Iterator<Item = usize> {
         let missing = self.missing(state, tokens, step).zip(self.allocators());
         missing.map(|(count, kind)| count.saturating_mul(kind.unit_bytes))
     }
@@ -109,36 +125,65 @@ impl StateManager {
     /// By kind, how many units the device needs for `state` to compute `tokens` in one step.
     pub(crate) fn counts_after(&self, state: &State, tokens: usize) -> Vec<usize> {
         let missing = self.missing(state, tokens, tokens).zip(self.allocators());
-        missing.map(|(count, kind)| kind.peak().max(kind.used() + count)).collect()
+        missing
+            .map(|(count, kind)| kind.peak().max(kind.used() + count))
+            .collect()
     }
 
     fn missing(&self, state: &State, tokens: usize, step: usize) -> impl Iterator<Item = usize> {
-        let pages = self.pools.iter().zip(&state.tables).map(move |((pool, pages), table)| {
-            let mut needed = (state.position + tokens).div_ceil(PAGE_TOKENS) - table.skipped;
-            if let Some(window) = pool.window {
-                needed = needed.min(window.saturating_add(step).div_ceil(PAGE_TOKENS) + 1);
-            }
-            let open_page = table.pages.get(state.position / PAGE_TOKENS - table.skipped);
-            let copied = usize::from(open_page.is_some_and(|&page| pages.is_shared(page)));
-            needed.saturating_sub(table.pages.len()) + copied
-        });
-        let is_missing =
-            |allocator: &Allocator| state.recurrent.is_none_or(|index| allocator.is_shared(index));
-        pages.chain(self.recurrent.as_ref().map(|allocator| usize::from(is_missing(allocator))))
+        let pages = self
+            .pools
+            .iter()
+            .zip(&state.tables)
+            .map(move |((pool, pages), table)| {
+                let mut needed = (state.position + tokens).div_ceil(PAGE_TOKENS) - table.skipped;
+                if let Some(window) = pool.window {
+                    needed = needed.min(window.saturating_add(step).div_ceil(PAGE_TOKENS) + 1);
+                }
+                let open_page = table
+                    .pages
+                    .get(state.position / PAGE_TOKENS - table.skipped);
+                let copied = usize::from(open_page.is_some_and(|&page| pages.is_shared(page)));
+                needed.saturating_sub(table.pages.len()) + copied
+            });
+        let is_missing = |allocator: &Allocator| {
+            state
+                .recurrent
+                .is_none_or(|index| allocator.is_shared(index))
+        };
+        pages.chain(
+            self.recurrent
+                .as_ref()
+                .map(|allocator| usize::from(is_missing(allocator))),
+        )
     }
 
     /// Allocates or unshares all that the next `tokens` write. [`Self::commit`] follows the step.
     pub fn reserve(&mut self, state: &mut State, tokens: usize, copies: &mut Vec<StateCopy>) {
-        for (pool, ((_, pages), table)) in self.pools.iter_mut().zip(&mut state.tables).enumerate() {
-            if let Some(page) = table.pages.get_mut(state.position / PAGE_TOKENS - table.skipped) {
-                copies.extend(pages.unshare(page).map(|from| StateCopy::Page { pool, from, to: *page }));
+        for (pool, ((_, pages), table)) in self.pools.iter_mut().zip(&mut state.tables).enumerate()
+        {
+            if let Some(page) = table
+                .pages
+                .get_mut(state.position / PAGE_TOKENS - table.skipped)
+            {
+                copies.extend(pages.unshare(page).map(|from| StateCopy::Page {
+                    pool,
+                    from,
+                    to: *page,
+                }));
             }
             let needed = (state.position + tokens).div_ceil(PAGE_TOKENS) - table.skipped;
-            table.pages.resize_with(needed.max(table.pages.len()), || pages.allocate());
+            table
+                .pages
+                .resize_with(needed.max(table.pages.len()), || pages.allocate());
         }
         if let Some(allocator) = &mut self.recurrent {
             let index = state.recurrent.get_or_insert_with(|| allocator.allocate());
-            copies.extend(allocator.unshare(index).map(|from| StateCopy::Recurrent { from, to: *index }));
+            copies.extend(
+                allocator
+                    .unshare(index)
+                    .map(|from| StateCopy::Recurrent { from, to: *index }),
+            );
         }
     }
 
@@ -147,7 +192,10 @@ impl StateManager {
         state.position += tokens;
         for ((pool, pages), table) in self.pools.iter_mut().zip(&mut state.tables) {
             let first = pool.first_visible(state.position) / PAGE_TOKENS;
-            table.pages.drain(..first - table.skipped).for_each(|page| pages.release(page));
+            table
+                .pages
+                .drain(..first - table.skipped)
+                .for_each(|page| pages.release(page));
             table.skipped = first;
         }
     }
@@ -159,29 +207,47 @@ impl StateManager {
         if let Some((allocator, index)) = self.recurrent.as_mut().zip(state.recurrent) {
             allocator.share(index);
         }
-        State { position: state.position, tables: state.tables.clone(), recurrent: state.recurrent }
+        State {
+            position: state.position,
+            tables: state.tables.clone(),
+            recurrent: state.recurrent,
+        }
     }
 
     /// A state at `position` for the caller to fill. It shares the pools without a window with
     /// `longer`, a later state of the same sequence.
     pub fn allocate(&mut self, position: usize, longer: Option<&State>) -> State {
-        let tables = self.pools.iter_mut().enumerate().map(|(index, (pool, pages))| {
-            let (skipped, end) = (pool.first_visible(position) / PAGE_TOKENS, position.div_ceil(PAGE_TOKENS));
-            let page = |number: usize| match longer.filter(|_| pool.window.is_none()) {
-                Some(longer) => {
-                    let page = longer.tables[index].pages[number];
-                    pages.share(page);
-                    page
+        let tables = self
+            .pools
+            .iter_mut()
+            .enumerate()
+            .map(|(index, (pool, pages))| {
+                let (skipped, end) = (
+                    pool.first_visible(position) / PAGE_TOKENS,
+                    position.div_ceil(PAGE_TOKENS),
+                );
+                let page = |number: usize| match longer.filter(|_| pool.window.is_none()) {
+                    Some(longer) => {
+                        let page = longer.tables[index].pages[number];
+                        pages.share(page);
+                        page
+                    }
+                    None => pages.allocate(),
+                };
+                PageTable {
+                    skipped,
+                    pages: (skipped..end).map(page).collect(),
                 }
-                None => pages.allocate(),
-            };
-            PageTable { skipped, pages: (skipped..end).map(page).collect() }
-        });
+            });
         let tables = tables.collect();
         State {
             position,
             tables,
-            recurrent: self.recurrent.as_mut().filter(|_| position > 0).map(Allocator::allocate),
+            recurrent: self
+                .recurrent
+                .as_mut()
+                .filter(|_| position > 0)
+                .map(Allocator::allocate),
         }
     }
 
@@ -191,8 +257,13 @@ impl StateManager {
             return state.position;
         }
         let mut pools = self.pools.iter().zip(&state.tables);
-        let held = pools.all(|((pool, _), table)| pool.first_visible(target) / PAGE_TOKENS >= table.skipped);
-        if held && self.recurrent.is_none() { target } else { 0 }
+        let held = pools
+            .all(|((pool, _), table)| pool.first_visible(target) / PAGE_TOKENS >= table.skipped);
+        if held && self.recurrent.is_none() {
+            target
+        } else {
+            0
+        }
     }
 
     /// Truncates `state` to its [resume position](Self::resume_position) for `target`.
@@ -203,10 +274,15 @@ impl StateManager {
                 table.skipped = 0;
             }
             let kept = state.position.div_ceil(PAGE_TOKENS) - table.skipped;
-            table.pages.drain(kept..).for_each(|page| pages.release(page));
+            table
+                .pages
+                .drain(kept..)
+                .for_each(|page| pages.release(page));
         }
-        if let Some((allocator, index)) =
-            self.recurrent.as_mut().zip(state.recurrent.take_if(|_| state.position == 0))
+        if let Some((allocator, index)) = self
+            .recurrent
+            .as_mut()
+            .zip(state.recurrent.take_if(|_| state.position == 0))
         {
             allocator.release(index);
         }
@@ -234,6 +310,9 @@ impl StateManager {
     }
 
     fn allocators(&self) -> impl Iterator<Item = &Allocator> {
-        self.pools.iter().map(|(_, pages)| pages).chain(&self.recurrent)
+        self.pools
+            .iter()
+            .map(|(_, pages)| pages)
+            .chain(&self.recurrent)
     }
 }

@@ -39,11 +39,14 @@ impl FromStr for Pooling {
     type Err = SettingError;
 
     fn from_str(name: &str) -> Result<Self, SettingError> {
-        Self::ALL.into_iter().find(|pooling| pooling.name() == name).ok_or_else(|| SettingError {
-            field: "pooling",
-            expected: "none, mean, cls, last or rank".into(),
-            value: name.into(),
-        })
+        Self::ALL
+            .into_iter()
+            .find(|pooling| pooling.name() == name)
+            .ok_or_else(|| SettingError {
+                field: "pooling",
+                expected: "none, mean, cls, last or rank".into(),
+                value: name.into(),
+            })
     }
 }
 
@@ -58,7 +61,12 @@ pub(super) struct Pooler {
 
 impl Pooler {
     pub fn new(pooling: Pooling, normalize: bool) -> Self {
-        Self { pooling, normalize: normalize && pooling != Pooling::Rank, sums: vec![], terms: 1 }
+        Self {
+            pooling,
+            normalize: normalize && pooling != Pooling::Rank,
+            sums: vec![],
+            terms: 1,
+        }
     }
 
     pub fn add(&mut self, row: &[f32]) {
@@ -77,7 +85,11 @@ impl Pooler {
     pub fn finish(self) -> Vec<Vec<f32>> {
         let scaled = |sum: Vec<f64>| {
             let length = sum.iter().map(|x| x * x).sum::<f64>().sqrt();
-            let divisor = if self.normalize && length > 0.0 { length } else { self.terms as f64 };
+            let divisor = if self.normalize && length > 0.0 {
+                length
+            } else {
+                self.terms as f64
+            };
             sum.into_iter().map(|x| (x / divisor) as f32).collect()
         };
         self.sums.into_iter().map(scaled).collect()

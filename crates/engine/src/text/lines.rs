@@ -23,7 +23,10 @@ pub(super) struct LineFilter {
 
 impl LineFilter {
     pub fn new(limits: LineLimits) -> Self {
-        Self { limits, ..Self::default() }
+        Self {
+            limits,
+            ..Self::default()
+        }
     }
 
     /// Takes the next text, and removes what lies past the limit on indentation.
@@ -42,8 +45,8 @@ impl LineFilter {
         });
         text.truncate(end.unwrap_or(text.len()));
         if let Some(time) = self.limits.time {
-            self.is_late |=
-                self.first_token.get_or_insert_with(Instant::now).elapsed() >= time && text.contains('\n');
+            self.is_late |= self.first_token.get_or_insert_with(Instant::now).elapsed() >= time
+                && text.contains('\n');
         }
     }
 }

@@ -13,8 +13,18 @@ pub struct Logprobs {
 impl Logprobs {
     pub(super) fn of(token: u32, logits: &[f32], top: usize) -> Self {
         let total = log_sum_exp(logits);
-        let logprob = |token: u32| logits.get(token as usize).map_or(f32::MIN, |logit| logit - total);
-        let top = top_tokens(logits, top).into_iter().map(|token| (token, logprob(token))).collect();
-        Self { logprob: logprob(token), top }
+        let logprob = |token: u32| {
+            logits
+                .get(token as usize)
+                .map_or(f32::MIN, |logit| logit - total)
+        };
+        let top = top_tokens(logits, top)
+            .into_iter()
+            .map(|token| (token, logprob(token)))
+            .collect();
+        Self {
+            logprob: logprob(token),
+            top,
+        }
     }
 }

@@ -45,9 +45,17 @@ pub struct TextEngine {
 impl TextEngine {
     pub fn new(engine: Engine, tokenizer: Arc<Tokenizer>) -> Self {
         let count = engine.output_vocab_size();
-        let end_tokens: Vec<_> = (0..count as u32).filter(|&id| tokenizer.is_end_of_generation(id)).collect();
+        let end_tokens: Vec<_> = (0..count as u32)
+            .filter(|&id| tokenizer.is_end_of_generation(id))
+            .collect();
         let grammars = Arc::new(Grammars::new(tokenizer.clone(), count, end_tokens.clone()));
-        Self { engine, tokenizer, grammars, end_tokens, outputs: HashMap::new() }
+        Self {
+            engine,
+            tokenizer,
+            grammars,
+            end_tokens,
+            outputs: HashMap::new(),
+        }
     }
 
     /// For its limits, gauges, slots and timings so far.
@@ -93,7 +101,12 @@ impl TextEngine {
 
     /// Runs one step of bounded size, if there is work.
     pub fn step(&mut self, mut observe: impl FnMut(RequestId, TextEvent)) {
-        let Self { engine, tokenizer, outputs, .. } = self;
+        let Self {
+            engine,
+            tokenizer,
+            outputs,
+            ..
+        } = self;
         engine.step(|id, event| {
             let mut emit = |event| observe(id, event);
             if let Event::Ended(result) = event {
@@ -103,7 +116,9 @@ impl TextEngine {
                 }
                 return ControlFlow::Continue(());
             }
-            let Some(output) = outputs.get_mut(&id) else { return ControlFlow::Continue(()) };
+            let Some(output) = outputs.get_mut(&id) else {
+                return ControlFlow::Continue(());
+            };
             output.on_event(event, tokenizer).into_iter().for_each(emit);
             output.flow()
         });
@@ -117,7 +132,9 @@ impl TextEngine {
     ) -> Result<Ending, RequestError> {
         let (request, mut output) = self.prepare_generation(request)?;
         let summary = self.engine.run(request, |event| {
-            output.on_event(event, &self.tokenizer).map_or(ControlFlow::Continue(()), &mut observe)?;
+            output
+                .on_event(event, &self.tokenizer)
+                .map_or(ControlFlow::Continue(()), &mut observe)?;
             output.flow()
         })?;
         Ok(output.finish(summary, |event| _ = observe(event)))
@@ -125,8 +142,16 @@ impl TextEngine {
 
     fn prepare_generation(&self, request: TextRequest) -> Result<(Request, Output), RequestError> {
         let text = TextOutput::new(&request)?;
-        let TextRequest { prompt, sampling, max_tokens, caching, mut snapshots, constraint, slot, .. } =
-            request;
+        let TextRequest {
+            prompt,
+            sampling,
+            max_tokens,
+            caching,
+            mut snapshots,
+            constraint,
+            slot,
+            ..
+        } = request;
         if snapshots.is_empty() {
             snapshots = self.default_snapshots(&prompt);
         }
@@ -141,20 +166,47 @@ impl TextEngine {
             slot,
         });
         let logits_from = request.prompt_logprobs.map(|_| 0);
-        Ok((Request { prompt, task, logits_from, caching, snapshots }, Output::Text(Box::new(text))))
+        Ok((
+            Request {
+                prompt,
+                task,
+                logits_from,
+                caching,
+                snapshots,
+            },
+            Output::Text(Box::new(text)),
+        ))
     }
 
-    fn prepare_embedding(&self, request: EmbeddingRequest) -> Result<(Request, Output), RequestError> {
-        let EmbeddingRequest { tokens, pooling, normalize } = request;
+    fn prepare_embedding(
+        &self,
+        request: EmbeddingRequest,
+    ) -> Result<(Request, Output), RequestError> {
+        let EmbeddingRequest {
+            tokens,
+            pooling,
+            normalize,
+        } = request;
         let (task, logits_from) = match pooling {
             Pooling::Rank if self.engine.is_reranker() => (Task::Prefill, Some(0)),
             Pooling::Rank => {
-                return Err(RequestError::Unsupported("this model has no classifier to rank with"));
+                return Err(RequestError::Unsupported(
+                    "this model has no classifier to rank with",
+                ));
             }
-            Pooling::Last => (Task::Embed { from: tokens.len().saturating_sub(1) }, None),
+            Pooling::Last => (
+                Task::Embed {
+                    from: tokens.len().saturating_sub(1),
+                },
+                None,
+            ),
             _ => (Task::Embed { from: 0 }, None),
         };
-        let request = Request { logits_from, caching: Caching::ReadOnly, ..Request::new(tokens, task) };
+        let request = Request {
+            logits_from,
+            caching: Caching::ReadOnly,
+            ..Request::new(tokens, task)
+        };
         Ok((request, Output::Embedding(Pooler::new(pooling, normalize))))
     }
 
@@ -166,7 +218,10 @@ impl TextEngine {
 
     /// A client that applies its own template ends each turn with an end token.
     fn default_snapshots(&self, prompt: &[u32]) -> Vec<usize> {
-        let ends = prompt.iter().zip(1..).filter(|&(token, end)| end > 1 && self.end_tokens.contains(token));
+        let ends = prompt
+            .iter()
+            .zip(1..)
+            .filter(|&(token, end)| end > 1 && self.end_tokens.contains(token));
         let turns: Vec<usize> = ends.map(|(_, end)| end).collect();
         if !turns.is_empty() {
             return turns;
@@ -188,8 +243,17 @@ enum Output {
 impl Output {
     fn on_event(&mut self, event: Event<'_>, tokenizer: &Tokenizer) -> Option<TextEvent> {
         match (event, self) {
-            (Event::Started { cached_tokens, slot }, _) => {
-                return Some(TextEvent::Started { cached_tokens, slot });
+            (
+                Event::Started {
+                    cached_tokens,
+                    slot,
+                },
+                _,
+            ) => {
+                return Some(TextEvent::Started {
+                    cached_tokens,
+                    slot,
+                });
             }
             (Event::Progress { position }, _) => return Some(TextEvent::Progress { position }),
             (Event::Logits { position, logits }, Self::Text(text)) => {
@@ -216,7 +280,11 @@ impl Output {
             Self::Text(text) => text.finish(summary, emit),
             Self::Embedding(pooler) => {
                 emit(TextEvent::Embedding(pooler.finish()));
-                Ending { summary, stop_string: None, end_logprobs: None }
+                Ending {
+                    summary,
+                    stop_string: None,
+                    end_logprobs: None,
+                }
             }
         }
     }

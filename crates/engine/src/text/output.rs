@@ -35,7 +35,9 @@ impl TextOutput {
             spell_control_tokens: request.spell_control_tokens,
             markers: request.markers.clone(),
             logprobs: request.logprobs,
-            scored_prompt: request.prompt_logprobs.map(|top| (request.prompt.clone(), top)),
+            scored_prompt: request
+                .prompt_logprobs
+                .map(|top| (request.prompt.clone(), top)),
             logits: vec![],
         })
     }
@@ -44,7 +46,10 @@ impl TextOutput {
         if let Some((prompt, top)) = &self.scored_prompt
             && let Some(&id) = prompt.get(position + 1)
         {
-            return Some(TextEvent::PromptToken { id, logprobs: Logprobs::of(id, logits, *top) });
+            return Some(TextEvent::PromptToken {
+                id,
+                logprobs: Logprobs::of(id, logits, *top),
+            });
         }
         self.keep_logits(logits);
         None
@@ -59,10 +64,15 @@ impl TextOutput {
     pub fn push(&mut self, id: u32, tokenizer: &Tokenizer) -> TextEvent {
         let mut text = String::new();
         if self.spell_control_tokens || !tokenizer.is_control(id) || self.markers.contains(&id) {
-            self.stops.push(&self.decoder.push(tokenizer.piece(id)), &mut text);
+            self.stops
+                .push(&self.decoder.push(tokenizer.piece(id)), &mut text);
         }
         self.filter(&mut text);
-        TextEvent::Token { id, text, logprobs: self.logprobs_of(id) }
+        TextEvent::Token {
+            id,
+            text,
+            logprobs: self.logprobs_of(id),
+        }
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -81,18 +91,29 @@ impl TextOutput {
         }
         // The parser is flushed only after a natural end. After a limit it may hold half a tool
         // call, and the client needs to see that limit as the finish reason.
-        if let (Some(reader), Finish::EndToken(_) | Finish::GrammarEnd) = (&mut self.reader, summary.finish) {
+        if let (Some(reader), Finish::EndToken(_) | Finish::GrammarEnd) =
+            (&mut self.reader, summary.finish)
+        {
             reader.finish();
         }
         let stop_string = self.stop_string().map(String::from);
         if stop_string.is_some() {
             summary.finish = Finish::StopString;
-        } else if self.lines.is_dedented || (self.lines.is_late && summary.finish == Finish::Cancelled) {
+        } else if self.lines.is_dedented
+            || (self.lines.is_late && summary.finish == Finish::Cancelled)
+        {
             summary.finish = Finish::LineLimit;
         }
-        let end_logprobs =
-            if let Finish::EndToken(id) = summary.finish { self.logprobs_of(id) } else { None };
-        Ending { summary, stop_string, end_logprobs }
+        let end_logprobs = if let Finish::EndToken(id) = summary.finish {
+            self.logprobs_of(id)
+        } else {
+            None
+        };
+        Ending {
+            summary,
+            stop_string,
+            end_logprobs,
+        }
     }
 
     /// Takes text that is about to be reported.
@@ -106,7 +127,10 @@ impl TextOutput {
     /// The reader sees only text that the earlier filters let through, so its match comes first.
     fn stop_string(&self) -> Option<&str> {
         let anywhere = self.stops.matched().filter(|_| !self.lines.is_dedented);
-        self.reader.as_ref().and_then(ReplyReader::matched).or(anywhere)
+        self.reader
+            .as_ref()
+            .and_then(ReplyReader::matched)
+            .or(anywhere)
     }
 
     fn logprobs_of(&self, id: u32) -> Option<Logprobs> {

@@ -24,12 +24,21 @@ pub struct ReplyReader {
 
 impl ReplyReader {
     pub fn new(parser: ReplyParser, stop: impl Into<Arc<[String]>>) -> Result<Self, SettingError> {
-        Ok(Self { parser, stops: StopStrings::new(stop)?, content_len: 0, follows_reasoning: false })
+        Ok(Self {
+            parser,
+            stops: StopStrings::new(stop)?,
+            content_len: 0,
+            follows_reasoning: false,
+        })
     }
 
     pub fn push(&mut self, text: &str) -> Vec<ReplyEvent> {
         let parsed = self.parser.push(text);
-        if self.has_stops() { self.cut(parsed) } else { parsed }
+        if self.has_stops() {
+            self.cut(parsed)
+        } else {
+            parsed
+        }
     }
 
     /// Ends the reply and gives up whatever was held back.
@@ -59,7 +68,10 @@ impl ReplyReader {
             match event {
                 _ if self.matched().is_some() => break,
                 ReplyEvent::Content(mut text) => {
-                    let inline_len = self.parser.inline_reasoning_end().saturating_sub(self.content_len);
+                    let inline_len = self
+                        .parser
+                        .inline_reasoning_end()
+                        .saturating_sub(self.content_len);
                     self.content_len += text.len();
                     let answer = text.split_off(inline_len.min(text.len()));
                     if !text.is_empty() {
@@ -79,7 +91,11 @@ impl ReplyReader {
     }
 
     fn answer(&mut self, text: &str, events: &mut Vec<ReplyEvent>) {
-        let answer = if self.follows_reasoning { text.trim_start() } else { text };
+        let answer = if self.follows_reasoning {
+            text.trim_start()
+        } else {
+            text
+        };
         self.follows_reasoning &= answer.is_empty();
         let mut certain = text[..text.len() - answer.len()].to_owned();
         self.stops.push(answer, &mut certain);

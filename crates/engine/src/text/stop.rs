@@ -16,9 +16,17 @@ impl StopStrings {
     pub fn new(stops: impl Into<Arc<[String]>>) -> Result<Self, SettingError> {
         let stops = stops.into();
         if stops.iter().any(String::is_empty) {
-            return Err(SettingError { field: "stop", expected: "some text".into(), value: "empty".into() });
+            return Err(SettingError {
+                field: "stop",
+                expected: "some text".into(),
+                value: "empty".into(),
+            });
         }
-        Ok(Self { stops, held: String::new(), matched: None })
+        Ok(Self {
+            stops,
+            held: String::new(),
+            matched: None,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -34,8 +42,11 @@ impl StopStrings {
         }
         for character in text.chars() {
             self.held.push(character);
-            let complete =
-                self.stops.iter().enumerate().filter(|(_, stop)| self.held.ends_with(stop.as_str()));
+            let complete = self
+                .stops
+                .iter()
+                .enumerate()
+                .filter(|(_, stop)| self.held.ends_with(stop.as_str()));
             if let Some((index, stop)) = complete.max_by_key(|(_, stop)| stop.len()) {
                 self.held.truncate(self.held.len() - stop.len());
                 self.matched = Some(index);
@@ -43,7 +54,11 @@ impl StopStrings {
             }
         }
         let mut starts = self.held.char_indices().map(|(start, _)| start);
-        let open = starts.find(|&start| self.stops.iter().any(|stop| stop.starts_with(&self.held[start..])));
+        let open = starts.find(|&start| {
+            self.stops
+                .iter()
+                .any(|stop| stop.starts_with(&self.held[start..]))
+        });
         out.extend(self.held.drain(..open.unwrap_or(self.held.len())));
     }
 

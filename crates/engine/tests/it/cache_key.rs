@@ -25,7 +25,8 @@ fn key(items: &[Item]) -> CacheKey {
 
 /// From so small an alphabet that media often look like text, and like each other.
 fn items(max: usize) -> impl Strategy<Value = Vec<Item>> {
-    let media = (prop::collection::vec(0..2u32, 1..4), 0..2u128).prop_map(|(ids, hash)| Media(ids, hash));
+    let media =
+        (prop::collection::vec(0..2u32, 1..4), 0..2u128).prop_map(|(ids, hash)| Media(ids, hash));
     prop::collection::vec(prop_oneof![(0..2u32).prop_map(Token), media], 0..max)
 }
 
@@ -54,28 +55,52 @@ proptest! {
 
 #[test]
 fn keys_that_differ_in_a_media_hash_share_what_precedes_it() {
-    let with = |hash| key(&[Token(1), Media(vec![0; 3], 7), Token(2), Media(vec![0; 3], hash), Token(3)]);
+    let with = |hash| {
+        key(&[
+            Token(1),
+            Media(vec![0; 3], 7),
+            Token(2),
+            Media(vec![0; 3], hash),
+            Token(3),
+        ])
+    };
     assert_eq!(with(8).tokens(), with(9).tokens());
     assert_eq!(with(8).common_prefix_len(&with(9), usize::MAX), 5);
-    assert_eq!(with(8).common_prefix_len(&with(8).tokens().to_vec().into(), usize::MAX), 1);
+    assert_eq!(
+        with(8).common_prefix_len(&with(8).tokens().to_vec().into(), usize::MAX),
+        1
+    );
     let by_limit = Vec::from_iter((0..=10).map(|limit| with(8).common_prefix_len(&with(8), limit)));
     assert_eq!(by_limit, [0, 1, 1, 1, 4, 5, 5, 5, 8, 9, 9]);
 }
 
 #[test]
 fn only_the_same_adapters_share_a_prefix() {
-    let adapters: [&[(u128, f32)]; 6] =
-        [&[], &[(1, 1.0)], &[(2, 1.0)], &[(1, 0.5)], &[(1, 1.0), (2, 1.0)], &[(2, 1.0), (1, 1.0)]];
+    let adapters: [&[(u128, f32)]; 6] = [
+        &[],
+        &[(1, 1.0)],
+        &[(2, 1.0)],
+        &[(1, 0.5)],
+        &[(1, 1.0), (2, 1.0)],
+        &[(2, 1.0), (1, 1.0)],
+    ];
     let keys = adapters.map(|adapters| {
-        let mut key =
-            CacheKey::with_adapters(adapters.iter().map(|&(hash, scale)| Adapter { hash, scale }).collect());
+        let mut key = CacheKey::with_adapters(
+            adapters
+                .iter()
+                .map(|&(hash, scale)| Adapter { hash, scale })
+                .collect(),
+        );
         key.extend(0..10);
         key
     });
     for (i, a) in keys.iter().enumerate() {
         assert_eq!(a.is_text(), i == 0);
         for (j, b) in keys.iter().enumerate() {
-            assert_eq!(a.prefix(6).common_prefix_len(b, usize::MAX), if i == j { 6 } else { 0 });
+            assert_eq!(
+                a.prefix(6).common_prefix_len(b, usize::MAX),
+                if i == j { 6 } else { 0 }
+            );
         }
     }
 }

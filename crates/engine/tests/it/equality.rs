@@ -11,12 +11,16 @@ use crate::support::{
 #[test]
 fn chunked_prefill_changes_nothing() {
     on_every_model(|backend, layers| {
-        let request = Request { logits_from: Some(0), ..Request::new(tokens(1, 150), Task::Prefill) };
+        let request = Request {
+            logits_from: Some(0),
+            ..Request::new(tokens(1, 150), Task::Prefill)
+        };
         let expected = cold(backend, layers, &request);
         assert!(expected.logits.iter().map(|row| row.0).eq(0..150));
         for (max_batched_tokens, max_logit_rows) in [(1, 1), (7, 512), (96, 512), (96, 5)] {
             let mut engine = engine(backend, layers, |limits| {
-                (limits.max_batched_tokens, limits.max_logit_rows) = (max_batched_tokens, max_logit_rows);
+                (limits.max_batched_tokens, limits.max_logit_rows) =
+                    (max_batched_tokens, max_logit_rows);
             });
             assert_eq!(run(&mut engine, request.clone()).0, expected);
         }
@@ -28,7 +32,9 @@ fn sequences_of_different_lengths_are_batched_together() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 50);
         let requests = [3, 17, 64, 130].map(|count| generate(tokens(count as u64, count), 12));
-        let ids = requests.clone().map(|request| engine.submit(request).unwrap());
+        let ids = requests
+            .clone()
+            .map(|request| engine.submit(request).unwrap());
         let mut record = Record::default();
         record.step(&mut engine);
         assert_eq!(record.outputs.len(), 3);
@@ -44,7 +50,10 @@ fn a_conversation_is_never_prefilled_twice() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |_| {});
         let mut ask = |prompt: &[&[u32]], snapshots: &[usize], at_least: usize| {
-            let request = Request { snapshots: snapshots.into(), ..generate(prompt.concat(), 70) };
+            let request = Request {
+                snapshots: snapshots.into(),
+                ..generate(prompt.concat(), 70)
+            };
             let (output, summary) = run(&mut engine, request.clone());
             assert_eq!(output, cold(backend, layers, &request));
             assert!(summary.cached_tokens >= at_least, "{summary:?}");
@@ -75,12 +84,17 @@ fn a_change_inside_a_long_prompt_resumes_from_an_interval() {
 #[test]
 fn one_conversation_holds_no_more_than_two_snapshots() {
     on_every_model(|backend, layers| {
-        let mut engine = engine(backend, layers, |limits| limits.cache = CacheOptions::CONVERSATION);
+        let mut engine = engine(backend, layers, |limits| {
+            limits.cache = CacheOptions::CONVERSATION
+        });
         let mut history = vec![];
         let mut read = 0;
         for turn in 0..6 {
             history.extend(tokens(turn, 70));
-            let request = Request { snapshots: vec![history.len() - 3], ..generate(history.clone(), 20) };
+            let request = Request {
+                snapshots: vec![history.len() - 3],
+                ..generate(history.clone(), 20)
+            };
             let (output, summary) = run(&mut engine, request);
             assert!(summary.cached_tokens >= read);
             read = history.len() - 3;
@@ -101,7 +115,9 @@ fn preempted_requests_resume_where_they_were() {
         let budget = alone.states().peak_bytes() * 3 / 2;
 
         let mut engine = engine(backend, layers, |limits| limits.state_bytes = budget);
-        let ids = requests.clone().map(|request| engine.submit(request).unwrap());
+        let ids = requests
+            .clone()
+            .map(|request| engine.submit(request).unwrap());
         let (mut record, mut preempted) = (Record::default(), false);
         while !engine.is_idle() {
             let waiting = engine.waiting();
@@ -122,15 +138,27 @@ fn snapshots_leave_a_long_prompt_the_memory_that_it_needs() {
     on_every_model(|backend, layers| {
         let max_batched_tokens = 16;
         let roomy = engine(backend, layers, |_| {});
-        let budget = 3 * roomy.states().bytes_needed(&roomy.states().empty(), 400, max_batched_tokens);
+        let budget =
+            3 * roomy
+                .states()
+                .bytes_needed(&roomy.states().empty(), 400, max_batched_tokens);
         let mut engine = engine(backend, layers, |limits| {
-            (limits.state_bytes, limits.context, limits.max_batched_tokens) =
-                (budget, 400, max_batched_tokens);
+            (
+                limits.state_bytes,
+                limits.context,
+                limits.max_batched_tokens,
+            ) = (budget, 400, max_batched_tokens);
         });
         for (seed, length) in (0..40).map(|seed| (seed, 5)).chain([(40, 390), (41, 5)]) {
             let request = generate(tokens(seed, length), 2);
-            assert_eq!(run(&mut engine, request.clone()).0, cold(backend, layers, &request));
-            assert!(engine.states().peak_bytes() <= budget, "after request {seed}");
+            assert_eq!(
+                run(&mut engine, request.clone()).0,
+                cold(backend, layers, &request)
+            );
+            assert!(
+                engine.states().peak_bytes() <= budget,
+                "after request {seed}"
+            );
         }
     });
 }
@@ -147,7 +175,9 @@ fn a_nan_fails_only_its_request() {
             record.drain(&mut engine);
             assert!(matches!(
                 record.endings[&ids[0]],
-                Err(RequestError::NonFinite { stage: Stage::Embedding })
+                Err(RequestError::NonFinite {
+                    stage: Stage::Embedding
+                })
             ));
             assert!(record.outputs[&ids[0]].tokens.is_empty());
             assert_eq!(record.outputs[&ids[1]], cold(backend, layers, &sound));
@@ -155,7 +185,10 @@ fn a_nan_fails_only_its_request() {
         // This one is given the pages and the recurrent state that the failure left dirty.
         let request = generate(tokens(1, 3), 4);
         let (output, summary) = run(&mut engine, request.clone());
-        assert_eq!((output, summary.cached_tokens), (cold(backend, layers, &request), 0));
+        assert_eq!(
+            (output, summary.cached_tokens),
+            (cold(backend, layers, &request), 0)
+        );
     });
 }
 

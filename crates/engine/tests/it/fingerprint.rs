@@ -4,8 +4,8 @@ use std::path::Path;
 
 use guanaco_engine::{Engine, Limits, Random, SlotError};
 use guanaco_graph::{
-    Attention, Builder, CacheType, CausalConv, Gating, KvCache, Matrix, Norm, NormKind, Pairing, PlanOptions,
-    Recurrence, Reference, Rope, Route, Value,
+    Attention, Builder, CacheType, CausalConv, Gating, KvCache, Matrix, Norm, NormKind, Pairing,
+    PlanOptions, Recurrence, Reference, Rope, Route, Value,
 };
 use guanaco_quant::Tensor;
 
@@ -35,7 +35,9 @@ fn values(seed: usize, count: usize) -> Vec<f32> {
 }
 
 fn matrix(seed: usize, dims: &[usize]) -> Matrix {
-    Tensor::from_f32("weight", dims.into(), &values(seed, dims.iter().product())).unwrap().into()
+    Tensor::from_f32("weight", dims.into(), &values(seed, dims.iter().product()))
+        .unwrap()
+        .into()
 }
 
 impl Design {
@@ -43,7 +45,13 @@ impl Design {
         Self {
             order: [0, 1, 2, 3, 4, 5],
             table: values(9, WIDTH * VOCAB_SIZE),
-            norm: Norm { kind: NormKind::Rms, group: WIDTH, epsilon: 1e-5, weight: None, bias: None },
+            norm: Norm {
+                kind: NormKind::Rms,
+                group: WIDTH,
+                epsilon: 1e-5,
+                weight: None,
+                bias: None,
+            },
             rope: Rope {
                 head_size: WIDTH,
                 pairing: Pairing::Halves,
@@ -71,8 +79,16 @@ impl Design {
         let x = builder.matmul(x, matrix(index, &[WIDTH, WIDTH]));
         match index {
             0..3 => {
-                let (key, window) = (builder.rope(x, self.rope.clone()), (index == 2).then_some(self.window));
-                let cache = builder.cache(KvCache { heads: 1, key_size: WIDTH, value_size: WIDTH, window });
+                let (key, window) = (
+                    builder.rope(x, self.rope.clone()),
+                    (index == 2).then_some(self.window),
+                );
+                let cache = builder.cache(KvCache {
+                    heads: 1,
+                    key_size: WIDTH,
+                    value_size: WIDTH,
+                    window,
+                });
                 let (store, scale, softcap) = (Some([key, x]), self.scale, self.softcap);
                 builder.attention(Attention {
                     query: key,
@@ -86,13 +102,22 @@ impl Design {
             }
             3..5 => {
                 let weight = self.taps.clone().into();
-                builder.recurrent(Recurrence::CausalConv(CausalConv { x, taps: 2, weight, bias: None }))
+                builder.recurrent(Recurrence::CausalConv(CausalConv {
+                    x,
+                    taps: 2,
+                    weight,
+                    bias: None,
+                }))
             }
             _ => {
-                let router = Matrix { bias: Some(self.bias.clone().into()), ..matrix(6, &[WIDTH, EXPERTS]) };
+                let router = Matrix {
+                    bias: Some(self.bias.clone().into()),
+                    ..matrix(6, &[WIDTH, EXPERTS])
+                };
                 let logits = builder.matmul(x, router);
                 let routing = builder.route(logits, self.route.clone());
-                let outputs = builder.expert_matmul(x, routing, matrix(7, &[WIDTH, WIDTH, EXPERTS]));
+                let outputs =
+                    builder.expert_matmul(x, routing, matrix(7, &[WIDTH, WIDTH, EXPERTS]));
                 builder.combine(outputs, routing)
             }
         }
@@ -100,12 +125,15 @@ impl Design {
 
     fn engine(&self) -> Engine {
         let mut builder = Builder::default();
-        let x = builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE], &self.table).unwrap());
+        let x =
+            builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE], &self.table).unwrap());
         let (x, mut results) = (builder.norm(x, self.norm.clone()), [x; 6]);
         for index in self.order {
             results[index] = self.branch(&mut builder, index, x);
         }
-        let sum = results.into_iter().fold(x, |sum, result| builder.add(sum, result));
+        let sum = results
+            .into_iter()
+            .fold(x, |sum, result| builder.add(sum, result));
         let logits = builder.matmul(sum, matrix(10, &[WIDTH, VOCAB_SIZE]));
         let graph = builder.finish(logits).unwrap();
         let limits = Limits::new(&graph, &self.options, 256);
@@ -130,26 +158,46 @@ fn any_other_parameter_or_weight_is_another_model() {
     let assert_refused = |what: &str, change: &dyn Fn(&mut Design)| {
         let mut design = Design::new();
         change(&mut design);
-        assert!(matches!(design.engine().restore_slot(0, &path), Err(SlotError::OtherModel)), "{what}");
+        assert!(
+            matches!(
+                design.engine().restore_slot(0, &path),
+                Err(SlotError::OtherModel)
+            ),
+            "{what}"
+        );
     };
     assert_refused("epsilon", &|design| design.norm.epsilon = 1e-6);
     assert_refused("kind of norm", &|design| design.norm.kind = NormKind::Layer);
-    assert_refused("bias of a norm", &|design| design.norm.bias = Some([0.5; WIDTH].into()));
+    assert_refused("bias of a norm", &|design| {
+        design.norm.bias = Some([0.5; WIDTH].into())
+    });
     assert_refused("attention scale", &|design| design.scale = 0.5);
     assert_refused("softcap", &|design| design.softcap = Some(50.0));
     assert_refused("window", &|design| design.window = 6);
-    assert_refused("rope frequencies", &|design| design.rope.frequencies = [1.0, 0.2].into());
+    assert_refused("rope frequencies", &|design| {
+        design.rope.frequencies = [1.0, 0.2].into()
+    });
     assert_refused("rope magnitude", &|design| design.rope.magnitude = 1.1);
-    assert_refused("rope pairing", &|design| design.rope.pairing = Pairing::Adjacent);
+    assert_refused("rope pairing", &|design| {
+        design.rope.pairing = Pairing::Adjacent
+    });
     assert_refused("top-k", &|design| design.route.top_k = 1);
     assert_refused("gating", &|design| design.route.gating = Gating::Sigmoid);
-    assert_refused("normalised routing", &|design| design.route.normalise = false);
+    assert_refused("normalised routing", &|design| {
+        design.route.normalise = false
+    });
     assert_refused("bias of a matmul", &|design| design.bias[2] = 0.1);
     assert_refused("convolution", &|design| design.taps[7] += 0.1);
-    assert_refused("key type", &|design| design.options.key_type = CacheType::F32);
-    assert_refused("value type", &|design| design.options.value_type = CacheType::F32);
+    assert_refused("key type", &|design| {
+        design.options.key_type = CacheType::F32
+    });
+    assert_refused("value type", &|design| {
+        design.options.value_type = CacheType::F32
+    });
     for row in 0..VOCAB_SIZE {
-        assert_refused(&format!("row {row}"), &|design| design.table[row * WIDTH + row % WIDTH] += 0.001);
+        assert_refused(&format!("row {row}"), &|design| {
+            design.table[row * WIDTH + row % WIDTH] += 0.001
+        });
     }
     Design::new().engine().restore_slot(0, &path).unwrap();
 }
@@ -161,9 +209,15 @@ fn the_order_of_nodes_changes_neither_the_file_nor_what_follows() {
     let request = generate([tokens(1, 70), tokens(2, 3)].concat(), 4);
     let expected = run(&mut Design::new().save(&path), request.clone()).0;
     for order in [[5, 4, 3, 2, 1, 0], [1, 3, 0, 5, 4, 2], [2, 0, 4, 1, 3, 5]] {
-        let design = Design { order, ..Design::new() };
+        let design = Design {
+            order,
+            ..Design::new()
+        };
         design.save(&other_path);
-        assert!(std::fs::read(&path).unwrap() == std::fs::read(&other_path).unwrap(), "{order:?}");
+        assert!(
+            std::fs::read(&path).unwrap() == std::fs::read(&other_path).unwrap(),
+            "{order:?}"
+        );
 
         let mut engine = design.engine();
         engine.fingerprint_job().unwrap()();

@@ -2,8 +2,8 @@
 
 use guanaco_engine::{Engine, Limits, RequestError};
 use guanaco_graph::{
-    Backend, Batch, DeviceError, Forward, PAGE_TOKENS, PendingStep, Plan, PlanOptions, Reference, Reporting,
-    StateStore,
+    Backend, Batch, DeviceError, Forward, PAGE_TOKENS, PendingStep, Plan, PlanOptions, Reference,
+    Reporting, StateStore,
 };
 
 use crate::support::{Layer, MODELS, Record, cold, generate, graph, run, tokens};
@@ -22,7 +22,11 @@ impl Forward for Small {
     ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
         for span in &batch.spans {
             let pages = span.tables.iter().flat_map(|table| &table.pages);
-            assert!(pages.chain([&span.state_index]).all(|&number| (number as usize) < ROOM));
+            assert!(
+                pages
+                    .chain([&span.state_index])
+                    .all(|&number| (number as usize) < ROOM)
+            );
         }
         self.0.submit(batch)
     }
@@ -33,7 +37,11 @@ impl Reporting for Small {}
 impl StateStore for Small {
     fn reserve(&mut self, pages: &[usize], slots: usize, _spare: u64) -> Done {
         let fits = pages.iter().chain([&slots]).all(|&count| count <= ROOM);
-        fits.then_some(()).ok_or(DeviceError::OutOfMemory { device: "Small".into(), what: "state", bytes: 1 })
+        fits.then_some(()).ok_or(DeviceError::OutOfMemory {
+            device: "Small".into(),
+            what: "state",
+            bytes: 1,
+        })
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
@@ -72,7 +80,12 @@ impl StateStore for Small {
 fn small_engine(layers: &[Layer]) -> Engine {
     let (graph, options) = (graph(layers, 7), PlanOptions::default());
     let plan = Small(Reference.compile(&graph, &options).unwrap());
-    Engine::with_plan(Box::new(plan), &graph, &options, Limits::new(&graph, &options, 1 << 20))
+    Engine::with_plan(
+        Box::new(plan),
+        &graph,
+        &options,
+        Limits::new(&graph, &options, 1 << 20),
+    )
 }
 
 #[test]
@@ -80,10 +93,17 @@ fn a_failed_allocation_evicts_and_preempts_and_changes_no_output() {
     for layers in MODELS {
         let (mut engine, mut record) = (small_engine(layers), Record::default());
         let requests: Vec<_> = (0..8).map(|seed| generate(tokens(seed, 50), 30)).collect();
-        let ids: Vec<_> = requests.iter().map(|request| engine.submit(request.clone()).unwrap()).collect();
+        let ids: Vec<_> = requests
+            .iter()
+            .map(|request| engine.submit(request.clone()).unwrap())
+            .collect();
         record.drain(&mut engine);
         for (id, request) in ids.iter().zip(&requests) {
-            assert_eq!(record.outputs[id], cold(&Reference, layers, request), "{layers:?}");
+            assert_eq!(
+                record.outputs[id],
+                cold(&Reference, layers, request),
+                "{layers:?}"
+            );
         }
     }
 }
@@ -91,10 +111,17 @@ fn a_failed_allocation_evicts_and_preempts_and_changes_no_output() {
 #[test]
 fn a_sequence_that_does_not_fit_alone_fails_and_the_next_runs() {
     let (mut engine, mut record) = (small_engine(MODELS[0]), Record::default());
-    let id = engine.submit(generate(tokens(1, ROOM * PAGE_TOKENS - 5), 30)).unwrap();
+    let id = engine
+        .submit(generate(tokens(1, ROOM * PAGE_TOKENS - 5), 30))
+        .unwrap();
     record.drain(&mut engine);
     assert!(
         matches!(&record.endings[&id], Err(RequestError::Device(error)) if error.to_string().contains("memory"))
     );
-    assert_eq!(run(&mut engine, generate(tokens(2, 50), 3)).1.generated_tokens, 3);
+    assert_eq!(
+        run(&mut engine, generate(tokens(2, 50), 3))
+            .1
+            .generated_tokens,
+        3
+    );
 }

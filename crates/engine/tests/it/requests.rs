@@ -11,7 +11,10 @@ use crate::support::{DENSE, HYBRID, Layer, Record, WINDOW, engine, generate, run
 fn bad_requests_are_refused_with_their_numbers() {
     let mut engine = engine(&Reference, DENSE, |limits| limits.context = 10);
     let mut refusal = |request| engine.submit(request).unwrap_err().to_string();
-    assert_eq!(refusal(generate(tokens(1, 11), 1)), "the prompt has 11 tokens, but the context holds 10");
+    assert_eq!(
+        refusal(generate(tokens(1, 11), 1)),
+        "the prompt has 11 tokens, but the context holds 10"
+    );
     assert_eq!(refusal(generate(vec![], 1)), "the prompt is empty");
     assert!(refusal(generate(vec![1, 99], 1)).starts_with("token id 99 at position 1 is outside"));
     assert!(engine.is_idle());
@@ -27,10 +30,23 @@ fn a_generation_reports_its_finish_reason() {
     assert_eq!(ending(generate(tokens(1, 4), 3)), (3, Finish::MaxTokens));
     assert_eq!(ending(generate(tokens(1, 4), 0)), (0, Finish::MaxTokens));
     assert_eq!(ending(generate(tokens(1, 4), 99)), (6, Finish::ContextFull));
-    assert_eq!(ending(generate(tokens(1, 10), 99)), (0, Finish::ContextFull));
-    let sampling = Sampling { logit_bias: [(7, 100.0)].into(), ..Sampling::default() };
-    let generation = Generation { sampling, end_tokens: vec![7], ..Generation::default() };
-    assert_eq!(ending(Request::new(vec![1], generation.into())), (0, Finish::EndToken(7)));
+    assert_eq!(
+        ending(generate(tokens(1, 10), 99)),
+        (0, Finish::ContextFull)
+    );
+    let sampling = Sampling {
+        logit_bias: [(7, 100.0)].into(),
+        ..Sampling::default()
+    };
+    let generation = Generation {
+        sampling,
+        end_tokens: vec![7],
+        ..Generation::default()
+    };
+    assert_eq!(
+        ending(Request::new(vec![1], generation.into())),
+        (0, Finish::EndToken(7))
+    );
 }
 
 #[test]
@@ -45,9 +61,16 @@ fn an_observer_can_mask_tokens_and_cancel() {
             Event::Token(token) => seen.push(token),
             _ => {}
         }
-        if seen.len() == 3 { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        if seen.len() == 3 {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     });
-    assert_eq!((seen, summary.unwrap().finish), (vec![3, 4, 5], Finish::Cancelled));
+    assert_eq!(
+        (seen, summary.unwrap().finish),
+        (vec![3, 4, 5], Finish::Cancelled)
+    );
 }
 
 #[test]
@@ -73,30 +96,54 @@ fn a_replay_decodes_one_token_a_step_and_leaves_the_cache_alone() {
     for _ in 0..2 {
         let request = Request::new(tokens(1, 93), Task::Replay { from: 90 });
         let mut positions = vec![];
-        let summary = engine.run(Request { caching: Caching::ReadOnly, ..request }, |event| {
-            match event {
-                Event::Started { .. } => {}
-                Event::Progress { position } => positions.push(position),
-                _ => panic!("nothing else was asked for"),
-            }
-            ControlFlow::Continue(())
-        });
-        assert_eq!((summary.unwrap().cached_tokens, positions), (70, vec![90, 91, 92, 93]));
+        let summary = engine.run(
+            Request {
+                caching: Caching::ReadOnly,
+                ..request
+            },
+            |event| {
+                match event {
+                    Event::Started { .. } => {}
+                    Event::Progress { position } => positions.push(position),
+                    _ => panic!("nothing else was asked for"),
+                }
+                ControlFlow::Continue(())
+            },
+        );
+        assert_eq!(
+            (summary.unwrap().cached_tokens, positions),
+            (70, vec![90, 91, 92, 93])
+        );
     }
 }
 
 #[test]
 fn a_sliding_window_bounds_memory() {
-    let mut engine = engine(&Reference, &[Layer::Windowed], |limits| limits.max_batched_tokens = 100);
-    run(&mut engine, Request { caching: Caching::Off, ..generate(tokens(1, 2000), 200) });
+    let mut engine = engine(&Reference, &[Layer::Windowed], |limits| {
+        limits.max_batched_tokens = 100
+    });
+    run(
+        &mut engine,
+        Request {
+            caching: Caching::Off,
+            ..generate(tokens(1, 2000), 200)
+        },
+    );
     let pages = engine.states().peak_bytes() / engine.plan().page_bytes(0);
-    assert!(pages <= (WINDOW + 100).div_ceil(PAGE_TOKENS) + 1, "{pages} pages");
+    assert!(
+        pages <= (WINDOW + 100).div_ceil(PAGE_TOKENS) + 1,
+        "{pages} pages"
+    );
     assert_eq!(engine.states().used_bytes(), 0);
 }
 
 #[test]
 fn the_cache_evicts_the_least_recently_used() {
     let mut engine = engine(&Reference, DENSE, |limits| limits.cache.entries = 2);
-    let hits = [1, 2, 1, 3, 1, 2].map(|seed| run(&mut engine, generate(tokens(seed, 20), 1)).1.cached_tokens);
+    let hits = [1, 2, 1, 3, 1, 2].map(|seed| {
+        run(&mut engine, generate(tokens(seed, 20), 1))
+            .1
+            .cached_tokens
+    });
     assert_eq!(hits, [0, 0, 19, 0, 19, 0]);
 }

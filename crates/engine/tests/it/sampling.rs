@@ -4,14 +4,20 @@ use guanaco_engine::{Random, Sampler, SamplerKind, Sampling, SamplingOverrides};
 use proptest::prelude::*;
 
 fn greedy() -> Sampling {
-    Sampling { temperature: 0.0, ..Sampling::default() }
+    Sampling {
+        temperature: 0.0,
+        ..Sampling::default()
+    }
 }
 
 fn sample(settings: Sampling, logits: &[f32], history: &[u32]) -> Option<u32> {
-    Sampler::new(settings, logits.len()).unwrap().sample(&mut logits.to_vec(), history)
+    Sampler::new(settings, logits.len())
+        .unwrap()
+        .sample(&mut logits.to_vec(), history)
 }
 
-/// The samplers by their definitions: sort everything, cut three times, and walk the rest in order of id.
+/// The samplers by their definitions: sort everything, cut three times, and walk the rest in order
+/// of id.
 fn sample_naively(settings: &Sampling, logits: &[f32], fraction: f64) -> u32 {
     let mut kept: Vec<usize> = (0..logits.len()).collect();
     kept.sort_by(|&a, &b| logits[b].total_cmp(&logits[a]));
@@ -19,7 +25,8 @@ fn sample_naively(settings: &Sampling, logits: &[f32], fraction: f64) -> u32 {
         kept.truncate(settings.top_k);
     }
     let best = logits[kept[0]];
-    let weight = |token: usize, temperature: f32| f64::from(((logits[token] - best) / temperature).exp());
+    let weight =
+        |token: usize, temperature: f32| f64::from(((logits[token] - best) / temperature).exp());
     let total: f64 = kept.iter().map(|&token| weight(token, 1.0)).sum();
     let mut before = 0.0;
     kept.retain(|&token| {
@@ -28,7 +35,11 @@ fn sample_naively(settings: &Sampling, logits: &[f32], fraction: f64) -> u32 {
         inside && weight(token, 1.0) >= f64::from(settings.min_p)
     });
     kept.sort();
-    let mut remaining = fraction * kept.iter().map(|&token| weight(token, settings.temperature)).sum::<f64>();
+    let mut remaining = fraction
+        * kept
+            .iter()
+            .map(|&token| weight(token, settings.temperature))
+            .sum::<f64>();
     let drawn = kept.into_iter().find(|&token| {
         remaining -= weight(token, settings.temperature);
         remaining < 0.0
@@ -62,7 +73,10 @@ proptest! {
 #[test]
 fn the_generator_is_splitmix64() {
     let mut random = Random::new(0);
-    assert_eq!([random.bits(), random.bits()], [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]);
+    assert_eq!(
+        [random.bits(), random.bits()],
+        [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4]
+    );
 }
 
 #[test]
@@ -80,38 +94,129 @@ fn penalties_count_only_recent_tokens() {
         frequency_penalty: 0.25,
         ..greedy()
     };
-    let token = Sampler::new(settings, 4).unwrap().sample(&mut logits, &[2, 0, 1, 0]);
+    let token = Sampler::new(settings, 4)
+        .unwrap()
+        .sample(&mut logits, &[2, 0, 1, 0]);
     assert_eq!((token, logits), (Some(2), [1.0, -8.75, 4.0, 4.0]));
 }
 
 #[test]
 fn bias_can_force_and_forbid() {
-    for settings in [greedy(), Sampling::default(), Sampling { top_k: 1, ..Sampling::default() }] {
+    for settings in [
+        greedy(),
+        Sampling::default(),
+        Sampling {
+            top_k: 1,
+            ..Sampling::default()
+        },
+    ] {
         let biased = |biases: Vec<_>| {
-            sample(Sampling { logit_bias: biases.into(), ..settings.clone() }, &[0.0, 50.0], &[])
+            sample(
+                Sampling {
+                    logit_bias: biases.into(),
+                    ..settings.clone()
+                },
+                &[0.0, 50.0],
+                &[],
+            )
         };
         assert_eq!(biased(vec![(0, 100.0)]), Some(0));
         assert_eq!(biased(vec![(0, f32::MAX), (0, f32::MAX)]), Some(0));
         assert_eq!(biased(vec![(1, f32::NEG_INFINITY)]), Some(0));
-        assert_eq!(biased(vec![(0, f32::NEG_INFINITY), (1, f32::NEG_INFINITY)]), None);
+        assert_eq!(
+            biased(vec![(0, f32::NEG_INFINITY), (1, f32::NEG_INFINITY)]),
+            None
+        );
     }
 }
 
 #[test]
 fn bad_settings_name_their_field() {
     let cases = [
-        ("temperature", Sampling { temperature: -1.0, ..greedy() }),
-        ("temperature", Sampling { temperature: f32::NAN, ..greedy() }),
-        ("typical_p", Sampling { typical_p: 2.0, ..greedy() }),
-        ("mirostat", Sampling { mirostat: 3, ..greedy() }),
-        ("dry_base", Sampling { dry_base: f32::NAN, ..greedy() }),
-        ("top_p", Sampling { top_p: 1.5, ..greedy() }),
-        ("min_p", Sampling { min_p: -0.1, ..greedy() }),
-        ("repeat_penalty", Sampling { repeat_penalty: 0.0, ..greedy() }),
-        ("presence_penalty", Sampling { presence_penalty: f32::INFINITY, ..greedy() }),
-        ("frequency_penalty", Sampling { frequency_penalty: f32::NAN, ..greedy() }),
-        ("logit_bias", Sampling { logit_bias: [(10, 1.0)].into(), ..greedy() }),
-        ("logit_bias", Sampling { logit_bias: [(1, f32::NAN)].into(), ..greedy() }),
+        (
+            "temperature",
+            Sampling {
+                temperature: -1.0,
+                ..greedy()
+            },
+        ),
+        (
+            "temperature",
+            Sampling {
+                temperature: f32::NAN,
+                ..greedy()
+            },
+        ),
+        (
+            "typical_p",
+            Sampling {
+                typical_p: 2.0,
+                ..greedy()
+            },
+        ),
+        (
+            "mirostat",
+            Sampling {
+                mirostat: 3,
+                ..greedy()
+            },
+        ),
+        (
+            "dry_base",
+            Sampling {
+                dry_base: f32::NAN,
+                ..greedy()
+            },
+        ),
+        (
+            "top_p",
+            Sampling {
+                top_p: 1.5,
+                ..greedy()
+            },
+        ),
+        (
+            "min_p",
+            Sampling {
+                min_p: -0.1,
+                ..greedy()
+            },
+        ),
+        (
+            "repeat_penalty",
+            Sampling {
+                repeat_penalty: 0.0,
+                ..greedy()
+            },
+        ),
+        (
+            "presence_penalty",
+            Sampling {
+                presence_penalty: f32::INFINITY,
+                ..greedy()
+            },
+        ),
+        (
+            "frequency_penalty",
+            Sampling {
+                frequency_penalty: f32::NAN,
+                ..greedy()
+            },
+        ),
+        (
+            "logit_bias",
+            Sampling {
+                logit_bias: [(10, 1.0)].into(),
+                ..greedy()
+            },
+        ),
+        (
+            "logit_bias",
+            Sampling {
+                logit_bias: [(1, f32::NAN)].into(),
+                ..greedy()
+            },
+        ),
     ];
     for (field, settings) in cases {
         assert_eq!(settings.check(10).unwrap_err().field, field);
@@ -119,36 +224,106 @@ fn bad_settings_name_their_field() {
 }
 
 fn unrestricted() -> Sampling {
-    Sampling { temperature: 1.0, top_k: 0, top_p: 1.0, min_p: 0.0, seed: Some(1), ..Sampling::default() }
+    Sampling {
+        temperature: 1.0,
+        top_k: 0,
+        top_p: 1.0,
+        min_p: 0.0,
+        seed: Some(1),
+        ..Sampling::default()
+    }
 }
 
 /// The tokens that can be drawn from these probabilities.
 fn drawn(settings: Sampling, probabilities: &[f32]) -> Vec<u32> {
     let logits: Vec<f32> = probabilities.iter().map(|p| p.ln()).collect();
     let mut sampler = Sampler::new(settings, logits.len()).unwrap();
-    let tokens: BTreeSet<_> = (0..2000).map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap()).collect();
+    let tokens: BTreeSet<_> = (0..2000)
+        .map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap())
+        .collect();
     tokens.into_iter().collect()
 }
 
 #[test]
 fn each_sampler_keeps_the_tokens_of_its_definition() {
-    let keeps =
-        |settings, expected: &[u32]| assert_eq!(drawn(settings, &[0.4, 0.25, 0.2, 0.1, 0.05]), expected);
+    let keeps = |settings, expected: &[u32]| {
+        assert_eq!(drawn(settings, &[0.4, 0.25, 0.2, 0.1, 0.05]), expected)
+    };
     keeps(unrestricted(), &[0, 1, 2, 3, 4]);
     // The entropy is 1.415 nats, and the surprisals are 0.92, 1.39, 1.61, 2.30 and 3.00.
-    keeps(Sampling { typical_p: 0.2, ..unrestricted() }, &[1]);
-    keeps(Sampling { typical_p: 0.4, ..unrestricted() }, &[1, 2]);
-    // Their standard deviation is 0.73.
-    keeps(Sampling { top_n_sigma: 1.0, ..unrestricted() }, &[0, 1, 2]);
-    let xtc = Sampling { xtc_probability: 1.0, xtc_threshold: 0.15, ..unrestricted() };
-    keeps(xtc.clone(), &[2, 3, 4]);
-    keeps(Sampling { min_keep: 4, ..xtc.clone() }, &[0, 1, 2, 3, 4]);
-    keeps(Sampling { temperature: 0.0, ..xtc }, &[2]);
-    keeps(Sampling { min_p: 0.9, min_keep: 3, ..unrestricted() }, &[0, 1, 2]);
-    keeps(Sampling { top_p: 0.1, min_keep: 2, ..unrestricted() }, &[0, 1]);
-    keeps(Sampling { temperature: 0.0, dynatemp_range: 2.0, ..unrestricted() }, &[0, 1, 2, 3, 4]);
     keeps(
-        Sampling { temperature: 0.0, dynatemp_range: 2.0, dynatemp_exponent: 200.0, ..unrestricted() },
+        Sampling {
+            typical_p: 0.2,
+            ..unrestricted()
+        },
+        &[1],
+    );
+    keeps(
+        Sampling {
+            typical_p: 0.4,
+            ..unrestricted()
+        },
+        &[1, 2],
+    );
+    // Their standard deviation is 0.73.
+    keeps(
+        Sampling {
+            top_n_sigma: 1.0,
+            ..unrestricted()
+        },
+        &[0, 1, 2],
+    );
+    let xtc = Sampling {
+        xtc_probability: 1.0,
+        xtc_threshold: 0.15,
+        ..unrestricted()
+    };
+    keeps(xtc.clone(), &[2, 3, 4]);
+    keeps(
+        Sampling {
+            min_keep: 4,
+            ..xtc.clone()
+        },
+        &[0, 1, 2, 3, 4],
+    );
+    keeps(
+        Sampling {
+            temperature: 0.0,
+            ..xtc
+        },
+        &[2],
+    );
+    keeps(
+        Sampling {
+            min_p: 0.9,
+            min_keep: 3,
+            ..unrestricted()
+        },
+        &[0, 1, 2],
+    );
+    keeps(
+        Sampling {
+            top_p: 0.1,
+            min_keep: 2,
+            ..unrestricted()
+        },
+        &[0, 1],
+    );
+    keeps(
+        Sampling {
+            temperature: 0.0,
+            dynatemp_range: 2.0,
+            ..unrestricted()
+        },
+        &[0, 1, 2, 3, 4],
+    );
+    keeps(
+        Sampling {
+            temperature: 0.0,
+            dynatemp_range: 2.0,
+            dynatemp_exponent: 200.0,
+            ..unrestricted()
+        },
         &[0],
     );
 }
@@ -158,7 +333,13 @@ fn samplers_run_in_the_order_given() {
     let with = |names| {
         let samplers = SamplerKind::list(names).unwrap();
         drawn(
-            Sampling { samplers, temperature: 4.0, min_p: 0.5, top_k: 1, ..unrestricted() },
+            Sampling {
+                samplers,
+                temperature: 4.0,
+                min_p: 0.5,
+                top_k: 1,
+                ..unrestricted()
+            },
             &[0.6, 0.35, 0.05],
         )
     };
@@ -167,17 +348,37 @@ fn samplers_run_in_the_order_given() {
     assert_eq!(with("top_k"), [0]);
     let penalised = |letters| {
         let samplers = SamplerKind::from_letters(letters).unwrap();
-        sample(Sampling { samplers, top_k: 1, presence_penalty: 9.0, ..greedy() }, &[2.0, 1.0], &[0])
+        sample(
+            Sampling {
+                samplers,
+                top_k: 1,
+                presence_penalty: 9.0,
+                ..greedy()
+            },
+            &[2.0, 1.0],
+            &[0],
+        )
     };
     assert_eq!([penalised("ekt"), penalised("ket")], [Some(1), Some(0)]);
-    assert!(SamplerKind::list("top_k;tfs_z").unwrap_err().to_string().ends_with("not tfs_z"));
+    assert!(
+        SamplerKind::list("top_k;tfs_z")
+            .unwrap_err()
+            .to_string()
+            .ends_with("not tfs_z")
+    );
 }
 
 #[test]
 fn dry_penalises_by_the_length_of_the_repeat() {
     let mut logits = [0.0; 8];
-    let settings = Sampling { dry_multiplier: 2.0, dry_base: 3.0, ..greedy() };
-    Sampler::new(settings, 8).unwrap().sample(&mut logits, &[0, 1, 2, 4, 7, 1, 2, 5, 7, 2, 6, 0, 1, 2]);
+    let settings = Sampling {
+        dry_multiplier: 2.0,
+        dry_base: 3.0,
+        ..greedy()
+    };
+    Sampler::new(settings, 8)
+        .unwrap()
+        .sample(&mut logits, &[0, 1, 2, 4, 7, 1, 2, 5, 7, 2, 6, 0, 1, 2]);
     assert_eq!(logits, [0.0, 0.0, 0.0, 0.0, -6.0, -2.0, 0.0, 0.0]);
 }
 
@@ -186,17 +387,32 @@ fn mirostat_holds_the_surprisal_near_its_target() {
     let logits: Vec<f32> = (1..=1000).map(|rank| -1.1 * (rank as f32).ln()).collect();
     for mirostat in [1, 2] {
         let mean_log_rank = |mirostat_tau| {
-            let mut sampler =
-                Sampler::new(Sampling { mirostat, mirostat_tau, ..unrestricted() }, 1000).unwrap();
-            let ranks = (0..1500).map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap() as usize);
+            let mut sampler = Sampler::new(
+                Sampling {
+                    mirostat,
+                    mirostat_tau,
+                    ..unrestricted()
+                },
+                1000,
+            )
+            .unwrap();
+            let ranks =
+                (0..1500).map(|_| sampler.sample(&mut logits.clone(), &[]).unwrap() as usize);
             ranks.map(|rank| -logits[rank]).sum::<f32>() / 1500.0
         };
-        // Cut at k tokens, this distribution has an entropy of 2 bits at k = 5, and of 5 bits at k = 100.
+        // Cut at k tokens, this distribution has an entropy of 2 bits at k = 5, and of 5 bits at k
+        // = 100.
         for (tau, k) in [(2.0, 5), (5.0, 100)] {
             let total: f32 = logits[..k].iter().map(|logit| logit.exp()).sum();
-            let expected: f32 = logits[..k].iter().map(|logit| -logit * logit.exp() / total).sum();
+            let expected: f32 = logits[..k]
+                .iter()
+                .map(|logit| -logit * logit.exp() / total)
+                .sum();
             let actual = mean_log_rank(tau);
-            assert!((actual / expected - 1.0).abs() < 0.15, "version {mirostat}: {actual} for {expected}");
+            assert!(
+                (actual / expected - 1.0).abs() < 0.15,
+                "version {mirostat}: {actual} for {expected}"
+            );
         }
     }
 }
@@ -285,7 +501,10 @@ proptest! {
 }
 
 fn final_logits(settings: Sampling, logits: &[f32]) -> Vec<f32> {
-    let (mut sampler, mut row) = (Sampler::new(settings, logits.len()).unwrap(), logits.to_vec());
+    let (mut sampler, mut row) = (
+        Sampler::new(settings, logits.len()).unwrap(),
+        logits.to_vec(),
+    );
     sampler.sample(&mut row, &[]);
     sampler.write_final_logits(&mut row);
     row
@@ -293,21 +512,42 @@ fn final_logits(settings: Sampling, logits: &[f32]) -> Vec<f32> {
 
 #[test]
 fn a_large_top_k_keeps_that_many() {
-    let logits: Vec<f32> = (0..5000).map(|token| (token * 7 % 5000) as f32 / 1000.0).collect();
-    let left = final_logits(Sampling { top_k: 2000, ..unrestricted() }, &logits);
-    assert!(logits.iter().zip(left).all(|(&logit, left)| left.is_finite() == (logit >= 3.0)));
+    let logits: Vec<f32> = (0..5000)
+        .map(|token| (token * 7 % 5000) as f32 / 1000.0)
+        .collect();
+    let left = final_logits(
+        Sampling {
+            top_k: 2000,
+            ..unrestricted()
+        },
+        &logits,
+    );
+    assert!(
+        logits
+            .iter()
+            .zip(left)
+            .all(|(&logit, left)| left.is_finite() == (logit >= 3.0))
+    );
 }
 
 #[test]
 fn adaptive_p_aims_to_make_up_for_the_tokens_drawn() {
     let probabilities = [0.6f32, 0.25, 0.1, 0.05];
     let logits = probabilities.map(f32::ln);
-    let settings = Sampling { adaptive_target: 0.4, adaptive_decay: 0.7, ..unrestricted() };
+    let settings = Sampling {
+        adaptive_target: 0.4,
+        adaptive_decay: 0.7,
+        ..unrestricted()
+    };
     let mut sampler = Sampler::new(settings.clone(), 4).unwrap();
     // The history begins as if every token so far had been on target.
     let (mut drawn, mut seen) = (vec![0.4; 60], [false; 4]);
     for _ in 0..50 {
-        let weighted = drawn.iter().rev().zip(0..).map(|(p, age)| p * 0.7f32.powi(age));
+        let weighted = drawn
+            .iter()
+            .rev()
+            .zip(0..)
+            .map(|(p, age)| p * 0.7f32.powi(age));
         let aim = 0.8 - 0.3 * weighted.sum::<f32>();
         let mut row = logits;
         let token = sampler.sample(&mut row, &[]).unwrap() as usize;
@@ -320,7 +560,16 @@ fn adaptive_p_aims_to_make_up_for_the_tokens_drawn() {
         seen[token] = true;
     }
     assert!(seen[0] && seen[1]);
-    assert_eq!(final_logits(Sampling { samplers: vec![], ..settings }, &logits), logits);
+    assert_eq!(
+        final_logits(
+            Sampling {
+                samplers: vec![],
+                ..settings
+            },
+            &logits
+        ),
+        logits
+    );
 }
 
 #[test]
@@ -340,7 +589,11 @@ fn later_overrides_win_and_logit_biases_accumulate() {
         logit_bias: vec![(2, -1.0)],
         ..SamplingOverrides::default()
     };
-    let base = Sampling { top_p: 0.5, logit_bias: [(0, f32::NEG_INFINITY)].into(), ..Sampling::default() };
+    let base = Sampling {
+        top_p: 0.5,
+        logit_bias: [(0, f32::NEG_INFINITY)].into(),
+        ..Sampling::default()
+    };
     let expected = Sampling {
         temperature: 0.5,
         top_k: 0,

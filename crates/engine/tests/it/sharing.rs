@@ -10,8 +10,11 @@ fn requests_that_arrive_together_prefill_their_common_prefix_once() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 64);
         let system = tokens(1, 150);
-        let requests = [2, 2, 2, 3].map(|seed| generate([&system[..], &tokens(seed, 30)].concat(), 5));
-        let ids = requests.clone().map(|request| engine.submit(request).unwrap());
+        let requests =
+            [2, 2, 2, 3].map(|seed| generate([&system[..], &tokens(seed, 30)].concat(), 5));
+        let ids = requests
+            .clone()
+            .map(|request| engine.submit(request).unwrap());
         let mut record = Record::default();
         record.drain(&mut engine);
         let cached = ids.map(|id| record.endings[&id].as_ref().unwrap().cached_tokens);
@@ -36,7 +39,10 @@ fn the_position_where_two_prompts_diverge_gets_a_snapshot() {
 fn a_long_history_takes_few_steps() {
     let mut engine = engine(&Reference, HYBRID, |_| {});
     engine
-        .submit(Request { snapshots: (1..100).map(|turn| 4 * turn).collect(), ..generate(tokens(1, 400), 1) })
+        .submit(Request {
+            snapshots: (1..100).map(|turn| 4 * turn).collect(),
+            ..generate(tokens(1, 400), 1)
+        })
         .unwrap();
     let mut record = Record::default();
     (0..8).for_each(|_| record.step(&mut engine));
@@ -49,7 +55,9 @@ fn staggered_identical_requests_give_the_same_output() {
         let request = generate(tokens(1, 40), 12);
         let expected = cold(backend, layers, &request);
         for max_batched_tokens in [1, 7, 512] {
-            let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = max_batched_tokens);
+            let mut engine = engine(backend, layers, |limits| {
+                limits.max_batched_tokens = max_batched_tokens
+            });
             let mut record = Record::default();
             for _ in 0..2 {
                 for _ in 0..8 {
@@ -58,7 +66,14 @@ fn staggered_identical_requests_give_the_same_output() {
                 }
                 record.drain(&mut engine);
             }
-            assert_eq!(record.outputs.values().filter(|&output| *output == expected).count(), 16);
+            assert_eq!(
+                record
+                    .outputs
+                    .values()
+                    .filter(|&output| *output == expected)
+                    .count(),
+                16
+            );
         }
     });
 }
@@ -77,7 +92,13 @@ fn a_request_can_be_cancelled_in_any_phase() {
             let generated = engine.cancel(ids[victim]).unwrap().generated_tokens;
             assert_eq!(generated > 0, steps == 6);
             record.drain(&mut engine);
-            assert_eq!(record.outputs.get(&ids[victim]).map_or(0, |output| output.tokens.len()), generated);
+            assert_eq!(
+                record
+                    .outputs
+                    .get(&ids[victim])
+                    .map_or(0, |output| output.tokens.len()),
+                generated
+            );
             assert_eq!(record.endings.len(), 2);
             assert_eq!(record.outputs[&last], cold(backend, layers, &survivor));
         }
@@ -91,21 +112,28 @@ fn embeddings_need_no_slot_and_alternate_with_decode() {
         (limits.max_batched_tokens, limits.cache.before_last_token) = (16, false)
     });
     engine.set_slots(1);
-    let [stream, _queued] = [1, 2].map(|seed| engine.submit(generate(tokens(seed, 2), 100)).unwrap());
+    let [stream, _queued] =
+        [1, 2].map(|seed| engine.submit(generate(tokens(seed, 2), 100)).unwrap());
     let request = Request::new(tokens(3, 80), Task::Embed { from: 0 });
     let embedding = engine.submit(request.clone()).unwrap();
     let mut record = Record::default();
     (0..10).for_each(|_| record.step(&mut engine));
     assert_eq!(record.outputs[&stream].tokens.len(), 5);
-    assert_eq!(record.outputs[&embedding], cold(&Reference, HYBRID, &request));
+    assert_eq!(
+        record.outputs[&embedding],
+        cold(&Reference, HYBRID, &request)
+    );
 }
 
 #[test]
 fn a_short_prompt_does_not_wait_for_long_ones() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |limits| limits.max_batched_tokens = 16);
-        let requests = [(1, 300), (2, 300), (3, 20)].map(|(seed, count)| generate(tokens(seed, count), 3));
-        let ids = requests.clone().map(|request| engine.submit(request).unwrap());
+        let requests =
+            [(1, 300), (2, 300), (3, 20)].map(|(seed, count)| generate(tokens(seed, count), 3));
+        let ids = requests
+            .clone()
+            .map(|request| engine.submit(request).unwrap());
         let mut record = Record::default();
         (0..10).for_each(|_| record.step(&mut engine));
         assert_eq!(record.endings.keys().collect::<Vec<_>>(), [&ids[2]]);
@@ -120,12 +148,17 @@ fn a_short_prompt_does_not_wait_for_long_ones() {
 fn memory_stops_growing() {
     const CACHE_BYTES: usize = 40_000;
     for layers in [DENSE, HYBRID] {
-        let mut engine = engine(&Reference, layers, |limits| limits.cache.bytes = CACHE_BYTES);
+        let mut engine = engine(&Reference, layers, |limits| {
+            limits.cache.bytes = CACHE_BYTES
+        });
         engine.set_slots(4);
         let mut peaks = vec![];
         for round in 0..400 {
-            let prompts = (0..6).map(|index| [tokens(round % 7, 8), tokens(6 * round + index, 4)].concat());
-            let ids: Vec<_> = prompts.map(|prompt| engine.submit(generate(prompt, 3)).unwrap()).collect();
+            let prompts =
+                (0..6).map(|index| [tokens(round % 7, 8), tokens(6 * round + index, 4)].concat());
+            let ids: Vec<_> = prompts
+                .map(|prompt| engine.submit(generate(prompt, 3)).unwrap())
+                .collect();
             let mut record = Record::default();
             record.step(&mut engine);
             engine.cancel(ids[round as usize % ids.len()]);

@@ -1,4 +1,5 @@
-//! The state manager against a mock device, whose pages and recurrent states hold the tokens written to them.
+//! The state manager against a mock device, whose pages and recurrent states hold the tokens
+//! written to them.
 
 use std::collections::HashMap;
 
@@ -17,7 +18,8 @@ impl Device {
     fn copy(&mut self, copy: StateCopy) {
         match copy {
             StateCopy::Page { pool, from, to } => {
-                self.pages.insert((pool, to as usize), self.pages[&(pool, from as usize)]);
+                self.pages
+                    .insert((pool, to as usize), self.pages[&(pool, from as usize)]);
             }
             StateCopy::Recurrent { from, to } => {
                 self.recurrent.insert(to, self.recurrent[&from].clone());
@@ -31,7 +33,10 @@ impl Device {
         self.last_token += 1;
         history.push(self.last_token);
         for (pool, table) in state.tables().iter().enumerate() {
-            let page = self.pages.entry((pool, table.page_at(position))).or_insert([0; PAGE_TOKENS]);
+            let page = self
+                .pages
+                .entry((pool, table.page_at(position)))
+                .or_insert([0; PAGE_TOKENS]);
             page[position % PAGE_TOKENS] = self.last_token;
         }
         if let Some(index) = state.recurrent() {
@@ -48,9 +53,15 @@ impl Device {
         for (index, ((pool, _), table)) in layout.pools.iter().zip(state.tables()).enumerate() {
             let first = pool.first_visible(history.len());
             for (position, &token) in history.iter().enumerate().skip(first) {
-                assert_eq!(self.pages[&(index, table.page_at(position))][position % PAGE_TOKENS], token);
+                assert_eq!(
+                    self.pages[&(index, table.page_at(position))][position % PAGE_TOKENS],
+                    token
+                );
             }
-            assert_eq!(table.pages.len(), history.len().div_ceil(PAGE_TOKENS) - first / PAGE_TOKENS);
+            assert_eq!(
+                table.pages.len(),
+                history.len().div_ceil(PAGE_TOKENS) - first / PAGE_TOKENS
+            );
         }
         if layout.recurrent_bytes.is_some() && !history.is_empty() {
             assert_eq!(self.recurrent[&state.recurrent().unwrap()], history);
@@ -59,8 +70,22 @@ impl Device {
 }
 
 fn layout(windows: &[Option<usize>], recurrent: bool) -> Layout {
-    let pools = windows.iter().map(|&window| (PagePool { window, caches: vec![] }, 10)).collect();
-    Layout { pools, recurrent_bytes: recurrent.then_some(7) }
+    let pools = windows
+        .iter()
+        .map(|&window| {
+            (
+                PagePool {
+                    window,
+                    caches: vec![],
+                },
+                10,
+            )
+        })
+        .collect();
+    Layout {
+        pools,
+        recurrent_bytes: recurrent.then_some(7),
+    }
 }
 
 proptest! {
@@ -115,9 +140,14 @@ proptest! {
 fn the_lowest_free_numbers_are_reused() {
     let mut manager = StateManager::new(layout(&[None], true));
     let mut states = [(); 4].map(|()| manager.empty());
-    states[..3].iter_mut().for_each(|state| manager.reserve(state, 1, &mut vec![]));
+    states[..3]
+        .iter_mut()
+        .for_each(|state| manager.reserve(state, 1, &mut vec![]));
     manager.reset(&mut states[0]);
     manager.reset(&mut states[2]);
     manager.reserve(&mut states[3], 3 * PAGE_TOKENS, &mut vec![]);
-    assert_eq!((&states[3].tables()[0].pages[..], states[3].recurrent()), (&[0, 2, 3][..], Some(0)));
+    assert_eq!(
+        (&states[3].tables()[0].pages[..], states[3].recurrent()),
+        (&[0, 2, 3][..], Some(0))
+    );
 }

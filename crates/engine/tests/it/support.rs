@@ -5,11 +5,12 @@ use std::ops::ControlFlow;
 
 use guanaco_cpu::Cpu;
 use guanaco_engine::{
-    Caching, Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling, Summary,
+    Caching, Engine, Event, Generation, Limits, Random, Request, RequestError, RequestId, Sampling,
+    Summary,
 };
 use guanaco_graph::{
-    Attention, Backend, Builder, CausalConv, DeltaNet, Graph, KvCache, Pairing, PlanOptions, Recurrence,
-    Reference, Rope, Stage, Unary, Value,
+    Attention, Backend, Builder, CausalConv, DeltaNet, Graph, KvCache, Pairing, PlanOptions,
+    Recurrence, Reference, Rope, Stage, Unary, Value,
 };
 use guanaco_quant::Tensor;
 
@@ -28,7 +29,12 @@ pub enum Layer {
 
 pub const DENSE: &[Layer] = &[Layer::Full];
 pub const HYBRID: &[Layer] = &[Layer::Recurrent, Layer::Windowed, Layer::Full];
-pub const MODELS: [&[Layer]; 4] = [DENSE, &[Layer::Windowed, Layer::Full], &[Layer::Recurrent], HYBRID];
+pub const MODELS: [&[Layer]; 4] = [
+    DENSE,
+    &[Layer::Windowed, Layer::Full],
+    &[Layer::Recurrent],
+    HYBRID,
+];
 
 pub fn backends() -> Vec<Box<dyn Backend>> {
     vec![Box::new(Reference), Box::new(Cpu::new().unwrap())]
@@ -50,20 +56,36 @@ struct GraphBuilder {
 
 impl GraphBuilder {
     fn values(&mut self, count: usize) -> Vec<f32> {
-        (0..count).map(|_| self.random.fraction() as f32 - 0.5).collect()
+        (0..count)
+            .map(|_| self.random.fraction() as f32 - 0.5)
+            .collect()
     }
 
     fn project(&mut self, x: Value, outputs: usize) -> Value {
-        let tensor = Tensor::from_f32("weight", vec![WIDTH, outputs], &self.values(WIDTH * outputs));
+        let tensor = Tensor::from_f32(
+            "weight",
+            vec![WIDTH, outputs],
+            &self.values(WIDTH * outputs),
+        );
         self.builder.matmul(x, tensor.unwrap().into())
     }
 
     fn attention(&mut self, x: Value, window: Option<usize>) -> Value {
         let [query, key, value] = [WIDTH, 8, 8].map(|width| self.project(x, width));
         let frequencies = [1.0, 0.1, 0.01, 0.001].into();
-        let rope = Rope { head_size: 8, pairing: Pairing::Halves, frequencies, magnitude: 1.0 };
+        let rope = Rope {
+            head_size: 8,
+            pairing: Pairing::Halves,
+            frequencies,
+            magnitude: 1.0,
+        };
         let [query, key] = [query, key].map(|x| self.builder.rope(x, rope.clone()));
-        let cache = self.builder.cache(KvCache { heads: 1, key_size: 8, value_size: 8, window });
+        let cache = self.builder.cache(KvCache {
+            heads: 1,
+            key_size: 8,
+            value_size: 8,
+            window,
+        });
         let store = Some([key, value]);
         self.builder.attention(Attention {
             query,
@@ -77,21 +99,40 @@ impl GraphBuilder {
     }
 
     fn recurrence(&mut self, x: Value) -> Value {
-        let conv = CausalConv { x, taps: 4, weight: self.values(WIDTH * 4).into(), bias: None };
+        let conv = CausalConv {
+            x,
+            taps: 4,
+            weight: self.values(WIDTH * 4).into(),
+            bias: None,
+        };
         let x = self.builder.recurrent(Recurrence::CausalConv(conv));
-        let [query, key, value, gate] = [WIDTH, WIDTH, WIDTH, 2].map(|width| self.project(x, width));
+        let [query, key, value, gate] =
+            [WIDTH, WIDTH, WIDTH, 2].map(|width| self.project(x, width));
         let key = self.builder.unary(key, Unary::Softcap(0.3));
         let beta = self.builder.unary(gate, Unary::Sigmoid);
         let log_decay = self.builder.scale(beta, -0.01);
-        let net = DeltaNet { query, key, value, log_decay, beta, key_heads: 2, scale: 1.0 };
+        let net = DeltaNet {
+            query,
+            key,
+            value,
+            log_decay,
+            beta,
+            key_heads: 2,
+            scale: 1.0,
+        };
         self.builder.recurrent(Recurrence::DeltaNet(net))
     }
 }
 
 pub fn graph(layers: &[Layer], seed: u64) -> Graph {
-    let mut model = GraphBuilder { builder: Builder::default(), random: Random::new(seed) };
+    let mut model = GraphBuilder {
+        builder: Builder::default(),
+        random: Random::new(seed),
+    };
     let table = [model.values(WIDTH * VOCAB_SIZE), vec![f32::NAN; WIDTH]].concat();
-    let mut x = model.builder.embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE + 1], &table).unwrap());
+    let mut x = model
+        .builder
+        .embed(Tensor::from_f32("table", vec![WIDTH, VOCAB_SIZE + 1], &table).unwrap());
     for (index, layer) in layers.iter().enumerate() {
         model.builder.begin_stage(Stage::Layer(index), x);
         let mixed = match layer {
@@ -118,7 +159,13 @@ pub fn seeded_engine(
     seed: u64,
     adjust: impl FnOnce(&mut Limits),
 ) -> Engine {
-    let (graph, options) = (graph(layers, seed), PlanOptions { threads: Some(1), ..PlanOptions::default() });
+    let (graph, options) = (
+        graph(layers, seed),
+        PlanOptions {
+            threads: Some(1),
+            ..PlanOptions::default()
+        },
+    );
     let mut limits = Limits::new(&graph, &options, 1 << 20);
     adjust(&mut limits);
     Engine::new(backend, &graph, &options, limits).unwrap()
@@ -132,9 +179,20 @@ pub fn generate(prompt: Vec<u32>, max_tokens: usize) -> Request {
     generate_with(prompt, max_tokens, |_| {})
 }
 
-pub fn generate_with(prompt: Vec<u32>, max_tokens: usize, adjust: impl FnOnce(&mut Generation)) -> Request {
-    let sampling = Sampling { seed: Some(3), ..Sampling::default() };
-    let mut generation = Generation { sampling, max_tokens: Some(max_tokens), ..Generation::default() };
+pub fn generate_with(
+    prompt: Vec<u32>,
+    max_tokens: usize,
+    adjust: impl FnOnce(&mut Generation),
+) -> Request {
+    let sampling = Sampling {
+        seed: Some(3),
+        ..Sampling::default()
+    };
+    let mut generation = Generation {
+        sampling,
+        max_tokens: Some(max_tokens),
+        ..Generation::default()
+    };
     adjust(&mut generation);
     Request::new(prompt, generation.into())
 }
@@ -158,10 +216,15 @@ impl Record {
             let output = self.outputs.entry(id).or_default();
             match event {
                 Event::Logits { position, logits } => {
-                    output.logits.push((position, logits.iter().map(|logit| logit.to_bits()).collect()));
+                    output.logits.push((
+                        position,
+                        logits.iter().map(|logit| logit.to_bits()).collect(),
+                    ));
                 }
                 Event::Hidden { position, row } => {
-                    output.logits.push((position, row.iter().map(|x| x.to_bits()).collect()));
+                    output
+                        .logits
+                        .push((position, row.iter().map(|x| x.to_bits()).collect()));
                 }
                 Event::Token(token) => output.tokens.push(token),
                 Event::Started { .. } | Event::Progress { .. } | Event::Sampled { .. } => {}
@@ -186,11 +249,17 @@ pub fn run(engine: &mut Engine, request: Request) -> (Output, Summary) {
     let id = engine.submit(request).unwrap();
     let mut record = Record::default();
     record.drain(engine);
-    (record.outputs.remove(&id).unwrap(), record.endings.remove(&id).unwrap().unwrap())
+    (
+        record.outputs.remove(&id).unwrap(),
+        record.endings.remove(&id).unwrap().unwrap(),
+    )
 }
 
 /// What `request` gives alone, on a fresh engine.
 pub fn cold(backend: &dyn Backend, layers: &[Layer], request: &Request) -> Output {
-    let request = Request { caching: Caching::Off, ..request.clone() };
+    let request = Request {
+        caching: Caching::Off,
+        ..request.clone()
+    };
     run(&mut engine(backend, layers, |_| {}), request).0
 }

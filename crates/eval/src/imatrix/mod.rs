@@ -19,9 +19,13 @@ pub fn run_chunk(
 ) -> Result<(), Error> {
     // The last layer runs only for the rows whose logits are requested, so request them all.
     scorer.start(prompt, 0, Caching::Off)?;
-    let Some(perplexity) = perplexity else { return scorer.skip(prompt.len()) };
+    let Some(perplexity) = perplexity else {
+        return scorer.skip(prompt.len());
+    };
     let scored = scored_positions(prompt.len());
     scorer.skip(scored.start)?;
-    perplexity.nll.extend(scorer.nlls(&prompt[scored.start + 1..])?);
+    perplexity
+        .nll
+        .extend(scorer.nlls(&prompt[scored.start + 1..])?);
     scorer.skip(prompt.len() - scored.end)
 }

@@ -12,11 +12,16 @@ pub struct Observed {
 
 impl Observed {
     pub fn new(inner: Box<dyn Backend>, collector: Collector) -> Self {
-        Self { inner, collector: Arc::new(collector.into()) }
+        Self {
+            inner,
+            collector: Arc::new(collector.into()),
+        }
     }
 
     pub fn collector(&self) -> MutexGuard<'_, Collector> {
-        self.collector.lock().unwrap_or_else(PoisonError::into_inner)
+        self.collector
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -36,7 +41,10 @@ impl Backend for Observed {
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         let (mut plan, collector) = (self.inner.compile(graph, options)?, self.collector.clone());
         plan.hook_activations(Arc::new(move |weight, expert, row| {
-            collector.lock().unwrap_or_else(PoisonError::into_inner).observe(weight, expert, row);
+            collector
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .observe(weight, expert, row);
         }))?;
         Ok(plan)
     }

@@ -57,7 +57,11 @@ impl Score {
         question: &Question,
     ) -> Result<(), Error> {
         let picked = pick(question, scorer, tokenizer)?;
-        self.accuracy.add(if question.options[picked].is_correct { 100.0 } else { 0.0 });
+        self.accuracy.add(if question.options[picked].is_correct {
+            100.0
+        } else {
+            0.0
+        });
         self.chance.add(100.0 / question.options.len() as f64);
         self.tasks += 1;
         Ok(())
@@ -71,23 +75,41 @@ impl Score {
 
 /// The option with the lowest mean negative log-likelihood over the scored tokens.
 fn pick(question: &Question, scorer: &mut Scorer, tokenizer: &Tokenizer) -> Result<usize, Error> {
-    let encode =
-        |text: &str| tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: false });
+    let encode = |text: &str| {
+        tokenizer.encode(
+            text,
+            EncodeOptions {
+                add_special: true,
+                parse_special: false,
+            },
+        )
+    };
     let ending = question.ending.as_deref();
-    let whole = |option: &formats::Choice| encode(&[&option.text, ending.unwrap_or_default()].concat());
+    let whole =
+        |option: &formats::Choice| encode(&[&option.text, ending.unwrap_or_default()].concat());
     let sequences: Vec<_> = question.options.iter().map(whole).collect();
-    let is_shared = |at: &usize| sequences.iter().all(|tokens| tokens.get(*at) == Some(&sequences[0][*at]));
+    let is_shared = |at: &usize| {
+        sequences
+            .iter()
+            .all(|tokens| tokens.get(*at) == Some(&sequences[0][*at]))
+    };
     let shared = (0..sequences[0].len()).take_while(is_shared).count();
-    let skips_options =
-        ending.is_some() && sequences.iter().all(|tokens| tokens.len() - shared > SHORT_ENDING);
+    let skips_options = ending.is_some()
+        && sequences
+            .iter()
+            .all(|tokens| tokens.len() - shared > SHORT_ENDING);
 
     let mut best = (0, f64::INFINITY);
     for (index, (tokens, option)) in sequences.iter().zip(&question.options).enumerate() {
         if tokens.len() < 2 {
             return Err(Error::OptionTooShort { number: index + 1 });
         }
-        let start =
-            if skips_options { encode(&option.text).len() } else { shared }.clamp(1, tokens.len() - 1);
+        let start = if skips_options {
+            encode(&option.text).len()
+        } else {
+            shared
+        }
+        .clamp(1, tokens.len() - 1);
         // The last token of a Winogrande sentence is its full stop.
         let end = tokens.len() - usize::from(ending.is_some() && tokens.len() - start > 1);
         scorer.start(&tokens[..end - 1], start - 1, Caching::ReadWrite)?;

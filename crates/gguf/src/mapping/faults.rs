@@ -28,7 +28,8 @@ impl Entry {
         }
     }
 
-    /// Zeros the mapping, if it holds `address`. All of it goes at once, or every page would fault in turn.
+    /// Zeros the mapping, if it holds `address`. All of it goes at once, or every page would fault
+    /// in turn.
     fn replace_with_zeros(&self, address: usize) -> bool {
         let (start, end) = (self.start.load(SeqCst), self.end.load(SeqCst));
         if start == 0 || !(start..end).contains(&address) || self.start.load(SeqCst) != start {
@@ -36,9 +37,19 @@ impl Entry {
         }
         self.has_faulted.store(true, SeqCst);
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_FIXED;
-        // SAFETY: the range is a whole mapping of ours, which the faulting thread keeps alive by reading it. It
-        // stays readable, and its owner unmaps it as usual. `mmap` is a bare system call, so safe in a handler.
-        let mapped = unsafe { libc::mmap(start as *mut c_void, end - start, libc::PROT_READ, flags, -1, 0) };
+        // SAFETY: the range is a whole mapping of ours, which the faulting thread keeps alive by
+        // reading it. It stays readable, and its owner unmaps it as usual. `mmap` is a bare system
+        // call, so safe in a handler.
+        let mapped = unsafe {
+            libc::mmap(
+                start as *mut c_void,
+                end - start,
+                libc::PROT_READ,
+                flags,
+                -1,
+                0,
+            )
+        };
         mapped != libc::MAP_FAILED
     }
 }
@@ -78,7 +89,8 @@ impl Drop for Guard {
 
 /// Returns the action that it replaces.
 fn install() -> libc::sigaction {
-    // SAFETY: all zeros are a valid `sigaction`, and `on_fault` has the signature that `SA_SIGINFO` asks for.
+    // SAFETY: all zeros are a valid `sigaction`, and `on_fault` has the signature that `SA_SIGINFO`
+    // asks for.
     unsafe {
         let (mut action, mut earlier): (libc::sigaction, libc::sigaction) = mem::zeroed();
         action.sa_sigaction = on_fault as *const () as usize;

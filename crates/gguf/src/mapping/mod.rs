@@ -63,40 +63,53 @@ impl MappedFile {
         }
         let file = File::open(path)?;
         let stamp = watch::stamp(&file)?;
-        // SAFETY: the mapping is read-only, and sound while nothing changes the file in place. Our own writers
-        // replace files by renaming. Against other programs there is `Watch`: any bytes are valid weights, and
-        // what was computed from changed ones is thrown away.
+        // SAFETY: the mapping is read-only, and sound while nothing changes the file in place. Our
+        // own writers replace files by renaming. Against other programs there is `Watch`: any bytes
+        // are valid weights, and what was computed from changed ones is thrown away.
         let map = Arc::new(unsafe { Mmap::map(&file) }?);
         let watched = Watched::register(path, file, stamp, &map);
         if map.starts_with(LFS_POINTER) {
             return Err(Problem::LfsPointer);
         }
-        Ok(Self { _watched: watched, map })
+        Ok(Self {
+            _watched: watched,
+            map,
+        })
     }
 
     pub fn bytes(&self) -> &[u8] {
         &self.map
     }
 
-    /// Consecutive rows of `row_bytes` each that fill `range`, or `None` if that is not inside the file.
+    /// Consecutive rows of `row_bytes` each that fill `range`, or `None` if that is not inside the
+    /// file.
     pub fn rows(&self, range: Range<usize>, row_bytes: usize) -> Option<Arc<dyn RowSource>> {
         self.map.get(range.clone())?;
-        Some(Arc::new(MappedRows { file: self.clone(), range, row_bytes }))
+        Some(Arc::new(MappedRows {
+            file: self.clone(),
+            range,
+            row_bytes,
+        }))
     }
 
     /// Drops the pages of `range` from this process's resident memory. They remain readable.
     #[cfg(unix)]
     pub fn release(&self, range: Range<usize>) {
-        // A page fault also maps the pages around it, up to a huge page's worth, so reading `range` has brought
-        // back neighbours that were released earlier.
+        // A page fault also maps the pages around it, up to a huge page's worth, so reading `range`
+        // has brought back neighbours that were released earlier.
         const MARGIN: usize = 2 << 20;
         let start = range.start.saturating_sub(MARGIN);
         let end = range.end.saturating_add(MARGIN).min(self.map.len());
         if start < end {
-            // SAFETY: the range is inside a shared, read-only mapping of a file, so a dropped page is read back
-            // with the same bytes and no borrow sees a change. A failure only leaves the pages resident.
+            // SAFETY: the range is inside a shared, read-only mapping of a file, so a dropped page
+            // is read back with the same bytes and no borrow sees a change. A failure only leaves
+            // the pages resident.
             let _ = unsafe {
-                self.map.unchecked_advise_range(memmap2::UncheckedAdvice::DontNeed, start, end - start)
+                self.map.unchecked_advise_range(
+                    memmap2::UncheckedAdvice::DontNeed,
+                    start,
+                    end - start,
+                )
             };
         }
     }
@@ -118,7 +131,9 @@ impl RowSource for MappedRows {
     }
 
     fn release(&self, rows: Range<usize>) {
-        let offset = |row: usize| self.range.start + row.saturating_mul(self.row_bytes).min(self.range.len());
+        let offset = |row: usize| {
+            self.range.start + row.saturating_mul(self.row_bytes).min(self.range.len())
+        };
         self.file.release(offset(rows.start)..offset(rows.end));
     }
 

@@ -15,8 +15,8 @@ thread_local! {
 
 /// Watches a set of files for as long as they stay mapped.
 ///
-/// Reading one of them past its end gives zeros, where it would otherwise end the process. So whatever was
-/// computed from them counts only if [`changed`](Self::changed) is `None` afterwards.
+/// Reading one of them past its end gives zeros, where it would otherwise end the process. So
+/// whatever was computed from them counts only if [`changed`](Self::changed) is `None` afterwards.
 #[derive(Clone, Debug, Default)]
 pub struct Watch(Vec<Weak<Watched>>);
 
@@ -31,7 +31,11 @@ impl Watch {
     /// A file whose contents have changed since it was mapped. Renaming or deleting one is no
     /// change.
     pub fn changed(&self) -> Option<PathBuf> {
-        self.0.iter().filter_map(Weak::upgrade).find(|file| file.has_changed()).map(|file| file.path.clone())
+        self.0
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|file| file.has_changed())
+            .map(|file| file.path.clone())
     }
 }
 
@@ -46,15 +50,26 @@ pub(super) struct Watched {
 pub(super) type Stamp = (u64, Option<SystemTime>);
 
 pub(super) fn stamp(file: &File) -> io::Result<Stamp> {
-    file.metadata().map(|info| (info.len(), info.modified().ok()))
+    file.metadata()
+        .map(|info| (info.len(), info.modified().ok()))
 }
 
 impl Watched {
     /// `None` outside [`Watch::over`]. `stamp` is from before `bytes` were mapped.
-    pub(super) fn register(path: &Path, file: File, stamp: Stamp, bytes: &[u8]) -> Option<Arc<Self>> {
+    pub(super) fn register(
+        path: &Path,
+        file: File,
+        stamp: Stamp,
+        bytes: &[u8],
+    ) -> Option<Arc<Self>> {
         RECORDING.with_borrow_mut(|watch| {
             let watch = watch.as_mut()?;
-            let watched = Arc::new(Self { path: path.into(), file, stamp, guard: Guard::new(bytes) });
+            let watched = Arc::new(Self {
+                path: path.into(),
+                file,
+                stamp,
+                guard: Guard::new(bytes),
+            });
             watch.0.push(Arc::downgrade(&watched));
             Some(watched)
         })

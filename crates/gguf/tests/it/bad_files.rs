@@ -15,8 +15,11 @@ fn assert_refused(bytes: &[u8], words: &str) {
 /// The sample file, with `patch` written `offset` bytes after the start of `landmark`.
 fn patched(landmark: &str, offset: usize, patch: &[u8]) -> Vec<u8> {
     let mut bytes = to_bytes(&sample());
-    let start =
-        bytes.windows(landmark.len()).position(|window| window == landmark.as_bytes()).unwrap() + offset;
+    let start = bytes
+        .windows(landmark.len())
+        .position(|window| window == landmark.as_bytes())
+        .unwrap()
+        + offset;
     bytes[start..][..patch.len()].copy_from_slice(patch);
     bytes
 }
@@ -24,12 +27,20 @@ fn patched(landmark: &str, offset: usize, patch: &[u8]) -> Vec<u8> {
 #[test]
 fn other_kinds_of_file_are_recognised() {
     let folder = tempfile::tempdir().unwrap();
-    assert!(matches!(Contents::open(&folder).unwrap_err().problem, Problem::Directory));
-    let missing = Contents::open(folder.path().join("absent.gguf")).unwrap_err().to_string();
+    assert!(matches!(
+        Contents::open(&folder).unwrap_err().problem,
+        Problem::Directory
+    ));
+    let missing = Contents::open(folder.path().join("absent.gguf"))
+        .unwrap_err()
+        .to_string();
     assert!(missing.contains("absent.gguf: no such file"));
 
     assert_refused(b"", "is empty");
-    assert_refused(b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n", "Git LFS pointer");
+    assert_refused(
+        b"version https://git-lfs.github.com/spec/v1\noid sha256:00\n",
+        "Git LFS pointer",
+    );
     assert_refused(b"\n<!DOCTYPE html>", "HTML");
     assert_refused(b"<\0\0\0\0\0\0\0{\"a\":{}}", "safetensors");
     assert_refused(b"tjgg\x03\0\0\0", "old GGML");
@@ -56,9 +67,18 @@ fn damage_is_named() {
     assert_refused(&patched("one", 3, &[9]), "tensor one has 9 dimensions");
     assert_refused(&patched("one", 7, huge), "too large");
     assert_refused(&patched("one", 7, &[9]), "overlaps two");
-    assert_refused(&patched("two", 7, &[31]), "does not divide into Q8_0 blocks");
-    assert_refused(&patched("one", 15, &[77]), "tensor one has the unknown type 77");
-    assert_refused(&patched("one", 19, &[1]), "tensor one has the impossible offset 1");
+    assert_refused(
+        &patched("two", 7, &[31]),
+        "does not divide into Q8_0 blocks",
+    );
+    assert_refused(
+        &patched("one", 15, &[77]),
+        "tensor one has the unknown type 77",
+    );
+    assert_refused(
+        &patched("one", 19, &[1]),
+        "tensor one has the impossible offset 1",
+    );
 }
 
 #[test]
@@ -68,7 +88,10 @@ fn a_count_over_its_limit_is_refused_even_if_the_file_is_long_enough() {
         std::fs::write(&file, patched(landmark, offset, &count.to_le_bytes())).unwrap();
         file.as_file().set_len(300 << 20).unwrap();
         let message = Contents::open(&file).unwrap_err().to_string();
-        assert!(message.contains(&format!("over the limit of {words}")), "{message}");
+        assert!(
+            message.contains(&format!("over the limit of {words}")),
+            "{message}"
+        );
     };
     refused("GGUF", 8, 16385, "16384 tensors");
     refused("GGUF", 16, 16385, "16384 metadata keys");
@@ -79,8 +102,14 @@ fn a_count_over_its_limit_is_refused_even_if_the_file_is_long_enough() {
 
     let mut contents = sample();
     contents.metadata.set("general.alignment", 1u32 << 31);
-    let message = contents.write("never-written.gguf").unwrap_err().to_string();
-    assert!(message.contains("2097152 bytes in general.alignment"), "{message}");
+    let message = contents
+        .write("never-written.gguf")
+        .unwrap_err()
+        .to_string();
+    assert!(
+        message.contains("2097152 bytes in general.alignment"),
+        "{message}"
+    );
 }
 
 proptest! {

@@ -8,9 +8,12 @@ use guanaco_gguf::{MappedFile, Watch};
 fn a_file_that_is_cut_short_reads_as_zeros_and_is_named() {
     let folder = tempfile::tempdir().unwrap();
     let paths = ["kept", "cut"].map(|name| folder.path().join(name));
-    paths.iter().for_each(|path| fs::write(path, vec![7; 1 << 20]).unwrap());
-    let [(kept, kept_watch), (cut, cut_watch)] =
-        paths.each_ref().map(|path| Watch::over(|| MappedFile::open(path).unwrap()));
+    paths
+        .iter()
+        .for_each(|path| fs::write(path, vec![7; 1 << 20]).unwrap());
+    let [(kept, kept_watch), (cut, cut_watch)] = paths
+        .each_ref()
+        .map(|path| Watch::over(|| MappedFile::open(path).unwrap()));
     assert_eq!(cut_watch.changed(), None);
 
     fs::write(&paths[1], "").unwrap();

@@ -190,7 +190,8 @@ fn attend(group_id: vec3<u32>, first_column: u32) {
 {% for c in columns %}
     var sum{{ c }} = 0.0;
 {% endfor %}
-    // A later slice resumes from the result of the one before. A thread reads only what it will write.
+    // A later slice resumes from the result of the one before. A thread reads only what it will
+    // write.
     if first_segment() > 0u && is_valid {
 {% for c in columns %}
         if first_column + {{ c }}u + lane < VALUE_SIZE { sum{{ c }} = load_f32(at + first_column + {{ c }}u); }
@@ -205,8 +206,8 @@ fn attend(group_id: vec3<u32>, first_column: u32) {
 
     for (var page = first_page; page < stop_page; page++) {
 {% if key.size > 128 or value.size > 128 %}
-        // This changes nothing, but a compiler cannot tell. It would otherwise hoist every address in
-        // the tiles out of the loop, and with heads above 128 those spill registers.
+        // This changes nothing, but a compiler cannot tell. It would otherwise hoist every address
+        // in the tiles out of the loop, and with heads above 128 those spill registers.
         thread = subgroupShuffleXor(thread, 0u) % THREADS;
 {% endif %}
         let sums_at = thread / THREADS_PER_QUERY * SUM_STRIDE + thread % THREADS_PER_QUERY;

@@ -60,9 +60,12 @@ impl ScratchBuffer {
                 rows(input.x) * per_row * InputLayout::new(input.inputs, capabilities).words()
             }
             Self::AttentionSplits(node) => {
-                let Op::Attention(op) = &graph.nodes()[node.0].op else { return 0 };
+                let Op::Attention(op) = &graph.nodes()[node.0].op else {
+                    return 0;
+                };
                 let size = graph.caches()[op.cache.0].value_size;
-                counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size * (size + SOFTMAX_STATS)
+                counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size
+                    * (size + SOFTMAX_STATS)
             }
             Self::ExpertGroups(routing) => {
                 let (experts, top_k) = routing_shape(graph, routing);
@@ -87,8 +90,8 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// `imports` are there before the first phase, and `kept` must outlive the last. With `guarded`, no
-    /// memory is used twice, and there are gaps between buffers.
+    /// `imports` are there before the first phase, and `kept` must outlive the last. With
+    /// `guarded`, no memory is used twice, and there are gaps between buffers.
     pub fn new(
         schedule: &Schedule,
         [imports, kept]: [&[Value]; 2],
@@ -97,30 +100,51 @@ impl Layout {
     ) -> Self {
         let mut last_read = HashMap::new();
         for (index, phase) in schedule.phases.iter().enumerate() {
-            last_read.extend(schedule.reads(phase).into_iter().map(|buffer| (buffer, index)));
+            last_read.extend(
+                schedule
+                    .reads(phase)
+                    .into_iter()
+                    .map(|buffer| (buffer, index)),
+            );
         }
-        last_read.extend(kept.iter().map(|&value| (ScratchBuffer::Value(value), usize::MAX)));
+        last_read.extend(
+            kept.iter()
+                .map(|&value| (ScratchBuffer::Value(value), usize::MAX)),
+        );
         let needed: HashSet<ScratchBuffer> = last_read.keys().copied().collect();
 
         let gap = if guarded { ALIGNMENT } else { 0 };
-        let mut layout = Self { places: HashMap::new(), sizes: [ALIGNMENT; 2] };
-        let mut live: [Vec<(Range<usize>, ScratchBuffer)>; 2] = Default::default();
-        let mut place = |buffer: ScratchBuffer, live: &mut [Vec<(Range<usize>, ScratchBuffer)>; 2]| {
-            let (live, len) = (&mut live[buffer.arena()], words(buffer));
-            let room = len.next_multiple_of(ALIGNMENT) + gap;
-            let (mut start, mut before) = (gap, 0);
-            while let Some((taken, _)) = live.get(before).filter(|(taken, _)| taken.start < start + room) {
-                (start, before) = (taken.end, before + 1);
-            }
-            live.insert(before, (start..start + room, buffer));
-            layout.places.insert(buffer, start..start + len);
-            layout.sizes[buffer.arena()] = layout.sizes[buffer.arena()].max(start + room);
+        let mut layout = Self {
+            places: HashMap::new(),
+            sizes: [ALIGNMENT; 2],
         };
-        imports.iter().for_each(|&value| place(ScratchBuffer::Value(value), &mut live));
+        let mut live: [Vec<(Range<usize>, ScratchBuffer)>; 2] = Default::default();
+        let mut place =
+            |buffer: ScratchBuffer, live: &mut [Vec<(Range<usize>, ScratchBuffer)>; 2]| {
+                let (live, len) = (&mut live[buffer.arena()], words(buffer));
+                let room = len.next_multiple_of(ALIGNMENT) + gap;
+                let (mut start, mut before) = (gap, 0);
+                while let Some((taken, _)) = live
+                    .get(before)
+                    .filter(|(taken, _)| taken.start < start + room)
+                {
+                    (start, before) = (taken.end, before + 1);
+                }
+                live.insert(before, (start..start + room, buffer));
+                layout.places.insert(buffer, start..start + len);
+                layout.sizes[buffer.arena()] = layout.sizes[buffer.arena()].max(start + room);
+            };
+        imports
+            .iter()
+            .for_each(|&value| place(ScratchBuffer::Value(value), &mut live));
         for (index, phase) in schedule.phases.iter().enumerate() {
-            Schedule::writes(phase, &needed).into_iter().for_each(|buffer| place(buffer, &mut live));
+            Schedule::writes(phase, &needed)
+                .into_iter()
+                .for_each(|buffer| place(buffer, &mut live));
             for live in &mut live {
-                live.retain(|(_, buffer)| guarded || last_read.get(buffer).is_some_and(|&last| last > index));
+                live.retain(|(_, buffer)| {
+                    guarded || last_read.get(buffer).is_some_and(|&last| last > index)
+                });
             }
         }
         layout

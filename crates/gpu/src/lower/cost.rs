@@ -1,4 +1,5 @@
-//! Estimates the work of a dispatch, in FLOPs. Estimates err upwards, since they keep a driver's watchdog away.
+//! Estimates the work of a dispatch, in FLOPs. Estimates err upwards, since they keep a driver's
+//! watchdog away.
 
 use std::ops::Range;
 
@@ -10,7 +11,8 @@ use super::dispatch::{Grid, Height};
 pub const BYTE_FLOPS: usize = 8;
 /// The `mma` kernels run only on recent tensor cores, so their FLOPs count this many times less.
 pub const MMA_SPEEDUP: usize = 4;
-/// Attention walks each split of the context in segments of this many pages, and can stop after any of them.
+/// Attention walks each split of the context in segments of this many pages, and can stop after any
+/// of them.
 pub const SEGMENT_PAGES: usize = 64;
 
 /// The work of one workgroup.
@@ -50,18 +52,28 @@ impl Grid {
 
     /// The most pages that one block of a span's rows sees.
     fn pages(&self, span: &Range<usize>) -> usize {
-        let Cost::PerPage { window, .. } = self.cost else { return 0 };
-        let seen = window.map_or(usize::MAX, |window| window.saturating_add(self.block_rows() + PAGE_TOKENS));
+        let Cost::PerPage { window, .. } = self.cost else {
+            return 0;
+        };
+        let seen = window.map_or(usize::MAX, |window| {
+            window.saturating_add(self.block_rows() + PAGE_TOKENS)
+        });
         span.end.min(seen).div_ceil(PAGE_TOKENS)
     }
 
-    /// At least 1. `size` is the grid's in this step, and `spans` are the positions of each of the step's spans.
+    /// At least 1. `size` is the grid's in this step, and `spans` are the positions of each of the
+    /// step's spans.
     pub fn segments(&self, size: [u32; 3], spans: &[Range<usize>]) -> usize {
         let pages = spans.iter().map(|span| self.pages(span)).max().unwrap_or(0);
         pages.div_ceil(size[2] as usize * SEGMENT_PAGES).max(1)
     }
 
-    pub fn estimate(&self, size: [u32; 3], spans: &[Range<usize>], segments: Range<usize>) -> Estimate {
+    pub fn estimate(
+        &self,
+        size: [u32; 3],
+        spans: &[Range<usize>],
+        segments: Range<usize>,
+    ) -> Estimate {
         let [width, height, splits] = size.map(|size| size as usize);
         // In units of `flops`: all of one column of the grid, and its largest cell.
         let (flops, column, cell) = match self.cost {
@@ -80,12 +92,18 @@ impl Grid {
                     column += walked * (1 + span.len().saturating_sub(1).div_ceil(rows));
                     max_pages = max_pages.max(walked);
                 }
-                let spans_in_block =
-                    if matches!(self.height, Height::Blocks(_)) { rows.min(spans.len()) } else { 1 };
+                let spans_in_block = if matches!(self.height, Height::Blocks(_)) {
+                    rows.min(spans.len())
+                } else {
+                    1
+                };
                 (flops, column, max_pages * spans_in_block)
             }
         };
         let flops = flops as u64;
-        Estimate { total: flops.saturating_mul(width as u64 * column as u64), cell: flops * cell as u64 }
+        Estimate {
+            total: flops.saturating_mul(width as u64 * column as u64),
+            cell: flops * cell as u64,
+        }
     }
 }

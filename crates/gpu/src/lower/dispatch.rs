@@ -101,7 +101,14 @@ impl Grid {
     /// In every step, `width` workgroups for each row, which do `flops` each.
     pub fn per_row(rows: Rows, width: usize, flops: usize) -> Self {
         let (when, cost) = (Condition::Rows(1..=usize::MAX), Cost::Fixed(flops));
-        Self { rows, when, width, height: Height::Blocks(1), is_split: false, cost }
+        Self {
+            rows,
+            when,
+            width,
+            height: Height::Blocks(1),
+            is_split: false,
+            cost,
+        }
     }
 
     pub fn can_run(&self, capacity: Counts) -> bool {
@@ -112,7 +119,9 @@ impl Grid {
         let rows = step.counts.of(self.rows);
         let runs = match &self.when {
             Condition::Rows(range) => range.contains(&rows),
-            Condition::Decoding(decoding) => *decoding == (rows <= MAX_DECODE_ROWS_PER_SPAN * step.spans),
+            Condition::Decoding(decoding) => {
+                *decoding == (rows <= MAX_DECODE_ROWS_PER_SPAN * step.spans)
+            }
         };
         let height = match self.height {
             Height::One => 1,
@@ -122,7 +131,14 @@ impl Grid {
             Height::Pairs { top_k } => rows * top_k,
             Height::Tiles { top_k, experts } => max_expert_tiles(rows * top_k, experts),
         };
-        runs.then(|| [self.width, height, if self.is_split { step.splits } else { 1 }].map(|n| n as u32))
+        runs.then(|| {
+            [
+                self.width,
+                height,
+                if self.is_split { step.splits } else { 1 },
+            ]
+            .map(|n| n as u32)
+        })
     }
 }
 
@@ -150,7 +166,11 @@ pub struct KernelArgs {
 
 impl Default for KernelArgs {
     fn default() -> Self {
-        let mut args = Self { args: vec![], buffers: vec![], shard_offsets: vec![] };
+        let mut args = Self {
+            args: vec![],
+            buffers: vec![],
+            shard_offsets: vec![],
+        };
         args.bind("metadata", Access::ReadWords, Resource::Metadata);
         args.bind("activations", Access::WriteWords, Resource::Activations);
         args.bind("constants", Access::ReadWords, Resource::Constants);
@@ -194,7 +214,8 @@ impl KernelArgs {
         grid: Grid,
         on: &Capabilities,
     ) -> Dispatch {
-        self.args.resize(self.args.len().max(1).next_multiple_of(4), 0);
+        self.args
+            .resize(self.args.len().max(1).next_multiple_of(4), 0);
         let writes = |access| matches!(access, Access::WriteWords | Access::Atomic);
         let declare = |&(ref name, access, _): &(String, Access, Resource)| {
             let element = match access {
@@ -204,7 +225,11 @@ impl KernelArgs {
             };
             params! { name: name.as_str(), element, access: if writes(access) { "read_write" } else { "read" } }
         };
-        let sizes = |sizes: [u32; 2]| sizes.map(|size| TemplateParam::from(size as usize)).to_vec();
+        let sizes = |sizes: [u32; 2]| {
+            sizes
+                .map(|size| TemplateParam::from(size as usize))
+                .to_vec()
+        };
         params.extend(params! {
             threads,
             page_tokens: PAGE_TOKENS,
@@ -216,11 +241,24 @@ impl KernelArgs {
             buffers: self.buffers.iter().map(declare).collect::<Vec<_>>(),
             subgroups: on.subgroups.map_or(vec![], sizes),
         });
-        let writes = self.buffers.iter().map(|&(_, access, _)| writes(access)).collect();
+        let writes = self
+            .buffers
+            .iter()
+            .map(|&(_, access, _)| writes(access))
+            .collect();
         Dispatch {
-            kernel: Kernel { name, params, args: self.args.len(), writes },
+            kernel: Kernel {
+                name,
+                params,
+                args: self.args.len(),
+                writes,
+            },
             args: self.args,
-            buffers: self.buffers.into_iter().map(|(.., resource)| resource).collect(),
+            buffers: self
+                .buffers
+                .into_iter()
+                .map(|(.., resource)| resource)
+                .collect(),
             shard_offsets: self.shard_offsets,
             grid,
             is_in_layer: false,

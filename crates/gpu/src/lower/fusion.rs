@@ -1,5 +1,5 @@
-//! Row-wise ops, and the rule for which of them can be fused, so that their intermediate values stay
-//! in one workgroup's registers.
+//! Row-wise ops, and the rule for which of them can be fused, so that their intermediate values
+//! stay in one workgroup's registers.
 
 use guanaco_graph::{CacheId, Graph, Op, Value};
 
@@ -38,14 +38,23 @@ struct Reads {
 impl Reads {
     fn of(node: Value, graph: &Graph) -> Self {
         let op = &graph.nodes()[node.0].op;
-        let elementwise = |group| Self { elementwise: op.inputs(), gathered: vec![], group };
-        let gathered = |gathered| Self { elementwise: vec![], gathered, group: None };
+        let elementwise = |group| Self {
+            elementwise: op.inputs(),
+            gathered: vec![],
+            group,
+        };
+        let gathered = |gathered| Self {
+            elementwise: vec![],
+            gathered,
+            group: None,
+        };
         match *op {
             Op::Norm { ref norm, .. } => elementwise(Some(norm.group)),
             Op::Rope { ref rope, .. } => elementwise(Some(rope.head_size)),
-            Op::Binary { a, b, .. } if graph.shape(b) != graph.shape(a) => {
-                Self { elementwise: vec![a], ..gathered(vec![ScratchBuffer::Value(b)]) }
-            }
+            Op::Binary { a, b, .. } if graph.shape(b) != graph.shape(a) => Self {
+                elementwise: vec![a],
+                ..gathered(vec![ScratchBuffer::Value(b)])
+            },
             Op::Unary { .. } | Op::Binary { .. } | Op::WithVector { .. } | Op::Gated { .. } => {
                 elementwise(None)
             }
@@ -76,7 +85,9 @@ impl FusedOp {
 
     /// The inputs that it reads at its own columns, and those that it gathers from elsewhere.
     pub fn inputs(self, graph: &Graph) -> (Vec<Value>, Vec<ScratchBuffer>) {
-        let Self::Node(node) = self else { return (vec![self.value()], vec![]) };
+        let Self::Node(node) = self else {
+            return (vec![self.value()], vec![]);
+        };
         let reads = Reads::of(node, graph);
         (reads.elementwise, reads.gathered)
     }
@@ -113,13 +124,20 @@ pub struct SegmentConstraint {
 impl SegmentConstraint {
     /// `None` if no segment meets both.
     pub fn join(self, other: Self) -> Option<Self> {
-        let agree =
-            |a: Option<usize>, b: Option<usize>| a.zip(b).is_none_or(|(a, b)| a == b).then(|| a.or(b));
-        let (group, inputs) = (agree(self.group, other.group)?, agree(self.inputs, other.inputs)?);
+        let agree = |a: Option<usize>, b: Option<usize>| {
+            a.zip(b).is_none_or(|(a, b)| a == b).then(|| a.or(b))
+        };
+        let (group, inputs) = (
+            agree(self.group, other.group)?,
+            agree(self.inputs, other.inputs)?,
+        );
         let tiles = |(group, inputs): (usize, usize)| {
             group == inputs || (group.is_multiple_of(GROUP_SIZE) && inputs.is_multiple_of(group))
         };
-        group.zip(inputs).is_none_or(tiles).then_some(Self { group, inputs })
+        group
+            .zip(inputs)
+            .is_none_or(tiles)
+            .then_some(Self { group, inputs })
     }
 }
 
@@ -134,11 +152,16 @@ pub struct FusedKernel {
 impl FusedKernel {
     /// A row is runs of this length, and each run is cut into segments.
     pub fn run(&self) -> usize {
-        self.constraint.group.or(self.constraint.inputs).unwrap_or(self.width)
+        self.constraint
+            .group
+            .or(self.constraint.inputs)
+            .unwrap_or(self.width)
     }
 
     pub fn segment(&self) -> usize {
-        self.constraint.group.unwrap_or(self.run().min(DEFAULT_SEGMENT))
+        self.constraint
+            .group
+            .unwrap_or(self.run().min(DEFAULT_SEGMENT))
     }
 
     pub fn segments_per_run(&self) -> usize {
@@ -157,7 +180,11 @@ impl FusedKernel {
     pub fn reads(&self, graph: &Graph) -> Vec<ScratchBuffer> {
         let reads = self.ops.iter().flat_map(|op| {
             let (elementwise, gathered) = op.inputs(graph);
-            elementwise.into_iter().filter(|&x| !self.computes(x)).map(ScratchBuffer::Value).chain(gathered)
+            elementwise
+                .into_iter()
+                .filter(|&x| !self.computes(x))
+                .map(ScratchBuffer::Value)
+                .chain(gathered)
         });
         reads.collect()
     }

@@ -13,23 +13,45 @@ const MAX_SEGMENTS: usize = 9000;
 const MAX_HEAD: usize = 4096;
 
 fn at_most(what: &str, actual: usize, limit: usize) -> Result<(), String> {
-    if actual <= limit { Ok(()) } else { Err(format!("{what} is {actual}, above the limit of {limit}")) }
+    if actual <= limit {
+        Ok(())
+    } else {
+        Err(format!("{what} is {actual}, above the limit of {limit}"))
+    }
 }
 
 pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result<(), String> {
     if capabilities.shared_bytes < SHARED_BYTES {
         let has = capabilities.shared_bytes;
-        return Err(format!("the kernels need {SHARED_BYTES} bytes of workgroup memory, and it has {has}"));
+        return Err(format!(
+            "the kernels need {SHARED_BYTES} bytes of workgroup memory, and it has {has}"
+        ));
     }
     let node = &graph.nodes()[value.0];
     let (width, width_of) = (node.shape.width(), |value| graph.shape(value).width());
-    let widest = node.op.inputs().into_iter().map(width_of).fold(width, usize::max);
+    let widest = node
+        .op
+        .inputs()
+        .into_iter()
+        .map(width_of)
+        .fold(width, usize::max);
     at_most("the width", widest, 1 << 21)?;
     if let Some(tensor) = node.op.tensor() {
         let (name, unit) = (tensor.name(), unit_rows(tensor));
-        let what = format!("the size of one {} of {name}", if unit == 1 { "row" } else { "expert" });
-        at_most(&what, unit * tensor.row_bytes(), max_shard_bytes(capabilities))?;
-        at_most(&format!("the output count of an expert of {name}"), unit, MAX_SHARD_OUTPUTS)?;
+        let what = format!(
+            "the size of one {} of {name}",
+            if unit == 1 { "row" } else { "expert" }
+        );
+        at_most(
+            &what,
+            unit * tensor.row_bytes(),
+            max_shard_bytes(capabilities),
+        )?;
+        at_most(
+            &format!("the output count of an expert of {name}"),
+            unit,
+            MAX_SHARD_OUTPUTS,
+        )?;
     }
     match &node.op {
         Op::Norm { norm, .. } => {
@@ -46,12 +68,23 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
             at_most("the value size", cache.value_size, 512)?;
             at_most("the head count", width / cache.value_size, MAX_SEGMENTS)
         }
-        Op::ExpertMatMul { routing, matrix, .. } => {
+        Op::ExpertMatMul {
+            routing, matrix, ..
+        } => {
             at_most("the expert count", matrix.experts(), 4096)?;
-            let Shape::Routing { top_k, .. } = graph.shape(*routing) else { return Ok(()) };
-            at_most("the segment count", top_k * matrix.inputs().div_ceil(DEFAULT_SEGMENT), MAX_SEGMENTS)
+            let Shape::Routing { top_k, .. } = graph.shape(*routing) else {
+                return Ok(());
+            };
+            at_most(
+                "the segment count",
+                top_k * matrix.inputs().div_ceil(DEFAULT_SEGMENT),
+                MAX_SEGMENTS,
+            )
         }
-        Op::Recurrent { recurrence: Recurrence::CausalConv(_), .. } => Ok(()),
+        Op::Recurrent {
+            recurrence: Recurrence::CausalConv(_),
+            ..
+        } => Ok(()),
         Op::Recurrent {
             recurrence: Recurrence::SsmScan(_) | Recurrence::DeltaNet(_) | Recurrence::Wkv(_),
             state,

@@ -29,7 +29,12 @@ pub struct InputLayout {
 impl InputLayout {
     pub fn new(inputs: usize, capabilities: &Capabilities) -> Self {
         let (has_int8, has_scales) = (capabilities.int8_dot, capabilities.needs_input_scales());
-        Self { inputs, has_int8, has_scales, has_f16: capabilities.suits_mma() }
+        Self {
+            inputs,
+            has_int8,
+            has_scales,
+            has_f16: capabilities.suits_mma(),
+        }
     }
 
     pub fn groups(self) -> usize {
@@ -41,11 +46,21 @@ impl InputLayout {
     }
 
     pub fn scales_at(self) -> usize {
-        self.int8_at() + if self.has_int8 { self.groups() * GROUP_SIZE / 4 } else { 0 }
+        self.int8_at()
+            + if self.has_int8 {
+                self.groups() * GROUP_SIZE / 4
+            } else {
+                0
+            }
     }
 
     fn f16_at(self) -> usize {
-        self.scales_at() + if self.has_scales { self.groups().next_multiple_of(VEC4) } else { 0 }
+        self.scales_at()
+            + if self.has_scales {
+                self.groups().next_multiple_of(VEC4)
+            } else {
+                0
+            }
     }
 
     fn inverse_scale_at(self) -> usize {
@@ -53,7 +68,11 @@ impl InputLayout {
     }
 
     pub fn words(self) -> usize {
-        if self.has_f16 { self.inverse_scale_at() + VEC4 } else { self.f16_at() }
+        if self.has_f16 {
+            self.inverse_scale_at() + VEC4
+        } else {
+            self.f16_at()
+        }
     }
 
     pub fn params(self) -> TemplateParams {

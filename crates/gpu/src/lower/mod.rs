@@ -1,8 +1,8 @@
 //! From a graph to a [`Program`]: dispatches, and an address for everything they touch. No device
 //! is involved.
 //!
-//! `schedule` orders the nodes and fuses row-wise ops, `arena` allocates their buffers, and `builder`
-//! picks each dispatch's kernel, template parameters and grid.
+//! `schedule` orders the nodes and fuses row-wise ops, `arena` allocates their buffers, and
+//! `builder` picks each dispatch's kernel, template parameters and grid.
 
 // No wildcard arms here, so that a new op fails to compile until each match handles it.
 #[deny(clippy::wildcard_enum_match_arm)]
@@ -25,8 +25,8 @@ mod weights;
 use std::ops::Range;
 
 use guanaco_graph::{
-    CacheId, Fallback, Footprint, Graph, Node, Op, PAGE_TOKENS, PlanOptions, Rows, Section, Shape, Stage,
-    StateId, Value,
+    CacheId, Fallback, Footprint, Graph, Node, Op, PAGE_TOKENS, PlanOptions, Rows, Section, Shape,
+    Stage, StateId, Value,
 };
 
 pub use self::arena::{Counts, Layout, SPLIT_ROWS};
@@ -96,21 +96,38 @@ pub struct Program {
 
 impl Program {
     /// An error says what the device cannot run.
-    pub fn new(graph: &Graph, options: &PlanOptions, capabilities: &Capabilities) -> Result<Self, String> {
+    pub fn new(
+        graph: &Graph,
+        options: &PlanOptions,
+        capabilities: &Capabilities,
+    ) -> Result<Self, String> {
         for (index, node) in graph.nodes().iter().enumerate() {
             let refuse = |reason| format!("{} in {}: {reason}", node.op.name(), node.stage);
             limits::check(graph, Value(index), capabilities).map_err(refuse)?;
         }
         let is_whole = graph.sections().is_empty();
-        let sections = if is_whole { vec![whole(graph)] } else { graph.sections().to_vec() };
-        let scheduled: Vec<_> =
-            sections.iter().map(|section| ScheduledSection::new(graph, section)).collect();
+        let sections = if is_whole {
+            vec![whole(graph)]
+        } else {
+            graph.sections().to_vec()
+        };
+        let scheduled: Vec<_> = sections
+            .iter()
+            .map(|section| ScheduledSection::new(graph, section))
+            .collect();
         let (capacity, layouts) = fit(graph, options, capabilities, &scheduled)?;
 
         let (mut tables, mut dispatches, mut routines, mut arenas) =
             (Tables::default(), vec![], vec![], [0; 2]);
-        for ((section, ScheduledSection { schedule, imports, .. }), layout) in
-            sections.iter().zip(scheduled).zip(layouts)
+        for (
+            (
+                section,
+                ScheduledSection {
+                    schedule, imports, ..
+                },
+            ),
+            layout,
+        ) in sections.iter().zip(scheduled).zip(layouts)
         {
             let first = dispatches.len();
             let mut builder = DispatchBuilder {
@@ -126,8 +143,8 @@ impl Program {
             let mut ends = vec![first];
             for (index, phase) in schedule.phases.iter().enumerate() {
                 builder.add(phase);
-                let first_node =
-                    section.nodes.start + schedule.phases_until.partition_point(|&end| end <= index);
+                let first_node = section.nodes.start
+                    + schedule.phases_until.partition_point(|&end| end <= index);
                 let is_in_layer = is_layer_work(&graph.nodes()[first_node]);
                 builder.dispatches[ends[index]..]
                     .iter_mut()
@@ -135,8 +152,11 @@ impl Program {
                 ends.push(builder.dispatches.len());
             }
             dispatches = builder.dispatches;
-            let output_ends =
-                graph.outputs().iter().map(|output| ends[schedule.phases_until[output.0]]).collect();
+            let output_ends = graph
+                .outputs()
+                .iter()
+                .map(|output| ends[schedule.phases_until[output.0]])
+                .collect();
             arenas = [0, 1].map(|arena| layout.sizes[arena].max(arenas[arena]));
             let exports = section.exports.clone();
             routines.push(Routine {
@@ -147,10 +167,18 @@ impl Program {
                 exports,
             });
         }
-        let Tables { shards, constants, per_row, mut fallbacks } = tables;
+        let Tables {
+            shards,
+            constants,
+            per_row,
+            mut fallbacks,
+        } = tables;
         if capacity.tokens < options.max_tokens {
             fallbacks.push(Fallback {
-                what: format!("a step of {} tokens runs {} at a time", options.max_tokens, capacity.tokens),
+                what: format!(
+                    "a step of {} tokens runs {} at a time",
+                    options.max_tokens, capacity.tokens
+                ),
                 reason: "more would exceed the device's largest buffer or grid".into(),
             });
         }
@@ -176,14 +204,22 @@ impl Program {
 
     /// The bytes of a page of a pool, or after the last pool, of one sequence's recurrent state.
     pub fn block_bytes(&self, kind: usize) -> usize {
-        self.state_buffers[kind].iter().map(|buffer| 4 * buffer.block_words).sum()
+        self.state_buffers[kind]
+            .iter()
+            .map(|buffer| 4 * buffer.block_words)
+            .sum()
     }
 
     pub fn footprint(&self) -> Footprint {
-        let weights =
-            self.shards.iter().map(|shard| shard.bytes().len()).sum::<usize>() + 4 * self.constants.len();
-        let mut pages: Vec<u64> =
-            (0..self.state_buffers.len()).map(|kind| self.block_bytes(kind) as u64).collect();
+        let weights = self
+            .shards
+            .iter()
+            .map(|shard| shard.bytes().len())
+            .sum::<usize>()
+            + 4 * self.constants.len();
+        let mut pages: Vec<u64> = (0..self.state_buffers.len())
+            .map(|kind| self.block_bytes(kind) as u64)
+            .collect();
         let recurrent = pages.pop().unwrap_or(0);
         Footprint {
             weights: weights as u64,
@@ -200,7 +236,10 @@ fn is_layer_work(node: &Node) -> bool {
 }
 
 fn whole(graph: &Graph) -> Section {
-    Section { nodes: 0..graph.nodes().len(), exports: graph.outputs().iter().copied().zip(0..).collect() }
+    Section {
+        nodes: 0..graph.nodes().len(),
+        exports: graph.outputs().iter().copied().zip(0..).collect(),
+    }
 }
 
 /// A section that is scheduled, and has no memory yet.
@@ -213,13 +252,19 @@ struct ScheduledSection<'a> {
 impl<'a> ScheduledSection<'a> {
     fn new(graph: &'a Graph, section: &Section) -> Self {
         let import = |index: usize| {
-            let Op::Import { port } = graph.nodes()[index].op else { return None };
+            let Op::Import { port } = graph.nodes()[index].op else {
+                return None;
+            };
             Some((Value(index), port))
         };
         let kept: Vec<Value> = section.exports.iter().map(|&(value, _)| value).collect();
         let logits = graph.outputs().last().copied();
         let schedule = Schedule::new(graph, section.nodes.clone(), &kept, logits);
-        Self { schedule, imports: section.nodes.clone().filter_map(import).collect(), kept }
+        Self {
+            schedule,
+            imports: section.nodes.clone().filter_map(import).collect(),
+            kept,
+        }
     }
 }
 
@@ -231,30 +276,64 @@ fn fit(
     scheduled: &[ScheduledSection],
 ) -> Result<(Counts, Vec<Layout>), String> {
     let widest = |keep: &dyn Fn(&Node) -> bool| {
-        graph.nodes().iter().filter(|node| keep(node)).map(|node| node.shape.width()).max().unwrap_or(1)
+        graph
+            .nodes()
+            .iter()
+            .filter(|node| keep(node))
+            .map(|node| node.shape.width())
+            .max()
+            .unwrap_or(1)
     };
     let choices = widest(&|node| matches!(node.shape, Shape::Routing { .. })).div_ceil(2);
-    let tokens = options.max_tokens.min(MAX_ROWS).min(MAX_PAIRS / choices).max(1);
+    let tokens = options
+        .max_tokens
+        .min(MAX_ROWS)
+        .min(MAX_PAIRS / choices)
+        .max(1);
     let outputs = (OUTPUT_BYTES / 4 / widest(&|node| node.rows == Rows::Outputs)).clamp(1, tokens);
     let is_indivisible = graph.is_bidirectional();
-    let mut capacity = Counts { tokens, outputs: if is_indivisible { tokens } else { outputs } };
+    let mut capacity = Counts {
+        tokens,
+        outputs: if is_indivisible { tokens } else { outputs },
+    };
     loop {
-        let lay_out = |ScheduledSection { schedule, imports, kept }: &ScheduledSection| {
+        let lay_out = |ScheduledSection {
+                           schedule,
+                           imports,
+                           kept,
+                       }: &ScheduledSection| {
             let imports: Vec<Value> = imports.iter().map(|&(value, _)| value).collect();
             Layout::new(schedule, [&imports, kept], options.guarded, |buffer| {
                 buffer.words(graph, capabilities, capacity)
             })
         };
         let layouts: Vec<Layout> = scheduled.iter().map(lay_out).collect();
-        let bytes = 4 * layouts.iter().flat_map(|layout| layout.sizes).max().unwrap_or(0) as u64;
-        if bytes <= capabilities.binding_bytes && (!is_indivisible || capacity.tokens >= options.max_tokens) {
+        let bytes = 4 * layouts
+            .iter()
+            .flat_map(|layout| layout.sizes)
+            .max()
+            .unwrap_or(0) as u64;
+        if bytes <= capabilities.binding_bytes
+            && (!is_indivisible || capacity.tokens >= options.max_tokens)
+        {
             return Ok((capacity, layouts));
         } else if is_indivisible || capacity.tokens == 1 {
-            let (tokens, limit) =
-                (if is_indivisible { options.max_tokens } else { 1 }, capabilities.binding_bytes);
-            return Err(format!("a step of {tokens} tokens within a buffer of {limit} bytes"));
+            let (tokens, limit) = (
+                if is_indivisible {
+                    options.max_tokens
+                } else {
+                    1
+                },
+                capabilities.binding_bytes,
+            );
+            return Err(format!(
+                "a step of {tokens} tokens within a buffer of {limit} bytes"
+            ));
         }
-        capacity = Counts { tokens: capacity.tokens.div_ceil(2), outputs: capacity.outputs.div_ceil(2) };
+        capacity = Counts {
+            tokens: capacity.tokens.div_ceil(2),
+            outputs: capacity.outputs.div_ceil(2),
+        };
     }
 }
 
@@ -264,7 +343,11 @@ fn state_buffers(graph: &Graph, options: &PlanOptions) -> Vec<Vec<StateBuffer>> 
             let cache = graph.caches()[id.0];
             let layout = kv_layout(cache, part, options);
             let block_words = PAGE_TOKENS * cache.heads * layout.words();
-            StateBuffer { resource: Resource::Cache(id, part), block_words, kv_layout: Some(layout) }
+            StateBuffer {
+                resource: Resource::Cache(id, part),
+                block_words,
+                kv_layout: Some(layout),
+            }
         })
     };
     let state = |(index, &block_words)| StateBuffer {
@@ -272,6 +355,11 @@ fn state_buffers(graph: &Graph, options: &PlanOptions) -> Vec<Vec<StateBuffer>> 
         block_words,
         kv_layout: None,
     };
-    let pools = graph.pools().iter().map(|pool| pool.caches.iter().flat_map(keys_and_values).collect());
-    pools.chain([graph.states().iter().enumerate().map(state).collect()]).collect()
+    let pools = graph
+        .pools()
+        .iter()
+        .map(|pool| pool.caches.iter().flat_map(keys_and_values).collect());
+    pools
+        .chain([graph.states().iter().enumerate().map(state).collect()])
+        .collect()
 }

@@ -35,8 +35,15 @@ pub enum ScratchBuffer {
 #[derive(Clone, Debug)]
 pub enum Phase {
     Embed(Value),
-    Fused { rows: Rows, kernels: Vec<FusedKernel> },
-    MatMul { input: MatMulInput, routing: Option<Value>, results: Vec<Value> },
+    Fused {
+        rows: Rows,
+        kernels: Vec<FusedKernel>,
+    },
+    MatMul {
+        input: MatMulInput,
+        routing: Option<Value>,
+        results: Vec<Value>,
+    },
     Attention(Value),
     Route(Value),
     GroupByExpert(Value),
@@ -55,9 +62,20 @@ pub struct Schedule<'a> {
 
 impl<'a> Schedule<'a> {
     /// The host reads the values in `kept`, and itself checks the one in `unchecked`.
-    pub fn new(graph: &'a Graph, nodes: Range<usize>, kept: &[Value], unchecked: Option<Value>) -> Self {
+    pub fn new(
+        graph: &'a Graph,
+        nodes: Range<usize>,
+        kept: &[Value],
+        unchecked: Option<Value>,
+    ) -> Self {
         let (views, made_in) = Default::default();
-        let mut schedule = Self { graph, phases: vec![], phases_until: vec![], views, made_in };
+        let mut schedule = Self {
+            graph,
+            phases: vec![],
+            phases_until: vec![],
+            views,
+            made_in,
+        };
         for value in nodes.map(Value) {
             schedule.add(value, kept.contains(&value));
             if graph.nodes()[value.0].ends_stage && unchecked != Some(value) {
@@ -83,7 +101,9 @@ impl<'a> Schedule<'a> {
 
     pub fn reads(&self, phase: &Phase) -> Vec<ScratchBuffer> {
         let buffers = match *phase {
-            Phase::Fused { ref kernels, .. } => kernels.iter().flat_map(|s| s.reads(self.graph)).collect(),
+            Phase::Fused { ref kernels, .. } => {
+                kernels.iter().flat_map(|s| s.reads(self.graph)).collect()
+            }
             Phase::MatMul { input, routing, .. } => {
                 let routing = routing
                     .into_iter()
@@ -93,24 +113,38 @@ impl<'a> Schedule<'a> {
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::Value(routing)],
             Phase::Attention(node) => {
                 // Its keys and values come from the KV cache.
-                let Op::Attention(op) = &self.graph.nodes()[node.0].op else { return vec![] };
+                let Op::Attention(op) = &self.graph.nodes()[node.0].op else {
+                    return vec![];
+                };
                 vec![ScratchBuffer::Value(op.query)]
             }
-            Phase::Embed(node) | Phase::Route(node) | Phase::Recurrent(node) => {
-                self.graph.nodes()[node.0].op.inputs().into_iter().map(ScratchBuffer::Value).collect()
-            }
+            Phase::Embed(node) | Phase::Route(node) | Phase::Recurrent(node) => self.graph.nodes()
+                [node.0]
+                .op
+                .inputs()
+                .into_iter()
+                .map(ScratchBuffer::Value)
+                .collect(),
         };
-        buffers.into_iter().map(|buffer| self.stored_as(buffer)).collect()
+        buffers
+            .into_iter()
+            .map(|buffer| self.stored_as(buffer))
+            .collect()
     }
 
     /// A fused op's result reaches memory only if it is `needed` there.
     pub fn writes(phase: &Phase, needed: &HashSet<ScratchBuffer>) -> Vec<ScratchBuffer> {
         match *phase {
             Phase::Fused { ref kernels, .. } => {
-                let results = kernels.iter().flat_map(|kernel| &kernel.ops).filter_map(|op| op.result());
+                let results = kernels
+                    .iter()
+                    .flat_map(|kernel| &kernel.ops)
+                    .filter_map(|op| op.result());
                 results.filter(|buffer| needed.contains(buffer)).collect()
             }
-            Phase::MatMul { ref results, .. } => results.iter().copied().map(ScratchBuffer::Value).collect(),
+            Phase::MatMul { ref results, .. } => {
+                results.iter().copied().map(ScratchBuffer::Value).collect()
+            }
             Phase::Embed(node) | Phase::Recurrent(node) => vec![ScratchBuffer::Value(node)],
             Phase::Route(node) => vec![ScratchBuffer::Value(node), ScratchBuffer::Sort(node)],
             Phase::Attention(node) => vec![ScratchBuffer::AttentionSplits(node)],
@@ -130,23 +164,50 @@ impl<'a> Schedule<'a> {
             Op::Embed { .. } => self.push(Phase::Embed(value), result),
             Op::Route { .. } => self.push(Phase::Route(value), result),
             Op::Recurrent { .. } => self.push(Phase::Recurrent(value), result),
-            Op::MatMul { x, ref matrix } => {
-                self.add_matmul(value, MatMulInput { x, inputs: matrix.inputs() }, None)
-            }
-            Op::ExpertMatMul { x, routing, ref matrix } => {
-                if !self.made_in.contains_key(&ScratchBuffer::ExpertGroups(routing)) {
-                    self.push(Phase::GroupByExpert(routing), ScratchBuffer::ExpertGroups(routing));
+            Op::MatMul { x, ref matrix } => self.add_matmul(
+                value,
+                MatMulInput {
+                    x,
+                    inputs: matrix.inputs(),
+                },
+                None,
+            ),
+            Op::ExpertMatMul {
+                x,
+                routing,
+                ref matrix,
+            } => {
+                if !self
+                    .made_in
+                    .contains_key(&ScratchBuffer::ExpertGroups(routing))
+                {
+                    self.push(
+                        Phase::GroupByExpert(routing),
+                        ScratchBuffer::ExpertGroups(routing),
+                    );
                 }
-                self.add_matmul(value, MatMulInput { x, inputs: matrix.inputs() }, Some(routing));
+                self.add_matmul(
+                    value,
+                    MatMulInput {
+                        x,
+                        inputs: matrix.inputs(),
+                    },
+                    Some(routing),
+                );
             }
             Op::Attention(ref op) => {
                 for (&x, part) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
                     self.add_fused(FusedOp::WriteKv(x, op.cache, part));
                 }
-                self.push(Phase::Attention(value), ScratchBuffer::AttentionSplits(value));
+                self.push(
+                    Phase::Attention(value),
+                    ScratchBuffer::AttentionSplits(value),
+                );
                 self.add_fused(FusedOp::Node(value));
             }
-            Op::Slice { x, group, start, .. } if group == self.graph.shape(x).width() && !kept => {
+            Op::Slice {
+                x, group, start, ..
+            } if group == self.graph.shape(x).width() && !kept => {
                 let (source, first) = self.source(x);
                 self.views.insert(value, (source, first + start));
             }
@@ -163,11 +224,18 @@ impl<'a> Schedule<'a> {
     }
 
     fn add_matmul(&mut self, value: Value, input: MatMulInput, choice: Option<Value>) {
-        if !self.made_in.contains_key(&ScratchBuffer::MatMulInput(input)) {
+        if !self
+            .made_in
+            .contains_key(&ScratchBuffer::MatMulInput(input))
+        {
             self.add_fused(FusedOp::WriteMatMulInput(input));
         }
         for (index, phase) in self.phases.iter_mut().enumerate().rev() {
-            if let Phase::MatMul { input: shared, routing, results } = phase
+            if let Phase::MatMul {
+                input: shared,
+                routing,
+                results,
+            } = phase
                 && (*shared, *routing) == (input, choice)
             {
                 results.push(value);
@@ -176,7 +244,11 @@ impl<'a> Schedule<'a> {
             }
         }
         self.push(
-            Phase::MatMul { input, routing: choice, results: vec![value] },
+            Phase::MatMul {
+                input,
+                routing: choice,
+                results: vec![value],
+            },
             ScratchBuffer::Value(value),
         );
     }
@@ -184,8 +256,9 @@ impl<'a> Schedule<'a> {
     /// Fuses the op into the first phase that can take it.
     fn add_fused(&mut self, op: FusedOp) {
         let (elementwise, gathered) = op.inputs(self.graph);
-        let (in_registers, views): (Vec<_>, Vec<_>) =
-            elementwise.into_iter().partition(|value| !self.views.contains_key(value));
+        let (in_registers, views): (Vec<_>, Vec<_>) = elementwise
+            .into_iter()
+            .partition(|value| !self.views.contains_key(value));
         let made_in = |buffer| self.made_in.get(&self.stored_as(buffer)).copied();
         let after = views
             .into_iter()
@@ -193,22 +266,35 @@ impl<'a> Schedule<'a> {
             .chain(gathered)
             .filter_map(made_in)
             .map(|phase| phase + 1);
-        let first = in_registers.iter().filter_map(|&x| made_in(ScratchBuffer::Value(x))).chain(after).max();
+        let first = in_registers
+            .iter()
+            .filter_map(|&x| made_in(ScratchBuffer::Value(x)))
+            .chain(after)
+            .max();
 
         let node = &self.graph.nodes()[op.value().0];
-        let own =
-            FusedKernel { width: node.shape.width(), constraint: op.constraint(self.graph), ops: vec![op] };
+        let own = FusedKernel {
+            width: node.shape.width(),
+            constraint: op.constraint(self.graph),
+            ops: vec![op],
+        };
         let mut candidates = first.unwrap_or(0)..self.phases.len();
         let takes = |&index: &usize| {
-            let Phase::Fused { rows, kernels } = &mut self.phases[index] else { return false };
+            let Phase::Fused { rows, kernels } = &mut self.phases[index] else {
+                return false;
+            };
             *rows == node.rows && join(kernels, &own, &in_registers)
         };
         let index = candidates.find(takes);
         let index = index.unwrap_or_else(|| {
-            self.phases.push(Phase::Fused { rows: node.rows, kernels: vec![own] });
+            self.phases.push(Phase::Fused {
+                rows: node.rows,
+                kernels: vec![own],
+            });
             self.phases.len() - 1
         });
-        self.made_in.extend(op.result().map(|buffer| (buffer, index)));
+        self.made_in
+            .extend(op.result().map(|buffer| (buffer, index)));
     }
 }
 
@@ -218,7 +304,9 @@ fn join(kernels: &mut Vec<FusedKernel>, own: &FusedKernel, inputs: &[Value]) -> 
     let constraint = kernels
         .iter()
         .filter(|kernel| feeds(kernel))
-        .try_fold(own.constraint, |constraint, kernel| constraint.join(kernel.constraint));
+        .try_fold(own.constraint, |constraint, kernel| {
+            constraint.join(kernel.constraint)
+        });
     let others = kernels.iter().filter(|kernel| !feeds(kernel)).count();
     let ops = kernels.iter().chain([own]).flat_map(|kernel| &kernel.ops);
     let cache_writes = ops.filter(|op| matches!(op, FusedOp::WriteKv(..))).count();
@@ -227,8 +315,14 @@ fn join(kernels: &mut Vec<FusedKernel>, own: &FusedKernel, inputs: &[Value]) -> 
     else {
         return false;
     };
-    let earlier = kernels.extract_if(.., |kernel| feeds(kernel)).flat_map(|kernel| kernel.ops);
+    let earlier = kernels
+        .extract_if(.., |kernel| feeds(kernel))
+        .flat_map(|kernel| kernel.ops);
     let ops = earlier.chain(own.ops.iter().copied()).collect();
-    kernels.push(FusedKernel { width: own.width, constraint, ops });
+    kernels.push(FusedKernel {
+        width: own.width,
+        constraint,
+        ops,
+    });
     true
 }

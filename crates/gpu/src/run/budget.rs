@@ -1,7 +1,7 @@
 //! How much work one submission may have.
 //!
-//! Drivers reset a GPU whose submission runs too long: amdgpu and Windows after 2 s. The budgets aim at a tenth
-//! of that on the slowest device of each class.
+//! Drivers reset a GPU whose submission runs too long: amdgpu and Windows after 2 s. The budgets
+//! aim at a tenth of that on the slowest device of each class.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -27,10 +27,16 @@ pub fn of(device: &impl Device) -> u64 {
         return u64::MAX;
     }
     let usual = || match (device.kind(), device.total_bytes()) {
-        (DeviceKind::Discrete, Some(bytes)) => ((bytes >> 20) * (PER_GIB >> 10)).clamp(MIN_FLOPS, MAX_FLOPS),
+        (DeviceKind::Discrete, Some(bytes)) => {
+            ((bytes >> 20) * (PER_GIB >> 10)).clamp(MIN_FLOPS, MAX_FLOPS)
+        }
         _ => MIN_FLOPS,
     };
-    let losses = LOSSES.lock().unwrap_or_else(PoisonError::into_inner).get(device.name()).copied();
+    let losses = LOSSES
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .get(device.name())
+        .copied();
     device.submission_flops().unwrap_or_else(usual) / 4u64.pow(losses.unwrap_or(0))
 }
 

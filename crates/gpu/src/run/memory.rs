@@ -17,7 +17,8 @@ pub struct OwnedBuffer<D: Device> {
 }
 
 pub struct Memory<D: Device> {
-    /// Empty if binding failed, until the next step. Declared first, to be dropped before the buffers.
+    /// Empty if binding failed, until the next step. Declared first, to be dropped before the
+    /// buffers.
     bound: Vec<D::Bound>,
     pipelines: Vec<Arc<D::Pipeline>>,
     /// Each shard's buffer, and where the shard starts in it.
@@ -36,9 +37,19 @@ impl<D: Device> Memory<D> {
         guarded: bool,
     ) -> Result<Self, DeviceError> {
         let binding_words = (binding_bytes / 16 * 4) as usize;
-        let mut memory =
-            Self { bound: vec![], pipelines, weights: vec![], owned: vec![], device, binding_words };
-        let states = program.state_buffers.iter().flatten().map(|store| (store.resource, 0));
+        let mut memory = Self {
+            bound: vec![],
+            pipelines,
+            weights: vec![],
+            owned: vec![],
+            device,
+            binding_words,
+        };
+        let states = program
+            .state_buffers
+            .iter()
+            .flatten()
+            .map(|store| (store.resource, 0));
         let fixed = [
             (Resource::Metadata, 0),
             (Resource::Activations, program.arenas[0]),
@@ -54,8 +65,14 @@ impl<D: Device> Memory<D> {
         let mut rows = vec![];
         for shard in &program.shards {
             // Tests start weights where mapped ones may start, which is not at 0.
-            let start = if guarded { 16 + shard.alignment() % 16 / 4 * 4 } else { 0 };
-            let weights = memory.map(shard).map_or_else(|| memory.upload(shard, start, &mut rows), Ok)?;
+            let start = if guarded {
+                16 + shard.alignment() % 16 / 4 * 4
+            } else {
+                0
+            };
+            let weights = memory
+                .map(shard)
+                .map_or_else(|| memory.upload(shard, start, &mut rows), Ok)?;
             memory.weights.push(weights);
         }
         Ok(memory)
@@ -66,9 +83,10 @@ impl<D: Device> Memory<D> {
             Resource::Cache(..) => "the cache",
             Resource::State(_) => "recurrent state",
             Resource::Constants | Resource::Weights(_) => "the weights",
-            Resource::Metadata | Resource::Activations | Resource::MatMulInputs | Resource::Flags => {
-                "a step's activations"
-            }
+            Resource::Metadata
+            | Resource::Activations
+            | Resource::MatMulInputs
+            | Resource::Flags => "a step's activations",
         };
         let words = words.max(1).next_multiple_of(4);
         if words > self.binding_words {
@@ -78,12 +96,18 @@ impl<D: Device> Memory<D> {
                 bytes: 4 * words,
             });
         }
-        Ok(OwnedBuffer { resource, buffer: self.device.allocate(4 * words as u64, what)?, words })
+        Ok(OwnedBuffer {
+            resource,
+            buffer: self.device.allocate(4 * words as u64, what)?,
+            words,
+        })
     }
 
     fn map(&self, shard: &Shard) -> Option<(D::Buffer, u32)> {
         let address = shard.tensor.mapped()?.as_ptr().addr() + shard.bytes().start;
-        address.is_multiple_of(shard.alignment()).then(|| self.device.map(&shard.tensor, shard.bytes()))?
+        address
+            .is_multiple_of(shard.alignment())
+            .then(|| self.device.map(&shard.tensor, shard.bytes()))?
     }
 
     fn upload(
@@ -92,17 +116,29 @@ impl<D: Device> Memory<D> {
         start: usize,
         bytes: &mut Vec<u8>,
     ) -> Result<(D::Buffer, u32), DeviceError> {
-        let buffer = self.allocate(Resource::Weights(0), (start + shard.bytes().len()).div_ceil(4))?.buffer;
+        let buffer = self
+            .allocate(
+                Resource::Weights(0),
+                (start + shard.bytes().len()).div_ceil(4),
+            )?
+            .buffer;
         let (tensor, mut offset) = (&shard.tensor, start as u64);
         let mut scratch = vec![0; tensor.row_bytes()];
         // Four rows are always whole words.
-        let at_once = (UPLOAD_BYTES / tensor.row_bytes()).max(1).next_multiple_of(4);
+        let at_once = (UPLOAD_BYTES / tensor.row_bytes())
+            .max(1)
+            .next_multiple_of(4);
         for first in shard.rows.clone().step_by(at_once) {
             let rows = first..shard.rows.end.min(first + at_once);
             bytes.clear();
-            rows.clone().for_each(|row| bytes.extend_from_slice(tensor.row(row, &mut scratch)));
+            rows.clone()
+                .for_each(|row| bytes.extend_from_slice(tensor.row(row, &mut scratch)));
             bytes.resize(bytes.len().next_multiple_of(4), 0);
-            self.device.write(Upload { buffer: &buffer, offset, bytes })?;
+            self.device.write(Upload {
+                buffer: &buffer,
+                offset,
+                bytes,
+            })?;
             tensor.release(rows);
             offset += bytes.len() as u64;
         }
@@ -129,7 +165,11 @@ impl<D: Device> Memory<D> {
 
     pub fn write(&self, resource: Resource, at: usize, words: &[u32]) -> Result<(), DeviceError> {
         let bytes = bytemuck::cast_slice(words);
-        self.device.write(Upload { buffer: self.buffer(resource), offset: 4 * at as u64, bytes })
+        self.device.write(Upload {
+            buffer: self.buffer(resource),
+            offset: 4 * at as u64,
+            bytes,
+        })
     }
 
     pub fn download<'a>(
@@ -158,7 +198,8 @@ impl<D: Device> Memory<D> {
             return Ok(());
         }
         let new = self.allocate(resource, words)?;
-        self.device.copy(&old.buffer, 0..4 * old.words as u64, &new.buffer, 0)?;
+        self.device
+            .copy(&old.buffer, 0..4 * old.words as u64, &new.buffer, 0)?;
         let _old = std::mem::replace(&mut self.owned[index], new);
         let mut bound = std::mem::take(&mut self.bound);
         for (index, bound) in bound.iter_mut().enumerate() {
@@ -173,8 +214,15 @@ impl<D: Device> Memory<D> {
     fn bind(&self, program: &Program, index: usize) -> Result<D::Bound, DeviceError> {
         let dispatch = &program.dispatches[index];
         let mut args = dispatch.args.clone();
-        dispatch.shard_offsets.iter().for_each(|&(arg, shard)| args[arg] = self.weights[shard].1);
-        let buffers: Vec<_> = dispatch.buffers.iter().map(|&resource| self.buffer(resource)).collect();
+        dispatch
+            .shard_offsets
+            .iter()
+            .for_each(|&(arg, shard)| args[arg] = self.weights[shard].1);
+        let buffers: Vec<_> = dispatch
+            .buffers
+            .iter()
+            .map(|&resource| self.buffer(resource))
+            .collect();
         self.device.bind(&self.pipelines[index], &args, &buffers)
     }
 

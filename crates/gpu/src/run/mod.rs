@@ -8,8 +8,8 @@ mod submissions;
 mod submit;
 
 use guanaco_graph::{
-    Batch, DeviceError, Fallback, Forward, Graph, OpTime, PendingStep, PlanOptions, Reporting, Stage,
-    StateStore, StepOutput, Traffic,
+    Batch, DeviceError, Fallback, Forward, Graph, OpTime, PendingStep, PlanOptions, Reporting,
+    Stage, StateStore, StepOutput, Traffic,
 };
 
 pub use self::memory::Memory;
@@ -96,8 +96,14 @@ impl<D: Device> GpuPlan<D> {
             return;
         }
         let node = &self.graph.nodes()[self.graph.outputs()[last].0];
-        for (values, &row) in self.outputs[last].chunks(node.shape.width()).zip(&batch.output_rows) {
-            if !values.iter().fold(true, |finite, value| finite & value.is_finite()) {
+        for (values, &row) in self.outputs[last]
+            .chunks(node.shape.width())
+            .zip(&batch.output_rows)
+        {
+            if !values
+                .iter()
+                .fold(true, |finite, value| finite & value.is_finite())
+            {
                 self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
             }
         }
@@ -118,15 +124,30 @@ impl<D: Device> Forward for GpuPlan<D> {
         batch: &'batch Batch,
     ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
         batch.check(&self.graph, self.max_tokens, self.memory.device.name())?;
-        let exports: Vec<_> =
-            batch.output_kinds.iter().filter_map(|&kind| self.graph.output_index(kind)).collect();
-        let ends = exports.iter().map(|&output| self.program.routines[0].output_ends[output]);
-        let work = Work { routine: 0, dispatches: 0..ends.max().unwrap_or(0), exports, is_warmup: false };
-        let in_flight = self.with_outputs(|plan, outputs| plan.submit_work(batch, &work, outputs))?;
+        let exports: Vec<_> = batch
+            .output_kinds
+            .iter()
+            .filter_map(|&kind| self.graph.output_index(kind))
+            .collect();
+        let ends = exports
+            .iter()
+            .map(|&output| self.program.routines[0].output_ends[output]);
+        let work = Work {
+            routine: 0,
+            dispatches: 0..ends.max().unwrap_or(0),
+            exports,
+            is_warmup: false,
+        };
+        let in_flight =
+            self.with_outputs(|plan, outputs| plan.submit_work(batch, &work, outputs))?;
         Ok(PendingStep::running(move || {
             self.with_outputs(|plan, outputs| plan.wait_for_work(&work, in_flight, outputs))?;
             self.check_logits(batch, &work);
-            Ok(StepOutput::from_ports(&mut self.outputs, work.exports, &self.non_finite))
+            Ok(StepOutput::from_ports(
+                &mut self.outputs,
+                work.exports,
+                &self.non_finite,
+            ))
         }))
     }
 
@@ -138,19 +159,45 @@ impl<D: Device> Forward for GpuPlan<D> {
     ) -> Result<&[Option<Stage>], DeviceError> {
         batch.check(&self.graph, self.max_tokens, self.memory.device.name())?;
         let routine = &self.program.routines[section];
-        let (dispatches, exports) = (routine.dispatches.clone(), (0..routine.exports.len()).collect());
-        self.execute(batch, &Work { routine: section, dispatches, exports, is_warmup: false }, ports)?;
+        let (dispatches, exports) = (
+            routine.dispatches.clone(),
+            (0..routine.exports.len()).collect(),
+        );
+        self.execute(
+            batch,
+            &Work {
+                routine: section,
+                dispatches,
+                exports,
+                is_warmup: false,
+            },
+            ports,
+        )?;
         Ok(&self.non_finite)
     }
 }
 
 impl<D: Device> StateStore for GpuPlan<D> {
-    fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Result<(), DeviceError> {
+    fn reserve(
+        &mut self,
+        pages: &[usize],
+        recurrent: usize,
+        _spare: u64,
+    ) -> Result<(), DeviceError> {
         self.reserve_counts(pages, recurrent)
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Result<(), DeviceError> {
-        self.copy(Block { kind: pool, number: from as usize }, Block { kind: pool, number: to as usize })
+        self.copy(
+            Block {
+                kind: pool,
+                number: from as usize,
+            },
+            Block {
+                kind: pool,
+                number: to as usize,
+            },
+        )
     }
 
     fn copy_recurrent(&mut self, from: u32, to: u32) -> Result<(), DeviceError> {
@@ -164,7 +211,10 @@ impl<D: Device> StateStore for GpuPlan<D> {
         position: usize,
         mut out: &mut [f32],
     ) -> Result<(), DeviceError> {
-        let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
+        let (state_buffers, open) = self.open(Block {
+            kind: pool,
+            number: page as usize,
+        })?;
         for (layout, head) in open.heads(state_buffers, position) {
             layout.decode(head, out.split_off_mut(..layout.size).unwrap_or_default());
         }
@@ -178,7 +228,10 @@ impl<D: Device> StateStore for GpuPlan<D> {
         position: usize,
         mut values: &[f32],
     ) -> Result<(), DeviceError> {
-        let (state_buffers, open) = self.open(Block { kind: pool, number: page as usize })?;
+        let (state_buffers, open) = self.open(Block {
+            kind: pool,
+            number: page as usize,
+        })?;
         open.is_changed = true;
         for (layout, head) in open.heads(state_buffers, position) {
             layout.encode(values.split_off(..layout.size).unwrap_or_default(), head);
@@ -188,19 +241,29 @@ impl<D: Device> StateStore for GpuPlan<D> {
 
     fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Result<(), DeviceError> {
         let (_, open) = self.open(self.state_block(index))?;
-        open.words.iter().flatten().zip(out).for_each(|(&word, out)| *out = f32::from_bits(word));
+        open.words
+            .iter()
+            .flatten()
+            .zip(out)
+            .for_each(|(&word, out)| *out = f32::from_bits(word));
         Ok(())
     }
 
     fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Result<(), DeviceError> {
         let (_, open) = self.open(self.state_block(index))?;
         open.is_changed = true;
-        open.words.iter_mut().flatten().zip(values).for_each(|(word, value)| *word = value.to_bits());
+        open.words
+            .iter_mut()
+            .flatten()
+            .zip(values)
+            .for_each(|(word, value)| *word = value.to_bits());
         Ok(())
     }
 
     fn state_limit(&self) -> Option<usize> {
-        (0..self.program.state_buffers.len()).filter_map(|kind| self.max_bytes(kind)).min()
+        (0..self.program.state_buffers.len())
+            .filter_map(|kind| self.max_bytes(kind))
+            .min()
     }
 
     fn page_bytes(&self, pool: usize) -> usize {

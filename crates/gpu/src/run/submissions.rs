@@ -1,8 +1,9 @@
 //! Cuts a step's dispatches into submissions of bounded work.
 //!
-//! Neighbouring dispatches share a submission while they fit. One that does not fit alone is cut into slices:
-//! first along the context, if it is attention, because that leaves each slice enough workgroups to fill a GPU,
-//! then into columns of its grid, then into rows. Each workgroup does the same arithmetic however it is cut.
+//! Neighbouring dispatches share a submission while they fit. One that does not fit alone is cut
+//! into slices: first along the context, if it is attention, because that leaves each slice enough
+//! workgroups to fill a GPU, then into columns of its grid, then into rows. Each workgroup does the
+//! same arithmetic however it is cut.
 
 use std::ops::Range;
 
@@ -31,7 +32,11 @@ impl Submissions {
         self.budget = budget;
         self.launches.clear();
         self.list.clear();
-        self.list.push(Submission { launches: 0..0, slice: Slice::WHOLE, flops: 0 });
+        self.list.push(Submission {
+            launches: 0..0,
+            slice: Slice::WHOLE,
+            flops: 0,
+        });
     }
 
     /// `spans` are the positions of each of the step's spans.
@@ -41,30 +46,63 @@ impl Submissions {
         let mut first = 0;
         while first < count {
             let fits = |&end: &usize| estimate(first..end).total <= self.budget;
-            let end = Some(count).filter(fits).or_else(|| (first + 1..count).take_while(fits).last());
+            let end = Some(count)
+                .filter(fits)
+                .or_else(|| (first + 1..count).take_while(fits).last());
             let end = end.unwrap_or(first + 1);
             // The last slice has no end, so that results never depend on an estimate.
-            let segments = [first as u32, if end == count { Slice::WHOLE.segments[1] } else { end as u32 }];
+            let segments = [
+                first as u32,
+                if end == count {
+                    Slice::WHOLE.segments[1]
+                } else {
+                    end as u32
+                },
+            ];
             self.add_segments(launch, segments, estimate(first..end));
             first = end;
         }
     }
 
-    fn add_segments(&mut self, launch: Launch, segments: [u32; 2], Estimate { total, cell }: Estimate) {
+    fn add_segments(
+        &mut self,
+        launch: Launch,
+        segments: [u32; 2],
+        Estimate { total, cell }: Estimate,
+    ) {
         if total <= self.budget {
-            return self.push(launch, Slice { origin: [0; 2], segments }, total);
+            return self.push(
+                launch,
+                Slice {
+                    origin: [0; 2],
+                    segments,
+                },
+                total,
+            );
         }
         let [width, height, depth] = launch.grid;
         // Equal runs of at most `most`, and never less than one cell.
-        let even = |all: u32, most: u64| all.div_ceil(all.div_ceil(most.clamp(1, all.into()) as u32));
+        let even =
+            |all: u32, most: u64| all.div_ceil(all.div_ceil(most.clamp(1, all.into()) as u32));
         let column = total.div_ceil(width.into());
         let columns = even(width, self.budget / column);
-        let rows = if column <= self.budget { height } else { even(height, self.budget / cell.max(1)) };
+        let rows = if column <= self.budget {
+            height
+        } else {
+            even(height, self.budget / cell.max(1))
+        };
         for x in (0..width).step_by(columns as usize) {
             for y in (0..height).step_by(rows as usize) {
                 let grid = [columns.min(width - x), rows.min(height - y), depth];
                 let flops = u64::from(grid[0]) * column.min(cell.saturating_mul(grid[1].into()));
-                self.push(Launch { grid, ..launch }, Slice { origin: [x, y], segments }, flops);
+                self.push(
+                    Launch { grid, ..launch },
+                    Slice {
+                        origin: [x, y],
+                        segments,
+                    },
+                    flops,
+                );
             }
         }
     }
@@ -72,7 +110,11 @@ impl Submissions {
     fn push(&mut self, launch: Launch, slice: Slice, flops: u64) {
         let at = self.launches.len();
         self.launches.push(launch);
-        let new = Submission { launches: at..at + 1, slice, flops };
+        let new = Submission {
+            launches: at..at + 1,
+            slice,
+            flops,
+        };
         match self.list.last_mut() {
             Some(last) if last.launches.is_empty() => *last = new,
             Some(last)

@@ -11,11 +11,13 @@ use crate::lower::{Resource, Routine, ScratchBuffer};
 use crate::metadata::{SLICE_WORDS, SubBatch};
 use crate::{Device, Download, Launch, Upload};
 
-/// The flag of a span whose numbers are all finite. Otherwise it is the first node that had another.
+/// The flag of a span whose numbers are all finite. Otherwise it is the first node that had
+/// another.
 const CLEAN: u32 = u32::MAX;
 /// Room for page tables in a new plan, in words.
 const FIRST_TABLES: usize = 1 << 12;
-/// The host waits after this many submissions, because some drivers also time a submission's wait in the queue.
+/// The host waits after this many submissions, because some drivers also time a submission's wait
+/// in the queue.
 const MAX_QUEUED: usize = 16;
 
 pub struct Work {
@@ -30,23 +32,48 @@ pub struct Work {
 impl<D: Device> GpuPlan<D> {
     /// Makes all that a step needs, so that only a longer context allocates later.
     pub(super) fn prepare(&mut self) -> Result<(), DeviceError> {
-        let words = self.program.per_row.words(&self.graph, self.program.capacity.tokens) + FIRST_TABLES;
+        let words = self
+            .program
+            .per_row
+            .words(&self.graph, self.program.capacity.tokens)
+            + FIRST_TABLES;
         self.make_room(words.min(self.memory.binding_words))
     }
 
-    /// Launches every kernel once, so that one which the driver rejects only then fails the load. It overwrites
-    /// page 0 and recurrent state 0.
+    /// Launches every kernel once, so that one which the driver rejects only then fails the load.
+    /// It overwrites page 0 and recurrent state 0.
     pub fn warm_up(&mut self) -> Result<(), DeviceError> {
-        let tables = vec![PageTable { skipped: 0, pages: vec![0] }; self.graph.pools().len()];
-        let spans = vec![Span { rows: 0..1, position: 0, tables, state_index: 0 }];
+        let tables = vec![
+            PageTable {
+                skipped: 0,
+                pages: vec![0]
+            };
+            self.graph.pools().len()
+        ];
+        let spans = vec![Span {
+            rows: 0..1,
+            position: 0,
+            tables,
+            state_index: 0,
+        }];
         let (batch, traffic) = (Batch::new(vec![0], spans, vec![0]), self.traffic);
         for routine in 0..self.program.routines.len() {
-            let Routine { dispatches, imports, .. } = &self.program.routines[routine];
-            let mut ports = vec![vec![]; imports.iter().map(|&(_, port)| port + 1).max().unwrap_or(0)];
-            imports
-                .iter()
-                .for_each(|&(value, port)| ports[port] = vec![0.0; self.graph.shape(value).width()]);
-            let work = Work { routine, dispatches: dispatches.clone(), exports: vec![], is_warmup: true };
+            let Routine {
+                dispatches,
+                imports,
+                ..
+            } = &self.program.routines[routine];
+            let mut ports =
+                vec![vec![]; imports.iter().map(|&(_, port)| port + 1).max().unwrap_or(0)];
+            imports.iter().for_each(|&(value, port)| {
+                ports[port] = vec![0.0; self.graph.shape(value).width()]
+            });
+            let work = Work {
+                routine,
+                dispatches: dispatches.clone(),
+                exports: vec![],
+                is_warmup: true,
+            };
             self.execute(&batch, &work, &mut ports)?;
         }
         self.traffic = traffic;
@@ -56,13 +83,18 @@ impl<D: Device> GpuPlan<D> {
     /// A failure leaves the old stream in place, for the steps that it is large enough for.
     fn make_room(&mut self, metadata_words: usize) -> Result<(), DeviceError> {
         if metadata_words > self.stream_words {
-            let ample = (metadata_words / 4 * 5).min(self.memory.binding_words).max(metadata_words);
-            self.memory.reserve(&self.program, Resource::Metadata, ample)?;
+            let ample = (metadata_words / 4 * 5)
+                .min(self.memory.binding_words)
+                .max(metadata_words);
+            self.memory
+                .reserve(&self.program, Resource::Metadata, ample)?;
             let most = |crossing: fn(&Routine) -> &[(Value, usize)]| {
                 let words = self.program.routines.iter().map(|routine| {
                     crossing(routine)
                         .iter()
-                        .map(|&(value, _)| routine.layout.places[&ScratchBuffer::Value(value)].len())
+                        .map(|&(value, _)| {
+                            routine.layout.places[&ScratchBuffer::Value(value)].len()
+                        })
                         .sum()
                 });
                 self.program.capacity.tokens + words.max().unwrap_or(0)
@@ -92,16 +124,27 @@ impl<D: Device> GpuPlan<D> {
         work: &Work,
         ports: &mut [Vec<f32>],
     ) -> Result<Option<SubBatch>, DeviceError> {
-        // All memory is found first, so that a step that lacks any has changed no state and can be run again.
+        // All memory is found first, so that a step that lacks any has changed no state and can be
+        // run again.
         self.reserve_for(batch)?;
-        let words = |sub_batch: SubBatch| sub_batch.words(batch, &self.graph, &self.program.per_row);
-        self.make_room(SubBatch::all(batch, self.program.capacity).map(words).max().unwrap_or(0))?;
+        let words =
+            |sub_batch: SubBatch| sub_batch.words(batch, &self.graph, &self.program.per_row);
+        self.make_room(
+            SubBatch::all(batch, self.program.capacity)
+                .map(words)
+                .max()
+                .unwrap_or(0),
+        )?;
         self.first_faults.clear();
         self.first_faults.resize(batch.spans.len(), CLEAN);
         for &export in &work.exports {
             let (value, port) = self.program.routines[work.routine].exports[export];
             let node = &self.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
+            let rows = if node.rows == Rows::Tokens {
+                batch.tokens.len()
+            } else {
+                batch.output_rows.len()
+            };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         let mut in_flight = None;
@@ -120,7 +163,8 @@ impl<D: Device> GpuPlan<D> {
         in_flight: Option<SubBatch>,
         ports: &mut [Vec<f32>],
     ) -> Result<(), DeviceError> {
-        self.wait_for_sub_batch(work, in_flight, ports).map_err(|error| self.failed_midway(error))?;
+        self.wait_for_sub_batch(work, in_flight, ports)
+            .map_err(|error| self.failed_midway(error))?;
         let stage = |&node: &u32| self.graph.nodes().get(node as usize).map(|node| node.stage);
         self.non_finite.clear();
         self.non_finite.extend(self.first_faults.iter().map(stage));
@@ -129,14 +173,17 @@ impl<D: Device> GpuPlan<D> {
 
     fn failed_midway(&mut self, error: DeviceError) -> DeviceError {
         let error = match error {
-            // Some state may have advanced, so the caller must not take this for a step that it can run again.
+            // Some state may have advanced, so the caller must not take this for a step that it can
+            // run again.
             DeviceError::OutOfMemory { device, what, .. } => DeviceError::DeviceLost {
                 device,
                 reason: format!("it had no memory for {what} during a step"),
             },
             error => error,
         };
-        if matches!(error, DeviceError::DeviceLost { .. }) && !std::mem::replace(&mut self.is_lost, true) {
+        if matches!(error, DeviceError::DeviceLost { .. })
+            && !std::mem::replace(&mut self.is_lost, true)
+        {
             budget::note_loss(&*self.memory.device);
         }
         error
@@ -144,13 +191,19 @@ impl<D: Device> GpuPlan<D> {
 
     /// Fills in the step metadata and the submissions.
     fn cut(&mut self, batch: &Batch, sub_batch: &SubBatch, work: &Work) {
-        let shape = sub_batch.write_metadata(batch, &self.graph, &self.program.per_row, &mut self.metadata);
+        let shape = sub_batch.write_metadata(
+            batch,
+            &self.graph,
+            &self.program.per_row,
+            &mut self.metadata,
+        );
         let spans = sub_batch.span_positions(batch);
         self.submissions.start(self.budget);
         for kernel in work.dispatches.clone() {
             let dispatch = &self.program.dispatches[kernel];
             if let Some(grid) = dispatch.grid.at(shape).or(work.is_warmup.then_some([1; 3])) {
-                self.submissions.add(Launch { kernel, grid }, &dispatch.grid, &spans);
+                self.submissions
+                    .add(Launch { kernel, grid }, &dispatch.grid, &spans);
             }
         }
         self.metadata[SLICE_WORDS].copy_from_slice(&self.submissions.list[0].slice.words());
@@ -168,13 +221,31 @@ impl<D: Device> GpuPlan<D> {
             self.poison()?;
         }
 
-        let Self { memory, program, graph, metadata, submissions, traffic, first_faults, profile, .. } = self;
-        let Some(stream) = &mut self.stream else { return Ok(()) };
+        let Self {
+            memory,
+            program,
+            graph,
+            metadata,
+            submissions,
+            traffic,
+            first_faults,
+            profile,
+            ..
+        } = self;
+        let Some(stream) = &mut self.stream else {
+            return Ok(());
+        };
         let routine = &program.routines[work.routine];
         let mut ports: Vec<_> = ports.iter_mut().map(Vec::as_mut_slice).collect();
         self.flags.clear();
-        self.flags.extend_from_slice(&first_faults[sub_batch.spans.clone()]);
-        let transfers = Transfers { memory, graph, routine, sub_batch };
+        self.flags
+            .extend_from_slice(&first_faults[sub_batch.spans.clone()]);
+        let transfers = Transfers {
+            memory,
+            graph,
+            routine,
+            sub_batch,
+        };
         let downloads = transfers.downloads(work, &mut ports, first_faults);
         let upload = |resource, at: usize, words| Upload {
             buffer: memory.buffer(resource),
@@ -183,26 +254,51 @@ impl<D: Device> GpuPlan<D> {
         };
         let imports = routine.imports.iter().map(|&(value, port)| {
             let rows = &ports[port][transfers.host_range(value)];
-            upload(Resource::Activations, transfers.device_start(value), bytemuck::cast_slice(rows))
+            upload(
+                Resource::Activations,
+                transfers.device_start(value),
+                bytemuck::cast_slice(rows),
+            )
         });
         let (list, launches) = (&submissions.list, &submissions.launches);
-        let slices: Vec<_> = list.iter().map(|submission| submission.slice.words()).collect();
-        let first = [upload(Resource::Metadata, 0, metadata), upload(Resource::Flags, 0, &self.flags)];
+        let slices: Vec<_> = list
+            .iter()
+            .map(|submission| submission.slice.words())
+            .collect();
+        let first = [
+            upload(Resource::Metadata, 0, metadata),
+            upload(Resource::Flags, 0, &self.flags),
+        ];
         let later = slices.windows(2).map(|pair| {
             let is_new = pair[0] != pair[1];
-            is_new.then(|| upload(Resource::Metadata, SLICE_WORDS.start, &pair[1])).into_iter().collect()
+            is_new
+                .then(|| upload(Resource::Metadata, SLICE_WORDS.start, &pair[1]))
+                .into_iter()
+                .collect()
         });
-        let uploads: Vec<Vec<_>> = once(first.into_iter().chain(imports).collect()).chain(later).collect();
-        let queued =
-            uploads.iter().zip(list).map(|(uploads, each)| (&uploads[..], &launches[each.launches.clone()]));
+        let uploads: Vec<Vec<_>> = once(first.into_iter().chain(imports).collect())
+            .chain(later)
+            .collect();
+        let queued = uploads
+            .iter()
+            .zip(list)
+            .map(|(uploads, each)| (&uploads[..], &launches[each.launches.clone()]));
         let queued: Vec<_> = queued.collect();
         traffic.dispatches += launches.len() as u64;
-        traffic.layer_dispatches +=
-            launches.iter().filter(|launch| program.dispatches[launch.kernel].is_in_layer).count() as u64;
+        traffic.layer_dispatches += launches
+            .iter()
+            .filter(|launch| program.dispatches[launch.kernel].is_in_layer)
+            .count() as u64;
         traffic.submissions += queued.len() as u64;
-        traffic.uploaded_bytes +=
-            uploads.iter().flatten().map(|upload| upload.bytes.len() as u64).sum::<u64>();
-        traffic.downloaded_bytes += downloads.iter().map(|download| download.bytes.len() as u64).sum::<u64>();
+        traffic.uploaded_bytes += uploads
+            .iter()
+            .flatten()
+            .map(|upload| upload.bytes.len() as u64)
+            .sum::<u64>();
+        traffic.downloaded_bytes += downloads
+            .iter()
+            .map(|download| download.bytes.len() as u64)
+            .sum::<u64>();
 
         let (device, kernels) = (&memory.device, memory.bound());
         let last = match profile {
@@ -227,7 +323,11 @@ impl<D: Device> GpuPlan<D> {
                     for launch in launches {
                         let started = Instant::now();
                         device.step(stream, empty(), kernels, &[*launch], &mut [])?;
-                        record(profile, &program.dispatches[launch.kernel].kernel.name, started);
+                        record(
+                            profile,
+                            &program.dispatches[launch.kernel].kernel.name,
+                            started,
+                        );
                     }
                 }
                 &[(&[][..], &[][..])]
@@ -242,12 +342,26 @@ impl<D: Device> GpuPlan<D> {
         in_flight: Option<SubBatch>,
         ports: &mut [Vec<f32>],
     ) -> Result<(), DeviceError> {
-        let (Some(sub_batch), Some(stream)) = (&in_flight, &mut self.stream) else { return Ok(()) };
+        let (Some(sub_batch), Some(stream)) = (&in_flight, &mut self.stream) else {
+            return Ok(());
+        };
         let (memory, routine) = (&self.memory, &self.program.routines[work.routine]);
         let mut ports: Vec<_> = ports.iter_mut().map(Vec::as_mut_slice).collect();
-        let transfers = Transfers { memory, graph: &self.graph, routine, sub_batch };
-        memory.device.wait(stream, &mut transfers.downloads(work, &mut ports, &mut self.first_faults))?;
-        if self.guarded { self.check_guards(work.routine, sub_batch.counts()) } else { Ok(()) }
+        let transfers = Transfers {
+            memory,
+            graph: &self.graph,
+            routine,
+            sub_batch,
+        };
+        memory.device.wait(
+            stream,
+            &mut transfers.downloads(work, &mut ports, &mut self.first_faults),
+        )?;
+        if self.guarded {
+            self.check_guards(work.routine, sub_batch.counts())
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -266,7 +380,11 @@ impl<'a, D: Device> Transfers<'a, D> {
 
     fn host_range(&self, value: Value) -> Range<usize> {
         let node = &self.graph.nodes()[value.0];
-        let rows = if node.rows == Rows::Tokens { &self.sub_batch.rows } else { &self.sub_batch.outputs };
+        let rows = if node.rows == Rows::Tokens {
+            &self.sub_batch.rows
+        } else {
+            &self.sub_batch.outputs
+        };
         rows.start * node.shape.width()..rows.end * node.shape.width()
     }
 
@@ -286,7 +404,9 @@ impl<'a, D: Device> Transfers<'a, D> {
                 bytemuck::cast_slice_mut(rows),
             )
         });
-        let flags = self.memory.download(Resource::Flags, 0, &mut flags[self.sub_batch.spans.clone()]);
+        let flags =
+            self.memory
+                .download(Resource::Flags, 0, &mut flags[self.sub_batch.spans.clone()]);
         values.chain([flags]).collect()
     }
 }
@@ -295,6 +415,12 @@ fn record(profile: &mut Vec<OpTime>, name: &str, started: Instant) {
     let time = started.elapsed();
     match profile.iter_mut().find(|known| known.name == name) {
         Some(known) => (known.calls, known.time) = (known.calls + 1, known.time + time),
-        None => profile.push(OpTime { name: name.into(), calls: 1, time, multiplies: 0, weight_bytes: 0 }),
+        None => profile.push(OpTime {
+            name: name.into(),
+            calls: 1,
+            time,
+            multiplies: 0,
+            weight_bytes: 0,
+        }),
     }
 }

@@ -9,20 +9,35 @@ use crate::model::{attention_only, batch};
 use crate::recorder::{GIB, Recorder};
 
 fn gpu(name: &'static str) -> Gpu<Recorder> {
-    Gpu::new(Recorder { name, ..Recorder::new(DeviceKind::Discrete, 16 * GIB) })
+    Gpu::new(Recorder {
+        name,
+        ..Recorder::new(DeviceKind::Discrete, 16 * GIB)
+    })
 }
 
 fn leave(device: &Recorder, bytes: u64) {
-    device.limit_bytes.store(device.used_bytes.load(Relaxed) + bytes, Relaxed);
+    device
+        .limit_bytes
+        .store(device.used_bytes.load(Relaxed) + bytes, Relaxed);
 }
 
 #[test]
 fn whichever_allocation_fails_nothing_has_run_and_the_plan_goes_on() {
     let (graph, mut refused) = (attention_only(8, 8), std::collections::BTreeSet::new());
-    // The second span's page table outgrows the metadata buffer, and that span is in the step's second sub-batch.
-    let (small, large) = (batch(&graph, &[(0, 4)], 1), batch(&graph, &[(0, 1 << 15), (30_000_000, 1)], 1));
-    let gpu = Gpu::new(Recorder { has_watchdog: false, ..Recorder::new(DeviceKind::Discrete, GIB) });
-    let options = PlanOptions { max_tokens: large.tokens.len(), ..Default::default() };
+    // The second span's page table outgrows the metadata buffer, and that span is in the step's
+    // second sub-batch.
+    let (small, large) = (
+        batch(&graph, &[(0, 4)], 1),
+        batch(&graph, &[(0, 1 << 15), (30_000_000, 1)], 1),
+    );
+    let gpu = Gpu::new(Recorder {
+        has_watchdog: false,
+        ..Recorder::new(DeviceKind::Discrete, GIB)
+    });
+    let options = PlanOptions {
+        max_tokens: large.tokens.len(),
+        ..Default::default()
+    };
     let mut plan = gpu.compile(&graph, &options).unwrap();
     plan.step(&small).unwrap();
     gpu.device().take();
@@ -44,7 +59,10 @@ fn whichever_allocation_fails_nothing_has_run_and_the_plan_goes_on() {
         assert_eq!(gpu.device().take().len(), 1);
     }
     assert_eq!(gpu.device().take().len(), 2);
-    assert_eq!(Vec::from_iter(refused), ["a step's activations", "staging memory", "the cache"]);
+    assert_eq!(
+        Vec::from_iter(refused),
+        ["a step's activations", "staging memory", "the cache"]
+    );
 }
 
 #[test]
@@ -62,7 +80,14 @@ fn state_grows_by_only_what_it_needs_when_there_is_no_more() {
 fn a_lack_of_memory_within_a_step_is_not_offered_for_a_retry() {
     let (graph, gpu) = (attention_only(64, 64), gpu("Midway0"));
     let mut plan = gpu.compile(&graph, &PlanOptions::default()).unwrap();
-    let failure = DeviceError::OutOfMemory { device: "Midway0".into(), what: "a step", bytes: 0 };
+    let failure = DeviceError::OutOfMemory {
+        device: "Midway0".into(),
+        what: "a step",
+        bytes: 0,
+    };
     *gpu.device().failure.lock().unwrap() = Some(failure);
-    assert!(matches!(plan.step(&batch(&graph, &[(0, 1)], 1)), Err(DeviceError::DeviceLost { .. })));
+    assert!(matches!(
+        plan.step(&batch(&graph, &[(0, 1)], 1)),
+        Err(DeviceError::DeviceLost { .. })
+    ));
 }

@@ -116,10 +116,17 @@ impl Device for Recorder {
 
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Buffer> {
         if self.used_bytes.load(Relaxed) + bytes > self.limit_bytes.load(Relaxed) {
-            return Err(DeviceError::OutOfMemory { device: self.name.into(), what, bytes: bytes as usize });
+            return Err(DeviceError::OutOfMemory {
+                device: self.name.into(),
+                what,
+                bytes: bytes as usize,
+            });
         }
         self.used_bytes.fetch_add(bytes, Relaxed);
-        Ok(Buffer { bytes, used_bytes: self.used_bytes.clone() })
+        Ok(Buffer {
+            bytes,
+            used_bytes: self.used_bytes.clone(),
+        })
     }
 
     fn write(&self, _: Upload<Buffer>) -> Result<()> {
@@ -143,7 +150,10 @@ impl Device for Recorder {
     }
 
     fn stream(&self, upload_bytes: u64, _: u64) -> Result<Stream> {
-        Ok(Stream { staging: self.allocate(upload_bytes, "staging memory")?, slice: [0; 4] })
+        Ok(Stream {
+            staging: self.allocate(upload_bytes, "staging memory")?,
+            slice: [0; 4],
+        })
     }
 
     fn submit(
@@ -153,7 +163,9 @@ impl Device for Recorder {
         kernels: &[Arc<Source>],
         _: &[Download<Buffer>],
     ) -> Result<()> {
-        submissions.iter().try_for_each(|&submission| self.record(stream, submission, kernels))
+        submissions
+            .iter()
+            .try_for_each(|&submission| self.record(stream, submission, kernels))
     }
 
     fn wait(&self, _: &mut Stream, _: &mut [Download<Buffer>]) -> Result<()> {
@@ -171,9 +183,17 @@ impl Recorder {
     ) -> Result<()> {
         self.failure.lock().unwrap().take().map_or(Ok(()), Err)?;
         assert!(
-            uploads.iter().all(|upload| upload.offset + upload.bytes.len() as u64 <= upload.buffer.bytes)
+            uploads
+                .iter()
+                .all(|upload| upload.offset + upload.bytes.len() as u64 <= upload.buffer.bytes)
         );
-        assert!(uploads.iter().map(|upload| upload.bytes.len() as u64).sum::<u64>() <= stream.staging.bytes);
+        assert!(
+            uploads
+                .iter()
+                .map(|upload| upload.bytes.len() as u64)
+                .sum::<u64>()
+                <= stream.staging.bytes
+        );
         // The first upload is the metadata, or the words 8 to 11 of it.
         if let Some(Upload { offset, bytes, .. }) = uploads.first() {
             stream.slice = bytemuck::pod_read_unaligned(&bytes[32 - *offset as usize..][..16]);
@@ -185,7 +205,10 @@ impl Recorder {
             origin: [x, y],
             segments: first..end,
         };
-        self.submissions.lock().unwrap().push(launches.iter().map(dispatch).collect());
+        self.submissions
+            .lock()
+            .unwrap()
+            .push(launches.iter().map(dispatch).collect());
         Ok(())
     }
 }

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 use guanaco_gpu::Gpu;
-use guanaco_graph::{Backend, Builder, DeviceError, DeviceKind, Graph, PlanOptions, Recurrence, Wkv};
+use guanaco_graph::{
+    Backend, Builder, DeviceError, DeviceKind, Graph, PlanOptions, Recurrence, Wkv,
+};
 
 use crate::model::{attention_only, batch, eight_billion, tensor};
 use crate::recorder::{Dispatch, GIB, Recorder};
@@ -14,44 +16,80 @@ const SEGMENT_POSITIONS: u64 = 4096;
 
 /// The number after `const NAME = ` in the kernel.
 fn constant(dispatch: &Dispatch, name: &str) -> u64 {
-    let (_, rest) = dispatch.source.wgsl.split_once(&format!("const {name} = ")).unwrap();
+    let (_, rest) = dispatch
+        .source
+        .wgsl
+        .split_once(&format!("const {name} = "))
+        .unwrap();
     rest.split('u').next().unwrap().parse().unwrap()
 }
 
-/// The multiplications and additions of a prefill dispatch, by its kernel's own sizes and not by our estimates.
+/// The multiplications and additions of a prefill dispatch, by its kernel's own sizes and not by
+/// our estimates.
 fn flops(dispatch: &Dispatch, context: usize, tokens: usize) -> u64 {
-    let workgroups: u64 = dispatch.launch.grid.iter().map(|&size| u64::from(size)).product();
+    let workgroups: u64 = dispatch
+        .launch
+        .grid
+        .iter()
+        .map(|&size| u64::from(size))
+        .product();
     let constant = |name| constant(dispatch, name);
     let each = match dispatch.source.name.split(' ').next().unwrap() {
         "matmul_tile" => 2 * constant("THREADS") * constant("TOKENS") * 32 * constant("GROUPS"),
         "attention" => {
             let upto = |segment: u32| (u64::from(segment) * SEGMENT_POSITIONS).min(context as u64);
-            let rows: u64 = dispatch.source.name.rsplit('x').next().unwrap().parse().unwrap();
+            let rows: u64 = dispatch
+                .source
+                .name
+                .rsplit('x')
+                .next()
+                .unwrap()
+                .parse()
+                .unwrap();
             let positions = upto(dispatch.segments.end) - upto(dispatch.segments.start);
             4 * constant("VALUE_SIZE") * constant("HEADS") * rows * positions
         }
         "scan" => {
-            6 * constant("STATE_SIZE") * constant("THREADS") / constant("THREADS_PER_CHANNEL") * tokens as u64
+            6 * constant("STATE_SIZE") * constant("THREADS") / constant("THREADS_PER_CHANNEL")
+                * tokens as u64
         }
         _ => 0,
     };
     workgroups * each
 }
 
-fn submit(device: Recorder, graph: &Graph, spans: &[(usize, usize)], outputs: usize) -> Vec<Vec<Dispatch>> {
+fn submit(
+    device: Recorder,
+    graph: &Graph,
+    spans: &[(usize, usize)],
+    outputs: usize,
+) -> Vec<Vec<Dispatch>> {
     let (gpu, batch) = (Gpu::new(device), batch(graph, spans, outputs));
-    let options = PlanOptions { max_tokens: batch.tokens.len().max(512), ..Default::default() };
+    let options = PlanOptions {
+        max_tokens: batch.tokens.len().max(512),
+        ..Default::default()
+    };
     let mut plan = gpu.compile(graph, &options).unwrap();
     plan.step(&batch).unwrap();
     let submissions = gpu.device().take();
-    assert_eq!(plan.traffic().unwrap().submissions, submissions.len() as u64);
+    assert_eq!(
+        plan.traffic().unwrap().submissions,
+        submissions.len() as u64
+    );
     submissions
 }
 
-/// For each dispatch, its count of workgroups in each of the first segments, and the corner that they reach.
+/// For each dispatch, its count of workgroups in each of the first segments, and the corner that
+/// they reach.
 fn coverage(submissions: &[Vec<Dispatch>]) -> BTreeMap<usize, ([u32; 32], [u32; 2])> {
     let mut covered = BTreeMap::<_, ([u32; 32], [u32; 2])>::new();
-    for Dispatch { launch, origin, segments, .. } in submissions.iter().flatten() {
+    for Dispatch {
+        launch,
+        origin,
+        segments,
+        ..
+    } in submissions.iter().flatten()
+    {
         let (counts, corner) = covered.entry(launch.kernel).or_default();
         (segments.start..segments.end.min(32))
             .for_each(|at| counts[at as usize] += launch.grid.iter().product::<u32>());
@@ -65,16 +103,27 @@ fn coverage(submissions: &[Vec<Dispatch>]) -> BTreeMap<usize, ([u32; 32], [u32; 
 fn assert_bounded(graph: &Graph, (position, tokens): (usize, usize), outputs: usize) -> u64 {
     let submit = |device| submit(device, graph, &[(position, tokens)], outputs);
     let work = |submission: &Vec<Dispatch>| {
-        submission.iter().map(|each| flops(each, position + tokens, tokens)).sum::<u64>()
+        submission
+            .iter()
+            .map(|each| flops(each, position + tokens, tokens))
+            .sum::<u64>()
     };
-    let whole = submit(Recorder { has_watchdog: false, ..Recorder::new(DeviceKind::Discrete, 80 * GIB) });
+    let whole = submit(Recorder {
+        has_watchdog: false,
+        ..Recorder::new(DeviceKind::Discrete, 80 * GIB)
+    });
     let total: u64 = whole.iter().map(work).sum();
-    for (kind, gib, budget) in
-        [(DeviceKind::Integrated, 64, 20), (DeviceKind::Discrete, 4, 50), (DeviceKind::Discrete, 24, 200)]
-    {
+    for (kind, gib, budget) in [
+        (DeviceKind::Integrated, 64, 20),
+        (DeviceKind::Discrete, 4, 50),
+        (DeviceKind::Discrete, 24, 200),
+    ] {
         let cut = submit(Recorder::new(kind, gib * GIB));
         let most = cut.iter().map(work).max().unwrap();
-        assert!(most <= budget * GFLOP, "{kind:?} with {gib} GiB got {most} FLOPs at once");
+        assert!(
+            most <= budget * GFLOP,
+            "{kind:?} with {gib} GiB got {most} FLOPs at once"
+        );
         assert!(
             cut.len() as u64 <= 4 + 8 * total / (budget * GFLOP),
             "{} submissions are too many",
@@ -104,7 +153,14 @@ fn so_are_experts_and_scans() {
 
     let mut g = Builder::default();
     let x = g.embed(tensor(&[8192, 8]));
-    let wkv = Wkv { receptance: x, key: x, value: x, decay: x, bonus: vec![1.0; 8192].into(), heads: 32 };
+    let wkv = Wkv {
+        receptance: x,
+        key: x,
+        value: x,
+        decay: x,
+        bonus: vec![1.0; 8192].into(),
+        heads: 32,
+    };
     let y = g.recurrent(Recurrence::Wkv(wkv));
     assert!(assert_bounded(&g.finish(y).unwrap(), (0, 8192), 1) > 100);
 }
@@ -113,10 +169,21 @@ fn so_are_experts_and_scans() {
 fn decoding_stays_one_submission_where_it_fits() {
     let graph = eight_billion(None);
     let card = || Recorder::new(DeviceKind::Discrete, 16 * GIB);
-    for spans in [&[(0, 1)][..], &[(32_000, 1)], &[(9000, 1), (10, 1), (300, 1), (40, 1)]] {
-        assert_eq!(submit(card(), &graph, spans, spans.len()).len(), 1, "{spans:?}");
+    for spans in [
+        &[(0, 1)][..],
+        &[(32_000, 1)],
+        &[(9000, 1), (10, 1), (300, 1), (40, 1)],
+    ] {
+        assert_eq!(
+            submit(card(), &graph, spans, spans.len()).len(),
+            1,
+            "{spans:?}"
+        );
     }
-    let unwatched = Recorder { has_watchdog: false, ..card() };
+    let unwatched = Recorder {
+        has_watchdog: false,
+        ..card()
+    };
     assert_eq!(submit(unwatched, &graph, &[(100_000, 512)], 1).len(), 1);
 }
 
@@ -124,7 +191,13 @@ fn decoding_stays_one_submission_where_it_fits() {
 fn one_deep_sequence_does_not_make_its_neighbours_count_as_deep() {
     let graph = eight_billion(None);
     let count = |depth| {
-        submit(Recorder::new(DeviceKind::Discrete, 16 * GIB), &graph, &[(depth, 1), (0, 511)], 1).len()
+        submit(
+            Recorder::new(DeviceKind::Discrete, 16 * GIB),
+            &graph,
+            &[(depth, 1), (0, 511)],
+            1,
+        )
+        .len()
     };
     assert!(count(100_000) < 2 * count(0));
 }
@@ -132,12 +205,18 @@ fn one_deep_sequence_does_not_make_its_neighbours_count_as_deep() {
 #[test]
 fn a_device_that_was_lost_gets_less_at_once_when_it_is_opened_again() {
     let graph = eight_billion(None);
-    let device = || Recorder { name: "Lost0", ..Recorder::new(DeviceKind::Discrete, 16 * GIB) };
+    let device = || Recorder {
+        name: "Lost0",
+        ..Recorder::new(DeviceKind::Discrete, 16 * GIB)
+    };
     let before = submit(device(), &graph, &[(0, 512)], 1).len();
 
     let gpu = Gpu::new(device());
     let mut plan = gpu.compile(&graph, &PlanOptions::default()).unwrap();
-    let loss = DeviceError::DeviceLost { device: "Lost0".into(), reason: "a timeout".into() };
+    let loss = DeviceError::DeviceLost {
+        device: "Lost0".into(),
+        reason: "a timeout".into(),
+    };
     *gpu.device().failure.lock().unwrap() = Some(loss);
     assert!(plan.step(&batch(&graph, &[(0, 512)], 1)).is_err());
     assert!(submit(device(), &graph, &[(0, 512)], 1).len() > 3 * before);
@@ -145,9 +224,14 @@ fn a_device_that_was_lost_gets_less_at_once_when_it_is_opened_again() {
 
 #[test]
 fn submit_queues_the_whole_step_and_leaves_the_waiting_to_the_caller() {
-    let (gpu, graph) = (Gpu::new(Recorder::new(DeviceKind::Discrete, 24 * GIB)), attention_only(64, 64));
+    let (gpu, graph) = (
+        Gpu::new(Recorder::new(DeviceKind::Discrete, 24 * GIB)),
+        attention_only(64, 64),
+    );
     let mut plan = gpu.compile(&graph, &PlanOptions::default()).unwrap();
-    let (decode, waits) = (batch(&graph, &[(0, 1)], 1), || gpu.device().waits.swap(0, Relaxed));
+    let (decode, waits) = (batch(&graph, &[(0, 1)], 1), || {
+        gpu.device().waits.swap(0, Relaxed)
+    });
     gpu.device().take();
     waits();
 

@@ -23,7 +23,11 @@ pub struct KvStore {
 
 impl KvStore {
     pub fn new(options: &PlanOptions) -> Self {
-        Self { key_type: options.key_type, value_type: options.value_type, pages: HashMap::new() }
+        Self {
+            key_type: options.key_type,
+            value_type: options.value_type,
+            pages: HashMap::new(),
+        }
     }
 
     pub fn store(
@@ -38,45 +42,85 @@ impl KvStore {
         let page = self.pages.entry((cache.0, page)).or_default();
         page.resize(PAGE_TOKENS, Entry::default());
         page[position % PAGE_TOKENS] = Entry {
-            key: key.chunks(shape.key_size).flat_map(|head| as_stored(self.key_type, head)).collect(),
-            value: value.chunks(shape.value_size).flat_map(|head| as_stored(self.value_type, head)).collect(),
+            key: key
+                .chunks(shape.key_size)
+                .flat_map(|head| as_stored(self.key_type, head))
+                .collect(),
+            value: value
+                .chunks(shape.value_size)
+                .flat_map(|head| as_stored(self.value_type, head))
+                .collect(),
         };
     }
 
     /// The key, then the value.
-    pub fn stored(&self, cache: CacheId, page: usize, position: usize) -> impl Iterator<Item = &f32> {
-        let entry = self.pages.get(&(cache.0, page)).and_then(|page| page.get(position));
-        entry.into_iter().flat_map(|entry| entry.key.iter().chain(&entry.value))
+    pub fn stored(
+        &self,
+        cache: CacheId,
+        page: usize,
+        position: usize,
+    ) -> impl Iterator<Item = &f32> {
+        let entry = self
+            .pages
+            .get(&(cache.0, page))
+            .and_then(|page| page.get(position));
+        entry
+            .into_iter()
+            .flat_map(|entry| entry.key.iter().chain(&entry.value))
     }
 
     pub fn copy_page(&mut self, cache: CacheId, from: usize, to: usize) {
-        let page = self.pages.get(&(cache.0, from)).cloned().unwrap_or_default();
+        let page = self
+            .pages
+            .get(&(cache.0, from))
+            .cloned()
+            .unwrap_or_default();
         self.pages.insert((cache.0, to), page);
     }
 
-    pub fn attend(&self, graph: &Graph, op: &Attention, batch: &Batch, row: usize, query: &[f32]) -> Row {
+    pub fn attend(
+        &self,
+        graph: &Graph,
+        op: &Attention,
+        batch: &Batch,
+        row: usize,
+        query: &[f32],
+    ) -> Row {
         let shape = graph.caches()[op.cache.0];
         let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
-        let own_mask = 0..if op.bidirectional { span.positions().end } else { position + 1 };
+        let own_mask = 0..if op.bidirectional {
+            span.positions().end
+        } else {
+            position + 1
+        };
         let visible = batch.visible.get(row).unwrap_or(&own_mask);
-        let first = graph.pools()[graph.pool_of(op.cache)].first_visible(position).max(visible.start);
+        let first = graph.pools()[graph.pool_of(op.cache)]
+            .first_visible(position)
+            .max(visible.start);
         let table = &span.tables[graph.pool_of(op.cache)];
-        let entry = |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
+        let entry =
+            |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
         let entries: Vec<&Entry> = (first..visible.end).map(entry).collect();
         let sharing = query.len() / shape.key_size / shape.heads;
         let mut out = vec![];
         for (head, query) in query.chunks(shape.key_size).enumerate() {
             let score = |entry: &&Entry| {
-                let score = f64::from(op.scale) * dot(query, &entry.key[head / sharing * shape.key_size..]);
-                op.softcap.map_or(score, |cap| row_ops::unary(Unary::Softcap(cap), score))
+                let score =
+                    f64::from(op.scale) * dot(query, &entry.key[head / sharing * shape.key_size..]);
+                op.softcap
+                    .map_or(score, |cap| row_ops::unary(Unary::Softcap(cap), score))
             };
             let mut weights: Vec<f64> = entries.iter().map(score).collect();
             weights.extend(op.sinks.as_ref().map(|sinks| f64::from(sinks[head])));
             softmax(&mut weights);
-            for index in (0..shape.value_size).map(|index| head / sharing * shape.value_size + index) {
+            for index in
+                (0..shape.value_size).map(|index| head / sharing * shape.value_size + index)
+            {
                 let terms = entries.iter().zip(&weights);
                 out.push(
-                    terms.map(|(entry, weight)| weight * f64::from(entry.value[index])).sum::<f64>() as f32
+                    terms
+                        .map(|(entry, weight)| weight * f64::from(entry.value[index]))
+                        .sum::<f64>() as f32,
                 );
             }
         }
@@ -88,7 +132,9 @@ fn as_stored(ty: CacheType, head: &[f32]) -> Row {
     let format = ty.weight_type();
     let mut values = head.to_vec();
     if ty == CacheType::F16 {
-        values.iter_mut().for_each(|value| *value = value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
+        values
+            .iter_mut()
+            .for_each(|value| *value = value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
     }
     values.resize(head.len().next_multiple_of(format.block_values()), 0.0);
     let mut bytes = vec![0; values.len() / format.block_values() * format.block_bytes()];

@@ -10,8 +10,9 @@ use std::collections::HashMap;
 
 use self::attention::KvStore;
 use crate::{
-    ActivationHook, Attention, Backend, Batch, DeviceError, Footprint, Forward, Graph, Node, Op, PAGE_TOKENS,
-    PendingStep, Plan, PlanOptions, Reporting, Rows, Section, Stage, StateStore, StepOutput, Value,
+    ActivationHook, Attention, Backend, Batch, DeviceError, Footprint, Forward, Graph, Node, Op,
+    PAGE_TOKENS, PendingStep, Plan, PlanOptions, Reporting, Rows, Section, Stage, StateStore,
+    StepOutput, Value,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -33,11 +34,18 @@ impl Backend for Reference {
 
     fn footprint(&self, graph: &Graph, options: &PlanOptions) -> Option<Footprint> {
         let bytes = |numbers: usize| (numbers * size_of::<f32>()) as u64;
-        let mut tensors: Vec<_> = graph.nodes().iter().filter_map(|node| node.op.tensor()).collect();
+        let mut tensors: Vec<_> = graph
+            .nodes()
+            .iter()
+            .filter_map(|node| node.op.tensor())
+            .collect();
         tensors.sort_by_key(|tensor| tensor.name());
         tensors.dedup_by(|a, b| a.shares_storage(b));
         // Values are dropped after their last use, so this is about what an op and its inputs hold.
-        let per_token = graph.nodes().iter().filter(|node| node.rows == Rows::Tokens);
+        let per_token = graph
+            .nodes()
+            .iter()
+            .filter(|node| node.rows == Rows::Tokens);
         let widest = per_token.map(|node| node.shape.width()).max().unwrap_or(0);
         Some(Footprint {
             weights: tensors.iter().map(|tensor| tensor.size() as u64).sum(),
@@ -78,43 +86,79 @@ struct ReferencePlan {
 impl ReferencePlan {
     fn run_nodes(&mut self, batch: &Batch, section: &Section, ports: &mut [Vec<f32>]) {
         self.non_finite = vec![None; batch.spans.len()];
-        let nodes: Vec<_> =
-            section.nodes.clone().map(|index| (index, self.graph.nodes()[index].clone())).collect();
+        let nodes: Vec<_> = section
+            .nodes
+            .clone()
+            .map(|index| (index, self.graph.nodes()[index].clone()))
+            .collect();
         let mut last_reader = vec![0; section.nodes.end];
         for (index, node) in &nodes {
-            node.op.inputs().iter().for_each(|input| last_reader[input.0] = *index);
+            node.op
+                .inputs()
+                .iter()
+                .for_each(|input| last_reader[input.0] = *index);
         }
-        section.exports.iter().for_each(|(value, _)| last_reader[value.0] = usize::MAX);
+        section
+            .exports
+            .iter()
+            .for_each(|(value, _)| last_reader[value.0] = usize::MAX);
         let mut values: Vec<Vec<Row>> = vec![vec![]; section.nodes.start];
         for (index, node) in &nodes {
             if let Some(hook) = &self.hook {
                 show_activations(&node.op, &values, hook);
             }
             let rows = match node.op {
-                Op::Import { port } => ports[port].chunks(node.shape.width()).map(<[f32]>::to_vec).collect(),
+                Op::Import { port } => ports[port]
+                    .chunks(node.shape.width())
+                    .map(<[f32]>::to_vec)
+                    .collect(),
                 _ => self.evaluate(node, batch, &values),
             };
             if node.ends_stage {
                 self.note_non_finite(node, batch, &rows);
             }
             values.push(rows);
-            for input in node.op.inputs().into_iter().filter(|input| last_reader[input.0] == *index) {
+            for input in node
+                .op
+                .inputs()
+                .into_iter()
+                .filter(|input| last_reader[input.0] == *index)
+            {
                 values[input.0].clear();
             }
         }
-        section.exports.iter().for_each(|&(value, port)| ports[port] = values[value.0].concat());
+        section
+            .exports
+            .iter()
+            .for_each(|&(value, port)| ports[port] = values[value.0].concat());
     }
 
     fn evaluate(&mut self, node: &Node, batch: &Batch, values: &[Vec<Row>]) -> Vec<Row> {
-        let count = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
-        if let Op::Attention(Attention { store: Some(stored), cache, .. }) = node.op {
-            for (row, entry) in values[stored[0].0].iter().zip(&values[stored[1].0]).enumerate() {
+        let count = if node.rows == Rows::Tokens {
+            batch.tokens.len()
+        } else {
+            batch.output_rows.len()
+        };
+        if let Op::Attention(Attention {
+            store: Some(stored),
+            cache,
+            ..
+        }) = node.op
+        {
+            for (row, entry) in values[stored[0].0]
+                .iter()
+                .zip(&values[stored[1].0])
+                .enumerate()
+            {
                 let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
                 let page = span.tables[self.graph.pool_of(cache)].page_at(position);
-                self.kv.store(&self.graph, cache, page, position, [entry.0, entry.1]);
+                self.kv
+                    .store(&self.graph, cache, page, position, [entry.0, entry.1]);
             }
         }
-        (0..count).map(|row| self.evaluate_row(node, batch, row, values)).collect()
+        (0..count)
+            .map(|row| self.evaluate_row(node, batch, row, values))
+            .collect()
     }
 
     /// Rows are evaluated in order, so state always holds exactly the tokens before this one.
@@ -133,7 +177,10 @@ impl ReferencePlan {
             Op::MatMul { x, matrix } => row_ops::matmul(matrix, 0, input(*x)),
             Op::Norm { x, norm } => row_ops::norm(norm, input(*x)),
             Op::Rope { x, rope } => {
-                let position = batch.rope_positions.get(row).map_or(place().1, |axes| axes[0] as usize);
+                let position = batch
+                    .rope_positions
+                    .get(row)
+                    .map_or(place().1, |axes| axes[0] as usize);
                 row_ops::rope(rope, input(*x), position)
             }
             Op::Attention(op) => self.kv.attend(&self.graph, op, batch, row, input(op.query)),
@@ -141,29 +188,52 @@ impl ReferencePlan {
             Op::ExpertMatMul { x, routing, matrix } => {
                 let inputs = input(*x).chunks(matrix.inputs()).cycle();
                 let choices = row_ops::choices(input(*routing)).zip(inputs);
-                choices.flat_map(|((expert, _), x)| row_ops::matmul(matrix, expert, x)).collect()
+                choices
+                    .flat_map(|((expert, _), x)| row_ops::matmul(matrix, expert, x))
+                    .collect()
             }
             Op::Combine { x, routing } => row_ops::combine(input(*x), input(*routing)),
             Op::Recurrent { recurrence, state } => {
                 let (span, position) = place();
-                let fresh = || self.graph.states().iter().map(|&size| vec![0.0; size]).collect();
-                let state = &mut self.recurrent.entry(span.state_index).or_insert_with(fresh)[state.0];
+                let fresh = || {
+                    self.graph
+                        .states()
+                        .iter()
+                        .map(|&size| vec![0.0; size])
+                        .collect()
+                };
+                let state =
+                    &mut self.recurrent.entry(span.state_index).or_insert_with(fresh)[state.0];
                 if position == 0 {
                     state.fill(0.0);
                 }
                 recurrence::advance(recurrence, state, &input)
             }
-            Op::Slice { x, group, start, len } => {
-                input(*x).chunks(*group).flat_map(|run| &run[*start..][..*len]).copied().collect()
-            }
-            Op::Unary { x, function } => {
-                input(*x).iter().map(|&x| row_ops::unary(*function, x.into()) as f32).collect()
-            }
+            Op::Slice {
+                x,
+                group,
+                start,
+                len,
+            } => input(*x)
+                .chunks(*group)
+                .flat_map(|run| &run[*start..][..*len])
+                .copied()
+                .collect(),
+            Op::Unary { x, function } => input(*x)
+                .iter()
+                .map(|&x| row_ops::unary(*function, x.into()) as f32)
+                .collect(),
             Op::Binary { a, b, function } => row_ops::binary(*function, input(*a), input(*b)),
-            Op::WithVector { x, vector, function } => row_ops::binary(*function, input(*x), vector),
+            Op::WithVector {
+                x,
+                vector,
+                function,
+            } => row_ops::binary(*function, input(*x), vector),
             Op::Gated { gate, up, function } => {
                 let pairs = input(*gate).iter().zip(input(*up));
-                pairs.map(|(&gate, &up)| row_ops::gated(*function, gate.into(), up.into()) as f32).collect()
+                pairs
+                    .map(|(&gate, &up)| row_ops::gated(*function, gate.into(), up.into()) as f32)
+                    .collect()
             }
             Op::SelectOutputs { x } => values[x.0][batch.output_rows[row]].clone(),
             Op::Import { .. } => unreachable!("imports are filled before a section runs"),
@@ -171,8 +241,16 @@ impl ReferencePlan {
     }
 
     fn note_non_finite(&mut self, node: &Node, batch: &Batch, rows: &[Row]) {
-        for (index, _) in rows.iter().enumerate().filter(|(_, row)| row.iter().any(|v| !v.is_finite())) {
-            let row = if node.rows == Rows::Tokens { index } else { batch.output_rows[index] };
+        for (index, _) in rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| row.iter().any(|v| !v.is_finite()))
+        {
+            let row = if node.rows == Rows::Tokens {
+                index
+            } else {
+                batch.output_rows[index]
+            };
             self.non_finite[batch.span_of(row)].get_or_insert(node.stage);
         }
     }
@@ -185,14 +263,31 @@ impl Forward for ReferencePlan {
     ) -> Result<PendingStep<'plan, 'batch>, DeviceError> {
         batch.validate(&self.graph, self.max_tokens)?;
         Ok(PendingStep::deferred(move || {
-            let values = batch.output_kinds.iter().map(|&kind| self.graph.output(kind));
+            let values = batch
+                .output_kinds
+                .iter()
+                .map(|&kind| self.graph.output(kind));
             let exports: Vec<_> = values.zip(0..).collect();
-            let end = exports.iter().map(|(value, _)| value.0 + 1).max().unwrap_or(0);
+            let end = exports
+                .iter()
+                .map(|(value, _)| value.0 + 1)
+                .max()
+                .unwrap_or(0);
             let mut outputs = vec![vec![]; exports.len()];
-            self.run_nodes(batch, &Section { nodes: 0..end, exports }, &mut outputs);
+            self.run_nodes(
+                batch,
+                &Section {
+                    nodes: 0..end,
+                    exports,
+                },
+                &mut outputs,
+            );
             self.outputs = outputs;
             let values = self.outputs.iter_mut().map(Vec::as_mut_slice).collect();
-            Ok(StepOutput { values, non_finite: &self.non_finite })
+            Ok(StepOutput {
+                values,
+                non_finite: &self.non_finite,
+            })
         }))
     }
 
@@ -240,7 +335,9 @@ impl StateStore for ReferencePlan {
     ) -> Result<(), DeviceError> {
         let caches = self.graph.pools()[pool].caches.iter();
         let stored = caches.flat_map(|&cache| self.kv.stored(cache, page as usize, position));
-        out.iter_mut().zip(stored).for_each(|(out, stored)| *out = *stored);
+        out.iter_mut()
+            .zip(stored)
+            .for_each(|(out, stored)| *out = *stored);
         Ok(())
     }
 
@@ -253,22 +350,30 @@ impl StateStore for ReferencePlan {
     ) -> Result<(), DeviceError> {
         for &cache in &self.graph.pools()[pool].caches {
             let shape = self.graph.caches()[cache.0];
-            let parts = [shape.key_size, shape.value_size].map(|size| take(&mut values, shape.heads * size));
-            self.kv.store(&self.graph, cache, page as usize, position, parts);
+            let parts = [shape.key_size, shape.value_size]
+                .map(|size| take(&mut values, shape.heads * size));
+            self.kv
+                .store(&self.graph, cache, page as usize, position, parts);
         }
         Ok(())
     }
 
     fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Result<(), DeviceError> {
         let stored = self.recurrent.get(&index).into_iter().flatten().flatten();
-        out.iter_mut().zip(stored).for_each(|(out, stored)| *out = *stored);
+        out.iter_mut()
+            .zip(stored)
+            .for_each(|(out, stored)| *out = *stored);
         Ok(())
     }
 
     fn write_recurrent(&mut self, index: u32, mut values: &[f32]) -> Result<(), DeviceError> {
         self.recurrent.insert(
             index,
-            self.graph.states().iter().map(|&size| take(&mut values, size).to_vec()).collect(),
+            self.graph
+                .states()
+                .iter()
+                .map(|&size| take(&mut values, size).to_vec())
+                .collect(),
         );
         Ok(())
     }
@@ -290,7 +395,9 @@ fn take<'a>(values: &mut &'a [f32], count: usize) -> &'a [f32] {
 
 fn show_activations(op: &Op, values: &[Vec<Row>], hook: &ActivationHook) {
     match op {
-        Op::MatMul { x, matrix } => values[x.0].iter().for_each(|row| hook(&matrix.tensor, 0, row)),
+        Op::MatMul { x, matrix } => values[x.0]
+            .iter()
+            .for_each(|row| hook(&matrix.tensor, 0, row)),
         Op::ExpertMatMul { x, routing, matrix } => {
             for (row, routing) in values[x.0].iter().zip(&values[routing.0]) {
                 let choices = row_ops::choices(routing).zip(row.chunks(matrix.inputs()).cycle());
@@ -302,12 +409,17 @@ fn show_activations(op: &Op, values: &[Vec<Row>], hook: &ActivationHook) {
 }
 
 fn dot(a: &[f32], b: &[f32]) -> f64 {
-    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+    a.iter()
+        .zip(b)
+        .map(|(&a, &b)| f64::from(a) * f64::from(b))
+        .sum()
 }
 
 fn softmax(scores: &mut [f64]) {
     let largest = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-    scores.iter_mut().for_each(|score| *score = (*score - largest).exp());
+    scores
+        .iter_mut()
+        .for_each(|score| *score = (*score - largest).exp());
     let total: f64 = scores.iter().sum();
     scores.iter_mut().for_each(|score| *score /= total);
 }

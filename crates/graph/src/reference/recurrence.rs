@@ -41,7 +41,11 @@ fn ssm_scan(op: &SsmScan, state: &mut [f32], input: Input) -> Row {
         }
         (dot(row, &input(op.c)[group..]) + f64::from(op.d[head]) * x) as f32
     };
-    state.chunks_mut(state_size).enumerate().map(channel).collect()
+    state
+        .chunks_mut(state_size)
+        .enumerate()
+        .map(channel)
+        .collect()
 }
 
 /// The state has one row, as long as a key, per channel of the value.
@@ -59,7 +63,11 @@ fn delta_net(op: &DeltaNet, state: &mut [f32], input: Input) -> Row {
         }
         (f64::from(op.scale) * dot(row, query)) as f32
     };
-    state.chunks_mut(key_size).enumerate().map(channel).collect()
+    state
+        .chunks_mut(key_size)
+        .enumerate()
+        .map(channel)
+        .collect()
 }
 
 /// The state has one row, as long as a key, per channel of the value.
@@ -75,5 +83,9 @@ fn wkv(op: &Wkv, state: &mut [f32], input: Input) -> Row {
         }
         sum as f32
     };
-    state.chunks_mut(head_size).enumerate().map(channel).collect()
+    state
+        .chunks_mut(head_size)
+        .enumerate()
+        .map(channel)
+        .collect()
 }

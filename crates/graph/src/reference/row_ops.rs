@@ -7,7 +7,9 @@ pub fn matmul(matrix: &Matrix, expert: usize, x: &[f32]) -> Row {
     let mut weights = vec![0.0; matrix.inputs()];
     let (scale, bias) = (f64::from(matrix.scale_of(expert)), matrix.bias_of(expert));
     let output = |index: usize| {
-        matrix.tensor.decode_rows(expert * matrix.outputs() + index, &mut weights);
+        matrix
+            .tensor
+            .decode_rows(expert * matrix.outputs() + index, &mut weights);
         (scale * dot(&weights, x) + f64::from(bias.map_or(0.0, |bias| bias[index]))) as f32
     };
     (0..matrix.outputs()).map(output).collect()
@@ -18,10 +20,21 @@ pub fn norm(norm: &Norm, x: &[f32]) -> Row {
     for group in x.chunks(norm.group) {
         let values = || group.iter().map(|&value| f64::from(value));
         let count = group.len() as f64;
-        let mean = if norm.kind == NormKind::Layer { values().sum::<f64>() / count } else { 0.0 };
+        let mean = if norm.kind == NormKind::Layer {
+            values().sum::<f64>() / count
+        } else {
+            0.0
+        };
         let squares: f64 = values().map(|value| (value - mean).powi(2)).sum();
-        let spread = if norm.kind == NormKind::L2 { squares } else { squares / count };
-        out.extend(values().map(|value| ((value - mean) / (spread + f64::from(norm.epsilon)).sqrt()) as f32));
+        let spread = if norm.kind == NormKind::L2 {
+            squares
+        } else {
+            squares / count
+        };
+        out.extend(
+            values()
+                .map(|value| ((value - mean) / (spread + f64::from(norm.epsilon)).sqrt()) as f32),
+        );
     }
     if let Some(weight) = &norm.weight {
         out = binary(Binary::Mul, &out, weight);
@@ -66,21 +79,39 @@ pub fn route(route: &Route, logits: &[f32]) -> Row {
     chosen.sort_by(|&a, &b| merit(b).total_cmp(&merit(a)));
     chosen.truncate(route.top_k);
     let total: f64 = chosen.iter().map(|&expert| scores[expert]).sum();
-    let factor = f64::from(route.scale) / if route.normalise { total + Route::SUM_GUARD as f64 } else { 1.0 };
+    let factor = f64::from(route.scale)
+        / if route.normalise {
+            total + Route::SUM_GUARD as f64
+        } else {
+            1.0
+        };
     let spoilt = logits.iter().any(|logit| logit.is_nan());
-    let weight = |expert: usize| if spoilt { f32::NAN } else { (scores[expert] * factor) as f32 };
-    chosen.iter().flat_map(|&expert| [expert as f32, weight(expert)]).collect()
+    let weight = |expert: usize| {
+        if spoilt {
+            f32::NAN
+        } else {
+            (scores[expert] * factor) as f32
+        }
+    };
+    chosen
+        .iter()
+        .flat_map(|&expert| [expert as f32, weight(expert)])
+        .collect()
 }
 
 pub fn choices(routing: &[f32]) -> impl ExactSizeIterator<Item = (usize, f32)> {
-    routing.chunks(2).map(|choice| (choice[0] as usize, choice[1]))
+    routing
+        .chunks(2)
+        .map(|choice| (choice[0] as usize, choice[1]))
 }
 
 pub fn combine(x: &[f32], routing: &[f32]) -> Row {
     let width = x.len() / choices(routing).len();
     let sum = |index: usize| {
         let terms = choices(routing).zip(x.chunks(width));
-        terms.map(|((_, weight), output)| f64::from(weight) * f64::from(output[index])).sum::<f64>() as f32
+        terms
+            .map(|((_, weight), output)| f64::from(weight) * f64::from(output[index]))
+            .sum::<f64>() as f32
     };
     (0..width).map(sum).collect()
 }

@@ -8,7 +8,11 @@ pub fn mutate(input: &mut Vec<u8>, picker: &mut Picker<'_>) {
     let mut bundle = Bundle::parse(input);
     let donor = Bundle::parse(picker.pick::<Vec<u8>>(&picker.mutator.seeds));
     // The first file is the one with the most to get wrong.
-    let at = if picker.one_in(3) { 0 } else { picker.below(bundle.files.len()) };
+    let at = if picker.one_in(3) {
+        0
+    } else {
+        picker.below(bundle.files.len())
+    };
     if bundle.files.is_empty() || picker.one_in(24) {
         let (name, bytes) = picker.pick(&donor.files).clone();
         bundle.set(name, bytes);

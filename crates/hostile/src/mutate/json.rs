@@ -50,7 +50,11 @@ fn change(json: &mut Value, picker: &mut Picker<'_>) {
             (at, _) => items.insert(at, any(picker)),
         },
         Value::Object(fields) => {
-            let old = fields.keys().nth(picker.below(fields.len())).cloned().filter(|_| picker.one_in(3));
+            let old = fields
+                .keys()
+                .nth(picker.below(fields.len()))
+                .cloned()
+                .filter(|_| picker.one_in(3));
             let old = old.and_then(|key| fields.shift_remove(&key));
             match (old, picker.below(3)) {
                 (Some(_), 0 | 1) => None,
@@ -63,7 +67,11 @@ fn change(json: &mut Value, picker: &mut Picker<'_>) {
 }
 
 fn field(picker: &mut Picker<'_>) -> Option<(String, Value)> {
-    picker.mutator.fields.get(picker.below(picker.mutator.fields.len())).cloned()
+    picker
+        .mutator
+        .fields
+        .get(picker.below(picker.mutator.fields.len()))
+        .cloned()
 }
 
 fn number(old: u64, picker: &mut Picker<'_>) -> Value {
@@ -77,7 +85,9 @@ fn number(old: u64, picker: &mut Picker<'_>) -> Value {
 
 fn any(picker: &mut Picker<'_>) -> Value {
     match picker.below(10) {
-        0 => picker.pick(&[json!(null), json!(""), json!([]), json!({})]).clone(),
+        0 => picker
+            .pick(&[json!(null), json!(""), json!([]), json!({})])
+            .clone(),
         1 => json!(picker.one_in(2)),
         2..5 => number(1, picker),
         5 | 6 => json!(picker.word()),

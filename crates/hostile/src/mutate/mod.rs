@@ -31,15 +31,26 @@ impl Mutator {
         let mut words: BTreeSet<_> = target.words.split(' ').map(String::from).collect();
         let mut fields = BTreeSet::new();
         for seed in &seeds {
-            let files = Bundle::parse(seed).files.into_iter().map(|(_, bytes)| bytes);
+            let files = Bundle::parse(seed)
+                .files
+                .into_iter()
+                .map(|(_, bytes)| bytes);
             let texts = files.chain([seed[2.min(seed.len())..].into()]);
             for json in texts.filter_map(|text| serde_json::from_slice::<Value>(&text).ok()) {
                 collect_fields(&json, &mut fields);
             }
         }
         words.extend(fields.iter().map(|(key, _)| key.clone()));
-        let fields = fields.into_iter().map(|(key, text)| (key, text.parse().unwrap())).collect();
-        Self { target, seeds, words: words.into_iter().collect(), fields }
+        let fields = fields
+            .into_iter()
+            .map(|(key, text)| (key, text.parse().unwrap()))
+            .collect();
+        Self {
+            target,
+            seeds,
+            words: words.into_iter().collect(),
+            fields,
+        }
     }
 
     /// Adds the string literals in the parser's source, which include the keys that no seed has.
@@ -61,8 +72,13 @@ impl Mutator {
 
     /// `input` with one to three changes, which depend only on `seed`.
     pub fn mutate(&self, input: &[u8], seed: u64) -> Vec<u8> {
-        let (mut picker, mut input) =
-            (Picker { random: Rng::with_seed(seed), mutator: self }, input.to_vec());
+        let (mut picker, mut input) = (
+            Picker {
+                random: Rng::with_seed(seed),
+                mutator: self,
+            },
+            input.to_vec(),
+        );
         for _ in 0..*picker.pick(&[1, 1, 1, 2, 2, 3]) {
             (self.target.mutate)(&mut input, &mut picker);
         }
@@ -102,30 +118,61 @@ impl<'a> Picker<'a> {
             3 => old.wrapping_add(*self.pick(&[1, u64::MAX, 32])),
             4 => *self.pick(&[old / 2, old.wrapping_mul(2), old.wrapping_mul(3)]),
             _ => {
-                let power = 1u64.checked_shl(*self.pick(&[6, 8, 12, 16, 20, 22, 24, 31, 32, 40, 62, 63, 64]));
+                let power = 1u64
+                    .checked_shl(*self.pick(&[6, 8, 12, 16, 20, 22, 24, 31, 32, 40, 62, 63, 64]));
                 power.unwrap_or(0).wrapping_sub(self.below(2) as u64)
             }
         }
     }
 
     pub fn float(&mut self) -> f32 {
-        *self.pick(&[0.0, -0.0, 0.5, 1.0, -1.0, 1e-45, 1e-30, 1e30, f32::MAX, f32::INFINITY, f32::NAN])
+        *self.pick(&[
+            0.0,
+            -0.0,
+            0.5,
+            1.0,
+            -1.0,
+            1e-45,
+            1e-30,
+            1e30,
+            f32::MAX,
+            f32::INFINITY,
+            f32::NAN,
+        ])
     }
 }
 
 fn collect_fields(json: &Value, fields: &mut BTreeSet<(String, String)>) {
-    json.as_array().into_iter().flatten().for_each(|item| collect_fields(item, fields));
-    for (key, value) in json.as_object().into_iter().flatten().filter(|(key, _)| *key != "vocab") {
-        fields.extend(Some((key.clone(), value.to_string())).filter(|(_, text)| text.len() <= LONGEST_FIELD));
+    json.as_array()
+        .into_iter()
+        .flatten()
+        .for_each(|item| collect_fields(item, fields));
+    for (key, value) in json
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "vocab")
+    {
+        fields.extend(
+            Some((key.clone(), value.to_string())).filter(|(_, text)| text.len() <= LONGEST_FIELD),
+        );
         collect_fields(value, fields);
     }
 }
 
 fn collect_quoted(path: &Path, words: &mut BTreeSet<String>) {
     if path.is_dir() {
-        return scratch::entries(path).iter().for_each(|path| collect_quoted(path, words));
+        return scratch::entries(path)
+            .iter()
+            .for_each(|path| collect_quoted(path, words));
     }
     let source = fs::read_to_string(path).unwrap();
-    let quoted = source.lines().flat_map(|line| line.split('"').skip(1).step_by(2));
-    words.extend(quoted.filter(|word| !word.contains([' ', '{'])).map(String::from));
+    let quoted = source
+        .lines()
+        .flat_map(|line| line.split('"').skip(1).step_by(2));
+    words.extend(
+        quoted
+            .filter(|word| !word.contains([' ', '{']))
+            .map(String::from),
+    );
 }

@@ -15,7 +15,10 @@ pub static CHECKPOINT: Target = Target {
 };
 
 const WEIGHTS: &str = "model.safetensors";
-const SHARDS: [&str; 2] = ["model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"];
+const SHARDS: [&str; 2] = [
+    "model-00001-of-00002.safetensors",
+    "model-00002-of-00002.safetensors",
+];
 
 fn run(input: &[u8]) -> Outcome {
     let folder = scratch::folder();
@@ -28,13 +31,20 @@ fn seeds() -> Vec<Vec<u8>> {
     for folder in scratch::checkpoints() {
         let mut bundle = Bundle::read(&folder);
         // Tokenizers have a target of their own, so this one takes the least that will load.
-        bundle.files.retain(|(name, _)| !name.starts_with("tokenizer"));
+        bundle
+            .files
+            .retain(|(name, _)| !name.starts_with("tokenizer"));
         bundle.set("rwkv_vocab_v20230424.txt", "1 'a' 1");
-        let header = split_safetensors(bundle.get(WEIGHTS).unwrap()).unwrap().0.to_vec();
+        let header = split_safetensors(bundle.get(WEIGHTS).unwrap())
+            .unwrap()
+            .0
+            .to_vec();
         bundle.set(WEIGHTS, join_safetensors(&header, &[]));
         seeds.push(bundle.to_bytes());
         if folder.ends_with("llama") {
-            seeds.push(sharded_and_packed(bundle, serde_json::from_slice(&header).unwrap()).to_bytes());
+            seeds.push(
+                sharded_and_packed(bundle, serde_json::from_slice(&header).unwrap()).to_bytes(),
+            );
         }
     }
     seeds
@@ -45,7 +55,10 @@ fn sharded_and_packed(mut bundle: Bundle, mut first: Map<String, Value>) -> Bund
     let (mut second, mut end) = (Map::new(), 0);
     let mut add = |name: String, dtype: &str, shape: &[u64]| {
         let size = shape.iter().product::<u64>() * if dtype == "F32" { 4 } else { 1 };
-        second.insert(name, json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}));
+        second.insert(
+            name,
+            json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + size]}),
+        );
         end += size;
     };
     for module in ["self_attn.q_proj", "self_attn.k_proj", "mlp.up_proj"] {
@@ -68,9 +81,15 @@ fn sharded_and_packed(mut bundle: Bundle, mut first: Map<String, Value>) -> Bund
     bundle.files.retain(|(name, _)| *name != WEIGHTS);
     let index = json!({"weight_map": {"a": SHARDS[0], "b": SHARDS[1]}});
     bundle.set("model.safetensors.index.json", index.to_string());
-    bundle.set("generation_config.json", r#"{"top_k": 4, "temperature": 0.5, "suppress_tokens": [1]}"#);
+    bundle.set(
+        "generation_config.json",
+        r#"{"top_k": 4, "temperature": 0.5, "suppress_tokens": [1]}"#,
+    );
     for (name, header) in SHARDS.into_iter().zip([first, second]) {
-        bundle.set(name, join_safetensors(Value::from(header).to_string().as_bytes(), &[]));
+        bundle.set(
+            name,
+            join_safetensors(Value::from(header).to_string().as_bytes(), &[]),
+        );
     }
     bundle
 }

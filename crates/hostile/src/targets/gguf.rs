@@ -45,14 +45,21 @@ fn seeds() -> Vec<Vec<u8>> {
     let header = |checkpoint: &std::path::PathBuf| {
         let mut contents = guanaco_models::open(checkpoint).unwrap();
         if !WITH_TOKENIZER.iter().any(|name| checkpoint.ends_with(name)) {
-            let kept = contents.metadata.iter().filter(|(key, _)| !key.starts_with("tokenizer."));
+            let kept = contents
+                .metadata
+                .iter()
+                .filter(|(key, _)| !key.starts_with("tokenizer."));
             contents.metadata = kept.map(|(key, value)| (key, value.clone())).collect();
         }
         let folder = scratch::folder();
         let path = folder.path().join("model.gguf");
         contents.write(&path).unwrap();
         let mut bytes = fs::read(path).unwrap();
-        let weights: usize = contents.tensors.iter().map(|tensor| tensor.size().next_multiple_of(32)).sum();
+        let weights: usize = contents
+            .tensors
+            .iter()
+            .map(|tensor| tensor.size().next_multiple_of(32))
+            .sum();
         bytes.truncate(bytes.len() - weights);
         bytes
     };

@@ -1,5 +1,5 @@
-//! A request's body, sent to a server in this process. The first byte chooses the route, and the second the
-//! format of the model's replies.
+//! A request's body, sent to a server in this process. The first byte chooses the route, and the
+//! second the format of the model's replies.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -52,29 +52,55 @@ const ROUTES: [(&str, &str); 15] = [
 
 fn run(input: &[u8]) -> Outcome {
     static PORTS: [OnceLock<u16>; FORMATS.len()] = [const { OnceLock::new() }; FORMATS.len()];
-    let [route, format, body @ ..] = input else { return Err("too short".into()) };
-    let (route, format) =
-        (ROUTES[usize::from(*route) % ROUTES.len()].0, usize::from(*format) % FORMATS.len());
-    let answer = post(*PORTS[format].get_or_init(|| start_server(format)), route, body);
+    let [route, format, body @ ..] = input else {
+        return Err("too short".into());
+    };
+    let (route, format) = (
+        ROUTES[usize::from(*route) % ROUTES.len()].0,
+        usize::from(*format) % FORMATS.len(),
+    );
+    let answer = post(
+        *PORTS[format].get_or_init(|| start_server(format)),
+        route,
+        body,
+    );
 
     let (head, text) = answer.split_once("\r\n\r\n").expect("the server answers");
     let status = &head["HTTP/1.0 ".len()..][..3];
     let is_stream = head.contains("text/event-stream");
-    let events = text.lines().filter_map(|line| line.strip_prefix("data: ")).filter(|&data| data != "[DONE]");
-    for json in if is_stream { events.collect() } else { vec![text] } {
-        let json: Value = serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {answer}"));
+    let events = text
+        .lines()
+        .filter_map(|line| line.strip_prefix("data: "))
+        .filter(|&data| data != "[DONE]");
+    for json in if is_stream {
+        events.collect()
+    } else {
+        vec![text]
+    } {
+        let json: Value =
+            serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {answer}"));
         let error = &json["error"];
-        assert!(error["code"] != 500 && error["type"] != "server_error", "{answer}");
+        assert!(
+            error["code"] != 500 && error["type"] != "server_error",
+            "{answer}"
+        );
         assert!(status == "200" || error["message"].is_string(), "{answer}");
     }
     assert!(["200", "400", "501"].contains(&status), "{answer}");
-    if status == "200" { Ok(()) } else { Err(text.into()) }
+    if status == "200" {
+        Ok(())
+    } else {
+        Err(text.into())
+    }
 }
 
 /// In HTTP/1.0, whose streams come without chunks.
 fn post(port: u16, route: &str, body: &[u8]) -> String {
     let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
-    let head = format!("POST {route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n", body.len());
+    let head = format!(
+        "POST {route} HTTP/1.0\r\nContent-Length: {}\r\n\r\n",
+        body.len()
+    );
     socket.write_all(&[head.as_bytes(), body].concat()).unwrap();
     let mut answer = String::new();
     socket.read_to_string(&mut answer).unwrap();
@@ -83,7 +109,11 @@ fn post(port: u16, route: &str, body: &[u8]) -> String {
 
 /// Returns its port.
 fn start_server(format: usize) -> u16 {
-    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap().port();
+    let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port();
     let settings = Settings {
         host: Ipv4Addr::LOCALHOST.to_string(),
         port,
@@ -125,7 +155,10 @@ fn model(format: usize) -> LoadedModel {
     let engine = toy::engine(&toy::graph(tokenizer.len(), &[]), CONTEXT);
     let engine = TextEngine::new(engine, Arc::new(tokenizer));
     let defaults = Defaults {
-        sampling: Sampling { seed: Some(1), ..Sampling::default() },
+        sampling: Sampling {
+            seed: Some(1),
+            ..Sampling::default()
+        },
         max_tokens: Some(3),
         cache_prompt: false,
         ..Defaults::default()
@@ -142,7 +175,13 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut seeds: Vec<Vec<u8>> = vec![];
     for (route, (_, kind)) in (0..).zip(ROUTES) {
         for body in bodies[kind].as_array().unwrap() {
-            seeds.push([&[route, (seeds.len() % FORMATS.len()) as u8], body.to_string().as_bytes()].concat());
+            seeds.push(
+                [
+                    &[route, (seeds.len() % FORMATS.len()) as u8],
+                    body.to_string().as_bytes(),
+                ]
+                .concat(),
+            );
         }
     }
     seeds

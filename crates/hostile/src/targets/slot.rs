@@ -11,7 +11,13 @@ use super::{Outcome, Target, refusal};
 use crate::mutate::{self, Picker};
 use crate::{scratch, toy};
 
-pub static SLOT: Target = Target { run, seeds, mutate, words: "", sources: &[] };
+pub static SLOT: Target = Target {
+    run,
+    seeds,
+    mutate,
+    words: "",
+    sources: &[],
+};
 
 const VOCAB_SIZE: usize = 8;
 const CONTEXT: usize = 140;
@@ -24,14 +30,27 @@ static GRAPH: LazyLock<Graph> = LazyLock::new(|| toy::graph(VOCAB_SIZE, &[Some(5
 fn run(input: &[u8]) -> Outcome {
     let folder = scratch::folder();
     let path = folder.path().join("slot");
-    fs::write(&path, [input, &xxhash_rust::xxh3::xxh3_64(input).to_le_bytes()].concat()).unwrap();
+    fs::write(
+        &path,
+        [input, &xxhash_rust::xxh3::xxh3_64(input).to_le_bytes()].concat(),
+    )
+    .unwrap();
     let mut engine = toy::engine(&GRAPH, CONTEXT);
     let restored = engine.restore_slot(0, &path).map_err(refusal);
     if let Ok(restored) = &restored {
-        let tokens = input[PREAMBLE + 8..].as_chunks().0.iter().map(|&bytes| u32::from_le_bytes(bytes));
+        let tokens = input[PREAMBLE + 8..]
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&bytes| u32::from_le_bytes(bytes));
         let tokens: Vec<_> = tokens.take(restored.tokens).collect();
         if let Some(prefill) = &restored.prefill {
-            reply(&mut engine, prefill.tokens.clone(), prefill.snapshots.clone()).unwrap();
+            reply(
+                &mut engine,
+                prefill.tokens.clone(),
+                prefill.snapshots.clone(),
+            )
+            .unwrap();
         }
         engine.save_slot(0, &path).unwrap();
         engine.restore_slot(1, &path).unwrap();
@@ -45,8 +64,15 @@ fn run(input: &[u8]) -> Outcome {
 }
 
 fn reply(engine: &mut Engine, prompt: Vec<u32>, snapshots: Vec<usize>) -> Result<(), RequestError> {
-    let generation = Generation { max_tokens: Some(2), slot: Some(0), ..Generation::default() };
-    let request = Request { snapshots, ..Request::new(prompt, generation.into()) };
+    let generation = Generation {
+        max_tokens: Some(2),
+        slot: Some(0),
+        ..Generation::default()
+    };
+    let request = Request {
+        snapshots,
+        ..Request::new(prompt, generation.into())
+    };
     engine.run(request, |_| ControlFlow::Continue(())).map(drop)
 }
 
@@ -64,7 +90,8 @@ fn seeds() -> Vec<Vec<u8>> {
     [1, 9, 63, 70].map(saved).into()
 }
 
-/// A changed count also changes how much must follow it, so some files are made anew around their counts.
+/// A changed count also changes how much must follow it, so some files are made anew around their
+/// counts.
 fn mutate(file: &mut Vec<u8>, picker: &mut Picker<'_>) {
     // The toy's rows lie in the same order in a file of version 1.
     if let Some(version) = file.get_mut(VERSION_AT).filter(|_| picker.one_in(4)) {
@@ -81,15 +108,27 @@ fn mutate(file: &mut Vec<u8>, picker: &mut Picker<'_>) {
     let states = picker.below(7);
     file.extend((states as u64).to_le_bytes());
     for state in 0..states {
-        let end = if state == 0 { tokens } else { picker.below(tokens + 1) };
+        let end = if state == 0 {
+            tokens
+        } else {
+            picker.below(tokens + 1)
+        };
         file.extend((end as u64).to_le_bytes());
-        let pools = GRAPH.pools().iter().enumerate().filter(|(_, pool)| state == 0 || pool.window.is_some());
+        let pools = GRAPH
+            .pools()
+            .iter()
+            .enumerate()
+            .filter(|(_, pool)| state == 0 || pool.window.is_some());
         let rows = pools.flat_map(|(index, pool)| {
             (pool.first_visible(end) / PAGE_TOKENS * PAGE_TOKENS..end)
                 .map(move |_| GRAPH.position_width(index))
         });
         for width in rows.chain([GRAPH.states().iter().sum()]) {
-            let value = if picker.one_in(100) { picker.float() } else { 0.25 };
+            let value = if picker.one_in(100) {
+                picker.float()
+            } else {
+                0.25
+            };
             file.push(4);
             file.extend(value.to_le_bytes().repeat(width));
         }

@@ -22,13 +22,21 @@ pub static TEMPLATE: Target = Target {
 fn run(source: &[u8]) -> Outcome {
     static TOKENIZER: LazyLock<Tokenizer> = LazyLock::new(toy::tokenizer);
     static HISTORY: LazyLock<Value> = LazyLock::new(|| {
-        let expected = fs::read(scratch::in_repository("crates/chat/tests/fixtures/expected.json")).unwrap();
+        let expected = fs::read(scratch::in_repository(
+            "crates/chat/tests/fixtures/expected.json",
+        ))
+        .unwrap();
         serde_json::from_slice::<Value>(&expected).unwrap()["conversations"]["tool_history"].take()
     });
     let template = ChatTemplate::from_source(&String::from_utf8_lossy(source)).map_err(refusal)?;
     let [messages, tools] = ["messages", "tools"].map(|key| &HISTORY[key].as_array().unwrap()[..]);
-    let conversation = TemplateInputs { tools: Some(tools), ..TemplateInputs::new(messages) };
-    template.render(&conversation, &TOKENIZER).map_err(refusal)?;
+    let conversation = TemplateInputs {
+        tools: Some(tools),
+        ..TemplateInputs::new(messages)
+    };
+    template
+        .render(&conversation, &TOKENIZER)
+        .map_err(refusal)?;
     // A template may suit one conversation and not another.
     chat(template, &TOKENIZER).or(Ok(()))
 }
@@ -39,12 +47,19 @@ pub fn chat(template: ChatTemplate, tokenizer: &Tokenizer) -> Outcome {
         tools: vec![Tool::new("f", "", Value::Null)],
         ..ChatRequest::default()
     };
-    Chat::new(template, tokenizer).prepare(&request, tokenizer).map(drop).map_err(refusal)
+    Chat::new(template, tokenizer)
+        .prepare(&request, tokenizer)
+        .map(drop)
+        .map_err(refusal)
 }
 
 fn seeds() -> Vec<Vec<u8>> {
-    let folders = ["crates/chat/tests/fixtures", "tests/fixtures/templates"].map(scratch::in_repository);
+    let folders =
+        ["crates/chat/tests/fixtures", "tests/fixtures/templates"].map(scratch::in_repository);
     let paths = folders.iter().flat_map(|folder| scratch::entries(folder));
-    let templates = paths.filter(|path| path.extension().is_some_and(|extension| extension == "jinja"));
+    let templates = paths.filter(|path| {
+        path.extension()
+            .is_some_and(|extension| extension == "jinja")
+    });
     templates.map(|path| fs::read(path).unwrap()).collect()
 }

@@ -9,19 +9,37 @@ use crate::mock_hub::{Fault, Hub, MODEL, content, request};
 #[test]
 fn the_layout_is_that_of_huggingface_hub() {
     let hub = Hub::with(&["config.json", "model.safetensors"]);
-    hub.state().files.values_mut().for_each(|bytes| *bytes = b"hello\n".into());
+    hub.state()
+        .files
+        .values_mut()
+        .for_each(|bytes| *bytes = b"hello\n".into());
     let snapshot = hub.pull().unwrap().path;
-    assert_eq!(snapshot, hub.repo_folder().join("snapshots").join("a".repeat(40)));
-    assert_eq!(fs::read_to_string(hub.repo_folder().join("refs/main")).unwrap(), "a".repeat(40));
+    assert_eq!(
+        snapshot,
+        hub.repo_folder().join("snapshots").join("a".repeat(40))
+    );
+    assert_eq!(
+        fs::read_to_string(hub.repo_folder().join("refs/main")).unwrap(),
+        "a".repeat(40)
+    );
     // From `git hash-object` and `sha256sum`.
     for (file, blob) in [
-        ("config.json", "blobs/ce013625030ba8dba906f756967f9e9ca394464a"),
-        ("model.safetensors", "blobs/5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03"),
+        (
+            "config.json",
+            "blobs/ce013625030ba8dba906f756967f9e9ca394464a",
+        ),
+        (
+            "model.safetensors",
+            "blobs/5891b5b522d5df086d0ff0b110fbd9d21bb4fc7163af34d08286a2e846f6be03",
+        ),
     ] {
         assert_eq!(fs::read(hub.repo_folder().join(blob)).unwrap(), b"hello\n");
         if cfg!(unix) {
             assert_eq!(
-                fs::read_link(snapshot.join(file)).unwrap().to_str().unwrap(),
+                fs::read_link(snapshot.join(file))
+                    .unwrap()
+                    .to_str()
+                    .unwrap(),
                 format!("../../{blob}")
             );
         }
@@ -50,7 +68,10 @@ fn offline_mode_asks_nothing_and_finds_older_snapshots() {
     hub.settings.offline = true;
     hub.state().seen.clear();
     hub.assert_pulls_model();
-    assert!(matches!(hub.ask(&request(Some("F16"))).0, Err(Error::Offline(_))));
+    assert!(matches!(
+        hub.ask(&request(Some("F16"))).0,
+        Err(Error::Offline(_))
+    ));
     fs::remove_dir_all(hub.repo_folder()).unwrap();
     assert!(matches!(hub.pull(), Err(Error::NotCached { .. })));
     assert!(hub.state().seen.is_empty());
@@ -63,8 +84,16 @@ fn the_cache_stands_in_for_a_failing_hub_with_a_notice() {
     let assert_falls_back = || {
         let (download, notices) = hub.ask(&request(None));
         assert_eq!(fs::read(download.unwrap().path).unwrap(), content(MODEL));
-        assert!(notices.last().unwrap().contains("using the cached copy of o/n"));
-        assert_eq!(fs::read_to_string(hub.repo_folder().join("refs/main")).unwrap(), "a".repeat(40));
+        assert!(
+            notices
+                .last()
+                .unwrap()
+                .contains("using the cached copy of o/n")
+        );
+        assert_eq!(
+            fs::read_to_string(hub.repo_folder().join("refs/main")).unwrap(),
+            "a".repeat(40)
+        );
     };
 
     hub.state().commit = "b".repeat(40);

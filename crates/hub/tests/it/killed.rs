@@ -14,25 +14,35 @@ const ENDPOINT: &str = "GUANACO_TEST_ENDPOINT";
 const CACHE: &str = "GUANACO_TEST_CACHE";
 
 fn contents(commit: &str, file: &str) -> Vec<u8> {
-    format!("{commit}{file}").repeat(if file.ends_with(".json") { 1 } else { 30_000 }).into()
+    format!("{commit}{file}")
+        .repeat(if file.ends_with(".json") { 1 } else { 30_000 })
+        .into()
 }
 
 fn publish(hub: &Hub, commit: &str) {
     hub.state().commit = commit.into();
-    hub.state().files = FILES.iter().map(|&file| (file.into(), contents(commit, file))).collect();
+    hub.state().files = FILES
+        .iter()
+        .map(|&file| (file.into(), contents(commit, file)))
+        .collect();
 }
 
 #[track_caller]
 fn assert_whole(hub: &Hub, commit: &str) {
     let folder = hub.repo_folder().join("snapshots").join(commit);
-    assert!(FILES.iter().all(|file| fs::read(folder.join(file)).unwrap() == contents(commit, file)));
+    assert!(
+        FILES
+            .iter()
+            .all(|file| fs::read(folder.join(file)).unwrap() == contents(commit, file))
+    );
 }
 
 #[test]
 fn an_update_that_is_killed_at_any_moment_loses_nothing() {
     if let (Ok(endpoint), Some(cache)) = (env::var(ENDPOINT), env::var_os(CACHE)) {
         let settings = Settings::new(endpoint, Some(cache.into()));
-        guanaco_hub::download(&settings, &request(None), &|_| Verdict::Accept, &mut |_| {}).unwrap();
+        guanaco_hub::download(&settings, &request(None), &|_| Verdict::Accept, &mut |_| {})
+            .unwrap();
         return;
     }
     let (old, new, mut cut_short) = ("a".repeat(40), "b".repeat(40), 0);
@@ -43,14 +53,24 @@ fn an_update_that_is_killed_at_any_moment_loses_nothing() {
         publish(&hub, &new);
 
         let mut command = Command::new(env::current_exe().unwrap());
-        command.arg("an_update_that_is_killed").stdout(Stdio::null());
-        command.env(ENDPOINT, &hub.settings.endpoint).env(CACHE, hub.cache.path());
+        command
+            .arg("an_update_that_is_killed")
+            .stdout(Stdio::null());
+        command
+            .env(ENDPOINT, &hub.settings.endpoint)
+            .env(CACHE, hub.cache.path());
         let has_exited = |child: &mut Child| child.try_wait().unwrap().is_some();
-        let mut child =
-            wait_for_changes(hub.cache.path(), attempt % 20, || command.spawn().unwrap(), has_exited);
+        let mut child = wait_for_changes(
+            hub.cache.path(),
+            attempt % 20,
+            || command.spawn().unwrap(),
+            has_exited,
+        );
         child.kill().and_then(|()| child.wait()).unwrap();
         cut_short += usize::from(
-            files_in(hub.cache.path()).keys().any(|path| path.extension() == Some("incomplete".as_ref())),
+            files_in(hub.cache.path())
+                .keys()
+                .any(|path| path.extension() == Some("incomplete".as_ref())),
         );
 
         assert_whole(&hub, &old);

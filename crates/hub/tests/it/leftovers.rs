@@ -21,14 +21,21 @@ fn only_partial_files_that_nothing_will_finish_are_removed() {
         (format!("{elsewhere}/{gone}.4e5f6a7b.incomplete"), 0, true),
         (format!("{elsewhere}/{whole}"), 0, true),
         (format!("{elsewhere}/{whole}.incomplete"), 0, false),
-        ("models--o--other/guanaco/v1/c/.m.gguf.guanaco-Ab12Cd-Ef34Gh.incomplete".into(), 0, false),
+        (
+            "models--o--other/guanaco/v1/c/.m.gguf.guanaco-Ab12Cd-Ef34Gh.incomplete".into(),
+            0,
+            false,
+        ),
         (format!(".locks/models--o--n/{busy}.lock"), 0, true),
     ];
     let path_of = |name: &str| hub.cache.path().join(name);
     for (name, hours_old, _) in &files {
         fs::create_dir_all(path_of(name).parent().unwrap()).unwrap();
         let modified = SystemTime::now() - Duration::from_secs(hours_old * 3600);
-        File::create(path_of(name)).unwrap().set_modified(modified).unwrap();
+        File::create(path_of(name))
+            .unwrap()
+            .set_modified(modified)
+            .unwrap();
     }
     let lock = File::open(path_of(&files[10].0)).unwrap();
     lock.lock().unwrap();

@@ -8,7 +8,13 @@ use crate::mock_hub::{Hub, MODEL, content, request};
 
 #[test]
 fn any_one_listing_route_is_enough() {
-    for absent in [&[][..], &["/revision/"], &["/tree/"], &["/tree/", "/revision/"], &["aaaa"]] {
+    for absent in [
+        &[][..],
+        &["/revision/"],
+        &["/tree/"],
+        &["/tree/", "/revision/"],
+        &["aaaa"],
+    ] {
         let hub = Hub::with(&["README.md", "a-Q8_0.gguf", "b-F16.gguf", "c.txt", MODEL]);
         hub.state().absent_routes = absent.into();
         hub.assert_pulls_model();
@@ -26,12 +32,24 @@ fn a_redirect_can_describe_a_file() {
 
 #[test]
 fn every_part_of_a_split_model_is_fetched() {
-    let parts = ["Q8_0/m #1-00001-of-00002.gguf", "Q8_0/m #1-00002-of-00002.gguf"];
-    for request in [request(Some("q8_0")), Request { file: Some(parts[1].into()), ..request(None) }] {
+    let parts = [
+        "Q8_0/m #1-00001-of-00002.gguf",
+        "Q8_0/m #1-00002-of-00002.gguf",
+    ];
+    for request in [
+        request(Some("q8_0")),
+        Request {
+            file: Some(parts[1].into()),
+            ..request(None)
+        },
+    ] {
         let hub = Hub::with(&[parts[0], parts[1], MODEL]);
         let first = hub.ask(&request).0.unwrap().path;
         assert_eq!(fs::read(&first).unwrap(), content(parts[0]));
-        assert_eq!(fs::read(first.with_file_name(&parts[1][5..])).unwrap(), content(parts[1]));
+        assert_eq!(
+            fs::read(first.with_file_name(&parts[1][5..])).unwrap(),
+            content(parts[1])
+        );
         assert_eq!(hub.starts().len(), 2);
     }
 
@@ -49,7 +67,10 @@ fn a_draft_model_is_never_taken_for_the_model() {
         "m-mtp-Q8_0.gguf",
         "m-MTP-BF16.gguf",
     ];
-    let models = ["m-instruct-2507-Q4_K_M.gguf", "Q8_0/m-instruct-2507-Q8_0.gguf"];
+    let models = [
+        "m-instruct-2507-Q4_K_M.gguf",
+        "Q8_0/m-instruct-2507-Q8_0.gguf",
+    ];
     let hub = Hub::with(&[&drafters[..], &models].concat());
     hub.pull().unwrap();
     hub.ask(&request(Some("Q8_0"))).0.unwrap();
@@ -60,26 +81,51 @@ fn a_draft_model_is_never_taken_for_the_model() {
     );
     assert_eq!(hub.files_sent(), models);
 
-    assert!(matches!(Hub::with(&drafters[..3]).pull(), Err(Error::NoModel { .. })));
+    assert!(matches!(
+        Hub::with(&drafters[..3]).pull(),
+        Err(Error::NoModel { .. })
+    ));
     let hub = Hub::with(&["m-MTP-Q4_K_M.gguf", "mtp-m-Q4_K_M.gguf"]);
     assert!(hub.pull().unwrap().path.ends_with("m-MTP-Q4_K_M.gguf"));
 }
 
 #[test]
 fn a_checkpoint_is_fetched_without_its_extras() {
-    let needed =
-        ["a.safetensors", "b.safetensors", "config.json", "model.safetensors.index.json", "tokenizer.json"];
-    let hub = Hub::with(&[&needed[..], &["README.md", "consolidated.safetensors", "vocab.json"]].concat());
-    let index = r#"{"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}"#;
-    hub.state().files.insert(needed[3].into(), format!("\u{feff}{index}\r\n").into());
+    let needed = [
+        "a.safetensors",
+        "b.safetensors",
+        "config.json",
+        "model.safetensors.index.json",
+        "tokenizer.json",
+    ];
+    let hub = Hub::with(
+        &[
+            &needed[..],
+            &["README.md", "consolidated.safetensors", "vocab.json"],
+        ]
+        .concat(),
+    );
+    let index =
+        r#"{"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}"#;
+    hub.state()
+        .files
+        .insert(needed[3].into(), format!("\u{feff}{index}\r\n").into());
 
-    let refusing = Request { checkpoints: Checkpoints::Refuse, ..request(Some("Q2_K")) };
-    assert!(matches!(hub.ask(&refusing).0, Err(Error::OnlyCheckpoint { .. })));
+    let refusing = Request {
+        checkpoints: Checkpoints::Refuse,
+        ..request(Some("Q2_K"))
+    };
+    assert!(matches!(
+        hub.ask(&refusing).0,
+        Err(Error::OnlyCheckpoint { .. })
+    ));
     assert!(hub.starts().is_empty());
 
     let download = hub.pull().unwrap();
-    let mut files: Vec<_> =
-        fs::read_dir(download.path).unwrap().map(|entry| entry.unwrap().file_name()).collect();
+    let mut files: Vec<_> = fs::read_dir(download.path)
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name())
+        .collect();
     files.sort();
     assert_eq!(files, needed);
     assert_eq!(download.format, Format::Checkpoint);
@@ -97,13 +143,20 @@ fn names_from_the_server_cannot_leave_the_repository() {
 
     let (index, outside) = ("model.safetensors.index.json", "../../../a.safetensors");
     let hub = Hub::with(&["config.json", index, outside]);
-    hub.state().files.insert(index.into(), format!(r#"{{"weight_map": {{"x": "{outside}"}}}}"#).into());
+    hub.state().files.insert(
+        index.into(),
+        format!(r#"{{"weight_map": {{"x": "{outside}"}}}}"#).into(),
+    );
     assert!(matches!(hub.pull(), Err(Error::MissingFile { file, .. }) if file == outside));
 }
 
 #[test]
 fn a_refusal_says_what_to_do() {
-    for (status, advice) in [(401, "HF_TOKEN"), (404, "check the name"), (503, "try again")] {
+    for (status, advice) in [
+        (401, "HF_TOKEN"),
+        (404, "check the name"),
+        (503, "try again"),
+    ] {
         let mut hub = Hub::with(&[MODEL]);
         hub.settings.set_token("hf_example");
         hub.state().refusal = Some(status);

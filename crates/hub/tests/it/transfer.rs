@@ -8,18 +8,27 @@ use guanaco_hub::Error;
 use crate::mock_hub::{Fault, Hub, MODEL, blob_id, content, request};
 
 fn partial(hub: &Hub) -> PathBuf {
-    hub.repo_folder().join(format!("blobs/{}.incomplete", blob_id(MODEL, &content(MODEL))))
+    hub.repo_folder().join(format!(
+        "blobs/{}.incomplete",
+        blob_id(MODEL, &content(MODEL))
+    ))
 }
 
 fn assert_nothing_looks_complete(hub: &Hub) {
     assert!(!partial(hub).with_extension("").exists());
-    assert!(!hub.repo_folder().join("snapshots").exists() && !hub.repo_folder().join("refs").exists());
+    assert!(
+        !hub.repo_folder().join("snapshots").exists() && !hub.repo_folder().join("refs").exists()
+    );
 }
 
 #[test]
 fn cut_transfers_resume_for_as_long_as_they_advance() {
     let hub = Hub::with(&[MODEL]);
-    hub.state().faults.extend([Fault::CutAfter(100); 7].into_iter().chain([Fault::Status(503)]));
+    hub.state().faults.extend(
+        [Fault::CutAfter(100); 7]
+            .into_iter()
+            .chain([Fault::Status(503)]),
+    );
     hub.assert_pulls_model();
     assert_eq!(hub.starts(), [0, 100, 200, 300, 400, 500, 600, 700, 700]);
 }
@@ -27,7 +36,11 @@ fn cut_transfers_resume_for_as_long_as_they_advance() {
 #[test]
 fn a_failed_download_is_resumed_by_the_next() {
     let hub = Hub::with(&[MODEL]);
-    hub.state().faults.extend([Fault::CutAfter(300)].into_iter().chain([Fault::CutAfter(0); 4]));
+    hub.state().faults.extend(
+        [Fault::CutAfter(300)]
+            .into_iter()
+            .chain([Fault::CutAfter(0); 4]),
+    );
     assert!(matches!(hub.pull(), Err(Error::Network { .. })));
     assert_nothing_looks_complete(&hub);
     assert_eq!(fs::read(partial(&hub)).unwrap(), content(MODEL)[..300]);
@@ -40,7 +53,9 @@ fn a_failed_download_is_resumed_by_the_next() {
 #[test]
 fn a_server_may_ignore_ranges() {
     let hub = Hub::with(&[MODEL]);
-    hub.state().faults.extend([Fault::CutAfter(300), Fault::IgnoreRange]);
+    hub.state()
+        .faults
+        .extend([Fault::CutAfter(300), Fault::IgnoreRange]);
     hub.assert_pulls_model();
     assert_eq!(hub.starts(), [0, 300]);
 }
@@ -97,8 +112,19 @@ fn the_token_goes_to_the_hub_and_not_to_its_storage() {
     storage.state().faults.push_back(Fault::CutAfter(300));
     hub.assert_pulls_model();
     assert_eq!(storage.starts(), [0, 300]);
-    assert!(hub.state().seen.iter().all(|seen| seen.authorization.as_deref() == Some("Bearer hf_example")));
-    assert!(storage.state().seen.iter().all(|seen| seen.authorization.is_none()));
+    assert!(
+        hub.state()
+            .seen
+            .iter()
+            .all(|seen| seen.authorization.as_deref() == Some("Bearer hf_example"))
+    );
+    assert!(
+        storage
+            .state()
+            .seen
+            .iter()
+            .all(|seen| seen.authorization.is_none())
+    );
 }
 
 #[test]

@@ -9,8 +9,12 @@ use crate::checkpoint::Import;
 use crate::error::Result;
 use crate::net::Net;
 
-pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &[NAME], model_types: &[NAME], graph, import };
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    names: &[NAME],
+    model_types: &[NAME],
+    graph,
+    import,
+};
 
 pub(crate) const NAME: &str = "bert";
 const CLASSIFIER: &str = "cls.output.weight";
@@ -19,13 +23,19 @@ const RANK_POOLING: u32 = 4;
 fn graph(net: &mut Net) -> Result<Value> {
     let tokens = net.embed(1.0)?;
     let dims = [net.width, net.keys.length("context_length")?];
-    let positions = net.ops.embed_positions(net.weights.tensor("position_embd.weight", &dims)?);
+    let positions = net
+        .ops
+        .embed_positions(net.weights.tensor("position_embd.weight", &dims)?);
     let x = net.ops.add(tokens, positions);
     let x = add_segments(net, x)?;
     let x = net.layer_norm(x, "token_embd_norm")?;
     let x = net.layers(x, |net, _, x| {
         let bidirectional = net.keys.flag("attention.causal")? != Some(true);
-        let attended = Attention { bidirectional, ..Attention::plain(Heads::read(net)?) }.apply(net, x)?;
+        let attended = Attention {
+            bidirectional,
+            ..Attention::plain(Heads::read(net)?)
+        }
+        .apply(net, x)?;
         let x = net.ops.add(x, attended);
         let x = net.layer_norm(x, "attn_output_norm")?;
         let update = FeedForward::dense(net, Activation::Plain(Unary::GeluErf))?.apply(net, x)?;
@@ -52,10 +62,16 @@ fn add_segments(net: &mut Net, x: Value) -> Result<Value> {
     const TABLE: &str = "token_types.weight";
     let count = net.weights.outputs_of(TABLE)?;
     let table = net.weights.tensor(TABLE, &[net.width, count])?;
-    let id =
-        |name| net.keys.metadata.optional::<u32>(&format!("tokenizer.ggml.{name}_token_id")).ok().flatten();
-    if let Some(separator) =
-        id("seperator").or(id("eos")).filter(|_| count > 1 && net.weights.has(CLASSIFIER))
+    let id = |name| {
+        net.keys
+            .metadata
+            .optional::<u32>(&format!("tokenizer.ggml.{name}_token_id"))
+            .ok()
+            .flatten()
+    };
+    if let Some(separator) = id("seperator")
+        .or(id("eos"))
+        .filter(|_| count > 1 && net.weights.has(CLASSIFIER))
     {
         let segments = net.ops.embed_by(table, Lookup::Segment { separator });
         return Ok(net.ops.add(x, segments));
@@ -71,7 +87,9 @@ fn import(import: &mut Import) -> Result<&'static str> {
         "max_position_embeddings": 512, "layer_norm_eps": 1e-12,
     }));
     import.config.only("hidden_act", json!(["gelu"]))?;
-    import.config.only("position_embedding_type", json!(["absolute"]))?;
+    import
+        .config
+        .only("position_embedding_type", json!(["absolute"]))?;
     import.config.only("is_decoder", json!([false]))?;
 
     let (layers, _) = import.layers_and_width()?;
@@ -94,23 +112,31 @@ fn import(import: &mut Import) -> Result<&'static str> {
         import.modules(&[("pooler.dense", "cls"), ("classifier", "cls.output")])?;
         import.set("pooling_type", RANK_POOLING);
     }
-    for unused in ["embeddings.position_ids", "pooler.dense.weight", "pooler.dense.bias"] {
+    for unused in [
+        "embeddings.position_ids",
+        "pooler.dense.weight",
+        "pooler.dense.bias",
+    ] {
         import.take(unused, unused);
     }
     import.discard("cls.");
     for layer in 0..layers {
-        import.within(format!("encoder.layer.{layer}."), format!("blk.{layer}."), |import| {
-            import.modules(&[
-                ("attention.self.query", "attn_q"),
-                ("attention.self.key", "attn_k"),
-                ("attention.self.value", "attn_v"),
-                ("attention.output.dense", "attn_output"),
-                ("intermediate.dense", "ffn_up"),
-                ("output.dense", "ffn_down"),
-            ])?;
-            norm(import, "attention.output", "attn_output_norm")?;
-            norm(import, "output", "layer_output_norm")
-        })?;
+        import.within(
+            format!("encoder.layer.{layer}."),
+            format!("blk.{layer}."),
+            |import| {
+                import.modules(&[
+                    ("attention.self.query", "attn_q"),
+                    ("attention.self.key", "attn_k"),
+                    ("attention.self.value", "attn_v"),
+                    ("attention.output.dense", "attn_output"),
+                    ("intermediate.dense", "ffn_up"),
+                    ("output.dense", "ffn_down"),
+                ])?;
+                norm(import, "attention.output", "attn_output_norm")?;
+                norm(import, "output", "layer_output_norm")
+            },
+        )?;
     }
     Ok(NAME)
 }
@@ -119,7 +145,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
 fn norm(import: &mut Import, module: &str, to: &str) -> Result {
     import.modules(&[(&format!("{module}.LayerNorm"), to)])?;
     import.parameters(&[
-        (&format!("{module}.LayerNorm.gamma"), &format!("{to}.weight")),
+        (
+            &format!("{module}.LayerNorm.gamma"),
+            &format!("{to}.weight"),
+        ),
         (&format!("{module}.LayerNorm.beta"), &format!("{to}.bias")),
     ])
 }

@@ -9,8 +9,12 @@ use crate::checkpoint::{ATTENTION, Import, MLP, QK_NORMS, Sizes, all_but_every};
 use crate::error::Result;
 use crate::net::Net;
 
-pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &["gemma3"], model_types: &["gemma3", "gemma3_text"], graph, import };
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    names: &["gemma3"],
+    model_types: &["gemma3", "gemma3_text"],
+    graph,
+    import,
+};
 
 /// Every sixth layer has full attention. No key in the published files says so.
 pub(super) const PERIOD: usize = 6;
@@ -18,7 +22,11 @@ pub(super) const PERIOD: usize = 6;
 /// `query_pre_attn_scalar`: scores are divided by its square root. It is in no key either, and the
 /// 62-layer 27B differs from the rest.
 fn usual_query_scalar(layers: usize, width: usize, heads: usize, head_size: usize) -> f32 {
-    if layers == 62 { (width / heads) as f32 } else { head_size as f32 }
+    if layers == 62 {
+        (width / heads) as f32
+    } else {
+        head_size as f32
+    }
 }
 
 fn graph(net: &mut Net) -> Result<Value> {
@@ -34,7 +42,10 @@ fn graph(net: &mut Net) -> Result<Value> {
         let attention = Attention {
             rope: Some(rotary.build(net)?),
             window,
-            scale: net.keys.factor("attention.scale")?.or(Some(scalar.sqrt().recip())),
+            scale: net
+                .keys
+                .factor("attention.scale")?
+                .or(Some(scalar.sqrt().recip())),
             qk_norm: true,
             ..Attention::plain(heads)
         };
@@ -51,19 +62,25 @@ fn graph(net: &mut Net) -> Result<Value> {
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
-    import.config.alias("sliding_window_pattern", "_sliding_window_pattern");
+    import
+        .config
+        .alias("sliding_window_pattern", "_sliding_window_pattern");
     import.config.default_to(json!({
         "num_hidden_layers": 26, "query_pre_attn_scalar": 256, "sliding_window": 4096,
         "sliding_window_pattern": PERIOD,
     }));
-    import.config.only("use_bidirectional_attention", json!([false]))?;
+    import
+        .config
+        .only("use_bidirectional_attention", json!([false]))?;
     let sizes = import_common(import)?;
 
     let rope = import.config.rope("full_attention")?;
     rope.only("partial_rotary_factor", json!([1]))?;
     import.rope(&rope, sizes.head_size)?;
     let periodic = all_but_every(import.config.count("sliding_window_pattern")?, sizes.layers);
-    let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
+    let slides = import
+        .config
+        .layers_of_type(&["sliding_attention"], sizes.layers)?;
     import.sliding_layers(slides.unwrap_or(periodic), PERIOD)?;
     let scalar = import.config.number("query_pre_attn_scalar")?;
     if scalar != usual_query_scalar(sizes.layers, sizes.width, sizes.heads, sizes.head_size) {
@@ -79,7 +96,10 @@ pub(super) fn import_common(import: &mut Import) -> Result<Sizes> {
         "hidden_size": 2304, "intermediate_size": 9216, "num_attention_heads": 8, "num_key_value_heads": 4,
         "head_dim": 256, "max_position_embeddings": 131_072, "rms_norm_eps": 1e-6, "rope_theta": 1e6,
     }));
-    import.config.only("hidden_activation", json!(["gelu_pytorch_tanh", "gelu_new"]))?;
+    import.config.only(
+        "hidden_activation",
+        json!(["gelu_pytorch_tanh", "gelu_new"]),
+    )?;
     import.config.only("attn_logit_softcapping", json!([]))?;
 
     let sizes = import.transformer()?;
@@ -89,7 +109,9 @@ pub(super) fn import_common(import: &mut Import) -> Result<Sizes> {
         import.copy_numbers(&[("final_logit_softcapping", "final_logit_softcapping")])?;
     }
     import.each_layer(sizes.layers, |import, _| {
-        [ATTENTION, QK_NORMS, MLP].into_iter().try_for_each(|names| import.modules(names))?;
+        [ATTENTION, QK_NORMS, MLP]
+            .into_iter()
+            .try_for_each(|names| import.modules(names))?;
         import.modules(&[
             ("post_attention_layernorm", "post_attention_norm"),
             ("pre_feedforward_layernorm", "ffn_norm"),

@@ -5,14 +5,21 @@ use guanaco_graph::{CacheId, Gate, Pairing, Unary, Value};
 use serde_json::json;
 
 use super::{Architecture, gemma3};
-use crate::blocks::{Activation, Attention, Experts, FeedForward, Heads, KeySource, Rotary, sliding_window};
+use crate::blocks::{
+    Activation, Attention, Experts, FeedForward, Heads, KeySource, Rotary, sliding_window,
+};
 use crate::checkpoint::{Config, Import, PROJECTIONS, Sizes, all_but_every};
 use crate::error::{Error, Result};
 use crate::net::Net;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     names: &["gemma4"],
-    model_types: &["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"],
+    model_types: &[
+        "gemma4",
+        "gemma4_text",
+        "gemma4_unified",
+        "gemma4_unified_text",
+    ],
     graph,
     import,
 };
@@ -21,13 +28,23 @@ const SHARED_LAYERS: &str = "attention.shared_kv_layers";
 const PATTERN: &str = "attention.sliding_window_pattern";
 
 fn graph(net: &mut Net) -> Result<Value> {
-    if let Some(key) = [PATTERN, "attention.sliding_window"].into_iter().find(|key| !net.keys.has(key)) {
+    if let Some(key) = [PATTERN, "attention.sliding_window"]
+        .into_iter()
+        .find(|key| !net.keys.has(key))
+    {
         return Err(net.keys.missing(key));
     }
-    let first_shared = net.layer_count.saturating_sub(net.keys.optional_count(SHARED_LAYERS)?.unwrap_or(0));
+    let first_shared = net
+        .layer_count
+        .saturating_sub(net.keys.optional_count(SHARED_LAYERS)?.unwrap_or(0));
     let x = net.embed((net.width as f32).sqrt())?;
-    let input_size = net.optional_width("embedding_length_per_layer_input", "per_layer_token_embd.weight")?;
-    let inputs = input_size.map(|size| layer_inputs(net, x, size)).transpose()?;
+    let input_size = net.optional_width(
+        "embedding_length_per_layer_input",
+        "per_layer_token_embd.weight",
+    )?;
+    let inputs = input_size
+        .map(|size| layer_inputs(net, x, size))
+        .transpose()?;
     // The latest caches of a full layer and of a sliding one.
     let mut latest: [Option<CacheId>; 2] = [None; 2];
 
@@ -35,9 +52,11 @@ fn graph(net: &mut Net) -> Result<Value> {
         let mut attention = attention(net, layer)?;
         let latest = &mut latest[usize::from(attention.window.is_some())];
         if layer >= first_shared {
-            let problem = || format!("leaves layer {layer} no earlier layer of its kind to share with");
-            attention.source =
-                KeySource::Shared(latest.ok_or_else(|| net.keys.invalid(SHARED_LAYERS, problem()))?);
+            let problem =
+                || format!("leaves layer {layer} no earlier layer of its kind to share with");
+            attention.source = KeySource::Shared(
+                latest.ok_or_else(|| net.keys.invalid(SHARED_LAYERS, problem()))?,
+            );
         }
         let x = net.residual(x, "attn_norm", |net, x| {
             let (y, cache) = attention.apply_with_cache(net, x)?;
@@ -55,7 +74,9 @@ fn graph(net: &mut Net) -> Result<Value> {
             let y = net.rms_norm(y, "post_norm")?;
             x = net.ops.add(x, y);
         }
-        let scale = net.weights.optional_vector("layer_output_scale.weight", &[1])?;
+        let scale = net
+            .weights
+            .optional_vector("layer_output_scale.weight", &[1])?;
         Ok(net.ops.scale(x, scale.map_or(1.0, |scale| scale[0])))
     })?;
     net.head(x, 1.0)
@@ -65,7 +86,12 @@ fn graph(net: &mut Net) -> Result<Value> {
 fn layer_inputs(net: &mut Net, x: Value, size: usize) -> Result<Value> {
     let width = size * net.layer_count;
     let looked_up = net.lookup("per_layer_token_embd", width, (size as f32).sqrt())?;
-    let projected = net.scaled_linear(x, "per_layer_model_proj", width, (net.width as f32).sqrt().recip())?;
+    let projected = net.scaled_linear(
+        x,
+        "per_layer_model_proj",
+        width,
+        (net.width as f32).sqrt().recip(),
+    )?;
     let projected = net.head_norm(projected, "per_layer_proj_norm", size)?;
     let sum = net.ops.add(projected, looked_up);
     Ok(net.ops.scale(sum, std::f32::consts::FRAC_1_SQRT_2))
@@ -78,9 +104,13 @@ fn attention(net: &mut Net, layer: usize) -> Result<Attention> {
         (Rotary::sliding(net, heads.key_size)?, KeySource::Projected)
     } else {
         // Only this tensor says which pairs RoPE rotates.
-        net.weights.shared(|weights| weights.require("rope_freqs.weight"))?;
-        let source =
-            if net.weights.has("attn_v.weight") { KeySource::Projected } else { KeySource::KeysAsValues };
+        net.weights
+            .shared(|weights| weights.require("rope_freqs.weight"))?;
+        let source = if net.weights.has("attn_v.weight") {
+            KeySource::Projected
+        } else {
+            KeySource::KeysAsValues
+        };
         (Rotary::read(net, heads.key_size, Pairing::Halves)?, source)
     };
     let rope = Some(rotary.build(net)?);
@@ -114,7 +144,9 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
             .map(|weight| weight / root)
             .collect();
         let router_input = net.group_norm(x, net.width, Some(weight))?;
-        let router = net.weights.tensor("ffn_gate_inp.weight", &[net.width, experts.count])?;
+        let router = net
+            .weights
+            .tensor("ffn_gate_inp.weight", &[net.width, experts.count])?;
         let logits = net.ops.matmul(router_input, router.into());
         let normed = net.rms_norm(x, "pre_ffw_norm_2")?;
         let routed = experts.apply_routed(net, normed, logits)?;
@@ -130,14 +162,18 @@ fn import(import: &mut Import) -> Result<&'static str> {
             "sliding_window": 1024, "max_position_embeddings": 262_144, "hidden_size_per_layer_input": 0,
         }));
     }
-    import.config.alias("moe_intermediate_size", "expert_intermediate_size");
+    import
+        .config
+        .alias("moe_intermediate_size", "expert_intermediate_size");
     import.config.default_to(json!({
         "num_hidden_layers": 30, "sliding_window": 512, "hidden_size_per_layer_input": 256,
         "global_head_dim": 512,
         "rope_parameters":
             { "full_attention": { "rope_type": "proportional", "partial_rotary_factor": 0.25 } },
     }));
-    import.config.only("use_bidirectional_attention", json!([false, "vision"]))?;
+    import
+        .config
+        .only("use_bidirectional_attention", json!([false, "vision"]))?;
     let sizes = gemma3::import_common(import)?;
     let slides = attention_keys(import, sizes)?;
 
@@ -146,10 +182,13 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let is_shared = |layer: usize| layer + shared >= sizes.layers;
     if import.config.flag("use_double_wide_mlp")? {
         let hidden = import.config.count("intermediate_size")?;
-        let widths = (0..sizes.layers).map(|layer| if is_shared(layer) { 2 * hidden } else { hidden });
+        let widths =
+            (0..sizes.layers).map(|layer| if is_shared(layer) { 2 * hidden } else { hidden });
         import.set_counts("feed_forward_length", widths);
     }
-    let input_size = import.config.optional_count("hidden_size_per_layer_input")?;
+    let input_size = import
+        .config
+        .optional_count("hidden_size_per_layer_input")?;
     import.set_count("embedding_length_per_layer_input", input_size.unwrap_or(0));
     import.modules(&[
         ("embed_tokens_per_layer", "per_layer_token_embd"),
@@ -160,7 +199,9 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let keys_are_values = import.config.flag("attention_k_eq_v")?;
     import.each_layer(sizes.layers, |import, layer| {
         if !(slides[layer] || is_shared(layer) || keys_are_values || import.made("attn_v.weight")) {
-            return Err(Error::MissingTensor { name: import.name("attn_v.weight") });
+            return Err(Error::MissingTensor {
+                name: import.name("attn_v.weight"),
+            });
         }
         import.parameters(&[("layer_scalar", "layer_output_scale.weight")])?;
         import.modules(&[
@@ -168,27 +209,46 @@ fn import(import: &mut Import) -> Result<&'static str> {
             ("per_layer_projection", "proj"),
             ("post_per_layer_input_norm", "post_norm"),
         ])?;
-        if import.config.flag("enable_moe_block")? { import_experts(import) } else { Ok(()) }
+        if import.config.flag("enable_moe_block")? {
+            import_experts(import)
+        } else {
+            Ok(())
+        }
     })?;
     Ok("gemma4")
 }
 
 /// Returns which layers have a sliding window.
 fn attention_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
-    let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
+    let slides = import
+        .config
+        .layers_of_type(&["sliding_attention"], sizes.layers)?;
     let mut slides = slides.unwrap_or(all_but_every(gemma3::PERIOD, sizes.layers));
     // transformers insists on this, whatever the config says.
     slides[sizes.layers - 1] = false;
     import.set(PATTERN, slides.clone());
-    import.set_count("attention.sliding_window", import.config.length("sliding_window")?);
+    import.set_count(
+        "attention.sliding_window",
+        import.config.length("sliding_window")?,
+    );
 
     let (full_size, full_kv_heads) = full_heads(&import.config, sizes)?;
-    for key in ["attention.key_length", "attention.value_length", "rope.dimension_count"] {
+    for key in [
+        "attention.key_length",
+        "attention.value_length",
+        "rope.dimension_count",
+    ] {
         import.set_count(key, full_size);
         import.set_count(&format!("{key}_swa"), sizes.head_size);
     }
     if full_kv_heads != sizes.kv_heads {
-        let kv_heads = slides.iter().map(|&slides| if slides { sizes.kv_heads } else { full_kv_heads });
+        let kv_heads = slides.iter().map(|&slides| {
+            if slides {
+                sizes.kv_heads
+            } else {
+                full_kv_heads
+            }
+        });
         import.set_counts("attention.head_count_kv", kv_heads);
     }
     let rope = import.config.rope("full_attention")?;
@@ -202,14 +262,25 @@ fn attention_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
 fn full_heads(config: &Config, sizes: Sizes) -> Result<(usize, usize)> {
     let Some(by_layer) = config.section("per_layer_config")? else {
         let kv_heads = config.optional_count("num_global_key_value_heads")?;
-        let kv_heads = if config.flag("attention_k_eq_v")? { kv_heads } else { None };
-        return Ok((config.count("global_head_dim")?, kv_heads.unwrap_or(sizes.kv_heads)));
+        let kv_heads = if config.flag("attention_k_eq_v")? {
+            kv_heads
+        } else {
+            None
+        };
+        return Ok((
+            config.count("global_head_dim")?,
+            kv_heads.unwrap_or(sizes.kv_heads),
+        ));
     };
     let mut heads = vec![(sizes.head_size, sizes.kv_heads); sizes.layers];
     for index in by_layer.keys() {
         let own = by_layer.section(index)?.unwrap_or_default();
-        let layer = index.parse().ok().and_then(|layer: usize| heads.get_mut(layer));
-        let (size, kv_heads) = layer.ok_or_else(|| by_layer.invalid(index, "is not a layer".into()))?;
+        let layer = index
+            .parse()
+            .ok()
+            .and_then(|layer: usize| heads.get_mut(layer));
+        let (size, kv_heads) =
+            layer.ok_or_else(|| by_layer.invalid(index, "is not a layer".into()))?;
         for key in own.keys() {
             match key {
                 "head_dim" => *size = own.count(key)?,
@@ -218,7 +289,8 @@ fn full_heads(config: &Config, sizes: Sizes) -> Result<(usize, usize)> {
             }
         }
     }
-    // The last layer is a full one. A layer that differs from its kind fails its tensors' shape checks.
+    // The last layer is a full one. A layer that differs from its kind fails its tensors' shape
+    // checks.
     Ok(heads[sizes.layers - 1])
 }
 

@@ -1,4 +1,5 @@
-//! OpenAI gpt-oss: alternating sliding and full attention with sinks, and experts with a clamped SwiGLU.
+//! OpenAI gpt-oss: alternating sliding and full attention with sinks, and experts with a clamped
+//! SwiGLU.
 
 use guanaco_graph::{Gate, Pairing, Value};
 use guanaco_quant::Tensor;
@@ -11,8 +12,12 @@ use crate::error::Result;
 use crate::net::Net;
 use crate::views;
 
-pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &["gpt-oss"], model_types: &["gpt_oss"], graph, import };
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    names: &["gpt-oss"],
+    model_types: &["gpt_oss"],
+    graph,
+    import,
+};
 
 const PERIOD: usize = 2;
 const ALPHA: f32 = 1.702;
@@ -32,24 +37,40 @@ fn graph(net: &mut Net) -> Result<Value> {
         let window = sliding_window(net, layer, PERIOD)?;
         let mut rotary = Rotary::read(net, heads.key_size, Pairing::Halves)?;
         if window.is_some() {
-            rotary.base = net.keys.factor("rope.freq_base_swa")?.unwrap_or(rotary.base);
+            rotary.base = net
+                .keys
+                .factor("rope.freq_base_swa")?
+                .unwrap_or(rotary.base);
         }
-        let attention =
-            Attention { rope: Some(rotary.build(net)?), window, sinks: true, ..Attention::plain(heads) };
+        let attention = Attention {
+            rope: Some(rotary.build(net)?),
+            window,
+            sinks: true,
+            ..Attention::plain(heads)
+        };
         let x = net.residual(x, "attn_norm", |net, x| attention.apply(net, x))?;
 
-        for stem in ["ffn_gate_inp", "ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"] {
+        for stem in [
+            "ffn_gate_inp",
+            "ffn_gate_exps",
+            "ffn_up_exps",
+            "ffn_down_exps",
+        ] {
             net.weights.require(&format!("{stem}.bias"))?;
         }
         // A softmax over the chosen experts equals one over all of them, renormalised.
-        net.residual(x, "post_attention_norm", |net, x| Experts::softmax(net, activation)?.apply(net, x))
+        net.residual(x, "post_attention_norm", |net, x| {
+            Experts::softmax(net, activation)?.apply(net, x)
+        })
     })?;
     net.head(x, 1.0)
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
     import.config.alias("num_local_experts", "num_experts");
-    import.config.alias("num_experts_per_tok", "experts_per_token");
+    import
+        .config
+        .alias("num_experts_per_tok", "experts_per_token");
     import.config.default_to(json!({
         "hidden_size": 2880, "intermediate_size": 2880, "num_hidden_layers": 36, "num_attention_heads": 64,
         "num_key_value_heads": 8, "head_dim": 64, "max_position_embeddings": 131_072, "rms_norm_eps": 1e-5,
@@ -67,14 +88,26 @@ fn import(import: &mut Import) -> Result<&'static str> {
         ("num_experts_per_tok", "expert_used_count"),
     ])?;
     for (key, usual) in [("swiglu_alpha", ALPHA), ("swiglu_limit", LIMIT)] {
-        if let Some(value) = import.config.optional_number(key)?.filter(|&value| value != usual) {
+        if let Some(value) = import
+            .config
+            .optional_number(key)?
+            .filter(|&value| value != usual)
+        {
             import.set(key, value);
         }
     }
     // Readers want the window even if no layer uses it.
-    import.set_count("attention.sliding_window", import.config.length("sliding_window")?);
-    let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
-    import.sliding_layers(slides.unwrap_or(all_but_every(PERIOD, sizes.layers)), PERIOD)?;
+    import.set_count(
+        "attention.sliding_window",
+        import.config.length("sliding_window")?,
+    );
+    let slides = import
+        .config
+        .layers_of_type(&["sliding_attention"], sizes.layers)?;
+    import.sliding_layers(
+        slides.unwrap_or(all_but_every(PERIOD, sizes.layers)),
+        PERIOD,
+    )?;
 
     import.each_layer(sizes.layers, |import, _| {
         import.modules(ATTENTION)?;
@@ -96,7 +129,12 @@ fn import(import: &mut Import) -> Result<&'static str> {
         let outputs = both.dims().get(1).copied().unwrap_or(1);
         for (first, stem) in ["ffn_gate_exps", "ffn_up_exps"].into_iter().enumerate() {
             let stem = import.name(stem);
-            import.add(views::outputs(&both, &format!("{stem}.weight"), first..outputs, 2)?);
+            import.add(views::outputs(
+                &both,
+                &format!("{stem}.weight"),
+                first..outputs,
+                2,
+            )?);
             import.add(views::columns(
                 &biases,
                 &format!("{stem}.bias"),
@@ -115,5 +153,7 @@ fn expert_matrices(import: &mut Import, from: &str, to: &str) -> Result<Tensor> 
         return floats.transposed(&name);
     }
     let scales = import.require(&format!("{from}_scales"), to)?;
-    import.require(&format!("{from}_blocks"), to)?.mxfp4(&scales, &name)
+    import
+        .require(&format!("{from}_blocks"), to)?
+        .mxfp4(&scales, &name)
 }

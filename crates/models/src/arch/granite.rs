@@ -11,7 +11,12 @@ use crate::net::Net;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
     names: &["granite", "granitehybrid", "granitemoe"],
-    model_types: &["granite", "granitemoe", "granitemoehybrid", "granitemoeshared"],
+    model_types: &[
+        "granite",
+        "granitemoe",
+        "granitemoehybrid",
+        "granitemoeshared",
+    ],
     graph,
     import,
 };
@@ -23,7 +28,12 @@ fn graph(net: &mut Net) -> Result<Value> {
     let x = net.layers(x, |net, _, x| {
         let x = net.residual(x, "attn_norm", |net, x| {
             let may_recur = is_hybrid || net.weights.has("ssm_in.weight");
-            if may_recur && net.keys.optional_count("attention.head_count_kv")?.is_none() {
+            if may_recur
+                && net
+                    .keys
+                    .optional_count("attention.head_count_kv")?
+                    .is_none()
+            {
                 mamba2(net, x, output_scale)
             } else {
                 attention(net, output_scale)?.apply(net, x)
@@ -70,8 +80,14 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.set_count("rope.dimension_count", sizes.head_size);
     import.whole_head_rope(sizes.head_size)?;
 
-    let experts = import.config.optional_count("num_local_experts")?.filter(|_| !is_dense);
-    let has_shared = import.config.optional_count("shared_intermediate_size")?.is_some();
+    let experts = import
+        .config
+        .optional_count("num_local_experts")?
+        .filter(|_| !is_dense);
+    let has_shared = import
+        .config
+        .optional_count("shared_intermediate_size")?
+        .is_some();
     import.copy_count("intermediate_size", "feed_forward_length")?;
     if experts.is_some() {
         import.copy_counts(&[
@@ -87,7 +103,11 @@ fn import(import: &mut Import) -> Result<&'static str> {
     if has_shared {
         import.copy_count("shared_intermediate_size", shared_key)?;
     }
-    let recurs = if is_hybrid { hybrid_keys(import, sizes)? } else { vec![false; sizes.layers] };
+    let recurs = if is_hybrid {
+        hybrid_keys(import, sizes)?
+    } else {
+        vec![false; sizes.layers]
+    };
 
     import.each_layer(sizes.layers, |import, layer| {
         import.modules(ATTENTION)?;
@@ -97,13 +117,18 @@ fn import(import: &mut Import) -> Result<&'static str> {
         }
         import.modules(&[("post_attention_layernorm", "ffn_norm")])?;
         if has_shared {
-            let [gate, up, down] = ["gate", "up", "down"].map(|role| format!("ffn_{role}{suffix}.weight"));
+            let [gate, up, down] =
+                ["gate", "up", "down"].map(|role| format!("ffn_{role}{suffix}.weight"));
             import.halves("shared_mlp.input_linear.weight", [&gate, &up])?;
             import.parameters(&[("shared_mlp.output_linear.weight", &down)])?;
         }
-        let Some(experts) = experts else { return import.modules(MLP) };
-        import
-            .halves("block_sparse_moe.input_linear.weight", ["ffn_gate_exps.weight", "ffn_up_exps.weight"])?;
+        let Some(experts) = experts else {
+            return import.modules(MLP);
+        };
+        import.halves(
+            "block_sparse_moe.input_linear.weight",
+            ["ffn_gate_exps.weight", "ffn_up_exps.weight"],
+        )?;
         import.modules(&[
             ("block_sparse_moe.output_linear", "ffn_down_exps"),
             ("block_sparse_moe.router.layer", "ffn_gate_inp"),
@@ -124,8 +149,12 @@ fn hybrid_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
     import.config.default_to(json!({
         "mamba_n_heads": 128, "mamba_n_groups": 1, "mamba_d_state": 256, "mamba_d_conv": 4, "mamba_expand": 2,
     }));
-    import.config.only("position_embedding_type", json!(["rope", "nope"]))?;
-    import.config.only("normalization_function", json!(["rmsnorm"]))?;
+    import
+        .config
+        .only("position_embedding_type", json!(["rope", "nope"]))?;
+    import
+        .config
+        .only("normalization_function", json!(["rmsnorm"]))?;
     import.only_unlimited_time_step("time_step_limit")?;
     let has_rope = import.config.text("position_embedding_type")? == Some("rope");
     import.set("rope.scaling.finetuned", has_rope);
@@ -133,12 +162,19 @@ fn hybrid_keys(import: &mut Import, sizes: Sizes) -> Result<Vec<bool>> {
         import.set_count("context_length", UNLIMITED_CONTEXT);
     }
 
-    let recurs = import.config.layers_of_type(&["mamba", "linear_attention"], sizes.layers)?;
+    let recurs = import
+        .config
+        .layers_of_type(&["mamba", "linear_attention"], sizes.layers)?;
     let recurs = recurs.unwrap_or(vec![true; sizes.layers]);
     if recurs.contains(&true) {
-        let kv_heads = recurs.iter().map(|&recurs| if recurs { 0 } else { sizes.kv_heads });
+        let kv_heads = recurs
+            .iter()
+            .map(|&recurs| if recurs { 0 } else { sizes.kv_heads });
         import.set_counts("attention.head_count_kv", kv_heads);
-        import.set_count("ssm.inner_size", import.config.count("mamba_expand")? * sizes.width);
+        import.set_count(
+            "ssm.inner_size",
+            import.config.count("mamba_expand")? * sizes.width,
+        );
         import.copy_counts(&[
             ("mamba_d_conv", "ssm.conv_kernel"),
             ("mamba_d_state", "ssm.state_size"),

@@ -60,7 +60,9 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.whole_head_rope(sizes.head_size)?;
     // Llama itself has no window, whatever its config says.
     if !is_llama && import.config.has("sliding_window") {
-        let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
+        let slides = import
+            .config
+            .layers_of_type(&["sliding_attention"], sizes.layers)?;
         import.sliding_layers(slides.unwrap_or(vec![true; sizes.layers]), 0)?;
     }
     let mut experts = 0;
@@ -76,7 +78,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
         if !is_mixtral {
             return import.modules(MLP);
         }
-        import.modules(&[("block_sparse_moe.gate", "ffn_gate_inp"), ("mlp.gate", "ffn_gate_inp")])?;
+        import.modules(&[
+            ("block_sparse_moe.gate", "ffn_gate_inp"),
+            ("mlp.gate", "ffn_gate_inp"),
+        ])?;
         import.experts(
             "block_sparse_moe.experts",
             experts,

@@ -9,12 +9,18 @@ use crate::checkpoint::{Import, UNLIMITED_CONTEXT};
 use crate::error::Result;
 use crate::net::Net;
 
-pub(super) const ARCHITECTURE: Architecture =
-    Architecture { names: &["mamba2"], model_types: &["mamba2"], graph, import };
+pub(super) const ARCHITECTURE: Architecture = Architecture {
+    names: &["mamba2"],
+    model_types: &["mamba2"],
+    graph,
+    import,
+};
 
 fn graph(net: &mut Net) -> Result<Value> {
     let x = net.embed(1.0)?;
-    let x = net.layers(x, |net, _, x| net.residual(x, "attn_norm", |net, x| mamba2(net, x, 1.0)))?;
+    let x = net.layers(x, |net, _, x| {
+        net.residual(x, "attn_norm", |net, x| mamba2(net, x, 1.0))
+    })?;
     net.head(x, 1.0)
 }
 

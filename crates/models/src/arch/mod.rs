@@ -1,4 +1,5 @@
-//! The architectures. Each file has a graph, and the mapping from a checkpoint to the names that graph uses.
+//! The architectures. Each file has a graph, and the mapping from a checkpoint to the names that
+//! graph uses.
 
 use guanaco_graph::Value;
 
@@ -44,27 +45,56 @@ const ALL: &[Architecture] = &[
 ];
 
 pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
-    ALL.iter().find(|architecture| architecture.names.contains(&name)).ok_or_else(|| {
-        let known = ALL.iter().flat_map(|architecture| architecture.names).copied().collect();
-        Error::UnknownArchitecture { name: name.into(), known }
-    })
+    ALL.iter()
+        .find(|architecture| architecture.names.contains(&name))
+        .ok_or_else(|| {
+            let known = ALL
+                .iter()
+                .flat_map(|architecture| architecture.names)
+                .copied()
+                .collect();
+            Error::UnknownArchitecture {
+                name: name.into(),
+                known,
+            }
+        })
 }
 
 pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
     let model_type = config.model_type()?;
-    let known: Vec<_> = ALL.iter().flat_map(|architecture| architecture.model_types).copied().collect();
-    let class = config.texts("architectures")?.and_then(|classes| classes.first().copied());
-    // A class of its own under a known model type means code of its own, which we would not be running.
-    // So does a head other than the language model's.
-    const HEADS: [&str; 6] =
-        ["", "model", "forcausallm", "forconditionalgeneration", "formaskedlm", "forpretraining"];
-    let class_is_known = class.map(|class| class.to_lowercase().replace('_', "")).is_none_or(|class| {
-        let mut heads = known.iter().filter_map(|known| class.strip_prefix(&known.replace('_', "")));
-        class == "bertforsequenceclassification" || heads.any(|head| HEADS.contains(&head))
-    });
-    let found = ALL.iter().find(|architecture| architecture.model_types.contains(&model_type));
+    let known: Vec<_> = ALL
+        .iter()
+        .flat_map(|architecture| architecture.model_types)
+        .copied()
+        .collect();
+    let class = config
+        .texts("architectures")?
+        .and_then(|classes| classes.first().copied());
+    // A class of its own under a known model type means code of its own, which we would not be
+    // running. So does a head other than the language model's.
+    const HEADS: [&str; 6] = [
+        "",
+        "model",
+        "forcausallm",
+        "forconditionalgeneration",
+        "formaskedlm",
+        "forpretraining",
+    ];
+    let class_is_known = class
+        .map(|class| class.to_lowercase().replace('_', ""))
+        .is_none_or(|class| {
+            let mut heads = known
+                .iter()
+                .filter_map(|known| class.strip_prefix(&known.replace('_', "")));
+            class == "bertforsequenceclassification" || heads.any(|head| HEADS.contains(&head))
+        });
+    let found = ALL
+        .iter()
+        .find(|architecture| architecture.model_types.contains(&model_type));
     found.filter(|_| class_is_known).ok_or_else(|| {
-        let name = class.map_or(model_type.into(), |class| format!("{class} (model_type {model_type})"));
+        let name = class.map_or(model_type.into(), |class| {
+            format!("{class} (model_type {model_type})")
+        });
         Error::UnknownArchitecture { name, known }
     })
 }

@@ -28,11 +28,16 @@ fn graph(net: &mut Net) -> Result<Value> {
 }
 
 fn mixer(net: &mut Net, x: Value) -> Result<Value> {
-    let attends = net.optional_width("attention.head_count_kv", "attn_output.weight")?.is_some();
+    let attends = net
+        .optional_width("attention.head_count_kv", "attn_output.weight")?
+        .is_some();
     let feeds = net.keys.optional_count("feed_forward_length")?.is_some();
     if attends {
-        Attention { scale: net.keys.factor("attention.scale")?, ..Attention::plain(Heads::read(net)?) }
-            .apply(net, x)
+        Attention {
+            scale: net.keys.factor("attention.scale")?,
+            ..Attention::plain(Heads::read(net)?)
+        }
+        .apply(net, x)
     } else if net.weights.has("ffn_gate_inp.weight") || (feeds && has_experts(net)?) {
         experts(net, x)
     } else if feeds || net.weights.has("ffn_up.weight") {
@@ -44,9 +49,15 @@ fn mixer(net: &mut Net, x: Value) -> Result<Value> {
 
 fn experts(net: &mut Net, x: Value) -> Result<Value> {
     // No key lists the counts. `expert_count` is only their upper bound.
-    let (count, most) = (net.weights.outputs_of("ffn_gate_inp.weight")?, net.keys.count("expert_count")?);
+    let (count, most) = (
+        net.weights.outputs_of("ffn_gate_inp.weight")?,
+        net.keys.count("expert_count")?,
+    );
     if count > most {
-        return Err(net.keys.invalid("expert_count", format!("is {most}, but a layer has {count} experts")));
+        return Err(net.keys.invalid(
+            "expert_count",
+            format!("is {most}, but a layer has {count} experts"),
+        ));
     }
     let mut experts = Experts::read(net, count, Gating::Sigmoid, ACTIVATION)?;
     experts.route.choice_bias = Some(net.weights.vector("exp_probs_b.bias", &[count])?);
@@ -59,7 +70,9 @@ fn experts(net: &mut Net, x: Value) -> Result<Value> {
             net.linear(narrow, "ffn_latent_up", net.width)?
         }
     };
-    let Some(shared) = FeedForward::shared_expert(net, ACTIVATION)? else { return Ok(routed) };
+    let Some(shared) = FeedForward::shared_expert(net, ACTIVATION)? else {
+        return Ok(routed);
+    };
     let shared = shared.apply(net, x)?;
     Ok(net.ops.add(routed, shared))
 }
@@ -68,8 +81,14 @@ fn experts(net: &mut Net, x: Value) -> Result<Value> {
 enum Block {
     Mamba,
     Attention,
-    Dense { hidden: usize },
-    Routed { experts: usize, hidden: usize, top_k: usize },
+    Dense {
+        hidden: usize,
+    },
+    Routed {
+        experts: usize,
+        hidden: usize,
+        top_k: usize,
+    },
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
@@ -83,9 +102,21 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.set("rope.scaling.finetuned", false);
     let heads = import.copy_count("mamba_num_heads", "ssm.time_step_rank")?;
     let groups = import.copy_count("n_groups", "ssm.group_count")?;
-    import.set_count("ssm.inner_size", heads * import.config.count("mamba_head_dim")?);
-    import.copy_counts(&[("conv_kernel", "ssm.conv_kernel"), ("ssm_state_size", "ssm.state_size")])?;
-    let kv_heads = blocks.iter().map(|&block| if block == Block::Attention { sizes.kv_heads } else { 0 });
+    import.set_count(
+        "ssm.inner_size",
+        heads * import.config.count("mamba_head_dim")?,
+    );
+    import.copy_counts(&[
+        ("conv_kernel", "ssm.conv_kernel"),
+        ("ssm_state_size", "ssm.state_size"),
+    ])?;
+    let kv_heads = blocks.iter().map(|&block| {
+        if block == Block::Attention {
+            sizes.kv_heads
+        } else {
+            0
+        }
+    });
     import.set_counts("attention.head_count_kv", kv_heads);
     let hidden = blocks.iter().map(|block| match *block {
         Block::Dense { hidden } | Block::Routed { hidden, .. } => hidden,
@@ -129,7 +160,11 @@ fn import(import: &mut Import) -> Result<&'static str> {
             }
         }
     })?;
-    Ok(if is_routed { "nemotron_h_moe" } else { "nemotron_h" })
+    Ok(if is_routed {
+        "nemotron_h_moe"
+    } else {
+        "nemotron_h"
+    })
 }
 
 /// Settles spellings and defaults, and lists the blocks.
@@ -152,13 +187,27 @@ fn read_config(import: &mut Import) -> Result<Vec<Block>> {
     }));
     config.alias("rms_norm_eps", "layer_norm_epsilon");
 
-    let (key, kinds) = match (config.texts("layers_block_type")?, config.text("hybrid_override_pattern")?) {
-        (None, Some(pattern)) => ("hybrid_override_pattern", pattern.matches(|_| true).collect()),
-        (kinds, _) => ("layers_block_type", config.required("layers_block_type", kinds)?),
+    let (key, kinds) = match (
+        config.texts("layers_block_type")?,
+        config.text("hybrid_override_pattern")?,
+    ) {
+        (None, Some(pattern)) => (
+            "hybrid_override_pattern",
+            pattern.matches(|_| true).collect(),
+        ),
+        (kinds, _) => (
+            "layers_block_type",
+            config.required("layers_block_type", kinds)?,
+        ),
     };
-    let own = config.sections("block_configs")?.unwrap_or(vec![Config::default(); kinds.len()]);
+    let own = config
+        .sections("block_configs")?
+        .unwrap_or(vec![Config::default(); kinds.len()]);
     config.one_per_layer("block_configs", own.len(), kinds.len())?;
-    let blocks = kinds.iter().zip(&own).map(|(kind, own)| read_block(config, own, key, kind));
+    let blocks = kinds
+        .iter()
+        .zip(&own)
+        .map(|(kind, own)| read_block(config, own, key, kind));
     let blocks = blocks.collect::<Result<Vec<_>>>()?;
     config.default_to(json!({ "num_hidden_layers": blocks.len() }));
     config.one_per_layer(key, blocks.len(), config.layer_count("num_hidden_layers")?)?;
@@ -176,11 +225,19 @@ fn read_block(config: &Config, own: &Config, key: &str, kind: &str) -> Result<Bl
     for key in own.keys().filter(|key| !MAY_DIFFER.contains(key)) {
         own.only(key, json!([config.get(key)]))?;
     }
-    let count = |key| if own.has(key) { own.count(key) } else { config.count(key) };
+    let count = |key| {
+        if own.has(key) {
+            own.count(key)
+        } else {
+            config.count(key)
+        }
+    };
     Ok(match kind {
         "M" | "mamba" | "linear_attention" => Block::Mamba,
         "*" | "attention" | "full_attention" => Block::Attention,
-        "-" | "mlp" => Block::Dense { hidden: count("intermediate_size")? },
+        "-" | "mlp" => Block::Dense {
+            hidden: count("intermediate_size")?,
+        },
         "E" | "moe" => Block::Routed {
             experts: count("n_routed_experts")?,
             hidden: count("moe_intermediate_size")?,
@@ -193,20 +250,31 @@ fn read_block(config: &Config, own: &Config, key: &str, kind: &str) -> Result<Bl
 /// Returns whether there are any experts.
 fn expert_keys(import: &mut Import, blocks: &[Block]) -> Result<bool> {
     let by_layer = blocks.iter().map(|block| match *block {
-        Block::Routed { experts, hidden, top_k } => [experts, hidden, top_k],
+        Block::Routed {
+            experts,
+            hidden,
+            top_k,
+        } => [experts, hidden, top_k],
         _ => [0; 3],
     });
-    let Some(largest @ [most, hidden, top_k]) = by_layer.clone().max().filter(|[experts, ..]| *experts > 0)
+    let Some(largest @ [most, hidden, top_k]) =
+        by_layer.clone().max().filter(|[experts, ..]| *experts > 0)
     else {
         return Ok(false);
     };
     import.set_count("expert_count", most);
     // Older readers know only single values.
-    if by_layer.clone().all(|layer| layer == largest || layer == [0; 3]) {
+    if by_layer
+        .clone()
+        .all(|layer| layer == largest || layer == [0; 3])
+    {
         import.set_count("expert_feed_forward_length", hidden);
         import.set_count("expert_used_count", top_k);
     } else {
-        import.set_counts("expert_feed_forward_length", by_layer.clone().map(|[_, hidden, _]| hidden));
+        import.set_counts(
+            "expert_feed_forward_length",
+            by_layer.clone().map(|[_, hidden, _]| hidden),
+        );
         import.set_counts("expert_used_count", by_layer.map(|[.., top_k]| top_k));
     }
     import.set_count("expert_gating_func", 2);
@@ -216,7 +284,10 @@ fn expert_keys(import: &mut Import, blocks: &[Block]) -> Result<bool> {
         ("n_group", "expert_group_count"),
         ("topk_group", "expert_group_used_count"),
         ("n_shared_experts", "expert_shared_count"),
-        ("moe_shared_expert_intermediate_size", "expert_shared_feed_forward_length"),
+        (
+            "moe_shared_expert_intermediate_size",
+            "expert_shared_feed_forward_length",
+        ),
     ])?;
     if import.config.has("moe_latent_size") {
         import.copy_count("moe_latent_size", "moe_latent_size")?;

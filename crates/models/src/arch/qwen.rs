@@ -37,7 +37,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let (name, defaults) = match import.config.model_type()? {
         "qwen2" => ("qwen2", json!({})),
         "qwen3" => ("qwen3", json!({ "head_dim": 128 })),
-        _ => ("qwen3moe", json!({ "num_key_value_heads": 4, "intermediate_size": 6144 })),
+        _ => (
+            "qwen3moe",
+            json!({ "num_key_value_heads": 4, "intermediate_size": 6144 }),
+        ),
     };
     import.config.default_to(defaults);
     import.config.default_to(json!({
@@ -52,13 +55,24 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.whole_head_rope(sizes.head_size)?;
     if import.config.flag("use_sliding_window")? && import.config.has("sliding_window") {
         // The models with experts have a sliding window in every layer or in none.
-        let first = if name == "qwen3moe" { 0 } else { import.config.layer_count("max_window_layers")? };
-        let slides = import.config.layers_of_type(&["sliding_attention"], sizes.layers)?;
-        import
-            .sliding_layers(slides.unwrap_or((0..sizes.layers).map(|layer| layer >= first).collect()), 0)?;
+        let first = if name == "qwen3moe" {
+            0
+        } else {
+            import.config.layer_count("max_window_layers")?
+        };
+        let slides = import
+            .config
+            .layers_of_type(&["sliding_attention"], sizes.layers)?;
+        import.sliding_layers(
+            slides.unwrap_or((0..sizes.layers).map(|layer| layer >= first).collect()),
+            0,
+        )?;
     }
-    let routed =
-        if name == "qwen3moe" { expert_keys(import, sizes.layers)? } else { vec![None; sizes.layers] };
+    let routed = if name == "qwen3moe" {
+        expert_keys(import, sizes.layers)?
+    } else {
+        vec![None; sizes.layers]
+    };
 
     import.each_layer(sizes.layers, |import, layer| {
         import.modules(ATTENTION)?;
@@ -66,7 +80,9 @@ fn import(import: &mut Import) -> Result<&'static str> {
             import.modules(QK_NORMS)?;
         }
         import.modules(&[("post_attention_layernorm", "ffn_norm")])?;
-        let Some(experts) = routed[layer] else { return import.modules(MLP) };
+        let Some(experts) = routed[layer] else {
+            return import.modules(MLP);
+        };
         import.modules(&[("mlp.gate", "ffn_gate_inp")])?;
         import.experts("mlp.experts", experts, PROJECTIONS)
     })?;
@@ -87,8 +103,12 @@ fn expert_keys(import: &mut Import, layers: usize) -> Result<Vec<Option<usize>>>
     if !import.config.flag("norm_topk_prob")? {
         import.set("expert_weights_norm", false);
     }
-    let (step, dense) =
-        (import.config.count("decoder_sparse_step")?, import.config.indices("mlp_only_layers")?);
+    let (step, dense) = (
+        import.config.count("decoder_sparse_step")?,
+        import.config.indices("mlp_only_layers")?,
+    );
     let is_routed = |layer: usize| (layer + 1).is_multiple_of(step) && !dense.contains(&layer);
-    Ok((0..layers).map(|layer| is_routed(layer).then_some(experts)).collect())
+    Ok((0..layers)
+        .map(|layer| is_routed(layer).then_some(experts))
+        .collect())
 }

@@ -19,34 +19,56 @@ impl Heads {
         Self::read_with_suffix(net, "")
     }
 
-    /// For models whose kinds of layer have their own size keys, such as `attention.key_length_swa`.
+    /// For models whose kinds of layer have their own size keys, such as
+    /// `attention.key_length_swa`.
     pub fn read_with_suffix(net: &Net, suffix: &str) -> Result<Self> {
         let queries = net.keys.count("attention.head_count")?;
         let keys = if net.keys.has("attention.head_count_kv") {
-            net.keys.divisor("attention.head_count_kv", queries, "attention.head_count")?
+            net.keys
+                .divisor("attention.head_count_kv", queries, "attention.head_count")?
         } else {
             queries
         };
         let size = |key: String| match net.keys.has(&key) {
             true => net.keys.count(&key),
-            false => Ok(net.width / net.keys.divisor("attention.head_count", net.width, "embedding_length")?),
+            false => Ok(net.width
+                / net
+                    .keys
+                    .divisor("attention.head_count", net.width, "embedding_length")?),
         };
         let key_size = size(format!("attention.key_length{suffix}"))?;
-        Ok(Self { queries, keys, key_size, value_size: size(format!("attention.value_length{suffix}"))? })
+        Ok(Self {
+            queries,
+            keys,
+            key_size,
+            value_size: size(format!("attention.value_length{suffix}"))?,
+        })
     }
 }
 
 /// The window of a sliding layer. The pattern is a flag per layer, or a period whose last layer has
 /// full attention; with a period of 0 every layer has the window.
-pub(crate) fn sliding_window(net: &Net, layer: usize, default_period: usize) -> Result<Option<usize>> {
+pub(crate) fn sliding_window(
+    net: &Net,
+    layer: usize,
+    default_period: usize,
+) -> Result<Option<usize>> {
     const PATTERN: &str = "attention.sliding_window_pattern";
     if net.keys.is_array(PATTERN) {
         let slides = net.keys.flag(PATTERN)? == Some(true);
-        return slides.then(|| net.keys.length("attention.sliding_window")).transpose();
+        return slides
+            .then(|| net.keys.length("attention.sliding_window"))
+            .transpose();
     }
-    let period =
-        if net.keys.has(PATTERN) { net.keys.optional_count(PATTERN)?.unwrap_or(0) } else { default_period };
-    Ok(net.keys.optional_length("attention.sliding_window")?.filter(|_| !(layer + 1).is_multiple_of(period)))
+    let period = if net.keys.has(PATTERN) {
+        net.keys.optional_count(PATTERN)?.unwrap_or(0)
+    } else {
+        default_period
+    };
+    Ok(net
+        .keys
+        .optional_length("attention.sliding_window")?
+        .filter(|_| !(layer + 1).is_multiple_of(period)))
 }
 
 #[derive(Clone, Copy)]
@@ -102,7 +124,12 @@ impl Attention {
 
     /// Also says where the keys and values are, for later layers to share.
     pub fn apply_with_cache(&self, net: &mut Net, x: Value) -> Result<(Value, CacheId)> {
-        let Heads { queries, keys, key_size, value_size } = self.heads;
+        let Heads {
+            queries,
+            keys,
+            key_size,
+            value_size,
+        } = self.heads;
         let (mut query, mut store) = self.project(net, x)?;
         let mut gate = None;
         if self.output_gate {
@@ -118,10 +145,18 @@ impl Attention {
         }
         let cache = match self.source {
             KeySource::Shared(cache) => cache,
-            _ => net.ops.cache(KvCache { heads: keys, key_size, value_size, window: self.window }),
+            _ => net.ops.cache(KvCache {
+                heads: keys,
+                key_size,
+                value_size,
+                window: self.window,
+            }),
         };
         let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
-        let sinks = self.sinks.then(|| net.weights.vector("attn_sinks.weight", &[queries])).transpose()?;
+        let sinks = self
+            .sinks
+            .then(|| net.weights.vector("attn_sinks.weight", &[queries]))
+            .transpose()?;
         let mut y = net.ops.attention(graph::Attention {
             query,
             store,
@@ -134,27 +169,43 @@ impl Attention {
         if let Some(gate) = gate {
             y = net.ops.gated(gate, y, Gate::Plain(Unary::Sigmoid));
         }
-        Ok((net.scaled_linear(y, "attn_output", net.width, self.output_scale)?, cache))
+        Ok((
+            net.scaled_linear(y, "attn_output", net.width, self.output_scale)?,
+            cache,
+        ))
     }
 
     /// The queries, and the keys and values if this layer has its own.
     fn project(&self, net: &mut Net, x: Value) -> Result<(Value, Option<[Value; 2]>)> {
-        let Heads { queries, keys, key_size, value_size } = self.heads;
+        let Heads {
+            queries,
+            keys,
+            key_size,
+            value_size,
+        } = self.heads;
         let gate_size = if self.output_gate { value_size } else { 0 };
-        let widths = [queries * (key_size + gate_size), keys * key_size, keys * value_size];
+        let widths = [
+            queries * (key_size + gate_size),
+            keys * key_size,
+            keys * value_size,
+        ];
         if matches!(self.source, KeySource::Projected) && net.weights.has("attn_qkv.weight") {
             let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
-            let [query, key, value] = unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
+            let [query, key, value] =
+                unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
             return Ok((query, Some([key, value])));
         }
         let query = net.linear(x, "attn_q", widths[0])?;
         let store = match self.source {
-            KeySource::Projected => {
-                Some([net.linear(x, "attn_k", widths[1])?, net.linear(x, "attn_v", widths[2])?])
-            }
+            KeySource::Projected => Some([
+                net.linear(x, "attn_k", widths[1])?,
+                net.linear(x, "attn_v", widths[2])?,
+            ]),
             KeySource::KeysAsValues => Some([net.linear(x, "attn_k", widths[1])?; 2]),
             KeySource::Shared(_) => {
-                ["attn_k.", "attn_k_norm.", "attn_v."].iter().for_each(|stem| net.weights.ignore_all(stem));
+                ["attn_k.", "attn_k_norm.", "attn_v."]
+                    .iter()
+                    .for_each(|stem| net.weights.ignore_all(stem));
                 None
             }
         };
@@ -162,7 +213,11 @@ impl Attention {
     }
 
     fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
-        let x = if self.qk_norm { net.head_norm(x, norm, self.heads.key_size)? } else { x };
+        let x = if self.qk_norm {
+            net.head_norm(x, norm, self.heads.key_size)?
+        } else {
+            x
+        };
         Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
     }
 }

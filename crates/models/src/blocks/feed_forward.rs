@@ -26,7 +26,8 @@ impl Activation {
         dims: &[usize],
         matmul: impl Fn(&mut Builder, Matrix) -> Value,
     ) -> Result<Value> {
-        let [gate, up, fused] = ["ffn_gate", "ffn_up", "ffn_gate_up"].map(|stem| format!("{stem}{suffix}"));
+        let [gate, up, fused] =
+            ["ffn_gate", "ffn_up", "ffn_gate_up"].map(|stem| format!("{stem}{suffix}"));
         match self {
             Self::Plain(function) => {
                 let up = matmul(&mut net.ops, net.weights.matrix(&up, dims)?);
@@ -38,7 +39,10 @@ impl Activation {
                     both[1] *= 2;
                     unfuse(&net.weights.matrix(&fused, &both)?, [dims[1]; 2])?
                 } else {
-                    [net.weights.matrix(&gate, dims)?, net.weights.matrix(&up, dims)?]
+                    [
+                        net.weights.matrix(&gate, dims)?,
+                        net.weights.matrix(&up, dims)?,
+                    ]
                 };
                 let [gate, up] = matrices.map(|matrix| matmul(&mut net.ops, matrix));
                 Ok(net.ops.gated(gate, up, function))
@@ -57,19 +61,37 @@ pub(crate) struct FeedForward {
 
 impl FeedForward {
     pub fn dense(net: &Net, activation: Activation) -> Result<Self> {
-        Ok(Self { suffix: "", hidden: net.keys.count("feed_forward_length")?, activation, output_scale: 1.0 })
+        Ok(Self {
+            suffix: "",
+            hidden: net.keys.count("feed_forward_length")?,
+            activation,
+            output_scale: 1.0,
+        })
     }
 
     /// The shared expert, which runs on every token, if the model has one.
     pub fn shared_expert(net: &Net, activation: Activation) -> Result<Option<Self>> {
-        let hidden = net.optional_width("expert_shared_feed_forward_length", "ffn_down_shexp.weight")?;
-        Ok(hidden.map(|hidden| Self { suffix: "_shexp", hidden, activation, output_scale: 1.0 }))
+        let hidden =
+            net.optional_width("expert_shared_feed_forward_length", "ffn_down_shexp.weight")?;
+        Ok(hidden.map(|hidden| Self {
+            suffix: "_shexp",
+            hidden,
+            activation,
+            output_scale: 1.0,
+        }))
     }
 
     pub fn apply(&self, net: &mut Net, x: Value) -> Result<Value> {
         let dims = [net.width, self.hidden];
-        let hidden = self.activation.hidden(net, self.suffix, &dims, |ops, matrix| ops.matmul(x, matrix))?;
-        net.scaled_linear(hidden, &format!("ffn_down{}", self.suffix), net.width, self.output_scale)
+        let hidden = self
+            .activation
+            .hidden(net, self.suffix, &dims, |ops, matrix| ops.matmul(x, matrix))?;
+        net.scaled_linear(
+            hidden,
+            &format!("ffn_down{}", self.suffix),
+            net.width,
+            self.output_scale,
+        )
     }
 }
 
@@ -89,7 +111,12 @@ pub(crate) struct Experts {
 impl Experts {
     /// `expert_count` experts behind a softmax router.
     pub fn softmax(net: &Net, activation: Activation) -> Result<Self> {
-        Self::read(net, net.keys.count("expert_count")?, Gating::Softmax, activation)
+        Self::read(
+            net,
+            net.keys.count("expert_count")?,
+            Gating::Softmax,
+            activation,
+        )
     }
 
     pub fn read(net: &Net, count: usize, gating: Gating, activation: Activation) -> Result<Self> {
@@ -108,16 +135,26 @@ impl Experts {
             return Err(keys.unsupported("expert_group_count", groups));
         }
         let own_width = keys.has("expert_feed_forward_length");
-        let hidden =
-            keys.count(if own_width { "expert_feed_forward_length" } else { "feed_forward_length" })?;
+        let hidden = keys.count(if own_width {
+            "expert_feed_forward_length"
+        } else {
+            "feed_forward_length"
+        })?;
         let route = Route {
             top_k,
             gating,
             choice_bias: None,
-            normalise: keys.flag("expert_weights_norm")?.unwrap_or(gating == Gating::Softmax),
+            normalise: keys
+                .flag("expert_weights_norm")?
+                .unwrap_or(gating == Gating::Softmax),
             scale: keys.factor("expert_weights_scale")?.unwrap_or(1.0),
         };
-        Ok(Self { count, hidden, activation, route })
+        Ok(Self {
+            count,
+            hidden,
+            activation,
+            route,
+        })
     }
 
     pub fn apply(&self, net: &mut Net, x: Value) -> Result<Value> {
@@ -130,8 +167,12 @@ impl Experts {
         let width = net.ops.width(x);
         let routing = net.ops.route(logits, self.route.clone());
         let matmul = |ops: &mut Builder, matrix| ops.expert_matmul(x, routing, matrix);
-        let hidden = self.activation.hidden(net, "_exps", &[width, self.hidden, self.count], matmul)?;
-        let down = net.weights.matrix("ffn_down_exps", &[self.hidden, width, self.count])?;
+        let hidden =
+            self.activation
+                .hidden(net, "_exps", &[width, self.hidden, self.count], matmul)?;
+        let down = net
+            .weights
+            .matrix("ffn_down_exps", &[self.hidden, width, self.count])?;
         let outputs = net.ops.expert_matmul(hidden, routing, down);
         Ok(net.ops.combine(outputs, routing))
     }
@@ -140,12 +181,22 @@ impl Experts {
 /// A SwiGLU network, dense or routed as the layer is, with the shared expert if there is one.
 pub(crate) fn swiglu(net: &mut Net, x: Value, output_scale: f32) -> Result<Value> {
     if !has_experts(net)? {
-        return FeedForward { output_scale, ..FeedForward::dense(net, Activation::SWIGLU)? }.apply(net, x);
+        return FeedForward {
+            output_scale,
+            ..FeedForward::dense(net, Activation::SWIGLU)?
+        }
+        .apply(net, x);
     }
     let mut experts = Experts::softmax(net, Activation::SWIGLU)?;
     experts.route.scale *= output_scale;
     let routed = experts.apply(net, x)?;
-    let Some(shared) = FeedForward::shared_expert(net, Activation::SWIGLU)? else { return Ok(routed) };
-    let shared = FeedForward { output_scale, ..shared }.apply(net, x)?;
+    let Some(shared) = FeedForward::shared_expert(net, Activation::SWIGLU)? else {
+        return Ok(routed);
+    };
+    let shared = FeedForward {
+        output_scale,
+        ..shared
+    }
+    .apply(net, x)?;
     Ok(net.ops.add(routed, shared))
 }

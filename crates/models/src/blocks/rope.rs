@@ -26,7 +26,13 @@ impl Rotary {
     /// The RoPE that the plain `rope.*` keys describe.
     pub fn read(net: &Net, head_size: usize, pairing: Pairing) -> Result<Self> {
         let base = net.keys.factor("rope.freq_base")?.unwrap_or(10_000.0);
-        Ok(Self { head_size, pairing, base, dimension_key: "rope.dimension_count", scaled: true })
+        Ok(Self {
+            head_size,
+            pairing,
+            base,
+            dimension_key: "rope.dimension_count",
+            scaled: true,
+        })
     }
 
     /// The RoPE of Gemma's sliding-window layers, which never look far enough to need scaling.
@@ -35,50 +41,82 @@ impl Rotary {
         let own = "rope.dimension_count_swa";
         let has_own = net.keys.has(own) || net.keys.has("attention.key_length_swa");
         let dimension_key = if has_own { own } else { "rope.dimension_count" };
-        Ok(Self { head_size, pairing: Pairing::Halves, base, dimension_key, scaled: false })
+        Ok(Self {
+            head_size,
+            pairing: Pairing::Halves,
+            base,
+            dimension_key,
+            scaled: false,
+        })
     }
 
     /// Rounded as transformers rounds them, since a last-place difference grows with the position.
     pub fn frequencies(base: f32, dimensions: usize) -> Vec<f32> {
-        // In f64, since `powf` in f32 differs between C libraries, and saved slots are tied to these bits.
+        // In f64, since `powf` in f32 differs between C libraries, and saved slots are tied to
+        // these bits.
         let power = |exponent: f32| f64::from(base).powf(exponent.into()) as f32;
-        (0..dimensions / 2).map(|pair| power((2 * pair) as f32 / dimensions as f32).recip()).collect()
+        (0..dimensions / 2)
+            .map(|pair| power((2 * pair) as f32 / dimensions as f32).recip())
+            .collect()
     }
 
     pub fn build(self, net: &mut Net) -> Result<Rope> {
-        let Self { head_size, pairing, .. } = self;
+        let Self {
+            head_size, pairing, ..
+        } = self;
         let stated = net.keys.has(self.dimension_key);
-        let dimensions = if stated { net.keys.count(self.dimension_key)? } else { head_size };
+        let dimensions = if stated {
+            net.keys.count(self.dimension_key)?
+        } else {
+            head_size
+        };
         if dimensions > head_size || !dimensions.is_multiple_of(2) {
-            let problem = format!("must be even and at most the head size of {head_size}, not {dimensions}");
+            let problem =
+                format!("must be even and at most the head size of {head_size}, not {dimensions}");
             return Err(net.keys.invalid(self.dimension_key, problem));
         }
         let mut frequencies = Self::frequencies(self.base, dimensions);
         let mut magnitude = 1.0;
         if self.scaled {
             magnitude = self.scale(&net.keys, &mut frequencies)?;
-            let divisors = net
-                .weights
-                .shared(|weights| weights.optional_vector("rope_freqs.weight", &[dimensions / 2]))?;
-            for (frequency, &divisor) in frequencies.iter_mut().zip(divisors.as_deref().unwrap_or_default()) {
-                *frequency = if divisor >= NOT_ROTATED { 0.0 } else { *frequency / divisor };
+            let divisors = net.weights.shared(|weights| {
+                weights.optional_vector("rope_freqs.weight", &[dimensions / 2])
+            })?;
+            for (frequency, &divisor) in frequencies
+                .iter_mut()
+                .zip(divisors.as_deref().unwrap_or_default())
+            {
+                *frequency = if divisor >= NOT_ROTATED {
+                    0.0
+                } else {
+                    *frequency / divisor
+                };
             }
         }
-        Ok(Rope { head_size, pairing, frequencies: frequencies.into(), magnitude })
+        Ok(Rope {
+            head_size,
+            pairing,
+            frequencies: frequencies.into(),
+            magnitude,
+        })
     }
 
     /// Applies `rope.scaling.*`, and returns the magnitude.
     fn scale(self, keys: &Keys, frequencies: &mut [f32]) -> Result<f32> {
         keys.only("rope.scaling.alpha", &[0.0])?;
         let factor = || match keys.factor("rope.scaling.factor")? {
-            None => keys.factor("rope.scale_linear").map(|factor| factor.unwrap_or(1.0)),
+            None => keys
+                .factor("rope.scale_linear")
+                .map(|factor| factor.unwrap_or(1.0)),
             Some(factor) => Ok(factor),
         };
         let magnitude = match keys.text("rope.scaling.type")?.unwrap_or("linear") {
             "none" => 1.0,
             "linear" => {
                 let factor = factor()?;
-                frequencies.iter_mut().for_each(|frequency| *frequency /= factor);
+                frequencies
+                    .iter_mut()
+                    .for_each(|frequency| *frequency /= factor);
                 1.0
             }
             "yarn" => self.yarn(keys, factor()?, frequencies)?,
@@ -111,11 +149,14 @@ impl Rotary {
             let slowed = ((pair as f64 - low) / span).clamp(0.0, 1.0) as f32;
             *frequency = *frequency / factor * slowed + *frequency * (1.0 - slowed);
         }
-        // Converters store two config keys here: `attention_factor`, which replaces the usual magnitude, and
-        // `attn_factor`, which transformers ignores and which is only ever set to that magnitude's inverse.
+        // Converters store two config keys here: `attention_factor`, which replaces the usual
+        // magnitude, and `attn_factor`, which transformers ignores and which is only ever set to
+        // that magnitude's inverse.
         let usual = yarn_magnitude(factor, 1.0);
         let stated = keys.factor("rope.scaling.yarn_attn_factor")?;
-        Ok(stated.filter(|stated| (stated * usual - 1.0).abs() > 1e-4).unwrap_or(usual))
+        Ok(stated
+            .filter(|stated| (stated * usual - 1.0).abs() > 1e-4)
+            .unwrap_or(usual))
     }
 }
 

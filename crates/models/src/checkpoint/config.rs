@@ -27,17 +27,26 @@ pub(crate) struct Config {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        Ok(Self { entries: read_json(path, "object")?, ..Self::default() })
+        Ok(Self {
+            entries: read_json(path, "object")?,
+            ..Self::default()
+        })
     }
 
     /// `path` is for messages.
     pub fn parse(text: &str, path: &Path) -> Result<Self> {
-        Ok(Self { entries: parse_json(text, path, "object")?, ..Self::default() })
+        Ok(Self {
+            entries: parse_json(text, path, "object")?,
+            ..Self::default()
+        })
     }
 
     /// The language model's section, if there is one.
     pub fn text_section(&self) -> Result<Option<Self>> {
-        TEXT_SECTIONS.iter().find_map(|key| self.section(key).transpose()).transpose()
+        TEXT_SECTIONS
+            .iter()
+            .find_map(|key| self.section(key).transpose())
+            .transpose()
     }
 
     pub fn model_type(&self) -> Result<&str> {
@@ -46,7 +55,9 @@ impl Config {
 
     /// Fills in absent keys. transformers leaves out values that equal its defaults.
     pub fn default_to(&mut self, defaults: Json) {
-        let Json::Object(defaults) = defaults else { return };
+        let Json::Object(defaults) = defaults else {
+            return;
+        };
         for (key, value) in defaults {
             self.entries.entry(key).or_insert(value);
         }
@@ -67,7 +78,10 @@ impl Config {
     /// The keys that have a value, and that nothing has asked for.
     pub fn unread(&self) -> Vec<&str> {
         let asked = self.asked.borrow();
-        let unread = self.entries.iter().filter(|(key, value)| !value.is_null() && !asked.contains(*key));
+        let unread = self
+            .entries
+            .iter()
+            .filter(|(key, value)| !value.is_null() && !asked.contains(*key));
         unread.map(|(key, _)| key.as_str()).collect()
     }
 
@@ -76,7 +90,10 @@ impl Config {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &str> {
-        self.entries.keys().map(String::as_str).filter(|key| self.has(key))
+        self.entries
+            .keys()
+            .map(String::as_str)
+            .filter(|key| self.has(key))
     }
 
     pub fn count(&self, key: &str) -> Result<usize> {
@@ -111,7 +128,9 @@ impl Config {
 
     /// Absent is false.
     pub fn flag(&self, key: &str) -> Result<bool> {
-        Ok(self.typed(key, "true or false", Json::as_bool)?.unwrap_or(false))
+        Ok(self
+            .typed(key, "true or false", Json::as_bool)?
+            .unwrap_or(false))
     }
 
     pub fn text(&self, key: &str) -> Result<Option<&str>> {
@@ -125,42 +144,69 @@ impl Config {
     /// Absent is empty.
     pub fn indices(&self, key: &str) -> Result<Vec<usize>> {
         let index = |item| as_integer(item).filter(|&index| index <= MAX_COUNT);
-        Ok(self.list(key, "a list of small whole numbers", index)?.unwrap_or_default())
+        Ok(self
+            .list(key, "a list of small whole numbers", index)?
+            .unwrap_or_default())
     }
 
     pub fn section(&self, key: &str) -> Result<Option<Self>> {
-        Ok(self.typed(key, "an object", Json::as_object)?.map(|entries| self.child(key, entries)))
+        Ok(self
+            .typed(key, "an object", Json::as_object)?
+            .map(|entries| self.child(key, entries)))
     }
 
     pub fn sections(&self, key: &str) -> Result<Option<Vec<Self>>> {
-        self.list(key, "a list of objects", |item| item.as_object().map(|entries| self.child(key, entries)))
+        self.list(key, "a list of objects", |item| {
+            item.as_object().map(|entries| self.child(key, entries))
+        })
     }
 
-    /// From `layer_types`, whether each layer is one of the `chosen` kinds rather than full attention.
+    /// From `layer_types`, whether each layer is one of the `chosen` kinds rather than full
+    /// attention.
     pub fn layers_of_type(&self, chosen: &[&str], layers: usize) -> Result<Option<Vec<bool>>> {
-        let Some(kinds) = self.texts("layer_types")? else { return Ok(None) };
+        let Some(kinds) = self.texts("layer_types")? else {
+            return Ok(None);
+        };
         self.one_per_layer("layer_types", kinds.len(), layers)?;
         let is_chosen = |kind: &str| match kind {
             "full_attention" | "attention" => Ok(false),
             _ if chosen.contains(&kind) => Ok(true),
             _ => Err(self.unsupported("layer_types", kind)),
         };
-        kinds.into_iter().map(is_chosen).collect::<Result<_>>().map(Some)
+        kinds
+            .into_iter()
+            .map(is_chosen)
+            .collect::<Result<_>>()
+            .map(Some)
     }
 
     pub fn one_per_layer(&self, key: &str, entries: usize, layers: usize) -> Result {
         if entries != layers {
-            return Err(self.invalid(key, format!("has {entries} entries, but there are {layers} layers")));
+            return Err(self.invalid(
+                key,
+                format!("has {entries} entries, but there are {layers} layers"),
+            ));
         }
         Ok(())
     }
 
-    /// Refuses a setting that is not implemented, unless it is absent or in the JSON list `harmless`.
+    /// Refuses a setting that is not implemented, unless it is absent or in the JSON list
+    /// `harmless`.
     pub fn only(&self, key: &str, harmless: Json) -> Result {
-        let Some(value) = self.get(key) else { return Ok(()) };
-        let equal = |other: &Json| other == value || (value.is_number() && other.as_f64() == value.as_f64());
-        let allowed = harmless.as_array().is_some_and(|values| values.iter().any(equal));
-        if allowed { Ok(()) } else { Err(self.unsupported(key, value)) }
+        let Some(value) = self.get(key) else {
+            return Ok(());
+        };
+        let equal = |other: &Json| {
+            other == value || (value.is_number() && other.as_f64() == value.as_f64())
+        };
+        let allowed = harmless
+            .as_array()
+            .is_some_and(|values| values.iter().any(equal));
+        if allowed {
+            Ok(())
+        } else {
+            Err(self.unsupported(key, value))
+        }
     }
 
     pub fn required<T>(&self, key: &str, value: Option<T>) -> Result<T> {
@@ -168,11 +214,17 @@ impl Config {
     }
 
     pub fn invalid(&self, key: &str, problem: String) -> Error {
-        Error::InvalidConfig { key: self.name(key), problem }
+        Error::InvalidConfig {
+            key: self.name(key),
+            problem,
+        }
     }
 
     pub fn unsupported(&self, key: &str, value: impl ToString) -> Error {
-        Error::Unsupported { key: self.name(key), value: value.to_string() }
+        Error::Unsupported {
+            key: self.name(key),
+            value: value.to_string(),
+        }
     }
 
     pub fn name(&self, key: &str) -> String {
@@ -180,12 +232,18 @@ impl Config {
     }
 
     fn child(&self, key: &str, entries: &Map<String, Json>) -> Self {
-        Self { path: format!("{}.", self.name(key)), entries: entries.clone(), asked: self.asked.clone() }
+        Self {
+            path: format!("{}.", self.name(key)),
+            entries: entries.clone(),
+            asked: self.asked.clone(),
+        }
     }
 
     fn integer(&self, key: &str, least: usize, most: usize) -> Result<Option<usize>> {
         let expected = format!("a whole number from {least} to {most}");
-        self.typed(key, &expected, |value| as_integer(value).filter(|count| (least..=most).contains(count)))
+        self.typed(key, &expected, |value| {
+            as_integer(value).filter(|count| (least..=most).contains(count))
+        })
     }
 
     fn list<'a, T>(
@@ -194,7 +252,9 @@ impl Config {
         expected: &str,
         item: impl Fn(&'a Json) -> Option<T>,
     ) -> Result<Option<Vec<T>>> {
-        self.typed(key, expected, |value| value.as_array()?.iter().map(item).collect())
+        self.typed(key, expected, |value| {
+            value.as_array()?.iter().map(item).collect()
+        })
     }
 
     fn typed<'a, T>(
@@ -204,7 +264,9 @@ impl Config {
         convert: impl FnOnce(&'a Json) -> Option<T>,
     ) -> Result<Option<T>> {
         let wrong = |value| self.invalid(key, format!("should be {expected}, but is {value}"));
-        self.get(key).map(|value| convert(value).ok_or_else(|| wrong(value))).transpose()
+        self.get(key)
+            .map(|value| convert(value).ok_or_else(|| wrong(value)))
+            .transpose()
     }
 }
 
@@ -212,7 +274,10 @@ impl Config {
 pub(super) fn read_json<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<T> {
     let text = read_json_text(path);
     parse_json(
-        &text.map_err(|error| Error::Checkpoint { path: path.into(), problem: error.to_string() })?,
+        &text.map_err(|error| Error::Checkpoint {
+            path: path.into(),
+            problem: error.to_string(),
+        })?,
         path,
         kind,
     )
@@ -224,9 +289,15 @@ fn parse_json<T: DeserializeOwned>(text: &str, path: &Path, kind: &str) -> Resul
         _ => serde_json::from_str(&standardize_json(text))
             .map_err(|error| format!("this is not a valid JSON {kind}: {error}")),
     };
-    parsed.map_err(|problem| Error::Checkpoint { path: path.into(), problem })
+    parsed.map_err(|problem| Error::Checkpoint {
+        path: path.into(),
+        problem,
+    })
 }
 
 fn as_integer(value: &Json) -> Option<usize> {
-    value.as_f64().filter(|number| *number >= 0.0 && number.fract() == 0.0).map(|number| number as usize)
+    value
+        .as_f64()
+        .filter(|number| *number >= 0.0 && number.fract() == 0.0)
+        .map(|number| number as usize)
 }

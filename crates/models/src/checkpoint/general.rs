@@ -24,13 +24,23 @@ pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) ->
         if let Some(top_k) = number("top_k") {
             metadata.set("general.sampling.top_k", top_k as i32);
         }
-        for (from, key) in [("top_p", "top_p"), ("min_p", "min_p"), ("temperature", "temp")] {
+        for (from, key) in [
+            ("top_p", "top_p"),
+            ("min_p", "min_p"),
+            ("temperature", "temp"),
+        ] {
             if let Some(value) = number(from) {
                 metadata.set(format!("general.sampling.{key}"), value as f32);
             }
         }
-        let suppressed = config.get("suppress_tokens").and_then(|list| list.as_array()).into_iter().flatten();
-        let ids: Vec<i32> = suppressed.filter_map(|id| id.as_i64()?.try_into().ok()).collect();
+        let suppressed = config
+            .get("suppress_tokens")
+            .and_then(|list| list.as_array())
+            .into_iter()
+            .flatten();
+        let ids: Vec<i32> = suppressed
+            .filter_map(|id| id.as_i64()?.try_into().ok())
+            .collect();
         if !ids.is_empty() {
             metadata.set("tokenizer.ggml.suppress_tokens", ids);
         }
@@ -38,7 +48,8 @@ pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) ->
     Ok(metadata)
 }
 
-/// The folder's name, or in the Hugging Face cache (`models--OWNER--NAME/snapshots/HASH`) the repository's.
+/// The folder's name, or in the Hugging Face cache (`models--OWNER--NAME/snapshots/HASH`) the
+/// repository's.
 fn model_name(folder: &Path) -> Option<String> {
     let folder = path::absolute(folder).ok()?;
     let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();

@@ -18,8 +18,8 @@ use crate::views;
 /// Pairs of a checkpoint name and its GGUF name.
 pub(crate) type Names<'a> = &'a [(&'a str, &'a str)];
 
-/// Keys are given without the architecture's prefix. Tensor names are relative to the current layer, and
-/// checkpoint names also lack wrappers such as `model.` and `language_model.`.
+/// Keys are given without the architecture's prefix. Tensor names are relative to the current
+/// layer, and checkpoint names also lack wrappers such as `model.` and `language_model.`.
 #[derive(Default)]
 pub(crate) struct Import {
     /// The settings of the language model.
@@ -56,7 +56,9 @@ impl Import {
     }
 
     pub fn copy_counts(&mut self, names: Names) -> Result {
-        names.iter().try_for_each(|(from, key)| self.copy_count(from, key).map(drop))
+        names
+            .iter()
+            .try_for_each(|(from, key)| self.copy_count(from, key).map(drop))
     }
 
     pub fn copy_numbers(&mut self, names: Names) -> Result {
@@ -66,14 +68,27 @@ impl Import {
         Ok(())
     }
 
-    pub fn each_layer(&mut self, count: usize, mut map: impl FnMut(&mut Self, usize) -> Result) -> Result {
+    pub fn each_layer(
+        &mut self,
+        count: usize,
+        mut map: impl FnMut(&mut Self, usize) -> Result,
+    ) -> Result {
         (0..count).try_for_each(|layer| {
-            self.within(format!("layers.{layer}."), format!("blk.{layer}."), |import| map(import, layer))
+            self.within(
+                format!("layers.{layer}."),
+                format!("blk.{layer}."),
+                |import| map(import, layer),
+            )
         })
     }
 
     /// Runs `map` with these prefixes on checkpoint names and on GGUF names.
-    pub fn within(&mut self, from: String, to: String, map: impl FnOnce(&mut Self) -> Result) -> Result {
+    pub fn within(
+        &mut self,
+        from: String,
+        to: String,
+        map: impl FnOnce(&mut Self) -> Result,
+    ) -> Result {
         let outer = std::mem::replace(&mut self.scope, (from, to));
         let result = map(self);
         self.scope = outer;
@@ -104,27 +119,40 @@ impl Import {
     /// Cuts the outputs of `from` into a first and a second half.
     pub fn halves(&mut self, from: &str, to: [&str; 2]) -> Result {
         for name in to {
-            self.origins.entry(self.name(name)).or_insert(format!("{}{from}", self.scope.0));
+            self.origins
+                .entry(self.name(name))
+                .or_insert(format!("{}{from}", self.scope.0));
         }
-        let Some(stored) = self.take(from, to[0]) else { return Ok(()) };
-        let Weight { tensor: fused, factors } = self.unpack(from, &stored, &stored.name)?;
+        let Some(stored) = self.take(from, to[0]) else {
+            return Ok(());
+        };
+        let Weight {
+            tensor: fused,
+            factors,
+        } = self.unpack(from, &stored, &stored.name)?;
         let outputs = fused.dims().get(1).copied().unwrap_or(1);
         for (name, range) in to.into_iter().zip([0..outputs / 2, outputs / 2..outputs]) {
             self.origins.insert(self.name(name), stored.name.clone());
-            self.add_scaled(views::outputs(&fused, &self.name(name), range, 1)?, &factors)?;
+            self.add_scaled(
+                views::outputs(&fused, &self.name(name), range, 1)?,
+                &factors,
+            )?;
         }
         Ok(())
     }
 
-    /// Gathers the experts under `module`. They are either fused already, or stored one by one with the
-    /// `projections` that pair a checkpoint name with `gate`, `up` or `down`.
+    /// Gathers the experts under `module`. They are either fused already, or stored one by one with
+    /// the `projections` that pair a checkpoint name with `gate`, `up` or `down`.
     pub fn experts(&mut self, module: &str, count: usize, projections: Names) -> Result {
         for suffix in ["", ".weight"] {
             let halves = ["ffn_gate_exps.weight", "ffn_up_exps.weight"];
             self.halves(&format!("{module}.gate_up_proj{suffix}"), halves)?;
             self.parameters(&[
                 (&format!("{module}.up_proj{suffix}"), "ffn_up_exps.weight"),
-                (&format!("{module}.down_proj{suffix}"), "ffn_down_exps.weight"),
+                (
+                    &format!("{module}.down_proj{suffix}"),
+                    "ffn_down_exps.weight",
+                ),
             ])?;
         }
         for (from, role) in projections {
@@ -145,7 +173,8 @@ impl Import {
     }
 
     pub fn has(&self, from: &str) -> bool {
-        self.unclaimed.contains_key(&format!("{}{from}", self.scope.0))
+        self.unclaimed
+            .contains_key(&format!("{}{from}", self.scope.0))
     }
 
     /// Whether a tensor has been given this GGUF name.
@@ -167,7 +196,9 @@ impl Import {
     }
 
     pub fn require(&mut self, from: &str, to: &str) -> Result<Stored> {
-        self.take(from, to).ok_or_else(|| Error::MissingTensor { name: format!("{}{from}", self.scope.0) })
+        self.take(from, to).ok_or_else(|| Error::MissingTensor {
+            name: format!("{}{from}", self.scope.0),
+        })
     }
 
     /// The full GGUF name.
@@ -181,7 +212,10 @@ impl Import {
 
     /// Reads `stored`, which was taken as `from`, with the tensors that describe its quantisation.
     fn unpack(&mut self, from: &str, stored: &Stored, name: &str) -> Result<Weight> {
-        packed::unpack(stored, name, |end| self.unclaimed.remove(&format!("{}{from}{end}", self.scope.0)))
+        packed::unpack(stored, name, |end| {
+            self.unclaimed
+                .remove(&format!("{}{from}{end}", self.scope.0))
+        })
     }
 
     /// The factors become the weight's `.scale`, or join one that the model has learned.
@@ -190,12 +224,17 @@ impl Import {
             self.add(tensor);
         } else if stays_f32(&tensor) {
             let factor = factors[0];
-            self.add(views::map(&tensor, WeightType::F32, move |value| value * factor)?);
+            self.add(views::map(&tensor, WeightType::F32, move |value| {
+                value * factor
+            })?);
         } else {
             let name = format!("{}.scale", tensor.name().trim_end_matches(".weight"));
             let ones = || vec![1.0; tensor.dims().iter().skip(2).product()];
             let mut scales = self.tensors.get(&name).map_or_else(ones, Tensor::to_f32);
-            scales.iter_mut().zip(factors.iter().cycle()).for_each(|(scale, factor)| *scale *= factor);
+            scales
+                .iter_mut()
+                .zip(factors.iter().cycle())
+                .for_each(|(scale, factor)| *scale *= factor);
             self.add(tensor);
             self.add(Tensor::from_f32(name, vec![scales.len()], &scales)?);
         }
@@ -235,17 +274,29 @@ impl Import {
     ) -> Result {
         self.edit(to, |tensor| match *tensor.dims() {
             [_] => reorder_columns(tensor, count, source_of),
-            [cols, rows] if rows == count => views::rows(tensor, tensor.name(), vec![cols, rows], source_of),
-            _ => Err(Error::wrong_shape(tensor.name(), tensor.dims(), &[tensor.cols(), count])),
+            [cols, rows] if rows == count => {
+                views::rows(tensor, tensor.name(), vec![cols, rows], source_of)
+            }
+            _ => Err(Error::wrong_shape(
+                tensor.name(),
+                tensor.dims(),
+                &[tensor.cols(), count],
+            )),
         })
     }
 
     /// Permutes the `count` inputs of a matrix.
-    pub fn reorder_inputs(&mut self, to: &str, count: usize, source_of: impl Fn(usize) -> usize) -> Result {
+    pub fn reorder_inputs(
+        &mut self,
+        to: &str,
+        count: usize,
+        source_of: impl Fn(usize) -> usize,
+    ) -> Result {
         self.edit(to, |tensor| reorder_columns(tensor, count, source_of))
     }
 
-    /// For models whose norms multiply by one plus their weight: all of them, but for the names in `except`.
+    /// For models whose norms multiply by one plus their weight: all of them, but for the names in
+    /// `except`.
     pub fn add_one_to_norms(&mut self, except: &[&str]) -> Result {
         for (name, tensor) in &mut self.tensors {
             if name.ends_with("norm.weight") && !except.iter().any(|kept| name.ends_with(kept)) {
@@ -256,7 +307,11 @@ impl Import {
     }
 }
 
-fn reorder_columns(tensor: &Tensor, count: usize, source_of: impl Fn(usize) -> usize) -> Result<Tensor> {
+fn reorder_columns(
+    tensor: &Tensor,
+    count: usize,
+    source_of: impl Fn(usize) -> usize,
+) -> Result<Tensor> {
     if tensor.cols() != count {
         let expected = [&[count], &tensor.dims()[1..]].concat();
         return Err(Error::wrong_shape(tensor.name(), tensor.dims(), &expected));

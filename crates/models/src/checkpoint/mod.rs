@@ -13,7 +13,9 @@ mod stored;
 use std::collections::BTreeMap;
 use std::path::Path;
 
-pub(crate) use common::{ATTENTION, MLP, PROJECTIONS, QK_NORMS, Sizes, UNLIMITED_CONTEXT, all_but_every};
+pub(crate) use common::{
+    ATTENTION, MLP, PROJECTIONS, QK_NORMS, Sizes, UNLIMITED_CONTEXT, all_but_every,
+};
 pub(crate) use config::Config;
 use guanaco_gguf::{Contents, Problem};
 use guanaco_quant::{Tensor, WeightType};
@@ -25,13 +27,21 @@ use crate::arch::Architecture;
 use crate::error::{Error, Result};
 use crate::{arch, unread, views};
 
-/// Lists the checkpoint's tensors that have no GGUF name, so that building the model can warn of them.
+/// Lists the checkpoint's tensors that have no GGUF name, so that building the model can warn of
+/// them.
 pub(crate) const UNUSED_TENSORS: &str = "guanaco.unused_tensors";
 /// The same, for the fields of its config.
 pub(crate) const UNUSED_FIELDS: &str = "guanaco.unused_config_fields";
 
 /// Modules that only wrap the language model.
-const WRAPPERS: [&str; 6] = ["bert.", "model.", "language_model.", "text_model.", "backbone.", "rwkv."];
+const WRAPPERS: [&str; 6] = [
+    "bert.",
+    "model.",
+    "language_model.",
+    "text_model.",
+    "backbone.",
+    "rwkv.",
+];
 /// Parts of the names of tensors that text never needs: other modalities, draft heads and derived
 /// buffers.
 const OPTIONAL: [&str; 11] = [
@@ -54,18 +64,33 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     }
     let config_path = folder.join("config.json");
     if !config_path.exists() {
-        let problem = "there is no config.json here; give a GGUF file or a whole checkpoint folder".into();
-        return Err(Error::Checkpoint { path: folder.into(), problem });
+        let problem =
+            "there is no config.json here; give a GGUF file or a whole checkpoint folder".into();
+        return Err(Error::Checkpoint {
+            path: folder.into(),
+            problem,
+        });
     }
     let root = Config::read(&config_path)?;
     let (config, architecture) = language_model(&root)?;
-    let ties = [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
+    let ties =
+        [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
-    let mut import = Import { config: config.clone(), unclaimed, ..Import::default() };
-    let name = (architecture.import)(&mut import).map_err(|error| with_checkpoint_name(error, &import))?;
+    let mut import = Import {
+        config: config.clone(),
+        unclaimed,
+        ..Import::default()
+    };
+    let name =
+        (architecture.import)(&mut import).map_err(|error| with_checkpoint_name(error, &import))?;
     if ties.contains(&Some(false)) && !ties.contains(&Some(true)) && !import.made("output.weight") {
-        return Err(with_checkpoint_name(Error::MissingTensor { name: "output.weight".into() }, &import));
+        return Err(with_checkpoint_name(
+            Error::MissingTensor {
+                name: "output.weight".into(),
+            },
+            &import,
+        ));
     }
 
     pooling::import(folder, &mut import)?;
@@ -78,9 +103,17 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     let model = crate::build(&contents).map_err(|error| with_checkpoint_name(error, &import))?;
     refuse_unclaimed_weights(&import, name)?;
     let vocab_size = model.graph.vocab_size();
-    if let Some(stated) = import.config.optional_count("vocab_size")?.filter(|&stated| stated != vocab_size) {
+    if let Some(stated) = import
+        .config
+        .optional_count("vocab_size")?
+        .filter(|&stated| stated != vocab_size)
+    {
         let embedding = &import.tensors["token_embd.weight"];
-        let error = Error::wrong_shape(embedding.name(), embedding.dims(), &[embedding.cols(), stated]);
+        let error = Error::wrong_shape(
+            embedding.name(),
+            embedding.dims(),
+            &[embedding.cols(), stated],
+        );
         return Err(with_checkpoint_name(error, &import));
     }
     guanaco_tokenizer::checkpoint::import(folder, vocab_size, &mut contents.metadata)?;
@@ -91,7 +124,10 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
 pub(crate) fn check_config(json: &str) -> Result {
     let root = Config::parse(json, Path::new("config.json"))?;
     let (config, architecture) = language_model(&root)?;
-    match (architecture.import)(&mut Import { config: config.clone(), ..Import::default() }) {
+    match (architecture.import)(&mut Import {
+        config: config.clone(),
+        ..Import::default()
+    }) {
         Ok(_) => unread::config::unknown(&config).map(drop),
         Err(Error::MissingTensor { .. }) => Ok(()),
         Err(error) => Err(error),
@@ -102,18 +138,24 @@ fn language_model(root: &Config) -> Result<(Config, &'static Architecture)> {
     let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
     config.default_to(json!({ "model_type": root.get("model_type") }));
     let architecture = arch::for_config(&config)?;
-    [root, &config].into_iter().try_for_each(packed::check_config)?;
+    [root, &config]
+        .into_iter()
+        .try_for_each(packed::check_config)?;
     Ok((config, architecture))
 }
 
 /// A conversion would leave them out.
 fn refuse_unclaimed_weights(import: &Import, architecture: &str) -> Result {
     let layers = import.config.layer_count("num_hidden_layers")?;
-    let mut unclaimed = import.unclaimed.iter().filter(|(name, _)| !is_optional(name));
+    let mut unclaimed = import
+        .unclaimed
+        .iter()
+        .filter(|(name, _)| !is_optional(name));
     match unclaimed.find(|(name, _)| unread::tensors::is_layer_weight(name, layers)) {
-        Some((_, tensor)) => {
-            Err(Error::UnsupportedTensor { name: tensor.name.clone(), architecture: architecture.into() })
-        }
+        Some((_, tensor)) => Err(Error::UnsupportedTensor {
+            name: tensor.name.clone(),
+            architecture: architecture.into(),
+        }),
         None => Ok(()),
     }
 }
@@ -139,7 +181,8 @@ pub fn stays_f32(tensor: &Tensor) -> bool {
         "time_mix_decay_w2",
     ];
     let stem = tensor.name().strip_suffix(".weight");
-    tensor.dims().len() == 1 || stem.is_none_or(|stem| SENSITIVE.iter().any(|end| stem.ends_with(end)))
+    tensor.dims().len() == 1
+        || stem.is_none_or(|stem| SENSITIVE.iter().any(|end| stem.ends_with(end)))
 }
 
 fn by_short_name(folder: &Path, tensors: Vec<Stored>) -> Result<BTreeMap<String, Stored>> {
@@ -149,12 +192,19 @@ fn by_short_name(folder: &Path, tensors: Vec<Stored>) -> Result<BTreeMap<String,
         if packed::IGNORED.iter().any(|end| name.ends_with(end)) {
             continue;
         } else if packed::REFUSED.iter().any(|end| name.ends_with(end)) {
-            return Err(Error::UnsupportedQuantisation { method: format!("the tensor {name}") });
+            return Err(Error::UnsupportedQuantisation {
+                method: format!("the tensor {name}"),
+            });
         }
-        while let Some(rest) = WRAPPERS.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
+        while let Some(rest) = WRAPPERS
+            .iter()
+            .find_map(|wrapper| name.strip_prefix(wrapper))
+        {
             name = rest;
         }
-        let name = name.strip_prefix("blocks.").map_or_else(|| name.into(), |rest| format!("layers.{rest}"));
+        let name = name
+            .strip_prefix("blocks.")
+            .map_or_else(|| name.into(), |rest| format!("layers.{rest}"));
         if let Some(earlier) = named.insert(name, tensor) {
             return Err(Problem::DuplicateTensor(earlier.name).at(folder).into());
         }
@@ -163,15 +213,21 @@ fn by_short_name(folder: &Path, tensors: Vec<Stored>) -> Result<BTreeMap<String,
 }
 
 fn assemble(import: &Import, architecture: &str, folder: &Path) -> Result<Contents> {
-    let tensors =
-        import.tensors.values().map(|tensor| match tensor.ty() != WeightType::F32 && stays_f32(tensor) {
+    let tensors = import.tensors.values().map(|tensor| {
+        match tensor.ty() != WeightType::F32 && stays_f32(tensor) {
             true => views::map(tensor, WeightType::F32, |value| value),
             false => Ok(tensor.clone()),
-        });
+        }
+    });
     let tensors = tensors.collect::<Result<Vec<_>>>()?;
 
     let mut metadata = general::describe(architecture, folder, &tensors)?;
-    metadata.extend(import.keys.iter().map(|(key, value)| (format!("{architecture}.{key}"), value.clone())));
+    metadata.extend(
+        import
+            .keys
+            .iter()
+            .map(|(key, value)| (format!("{architecture}.{key}"), value.clone())),
+    );
     let unclaimed = import.unclaimed.values().map(|tensor| tensor.name.as_str());
     let unused: Vec<_> = unclaimed.filter(|name| !is_optional(name)).collect();
     if !unused.is_empty() {
@@ -190,7 +246,9 @@ fn with_checkpoint_name(mut error: Error, import: &Import) -> Error {
             (name, origin)
         }
         Error::InvalidKey { key, .. } | Error::Unsupported { key, .. } => {
-            let origin = key.split_once('.').and_then(|(_architecture, key)| import.origins.get(key));
+            let origin = key
+                .split_once('.')
+                .and_then(|(_architecture, key)| import.origins.get(key));
             (key, origin)
         }
         _ => return error,

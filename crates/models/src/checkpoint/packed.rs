@@ -1,4 +1,5 @@
-//! Quantised checkpoints: NVFP4, MXFP4 and FP8, as ModelOpt, compressed-tensors and transformers write them.
+//! Quantised checkpoints: NVFP4, MXFP4 and FP8, as ModelOpt, compressed-tensors and transformers
+//! write them.
 //!
 //! The tensors themselves say which format a weight has, since one checkpoint may mix several.
 
@@ -14,8 +15,13 @@ use crate::error::{Error, Result};
 use crate::views;
 
 /// Ends of the names of tensors that only an engine which quantises activations or its cache needs.
-pub(super) const IGNORED: [&str; 5] =
-    [".input_scale", ".input_global_scale", ".k_scale", ".v_scale", ".weight_shape"];
+pub(super) const IGNORED: [&str; 5] = [
+    ".input_scale",
+    ".input_global_scale",
+    ".k_scale",
+    ".v_scale",
+    ".weight_shape",
+];
 /// Ends of the names of tensors that change what a weight means, in ways that are not implemented.
 pub(super) const REFUSED: [&str; 3] = [".pre_quant_scale", ".weight_zero_point", ".weight_g_idx"];
 
@@ -25,12 +31,38 @@ const NVFP4_GROUP: usize = 16;
 
 pub(super) fn check_config(config: &Config) -> Result {
     const KNOWN: [(&str, &[&str]); 3] = [
-        ("quant_method", &["modelopt", "compressed-tensors", "mxfp4", "fp8"]),
-        ("quant_algo", &["NVFP4", "W4A16_NVFP4", "FP8", "FP8_PER_CHANNEL_PER_TOKEN", "MIXED_PRECISION"]),
-        ("format", &["nvfp4-pack-quantized", "mxfp4-pack-quantized", "float-quantized", "mixed-precision"]),
+        (
+            "quant_method",
+            &["modelopt", "compressed-tensors", "mxfp4", "fp8"],
+        ),
+        (
+            "quant_algo",
+            &[
+                "NVFP4",
+                "W4A16_NVFP4",
+                "FP8",
+                "FP8_PER_CHANNEL_PER_TOKEN",
+                "MIXED_PRECISION",
+            ],
+        ),
+        (
+            "format",
+            &[
+                "nvfp4-pack-quantized",
+                "mxfp4-pack-quantized",
+                "float-quantized",
+                "mixed-precision",
+            ],
+        ),
     ];
-    let Some(section) = config.section("quantization_config")? else { return Ok(()) };
-    let refuse = |method: &str| Err(Error::UnsupportedQuantisation { method: method.into() });
+    let Some(section) = config.section("quantization_config")? else {
+        return Ok(());
+    };
+    let refuse = |method: &str| {
+        Err(Error::UnsupportedQuantisation {
+            method: method.into(),
+        })
+    };
     for (key, known) in KNOWN {
         if let Some(method) = section.text(key)?.filter(|method| !known.contains(method)) {
             return refuse(method);
@@ -39,10 +71,16 @@ pub(super) fn check_config(config: &Config) -> Result {
     let block = section.get("weight_block_size").and_then(Json::as_array);
     if KNOWN.iter().all(|(key, _)| !section.has(key)) {
         refuse("an unnamed method")
-    } else if section.section("transform_config")?.is_some_and(|rotations| rotations.keys().next().is_some())
+    } else if section
+        .section("transform_config")?
+        .is_some_and(|rotations| rotations.keys().next().is_some())
     {
         refuse("transform_config")
-    } else if block.into_iter().flatten().any(|size| !size.as_u64().is_some_and(u64::is_power_of_two)) {
+    } else if block
+        .into_iter()
+        .flatten()
+        .any(|size| !size.as_u64().is_some_and(u64::is_power_of_two))
+    {
         refuse("a weight_block_size that is not a power of two")
     } else {
         Ok(())
@@ -61,10 +99,15 @@ pub(super) fn unpack(
     name: &str,
     mut companion: impl FnMut(&str) -> Option<Stored>,
 ) -> Result<Weight> {
-    let plain = |tensor| Weight { tensor, factors: vec![1.0] };
+    let plain = |tensor| Weight {
+        tensor,
+        factors: vec![1.0],
+    };
     let is_packed = ["U8", E4M3].contains(&stored.dtype.as_str());
     // Despite its name, a `_scale_inv` multiplies too.
-    let Some(scales) = is_packed.then(|| companion("_scale").or_else(|| companion("_scale_inv"))).flatten()
+    let Some(scales) = is_packed
+        .then(|| companion("_scale").or_else(|| companion("_scale_inv")))
+        .flatten()
     else {
         return stored.tensor(name).map(plain);
     };
@@ -75,10 +118,15 @@ pub(super) fn unpack(
             let tensor = four_bit(stored, &scales, NVFP4_GROUP, name)?;
             let factors = match (companion("_scale_2"), companion("_global_scale")) {
                 (Some(factors), _) => second_level(&factors, &tensor)?,
-                (None, Some(divisors)) => {
-                    second_level(&divisors, &tensor)?.iter().map(|d| d.recip()).collect()
+                (None, Some(divisors)) => second_level(&divisors, &tensor)?
+                    .iter()
+                    .map(|d| d.recip())
+                    .collect(),
+                (None, None) => {
+                    return Err(Error::MissingTensor {
+                        name: format!("{}_2", scales.name),
+                    });
                 }
-                (None, None) => return Err(Error::MissingTensor { name: format!("{}_2", scales.name) }),
             };
             Ok(Weight { tensor, factors })
         }
@@ -87,7 +135,10 @@ pub(super) fn unpack(
 }
 
 fn second_level(stored: &Stored, weight: &Tensor) -> Result<Vec<f32>> {
-    let (tensor, experts) = (stored.tensor(&stored.name)?, weight.dims().iter().skip(2).product());
+    let (tensor, experts) = (
+        stored.tensor(&stored.name)?,
+        weight.dims().iter().skip(2).product(),
+    );
     if ![1, experts].contains(&tensor.values()) {
         return Err(Error::wrong_shape(&stored.name, &stored.dims, &[experts]));
     }
@@ -102,23 +153,51 @@ pub(super) fn mxfp4_blocks(codes: &Stored, scales: &Stored, name: &str) -> Resul
     } else if codes.dims != expected {
         return Err(Error::wrong_shape(&codes.name, &codes.dims, &expected));
     }
-    let dims = [&[scales.dims[0].saturating_mul(MXFP4_GROUP / 2)], &scales.dims[1..]].concat();
-    four_bit(&Stored { dims, ..codes.clone() }, scales, MXFP4_GROUP, name)
+    let dims = [
+        &[scales.dims[0].saturating_mul(MXFP4_GROUP / 2)],
+        &scales.dims[1..],
+    ]
+    .concat();
+    four_bit(
+        &Stored {
+            dims,
+            ..codes.clone()
+        },
+        scales,
+        MXFP4_GROUP,
+        name,
+    )
 }
 
 fn four_bit(codes: &Stored, scales: &Stored, group: usize, name: &str) -> Result<Tensor> {
-    [codes, scales].into_iter().try_for_each(|part| part.check_size(1))?;
+    [codes, scales]
+        .into_iter()
+        .try_for_each(|part| part.check_size(1))?;
     let dims = [&[2 * codes.dims[0]], &codes.dims[1..]].concat();
     let expected = [&[dims[0] / group], &dims[1..]].concat();
     if scales.dims != expected || !dims[0].is_multiple_of(group) {
         return Err(Error::wrong_shape(&scales.name, &scales.dims, &expected));
     }
-    let ty = if group == MXFP4_GROUP { WeightType::MXFP4 } else { WeightType::NVFP4 };
-    let source = FourBit { codes: codes.clone(), scales: scales.clone(), ty, group };
+    let ty = if group == MXFP4_GROUP {
+        WeightType::MXFP4
+    } else {
+        WeightType::NVFP4
+    };
+    let source = FourBit {
+        codes: codes.clone(),
+        scales: scales.clone(),
+        ty,
+        group,
+    };
     if dims[0].is_multiple_of(ty.block_values()) {
         Ok(Tensor::new(name, ty, dims, Arc::new(source))?)
     } else {
-        Ok(Tensor::new(name, WeightType::BF16, dims, Arc::new(Widened(source)))?)
+        Ok(Tensor::new(
+            name,
+            WeightType::BF16,
+            dims,
+            Arc::new(Widened(source)),
+        )?)
     }
 }
 
@@ -131,16 +210,29 @@ struct FourBit {
 }
 
 impl RowSource for FourBit {
-    /// A checkpoint packs neighbouring values into a byte. GGUF puts a block's scales first, and packs each value
-    /// with the one that is half a group later.
+    /// A checkpoint packs neighbouring values into a byte. GGUF puts a block's scales first, and
+    /// packs each value with the one that is half a group later.
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let (group_bytes, groups) = (self.group / 2, self.ty.block_values() / self.group);
-        let codes = self.codes.run(index, self.codes.dims[0]).chunks(groups * group_bytes);
+        let codes = self
+            .codes
+            .run(index, self.codes.dims[0])
+            .chunks(groups * group_bytes);
         let scales = self.scales.run(index, self.scales.dims[0]).chunks(groups);
-        let mask = if self.ty == WeightType::NVFP4 { 0x7f } else { 0xff };
-        for ((block, codes), scales) in scratch.chunks_mut(self.ty.block_bytes()).zip(codes).zip(scales) {
+        let mask = if self.ty == WeightType::NVFP4 {
+            0x7f
+        } else {
+            0xff
+        };
+        for ((block, codes), scales) in scratch
+            .chunks_mut(self.ty.block_bytes())
+            .zip(codes)
+            .zip(scales)
+        {
             let (head, body) = block.split_at_mut(groups);
-            head.iter_mut().zip(scales).for_each(|(stored, scale)| *stored = scale & mask);
+            head.iter_mut()
+                .zip(scales)
+                .for_each(|(stored, scale)| *stored = scale & mask);
             for (out, codes) in body.chunks_mut(group_bytes).zip(codes.chunks(group_bytes)) {
                 let (first, second) = codes.split_at(group_bytes / 2);
                 for ((pair, low), high) in out.as_chunks_mut().0.iter_mut().zip(first).zip(second) {
@@ -152,11 +244,14 @@ impl RowSource for FourBit {
     }
 
     fn release(&self, rows: Range<usize>) {
-        [&self.codes, &self.scales].iter().for_each(|part| part.release_runs(rows.clone(), part.dims[0]));
+        [&self.codes, &self.scales]
+            .iter()
+            .for_each(|part| part.release_runs(rows.clone(), part.dims[0]));
     }
 }
 
-/// Rows that do not fill whole GGUF blocks, as BF16, which holds every product of a code and a scale exactly.
+/// Rows that do not fill whole GGUF blocks, as BF16, which holds every product of a code and a
+/// scale exactly.
 struct Widened(FourBit);
 
 impl RowSource for Widened {
@@ -164,7 +259,11 @@ impl RowSource for Widened {
         let ty = self.0.ty;
         let blocks = (2 * self.0.codes.dims[0]).div_ceil(ty.block_values());
         let mut values = vec![0.0; blocks * ty.block_values()];
-        decode(ty, self.0.row(index, &mut vec![0; blocks * ty.block_bytes()]), &mut values);
+        decode(
+            ty,
+            self.0.row(index, &mut vec![0; blocks * ty.block_bytes()]),
+            &mut values,
+        );
         as_bf16(&values, scratch)
     }
 
@@ -182,7 +281,11 @@ fn as_bf16<'a>(values: &[f32], out: &'a mut [u8]) -> &'a [u8] {
 fn eight_bit(codes: &Stored, scales: &Stored, name: &str) -> Result<Tensor> {
     codes.check_size(1)?;
     let tensor = scales.tensor(&scales.name)?;
-    let counts = [&vec![1; codes.dims.len().saturating_sub(scales.dims.len())], &scales.dims[..]].concat();
+    let counts = [
+        &vec![1; codes.dims.len().saturating_sub(scales.dims.len())],
+        &scales.dims[..],
+    ]
+    .concat();
     let axis = |(&dim, &count): (&usize, &usize)| {
         let block = dim.div_ceil(count).next_power_of_two();
         (dim.div_ceil(block) == count).then_some(Axis { dim, block, count })
@@ -191,13 +294,31 @@ fn eight_bit(codes: &Stored, scales: &Stored, name: &str) -> Result<Tensor> {
     let axes = axes.filter(|axes| axes.len() == counts.len());
     let axes = axes.ok_or_else(|| scales.bad_shape(&format!("does not tile {:?}", codes.dims)))?;
     let levels = Box::new(std::array::from_fn(|code| signed_e4m3(code as u8)));
-    let source = EightBit { codes: codes.clone(), scales: tensor.to_f32(), axes, levels };
-    Ok(Tensor::new(name, WeightType::BF16, codes.dims.clone(), Arc::new(source))?)
+    let source = EightBit {
+        codes: codes.clone(),
+        scales: tensor.to_f32(),
+        axes,
+        levels,
+    };
+    Ok(Tensor::new(
+        name,
+        WeightType::BF16,
+        codes.dims.clone(),
+        Arc::new(source),
+    )?)
 }
 
 fn signed_e4m3(code: u8) -> f32 {
-    let magnitude = if code & 0x7f == 0x7f { f32::NAN } else { guanaco_quant::unsigned_e4m3(code & 0x7f) };
-    if code & 0x80 == 0 { magnitude } else { -magnitude }
+    let magnitude = if code & 0x7f == 0x7f {
+        f32::NAN
+    } else {
+        guanaco_quant::unsigned_e4m3(code & 0x7f)
+    };
+    if code & 0x80 == 0 {
+        magnitude
+    } else {
+        -magnitude
+    }
 }
 
 /// A dimension of a weight, which has `count` scales that each cover `block` places.
@@ -218,12 +339,23 @@ impl RowSource for EightBit {
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let (mut rest, mut first, mut stride) = (index, 0, self.axes[0].count);
         for Axis { dim, block, count } in &self.axes[1..] {
-            (rest, first, stride) = (rest / dim, first + rest % dim / block * stride, stride * count);
+            (rest, first, stride) = (
+                rest / dim,
+                first + rest % dim / block * stride,
+                stride * count,
+            );
         }
         let mut values = Vec::with_capacity(self.axes[0].dim);
-        let blocks = self.codes.run(index, self.axes[0].dim).chunks(self.axes[0].block);
+        let blocks = self
+            .codes
+            .run(index, self.axes[0].dim)
+            .chunks(self.axes[0].block);
         for (codes, scale) in blocks.zip(&self.scales[first..]) {
-            values.extend(codes.iter().map(|&code| self.levels[usize::from(code)] * scale));
+            values.extend(
+                codes
+                    .iter()
+                    .map(|&code| self.levels[usize::from(code)] * scale),
+            );
         }
         as_bf16(&values, scratch)
     }
@@ -233,17 +365,35 @@ impl RowSource for EightBit {
     }
 }
 
-/// Column `i` of the result is column `sources[i]` of a four-bit tensor. It keeps its type if whole blocks move.
+/// Column `i` of the result is column `sources[i]` of a four-bit tensor. It keeps its type if whole
+/// blocks move.
 pub(super) fn columns(tensor: &Tensor, sources: Vec<usize>) -> Result<Tensor> {
     let size = tensor.ty().block_values();
-    let is_block =
-        |run: &[usize]| run[0].is_multiple_of(size) && run.iter().copied().eq(run[0]..run[0] + size);
+    let is_block = |run: &[usize]| {
+        run[0].is_multiple_of(size) && run.iter().copied().eq(run[0]..run[0] + size)
+    };
     if !sources.chunks(size).all(is_block) {
-        return views::columns(&views::map(tensor, WeightType::BF16, |value| value)?, tensor.name(), sources);
+        return views::columns(
+            &views::map(tensor, WeightType::BF16, |value| value)?,
+            tensor.name(),
+            sources,
+        );
     }
-    let blocks = sources.iter().step_by(size).map(|column| column / size).collect();
-    let source = Arc::new(PickedBlocks { tensor: tensor.clone(), blocks });
-    Ok(Tensor::new(tensor.name(), tensor.ty(), tensor.dims().into(), source)?)
+    let blocks = sources
+        .iter()
+        .step_by(size)
+        .map(|column| column / size)
+        .collect();
+    let source = Arc::new(PickedBlocks {
+        tensor: tensor.clone(),
+        blocks,
+    });
+    Ok(Tensor::new(
+        tensor.name(),
+        tensor.ty(),
+        tensor.dims().into(),
+        source,
+    )?)
 }
 
 struct PickedBlocks {

@@ -28,7 +28,10 @@ pub(super) fn import(folder: &Path, import: &mut Import) -> Result {
     for module in &modules {
         let kind = module["type"].as_str().unwrap_or_default();
         if !MODULES.iter().any(|known| kind.ends_with(known)) {
-            return Err(Error::Unsupported { key: "a module in modules.json".into(), value: kind.into() });
+            return Err(Error::Unsupported {
+                key: "a module in modules.json".into(),
+                value: kind.into(),
+            });
         }
         if kind.ends_with(".Pooling") {
             pooling = Some(module["path"].as_str().unwrap_or_default());
@@ -39,14 +42,25 @@ pub(super) fn import(folder: &Path, import: &mut Import) -> Result {
         let problem = format!("the path {name:?} leads outside the checkpoint's folder");
         return Err(Error::Checkpoint { path, problem });
     }
-    import.set("pooling_type", pooling_type(&Config::read(&folder.join(name).join("config.json"))?)?);
+    import.set(
+        "pooling_type",
+        pooling_type(&Config::read(&folder.join(name).join("config.json"))?)?,
+    );
     Ok(())
 }
 
 fn pooling_type(config: &Config) -> Result<u32> {
-    let is_set = |key: &&str| key.starts_with("pooling_mode_") && config.get(key) == Some(&Json::Bool(true));
-    let chosen: Vec<_> =
-        config.text("pooling_mode")?.into_iter().chain(config.keys().filter(is_set)).collect();
-    let found = MODES.iter().find(|&&(name, flag, _)| chosen == [name] || chosen == [flag]);
-    found.map(|mode| mode.2).ok_or_else(|| config.unsupported("pooling_mode", chosen.join(" and ")))
+    let is_set =
+        |key: &&str| key.starts_with("pooling_mode_") && config.get(key) == Some(&Json::Bool(true));
+    let chosen: Vec<_> = config
+        .text("pooling_mode")?
+        .into_iter()
+        .chain(config.keys().filter(is_set))
+        .collect();
+    let found = MODES
+        .iter()
+        .find(|&&(name, flag, _)| chosen == [name] || chosen == [flag]);
+    found
+        .map(|mode| mode.2)
+        .ok_or_else(|| config.unsupported("pooling_mode", chosen.join(" and ")))
 }

@@ -10,8 +10,8 @@ use crate::blocks::{NOT_ROTATED, Rotary, yarn_magnitude};
 use crate::error::Result;
 
 impl Config {
-    /// The rope settings of one kind of layer, in either spelling: `rope_parameters`, which may have a section
-    /// per kind, or `rope_scaling` beside `rope_theta`.
+    /// The rope settings of one kind of layer, in either spelling: `rope_parameters`, which may
+    /// have a section per kind, or `rope_scaling` beside `rope_theta`.
     pub fn rope(&self, layer_type: &str) -> Result<Self> {
         let scaling = self.section("rope_scaling")?;
         let parameters = self.section("rope_parameters")?.unwrap_or_default();
@@ -52,8 +52,9 @@ impl Import {
         rope.only("rope_type", json!(["default"]))?;
         rope.only("type", json!(["default"]))?;
         rope.only("partial_rotary_factor", json!([1]))?;
-        let base =
-            rope.optional_number("rope_theta")?.or(self.config.optional_number("rope_local_base_freq")?);
+        let base = rope
+            .optional_number("rope_theta")?
+            .or(self.config.optional_number("rope_local_base_freq")?);
         self.set("rope.freq_base_swa", base.unwrap_or(10_000.0));
         Ok(())
     }
@@ -74,7 +75,11 @@ impl Import {
             "proportional" => proportional_divisors(rope, dimensions / 2)?,
             other => return Err(rope.unsupported("rope_type", other)),
         };
-        self.add(Tensor::from_f32("rope_freqs.weight", vec![divisors.len()], &divisors)?);
+        self.add(Tensor::from_f32(
+            "rope_freqs.weight",
+            vec![divisors.len()],
+            &divisors,
+        )?);
         Ok(())
     }
 
@@ -97,13 +102,23 @@ impl Import {
             self.set("rope.scaling.yarn_truncate", false);
         }
         // These two are switched off by 0.
-        let strength = |key| rope.get(key).and_then(|value| value.as_f64()).filter(|&value| value != 0.0);
+        let strength = |key| {
+            rope.get(key)
+                .and_then(|value| value.as_f64())
+                .filter(|&value| value != 0.0)
+        };
         let implied = strength("mscale")
             .zip(strength("mscale_all_dim"))
-            .map(|(rotary, all)| yarn_magnitude(factor, rotary as f32) / yarn_magnitude(factor, all as f32));
-        // Stated as a multiple of the usual magnitude, which is the form that llama.cpp applies too.
+            .map(|(rotary, all)| {
+                yarn_magnitude(factor, rotary as f32) / yarn_magnitude(factor, all as f32)
+            });
+        // Stated as a multiple of the usual magnitude, which is the form that llama.cpp applies
+        // too.
         if let Some(magnitude) = rope.optional_number("attention_factor")?.or(implied) {
-            self.set("rope.scaling.attn_factor", magnitude / yarn_magnitude(factor, 1.0));
+            self.set(
+                "rope.scaling.attn_factor",
+                magnitude / yarn_magnitude(factor, 1.0),
+            );
         }
         Ok(())
     }
@@ -113,7 +128,10 @@ impl Import {
 /// high ones, and ramps between.
 fn llama3_divisors(rope: &Config, frequencies: Vec<f32>) -> Result<Vec<f32>> {
     let factor = rope.number("factor")?;
-    let (few, many) = (rope.number("low_freq_factor")?, rope.number("high_freq_factor")?);
+    let (few, many) = (
+        rope.number("low_freq_factor")?,
+        rope.number("high_freq_factor")?,
+    );
     let original = rope.length("original_max_position_embeddings")? as f32;
     let divisor = |frequency: f32| match original * frequency / TAU {
         turns if turns >= many => 1.0,
@@ -128,7 +146,12 @@ fn llama3_divisors(rope: &Config, frequencies: Vec<f32>) -> Result<Vec<f32>> {
 
 /// Only the first pairs are rotated, at the frequencies they would have if all were.
 fn proportional_divisors(rope: &Config, pairs: usize) -> Result<Vec<f32>> {
-    let turning = (rope.optional_number("partial_rotary_factor")?.unwrap_or(1.0) * pairs as f32) as usize;
+    let turning = (rope
+        .optional_number("partial_rotary_factor")?
+        .unwrap_or(1.0)
+        * pairs as f32) as usize;
     let factor = rope.optional_number("factor")?.unwrap_or(1.0);
-    Ok((0..pairs).map(|pair| if pair < turning { factor } else { NOT_ROTATED }).collect())
+    Ok((0..pairs)
+        .map(|pair| if pair < turning { factor } else { NOT_ROTATED })
+        .collect())
 }

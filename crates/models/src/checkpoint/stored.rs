@@ -23,8 +23,15 @@ pub(crate) struct Stored {
 impl Stored {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
         let ty = self.float_type()?;
-        let source = self.file.rows(self.range.clone(), self.dims[0] * ty.block_bytes());
-        Ok(Tensor::new(name, ty, self.dims.clone(), source.expect("the range was checked with the header"))?)
+        let source = self
+            .file
+            .rows(self.range.clone(), self.dims[0] * ty.block_bytes());
+        Ok(Tensor::new(
+            name,
+            ty,
+            self.dims.clone(),
+            source.expect("the range was checked with the header"),
+        )?)
     }
 
     /// Swaps the first two dimensions.
@@ -33,11 +40,22 @@ impl Stored {
         let [cols, rows, ref rest @ ..] = self.dims[..] else {
             return Err(self.bad_shape("is not a matrix"));
         };
-        let source = Transposed { stored: self.clone(), ty, cols, rows };
-        Ok(Tensor::new(name, ty, [&[rows, cols], rest].concat(), Arc::new(source))?)
+        let source = Transposed {
+            stored: self.clone(),
+            ty,
+            cols,
+            rows,
+        };
+        Ok(Tensor::new(
+            name,
+            ty,
+            [&[rows, cols], rest].concat(),
+            Arc::new(source),
+        )?)
     }
 
-    /// Joins MXFP4 codes, `[16, blocks, rows, experts]` bytes, with their `[blocks, rows, experts]` exponents.
+    /// Joins MXFP4 codes, `[16, blocks, rows, experts]` bytes, with their `[blocks, rows, experts]`
+    /// exponents.
     pub fn mxfp4(&self, scales: &Self, name: &str) -> Result<Tensor> {
         super::packed::mxfp4_blocks(self, scales, name)
     }
@@ -49,21 +67,35 @@ impl Stored {
     }
 
     pub(super) fn check_size(&self, value_bytes: usize) -> Result {
-        match self.dims.iter().try_fold(value_bytes, |bytes, &dim| bytes.checked_mul(dim)) {
+        match self
+            .dims
+            .iter()
+            .try_fold(value_bytes, |bytes, &dim| bytes.checked_mul(dim))
+        {
             Some(0) => Err(self.bad_shape("is empty")),
             Some(bytes) if bytes == self.range.len() => Ok(()),
-            _ => {
-                Err(self.bad_shape(&format!("does not fit its {} bytes of {}", self.range.len(), self.dtype)))
-            }
+            _ => Err(self.bad_shape(&format!(
+                "does not fit its {} bytes of {}",
+                self.range.len(),
+                self.dtype
+            ))),
         }
     }
 
     pub(super) fn bad_shape(&self, problem: &str) -> Error {
-        ShapeError { name: self.name.clone(), dims: self.dims.clone(), problem: problem.into() }.into()
+        ShapeError {
+            name: self.name.clone(),
+            dims: self.dims.clone(),
+            problem: problem.into(),
+        }
+        .into()
     }
 
     pub(super) fn unsupported(&self) -> Error {
-        Error::UnsupportedDtype { name: self.name.clone(), dtype: self.dtype.clone() }
+        Error::UnsupportedDtype {
+            name: self.name.clone(),
+            dtype: self.dtype.clone(),
+        }
     }
 
     /// The `index`-th run of `size` bytes.
@@ -72,7 +104,8 @@ impl Stored {
     }
 
     pub(super) fn release_runs(&self, runs: Range<usize>, size: usize) {
-        self.file.release(self.range.start + runs.start * size..self.range.start + runs.end * size);
+        self.file
+            .release(self.range.start + runs.start * size..self.range.start + runs.end * size);
     }
 }
 
@@ -93,7 +126,12 @@ impl Transposed {
 impl RowSource for Transposed {
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let matrix = self.stored.run(index / self.cols, self.matrix_bytes());
-        gather(self.ty, matrix, (index % self.cols..).step_by(self.cols), scratch);
+        gather(
+            self.ty,
+            matrix,
+            (index % self.cols..).step_by(self.cols),
+            scratch,
+        );
         scratch
     }
 

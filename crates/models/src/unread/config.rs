@@ -53,11 +53,15 @@ fn neutral(field: &str) -> Option<Json> {
     }
 }
 
-/// `config` is as the file has it, and shares its record of reads with the one that was imported. Returns the
-/// fields of unknown meaning.
+/// `config` is as the file has it, and shares its record of reads with the one that was imported.
+/// Returns the fields of unknown meaning.
 pub(crate) fn unknown(config: &Config) -> Result<Vec<String>> {
     let mut names = vec![];
-    for field in config.unread().into_iter().filter(|field| !matches_any(LEFT_OVER, field)) {
+    for field in config
+        .unread()
+        .into_iter()
+        .filter(|field| !matches_any(LEFT_OVER, field))
+    {
         match neutral(field) {
             Some(_) if field == "attention_multiplier" => {
                 if !is_usual_attention_scale(config) {
@@ -69,7 +73,12 @@ pub(crate) fn unknown(config: &Config) -> Result<Vec<String>> {
             None => names.push(config.name(field)),
         }
     }
-    for field in ["rope_scaling", "rope_parameters", "full_attention", "sliding_attention"] {
+    for field in [
+        "rope_scaling",
+        "rope_parameters",
+        "full_attention",
+        "sliding_attention",
+    ] {
         if let Ok(Some(section)) = config.section(field) {
             names.extend(unknown(&section)?);
         }
@@ -79,8 +88,10 @@ pub(crate) fn unknown(config: &Config) -> Result<Vec<String>> {
 
 fn is_usual_attention_scale(config: &Config) -> bool {
     let number = |field| config.get(field).and_then(Json::as_f64);
-    let head_size =
-        number("head_dim").or_else(|| Some(number("hidden_size")? / number("num_attention_heads")?));
+    let head_size = number("head_dim")
+        .or_else(|| Some(number("hidden_size")? / number("num_attention_heads")?));
     let scale = number("attention_multiplier");
-    scale.zip(head_size).is_some_and(|(scale, size)| (scale * size.sqrt() - 1.0).abs() < 1e-6)
+    scale
+        .zip(head_size)
+        .is_some_and(|(scale, size)| (scale * size.sqrt() - 1.0).abs() < 1e-6)
 }

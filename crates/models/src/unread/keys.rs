@@ -7,17 +7,19 @@ use super::matches_any;
 use crate::error::{Error, Result};
 
 /// These describe the file, or are read by the sampler or the chat template.
-const HARMLESS: &str = "quantize.* split.* clip.* training.* mradermacher.* tokenizer.chat_template*
+const HARMLESS: &str =
+    "quantize.* split.* clip.* training.* mradermacher.* tokenizer.chat_template*
     tokenizer.ggml.suppress_tokens";
-const SAMPLING: &str = "sequence temp top_k top_p min_p penalty_repeat penalty_last_n mirostat mirostat_tau
+const SAMPLING: &str =
+    "sequence temp top_k top_p min_p penalty_repeat penalty_last_n mirostat mirostat_tau
     mirostat_eta xtc_probability xtc_threshold";
 /// Whole features that no architecture here has, whatever their values.
 const FOREIGN: &str = "prism.hadamard.* adapter.* xielu.* lilicorr.*";
 
 // The rest are given without the architecture's name.
 
-/// Converters copy these from any config. They repeat what the tensors' shapes show, or set up a part that the
-/// model lacks or that text does not pass through.
+/// Converters copy these from any config. They repeat what the tensors' shapes show, or set up a
+/// part that the model lacks or that text does not pass through.
 const INERT: &str = "vocab_size feed_forward_length pooling_type normalize_embeddings classifier.output_labels
     attention.head_count attention.head_count_kv attention.key_length attention.value_length attention.head_dim
     attention.layer_norm_epsilon attention.layer_norm_rms_epsilon attention.sliding_window_pattern
@@ -90,7 +92,11 @@ pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> R
 }
 
 /// Checks the keys that building `graph` left unread. Returns those of unknown meaning.
-pub(crate) fn unknown<'a>(metadata: &'a Metadata, architecture: &str, graph: &Graph) -> Result<Vec<&'a str>> {
+pub(crate) fn unknown<'a>(
+    metadata: &'a Metadata,
+    architecture: &str,
+    graph: &Graph,
+) -> Result<Vec<&'a str>> {
     let slides = graph.caches().iter().any(|cache| cache.window.is_some());
     let mut unknown = vec![];
     for key in metadata.unread().collect::<Vec<_>>() {
@@ -132,7 +138,9 @@ fn is_harmless(key: &str) -> bool {
     match key.strip_prefix("general.sampling.") {
         Some(name) => matches_any(SAMPLING, name),
         None => {
-            key.starts_with("general.") || matches_any(HARMLESS, key) || guanaco_tokenizer::is_known_key(key)
+            key.starts_with("general.")
+                || matches_any(HARMLESS, key)
+                || guanaco_tokenizer::is_known_key(key)
         }
     }
 }
@@ -141,15 +149,22 @@ fn is_harmless(key: &str) -> bool {
 fn is_unused_window(metadata: &Metadata, architecture: &str) -> bool {
     // A clone, so that the keys stay unread.
     let metadata = metadata.clone();
-    let read = |name| metadata.get(&format!("{architecture}.{name}")).and_then(numbers);
+    let read = |name| {
+        metadata
+            .get(&format!("{architecture}.{name}"))
+            .and_then(numbers)
+    };
     let least = |name| read(name).and_then(|values| values.into_iter().reduce(f32::min));
-    let pattern = metadata.optional::<Vec<bool>>(&format!("{architecture}.attention.sliding_window_pattern"));
+    let pattern =
+        metadata.optional::<Vec<bool>>(&format!("{architecture}.attention.sliding_window_pattern"));
     least("attention.sliding_window") >= least("context_length")
         || pattern.is_ok_and(|slides| slides.is_some_and(|slides| !slides.contains(&true)))
 }
 
 fn is_scale_in_use(metadata: &Metadata, key: &str, graph: &Graph) -> bool {
-    let Ok(stated) = metadata.clone().required::<f32>(key) else { return false };
+    let Ok(stated) = metadata.clone().required::<f32>(key) else {
+        return false;
+    };
     graph.nodes().iter().all(|node| match &node.op {
         Op::Attention(attention) => (stated / attention.scale - 1.0).abs() < 1e-6,
         _ => true,
@@ -170,28 +185,42 @@ fn own_name<'a>(key: &'a str, architecture: &str) -> Option<&'a str> {
 }
 
 fn neutral_in(table: &[(&str, Neutral)], name: &str) -> Option<Neutral> {
-    table.iter().find(|(patterns, _)| matches_any(patterns, name)).map(|&(_, neutral)| neutral)
+    table
+        .iter()
+        .find(|(patterns, _)| matches_any(patterns, name))
+        .map(|&(_, neutral)| neutral)
 }
 
 /// Counts as reading the key, so that an override may switch it off.
 fn require(metadata: &Metadata, architecture: &str, key: &str, neutral: Neutral) -> Result {
-    let Some(value) = metadata.get(key) else { return Ok(()) };
+    let Some(value) = metadata.get(key) else {
+        return Ok(());
+    };
     let is_neutral = match neutral {
         Neutral::Numbers(allowed) => {
             numbers(value).is_some_and(|all| all.iter().all(|one| allowed.contains(one)))
         }
-        Neutral::Texts(allowed) => <&str>::from_value(value).is_some_and(|text| allowed.contains(&text)),
+        Neutral::Texts(allowed) => {
+            <&str>::from_value(value).is_some_and(|text| allowed.contains(&text))
+        }
         Neutral::SameAs(name) => {
-            let other = metadata.iter().find(|(key, _)| own_name(key, architecture) == Some(name));
+            let other = metadata
+                .iter()
+                .find(|(key, _)| own_name(key, architecture) == Some(name));
             other.is_some_and(|(_, other)| numbers(other) == numbers(value))
         }
     };
-    if is_neutral { Ok(()) } else { Err(unsupported(key, value)) }
+    if is_neutral {
+        Ok(())
+    } else {
+        Err(unsupported(key, value))
+    }
 }
 
 /// A number or flag, or an array of them.
 fn numbers(value: &Value) -> Option<Vec<f32>> {
-    let number = |value: &Value| f32::from_value(value).or_else(|| bool::from_value(value).map(f32::from));
+    let number =
+        |value: &Value| f32::from_value(value).or_else(|| bool::from_value(value).map(f32::from));
     match value {
         Value::Array(array) => array.iter().map(|item| number(&item)).collect(),
         _ => number(value).map(|number| vec![number]),
@@ -205,5 +234,8 @@ fn unsupported(key: &str, value: &Value) -> Error {
         Value::Array(array) => format!("an array of {}", array.len()),
         _ => f32::from_value(value).map_or_else(|| value.type_name(), |number| number.to_string()),
     };
-    Error::Unsupported { key: key.into(), value: shown }
+    Error::Unsupported {
+        key: key.into(),
+        value: shown,
+    }
 }

@@ -5,7 +5,8 @@ pub(crate) mod config;
 pub(crate) mod keys;
 pub(crate) mod tensors;
 
-/// Whether `name` fits one of the patterns, which white space separates. A `*` at either end is any text.
+/// Whether `name` fits one of the patterns, which white space separates. A `*` at either end is any
+/// text.
 fn matches_any(patterns: &str, name: &str) -> bool {
     patterns.split_whitespace().any(|pattern| {
         let core = pattern.trim_matches('*');
@@ -24,7 +25,10 @@ pub(crate) fn warnings(architecture: &str, kind: &str, names: &[&str]) -> Vec<St
     let warn = |name| format!("{kind} {name} is not used by the {architecture} architecture");
     let mut warnings: Vec<_> = names.iter().take(MAX_NAMED).map(warn).collect();
     if names.len() > MAX_NAMED {
-        warnings.push(format!("{} more {kind}s are not used", names.len() - MAX_NAMED));
+        warnings.push(format!(
+            "{} more {kind}s are not used",
+            names.len() - MAX_NAMED
+        ));
     }
     warnings
 }

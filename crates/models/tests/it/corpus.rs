@@ -15,13 +15,23 @@ fn is_inert(architecture: &str, key: &str) -> bool {
 fn assert_same_tensors(case: &str, checkpoint: &Contents, gguf: &Contents) {
     assert_eq!(checkpoint.tensors.len(), gguf.tensors.len(), "{case}");
     for expected in &gguf.tensors {
-        let actual =
-            checkpoint.tensor(expected.name()).unwrap_or_else(|| panic!("{case} lacks {expected:?}"));
-        assert_eq!((actual.ty(), actual.dims()), (expected.ty(), expected.dims()), "{case}: {expected:?}");
+        let actual = checkpoint
+            .tensor(expected.name())
+            .unwrap_or_else(|| panic!("{case} lacks {expected:?}"));
+        assert_eq!(
+            (actual.ty(), actual.dims()),
+            (expected.ty(), expected.dims()),
+            "{case}: {expected:?}"
+        );
         // Computed values depend on the last place of `exp` and `powf`.
-        let is_computed = ["ssm_a", "rope_freqs.weight"].iter().any(|end| expected.name().ends_with(end));
+        let is_computed = ["ssm_a", "rope_freqs.weight"]
+            .iter()
+            .any(|end| expected.name().ends_with(end));
         let error = relative_l2(&actual.to_f32(), &expected.to_f32());
-        assert!(error <= if is_computed { 1e-6 } else { 0.0 }, "{case}: {expected:?} is off by {error}");
+        assert!(
+            error <= if is_computed { 1e-6 } else { 0.0 },
+            "{case}: {expected:?} is off by {error}"
+        );
     }
 }
 
@@ -41,7 +51,9 @@ fn a_checkpoint_presents_the_keys_and_tensors_of_its_gguf() {
         assert_same_tensors(&case, &checkpoint, &gguf);
         for (key, value) in gguf.metadata.iter() {
             let own_key = key.strip_prefix(&format!("{}.", model.architecture));
-            if own_key.is_some_and(|key| !is_inert(&model.architecture, key)) || key == "general.file_type" {
+            if own_key.is_some_and(|key| !is_inert(&model.architecture, key))
+                || key == "general.file_type"
+            {
                 assert_eq!(checkpoint.metadata.get(key), Some(value), "{case}: {key}");
             }
         }

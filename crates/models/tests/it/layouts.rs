@@ -15,7 +15,10 @@ fn assert_same_after(case: &str, change: impl FnOnce(&mut Contents)) {
 
 /// Joins the outputs of `parts`, expert by expert.
 fn fuse(contents: &mut Contents, parts: &[&str], fused: &str, suffix: &str) {
-    let parts: Vec<_> = parts.iter().map(|stem| remove(contents, &format!("blk.0.{stem}{suffix}"))).collect();
+    let parts: Vec<_> = parts
+        .iter()
+        .map(|stem| remove(contents, &format!("blk.0.{stem}{suffix}")))
+        .collect();
     let mut dims = parts[0].dims().to_vec();
     let axis = usize::from(suffix == ".weight");
     dims[axis] = parts.iter().map(|part| part.dims()[axis]).sum();
@@ -23,7 +26,12 @@ fn fuse(contents: &mut Contents, parts: &[&str], fused: &str, suffix: &str) {
     let mut values = vec![];
     for expert in 0..experts {
         for part in &parts {
-            values.extend(part.to_f32().chunks(part.values() / experts).nth(expert).unwrap());
+            values.extend(
+                part.to_f32()
+                    .chunks(part.values() / experts)
+                    .nth(expert)
+                    .unwrap(),
+            );
         }
     }
     add(contents, &format!("blk.0.{fused}{suffix}"), &dims, &values);
@@ -33,15 +41,35 @@ fn fuse(contents: &mut Contents, parts: &[&str], fused: &str, suffix: &str) {
 fn fused_projections() {
     assert_same_after("gpt_oss", |contents| {
         for suffix in [".weight", ".bias"] {
-            fuse(contents, &["attn_q", "attn_k", "attn_v"], "attn_qkv", suffix);
+            fuse(
+                contents,
+                &["attn_q", "attn_k", "attn_v"],
+                "attn_qkv",
+                suffix,
+            );
         }
     });
     assert_same_after("qwen35", |contents| {
-        fuse(contents, &["attn_qkv", "attn_gate"], "attn_qkv_gate", ".weight");
-        fuse(contents, &["ssm_beta", "ssm_alpha"], "ssm_beta_alpha", ".weight");
+        fuse(
+            contents,
+            &["attn_qkv", "attn_gate"],
+            "attn_qkv_gate",
+            ".weight",
+        );
+        fuse(
+            contents,
+            &["ssm_beta", "ssm_alpha"],
+            "ssm_beta_alpha",
+            ".weight",
+        );
     });
     assert_same_after("qwen35moe", |contents| {
-        fuse(contents, &["ffn_gate_exps", "ffn_up_exps"], "ffn_gate_up_exps", ".weight");
+        fuse(
+            contents,
+            &["ffn_gate_exps", "ffn_up_exps"],
+            "ffn_gate_up_exps",
+            ".weight",
+        );
     });
 }
 
@@ -51,7 +79,12 @@ fn a_tensor_per_expert() {
         let stacked = remove(contents, "blk.0.ffn_up_exps.weight");
         let dims = &stacked.dims()[..2];
         for (expert, values) in stacked.to_f32().chunks(dims[0] * dims[1]).enumerate() {
-            add(contents, &format!("blk.0.ffn_up.{expert}.weight"), dims, values);
+            add(
+                contents,
+                &format!("blk.0.ffn_up.{expert}.weight"),
+                dims,
+                values,
+            );
         }
     });
 }
@@ -84,7 +117,12 @@ fn unfused_rwkv_lerps() {
     assert_same_after("rwkv6", |contents| {
         let fused = remove(contents, "blk.0.time_mix_lerp_fused.weight");
         for (blend, values) in "wkvrg".chars().zip(fused.to_f32().chunks(fused.cols())) {
-            add(contents, &format!("blk.0.time_mix_lerp_{blend}.weight"), &[values.len(), 1, 1], values);
+            add(
+                contents,
+                &format!("blk.0.time_mix_lerp_{blend}.weight"),
+                &[values.len(), 1, 1],
+                values,
+            );
         }
     });
 }
@@ -105,11 +143,20 @@ fn the_old_key_for_linear_scaling() {
         contents.metadata.remove("granite.rope.scaling.factor");
         contents.metadata.set(key, 4.0f32);
         let graph = build(&contents).unwrap().graph;
-        graph
-            .nodes()
-            .iter()
-            .find_map(|node| if let Op::Rope { rope, .. } = &node.op { Some(rope.clone()) } else { None })
+        graph.nodes().iter().find_map(|node| {
+            if let Op::Rope { rope, .. } = &node.op {
+                Some(rope.clone())
+            } else {
+                None
+            }
+        })
     };
-    assert_eq!(rope_with("granite.rope.scale_linear"), rope_with("granite.rope.scaling.factor"));
-    assert_eq!(rope_with("granite.rope.scale_linear").unwrap().frequencies[0], 0.25);
+    assert_eq!(
+        rope_with("granite.rope.scale_linear"),
+        rope_with("granite.rope.scaling.factor")
+    );
+    assert_eq!(
+        rope_with("granite.rope.scale_linear").unwrap().frequencies[0],
+        0.25
+    );
 }

@@ -1,4 +1,5 @@
-//! Fixtures rewritten as Ollama's converter writes them, which must give the same logits and token ids.
+//! Fixtures rewritten as Ollama's converter writes them, which must give the same logits and token
+//! ids.
 
 use guanaco_gguf::{Contents, Metadata};
 use guanaco_models::{build, open};
@@ -19,12 +20,20 @@ fn rename_key(contents: &mut Contents, usual: &str, own: &str) {
 }
 
 fn rename_tensors(contents: &mut Contents, usual: &str, own: &str) {
-    let names = contents.tensors.iter().map(|tensor| tensor.name().to_owned());
+    let names = contents
+        .tensors
+        .iter()
+        .map(|tensor| tensor.name().to_owned());
     let names: Vec<_> = names.filter(|name| name.ends_with(usual)).collect();
     assert!(!names.is_empty());
     for name in names {
         let tensor = remove(contents, &name);
-        add(contents, &name.replace(usual, own), tensor.dims(), &tensor.to_f32());
+        add(
+            contents,
+            &name.replace(usual, own),
+            tensor.dims(),
+            &tensor.to_f32(),
+        );
     }
 }
 
@@ -37,7 +46,10 @@ fn ids(
     text: &str,
 ) -> Vec<u32> {
     let mut metadata = Metadata::from_iter([("general.architecture", architecture)]);
-    metadata.extend(keys.iter().map(|&(key, value)| (format!("tokenizer.ggml.{key}"), value)));
+    metadata.extend(
+        keys.iter()
+            .map(|&(key, value)| (format!("tokenizer.ggml.{key}"), value)),
+    );
     let (texts, types): (Vec<_>, Vec<_>) = tokens.iter().copied().unzip();
     metadata.set("tokenizer.ggml.tokens", texts);
     metadata.set("tokenizer.ggml.token_type", types);
@@ -47,19 +59,42 @@ fn ids(
     if architecture == "gemma4" {
         metadata.set("tokenizer.ggml.add_bos_token", false);
     }
-    let tokenizer =
-        Tokenizer::from_metadata(&reopened(&Contents { metadata, tensors: vec![] }).metadata).unwrap();
+    let tokenizer = Tokenizer::from_metadata(
+        &reopened(&Contents {
+            metadata,
+            tensors: vec![],
+        })
+        .metadata,
+    )
+    .unwrap();
     assert_eq!(tokenizer.warning(), None);
-    tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: true })
+    tokenizer.encode(
+        text,
+        EncodeOptions {
+            add_special: true,
+            parse_special: true,
+        },
+    )
 }
 
 #[test]
 fn gemma3_has_its_own_rope_keys() {
     let mut own = contents("gemma3");
-    own.metadata.extend([("gemma3.rope.freq_base", 300f32), ("gemma3.rope.freq_base_swa", 20.0)]);
+    own.metadata.extend([
+        ("gemma3.rope.freq_base", 300f32),
+        ("gemma3.rope.freq_base_swa", 20.0),
+    ]);
     let expected = logits(&own);
-    rename_key(&mut own, "gemma3.rope.freq_base", "gemma3.rope.global.freq_base");
-    rename_key(&mut own, "gemma3.rope.freq_base_swa", "gemma3.rope.local.freq_base");
+    rename_key(
+        &mut own,
+        "gemma3.rope.freq_base",
+        "gemma3.rope.global.freq_base",
+    );
+    rename_key(
+        &mut own,
+        "gemma3.rope.freq_base_swa",
+        "gemma3.rope.local.freq_base",
+    );
     assert_eq!(logits(&reopened(&own)), expected);
 }
 
@@ -77,12 +112,22 @@ fn the_larger_gemma3_leaves_out_its_settings_and_has_a_token_too_many() {
     own.metadata.set("gemma3.context_length", 131_072u32);
     let expected = logits(&own);
 
-    for key in settings.iter().map(|(key, _)| key.as_str()).chain(["gemma3.rope.scaling.type"]) {
+    for key in settings
+        .iter()
+        .map(|(key, _)| key.as_str())
+        .chain(["gemma3.rope.scaling.type"])
+    {
         own.metadata.remove(key);
     }
     own.metadata.set("gemma3.mm.tokens_per_image", 256u32);
-    let tokens = own.metadata.required::<&[String]>("tokenizer.ggml.tokens").unwrap();
-    own.metadata.set("tokenizer.ggml.tokens", [tokens, &["<image_soft_token>".into()]].concat());
+    let tokens = own
+        .metadata
+        .required::<&[String]>("tokenizer.ggml.tokens")
+        .unwrap();
+    own.metadata.set(
+        "tokenizer.ggml.tokens",
+        [tokens, &["<image_soft_token>".into()]].concat(),
+    );
     assert_eq!(logits(&reopened(&own)), expected);
 }
 
@@ -100,7 +145,11 @@ fn the_smallest_gemma3_has_no_cap_on_its_logits() {
 #[test]
 fn tensors_have_other_names() {
     for (case, usual, name) in [
-        ("gemma4_moe", "ffn_down_exps.scale", "ffn_gate_inp.per_expert_scale"),
+        (
+            "gemma4_moe",
+            "ffn_down_exps.scale",
+            "ffn_gate_inp.per_expert_scale",
+        ),
         ("qwen35", "ssm_dt.bias", "ssm_dt"),
     ] {
         let mut own = contents(case);
@@ -114,7 +163,11 @@ fn experts_may_go_without_renormalising() {
     let mut own = contents("qwen3moe");
     own.metadata.set("qwen3moe.expert_weights_norm", false);
     let expected = logits(&own);
-    rename_key(&mut own, "qwen3moe.expert_weights_norm", "qwen3moe.norm_top_k_prob");
+    rename_key(
+        &mut own,
+        "qwen3moe.expert_weights_norm",
+        "qwen3moe.norm_top_k_prob",
+    );
     assert_eq!(build(&own).unwrap().warnings.len(), 1);
     assert_eq!(logits(&reopened(&own)), expected);
 }
@@ -124,7 +177,13 @@ fn gemma_gets_a_bos_and_no_space() {
     let tokens = [("<bos>", 3), ("a", 1), ("▁", 1), ("▁a", 1)];
     for (architecture, pre) in [("gemma3", "default"), ("gemma4", "gemma4")] {
         assert_eq!(
-            ids(architecture, &[("model", "llama"), ("pre", pre)], &tokens, &["▁ a"], "a a"),
+            ids(
+                architecture,
+                &[("model", "llama"), ("pre", pre)],
+                &tokens,
+                &["▁ a"],
+                "a a"
+            ),
             [0, 1, 3]
         );
     }
@@ -141,7 +200,10 @@ fn early_llama3_gets_its_pre_tokenizer() {
         (".a", 1),
     ];
     // Only Llama 3's pattern lets a word start with punctuation.
-    for keys in [&[("model", "gpt2")][..], &[("model", "gpt2"), ("pre", "default")]] {
+    for keys in [
+        &[("model", "gpt2")][..],
+        &[("model", "gpt2"), ("pre", "default")],
+    ] {
         assert_eq!(ids("llama", keys, &tokens, &[". a"], ".a"), [0, 5]);
     }
 }

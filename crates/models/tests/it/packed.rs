@@ -29,12 +29,19 @@ impl Rewritten {
     fn new(case: &str) -> Self {
         let checkpoint = Checkpoint::copy(case);
         let (header, data) = checkpoint.weights();
-        Self { checkpoint, header, data }
+        Self {
+            checkpoint,
+            header,
+            data,
+        }
     }
 
     fn put(&mut self, name: &str, dtype: &str, shape: &[usize], bytes: &[u8]) {
         let offsets = [self.data.len(), self.data.len() + bytes.len()];
-        self.header.insert(name.into(), json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets }));
+        self.header.insert(
+            name.into(),
+            json!({ "dtype": dtype, "shape": shape, "data_offsets": offsets }),
+        );
         self.data.extend(bytes);
     }
 
@@ -43,12 +50,16 @@ impl Rewritten {
             name,
             "F32",
             shape,
-            &values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>(),
+            &values
+                .iter()
+                .flat_map(|value| value.to_le_bytes())
+                .collect::<Vec<_>>(),
         );
     }
 
     fn finish(self) -> Checkpoint {
-        self.checkpoint.write_weights("model.safetensors", &self.header, &self.data);
+        self.checkpoint
+            .write_weights("model.safetensors", &self.header, &self.data);
         self.checkpoint
     }
 
@@ -62,42 +73,79 @@ impl Rewritten {
             };
             (0..count).map(next).collect()
         };
-        let (count, (&cols, outer)) = (shape.iter().product::<usize>(), shape.split_last().unwrap());
+        let (count, (&cols, outer)) =
+            (shape.iter().product::<usize>(), shape.split_last().unwrap());
         let with_cols = |cols| [outer, &[cols]].concat();
-        let e4m3 = |code: u8| (1.0 + f32::from(code & 7) / 8.0) * (f32::from(code >> 3 & 15) - 7.0).exp2();
+        let e4m3 =
+            |code: u8| (1.0 + f32::from(code & 7) / 8.0) * (f32::from(code >> 3 & 15) - 7.0).exp2();
         let signed = |value: f32, is_negative| if is_negative { -value } else { value };
 
         if matches!(format, Format::Fp8Rows | Format::Fp8Blocks) {
             let (codes, block) = (random(count, |byte| byte & 0x8f | 0x30), 4);
             let (rows, is_rows) = (outer[outer.len() - 1], format == Format::Fp8Rows);
-            let grid = if is_rows { [rows, 1] } else { [rows.div_ceil(block), cols / block] };
-            let scales = random(count / (rows * cols) * grid[0] * grid[1], |byte| byte % 3 + 3);
-            let scales: Vec<_> = scales.iter().map(|&shift| (-f32::from(shift)).exp2()).collect();
+            let grid = if is_rows {
+                [rows, 1]
+            } else {
+                [rows.div_ceil(block), cols / block]
+            };
+            let scales = random(count / (rows * cols) * grid[0] * grid[1], |byte| {
+                byte % 3 + 3
+            });
+            let scales: Vec<_> = scales
+                .iter()
+                .map(|&shift| (-f32::from(shift)).exp2())
+                .collect();
             self.put(name, "F8_E4M3", shape, &codes);
             let end = if is_rows { "_scale" } else { "_scale_inv" };
-            self.put_floats(&format!("{name}{end}"), &[&outer[..outer.len() - 1], &grid].concat(), &scales);
+            self.put_floats(
+                &format!("{name}{end}"),
+                &[&outer[..outer.len() - 1], &grid].concat(),
+                &scales,
+            );
             let scale_of = |row: usize, col: usize| match is_rows {
                 true => scales[row],
-                false => scales[(row / rows * grid[0] + row % rows / block) * grid[1] + col / block],
+                false => {
+                    scales[(row / rows * grid[0] + row % rows / block) * grid[1] + col / block]
+                }
             };
-            let value =
-                |(at, &code): (usize, &u8)| signed(e4m3(code), code > 127) * scale_of(at / cols, at % cols);
+            let value = |(at, &code): (usize, &u8)| {
+                signed(e4m3(code), code > 127) * scale_of(at / cols, at % cols)
+            };
             return codes.iter().enumerate().map(value).collect();
         }
 
         let codes = random(count / 2, |byte| byte);
         let stem = name.trim_end_matches(".weight");
         self.header.remove(name);
-        let end = if format == Format::ModelOpt { "" } else { "_packed" };
+        let end = if format == Format::ModelOpt {
+            ""
+        } else {
+            "_packed"
+        };
         self.put(&format!("{name}{end}"), "U8", &with_cols(cols / 2), &codes);
         let scales: Vec<_> = if format == Format::CompressedMxfp4 {
             let exponents = random(count / 32, |byte| 121 + byte % 3);
-            self.put(&format!("{name}_scale"), "U8", &with_cols(cols / 32), &exponents);
-            exponents.iter().flat_map(|&exponent| [(f32::from(exponent) - 127.0).exp2(); 2]).collect()
+            self.put(
+                &format!("{name}_scale"),
+                "U8",
+                &with_cols(cols / 32),
+                &exponents,
+            );
+            exponents
+                .iter()
+                .flat_map(|&exponent| [(f32::from(exponent) - 127.0).exp2(); 2])
+                .collect()
         } else {
-            let (scales, factor) =
-                (random(count / 16, |byte| 0x60 + byte % 16), 1e-3 + f32::from(codes[0]) * 4e-6);
-            self.put(&format!("{name}_scale"), "F8_E4M3", &with_cols(cols / 16), &scales);
+            let (scales, factor) = (
+                random(count / 16, |byte| 0x60 + byte % 16),
+                1e-3 + f32::from(codes[0]) * 4e-6,
+            );
+            self.put(
+                &format!("{name}_scale"),
+                "F8_E4M3",
+                &with_cols(cols / 16),
+                &scales,
+            );
             let (second, input, stored) = match format {
                 Format::ModelOpt => ("_scale_2", "input_scale", factor),
                 _ => ("_global_scale", "input_global_scale", factor.recip()),
@@ -106,8 +154,13 @@ impl Rewritten {
             self.put_floats(&format!("{stem}.{input}"), &[], &[7.0]);
             scales.iter().map(|&scale| e4m3(scale) * factor).collect()
         };
-        let nibbles = codes.iter().flat_map(|byte| [byte & 15, byte >> 4]).enumerate();
-        nibbles.map(|(at, code)| signed(FP4[usize::from(code & 7)], code > 7) * scales[at / 16]).collect()
+        let nibbles = codes
+            .iter()
+            .flat_map(|byte| [byte & 15, byte >> 4])
+            .enumerate();
+        nibbles
+            .map(|(at, code)| signed(FP4[usize::from(code & 7)], code > 7) * scales[at / 16])
+            .collect()
     }
 }
 
@@ -115,19 +168,26 @@ impl Rewritten {
 fn twins(case: &str, format: Format) -> [Checkpoint; 2] {
     let (mut packed, mut floats) = (Rewritten::new(case), Rewritten::new(case));
     let (multiple, method) = match format {
-        Format::ModelOpt => (16, json!({ "quant_method": "modelopt", "quant_algo": "NVFP4" })),
+        Format::ModelOpt => (
+            16,
+            json!({ "quant_method": "modelopt", "quant_algo": "NVFP4" }),
+        ),
         Format::CompressedNvfp4 => (16, json!({ "quant_method": "compressed-tensors" })),
         Format::CompressedMxfp4 => (32, json!({ "format": "mxfp4-pack-quantized" })),
         Format::Fp8Rows | Format::Fp8Blocks => (4, json!({ "quant_method": "fp8" })),
     };
     for (name, entry) in packed.header.clone() {
         let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
-        let is_linear = ["proj", "linear.", "output.", "value."].iter().any(|part| name.contains(part));
+        let is_linear = ["proj", "linear.", "output.", "value."]
+            .iter()
+            .any(|part| name.contains(part));
         if is_linear && shape.len() > 1 && shape[shape.len() - 1].is_multiple_of(multiple) {
             floats.put_floats(&name, &shape, &packed.pack(&name, &shape, format));
         }
     }
-    packed.checkpoint.edit_config(|config| config["quantization_config"] = method);
+    packed
+        .checkpoint
+        .edit_config(|config| config["quantization_config"] = method);
     [packed.finish(), floats.finish()]
 }
 
@@ -135,9 +195,20 @@ fn twins(case: &str, format: Format) -> [Checkpoint; 2] {
 fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
     use Format::*;
     let mut types = BTreeSet::new();
-    for format in [ModelOpt, CompressedNvfp4, CompressedMxfp4, Fp8Rows, Fp8Blocks] {
+    for format in [
+        ModelOpt,
+        CompressedNvfp4,
+        CompressedMxfp4,
+        Fp8Rows,
+        Fp8Blocks,
+    ] {
         let [packed, floats] = twins(case, format).map(|checkpoint| checkpoint.open().unwrap());
-        types.extend(packed.tensors.iter().map(|tensor| (tensor.name().into(), tensor.ty())));
+        types.extend(
+            packed
+                .tensors
+                .iter()
+                .map(|tensor| (tensor.name().into(), tensor.ty())),
+        );
         let error = relative_l2(&logits(&packed), &logits(&floats));
         assert!(error < 1e-4, "{case} as {format:?} is off by {error}");
     }
@@ -146,8 +217,20 @@ fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
 
 #[test]
 fn every_format_gives_the_logits_of_the_values_it_stands_for() {
-    let cases = ["llama", "granitemoe", "gemma4_moe", "nemotron_bolt", "qwen35", "qwen35moe", "rwkv6"];
-    let types: BTreeSet<_> = cases.into_iter().flat_map(check_every_format).map(|(_, ty)| ty).collect();
+    let cases = [
+        "llama",
+        "granitemoe",
+        "gemma4_moe",
+        "nemotron_bolt",
+        "qwen35",
+        "qwen35moe",
+        "rwkv6",
+    ];
+    let types: BTreeSet<_> = cases
+        .into_iter()
+        .flat_map(check_every_format)
+        .map(|(_, ty)| ty)
+        .collect();
     assert!(types.contains(&WeightType::NVFP4) && types.contains(&WeightType::MXFP4));
 }
 
@@ -159,7 +242,9 @@ fn wide_experts_and_reordered_heads_stay_packed() {
         ("qwen3moe", "blk.0.ffn_up_exps.weight", WeightType::NVFP4),
         ("qwen35", "blk.0.ssm_out.weight", WeightType::MXFP4),
     ] {
-        assert!(check_every_format(&format!("{corpus}/models/{case}")).contains(&(name.into(), ty)));
+        assert!(
+            check_every_format(&format!("{corpus}/models/{case}")).contains(&(name.into(), ty))
+        );
     }
 }
 
@@ -171,22 +256,32 @@ fn a_weight_that_would_be_misread_is_refused() {
             .edit_header(|header| edit(header, &format!("{DOWN}.weight_scale")))
             .open()
     };
-    assert_refused(edited(&|header, scale| drop(header.remove(scale))), &[DOWN, "U8"]);
+    assert_refused(
+        edited(&|header, scale| drop(header.remove(scale))),
+        &[DOWN, "U8"],
+    );
     assert_refused(
         edited(&|header, scale| drop(header.remove(&format!("{scale}_2")))),
         &["scale_2", "missing"],
     );
-    let transposed = edited(&|header, scale| header[scale]["shape"].as_array_mut().unwrap().reverse());
+    let transposed =
+        edited(&|header, scale| header[scale]["shape"].as_array_mut().unwrap().reverse());
     assert_refused(transposed, &["weight_scale", "expected"]);
-    let smoothed =
-        edited(&|header, scale| drop(header.insert("a.pre_quant_scale".into(), header[scale].clone())));
+    let smoothed = edited(&|header, scale| {
+        drop(header.insert("a.pre_quant_scale".into(), header[scale].clone()))
+    });
     assert_refused(smoothed, &["pre_quant_scale"]);
 
-    let rotated =
-        json!({ "quant_method": "compressed-tensors", "transform_config": { "config_groups": {} } });
-    for (method, words) in
-        [(json!({ "quant_algo": "NVFP4_AWQ" }), "NVFP4_AWQ"), (rotated, "transform_config")]
-    {
-        assert_refused(Checkpoint::copy("llama").set("quantization_config", method).open(), &[words]);
+    let rotated = json!({ "quant_method": "compressed-tensors", "transform_config": { "config_groups": {} } });
+    for (method, words) in [
+        (json!({ "quant_algo": "NVFP4_AWQ" }), "NVFP4_AWQ"),
+        (rotated, "transform_config"),
+    ] {
+        assert_refused(
+            Checkpoint::copy("llama")
+                .set("quantization_config", method)
+                .open(),
+            &[words],
+        );
     }
 }

@@ -16,22 +16,38 @@ fn bytes_of(contents: &Contents) -> Vec<u8> {
 }
 
 fn position(bytes: &[u8], name: &str) -> usize {
-    bytes.windows(name.len()).position(|window| window == name.as_bytes()).unwrap()
+    bytes
+        .windows(name.len())
+        .position(|window| window == name.as_bytes())
+        .unwrap()
 }
 
 #[test]
 fn a_config_is_checked_without_weights() {
     for case in cases_in(&fixtures()) {
-        check_config(&fs::read_to_string(fixtures().join(case).join("config.json")).unwrap()).unwrap();
+        check_config(&fs::read_to_string(fixtures().join(case).join("config.json")).unwrap())
+            .unwrap();
     }
     for (field, value, word) in [
         ("model_type", json!("alpaca"), "alpaca"),
-        ("quantization_config", json!({ "quant_method": "awq" }), "awq"),
-        ("rope_scaling", json!({ "type": "dynamic", "factor": 2 }), "dynamic"),
+        (
+            "quantization_config",
+            json!({ "quant_method": "awq" }),
+            "awq",
+        ),
+        (
+            "rope_scaling",
+            json!({ "type": "dynamic", "factor": 2 }),
+            "dynamic",
+        ),
         ("clip_qkv", json!(8), "clip_qkv"),
     ] {
-        let config =
-            fs::read_to_string(Checkpoint::copy("llama").set(field, value).file("config.json")).unwrap();
+        let config = fs::read_to_string(
+            Checkpoint::copy("llama")
+                .set(field, value)
+                .file("config.json"),
+        )
+        .unwrap();
         assert_refused(check_config(&config), &[word]);
     }
     assert_refused(check_config("<html>"), &["config.json", "JSON"]);
@@ -43,9 +59,16 @@ fn a_header_runs_once_it_is_whole() {
     let bytes = bytes_of(&contents);
     let last_entry = position(&bytes, contents.tensors.last().unwrap().name());
     for end in (0..last_entry).step_by(7) {
-        assert_eq!(check_gguf_prefix(&bytes[..end]).unwrap(), Verdict::NeedsMore, "{end}");
+        assert_eq!(
+            check_gguf_prefix(&bytes[..end]).unwrap(),
+            Verdict::NeedsMore,
+            "{end}"
+        );
     }
-    assert_eq!(check_gguf_prefix(&bytes[..last_entry + 100]).unwrap(), Verdict::Runs);
+    assert_eq!(
+        check_gguf_prefix(&bytes[..last_entry + 100]).unwrap(),
+        Verdict::Runs
+    );
 }
 
 #[test]
@@ -53,7 +76,11 @@ fn a_header_that_cannot_run_is_refused() {
     for (key, value, word) in [
         ("general.architecture", "alpaca", "alpaca"),
         ("tokenizer.ggml.model", "t5", "t5"),
-        ("prism.hadamard.axis", "input-last-dimension", "prism.hadamard.axis"),
+        (
+            "prism.hadamard.axis",
+            "input-last-dimension",
+            "prism.hadamard.axis",
+        ),
     ] {
         let mut contents = contents("llama");
         contents.metadata.set(key, value);
@@ -64,8 +91,12 @@ fn a_header_that_cannot_run_is_refused() {
 
 #[test]
 fn weight_types_are_checked() {
-    let tensor = |name| Tensor::from_bytes(name, WeightType::Q2_0, vec![1024, 4], vec![0; 64 * 18]).unwrap();
-    let bytes = bytes_of(&Contents { tensors: vec![tensor("first"), tensor("second")], ..contents("llama") });
+    let tensor =
+        |name| Tensor::from_bytes(name, WeightType::Q2_0, vec![1024, 4], vec![0; 64 * 18]).unwrap();
+    let bytes = bytes_of(&Contents {
+        tensors: vec![tensor("first"), tensor("second")],
+        ..contents("llama")
+    });
     let with = |at: usize, value: u32| {
         let mut bytes = bytes.clone();
         bytes[at..][..4].copy_from_slice(&value.to_le_bytes());

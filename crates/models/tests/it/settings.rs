@@ -15,12 +15,24 @@ fn windows(checkpoint: &Checkpoint) -> Vec<Option<usize>> {
 #[test]
 fn mistral_slides_and_llama_does_not() {
     let checkpoint = Checkpoint::copy("llama");
-    assert_eq!(windows(checkpoint.set("sliding_window", json!(9))), [None, None]);
-    assert_eq!(windows(checkpoint.set("model_type", json!("mistral"))), [Some(9), Some(9)]);
+    assert_eq!(
+        windows(checkpoint.set("sliding_window", json!(9))),
+        [None, None]
+    );
+    assert_eq!(
+        windows(checkpoint.set("model_type", json!("mistral"))),
+        [Some(9), Some(9)]
+    );
     let kinds = json!(["full_attention", "sliding_attention"]);
     checkpoint.set("model_type", json!("ministral"));
-    assert_eq!(windows(checkpoint.set("layer_types", kinds)), [None, Some(9)]);
-    assert_eq!(windows(checkpoint.set("sliding_window", Json::Null)), [None, None]);
+    assert_eq!(
+        windows(checkpoint.set("layer_types", kinds)),
+        [None, Some(9)]
+    );
+    assert_eq!(
+        windows(checkpoint.set("sliding_window", Json::Null)),
+        [None, None]
+    );
 }
 
 #[test]
@@ -30,28 +42,52 @@ fn qwen_slides_only_when_asked_to() {
         .set("layer_types", Json::Null)
         .set("sliding_window", json!(9))
         .set("max_window_layers", json!(1));
-    assert_eq!(windows(checkpoint.set("use_sliding_window", json!(false)))[..2], [None, None]);
-    assert_eq!(windows(checkpoint.set("use_sliding_window", json!(true)))[..2], [None, Some(9)]);
+    assert_eq!(
+        windows(checkpoint.set("use_sliding_window", json!(false)))[..2],
+        [None, None]
+    );
+    assert_eq!(
+        windows(checkpoint.set("use_sliding_window", json!(true)))[..2],
+        [None, Some(9)]
+    );
 }
 
 #[test]
 fn mixtral_is_granite_without_its_scale_factors() {
     let checkpoint = Checkpoint::copy("granitemoe");
-    for key in ["embedding_multiplier", "residual_multiplier", "logits_scaling"] {
+    for key in [
+        "embedding_multiplier",
+        "residual_multiplier",
+        "logits_scaling",
+    ] {
         checkpoint.set(key, json!(1));
     }
     let head_size = build(&checkpoint.open().unwrap()).unwrap().graph.caches()[0].key_size;
-    checkpoint.set("attention_multiplier", json!((head_size as f32).sqrt().recip()));
+    checkpoint.set(
+        "attention_multiplier",
+        json!((head_size as f32).sqrt().recip()),
+    );
     let expected = logits(&checkpoint.open().unwrap());
 
-    checkpoint.set("model_type", json!("mixtral")).edit_header(|header| {
-        let renamed = |name: String| {
-            name.replace("block_sparse_moe.input_linear.weight", "mlp.experts.gate_up_proj")
-                .replace("block_sparse_moe.output_linear.weight", "mlp.experts.down_proj")
+    checkpoint
+        .set("model_type", json!("mixtral"))
+        .edit_header(|header| {
+            let renamed = |name: String| {
+                name.replace(
+                    "block_sparse_moe.input_linear.weight",
+                    "mlp.experts.gate_up_proj",
+                )
+                .replace(
+                    "block_sparse_moe.output_linear.weight",
+                    "mlp.experts.down_proj",
+                )
                 .replace("block_sparse_moe.router.layer", "mlp.gate")
-        };
-        *header = std::mem::take(header).into_iter().map(|(name, entry)| (renamed(name), entry)).collect();
-    });
+            };
+            *header = std::mem::take(header)
+                .into_iter()
+                .map(|(name, entry)| (renamed(name), entry))
+                .collect();
+        });
     assert_eq!(logits(&checkpoint.open().unwrap()), expected);
 }
 
@@ -63,37 +99,61 @@ fn gemma4_head_sizes_listed_by_layer() {
         let own = json!({ "head_dim": config["global_head_dim"].take() });
         let kinds = config["layer_types"].as_array().unwrap().iter().enumerate();
         let full = kinds.filter(|(_, kind)| *kind == "full_attention");
-        config["per_layer_config"] = full.map(|(layer, _)| (layer.to_string(), own.clone())).collect();
+        config["per_layer_config"] = full
+            .map(|(layer, _)| (layer.to_string(), own.clone()))
+            .collect();
     });
-    assert_eq!(logits(&checkpoint.open().unwrap()), logits(&contents("gemma4")));
+    assert_eq!(
+        logits(&checkpoint.open().unwrap()),
+        logits(&contents("gemma4"))
+    );
 }
 
 #[test]
 fn gemma3_at_62_layers_scales_by_width_per_head() {
     let tiny = contents("gemma3");
-    let key = |name: &str| tiny.metadata.required::<usize>(&format!("gemma3.{name}")).unwrap();
+    let key = |name: &str| {
+        tiny.metadata
+            .required::<usize>(&format!("gemma3.{name}"))
+            .unwrap()
+    };
     let scale_at = |layers: u32| {
-        let mut deep = Contents { metadata: tiny.metadata.clone(), tensors: vec![] };
+        let mut deep = Contents {
+            metadata: tiny.metadata.clone(),
+            tensors: vec![],
+        };
         deep.metadata.set("gemma3.block_count", layers);
         deep.metadata.remove("gemma3.attention.scale");
-        deep.metadata.remove("gemma3.attention.sliding_window_pattern");
+        deep.metadata
+            .remove("gemma3.attention.sliding_window_pattern");
         for tensor in &tiny.tensors {
             if let Some(name) = tensor.name().strip_prefix("blk.0.") {
                 for layer in 0..layers {
-                    add(&mut deep, &format!("blk.{layer}.{name}"), tensor.dims(), &tensor.to_f32());
+                    add(
+                        &mut deep,
+                        &format!("blk.{layer}.{name}"),
+                        tensor.dims(),
+                        &tensor.to_f32(),
+                    );
                 }
             } else if !tensor.name().starts_with("blk.") {
                 deep.tensors.push(tensor.clone());
             }
         }
         let graph = build(&deep).unwrap().graph;
-        graph
-            .nodes()
-            .iter()
-            .find_map(|node| if let Op::Attention(op) = &node.op { Some(op.scale) } else { None })
+        graph.nodes().iter().find_map(|node| {
+            if let Op::Attention(op) = &node.op {
+                Some(op.scale)
+            } else {
+                None
+            }
+        })
     };
     let inverse_root = |size: usize| Some((size as f32).sqrt().recip());
     assert_eq!(scale_at(48), inverse_root(key("attention.key_length")));
-    assert_eq!(scale_at(62), inverse_root(key("embedding_length") / key("attention.head_count")));
+    assert_eq!(
+        scale_at(62),
+        inverse_root(key("embedding_length") / key("attention.head_count"))
+    );
     assert_ne!(scale_at(48), scale_at(62));
 }

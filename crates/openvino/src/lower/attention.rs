@@ -12,10 +12,19 @@ impl Lowering<'_> {
         let cache = self.graph.caches()[op.cache.0];
         let heads = self.width(op.query) / cache.key_size;
         let sharing = heads / cache.heads;
-        let kv_read = KvRead { pool: self.graph.pool_of(op.cache), is_resident: self.is_resident(op) };
+        let kv_read = KvRead {
+            pool: self.graph.pool_of(op.cache),
+            is_resident: self.is_resident(op),
+        };
         let mut query = self.by_head(self.values[&op.query], heads, cache.key_size);
         let [mut keys, mut values] = [0, 1].map(|part| {
-            self.once(Shared::Columns { cache: op.cache.0, part }, |this| this.columns(op, kv_read, part))
+            self.once(
+                Shared::Columns {
+                    cache: op.cache.0,
+                    part,
+                },
+                |this| this.columns(op, kv_read, part),
+            )
         });
 
         // GQA: query heads that share a KV head are folded into its query rows, which avoids
@@ -27,19 +36,32 @@ impl Lowering<'_> {
         if folds {
             query = ir.reshape(query, &[0, cache.heads as i32, -1, cache.key_size as i32]);
         } else if sharing > 1 {
-            [keys, values] = [(keys, cache.key_size), (values, cache.value_size)].map(|(x, size)| {
-                let (x, copies) =
-                    (ir.with_ints("Unsqueeze", x, &[2]), ir.ints(&[1, 1, sharing as i32, 1, 1]));
-                let x = ir.broadcast(x, copies);
-                ir.reshape(x, &[0, heads as i32, -1, size as i32])
-            });
+            [keys, values] =
+                [(keys, cache.key_size), (values, cache.value_size)].map(|(x, size)| {
+                    let (x, copies) = (
+                        ir.with_ints("Unsqueeze", x, &[2]),
+                        ir.ints(&[1, 1, sharing as i32, 1, 1]),
+                    );
+                    let x = ir.broadcast(x, copies);
+                    ir.reshape(x, &[0, heads as i32, -1, size as i32])
+                });
         }
-        let sinks = op.sinks.as_ref().map(|sinks| ir.floats(&[1, heads, 1, 1], sinks));
+        let sinks = op
+            .sinks
+            .as_ref()
+            .map(|sinks| ir.floats(&[1, heads, 1, 1], sinks));
         let y = match op.softcap {
             None => {
-                let inputs: Vec<_> =
-                    [query, keys, values, mask, ir.float(op.scale)].into_iter().chain(sinks).collect();
-                ir.op("ScaledDotProductAttention", 13, r#"causal="false""#, &inputs)
+                let inputs: Vec<_> = [query, keys, values, mask, ir.float(op.scale)]
+                    .into_iter()
+                    .chain(sinks)
+                    .collect();
+                ir.op(
+                    "ScaledDotProductAttention",
+                    13,
+                    r#"causal="false""#,
+                    &inputs,
+                )
             }
             // The runtime's op has no logit softcap.
             Some(cap) => {
@@ -56,13 +78,16 @@ impl Lowering<'_> {
         ir.reshape(y, &[-1, (heads * cache.value_size) as i32])
     }
 
-    /// The runtime keeps only a cache that it fuses with its attention op. The CPU plugin gets the length of any
-    /// other growing variable wrong when requests take turns.
+    /// The runtime keeps only a cache that it fuses with its attention op. The CPU plugin gets the
+    /// length of any other growing variable wrong when requests take turns.
     fn is_resident(&self, op: &Attention) -> bool {
         let nodes = self.graph.nodes()[self.section.nodes.clone()].iter();
-        let readers =
-            nodes.filter(|node| matches!(&node.op, Op::Attention(other) if other.cache == op.cache));
-        self.target.is_stateful && op.store.is_some() && op.softcap.is_none() && readers.count() == 1
+        let readers = nodes
+            .filter(|node| matches!(&node.op, Op::Attention(other) if other.cache == op.cache));
+        self.target.is_stateful
+            && op.store.is_some()
+            && op.softcap.is_none()
+            && readers.count() == 1
     }
 
     /// From rows to `[S, heads, L, size]`.
@@ -72,7 +97,8 @@ impl Lowering<'_> {
     }
 
     fn past_columns(&self, pool: usize) -> Dim {
-        self.bucket.map(|bucket| bucket.past_columns(self.graph, pool))
+        self.bucket
+            .map(|bucket| bucket.past_columns(self.graph, pool))
     }
 
     /// The keys (0) or values (1), past and new, as `[S, heads, columns, size]`.
@@ -83,8 +109,20 @@ impl Lowering<'_> {
             None => self.read_pages(op, part, Input::Stored { pool }, self.length()),
             Some(stored) => {
                 let x = self.values[&stored[part]];
-                self.output(Output::Fresh { cache: op.cache.0, part }, x);
-                let x = as_stored(&mut self.ir, x, self.target.cache_types[part], cache.heads, size);
+                self.output(
+                    Output::Fresh {
+                        cache: op.cache.0,
+                        part,
+                    },
+                    x,
+                );
+                let x = as_stored(
+                    &mut self.ir,
+                    x,
+                    self.target.cache_types[part],
+                    cache.heads,
+                    size,
+                );
                 self.by_head(x, cache.heads, size)
             }
         };
@@ -92,9 +130,13 @@ impl Lowering<'_> {
         if !kv_read.is_resident {
             return self.ir.concat(&[past, new], 2);
         }
-        let (name, beam) =
-            (format!("cache_{}_{part}", op.cache.0), self.input(Input::Beam, Element::I32, &[None]));
-        let held = self.ir.read_variable(&name, &[None, Some(cache.heads), None, Some(size)], past);
+        let (name, beam) = (
+            format!("cache_{}_{part}", op.cache.0),
+            self.input(Input::Beam, Element::I32, &[None]),
+        );
+        let held = self
+            .ir
+            .read_variable(&name, &[None, Some(cache.heads), None, Some(size)], past);
         let held = self.ir.gather(held, beam, 0);
         let all = self.ir.concat(&[held, new], 2);
         self.ir.assign(&name, all);
@@ -102,29 +144,58 @@ impl Lowering<'_> {
     }
 
     fn read_pages(&mut self, op: &Attention, part: usize, positions: Input, count: Dim) -> Port {
-        let (cache, ty) = (self.graph.caches()[op.cache.0], self.target.cache_types[part]);
+        let (cache, ty) = (
+            self.graph.caches()[op.cache.0],
+            self.target.cache_types[part],
+        );
         let (heads, size) = (cache.heads, [cache.key_size, cache.value_size][part]);
         let rows = self.once(Shared::PlaneRows { positions, heads }, |this| {
-            let (positions, ir) =
-                (this.input(positions, Element::I32, &[this.sequences(), Some(1), count]), &mut this.ir);
+            let (positions, ir) = (
+                this.input(positions, Element::I32, &[this.sequences(), Some(1), count]),
+                &mut this.ir,
+            );
             let (stride, offsets) = (ir.int(heads as i32), ir.indices(heads));
-            let (starts, offsets) = (ir.multiply(positions, stride), ir.reshape(offsets, &[1, -1, 1]));
+            let (starts, offsets) = (
+                ir.multiply(positions, stride),
+                ir.reshape(offsets, &[1, -1, 1]),
+            );
             ir.add(starts, offsets)
         });
-        let is_resident = matches!(positions, Input::Past(KvRead { is_resident: true, .. }));
-        let height = self.bucket.map(|bucket| plane_rows(bucket.pages[self.graph.pool_of(op.cache)], heads));
-        let read =
-            planes(ty, size, self.target.profile).into_iter().enumerate().map(|(plane, (element, width))| {
+        let is_resident = matches!(
+            positions,
+            Input::Past(KvRead {
+                is_resident: true,
+                ..
+            })
+        );
+        let height = self
+            .bucket
+            .map(|bucket| plane_rows(bucket.pages[self.graph.pool_of(op.cache)], heads));
+        let read = planes(ty, size, self.target.profile)
+            .into_iter()
+            .enumerate()
+            .map(|(plane, (element, width))| {
                 let all = self.input(
-                    Input::Plane { cache: op.cache.0, part, plane, is_resident },
+                    Input::Plane {
+                        cache: op.cache.0,
+                        part,
+                        plane,
+                        is_resident,
+                    },
                     element,
                     &[height, Some(width)],
                 );
                 let x = self.ir.gather(all, rows, 0);
-                if element == Element::F32 { x } else { self.ir.convert(x, Element::F32) }
+                if element == Element::F32 {
+                    x
+                } else {
+                    self.ir.convert(x, Element::F32)
+                }
             });
         let (read, blocks): (Vec<_>, _) = (read.collect(), size.div_ceil(BLOCK) as i32);
-        let &[codes, scales] = &read[..] else { return read[0] };
+        let &[codes, scales] = &read[..] else {
+            return read[0];
+        };
         let ir = &mut self.ir;
         let steps = if ty == CacheType::Q8_0 {
             ir.reshape(codes, &[0, 0, 0, blocks, BLOCK as i32])
@@ -145,29 +216,53 @@ impl Lowering<'_> {
 
     /// `[S, 1, copies * L, columns]`: 0 where a token sees a column, and otherwise minus infinity.
     fn mask(&mut self, kv_read: KvRead, is_bidirectional: bool, copies: usize) -> Port {
-        self.once(Shared::Mask { kv_read, is_bidirectional, copies }, |this| {
-            let count = this.past_columns(kv_read.pool).zip(this.length()).map(|(past, new)| past + new);
-            let columns = this.input(Input::Columns(kv_read), Element::I32, &[count]);
-            let bounds = [
-                ("GreaterEqual", Input::First(kv_read)),
-                ("LessEqual", Input::Last { kv_read, is_bidirectional }),
-            ];
-            let [after, before] = bounds.map(|(test, bound)| {
-                let bound =
-                    this.input(bound, Element::I32, &[this.sequences(), Some(1), this.length(), Some(1)]);
-                let bound = this.ir.with_ints("Tile", bound, &[1, 1, copies as i32, 1]);
-                this.ir.binary(test, columns, bound)
-            });
-            let ir = &mut this.ir;
-            let (is_seen, open, shut) =
-                (ir.binary("LogicalAnd", after, before), ir.float(0.0), ir.float(f32::NEG_INFINITY));
-            ir.select(is_seen, open, shut)
-        })
+        self.once(
+            Shared::Mask {
+                kv_read,
+                is_bidirectional,
+                copies,
+            },
+            |this| {
+                let count = this
+                    .past_columns(kv_read.pool)
+                    .zip(this.length())
+                    .map(|(past, new)| past + new);
+                let columns = this.input(Input::Columns(kv_read), Element::I32, &[count]);
+                let bounds = [
+                    ("GreaterEqual", Input::First(kv_read)),
+                    (
+                        "LessEqual",
+                        Input::Last {
+                            kv_read,
+                            is_bidirectional,
+                        },
+                    ),
+                ];
+                let [after, before] = bounds.map(|(test, bound)| {
+                    let bound = this.input(
+                        bound,
+                        Element::I32,
+                        &[this.sequences(), Some(1), this.length(), Some(1)],
+                    );
+                    let bound = this.ir.with_ints("Tile", bound, &[1, 1, copies as i32, 1]);
+                    this.ir.binary(test, columns, bound)
+                });
+                let ir = &mut this.ir;
+                let (is_seen, open, shut) = (
+                    ir.binary("LogicalAnd", after, before),
+                    ir.float(0.0),
+                    ir.float(f32::NEG_INFINITY),
+                );
+                ir.select(is_seen, open, shut)
+            },
+        )
     }
 }
 
 fn softmax_with(ir: &mut Ir, scores: Port, sinks: Option<Port>) -> Port {
-    let Some(sinks) = sinks else { return ir.softmax(scores) };
+    let Some(sinks) = sinks else {
+        return ir.softmax(scores);
+    };
     let column = ir.slice(scores, 3, 0, 1);
     let dims = ir.shape_of(column);
     let sinks = ir.broadcast(sinks, dims);
@@ -176,23 +271,36 @@ fn softmax_with(ir: &mut Ir, scores: Port, sinks: Option<Port>) -> Port {
     ir.slice(weights, 3, 0, -1)
 }
 
-/// Rounds rows as the pages will hold them, so that a token's result does not depend on where its step ended.
-/// Rounding to f16, of values or of scales, is left out: it is within the error of attention.
+/// Rounds rows as the pages will hold them, so that a token's result does not depend on where its
+/// step ended. Rounding to f16, of values or of scales, is left out: it is within the error of
+/// attention.
 fn as_stored(ir: &mut Ir, x: Port, ty: CacheType, heads: usize, size: usize) -> Port {
     match ty {
         CacheType::F32 => return x,
         CacheType::F16 => return ir.clamp(x, -CacheType::F16_MAX, CacheType::F16_MAX),
         CacheType::Q8_0 | CacheType::Q4_0 => {}
     }
-    let [heads, size, padded] = [heads, size, size.next_multiple_of(BLOCK)].map(|count| count as i32);
-    let inputs = [ir.reshape(x, &[0, heads, size]), ir.ints(&[0; 3]), ir.ints(&[0, 0, padded - size])];
+    let [heads, size, padded] =
+        [heads, size, size.next_multiple_of(BLOCK)].map(|count| count as i32);
+    let inputs = [
+        ir.reshape(x, &[0, heads, size]),
+        ir.ints(&[0; 3]),
+        ir.ints(&[0, 0, padded - size]),
+    ];
     let x = ir.op("Pad", 12, r#"pad_mode="constant""#, &inputs);
     let x = ir.reshape(x, &[0, -1, BLOCK as i32]);
     let [most, least] = ["ReduceMax", "ReduceMin"].map(|kind| ir.reduce(kind, x, 2, true));
     let opposite = ir.scale(least, -1.0);
     let is_positive = ir.binary("Greater", most, opposite);
     let extreme = ir.select(is_positive, most, least);
-    let scale = ir.scale(extreme, if ty == CacheType::Q8_0 { 1.0 / 127.0 } else { -1.0 / 8.0 });
+    let scale = ir.scale(
+        extreme,
+        if ty == CacheType::Q8_0 {
+            1.0 / 127.0
+        } else {
+            -1.0 / 8.0
+        },
+    );
     let (is_zero, one) = (ir.with_number("Equal", scale, 0.0), ir.float(1.0));
     let divisor = ir.select(is_zero, one, scale);
     let steps = ir.binary("Divide", x, divisor);

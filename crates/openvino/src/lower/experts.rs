@@ -1,11 +1,11 @@
 //! MoE expert matmuls, in one of three ways.
 //!
-//! - A plain gated layer is written as if every expert ran on every token. The runtime recognises that pattern,
-//!   and replaces it with its fused ops, which run the chosen ones alone.
-//! - Any other matmul is the runtime's `GroupedMatMul`, on rows sorted by expert. That covers ungated experts,
-//!   biases, clamped gates, and a layer that is split between devices.
-//! - Without fusion, every expert does run on every token. So does a lone expert, on which the runtime's
-//!   fusion fails.
+//! - A plain gated layer is written as if every expert ran on every token. The runtime recognises
+//!   that pattern, and replaces it with its fused ops, which run the chosen ones alone.
+//! - Any other matmul is the runtime's `GroupedMatMul`, on rows sorted by expert. That covers
+//!   ungated experts, biases, clamped gates, and a layer that is split between devices.
+//! - Without fusion, every expert does run on every token. So does a lone expert, on which the
+//!   runtime's fusion fails.
 
 use guanaco_graph::{Gate, Matrix, Op, Shape, Unary, Value};
 
@@ -36,44 +36,84 @@ impl<'a> Lowering<'a> {
     pub(super) fn expert_blocks(&self) -> Vec<Block<'a>> {
         let nodes = self.graph.nodes();
         let mut uses = vec![0; nodes.len()];
-        let inputs = nodes[self.section.nodes.clone()].iter().flat_map(|node| node.op.inputs());
-        inputs.chain(self.section.exports.iter().map(|export| export.0)).for_each(|value| uses[value.0] += 1);
+        let inputs = nodes[self.section.nodes.clone()]
+            .iter()
+            .flat_map(|node| node.op.inputs());
+        inputs
+            .chain(self.section.exports.iter().map(|export| export.0))
+            .for_each(|value| uses[value.0] += 1);
         let block = |combine: usize| {
-            let Op::Combine { x: down, routing } = nodes[combine].op else { return None };
+            let Op::Combine { x: down, routing } = nodes[combine].op else {
+                return None;
+            };
             let matmul = |value: Value| match &nodes[value.0].op {
-                Op::ExpertMatMul { x, routing: own, matrix } if *own == routing && matrix.bias.is_none() => {
-                    Some((*x, matrix))
-                }
+                Op::ExpertMatMul {
+                    x,
+                    routing: own,
+                    matrix,
+                } if *own == routing && matrix.bias.is_none() => Some((*x, matrix)),
                 _ => None,
             };
             let (gated, down_matrix) = matmul(down)?;
-            let Op::Gated { gate, up, function: Gate::Plain(function) } = nodes[gated.0].op else {
+            let Op::Gated {
+                gate,
+                up,
+                function: Gate::Plain(function),
+            } = nodes[gated.0].op
+            else {
                 return None;
             };
             let ((x, gate_matrix), (up_x, up_matrix)) = (matmul(gate)?, matmul(up)?);
-            let (inner, matrices) = ([gate, up, gated, down], [gate_matrix, up_matrix, down_matrix]);
+            let (inner, matrices) = (
+                [gate, up, gated, down],
+                [gate_matrix, up_matrix, down_matrix],
+            );
             let fits = matches!(function, Unary::Silu | Unary::Gelu | Unary::GeluErf)
                 && gate_matrix.experts() > 1
                 && x == up_x
                 && [gate_matrix.inputs(), up_matrix.inputs()] == [self.width(x); 2]
                 && gate_matrix.outputs() == down_matrix.inputs()
-                && inner.iter().all(|value| uses[value.0] == 1 && !nodes[value.0].ends_stage);
-            fits.then_some(Block { combine, inner, x, routing, function, matrices })
+                && inner
+                    .iter()
+                    .all(|value| uses[value.0] == 1 && !nodes[value.0].ends_stage);
+            fits.then_some(Block {
+                combine,
+                inner,
+                x,
+                routing,
+                function,
+                matrices,
+            })
         };
-        self.section.nodes.clone().filter(|_| self.target.fuses_experts).filter_map(block).collect()
+        self.section
+            .nodes
+            .clone()
+            .filter(|_| self.target.fuses_experts)
+            .filter_map(block)
+            .collect()
     }
 
     /// Every step here is one that the runtime's matcher expects.
     pub(super) fn expert_block(&mut self, block: &Block) -> Port {
         self.ir.is_precise = false;
-        let kinds = block.matrices.map(|matrix| (matrix.tensor.ty(), matrix.inputs()));
-        let form =
-            Form::uniform(&kinds, self.target.requant).filter(|_| self.target.profile.needs_uniform_experts);
-        let [gate, up, down] = block.matrices.map(|matrix| self.expert_weights(matrix, form));
-        let (chosen, weights) = (self.shared[&Shared::Chosen(block.routing)], self.values[&block.routing]);
-        let [experts, inputs, outputs] =
-            [block.matrices[0].experts(), block.matrices[0].inputs(), block.matrices[2].outputs()]
-                .map(|n| n as i32);
+        let kinds = block
+            .matrices
+            .map(|matrix| (matrix.tensor.ty(), matrix.inputs()));
+        let form = Form::uniform(&kinds, self.target.requant)
+            .filter(|_| self.target.profile.needs_uniform_experts);
+        let [gate, up, down] = block
+            .matrices
+            .map(|matrix| self.expert_weights(matrix, form));
+        let (chosen, weights) = (
+            self.shared[&Shared::Chosen(block.routing)],
+            self.values[&block.routing],
+        );
+        let [experts, inputs, outputs] = [
+            block.matrices[0].experts(),
+            block.matrices[0].inputs(),
+            block.matrices[2].outputs(),
+        ]
+        .map(|n| n as i32);
         let ir = &mut self.ir;
 
         let x = ir.reshape(self.values[&block.x], &[-1, inputs]);
@@ -88,7 +128,12 @@ impl<'a> Lowering<'a> {
         let dims = [ir.slice(shape, 0, 0, 1), ir.ints(&[experts])];
         let (zero, dims) = (ir.float(0.0), ir.concat(&dims, 0));
         let inputs = [ir.broadcast(zero, dims), chosen, weights, ir.int(1)];
-        let shares = ir.op("ScatterElementsUpdate", 12, r#"reduction="none" use_init_val="true""#, &inputs);
+        let shares = ir.op(
+            "ScatterElementsUpdate",
+            12,
+            r#"reduction="none" use_init_val="true""#,
+            &inputs,
+        );
         let shares = ir.transpose(shares, &[1, 0]);
         let shares = ir.reshape(shares, &[experts, 1, -1]);
         let shares = ir.with_ints("Unsqueeze", shares, &[3]);
@@ -100,27 +145,48 @@ impl<'a> Lowering<'a> {
 
     /// The matrix's scale goes into the weights, since the fused ops have no place for it.
     fn expert_weights(&mut self, matrix: &Matrix, form: Option<Form>) -> Port {
-        let own = || Form::choose(matrix.tensor.ty(), matrix.inputs(), true, self.target.requant);
+        let own = || {
+            Form::choose(
+                matrix.tensor.ty(),
+                matrix.inputs(),
+                true,
+                self.target.requant,
+            )
+        };
         let form = match form.unwrap_or_else(own) {
             Form::Float(_) if matrix.scale.is_some() => Form::Float(Element::F32),
             form => form,
         };
-        let packing = Packing { tensor: matrix.tensor.clone(), form, factors: matrix.scale.clone() };
-        self.ir.matrix(packing, &[matrix.experts(), matrix.outputs(), matrix.inputs()])
+        let packing = Packing {
+            tensor: matrix.tensor.clone(),
+            form,
+            factors: matrix.scale.clone(),
+        };
+        self.ir.matrix(
+            packing,
+            &[matrix.experts(), matrix.outputs(), matrix.inputs()],
+        )
     }
 
     pub(super) fn expert_matmul(&mut self, x: Value, routing: Value, matrix: &Matrix) -> Port {
         let Shape::Routing { experts, top_k } = self.graph.shape(routing) else {
             unreachable!("a shape rule")
         };
-        let (is_shared, weights) = (self.width(x) == matrix.inputs(), self.expert_weights(matrix, None));
+        let (is_shared, weights) = (
+            self.width(x) == matrix.inputs(),
+            self.expert_weights(matrix, None),
+        );
         let [inputs, outputs] = [matrix.inputs(), matrix.outputs()].map(|count| count as i32);
-        let (chosen, x) =
-            (self.shared[&Shared::Chosen(routing)], self.ir.reshape(self.values[&x], &[-1, inputs]));
+        let (chosen, x) = (
+            self.shared[&Shared::Chosen(routing)],
+            self.ir.reshape(self.values[&x], &[-1, inputs]),
+        );
         // From here on, a row is one choice of one token.
         let mut y = if self.target.fuses_experts && experts > 1 {
             let [places, ends, choices, tokens] = self.sorted(routing, experts);
-            let x = self.ir.gather(x, if is_shared { tokens } else { choices }, 0);
+            let x = self
+                .ir
+                .gather(x, if is_shared { tokens } else { choices }, 0);
             let y = self.ir.op("GroupedMatMul", 17, "", &[x, weights, ends]);
             self.ir.gather(y, places, 0)
         } else {
@@ -144,7 +210,10 @@ impl<'a> Lowering<'a> {
         };
         let ir = &mut self.ir;
         if let Some(bias) = &matrix.bias {
-            let (bias, flat) = (ir.floats(&[experts, matrix.outputs()], bias), ir.reshape(chosen, &[-1]));
+            let (bias, flat) = (
+                ir.floats(&[experts, matrix.outputs()], bias),
+                ir.reshape(chosen, &[-1]),
+            );
             let bias = ir.gather(bias, flat, 0);
             y = ir.add(y, bias);
         }
@@ -156,7 +225,10 @@ impl<'a> Lowering<'a> {
         let ir = &mut self.ir;
         let (shape, zero) = (ir.shape_of(x), ir.int(0));
         let inputs = [zero, ir.gather(shape, zero, 0), ir.int(1)];
-        [ir.slice(shape, 0, 0, 1), ir.op("Range", 4, r#"output_type="i32""#, &inputs)]
+        [
+            ir.slice(shape, 0, 0, 1),
+            ir.op("Range", 4, r#"output_type="i32""#, &inputs),
+        ]
     }
 
     /// The count of tokens, and each choice's token.
@@ -167,13 +239,14 @@ impl<'a> Lowering<'a> {
         [count, ir.reshape(tokens, &[-1])]
     }
 
-    /// A counting sort by expert. Gives each choice's place, where each expert's places end, and each place's
-    /// choice and token.
+    /// A counting sort by expert. Gives each choice's place, where each expert's places end, and
+    /// each place's choice and token.
     fn sorted(&mut self, routing: Value, experts: usize) -> [Port; 4] {
         if !self.shared.contains_key(&Shared::Sorted(routing, 0)) {
             let chosen = self.shared[&Shared::Chosen(routing)];
             let flat = self.ir.reshape(chosen, &[-1]);
-            let ([_, numbers], [_, tokens]) = (self.count_rows(flat), self.tokens_of_choices(chosen));
+            let ([_, numbers], [_, tokens]) =
+                (self.count_rows(flat), self.tokens_of_choices(chosen));
             let ir = &mut self.ir;
             let (zero, one) = (ir.int(0), ir.int(1));
             let inputs = [flat, ir.int(experts as i32), one, zero];
@@ -181,7 +254,12 @@ impl<'a> Lowering<'a> {
             let counts = ir.reduce("ReduceSum", marks, 0, false);
             let [ranks, starts, ends] =
                 [(marks, true), (counts, true), (counts, false)].map(|(x, exclusive)| {
-                    ir.op("CumSum", 3, &format!(r#"exclusive="{exclusive}" reverse="false""#), &[x, zero])
+                    ir.op(
+                        "CumSum",
+                        3,
+                        &format!(r#"exclusive="{exclusive}" reverse="false""#),
+                        &[x, zero],
+                    )
                 });
             let (places, column) = (ir.add(ranks, starts), ir.reshape(flat, &[-1, 1]));
             let places = ir.op("GatherElements", 6, r#"axis="1""#, &[places, column]);
@@ -189,7 +267,10 @@ impl<'a> Lowering<'a> {
             let choices = ir.op("ScatterUpdate", 3, "", &[flat, places, numbers, zero]);
             let parts = [places, ends, choices, ir.gather(tokens, choices, 0)];
             self.shared.extend(
-                parts.into_iter().enumerate().map(|(part, port)| (Shared::Sorted(routing, part), port)),
+                parts
+                    .into_iter()
+                    .enumerate()
+                    .map(|(part, port)| (Shared::Sorted(routing, part), port)),
             );
         }
         std::array::from_fn(|part| self.shared[&Shared::Sorted(routing, part)])

@@ -1,6 +1,7 @@
 //! The inputs and outputs of a lowered model.
 //!
-//! One inference is a grid of `S` sequences by `L` tokens, whose `S * L` rows lie sequence by sequence.
+//! One inference is a grid of `S` sequences by `L` tokens, whose `S * L` rows lie sequence by
+//! sequence.
 
 use guanaco_graph::{Graph, PAGE_TOKENS, Rope, Rows, Value};
 

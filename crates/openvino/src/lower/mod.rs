@@ -33,17 +33,24 @@ pub struct Target {
 /// Only shapes are refused: `Lowering::node` matches every op.
 pub fn refusal(graph: &Graph, node: Value) -> Option<String> {
     match graph.nodes()[node.0] {
-        guanaco_graph::Node { op: Op::Route { .. }, shape: Shape::Routing { experts, top_k }, .. }
-            if experts.saturating_mul(top_k) > MAX_COMPARISONS =>
-        {
-            Some(format!("a choice of {top_k} among {experts}, which its sort is too slow for"))
-        }
+        guanaco_graph::Node {
+            op: Op::Route { .. },
+            shape: Shape::Routing { experts, top_k },
+            ..
+        } if experts.saturating_mul(top_k) > MAX_COMPARISONS => Some(format!(
+            "a choice of {top_k} among {experts}, which its sort is too slow for"
+        )),
         _ => None,
     }
 }
 
 /// Reads no weight. Without a bucket, the model takes any sizes.
-pub fn lower(graph: &Graph, section: &Section, target: Target, bucket: Option<&Bucket>) -> (Ir, Interface) {
+pub fn lower(
+    graph: &Graph,
+    section: &Section,
+    target: Target,
+    bucket: Option<&Bucket>,
+) -> (Ir, Interface) {
     let mut lowering = Lowering {
         graph,
         section,
@@ -55,7 +62,11 @@ pub fn lower(graph: &Graph, section: &Section, target: Target, bucket: Option<&B
         shared: HashMap::new(),
     };
     let blocks = lowering.expert_blocks();
-    for index in section.nodes.clone().filter(|&index| !blocks.iter().any(|block| block.absorbs(index))) {
+    for index in section
+        .nodes
+        .clone()
+        .filter(|&index| !blocks.iter().any(|block| block.absorbs(index)))
+    {
         let port = match blocks.iter().find(|block| block.combine == index) {
             Some(block) => lowering.expert_block(block),
             None => lowering.node(Value(index)),
@@ -136,7 +147,11 @@ impl Lowering<'_> {
     }
 
     fn token_mask(&mut self) -> Port {
-        self.input(Input::TokenMask, Element::F32, &[self.sequences(), self.length()])
+        self.input(
+            Input::TokenMask,
+            Element::F32,
+            &[self.sequences(), self.length()],
+        )
     }
 
     fn grid(&mut self) -> Port {
@@ -148,7 +163,11 @@ impl Lowering<'_> {
 
     /// From rows to `[S, L, inner...]`.
     fn on_grid(&mut self, x: Port, inner: &[usize]) -> Port {
-        let parts = [self.grid(), self.ir.ints(&Vec::from_iter(inner.iter().map(|&dim| dim as i32)))];
+        let parts = [
+            self.grid(),
+            self.ir
+                .ints(&Vec::from_iter(inner.iter().map(|&dim| dim as i32))),
+        ];
         let dims = self.ir.concat(&parts, 0);
         self.ir.reshape_to(x, dims)
     }
@@ -156,12 +175,17 @@ impl Lowering<'_> {
     fn node(&mut self, value: Value) -> Port {
         let op = &self.graph.nodes()[value.0].op;
         self.ir.is_precise = self.target.profile.computes_in_f16
-            && !matches!(op, Op::MatMul { .. } | Op::ExpertMatMul { .. } | Op::Attention(_));
+            && !matches!(
+                op,
+                Op::MatMul { .. } | Op::ExpertMatMul { .. } | Op::Attention(_)
+            );
         let inputs: Vec<Port> = op.inputs().iter().map(|input| self.values[input]).collect();
         match op {
             Op::Embed { .. } | Op::Import { .. } => self.given(value),
             Op::MatMul { matrix, .. } => self.matmul(inputs[0], matrix),
-            Op::Norm { x, norm } => rows::norm(&mut self.ir, inputs[0], self.graph.shape(*x).width(), norm),
+            Op::Norm { x, norm } => {
+                rows::norm(&mut self.ir, inputs[0], self.graph.shape(*x).width(), norm)
+            }
             Op::Rope { x, rope } => self.rope(inputs[0], self.width(*x), rope),
             Op::Attention(op) => self.attention(op),
             Op::Route { route, .. } => self.route(value, inputs[0], route),
@@ -173,23 +197,41 @@ impl Lowering<'_> {
                 let weighted = self.ir.multiply(x, weights);
                 self.ir.reduce("ReduceSum", weighted, 1, false)
             }
-            Op::Recurrent { recurrence, state } => self.recurrence(recurrence, state.0, self.width(value)),
-            &Op::Slice { x, group, start, len } => {
-                let runs = self.ir.reshape(inputs[0], &[0, (self.width(x) / group) as i32, group as i32]);
+            Op::Recurrent { recurrence, state } => {
+                self.recurrence(recurrence, state.0, self.width(value))
+            }
+            &Op::Slice {
+                x,
+                group,
+                start,
+                len,
+            } => {
+                let runs = self.ir.reshape(
+                    inputs[0],
+                    &[0, (self.width(x) / group) as i32, group as i32],
+                );
                 let parts = self.ir.slice(runs, 2, start as i32, (start + len) as i32);
                 self.ir.reshape(parts, &[0, self.width(value) as i32])
             }
             Op::Unary { function, .. } => rows::unary(&mut self.ir, inputs[0], *function),
-            Op::Binary { function, .. } => rows::binary(&mut self.ir, inputs[0], inputs[1], *function),
-            Op::WithVector { vector, function, .. } => {
+            Op::Binary { function, .. } => {
+                rows::binary(&mut self.ir, inputs[0], inputs[1], *function)
+            }
+            Op::WithVector {
+                vector, function, ..
+            } => {
                 let vector = self.ir.floats(&[1, vector.len()], vector);
                 rows::binary(&mut self.ir, inputs[0], vector, *function)
             }
-            Op::Gated { function, .. } => rows::gated(&mut self.ir, inputs[0], inputs[1], *function),
+            Op::Gated { function, .. } => {
+                rows::gated(&mut self.ir, inputs[0], inputs[1], *function)
+            }
             Op::SelectOutputs { x } => {
                 let outputs = self.input(Input::Outputs, Element::I32, &[self.length()]);
                 if let Some(&chosen) = self.shared.get(&Shared::Chosen(*x)) {
-                    self.once(Shared::Chosen(value), |this| this.ir.gather(chosen, outputs, 0));
+                    self.once(Shared::Chosen(value), |this| {
+                        this.ir.gather(chosen, outputs, 0)
+                    });
                 }
                 self.ir.gather(inputs[0], outputs, 0)
             }
@@ -197,14 +239,22 @@ impl Lowering<'_> {
     }
 
     fn given(&mut self, value: Value) -> Port {
-        let rows = self.input(Input::Rows(value), Element::F32, &[self.length(), Some(self.width(value))]);
-        let Shape::Routing { top_k, .. } = self.graph.shape(value) else { return rows };
+        let rows = self.input(
+            Input::Rows(value),
+            Element::F32,
+            &[self.length(), Some(self.width(value))],
+        );
+        let Shape::Routing { top_k, .. } = self.graph.shape(value) else {
+            return rows;
+        };
         let pairs = self.ir.reshape(rows, &[0, top_k as i32, 2]);
         let [chosen, weights] = [0, 1].map(|index| {
             let index = self.ir.int(index);
             self.ir.gather(pairs, index, 2)
         });
-        self.once(Shared::Chosen(value), |this| this.ir.convert(chosen, Element::I32));
+        self.once(Shared::Chosen(value), |this| {
+            this.ir.convert(chosen, Element::I32)
+        });
         weights
     }
 

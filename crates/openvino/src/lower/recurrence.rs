@@ -11,11 +11,16 @@ impl Lowering<'_> {
     pub(super) fn recurrence(&mut self, recurrence: &Recurrence, id: usize, width: usize) -> Port {
         let dims = StateShape::of(self.graph, recurrence).dims;
         if let Recurrence::CausalConv(op @ CausalConv { taps: 1, .. }) = recurrence {
-            let window = self.ir.reshape(self.values[&op.x], &[1, 1, -1, width as i32]);
+            let window = self
+                .ir
+                .reshape(self.values[&op.x], &[1, 1, -1, width as i32]);
             let y = self.convolve(op, window, width);
             return self.ir.reshape(y, &[-1, width as i32]);
         }
-        let (name, all_dims) = (format!("state_{id}"), [&[self.sequences()][..], &dims.map(Some)].concat());
+        let (name, all_dims) = (
+            format!("state_{id}"),
+            [&[self.sequences()][..], &dims.map(Some)].concat(),
+        );
         let mut state = self.input(Input::State(id), Element::F32, &all_dims);
         if self.target.is_stateful {
             state = self.ir.read_variable(&name, &all_dims, state);
@@ -37,7 +42,8 @@ impl Lowering<'_> {
         self.on_grid(self.values[&x], inner)
     }
 
-    /// As [`gridded`](Self::gridded), with `idle` for padding: a number that leaves the state as it is.
+    /// As [`gridded`](Self::gridded), with `idle` for padding: a number that leaves the state as it
+    /// is.
     fn gridded_or(&mut self, x: Value, inner: &[usize], idle: f32) -> Port {
         let mut x = self.values[&x];
         if self.bucket.is_some() {
@@ -50,7 +56,10 @@ impl Lowering<'_> {
     }
 
     fn causal_conv(&mut self, op: &CausalConv, state: Port, width: usize) -> [Port; 2] {
-        let (x, length) = (self.gridded(op.x, &[width]), self.input(Input::Length, Element::I32, &[Some(1)]));
+        let (x, length) = (
+            self.gridded(op.x, &[width]),
+            self.input(Input::Length, Element::I32, &[Some(1)]),
+        );
         let ir = &mut self.ir;
         let x = ir.with_ints("Unsqueeze", x, &[1]);
         let (window, kept) = (ir.concat(&[state, x], 2), ir.indices(op.taps - 1));
@@ -62,24 +71,55 @@ impl Lowering<'_> {
     /// `window` is `[S, 1, taps - 1 + L, width]`.
     fn convolve(&mut self, op: &CausalConv, window: Port, width: usize) -> Port {
         let ir = &mut self.ir;
-        let mut sum = op.bias.as_ref().map(|bias| ir.floats(&[1, 1, 1, width], bias));
+        let mut sum = op
+            .bias
+            .as_ref()
+            .map(|bias| ir.floats(&[1, 1, 1, width], bias));
         for tap in 0..op.taps {
-            let weights: Vec<f32> = op.weight.iter().skip(tap).step_by(op.taps).copied().collect();
-            let end = if tap + 1 == op.taps { END } else { (tap + 1) as i32 - op.taps as i32 };
-            let (x, weights) = (ir.slice(window, 2, tap as i32, end), ir.floats(&[1, 1, 1, width], &weights));
+            let weights: Vec<f32> = op
+                .weight
+                .iter()
+                .skip(tap)
+                .step_by(op.taps)
+                .copied()
+                .collect();
+            let end = if tap + 1 == op.taps {
+                END
+            } else {
+                (tap + 1) as i32 - op.taps as i32
+            };
+            let (x, weights) = (
+                ir.slice(window, 2, tap as i32, end),
+                ir.floats(&[1, 1, 1, width], &weights),
+            );
             let term = ir.multiply(x, weights);
             sum = Some(sum.map_or(term, |sum| ir.add(term, sum)));
         }
         sum.unwrap_or(window)
     }
 
-    fn ssm_scan(&mut self, op: &SsmScan, state: Port, [heads, head, size]: [usize; 3]) -> [Port; 2] {
-        let (x, dt) = (self.gridded(op.x, &[heads, head]), self.gridded_or(op.dt, &[heads], 0.0));
+    fn ssm_scan(
+        &mut self,
+        op: &SsmScan,
+        state: Port,
+        [heads, head, size]: [usize; 3],
+    ) -> [Port; 2] {
+        let (x, dt) = (
+            self.gridded(op.x, &[heads, head]),
+            self.gridded_or(op.dt, &[heads], 0.0),
+        );
         let [b, c] = [op.b, op.c].map(|vectors| self.gridded(vectors, &[op.groups, size]));
         let ir = &mut self.ir;
-        let (a, d) = (ir.floats(&[heads], &op.a), ir.floats(&[1, 1, heads, 1], &op.d));
-        let [y, next] =
-            ir.op_with_two_outputs("SelectiveSSM", Opset::Extension, "", &[a, dt, b, x, c, state]);
+        let (a, d) = (
+            ir.floats(&[heads], &op.a),
+            ir.floats(&[1, 1, heads, 1], &op.d),
+        );
+        let [y, next] = ir.op_with_two_outputs(
+            "SelectiveSSM",
+            Opset::Extension,
+            "",
+            &[a, dt, b, x, c, state],
+        );
         let skip = ir.multiply(x, d);
         [ir.add(y, skip), next]
     }
@@ -92,7 +132,8 @@ impl Lowering<'_> {
     ) -> [Port; 2] {
         let [query, key] = [op.query, op.key].map(|x| {
             let x = self.gridded(x, &[op.key_heads, key_size]);
-            self.ir.with_ints("Tile", x, &[1, 1, (heads / op.key_heads) as i32, 1])
+            self.ir
+                .with_ints("Tile", x, &[1, 1, (heads / op.key_heads) as i32, 1])
         });
         let value = self.gridded(op.value, &[heads, value_size]);
         let [log_decay, beta] = [op.log_decay, op.beta].map(|x| self.gridded_or(x, &[heads], 0.0));
@@ -100,7 +141,9 @@ impl Lowering<'_> {
             [query, key, value, state, log_decay, beta],
             r#"fuse_qk_l2norm="false" q_l2_norm_eps="1e-6" k_l2_norm_eps="1e-6""#,
         );
-        let [y, next] = self.ir.op_with_two_outputs("GatedDeltaNet", Opset::Extension, data, &inputs);
+        let [y, next] =
+            self.ir
+                .op_with_two_outputs("GatedDeltaNet", Opset::Extension, data, &inputs);
         // The op divides by the root of the key's size.
         [self.ir.scale(y, op.scale * (key_size as f32).sqrt()), next]
     }
@@ -115,21 +158,31 @@ impl Lowering<'_> {
             self.gridded(op.value, &inner),
         ];
         let (grid, sequences) = (self.grid(), self.sequences());
-        let (count, slice) = (self.ir.slice(grid, 0, 1, 2), [sequences, Some(1), Some(heads), Some(size)]);
+        let (count, slice) = (
+            self.ir.slice(grid, 0, 1, 2),
+            [sequences, Some(1), Some(heads), Some(size)],
+        );
         let state = (state, &[sequences, Some(heads), Some(size), Some(size)][..]);
-        let [next, y] = self.ir.scan(count, state, &inputs.map(|x| (x, &slice[..])), |ir, state, token| {
-            let (bonus, [heads, size]) =
-                (ir.floats(&[1, heads, 1, size], &op.bonus), inner.map(|n| n as i32));
-            let [receptance, key, decay] =
-                [0, 1, 2].map(|index| ir.reshape(token[index], &[0, heads, 1, size]));
-            let value = ir.reshape(token[3], &[0, heads, size, 1]);
-            let (fresh, kept) = (ir.multiply(value, key), ir.multiply(state, decay));
-            let favoured = ir.multiply(fresh, bonus);
-            let seen = ir.add(state, favoured);
-            let terms = ir.multiply(seen, receptance);
-            let y = ir.reduce("ReduceSum", terms, 3, false);
-            [ir.add(kept, fresh), ir.reshape(y, &[0, 1, heads, size])]
-        });
+        let [next, y] = self.ir.scan(
+            count,
+            state,
+            &inputs.map(|x| (x, &slice[..])),
+            |ir, state, token| {
+                let (bonus, [heads, size]) = (
+                    ir.floats(&[1, heads, 1, size], &op.bonus),
+                    inner.map(|n| n as i32),
+                );
+                let [receptance, key, decay] =
+                    [0, 1, 2].map(|index| ir.reshape(token[index], &[0, heads, 1, size]));
+                let value = ir.reshape(token[3], &[0, heads, size, 1]);
+                let (fresh, kept) = (ir.multiply(value, key), ir.multiply(state, decay));
+                let favoured = ir.multiply(fresh, bonus);
+                let seen = ir.add(state, favoured);
+                let terms = ir.multiply(seen, receptance);
+                let y = ir.reduce("ReduceSum", terms, 3, false);
+                [ir.add(kept, fresh), ir.reshape(y, &[0, 1, heads, size])]
+            },
+        );
         [y, next]
     }
 }

@@ -1,6 +1,8 @@
 //! The ops that map one row to one row.
 
-use guanaco_graph::{Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary, Value};
+use guanaco_graph::{
+    Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary, Value,
+};
 
 use super::{Input, Lowering, Shared};
 use crate::ir::{Ir, Opset, Port};
@@ -8,7 +10,11 @@ use crate::runtime::Element;
 use crate::weights::{Form, Packing};
 
 pub fn binary(ir: &mut Ir, a: Port, b: Port, function: Binary) -> Port {
-    if function == Binary::Add { ir.add(a, b) } else { ir.multiply(a, b) }
+    if function == Binary::Add {
+        ir.add(a, b)
+    } else {
+        ir.multiply(a, b)
+    }
 }
 
 pub fn unary(ir: &mut Ir, x: Port, function: Unary) -> Port {
@@ -44,7 +50,10 @@ pub fn gated(ir: &mut Ir, gate: Port, up: Port, function: Gate) -> Port {
         Gate::Clamped { alpha, limit } => {
             let inputs = [ir.clamp(gate, f32::MIN, limit), ir.float(alpha)];
             let up = ir.clamp(up, -limit, limit);
-            [ir.op("Swish", 4, "", &inputs), ir.with_number("Add", up, 1.0)]
+            [
+                ir.op("Swish", 4, "", &inputs),
+                ir.with_number("Add", up, 1.0),
+            ]
         }
     };
     ir.multiply(gate, up)
@@ -57,8 +66,16 @@ pub fn norm(ir: &mut Ir, x: Port, width: usize, norm: &Norm) -> Port {
         x = ir.subtract(x, mean);
     }
     let squares = ir.with_number("Power", x, 2.0);
-    let spread =
-        ir.reduce(if norm.kind == NormKind::L2 { "ReduceSum" } else { "ReduceMean" }, squares, -1, true);
+    let spread = ir.reduce(
+        if norm.kind == NormKind::L2 {
+            "ReduceSum"
+        } else {
+            "ReduceMean"
+        },
+        squares,
+        -1,
+        true,
+    );
     let spread = ir.with_number("Add", spread, norm.epsilon);
     let root = ir.unary("Sqrt", spread);
     let factor = ir.with_number("Power", root, -1.0);
@@ -82,9 +99,18 @@ pub fn pair_of(rope: &Rope, pair: usize) -> [usize; 2] {
 
 impl Lowering<'_> {
     pub(super) fn matmul(&mut self, x: Port, matrix: &Matrix) -> Port {
-        let form = Form::choose(matrix.tensor.ty(), matrix.inputs(), false, self.target.requant);
+        let form = Form::choose(
+            matrix.tensor.ty(),
+            matrix.inputs(),
+            false,
+            self.target.requant,
+        );
         let ir = &mut self.ir;
-        let packing = Packing { tensor: matrix.tensor.clone(), form, factors: None };
+        let packing = Packing {
+            tensor: matrix.tensor.clone(),
+            form,
+            factors: None,
+        };
         let weights = ir.matrix(packing, &[matrix.outputs(), matrix.inputs()]);
         let mut y = ir.matmul(x, weights, true);
         if matrix.scale.is_some() {
@@ -101,16 +127,25 @@ impl Lowering<'_> {
     /// positions.
     pub(super) fn rope(&mut self, x: Port, width: usize, rope: &Rope) -> Port {
         let (ropes, head) = (&mut self.interface.ropes, rope.head_size);
-        let index = ropes.iter().position(|other| other == rope).unwrap_or(ropes.len());
+        let index = ropes
+            .iter()
+            .position(|other| other == rope)
+            .unwrap_or(ropes.len());
         ropes.extend((index == ropes.len()).then(|| rope.clone()));
-        let cos_sin =
-            self.input(Input::RopeCosSin(index), Element::F32, &[self.length(), Some(2), Some(head)]);
+        let cos_sin = self.input(
+            Input::RopeCosSin(index),
+            Element::F32,
+            &[self.length(), Some(2), Some(head)],
+        );
         let mut partners: Vec<i32> = (0..head as i32).collect();
         for [first, second] in (0..rope.frequencies.len()).map(|pair| pair_of(rope, pair)) {
             partners.swap(first, second);
         }
         let ir = &mut self.ir;
-        let (x, partners) = (ir.reshape(x, &[0, (width / head) as i32, head as i32]), ir.ints(&partners));
+        let (x, partners) = (
+            ir.reshape(x, &[0, (width / head) as i32, head as i32]),
+            ir.ints(&partners),
+        );
         let [own, other] = [(0, x), (1, ir.gather(x, partners, 2))].map(|(part, x)| {
             let factors = ir.slice(cos_sin, 1, part, part + 1);
             ir.multiply(x, factors)
@@ -144,7 +179,10 @@ impl Lowering<'_> {
         }
         let is_nan = ir.is_nan(logits);
         let nans = ir.select(is_nan, logits, zero);
-        let (weights, spoiler) = (ir.scale(weights, route.scale), ir.reduce("ReduceSum", nans, 1, true));
+        let (weights, spoiler) = (
+            ir.scale(weights, route.scale),
+            ir.reduce("ReduceSum", nans, 1, true),
+        );
         self.shared.insert(Shared::Chosen(routing), chosen);
         self.ir.add(weights, spoiler)
     }

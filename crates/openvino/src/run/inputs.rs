@@ -30,37 +30,62 @@ pub struct InputBuilder<'a> {
 }
 
 impl<'a> InputBuilder<'a> {
-    pub fn stage(&self, input: Input, stateful_request: Option<&StatefulRequest>, staged: &mut Staged) {
+    pub fn stage(
+        &self,
+        input: Input,
+        stateful_request: Option<&StatefulRequest>,
+        staged: &mut Staged,
+    ) {
         let (Staged { floats, ints, dims }, sub_batch) = (staged, self.sub_batch);
         floats.clear();
         ints.clear();
         let (sequences, length) = (sub_batch.chunks.len(), sub_batch.length());
-        let mut numbers =
-            |numbers: &mut dyn Iterator<Item = usize>| ints.extend(numbers.map(|number| number as i32));
+        let mut numbers = |numbers: &mut dyn Iterator<Item = usize>| {
+            ints.extend(numbers.map(|number| number as i32))
+        };
         // Padding stands where the last token does.
         let positions = |chunk: &Chunk| {
-            chunk.positions.clone().chain(std::iter::repeat(chunk.positions.end - 1)).take(length)
+            chunk
+                .positions
+                .clone()
+                .chain(std::iter::repeat(chunk.positions.end - 1))
+                .take(length)
         };
         *dims = match input {
             Input::Rows(value) => self.rows(value, floats),
             Input::RopeCosSin(rope) => self.cos_sin(&self.interface.ropes[rope], floats),
             Input::Outputs => {
                 let count = sub_batch.indices(Rows::Outputs).count();
-                numbers(&mut (0..count).map(|at| sub_batch.outputs.get(at).map_or(0, |output| output.1)));
+                numbers(
+                    &mut (0..count)
+                        .map(|at| sub_batch.outputs.get(at).map_or(0, |output| output.1)),
+                );
                 vec![count]
             }
             Input::TokenMask => {
-                floats.extend(sub_batch.indices(Rows::Tokens).map(|row| f32::from(row.is_some())));
+                floats.extend(
+                    sub_batch
+                        .indices(Rows::Tokens)
+                        .map(|row| f32::from(row.is_some())),
+                );
                 vec![sequences, length]
             }
             Input::Length | Input::Beam => {
-                ints.push(if input == Input::Length { sub_batch.live_length() as i32 } else { 0 });
+                ints.push(if input == Input::Length {
+                    sub_batch.live_length() as i32
+                } else {
+                    0
+                });
                 vec![1]
             }
             Input::Past(kv_read) => {
                 let is_held = kv_read.is_resident
                     && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
-                let width = if is_held { 0 } else { self.past_columns(kv_read, stateful_request) };
+                let width = if is_held {
+                    0
+                } else {
+                    self.past_columns(kv_read, stateful_request)
+                };
                 for chunk in sub_batch.chunks.iter().filter(|_| !is_held) {
                     let past = self.past(chunk, kv_read.pool);
                     numbers(&mut std::iter::repeat_n(0, width - past.len()));
@@ -70,7 +95,9 @@ impl<'a> InputBuilder<'a> {
             }
             Input::Stored { pool } => {
                 for chunk in &sub_batch.chunks {
-                    numbers(&mut positions(chunk).map(|position| self.number(chunk, pool, position)));
+                    numbers(
+                        &mut positions(chunk).map(|position| self.number(chunk, pool, position)),
+                    );
                 }
                 vec![sequences, 1, length]
             }
@@ -80,23 +107,33 @@ impl<'a> InputBuilder<'a> {
                 vec![count]
             }
             Input::First(kv_read) | Input::Last { kv_read, .. } => {
-                let (pool, width) =
-                    (&self.graph.pools()[kv_read.pool], self.past_columns(kv_read, stateful_request));
+                let (pool, width) = (
+                    &self.graph.pools()[kv_read.pool],
+                    self.past_columns(kv_read, stateful_request),
+                );
                 for chunk in &sub_batch.chunks {
                     let bound = |position| match input {
                         Input::First(_) => pool.first_visible(position),
-                        Input::Last { is_bidirectional: true, .. } => chunk.positions.end - 1,
+                        Input::Last {
+                            is_bidirectional: true,
+                            ..
+                        } => chunk.positions.end - 1,
                         _ => position,
                     };
                     numbers(
-                        &mut positions(chunk).map(|position| width + bound(position) - chunk.positions.start),
+                        &mut positions(chunk)
+                            .map(|position| width + bound(position) - chunk.positions.start),
                     );
                 }
                 vec![sequences, 1, length, 1]
             }
             Input::State(state) => {
                 for chunk in sub_batch.chunks.iter().filter(|_| sequences > 1) {
-                    floats.extend(self.states.get(self.batch.spans[chunk.span].state_index, state).floats());
+                    floats.extend(
+                        self.states
+                            .get(self.batch.spans[chunk.span].state_index, state)
+                            .floats(),
+                    );
                 }
                 [&[sequences][..], &self.states.shapes[state].dims].concat()
             }
@@ -113,17 +150,37 @@ impl<'a> InputBuilder<'a> {
     ) -> View<'a> {
         let dims = staged.dims.clone();
         match (input, &self.sub_batch.chunks[..]) {
-            (Input::Plane { cache, part, plane, is_resident }, _) => {
-                // A discrete card gets a copy of every input, so pages that will not be read are left out.
-                let is_held =
-                    is_resident && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
+            (
+                Input::Plane {
+                    cache,
+                    part,
+                    plane,
+                    is_resident,
+                },
+                _,
+            ) => {
+                // A discrete card gets a copy of every input, so pages that will not be read are
+                // left out.
+                let is_held = is_resident
+                    && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
                 let pool = self.graph.pool_of(guanaco_graph::CacheId(cache));
-                self.pages.view(if is_held { 0 } else { self.pages.capacities[pool] }, cache, part, plane)
+                self.pages.view(
+                    if is_held {
+                        0
+                    } else {
+                        self.pages.capacities[pool]
+                    },
+                    cache,
+                    part,
+                    plane,
+                )
             }
             (Input::State(state), [only]) => View::new(
                 Element::F32,
                 dims,
-                self.states.get(self.batch.spans[only.span].state_index, state).bytes(),
+                self.states
+                    .get(self.batch.spans[only.span].state_index, state)
+                    .bytes(),
             ),
             _ if staged.floats.is_empty() => {
                 View::new(Element::I32, dims, bytemuck::cast_slice(&staged.ints))
@@ -162,12 +219,18 @@ impl<'a> InputBuilder<'a> {
     fn cos_sin(&self, rope: &Rope, out: &mut Vec<f32>) -> Vec<usize> {
         let head = rope.head_size;
         for (at, row) in self.sub_batch.indices(Rows::Tokens).enumerate() {
-            out.extend([1.0, 0.0].into_iter().flat_map(|factor| std::iter::repeat_n(factor, head)));
+            out.extend(
+                [1.0, 0.0]
+                    .into_iter()
+                    .flat_map(|factor| std::iter::repeat_n(factor, head)),
+            );
             let (own, other) = out[2 * at * head..].split_at_mut(head);
             let position = row.map_or(0, |row| self.batch.position_of(row));
             for (pair, frequency) in rope.frequencies.iter().enumerate() {
-                let ([first, second], (sin, cos)) =
-                    (pair_of(rope, pair), f64::from(position as f32 * frequency).sin_cos());
+                let ([first, second], (sin, cos)) = (
+                    pair_of(rope, pair),
+                    f64::from(position as f32 * frequency).sin_cos(),
+                );
                 let [sin, cos] = [sin, cos].map(|ratio| (ratio * f64::from(rope.magnitude)) as f32);
                 (own[first], own[second], other[first], other[second]) = (cos, cos, -sin, sin);
             }
@@ -180,18 +243,29 @@ impl<'a> InputBuilder<'a> {
     }
 
     fn number(&self, chunk: &Chunk, pool: usize, position: usize) -> usize {
-        position_number(self.batch.spans[chunk.span].tables[pool].page_at(position), position)
+        position_number(
+            self.batch.spans[chunk.span].tables[pool].page_at(position),
+            position,
+        )
     }
 
-    /// Each sequence's past ends in the last of these. The runtime prepares kernels for each shape that it
-    /// meets, so the count goes by whole pages.
+    /// Each sequence's past ends in the last of these. The runtime prepares kernels for each shape
+    /// that it meets, so the count goes by whole pages.
     fn past_columns(&self, kv_read: KvRead, stateful_request: Option<&StatefulRequest>) -> usize {
         let chunks = &self.sub_batch.chunks;
-        match (stateful_request.filter(|_| kv_read.is_resident), self.bucket) {
-            (Some(stateful_request), _) => chunks[0].positions.start - stateful_request.starts[kv_read.pool],
+        match (
+            stateful_request.filter(|_| kv_read.is_resident),
+            self.bucket,
+        ) {
+            (Some(stateful_request), _) => {
+                chunks[0].positions.start - stateful_request.starts[kv_read.pool]
+            }
             (_, Some(bucket)) => bucket.past_columns(self.graph, kv_read.pool),
             _ => {
-                let longest = chunks.iter().map(|chunk| self.past(chunk, kv_read.pool).len()).max();
+                let longest = chunks
+                    .iter()
+                    .map(|chunk| self.past(chunk, kv_read.pool).len())
+                    .max();
                 longest.unwrap_or(0).max(1).next_multiple_of(PAGE_TOKENS)
             }
         }

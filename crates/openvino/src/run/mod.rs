@@ -7,8 +7,8 @@ mod stateful;
 mod sub_batch;
 
 use guanaco_graph::{
-    Batch, DeviceError, Fallback, Forward, Graph, OpTime, OutputPorts, PendingStep, Reporting, Stage,
-    StateStore, StepOutput,
+    Batch, DeviceError, Fallback, Forward, Graph, OpTime, OutputPorts, PendingStep, Reporting,
+    Stage, StateStore, StepOutput,
 };
 
 use self::model::expert_matmuls;
@@ -22,7 +22,8 @@ use crate::weights::Loss;
 
 type Done = std::result::Result<(), DeviceError>;
 
-/// A graph in sections. A whole model's output head has its own, which a step for embeddings leaves out.
+/// A graph in sections. A whole model's output head has its own, which a step for embeddings leaves
+/// out.
 pub struct Sections {
     pub graph: Graph,
     /// The outputs, and the count of ports. `None` for a subgraph.
@@ -32,11 +33,18 @@ pub struct Sections {
 impl Sections {
     pub fn of(graph: &Graph) -> Self {
         if !graph.sections().is_empty() {
-            return Self { graph: graph.clone(), whole: None };
+            return Self {
+                graph: graph.clone(),
+                whole: None,
+            };
         }
-        let mut partition =
-            graph.partition(&vec![0; graph.nodes().len()]).expect("one owner keeps every cache");
-        Self { graph: partition.subgraphs.remove(0), whole: Some((partition.outputs, partition.ports)) }
+        let mut partition = graph
+            .partition(&vec![0; graph.nodes().len()])
+            .expect("one owner keeps every cache");
+        Self {
+            graph: partition.subgraphs.remove(0),
+            whole: Some((partition.outputs, partition.ports)),
+        }
     }
 }
 
@@ -65,11 +73,21 @@ impl OpenVinoPlan {
             .iter()
             .map(|section| SectionRunner::new(&graph, section, target, max_tokens))
             .collect();
-        let (pages, states) =
-            (Pages::new(&graph, target, allocator.clone())?, RecurrentStates::new(&graph, allocator));
-        let shared =
-            Shared { graph, compiler, pages, states, non_finite: vec![], has_reported_reload: false };
-        runners.iter_mut().try_for_each(|runner| runner.compile(&shared))?;
+        let (pages, states) = (
+            Pages::new(&graph, target, allocator.clone())?,
+            RecurrentStates::new(&graph, allocator),
+        );
+        let shared = Shared {
+            graph,
+            compiler,
+            pages,
+            states,
+            non_finite: vec![],
+            has_reported_reload: false,
+        };
+        runners
+            .iter_mut()
+            .try_for_each(|runner| runner.compile(&shared))?;
         let (outputs, ports) = whole.unzip();
         let ports = vec![vec![]; ports.unwrap_or(0)];
         let mut plan = Self {
@@ -91,19 +109,37 @@ impl OpenVinoPlan {
     }
 
     pub fn loss(&self) -> Loss {
-        self.runners.iter().map(|runner| runner.models[0].loss).fold(Loss::default(), Loss::plus)
+        self.runners
+            .iter()
+            .map(|runner| runner.models[0].loss)
+            .fold(Loss::default(), Loss::plus)
     }
 
     /// Only the CPU plugin lists its nodes without having timed them.
     fn missed_fusion(&self) -> Option<Fallback> {
-        let (Shared { graph, compiler, .. }, mut missed) = (&self.shared, 0);
-        for runner in self.runners.iter().filter(|_| self.target.fuses_experts && compiler.device.is_cpu()) {
+        let (
+            Shared {
+                graph, compiler, ..
+            },
+            mut missed,
+        ) = (&self.shared, 0);
+        for runner in self
+            .runners
+            .iter()
+            .filter(|_| self.target.fuses_experts && compiler.device.is_cpu())
+        {
             let nodes = runner.models.last()?.request.executed_graph().ok()?;
-            let fused = nodes.iter().filter(|(kind, _)| kind.starts_with("GatherMatmul")).count();
+            let fused = nodes
+                .iter()
+                .filter(|(kind, _)| kind.starts_with("GatherMatmul"))
+                .count();
             missed += expert_matmuls(graph, &runner.section).saturating_sub(fused);
         }
         (missed > 0).then(|| Fallback {
-            what: format!("{} runs every expert on every token in {missed} matmuls", compiler.device.name),
+            what: format!(
+                "{} runs every expert on every token in {missed} matmuls",
+                compiler.device.name
+            ),
             reason: "OpenVINO did not fuse them".into(),
         })
     }
@@ -116,11 +152,17 @@ impl OpenVinoPlan {
     }
 
     fn unsupported(&self, what: &str) -> DeviceError {
-        DeviceError::Unsupported { device: self.shared.compiler.device.name.clone(), what: what.into() }
+        DeviceError::Unsupported {
+            device: self.shared.compiler.device.name.clone(),
+            what: what.into(),
+        }
     }
 
     fn forward(&mut self, batch: &Batch) -> std::result::Result<StepOutput<'_>, DeviceError> {
-        let outputs = self.outputs.clone().ok_or_else(|| self.unsupported("a subgraph by itself"))?;
+        let outputs = self
+            .outputs
+            .clone()
+            .ok_or_else(|| self.unsupported("a subgraph by itself"))?;
         let mut ports = std::mem::take(&mut self.ports);
         let ran = self.run_sections(batch, 0..outputs.sections_for(batch), &mut ports);
         self.ports = ports;
@@ -133,7 +175,11 @@ impl OpenVinoPlan {
         sections: std::ops::Range<usize>,
         ports: &mut [Vec<f32>],
     ) -> Done {
-        batch.check(&self.shared.graph, self.max_tokens, &self.shared.compiler.device.name)?;
+        batch.check(
+            &self.shared.graph,
+            self.max_tokens,
+            &self.shared.compiler.device.name,
+        )?;
         self.shared.non_finite.clear();
         self.shared.non_finite.resize(batch.spans.len(), None);
         let ran = self.runners[sections]
@@ -141,16 +187,21 @@ impl OpenVinoPlan {
             .try_for_each(|runner| runner.run(&mut self.shared, batch, ports));
         let stage = |node: &Option<usize>| node.map(|node| self.shared.graph.nodes()[node].stage);
         self.non_finite.clear();
-        self.non_finite.extend(self.shared.non_finite.iter().map(stage));
+        self.non_finite
+            .extend(self.shared.non_finite.iter().map(stage));
         ran.map_err(|error| self.fail(error))
     }
 
     fn note_copy(&mut self, from: StateBlock, to: StateBlock) {
-        self.runners.iter_mut().for_each(|runner| runner.stateful.note_copy(from, to));
+        self.runners
+            .iter_mut()
+            .for_each(|runner| runner.stateful.note_copy(from, to));
     }
 
     fn note_write(&mut self, place: StateBlock) {
-        self.runners.iter_mut().for_each(|runner| runner.stateful.note_write(place));
+        self.runners
+            .iter_mut()
+            .for_each(|runner| runner.stateful.note_write(place));
     }
 }
 
@@ -168,7 +219,8 @@ impl Forward for OpenVinoPlan {
         section: usize,
         ports: &mut [Vec<f32>],
     ) -> std::result::Result<&[Option<Stage>], DeviceError> {
-        self.run_sections(batch, section..section + 1, ports).map(|()| &self.non_finite[..])
+        self.run_sections(batch, section..section + 1, ports)
+            .map(|()| &self.non_finite[..])
     }
 }
 
@@ -176,42 +228,65 @@ impl StateStore for OpenVinoPlan {
     fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Done {
         let mut reserve = || {
             for (pool, count) in pages.iter().enumerate() {
-                count.checked_sub(1).map_or(Ok(()), |last| self.shared.pages.grow(pool, last))?;
+                count
+                    .checked_sub(1)
+                    .map_or(Ok(()), |last| self.shared.pages.grow(pool, last))?;
             }
             let states = 0..self.shared.graph.states().len();
-            let mut all =
-                (0..recurrent as u32).flat_map(|index| states.clone().map(move |state| (index, state)));
+            let mut all = (0..recurrent as u32)
+                .flat_map(|index| states.clone().map(move |state| (index, state)));
             all.try_for_each(|(index, state)| self.shared.states.open(index, state).map(drop))
         };
         reserve().map_err(|error| self.fail(error))
     }
 
     fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
-        self.note_copy(StateBlock::Page { pool, page: from }, StateBlock::Page { pool, page: to });
-        self.shared.pages.copy(pool, from as usize, to as usize).map_err(|error| self.fail(error))
+        self.note_copy(
+            StateBlock::Page { pool, page: from },
+            StateBlock::Page { pool, page: to },
+        );
+        self.shared
+            .pages
+            .copy(pool, from as usize, to as usize)
+            .map_err(|error| self.fail(error))
     }
 
     fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
         self.note_copy(StateBlock::Recurrent(from), StateBlock::Recurrent(to));
-        self.shared.states.copy(from, to).map_err(|error| self.fail(error))
+        self.shared
+            .states
+            .copy(from, to)
+            .map_err(|error| self.fail(error))
     }
 
     fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Done {
-        self.shared.pages.read(pool, page as usize, position, out).map_err(|error| self.fail(error))
+        self.shared
+            .pages
+            .read(pool, page as usize, position, out)
+            .map_err(|error| self.fail(error))
     }
 
     fn write_position(&mut self, pool: usize, page: u32, position: usize, values: &[f32]) -> Done {
         self.note_write(StateBlock::Page { pool, page });
-        self.shared.pages.write(pool, page as usize, position, values).map_err(|error| self.fail(error))
+        self.shared
+            .pages
+            .write(pool, page as usize, position, values)
+            .map_err(|error| self.fail(error))
     }
 
     fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Done {
-        self.shared.states.read(index, out).map_err(|error| self.fail(error))
+        self.shared
+            .states
+            .read(index, out)
+            .map_err(|error| self.fail(error))
     }
 
     fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Done {
         self.note_write(StateBlock::Recurrent(index));
-        self.shared.states.write(index, values).map_err(|error| self.fail(error))
+        self.shared
+            .states
+            .write(index, values)
+            .map_err(|error| self.fail(error))
     }
 
     fn page_bytes(&self, pool: usize) -> usize {
@@ -228,16 +303,24 @@ impl Reporting for OpenVinoPlan {
     fn start_profile(&mut self) {
         self.shared.compiler.is_profiling = true;
         // The next step compiles what is missing, and reports why it cannot.
-        self.runners.iter_mut().for_each(|runner| _ = runner.compile(&self.shared));
+        self.runners
+            .iter_mut()
+            .for_each(|runner| _ = runner.compile(&self.shared));
     }
 
     fn take_profile(&mut self) -> Vec<OpTime> {
         self.shared.compiler.is_profiling = false;
         let mut all: Vec<OpTime> = vec![];
-        for op in self.runners.iter().flat_map(|runner| &runner.models).flat_map(model::CompiledModel::times)
+        for op in self
+            .runners
+            .iter()
+            .flat_map(|runner| &runner.models)
+            .flat_map(model::CompiledModel::times)
         {
             match all.iter_mut().find(|other| other.name == op.name) {
-                Some(other) => (other.calls, other.time) = (other.calls + op.calls, other.time + op.time),
+                Some(other) => {
+                    (other.calls, other.time) = (other.calls + op.calls, other.time + op.time)
+                }
                 None => all.push(op),
             }
         }

@@ -42,12 +42,26 @@ impl CompiledModel {
         bucket: Option<Bucket>,
     ) -> Result<Self> {
         let (ir, interface) = lower(graph, section, target, bucket.as_ref());
-        let (compiled, loss) =
-            compiler.compile(&ir, target, target.fuses_experts && expert_matmuls(graph, section) > 0)?;
-        let (compiled, staged) =
-            (Arc::new(compiled), interface.inputs.iter().map(|_| Staged::default()).collect());
+        let (compiled, loss) = compiler.compile(
+            &ir,
+            target,
+            target.fuses_experts && expert_matmuls(graph, section) > 0,
+        )?;
+        let (compiled, staged) = (
+            Arc::new(compiled),
+            interface.inputs.iter().map(|_| Staged::default()).collect(),
+        );
         let request = compiled.request()?;
-        Ok(Self { bucket, interface, compiled, request, staged, loss, times: BTreeMap::new(), timed_runs: 0 })
+        Ok(Self {
+            bucket,
+            interface,
+            compiled,
+            request,
+            staged,
+            loss,
+            times: BTreeMap::new(),
+            timed_runs: 0,
+        })
     }
 
     /// Takes the times of an inference's nodes, or else their means over all inferences.
@@ -55,7 +69,10 @@ impl CompiledModel {
         self.timed_runs += 1;
         let runs = if are_means { self.timed_runs } else { 1 };
         self.times.retain(|_, _| !are_means);
-        for (kind, time) in nodes.into_iter().filter_map(|(kind, time)| Some((kind, time?))) {
+        for (kind, time) in nodes
+            .into_iter()
+            .filter_map(|(kind, time)| Some((kind, time?)))
+        {
             let (calls, total) = self.times.entry(kind).or_default();
             (*calls, *total) = (*calls + u64::from(runs), *total + time * runs);
         }

@@ -52,8 +52,16 @@ impl SectionRunner {
         let keeps_state = has_attention || !states.is_empty();
         target.is_stateful &= keeps_state;
         // A span that sees its own end cannot be cut.
-        let longest = if graph.is_bidirectional() { max_tokens } else { max_tokens.min(STATIC_LENGTH) };
-        let mut lengths = if target.profile.needs_static_shapes { vec![1, longest.max(1)] } else { vec![] };
+        let longest = if graph.is_bidirectional() {
+            max_tokens
+        } else {
+            max_tokens.min(STATIC_LENGTH)
+        };
+        let mut lengths = if target.profile.needs_static_shapes {
+            vec![1, longest.max(1)]
+        } else {
+            vec![]
+        };
         lengths.dedup();
         let capacity = Capacity {
             rows: if nodes.iter().any(|node| node.rows == Rows::Tokens) {
@@ -66,7 +74,16 @@ impl SectionRunner {
             lengths,
         };
         let (section, (models, stateful, next_states)) = (section.clone(), Default::default());
-        Self { section, target, capacity, has_attention, states, models, stateful, next_states }
+        Self {
+            section,
+            target,
+            capacity,
+            has_attention,
+            states,
+            models,
+            stateful,
+            next_states,
+        }
     }
 
     /// Compiles anew all that the first steps need.
@@ -74,15 +91,33 @@ impl SectionRunner {
         self.stateful.clear();
         self.models.clear();
         let lengths: Vec<_> = self.capacity.lengths.iter().copied().map(Some).collect();
-        let lengths = if lengths.is_empty() { vec![None] } else { lengths };
-        lengths.into_iter().try_for_each(|length| self.model_for(shared, length).map(drop))
+        let lengths = if lengths.is_empty() {
+            vec![None]
+        } else {
+            lengths
+        };
+        lengths
+            .into_iter()
+            .try_for_each(|length| self.model_for(shared, length).map(drop))
     }
 
     fn model_for(&mut self, shared: &Shared, length: Option<usize>) -> Result<usize> {
-        let pages = if self.has_attention { &shared.pages.capacities[..] } else { &[] };
+        let pages = if self.has_attention {
+            &shared.pages.capacities[..]
+        } else {
+            &[]
+        };
         // Pools never shrink.
-        self.models.retain(|model| model.bucket.as_ref().is_none_or(|bucket| bucket.pages == pages));
-        let bucket = length.map(|length| Bucket { length, pages: pages.into() });
+        self.models.retain(|model| {
+            model
+                .bucket
+                .as_ref()
+                .is_none_or(|bucket| bucket.pages == pages)
+        });
+        let bucket = length.map(|length| Bucket {
+            length,
+            pages: pages.into(),
+        });
         if let Some(index) = self.models.iter().position(|model| model.bucket == bucket) {
             return Ok(index);
         }
@@ -99,18 +134,27 @@ impl SectionRunner {
     pub fn run(&mut self, shared: &mut Shared, batch: &Batch, ports: &mut [Vec<f32>]) -> Result {
         for &(value, port) in &self.section.exports {
             let node = &shared.graph.nodes()[value.0];
-            let rows = if node.rows == Rows::Tokens { batch.tokens.len() } else { batch.output_rows.len() };
+            let rows = if node.rows == Rows::Tokens {
+                batch.tokens.len()
+            } else {
+                batch.output_rows.len()
+            };
             ports[port].resize(rows * node.shape.width(), 0.0);
         }
         for span in batch.spans.iter().filter(|_| self.has_attention) {
             for (pool, table) in span.tables.iter().enumerate() {
-                let used = &table.pages[..span.positions().end.div_ceil(PAGE_TOKENS) - table.skipped];
-                shared.pages.grow(pool, used.iter().max().map_or(0, |&page| page as usize))?;
+                let used =
+                    &table.pages[..span.positions().end.div_ceil(PAGE_TOKENS) - table.skipped];
+                shared
+                    .pages
+                    .grow(pool, used.iter().max().map_or(0, |&page| page as usize))?;
             }
         }
         for sub_batch in self.capacity.split(batch) {
             while !self.attempt(shared, batch, ports, &sub_batch)? {
-                shared.compiler.fall_back("in f32", "a step was not finite in f16");
+                shared
+                    .compiler
+                    .fall_back("in f32", "a step was not finite in f16");
                 self.target.profile.computes_in_f16 = false;
                 self.compile(shared)?;
             }
@@ -133,11 +177,28 @@ impl SectionRunner {
             .first()
             .filter(|_| self.target.is_stateful)
             .map(|chunk| &batch.spans[chunk.span]);
-        let mut stateful_request = span.map(|span| self.stateful_request(shared, index, span)).transpose()?;
-        let (Shared { graph, compiler, pages, states, non_finite, .. }, model) =
-            (shared, &mut self.models[index]);
+        let mut stateful_request = span
+            .map(|span| self.stateful_request(shared, index, span))
+            .transpose()?;
+        let (
+            Shared {
+                graph,
+                compiler,
+                pages,
+                states,
+                non_finite,
+                ..
+            },
+            model,
+        ) = (shared, &mut self.models[index]);
 
-        let CompiledModel { interface, bucket, staged, request, .. } = &mut *model;
+        let CompiledModel {
+            interface,
+            bucket,
+            staged,
+            request,
+            ..
+        } = &mut *model;
         let builder = InputBuilder {
             graph,
             interface,
@@ -157,25 +218,40 @@ impl SectionRunner {
         let is_alone = sub_batch.chunks.len() == 1;
         let mut next_states: HashMap<_, _> = self.next_states.iter_mut().collect();
         let placed = interface.outputs.iter().map(|output| {
-            let Output::State(state) = *output else { return None };
+            let Output::State(state) = *output else {
+                return None;
+            };
             let dims = [&[sub_batch.chunks.len()][..], &states.shapes[state].dims].concat();
-            Some(View::writable(Element::F32, dims, next_states.remove(&(state, is_alone))?.bytes_mut()))
+            Some(View::writable(
+                Element::F32,
+                dims,
+                next_states.remove(&(state, is_alone))?.bytes_mut(),
+            ))
         });
         let placed: Vec<_> = placed.collect();
-        let request =
-            stateful_request.as_mut().map_or(request, |stateful_request| &mut stateful_request.request);
+        let request = stateful_request
+            .as_mut()
+            .map_or(request, |stateful_request| &mut stateful_request.request);
         let results = request.infer(&inputs, &placed)?;
 
-        let outputs =
-            || interface.outputs.iter().enumerate().map(|(index, output)| (output, results.get(index)));
-        for (span, node) in outputs().flat_map(|(output, numbers)| faults(output, numbers, batch, sub_batch))
+        let outputs = || {
+            interface
+                .outputs
+                .iter()
+                .enumerate()
+                .map(|(index, output)| (output, results.get(index)))
+        };
+        for (span, node) in
+            outputs().flat_map(|(output, numbers)| faults(output, numbers, batch, sub_batch))
         {
             if self.target.profile.computes_in_f16 && self.target.profile.supports_f32 {
                 return Ok(false);
             }
             non_finite[span] = Some(non_finite[span].map_or(node, |first| first.min(node)));
         }
-        outputs().for_each(|(output, numbers)| keep(output, numbers, graph, batch, sub_batch, pages, ports));
+        outputs().for_each(|(output, numbers)| {
+            keep(output, numbers, graph, batch, sub_batch, pages, ports)
+        });
         drop(results);
         if compiler.is_profiling {
             let nodes = request.executed_graph()?;
@@ -199,7 +275,10 @@ impl SectionRunner {
         span: &Span,
     ) -> Result<StatefulRequest> {
         let held = self.stateful.take(&shared.graph, span);
-        if held.is_none() && span.position > 0 && !std::mem::replace(&mut shared.has_reported_reload, true) {
+        if held.is_none()
+            && span.position > 0
+            && !std::mem::replace(&mut shared.has_reported_reload, true)
+        {
             shared.compiler.notify(
                 "a sequence was rolled back, forked or resumed, so its state is copied into the runtime again; \
                  no token is recomputed",
@@ -207,11 +286,20 @@ impl SectionRunner {
         }
         match held.filter(|stateful_request| !stateful_request.is_overgrown(&shared.graph)) {
             Some(stateful_request) => Ok(stateful_request),
-            None => Ok(StatefulRequest::new(self.models[model].compiled.request()?, &shared.graph, span)),
+            None => Ok(StatefulRequest::new(
+                self.models[model].compiled.request()?,
+                &shared.graph,
+                span,
+            )),
         }
     }
 
-    fn open_states(&mut self, states: &mut RecurrentStates, batch: &Batch, sub_batch: &SubBatch) -> Result {
+    fn open_states(
+        &mut self,
+        states: &mut RecurrentStates,
+        batch: &Batch,
+        sub_batch: &SubBatch,
+    ) -> Result {
         let sequences = sub_batch.chunks.len();
         for &state in &self.states {
             for chunk in &sub_batch.chunks {
@@ -220,24 +308,42 @@ impl SectionRunner {
                     held.bytes_mut().fill(0);
                 }
             }
-            let (key, needed) = ((state, sequences == 1), sequences * states.shapes[state].len());
-            if self.next_states.get(&key).is_none_or(|next| next.floats().len() < needed) {
-                self.next_states.insert(key, states.allocate(state, sequences)?);
+            let (key, needed) = (
+                (state, sequences == 1),
+                sequences * states.shapes[state].len(),
+            );
+            if self
+                .next_states
+                .get(&key)
+                .is_none_or(|next| next.floats().len() < needed)
+            {
+                self.next_states
+                    .insert(key, states.allocate(state, sequences)?);
             }
         }
         Ok(())
     }
 
-    fn keep_states(&mut self, states: &mut RecurrentStates, batch: &Batch, sub_batch: &SubBatch) -> Result {
+    fn keep_states(
+        &mut self,
+        states: &mut RecurrentStates,
+        batch: &Batch,
+        sub_batch: &SubBatch,
+    ) -> Result {
         let is_alone = sub_batch.chunks.len() == 1;
-        for (&(state, _), next) in self.next_states.iter_mut().filter(|(key, _)| key.1 == is_alone) {
+        for (&(state, _), next) in self
+            .next_states
+            .iter_mut()
+            .filter(|(key, _)| key.1 == is_alone)
+        {
             let len = states.shapes[state].len();
             for (index, chunk) in sub_batch.chunks.iter().enumerate() {
                 let held = states.open(batch.spans[chunk.span].state_index, state)?;
                 if is_alone {
                     std::mem::swap(held, next);
                 } else {
-                    held.floats_mut().copy_from_slice(&next.floats()[index * len..][..len]);
+                    held.floats_mut()
+                        .copy_from_slice(&next.floats()[index * len..][..len]);
                 }
             }
         }
@@ -246,12 +352,28 @@ impl SectionRunner {
 }
 
 /// The spans that a check finds a number in that is not finite, each with the node.
-fn faults(output: &Output, numbers: &[f32], batch: &Batch, sub_batch: &SubBatch) -> Vec<(usize, usize)> {
-    let Output::Checks { rows, nodes } = output else { return vec![] };
-    let found =
-        numbers.chunks_exact(nodes.len()).zip(sub_batch.indices(*rows)).filter_map(|(checks, row)| {
-            let row = if *rows == Rows::Tokens { row? } else { batch.output_rows[row?] };
-            Some((batch.span_of(row), nodes[checks.iter().position(|check| !check.is_finite())?]))
+fn faults(
+    output: &Output,
+    numbers: &[f32],
+    batch: &Batch,
+    sub_batch: &SubBatch,
+) -> Vec<(usize, usize)> {
+    let Output::Checks { rows, nodes } = output else {
+        return vec![];
+    };
+    let found = numbers
+        .chunks_exact(nodes.len())
+        .zip(sub_batch.indices(*rows))
+        .filter_map(|(checks, row)| {
+            let row = if *rows == Rows::Tokens {
+                row?
+            } else {
+                batch.output_rows[row?]
+            };
+            Some((
+                batch.span_of(row),
+                nodes[checks.iter().position(|check| !check.is_finite())?],
+            ))
         });
     found.collect()
 }
@@ -268,8 +390,9 @@ fn keep(
     match *output {
         Output::Export { value, port } => {
             let (rows, width) = (graph.nodes()[value.0].rows, graph.shape(value).width());
-            for (numbers, row) in
-                numbers.chunks_exact(width).zip(sub_batch.indices(rows).map_while(|row| row))
+            for (numbers, row) in numbers
+                .chunks_exact(width)
+                .zip(sub_batch.indices(rows).map_while(|row| row))
             {
                 ports[port][row * width..][..width].copy_from_slice(numbers);
             }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use guanaco_graph::{Batch, Rows};
 
-/// A sequence's context is padded to the longest in its inference, which may be this many times its own.
+/// A sequence's context is padded to the longest in its inference, which may be this many times its
+/// own.
 const MOST_PADDING: usize = 4;
 
 /// Contexts up to this long count as alike.
@@ -48,8 +49,17 @@ impl Capacity {
                 .iter()
                 .enumerate()
                 .filter_map(|(at, row)| Some((batch.output_rows.binary_search(row).ok()?, at)));
-            let padded = self.lengths.iter().copied().find(|&length| length >= rows.len());
-            SubBatch { chunks, outputs: outputs.collect(), padded, rows }
+            let padded = self
+                .lengths
+                .iter()
+                .copied()
+                .find(|&length| length >= rows.len());
+            SubBatch {
+                chunks,
+                outputs: outputs.collect(),
+                padded,
+                rows,
+            }
         };
         if !self.keeps_state {
             let all = if self.rows == Rows::Tokens {
@@ -57,20 +67,27 @@ impl Capacity {
             } else {
                 batch.output_rows.clone()
             };
-            return all.chunks(longest).map(|rows| sub_batch(vec![], rows.into())).collect();
+            return all
+                .chunks(longest)
+                .map(|rows| sub_batch(vec![], rows.into()))
+                .collect();
         }
         let chunks = batch.spans.iter().enumerate().flat_map(|(index, span)| {
             let Range { start, end } = span.positions();
-            (start..end)
-                .step_by(longest)
-                .map(move |at| Chunk { span: index, positions: at..end.min(at.saturating_add(longest)) })
+            (start..end).step_by(longest).map(move |at| Chunk {
+                span: index,
+                positions: at..end.min(at.saturating_add(longest)),
+            })
         });
         let mut chunks: Vec<_> = chunks.collect();
         if self.takes_several {
             chunks.sort_by_key(|chunk| (chunk.positions.len(), chunk.positions.start));
         }
         let (mut sub_batches, mut rest) = (vec![], &chunks[..]);
-        while let Some(Chunk { positions: first, .. }) = rest.first() {
+        while let Some(Chunk {
+            positions: first, ..
+        }) = rest.first()
+        {
             let is_alike = |Chunk { positions, .. }: &&Chunk| {
                 self.takes_several
                     && positions.len() == first.len()
@@ -79,7 +96,10 @@ impl Capacity {
             let (group, later) = rest.split_at(rest.iter().take_while(is_alike).count().max(1));
             let rows = group.iter().flat_map(|chunk| {
                 let span = &batch.spans[chunk.span];
-                chunk.positions.clone().map(|position| span.rows.start + position - span.position)
+                chunk
+                    .positions
+                    .clone()
+                    .map(|position| span.rows.start + position - span.position)
             });
             sub_batches.push(sub_batch(group.into(), rows.collect()));
             rest = later;
@@ -98,10 +118,15 @@ impl SubBatch {
         self.rows.len() / self.chunks.len().max(1)
     }
 
-    /// For each row that the model has of this kind, the one among those in the batch. Padding is `None`.
-    /// The runtime always gets an output to compute, since not all of its ops take an empty tensor.
+    /// For each row that the model has of this kind, the one among those in the batch. Padding is
+    /// `None`. The runtime always gets an output to compute, since not all of its ops take an empty
+    /// tensor.
     pub fn indices(&self, rows: Rows) -> impl Iterator<Item = Option<usize>> {
-        let live = if rows == Rows::Tokens { self.rows.len() } else { self.outputs.len() };
+        let live = if rows == Rows::Tokens {
+            self.rows.len()
+        } else {
+            self.outputs.len()
+        };
         (0..self.padded.unwrap_or(live.max(1))).map(move |at| match rows {
             Rows::Tokens => self.rows.get(at).copied(),
             Rows::Outputs => self.outputs.get(at).map(|output| output.0),
@@ -117,10 +142,18 @@ mod tests {
 
     fn split(takes_several: bool, lengths: &[usize]) -> Vec<(Vec<usize>, usize)> {
         let spans = [(0..1, 5), (1..6, 0), (6..7, 900), (7..8, 5000)];
-        let spans = spans.map(|(rows, position)| Span { rows, position, ..Span::default() });
+        let spans = spans.map(|(rows, position)| Span {
+            rows,
+            position,
+            ..Span::default()
+        });
         let batch = Batch::new(vec![0; 8], spans.into(), vec![]);
-        let capacity =
-            Capacity { rows: Rows::Tokens, keeps_state: true, takes_several, lengths: lengths.into() };
+        let capacity = Capacity {
+            rows: Rows::Tokens,
+            keeps_state: true,
+            takes_several,
+            lengths: lengths.into(),
+        };
         capacity
             .split(&batch)
             .into_iter()
@@ -130,12 +163,21 @@ mod tests {
 
     #[test]
     fn spans_of_one_length_and_like_contexts_run_together() {
-        assert_eq!(split(true, &[]), [(vec![0, 6], 1), (vec![7], 1), (vec![1, 2, 3, 4, 5], 5)]);
+        assert_eq!(
+            split(true, &[]),
+            [(vec![0, 6], 1), (vec![7], 1), (vec![1, 2, 3, 4, 5], 5)]
+        );
     }
 
     #[test]
     fn static_shapes_cut_and_pad_a_span() {
-        let expected = [(vec![0], 1), (vec![1, 2, 3], 3), (vec![4, 5], 3), (vec![6], 1), (vec![7], 1)];
+        let expected = [
+            (vec![0], 1),
+            (vec![1, 2, 3], 3),
+            (vec![4, 5], 3),
+            (vec![6], 1),
+            (vec![7], 1),
+        ];
         assert_eq!(split(false, &[1, 3]), expected);
     }
 }

@@ -35,12 +35,16 @@ fn c_string(text: &str) -> CString {
 }
 
 fn with_properties<T>(pairs: &[(&str, String)], call: impl FnOnce(&[ov::ov_property_t]) -> T) -> T {
-    let owned: Vec<_> = pairs.iter().map(|(key, value)| (c_string(key), c_string(value))).collect();
-    call(&Vec::from_iter(
-        owned
-            .iter()
-            .map(|(key, value)| ov::ov_property_t { key: key.as_ptr(), value: value.as_ptr().cast() }),
-    ))
+    let owned: Vec<_> = pairs
+        .iter()
+        .map(|(key, value)| (c_string(key), c_string(value)))
+        .collect();
+    call(&Vec::from_iter(owned.iter().map(|(key, value)| {
+        ov::ov_property_t {
+            key: key.as_ptr(),
+            value: value.as_ptr().cast(),
+        }
+    })))
 }
 
 static SHARED: Mutex<Option<Result<&'static Core>>> = Mutex::new(None);
@@ -59,10 +63,15 @@ impl Core {
             }
             Err(first_error.unwrap_or(Error::Missing))
         };
-        SHARED.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert_with(start).clone()
+        SHARED
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get_or_insert_with(start)
+            .clone()
     }
 
-    /// A core's plugins keep their devices' contexts for good, so a lost device is opened again in a new one.
+    /// A core's plugins keep their devices' contexts for good, so a lost device is opened again in
+    /// a new one.
     pub fn retire(&self) {
         let mut shared = SHARED.lock().unwrap_or_else(PoisonError::into_inner);
         shared.take_if(|core| core.as_ref().is_ok_and(|&core| std::ptr::eq(core, self)));
@@ -70,8 +79,14 @@ impl Core {
 
     fn new(version: String) -> Result<Self> {
         // SAFETY: the call only writes the new object's address.
-        let handle = Handle::new("start", ov::ov_core_free, |out| unsafe { ov::ov_core_create(out) })?;
-        Ok(Self { version, handle, importing: Mutex::new(()) })
+        let handle = Handle::new("start", ov::ov_core_free, |out| unsafe {
+            ov::ov_core_create(out)
+        })?;
+        Ok(Self {
+            version,
+            handle,
+            importing: Mutex::new(()),
+        })
     }
 
     pub fn version(&self) -> &str {
@@ -79,11 +94,20 @@ impl Core {
     }
 
     pub fn devices(&self) -> Result<Vec<String>> {
-        let mut list = ov::ov_available_devices_t { devices: null_mut(), size: 0 };
+        let mut list = ov::ov_available_devices_t {
+            devices: null_mut(),
+            size: 0,
+        };
         // SAFETY: the list holds C strings from the first call until the second.
         unsafe {
-            check("list devices", ov::ov_core_get_available_devices(self.handle.get(), &mut list))?;
-            let names = slice(list.devices, list.size).iter().map(|&name| text(name)).collect();
+            check(
+                "list devices",
+                ov::ov_core_get_available_devices(self.handle.get(), &mut list),
+            )?;
+            let names = slice(list.devices, list.size)
+                .iter()
+                .map(|&name| text(name))
+                .collect();
             ov::ov_available_devices_free(&mut list);
             Ok(names)
         }
@@ -93,8 +117,12 @@ impl Core {
         let (device, key, mut value) = (c_string(device), c_string(key), null_mut());
         // SAFETY: the strings outlive the call, which gives one of its own to be freed.
         unsafe {
-            let status =
-                ov::ov_core_get_property(self.handle.get(), device.as_ptr(), key.as_ptr(), &mut value);
+            let status = ov::ov_core_get_property(
+                self.handle.get(),
+                device.as_ptr(),
+                key.as_ptr(),
+                &mut value,
+            );
             check("read a property", status).map(|()| take_text(value))
         }
     }
@@ -102,9 +130,15 @@ impl Core {
     pub fn context(&self, device: &str) -> Result<Context> {
         let device = c_string(device);
         // SAFETY: the name outlives the call.
-        let create =
-            |out| unsafe { ov::ov_core_get_default_context(self.handle.get(), device.as_ptr(), out) };
-        Handle::new("create the device's remote context", ov::ov_remote_context_free, create).map(Context)
+        let create = |out| unsafe {
+            ov::ov_core_get_default_context(self.handle.get(), device.as_ptr(), out)
+        };
+        Handle::new(
+            "create the device's remote context",
+            ov::ov_remote_context_free,
+            create,
+        )
+        .map(Context)
     }
 
     /// The runtime keeps `constants` for as long as it needs them.
@@ -116,7 +150,8 @@ impl Core {
         properties: &[(&str, String)],
     ) -> Result<Compiled> {
         let (core, device) = (self.handle.get(), c_string(device));
-        // SAFETY: the text's length is given, and the model shares ownership of the tensor's memory.
+        // SAFETY: the text's length is given, and the model shares ownership of the tensor's
+        // memory.
         let model = Handle::new("read the model", ov::ov_model_free, |out| unsafe {
             ov::ov_core_read_model_from_memory_buffer(
                 core,
@@ -128,18 +163,25 @@ impl Core {
         })?;
         let handle = with_properties(properties, |list| {
             // SAFETY: the model, the name and the properties outlive the call.
-            Handle::new("compile the model", ov::ov_compiled_model_free, |out| unsafe {
-                ov::ov_core_compile_model_props(
-                    core,
-                    model.get(),
-                    device.as_ptr(),
-                    list.len(),
-                    list.as_ptr(),
-                    out,
-                )
-            })
+            Handle::new(
+                "compile the model",
+                ov::ov_compiled_model_free,
+                |out| unsafe {
+                    ov::ov_core_compile_model_props(
+                        core,
+                        model.get(),
+                        device.as_ptr(),
+                        list.len(),
+                        list.as_ptr(),
+                        out,
+                    )
+                },
+            )
         })?;
-        Ok(Compiled { handle, _file: None })
+        Ok(Compiled {
+            handle,
+            _file: None,
+        })
     }
 
     /// `model` picks the exported model out of the file's bytes, or refuses them.
@@ -154,8 +196,12 @@ impl Core {
         // SAFETY: the cache replaces its files, and never writes to one that has been put in place.
         let map = unsafe { Mmap::map(file) }.ok()?;
         let bytes = model(&map)?;
-        // The C call takes no properties, so they are set on the device. Every compilation sets its own.
-        let _alone = self.importing.lock().unwrap_or_else(PoisonError::into_inner);
+        // The C call takes no properties, so they are set on the device. Every compilation sets its
+        // own.
+        let _alone = self
+            .importing
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         // SAFETY: the name and the properties outlive the call.
         let status = with_properties(properties, |list| unsafe {
             ov::ov_core_set_properties(core, device.as_ptr(), list.len(), list.as_ptr())
@@ -163,9 +209,18 @@ impl Core {
         check("set properties", status).ok()?;
         // SAFETY: the mapping outlives the compiled model.
         let handle = Handle::new("import a model", ov::ov_compiled_model_free, |out| unsafe {
-            ov::ov_core_import_model(core, bytes.as_ptr().cast(), bytes.len(), device.as_ptr(), out)
+            ov::ov_core_import_model(
+                core,
+                bytes.as_ptr().cast(),
+                bytes.len(),
+                device.as_ptr(),
+                out,
+            )
         });
-        Some(Compiled { handle: handle.ok()?, _file: Some(map) })
+        Some(Compiled {
+            handle: handle.ok()?,
+            _file: Some(map),
+        })
     }
 }
 
@@ -181,8 +236,12 @@ impl Compiled {
     /// A request's variables start from their initial values.
     pub fn request(self: &std::sync::Arc<Self>) -> Result<Request> {
         // SAFETY: the call only writes the new object's address.
-        let create = |out| unsafe { ov::ov_compiled_model_create_infer_request(self.handle.get(), out) };
+        let create =
+            |out| unsafe { ov::ov_compiled_model_create_infer_request(self.handle.get(), out) };
         let handle = Handle::new("create a request", ov::ov_infer_request_free, create)?;
-        Ok(Request { handle, _model: self.clone() })
+        Ok(Request {
+            handle,
+            _model: self.clone(),
+        })
     }
 }

@@ -15,8 +15,14 @@ pub fn check(action: &'static str, status: ov_status_e) -> Result {
     // SAFETY: the message is a copy for the caller to free, or null.
     let message = unsafe { take_text(ov_get_last_err_msg()) };
     // Each layer of the runtime adds a line with its own source file.
-    let lines = message.lines().filter(|line| !line.is_empty() && !line.starts_with("Exception from"));
-    let reason = format!("{} (status {})", lines.collect::<Vec<_>>().join(" "), status as i32);
+    let lines = message
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with("Exception from"));
+    let reason = format!(
+        "{} (status {})",
+        lines.collect::<Vec<_>>().join(" "),
+        status as i32
+    );
     Err(Error::Call { action, reason })
 }
 
@@ -40,7 +46,10 @@ impl<T> Handle<T> {
     ) -> Result<Self> {
         let mut object = null_mut();
         check(action, create(&mut object))?;
-        let object = NonNull::new(object).ok_or(Error::Call { action, reason: "it returned null".into() })?;
+        let object = NonNull::new(object).ok_or(Error::Call {
+            action,
+            reason: "it returned null".into(),
+        })?;
         Ok(Self { object, free })
     }
 
@@ -83,5 +92,9 @@ pub unsafe fn take_text(pointer: *const c_char) -> String {
 /// `items` is null, or points to `len` items that are not freed while the slice is in use.
 pub unsafe fn slice<'a, T>(items: *const T, len: usize) -> &'a [T] {
     // SAFETY: as the caller promises.
-    if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, len) } }
+    if items.is_null() {
+        &[]
+    } else {
+        unsafe { std::slice::from_raw_parts(items, len) }
+    }
 }

@@ -53,7 +53,10 @@ impl Element {
 
 fn with_shape<T>(dims: &[usize], call: impl FnOnce(ov_shape_t) -> T) -> T {
     let mut dims: Vec<i64> = dims.iter().map(|&dim| dim as i64).collect();
-    call(ov_shape_t { rank: dims.len() as i64, dims: dims.as_mut_ptr() })
+    call(ov_shape_t {
+        rank: dims.len() as i64,
+        dims: dims.as_mut_ptr(),
+    })
 }
 
 /// Starts with arbitrary contents.
@@ -80,9 +83,12 @@ impl Tensor {
             Handle::new("allocate a tensor", ov::ov_tensor_free, |out| unsafe {
                 match context {
                     None => ov::ov_tensor_create(element.to_c(), shape, out),
-                    Some(Context(context)) => {
-                        ov::ov_remote_context_create_host_tensor(context.get(), element.to_c(), shape, out)
-                    }
+                    Some(Context(context)) => ov::ov_remote_context_create_host_tensor(
+                        context.get(),
+                        element.to_c(),
+                        shape,
+                        out,
+                    ),
                 }
             })
         });
@@ -94,11 +100,14 @@ impl Tensor {
         let (mut data, mut len) = (null_mut(), 0);
         // SAFETY: the handle is a tensor, and the calls only write to the two variables.
         unsafe {
-            check("measure a tensor", ov::ov_tensor_get_byte_size(handle.get(), &mut len))?;
+            check(
+                "measure a tensor",
+                ov::ov_tensor_get_byte_size(handle.get(), &mut len),
+            )?;
             check("map a tensor", ov::ov_tensor_data(handle.get(), &mut data))?;
         }
-        let (data, len) =
-            NonNull::new(data.cast()).map_or((NonNull::<f32>::dangling().cast(), 0), |data| (data, len));
+        let (data, len) = NonNull::new(data.cast())
+            .map_or((NonNull::<f32>::dangling().cast(), 0), |data| (data, len));
         Ok(Self { handle, data, len })
     }
 
@@ -107,7 +116,8 @@ impl Tensor {
     }
 
     pub fn bytes(&self) -> &[u8] {
-        // SAFETY: the runtime touches this memory only during a call that borrows the tensor or its request.
+        // SAFETY: the runtime touches this memory only during a call that borrows the tensor or its
+        // request.
         unsafe { std::slice::from_raw_parts(self.data.as_ptr(), self.len) }
     }
 
@@ -136,13 +146,28 @@ pub struct View<'a> {
 
 impl<'a> View<'a> {
     pub fn new(element: Element, dims: Vec<usize>, bytes: &'a [u8]) -> Self {
-        assert!(element.bytes_for(dims.iter().product()) <= bytes.len(), "a view fits in its memory");
-        Self { element, dims, data: bytes.as_ptr().cast_mut(), is_writable: false, borrow: PhantomData }
+        assert!(
+            element.bytes_for(dims.iter().product()) <= bytes.len(),
+            "a view fits in its memory"
+        );
+        Self {
+            element,
+            dims,
+            data: bytes.as_ptr().cast_mut(),
+            is_writable: false,
+            borrow: PhantomData,
+        }
     }
 
     pub fn writable(element: Element, dims: Vec<usize>, bytes: &'a mut [u8]) -> Self {
         let View { dims, .. } = View::new(element, dims, bytes);
-        Self { element, dims, data: bytes.as_mut_ptr(), is_writable: true, borrow: PhantomData }
+        Self {
+            element,
+            dims,
+            data: bytes.as_mut_ptr(),
+            is_writable: true,
+            borrow: PhantomData,
+        }
     }
 
     pub(super) fn is_writable(&self) -> bool {
@@ -151,9 +176,15 @@ impl<'a> View<'a> {
 
     pub(super) fn as_tensor(&self) -> Result<Handle<ov_tensor_t>> {
         with_shape(&self.dims, |shape| {
-            // SAFETY: the shape fits in the memory. Nothing is read before `Request::infer`, which holds the view.
+            // SAFETY: the shape fits in the memory. Nothing is read before `Request::infer`, which
+            // holds the view.
             Handle::new("wrap memory", ov::ov_tensor_free, |out| unsafe {
-                ov::ov_tensor_create_from_host_ptr(self.element.to_c(), shape, self.data.cast(), out)
+                ov::ov_tensor_create_from_host_ptr(
+                    self.element.to_c(),
+                    shape,
+                    self.data.cast(),
+                    out,
+                )
             })
         })
     }

@@ -43,14 +43,31 @@ pub fn position_number(page: usize, position: usize) -> usize {
 
 /// The runtime's own copy counts too.
 pub fn page_bytes(graph: &Graph, pool: usize, target: Target) -> usize {
-    let resident = if target.cache_types == [CacheType::F16; 2] { Element::F16 } else { Element::F32 };
-    let caches = graph.pools()[pool].caches.iter().map(|id| graph.caches()[id.0]);
+    let resident = if target.cache_types == [CacheType::F16; 2] {
+        Element::F16
+    } else {
+        Element::F32
+    };
+    let caches = graph.pools()[pool]
+        .caches
+        .iter()
+        .map(|id| graph.caches()[id.0]);
     let position = caches.map(|cache| {
-        let parts = target.cache_types.into_iter().zip([cache.key_size, cache.value_size]);
+        let parts = target
+            .cache_types
+            .into_iter()
+            .zip([cache.key_size, cache.value_size]);
         let planes = parts.flat_map(|(ty, size)| planes(ty, size, target.profile));
-        cache.heads * planes.map(|(element, width)| element.bytes_for(width)).sum::<usize>()
+        cache.heads
+            * planes
+                .map(|(element, width)| element.bytes_for(width))
+                .sum::<usize>()
     });
-    let copy = if target.is_stateful { resident.bytes_for(graph.position_width(pool)) } else { 0 };
+    let copy = if target.is_stateful {
+        resident.bytes_for(graph.position_width(pool))
+    } else {
+        0
+    };
     PAGE_TOKENS * (position.sum::<usize>() + copy)
 }
 
@@ -62,7 +79,8 @@ struct Plane {
 
 impl Plane {
     fn bytes_of(&self, rows: Range<usize>) -> Range<usize> {
-        self.element.bytes_for(rows.start * self.width)..self.element.bytes_for(rows.end * self.width)
+        self.element.bytes_for(rows.start * self.width)
+            ..self.element.bytes_for(rows.end * self.width)
     }
 
     fn row(&self, row: usize) -> &[u8] {
@@ -86,25 +104,35 @@ struct Part {
 impl Part {
     fn write(&mut self, position: usize, values: &[f32]) {
         for (row, head) in (position * self.heads..).zip(values.chunks_exact(self.size)) {
-            let narrow = |value: &f32| f16::from_f32(value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
+            let narrow =
+                |value: &f32| f16::from_f32(value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
             match (self.ty, &mut self.planes[..]) {
                 (_, [codes, scales]) => {
-                    let (ty, (codes, scales)) =
-                        (self.ty.weight_type(), (codes.row_mut(row), scales.row_mut(row)));
-                    let places =
-                        codes.chunks_exact_mut(ty.block_bytes() - 2).zip(bytemuck::cast_slice_mut(scales));
+                    let (ty, (codes, scales)) = (
+                        self.ty.weight_type(),
+                        (codes.row_mut(row), scales.row_mut(row)),
+                    );
+                    let places = codes
+                        .chunks_exact_mut(ty.block_bytes() - 2)
+                        .zip(bytemuck::cast_slice_mut(scales));
                     for (values, (codes, scale)) in head.chunks(BLOCK).zip(places) {
                         *scale = encode_block(ty, values, codes);
                     }
                 }
-                (CacheType::F32, [plane]) => plane.row_mut(row).copy_from_slice(bytemuck::cast_slice(head)),
+                (CacheType::F32, [plane]) => plane
+                    .row_mut(row)
+                    .copy_from_slice(bytemuck::cast_slice(head)),
                 (_, [plane]) if plane.element == Element::F16 => {
                     let out = bytemuck::cast_slice_mut::<_, u16>(plane.row_mut(row));
-                    out.iter_mut().zip(head).for_each(|(out, value)| *out = narrow(value).to_bits());
+                    out.iter_mut()
+                        .zip(head)
+                        .for_each(|(out, value)| *out = narrow(value).to_bits());
                 }
                 (_, planes) => {
                     let out = bytemuck::cast_slice_mut::<_, f32>(planes[0].row_mut(row));
-                    out.iter_mut().zip(head).for_each(|(out, value)| *out = narrow(value).to_f32());
+                    out.iter_mut()
+                        .zip(head)
+                        .for_each(|(out, value)| *out = narrow(value).to_f32());
                 }
             }
         }
@@ -113,17 +141,26 @@ impl Part {
     fn read(&self, position: usize, out: &mut [f32]) {
         for (row, head) in (position * self.heads..).zip(out.chunks_exact_mut(self.size)) {
             let [codes, scales] = &self.planes[..] else {
-                let ty =
-                    if self.planes[0].element == Element::F16 { WeightType::F16 } else { WeightType::F32 };
+                let ty = if self.planes[0].element == Element::F16 {
+                    WeightType::F16
+                } else {
+                    WeightType::F32
+                };
                 decode(ty, self.planes[0].row(row), head);
                 continue;
             };
             let ty = self.ty.weight_type();
-            let blocks =
-                codes.row(row).chunks_exact(ty.block_bytes() - 2).zip(bytemuck::cast_slice(scales.row(row)));
+            let blocks = codes
+                .row(row)
+                .chunks_exact(ty.block_bytes() - 2)
+                .zip(bytemuck::cast_slice(scales.row(row)));
             for (out, (codes, &scale)) in head.chunks_mut(BLOCK).zip(blocks) {
                 let mut values = [0.0; BLOCK];
-                decode(ty, &[&f16::from_f32(scale).to_le_bytes(), codes].concat(), &mut values);
+                decode(
+                    ty,
+                    &[&f16::from_f32(scale).to_le_bytes(), codes].concat(),
+                    &mut values,
+                );
                 out.copy_from_slice(&values[..out.len()]);
             }
         }
@@ -160,7 +197,10 @@ impl Pages {
                 planes: vec![],
             })
         });
-        let pools = graph.pools().iter().map(|pool| pool.caches.iter().map(|id| id.0).collect());
+        let pools = graph
+            .pools()
+            .iter()
+            .map(|pool| pool.caches.iter().map(|id| id.0).collect());
         let capacities = vec![0; graph.pools().len()];
         let mut pages = Self {
             allocator,
@@ -180,17 +220,31 @@ impl Pages {
             return Ok(());
         }
         let new = match self.profile.needs_static_shapes {
-            true => STATIC_PAGES << (page / STATIC_PAGES + 1).next_power_of_two().ilog2().next_multiple_of(2),
+            true => {
+                STATIC_PAGES
+                    << (page / STATIC_PAGES + 1)
+                        .next_power_of_two()
+                        .ilog2()
+                        .next_multiple_of(2)
+            }
             false => (page + 1).max(old + old / 4),
         };
         for &cache in &self.pools[pool] {
             for part in &mut self.parts[cache] {
-                for (index, (element, width)) in
-                    planes(part.ty, part.size, self.profile).into_iter().enumerate()
+                for (index, (element, width)) in planes(part.ty, part.size, self.profile)
+                    .into_iter()
+                    .enumerate()
                 {
-                    let tensor =
-                        self.allocator.tensor("the cache", element, &[plane_rows(new, part.heads), width])?;
-                    let mut plane = Plane { element, width, tensor };
+                    let tensor = self.allocator.tensor(
+                        "the cache",
+                        element,
+                        &[plane_rows(new, part.heads), width],
+                    )?;
+                    let mut plane = Plane {
+                        element,
+                        width,
+                        tensor,
+                    };
                     let kept = plane.bytes_of(0..plane_rows(old, part.heads));
                     match part.planes.get_mut(index) {
                         Some(earlier) => {
@@ -213,8 +267,16 @@ impl Pages {
     /// The first `pages` pages, of those that there is room for.
     pub fn view(&self, pages: usize, cache: usize, part: usize, plane: usize) -> View<'_> {
         let part = &self.parts[cache][part];
-        let Plane { element, width, tensor } = &part.planes[plane];
-        View::new(*element, vec![plane_rows(pages, part.heads), *width], tensor.bytes())
+        let Plane {
+            element,
+            width,
+            tensor,
+        } = &part.planes[plane];
+        View::new(
+            *element,
+            vec![plane_rows(pages, part.heads), *width],
+            tensor.bytes(),
+        )
     }
 
     /// `position` is a [`position_number`] that there is room for.
@@ -227,8 +289,9 @@ impl Pages {
         for &cache in &self.pools[pool] {
             for Part { heads, planes, .. } in &mut self.parts[cache] {
                 for plane in planes {
-                    let [from, to] = [from, to]
-                        .map(|page| plane.bytes_of(plane_rows(page, *heads)..plane_rows(page + 1, *heads)));
+                    let [from, to] = [from, to].map(|page| {
+                        plane.bytes_of(plane_rows(page, *heads)..plane_rows(page + 1, *heads))
+                    });
                     plane.tensor.bytes_mut().copy_within(from, to.start);
                 }
             }
@@ -236,24 +299,42 @@ impl Pages {
         Ok(())
     }
 
-    pub fn read(&mut self, pool: usize, page: usize, position: usize, mut out: &mut [f32]) -> Result {
+    pub fn read(
+        &mut self,
+        pool: usize,
+        page: usize,
+        position: usize,
+        mut out: &mut [f32],
+    ) -> Result {
         self.grow(pool, page)?;
-        for part in self.pools[pool].iter().flat_map(|&cache| &self.parts[cache]) {
+        for part in self.pools[pool]
+            .iter()
+            .flat_map(|&cache| &self.parts[cache])
+        {
             part.read(
                 position_number(page, position),
-                out.split_off_mut(..part.heads * part.size).unwrap_or_default(),
+                out.split_off_mut(..part.heads * part.size)
+                    .unwrap_or_default(),
             );
         }
         Ok(())
     }
 
-    pub fn write(&mut self, pool: usize, page: usize, position: usize, mut values: &[f32]) -> Result {
+    pub fn write(
+        &mut self,
+        pool: usize,
+        page: usize,
+        position: usize,
+        mut values: &[f32],
+    ) -> Result {
         self.grow(pool, page)?;
         for &cache in &self.pools[pool] {
             for part in &mut self.parts[cache] {
                 part.write(
                     position_number(page, position),
-                    values.split_off(..part.heads * part.size).unwrap_or_default(),
+                    values
+                        .split_off(..part.heads * part.size)
+                        .unwrap_or_default(),
                 );
             }
         }

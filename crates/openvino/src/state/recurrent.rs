@@ -21,15 +21,35 @@ impl StateShape {
         let width = |value: Value| graph.shape(value).width();
         let (dims, is_transposed) = match recurrence {
             Recurrence::CausalConv(op) => ([1, op.taps - 1, width(op.x)], true),
-            Recurrence::SsmScan(op) => {
-                ([op.a.len(), width(op.x) / op.a.len(), width(op.b) / op.groups], false)
-            }
-            Recurrence::DeltaNet(op) => {
-                ([width(op.beta), width(op.key) / op.key_heads, width(op.value) / width(op.beta)], true)
-            }
-            Recurrence::Wkv(op) => ([op.heads, op.bonus.len() / op.heads, op.bonus.len() / op.heads], false),
+            Recurrence::SsmScan(op) => (
+                [
+                    op.a.len(),
+                    width(op.x) / op.a.len(),
+                    width(op.b) / op.groups,
+                ],
+                false,
+            ),
+            Recurrence::DeltaNet(op) => (
+                [
+                    width(op.beta),
+                    width(op.key) / op.key_heads,
+                    width(op.value) / width(op.beta),
+                ],
+                true,
+            ),
+            Recurrence::Wkv(op) => (
+                [
+                    op.heads,
+                    op.bonus.len() / op.heads,
+                    op.bonus.len() / op.heads,
+                ],
+                false,
+            ),
         };
-        Self { dims, is_transposed }
+        Self {
+            dims,
+            is_transposed,
+        }
     }
 
     pub fn len(self) -> usize {
@@ -40,7 +60,11 @@ impl StateShape {
     fn place(self, index: usize) -> usize {
         let [_, rows, cols] = self.dims;
         let (start, within) = (index - index % (rows * cols), index % (rows * cols));
-        if self.is_transposed { start + within % rows * cols + within / rows } else { index }
+        if self.is_transposed {
+            start + within % rows * cols + within / rows
+        } else {
+            index
+        }
     }
 }
 
@@ -58,19 +82,30 @@ pub struct RecurrentStates {
 
 impl RecurrentStates {
     pub fn new(graph: &Graph, allocator: Allocator) -> Self {
-        let unused = |&len: &usize| StateShape { dims: [1, 1, len], is_transposed: false };
+        let unused = |&len: &usize| StateShape {
+            dims: [1, 1, len],
+            is_transposed: false,
+        };
         let mut shapes: Vec<_> = graph.states().iter().map(unused).collect();
         for node in graph.nodes() {
             if let Op::Recurrent { recurrence, state } = &node.op {
                 shapes[state.0] = StateShape::of(graph, recurrence);
             }
         }
-        Self { allocator, shapes, held: HashMap::new() }
+        Self {
+            allocator,
+            shapes,
+            held: HashMap::new(),
+        }
     }
 
     /// Room for one state of so many sequences.
     pub fn allocate(&self, state: usize, sequences: usize) -> Result<Tensor> {
-        self.allocator.tensor("recurrent state", Element::F32, &[sequences, self.shapes[state].len().max(1)])
+        self.allocator.tensor(
+            "recurrent state",
+            Element::F32,
+            &[sequences, self.shapes[state].len().max(1)],
+        )
     }
 
     pub fn open(&mut self, state_index: u32, state: usize) -> Result<&mut Tensor> {
@@ -94,7 +129,9 @@ impl RecurrentStates {
         for state in (0..self.shapes.len()).filter(|_| from != to) {
             self.open(from, state)?;
             self.open(to, state)?;
-            if let [Some(from), Some(to)] = self.held.get_disjoint_mut([&(from, state), &(to, state)]) {
+            if let [Some(from), Some(to)] =
+                self.held.get_disjoint_mut([&(from, state), &(to, state)])
+            {
                 to.bytes_mut().copy_from_slice(from.bytes());
             }
         }
@@ -107,7 +144,9 @@ impl RecurrentStates {
                 self.open(state_index, state)?.floats(),
                 out.split_off_mut(..shape.len()).unwrap_or_default(),
             );
-            own.iter_mut().enumerate().for_each(|(index, out)| *out = held[shape.place(index)]);
+            own.iter_mut()
+                .enumerate()
+                .for_each(|(index, out)| *out = held[shape.place(index)]);
         }
         Ok(())
     }
@@ -118,7 +157,9 @@ impl RecurrentStates {
                 self.open(state_index, state)?.floats_mut(),
                 values.split_off(..shape.len()).unwrap_or_default(),
             );
-            own.iter().enumerate().for_each(|(index, &value)| held[shape.place(index)] = value);
+            own.iter()
+                .enumerate()
+                .for_each(|(index, &value)| held[shape.place(index)] = value);
         }
         Ok(())
     }

@@ -23,7 +23,11 @@ pub enum Fit {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Form {
     Float(Element),
-    Groups { code: Element, group: usize, fit: Fit },
+    Groups {
+        code: Element,
+        group: usize,
+        fit: Fit,
+    },
 }
 
 impl Form {
@@ -62,7 +66,12 @@ impl Form {
         Self::Groups { code, group, fit }
     }
 
-    pub fn choose(ty: WeightType, inputs: usize, is_experts: bool, requant: Option<Requant>) -> Self {
+    pub fn choose(
+        ty: WeightType,
+        inputs: usize,
+        is_experts: bool,
+        requant: Option<Requant>,
+    ) -> Self {
         match (Self::exact(ty, is_experts), requant) {
             (Self::Groups { code, .. }, Some(requant)) if requant.takes_all || code.bits() > 4 => {
                 Self::requantised(requant, &[inputs])
@@ -71,7 +80,8 @@ impl Form {
         }
     }
 
-    /// One form for matrices that a GPU's fused kernel takes together. Each comes with its row length.
+    /// One form for matrices that a GPU's fused kernel takes together. Each comes with its row
+    /// length.
     pub fn uniform(matrices: &[(WeightType, usize)], requant: Option<Requant>) -> Option<Self> {
         if matrices.iter().any(|(ty, _)| ty.is_float()) {
             return None;
@@ -80,12 +90,19 @@ impl Form {
         let mut exact = matrices.iter().map(|&(ty, _)| Self::exact(ty, true));
         Some(match (requant, exact.next()?) {
             (Some(requant), _) => Self::requantised(requant, &lengths),
-            (_, form @ Self::Groups { group: 32.., fit: Fit::Multiples(_), .. })
-                if exact.all(|other| other == form) =>
-            {
-                form
-            }
-            _ => Self::Groups { code: Element::U8, group: 32, fit: Fit::Asymmetric },
+            (
+                _,
+                form @ Self::Groups {
+                    group: 32..,
+                    fit: Fit::Multiples(_),
+                    ..
+                },
+            ) if exact.all(|other| other == form) => form,
+            _ => Self::Groups {
+                code: Element::U8,
+                group: 32,
+                fit: Fit::Asymmetric,
+            },
         })
     }
 
@@ -93,15 +110,24 @@ impl Form {
     fn requantised(requant: Requant, lengths: &[usize]) -> Self {
         let divides = |group: &usize| lengths.iter().all(|length| length.is_multiple_of(*group));
         let group = [requant.group, 64].into_iter().find(divides).unwrap_or(32);
-        let (code, fit) =
-            if requant.is_symmetric { (Element::I4, Fit::Symmetric) } else { (Element::U4, Fit::Asymmetric) };
+        let (code, fit) = if requant.is_symmetric {
+            (Element::I4, Fit::Symmetric)
+        } else {
+            (Element::U4, Fit::Asymmetric)
+        };
         Self::Groups { code, group, fit }
     }
 
     pub fn zero_point(self) -> Option<Element> {
         match self {
-            Self::Groups { fit: Fit::Steps(_), .. } => Some(Element::F32),
-            Self::Groups { fit: Fit::Asymmetric, code, .. } => Some(code),
+            Self::Groups {
+                fit: Fit::Steps(_), ..
+            } => Some(Element::F32),
+            Self::Groups {
+                fit: Fit::Asymmetric,
+                code,
+                ..
+            } => Some(code),
             _ => None,
         }
     }
@@ -111,8 +137,14 @@ impl Form {
         match self {
             Self::Float(element) => [element.bytes_for(values), 0, 0],
             Self::Groups { code, group, .. } => {
-                let zeros = self.zero_point().map_or(0, |zero| zero.bytes_for(values / group));
-                [code.bytes_for(values), Element::F32.bytes_for(values / group), zeros]
+                let zeros = self
+                    .zero_point()
+                    .map_or(0, |zero| zero.bytes_for(values / group));
+                [
+                    code.bytes_for(values),
+                    Element::F32.bytes_for(values / group),
+                    zeros,
+                ]
             }
         }
     }

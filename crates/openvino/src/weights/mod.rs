@@ -23,11 +23,15 @@ pub struct Loss {
 
 impl Loss {
     pub fn plus(self, other: Self) -> Self {
-        Self { error: self.error + other.error, weights: self.weights + other.weights }
+        Self {
+            error: self.error + other.error,
+            weights: self.weights + other.weights,
+        }
     }
 }
 
-/// A matrix that is to be written. Nothing is read before [`write`](Self::write) or [`hash`](Self::hash).
+/// A matrix that is to be written. Nothing is read before [`write`](Self::write) or
+/// [`hash`](Self::hash).
 pub struct Packing {
     pub tensor: Tensor,
     pub form: Form,
@@ -48,7 +52,11 @@ impl Packing {
                 .for_each(|row| hasher.update(tensor.row(row, &mut scratch)));
             hasher.digest128()
         };
-        let parts: Vec<u128> = (0..tensor.rows()).into_par_iter().step_by(TASK_ROWS).map(task).collect();
+        let parts: Vec<u128> = (0..tensor.rows())
+            .into_par_iter()
+            .step_by(TASK_ROWS)
+            .map(task)
+            .collect();
         hasher.update(bytemuck::cast_slice(&parts));
         hasher.update(format!("{} {:?} {:?}", tensor.ty(), self.form, self.factors).as_bytes());
         tensor.release(0..tensor.rows());
@@ -60,21 +68,35 @@ impl Packing {
         let tasks = (0..rows).step_by(TASK_ROWS).map(|first| {
             let count = TASK_ROWS.min(rows - first);
             let mut sizes = self.form.sizes(count * cols).into_iter();
-            let own = parts.each_mut().map(|part| part.split_off_mut(..sizes.next()?));
+            let own = parts
+                .each_mut()
+                .map(|part| part.split_off_mut(..sizes.next()?));
             (first, count, own.map(Option::unwrap_or_default))
         });
         let tasks: Vec<_> = tasks.collect();
-        let losses = tasks.into_par_iter().map(|(first, count, parts)| self.write_rows(first, count, parts));
-        let loss = losses.collect::<Vec<_>>().into_iter().fold(Loss::default(), Loss::plus);
+        let losses = tasks
+            .into_par_iter()
+            .map(|(first, count, parts)| self.write_rows(first, count, parts));
+        let loss = losses
+            .collect::<Vec<_>>()
+            .into_iter()
+            .fold(Loss::default(), Loss::plus);
         self.tensor.release(0..rows);
         loss
     }
 
-    fn write_rows(&self, first: usize, count: usize, [codes, scales, zeros]: [&mut [u8]; 3]) -> Loss {
+    fn write_rows(
+        &self,
+        first: usize,
+        count: usize,
+        [codes, scales, zeros]: [&mut [u8]; 3],
+    ) -> Loss {
         let (tensor, cols) = (&self.tensor, self.tensor.cols());
         let factor = |row: usize| {
             let expert = (first + row) / tensor.dims().get(1).unwrap_or(&1);
-            self.factors.as_ref().map_or(1.0, |factors| factors[expert % factors.len()])
+            self.factors
+                .as_ref()
+                .map_or(1.0, |factors| factors[expert % factors.len()])
         };
         let (mut values, mut scratch) = (vec![0.0; cols], vec![0; tensor.row_bytes()]);
         let (mut wide_codes, mut loss) = (vec![0; cols], Loss::default());
@@ -91,13 +113,17 @@ impl Packing {
                 codes.copy_from_slice(bytemuck::cast_slice(&values));
                 continue;
             };
-            let groups = values.chunks_exact(group).zip(wide_codes.chunks_exact_mut(group));
+            let groups = values
+                .chunks_exact(group)
+                .zip(wide_codes.chunks_exact_mut(group));
             for (index, (values, wide_codes)) in (row * cols / group..).zip(groups) {
                 let grid = fit::fit(fit, code.bits(), values, wide_codes);
                 scales[4 * index..][..4].copy_from_slice(&(grid.scale * factor).to_le_bytes());
                 match self.form.zero_point() {
                     None => {}
-                    Some(Element::F32) => zeros[4 * index..][..4].copy_from_slice(&grid.zero.to_le_bytes()),
+                    Some(Element::F32) => {
+                        zeros[4 * index..][..4].copy_from_slice(&grid.zero.to_le_bytes())
+                    }
                     Some(Element::U8) => zeros[index] = grid.zero as u8,
                     Some(_) if index % 2 == 0 => zeros[index / 2] = grid.zero as u8,
                     Some(_) => zeros[index / 2] |= (grid.zero as u8) << 4,
@@ -113,7 +139,10 @@ impl Packing {
                 codes.copy_from_slice(&wide_codes);
             } else {
                 let pairs = wide_codes.as_chunks::<2>().0;
-                codes.iter_mut().zip(pairs).for_each(|(byte, [low, high])| *byte = low & 15 | high << 4);
+                codes
+                    .iter_mut()
+                    .zip(pairs)
+                    .for_each(|(byte, [low, high])| *byte = low & 15 | high << 4);
             }
         }
         loss

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use guanaco_graph::*;
-use guanaco_placement::{Device, Devices, Placement, PlacementError, PlacementOptions, Report, Requirements};
+use guanaco_placement::{
+    Device, Devices, Placement, PlacementError, PlacementOptions, Report, Requirements,
+};
 use guanaco_quant::Tensor;
 
 pub const LAYERS: usize = 4;
@@ -19,7 +21,9 @@ fn numbers(count: usize, seed: usize) -> Vec<f32> {
 
 fn matrix(name: String, dims: &[usize]) -> Matrix {
     let seed = name.bytes().map(usize::from).sum();
-    Tensor::from_f32(name, dims.into(), &numbers(dims.iter().product(), seed)).unwrap().into()
+    Tensor::from_f32(name, dims.into(), &numbers(dims.iter().product(), seed))
+        .unwrap()
+        .into()
 }
 
 /// Layer 1 has a window, and layer 3 reads the cache of layer 2.
@@ -31,9 +35,15 @@ pub fn model(experts: usize) -> Graph {
     let mut cache = CacheId(0);
     for layer in 0..LAYERS {
         ops.begin_stage(Stage::Layer(layer), x);
-        let weight = |name: &str, dims: &[usize]| matrix(format!("blk.{layer}.{name}.weight"), dims);
+        let weight =
+            |name: &str, dims: &[usize]| matrix(format!("blk.{layer}.{name}.weight"), dims);
         let taps = 2 + layer;
-        let conv = CausalConv { x, taps, weight: numbers(taps * WIDTH, layer).into(), bias: None };
+        let conv = CausalConv {
+            x,
+            taps,
+            weight: numbers(taps * WIDTH, layer).into(),
+            bias: None,
+        };
         let mixed = ops.recurrent(Recurrence::CausalConv(conv));
         let query = ops.matmul(mixed, weight("attn_q", &[WIDTH, WIDTH]));
         let store = (layer < 3).then(|| {
@@ -59,10 +69,16 @@ pub fn model(experts: usize) -> Graph {
             ops.matmul(x, weight("ffn_up", &[WIDTH, WIDTH]))
         } else {
             let logits = ops.matmul(x, weight("ffn_gate_inp", &[WIDTH, experts]));
-            let route =
-                Route { top_k: 2, gating: Gating::Softmax, choice_bias: None, normalise: true, scale: 1.0 };
+            let route = Route {
+                top_k: 2,
+                gating: Gating::Softmax,
+                choice_bias: None,
+                normalise: true,
+                scale: 1.0,
+            };
             let routing = ops.route(logits, route);
-            let mut matmul = |name| ops.expert_matmul(x, routing, weight(name, &[WIDTH, WIDTH, experts]));
+            let mut matmul =
+                |name| ops.expert_matmul(x, routing, weight(name, &[WIDTH, WIDTH, experts]));
             let (gate, up) = (matmul("ffn_gate_exps"), matmul("ffn_up_exps"));
             let hidden = ops.gated(gate, up, Gate::Plain(Unary::Silu));
             ops.combine(hidden, routing)
@@ -92,8 +108,18 @@ pub struct StandIn {
 
 impl StandIn {
     pub fn new(name: &'static str, free: u64) -> Self {
-        let kind = if name == "CPU" { DeviceKind::Host } else { DeviceKind::Discrete };
-        Self { name, kind, free: Some(free), refuses: Arc::new(|_, _| false), runs_out: false }
+        let kind = if name == "CPU" {
+            DeviceKind::Host
+        } else {
+            DeviceKind::Discrete
+        };
+        Self {
+            name,
+            kind,
+            free: Some(free),
+            refuses: Arc::new(|_, _| false),
+            runs_out: false,
+        }
     }
 
     pub fn roomy(name: &'static str) -> Self {
@@ -128,7 +154,11 @@ impl Backend for StandIn {
 
     fn compile(&self, graph: &Graph, options: &PlanOptions) -> Result<Box<dyn Plan>, DeviceError> {
         if self.runs_out {
-            return Err(DeviceError::OutOfMemory { device: self.name.into(), what: "a weight", bytes: 1 });
+            return Err(DeviceError::OutOfMemory {
+                device: self.name.into(),
+                what: "a weight",
+                bytes: 1,
+            });
         }
         Reference.compile(graph, options)
     }
@@ -143,7 +173,10 @@ pub fn devices<const N: usize>(targets: [StandIn; N], options: PlacementOptions)
 
 pub fn needs(context: usize) -> Requirements {
     Requirements {
-        options: PlanOptions { max_tokens: 8, ..PlanOptions::default() },
+        options: PlanOptions {
+            max_tokens: 8,
+            ..PlanOptions::default()
+        },
         context,
         context_is_given: true,
     }
@@ -156,8 +189,11 @@ pub fn place(graph: &Graph, devices: &Devices) -> Result<Report, PlacementError>
 /// For each stage, the first letters of its devices.
 pub fn outline(report: &Report) -> String {
     let stages = report.stages.iter().map(|place| {
-        let mut letters: Vec<_> =
-            place.parts.iter().map(|part| &report.shares[part.share].device[..1]).collect();
+        let mut letters: Vec<_> = place
+            .parts
+            .iter()
+            .map(|part| &report.shares[part.share].device[..1])
+            .collect();
         letters.sort_unstable();
         letters.concat()
     });
@@ -170,5 +206,11 @@ pub fn fallbacks(report: &Report) -> Vec<String> {
 
 /// What the whole model takes on one device.
 pub fn whole_bytes(graph: &Graph) -> u64 {
-    place(graph, &devices([StandIn::roomy("A")], PlacementOptions::default())).unwrap().shares[0].bytes()
+    place(
+        graph,
+        &devices([StandIn::roomy("A")], PlacementOptions::default()),
+    )
+    .unwrap()
+    .shares[0]
+        .bytes()
 }

@@ -18,7 +18,10 @@ pub const IQ2_XS: [[u8; 8]; 512] = expand(include_bytes!("iq2_xs.txt"), IQ2_LEVE
 pub const IQ2_S: [[u8; 8]; 1024] = expand(include_bytes!("iq2_s.txt"), IQ2_LEVELS);
 
 /// Magnitudes of four consecutive IQ3_XXS values.
-pub const IQ3_XXS: [[u8; 4]; 256] = expand(include_bytes!("iq3_xxs.txt"), &[4, 12, 20, 28, 36, 44, 52, 62]);
+pub const IQ3_XXS: [[u8; 4]; 256] = expand(
+    include_bytes!("iq3_xxs.txt"),
+    &[4, 12, 20, 28, 36, 44, 52, 62],
+);
 
 /// Magnitudes of four consecutive IQ3_S values.
 pub const IQ3_S: [[u8; 4]; 512] = expand(include_bytes!("iq3_s.txt"), &[1, 3, 5, 7, 9, 11, 13, 15]);
@@ -27,7 +30,9 @@ pub const IQ3_S: [[u8; 4]; 512] = expand(include_bytes!("iq3_s.txt"), &[1, 3, 5,
 pub const IQ1: [[i8; 8]; 2048] = expand(include_bytes!("iq1.txt"), &[-1, 0, 1]);
 
 /// The levels of IQ4_NL and IQ4_XS.
-pub const IQ4: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
+pub const IQ4: [i8; 16] = [
+    -127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113,
+];
 
 /// Twice the value of each E2M1 float, which makes them all integers. Used by MXFP4 and NVFP4.
 pub const FP4_DOUBLED: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];

@@ -55,7 +55,9 @@ pub fn fill<G: Copy, const GROUPS: usize, const N: usize>(
     groups: [G; GROUPS],
     value: impl Fn(G, u8) -> f32,
 ) {
-    let parts = out.chunks_exact_mut(N / GROUPS).zip(codes.chunks_exact(N / GROUPS));
+    let parts = out
+        .chunks_exact_mut(N / GROUPS)
+        .zip(codes.chunks_exact(N / GROUPS));
     for ((out, codes), group) in parts.zip(groups) {
         for (out, &code) in out.iter_mut().zip(codes) {
             *out = value(group, code);

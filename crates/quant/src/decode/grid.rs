@@ -16,7 +16,11 @@ pub fn iq2_xxs(block: &[u8; 66], out: &mut [f32; 256]) {
     each_octet(out, |octet| {
         let group = 2 + 8 * (octet / 4);
         let (s, signs) = split_sign_word(u32_at(block, group + 4), octet);
-        signed(odd_multiple(d, s), IQ2_XXS[usize::from(block[group + octet % 4])], signs)
+        signed(
+            odd_multiple(d, s),
+            IQ2_XXS[usize::from(block[group + octet % 4])],
+            signs,
+        )
     });
 }
 
@@ -27,7 +31,11 @@ pub fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
     let s = unpack::<4, 1, 16>(&block[66..]);
     each_octet(out, |octet| {
         let word = u16_at(block, 2 + 2 * octet);
-        signed(odd_multiple(d, s[octet / 2]), IQ2_XS[usize::from(word & 511)], with_parity((word >> 9) as u8))
+        signed(
+            odd_multiple(d, s[octet / 2]),
+            IQ2_XS[usize::from(word & 511)],
+            with_parity((word >> 9) as u8),
+        )
     });
 }
 
@@ -35,9 +43,16 @@ pub fn iq2_xs(block: &[u8; 74], out: &mut [f32; 256]) {
 /// each pair of octets (8).
 pub fn iq2_s(block: &[u8; 82], out: &mut [f32; 256]) {
     let d = f16_at(block, 0) / 8.0;
-    let (tops, s) = (unpack::<2, 1, 32>(&block[66..]), unpack::<4, 1, 16>(&block[74..]));
+    let (tops, s) = (
+        unpack::<2, 1, 32>(&block[66..]),
+        unpack::<4, 1, 16>(&block[74..]),
+    );
     each_octet(out, |octet| {
-        signed(odd_multiple(d, s[octet / 2]), IQ2_S[index(block[2 + octet], tops[octet])], block[34 + octet])
+        signed(
+            odd_multiple(d, s[octet / 2]),
+            IQ2_S[index(block[2 + octet], tops[octet])],
+            block[34 + octet],
+        )
     });
 }
 
@@ -46,7 +61,11 @@ pub fn iq3_xxs(block: &[u8; 98], out: &mut [f32; 256]) {
     let d = f16_at(block, 0) / 4.0;
     each_octet(out, |octet| {
         let (s, signs) = split_sign_word(u32_at(block, 66 + 4 * (octet / 4)), octet);
-        signed(odd_multiple(d, s), two_entries(octet, |at| IQ3_XXS[usize::from(block[2 + at])]), signs)
+        signed(
+            odd_multiple(d, s),
+            two_entries(octet, |at| IQ3_XXS[usize::from(block[2 + at])]),
+            signs,
+        )
     });
 }
 
@@ -54,7 +73,10 @@ pub fn iq3_xxs(block: &[u8; 98], out: &mut [f32; 256]) {
 /// `s` for each group of four octets (4).
 pub fn iq3_s(block: &[u8; 110], out: &mut [f32; 256]) {
     let d = f16_at(block, 0);
-    let (tops, s) = (unpack::<1, 1, 64>(&block[66..]), unpack::<4, 1, 8>(&block[106..]));
+    let (tops, s) = (
+        unpack::<1, 1, 64>(&block[66..]),
+        unpack::<4, 1, 8>(&block[106..]),
+    );
     each_octet(out, |octet| {
         let magnitudes = two_entries(octet, |at| IQ3_S[index(block[2 + at], tops[at])]);
         signed(odd_multiple(d, s[octet / 4]), magnitudes, block[74 + octet])
@@ -68,7 +90,11 @@ pub fn iq1_s(block: &[u8; 50], out: &mut [f32; 256]) {
     each_octet(out, |octet| {
         let word = u16_at(block, 34 + 2 * (octet / 4));
         let field = |number: usize| (word >> (3 * number)) as u8 & 7;
-        shifted(odd_multiple(d, field(4)), index(block[2 + octet], field(octet % 4)), word >> 15 == 1)
+        shifted(
+            odd_multiple(d, field(4)),
+            index(block[2 + octet], field(octet % 4)),
+            word >> 15 == 1,
+        )
     });
 }
 
@@ -77,11 +103,21 @@ pub fn iq1_s(block: &[u8; 50], out: &mut [f32; 256]) {
 /// quarter of d.
 pub fn iq1_m(block: &[u8; 56], out: &mut [f32; 256]) {
     let words: [u16; 4] = array::from_fn(|i| u16_at(block, 48 + 2 * i));
-    let d = f16::from_bits(words.iter().rev().fold(0, |bits, word| bits << 4 | word >> 12)).to_f32();
+    let d = f16::from_bits(
+        words
+            .iter()
+            .rev()
+            .fold(0, |bits, word| bits << 4 | word >> 12),
+    )
+    .to_f32();
     let nibbles = unpack::<4, 1, 32>(&block[32..]);
     each_octet(out, |octet| {
         let s = (words[octet / 8] >> (3 * (octet / 2 % 4))) as u8 & 7;
-        shifted(odd_multiple(d, s), index(block[octet], nibbles[octet] & 7), nibbles[octet] >= 8)
+        shifted(
+            odd_multiple(d, s),
+            index(block[octet], nibbles[octet] & 7),
+            nibbles[octet] >= 8,
+        )
     });
 }
 
@@ -111,7 +147,10 @@ fn two_entries(octet: usize, entry: impl Fn(usize) -> [u8; 4]) -> [u8; 8] {
 /// A sign word has 7 sign bits for each of four octets, and `s` in its top 4 bits.
 #[inline(always)]
 fn split_sign_word(word: u32, octet: usize) -> (u8, u8) {
-    ((word >> 28) as u8, with_parity((word >> (7 * (octet % 4))) as u8 & 127))
+    (
+        (word >> 28) as u8,
+        with_parity((word >> (7 * (octet % 4))) as u8 & 127),
+    )
 }
 
 /// Where only seven signs are stored, the eighth makes the number of negative values even.
@@ -122,7 +161,9 @@ fn with_parity(signs: u8) -> u8 {
 
 #[inline(always)]
 fn signed(scale: f32, magnitudes: [u8; 8], signs: u8) -> [f32; 8] {
-    array::from_fn(|i| if signs & (1 << i) == 0 { scale } else { -scale } * f32::from(magnitudes[i]))
+    array::from_fn(
+        |i| if signs & (1 << i) == 0 { scale } else { -scale } * f32::from(magnitudes[i]),
+    )
 }
 
 /// The 1-bit formats move all three levels up or down by an eighth.

@@ -23,7 +23,9 @@ pub fn decode(ty: WeightType, bytes: &[u8], out: &mut [f32]) {
     match ty {
         F32 => each_block(bytes, out, |bytes, [out]| *out = f32::from_le_bytes(*bytes)),
         F16 => widen_f16(bytes, out),
-        BF16 => each_block(bytes, out, |&[low, high], [out]| *out = f32::from_le_bytes([0, 0, low, high])),
+        BF16 => each_block(bytes, out, |&[low, high], [out]| {
+            *out = f32::from_le_bytes([0, 0, low, high])
+        }),
         Q1_0 => each_block(bytes, out, linear::q1_0),
         Q2_0 => each_block(bytes, out, linear::q2_0),
         Q4_0 => each_block(bytes, out, linear::q4_0),

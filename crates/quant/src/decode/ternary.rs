@@ -13,7 +13,12 @@ pub fn tq1_0(block: &[u8; 54], out: &mut [f32; 256]) {
 
 /// 2-bit codes (64), d (2).
 pub fn tq2_0(block: &[u8; 66], out: &mut [f32; 256]) {
-    fill(out, &unpack::<2, 32, _>(block), [f16_at(block, 64)], centred::<1>);
+    fill(
+        out,
+        &unpack::<2, 32, _>(block),
+        [f16_at(block, 64)],
+        centred::<1>,
+    );
 }
 
 /// A byte is a fraction of 256. Tripling it carries its leading base-3 digit out and leaves the

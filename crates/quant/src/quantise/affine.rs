@@ -22,7 +22,14 @@ pub fn fit_affine<const TOP: i32, const N: usize>(
     for &below in clip_margins {
         for &above in clip_margins {
             let scale = (high - low) / f32x8::splat(TOP as f32 + below + above);
-            improve::<TOP, N>(groups, Affine { scale, offset: low + scale * f32x8::splat(below) }, &mut best);
+            improve::<TOP, N>(
+                groups,
+                Affine {
+                    scale,
+                    offset: low + scale * f32x8::splat(below),
+                },
+                &mut best,
+            );
         }
     }
     for _ in 0..2 {
@@ -43,7 +50,10 @@ fn improve<const TOP: i32, const N: usize>(groups: &Groups<N>, line: Affine, bes
     let covariance = sums.level_by_residual - sums.level * mean_residual;
     let slope = covariance * reciprocal(variance);
     best.offer(
-        [line.scale + slope, line.offset + mean_residual - slope * mean_level],
+        [
+            line.scale + slope,
+            line.offset + mean_residual - slope * mean_level,
+        ],
         sums.residual_squared - sums.residual * mean_residual - slope * covariance,
     );
 }
@@ -71,30 +81,48 @@ impl ScaleSearch {
         &self,
         batches: &[Groups<N>; BATCHES],
     ) -> Fit<GROUPS> {
-        let ideals = batches.each_ref().map(|groups| self.ideal::<TOP, N>(groups));
+        let ideals = batches
+            .each_ref()
+            .map(|groups| self.ideal::<TOP, N>(groups));
         let unit = |part: fn(&Affine) -> f32x8| {
-            to_stored_unit(largest(ideals.iter().map(part).fold(f32x8::ZERO, f32x8::fast_max)) / self.limit)
+            to_stored_unit(
+                largest(ideals.iter().map(part).fold(f32x8::ZERO, f32x8::fast_max)) / self.limit,
+            )
         };
         let (d, m) = (unit(|line| line.scale), unit(|line| -line.offset));
-        let units = Affine { scale: f32x8::splat(d), offset: f32x8::splat(-m) };
+        let units = Affine {
+            scale: f32x8::splat(d),
+            offset: f32x8::splat(-m),
+        };
 
         let chosen: [_; BATCHES] =
             array::from_fn(|at| self.choose::<TOP, N>(&batches[at], ideals[at], units));
         let mut codes = [0; SUPER_BLOCK];
         for (at, groups) in batches.iter().enumerate() {
-            groups.write_codes::<Uniform<0, TOP>>(times(units, chosen[at]), &mut codes[at * 8 * N..]);
+            groups
+                .write_codes::<Uniform<0, TOP>>(times(units, chosen[at]), &mut codes[at * 8 * N..]);
         }
         let [scales, offsets] = [0, 1].map(|part| bytes_of(&chosen.map(|integers| integers[part])));
-        Fit { d, m, scales, offsets, codes }
+        Fit {
+            d,
+            m,
+            scales,
+            offsets,
+            codes,
+        }
     }
 
     /// Offsets can't be positive, so a group whose best offset is positive has its levels stretched
     /// down to zero.
     fn ideal<const TOP: i32, const N: usize>(&self, groups: &Groups<N>) -> Affine {
         let (low, high) = groups.range();
-        let line = fit_affine::<TOP, N>(groups, (low.fast_min(f32x8::ZERO), high), self.clip_margins);
+        let line =
+            fit_affine::<TOP, N>(groups, (low.fast_min(f32x8::ZERO), high), self.clip_margins);
         let excess = line.offset.fast_max(f32x8::ZERO);
-        Affine { scale: line.scale + excess / f32x8::splat(TOP as f32), offset: line.offset - excess }
+        Affine {
+            scale: line.scale + excess / f32x8::splat(TOP as f32),
+            offset: line.offset - excess,
+        }
     }
 
     /// The integers for the scale and the offset, from among those near the ideal.
@@ -112,9 +140,13 @@ impl ScaleSearch {
         for scale in around(ideal.scale * reciprocal(units.scale), self.radii.0) {
             // When the scale changes, the offset follows so that the middle level, near most
             // values, stays.
-            let offset = ideal.offset + (ideal.scale - scale * units.scale) * f32x8::splat(TOP as f32 / 2.0);
+            let offset =
+                ideal.offset + (ideal.scale - scale * units.scale) * f32x8::splat(TOP as f32 / 2.0);
             for offset in around(offset * reciprocal(units.offset), self.radii.1) {
-                best.offer([scale, offset], groups.error::<Uniform<0, TOP>>(times(units, [scale, offset])));
+                best.offer(
+                    [scale, offset],
+                    groups.error::<Uniform<0, TOP>>(times(units, [scale, offset])),
+                );
             }
         }
         best.candidate
@@ -122,5 +154,8 @@ impl ScaleSearch {
 }
 
 fn times(units: Affine, [scale, offset]: [f32x8; 2]) -> Affine {
-    Affine { scale: units.scale * scale, offset: units.offset * offset }
+    Affine {
+        scale: units.scale * scale,
+        offset: units.offset * offset,
+    }
 }

@@ -19,7 +19,11 @@ pub fn each_to_stored(scales: f32x8) -> f32x8 {
 /// one down would put the largest group out of reach.
 pub fn to_stored_unit(scale: f32) -> f32 {
     const SPACING: f32 = f16::MIN_POSITIVE_SUBNORMAL.to_f32_const();
-    if scale == 0.0 { 0.0 } else { to_stored(scale + (SPACING / 2.0).next_up().copysign(scale)) }
+    if scale == 0.0 {
+        0.0
+    } else {
+        to_stored(scale + (SPACING / 2.0).next_up().copysign(scale))
+    }
 }
 
 #[inline(always)]
@@ -35,7 +39,11 @@ fn finite_f16(number: f32) -> f16 {
 /// Sixteen codes as bytes.
 #[inline(always)]
 pub fn narrow(first: i32x8, second: i32x8) -> [u8; 16] {
-    u8x16::narrow_i16x8(i16x8::from_i32x8_saturate(first), i16x8::from_i32x8_saturate(second)).to_array()
+    u8x16::narrow_i16x8(
+        i16x8::from_i32x8_saturate(first),
+        i16x8::from_i32x8_saturate(second),
+    )
+    .to_array()
 }
 
 /// Packs `BITS` bits of each code, from bit `lowest` up, into the start of `out`.

@@ -24,7 +24,10 @@ fn targets(sweeps: &[Sweep]) -> impl Iterator<Item = f32> {
 }
 
 /// An f16 scale for each group of 32 values, and the codes.
-pub fn fit_blocks<L: Levels>(super_block: &SuperBlock, sweeps: &[Sweep]) -> ([f32; 8], [u8; SUPER_BLOCK]) {
+pub fn fit_blocks<L: Levels>(
+    super_block: &SuperBlock,
+    sweeps: &[Sweep],
+) -> ([f32; 8], [u8; SUPER_BLOCK]) {
     let [groups] = super_block.groups::<32, 1>();
     let extreme = groups.extreme();
     let mut best = Best::new();
@@ -32,7 +35,10 @@ pub fn fit_blocks<L: Levels>(super_block: &SuperBlock, sweeps: &[Sweep]) -> ([f3
         let scale = extreme / f32x8::splat(target);
         let sums = groups.moments::<L>(Affine::through_zero(scale));
         let change = sums.level_by_residual * reciprocal(sums.level_squared);
-        best.offer([scale + change], sums.residual_squared - change * sums.level_by_residual);
+        best.offer(
+            [scale + change],
+            sums.residual_squared - change * sums.level_by_residual,
+        );
     }
     let scales = each_to_stored(best.candidate[0]);
     let mut codes = [0; SUPER_BLOCK];
@@ -65,7 +71,10 @@ impl ScaleSearch {
     ) -> Fit<GROUPS> {
         let extremes = batches.each_ref().map(Groups::extreme);
         let lanes = extremes.iter().flat_map(|extremes| extremes.to_array());
-        let extreme = lanes.fold(0.0f32, |most, next| if next.abs() > most.abs() { next } else { most });
+        let extreme = lanes.fold(
+            0.0f32,
+            |most, next| if next.abs() > most.abs() { next } else { most },
+        );
         let d = to_stored_unit(extreme / self.anchor / -self.limit);
         let line = |multiple| Affine::through_zero(multiple * f32x8::splat(d));
 
@@ -74,12 +83,17 @@ impl ScaleSearch {
             let reach = extremes[at] * reciprocal(f32x8::splat(d));
             let mut best = Best::new();
             for target in targets(self.sweeps) {
-                let multiple = round_within(reach / f32x8::splat(target), -self.limit, self.limit - 1.0);
+                let multiple =
+                    round_within(reach / f32x8::splat(target), -self.limit, self.limit - 1.0);
                 best.offer([multiple], groups.error::<L>(line(multiple)));
             }
             [scales[at]] = best.candidate;
             groups.write_codes::<L>(line(scales[at]), &mut codes[at * 8 * N..]);
         }
-        Fit { d, scales: bytes_of(&scales), codes }
+        Fit {
+            d,
+            scales: bytes_of(&scales),
+            codes,
+        }
     }
 }

@@ -12,10 +12,26 @@ use crate::WeightType;
 use crate::decode::{power_of_two, unsigned_e4m3};
 
 const IQ4_SWEEPS: &[Sweep] = &[
-    Sweep { from: -90.0, to: -146.0, tries: 20 },
-    Sweep { from: -152.0, to: -210.0, tries: 6 },
-    Sweep { from: 80.0, to: 130.0, tries: 18 },
-    Sweep { from: 136.0, to: 186.0, tries: 6 },
+    Sweep {
+        from: -90.0,
+        to: -146.0,
+        tries: 20,
+    },
+    Sweep {
+        from: -152.0,
+        to: -210.0,
+        tries: 6,
+    },
+    Sweep {
+        from: 80.0,
+        to: 130.0,
+        tries: 18,
+    },
+    Sweep {
+        from: 136.0,
+        to: 186.0,
+        tries: 6,
+    },
 ];
 
 pub fn iq4_nl(super_block: &SuperBlock, out: &mut [u8]) {
@@ -24,7 +40,11 @@ pub fn iq4_nl(super_block: &SuperBlock, out: &mut [u8]) {
 }
 
 pub fn iq4_xs(super_block: &SuperBlock, block: &mut [u8]) {
-    const SEARCH: ScaleSearch = ScaleSearch { limit: 32.0, anchor: -110.0, sweeps: IQ4_SWEEPS };
+    const SEARCH: ScaleSearch = ScaleSearch {
+        limit: 32.0,
+        anchor: -110.0,
+        sweeps: IQ4_SWEEPS,
+    };
     let fit = SEARCH.fit::<NonLinear, 32, 1, 8>(&super_block.groups());
     let scales = fit.scales.map(|scale| scale.wrapping_add(32));
     pack::<2, 1>(&scales, 4, &mut block[2..]);
@@ -39,19 +59,41 @@ pub fn mxfp4(super_block: &SuperBlock, out: &mut [u8]) {
     // The exponent that puts the largest magnitude between 4 and 8, where the top level is 6.
     let first_guess = |largest: f32| (largest.to_bits() >> 23) as i32 - 2;
     let halved_scale = |byte: u8| power_of_two(i32::from(byte) - 128);
-    let scales = fit_fp4(&groups, first_guess, &[0, 1, -1], 254, halved_scale, &mut codes);
-    for ((block, scale), codes) in out.chunks_exact_mut(17).zip(scales).zip(codes.as_chunks::<32>().0) {
+    let scales = fit_fp4(
+        &groups,
+        first_guess,
+        &[0, 1, -1],
+        254,
+        halved_scale,
+        &mut codes,
+    );
+    for ((block, scale), codes) in out
+        .chunks_exact_mut(17)
+        .zip(scales)
+        .zip(codes.as_chunks::<32>().0)
+    {
         block[0] = scale;
         pack::<4, 16>(codes, 0, &mut block[1..]);
     }
 }
 
 pub fn nvfp4(super_block: &SuperBlock, out: &mut [u8]) {
-    for (groups, out) in super_block.groups::<16, 2>().iter().zip(out.chunks_mut(2 * 36)) {
+    for (groups, out) in super_block
+        .groups::<16, 2>()
+        .iter()
+        .zip(out.chunks_mut(2 * 36))
+    {
         let mut codes = [0; SUPER_BLOCK / 2];
         let first_guess = |largest: f32| e4m3_below(largest / 6.0);
         let halved_scale = |byte: u8| 0.5 * unsigned_e4m3(byte);
-        let scales = fit_fp4(groups, first_guess, &[0, 1, -1, 2, 3, 4, 5, 6], 126, halved_scale, &mut codes);
+        let scales = fit_fp4(
+            groups,
+            first_guess,
+            &[0, 1, -1, 2, 3, 4, 5, 6],
+            126,
+            halved_scale,
+            &mut codes,
+        );
         for (at, block) in out.chunks_exact_mut(36).enumerate() {
             block[..4].copy_from_slice(&scales[4 * at..][..4]);
             pack::<4, 8>(&codes[64 * at..][..64], 0, &mut block[4..]);

@@ -11,7 +11,10 @@ use crate::{WeightType, codebook};
 
 pub fn iq2_xxs(super_block: &SuperBlock, block: &mut [u8]) {
     static CODEBOOK: LazyLock<Codebook<8, 3>> = LazyLock::new(|| Codebook::new(&codebook::IQ2_XXS));
-    let search = Search::<_, _, true> { codebook: &CODEBOOK, units_in_d: 8.0 };
+    let search = Search::<_, _, true> {
+        codebook: &CODEBOOK,
+        units_in_d: 8.0,
+    };
     let fit = search.fit::<32, 1, 8>(super_block);
     let (lows, _) = split_indices(&fit);
     for (group, bytes) in block[2..].chunks_exact_mut(8).enumerate() {
@@ -23,7 +26,10 @@ pub fn iq2_xxs(super_block: &SuperBlock, block: &mut [u8]) {
 
 pub fn iq2_xs(super_block: &SuperBlock, block: &mut [u8]) {
     static CODEBOOK: LazyLock<Codebook<8, 3>> = LazyLock::new(|| Codebook::new(&codebook::IQ2_XS));
-    let search = Search::<_, _, true> { codebook: &CODEBOOK, units_in_d: 8.0 };
+    let search = Search::<_, _, true> {
+        codebook: &CODEBOOK,
+        units_in_d: 8.0,
+    };
     let fit = search.fit::<16, 2, 16>(super_block);
     for (octet, word) in block[2..66].as_chunks_mut().0.iter_mut().enumerate() {
         *word = (fit.indices[octet] | u16::from(fit.signs[octet] & 127) << 9).to_le_bytes();
@@ -34,7 +40,10 @@ pub fn iq2_xs(super_block: &SuperBlock, block: &mut [u8]) {
 
 pub fn iq2_s(super_block: &SuperBlock, block: &mut [u8]) {
     static CODEBOOK: LazyLock<Codebook<8, 3>> = LazyLock::new(|| Codebook::new(&codebook::IQ2_S));
-    let search = Search::<_, _, false> { codebook: &CODEBOOK, units_in_d: 8.0 };
+    let search = Search::<_, _, false> {
+        codebook: &CODEBOOK,
+        units_in_d: 8.0,
+    };
     let fit = search.fit::<16, 2, 16>(super_block);
     let (lows, tops) = split_indices(&fit);
     block[2..34].copy_from_slice(&lows[..32]);
@@ -46,7 +55,10 @@ pub fn iq2_s(super_block: &SuperBlock, block: &mut [u8]) {
 
 pub fn iq3_xxs(super_block: &SuperBlock, block: &mut [u8]) {
     static CODEBOOK: LazyLock<Codebook<4, 8>> = LazyLock::new(|| Codebook::new(&codebook::IQ3_XXS));
-    let search = Search::<_, _, true> { codebook: &CODEBOOK, units_in_d: 4.0 };
+    let search = Search::<_, _, true> {
+        codebook: &CODEBOOK,
+        units_in_d: 4.0,
+    };
     let fit = search.fit::<32, 1, 8>(super_block);
     block[2..66].copy_from_slice(&split_indices(&fit).0);
     for (group, word) in block[66..].as_chunks_mut().0.iter_mut().enumerate() {
@@ -57,7 +69,10 @@ pub fn iq3_xxs(super_block: &SuperBlock, block: &mut [u8]) {
 
 pub fn iq3_s(super_block: &SuperBlock, block: &mut [u8]) {
     static CODEBOOK: LazyLock<Codebook<4, 8>> = LazyLock::new(|| Codebook::new(&codebook::IQ3_S));
-    let search = Search::<_, _, false> { codebook: &CODEBOOK, units_in_d: 1.0 };
+    let search = Search::<_, _, false> {
+        codebook: &CODEBOOK,
+        units_in_d: 1.0,
+    };
     let fit = search.fit::<32, 1, 8>(super_block);
     let (lows, tops) = split_indices(&fit);
     block[2..66].copy_from_slice(&lows);
@@ -69,10 +84,17 @@ pub fn iq3_s(super_block: &SuperBlock, block: &mut [u8]) {
 
 /// The low and the high byte of each index.
 fn split_indices<const GROUPS: usize>(fit: &Fit<GROUPS>) -> ([u8; 64], [u8; 64]) {
-    (fit.indices.map(|index| index as u8), fit.indices.map(|index| (index >> 8) as u8))
+    (
+        fit.indices.map(|index| index as u8),
+        fit.indices.map(|index| (index >> 8) as u8),
+    )
 }
 
 fn sign_word(fit: &Fit<8>, group: usize) -> [u8; 4] {
     let octets = fit.signs[4 * group..][..4].iter().rev();
-    octets.fold(u32::from(fit.s[group]), |word, signs| word << 7 | u32::from(signs & 127)).to_le_bytes()
+    octets
+        .fold(u32::from(fit.s[group]), |word, signs| {
+            word << 7 | u32::from(signs & 127)
+        })
+        .to_le_bytes()
 }

@@ -59,10 +59,20 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
                 centre = attempt(centre + f32x8::splat(stride));
             }
             chosen[at] = centre;
-            self.write_indices(groups, scale(centre), &mut tables, &mut indices[at * 8 * N / WIDTH..]);
+            self.write_indices(
+                groups,
+                scale(centre),
+                &mut tables,
+                &mut indices[at * 8 * N / WIDTH..],
+            );
         }
         let signs = std::array::from_fn(|octet| self.signs(super_block, octet, &indices));
-        Fit { d, s: bytes_of(&chosen), indices, signs }
+        Fit {
+            d,
+            s: bytes_of(&chosen),
+            indices,
+            signs,
+        }
     }
 
     /// The scale at which a typical entry has the group's energy, unless that would cut off too
@@ -76,17 +86,34 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
         let by_energy = (energy / total).sqrt() / f32x8::splat(self.codebook.typical_level);
         // With only three levels, reaching for an outlier costs the other values more.
         let least_kept = if LEVELS == 3 { 0.6 } else { 0.85 };
-        by_energy.fast_max(groups.extreme().abs() * f32x8::splat(least_kept / self.codebook.top_level()))
+        by_energy
+            .fast_max(groups.extreme().abs() * f32x8::splat(least_kept / self.codebook.top_level()))
     }
 
-    fn error<const N: usize>(&self, groups: &Groups<N>, scale: f32x8, tables: &mut Tables<PARITY>) -> f32x8 {
+    fn error<const N: usize>(
+        &self,
+        groups: &Groups<N>,
+        scale: f32x8,
+        tables: &mut Tables<PARITY>,
+    ) -> f32x8 {
         let mut error = f32x8::ZERO;
-        for (values, weights) in groups.values.as_chunks().0.iter().zip(groups.weights.as_chunks::<8>().0) {
+        for (values, weights) in groups
+            .values
+            .as_chunks()
+            .0
+            .iter()
+            .zip(groups.weights.as_chunks::<8>().0)
+        {
             let mut least_cost = |at: usize| {
-                self.codebook.tabulate(&values[at..], &weights[at..], scale, tables);
+                self.codebook
+                    .tabulate(&values[at..], &weights[at..], scale, tables);
                 self.codebook.least_cost(tables)
             };
-            let cost = if WIDTH == 8 { least_cost(0) } else { least_cost(0).and(least_cost(4)) };
+            let cost = if WIDTH == 8 {
+                least_cost(0)
+            } else {
+                least_cost(0).and(least_cost(4))
+            };
             error += Self::must_flip(values).select(cost.flipped, cost.plain);
         }
         error
@@ -100,12 +127,18 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
         out: &mut [u16],
     ) {
         let mut put = |at: usize, flips: f32x8, [plain, flipped]: [f32x8; 2]| {
-            for (group, index) in flips.select(flipped, plain).to_array().into_iter().enumerate() {
+            for (group, index) in flips
+                .select(flipped, plain)
+                .to_array()
+                .into_iter()
+                .enumerate()
+            {
                 out[(group * N + at) / WIDTH] = index as u16;
             }
         };
         let mut nearest = |at: usize| -> (Cost<PARITY>, _) {
-            self.codebook.tabulate(&groups.values[at..], &groups.weights[at..], scale, tables);
+            self.codebook
+                .tabulate(&groups.values[at..], &groups.weights[at..], scale, tables);
             self.codebook.nearest(tables)
         };
         for (at, values) in (0..).step_by(8).zip(groups.values.as_chunks().0) {
@@ -115,8 +148,8 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
                 put(at, flips, first);
             } else {
                 let (second_cost, second) = nearest(at + 4);
-                let in_first =
-                    (first_cost.flipped + second_cost.plain).simd_le(first_cost.plain + second_cost.flipped);
+                let in_first = (first_cost.flipped + second_cost.plain)
+                    .simd_le(first_cost.plain + second_cost.flipped);
                 put(at, flips & in_first, first);
                 put(at + 4, flips & !in_first, second);
             }
@@ -126,13 +159,16 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
     /// A mask of the lanes whose signs the format can't store.
     #[inline(always)]
     fn must_flip(octet: &[f32x8; 8]) -> f32x8 {
-        let odd = octet.iter().fold(f32x8::ZERO, |odd, value| odd ^ value.simd_lt(f32x8::ZERO));
+        let odd = octet
+            .iter()
+            .fold(f32x8::ZERO, |odd, value| odd ^ value.simd_lt(f32x8::ZERO));
         if PARITY { odd } else { f32x8::ZERO }
     }
 
     fn signs(&self, super_block: &SuperBlock, octet: usize, indices: &[u16]) -> u8 {
-        let signs =
-            (0..8).fold(0u8, |signs, bit| signs | u8::from(super_block.value(8 * octet + bit) < 0.0) << bit);
+        let signs = (0..8).fold(0u8, |signs, bit| {
+            signs | u8::from(super_block.value(8 * octet + bit) < 0.0) << bit
+        });
         if !PARITY || signs.count_ones().is_multiple_of(2) {
             return signs;
         }
@@ -143,7 +179,12 @@ impl<const WIDTH: usize, const LEVELS: usize, const PARITY: bool> Search<WIDTH, 
         };
         let flip_costs: [_; 8] = std::array::from_fn(flip_cost);
         signs
-            ^ 1 << (1..8)
-                .fold(0, |cheapest, bit| if flip_costs[bit] < flip_costs[cheapest] { bit } else { cheapest })
+            ^ 1 << (1..8).fold(0, |cheapest, bit| {
+                if flip_costs[bit] < flip_costs[cheapest] {
+                    bit
+                } else {
+                    cheapest
+                }
+            })
     }
 }

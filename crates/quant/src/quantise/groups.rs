@@ -21,7 +21,10 @@ pub struct Affine {
 
 impl Affine {
     pub fn through_zero(scale: f32x8) -> Self {
-        Self { scale, offset: f32x8::ZERO }
+        Self {
+            scale,
+            offset: f32x8::ZERO,
+        }
     }
 }
 
@@ -46,7 +49,10 @@ impl<const N: usize> Groups<N> {
             }
             across
         };
-        Self { values: across(values), weights: across(weights) }
+        Self {
+            values: across(values),
+            weights: across(weights),
+        }
     }
 
     /// The lowest and the highest value.
@@ -54,7 +60,9 @@ impl<const N: usize> Groups<N> {
         let first = self.values[0];
         self.values
             .iter()
-            .fold((first, first), |(low, high), &value| (low.fast_min(value), high.fast_max(value)))
+            .fold((first, first), |(low, high), &value| {
+                (low.fast_min(value), high.fast_max(value))
+            })
     }
 
     /// The value of the largest magnitude.
@@ -112,7 +120,10 @@ pub struct Best<const PARTS: usize> {
 
 impl<const PARTS: usize> Best<PARTS> {
     pub fn new() -> Self {
-        Self { error: f32x8::splat(f32::INFINITY), candidate: [f32x8::ZERO; PARTS] }
+        Self {
+            error: f32x8::splat(f32::INFINITY),
+            candidate: [f32x8::ZERO; PARTS],
+        }
     }
 
     #[inline(always)]

@@ -8,10 +8,16 @@ use super::{affine, centred};
 use crate::WeightType;
 
 pub fn q2_k(super_block: &SuperBlock, block: &mut [u8]) {
-    const SEARCH: affine::ScaleSearch =
-        affine::ScaleSearch { limit: 15.0, clip_margins: &[0.0, 0.4, 1.0], radii: (2, 1) };
+    const SEARCH: affine::ScaleSearch = affine::ScaleSearch {
+        limit: 15.0,
+        clip_margins: &[0.0, 0.4, 1.0],
+        radii: (2, 1),
+    };
     let fit = SEARCH.fit::<3, 16, 2, 16>(&super_block.groups());
-    for (byte, (scale, offset)) in block.iter_mut().zip(fit.scales.into_iter().zip(fit.offsets)) {
+    for (byte, (scale, offset)) in block
+        .iter_mut()
+        .zip(fit.scales.into_iter().zip(fit.offsets))
+    {
         *byte = scale | offset << 4;
     }
     pack::<2, 32>(&fit.codes, 0, &mut block[16..]);
@@ -20,15 +26,39 @@ pub fn q2_k(super_block: &SuperBlock, block: &mut [u8]) {
 
 pub fn q3_k(super_block: &SuperBlock, block: &mut [u8]) {
     const SWEEPS: &[Sweep] = &[
-        Sweep { from: -3.4, to: -5.0, tries: 8 },
-        Sweep { from: 2.9, to: 3.7, tries: 4 },
-        Sweep { from: -5.3, to: -7.5, tries: 6 },
-        Sweep { from: 4.1, to: 5.3, tries: 4 },
+        Sweep {
+            from: -3.4,
+            to: -5.0,
+            tries: 8,
+        },
+        Sweep {
+            from: 2.9,
+            to: 3.7,
+            tries: 4,
+        },
+        Sweep {
+            from: -5.3,
+            to: -7.5,
+            tries: 6,
+        },
+        Sweep {
+            from: 4.1,
+            to: 5.3,
+            tries: 4,
+        },
     ];
     // Clipping far pays only where some columns hardly matter.
-    let sweeps = if super_block.has_importance { SWEEPS } else { &SWEEPS[..2] };
-    let fit = centred::ScaleSearch { limit: 32.0, anchor: -3.7, sweeps }
-        .fit::<Uniform<-4, 3>, 16, 2, 16>(&super_block.groups());
+    let sweeps = if super_block.has_importance {
+        SWEEPS
+    } else {
+        &SWEEPS[..2]
+    };
+    let fit = centred::ScaleSearch {
+        limit: 32.0,
+        anchor: -3.7,
+        sweeps,
+    }
+    .fit::<Uniform<-4, 3>, 16, 2, 16>(&super_block.groups());
     let scales = fit.scales.map(|scale| scale.wrapping_add(32));
     pack::<1, 32>(&fit.codes, 2, block);
     pack::<2, 32>(&fit.codes, 0, &mut block[32..]);
@@ -38,8 +68,11 @@ pub fn q3_k(super_block: &SuperBlock, block: &mut [u8]) {
 }
 
 pub fn q4_k(super_block: &SuperBlock, block: &mut [u8]) {
-    const SEARCH: affine::ScaleSearch =
-        affine::ScaleSearch { limit: 63.0, clip_margins: &[0.0, -0.5, 0.5, -1.0, 1.1], radii: (4, 1) };
+    const SEARCH: affine::ScaleSearch = affine::ScaleSearch {
+        limit: 63.0,
+        clip_margins: &[0.0, -0.5, 0.5, -1.0, 1.1],
+        radii: (4, 1),
+    };
     let fit = SEARCH.fit::<15, 32, 1, 8>(&super_block.groups());
     put_six_bit_groups(&fit, block);
     pack::<4, 32>(&fit.codes, 0, &mut block[16..]);
@@ -47,8 +80,11 @@ pub fn q4_k(super_block: &SuperBlock, block: &mut [u8]) {
 }
 
 pub fn q5_k(super_block: &SuperBlock, block: &mut [u8]) {
-    const SEARCH: affine::ScaleSearch =
-        affine::ScaleSearch { limit: 63.0, clip_margins: &[0.0, -0.5, 0.5, -1.2], radii: (5, 1) };
+    const SEARCH: affine::ScaleSearch = affine::ScaleSearch {
+        limit: 63.0,
+        clip_margins: &[0.0, -0.5, 0.5, -1.2],
+        radii: (5, 1),
+    };
     let fit = SEARCH.fit::<31, 32, 1, 8>(&super_block.groups());
     put_six_bit_groups(&fit, block);
     pack::<1, 32>(&fit.codes, 4, &mut block[16..]);
@@ -61,9 +97,21 @@ pub fn q6_k(super_block: &SuperBlock, block: &mut [u8]) {
         limit: 128.0,
         anchor: -27.0,
         sweeps: &[
-            Sweep { from: -32.6, to: -25.0, tries: 26 },
-            Sweep { from: -33.2, to: -38.0, tries: 4 },
-            Sweep { from: 30.7, to: 31.3, tries: 2 },
+            Sweep {
+                from: -32.6,
+                to: -25.0,
+                tries: 26,
+            },
+            Sweep {
+                from: -33.2,
+                to: -38.0,
+                tries: 4,
+            },
+            Sweep {
+                from: 30.7,
+                to: 31.3,
+                tries: 2,
+            },
         ],
     };
     let fit = SEARCH.fit::<Uniform<-32, 31>, 16, 2, 16>(&super_block.groups());

@@ -48,7 +48,8 @@ impl NonLinear {
 
     #[inline(always)]
     fn look_up<T>(numbers: f32x8, part: impl Fn((f32, i32)) -> T) -> [T; 8] {
-        let half_units = within(numbers + numbers + f32x8::splat(256.0), 0.0, 511.0).fast_trunc_int();
+        let half_units =
+            within(numbers + numbers + f32x8::splat(256.0), 0.0, 511.0).fast_trunc_int();
         let table = &Self::BY_HALF_UNIT;
         std::array::from_fn(|lane| part(table[half_units.as_array()[lane] as usize & 511]))
     }
@@ -85,7 +86,9 @@ impl Levels for Fp4 {
         let level = Self::nearest(numbers);
         let size = level.abs();
         // Codes count the magnitudes one by one up to 4, then two by two, and end at 7.
-        let code = size.fast_min(size * f32x8::HALF + f32x8::splat(2.0)).fast_min(f32x8::splat(7.0));
+        let code = size
+            .fast_min(size * f32x8::HALF + f32x8::splat(2.0))
+            .fast_min(f32x8::splat(7.0));
         (code + (level.simd_lt(f32x8::ZERO) & f32x8::splat(8.0))).fast_trunc_int()
     }
 }
@@ -95,7 +98,9 @@ const ROUNDER: f32 = 1.5 * (1 << 23) as f32;
 
 #[inline(always)]
 fn within(numbers: f32x8, low: f32, high: f32) -> f32x8 {
-    numbers.fast_max(f32x8::splat(low)).fast_min(f32x8::splat(high))
+    numbers
+        .fast_max(f32x8::splat(low))
+        .fast_min(f32x8::splat(high))
 }
 
 /// The nearest integers from `low` to `high`.

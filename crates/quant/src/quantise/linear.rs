@@ -15,9 +15,21 @@ use crate::{NoQuantiser, WeightType, encode};
 
 pub fn q4_0(super_block: &SuperBlock, out: &mut [u8]) {
     const SWEEPS: &[Sweep] = &[
-        Sweep { from: -6.6, to: -9.4, tries: 13 },
-        Sweep { from: -9.9, to: -13.0, tries: 4 },
-        Sweep { from: 6.5, to: 7.7, tries: 5 },
+        Sweep {
+            from: -6.6,
+            to: -9.4,
+            tries: 13,
+        },
+        Sweep {
+            from: -9.9,
+            to: -13.0,
+            tries: 4,
+        },
+        Sweep {
+            from: 6.5,
+            to: 7.7,
+            tries: 5,
+        },
     ];
     let (scales, codes) = fit_blocks::<Uniform<-8, 7>>(super_block, SWEEPS);
     put_blocks::<18, 1>(scales.map(|d| [d]), &codes, out);
@@ -25,9 +37,21 @@ pub fn q4_0(super_block: &SuperBlock, out: &mut [u8]) {
 
 pub fn q5_0(super_block: &SuperBlock, out: &mut [u8]) {
     const SWEEPS: &[Sweep] = &[
-        Sweep { from: -12.4, to: -17.0, tries: 17 },
-        Sweep { from: -17.6, to: -22.0, tries: 4 },
-        Sweep { from: 14.7, to: 15.3, tries: 2 },
+        Sweep {
+            from: -12.4,
+            to: -17.0,
+            tries: 17,
+        },
+        Sweep {
+            from: -17.6,
+            to: -22.0,
+            tries: 4,
+        },
+        Sweep {
+            from: 14.7,
+            to: 15.3,
+            tries: 2,
+        },
     ];
     let (scales, codes) = fit_blocks::<Uniform<-16, 15>>(super_block, SWEEPS);
     put_blocks::<22, 1>(scales.map(|d| [d]), &codes, out);
@@ -41,13 +65,24 @@ pub fn q5_1(super_block: &SuperBlock, out: &mut [u8]) {
     search_with_offset::<31, 24>(super_block, out);
 }
 
-fn search_with_offset<const TOP: i32, const BYTES: usize>(super_block: &SuperBlock, out: &mut [u8]) {
+fn search_with_offset<const TOP: i32, const BYTES: usize>(
+    super_block: &SuperBlock,
+    out: &mut [u8],
+) {
     let [groups] = super_block.groups::<32, 1>();
-    let ideal = fit_affine::<TOP, 32>(&groups, groups.range(), &[0.0, -0.4, 0.4, -0.8, 0.8, -1.3, 1.5]);
-    let line = Affine { scale: each_to_stored(ideal.scale), offset: each_to_stored(ideal.offset) };
+    let ideal = fit_affine::<TOP, 32>(
+        &groups,
+        groups.range(),
+        &[0.0, -0.4, 0.4, -0.8, 0.8, -1.3, 1.5],
+    );
+    let line = Affine {
+        scale: each_to_stored(ideal.scale),
+        offset: each_to_stored(ideal.offset),
+    };
     let mut codes = [0; SUPER_BLOCK];
     groups.write_codes::<Uniform<0, TOP>>(line, &mut codes);
-    let headers = array::from_fn(|block| [line.scale, line.offset].map(|part| part.as_array()[block]));
+    let headers =
+        array::from_fn(|block| [line.scale, line.offset].map(|part| part.as_array()[block]));
     put_blocks::<BYTES, 2>(headers, &codes, out);
 }
 
@@ -59,7 +94,12 @@ pub fn round(ty: WeightType, row: &[f32], out: &mut [u8]) -> Result<(), NoQuanti
         WeightType::Q4_1 => each_block(row, out, round_with_offset::<15, 20>),
         WeightType::Q5_1 => each_block(row, out, round_with_offset::<31, 24>),
         _ => {
-            for (values, block) in row.as_chunks().0.iter().zip(out.chunks_exact_mut(ty.block_bytes())) {
+            for (values, block) in row
+                .as_chunks()
+                .0
+                .iter()
+                .zip(out.chunks_exact_mut(ty.block_bytes()))
+            {
                 encode(ty, load(values).map(f32x8::to_array).as_flattened(), block)?;
             }
         }
@@ -81,7 +121,13 @@ fn each_block<const BYTES: usize>(
 #[inline(always)]
 fn load(values: &[f32; 32]) -> [f32x8; 4] {
     const LARGEST: f32 = 127.0 * LARGEST_F16;
-    array::from_fn(|at| bounded(f32x8::from_array(values.as_chunks().0[at]), -LARGEST, LARGEST))
+    array::from_fn(|at| {
+        bounded(
+            f32x8::from_array(values.as_chunks().0[at]),
+            -LARGEST,
+            LARGEST,
+        )
+    })
 }
 
 #[inline(always)]
@@ -95,7 +141,10 @@ fn round_centred<const LOW: i32, const HIGH: i32, const BYTES: usize>(
 }
 
 #[inline(always)]
-fn round_with_offset<const TOP: i32, const BYTES: usize>(values: [f32x8; 4], block: &mut [u8; BYTES]) {
+fn round_with_offset<const TOP: i32, const BYTES: usize>(
+    values: [f32x8; 4],
+    block: &mut [u8; BYTES],
+) {
     let (low, high) = range(values);
     let d = (high - low) / TOP as f32;
     put_block::<BYTES, 2>([d, low], &codes::<Uniform<0, TOP>>(values, d, low), block);
@@ -103,7 +152,10 @@ fn round_with_offset<const TOP: i32, const BYTES: usize>(values: [f32x8; 4], blo
 
 #[inline(always)]
 fn range([a, b, c, d]: [f32x8; 4]) -> (f32, f32) {
-    let (low, high) = (a.fast_min(b).fast_min(c.fast_min(d)), a.fast_max(b).fast_max(c.fast_max(d)));
+    let (low, high) = (
+        a.fast_min(b).fast_min(c.fast_min(d)),
+        a.fast_max(b).fast_max(c.fast_max(d)),
+    );
     // Adding zero settles the sign of a zero, on which processors' minima and maxima differ.
     (low.fast_reduce_min() + 0.0, high.fast_reduce_max() + 0.0)
 }
@@ -111,7 +163,8 @@ fn range([a, b, c, d]: [f32x8; 4]) -> (f32, f32) {
 #[inline(always)]
 fn codes<L: Levels>(values: [f32x8; 4], scale: f32, offset: f32) -> [u8; 32] {
     let steps_per_unit = reciprocal(f32x8::splat(scale));
-    let [a, b, c, d] = values.map(|values| L::codes((values - f32x8::splat(offset)) * steps_per_unit));
+    let [a, b, c, d] =
+        values.map(|values| L::codes((values - f32x8::splat(offset)) * steps_per_unit));
     let mut codes = [0; 32];
     codes[..16].copy_from_slice(&narrow(a, b));
     codes[16..].copy_from_slice(&narrow(c, d));
@@ -123,7 +176,11 @@ pub fn put_blocks<const BYTES: usize, const HALVES: usize>(
     codes: &[u8; SUPER_BLOCK],
     out: &mut [u8],
 ) {
-    for ((block, header), codes) in out.chunks_exact_mut(BYTES).zip(headers).zip(codes.as_chunks().0) {
+    for ((block, header), codes) in out
+        .chunks_exact_mut(BYTES)
+        .zip(headers)
+        .zip(codes.as_chunks().0)
+    {
         put_block::<BYTES, HALVES>(header, codes, block);
     }
 }
@@ -138,7 +195,10 @@ fn put_block<const BYTES: usize, const HALVES: usize>(
     for (at, number) in header.into_iter().enumerate() {
         put_f16(block, 2 * at, number);
     }
-    for (byte, &codes) in block[2 * HALVES..BYTES - 16].iter_mut().zip(codes.as_chunks().0) {
+    for (byte, &codes) in block[2 * HALVES..BYTES - 16]
+        .iter_mut()
+        .zip(codes.as_chunks().0)
+    {
         // The multiplication gathers the lowest bit of each of eight bytes in its top byte.
         let fifth_bits = (u64::from_le_bytes(codes) >> 4) & 0x0101_0101_0101_0101;
         *byte = (fifth_bits.wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;

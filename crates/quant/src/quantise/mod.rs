@@ -63,10 +63,12 @@ pub fn quantise(
     let blocks = (row.len() / ty.block_values()).min(out.len() / ty.block_bytes());
     let super_blocks = row[..blocks * ty.block_values()].chunks(SUPER_BLOCK);
     let super_block_bytes = SUPER_BLOCK / ty.block_values() * ty.block_bytes();
-    for (at, (values, out)) in
-        super_blocks.zip(out[..blocks * ty.block_bytes()].chunks_mut(super_block_bytes)).enumerate()
+    for (at, (values, out)) in super_blocks
+        .zip(out[..blocks * ty.block_bytes()].chunks_mut(super_block_bytes))
+        .enumerate()
     {
-        let importance = importance.map(|columns| columns.get(at * SUPER_BLOCK..).unwrap_or_default());
+        let importance =
+            importance.map(|columns| columns.get(at * SUPER_BLOCK..).unwrap_or_default());
         search(&SuperBlock::new(values, importance), out);
     }
     Ok(())

@@ -21,20 +21,29 @@ pub struct Cost<const PARITY: bool> {
 }
 
 impl<const PARITY: bool> Cost<PARITY> {
-    const INFINITE: Self = Self { plain: f32x8::splat(f32::INFINITY), flipped: f32x8::splat(f32::INFINITY) };
+    const INFINITE: Self = Self {
+        plain: f32x8::splat(f32::INFINITY),
+        flipped: f32x8::splat(f32::INFINITY),
+    };
 
     /// The cost of these values together with some others.
     #[inline(always)]
     pub fn and(self, other: Self) -> Self {
         let flipped = (self.flipped + other.plain).fast_min(self.plain + other.flipped);
-        Self { plain: self.plain + other.plain, flipped: if PARITY { flipped } else { f32x8::ZERO } }
+        Self {
+            plain: self.plain + other.plain,
+            flipped: if PARITY { flipped } else { f32x8::ZERO },
+        }
     }
 
     /// The cost when there is a choice.
     #[inline(always)]
     fn or(self, other: Self) -> Self {
         let flipped = self.flipped.fast_min(other.flipped);
-        Self { plain: self.plain.fast_min(other.plain), flipped: if PARITY { flipped } else { f32x8::ZERO } }
+        Self {
+            plain: self.plain.fast_min(other.plain),
+            flipped: if PARITY { flipped } else { f32x8::ZERO },
+        }
     }
 }
 
@@ -66,9 +75,9 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
         levels.sort_unstable();
         levels.dedup();
         let pattern = |half: &[u8]| {
-            half.iter()
-                .fold(0, |pattern, level| pattern * LEVELS + levels.partition_point(|other| other < level))
-                as u8
+            half.iter().fold(0, |pattern, level| {
+                pattern * LEVELS + levels.partition_point(|other| other < level)
+            }) as u8
         };
         let patterns: Vec<_> = entries
             .iter()
@@ -77,7 +86,10 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
         let mut sorted = patterns.clone();
         sorted.sort_unstable();
         let successors = sorted.chunk_by(|a, b| a[0] == b[0]);
-        let energy: f32 = magnitudes.iter().map(|&level| f32::from(level) * f32::from(level)).sum();
+        let energy: f32 = magnitudes
+            .iter()
+            .map(|&level| f32::from(level) * f32::from(level))
+            .sum();
         Self {
             entries,
             typical_level: (energy / magnitudes.len() as f32).sqrt(),
@@ -122,13 +134,18 @@ impl<const WIDTH: usize, const LEVELS: usize> Codebook<WIDTH, LEVELS> {
         }
     }
 
-    pub fn least_cost<const PARITY: bool>(&self, Tables([first, second]): &Tables<PARITY>) -> Cost<PARITY> {
-        self.successors.iter().fold(Cost::INFINITE, |least, (pattern, successors)| {
-            let rest = successors
-                .iter()
-                .fold(Cost::INFINITE, |least, &pattern| least.or(second[usize::from(pattern)]));
-            least.or(first[usize::from(*pattern)].and(rest))
-        })
+    pub fn least_cost<const PARITY: bool>(
+        &self,
+        Tables([first, second]): &Tables<PARITY>,
+    ) -> Cost<PARITY> {
+        self.successors
+            .iter()
+            .fold(Cost::INFINITE, |least, (pattern, successors)| {
+                let rest = successors.iter().fold(Cost::INFINITE, |least, &pattern| {
+                    least.or(second[usize::from(pattern)])
+                });
+                least.or(first[usize::from(*pattern)].and(rest))
+            })
     }
 
     /// The least cost, and the indices of the entries that have its plain and its flipped part.

@@ -69,15 +69,26 @@ impl SuperBlock {
         let mut decoded = [0.0; SUPER_BLOCK];
         decode(ty, block, &mut decoded);
         let [mut original, mut shared, mut stored] = [f32x8::ZERO; 3];
-        for ((&value, &weight), &decoded) in self.values.iter().zip(&self.weights).zip(decoded.as_chunks().0)
+        for ((&value, &weight), &decoded) in self
+            .values
+            .iter()
+            .zip(&self.weights)
+            .zip(decoded.as_chunks().0)
         {
             let decoded = f32x8::from_array(decoded);
             original += weight * value * value;
             shared += weight * value * decoded;
             stored += weight * decoded * decoded;
         }
-        let (least_squares, unbiased) = (total(shared) / total(stored), total(original) / total(shared));
-        let debias = if ty == WeightType::IQ2_XXS { DEBIAS_IQ2_XXS } else { DEBIAS };
+        let (least_squares, unbiased) = (
+            total(shared) / total(stored),
+            total(original) / total(shared),
+        );
+        let debias = if ty == WeightType::IQ2_XXS {
+            DEBIAS_IQ2_XXS
+        } else {
+            DEBIAS
+        };
         let gain = least_squares + debias * (unbiased - least_squares);
         if gain.is_finite() {
             for &(at, scale) in scales {
@@ -90,7 +101,9 @@ impl SuperBlock {
 /// Limits each lane, and turns NaN into zero.
 #[inline(always)]
 pub fn bounded(values: f32x8, low: f32, high: f32) -> f32x8 {
-    (values & values.simd_eq(values)).fast_max(f32x8::splat(low)).fast_min(f32x8::splat(high))
+    (values & values.simd_eq(values))
+        .fast_max(f32x8::splat(low))
+        .fast_min(f32x8::splat(high))
 }
 
 fn padded(numbers: &[f32], low: f32, high: f32) -> Vectors {
@@ -102,7 +115,11 @@ fn padded(numbers: &[f32], low: f32, high: f32) -> Vectors {
 
 fn relative_importance(importance: &[f32]) -> Vectors {
     let importance = padded(importance, 0.0, f32::MAX);
-    let most = largest(importance.iter().fold(f32x8::ZERO, |most, &next| most.fast_max(next)));
+    let most = largest(
+        importance
+            .iter()
+            .fold(f32x8::ZERO, |most, &next| most.fast_max(next)),
+    );
     if !most.is_normal() {
         return [f32x8::ONE; _];
     }

@@ -36,7 +36,9 @@ fn types() -> impl Iterator<Item = WeightType> {
 /// Numbers from 0 to 1.
 fn uniform(mut state: u64) -> impl FnMut() -> f32 {
     move || {
-        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        state = state
+            .wrapping_mul(6364136223846793005)
+            .wrapping_add(1442695040888963407);
         (state >> 40) as f32 / (1 << 24) as f32
     }
 }
@@ -44,7 +46,9 @@ fn uniform(mut state: u64) -> impl FnMut() -> f32 {
 /// A bell curve with the size of a real model's weights.
 fn weights() -> Vec<f32> {
     let mut next = uniform(1);
-    (0..COLUMNS).map(|_| (next() + next() + next() + next() - 2.0) / 32.0).collect()
+    (0..COLUMNS)
+        .map(|_| (next() + next() + next() + next() - 2.0) / 32.0)
+        .collect()
 }
 
 /// A few columns matter hundreds of times as much as most.
@@ -67,7 +71,11 @@ fn round_trip(ty: WeightType, row: &[f32], importance: Option<&[f32]>) -> Vec<f3
 }
 
 fn weighted_rmse(a: &[f32], b: &[f32], weights: &[f32]) -> f64 {
-    let squares = a.iter().zip(b).zip(weights).map(|((a, b), &w)| f64::from(a - b).powi(2) * f64::from(w));
+    let squares = a
+        .iter()
+        .zip(b)
+        .zip(weights)
+        .map(|((a, b), &w)| f64::from(a - b).powi(2) * f64::from(w));
     (squares.sum::<f64>() / a.len() as f64).sqrt()
 }
 
@@ -79,7 +87,10 @@ fn assert_no_worse(ty: WeightType, row: &[f32], reference: f64) {
     for importance in [None, Some(&vec![1.0; row.len()][..])] {
         let error = rmse(row, &round_trip(ty, row, importance));
         let given = importance.is_some();
-        assert!(error <= 1.02 * reference, "{ty}, importance {given}: {error} against {reference}");
+        assert!(
+            error <= 1.02 * reference,
+            "{ty}, importance {given}: {error} against {reference}"
+        );
     }
 }
 
@@ -103,11 +114,15 @@ fn errors_on_the_corpus_are_no_larger_than_ggmls() {
 fn importance_moves_the_error_to_columns_that_matter_less() {
     let (row, importance) = (weights(), importance());
     for ty in types().filter(|&ty| ty != Q8_0) {
-        let error = |given: &[f32]| weighted_rmse(&row, &round_trip(ty, &row, Some(given)), &importance);
+        let error =
+            |given: &[f32]| weighted_rmse(&row, &round_trip(ty, &row, Some(given)), &importance);
         let (informed, uninformed) = (error(&importance), error(&[1.0; COLUMNS]));
         // MXFP4 has only powers of two to choose from.
         let share = if ty == MXFP4 { 1.0 } else { 0.9 };
-        assert!(informed < share * uninformed, "{ty}: {informed} against {uninformed}");
+        assert!(
+            informed < share * uninformed,
+            "{ty}: {informed} against {uninformed}"
+        );
     }
 }
 
@@ -117,7 +132,11 @@ fn the_size_of_the_importance_is_irrelevant() {
     for ty in types() {
         for factor in [2f32.powi(-100), 2f32.powi(100)] {
             let scaled: Vec<_> = importance.iter().map(|column| column * factor).collect();
-            assert_eq!(quantised(ty, &row, Some(&scaled)), quantised(ty, &row, Some(&importance)), "{ty}");
+            assert_eq!(
+                quantised(ty, &row, Some(&scaled)),
+                quantised(ty, &row, Some(&importance)),
+                "{ty}"
+            );
         }
         assert_eq!(
             quantised(ty, &row, Some(&[0.0; COLUMNS])),
@@ -130,7 +149,9 @@ fn the_size_of_the_importance_is_irrelevant() {
 #[test]
 fn columns_that_were_never_used_are_still_stored() {
     let row = weights();
-    let importance: Vec<_> = (0..COLUMNS).map(|column| if column % 256 < 32 { 1.0 } else { 0.0 }).collect();
+    let importance: Vec<_> = (0..COLUMNS)
+        .map(|column| if column % 256 < 32 { 1.0 } else { 0.0 })
+        .collect();
     for (ty, _, reference) in GGML_ERRORS {
         let error = rmse(&row, &round_trip(ty, &row, Some(&importance)));
         assert!(error < 1.2 * reference, "{ty}: {error} against {reference}");
@@ -147,9 +168,16 @@ fn constant_rows_and_lone_values_survive() {
         let has_zero = ![IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S].contains(&ty);
         for importance in [None, Some(&[1.0; 256][..])] {
             assert_eq!(round_trip(ty, &[0.0; 256], importance), [0.0; 256], "{ty}");
-            for row in [[0.75; 256], [-0.75; 256]].into_iter().chain(has_zero.then_some(lone)) {
+            for row in [[0.75; 256], [-0.75; 256]]
+                .into_iter()
+                .chain(has_zero.then_some(lone))
+            {
                 let error = rmse(&row, &round_trip(ty, &row, importance)) / rmse(&row, &[0.0; 256]);
-                assert!(error < usual, "{ty}: relative error {error} on a row with {}", row[77]);
+                assert!(
+                    error < usual,
+                    "{ty}: relative error {error} on a row with {}",
+                    row[77]
+                );
             }
         }
     }
@@ -157,19 +185,42 @@ fn constant_rows_and_lone_values_survive() {
 
 #[test]
 fn any_input_decodes_to_finite_values() {
-    let sizes = [0.0, 1e-45, 1e-38, 1e-20, 1e-8, 1.0, 7e4, 1e10, 1e30, f32::MAX, f32::INFINITY, f32::NAN];
+    let sizes = [
+        0.0,
+        1e-45,
+        1e-38,
+        1e-20,
+        1e-8,
+        1.0,
+        7e4,
+        1e10,
+        1e30,
+        f32::MAX,
+        f32::INFINITY,
+        f32::NAN,
+    ];
     let mut next = uniform(3);
     let mut rows: Vec<Vec<f32>> = Vec::new();
     for size in sizes {
         rows.push(vec![size; 256]);
         rows.push((0..256).map(|_| size * (2.0 * next() - 1.0)).collect());
-        rows.push((0..256).map(|_| sizes[(next() * 12.0) as usize].copysign(next() - 0.5)).collect());
+        rows.push(
+            (0..256)
+                .map(|_| sizes[(next() * 12.0) as usize].copysign(next() - 0.5))
+                .collect(),
+        );
     }
     for ty in types() {
         for (at, row) in rows.iter().enumerate() {
-            for importance in [None, Some(&rows[(7 * at + 5) % rows.len()][..]), Some(&row[..3])] {
+            for importance in [
+                None,
+                Some(&rows[(7 * at + 5) % rows.len()][..]),
+                Some(&row[..3]),
+            ] {
                 assert!(
-                    round_trip(ty, row, importance).iter().all(|value| value.is_finite()),
+                    round_trip(ty, row, importance)
+                        .iter()
+                        .all(|value| value.is_finite()),
                     "{ty}, row {at}"
                 );
             }
@@ -198,7 +249,14 @@ fn only_whole_blocks_are_written_and_all_of_their_bytes() {
 fn four_bit_floats_are_requantised_exactly() {
     for ty in [MXFP4, NVFP4] {
         for size in [1.0, 1000.0] {
-            let once = round_trip(ty, &weights().iter().map(|value| value * size).collect::<Vec<_>>(), None);
+            let once = round_trip(
+                ty,
+                &weights()
+                    .iter()
+                    .map(|value| value * size)
+                    .collect::<Vec<_>>(),
+                None,
+            );
             assert_eq!(round_trip(ty, &once, None), once, "{ty}");
         }
     }
@@ -208,7 +266,10 @@ fn four_bit_floats_are_requantised_exactly() {
 fn the_nvfp4_tensor_scale_suits_weights_of_any_size() {
     for size in [1e-12, 1.0, 1e12] {
         let row: Vec<_> = weights().iter().map(|value| value * size).collect();
-        let scale = nvfp4_tensor_scale(row.iter().fold(0.0, |largest, value| value.abs().max(largest)));
+        let scale = nvfp4_tensor_scale(
+            row.iter()
+                .fold(0.0, |largest, value| value.abs().max(largest)),
+        );
         let row: Vec<_> = row.iter().map(|value| value / scale).collect();
         let error = rmse(&row, &round_trip(NVFP4, &row, None)) / rmse(&row, &[0.0; COLUMNS]);
         assert!(error < 0.085, "relative error {error} at size {size}");
@@ -219,9 +280,18 @@ fn the_nvfp4_tensor_scale_suits_weights_of_any_size() {
 #[test]
 fn other_types_are_refused_by_name() {
     for &ty in WeightType::ALL {
-        assert_eq!(can_quantise(ty), ty.is_float() || types().any(|known| known == ty), "{ty}");
+        assert_eq!(
+            can_quantise(ty),
+            ty.is_float() || types().any(|known| known == ty),
+            "{ty}"
+        );
         if let Err(error) = quantise(ty, &[0.0; 256], None, &mut [0; 256]) {
-            assert!(error.to_string().starts_with(&format!("cannot write {ty} ")), "{error}");
+            assert!(
+                error
+                    .to_string()
+                    .starts_with(&format!("cannot write {ty} ")),
+                "{error}"
+            );
         }
     }
 }

@@ -20,7 +20,13 @@ pub enum Input {
 impl Input {
     /// One prompt. A control token that `text` spells is read as that token.
     pub fn text(text: &str, format: ResponseFormat, format_field: &str, model: &ModelInfo) -> Self {
-        let tokens = model.tokenizer.encode(text, EncodeOptions { add_special: true, parse_special: true });
+        let tokens = model.tokenizer.encode(
+            text,
+            EncodeOptions {
+                add_special: true,
+                parse_special: true,
+            },
+        );
         Self::Prompts(vec![tokens], format, format_field.into())
     }
 }
@@ -83,10 +89,17 @@ pub struct RequestContext {
 impl RequestContext {
     /// Makes the tokenizer stop after `tokens`, or once the request is cancelled.
     pub fn token_limit(&self, tokens: usize) -> Limit {
-        Limit { tokens, cancelled: Some(self.cancelled.clone()) }
+        Limit {
+            tokens,
+            cancelled: Some(self.cancelled.clone()),
+        }
     }
 
     pub(super) fn check_cancelled(&self) -> Result<()> {
-        if self.cancelled.load(Ordering::Relaxed) { Err(Error::Cancelled) } else { Ok(()) }
+        if self.cancelled.load(Ordering::Relaxed) {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -58,10 +58,16 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// A prompt counts once, however many choices it has. Choices run side by side, so times do not add up.
+    /// A prompt counts once, however many choices it has. Choices run side by side, so times do not
+    /// add up.
     pub fn of(choices: &[Choice]) -> Self {
         let mut total = Self::default();
-        for Choice { usage, is_first_of_prompt, .. } in choices {
+        for Choice {
+            usage,
+            is_first_of_prompt,
+            ..
+        } in choices
+        {
             if *is_first_of_prompt {
                 total.prompt += usage.prompt;
                 total.cached += usage.cached;
@@ -96,17 +102,37 @@ impl Choice {
     pub fn text(&self) -> String {
         self.parts
             .iter()
-            .filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
+            .filter_map(|part| {
+                if let Part::Text(text) = part {
+                    Some(&**text)
+                } else {
+                    None
+                }
+            })
             .collect()
     }
 
     pub fn reasoning(&self) -> String {
         let parts = self.parts.iter();
-        parts.filter_map(|part| if let Part::Reasoning(text) = part { Some(&**text) } else { None }).collect()
+        parts
+            .filter_map(|part| {
+                if let Part::Reasoning(text) = part {
+                    Some(&**text)
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     pub fn calls(&self) -> impl Iterator<Item = &ToolCall> {
-        self.parts.iter().filter_map(|part| if let Part::Call(call) = part { Some(call) } else { None })
+        self.parts.iter().filter_map(|part| {
+            if let Part::Call(call) = part {
+                Some(call)
+            } else {
+                None
+            }
+        })
     }
 
     pub fn is_cut_short(&self) -> bool {
@@ -118,8 +144,12 @@ impl Choice {
         let text = match (event, self.parts.last_mut()) {
             (ReplyEvent::Reasoning(text), Some(Part::Reasoning(whole)))
             | (ReplyEvent::Content(text), Some(Part::Text(whole)))
-            | (ReplyEvent::CallArguments { text, .. }, Some(Part::Call(ToolCall { arguments: whole, .. }))) =>
-            {
+            | (
+                ReplyEvent::CallArguments { text, .. },
+                Some(Part::Call(ToolCall {
+                    arguments: whole, ..
+                })),
+            ) => {
                 whole.push_str(&text);
                 text
             }
@@ -132,11 +162,19 @@ impl Choice {
                 text
             }
             (ReplyEvent::CallStart { id, name, .. }, _) => {
-                self.parts.push(Part::Call(ToolCall { id, name, arguments: String::new() }));
+                self.parts.push(Part::Call(ToolCall {
+                    id,
+                    name,
+                    arguments: String::new(),
+                }));
                 String::new()
             }
         };
-        Delta { index: self.parts.len() - 1, opens: self.parts.len() > count, text }
+        Delta {
+            index: self.parts.len() - 1,
+            opens: self.parts.len() > count,
+            text,
+        }
     }
 }
 

@@ -34,35 +34,68 @@ impl PreparedRequest {
         let mut shared = text_request(options, model);
         let (prompts, grammar, chat, mut warnings) = match input {
             Input::Chat(chat) => {
-                let PreparedChat { tokens, boundaries, grammar, parser, stop, notes, .. } =
-                    render(&chat, model, context)?;
+                let PreparedChat {
+                    tokens,
+                    boundaries,
+                    grammar,
+                    parser,
+                    stop,
+                    notes,
+                    ..
+                } = render(&chat, model, context)?;
                 shared.snapshots = boundaries;
                 shared.stop = stop.into_iter().map(Into::into).collect();
                 shared.reader = Some(ReplyReader::new(parser, options.stop.clone())?);
-                shared.markers.extend(model.chat()?.format().marker_tokens());
+                shared
+                    .markers
+                    .extend(model.chat()?.format().marker_tokens());
                 (vec![tokens], grammar, Some(chat), notes)
             }
             Input::Prompts(prompts, format, path) => {
                 shared.stop = options.stop.as_slice().into();
-                (prompts, format.grammar(&path, &model.tokenizer)?, None, vec![])
+                (
+                    prompts,
+                    format.grammar(&path, &model.tokenizer)?,
+                    None,
+                    vec![],
+                )
             }
         };
 
         let field = chat.as_ref().map_or("prompt", |chat| &chat.paths.messages);
         let room = usize::from(options.needs_room && options.max_tokens != Some(0));
-        prompts.iter().try_for_each(|prompt| model.check_length(prompt.len(), room, field))?;
-        let each = prompts.iter().map(|prompt| cost::CHOICE + prompt.len() * cost::PROMPT_TOKEN);
+        prompts
+            .iter()
+            .try_for_each(|prompt| model.check_length(prompt.len(), room, field))?;
+        let each = prompts
+            .iter()
+            .map(|prompt| cost::CHOICE + prompt.len() * cost::PROMPT_TOKEN);
         context.lease.add(each.sum::<usize>() * options.choices)?;
         if let Some(grammar) = grammar {
-            shared.constraint = Some(constrain(&grammar, chat.as_deref(), model, context, &mut warnings)?);
+            shared.constraint = Some(constrain(
+                &grammar,
+                chat.as_deref(),
+                model,
+                context,
+                &mut warnings,
+            )?);
         }
-        let meter = ReplyMeter { lease: context.lease.clone(), is_streamed: options.stream };
-        Ok(Self { warnings, submission: Submission::new(shared, prompts, options.choices, meter) })
+        let meter = ReplyMeter {
+            lease: context.lease.clone(),
+            is_streamed: options.stream,
+        };
+        Ok(Self {
+            warnings,
+            submission: Submission::new(shared, prompts, options.choices, meter),
+        })
     }
 
     /// The tokens of the first prompt.
     pub fn prompt(&self) -> &[u32] {
-        self.submission.choices.first().map_or(&[], |choice| &choice.prompt)
+        self.submission
+            .choices
+            .first()
+            .map_or(&[], |choice| &choice.prompt)
     }
 
     pub(crate) async fn submit(self, worker: &WorkerHandle) -> Result<Generation> {
@@ -86,7 +119,11 @@ fn text_request(options: &GenerationOptions, model: &ModelInfo) -> TextRequest {
         sampling: options.sampling.clone(),
         max_tokens: options.max_tokens,
         ignore_eos: options.ignore_eos,
-        caching: if options.cache_prompt { Caching::ReadWrite } else { Caching::Off },
+        caching: if options.cache_prompt {
+            Caching::ReadWrite
+        } else {
+            Caching::Off
+        },
         line_limits: options.line_limits,
         markers: options.preserved_tokens.clone(),
         logprobs: options.logprobs,
@@ -100,12 +137,13 @@ fn text_request(options: &GenerationOptions, model: &ModelInfo) -> TextRequest {
 
 fn render(chat: &ChatRequest, model: &ModelInfo, context: &RequestContext) -> Result<PreparedChat> {
     let limit = context.token_limit(model.context);
-    model.chat()?.prepare_within(chat, &model.tokenizer, &limit).map_err(|error| {
-        match error.at_least_tokens {
+    model
+        .chat()?
+        .prepare_within(chat, &model.tokenizer, &limit)
+        .map_err(|error| match error.at_least_tokens {
             Some(tokens) => model.too_long(tokens, false, &error.field),
             None => error.into(),
-        }
-    })
+        })
 }
 
 /// Falls back to a looser grammar for tools. An agent forwards schemas from many sources, and one
@@ -118,16 +156,28 @@ fn constrain(
     warnings: &mut Vec<String>,
 ) -> Result<Constraint> {
     let mut report = |grammar: &Grammar| {
-        warnings.extend(grammar.fallbacks.iter().map(|what| format!("fallback: {what}")));
+        warnings.extend(
+            grammar
+                .fallbacks
+                .iter()
+                .map(|what| format!("fallback: {what}")),
+        );
     };
     report(grammar);
     let (reason, refusal) = match compile(grammar, model, context) {
-        Err(Error::Grammar { field, cause }) => (cause.to_string(), Error::Grammar { field, cause }),
+        Err(Error::Grammar { field, cause }) => {
+            (cause.to_string(), Error::Grammar { field, cause })
+        }
         Err(error @ Error::OverBudget { .. }) => (error.to_string(), error),
         result => return result,
     };
-    let Some(chat) = chat else { return Err(refusal) };
-    let relaxed = model.chat()?.relax_grammar(chat, grammar, &reason, &model.tokenizer).ok_or(refusal)?;
+    let Some(chat) = chat else {
+        return Err(refusal);
+    };
+    let relaxed = model
+        .chat()?
+        .relax_grammar(chat, grammar, &reason, &model.tokenizer)
+        .ok_or(refusal)?;
     compile(&relaxed, model, context).inspect(|_| report(&relaxed))
 }
 
@@ -137,6 +187,9 @@ fn compile(grammar: &Grammar, model: &ModelInfo, context: &RequestContext) -> Re
     lease.add(scratch)?;
     let compiled = model.grammars.compile(&grammar.lark);
     lease.release(scratch);
-    let constraint = compiled.map_err(|cause| Error::Grammar { field: grammar.field.clone(), cause })?;
+    let constraint = compiled.map_err(|cause| Error::Grammar {
+        field: grammar.field.clone(),
+        cause,
+    })?;
     lease.add(constraint.bytes()).map(|()| constraint)
 }

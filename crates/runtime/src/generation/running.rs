@@ -20,10 +20,18 @@ pub(super) struct Submission {
 
 impl Submission {
     /// Makes `per_prompt` copies of `shared` for each of the `prompts`.
-    pub fn new(shared: TextRequest, prompts: Vec<Vec<u32>>, per_prompt: usize, meter: ReplyMeter) -> Self {
+    pub fn new(
+        shared: TextRequest,
+        prompts: Vec<Vec<u32>>,
+        per_prompt: usize,
+        meter: ReplyMeter,
+    ) -> Self {
         let (mut tasks, mut choices) = (Vec::new(), Vec::new());
         for prompt in prompts {
-            let request = TextRequest { prompt, ..shared.clone() };
+            let request = TextRequest {
+                prompt,
+                ..shared.clone()
+            };
             let prompt: Arc<[u32]> = request.prompt.as_slice().into();
             for place in 0..per_prompt {
                 let first_token = request.prompt_logprobs.map(|_| Token::new(prompt[0], None));
@@ -32,17 +40,32 @@ impl Submission {
                     is_first_of_prompt: place == 0,
                     prompt: prompt.clone(),
                     scored_prompt: first_token.into_iter().collect(),
-                    usage: Usage { prompt: prompt.len(), ..Usage::default() },
+                    usage: Usage {
+                        prompt: prompt.len(),
+                        ..Usage::default()
+                    },
                     ..Choice::default()
                 });
                 tasks.push(Task::Generate(Box::new(request.choice(place))));
             }
         }
-        Self { tasks, choices, reader: shared.reader, post_sampling: shared.post_sampling, meter }
+        Self {
+            tasks,
+            choices,
+            reader: shared.reader,
+            post_sampling: shared.post_sampling,
+            meter,
+        }
     }
 
     pub async fn submit(self, worker: &WorkerHandle) -> Result<Generation> {
-        let Self { tasks, choices, reader, post_sampling, meter } = self;
+        let Self {
+            tasks,
+            choices,
+            reader,
+            post_sampling,
+            meter,
+        } = self;
         Ok(Generation {
             events: worker.submit(tasks, Some(meter)).await?,
             readers: vec![reader; choices.len()],
@@ -82,15 +105,23 @@ impl Generation {
         if self.unfinished == 0 {
             return Ok(None);
         }
-        let TaskEvent { index, event, so_far } = self.events.next().await?;
+        let TaskEvent {
+            index,
+            event,
+            so_far,
+        } = self.events.next().await?;
         let (choice, reader) = (&mut self.choices[index], &mut self.readers[index]);
         if let Some(summary) = &so_far {
             choice.usage.set_times(summary);
         }
         let (mut events, mut token, mut progress) = (Vec::new(), None, None);
         match event {
-            TextEvent::Started { cached_tokens, slot } => {
-                (choice.usage.cached, choice.slot, progress) = (cached_tokens, slot, Some(cached_tokens));
+            TextEvent::Started {
+                cached_tokens,
+                slot,
+            } => {
+                (choice.usage.cached, choice.slot, progress) =
+                    (cached_tokens, slot, Some(cached_tokens));
             }
             TextEvent::Progress { position } => progress = Some(position),
             TextEvent::PromptToken { id, logprobs } => {
@@ -120,7 +151,12 @@ impl Generation {
             is_post_sampling: self.post_sampling,
             ..token
         }));
-        Ok(Some(ChoiceUpdate { choice, deltas, tokens: &choice.tokens[known..], progress }))
+        Ok(Some(ChoiceUpdate {
+            choice,
+            deltas,
+            tokens: &choice.tokens[known..],
+            progress,
+        }))
     }
 }
 
@@ -134,8 +170,16 @@ fn parse(reader: &mut Option<ReplyReader>, text: String) -> Vec<ReplyEvent> {
 
 impl Token {
     fn new(id: u32, logprobs: Option<Logprobs>) -> Self {
-        let (logprob, top) = logprobs.map(|logprobs| (logprobs.logprob, logprobs.top)).unzip();
-        Self { id, logprob, alternatives: top.unwrap_or_default(), is_post_sampling: false, part: None }
+        let (logprob, top) = logprobs
+            .map(|logprobs| (logprobs.logprob, logprobs.top))
+            .unzip();
+        Self {
+            id,
+            logprob,
+            alternatives: top.unwrap_or_default(),
+            is_post_sampling: false,
+            part: None,
+        }
     }
 }
 
@@ -148,7 +192,14 @@ impl Usage {
 
 impl Choice {
     /// Returns the end token, if that is what ended it.
-    fn end(&mut self, Ending { summary, stop_string, end_logprobs }: Ending) -> Option<Token> {
+    fn end(
+        &mut self,
+        Ending {
+            summary,
+            stop_string,
+            end_logprobs,
+        }: Ending,
+    ) -> Option<Token> {
         self.usage.set_times(&summary);
         self.usage.generated = summary.generated_tokens;
         self.stop = Some(match (summary.finish, stop_string) {
@@ -157,6 +208,10 @@ impl Choice {
             (Finish::ContextFull, _) => Stop::ContextFull,
             _ => Stop::EndOfTurn,
         });
-        if let Finish::EndToken(id) = summary.finish { Some(Token::new(id, end_logprobs)) } else { None }
+        if let Finish::EndToken(id) = summary.finish {
+            Some(Token::new(id, end_logprobs))
+        } else {
+            None
+        }
     }
 }

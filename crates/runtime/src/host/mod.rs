@@ -37,11 +37,17 @@ impl Host {
         match models {
             Models::One(load) => {
                 let single = Arc::new(Single::new(load, options));
-                (Self::One(single.clone()), Box::pin(async move { single.maintain().await }))
+                (
+                    Self::One(single.clone()),
+                    Box::pin(async move { single.maintain().await }),
+                )
             }
             Models::Many(models) => {
                 let registry = Arc::new(Registry::new(models, options));
-                (Self::Many(registry.clone()), Box::pin(async move { match registry.maintain().await {} }))
+                (
+                    Self::Many(registry.clone()),
+                    Box::pin(async move { match registry.maintain().await {} }),
+                )
             }
         }
     }
@@ -64,7 +70,11 @@ impl Host {
 
     /// A fault in one of several models does not make the host unhealthy.
     pub fn health(&self) -> Result<()> {
-        if let Self::One(single) = self { single.health() } else { Ok(()) }
+        if let Self::One(single) = self {
+            single.health()
+        } else {
+            Ok(())
+        }
     }
 
     /// The models in memory, which may be none. Loads nothing.
@@ -88,10 +98,17 @@ impl Host {
         if let Self::Many(registry) = self {
             registry.close();
         }
-        self.loaded().iter().flatten().for_each(|runtime| runtime.worker().abort_all());
+        self.loaded()
+            .iter()
+            .flatten()
+            .for_each(|runtime| runtime.worker().abort_all());
     }
 
     pub fn registry(&self) -> Option<&Arc<Registry>> {
-        if let Self::Many(registry) = self { Some(registry) } else { None }
+        if let Self::Many(registry) = self {
+            Some(registry)
+        } else {
+            None
+        }
     }
 }

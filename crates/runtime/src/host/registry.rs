@@ -44,7 +44,8 @@ pub struct Registry {
     models: RegistryOptions,
     options: HostOptions,
     entries: Mutex<Vec<Entry>>,
-    /// Held while a model is being loaded or unloaded, so that free memory can be trusted. It is fair.
+    /// Held while a model is being loaded or unloaded, so that free memory can be trusted. It is
+    /// fair.
     load_lock: tokio::sync::Mutex<()>,
     loading: Mutex<Option<String>>,
     is_closed: AtomicBool,
@@ -101,7 +102,10 @@ impl Registry {
     }
 
     pub(super) fn loaded(&self) -> Vec<Runtime> {
-        lock(&self.entries).iter().map(|entry| entry.resident.runtime.clone()).collect()
+        lock(&self.entries)
+            .iter()
+            .map(|entry| entry.resident.runtime.clone())
+            .collect()
     }
 
     pub fn loading(&self) -> Option<String> {
@@ -115,12 +119,20 @@ impl Registry {
 
     pub async fn resolve(&self, name: Option<&str>) -> Result<String> {
         // A loaded model outlives its file.
-        if let Some(name) = name.filter(|&name| lock(&self.entries).iter().any(|it| it.name() == name)) {
+        if let Some(name) =
+            name.filter(|&name| lock(&self.entries).iter().any(|it| it.name() == name))
+        {
             return Ok(name.into());
         }
         let (source, name) = (self.models.source.clone(), name.map(str::to_owned));
-        let refusal = if name.is_some() { Error::UnknownModel } else { Error::ModelRequired };
-        spawn_blocking(move || source.resolve(name.as_deref())).await?.map_err(refusal)
+        let refusal = if name.is_some() {
+            Error::UnknownModel
+        } else {
+            Error::ModelRequired
+        };
+        spawn_blocking(move || source.resolve(name.as_deref()))
+            .await?
+            .map_err(refusal)
     }
 
     pub(super) async fn get(self: &Arc<Self>, name: Option<&str>) -> Result<Runtime> {
@@ -128,15 +140,19 @@ impl Registry {
         if let Some(runtime) = self.acquire(&name) {
             return Ok(runtime);
         }
-        // In a task of its own, so that a client that disconnects does not stop a load half way. The
-        // task watches `client`, and starts no load for one that is gone.
+        // In a task of its own, so that a client that disconnects does not stop a load half way.
+        // The task watches `client`, and starts no load for one that is gone.
         let (mut client, receiver) = oneshot::channel();
         tokio::spawn(async move {
             let result = loop {
                 // A model that is being unloaded on request delays only the requests for it.
-                let is_busy =
-                    |entry: &Entry| entry.name() == name && entry.is_draining() && !entry.is_drained();
-                if !registry.wait_while(|entries| entries.iter().any(is_busy), &mut client).await {
+                let is_busy = |entry: &Entry| {
+                    entry.name() == name && entry.is_draining() && !entry.is_drained()
+                };
+                if !registry
+                    .wait_while(|entries| entries.iter().any(is_busy), &mut client)
+                    .await
+                {
                     return;
                 }
                 if let Some(runtime) = registry.acquire(&name) {
@@ -149,7 +165,9 @@ impl Registry {
             };
             let _ = client.send(result);
         });
-        receiver.await.map_err(|error| Error::Thread(error.to_string()))?
+        receiver
+            .await
+            .map_err(|error| Error::Thread(error.to_string()))?
     }
 
     /// Returns once its requests have ended and its memory is free.
@@ -165,25 +183,38 @@ impl Registry {
                 && registry.drain(&draining, &mut client).await
             {
                 let _guard = registry.load_lock.lock().await;
-                registry.remove(|entry| Arc::ptr_eq(&entry.drain_guard, &draining), "on request").await;
+                registry
+                    .remove(
+                        |entry| Arc::ptr_eq(&entry.drain_guard, &draining),
+                        "on request",
+                    )
+                    .await;
             }
             let _ = client.send(());
         });
-        receiver.await.map_err(|error| Error::Thread(error.to_string()))
+        receiver
+            .await
+            .map_err(|error| Error::Thread(error.to_string()))
     }
 
-    /// Unloads the models that have a fault, have long been idle, or hold memory that a busy one needs.
+    /// Unloads the models that have a fault, have long been idle, or hold memory that a busy one
+    /// needs.
     pub(super) async fn maintain(&self) -> Infallible {
         loop {
             tokio::time::sleep(CHECK_INTERVAL).await;
             let _guard = self.load_lock.lock().await;
             self.remove_faulty().await;
             if let Some(timeout) = self.options.sleep_after {
-                self.remove(|entry| entry.resident.idle_time() >= Some(timeout), "since it is idle").await;
+                self.remove(
+                    |entry| entry.resident.idle_time() >= Some(timeout),
+                    "since it is idle",
+                )
+                .await;
             }
             let is_idle = |entry: &Entry| entry.resident.idle_time().is_some();
             let has_busy = !lock(&self.entries).iter().all(is_idle);
-            if has_busy && (self.options.memory_left)().is_some_and(|left| left < LOW_MEMORY_BYTES) {
+            if has_busy && (self.options.memory_left)().is_some_and(|left| left < LOW_MEMORY_BYTES)
+            {
                 self.remove(is_idle, "since memory is short").await;
             }
         }
@@ -196,47 +227,77 @@ impl Registry {
     }
 
     /// `None` if the client has disconnected, or must wait again.
-    async fn load<T>(&self, name: &str, client: &mut oneshot::Sender<T>) -> Result<Option<Runtime>> {
+    async fn load<T>(
+        &self,
+        name: &str,
+        client: &mut oneshot::Sender<T>,
+    ) -> Result<Option<Runtime>> {
         // A lost device can be opened again only once every model has let go of it.
         self.remove_faulty().await;
-        self.remove(|entry| entry.name() == name && entry.is_draining() && entry.is_drained(), "on request")
-            .await;
+        self.remove(
+            |entry| entry.name() == name && entry.is_draining() && entry.is_drained(),
+            "on request",
+        )
+        .await;
         if client.is_closed() || lock(&self.entries).iter().any(|entry| entry.name() == name) {
             return Ok(self.acquire(name));
         }
         *lock(&self.loading) = Some(name.into());
         let started = self.start(name, client).await;
         *lock(&self.loading) = None;
-        let Some(mut resident) = started? else { return Ok(None) };
+        let Some(mut resident) = started? else {
+            return Ok(None);
+        };
         let runtime = resident.acquire();
         // Under the lock, so that whoever reads the line finds the model listed.
         let mut entries = lock(&self.entries);
         resident.log_ready();
-        entries.push(Entry { resident, drain_guard: DrainGuard::default() });
+        entries.push(Entry {
+            resident,
+            drain_guard: DrainGuard::default(),
+        });
         Ok(Some(runtime))
     }
 
-    /// Evicts the model that has been idle longest, or else the first to become idle. Meanwhile one of
-    /// them drains, so that busy models cannot keep another out for ever.
-    async fn start<T>(&self, name: &str, client: &mut oneshot::Sender<T>) -> Result<Option<Resident>> {
-        let failed = |cause: String| Error::Load { name: name.into(), cause };
+    /// Evicts the model that has been idle longest, or else the first to become idle. Meanwhile one
+    /// of them drains, so that busy models cannot keep another out for ever.
+    async fn start<T>(
+        &self,
+        name: &str,
+        client: &mut oneshot::Sender<T>,
+    ) -> Result<Option<Resident>> {
+        let failed = |cause: String| Error::Load {
+            name: name.into(),
+            cause,
+        };
         // Asking for room opens the file, so a damaged one fails before anything is evicted.
         loop {
             let (source, own) = (self.models.source.clone(), name.to_owned());
             let has_room = spawn_blocking(move || source.has_room_for(&own)).await?;
             let has_room = has_room.map_err(|cause| failed(cause.to_string()))?;
             let is_below_max = lock(&self.entries).len() < self.models.max_loaded;
-            let Some(_draining) = self.start_draining(|_| !(has_room && is_below_max)) else { break };
-            if !self.wait_while(|entries| !entries.iter().any(Entry::is_drained), client).await {
+            let Some(_draining) = self.start_draining(|_| !(has_room && is_below_max)) else {
+                break;
+            };
+            if !self
+                .wait_while(|entries| !entries.iter().any(Entry::is_drained), client)
+                .await
+            {
                 return Ok(None);
             }
-            self.remove(Entry::is_drained, &format!("to make room for {name}")).await;
+            self.remove(Entry::is_drained, &format!("to make room for {name}"))
+                .await;
         }
         if self.is_closed.load(Ordering::Relaxed) {
             return Err(Error::Stopped);
         }
         let (source, own) = (self.models.source.clone(), name.to_owned());
-        let loaded = Resident::load(move || source.load(&own), self.options.worker, Status::default()).await;
+        let loaded = Resident::load(
+            move || source.load(&own),
+            self.options.worker,
+            Status::default(),
+        )
+        .await;
         loaded.map(Some).map_err(|cause| failed(cause.to_string()))
     }
 
@@ -246,14 +307,20 @@ impl Registry {
         longest_idle(&entries, is_candidate).map(|index| entries[index].drain_guard.clone())
     }
 
-    /// A draining model keeps its entry, so that it is listed and measured, and its requests can be aborted.
+    /// A draining model keeps its entry, so that it is listed and measured, and its requests can be
+    /// aborted.
     async fn drain<T>(&self, guard: &DrainGuard, client: &mut oneshot::Sender<T>) -> bool {
         let is_busy = |entry: &Entry| Arc::ptr_eq(&entry.drain_guard, guard) && !entry.is_drained();
-        self.wait_while(|entries| entries.iter().any(is_busy), client).await
+        self.wait_while(|entries| entries.iter().any(is_busy), client)
+            .await
     }
 
     /// False if the client has disconnected.
-    async fn wait_while<T>(&self, holds: impl Fn(&[Entry]) -> bool, client: &mut oneshot::Sender<T>) -> bool {
+    async fn wait_while<T>(
+        &self,
+        holds: impl Fn(&[Entry]) -> bool,
+        client: &mut oneshot::Sender<T>,
+    ) -> bool {
         while !client.is_closed() && holds(&lock(&self.entries)) {
             let _ = tokio::time::timeout(DRAIN_CHECK_INTERVAL, client.closed()).await;
         }
@@ -261,7 +328,10 @@ impl Registry {
     }
 
     async fn remove_faulty(&self) {
-        while self.remove(|entry| entry.resident.has_fault(), "after a fault").await {}
+        while self
+            .remove(|entry| entry.resident.has_fault(), "after a fault")
+            .await
+        {}
     }
 
     /// Unloads the candidate that has been idle longest, and says whether there was one.
@@ -279,7 +349,11 @@ impl Registry {
 }
 
 fn longest_idle(entries: &[Entry], is_candidate: impl Fn(&Entry) -> bool) -> Option<usize> {
-    let candidates = entries.iter().enumerate().rev().filter(|(_, entry)| is_candidate(entry));
+    let candidates = entries
+        .iter()
+        .enumerate()
+        .rev()
+        .filter(|(_, entry)| is_candidate(entry));
     candidates
         .max_by_key(|(_, entry)| (entry.resident.idle_time(), entry.is_draining()))
         .map(|(index, _)| index)

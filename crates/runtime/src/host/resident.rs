@@ -25,14 +25,25 @@ impl Resident {
     ) -> Result<Self, StartError> {
         let started = Instant::now();
         let (runtime, exit) = Runtime::load(load, options, status).await?;
-        Ok(Self { runtime, exit, load_time: started.elapsed(), requested_at: Instant::now() })
+        Ok(Self {
+            runtime,
+            exit,
+            load_time: started.elapsed(),
+            requested_at: Instant::now(),
+        })
     }
 
     pub fn log_ready(&self) {
         let (model, time) = (self.runtime.model(), self.load_time);
-        let calls = model.chat().ok().filter(|_| model.generates).map_or("no", |chat| chat.format().name());
+        let calls = model
+            .chat()
+            .ok()
+            .filter(|_| model.generates)
+            .map_or("no", |chat| chat.format().name());
         let (name, slots, context) = (model.name(), model.slots, model.context);
-        info!("{name} is ready after {time:.1?}: {slots} slots of {context} tokens, {calls} tool calls");
+        info!(
+            "{name} is ready after {time:.1?}: {slots} slots of {context} tokens, {calls} tool calls"
+        );
     }
 
     pub fn has_fault(&self) -> bool {
@@ -49,7 +60,9 @@ impl Resident {
     pub fn idle_time(&self) -> Option<Duration> {
         let status = self.runtime.status();
         let is_in_use = status.running + status.waiting > 0 || self.runtime.has_other_handles();
-        let latest = status.stepped_at.map_or(self.requested_at, |at| at.max(self.requested_at));
+        let latest = status
+            .stepped_at
+            .map_or(self.requested_at, |at| at.max(self.requested_at));
         (!is_in_use).then(|| latest.elapsed())
     }
 

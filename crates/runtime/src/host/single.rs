@@ -41,16 +41,21 @@ pub struct Single {
 impl Single {
     pub(super) fn new(load: Load, options: HostOptions) -> Self {
         let (load, state) = (Arc::new(Mutex::new(load)), Mutex::new(State::Starting));
-        Self { load, options, state, load_lock: Default::default() }
+        Self {
+            load,
+            options,
+            state,
+            load_lock: Default::default(),
+        }
     }
 
     /// As it was last loaded. It wakes nothing.
     pub(super) fn latest(&self) -> Result<Runtime> {
         match &*lock(&self.state) {
             State::Starting => Err(Error::Loading),
-            State::Awake(Resident { runtime, .. }) | State::Asleep(runtime) | State::Failed(runtime, _) => {
-                Ok(runtime.clone())
-            }
+            State::Awake(Resident { runtime, .. })
+            | State::Asleep(runtime)
+            | State::Failed(runtime, _) => Ok(runtime.clone()),
         }
     }
 
@@ -71,7 +76,9 @@ impl Single {
         // In a task of its own, so that a client that disconnects does not stop it half way.
         let single = self.clone();
         let waking = tokio::spawn(async move { single.wake().await });
-        waking.await.map_err(|error| Error::Thread(error.to_string()))?
+        waking
+            .await
+            .map_err(|error| Error::Thread(error.to_string()))?
     }
 
     /// Ends only if the first load fails.
@@ -84,12 +91,21 @@ impl Single {
             tokio::time::sleep(CHECK_INTERVAL).await;
             if self.health().is_err() && Instant::now() >= next_try {
                 let is_back = self.wake().await.is_ok();
-                backoff = if is_back { CHECK_INTERVAL } else { (2 * backoff).min(MAX_BACKOFF) };
+                backoff = if is_back {
+                    CHECK_INTERVAL
+                } else {
+                    (2 * backoff).min(MAX_BACKOFF)
+                };
                 next_try = Instant::now() + backoff;
             }
             let _guard = self.load_lock.lock().await;
-            let Some(timeout) = self.options.sleep_after else { continue };
-            if self.unload_if(|resident| resident.idle_time() >= Some(timeout)).await {
+            let Some(timeout) = self.options.sleep_after else {
+                continue;
+            };
+            if self
+                .unload_if(|resident| resident.idle_time() >= Some(timeout))
+                .await
+            {
                 info!("the model is unloaded until the next request");
             }
         }
@@ -121,7 +137,8 @@ impl Single {
 
     async fn start(&self, status: Status) -> Result<Runtime, StartError> {
         let load = self.load.clone();
-        let mut resident = Resident::load(move || lock(&load)(), self.options.worker, status).await?;
+        let mut resident =
+            Resident::load(move || lock(&load)(), self.options.worker, status).await?;
         let runtime = resident.acquire();
         // Under the lock, so that whoever reads the line finds the model awake.
         let mut state = lock(&self.state);

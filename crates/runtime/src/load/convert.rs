@@ -15,10 +15,21 @@ pub fn write<'a>(
     path: &Path,
     observer: &mut dyn Observer,
 ) -> Result<Vec<(&'a str, Deviation)>, Error> {
-    plan.notices.iter().for_each(|notice| warn!(target: NOTE, "{notice}"));
+    plan.notices
+        .iter()
+        .for_each(|notice| warn!(target: NOTE, "{notice}"));
     let name = &path.file_name().unwrap_or_default().to_string_lossy();
     plan.write(path, |guanaco_convert::Progress { done, total }| {
-        observer.progress(Progress { task: Task::Convert, name, done, total });
-        if observer.is_cancelled() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        observer.progress(Progress {
+            task: Task::Convert,
+            name,
+            done,
+            total,
+        });
+        if observer.is_cancelled() {
+            ControlFlow::Break(())
+        } else {
+            ControlFlow::Continue(())
+        }
     })
 }

@@ -31,19 +31,32 @@ struct State {
 impl<E: From<LoadError>> DevicePool<E> {
     /// Calls `open` now, and again after each loss.
     pub fn new(open: impl Fn() -> Result<Devices, E> + Send + Sync + 'static) -> Result<Self, E> {
-        let state = State { current: Some((open()?, DeviceLoss::default())), awaited: None };
-        Ok(Self { open: Box::new(open), state: Mutex::new(state) })
+        let state = State {
+            current: Some((open()?, DeviceLoss::default())),
+            awaited: None,
+        };
+        Ok(Self {
+            open: Box::new(open),
+            state: Mutex::new(state),
+        })
     }
 
     pub fn devices(&self) -> Result<Devices, E> {
         Ok(self.current()?.0)
     }
 
-    /// Runs `load`. The model gets a fault if any of the devices is lost, or any of its files changes.
-    pub fn load(&self, load: impl FnOnce(&Devices) -> Result<LoadedModel, E>) -> Result<LoadedModel, E> {
+    /// Runs `load`. The model gets a fault if any of the devices is lost, or any of its files
+    /// changes.
+    pub fn load(
+        &self,
+        load: impl FnOnce(&Devices) -> Result<LoadedModel, E>,
+    ) -> Result<LoadedModel, E> {
         let (devices, loss) = self.current()?;
         let (loaded, files) = Watch::over(|| load(&devices));
-        Ok(LoadedModel { health: Health::new(files, loss), ..loaded? })
+        Ok(LoadedModel {
+            health: Health::new(files, loss),
+            ..loaded?
+        })
     }
 
     fn current(&self) -> Result<(Devices, DeviceLoss), E> {
@@ -62,6 +75,9 @@ impl<E: From<LoadError>> DevicePool<E> {
         {
             return Err(LoadError::Device(format!("{name} has not come back yet").into()).into());
         }
-        Ok(state.current.insert((devices, DeviceLoss::default())).clone())
+        Ok(state
+            .current
+            .insert((devices, DeviceLoss::default()))
+            .clone())
     }
 }

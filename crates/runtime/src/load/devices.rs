@@ -10,9 +10,21 @@ use super::openvino;
 
 /// The best first: of two backends that find the same card, the earlier gets it.
 pub const CATALOG: Catalog = Catalog(&[
-    BackendFamily { prefixes: &["CUDA", "MUSA"], is_automatic: true, find: cuda_devices },
-    BackendFamily { prefixes: &["MTL", "Vulkan", "DX12"], is_automatic: true, find: wgpu_devices },
-    BackendFamily { prefixes: &[guanaco_openvino::PREFIX], is_automatic: false, find: openvino::find },
+    BackendFamily {
+        prefixes: &["CUDA", "MUSA"],
+        is_automatic: true,
+        find: cuda_devices,
+    },
+    BackendFamily {
+        prefixes: &["MTL", "Vulkan", "DX12"],
+        is_automatic: true,
+        find: wgpu_devices,
+    },
+    BackendFamily {
+        prefixes: &[guanaco_openvino::PREFIX],
+        is_automatic: false,
+        find: openvino::find,
+    },
     BackendFamily {
         prefixes: &["CPU"],
         is_automatic: false,
@@ -35,7 +47,11 @@ fn cuda_devices() -> Vec<DeviceInfo> {
         open: Box::new(move || adapter.open()),
     };
     let broken_drivers = guanaco_cuda::broken_drivers().map(|(name, reason)| broken(name, reason));
-    guanaco_cuda::adapters().into_iter().map(found).chain(broken_drivers).collect()
+    guanaco_cuda::adapters()
+        .into_iter()
+        .map(found)
+        .chain(broken_drivers)
+        .collect()
 }
 
 fn wgpu_devices() -> Vec<DeviceInfo> {
@@ -61,22 +77,39 @@ fn wgpu_devices() -> Vec<DeviceInfo> {
 
 /// Whoever hides a card with `CUDA_VISIBLE_DEVICES` or `MUSA_VISIBLE_DEVICES` wants it left alone.
 fn is_hidden_by_its_vendor((id, address): &(u32, String), cards: &[(u32, String)]) -> bool {
-    let Some(vendor) = Vendor::ALL.into_iter().find(|vendor| vendor.pci_id() == *id) else { return false };
-    let Some(list) = std::env::var_os(format!("{}_VISIBLE_DEVICES", vendor.name())) else { return false };
-    let shown = guanaco_cuda::adapters().into_iter().filter(|adapter| adapter.vendor() == vendor);
-    let shown: Vec<_> = shown.map(|adapter| adapter.pci_address().to_owned()).collect();
-    let all = cards.iter().filter(|card| card.0 == *id).map(|card| card.1.as_str());
+    let Some(vendor) = Vendor::ALL
+        .into_iter()
+        .find(|vendor| vendor.pci_id() == *id)
+    else {
+        return false;
+    };
+    let Some(list) = std::env::var_os(format!("{}_VISIBLE_DEVICES", vendor.name())) else {
+        return false;
+    };
+    let shown = guanaco_cuda::adapters()
+        .into_iter()
+        .filter(|adapter| adapter.vendor() == vendor);
+    let shown: Vec<_> = shown
+        .map(|adapter| adapter.pci_address().to_owned())
+        .collect();
+    let all = cards
+        .iter()
+        .filter(|card| card.0 == *id)
+        .map(|card| card.1.as_str());
     !is_visible(address, all.collect(), &shown, &list.to_string_lossy())
 }
 
-/// `shown` has the cards that the vendor's driver lists. Without that driver, cards are numbered in the bus's order.
+/// `shown` has the cards that the vendor's driver lists. Without that driver, cards are numbered in
+/// the bus's order.
 fn is_visible(address: &str, mut all: Vec<&str>, shown: &[String], list: &str) -> bool {
     all.sort_unstable();
     all.dedup();
     match shown {
         [] => {
             // As in CUDA, the list ends at the first entry that names no card.
-            let mut listed = list.split(',').map_while(|word| all.get(word.trim().parse::<usize>().ok()?));
+            let mut listed = list
+                .split(',')
+                .map_while(|word| all.get(word.trim().parse::<usize>().ok()?));
             listed.any(|&card| card == address)
         }
         // An API that tells no addresses cannot be matched card by card.
@@ -91,7 +124,12 @@ fn broken(name: String, reason: String) -> DeviceInfo {
         description: "an unknown card".into(),
         kind: DeviceKind::Discrete,
         is_hidden: false,
-        open: Box::new(move || Err(DeviceError::DeviceLost { device: name.clone(), reason: reason.clone() })),
+        open: Box::new(move || {
+            Err(DeviceError::DeviceLost {
+                device: name.clone(),
+                reason: reason.clone(),
+            })
+        }),
     }
 }
 
@@ -119,29 +157,41 @@ pub fn find(name: &str) -> Result<DeviceInfo, LoadError> {
 pub fn best() -> Result<DeviceInfo, LoadError> {
     match guanaco_openvino::requested() {
         Some(name) => find(name),
-        None => CATALOG.candidates().flatten().next().map_or_else(|| find("CPU"), Ok),
+        None => CATALOG
+            .candidates()
+            .flatten()
+            .next()
+            .map_or_else(|| find("CPU"), Ok),
     }
 }
 
 /// Opens the device of this name. `None` and `auto` take the best one.
 pub fn open(name: Option<&str>) -> Result<Box<dyn Backend>, LoadError> {
-    let found = name.filter(|name| !name.eq_ignore_ascii_case("auto")).map_or_else(best, find)?;
+    let found = name
+        .filter(|name| !name.eq_ignore_ascii_case("auto"))
+        .map_or_else(best, find)?;
     (found.open)().map_err(LoadError::device)
 }
 
 /// Opens the devices that `names` lists with commas between, or else the best ones.
 pub fn select(names: Option<&str>) -> Result<Devices, LoadError> {
     let names = names.filter(|names| !names.eq_ignore_ascii_case("auto"));
-    CATALOG.select(names.or(guanaco_openvino::requested())).map_err(explain)
+    CATALOG
+        .select(names.or(guanaco_openvino::requested()))
+        .map_err(explain)
 }
 
 /// Says why OpenVINO has no devices, to whoever named one.
 fn explain(error: PlacementError) -> LoadError {
     if let PlacementError::UnknownDevice { name, known } = &error
-        && name.to_ascii_uppercase().starts_with(guanaco_openvino::PREFIX)
+        && name
+            .to_ascii_uppercase()
+            .starts_with(guanaco_openvino::PREFIX)
         && let Err(cause) = guanaco_openvino::devices()
     {
-        return LoadError::Device(format!("{cause}; the other devices are {}", known.join(", ")).into());
+        return LoadError::Device(
+            format!("{cause}; the other devices are {}", known.join(", ")).into(),
+        );
     }
     LoadError::device(error)
 }

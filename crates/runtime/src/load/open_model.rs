@@ -26,16 +26,24 @@ pub struct EngineSettings {
 /// A prefix cache that is just large enough to continue `count` conversations.
 ///
 /// A recurrent or sliding-window state cannot be rolled back, so a conversation needs a snapshot
-/// wherever its next prompt may diverge: at the start of the last message, at the start of the reply,
-/// before the prompt's last token, and at the end of the reply. Periodic snapshots are off, since
-/// those of a long reply would evict the others.
+/// wherever its next prompt may diverge: at the start of the last message, at the start of the
+/// reply, before the prompt's last token, and at the end of the reply. Periodic snapshots are off,
+/// since those of a long reply would evict the others.
 pub fn conversation_cache(count: usize) -> CacheOptions {
     const NEEDED: usize = 4;
     // Eviction is least recently used, so those four must outlast all that the other conversations'
     // turns use: also the entry that each resumes from, and snapshots at earlier messages.
     const USED_BY_A_TURN: usize = 8;
-    let entries = count.saturating_sub(1).saturating_mul(USED_BY_A_TURN).saturating_add(NEEDED);
-    CacheOptions { bytes: usize::MAX, entries, interval: None, before_last_token: true }
+    let entries = count
+        .saturating_sub(1)
+        .saturating_mul(USED_BY_A_TURN)
+        .saturating_add(NEEDED);
+    CacheOptions {
+        bytes: usize::MAX,
+        entries,
+        interval: None,
+        before_last_token: true,
+    }
 }
 
 /// A model whose graph is built, and which is not yet on any device.
@@ -46,20 +54,30 @@ pub struct OpenModel {
 }
 
 impl OpenModel {
-    /// Also returns what the files hold. That includes a large vocabulary, so drop it before [`Self::start`].
+    /// Also returns what the files hold. That includes a large vocabulary, so drop it before
+    /// [`Self::start`].
     pub fn open(path: &Path) -> Result<(Self, Contents), LoadError> {
         let contents = guanaco_models::open(path).map_err(LoadError::model)?;
         Ok((Self::build(&contents)?, contents))
     }
 
     pub fn build(contents: &Contents) -> Result<Self, LoadError> {
-        let ModelGraph { graph, architecture, context_length, warnings } =
-            guanaco_models::build(contents).map_err(LoadError::model)?;
+        let ModelGraph {
+            graph,
+            architecture,
+            context_length,
+            warnings,
+        } = guanaco_models::build(contents).map_err(LoadError::model)?;
         warnings.iter().for_each(|warning| warn!("{warning}"));
-        Ok(Self { graph, architecture, context_length })
+        Ok(Self {
+            graph,
+            architecture,
+            context_length,
+        })
     }
 
-    /// Reads no weight, but runs the self-check of an accelerator that is new to the model's kernels.
+    /// Reads no weight, but runs the self-check of an accelerator that is new to the model's
+    /// kernels.
     pub fn place<'a>(
         &'a self,
         devices: &Devices,
@@ -80,33 +98,58 @@ impl OpenModel {
 
     /// Whether the memory that is free now holds the whole model.
     pub fn fits(&self, devices: &Devices, settings: &EngineSettings) -> Result<bool, LoadError> {
-        match self.place(devices, &EngineSettings { strict: false, ..settings.clone() }) {
+        match self.place(
+            devices,
+            &EngineSettings {
+                strict: false,
+                ..settings.clone()
+            },
+        ) {
             Ok(placement) => Ok(!placement.report.is_short_of_memory),
             Err(LoadError::Device(_)) => Ok(false),
             Err(error) => Err(error),
         }
     }
 
-    pub fn start(&self, devices: &Devices, settings: &EngineSettings) -> Result<(Engine, Report), LoadError> {
+    pub fn start(
+        &self,
+        devices: &Devices,
+        settings: &EngineSettings,
+    ) -> Result<(Engine, Report), LoadError> {
         let mut placement = self.place(devices, settings)?;
         placement.on_fallback = Some(settings.on_late_fallback());
         let plan = placement.load().map_err(LoadError::device)?;
         settings.allow(plan.fallbacks())?;
-        plan.fallbacks().iter().for_each(|fallback| warn!("fallback: {fallback}"));
+        plan.fallbacks()
+            .iter()
+            .for_each(|fallback| warn!("fallback: {fallback}"));
         let needs = self.needs(settings);
         let context = self.context_on(plan.as_ref(), &placement.report, &needs);
         let options = needs.options;
-        let limits = Limits { cache: settings.cache.clone(), ..Limits::new(&self.graph, &options, context) };
-        Ok((Engine::with_plan(plan, &self.graph, &options, limits), placement.report))
+        let limits = Limits {
+            cache: settings.cache.clone(),
+            ..Limits::new(&self.graph, &options, context)
+        };
+        Ok((
+            Engine::with_plan(plan, &self.graph, &options, limits),
+            placement.report,
+        ))
     }
 
     /// Running out of device memory in the middle of a prefill fails the request late, so a context
     /// that the user did not choose is cut to what fits.
     fn context_on(&self, plan: &dyn Plan, report: &Report, needs: &Requirements) -> usize {
-        let is_accelerated =
-            report.shares.iter().any(|share| share.kind != DeviceKind::Host && share.state > 0);
-        let Some(limit) = plan.state_limit().filter(|_| is_accelerated) else { return needs.context };
-        let (states, step) = (StateManager::new(Layout::of(&self.graph, plan)), needs.options.max_tokens);
+        let is_accelerated = report
+            .shares
+            .iter()
+            .any(|share| share.kind != DeviceKind::Host && share.state > 0);
+        let Some(limit) = plan.state_limit().filter(|_| is_accelerated) else {
+            return needs.context;
+        };
+        let (states, step) = (
+            StateManager::new(Layout::of(&self.graph, plan)),
+            needs.options.max_tokens,
+        );
         let (devices, wanted) = (report.device_names(), needs.context);
         let remedy = "-ctk q8_0 -ctv q8_0, or a lower -ngl, makes room";
         if needs.context_is_given {
@@ -116,9 +159,14 @@ impl OpenModel {
             }
             return wanted;
         }
-        let context = states.max_context_with_headroom(limit, step).max(report.tokens).min(wanted);
+        let context = states
+            .max_context_with_headroom(limit, step)
+            .max(report.tokens)
+            .min(wanted);
         if context < wanted {
-            warn!("the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}");
+            warn!(
+                "the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}"
+            );
         }
         context
     }
@@ -126,9 +174,20 @@ impl OpenModel {
     fn needs(&self, settings: &EngineSettings) -> Requirements {
         let context = settings.context.unwrap_or(self.context_length);
         // An encoder processes each text in one step.
-        let step = if self.graph.is_bidirectional() { self.context_length } else { settings.plan.max_tokens };
-        let options = PlanOptions { max_tokens: step.min(context).max(1), ..settings.plan.clone() };
-        Requirements { options, context, context_is_given: settings.context.is_some() }
+        let step = if self.graph.is_bidirectional() {
+            self.context_length
+        } else {
+            settings.plan.max_tokens
+        };
+        let options = PlanOptions {
+            max_tokens: step.min(context).max(1),
+            ..settings.plan.clone()
+        };
+        Requirements {
+            options,
+            context,
+            context_is_given: settings.context.is_some(),
+        }
     }
 }
 
@@ -139,7 +198,10 @@ impl EngineSettings {
         Arc::new(move |fallback| {
             if strict {
                 let what = format!("this step, as strict mode refuses this fallback: {fallback}");
-                return Err(DeviceError::Unsupported { device: "the device".into(), what });
+                return Err(DeviceError::Unsupported {
+                    device: "the device".into(),
+                    what,
+                });
             }
             warn!("fallback: {fallback}");
             Ok(())
@@ -151,6 +213,12 @@ impl EngineSettings {
             return Ok(());
         }
         let fallbacks: Vec<_> = fallbacks.iter().map(ToString::to_string).collect();
-        Err(LoadError::Device(format!("strict mode refuses this fallback: {}", fallbacks.join("; ")).into()))
+        Err(LoadError::Device(
+            format!(
+                "strict mode refuses this fallback: {}",
+                fallbacks.join("; ")
+            )
+            .into(),
+        ))
     }
 }

@@ -23,7 +23,9 @@ pub enum SourceError {
     Hub(#[from] guanaco_hub::Error),
     #[error("{0:?} has no QUANT after its colon; write REPO or REPO:QUANT")]
     EmptyQuant(String),
-    #[error("{repo} is a safetensors checkpoint: {cause}, or leave QUANT out to use the weights as they are")]
+    #[error(
+        "{repo} is a safetensors checkpoint: {cause}, or leave QUANT out to use the weights as they are"
+    )]
     Quant { repo: RepoId, cause: ParseError },
     #[error(transparent)]
     Checkpoint(Box<guanaco_models::Error>),
@@ -39,8 +41,8 @@ pub struct HubModel {
     /// A GGUF file's path in the repository. It overrides `quant`.
     pub file: Option<String>,
     pub settings: Settings,
-    /// Downloads a GGUF file even if its header shows that it cannot be run: for a command that does not run it,
-    /// or that overrides its keys.
+    /// Downloads a GGUF file even if its header shows that it cannot be run: for a command that
+    /// does not run it, or that overrides its keys.
     pub takes_any_gguf: bool,
 }
 
@@ -48,7 +50,9 @@ impl FromStr for HubModel {
     type Err = SourceError;
 
     fn from_str(text: &str) -> Result<Self, SourceError> {
-        let name = ["https://huggingface.co/", "hf.co/"].iter().find_map(|site| text.strip_prefix(site));
+        let name = ["https://huggingface.co/", "hf.co/"]
+            .iter()
+            .find_map(|site| text.strip_prefix(site));
         let name = name.unwrap_or(text);
         let (repo, quant) = match name.split_once(':') {
             Some((_, "")) => return Err(SourceError::EmptyQuant(text.into())),
@@ -76,10 +80,18 @@ impl HubModel {
     }
 
     /// The repository's checkpoint if it has one, unconverted, and the type that QUANT asks for.
-    pub fn download(&self, observer: &mut dyn Observer) -> Result<(PathBuf, Option<OutType>), SourceError> {
+    pub fn download(
+        &self,
+        observer: &mut dyn Observer,
+    ) -> Result<(PathBuf, Option<OutType>), SourceError> {
         // Converting a GGUF file only changes the types of its weights.
-        let model = Self { takes_any_gguf: true, ..self.clone() };
-        model.fetch(Checkpoints::Prefer, observer).map(|(download, out_type)| (download.path, out_type))
+        let model = Self {
+            takes_any_gguf: true,
+            ..self.clone()
+        };
+        model
+            .fetch(Checkpoints::Prefer, observer)
+            .map(|(download, out_type)| (download.path, out_type))
     }
 
     fn fetch(
@@ -89,8 +101,11 @@ impl HubModel {
     ) -> Result<(Download, Option<OutType>), SourceError> {
         let out_type = self.quant.as_deref().and_then(|quant| quant.parse().ok());
         // A checkpoint that we could not convert is not worth downloading.
-        let checkpoints =
-            if self.quant.is_some() && out_type.is_none() { Checkpoints::Refuse } else { checkpoints };
+        let checkpoints = if self.quant.is_some() && out_type.is_none() {
+            Checkpoints::Refuse
+        } else {
+            checkpoints
+        };
         let request = Request {
             repo: self.repo.clone(),
             quant: self.quant.clone(),
@@ -98,18 +113,25 @@ impl HubModel {
             checkpoints,
         };
         let check = |preview: Preview<'_>| self.check_preview(preview);
-        let download = guanaco_hub::download(&self.settings, &request, &check, &mut |event| match event {
-            Event::Notice(text) => warn!(target: NOTE, "{text}"),
-            Event::Progress { file, done, total } => {
-                observer.progress(Progress { task: Task::Download, name: file, done, total });
-            }
-        });
+        let download =
+            guanaco_hub::download(&self.settings, &request, &check, &mut |event| match event {
+                Event::Notice(text) => warn!(target: NOTE, "{text}"),
+                Event::Progress { file, done, total } => {
+                    observer.progress(Progress {
+                        task: Task::Download,
+                        name: file,
+                        done,
+                        total,
+                    });
+                }
+            });
         match download {
             Ok(download) if download.format == Format::Checkpoint => Ok((download, out_type)),
             Ok(download) => Ok((download, None)),
-            Err(guanaco_hub::Error::OnlyCheckpoint { repo, quant }) => {
-                Err(SourceError::Quant { repo, cause: ParseError::Mix(quant) })
-            }
+            Err(guanaco_hub::Error::OnlyCheckpoint { repo, quant }) => Err(SourceError::Quant {
+                repo,
+                cause: ParseError::Mix(quant),
+            }),
             Err(error) => Err(error.into()),
         }
     }
@@ -134,7 +156,11 @@ impl HubModel {
         out_type: OutType,
         observer: &mut dyn Observer,
     ) -> Result<PathBuf, SourceError> {
-        let folder = checkpoint.repo_folder().join(OWN_FOLDER).join(CONVERSIONS).join(&checkpoint.commit);
+        let folder = checkpoint
+            .repo_folder()
+            .join(OWN_FOLDER)
+            .join(CONVERSIONS)
+            .join(&checkpoint.commit);
         let path = folder.join(format!("{}-{out_type}.gguf", self.repo.name()));
         if path.is_file() {
             return Ok(path);
@@ -144,7 +170,10 @@ impl HubModel {
         if !path.is_file() {
             let contents = guanaco_models::open(&checkpoint.path)
                 .map_err(|error| SourceError::Checkpoint(error.into()))?;
-            fs::create_dir_all(&folder).map_err(|cause| guanaco_hub::Error::Cache { path: folder, cause })?;
+            fs::create_dir_all(&folder).map_err(|cause| guanaco_hub::Error::Cache {
+                path: folder,
+                cause,
+            })?;
             convert::write(&Plan::convert(contents, out_type)?, &path, observer)?;
         }
         Ok(path)

@@ -1,8 +1,9 @@
 //! Tasks that the engine has not been given yet.
 //!
-//! The engine serves in order of arrival, so a request with 256 choices would keep everyone after it waiting.
-//! Instead each request has one task in the engine, and more only while there is room to spare. Requests with more
-//! choices than there are slots have that one task between them, and leave a quarter of the slots for newcomers.
+//! The engine serves in order of arrival, so a request with 256 choices would keep everyone after
+//! it waiting. Instead each request has one task in the engine, and more only while there is room
+//! to spare. Requests with more choices than there are slots have that one task between them, and
+//! leave a quarter of the slots for newcomers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
@@ -47,8 +48,16 @@ impl Backlog {
         });
         if let Some(weight) = weights.sum::<usize>().checked_div(tasks.len()) {
             let (size, held) = (tasks.len(), tasks.into_iter().enumerate().collect());
-            let group =
-                Group { client, arrived_at, held, takes_slots, weight, in_engine: 0, served_at: 0, size };
+            let group = Group {
+                client,
+                arrived_at,
+                held,
+                takes_slots,
+                weight,
+                in_engine: 0,
+                served_at: 0,
+                size,
+            };
             self.groups.insert(self.arrivals, group);
         }
         self.arrivals
@@ -73,13 +82,19 @@ impl Backlog {
             in_engine[usize::from(group.takes_slots)] += group.in_engine * group.weight;
         }
         let is_bulk = |group: &Group| group.takes_slots && group.size > slots;
-        let bulk_waits = self.groups.values().any(|group| is_bulk(group) && group.in_engine > 0);
+        let bulk_waits = self
+            .groups
+            .values()
+            .any(|group| is_bulk(group) && group.in_engine > 0);
         let is_due = |group: &Group| match group.takes_slots {
             _ if is_bulk(group) => !bulk_waits || in_engine[1] < slots - slots / 4,
             true => group.in_engine == 0 || in_engine[1] < slots,
             false => group.in_engine == 0 || in_engine[0] < EMBEDDING_TOKENS_AT_ONCE,
         };
-        let due = self.groups.iter_mut().filter(|(_, group)| !group.held.is_empty() && is_due(group));
+        let due = self
+            .groups
+            .iter_mut()
+            .filter(|(_, group)| !group.held.is_empty() && is_due(group));
         let (&number, group) = due.min_by_key(|(_, group)| (group.in_engine, group.served_at))?;
         self.served += 1;
         group.served_at = self.served;
@@ -90,7 +105,9 @@ impl Backlog {
 
     /// One of the group's tasks has left the engine.
     pub fn end_task(&mut self, number: u64) {
-        let Some(group) = self.groups.get_mut(&number) else { return };
+        let Some(group) = self.groups.get_mut(&number) else {
+            return;
+        };
         group.in_engine -= 1;
         if group.in_engine == 0 && group.held.is_empty() {
             self.groups.remove(&number);
@@ -100,7 +117,8 @@ impl Backlog {
     /// Drops whole groups, and says whether there were any.
     pub fn remove(&mut self, mut is_cancelled: impl FnMut(u64, &Group) -> bool) -> bool {
         let before = self.groups.len();
-        self.groups.retain(|&number, group| !is_cancelled(number, group));
+        self.groups
+            .retain(|&number, group| !is_cancelled(number, group));
         self.groups.len() < before
     }
 }
@@ -112,7 +130,10 @@ mod tests {
     use super::*;
 
     fn client() -> Client {
-        Client { sender: tokio::sync::mpsc::unbounded_channel().0, meter: None }
+        Client {
+            sender: tokio::sync::mpsc::unbounded_channel().0,
+            meter: None,
+        }
     }
 
     #[test]
@@ -122,7 +143,8 @@ mod tests {
             let tasks = (0..choices).map(|_| Task::Generate(Box::new(TextRequest::new(vec![0]))));
             backlog.add(tasks.collect(), client(), Instant::now())
         };
-        let due = |backlog: &mut Backlog| Vec::from_iter(std::iter::from_fn(|| Some(backlog.next(4)?.0)));
+        let due =
+            |backlog: &mut Backlog| Vec::from_iter(std::iter::from_fn(|| Some(backlog.next(4)?.0)));
         (0..5).for_each(|_| _ = add(&mut backlog, 9));
         assert_eq!(due(&mut backlog), [1, 2, 3]);
         backlog.end_task(1);
@@ -132,17 +154,26 @@ mod tests {
         // With no room to spare, they still go on.
         (0..4).for_each(|_| _ = add(&mut backlog, 1));
         assert_eq!(due(&mut backlog).len(), 4);
-        [2, 3, 4].into_iter().for_each(|group| backlog.end_task(group));
+        [2, 3, 4]
+            .into_iter()
+            .for_each(|group| backlog.end_task(group));
         assert_eq!(due(&mut backlog), [5]);
     }
 
     #[test]
     fn the_engine_is_given_fewer_long_texts_than_short_ones() {
         for (length, at_once) in [(1, 512), (2048, 8), (20_000, 1)] {
-            let text =
-                || EmbeddingRequest { tokens: vec![0; length], pooling: Pooling::Mean, normalize: true };
+            let text = || EmbeddingRequest {
+                tokens: vec![0; length],
+                pooling: Pooling::Mean,
+                normalize: true,
+            };
             let mut backlog = Backlog::default();
-            backlog.add((0..600).map(|_| Task::Embed(text())).collect(), client(), Instant::now());
+            backlog.add(
+                (0..600).map(|_| Task::Embed(text())).collect(),
+                client(),
+                Instant::now(),
+            );
             assert_eq!(std::iter::from_fn(|| backlog.next(4)).count(), at_once);
         }
     }

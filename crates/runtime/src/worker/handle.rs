@@ -21,11 +21,23 @@ pub(crate) struct WorkerHandle {
 
 impl WorkerHandle {
     /// Queues all of the tasks, or none.
-    pub async fn submit(&self, tasks: Vec<Task>, meter: Option<ReplyMeter>) -> Result<EventReceiver> {
+    pub async fn submit(
+        &self,
+        tasks: Vec<Task>,
+        meter: Option<ReplyMeter>,
+    ) -> Result<EventReceiver> {
         let ((sender, receiver), (accepted, result)) = (unbounded_channel(), oneshot::channel());
         let client = Client { sender, meter };
-        let _ = self.commands.send(Command::Submit { tasks, at: Instant::now(), client, accepted });
-        result.await.map_err(|_| self.exit_reason())?.map(|()| EventReceiver(receiver))
+        let _ = self.commands.send(Command::Submit {
+            tasks,
+            at: Instant::now(),
+            client,
+            accepted,
+        });
+        result
+            .await
+            .map_err(|_| self.exit_reason())?
+            .map(|()| EventReceiver(receiver))
     }
 
     /// Runs `call` between two steps.

@@ -66,11 +66,19 @@ impl Worker {
             backlog: Backlog::default(),
             active: HashMap::new(),
             is_stopping: false,
-            status: Status { is_asleep: false, fallbacks: vec![], ..status },
+            status: Status {
+                is_asleep: false,
+                fallbacks: vec![],
+                ..status
+            },
             published: Arc::default(),
         };
         worker.publish();
-        let handle = WorkerHandle { commands: sender, status: worker.published.clone(), health };
+        let handle = WorkerHandle {
+            commands: sender,
+            status: worker.published.clone(),
+            health,
+        };
         (worker, handle)
     }
 
@@ -94,14 +102,21 @@ impl Worker {
             self.handle(command);
         }
         self.cancel(|_, group| group.client.sender.is_closed());
-        self.dispatch().into_iter().for_each(|(group, error)| self.fail(group, &error));
+        self.dispatch()
+            .into_iter()
+            .for_each(|(group, error)| self.fail(group, &error));
         self.publish();
         self.step()
     }
 
     fn handle(&mut self, command: Command) {
         match command {
-            Command::Submit { tasks, at, client, accepted } => {
+            Command::Submit {
+                tasks,
+                at,
+                client,
+                accepted,
+            } => {
                 let (own, mut result) = (self.backlog.add(tasks, client, at), Ok(()));
                 for (group, error) in self.dispatch() {
                     self.fail(group, &error);
@@ -126,7 +141,9 @@ impl Worker {
     /// Gives the engine the tasks that are due. Returns the groups of those that it refuses.
     fn dispatch(&mut self) -> Vec<(u64, Error)> {
         let mut refused = Vec::new();
-        while let Some((group, index, task)) = self.backlog.next(self.engine.engine().limits().max_sequences)
+        while let Some((group, index, task)) = self
+            .backlog
+            .next(self.engine.engine().limits().max_sequences)
         {
             let submitted = match task {
                 Task::Generate(request) => self.engine.generate(*request),
@@ -135,10 +152,22 @@ impl Worker {
             match (submitted, self.backlog.get(group)) {
                 (Ok(id), Some(Group { arrived_at, .. })) => {
                     self.status.totals.tasks += 1;
-                    let (number, stopwatch) = (self.status.totals.tasks, Stopwatch::new(*arrived_at));
-                    self.active.insert(id, ActiveTask { number, group, index, position: 0, stopwatch });
+                    let (number, stopwatch) =
+                        (self.status.totals.tasks, Stopwatch::new(*arrived_at));
+                    self.active.insert(
+                        id,
+                        ActiveTask {
+                            number,
+                            group,
+                            index,
+                            position: 0,
+                            stopwatch,
+                        },
+                    );
                 }
-                (submitted, _) => refused.extend(submitted.err().map(|error| (group, error.into()))),
+                (submitted, _) => {
+                    refused.extend(submitted.err().map(|error| (group, error.into())))
+                }
             }
         }
         refused
@@ -156,8 +185,10 @@ impl Worker {
         if !self.backlog.remove(is_cancelled) {
             return;
         }
-        let orphans: Vec<_> =
-            self.active.extract_if(|_, task| self.backlog.get(task.group).is_none()).collect();
+        let orphans: Vec<_> = self
+            .active
+            .extract_if(|_, task| self.backlog.get(task.group).is_none())
+            .collect();
         for (id, task) in orphans {
             if let Some(summary) = self.engine.cancel(id) {
                 self.record(&task, &summary);
@@ -182,12 +213,17 @@ impl Worker {
         let (mut ended, mut over_budget) = (Vec::new(), Vec::new());
         let mut outgoing = Vec::with_capacity(events.len());
         for (id, event) in events {
-            let Some(task) = self.active.get_mut(&id) else { continue };
-            let Some(Group { client, .. }) = self.backlog.get(task.group) else { continue };
+            let Some(task) = self.active.get_mut(&id) else {
+                continue;
+            };
+            let Some(Group { client, .. }) = self.backlog.get(task.group) else {
+                continue;
+            };
             if let Some(Err(error)) = client.meter.as_ref().map(|meter| meter.charge(&event)) {
                 over_budget.push((task.group, error));
             }
-            task.stopwatch.observe(&event, span, &mut self.status.latencies);
+            task.stopwatch
+                .observe(&event, span, &mut self.status.latencies);
             let index = task.index;
             match &event {
                 TextEvent::Progress { position } => task.position = *position,
@@ -197,11 +233,20 @@ impl Worker {
                 _ => {}
             }
             let so_far = self.engine.engine().progress(id);
-            outgoing.push((client.sender.clone(), TaskEvent { index, event, so_far }));
+            outgoing.push((
+                client.sender.clone(),
+                TaskEvent {
+                    index,
+                    event,
+                    so_far,
+                },
+            ));
         }
         self.status.totals.steps += 1;
         self.status.totals.busy_slots += self.engine.engine().running() + ended.len();
-        over_budget.into_iter().for_each(|(group, error)| self.fail(group, &error));
+        over_budget
+            .into_iter()
+            .for_each(|(group, error)| self.fail(group, &error));
         for (task, result) in ended {
             self.backlog.end_task(task.group);
             match result {
@@ -212,7 +257,9 @@ impl Worker {
         }
         // A caller that has received a step's events must find that step in the status too.
         self.publish();
-        outgoing.into_iter().for_each(|(sender, event)| drop(sender.send(Ok(event))));
+        outgoing
+            .into_iter()
+            .for_each(|(sender, event)| drop(sender.send(Ok(event))));
         true
     }
 
@@ -221,9 +268,17 @@ impl Worker {
         if !self.options.logs_tasks {
             return;
         }
-        let Summary { cached_tokens: cached, generated_tokens: generated, .. } = *summary;
+        let Summary {
+            cached_tokens: cached,
+            generated_tokens: generated,
+            ..
+        } = *summary;
         let speed = |tokens: usize, time: Duration| {
-            if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() }
+            if time.is_zero() {
+                0.0
+            } else {
+                tokens as f64 / time.as_secs_f64()
+            }
         };
         let prefilled = task.position.saturating_sub(cached);
         info!(
@@ -231,7 +286,11 @@ impl Worker {
             task.number,
             speed(prefilled, summary.prompt_time),
             speed(generated.saturating_sub(1), summary.generation_time),
-            if summary.finish == Finish::Cancelled { ", cancelled" } else { "" },
+            if summary.finish == Finish::Cancelled {
+                ", cancelled"
+            } else {
+                ""
+            },
         );
     }
 
@@ -239,14 +298,25 @@ impl Worker {
         let (status, engine) = (&mut self.status, self.engine.engine());
         let task = |id| Some((self.active.get(&id)?.number, engine.progress(id)?));
         let slots = engine.slots().into_iter();
-        status.slots =
-            slots.map(|slot| SlotStatus { tokens: slot.tokens, task: slot.request.and_then(task) }).collect();
-        (status.running, status.waiting) = (engine.running(), engine.waiting() + self.backlog.held());
+        status.slots = slots
+            .map(|slot| SlotStatus {
+                tokens: slot.tokens,
+                task: slot.request.and_then(task),
+            })
+            .collect();
+        (status.running, status.waiting) =
+            (engine.running(), engine.waiting() + self.backlog.held());
         if self.options.tracks_occupancy {
             status.occupancy = engine.occupancy();
         }
-        let new_fallbacks = engine.plan().fallbacks().iter().skip(status.fallbacks.len());
-        status.fallbacks.extend(new_fallbacks.map(ToString::to_string));
+        let new_fallbacks = engine
+            .plan()
+            .fallbacks()
+            .iter()
+            .skip(status.fallbacks.len());
+        status
+            .fallbacks
+            .extend(new_fallbacks.map(ToString::to_string));
         lock(&self.published).clone_from(status);
     }
 
@@ -254,12 +324,18 @@ impl Worker {
     fn close(mut self) {
         let mut status = lock(&self.published);
         status.slots.fill(SlotStatus::default());
-        (status.running, status.waiting, status.occupancy.used, status.is_asleep) = (0, 0, 0.0, true);
+        (
+            status.running,
+            status.waiting,
+            status.occupancy.used,
+            status.is_asleep,
+        ) = (0, 0, 0.0, true);
         if let Some(fault) = self.health.fault() {
             if self.options.logs_tasks {
                 error!("{fault}");
             }
-            self.backlog.remove(|_, group| group.client.sender.send(Err(fault.clone())).is_ok());
+            self.backlog
+                .remove(|_, group| group.client.sender.send(Err(fault.clone())).is_ok());
         }
     }
 }

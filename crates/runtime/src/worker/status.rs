@@ -62,7 +62,9 @@ impl Totals {
         self.generated_tokens += summary.generated_tokens;
         self.drafted += summary.drafted_tokens;
         self.drafts_accepted += summary.accepted_tokens;
-        self.longest_sequence = self.longest_sequence.max(position + summary.generated_tokens);
+        self.longest_sequence = self
+            .longest_sequence
+            .max(position + summary.generated_tokens);
         self.prompt_time += summary.prompt_time;
         self.generation_time += summary.generation_time;
     }

@@ -46,21 +46,32 @@ pub(crate) struct ReplyMeter {
 
 impl ReplyMeter {
     pub(super) fn charge(&self, event: &TextEvent) -> Result<()> {
-        let each = if self.is_streamed { cost::STREAMED_LOGPROB } else { cost::WHOLE_LOGPROB };
+        let each = if self.is_streamed {
+            cost::STREAMED_LOGPROB
+        } else {
+            cost::WHOLE_LOGPROB
+        };
         let (text, logprobs) = match event {
             TextEvent::Token { text, logprobs, .. } => (text.len(), logprobs.as_ref()),
             TextEvent::PromptToken { logprobs, .. } => (0, Some(logprobs)),
             _ => return Ok(()),
         };
-        self.lease.grow(cost::REPLY_TOKEN + 4 * text + logprobs.map_or(0, |it| (it.top.len() + 1) * each))
+        self.lease
+            .grow(cost::REPLY_TOKEN + 4 * text + logprobs.map_or(0, |it| (it.top.len() + 1) * each))
     }
 }
 
-/// Returns a closure that delivers its result, which the worker runs once the status shows its effect.
+/// Returns a closure that delivers its result, which the worker runs once the status shows its
+/// effect.
 pub(super) type EngineCall = Box<dyn FnOnce(&mut TextEngine) -> Box<dyn FnOnce()> + Send>;
 
 pub(super) enum Command {
-    Submit { tasks: Vec<Task>, at: Instant, client: Client, accepted: oneshot::Sender<Result<()>> },
+    Submit {
+        tasks: Vec<Task>,
+        at: Instant,
+        client: Client,
+        accepted: oneshot::Sender<Result<()>>,
+    },
     Call(EngineCall),
     AbortAll,
     StopWhenIdle,

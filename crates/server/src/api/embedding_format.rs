@@ -30,14 +30,16 @@ pub struct EmbeddingFormat {
 
 impl EmbeddingFormat {
     pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<Self> {
-        let dimensions =
-            body.get("dimensions").within(1..=model.embedding_size)?.unwrap_or(model.embedding_size);
+        let dimensions = body
+            .get("dimensions")
+            .within(1..=model.embedding_size)?
+            .unwrap_or(model.embedding_size);
         let field = body.get("embd_normalize");
         let norm = match field.or(model.defaults.embd_normalize)? {
             ..-1 => {
-                return Err(
-                    field.error("must be -1 for none, 0 for the range of 16 bits, or the p of a p-norm")
-                );
+                return Err(field.error(
+                    "must be -1 for none, 0 for the range of 16 bits, or the p of a p-norm",
+                ));
             }
             // Per-token states and rank scores are never normalized, as in llama.cpp.
             _ if matches!(model.pooling, Some(Pooling::None | Pooling::Rank)) => None,
@@ -51,8 +53,14 @@ impl EmbeddingFormat {
             "base64" => true,
             _ => return Err(format.not_one_of("float or base64")),
         };
-        let is_normalized_by_engine = norm == Some(Norm::P(2)) && dimensions == model.embedding_size;
-        Ok(Self { dimensions, norm, is_base64, is_normalized_by_engine })
+        let is_normalized_by_engine =
+            norm == Some(Norm::P(2)) && dimensions == model.embedding_size;
+        Ok(Self {
+            dimensions,
+            norm,
+            is_base64,
+            is_normalized_by_engine,
+        })
     }
 
     /// As JSON.
@@ -62,9 +70,16 @@ impl EmbeddingFormat {
             norm.normalize(&mut vector);
         }
         if self.is_base64 {
-            format!("\"{}\"", STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|x| x.to_le_bytes()))))
+            format!(
+                "\"{}\"",
+                STANDARD.encode(Vec::from_iter(vector.iter().flat_map(|x| x.to_le_bytes())))
+            )
         } else {
-            list(vector.into_iter().map(|x| serde_json::Value::from(decimal(x))))
+            list(
+                vector
+                    .into_iter()
+                    .map(|x| serde_json::Value::from(decimal(x))),
+            )
         }
     }
 }
@@ -77,11 +92,17 @@ impl Norm {
             Self::MaxAbs => largest / INT16_SCALE,
             // Relative to the largest, so that no power overflows.
             Self::P(p) => {
-                largest * magnitudes.map(|x| (x / largest).powi(p)).sum::<f64>().powf(1.0 / f64::from(p))
+                largest
+                    * magnitudes
+                        .map(|x| (x / largest).powi(p))
+                        .sum::<f64>()
+                        .powf(1.0 / f64::from(p))
             }
         };
         if length > 0.0 {
-            vector.iter_mut().for_each(|x| *x = (f64::from(*x) / length) as f32);
+            vector
+                .iter_mut()
+                .for_each(|x| *x = (f64::from(*x) / length) as f32);
         }
     }
 }

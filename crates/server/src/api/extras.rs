@@ -18,7 +18,12 @@ pub fn timings(usage: &Usage) -> Value {
     let prefilled = usage.prompt - usage.cached;
     let phases = [
         ("prompt", prefilled, prefilled, usage.prompt_time),
-        ("predicted", usage.generated, usage.generated.saturating_sub(1), usage.generation_time),
+        (
+            "predicted",
+            usage.generated,
+            usage.generated.saturating_sub(1),
+            usage.generation_time,
+        ),
     ];
     for (name, count, timed, time) in phases {
         let (ms, timed) = (milliseconds(time), timed as f64);
@@ -51,7 +56,10 @@ pub struct Extras {
 
 impl Extras {
     pub fn of(options: &Options) -> Self {
-        Self { progress: options.progress, timings: options.timings_per_token }
+        Self {
+            progress: options.progress,
+            timings: options.timings_per_token,
+        }
     }
 
     /// Whether `update` needs a chunk even if it has no text.
@@ -63,8 +71,7 @@ impl Extras {
         let usage = &update.choice.usage;
         if let Some(prefilled) = update.progress.filter(|_| self.progress) {
             let ms = usage.prompt_time.as_millis() as u64;
-            chunk["prompt_progress"] =
-                json!({"total": usage.prompt, "cache": usage.cached, "processed": prefilled, "time_ms": ms});
+            chunk["prompt_progress"] = json!({"total": usage.prompt, "cache": usage.cached, "processed": prefilled, "time_ms": ms});
         }
         if self.timings || update.choice.stop.is_some() {
             chunk["timings"] = timings(usage);
@@ -84,7 +91,10 @@ pub fn finite(logprob: f32) -> f32 {
 
 /// The list of `completion_probabilities`, and of a chat's `logprobs.content`.
 pub fn probabilities(tokens: &[Token], tokenizer: &Tokenizer) -> Value {
-    tokens.iter().map(|token| describe(token, tokenizer)).collect()
+    tokens
+        .iter()
+        .map(|token| describe(token, tokenizer))
+        .collect()
 }
 
 /// The same as text, for a whole reply.
@@ -93,17 +103,34 @@ pub fn probabilities_text(tokens: &[Token], tokenizer: &Tokenizer) -> String {
 }
 
 fn describe(token: &Token, tokenizer: &Tokenizer) -> Value {
-    let (key, list_key) =
-        if token.is_post_sampling { ("prob", "top_probs") } else { ("logprob", "top_logprobs") };
-    let number = |logprob: f32| if token.is_post_sampling { logprob.exp() } else { finite(logprob) };
+    let (key, list_key) = if token.is_post_sampling {
+        ("prob", "top_probs")
+    } else {
+        ("logprob", "top_logprobs")
+    };
+    let number = |logprob: f32| {
+        if token.is_post_sampling {
+            logprob.exp()
+        } else {
+            finite(logprob)
+        }
+    };
     let entry = |id, logprob: Option<f32>| {
         // An end token has no text, so that the entries add up to the reply.
-        let bytes = if tokenizer.is_end_of_generation(id) { &[] } else { tokenizer.piece(id) };
+        let bytes = if tokenizer.is_end_of_generation(id) {
+            &[]
+        } else {
+            tokenizer.piece(id)
+        };
         json!({"id": id, "token": String::from_utf8_lossy(bytes), "bytes": bytes, key: logprob.map(number)})
     };
-    let possible =
-        token.alternatives.iter().filter(|(_, logprob)| !token.is_post_sampling || logprob.exp() > 0.0);
+    let possible = token
+        .alternatives
+        .iter()
+        .filter(|(_, logprob)| !token.is_post_sampling || logprob.exp() > 0.0);
     let mut described = entry(token.id, token.logprob);
-    described[list_key] = possible.map(|&(id, logprob)| entry(id, Some(logprob))).collect();
+    described[list_key] = possible
+        .map(|&(id, logprob)| entry(id, Some(logprob)))
+        .collect();
     described
 }

@@ -1,4 +1,5 @@
-//! `/metrics`, in Prometheus's text format: llama.cpp's names, and those of vLLM's that routers look for.
+//! `/metrics`, in Prometheus's text format: llama.cpp's names, and those of vLLM's that routers
+//! look for.
 
 use std::fmt::Write;
 
@@ -30,7 +31,10 @@ pub fn render(models: &[(&str, Status)], has_many_models: bool) -> String {
         };
         let _ = write!(text, "# HELP {name} {help}.\n# TYPE {name} {kind}\n");
         for ((model, _), table) in models.iter().zip(&tables) {
-            let model = model.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
+            let model = model
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n");
             let label = format!("model_name=\"{model}\"");
             let _ = match &table[row].2 {
                 MetricValue::Counter(value) | MetricValue::Gauge(value)
@@ -38,22 +42,39 @@ pub fn render(models: &[(&str, Status)], has_many_models: bool) -> String {
                 {
                     writeln!(text, "{name}{{{label}}} {value}")
                 }
-                MetricValue::Counter(value) | MetricValue::Gauge(value) => writeln!(text, "{name} {value}"),
+                MetricValue::Counter(value) | MetricValue::Gauge(value) => {
+                    writeln!(text, "{name} {value}")
+                }
                 MetricValue::Info(labels) => writeln!(text, "{name}{{{label},{labels}}} 1"),
-                MetricValue::Histogram(histogram) => write_histogram(&mut text, name, &label, histogram),
+                MetricValue::Histogram(histogram) => {
+                    write_histogram(&mut text, name, &label, histogram)
+                }
             };
         }
     }
     text
 }
 
-fn write_histogram(text: &mut String, name: &str, label: &str, histogram: &Histogram) -> std::fmt::Result {
-    let Histogram { buckets, count, sum } = histogram;
+fn write_histogram(
+    text: &mut String,
+    name: &str,
+    label: &str,
+    histogram: &Histogram,
+) -> std::fmt::Result {
+    let Histogram {
+        buckets,
+        count,
+        sum,
+    } = histogram;
     for (bound, bucket) in BUCKET_BOUNDS.iter().zip(buckets) {
         writeln!(text, "{name}_bucket{{{label},le=\"{bound:?}\"}} {bucket}")?;
     }
     writeln!(text, "{name}_bucket{{{label},le=\"+Inf\"}} {count}")?;
-    writeln!(text, "{name}_sum{{{label}}} {}\n{name}_count{{{label}}} {count}", sum.as_secs_f64())
+    writeln!(
+        text,
+        "{name}_sum{{{label}}} {}\n{name}_count{{{label}}} {count}",
+        sum.as_secs_f64()
+    )
 }
 
 #[rustfmt::skip]

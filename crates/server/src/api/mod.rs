@@ -28,7 +28,8 @@ pub type ReadEmbeddings = fn(&Field<'_>, &ModelInfo) -> Result<(Embeddings, Enco
 pub type EncodeEmbeddings = Box<dyn FnOnce(Embedded) -> String + Send>;
 
 pub trait Encoder: Send {
-    /// A response that is not streamed. It may have [placeholders](raw_json::placeholder), if [`body`](Self::body) fills them.
+    /// A response that is not streamed. It may have [placeholders](raw_json::placeholder), if
+    /// [`body`](Self::body) fills them.
     fn response(&self, choices: &[Choice]) -> Value;
 
     /// The text of that response.
@@ -64,7 +65,11 @@ impl SseBuffer {
 
     /// Names the event after the `type` in its data.
     fn named(&mut self, data: &Value) {
-        let _ = writeln!(self.0, "event: {}", data["type"].as_str().unwrap_or_default());
+        let _ = writeln!(
+            self.0,
+            "event: {}",
+            data["type"].as_str().unwrap_or_default()
+        );
         self.data(data);
     }
 
@@ -79,7 +84,9 @@ fn new_id(prefix: &str) -> String {
 }
 
 pub fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_secs())
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |time| time.as_secs())
 }
 
 /// `object` with the fields of `more`.

@@ -1,5 +1,5 @@
-//! Writes the long lists of a reply as text, an entry at a time. As a [`Value`] they would take ten times the
-//! memory.
+//! Writes the long lists of a reply as text, an entry at a time. As a [`Value`] they would take ten
+//! times the memory.
 
 use std::fmt::{Display, Write};
 
@@ -24,7 +24,8 @@ pub fn placeholder() -> Value {
 
 /// The text of `value`, with `replacements` for its placeholders, in order.
 pub fn fill(value: &Value, replacements: impl IntoIterator<Item = String>) -> String {
-    let (outline, mut replacements, mut text) = (value.to_string(), replacements.into_iter(), String::new());
+    let (outline, mut replacements, mut text) =
+        (value.to_string(), replacements.into_iter(), String::new());
     for (index, part) in outline.split(PLACEHOLDER).enumerate() {
         if index > 0 {
             let replacement = replacements.next().unwrap_or_else(|| "null".into());
@@ -43,7 +44,9 @@ mod tests {
     #[test]
     fn only_placeholders_are_filled() {
         let outline = json!({"a": placeholder(), "text": PLACEHOLDER, "b": [placeholder()]});
-        let filled: Value = fill(&outline, [list([1, 2]), list([0; 0])]).parse().unwrap();
+        let filled: Value = fill(&outline, [list([1, 2]), list([0; 0])])
+            .parse()
+            .unwrap();
         assert_eq!(filled, json!({"a": [1, 2], "text": PLACEHOLDER, "b": [[]]}));
     }
 }

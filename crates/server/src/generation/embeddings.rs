@@ -25,10 +25,16 @@ impl Embeddings {
             ));
         };
         let input = body.get_or("input", &["content"]);
-        let embeddings =
-            Self { inputs: read_prompts(&input, model, limits::EMBEDDING_INPUTS)?, pooling, normalize };
+        let embeddings = Self {
+            inputs: read_prompts(&input, model, limits::EMBEDDING_INPUTS)?,
+            pooling,
+            normalize,
+        };
         if embeddings.vector_count() * model.embedding_size > limits::EMBEDDING_NUMBERS {
-            return Err(input.error(format_args!("makes more than {} numbers", limits::EMBEDDING_NUMBERS)));
+            return Err(input.error(format_args!(
+                "makes more than {} numbers",
+                limits::EMBEDDING_NUMBERS
+            )));
         }
         Ok(embeddings)
     }
@@ -48,21 +54,35 @@ impl Embeddings {
             tokens.ids.extend(tokenizer.eos());
             Ok::<_, ApiError>(tokens.ids)
         };
-        let start = followed(Vec::from_iter(tokenizer.bos().filter(|_| tokenizer.adds_bos())), query)?;
-        // Until the caller pays for the inputs, only the body has been paid for, and it has the query once.
+        let start = followed(
+            Vec::from_iter(tokenizer.bos().filter(|_| tokenizer.adds_bos())),
+            query,
+        )?;
+        // Until the caller pays for the inputs, only the body has been paid for, and it has the
+        // query once.
         let copies = start.len() * documents.len() * size_of::<u32>();
-        query.context.map_or(Ok(()), |context| context.lease.add(copies))?;
+        query
+            .context
+            .map_or(Ok(()), |context| context.lease.add(copies))?;
         let pair = |document: &Field<'_>| {
             let tokens = followed(start.clone(), document)?;
             model.check_length(tokens.len(), 0, &document.path)?;
             Ok(tokens)
         };
         let inputs = documents.iter().map(pair).collect::<Result<_>>()?;
-        Ok(Self { inputs, pooling: Pooling::Rank, normalize: false })
+        Ok(Self {
+            inputs,
+            pooling: Pooling::Rank,
+            normalize: false,
+        })
     }
 
     pub fn vector_count(&self) -> usize {
-        if self.pooling == Pooling::None { self.input_tokens() } else { self.inputs.len() }
+        if self.pooling == Pooling::None {
+            self.input_tokens()
+        } else {
+            self.inputs.len()
+        }
     }
 
     pub fn input_tokens(&self) -> usize {
@@ -70,8 +90,16 @@ impl Embeddings {
     }
 
     pub async fn run(self, runtime: &Runtime) -> Result<Embedded> {
-        let Self { inputs, pooling, normalize } = self;
-        let requests = inputs.into_iter().map(|tokens| EmbeddingRequest { tokens, pooling, normalize });
+        let Self {
+            inputs,
+            pooling,
+            normalize,
+        } = self;
+        let requests = inputs.into_iter().map(|tokens| EmbeddingRequest {
+            tokens,
+            pooling,
+            normalize,
+        });
         Ok(runtime.embed(requests.collect()).await?)
     }
 }

@@ -33,13 +33,20 @@ impl Options {
         stop.extend(defaults.stop.iter().cloned());
         stop.retain(|text| !text.is_empty());
         let slot = body.get("id_slot");
-        let time = body.get("t_max_predict_ms").limit(None)?.filter(|&ms| ms > 0);
+        let time = body
+            .get("t_max_predict_ms")
+            .limit(None)?
+            .filter(|&ms| ms > 0);
         let ping = body.get("sse_ping_interval");
-        let ping_seconds =
-            ping.limit(None)?.filter(|&seconds| seconds > 0).map(|seconds| seconds.min(u32::MAX as usize));
+        let ping_seconds = ping
+            .limit(None)?
+            .filter(|&seconds| seconds > 0)
+            .map(|seconds| seconds.min(u32::MAX as usize));
         let generation = GenerationOptions {
             stream: body.get("stream").or(false)?,
-            choices: choices_field(body).within(1..=limits::CHOICES_PER_PROMPT)?.unwrap_or(1),
+            choices: choices_field(body)
+                .within(1..=limits::CHOICES_PER_PROMPT)?
+                .unwrap_or(1),
             max_tokens: max_tokens(body, model)?,
             sampling: sampling::read(body, model)?,
             stop,
@@ -50,8 +57,15 @@ impl Options {
             preserved_tokens: preserved_tokens(&body.get("preserved_tokens"), model)?,
             ignore_eos: body.get("ignore_eos").or(defaults.ignore_eos)?,
             cache_prompt: body.get("cache_prompt").or(defaults.cache_prompt)?,
-            slot: if slot.value == -1 { None } else { slot.within(0..=model.slots - 1)? },
-            logprobs: body.get("n_probs").within(0..=limits::TOP_LOGPROBS)?.filter(|&count| count > 0),
+            slot: if slot.value == -1 {
+                None
+            } else {
+                slot.within(0..=model.slots - 1)?
+            },
+            logprobs: body
+                .get("n_probs")
+                .within(0..=limits::TOP_LOGPROBS)?
+                .filter(|&count| count > 0),
             post_sampling: body.get("post_sampling_probs").or(false)?,
             echo: false,
             needs_room: true,
@@ -80,9 +94,17 @@ impl Options {
 
 /// A text of several tokens is plain text, and shows in any case.
 fn preserved_tokens(field: &Field<'_>, model: &ModelInfo) -> Result<Vec<u32>> {
-    let options = EncodeOptions { add_special: false, parse_special: true };
+    let options = EncodeOptions {
+        add_special: false,
+        parse_special: true,
+    };
     let single = |text: &String| <[u32; 1]>::try_from(model.tokenizer.encode(text, options)).ok();
-    Ok(field.short_texts()?.iter().filter_map(single).flatten().collect())
+    Ok(field
+        .short_texts()?
+        .iter()
+        .filter_map(single)
+        .flatten()
+        .collect())
 }
 
 fn choices_field<'a>(body: &Field<'a>) -> Field<'a> {
@@ -90,6 +112,9 @@ fn choices_field<'a>(body: &Field<'a>) -> Field<'a> {
 }
 
 pub(super) fn max_tokens(body: &Field<'_>, model: &ModelInfo) -> Result<Option<usize>> {
-    let field = body.get_or("n_predict", &["max_completion_tokens", "max_output_tokens", "max_tokens"]);
+    let field = body.get_or(
+        "n_predict",
+        &["max_completion_tokens", "max_output_tokens", "max_tokens"],
+    );
     field.limit(model.defaults.max_tokens)
 }

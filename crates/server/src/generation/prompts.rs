@@ -15,13 +15,26 @@ pub fn read_prompts(field: &Field<'_>, model: &ModelInfo, limit: usize) -> Resul
         _ => field.one_or_many(limit)?,
     };
     if prompts.is_empty() {
-        return Err(field.error("is required, and must be a string, a list of token ids or a list of those"));
+        return Err(field
+            .error("is required, and must be a string, a list of token ids or a list of those"));
     }
     let read = |prompt: &Field<'_>| {
-        prompt.get("multimodal_data").refuse("models read text only")?;
-        let text = if prompt.value.is_object() { &prompt.get("prompt_string") } else { prompt };
+        prompt
+            .get("multimodal_data")
+            .refuse("models read text only")?;
+        let text = if prompt.value.is_object() {
+            &prompt.get("prompt_string")
+        } else {
+            prompt
+        };
         let mut tokens = Tokens::for_prompt(model);
-        tokens.read(text, EncodeOptions { add_special: true, parse_special: true })?;
+        tokens.read(
+            text,
+            EncodeOptions {
+                add_special: true,
+                parse_special: true,
+            },
+        )?;
         model.check_length(tokens.ids.len(), 0, &prompt.path)?;
         Ok(tokens.ids)
     };

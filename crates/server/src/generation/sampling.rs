@@ -22,7 +22,9 @@ fn overrides(body: &Field<'_>, model: &ModelInfo) -> Result<SamplingOverrides> {
     // `unlimited` is what -1 means for this field.
     let count = |name, unlimited: usize| -> Result<_> {
         let field = body.get(name);
-        Ok(field.limit(None)?.or(field.is_present().then_some(unlimited)))
+        Ok(field
+            .limit(None)?
+            .or(field.is_present().then_some(unlimited)))
     };
     let seed = |seed: i64| (seed != -1 && seed != RANDOM_SEED).then_some(seed as u64);
     let breakers = body.get("dry_sequence_breakers");
@@ -50,8 +52,13 @@ fn overrides(body: &Field<'_>, model: &ModelInfo) -> Result<SamplingOverrides> {
         repeat_last_n: count("repeat_last_n", usize::MAX)?,
         dry_penalty_last_n: count("dry_penalty_last_n", usize::MAX)?,
         dry_allowed_length: count("dry_allowed_length", 0)?,
-        mirostat: body.get("mirostat").within(0..=2)?.map(|version| version as u8),
-        dry_sequence_breakers: breakers.is_present().then_some(breakers.short_texts()?.into()),
+        mirostat: body
+            .get("mirostat")
+            .within(0..=2)?
+            .map(|version| version as u8),
+        dry_sequence_breakers: breakers
+            .is_present()
+            .then_some(breakers.short_texts()?.into()),
         samplers: samplers(&body.get("samplers"))?,
         seed: body.get("seed").optional()?.map(seed),
         logit_bias: logit_bias(&body.get("logit_bias"), model)?,
@@ -62,36 +69,57 @@ fn samplers(field: &Field<'_>) -> Result<Option<Vec<SamplerKind>>> {
     let names = field.short_texts()?;
     Ok(Some(match field.value {
         Value::Null => return Ok(None),
-        Value::String(names) => SamplerKind::list(names).or_else(|_| SamplerKind::from_letters(names))?,
-        _ => names.iter().map(|name| name.parse()).collect::<Result<_, _>>()?,
+        Value::String(names) => {
+            SamplerKind::list(names).or_else(|_| SamplerKind::from_letters(names))?
+        }
+        _ => names
+            .iter()
+            .map(|name| name.parse())
+            .collect::<Result<_, _>>()?,
     }))
 }
 
-/// OpenAI's map from ids, or llama.cpp's list of pairs. A text stands for each of its tokens, and a bias of
-/// `false` rules a token out.
+/// OpenAI's map from ids, or llama.cpp's list of pairs. A text stands for each of its tokens, and a
+/// bias of `false` rules a token out.
 fn logit_bias(field: &Field<'_>, model: &ModelInfo) -> Result<Vec<(u32, f32)>> {
     let (mut tokens, mut biases) = (Tokens::at_most(limits::LOGIT_BIASES, model), Vec::new());
     let mut add = |target: Field<'_>, bias: Field<'_>| {
-        let bias = if bias.value == false { f32::NEG_INFINITY } else { bias.required()? };
+        let bias = if bias.value == false {
+            f32::NEG_INFINITY
+        } else {
+            bias.required()?
+        };
         match target.value {
             Value::String(text) => tokens.encode(text, EncodeOptions::default(), field)?,
             _ => tokens.ids.push(read_token(&target, model)?),
         }
         biases.resize(tokens.ids.len(), bias);
         if biases.len() > limits::LOGIT_BIASES {
-            return Err(field.error(format_args!("has more than {} tokens", limits::LOGIT_BIASES)));
+            return Err(field.error(format_args!(
+                "has more than {} tokens",
+                limits::LOGIT_BIASES
+            )));
         }
         Ok(())
     };
     if let Value::Object(entries) = field.value {
         for key in entries.keys() {
-            let target = key.parse::<i64>().map_or_else(|_| Value::from(key.as_str()), Value::from);
-            add(Field { value: &target, ..field.get(key) }, field.get(key))?;
+            let target = key
+                .parse::<i64>()
+                .map_or_else(|_| Value::from(key.as_str()), Value::from);
+            add(
+                Field {
+                    value: &target,
+                    ..field.get(key)
+                },
+                field.get(key),
+            )?;
         }
     } else {
         for pair in field.items()? {
             let parts = <[_; 2]>::try_from(pair.one_or_many(2)?);
-            let [target, bias] = parts.map_err(|_| pair.error("must be a list of a token and its bias"))?;
+            let [target, bias] =
+                parts.map_err(|_| pair.error("must be a list of a token and its bias"))?;
             add(target, bias)?;
         }
     }

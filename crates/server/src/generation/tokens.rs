@@ -1,4 +1,5 @@
-//! From text to tokens and back, within limits. Text past a limit is refused before it is all tokenized.
+//! From text to tokens and back, within limits. Text past a limit is refused before it is all
+//! tokenized.
 
 use guanaco_runtime::ModelInfo;
 use guanaco_tokenizer::{EncodeOptions, Limit};
@@ -13,13 +14,18 @@ pub(super) const COUNTED_BYTES: usize = 1 << 20;
 
 /// How far the text of a request is tokenized.
 pub(super) fn token_limit(source: &Field<'_>, tokens: usize) -> Limit {
-    Limit { tokens, cancelled: source.context.map(|context| context.cancelled.clone()) }
+    Limit {
+        tokens,
+        cancelled: source.context.map(|context| context.cancelled.clone()),
+    }
 }
 
 pub fn read_token(field: &Field<'_>, model: &ModelInfo) -> Result<u32> {
     let (id, count) = (field.required::<u32>()?, model.vocab_size);
     if id as usize >= count {
-        return Err(field.error(format_args!("token id {id} is outside the model's vocabulary of {count}")));
+        return Err(field.error(format_args!(
+            "token id {id} is outside the model's vocabulary of {count}"
+        )));
     }
     Ok(id)
 }
@@ -33,11 +39,19 @@ pub struct Tokens<'a> {
 
 impl<'a> Tokens<'a> {
     pub fn for_prompt(model: &'a ModelInfo) -> Self {
-        Self { ids: Vec::new(), model, limit: None }
+        Self {
+            ids: Vec::new(),
+            model,
+            limit: None,
+        }
     }
 
     pub fn at_most(limit: usize, model: &'a ModelInfo) -> Self {
-        Self { ids: Vec::new(), model, limit: Some(limit) }
+        Self {
+            ids: Vec::new(),
+            model,
+            limit: Some(limit),
+        }
     }
 
     /// Adds a text, an id, or a list of those. Only a text that comes first gets a BOS.
@@ -53,9 +67,10 @@ impl<'a> Tokens<'a> {
         };
         match field.value {
             Value::Null => {}
-            Value::Array(parts) => {
-                field.items()?.zip(1..).try_for_each(|(part, place)| add(part, place == parts.len()))?
-            }
+            Value::Array(parts) => field
+                .items()?
+                .zip(1..)
+                .try_for_each(|(part, place)| add(part, place == parts.len()))?,
             _ => add(field.clone(), true)?,
         }
         if self.ids.len() > self.most() {
@@ -80,7 +95,8 @@ impl<'a> Tokens<'a> {
         let limit = token_limit(source, self.most().saturating_sub(before));
         let is_exact = is_last && text.len() <= COUNTED_BYTES;
         let encoded = self.model.tokenizer.encode_within(text, options, &limit);
-        let ids = encoded.map_err(|exceeded| self.refusal(before + exceeded.at_least, is_exact, source))?;
+        let ids = encoded
+            .map_err(|exceeded| self.refusal(before + exceeded.at_least, is_exact, source))?;
         self.ids.extend(ids);
         Ok(())
     }
@@ -97,8 +113,8 @@ impl<'a> Tokens<'a> {
     }
 }
 
-/// Bounds the text that a response spells out for `copies` of some tokens. An id of a few digits can stand for
-/// hundreds of bytes, and JSON writes a control character with up to six.
+/// Bounds the text that a response spells out for `copies` of some tokens. An id of a few digits
+/// can stand for hundreds of bytes, and JSON writes a control character with up to six.
 pub fn check_text<'a>(
     tokens: impl IntoIterator<Item = &'a u32>,
     copies: usize,
@@ -111,9 +127,13 @@ pub fn check_text<'a>(
         ..b' ' => 6,
         _ => 1,
     };
-    match bytes.try_fold(limits::BODY_BYTES / copies, |room, byte| room.checked_sub(escaped(byte))) {
+    match bytes.try_fold(limits::BODY_BYTES / copies, |room, byte| {
+        room.checked_sub(escaped(byte))
+    }) {
         Some(_) => Ok(()),
-        None => Err(source
-            .error(format_args!("makes more than {} MiB of text in the response", limits::BODY_BYTES >> 20))),
+        None => Err(source.error(format_args!(
+            "makes more than {} MiB of text in the response",
+            limits::BODY_BYTES >> 20
+        ))),
     }
 }

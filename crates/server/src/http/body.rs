@@ -17,12 +17,21 @@ use crate::limits;
 const DISCARD_TIME: Duration = Duration::from_secs(30);
 
 /// Takes the memory for a body before any of it is read.
-pub async fn read(mut body: Body, time_limit: Duration, budget: &Arc<Budget>) -> Result<(Vec<u8>, Lease)> {
+pub async fn read(
+    mut body: Body,
+    time_limit: Duration,
+    budget: &Arc<Budget>,
+) -> Result<(Vec<u8>, Lease)> {
     let read = async {
         let (mut bytes, lease) = (Vec::new(), budget.lease(cost::REQUEST)?);
-        make_room(&mut bytes, usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX), &lease)?;
-        while let Some(frame) =
-            timeout(limits::READ_TIMEOUT, body.frame()).await.map_err(|_| late("stopped arriving"))?
+        make_room(
+            &mut bytes,
+            usize::try_from(body.size_hint().lower()).unwrap_or(usize::MAX),
+            &lease,
+        )?;
+        while let Some(frame) = timeout(limits::READ_TIMEOUT, body.frame())
+            .await
+            .map_err(|_| late("stopped arriving"))?
         {
             let frame = frame.map_err(|_| invalid("was cut short"))?;
             let data = frame.into_data().unwrap_or_default();
@@ -31,9 +40,13 @@ pub async fn read(mut body: Body, time_limit: Duration, budget: &Arc<Budget>) ->
         }
         Ok((bytes, lease))
     };
-    let result =
-        timeout(time_limit, read).await.unwrap_or_else(|_| Err(late("did not arrive within --timeout")));
-    if result.as_ref().is_err_and(|error| error.kind != Kind::Timeout) {
+    let result = timeout(time_limit, read)
+        .await
+        .unwrap_or_else(|_| Err(late("did not arrive within --timeout")));
+    if result
+        .as_ref()
+        .is_err_and(|error| error.kind != Kind::Timeout)
+    {
         discard(body);
     }
     result
@@ -42,7 +55,10 @@ pub async fn read(mut body: Body, time_limit: Duration, budget: &Arc<Budget>) ->
 fn make_room(bytes: &mut Vec<u8>, more: usize, lease: &Lease) -> Result<()> {
     let needed = bytes.len().saturating_add(more);
     if needed > limits::BODY_BYTES {
-        let problem = format!("the request's body is over the limit of {} MiB", limits::BODY_BYTES >> 20);
+        let problem = format!(
+            "the request's body is over the limit of {} MiB",
+            limits::BODY_BYTES >> 20
+        );
         return Err(ApiError::new(Kind::TooLarge, problem));
     }
     if needed > bytes.capacity() {
@@ -55,7 +71,9 @@ fn make_room(bytes: &mut Vec<u8>, more: usize, lease: &Lease) -> Result<()> {
 
 /// Lets a client that is being refused finish sending, or it would see only a broken connection.
 pub fn discard(mut body: Body) {
-    tokio::spawn(timeout(DISCARD_TIME, async move { while let Some(Ok(_)) = body.frame().await {} }));
+    tokio::spawn(timeout(DISCARD_TIME, async move {
+        while let Some(Ok(_)) = body.frame().await {}
+    }));
 }
 
 fn invalid(problem: impl std::fmt::Display) -> ApiError {
@@ -63,13 +81,17 @@ fn invalid(problem: impl std::fmt::Display) -> ApiError {
 }
 
 fn late(problem: &str) -> ApiError {
-    ApiError { kind: Kind::Timeout, ..invalid(problem) }
+    ApiError {
+        kind: Kind::Timeout,
+        ..invalid(problem)
+    }
 }
 
 /// Returns the body as UTF-8 with no byte order mark.
 pub fn decode(bytes: Vec<u8>) -> Result<Vec<u8>> {
     let text = guanaco_files::decode_verbatim(bytes);
-    text.map(String::into_bytes).map_err(|error| invalid(format_args!("cannot be read: {error}")))
+    text.map(String::into_bytes)
+        .map_err(|error| invalid(format_args!("cannot be read: {error}")))
 }
 
 /// Takes what [`precheck`] has passed. An empty body is an empty object.
@@ -81,8 +103,9 @@ pub fn parse(bytes: &[u8]) -> Result<Value> {
     }
 }
 
-/// Checks the limits before anything is built, and says what the values will take. Also turns half of a surrogate
-/// pair into U+FFFD: JavaScript clients send them when they cut a text short, and keep them in the history.
+/// Checks the limits before anything is built, and says what the values will take. Also turns half
+/// of a surrogate pair into U+FFFD: JavaScript clients send them when they cut a text short, and
+/// keep them in the history.
 pub fn precheck(bytes: &mut [u8]) -> Result<usize> {
     let (mut at, mut depth, mut values, mut cost, mut in_string) = (0, 0usize, 0, 0, false);
     while let Some(&byte) = bytes.get(at) {
@@ -95,17 +118,27 @@ pub fn precheck(bytes: &mut [u8]) -> Result<usize> {
             },
             (false, b'[' | b'{') => {
                 (depth, values) = (depth + 1, values + 1);
-                cost += if byte == b'{' { cost::JSON_OBJECT } else { cost::JSON_LIST };
+                cost += if byte == b'{' {
+                    cost::JSON_OBJECT
+                } else {
+                    cost::JSON_LIST
+                };
             }
             (false, b']' | b'}') => depth = depth.saturating_sub(1),
             (false, b',') => values += 1,
             _ => {}
         }
         if depth > limits::NESTING {
-            return Err(invalid(format_args!("is nested more than {} deep", limits::NESTING)));
+            return Err(invalid(format_args!(
+                "is nested more than {} deep",
+                limits::NESTING
+            )));
         }
         if values > limits::JSON_VALUES {
-            return Err(invalid(format_args!("has more than {} values", limits::JSON_VALUES)));
+            return Err(invalid(format_args!(
+                "has more than {} values",
+                limits::JSON_VALUES
+            )));
         }
         at += 1;
     }
@@ -127,7 +160,8 @@ mod tests {
 
     #[test]
     fn only_lone_surrogates_are_replaced() {
-        let parsed = parse(br#"{"a": "\ud83d\ude00 \ud83d\u0041 \ude00 \\ud83d \ud83d"}"#.into()).unwrap();
+        let parsed =
+            parse(br#"{"a": "\ud83d\ude00 \ud83d\u0041 \ude00 \\ud83d \ud83d"}"#.into()).unwrap();
         assert_eq!(parsed["a"], "😀 \u{fffd}A \u{fffd} \\ud83d \u{fffd}");
     }
 
@@ -135,7 +169,12 @@ mod tests {
     fn brackets_count_as_nesting_only_outside_strings() {
         let nested = |depth| format!("{{\"a\":{}{}}}", "[".repeat(depth), "]".repeat(depth));
         assert!(parse(nested(limits::NESTING - 1).into()).is_ok());
-        assert!(parse(nested(limits::NESTING).into()).unwrap_err().problem.contains("nested"));
+        assert!(
+            parse(nested(limits::NESTING).into())
+                .unwrap_err()
+                .problem
+                .contains("nested")
+        );
         assert!(parse(format!("{{\"a\":\"\\\"{}\"}}", "[".repeat(500)).into()).is_ok());
     }
 }

@@ -22,24 +22,36 @@ impl Connections {
     /// Raises the soft limit on open files, which is often a mere 256 or 1,024.
     pub fn new(max_queue: usize) -> Self {
         let wanted = max_queue.saturating_add(EXTRA_CONNECTIONS + OTHER_FILES);
-        let files = rlimit::increase_nofile_limit(wanted as u64).map_or(wanted, |files| files as usize);
+        let files =
+            rlimit::increase_nofile_limit(wanted as u64).map_or(wanted, |files| files as usize);
         let files = files.min(wanted);
         let limit = files - OTHER_FILES.min(files / 2);
-        Self { limit, open: watch::Sender::new(0), is_full: watch::Sender::new(false) }
+        Self {
+            limit,
+            open: watch::Sender::new(0),
+            is_full: watch::Sender::new(false),
+        }
     }
 
     /// Waits until another connection may be accepted, and has the idle ones closed meanwhile.
     pub async fn wait_for_room(&self) {
         if *self.open.borrow() >= self.limit {
             self.is_full.send_replace(true);
-            let _ = self.open.subscribe().wait_for(|&open| open < self.limit).await;
+            let _ = self
+                .open
+                .subscribe()
+                .wait_for(|&open| open < self.limit)
+                .await;
             self.is_full.send_replace(false);
         }
     }
 
     pub fn add(&self) -> Connection {
         self.open.send_modify(|open| *open += 1);
-        Connection { open: self.open.clone(), is_full: self.is_full.subscribe() }
+        Connection {
+            open: self.open.clone(),
+            is_full: self.is_full.subscribe(),
+        }
     }
 }
 

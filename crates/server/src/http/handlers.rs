@@ -1,5 +1,5 @@
-//! The few ways in which a request with a body is served. Reading and writing JSON can take a while, so it
-//! happens away from the thread that runs the connections.
+//! The few ways in which a request with a body is served. Reading and writing JSON can take a
+//! while, so it happens away from the thread that runs the connections.
 
 use std::fmt::Display;
 
@@ -28,7 +28,10 @@ pub fn answer<T: Display + 'static>(respond: fn(&Field<'_>, &ModelInfo) -> Resul
         let respond = move |body: &Field<'_>, model: &ModelInfo| {
             leased_response(respond(body, model)?.to_string(), lease)
         };
-        intake.parse(body, None, respond).await.map(|(response, _)| response)
+        intake
+            .parse(body, None, respond)
+            .await
+            .map(|(response, _)| response)
     })
 }
 
@@ -39,9 +42,16 @@ pub fn generate(read: ReadRequest) -> Route {
         let context = intake.context.clone();
         let prepare = move |body: &Field<'_>, model: &ModelInfo| {
             let (request, encoder) = read(body, model)?;
-            let (is_streamed, ping_interval) =
-                (request.options.generation.stream, request.options.ping_interval);
-            Ok((request.prepare(model, &context)?, encoder, is_streamed, ping_interval))
+            let (is_streamed, ping_interval) = (
+                request.options.generation.stream,
+                request.options.ping_interval,
+            );
+            Ok((
+                request.prepare(model, &context)?,
+                encoder,
+                is_streamed,
+                ping_interval,
+            ))
         };
         let ((prepared, encoder, is_streamed, ping_interval), runtime) =
             intake.parse(body, None, prepare).await?;
@@ -50,10 +60,17 @@ pub fn generate(read: ReadRequest) -> Route {
         let ping_interval = ping_interval.unwrap_or(server.settings.ping_interval);
         let generation = runtime.submit(prepared).await?;
         if is_streamed {
-            return Ok(stream::respond(generation, encoder, ping_interval, (permit, lease)));
+            return Ok(stream::respond(
+                generation,
+                encoder,
+                ping_interval,
+                (permit, lease),
+            ));
         }
         let choices = generation.finish().await?;
-        intake.write(move || leased_response(encoder.body(&choices), lease)).await
+        intake
+            .write(move || leased_response(encoder.body(&choices), lease))
+            .await
     })
 }
 
@@ -65,9 +82,13 @@ pub fn embed(read: ReadEmbeddings) -> Route {
         intake.release_body();
         let lease = intake.lease().clone();
         let numbers = embeddings.vector_count() * runtime.model().embedding_size;
-        lease.add(embeddings.input_tokens() * cost::PROMPT_TOKEN + numbers * cost::EMBEDDING_NUMBER)?;
+        lease.add(
+            embeddings.input_tokens() * cost::PROMPT_TOKEN + numbers * cost::EMBEDDING_NUMBER,
+        )?;
         let vectors = embeddings.run(&runtime).await?;
-        intake.write(move || leased_response(encode(vectors), lease)).await
+        intake
+            .write(move || leased_response(encode(vectors), lease))
+            .await
     })
 }
 
@@ -80,7 +101,10 @@ pub async fn slot_action(
     let (intake, body) = Intake::start(&server, body).await?;
     let _permit = server.admit()?;
     let folder = server.settings.slot_folder.clone();
-    let (name, action) = (parameter(query.as_deref(), "model"), parameter(query.as_deref(), "action"));
+    let (name, action) = (
+        parameter(query.as_deref(), "model"),
+        parameter(query.as_deref(), "action"),
+    );
     let read = move |body: &Field<'_>, model: &ModelInfo| {
         SlotAction::read(&id, action.as_deref(), body, folder.as_deref(), model)
     };

@@ -15,7 +15,8 @@ use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::threads::spawn_blocking;
 
-/// A response whose share is this many times a body's size takes about as long to write as that does to tokenize.
+/// A response whose share is this many times a body's size takes about as long to write as that
+/// does to tokenize.
 const WRITTEN_PER_READ: usize = 128;
 
 /// Dropping it, as happens when the client disconnects, cancels the work that it has started.
@@ -38,8 +39,16 @@ impl<'a> Intake<'a> {
     pub async fn start(server: &'a Server, body: Body) -> Result<(Self, Value)> {
         let (bytes, lease) = body::read(body, server.settings.timeout, &server.budget).await?;
         let size = bytes.len();
-        let context = RequestContext { lease, cancelled: Arc::new(AtomicBool::new(false)) };
-        let mut intake = Self { server, context, size, transient_bytes: 0 };
+        let context = RequestContext {
+            lease,
+            cancelled: Arc::new(AtomicBool::new(false)),
+        };
+        let mut intake = Self {
+            server,
+            context,
+            size,
+            transient_bytes: 0,
+        };
         let lease = intake.lease().clone();
         let (body, values) = intake
             .run(size, move || {
@@ -65,11 +74,21 @@ impl<'a> Intake<'a> {
         in_query: Option<&str>,
         read: impl FnOnce(&Field<'_>, &ModelInfo) -> Result<T> + Send + 'static,
     ) -> Result<(T, Runtime)> {
-        let runtime = self.server.host.get(body["model"].as_str().or(in_query)).await?;
+        let runtime = self
+            .server
+            .host
+            .get(body["model"].as_str().or(in_query))
+            .await?;
         let (handle, context) = (runtime.clone(), self.context.clone());
         let parsed = self
             .run(self.size, move || {
-                read(&Field { context: Some(&context), ..Field::root(&body) }, handle.model())
+                read(
+                    &Field {
+                        context: Some(&context),
+                        ..Field::root(&body)
+                    },
+                    handle.model(),
+                )
             })
             .await?;
         Ok((parsed, runtime))
@@ -85,17 +104,22 @@ impl<'a> Intake<'a> {
         &self,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.run(self.lease().bytes() / WRITTEN_PER_READ, work).await
+        self.run(self.lease().bytes() / WRITTEN_PER_READ, work)
+            .await
     }
 
-    /// Runs `work` away from the thread that runs the connections. It holds its share even if the client disconnects.
+    /// Runs `work` away from the thread that runs the connections. It holds its share even if the
+    /// client disconnects.
     async fn run<T: Send + 'static>(
         &self,
         size: usize,
         work: impl FnOnce() -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let permit = self.server.lanes.for_body(size).acquire_owned().await;
-        let held = (permit.map_err(|error| ApiError::new(Kind::Internal, error))?, self.lease().clone());
+        let held = (
+            permit.map_err(|error| ApiError::new(Kind::Internal, error))?,
+            self.lease().clone(),
+        );
         spawn_blocking(move || {
             let _held = held;
             work()

@@ -1,4 +1,5 @@
-//! Shares the helper threads by request size, so that a small request never waits behind large ones.
+//! Shares the helper threads by request size, so that a small request never waits behind large
+//! ones.
 
 use std::sync::Arc;
 

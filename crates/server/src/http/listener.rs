@@ -24,8 +24,8 @@ use crate::settings::Settings;
 
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4096;
-/// At shutdown, the time for an aborted reply to send its error, and for a new connection to send its
-/// request.
+/// At shutdown, the time for an aborted reply to send its error, and for a new connection to send
+/// its request.
 const GRACE_PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Listener {
@@ -35,7 +35,13 @@ pub struct Listener {
 
 impl Listener {
     pub async fn bind(settings: &Settings) -> io::Result<Self> {
-        let Settings { host, port, prefix, access, .. } = settings;
+        let Settings {
+            host,
+            port,
+            prefix,
+            access,
+            ..
+        } = settings;
         let listener = Self::open(host.trim_matches(['[', ']']), *port).await?;
         info!("listening on http://{}{prefix}", listener.address);
         if !listener.is_loopback() && access.keys.is_empty() {
@@ -49,13 +55,22 @@ impl Listener {
 
     async fn open(host: &str, port: u16) -> io::Result<Self> {
         // `localhost` may have both kinds of address, and more clients try IPv4.
-        let address = tokio::net::lookup_host((host, port)).await?.min_by_key(SocketAddr::is_ipv6);
+        let address = tokio::net::lookup_host((host, port))
+            .await?
+            .min_by_key(SocketAddr::is_ipv6);
         let address = address.ok_or(io::ErrorKind::AddrNotAvailable)?;
-        let socket = if address.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+        let socket = if address.is_ipv6() {
+            TcpSocket::new_v6()
+        } else {
+            TcpSocket::new_v4()
+        }?;
         // On Windows this option would let two servers share the port.
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
-        Ok(Self { address: socket.local_addr()?, socket: socket.listen(BACKLOG)? })
+        Ok(Self {
+            address: socket.local_addr()?,
+            socket: socket.listen(BACKLOG)?,
+        })
     }
 
     pub fn is_loopback(&self) -> bool {
@@ -63,10 +78,16 @@ impl Listener {
     }
 
     pub async fn serve(self, server: Arc<Server>, mut signals: StopSignals) {
-        let Settings { timeout: client_timeout, max_queue, .. } = &*server.settings;
+        let Settings {
+            timeout: client_timeout,
+            max_queue,
+            ..
+        } = &*server.settings;
         let service = TowerToHyperService::new(routes::router(server.clone()));
         let mut builder = http1::Builder::new();
-        builder.timer(TokioTimer::new()).header_read_timeout(limits::READ_TIMEOUT.min(*client_timeout));
+        builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(limits::READ_TIMEOUT.min(*client_timeout));
         builder.max_buf_size(limits::HEAD_BYTES);
         let (closing, connections) = (watch::Sender::new(()), Connections::new(*max_queue));
         loop {

@@ -1,4 +1,5 @@
-//! What happens around every route: the checks on who calls, and errors in the words of the route's API.
+//! What happens around every route: the checks on who calls, and errors in the words of the route's
+//! API.
 
 use std::sync::Arc;
 
@@ -32,7 +33,11 @@ pub async fn wrap(State(server): State<Arc<Server>>, request: Request, next: Nex
         } else {
             info!("{method} {path}: {} {error}", status.as_u16());
         }
-        let body = if path.contains("/v1/messages") { error.to_anthropic() } else { error.to_openai() };
+        let body = if path.contains("/v1/messages") {
+            error.to_anthropic()
+        } else {
+            error.to_openai()
+        };
         let (parts, body) = json_response(&body).into_parts();
         *response.body_mut() = body;
         response.headers_mut().remove(header::CONTENT_LENGTH);
@@ -43,7 +48,10 @@ pub async fn wrap(State(server): State<Arc<Server>>, request: Request, next: Nex
     } else {
         debug!("{method} {path}: {}", status.as_u16());
     }
-    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response.headers_mut().insert(
+        header::X_CONTENT_TYPE_OPTIONS,
+        HeaderValue::from_static("nosniff"),
+    );
     response
 }
 
@@ -54,8 +62,11 @@ async fn check_and_run(server: &Server, request: Request, next: Next) -> Result<
     }
     let cors = access.check_origin(request.headers())?;
     let is_preflight = request.method() == Method::OPTIONS;
-    let mut response =
-        if is_preflight { StatusCode::NO_CONTENT.into_response() } else { next.run(request).await };
+    let mut response = if is_preflight {
+        StatusCode::NO_CONTENT.into_response()
+    } else {
+        next.run(request).await
+    };
     response.headers_mut().extend(cors);
     Ok(response)
 }

@@ -17,7 +17,8 @@ pub async fn index() -> Result<Response> {
 
 pub async fn file(Path(name): Path<String>) -> Result<Response> {
     let found = FILES.iter().find(|(known, _)| *known == name);
-    let (_, bytes) = found.ok_or_else(|| ApiError::new(Kind::NotFound, "the chat page has no such file"))?;
+    let (_, bytes) =
+        found.ok_or_else(|| ApiError::new(Kind::NotFound, "the chat page has no such file"))?;
     let content_type = match name.rsplit('.').next() {
         Some("html") => "text/html; charset=utf-8",
         Some("css") => "text/css; charset=utf-8",

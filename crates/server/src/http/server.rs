@@ -38,7 +38,14 @@ impl Drop for Permit {
 impl Server {
     pub fn new(settings: Arc<Settings>, host: Host, is_loopback: bool) -> Self {
         let budget = Budget::new(settings.request_memory, settings.memory_left);
-        Self { settings, is_loopback, host, budget, lanes: Lanes::new(), admitted: watch::Sender::new(0) }
+        Self {
+            settings,
+            is_loopback,
+            host,
+            budget,
+            lanes: Lanes::new(),
+            admitted: watch::Sender::new(0),
+        }
     }
 
     pub(super) fn admit(self: &Arc<Self>) -> Result<Permit> {
@@ -50,7 +57,8 @@ impl Server {
             has_room
         });
         if !has_room {
-            let problem = format!("every slot is busy and {max_queue} requests are waiting; try again later");
+            let problem =
+                format!("every slot is busy and {max_queue} requests are waiting; try again later");
             return Err(ApiError::new(Kind::QueueFull, problem));
         }
         Ok(Permit(self.clone()))
@@ -61,7 +69,10 @@ impl Server {
         let mut admitted = self.admitted.subscribe();
         loop {
             let _ = admitted.wait_for(|&count| count == 0).await;
-            if tokio::time::timeout(time, admitted.changed()).await.is_err() {
+            if tokio::time::timeout(time, admitted.changed())
+                .await
+                .is_err()
+            {
                 return;
             }
         }

@@ -15,7 +15,10 @@ pub struct StopSignals(CtrlC, CtrlBreak);
 impl StopSignals {
     #[cfg(unix)]
     pub fn catch() -> io::Result<Self> {
-        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+        Ok(Self(
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+        ))
     }
 
     #[cfg(windows)]

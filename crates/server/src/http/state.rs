@@ -24,10 +24,17 @@ pub async fn health(State(server): Shared) -> Result<Response> {
 pub async fn props(State(server): Shared, RawQuery(query): RawQuery) -> Result<Response> {
     let name = parameter(query.as_deref(), "model");
     if let (Some(registry), None) = (server.host.registry(), &name) {
-        return Ok(json_response(&native::folder_props(registry.max_loaded(), &server.settings)));
+        return Ok(json_response(&native::folder_props(
+            registry.max_loaded(),
+            &server.settings,
+        )));
     }
     let runtime = server.host.peek(name.as_deref()).await?;
-    Ok(json_response(&native::props(runtime.model(), &server.settings, &runtime.status())?))
+    Ok(json_response(&native::props(
+        runtime.model(),
+        &server.settings,
+        &runtime.status(),
+    )?))
 }
 
 /// It loads no model, and keeps none from being idle.
@@ -38,22 +45,32 @@ pub async fn metrics(State(server): Shared, RawQuery(query): RawQuery) -> Result
         None => None,
     };
     let loaded = server.host.loaded()?;
-    let shown =
-        loaded.iter().filter(|runtime| only.as_ref().is_none_or(|name| name == runtime.model().name()));
-    let models: Vec<_> = shown.map(|runtime| (runtime.model().name(), runtime.status())).collect();
+    let shown = loaded.iter().filter(|runtime| {
+        only.as_ref()
+            .is_none_or(|name| name == runtime.model().name())
+    });
+    let models: Vec<_> = shown
+        .map(|runtime| (runtime.model().name(), runtime.status()))
+        .collect();
     let text = metrics::render(&models, registry.is_some() && only.is_none());
     Ok(([(header::CONTENT_TYPE, "text/plain; version=0.0.4")], text).into_response())
 }
 
 pub async fn slots(State(server): Shared, RawQuery(query): RawQuery) -> Result<Response> {
-    let runtime = server.host.peek(parameter(query.as_deref(), "model").as_deref()).await?;
+    let runtime = server
+        .host
+        .peek(parameter(query.as_deref(), "model").as_deref())
+        .await?;
     let status = runtime.status();
-    let needs_room =
-        parameter(query.as_deref(), "fail_on_no_slot").is_some_and(|value| !matches!(&*value, "" | "0"));
+    let needs_room = parameter(query.as_deref(), "fail_on_no_slot")
+        .is_some_and(|value| !matches!(&*value, "" | "0"));
     if needs_room && status.processing() == runtime.model().slots {
         return Err(ApiError::new(Kind::Unavailable, "no slot available"));
     }
-    Ok(json_response(&native::slots::list(&status, runtime.model())))
+    Ok(json_response(&native::slots::list(
+        &status,
+        runtime.model(),
+    )))
 }
 
 pub async fn models(State(server): Shared) -> Result<Response> {
@@ -65,7 +82,9 @@ pub async fn models(State(server): Shared) -> Result<Response> {
     names.extend(loaded.iter().map(|runtime| runtime.model().name().into()));
     names.sort();
     names.dedup();
-    Ok(json_response(&models::list(&Vec::from_iter(names.iter().map(|name| listed(&server, &loaded, name))))))
+    Ok(json_response(&models::list(&Vec::from_iter(
+        names.iter().map(|name| listed(&server, &loaded, name)),
+    ))))
 }
 
 pub async fn model(State(server): Shared, Path(name): Path<String>) -> Result<Response> {
@@ -73,14 +92,23 @@ pub async fn model(State(server): Shared, Path(name): Path<String>) -> Result<Re
         Some(registry) => registry.resolve(Some(&name)).await?,
         None => server.host.peek(None).await?.model().name().into(),
     };
-    Ok(json_response(&models::entry(&listed(&server, &server.host.loaded()?, &name))))
+    Ok(json_response(&models::entry(&listed(
+        &server,
+        &server.host.loaded()?,
+        &name,
+    ))))
 }
 
 fn listed<'a>(server: &Server, loaded: &'a [Runtime], name: &'a str) -> ListedModel<'a> {
-    let is_loading =
-        server.host.registry().and_then(|registry| registry.loading()).is_some_and(|it| it == name);
+    let is_loading = server
+        .host
+        .registry()
+        .and_then(|registry| registry.loading())
+        .is_some_and(|it| it == name);
     let runtime = loaded.iter().find(|runtime| runtime.model().name() == name);
-    runtime.map_or(ListedModel::Unloaded { name, is_loading }, |runtime| ListedModel::Loaded(runtime.model()))
+    runtime.map_or(ListedModel::Unloaded { name, is_loading }, |runtime| {
+        ListedModel::Loaded(runtime.model())
+    })
 }
 
 pub async fn load(State(server): Shared, body: Body) -> Result<Response> {
@@ -97,9 +125,19 @@ pub async fn unload(State(server): Shared, body: Body) -> Result<Response> {
     Ok(json_response(&json!({"success": true})))
 }
 
-async fn registry_and_name(server: &Server, body: Body) -> Result<(&Arc<Registry>, Option<String>)> {
+async fn registry_and_name(
+    server: &Server,
+    body: Body,
+) -> Result<(&Arc<Registry>, Option<String>)> {
     let (_, body) = Intake::start(server, body).await?;
-    let alone =
-        || ApiError::new(Kind::NotSupported, "this server runs one model; start it with --models-dir");
-    Ok((server.host.registry().ok_or_else(alone)?, body["model"].as_str().map(Into::into)))
+    let alone = || {
+        ApiError::new(
+            Kind::NotSupported,
+            "this server runs one model; start it with --models-dir",
+        )
+    };
+    Ok((
+        server.host.registry().ok_or_else(alone)?,
+        body["model"].as_str().map(Into::into),
+    ))
 }

@@ -34,7 +34,12 @@ pub fn respond(
     ping_interval: Option<Duration>,
     held: (Permit, Lease),
 ) -> Response {
-    let stream = Stream { generation, encoder, ping_interval, _held: held };
+    let stream = Stream {
+        generation,
+        encoder,
+        ping_interval,
+        _held: held,
+    };
     let pieces = futures_util::stream::unfold(Some(stream), async |stream| {
         let (mut stream, mut events) = (stream?, SseBuffer::default());
         let goes_on = stream.advance(&mut events).await;

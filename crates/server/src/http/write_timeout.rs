@@ -18,7 +18,11 @@ pub struct WriteTimeout {
 
 impl WriteTimeout {
     pub fn new(stream: TcpStream, timeout: Duration) -> Self {
-        Self { stream, timeout, deadline: None }
+        Self {
+            stream,
+            timeout,
+            deadline: None,
+        }
     }
 }
 
@@ -33,7 +37,11 @@ impl AsyncRead for WriteTimeout {
 }
 
 impl AsyncWrite for WriteTimeout {
-    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(cx, &[IoSlice::new(bytes)])
     }
 
@@ -47,13 +55,22 @@ impl AsyncWrite for WriteTimeout {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let Self { stream, timeout, deadline } = self.get_mut();
+        let Self {
+            stream,
+            timeout,
+            deadline,
+        } = self.get_mut();
         let written = Pin::new(stream).poll_write_vectored(cx, parts);
         if written.is_ready() {
             *deadline = None;
             return written;
         }
-        ready!(deadline.get_or_insert_with(|| Box::pin(sleep(*timeout))).as_mut().poll(cx));
+        ready!(
+            deadline
+                .get_or_insert_with(|| Box::pin(sleep(*timeout)))
+                .as_mut()
+                .poll(cx)
+        );
         Poll::Ready(Err(io::ErrorKind::TimedOut.into()))
     }
 

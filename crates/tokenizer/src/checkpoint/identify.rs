@@ -5,13 +5,17 @@ use serde_json::Value;
 
 use crate::pretokenizer::{GPT2, NUMBER, NUMBERS, PRESETS, PUNCTUATION, Preset, SPACE_RULE};
 
-/// Several times the longest preset. A parsed pattern can take a thousand times the memory of its text.
+/// Several times the longest preset. A parsed pattern can take a thousand times the memory of its
+/// text.
 const MAX_PATTERN_BYTES: usize = 16 << 10;
 
 /// Spellings that publishers use for the same matches, each with the one that the presets use.
 const SYNONYMS: &[(&str, &str)] = &[
     ("'(?i:[sdmt]|ll|ve|re)", "(?i:'s|'t|'re|'ve|'m|'ll|'d)"),
-    ("(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])", "(?i:'s|'t|'re|'ve|'m|'ll|'d)"),
+    (
+        "(?:'[sS]|'[tT]|'[rR][eE]|'[vV][eE]|'[mM]|'[lL][lL]|'[dD])",
+        "(?i:'s|'t|'re|'ve|'m|'ll|'d)",
+    ),
     (r"]?+\p{L}", r"]?\p{L}"),
     (r"]++[\r\n]*", r"]+[\r\n]*"),
     (r"|\s*[\r\n]|", r"|\s*[\r\n]+|"),
@@ -19,11 +23,19 @@ const SYNONYMS: &[(&str, &str)] = &[
 
 /// The preset that splits as `steps` do and, if there is a choice, also has the same options.
 pub fn identify(steps: &[&Value], nfc: bool, ignore_merges: bool) -> Option<&'static Preset> {
-    let patterns = patterns(steps).filter(|patterns| patterns.concat().len() <= MAX_PATTERN_BYTES)?;
-    let wanted = patterns.into_iter().map(canonical).collect::<Option<Vec<_>>>()?;
+    let patterns =
+        patterns(steps).filter(|patterns| patterns.concat().len() <= MAX_PATTERN_BYTES)?;
+    let wanted = patterns
+        .into_iter()
+        .map(canonical)
+        .collect::<Option<Vec<_>>>()?;
     let splits_alike = |preset: &&Preset| {
         preset.steps.len() == wanted.len()
-            && preset.steps.iter().zip(&wanted).all(|(step, wanted)| canonical(step).as_ref() == Some(wanted))
+            && preset
+                .steps
+                .iter()
+                .zip(&wanted)
+                .all(|(step, wanted)| canonical(step).as_ref() == Some(wanted))
     };
     // llama.cpp takes ignore_merges from the name and has no NFC, so the former counts for more.
     PRESETS
@@ -48,9 +60,11 @@ fn patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
             ("Punctuation", Some("Contiguous")) => patterns.push(PUNCTUATION),
             ("Split", Some(behavior)) => {
                 let pattern = step["pattern"]["Regex"].as_str()?;
-                // Removing what lies between the matches is the same for a pattern that matches everywhere.
-                let keeps_matches =
-                    behavior == "Removed" && step["invert"] == true && pattern.ends_with(SPACE_RULE);
+                // Removing what lies between the matches is the same for a pattern that matches
+                // everywhere.
+                let keeps_matches = behavior == "Removed"
+                    && step["invert"] == true
+                    && pattern.ends_with(SPACE_RULE);
                 patterns.push((behavior == "Isolated" || keeps_matches).then_some(pattern)?);
             }
             _ => return None,
@@ -61,7 +75,11 @@ fn patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
 
 /// A form in which patterns that differ only in spelling are equal.
 fn canonical(pattern: &str) -> Option<(Hir, bool)> {
-    let pattern = SYNONYMS.iter().fold(pattern.to_owned(), |pattern, (from, to)| pattern.replace(from, to));
+    let pattern = SYNONYMS
+        .iter()
+        .fold(pattern.to_owned(), |pattern, (from, to)| {
+            pattern.replace(from, to)
+        });
     let without_space_rule = pattern.strip_suffix(SPACE_RULE);
     let hir = regex_syntax::parse(without_space_rule.unwrap_or(&pattern)).ok()?;
     Some((hir, without_space_rule.is_some()))

@@ -43,11 +43,17 @@ pub fn import(dir: &Path, vocab_size: usize, metadata: &mut Metadata) -> Result<
 }
 
 fn invalid(path: &Path, problem: impl ToString) -> Error {
-    Error::InvalidFile { path: path.into(), problem: problem.to_string() }
+    Error::InvalidFile {
+        path: path.into(),
+        problem: problem.to_string(),
+    }
 }
 
 fn unsupported(path: &Path, feature: impl Into<String>) -> Error {
-    Error::UnsupportedFile { path: path.into(), feature: feature.into() }
+    Error::UnsupportedFile {
+        path: path.into(),
+        feature: feature.into(),
+    }
 }
 
 /// `None` if there is no such file.
@@ -55,7 +61,10 @@ fn if_present<T>(path: &Path, read: io::Result<T>) -> Result<Option<T>, Error> {
     match read {
         Ok(contents) => Ok(Some(contents)),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Err(source) => Err(Error::Read { path: path.into(), source }),
+        Err(source) => Err(Error::Read {
+            path: path.into(),
+            source,
+        }),
     }
 }
 
@@ -69,7 +78,9 @@ fn read_text(path: &Path) -> Result<Option<String>, Error> {
 
 fn read_json<T: DeserializeOwned>(path: &Path) -> Result<Option<T>, Error> {
     let text = if_present(path, guanaco_files::read_json_text(path))?;
-    text.map(|text| serde_json::from_str(&text)).transpose().map_err(|error| invalid(path, error))
+    text.map(|text| serde_json::from_str(&text))
+        .transpose()
+        .map_err(|error| invalid(path, error))
 }
 
 /// Sorted by name. A missing folder has none.
@@ -79,10 +90,16 @@ fn files_named(dir: &Path, prefix: &str, suffix: &str) -> Result<Vec<PathBuf>, E
     }
     let entries = fs::read_dir(dir).and_then(Iterator::collect::<io::Result<Vec<_>>>);
     let mut paths: Vec<PathBuf> = entries
-        .map_err(|source| Error::Read { path: dir.into(), source })?
+        .map_err(|source| Error::Read {
+            path: dir.into(),
+            source,
+        })?
         .iter()
         .filter(|entry| {
-            entry.file_name().to_str().is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
+            entry
+                .file_name()
+                .to_str()
+                .is_some_and(|name| name.starts_with(prefix) && name.ends_with(suffix))
         })
         .map(fs::DirEntry::path)
         .collect();

@@ -13,9 +13,16 @@ use crate::{Error, keys};
 pub fn import(path: &Path, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
     table.set(0, "<s>".into(), TokenType::Control)?;
     let text = read_text(path)?.unwrap_or_default();
-    for (number, line) in (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()) {
-        let (id, bytes) = parse_line(line)
-            .ok_or_else(|| invalid(path, format!("line {number} is not an id, a literal and its length")))?;
+    for (number, line) in (1..)
+        .zip(text.lines())
+        .filter(|(_, line)| !line.trim().is_empty())
+    {
+        let (id, bytes) = parse_line(line).ok_or_else(|| {
+            invalid(
+                path,
+                format!("line {number} is not an id, a literal and its length"),
+            )
+        })?;
         table.set(id, escape(&bytes), TokenType::Normal)?;
     }
 
@@ -31,7 +38,9 @@ fn parse_line(line: &str) -> Option<(usize, Vec<u8>)> {
     let (id, rest) = line.split_once(' ')?;
     let (literal, len) = rest.rsplit_once(' ')?;
     let quoted = literal.strip_prefix('b').unwrap_or(literal);
-    let inside = ['\'', '"'].into_iter().find_map(|quote| quoted.strip_prefix(quote)?.strip_suffix(quote))?;
+    let inside = ['\'', '"']
+        .into_iter()
+        .find_map(|quote| quoted.strip_prefix(quote)?.strip_suffix(quote))?;
     let mut bytes = Vec::new();
     append_unescaped(inside, literal.starts_with('b'), &mut bytes)?;
     (len.parse() == Ok(bytes.len())).then_some((id.parse().ok()?, bytes))

@@ -19,8 +19,8 @@ pub fn import(
     metadata: &mut Metadata,
 ) -> Result<(), Error> {
     let bytes = read_bytes(path)?.unwrap_or_default();
-    let model =
-        ModelProto::parse(&bytes).ok_or_else(|| invalid(path, "it is not a whole SentencePiece model"))?;
+    let model = ModelProto::parse(&bytes)
+        .ok_or_else(|| invalid(path, "it is not a whole SentencePiece model"))?;
     if !model.is_bpe {
         return Err(unsupported(path, "a SentencePiece model other than BPE"));
     }
@@ -32,13 +32,19 @@ pub fn import(
         if let Some(score) = table.scores_mut().get_mut(id) {
             *score = piece.score;
         }
-        let text =
-            if piece.kind == TokenType::UserDefined { table.as_matched(piece.text) } else { piece.text };
+        let text = if piece.kind == TokenType::UserDefined {
+            table.as_matched(piece.text)
+        } else {
+            piece.text
+        };
         table.set(id, text, piece.kind)?;
     }
     metadata.extend([(keys::MODEL, "llama"), (keys::PRE, "default")]);
     let configured = settings.tokenizer_config["add_prefix_space"].as_bool();
-    metadata.set(keys::ADD_SPACE_PREFIX, configured.unwrap_or(model.adds_space_prefix));
+    metadata.set(
+        keys::ADD_SPACE_PREFIX,
+        configured.unwrap_or(model.adds_space_prefix),
+    );
     Ok(())
 }
 
@@ -57,8 +63,12 @@ struct ModelProto {
 
 impl ModelProto {
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut model =
-            Self { pieces: Vec::new(), is_bpe: false, maps_characters: false, adds_space_prefix: true };
+        let mut model = Self {
+            pieces: Vec::new(),
+            is_bpe: false,
+            maps_characters: false,
+            adds_space_prefix: true,
+        };
         let mut has_trainer = false;
         for field in fields(bytes)? {
             match field {
@@ -69,8 +79,9 @@ impl ModelProto {
                 }
                 (3, Field::Bytes(normalizer)) => {
                     let normalizer = fields(normalizer)?;
-                    model.maps_characters =
-                        normalizer.iter().any(|field| matches!(field, (2, Field::Bytes([_, ..]))));
+                    model.maps_characters = normalizer
+                        .iter()
+                        .any(|field| matches!(field, (2, Field::Bytes([_, ..]))));
                     model.adds_space_prefix = !normalizer.contains(&(3, Field::Integer(0)));
                 }
                 _ => {}
@@ -83,12 +94,20 @@ impl ModelProto {
 
 impl Piece {
     fn parse(bytes: &[u8]) -> Option<Self> {
-        let mut piece = Self { text: String::new(), score: 0.0, kind: TokenType::Normal };
+        let mut piece = Self {
+            text: String::new(),
+            score: 0.0,
+            kind: TokenType::Normal,
+        };
         for field in fields(bytes)? {
             match field {
                 (1, Field::Bytes(text)) => piece.text = str::from_utf8(text).ok()?.into(),
-                (2, Field::Bytes(score)) => piece.score = f32::from_le_bytes(score.try_into().ok()?),
-                (3, Field::Integer(code)) => piece.kind = TokenType::from_code(code.try_into().ok()?)?,
+                (2, Field::Bytes(score)) => {
+                    piece.score = f32::from_le_bytes(score.try_into().ok()?)
+                }
+                (3, Field::Integer(code)) => {
+                    piece.kind = TokenType::from_code(code.try_into().ok()?)?
+                }
                 _ => {}
             }
         }

@@ -35,13 +35,21 @@ impl Settings {
     pub fn read(dir: &Path) -> Result<Self, Error> {
         let config_path = dir.join("tokenizer_config.json");
         let tokenizer_config = read_config(&config_path)?;
-        let plain: BTreeMap<String, usize> = read_json(&dir.join("added_tokens.json"))?.unwrap_or_default();
-        let described =
-            Option::<BTreeMap<usize, AddedToken>>::deserialize(&tokenizer_config["added_tokens_decoder"])
-                .map_err(|error| invalid(&config_path, format!("added_tokens_decoder: {error}")))?;
-        let plain =
-            plain.into_iter().map(|(content, id)| AddedToken { id, content, ..AddedToken::default() });
-        let described = described.into_iter().flatten().map(|(id, token)| AddedToken { id, ..token });
+        let plain: BTreeMap<String, usize> =
+            read_json(&dir.join("added_tokens.json"))?.unwrap_or_default();
+        let described = Option::<BTreeMap<usize, AddedToken>>::deserialize(
+            &tokenizer_config["added_tokens_decoder"],
+        )
+        .map_err(|error| invalid(&config_path, format!("added_tokens_decoder: {error}")))?;
+        let plain = plain.into_iter().map(|(content, id)| AddedToken {
+            id,
+            content,
+            ..AddedToken::default()
+        });
+        let described = described
+            .into_iter()
+            .flatten()
+            .map(|(id, token)| AddedToken { id, ..token });
         Ok(Self {
             added_tokens: plain.chain(described).collect(),
             tokenizer_config,
@@ -55,15 +63,21 @@ impl Settings {
         self.model_config["model_type"].as_str().unwrap_or_default()
     }
 
-    /// Adds the special tokens and their ids. Keys that the vocabulary's own file has set stay as they are.
+    /// Adds the special tokens and their ids. Keys that the vocabulary's own file has set stay as
+    /// they are.
     pub fn import(&self, table: &mut Table, metadata: &mut Metadata) {
         for token in &self.added_tokens {
             table.add(token.clone());
         }
         for config in [&self.tokenizer_config, &self.special_tokens_map] {
-            let listed = config["additional_special_tokens"].as_array().into_iter().flatten();
-            let mut listed: HashSet<_> =
-                listed.filter_map(token_text).filter(|text| !text.is_empty()).collect();
+            let listed = config["additional_special_tokens"]
+                .as_array()
+                .into_iter()
+                .flatten();
+            let mut listed: HashSet<_> = listed
+                .filter_map(token_text)
+                .filter(|text| !text.is_empty())
+                .collect();
             for id in 0..table.texts.len() {
                 if !listed.is_empty() && listed.remove(&*table.texts[id]) {
                     table.make_control(id);
@@ -76,41 +90,64 @@ impl Settings {
             if metadata.contains(key) {
                 continue;
             }
-            let named = roles.iter().find_map(|role| table.find(self.token_for(role)?));
+            let named = roles
+                .iter()
+                .find_map(|role| table.find(self.token_for(role)?));
             // Some configurations name an ordinary token, such as "!", as padding.
-            if let Some(id) =
-                named.filter(|&id| table.kinds[id] == TokenType::UserDefined || table.texts[id].len() > 2)
-            {
+            if let Some(id) = named.filter(|&id| {
+                table.kinds[id] == TokenType::UserDefined || table.texts[id].len() > 2
+            }) {
                 table.make_control(id);
             }
             let id = named.or_else(|| self.ids_for(roles[0], len).next());
             metadata.extend(id.map(|id| (key, id as u32)));
         }
-        for (key, name) in [(keys::ADD_BOS, "add_bos_token"), (keys::ADD_EOS, "add_eos_token")] {
-            if let Some(adds) = self.tokenizer_config[name].as_bool().filter(|_| !metadata.contains(key)) {
+        for (key, name) in [
+            (keys::ADD_BOS, "add_bos_token"),
+            (keys::ADD_EOS, "add_eos_token"),
+        ] {
+            if let Some(adds) = self.tokenizer_config[name]
+                .as_bool()
+                .filter(|_| !metadata.contains(key))
+            {
                 metadata.set(key, adds);
             }
         }
 
         let mut ends: Vec<usize> = ids_in(&self.generation_config, "eos", len).collect();
         if ends.is_empty() {
-            // A model's configuration often keeps its class's default, which may be an ordinary token here.
-            ends.extend(self.ids_for("eos", len).filter(|&id| table.kinds[id] == TokenType::Control));
+            // A model's configuration often keeps its class's default, which may be an ordinary
+            // token here.
+            ends.extend(
+                self.ids_for("eos", len)
+                    .filter(|&id| table.kinds[id] == TokenType::Control),
+            );
         }
         if !ends.is_empty() {
-            metadata.set(keys::END_IDS, ends.into_iter().map(|id| id as u32).collect::<Vec<_>>());
+            metadata.set(
+                keys::END_IDS,
+                ends.into_iter().map(|id| id as u32).collect::<Vec<_>>(),
+            );
         }
     }
 
     fn token_for(&self, role: &str) -> Option<&str> {
         let name = format!("{role}_token");
-        token_text(&self.tokenizer_config[&name]).or_else(|| token_text(&self.special_tokens_map[&name]))
+        token_text(&self.tokenizer_config[&name])
+            .or_else(|| token_text(&self.special_tokens_map[&name]))
     }
 
     fn ids_for(&self, role: &str, len: usize) -> impl Iterator<Item = usize> {
         let model = &self.model_config;
-        let configs = [model, &model["text_config"], &model["llm_config"], &self.generation_config];
-        configs.into_iter().flat_map(move |config| ids_in(config, role, len))
+        let configs = [
+            model,
+            &model["text_config"],
+            &model["llm_config"],
+            &self.generation_config,
+        ];
+        configs
+            .into_iter()
+            .flat_map(move |config| ids_in(config, role, len))
     }
 }
 
@@ -122,12 +159,19 @@ fn token_text(token: &Value) -> Option<&str> {
 /// A role has one id or a list of them.
 fn ids_in<'a>(config: &'a Value, role: &str, len: usize) -> impl Iterator<Item = usize> + use<'a> {
     let value = &config[format!("{role}_token_id")];
-    let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
-    values.iter().filter_map(|id| usize::try_from(id.as_u64()?).ok()).filter(move |&id| id < len)
+    let values = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    values
+        .iter()
+        .filter_map(|id| usize::try_from(id.as_u64()?).ok())
+        .filter(move |&id| id < len)
 }
 
 /// `Null` if the file is missing.
 fn read_config(path: &Path) -> Result<Value, Error> {
-    let Some(text) = if_present(path, read_json_text(path))? else { return Ok(Value::Null) };
+    let Some(text) = if_present(path, read_json_text(path))? else {
+        return Ok(Value::Null);
+    };
     serde_json::from_str(&standardize_json(&text)).map_err(|error| invalid(path, error))
 }

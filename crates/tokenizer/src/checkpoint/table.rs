@@ -50,7 +50,10 @@ pub struct Table {
 impl Table {
     pub fn new(dir: &Path, len: usize) -> Result<Self, Error> {
         if len == 0 || len > MAX_TOKENS {
-            return Err(invalid(dir, format!("vocab_size is {len}, not between 1 and {MAX_TOKENS}")));
+            return Err(invalid(
+                dir,
+                format!("vocab_size is {len}, not between 1 and {MAX_TOKENS}"),
+            ));
         }
         Ok(Self {
             dir: dir.into(),
@@ -75,10 +78,12 @@ impl Table {
     }
 
     pub fn scores_mut(&mut self) -> &mut [f32] {
-        self.scores.get_or_insert_with(|| vec![PADDING_SCORE; self.texts.len()])
+        self.scores
+            .get_or_insert_with(|| vec![PADDING_SCORE; self.texts.len()])
     }
 
-    /// An id beyond the table is left out: text-only models carry their family's image tokens that way.
+    /// An id beyond the table is left out: text-only models carry their family's image tokens that
+    /// way.
     pub fn add(&mut self, token: AddedToken) {
         let id = token.id;
         if id >= self.texts.len() || token.content.is_empty() {
@@ -97,7 +102,11 @@ impl Table {
 
     /// User-defined tokens are matched against the raw text, where a space is still a space.
     pub fn as_matched(&self, text: String) -> String {
-        if self.scores.is_some() { text.replace(SPACE_MARK, " ") } else { text }
+        if self.scores.is_some() {
+            text.replace(SPACE_MARK, " ")
+        } else {
+            text
+        }
     }
 
     fn is_control(&self, id: usize) -> bool {
@@ -111,18 +120,34 @@ impl Table {
     }
 
     pub fn find(&self, text: &str) -> Option<usize> {
-        self.texts.iter().position(|candidate| !text.is_empty() && candidate == text)
+        self.texts
+            .iter()
+            .position(|candidate| !text.is_empty() && candidate == text)
     }
 
     pub fn write(mut self, metadata: &mut Metadata) {
-        for (id, text) in self.texts.iter_mut().enumerate().filter(|(_, text)| text.is_empty()) {
+        for (id, text) in self
+            .texts
+            .iter_mut()
+            .enumerate()
+            .filter(|(_, text)| text.is_empty())
+        {
             *text = format!("[PAD{id}]");
             self.kinds[id] = TokenType::Unused;
         }
         metadata.set(keys::TOKENS, self.texts);
-        metadata.set(keys::TOKEN_TYPES, self.kinds.iter().map(|&kind| kind as i32).collect::<Vec<_>>());
+        metadata.set(
+            keys::TOKEN_TYPES,
+            self.kinds
+                .iter()
+                .map(|&kind| kind as i32)
+                .collect::<Vec<_>>(),
+        );
         metadata.extend(self.scores.map(|scores| (keys::SCORES, scores)));
-        for (key, mut ids) in [(keys::LSTRIP_IDS, self.lstrip), (keys::RSTRIP_IDS, self.rstrip)] {
+        for (key, mut ids) in [
+            (keys::LSTRIP_IDS, self.lstrip),
+            (keys::RSTRIP_IDS, self.rstrip),
+        ] {
             ids.sort_unstable();
             ids.dedup();
             if !ids.is_empty() {

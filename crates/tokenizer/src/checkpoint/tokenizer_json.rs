@@ -72,20 +72,35 @@ impl TokenizerJson {
     /// These files do not describe the pre-tokenizer; the tokenizer's class implies it.
     pub fn from_vocab_and_merges(dir: &Path, settings: &Settings) -> Result<Option<Self>, Error> {
         let path = dir.join("vocab.json");
-        let (Some(vocab), Some(merges)) = (read_json(&path)?, read_text(&dir.join("merges.txt"))?) else {
+        let (Some(vocab), Some(merges)) = (read_json(&path)?, read_text(&dir.join("merges.txt"))?)
+        else {
             return Ok(None);
         };
-        let by_model =
-            if settings.model_type().starts_with("qwen") { "Qwen2Tokenizer" } else { "GPT2Tokenizer" };
-        let class = settings.tokenizer_config["tokenizer_class"].as_str().unwrap_or(by_model);
+        let by_model = if settings.model_type().starts_with("qwen") {
+            "Qwen2Tokenizer"
+        } else {
+            "GPT2Tokenizer"
+        };
+        let class = settings.tokenizer_config["tokenizer_class"]
+            .as_str()
+            .unwrap_or(by_model);
         let (pattern, nfc) = match class.trim_end_matches("Fast") {
             "GPT2Tokenizer" => (GPT2, false),
             "GPTNeoXTokenizer" => (GPT2, true),
             "Qwen2Tokenizer" => (QWEN2, true),
-            _ => return Err(unsupported(dir, format!("the class {class} without a tokenizer.json"))),
+            _ => {
+                return Err(unsupported(
+                    dir,
+                    format!("the class {class} without a tokenizer.json"),
+                ));
+            }
         };
-        let pattern = settings.tokenizer_config["pretokenize_regex"].as_str().unwrap_or(pattern);
-        let merges = merges.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("#version"));
+        let pattern = settings.tokenizer_config["pretokenize_regex"]
+            .as_str()
+            .unwrap_or(pattern);
+        let merges = merges
+            .lines()
+            .filter(|line| !line.trim().is_empty() && !line.starts_with("#version"));
         if merges.clone().count() > MAX_TOKENS {
             return Err(invalid(
                 &dir.join("merges.txt"),
@@ -95,12 +110,20 @@ impl TokenizerJson {
         let merges = merges.map(|line| Merge::Joined(line.into())).collect();
         Ok(Some(Self {
             path,
-            normalizer: if nfc { json!({"type": "NFC"}) } else { Value::Null },
+            normalizer: if nfc {
+                json!({"type": "NFC"})
+            } else {
+                Value::Null
+            },
             pre_tokenizer: json!({"type": "Sequence", "pretokenizers": [
                 {"type": "Split", "pattern": {"Regex": pattern}, "behavior": "Isolated"},
                 {"type": "ByteLevel", "use_regex": false},
             ]}),
-            model: ModelSection { vocab: Vocab::Ids(vocab), merges, ..ModelSection::default() },
+            model: ModelSection {
+                vocab: Vocab::Ids(vocab),
+                merges,
+                ..ModelSection::default()
+            },
             ..Self::default()
         }))
     }
@@ -112,12 +135,20 @@ impl TokenizerJson {
         table: &mut Table,
         metadata: &mut Metadata,
     ) -> Result<(), Error> {
-        let is_byte_level = self.pre_tokenizers().iter().any(|step| step["type"] == "ByteLevel");
+        let is_byte_level = self
+            .pre_tokenizers()
+            .iter()
+            .any(|step| step["type"] == "ByteLevel");
         let is_gemma4 = settings.model_type().starts_with("gemma4");
         if let Some(feature) = self.unsupported_setting() {
             return Err(unsupported(&self.path, feature));
         }
-        match self.model.kind.as_deref().unwrap_or_else(|| self.implied_kind()) {
+        match self
+            .model
+            .kind
+            .as_deref()
+            .unwrap_or_else(|| self.implied_kind())
+        {
             "BPE" if is_byte_level => self.import_byte_level(table, metadata)?,
             "BPE" if sentencepiece_path.is_file() && !is_gemma4 => {
                 sentencepiece_model::import(sentencepiece_path, settings, table, metadata)?;
@@ -131,7 +162,12 @@ impl TokenizerJson {
         for token in &self.added_tokens {
             table.add(token.clone());
         }
-        if let Some(id) = self.model.unk_token.as_ref().and_then(|text| table.find(text)) {
+        if let Some(id) = self
+            .model
+            .unk_token
+            .as_ref()
+            .and_then(|text| table.find(text))
+        {
             metadata.set(keys::UNKNOWN, id as u32);
         }
         self.import_post_processor(table, metadata);
@@ -141,24 +177,45 @@ impl TokenizerJson {
     fn unsupported_setting(&self) -> Option<&'static str> {
         let (model, normalizer) = (&self.model, &self.normalizer);
         let is_set = |text: &Option<String>| text.as_ref().is_some_and(|text| !text.is_empty());
-        let adds_several = steps(&self.post_processor, "processors").into_iter().any(|step| {
-            let parts = step["single"].as_array().map(Vec::as_slice).unwrap_or_default();
-            parts.windows(2).any(|pair| pair.iter().all(|part| part["SpecialToken"].is_object()))
-        });
+        let adds_several = steps(&self.post_processor, "processors")
+            .into_iter()
+            .any(|step| {
+                let parts = step["single"]
+                    .as_array()
+                    .map(Vec::as_slice)
+                    .unwrap_or_default();
+                parts
+                    .windows(2)
+                    .any(|pair| pair.iter().all(|part| part["SpecialToken"].is_object()))
+            });
         [
             ("an end-of-word suffix", is_set(&model.end_of_word_suffix)),
             (
                 "a continuing_subword_prefix in BPE",
                 is_set(&model.continuing_subword_prefix) && !model.merges.is_empty(),
             ),
-            ("BPE dropout", model.dropout.is_some_and(|chance| chance > 0.0)),
+            (
+                "BPE dropout",
+                model.dropout.is_some_and(|chance| chance > 0.0),
+            ),
             (
                 "another max_input_chars_per_word",
-                model.max_input_chars_per_word.is_some_and(|most| most != MAX_WORD_CHARS),
+                model
+                    .max_input_chars_per_word
+                    .is_some_and(|most| most != MAX_WORD_CHARS),
             ),
-            ("a normalizer without clean_text", normalizer["clean_text"] == false),
-            ("a normalizer without handle_chinese_chars", normalizer["handle_chinese_chars"] == false),
-            ("a post-processor that adds several tokens at one end", adds_several),
+            (
+                "a normalizer without clean_text",
+                normalizer["clean_text"] == false,
+            ),
+            (
+                "a normalizer without handle_chinese_chars",
+                normalizer["handle_chinese_chars"] == false,
+            ),
+            (
+                "a post-processor that adds several tokens at one end",
+                adds_several,
+            ),
         ]
         .into_iter()
         .find_map(|(feature, is_used)| is_used.then_some(feature))
@@ -197,14 +254,21 @@ impl TokenizerJson {
     ) -> Result<(), Error> {
         self.import_space_prefix(metadata)?;
         self.fill(table, |text| {
-            (text.into(), fallback_byte(text).map_or(TokenType::Normal, |_| TokenType::Byte))
+            (
+                text.into(),
+                fallback_byte(text).map_or(TokenType::Normal, |_| TokenType::Byte),
+            )
         })?;
-        // Readers of the `llama` kind order merges by score, so each token gets that of its first merge.
+        // Readers of the `llama` kind order merges by score, so each token gets that of its first
+        // merge.
         let merges = self.merges();
         let (vocab, scores) = (self.vocab()?, table.scores_mut());
         scores.fill(-(merges.len() as f32));
         for (rank, merge) in merges.iter().enumerate().rev() {
-            if let Some(score) = vocab.get(&merge.replacen(' ', "", 1)).and_then(|&id| scores.get_mut(id)) {
+            if let Some(score) = vocab
+                .get(&merge.replacen(' ', "", 1))
+                .and_then(|&id| scores.get_mut(id))
+            {
                 *score = -(rank as f32);
             }
         }
@@ -223,7 +287,9 @@ impl TokenizerJson {
         for step in self.normalizers() {
             match step["type"].as_str() {
                 Some("Prepend") if step["prepend"] == SPACE_MARK => adds_prefix = true,
-                Some("Replace") if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK => {
+                Some("Replace")
+                    if step["pattern"]["String"] == " " && step["content"] == SPACE_MARK =>
+                {
                     marks_spaces = true;
                 }
                 _ => return Err(unsupported(&self.path, format!("the normalizer {step}"))),
@@ -245,7 +311,10 @@ impl TokenizerJson {
             }
         }
         if !marks_spaces {
-            return Err(unsupported(&self.path, "BPE that is neither byte-level nor SentencePiece-style"));
+            return Err(unsupported(
+                &self.path,
+                "BPE that is neither byte-level nor SentencePiece-style",
+            ));
         }
         metadata.set(keys::ADD_SPACE_PREFIX, adds_prefix);
         Ok(())
@@ -256,16 +325,29 @@ impl TokenizerJson {
             return Err(self.unknown_pre_tokenizer());
         }
         if self.normalizer["type"] != "BertNormalizer" {
-            return Err(unsupported(&self.path, format!("the normalizer {}", self.normalizer)));
+            return Err(unsupported(
+                &self.path,
+                format!("the normalizer {}", self.normalizer),
+            ));
         }
         let lowercase = self.normalizer["lowercase"] != false;
         metadata.extend([(keys::MODEL, "bert"), (keys::PRE, "bert-bge")]);
         metadata.set(keys::LOWERCASE, lowercase);
-        metadata.set(keys::STRIP_ACCENTS, self.normalizer["strip_accents"].as_bool().unwrap_or(lowercase));
-        let prefix = self.model.continuing_subword_prefix.as_deref().unwrap_or("##");
+        metadata.set(
+            keys::STRIP_ACCENTS,
+            self.normalizer["strip_accents"]
+                .as_bool()
+                .unwrap_or(lowercase),
+        );
+        let prefix = self
+            .model
+            .continuing_subword_prefix
+            .as_deref()
+            .unwrap_or("##");
         self.fill(table, |text| {
             (
-                text.strip_prefix(prefix).map_or_else(|| format!("{SPACE_MARK}{text}"), String::from),
+                text.strip_prefix(prefix)
+                    .map_or_else(|| format!("{SPACE_MARK}{text}"), String::from),
                 TokenType::Normal,
             )
         })
@@ -276,14 +358,18 @@ impl TokenizerJson {
         let mut around = (None, None);
         for step in steps(&self.post_processor, "processors") {
             if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
-                around = (first["SpecialToken"]["id"].as_str(), last["SpecialToken"]["id"].as_str());
+                around = (
+                    first["SpecialToken"]["id"].as_str(),
+                    last["SpecialToken"]["id"].as_str(),
+                );
             } else if step["cls"].is_array() {
                 around = (step["cls"][0].as_str(), step["sep"][0].as_str());
             }
         }
-        for (text, id_key, add_key) in
-            [(around.0, keys::BOS, keys::ADD_BOS), (around.1, keys::EOS, keys::ADD_EOS)]
-        {
+        for (text, id_key, add_key) in [
+            (around.0, keys::BOS, keys::ADD_BOS),
+            (around.1, keys::EOS, keys::ADD_EOS),
+        ] {
             let id = text.and_then(|text| table.find(text));
             metadata.extend(id.map(|id| (id_key, id as u32)));
             // Without a tokenizer.json, the configuration decides.
@@ -293,7 +379,11 @@ impl TokenizerJson {
         }
     }
 
-    fn fill(&self, table: &mut Table, entry: impl Fn(&str) -> (String, TokenType)) -> Result<(), Error> {
+    fn fill(
+        &self,
+        table: &mut Table,
+        entry: impl Fn(&str) -> (String, TokenType),
+    ) -> Result<(), Error> {
         self.vocab()?.iter().try_for_each(|(text, &id)| {
             let (text, kind) = entry(text);
             table.set(id, text, kind)
@@ -326,14 +416,20 @@ impl TokenizerJson {
     }
 
     fn unknown_pre_tokenizer(&self) -> Error {
-        unsupported(&self.path, format!("the pre-tokenizer {}", self.pre_tokenizer))
+        unsupported(
+            &self.path,
+            format!("the pre-tokenizer {}", self.pre_tokenizer),
+        )
     }
 }
 
 /// Flattens nested sequences, whose members are under `list_key`.
 fn steps<'a>(value: &'a Value, list_key: &str) -> Vec<&'a Value> {
     match value[list_key].as_array() {
-        Some(members) => members.iter().flat_map(|member| steps(member, list_key)).collect(),
+        Some(members) => members
+            .iter()
+            .flat_map(|member| steps(member, list_key))
+            .collect(),
         None if value.is_null() => Vec::new(),
         None => vec![value],
     }

@@ -2,7 +2,8 @@
 
 pub struct Preset {
     pub names: &'static [&'static str],
-    /// Patterns, each of which splits the parts left by the one before. None matches the empty string.
+    /// Patterns, each of which splits the parts left by the one before. None matches the empty
+    /// string.
     pub steps: &'static [&'static str],
     /// Whether the publisher's tokenizer normalises text to NFC.
     pub nfc: bool,
@@ -17,7 +18,13 @@ impl Preset {
     }
 
     const fn new(names: &'static [&'static str], steps: &'static [&'static str]) -> Self {
-        Self { names, steps, nfc: false, ignore_merges: false, add_bos: false }
+        Self {
+            names,
+            steps,
+            nfc: false,
+            ignore_merges: false,
+            add_bos: false,
+        }
     }
 
     const fn nfc(self) -> Self {
@@ -25,15 +32,22 @@ impl Preset {
     }
 
     const fn ignore_merges(self) -> Self {
-        Self { ignore_merges: true, ..self }
+        Self {
+            ignore_merges: true,
+            ..self
+        }
     }
 
     const fn add_bos(self) -> Self {
-        Self { add_bos: true, ..self }
+        Self {
+            add_bos: true,
+            ..self
+        }
     }
 }
 
-/// Of the presets that fit a checkpoint equally well, the first one's first name is written to its GGUF.
+/// Of the presets that fit a checkpoint equally well, the first one's first name is written to its
+/// GGUF.
 pub const PRESETS: &[Preset] = &[
     Preset::new(
         &[
@@ -50,50 +64,107 @@ pub const PRESETS: &[Preset] = &[
         &[GPT2],
     ),
     Preset::new(
-        &["roberta-bpe", "jina-es", "jina-de", "jina-v1-en", "jina-v2-es", "jina-v2-de", "jina-v2-code"],
+        &[
+            "roberta-bpe",
+            "jina-es",
+            "jina-de",
+            "jina-v1-en",
+            "jina-v2-es",
+            "jina-v2-de",
+            "jina-v2-code",
+        ],
         &[GPT2],
     ),
     Preset::new(&["olmo", "mpt", "modern-bert"], &[GPT2]).nfc(),
     Preset::new(
-        &["smollm", "starcoder", "refact", "codeshell", "exaone", "minerva-7b", "mellum2"],
+        &[
+            "smollm",
+            "starcoder",
+            "refact",
+            "codeshell",
+            "exaone",
+            "minerva-7b",
+            "mellum2",
+        ],
         &[NUMBER, GPT2],
     ),
     Preset::new(&["command-r"], &[NUMBER, GPT2]).nfc(),
     Preset::new(
-        &["llama-bpe", "llama3", "llama-v3", "falcon3", "falcon-h1", "midm-2.0", "lfm2", "jina-v5-nano"],
+        &[
+            "llama-bpe",
+            "llama3",
+            "llama-v3",
+            "falcon3",
+            "falcon-h1",
+            "midm-2.0",
+            "lfm2",
+            "jina-v5-nano",
+        ],
         &[LLAMA3],
     )
     .ignore_merges()
     .add_bos(),
     Preset::new(&["dbrx", "smaug-bpe"], &[LLAMA3]),
     Preset::new(&["glm4", "chatglm-bpe"], &[LLAMA3]).ignore_merges(),
-    Preset::new(&["qwen2", "deepseek-r1-qwen", "megrez", "kormo", "f2llmv2"], &[QWEN2]).nfc(),
+    Preset::new(
+        &["qwen2", "deepseek-r1-qwen", "megrez", "kormo", "f2llmv2"],
+        &[QWEN2],
+    )
+    .nfc(),
     Preset::new(&["bailingmoe", "bailingmoe2", "llada-moe"], &[QWEN2]).nfc(),
     Preset::new(&["stablelm2", "hunyuan", "solar-open", "grok-2"], &[QWEN2]),
     Preset::new(&["qwen35"], &[QWEN35]).nfc(),
-    Preset::new(&["tekken", "pixtral"], &[TEKKEN]).ignore_merges().add_bos(),
-    Preset::new(&["gpt-4o", "llama4", "kanana2", "talkie", "granite-embed-multi-97m"], &[GPT4O])
-        .ignore_merges(),
+    Preset::new(&["tekken", "pixtral"], &[TEKKEN])
+        .ignore_merges()
+        .add_bos(),
+    Preset::new(
+        &[
+            "gpt-4o",
+            "llama4",
+            "kanana2",
+            "talkie",
+            "granite-embed-multi-97m",
+        ],
+        &[GPT4O],
+    )
+    .ignore_merges(),
     Preset::new(&["minimax-m2"], &[GPT4O]).nfc(),
     Preset::new(&["falcon"], &[PUNCTUATION, GPT2, THREE_DIGITS]),
-    Preset::new(&["deepseek-coder"], &[LINE_BREAK, r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, NUMBER]),
+    Preset::new(
+        &["deepseek-coder"],
+        &[LINE_BREAK, r"\s?\p{L}+", r"\s?\p{P}+", DEEPSEEK_CJK, NUMBER],
+    ),
     Preset::new(
         &["deepseek-llm"],
-        &[LINE_BREAK, DEEPSEEK_CASED, DEEPSEEK_PUNCTUATION, r"\s+$", DEEPSEEK_CJK, NUMBER],
+        &[
+            LINE_BREAK,
+            DEEPSEEK_CASED,
+            DEEPSEEK_PUNCTUATION,
+            r"\s+$",
+            DEEPSEEK_CJK,
+            NUMBER,
+        ],
     ),
-    Preset::new(&["deepseek-v3", "hunyuan-dense", "joyai-llm"], &[r"\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_V3]),
+    Preset::new(
+        &["deepseek-v3", "hunyuan-dense", "joyai-llm"],
+        &[r"\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_V3],
+    ),
     Preset::new(&["minicpm5"], &[r"\p{N}{1,3}", MINICPM5]).ignore_merges(),
     Preset::new(&["seed-coder"], &[SEED_CODER]).nfc(),
     Preset::new(&["bloom", "poro-chat", "gpt3-finnish"], &[BLOOM]),
     Preset::new(&["viking"], &[BLOOM, NUMBER]),
     // What llama.cpp applied to every file before the name was recorded.
-    Preset::new(&["default"], &[r"[\p{P}$+<=>^~|]+", GPT2, NUMBERS, THREE_DIGITS]),
+    Preset::new(
+        &["default"],
+        &[r"[\p{P}$+<=>^~|]+", GPT2, NUMBERS, THREE_DIGITS],
+    ),
 ];
 
 pub const NUMBER: &str = r"\p{N}";
 pub const NUMBERS: &str = r"\p{N}+";
 pub const PUNCTUATION: &str = r"[\p{P}$+<=>^~|`]+";
-pub const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+pub const GPT2: &str =
+    r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
 
 const THREE_DIGITS: &str = "[0-9][0-9][0-9]";
 const LINE_BREAK: &str = r"[\r\n]";

@@ -40,7 +40,10 @@ impl Case {
 
     pub fn json(&self) -> Value {
         let mut json = self.tokenizer.clone();
-        json["model"].as_object_mut().unwrap().extend(FIXTURE.models[self.model].clone());
+        json["model"]
+            .as_object_mut()
+            .unwrap()
+            .extend(FIXTURE.models[self.model].clone());
         json
     }
 
@@ -72,5 +75,10 @@ pub fn import(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Metadata, Error> {
 }
 
 pub fn import_json(files: &[(&str, Value)]) -> Result<Metadata, Error> {
-    import(&files.iter().map(|(name, json)| (*name, json.to_string())).collect::<Vec<_>>())
+    import(
+        &files
+            .iter()
+            .map(|(name, json)| (*name, json.to_string()))
+            .collect::<Vec<_>>(),
+    )
 }

@@ -9,18 +9,38 @@ use crate::fixture::{Case, FIXTURE};
 use crate::{PLAIN, SPECIAL};
 
 fn at_most(tokens: usize) -> Limit {
-    Limit { tokens, cancelled: None }
+    Limit {
+        tokens,
+        cancelled: None,
+    }
 }
 
 #[test]
 fn a_text_fits_to_the_token_and_is_counted_if_it_does_not() {
     for case in &FIXTURE.cases {
         let tokenizer = case.load();
-        for (text, ids) in FIXTURE.texts.iter().zip(&case.ids).filter(|(_, ids)| !ids.is_empty()) {
-            assert_eq!(tokenizer.encode_within(text, SPECIAL, &at_most(ids.len())).as_ref(), Ok(ids));
+        for (text, ids) in FIXTURE
+            .texts
+            .iter()
+            .zip(&case.ids)
+            .filter(|(_, ids)| !ids.is_empty())
+        {
+            assert_eq!(
+                tokenizer
+                    .encode_within(text, SPECIAL, &at_most(ids.len()))
+                    .as_ref(),
+                Ok(ids)
+            );
             for tokens in [0, ids.len() - 1] {
                 let refusal = tokenizer.encode_within(text, SPECIAL, &at_most(tokens));
-                assert_eq!(refusal, Err(Exceeded { at_least: ids.len() }), "{}", case.name);
+                assert_eq!(
+                    refusal,
+                    Err(Exceeded {
+                        at_least: ids.len()
+                    }),
+                    "{}",
+                    case.name
+                );
             }
         }
     }
@@ -39,7 +59,11 @@ fn a_far_longer_text_is_refused_just_past_the_limit() {
                 tokenizer.encode_pair_within("query", &text, &limit),
                 tokenizer.encode_with_literals_within(&text, &[0], &limit),
             ] {
-                assert_eq!(refusal, Err(Exceeded { at_least: 101 }), "{name} on {unit:?}");
+                assert_eq!(
+                    refusal,
+                    Err(Exceeded { at_least: 101 }),
+                    "{name} on {unit:?}"
+                );
             }
         }
     }
@@ -53,7 +77,12 @@ fn a_long_text_that_shrinks_still_fits() {
         let tokenizer = case.load();
         let ids = tokenizer.encode(&long[..400], PLAIN);
         if ids.len() < 4 {
-            assert_eq!(tokenizer.encode_within(&long, PLAIN, &at_most(ids.len())), Ok(ids), "{}", case.name);
+            assert_eq!(
+                tokenizer.encode_within(&long, PLAIN, &at_most(ids.len())),
+                Ok(ids),
+                "{}",
+                case.name
+            );
             shrunk += 1;
         }
     }
@@ -62,7 +91,10 @@ fn a_long_text_that_shrinks_still_fits() {
 
 #[test]
 fn cancelling_stops_before_the_first_word() {
-    let limit = Limit { cancelled: Some(Arc::new(AtomicBool::new(true))), ..Limit::default() };
+    let limit = Limit {
+        cancelled: Some(Arc::new(AtomicBool::new(true))),
+        ..Limit::default()
+    };
     for case in &FIXTURE.cases {
         let refusal = case.load().encode_within("one two three", PLAIN, &limit);
         assert_eq!(refusal, Err(Exceeded { at_least: 0 }), "{}", case.name);

@@ -7,5 +7,11 @@ mod oracle;
 
 use guanaco_tokenizer::EncodeOptions;
 
-const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
-const SPECIAL: EncodeOptions = EncodeOptions { add_special: true, parse_special: true };
+const PLAIN: EncodeOptions = EncodeOptions {
+    add_special: false,
+    parse_special: false,
+};
+const SPECIAL: EncodeOptions = EncodeOptions {
+    add_special: true,
+    parse_special: true,
+};

@@ -12,8 +12,10 @@ const USER_DEFINED: i32 = 4;
 
 fn vocabulary(tokens: &[(&str, i32)]) -> Metadata {
     let (texts, types): (Vec<&str>, Vec<i32>) = tokens.iter().copied().unzip();
-    let mut metadata =
-        Metadata::from_iter([("tokenizer.ggml.model", "gpt2"), ("tokenizer.ggml.pre", "gpt-2")]);
+    let mut metadata = Metadata::from_iter([
+        ("tokenizer.ggml.model", "gpt2"),
+        ("tokenizer.ggml.pre", "gpt-2"),
+    ]);
     metadata.set("tokenizer.ggml.tokens", texts);
     metadata.set("tokenizer.ggml.token_type", types);
     metadata.set("tokenizer.ggml.merges", Vec::<String>::new());
@@ -30,35 +32,73 @@ fn roles(tokens: &[(&str, i32)]) -> Vec<(bool, bool)> {
 
 #[test]
 fn well_known_tokens_end_a_reply() {
-    let qwen = [("<|im_start|>", CONTROL), ("<|im_end|>", NORMAL), ("</s>", NORMAL)];
+    let qwen = [
+        ("<|im_start|>", CONTROL),
+        ("<|im_end|>", NORMAL),
+        ("</s>", NORMAL),
+    ];
     assert_eq!(roles(&qwen), [(false, true), (true, true), (false, false)]);
-    assert_eq!(roles(&[("<|end|>", CONTROL), ("</s>", CONTROL)]), [(true, true); 2]);
+    assert_eq!(
+        roles(&[("<|end|>", CONTROL), ("</s>", CONTROL)]),
+        [(true, true); 2]
+    );
     let gpt_oss = ["<|end|>", "<|channel|>", "<|call|>", "<|return|>"].map(|text| (text, CONTROL));
-    assert_eq!(roles(&gpt_oss), [(false, false), (false, false), (true, true), (true, true)]);
-    let gemma4 = [("<turn|>", CONTROL), ("<|tool_response>", USER_DEFINED), ("<|tool_call>", USER_DEFINED)];
-    assert_eq!(roles(&gemma4), [(true, true), (true, false), (false, false)]);
+    assert_eq!(
+        roles(&gpt_oss),
+        [(false, false), (false, false), (true, true), (true, true)]
+    );
+    let gemma4 = [
+        ("<turn|>", CONTROL),
+        ("<|tool_response>", USER_DEFINED),
+        ("<|tool_call>", USER_DEFINED),
+    ];
+    assert_eq!(
+        roles(&gemma4),
+        [(true, true), (true, false), (false, false)]
+    );
 }
 
 #[test]
 fn fill_in_tokens_are_found_by_key_then_by_spelling() {
-    let mut metadata =
-        vocabulary(&[("a", NORMAL), ("<|fim_prefix|>", CONTROL), ("<|file_sep|>", USER_DEFINED)]);
-    let spelled = FillIn { prefix: Some(1), separator: Some(2), ..FillIn::default() };
+    let mut metadata = vocabulary(&[
+        ("a", NORMAL),
+        ("<|fim_prefix|>", CONTROL),
+        ("<|file_sep|>", USER_DEFINED),
+    ]);
+    let spelled = FillIn {
+        prefix: Some(1),
+        separator: Some(2),
+        ..FillIn::default()
+    };
     assert_eq!(load(&metadata).fill_in(), spelled);
-    metadata.extend([("tokenizer.ggml.fim_pre_token_id", 0u32), ("tokenizer.ggml.middle_token_id", 1)]);
-    assert_eq!(load(&metadata).fill_in(), FillIn { prefix: Some(0), middle: Some(1), ..spelled });
+    metadata.extend([
+        ("tokenizer.ggml.fim_pre_token_id", 0u32),
+        ("tokenizer.ggml.middle_token_id", 1),
+    ]);
+    assert_eq!(
+        load(&metadata).fill_in(),
+        FillIn {
+            prefix: Some(0),
+            middle: Some(1),
+            ..spelled
+        }
+    );
 }
 
 #[test]
 fn a_list_of_ends_is_read() {
     let mut metadata = vocabulary(&[("a", NORMAL), ("b", NORMAL), ("<stop>", CONTROL)]);
     metadata.set("tokenizer.ggml.eos_token_ids", vec![1, 2, -1]);
-    assert_eq!([0, 1, 2].map(|id| load(&metadata).is_end_of_generation(id)), [false, true, true]);
+    assert_eq!(
+        [0, 1, 2].map(|id| load(&metadata).is_end_of_generation(id)),
+        [false, true, true]
+    );
 }
 
 #[test]
 fn gemmas_eos_and_bytes_need_no_types() {
-    let mut metadata = vocabulary(&["<pad>", "<eos>", "<bos>", "<0x41>", "</s>"].map(|text| (text, NORMAL)));
+    let mut metadata =
+        vocabulary(&["<pad>", "<eos>", "<bos>", "<0x41>", "</s>"].map(|text| (text, NORMAL)));
     metadata.set("tokenizer.ggml.model", "gemma4");
     let tokenizer = load(&metadata);
     assert_eq!(
@@ -81,11 +121,17 @@ fn the_standard_keys_for_normalising_are_followed() {
     metadata.set("tokenizer.ggml.add_bos_token", false);
     for kind in ["llama", "gemma4"] {
         metadata.set("tokenizer.ggml.model", kind);
-        for (scheme, ids) in
-            [("never", &[0, 2, 0][..]), ("first", &[1, 0, 2, 0]), ("always", &[1, 0, 2, 1, 0])]
-        {
+        for (scheme, ids) in [
+            ("never", &[0, 2, 0][..]),
+            ("first", &[1, 0, 2, 0]),
+            ("always", &[1, 0, 2, 1, 0]),
+        ] {
             metadata.set("tokenizer.ggml.metaspace.prepend_scheme", scheme);
-            assert_eq!(load(&metadata).encode("a<x>a", SPECIAL), ids, "{kind}, {scheme}");
+            assert_eq!(
+                load(&metadata).encode("a<x>a", SPECIAL),
+                ids,
+                "{kind}, {scheme}"
+            );
         }
     }
 }
@@ -101,7 +147,13 @@ fn a_pair_gets_its_separator() {
 
 #[test]
 fn control_tokens_are_parsed_only_where_allowed() {
-    let tokens = [("a", NORMAL), ("b", NORMAL), ("ab", CONTROL), ("abb", CONTROL), ("bb", USER_DEFINED)];
+    let tokens = [
+        ("a", NORMAL),
+        ("b", NORMAL),
+        ("ab", CONTROL),
+        ("abb", CONTROL),
+        ("bb", USER_DEFINED),
+    ];
     let tokenizer = load(&vocabulary(&tokens));
     assert_eq!(tokenizer.encode("abbaab", SPECIAL), [3, 0, 2]);
     assert_eq!(tokenizer.encode("abbaab", PLAIN), [0, 4, 0, 0, 1]);
@@ -113,12 +165,18 @@ fn control_tokens_are_parsed_only_where_allowed() {
 fn granite_does_not_split_digits_first_although_named_refact() {
     for (role_token, like) in [("<|start_of_role|>", "gpt-2"), ("<|other|>", "smollm")] {
         let mut metadata = Case::named("smollm").metadata();
-        let mut tokens = metadata.required::<&[String]>("tokenizer.ggml.tokens").unwrap().to_vec();
+        let mut tokens = metadata
+            .required::<&[String]>("tokenizer.ggml.tokens")
+            .unwrap()
+            .to_vec();
         *tokens.iter_mut().find(|text| *text == "<s>").unwrap() = role_token.into();
         metadata.set("tokenizer.ggml.tokens", tokens);
         metadata.set("tokenizer.ggml.pre", "refact");
         let text = "x  123 123123";
-        assert_eq!(load(&metadata).encode(text, PLAIN), Case::named(like).load().encode(text, PLAIN));
+        assert_eq!(
+            load(&metadata).encode(text, PLAIN),
+            Case::named(like).load().encode(text, PLAIN)
+        );
     }
 }
 
@@ -133,19 +191,67 @@ fn a_missing_pre_tokenizer_is_reported() {
 #[test]
 fn errors_name_what_is_wrong() {
     for (key, value, expected) in [
-        ("tokenizer.ggml.pre", Value::from("vicuña"), "unknown pre-tokenizer `vicuña`"),
+        (
+            "tokenizer.ggml.pre",
+            Value::from("vicuña"),
+            "unknown pre-tokenizer `vicuña`",
+        ),
         ("tokenizer.ggml.model", "t5".into(), "`t5`"),
-        ("tokenizer.ggml.model", "llama".into(), "tokenizer.ggml.scores is missing"),
-        ("tokenizer.ggml.model", "rwkv".into(), "no token for the byte 0x00"),
-        ("tokenizer.ggml.normalizer.lowercase", true.into(), "normalizer.lowercase, which is not"),
-        ("tokenizer.ggml.remove_extra_whitespaces", true.into(), "remove_extra_whitespaces, which is not"),
-        ("tokenizer.ggml.precompiled_charsmap", vec![1u8].into(), "precompiled_charsmap, which is not"),
-        ("tokenizer.ggml.metaspace.prepend_scheme", "first".into(), "prepend_scheme, which is not"),
-        ("tokenizer.ggml.tokens", 7u32.into(), "tokenizer.ggml.tokens should be"),
-        ("tokenizer.ggml.token_type", vec![1, 1].into(), "token_type has 2 entries for 1 tokens"),
-        ("tokenizer.ggml.token_type", vec![9].into(), "unknown type 9"),
-        ("tokenizer.ggml.merges", vec!["é"].into(), "tokenizer.ggml.merges entry 0"),
-        ("tokenizer.ggml.eos_token_id", 1u32.into(), "eos_token_id is 1"),
+        (
+            "tokenizer.ggml.model",
+            "llama".into(),
+            "tokenizer.ggml.scores is missing",
+        ),
+        (
+            "tokenizer.ggml.model",
+            "rwkv".into(),
+            "no token for the byte 0x00",
+        ),
+        (
+            "tokenizer.ggml.normalizer.lowercase",
+            true.into(),
+            "normalizer.lowercase, which is not",
+        ),
+        (
+            "tokenizer.ggml.remove_extra_whitespaces",
+            true.into(),
+            "remove_extra_whitespaces, which is not",
+        ),
+        (
+            "tokenizer.ggml.precompiled_charsmap",
+            vec![1u8].into(),
+            "precompiled_charsmap, which is not",
+        ),
+        (
+            "tokenizer.ggml.metaspace.prepend_scheme",
+            "first".into(),
+            "prepend_scheme, which is not",
+        ),
+        (
+            "tokenizer.ggml.tokens",
+            7u32.into(),
+            "tokenizer.ggml.tokens should be",
+        ),
+        (
+            "tokenizer.ggml.token_type",
+            vec![1, 1].into(),
+            "token_type has 2 entries for 1 tokens",
+        ),
+        (
+            "tokenizer.ggml.token_type",
+            vec![9].into(),
+            "unknown type 9",
+        ),
+        (
+            "tokenizer.ggml.merges",
+            vec!["é"].into(),
+            "tokenizer.ggml.merges entry 0",
+        ),
+        (
+            "tokenizer.ggml.eos_token_id",
+            1u32.into(),
+            "eos_token_id is 1",
+        ),
     ] {
         let mut metadata = vocabulary(&[("a", NORMAL)]);
         metadata.set(key, value);
@@ -170,5 +276,10 @@ fn a_vocabulary_may_repeat_a_token_any_number_of_times() {
     let tokens = [("a", NORMAL), ("<|end|>", CONTROL)].repeat(1 << 18);
     let tokenizer = load(&vocabulary(&tokens));
     assert_eq!(tokenizer.encode("a", PLAIN), [0]);
-    assert_eq!((0..1 << 19).filter(|&id| tokenizer.is_end_of_generation(id)).count(), 1 << 18);
+    assert_eq!(
+        (0..1 << 19)
+            .filter(|&id| tokenizer.is_end_of_generation(id))
+            .count(),
+        1 << 18
+    );
 }

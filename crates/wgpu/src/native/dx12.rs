@@ -11,12 +11,21 @@ pub fn memory(adapter: &wgpu::Adapter) -> Option<Memory> {
     let dxgi = adapter.raw_adapter();
     // SAFETY: The call takes no arguments.
     let description = unsafe { dxgi.GetDesc1() }.ok()?;
-    let shared = if is_discrete { 0 } else { description.SharedSystemMemory };
-    // The default group of segments is the local one, which on an integrated device is all there is.
+    let shared = if is_discrete {
+        0
+    } else {
+        description.SharedSystemMemory
+    };
+    // The default group of segments is the local one, which on an integrated device is all there
+    // is.
     let local = dxgi.query_video_memory_info(Default::default()).ok();
     Some(Memory {
         total: Some((description.DedicatedVideoMemory + shared) as u64),
         free: local.map(|local| local.Budget.saturating_sub(local.CurrentUsage)),
-        dedicated: if is_discrete { 0 } else { description.DedicatedVideoMemory as u64 },
+        dedicated: if is_discrete {
+            0
+        } else {
+            description.DedicatedVideoMemory as u64
+        },
     })
 }

@@ -7,7 +7,11 @@ use std::time::Duration;
 pub struct Heartbeat(SyncSender<()>);
 
 impl Heartbeat {
-    pub fn new(period: Duration, beats: u32, beat: impl Fn() + Send + 'static) -> std::io::Result<Self> {
+    pub fn new(
+        period: Duration,
+        beats: u32,
+        beat: impl Fn() + Send + 'static,
+    ) -> std::io::Result<Self> {
         let (sender, renewals) = mpsc::sync_channel(1);
         let run = move || {
             let mut left = 0;
@@ -28,7 +32,9 @@ impl Heartbeat {
                 left = left.saturating_sub(1);
             }
         };
-        std::thread::Builder::new().name("heartbeat".into()).spawn(run)?;
+        std::thread::Builder::new()
+            .name("heartbeat".into())
+            .spawn(run)?;
         Ok(Self(sender))
     }
 
@@ -45,7 +51,8 @@ mod tests {
     #[test]
     fn each_renewal_gives_its_beats_and_dropping_ends_the_thread() {
         let (sender, beats) = mpsc::channel();
-        let heartbeat = Heartbeat::new(Duration::ZERO, 3, move || sender.send(()).unwrap()).unwrap();
+        let heartbeat =
+            Heartbeat::new(Duration::ZERO, 3, move || sender.send(()).unwrap()).unwrap();
         for _ in 0..2 {
             heartbeat.renew();
             assert_eq!(beats.iter().take(3).count(), 3);

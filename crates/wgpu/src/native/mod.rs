@@ -23,7 +23,10 @@ pub use self::{
 };
 #[cfg(not(target_vendor = "apple"))]
 pub use self::{
-    vulkan::{allocate_in_other_heap, has_room, refine, submission_flops, translate_if_needed, try_pipeline},
+    vulkan::{
+        allocate_in_other_heap, has_room, refine, submission_flops, translate_if_needed,
+        try_pipeline,
+    },
     without_metal::{Residency, Resident, import},
 };
 
@@ -41,16 +44,29 @@ impl Memory {
         let mut system = sysinfo::System::new();
         system.refresh_memory();
         let known = |bytes| Some(bytes).filter(|&bytes| bytes > 0);
-        Self { total: known(system.total_memory()), free: known(system.available_memory()), dedicated: 0 }
+        Self {
+            total: known(system.total_memory()),
+            free: known(system.available_memory()),
+            dedicated: 0,
+        }
     }
 
     /// For a device that takes its memory from `system`.
     pub fn within(self, system: Self) -> Self {
         let least = |own: Option<u64>, shared: Option<u64>| {
-            own.into_iter().chain(shared.map(|shared| shared + self.dedicated)).min()
+            own.into_iter()
+                .chain(shared.map(|shared| shared + self.dedicated))
+                .min()
         };
-        let (total, free) = (least(self.total, system.total), least(self.free, system.free));
-        Self { total, free: free.map(|free| free.min(total.unwrap_or(free))), ..self }
+        let (total, free) = (
+            least(self.total, system.total),
+            least(self.free, system.free),
+        );
+        Self {
+            total,
+            free: free.map(|free| free.min(total.unwrap_or(free))),
+            ..self
+        }
     }
 }
 
@@ -73,13 +89,20 @@ mod tests {
 
     #[test]
     fn shared_memory_is_capped_by_the_system() {
-        let memory = |total, free| Memory { total: Some(total), free, dedicated: 0 };
+        let memory = |total, free| Memory {
+            total: Some(total),
+            free,
+            dedicated: 0,
+        };
         let system = memory(16, Some(9));
         assert_eq!(memory(32, Some(30)).within(system), system);
         assert_eq!(memory(12, Some(4)).within(system), memory(12, Some(4)));
         assert_eq!(memory(2, None).within(system), memory(2, Some(2)));
         assert_eq!(memory(2, None).within(Memory::default()), memory(2, None));
-        let carved = |total, free| Memory { dedicated: 96, ..memory(total, Some(free)) };
+        let carved = |total, free| Memory {
+            dedicated: 96,
+            ..memory(total, Some(free))
+        };
         assert_eq!(carved(112, 110).within(system), carved(112, 105));
     }
 }

@@ -26,7 +26,10 @@ mod tests {
             for (address, length) in edges.iter().flat_map(|&a| edges.map(|length| (a, length))) {
                 let Pages { offset, bytes } = Pages::around(address, length, page).unwrap();
                 assert_eq!(address - offset, address / page * page);
-                assert_eq!(address - offset + bytes, ((address + length - 1) / page + 1) * page);
+                assert_eq!(
+                    address - offset + bytes,
+                    ((address + length - 1) / page + 1) * page
+                );
             }
             assert_eq!(Pages::around(32, 0, page), None);
             assert_eq!(Pages::around(32, usize::MAX - 32, page), None);

@@ -12,7 +12,10 @@ pub fn allocate_in_other_heap(
     None
 }
 
-pub fn translate_if_needed(_device: &wgpu::Device, _wgsl: &str) -> Result<Option<Vec<u32>>, String> {
+pub fn translate_if_needed(
+    _device: &wgpu::Device,
+    _wgsl: &str,
+) -> Result<Option<Vec<u32>>, String> {
     Ok(None)
 }
 

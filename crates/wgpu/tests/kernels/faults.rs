@@ -23,7 +23,10 @@ impl Device for Planted {
     type Stream = <Wgpu as Device>::Stream;
 
     fn compile(&self, source: &Source) -> Result<Self::Pipeline> {
-        self.real.compile(&Source { wgsl: source.wgsl.replace(self.edit[0], self.edit[1]), ..source.clone() })
+        self.real.compile(&Source {
+            wgsl: source.wgsl.replace(self.edit[0], self.edit[1]),
+            ..source.clone()
+        })
     }
 
     fn name(&self) -> &str {
@@ -62,7 +65,13 @@ impl Device for Planted {
         self.real.read(downloads)
     }
 
-    fn copy(&self, from: &Self::Buffer, bytes: Range<u64>, to: &Self::Buffer, offset: u64) -> Result<()> {
+    fn copy(
+        &self,
+        from: &Self::Buffer,
+        bytes: Range<u64>,
+        to: &Self::Buffer,
+        offset: u64,
+    ) -> Result<()> {
         self.real.copy(from, bytes, to, offset)
     }
 
@@ -89,7 +98,11 @@ impl Device for Planted {
         self.real.submit(stream, submissions, kernels, downloads)
     }
 
-    fn wait(&self, stream: &mut Self::Stream, downloads: &mut [Download<Self::Buffer>]) -> Result<()> {
+    fn wait(
+        &self,
+        stream: &mut Self::Stream,
+        downloads: &mut [Download<Self::Buffer>],
+    ) -> Result<()> {
         self.real.wait(stream, downloads)
     }
 }
@@ -97,15 +110,39 @@ impl Device for Planted {
 #[test]
 #[ignore = "needs a device"]
 fn a_wrong_a_missing_and_a_stray_write_are_each_caught() {
-    let matmuls: Vec<_> =
-        cases(Tier::Smoke, 1).into_iter().filter(|case| case.op == "MatMul").take(2).collect();
-    let check = |edit| failures(&Gpu::new(Planted { real: device(), edit }), &matmuls).join("\n");
+    let matmuls: Vec<_> = cases(Tier::Smoke, 1)
+        .into_iter()
+        .filter(|case| case.op == "MatMul")
+        .take(2)
+        .collect();
+    let check = |edit| {
+        failures(
+            &Gpu::new(Planted {
+                real: device(),
+                edit,
+            }),
+            &matmuls,
+        )
+        .join("\n")
+    };
     assert_eq!(check(["block.scale * sum", "sum * block.scale"]), "");
     for (edit, symptom) in [
-        (["block.scale * sum", "block.scale * sum * 1.01"], ", expected "),
-        (["if output < block.outputs", "if output + 1u < block.outputs"], "NaN"),
         (
-            ["if output < block.outputs {", "if output < block.outputs { store_f32(block.out - 1u, 0.0);"],
+            ["block.scale * sum", "block.scale * sum * 1.01"],
+            ", expected ",
+        ),
+        (
+            [
+                "if output < block.outputs",
+                "if output + 1u < block.outputs",
+            ],
+            "NaN",
+        ),
+        (
+            [
+                "if output < block.outputs {",
+                "if output < block.outputs { store_f32(block.out - 1u, 0.0);",
+            ],
             "wrote outside",
         ),
     ] {

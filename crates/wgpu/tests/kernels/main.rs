@@ -11,8 +11,14 @@ use guanaco_graph::Backend;
 use guanaco_wgpu::Wgpu;
 
 fn device() -> Wgpu {
-    let name = std::env::var("GUANACO_TEST_DEVICE").expect("run this under `tools/with-device vulkan`");
-    guanaco_wgpu::adapters().into_iter().find(|adapter| adapter.name() == name).unwrap().device().unwrap()
+    let name =
+        std::env::var("GUANACO_TEST_DEVICE").expect("run this under `tools/with-device vulkan`");
+    guanaco_wgpu::adapters()
+        .into_iter()
+        .find(|adapter| adapter.name() == name)
+        .unwrap()
+        .device()
+        .unwrap()
 }
 
 fn gpu_with(change: impl Fn(Capabilities) -> Capabilities) -> Gpu<Wgpu> {

@@ -11,7 +11,10 @@ use crate::serve::requests::{CHAT, NATIVE, count, ids, said, with};
 use crate::support::fixture;
 
 fn scored(more: Value) -> Value {
-    with(&json!({"temperature": 0, "max_tokens": 4, "ignore_eos": true, "n_probs": 3}), more)
+    with(
+        &json!({"temperature": 0, "max_tokens": 4, "ignore_eos": true, "n_probs": 3}),
+        more,
+    )
 }
 
 /// Returns the number of cached tokens, having checked the log-probabilities against a cold run's.
@@ -28,11 +31,26 @@ fn reused(server: &Server, path: &str, request: &Value, pointer: &str) -> usize 
 #[test]
 fn a_system_prompt_stays_cached_through_a_conversation() {
     let instructions = "Follow rule 17; skip rule 42. ".repeat(25);
-    let (system, first) = (said("system", instructions.trim()), said("user", "What is rule 17?"));
-    let thought = with(&said("assistant", "A rule."), json!({"reasoning_content": "They ask about a rule."}));
-    let turn = [system.clone(), first.clone(), thought, said("user", "And rule 42?")];
-    let unthought =
-        [said("assistant", "A rule."), turn[3].clone(), said("assistant", "Skip it."), said("user", "Why?")];
+    let (system, first) = (
+        said("system", instructions.trim()),
+        said("user", "What is rule 17?"),
+    );
+    let thought = with(
+        &said("assistant", "A rule."),
+        json!({"reasoning_content": "They ask about a rule."}),
+    );
+    let turn = [
+        system.clone(),
+        first.clone(),
+        thought,
+        said("user", "And rule 42?"),
+    ];
+    let unthought = [
+        said("assistant", "A rule."),
+        turn[3].clone(),
+        said("assistant", "Skip it."),
+        said("user", "Why?"),
+    ];
     let conversations = [
         turn.to_vec(),
         turn.to_vec(),
@@ -44,12 +62,20 @@ fn a_system_prompt_stays_cached_through_a_conversation() {
         let length = server.tokenize(&instructions).len();
         assert!(length >= 600, "{length}");
         let chat = |messages: &[Value]| {
-            reused(&server, CHAT, &scored(json!({"messages": messages})), "/choices/0/logprobs/content")
+            reused(
+                &server,
+                CHAT,
+                &scored(json!({"messages": messages})),
+                "/choices/0/logprobs/content",
+            )
         };
         assert_eq!(chat(&[system.clone(), first.clone()]), 0);
         for (index, messages) in conversations.iter().enumerate() {
             let cached = chat(messages);
-            assert!(cached >= length, "{model:?}, conversation {index}: {cached} of {length}");
+            assert!(
+                cached >= length,
+                "{model:?}, conversation {index}: {cached} of {length}"
+            );
         }
     }
 }
@@ -60,21 +86,39 @@ fn saving_in(folder: &Path, model: &Path) -> Server {
 
 #[test]
 fn a_saved_slot_survives_a_restart() {
-    let (folder, file) = (tempfile::tempdir().unwrap(), json!({"filename": "slot.bin"}));
+    let (folder, file) = (
+        tempfile::tempdir().unwrap(),
+        json!({"filename": "slot.bin"}),
+    );
     let stranger = saving_in(folder.path(), &fixture("llama"));
     for model in stateful_models() {
         let server = saving_in(folder.path(), &model);
-        server.ask(NATIVE, &json!({"prompt": ids(300, 1), "n_predict": 1, "id_slot": 1}));
+        server.ask(
+            NATIVE,
+            &json!({"prompt": ids(300, 1), "n_predict": 1, "id_slot": 1}),
+        );
         let saved = server.ask("/slots/1?action=save", &file);
         assert_eq!(saved["n_saved"], 300);
-        assert_eq!(saved["n_written"], fs::metadata(folder.path().join("slot.bin")).unwrap().len());
+        assert_eq!(
+            saved["n_written"],
+            fs::metadata(folder.path().join("slot.bin")).unwrap().len()
+        );
 
         drop(server);
         let server = saving_in(folder.path(), &model);
-        assert_eq!(server.ask("/slots/0?action=restore", &file)["n_restored"], 300);
+        assert_eq!(
+            server.ask("/slots/0?action=restore", &file)["n_restored"],
+            300
+        );
         let request = scored(json!({"prompt": ids(305, 1)}));
-        assert_eq!(reused(&server, NATIVE, &request, "/completion_probabilities"), 300, "{model:?}");
-        stranger.post("/slots/0?action=restore", &file).refusal(400, "model");
+        assert_eq!(
+            reused(&server, NATIVE, &request, "/completion_probabilities"),
+            300,
+            "{model:?}"
+        );
+        stranger
+            .post("/slots/0?action=restore", &file)
+            .refusal(400, "model");
     }
 }
 
@@ -85,13 +129,22 @@ fn slot_files_are_checked_and_stay_in_their_folder() {
     fs::create_dir(&folder).unwrap();
     let server = saving_in(&folder, &fixture("llama"));
     let act = |action: &str, name: &str| {
-        server.post(&format!("/slots/0?action={action}"), &json!({"filename": name}))
+        server.post(
+            &format!("/slots/0?action={action}"),
+            &json!({"filename": name}),
+        )
     };
     let request = json!({"prompt": ids(100, 1), "n_predict": 1, "id_slot": 0});
     server.ask(NATIVE, &request);
-    for name in
-        ["../escape", "..", "", "a/b", "a\\b", "a\0", &outside.path().join("escape").to_string_lossy()]
-    {
+    for name in [
+        "../escape",
+        "..",
+        "",
+        "a/b",
+        "a\\b",
+        "a\0",
+        &outside.path().join("escape").to_string_lossy(),
+    ] {
         act("save", name).refusal(400, "filename");
     }
     #[cfg(unix)]
@@ -111,7 +164,9 @@ fn slot_files_are_checked_and_stay_in_their_folder() {
         act("restore", name).refusal(400, name);
     }
     act("explode", "good").refusal(400, "action");
-    server.post("/slots/2?action=erase", &json!({})).refusal(400, "id_slot");
+    server
+        .post("/slots/2?action=erase", &json!({}))
+        .refusal(400, "id_slot");
     assert_eq!(act("erase", "").ok()["n_erased"], 100);
     assert_eq!(server.ask(NATIVE, &request)["timings"]["cache_n"], 0);
     Server::llama("")
@@ -126,9 +181,13 @@ fn prompts_give_the_same_alone_and_together() {
         let server = Server::start(&model, "--no-cache-prompt");
         let together = server.ask(NATIVE, &scored(json!({"prompt": prompts})));
         for (index, prompt) in prompts.iter().enumerate() {
-            let alone = &server.ask(NATIVE, &scored(json!({"prompt": prompt})))["completion_probabilities"];
+            let alone =
+                &server.ask(NATIVE, &scored(json!({"prompt": prompt})))["completion_probabilities"];
             assert_eq!(alone.as_array().unwrap().len(), 4);
-            assert_eq!(&together[index]["completion_probabilities"], alone, "{model:?}");
+            assert_eq!(
+                &together[index]["completion_probabilities"], alone,
+                "{model:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Cases that break other servers. Each runs on a tiny model, and those that suit one on a real model too.
+//! Cases that break other servers. Each runs on a tiny model, and those that suit one on a real
+//! model too.
 
 mod caching;
 mod scheduling;
@@ -12,17 +13,34 @@ use crate::support::{fixture, guanaco, succeed};
 
 /// Mamba-2 alone and with attention, Gated DeltaNet, and sliding windows.
 fn stateful_models() -> impl Iterator<Item = PathBuf> {
-    ["mamba2", "nemotron_h", "qwen35", "gemma3", "gemma4", "gpt_oss"].into_iter().map(fixture)
+    [
+        "mamba2",
+        "nemotron_h",
+        "qwen35",
+        "gemma3",
+        "gemma4",
+        "gpt_oss",
+    ]
+    .into_iter()
+    .map(fixture)
 }
 
 pub static SMOL: LazyLock<PathBuf> =
     LazyLock::new(|| real_model("GUANACO_SMOL", "HuggingFaceTB/SmolLM2-135M-Instruct:Q8_0"));
-pub static GRANITE: LazyLock<PathBuf> =
-    LazyLock::new(|| real_model("GUANACO_GRANITE", "ibm-granite/granite-3.1-1b-a400m-instruct:Q8_0"));
+pub static GRANITE: LazyLock<PathBuf> = LazyLock::new(|| {
+    real_model(
+        "GUANACO_GRANITE",
+        "ibm-granite/granite-3.1-1b-a400m-instruct:Q8_0",
+    )
+});
 
 /// The file that `variable` names, or else a download.
 fn real_model(variable: &str, repository: &str) -> PathBuf {
-    let pull = || succeed(guanaco().args(["pull", repository])).trim_end().into();
+    let pull = || {
+        succeed(guanaco().args(["pull", repository]))
+            .trim_end()
+            .into()
+    };
     std::env::var_os(variable).map_or_else(pull, Into::into)
 }
 

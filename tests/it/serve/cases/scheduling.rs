@@ -11,7 +11,14 @@ use crate::serve::requests::{CHAT, NATIVE, VAST_CONTEXT, count, endless, ids, qu
 
 fn tokens_of(events: impl Iterator<Item = Value>) -> Vec<usize> {
     events
-        .flat_map(|event| event["tokens"].as_array().unwrap().iter().map(count).collect::<Vec<_>>())
+        .flat_map(|event| {
+            event["tokens"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(count)
+                .collect::<Vec<_>>()
+        })
         .collect()
 }
 
@@ -26,8 +33,9 @@ pub fn staggered_copies_give_one_output(model: &Path) {
         for is_cached in [false, true] {
             // Each copy is sent once the one before has its first token.
             let start = |_| {
-                let mut events =
-                    server.stream(NATIVE, &with(&request, json!({"cache_prompt": is_cached}))).peekable();
+                let mut events = server
+                    .stream(NATIVE, &with(&request, json!({"cache_prompt": is_cached})))
+                    .peekable();
                 events.peek();
                 events
             };
@@ -36,12 +44,15 @@ pub fn staggered_copies_give_one_output(model: &Path) {
         }
         assert!(count(&server.ask(NATIVE, &request)["timings"]["cache_n"]) > 0);
     }
-    assert_eq!(outputs.iter().map(Vec::len).collect::<Vec<_>>(), [12], "{outputs:?}");
+    assert_eq!(
+        outputs.iter().map(Vec::len).collect::<Vec<_>>(),
+        [12],
+        "{outputs:?}"
+    );
 }
 
 pub fn drafts_change_no_token(model: &Path) {
-    let text =
-        "Repeat this list three times: red, green, blue, black.\nred, green, blue, black.\nred, green, pink";
+    let text = "Repeat this list three times: red, green, blue, black.\nred, green, blue, black.\nred, green, pink";
     let request = with(
         &question(text),
         json!({"max_tokens": 60, "ignore_eos": true, "return_tokens": true, "frequency_penalty": 0.2}),
@@ -50,7 +61,8 @@ pub fn drafts_change_no_token(model: &Path) {
     assert!(plain["timings"]["draft_n"].is_null());
     let (mut drafted, mut accepted) = (0, 0);
     for length in 1..=8 {
-        // A model that drafts for itself is right, unless a penalty that it does not know of steps in.
+        // A model that drafts for itself is right, unless a penalty that it does not know of steps
+        // in.
         let flags = format!("--spec-draft-always --spec-draft-n-max {length}");
         let mut by_model = command(model, &format!("{flags} -md"));
         let mut by_lookup = command(model, &format!("{flags} --spec-type ngram-simple"));
@@ -61,7 +73,10 @@ pub fn drafts_change_no_token(model: &Path) {
             accepted += reply["timings"]["draft_n_accepted"].as_u64().unwrap_or(0);
         }
     }
-    assert!(0 < accepted && accepted < drafted, "{model:?}: {accepted} of {drafted}");
+    assert!(
+        0 < accepted && accepted < drafted,
+        "{model:?}: {accepted} of {drafted}"
+    );
 }
 
 #[test]
@@ -74,28 +89,47 @@ pub fn a_stream_advances_in_every_step_of_a_long_prompt(model: &Path) {
     let mut stream = server.stream(NATIVE, &endless());
     stream.next().unwrap();
     let long = json!({"prompt": ids(6000, 1), "n_predict": 1, "return_progress": true});
-    let progress =
-        server.stream(NATIVE, &long).filter_map(|event| event["prompt_progress"]["processed"].as_u64());
+    let progress = server
+        .stream(NATIVE, &long)
+        .filter_map(|event| event["prompt_progress"]["processed"].as_u64());
     let positions: Vec<_> = progress.collect();
     assert_eq!((positions[0], positions.last()), (0, Some(&6000)));
-    assert!(positions.windows(2).all(|pair| pair[1] - pair[0] <= 512), "{positions:?}");
+    assert!(
+        positions.windows(2).all(|pair| pair[1] - pair[0] <= 512),
+        "{positions:?}"
+    );
 
     assert_eq!(server.metric("requests_processing"), 1);
     drop(stream);
     server.wait_for_metric("requests_processing", 0);
-    assert_eq!(server.metric("tokens_predicted_total"), server.metric("n_decode_total") + 1);
+    assert_eq!(
+        server.metric("tokens_predicted_total"),
+        server.metric("n_decode_total") + 1
+    );
 }
 
 pub fn a_client_that_leaves_frees_its_work(model: &Path) {
-    let server = Server::start(model, &format!("-np 1 -ub 32 --metrics --no-cache-prompt {VAST_CONTEXT}"));
+    let server = Server::start(
+        model,
+        &format!("-np 1 -ub 32 --metrics --no-cache-prompt {VAST_CONTEXT}"),
+    );
     let bystander = question("Name a colour.");
     let expected = server.ask(CHAT, &bystander)["choices"].take();
-    let generated = || server.get("/slots").ok()[0]["next_token"][0]["n_decoded"].as_u64().unwrap_or(0);
+    let generated = || {
+        server.get("/slots").ok()[0]["next_token"][0]["n_decoded"]
+            .as_u64()
+            .unwrap_or(0)
+    };
     for is_streamed in [false, true] {
-        let begin = |request: &Value| server.begin(NATIVE, &with(request, json!({"stream": is_streamed})));
+        let begin =
+            |request: &Value| server.begin(NATIVE, &with(request, json!({"stream": is_streamed})));
         for is_reading in [false, true] {
             let read_before = server.metric("prompt_tokens_total");
-            let running = begin(&if is_reading { json!({"prompt": ids(500_000, 1)}) } else { endless() });
+            let running = begin(&if is_reading {
+                json!({"prompt": ids(500_000, 1)})
+            } else {
+                endless()
+            });
             server.wait_for_metric("requests_processing", 1);
             wait_until("the reply has begun", || is_reading || generated() > 0);
 

@@ -11,16 +11,23 @@ use crate::serve::requests::{CHAT, count, joined, object, parsed, question, tool
 #[track_caller]
 fn call(server: &Server, tools: &[Value], name: &str, more: Value) -> Value {
     let choice = json!({"type": "function", "function": {"name": name}});
-    let request =
-        json!({"tools": tools, "tool_choice": choice, "max_tokens": 400, "reasoning_effort": "none"});
-    let reply = server.ask(CHAT, &with(&with(&question("What is the weather in Paris?"), request), more));
+    let request = json!({"tools": tools, "tool_choice": choice, "max_tokens": 400, "reasoning_effort": "none"});
+    let reply = server.ask(
+        CHAT,
+        &with(
+            &with(&question("What is the weather in Paris?"), request),
+            more,
+        ),
+    );
     let choice = &reply["choices"][0];
     assert_eq!(
         (&choice["finish_reason"], &choice["message"]["content"]),
         (&json!("tool_calls"), &Value::Null),
         "{reply}"
     );
-    let [call] = &choice["message"]["tool_calls"].as_array().unwrap()[..] else { panic!("{reply}") };
+    let [call] = &choice["message"]["tool_calls"].as_array().unwrap()[..] else {
+        panic!("{reply}")
+    };
     assert_eq!(call["function"]["name"], name);
     parsed(&call["function"]["arguments"])
 }
@@ -37,22 +44,40 @@ fn servers(model: &Path) -> impl Iterator<Item = Server> {
 pub fn a_named_tool_is_called_whatever_is_asked(model: &Path) {
     let tools = [
         tool("get_weather", object(json!({"city": {"type": "string"}}))),
-        tool("get_time", object(json!({"zone": {"enum": ["UTC", "CET"]}}))),
+        tool(
+            "get_time",
+            object(json!({"zone": {"enum": ["UTC", "CET"]}})),
+        ),
     ];
     for server in servers(model) {
         let arguments = call(&server, &tools, "get_time", json!({}));
-        assert!([json!({"zone": "UTC"}), json!({"zone": "CET"})].contains(&arguments), "{arguments}");
-        let undeclared =
-            json!({"tools": tools, "tool_choice": {"type": "function", "function": {"name": "get_date"}}});
-        let error = server.post(CHAT, &with(&question("Hello"), undeclared)).refusal(400, "get_date");
-        assert!(error["param"].as_str().unwrap().starts_with("tool_choice"), "{error}");
+        assert!(
+            [json!({"zone": "UTC"}), json!({"zone": "CET"})].contains(&arguments),
+            "{arguments}"
+        );
+        let undeclared = json!({"tools": tools, "tool_choice": {"type": "function", "function": {"name": "get_date"}}});
+        let error = server
+            .post(CHAT, &with(&question("Hello"), undeclared))
+            .refusal(400, "get_date");
+        assert!(
+            error["param"].as_str().unwrap().starts_with("tool_choice"),
+            "{error}"
+        );
     }
 }
 
 pub fn empty_huge_and_many_tools_can_be_called(model: &Path) {
     let text = json!({"type": "string", "maxLength": 65536});
-    let note = |index| tool(&format!("note{index}"), object(json!({"page": object(json!({"text": text}))})));
-    let mut tools = vec![tool("ping", json!({"type": "object", "properties": {}})), note(0)];
+    let note = |index| {
+        tool(
+            &format!("note{index}"),
+            object(json!({"page": object(json!({"text": text}))})),
+        )
+    };
+    let mut tools = vec![
+        tool("ping", json!({"type": "object", "properties": {}})),
+        note(0),
+    ];
     // A random model would never end the string.
     let brief = json!({"logit_bias": [["\"", 30]]});
     let is_note = |arguments: &Value| {
@@ -71,7 +96,14 @@ pub fn empty_huge_and_many_tools_can_be_called(model: &Path) {
     let reply = server.ask(CHAT, &with(&question("What is the weather in Paris?"), any));
     let function = &reply["choices"][0]["message"]["tool_calls"][0]["function"];
     let arguments = parsed(&function["arguments"]);
-    assert!(if function["name"] == "ping" { arguments == json!({}) } else { is_note(&arguments) }, "{reply}");
+    assert!(
+        if function["name"] == "ping" {
+            arguments == json!({})
+        } else {
+            is_note(&arguments)
+        },
+        "{reply}"
+    );
 }
 
 pub fn a_schema_is_enforced_in_either_place(model: &Path) {
@@ -85,14 +117,19 @@ pub fn a_schema_is_enforced_in_either_place(model: &Path) {
             json!({"type": "json_schema", "json_schema": schema}),
         ]
         .map(|format| {
-            with(&question("Tell me a story."), json!({"response_format": format, "max_tokens": 200}))
+            with(
+                &question("Tell me a story."),
+                json!({"response_format": format, "max_tokens": 200}),
+            )
         })
     };
     for request in forms(schema("^[x-z]{3}$")) {
         let answer = parsed(&server.ask(CHAT, &request)["choices"][0]["message"]["content"]);
         let code = answer["code"].as_str().unwrap();
         assert!(
-            answer == json!({"code": code}) && code.len() == 3 && code.chars().all(|c| "xyz".contains(c))
+            answer == json!({"code": code})
+                && code.len() == 3
+                && code.chars().all(|c| "xyz".contains(c))
         );
     }
     for request in forms(schema("^[x-z")) {
@@ -107,24 +144,44 @@ fn an_xml_call_is_read_whatever_its_order_and_pieces() {
     let server = Server::agent("");
     let written = "<tool_call>\n<function=search>\n<parameter=limit>\n5\n</parameter>\n\
                    <parameter=query>\nb < c & d\n</parameter>\n</function>\n</tool_call>";
-    let byte_by_byte = written.chars().map(|c| format!(" <[{}]>", server.tokenize(&c.to_string())[0]));
+    let byte_by_byte = written
+        .chars()
+        .map(|c| format!(" <[{}]>", server.tokenize(&c.to_string())[0]));
     let properties = json!({"query": {"type": "string"}, "limit": {"type": "integer"}});
-    let tools = [tool("search", json!({"type": "object", "properties": properties, "required": ["query"]}))];
+    let tools = [tool(
+        "search",
+        json!({"type": "object", "properties": properties, "required": ["query"]}),
+    )];
     let grammar = format!("root ::={}", byte_by_byte.collect::<String>());
-    let request = with(&question("Find it."), json!({"tools": tools, "grammar": grammar, "max_tokens": 400}));
+    let request = with(
+        &question("Find it."),
+        json!({"tools": tools, "grammar": grammar, "max_tokens": 400}),
+    );
 
     let whole = server.ask(CHAT, &request);
     assert!(count(&whole["usage"]["completion_tokens"]) >= written.len());
     let message = &whole["choices"][0]["message"];
-    assert_eq!((&message["content"], message["tool_calls"].as_array().unwrap().len()), (&Value::Null, 1));
+    assert_eq!(
+        (
+            &message["content"],
+            message["tool_calls"].as_array().unwrap().len()
+        ),
+        (&Value::Null, 1)
+    );
     let function = &message["tool_calls"][0]["function"];
-    assert_eq!(parsed(&function["arguments"]), json!({"limit": 5, "query": "b < c & d"}));
+    assert_eq!(
+        parsed(&function["arguments"]),
+        json!({"limit": 5, "query": "b < c & d"})
+    );
 
     let chunks: Vec<_> = server.stream(CHAT, &request).collect();
     assert_eq!(joined(&chunks, "/choices/0/delta/content"), "");
     for field in ["name", "arguments"] {
         assert_eq!(
-            joined(&chunks, &format!("/choices/0/delta/tool_calls/0/function/{field}")),
+            joined(
+                &chunks,
+                &format!("/choices/0/delta/tool_calls/0/function/{field}")
+            ),
             function[field]
         );
     }

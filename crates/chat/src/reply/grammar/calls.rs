@@ -29,7 +29,10 @@ pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Bui
         CallSyntax::Gemma => format!("{} {arguments}", quote(&format!("call:{name}"))),
         CallSyntax::Json { .. } => {
             let key = r#"/,[ \n]{0,12}"arguments": ?/"#;
-            format!(r#"/\{{[ \n]{{0,12}}"name": ?/ {} {key} {arguments} {SPACE} "}}""#, quote(&quote(name)))
+            format!(
+                r#"/\{{[ \n]{{0,12}}"name": ?/ {} {key} {arguments} {SPACE} "}}""#,
+                quote(&quote(name))
+            )
         }
         CallSyntax::Bare => {
             format!(
@@ -39,7 +42,11 @@ pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Bui
         }
         CallSyntax::Mistral => {
             let id = format!("{} /[0-9A-Za-z]{{9}}/", lark.literal("[CALL_ID]"));
-            format!("{} ({id})? {} {arguments}", quote(name), lark.literal("[ARGS]"))
+            format!(
+                "{} ({id})? {} {arguments}",
+                quote(name),
+                lark.literal("[ARGS]")
+            )
         }
         CallSyntax::Harmony => {
             use harmony::{CHANNEL, CONSTRAIN, MESSAGE};
@@ -49,9 +56,20 @@ pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Bui
                 format!("{CHANNEL}analysis{to}"),
                 format!("{to}{CHANNEL}commentary"),
             ];
-            let types = ["", " json", " code", &format!(" {CONSTRAIN}json"), &format!("{CONSTRAIN}json")];
-            let types = lark.rule(&either(types.map(|kind| lark.literal(&format!("{kind}{MESSAGE}")))));
-            format!("{} {types} {arguments}", either(heads.map(|head| lark.literal(&head))))
+            let types = [
+                "",
+                " json",
+                " code",
+                &format!(" {CONSTRAIN}json"),
+                &format!("{CONSTRAIN}json"),
+            ];
+            let types = lark.rule(&either(
+                types.map(|kind| lark.literal(&format!("{kind}{MESSAGE}"))),
+            ));
+            format!(
+                "{} {types} {arguments}",
+                either(heads.map(|head| lark.literal(&head)))
+            )
         }
     };
     Ok(lark.rule(&body))
@@ -60,7 +78,9 @@ pub fn call(lark: &mut Lark<'_>, syntax: CallSyntax, tool: &CompiledTool) -> Bui
 /// A terminal for the start of a bare call, up to where it can no longer be an answer in JSON.
 pub fn bare_head(lark: &mut Lark<'_>, names: &[String]) -> String {
     let names = either(names.iter().map(|name| quote(&quote(name))));
-    lark.terminal(&format!(r#"/\{{[ \n]{{0,8}}("type": ?"function",[ \n]{{0,8}})?"name": ?/ {names}"#))
+    lark.terminal(&format!(
+        r#"/\{{[ \n]{{0,8}}("type": ?"function",[ \n]{{0,8}})?"name": ?/ {names}"#
+    ))
 }
 
 /// A terminal for the texts that do not start as a bare call.
@@ -76,5 +96,7 @@ pub fn bare_json(lark: &mut Lark<'_>, tool: &CompiledTool) -> BuildResult<String
     let arguments = Values::new(lark, &tool.parameters, Notation::Json).arguments()?;
     let [open, colon, comma, close] = ['{', ':', ',', '}'].map(|sign| mark(lark, sign));
     let [name_key, name, key] = ["name", &tool.name, "parameters"].map(|text| quote(&quote(text)));
-    Ok(lark.rule(&format!("{open} {name_key} {colon} {name} {comma} {key} {colon} {arguments} {close}")))
+    Ok(lark.rule(&format!(
+        "{open} {name_key} {colon} {name} {comma} {key} {colon} {arguments} {close}"
+    )))
 }

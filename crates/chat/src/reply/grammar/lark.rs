@@ -1,7 +1,7 @@
 //! Writes grammars in llguidance's Lark.
 //!
-//! Its lexer is greedy and never goes back. So free text and the marker that ends it are one terminal, and a
-//! literal is written whole, never in parts that another literal could run past.
+//! Its lexer is greedy and never goes back. So free text and the marker that ends it are one
+//! terminal, and a literal is written whole, never in parts that another literal could run past.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -15,13 +15,16 @@ pub const ANY: &str = "/(?s:.*)/";
 const NOTHING: &str = r"/[^\s\S]/";
 /// Optional white space. It is bounded, as small models would otherwise write nothing else.
 pub const SPACE: &str = r"/[ \n]{1,4}/?";
-/// Any bytes. Under a negation the lexer knows at once that nothing is left, which it does not for [`ANY`].
+/// Any bytes. Under a negation the lexer knows at once that nothing is left, which it does not for
+/// [`ANY`].
 pub const BYTES: &str = r"(~/[^\s\S]/)";
-/// Stands for a [parametric](Lark::parametric) rule within its own body. [`quote`] never gives this character.
+/// Stands for a [parametric](Lark::parametric) rule within its own body. [`quote`] never gives this
+/// character.
 pub const SELF_RULE: &str = "\u{1}";
 
 const MAX_BYTES: usize = 8 << 20;
-/// llguidance has room for about this many rules of a schema, and takes seconds to find that there are more.
+/// llguidance has room for about this many rules of a schema, and takes seconds to find that there
+/// are more.
 const MAX_RULES: usize = 24_000;
 
 /// The error says why a schema has no grammar.
@@ -56,7 +59,10 @@ pub fn lexeme(regular: &RegularLanguage) -> String {
     let joined = |parts: &[RegularLanguage], separator| match parts {
         [] => NOTHING.into(),
         [only] => lexeme(only),
-        _ => format!("({})", parts.iter().map(lexeme).collect::<Vec<_>>().join(separator)),
+        _ => format!(
+            "({})",
+            parts.iter().map(lexeme).collect::<Vec<_>>().join(separator)
+        ),
     };
     match regular {
         RegularLanguage::Regex(regex) => format!("/{regex}/"),
@@ -78,13 +84,20 @@ fn lacking(marker: &str) -> String {
     if marker.starts_with(|first| marker.matches(first).count() > 1) {
         return format!("({ANY} & ~{})", containing(&quote(marker)));
     }
-    let chars: Vec<String> = marker.chars().map(|c| format!("\\x{{{:x}}}", u32::from(c))).collect();
-    let [first, middle @ .., last] = &chars[..] else { return ANY.into() };
+    let chars: Vec<String> = marker
+        .chars()
+        .map(|c| format!("\\x{{{:x}}}", u32::from(c)))
+        .collect();
+    let [first, middle @ .., last] = &chars[..] else {
+        return ANY.into();
+    };
     let mismatch = |expected: &str| format!("[^{first}{expected}][^{first}]*");
     let after_first = middle
         .iter()
         .rev()
-        .fold(format!("({})?", mismatch(last)), |rest, c| format!("({c}{rest}|{})?", mismatch(c)));
+        .fold(format!("({})?", mismatch(last)), |rest, c| {
+            format!("({c}{rest}|{})?", mismatch(c))
+        });
     format!("/[^{first}]*({first}{after_first})*/")
 }
 
@@ -99,26 +112,38 @@ pub fn repeated(expression: &str, min: usize, max: Option<usize>) -> String {
 
 impl<'a> Lark<'a> {
     pub fn new(controls: &'a [(&'static str, u32)]) -> Self {
-        Self { controls, text: String::new(), names: HashMap::new(), count: 0 }
+        Self {
+            controls,
+            text: String::new(),
+            names: HashMap::new(),
+            count: 0,
+        }
     }
 
     pub fn finish(self, start: &str) -> String {
         format!("start: {start}\n{}", self.text)
     }
 
-    /// Has the rule `first` compiled before the rest, by naming it in a branch that is never taken. Once
-    /// llguidance has met a budget, each further schema takes one of its 256 classes of terminals.
+    /// Has the rule `first` compiled before the rest, by naming it in a branch that is never taken.
+    /// Once llguidance has met a budget, each further schema takes one of its 256 classes of
+    /// terminals.
     pub fn finish_after(self, first: &str, start: &str) -> String {
         self.finish(&format!("{NOTHING} {first} | {start}"))
     }
 
     pub fn check_size(&self) -> BuildResult<()> {
-        if self.text.len() > MAX_BYTES { Err("is too large to enforce".into()) } else { Ok(()) }
+        if self.text.len() > MAX_BYTES {
+            Err("is too large to enforce".into())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn check_symbols(&self) -> BuildResult<()> {
         if self.count > MAX_RULES {
-            return Err(format!("brings the request to over {MAX_RULES} different properties and values"));
+            return Err(format!(
+                "brings the request to over {MAX_RULES} different properties and values"
+            ));
         }
         self.check_size()
     }
@@ -141,9 +166,16 @@ impl<'a> Lark<'a> {
     pub fn parametric(&mut self, body: &str) -> String {
         let name = self.names.get(body).cloned().unwrap_or_else(|| {
             let name = self.reserve();
-            self.define(&format!("{name}::_"), &body.replace(SELF_RULE, &format!("{name}_next")));
-            // llguidance panics if a rule passes itself a constant. The condition keeps this step from being inlined.
-            self.define(&format!("{name}_next::_"), &format!("{name}::_ %if ge(_, 0)"));
+            self.define(
+                &format!("{name}::_"),
+                &body.replace(SELF_RULE, &format!("{name}_next")),
+            );
+            // llguidance panics if a rule passes itself a constant. The condition keeps this step
+            // from being inlined.
+            self.define(
+                &format!("{name}_next::_"),
+                &format!("{name}::_ %if ge(_, 0)"),
+            );
             self.names.insert(body.into(), name.clone());
             name
         });
@@ -159,7 +191,11 @@ impl<'a> Lark<'a> {
         if let Some(name) = self.names.get(&key) {
             return name.clone();
         }
-        let name = if is_terminal { self.reserve().to_uppercase() } else { self.reserve() };
+        let name = if is_terminal {
+            self.reserve().to_uppercase()
+        } else {
+            self.reserve()
+        };
         self.define(&name, body);
         self.names.insert(key, name.clone());
         name
@@ -169,7 +205,10 @@ impl<'a> Lark<'a> {
     pub fn literal(&self, mut text: &str) -> String {
         let mut parts = Vec::new();
         let first = |text: &str| {
-            self.controls.iter().filter_map(|&(marker, id)| Some((text.find(marker)?, marker, id))).min()
+            self.controls
+                .iter()
+                .filter_map(|&(marker, id)| Some((text.find(marker)?, marker, id)))
+                .min()
         };
         while let Some((offset, marker, id)) = first(text) {
             parts.extend((offset > 0).then(|| quote(&text[..offset])));
@@ -187,7 +226,13 @@ impl<'a> Lark<'a> {
         }
         let limits = markers.iter().map(|marker| lacking(marker));
         let base = (base != ANY).then(|| format!("({base})"));
-        self.terminal(&base.into_iter().chain(limits).collect::<Vec<_>>().join(" & "))
+        self.terminal(
+            &base
+                .into_iter()
+                .chain(limits)
+                .collect::<Vec<_>>()
+                .join(" & "),
+        )
     }
 
     /// The terminal `text`, which must not contain `marker`, and then the marker.
@@ -198,7 +243,8 @@ impl<'a> Lark<'a> {
         }
     }
 
-    /// A text that contains none of `markers`, and then `end`, which is forced when the budget runs out.
+    /// A text that contains none of `markers`, and then `end`, which is forced when the budget runs
+    /// out.
     pub fn through_within(
         &mut self,
         markers: &[&str],
@@ -206,7 +252,10 @@ impl<'a> Lark<'a> {
         budget: Option<ReasoningBudget<'_>>,
     ) -> String {
         match budget {
-            Some(budget) => self.rule(&format!("%lark {{\n{}}}", self.budgeted(markers, end, budget))),
+            Some(budget) => self.rule(&format!(
+                "%lark {{\n{}}}",
+                self.budgeted(markers, end, budget)
+            )),
             None => {
                 let text = self.without(ANY, markers);
                 self.through(&text, end)
@@ -214,21 +263,32 @@ impl<'a> Lark<'a> {
         }
     }
 
-    /// A grammar of its own, so that it can be compiled last: see [`finish_after`](Self::finish_after).
+    /// A grammar of its own, so that it can be compiled last: see
+    /// [`finish_after`](Self::finish_after).
     fn budgeted(&self, markers: &[&str], end: &str, budget: ReasoningBudget<'_>) -> String {
         let mut inner = Self::new(self.controls);
         let text = inner.without(ANY, markers);
         let mut limited = |body: &str| {
             let name = inner.reserve();
-            inner.define(&format!("{name}[max_tokens={}]", budget.tokens.clamp(1, i32::MAX as usize)), body);
+            inner.define(
+                &format!(
+                    "{name}[max_tokens={}]",
+                    budget.tokens.clamp(1, i32::MAX as usize)
+                ),
+                body,
+            );
             name
         };
-        // At the limit the lexer settles on the terminal that the grammar mentions first, even unfinished. So
-        // the message follows one that no model would finish.
+        // At the limit the lexer settles on the terminal that the grammar mentions first, even
+        // unfinished. So the message follows one that no model would finish.
         let mut options = Vec::new();
         if !budget.message.is_empty() {
             let endless = limited(&format!(r"{text} /\x00{{64}}/"));
-            options.push(format!("{endless} {} {}", quote(budget.message), self.literal(end)));
+            options.push(format!(
+                "{endless} {} {}",
+                quote(budget.message),
+                self.literal(end)
+            ));
         }
         options.push(format!("{} {}", limited(&text), self.literal(end)));
         if self.controls.iter().all(|&(control, _)| control != end) {

@@ -1,7 +1,7 @@
 //! Grammars for the members of an object, in any format.
 //!
-//! They are one rule with a 64-bit parameter, which says what has been written. A chain of rules would
-//! overflow llguidance's stack.
+//! They are one rule with a 64-bit parameter, which says what has been written. A chain of rules
+//! would overflow llguidance's stack.
 
 use super::lark::{Lark, SELF_RULE};
 use crate::reply::schema::{Count, MAX_COUNTED_PROPERTIES, Object};
@@ -84,18 +84,27 @@ fn set_among(bits: std::ops::Range<usize>, count: usize) -> Condition {
         0 => Known(true),
         _ if count > bits.len() => Known(false),
         _ if count == bits.len() => Test(format!("is_ones([{}:{}])", bits.start, bits.end)),
-        _ => Test(format!("bit_count_ge([{}:{}], {count})", bits.start, bits.end)),
+        _ => Test(format!(
+            "bit_count_ge([{}:{}], {count})",
+            bits.start, bits.end
+        )),
     }
 }
 
 impl Members {
     /// One member or more, unless the object can have none.
     pub fn write(&self, lark: &mut Lark<'_>, order: Order) -> Option<String> {
-        let required = self.named.iter().filter(|member| member.is_required).count();
+        let required = self
+            .named
+            .iter()
+            .filter(|member| member.is_required)
+            .count();
         let is_counted = self.count != Count::default();
         if self.count.max == Some(0) || self.named.len() + self.others.len() == 0 {
             None
-        } else if is_counted || (order == Order::Any && required <= PARAMETER_BITS && self.named.len() > 1) {
+        } else if is_counted
+            || (order == Order::Any && required <= PARAMETER_BITS && self.named.len() > 1)
+        {
             Some(self.in_any_order(lark, required))
         } else {
             Some(self.in_order(lark, required))
@@ -111,30 +120,47 @@ impl Members {
             let earlier = earlier.iter().map(|member| &*member.before_another);
             return lark.rule(&earlier.chain([&*last.last]).collect::<Vec<_>>().join(" "));
         }
-        let last_required = self.named.iter().rposition(|member| member.is_required).unwrap_or(0);
+        let last_required = self
+            .named
+            .iter()
+            .rposition(|member| member.is_required)
+            .unwrap_or(0);
         let (mut options, mut earliest) = (Vec::new(), 0);
         for (index, member) in self.named.iter().enumerate() {
             let guard = format!("%if and(ge(_, {earliest}), le(_, {index}))");
             if index + 1 < self.named.len() || !self.others.is_empty() {
-                options.push(format!("{} {SELF_RULE}::{} {guard}", member.before_another, index + 1));
+                options.push(format!(
+                    "{} {SELF_RULE}::{} {guard}",
+                    member.before_another,
+                    index + 1
+                ));
             }
             options.extend((index >= last_required).then(|| format!("{} {guard}", member.last)));
-            earliest = if member.is_required { index + 1 } else { earliest };
+            earliest = if member.is_required {
+                index + 1
+            } else {
+                earliest
+            };
         }
         for member in &self.others {
-            options.push(format!("{} {SELF_RULE}::_ %if ge(_, {earliest})", member.before_another));
+            options.push(format!(
+                "{} {SELF_RULE}::_ %if ge(_, {earliest})",
+                member.before_another
+            ));
             options.push(format!("{} %if ge(_, {earliest})", member.last));
         }
         lark.parametric(&options.join(" | "))
     }
 
-    /// The parameter has a bit for each named member, the required ones first, and then the count of those
-    /// that are not required. Members past the last bit may be repeated, which changes no value's validity.
+    /// The parameter has a bit for each named member, the required ones first, and then the count
+    /// of those that are not required. Members past the last bit may be repeated, which changes no
+    /// value's validity.
     fn in_any_order(&self, lark: &mut Lark<'_>, required: usize) -> String {
         let tracked = self.named.len().min(PARAMETER_BITS);
         let is_counted = self.count != Count::default();
         let counter = format!("[{MAX_COUNTED_PROPERTIES}:{PARAMETER_BITS}]");
-        // Whether, after `more` optional members, there are enough of them, and whether there is room for those.
+        // Whether, after `more` optional members, there are enough of them, and whether there is
+        // room for those.
         let enough = |more: usize| match self.count.min.saturating_sub(required + more) {
             0 => Known(true),
             min => Test(format!("ge({counter}, {min})")),
@@ -153,19 +179,41 @@ impl Members {
             *next_bit += 1;
             let optional = usize::from(!member.is_required);
             let is_new = bit.map_or(Known(true), |bit| Test(format!("bit_clear({bit})")));
-            let is_allowed = is_new.and(if member.is_required { Known(true) } else { room(1) });
+            let is_allowed = is_new.and(if member.is_required {
+                Known(true)
+            } else {
+                room(1)
+            });
             let is_whole = set_among(0..required, required + optional - 1);
-            let are_all_used = set_among(required..tracked, tracked - required - bit.map_or(0, |_| optional));
+            let are_all_used = set_among(
+                required..tracked,
+                tracked - required - bit.map_or(0, |_| optional),
+            );
             let may_add = room(optional + 1).and(is_endless.clone().or(are_all_used.not()));
 
-            let rule = if is_counted && !member.is_required { "_counted" } else { "" };
+            let rule = if is_counted && !member.is_required {
+                "_counted"
+            } else {
+                ""
+            };
             let parameter = bit.map_or("_".into(), |bit| format!("set_bit({bit})"));
             let more = format!("{} {SELF_RULE}{rule}::{parameter}", member.before_another);
-            options.extend(is_allowed.clone().and(is_whole.clone().not().or(may_add)).guard(more));
-            options.extend(is_allowed.and(is_whole).and(enough(optional)).guard(member.last.clone()));
+            options.extend(
+                is_allowed
+                    .clone()
+                    .and(is_whole.clone().not().or(may_add))
+                    .guard(more),
+            );
+            options.extend(
+                is_allowed
+                    .and(is_whole)
+                    .and(enough(optional))
+                    .guard(member.last.clone()),
+            );
         }
         // Without a condition, llguidance would take the rule for an alias and lose the increment.
-        let counted = format!("\n{SELF_RULE}_counted::_: {SELF_RULE}::incr({counter}) %if ge(_, 0)");
+        let counted =
+            format!("\n{SELF_RULE}_counted::_: {SELF_RULE}::incr({counter}) %if ge(_, 0)");
         lark.parametric(&(options.join(" | ") + if is_counted { &counted } else { "" }))
     }
 }

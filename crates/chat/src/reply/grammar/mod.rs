@@ -24,7 +24,8 @@ const MAX_PARALLEL_CALLS: usize = 32;
 const REASONING_BEFORE_CALL: usize = 2048;
 const REASONING_BEFORE_SCHEMA: usize = 8192;
 
-/// A grammar for llguidance. It names control tokens by id, and leaves the end of the reply to the engine.
+/// A grammar for llguidance. It names control tokens by id, and leaves the end of the reply to the
+/// engine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grammar {
     pub lark: String,
@@ -43,23 +44,39 @@ impl Grammar {
         let mut lark = Lark::new(&[]);
         let json = response_json(&mut lark, schema, path)?;
         let lark = lark.finish(&format!("{SPACE} {json}"));
-        Ok(Self { lark, field: path.into(), fallbacks: Vec::new(), reply_start: None })
+        Ok(Self {
+            lark,
+            field: path.into(),
+            fallbacks: Vec::new(),
+            reply_start: None,
+        })
     }
 
     /// Translates llama.cpp's notation. The tokenizer resolves the tokens that it names.
     pub fn from_gbnf(source: &str, tokenizer: &Tokenizer) -> Result<Self, RequestError> {
-        let lark =
-            gbnf::to_lark(source, tokenizer).map_err(|problem| RequestError::new("grammar", problem))?;
-        Ok(Self { lark, field: "grammar".into(), fallbacks: Vec::new(), reply_start: None })
+        let lark = gbnf::to_lark(source, tokenizer)
+            .map_err(|problem| RequestError::new("grammar", problem))?;
+        Ok(Self {
+            lark,
+            field: "grammar".into(),
+            fallbacks: Vec::new(),
+            reply_start: None,
+        })
     }
 }
 
 impl ResponseFormat {
     /// For a completion, which has no template or tools. `path` is what errors call the schema.
-    pub fn grammar(&self, path: &str, tokenizer: &Tokenizer) -> Result<Option<Grammar>, RequestError> {
+    pub fn grammar(
+        &self,
+        path: &str,
+        tokenizer: &Tokenizer,
+    ) -> Result<Option<Grammar>, RequestError> {
         match self {
             Self::Text => Ok(None),
-            Self::JsonObject => Grammar::from_json_schema(&json!({"type": "object"}), path).map(Some),
+            Self::JsonObject => {
+                Grammar::from_json_schema(&json!({"type": "object"}), path).map(Some)
+            }
             Self::JsonSchema(schema) => Grammar::from_json_schema(schema, path).map(Some),
             Self::Gbnf(source) => Grammar::from_gbnf(source, tokenizer).map(Some),
         }
@@ -102,9 +119,15 @@ pub(super) fn for_reply(
 ) -> Result<Option<Grammar>, GrammarError> {
     let request = spec.request;
     let format_path = request.paths.response_format.as_str();
-    let reasoning_budget =
-        if wants_reasoning(request) == Some(false) { Some(0) } else { request.reasoning_budget };
-    let is_forced = matches!(request.tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+    let reasoning_budget = if wants_reasoning(request) == Some(false) {
+        Some(0)
+    } else {
+        request.reasoning_budget
+    };
+    let is_forced = matches!(
+        request.tool_choice,
+        ToolChoice::Required | ToolChoice::Named(_)
+    );
     let mut lark = Lark::new(&format.controls);
     let json = match &request.response_format {
         ResponseFormat::Gbnf(_) if is_forced => {
@@ -116,13 +139,18 @@ pub(super) fn for_reply(
         }
         ResponseFormat::Gbnf(source) => return Ok(Some(Grammar::from_gbnf(source, tokenizer)?)),
         ResponseFormat::Text => None,
-        ResponseFormat::JsonObject => {
-            Some(response_json(&mut lark, &json!({"type": "object"}), format_path)?)
-        }
+        ResponseFormat::JsonObject => Some(response_json(
+            &mut lark,
+            &json!({"type": "object"}),
+            format_path,
+        )?),
         ResponseFormat::JsonSchema(schema) => Some(response_json(&mut lark, schema, format_path)?),
     };
-    let may_reason =
-        format.has_reasoning() && matches!(spec.reply_start, ReplyStart::Undecided | ReplyStart::Reasoning);
+    let may_reason = format.has_reasoning()
+        && matches!(
+            spec.reply_start,
+            ReplyStart::Undecided | ReplyStart::Reasoning
+        );
     let field = match json {
         Some(_) => format_path,
         None if !spec.tools.is_empty() => "tools",
@@ -130,36 +158,68 @@ pub(super) fn for_reply(
         None => return Ok(None),
     };
 
-    let default_budget =
-        if is_forced { Some(REASONING_BEFORE_CALL) } else { json.as_ref().map(|_| REASONING_BEFORE_SCHEMA) };
-    let half = default_budget.and(request.max_tokens).map(|tokens| tokens / 2);
-    let budget = [reasoning_budget.or(default_budget), half].into_iter().flatten().min();
-    let budget = budget.map(|tokens| ReasoningBudget { tokens, message: &request.reasoning_budget_message });
+    let default_budget = if is_forced {
+        Some(REASONING_BEFORE_CALL)
+    } else {
+        json.as_ref().map(|_| REASONING_BEFORE_SCHEMA)
+    };
+    let half = default_budget
+        .and(request.max_tokens)
+        .map(|tokens| tokens / 2);
+    let budget = [reasoning_budget.or(default_budget), half]
+        .into_iter()
+        .flatten()
+        .min();
+    let budget = budget.map(|tokens| ReasoningBudget {
+        tokens,
+        message: &request.reasoning_budget_message,
+    });
     let has_json = json.is_some() && !is_forced;
     let answer = match json {
         _ if is_forced => Answer::None,
         Some(json) => Answer::Json(json),
         None => Answer::Text,
     };
-    let mut writer = Writer { lark, format, spec, answer, budget };
+    let mut writer = Writer {
+        lark,
+        format,
+        spec,
+        answer,
+        budget,
+    };
     let call = writer.any_call(|lark, tool| match format.calls {
         CallSyntax::Bare if has_json => calls::bare_json(lark, tool),
         syntax => calls::call(lark, syntax, tool),
     })?;
     let may_be_untagged = format.calls == CallSyntax::Xml && writer.answer == Answer::Text;
-    let untagged =
-        if may_be_untagged { writer.any_call(|lark, tool| calls::xml(lark, tool, false))? } else { None };
+    let untagged = if may_be_untagged {
+        writer.any_call(|lark, tool| calls::xml(lark, tool, false))?
+    } else {
+        None
+    };
     let schemas = either(call.iter().chain(&untagged).cloned());
     let has_schemas_and_budget = call.is_some() && may_reason && budget.is_some();
-    let start =
-        if format.calls == CallSyntax::Harmony { writer.harmony(call) } else { writer.reply(call, untagged) };
+    let start = if format.calls == CallSyntax::Harmony {
+        writer.harmony(call)
+    } else {
+        writer.reply(call, untagged)
+    };
     let lark = if has_schemas_and_budget {
         writer.lark.finish_after(&schemas, &start)
     } else {
         writer.lark.finish(&start)
     };
-    let fallbacks = spec.callable.iter().filter_map(|tool| tool.fallback.clone()).collect();
-    Ok(Some(Grammar { lark, field: field.into(), fallbacks, reply_start: Some(spec.reply_start) }))
+    let fallbacks = spec
+        .callable
+        .iter()
+        .filter_map(|tool| tool.fallback.clone())
+        .collect();
+    Ok(Some(Grammar {
+        lark,
+        field: field.into(),
+        fallbacks,
+        reply_start: Some(spec.reply_start),
+    }))
 }
 
 fn response_json(lark: &mut Lark<'_>, schema: &Value, field: &str) -> Result<String, RequestError> {
@@ -192,9 +252,9 @@ impl Writer<'_> {
         let mut options = Vec::new();
         for tool in self.spec.callable {
             let call = write(&mut self.lark, tool);
-            options.push(
-                call.map_err(|problem| GrammarError::ToolsOverflow(format!("`{}` {problem}", tool.name)))?,
-            );
+            options.push(call.map_err(|problem| {
+                GrammarError::ToolsOverflow(format!("`{}` {problem}", tool.name))
+            })?);
         }
         Ok((!options.is_empty()).then(|| self.lark.rule(&options.join(" | "))))
     }
@@ -202,8 +262,10 @@ impl Writer<'_> {
     /// All that follows the first marker of a call.
     fn calls(&mut self, call: &str) -> String {
         let syntax = self.format.calls;
-        let (open, close) =
-            (self.lark.literal(syntax.opener().unwrap_or_default()), self.lark.literal(syntax.closer()));
+        let (open, close) = (
+            self.lark.literal(syntax.opener().unwrap_or_default()),
+            self.lark.literal(syntax.closer()),
+        );
         let more = |another: String| self.more_calls(&another);
         let body = match syntax {
             CallSyntax::Bare | CallSyntax::Harmony => call.into(),
@@ -227,13 +289,19 @@ impl Writer<'_> {
         repeated(
             another,
             0,
-            Some(if self.spec.request.allows_parallel_calls() { MAX_PARALLEL_CALLS - 1 } else { 0 }),
+            Some(if self.spec.request.allows_parallel_calls() {
+                MAX_PARALLEL_CALLS - 1
+            } else {
+                0
+            }),
         )
     }
 
     /// All that follows the first `<function=`.
     fn xml_calls(&self, call: &str) -> String {
-        let open = self.lark.literal(self.format.calls.opener().unwrap_or_default());
+        let open = self
+            .lark
+            .literal(self.format.calls.opener().unwrap_or_default());
         let another = format!("{open} {SPACE} {} {call} {SPACE}", quote(FUNCTION));
         format!("{call} {SPACE} {}", self.more_calls(&another))
     }
@@ -245,7 +313,9 @@ impl Writer<'_> {
     fn reply(&mut self, call: Option<String>, untagged: Option<String>) -> String {
         let calls = call.as_ref().map(|call| self.calls(call));
         let answer = self.answer(calls.as_deref(), untagged.as_deref());
-        let Some(style) = self.format.reasoning else { return answer };
+        let Some(style) = self.format.reasoning else {
+            return answer;
+        };
         let reasoned = match self.spec.reply_start {
             ReplyStart::Reasoning => return self.reasoning(style.close, &answer, call.as_deref()),
             ReplyStart::Undecided if self.may_reason() => {
@@ -256,21 +326,30 @@ impl Writer<'_> {
         format!("{} {reasoned} | {answer}", self.lark.literal(style.open))
     }
 
-    /// Reasoning and all that follows it. It may mention or write out calls. Some models go straight from it to
-    /// their calls, so the reply may also end after one; the parser checks that against its schema.
+    /// Reasoning and all that follows it. It may mention or write out calls. Some models go
+    /// straight from it to their calls, so the reply may also end after one; the parser checks that
+    /// against its schema.
     fn reasoning(&mut self, close: &str, answer: &str, call: Option<&str>) -> String {
         let (syntax, budget) = (self.format.calls, self.budget);
-        let tokens: Vec<_> =
-            syntax.markers().into_iter().filter_map(|marker| self.format.control(marker)).collect();
+        let tokens: Vec<_> = syntax
+            .markers()
+            .into_iter()
+            .filter_map(|marker| self.format.control(marker))
+            .collect();
         // A control token would end the terminal that a budget counts.
         let may_call_in_reasoning =
             self.format.calls_from_reasoning() && (tokens.is_empty() || budget.is_none());
-        let last_end = budget.map(|budget| ReasoningBudget { message: "", ..budget });
+        let last_end = budget.map(|budget| ReasoningBudget {
+            message: "",
+            ..budget
+        });
         let mut markers = vec![close];
         let call_ending = match call.filter(|_| may_call_in_reasoning) {
-            Some(_) if self.answer == Answer::Text => {
-                Some(self.lark.through_within(&markers, syntax.closer(), last_end))
-            }
+            Some(_) if self.answer == Answer::Text => Some(self.lark.through_within(
+                &markers,
+                syntax.closer(),
+                last_end,
+            )),
             // A call must come in any case, so this one is constrained by its schema.
             Some(call) if self.answer == Answer::None && syntax == CallSyntax::Xml => {
                 markers.push(QUOTED_CALL);
@@ -282,19 +361,29 @@ impl Writer<'_> {
             }
             _ => None,
         };
-        let closed = format!("{} {answer}", self.lark.through_within(&markers, close, budget));
+        let closed = format!(
+            "{} {answer}",
+            self.lark.through_within(&markers, close, budget)
+        );
         let endings = either([closed].into_iter().chain(call_ending));
         if tokens.is_empty() || !may_call_in_reasoning {
             return endings;
         }
         let text = self.lark.without(ANY, &markers);
-        format!("({text} {})* {endings}", either(tokens.iter().map(|id| format!("<[{id}]>"))))
+        format!(
+            "({text} {})* {endings}",
+            either(tokens.iter().map(|id| format!("<[{id}]>")))
+        )
     }
 
     /// All that follows the reasoning.
     fn answer(&mut self, calls: Option<&str>, untagged: Option<&str>) -> String {
         let opener = self.format.calls.opener();
-        let tag = self.format.control(PYTHON_TAG).map(|id| format!("<[{id}]>?")).unwrap_or_default();
+        let tag = self
+            .format
+            .control(PYTHON_TAG)
+            .map(|id| format!("<[{id}]>?"))
+            .unwrap_or_default();
         let open = opener.map_or(tag, |opener| self.lark.literal(opener));
         if self.answer != Answer::Text {
             let mut options = Vec::from_iter(calls.map(|calls| format!("{SPACE} {open} {calls}")));
@@ -311,9 +400,14 @@ impl Writer<'_> {
             Some(opener) => self.prose(&starts, opener),
             None => calls::no_bare_call(&mut self.lark, self.spec.tools),
         };
-        if let Some(style) = self.format.reasoning.filter(|_| self.spec.reply_start != ReplyStart::MidContent)
+        if let Some(style) = self
+            .format
+            .reasoning
+            .filter(|_| self.spec.reply_start != ReplyStart::MidContent)
         {
-            text = self.lark.terminal(&format!(r"{text} & ~(/\s*/ {} {ANY})", quote(style.open)));
+            text = self
+                .lark
+                .terminal(&format!(r"{text} & ~(/\s*/ {} {ANY})", quote(style.open)));
         }
         let body = match (calls, untagged) {
             (None, _) => text,
@@ -324,12 +418,14 @@ impl Writer<'_> {
         self.lark.rule(&body)
     }
 
-    /// A terminal for text that has none of a call's `starts`. A sentence may name the `opener`, if what follows
-    /// it could begin no call.
+    /// A terminal for text that has none of a call's `starts`. A sentence may name the `opener`, if
+    /// what follows it could begin no call.
     fn prose(&mut self, starts: &[&str], opener: &str) -> String {
         let text = self.lark.without(ANY, starts);
-        let has_own_start =
-            matches!(self.format.calls, CallSyntax::Xml | CallSyntax::Json { list: false, .. });
+        let has_own_start = matches!(
+            self.format.calls,
+            CallSyntax::Xml | CallSyntax::Json { list: false, .. }
+        );
         if !has_own_start || self.format.control(opener).is_some() {
             return text;
         }
@@ -338,19 +434,30 @@ impl Writer<'_> {
     }
 
     fn text_then_calls(&mut self, text: &str, calls: &str) -> String {
-        let opened = self.format.calls.openers().into_iter().map(|opener| self.lark.through(text, opener));
+        let opened = self
+            .format
+            .calls
+            .openers()
+            .into_iter()
+            .map(|opener| self.lark.through(text, opener));
         format!("({} {calls} | {text})", either(opened))
     }
 
-    /// In XML, `<function=` and a tool's name start a call by themselves. Before any other name it is text.
+    /// In XML, `<function=` and a tool's name start a call by themselves. Before any other name it
+    /// is text.
     fn among_untagged_calls(&mut self, text: &str, calls: &str, untagged: &str) -> String {
         let names = either(self.spec.callable.iter().map(|tool| calls::xml_name(tool)));
         let no_name = self.lark.terminal(&format!("{text} & ~({names} {BYTES})"));
-        let lead =
-            format!("{} {}*", self.lark.through(text, FUNCTION), self.lark.through(&no_name, FUNCTION));
+        let lead = format!(
+            "{} {}*",
+            self.lark.through(text, FUNCTION),
+            self.lark.through(&no_name, FUNCTION)
+        );
         let lead = self.lark.rule(&lead);
         let closer = self.format.control(self.format.calls.closer());
-        let closer = closer.map(|id| format!("({SPACE} <[{id}]>)?")).unwrap_or_default();
+        let closer = closer
+            .map(|id| format!("({SPACE} <[{id}]>)?"))
+            .unwrap_or_default();
         let call = self.lark.rule(&format!("{lead} {untagged} {closer}"));
         let rest = format!(
             "{} | {lead} {}",
@@ -360,7 +467,8 @@ impl Writer<'_> {
         format!("{} ({rest} | {call} {text})", self.more_calls(&call))
     }
 
-    /// A reply of gpt-oss is a series of messages: reasoning, perhaps a remark, then one call or the answer.
+    /// A reply of gpt-oss is a series of messages: reasoning, perhaps a remark, then one call or
+    /// the answer.
     fn harmony(&mut self, call: Option<String>) -> String {
         use harmony::{BREAKS, CHANNEL, CONSTRAIN, END, FINAL, MESSAGE, NEXT};
         let text = self.lark.without(ANY, BREAKS);
@@ -372,7 +480,10 @@ impl Writer<'_> {
                 endings.push(format!("{} {text}", self.lark.literal(FINAL)));
                 let remark = self.lark.literal(&format!("{CHANNEL}commentary{MESSAGE}"));
                 let after_remark = either(endings.clone());
-                endings.extend(call.is_some().then(|| format!("{remark} {rest_of_message} {after_remark}")));
+                endings.extend(
+                    call.is_some()
+                        .then(|| format!("{remark} {rest_of_message} {after_remark}")),
+                );
             }
             Answer::Json(json) => {
                 let heads = [FINAL, &format!("{CHANNEL}final {CONSTRAIN}json{MESSAGE}")]

@@ -22,8 +22,8 @@ pub enum Notation {
     Gemma,
 }
 
-/// One of JSON's punctuation marks, with the white space that may surround it. It is a rule because each use of
-/// a terminal takes one of llguidance's 65,000 symbols.
+/// One of JSON's punctuation marks, with the white space that may surround it. It is a rule because
+/// each use of a terminal takes one of llguidance's 65,000 symbols.
 pub fn mark(lark: &mut Lark<'_>, mark: char) -> String {
     let before = if matches!(mark, '{' | '[') { "" } else { GAP };
     let after = if matches!(mark, '}' | ']') { "" } else { GAP };
@@ -33,11 +33,15 @@ pub fn mark(lark: &mut Lark<'_>, mark: char) -> String {
 /// The body of a terminal for literal scalars, given as JSON.
 pub fn scalars<'a>(texts: impl Iterator<Item = &'a String> + Clone) -> String {
     // Among fractions, a model that began `1.0` must not be led on to `1.5`.
-    let has_fractions = texts.clone().any(|json| !json.starts_with('"') && json.contains('.'));
-    either(texts.map(|json| match has_fractions && json.parse::<i128>().is_ok() {
-        true => format!("{} \".0\"?", quote(json)),
-        false => quote(json),
-    }))
+    let has_fractions = texts
+        .clone()
+        .any(|json| !json.starts_with('"') && json.contains('.'));
+    either(
+        texts.map(|json| match has_fractions && json.parse::<i128>().is_ok() {
+            true => format!("{} \".0\"?", quote(json)),
+            false => quote(json),
+        }),
+    )
 }
 
 pub struct Values<'a, 'b> {
@@ -51,18 +55,39 @@ pub struct Values<'a, 'b> {
 
 impl<'a, 'b> Values<'a, 'b> {
     pub fn new(lark: &'a mut Lark<'b>, schema: &'a Schema, notation: Notation) -> Self {
-        Self { lark, schema, notation, rules: HashMap::new(), depth: 0 }
+        Self {
+            lark,
+            schema,
+            notation,
+            rules: HashMap::new(),
+            depth: 0,
+        }
     }
 
-    /// The object that holds a call's arguments. In the schema's order, a model that began with a later
-    /// property would lose the optional ones before it.
+    /// The object that holds a call's arguments. In the schema's order, a model that began with a
+    /// later property would lose the optional ones before it.
     pub fn arguments(&mut self) -> BuildResult<String> {
         let schema = self.schema;
         let form = |object: &Object| {
-            let can_lose_one = object.properties.iter().rev().skip(1).any(|property| !property.is_required);
-            self.object(object, if can_lose_one { Order::Any } else { Order::Schema })
+            let can_lose_one = object
+                .properties
+                .iter()
+                .rev()
+                .skip(1)
+                .any(|property| !property.is_required);
+            self.object(
+                object,
+                if can_lose_one {
+                    Order::Any
+                } else {
+                    Order::Schema
+                },
+            )
         };
-        let forms = schema.objects().map(form).collect::<BuildResult<Vec<_>>>()?;
+        let forms = schema
+            .objects()
+            .map(form)
+            .collect::<BuildResult<Vec<_>>>()?;
         Ok(self.lark.rule(&forms.join(" | ")))
     }
 
@@ -94,11 +119,17 @@ impl<'a, 'b> Values<'a, 'b> {
 
     pub fn shape(&mut self, shape: &Shape) -> BuildResult<String> {
         Ok(match (shape, self.notation) {
-            (Shape::Literals(literals), Notation::Json) => self.lark.terminal(&scalars(literals.iter())),
+            (Shape::Literals(literals), Notation::Json) => {
+                self.lark.terminal(&scalars(literals.iter()))
+            }
             (Shape::Literals(literals), Notation::Gemma) => self.gemma_literals(literals),
             (Shape::Number(numbers), _) => self.number(numbers),
-            (Shape::String(strings), Notation::Json) => self.json_string(&lexeme(&strings.regular(true))),
-            (Shape::String(strings), Notation::Gemma) => self.gemma_string(&lexeme(&strings.regular(false))),
+            (Shape::String(strings), Notation::Json) => {
+                self.json_string(&lexeme(&strings.regular(true)))
+            }
+            (Shape::String(strings), Notation::Gemma) => {
+                self.gemma_string(&lexeme(&strings.regular(false)))
+            }
             (Shape::Array(array), _) => self.array(array)?,
             (Shape::Object(object), _) => self.object(object, Order::Schema)?,
         })
@@ -128,20 +159,35 @@ impl<'a, 'b> Values<'a, 'b> {
 
     /// The marker ends a string only before `,`, `}` or `]`, so a string may contain it.
     fn gemma_string(&mut self, text: &str) -> String {
-        let end = format!("{} {}", quote(GEMMA_QUOTE), either(GEMMA_STRING_ENDS.map(quote)));
-        let text = self.lark.terminal(&format!("{text} & ~{}", containing(&end)));
+        let end = format!(
+            "{} {}",
+            quote(GEMMA_QUOTE),
+            either(GEMMA_STRING_ENDS.map(quote))
+        );
+        let text = self
+            .lark
+            .terminal(&format!("{text} & ~{}", containing(&end)));
         self.gemma_quoted(&text)
     }
 
     fn gemma_quoted(&mut self, terminal: &str) -> String {
-        format!("{} {}", self.lark.literal(GEMMA_QUOTE), self.lark.through(terminal, GEMMA_QUOTE))
+        format!(
+            "{} {}",
+            self.lark.literal(GEMMA_QUOTE),
+            self.lark.through(terminal, GEMMA_QUOTE)
+        )
     }
 
     fn gemma_literals(&mut self, literals: &Literals) -> String {
         let strings: Vec<_> = literals.strings().map(|text| quote(&text)).collect();
         let others = literals.iter().filter(|json| !json.starts_with('"'));
-        let others = (strings.len() < literals.0.len()).then(|| self.lark.terminal(&scalars(others)));
-        either(others.into_iter().chain((!strings.is_empty()).then(|| self.gemma_string(&either(strings)))))
+        let others =
+            (strings.len() < literals.0.len()).then(|| self.lark.terminal(&scalars(others)));
+        either(
+            others
+                .into_iter()
+                .chain((!strings.is_empty()).then(|| self.gemma_string(&either(strings)))),
+        )
     }
 
     fn array(&mut self, array: &Array) -> BuildResult<String> {
@@ -155,14 +201,21 @@ impl<'a, 'b> Values<'a, 'b> {
         // The parameter is the index of the next item.
         let mut options = Vec::new();
         for position in 0..positions {
-            let (item, guard) = (self.value(array.item(position))?, format!("%if eq(_, {position})"));
+            let (item, guard) = (
+                self.value(array.item(position))?,
+                format!("%if eq(_, {position})"),
+            );
             if position == len {
                 let max = array.count.max.map(|max| max - len - 1);
                 let rest = format!(
                     "{item} {}",
                     repeated(&format!("{comma} {item}"), min.saturating_sub(len + 1), max)
                 );
-                options.push(if len == 0 { rest } else { format!("{rest} {guard}") });
+                options.push(if len == 0 {
+                    rest
+                } else {
+                    format!("{rest} {guard}")
+                });
                 break;
             }
             options.extend((position + 1 >= min).then(|| format!("{item} {guard}")));
@@ -176,17 +229,31 @@ impl<'a, 'b> Values<'a, 'b> {
             items if len == 0 => self.lark.rule(&items),
             items => self.lark.parametric(&items),
         };
-        Ok(format!("{open} {items}{} {close}", if min == 0 { "?" } else { "" }))
+        Ok(format!(
+            "{open} {items}{} {close}",
+            if min == 0 { "?" } else { "" }
+        ))
     }
 
     fn object(&mut self, object: &Object, order: Order) -> BuildResult<String> {
         let [open, comma, colon, close] = ['{', ',', ':', '}'].map(|sign| self.mark(sign));
         let member = |lark: &mut Lark<'_>, key: String, value: String, is_required| {
             let last = lark.rule(&format!("{key} {colon} {value}"));
-            Member { before_another: format!("{last} {comma}"), last, is_required }
+            Member {
+                before_another: format!("{last} {comma}"),
+                last,
+                is_required,
+            }
         };
-        let mut members = Members { named: Vec::new(), others: Vec::new(), count: object.count };
-        for property in object.properties.iter().filter(|property| self.schema.is_satisfiable(property.value))
+        let mut members = Members {
+            named: Vec::new(),
+            others: Vec::new(),
+            count: object.count,
+        };
+        for property in object
+            .properties
+            .iter()
+            .filter(|property| self.schema.is_satisfiable(property.value))
         {
             let key = match self.notation {
                 Notation::Json => quote(&quote(&property.name)),
@@ -194,10 +261,16 @@ impl<'a, 'b> Values<'a, 'b> {
                 Notation::Gemma => self.gemma_key(&quote(&property.name)),
             };
             let value = self.value(property.value)?;
-            members.named.push(member(self.lark, key, value, property.is_required));
+            members
+                .named
+                .push(member(self.lark, key, value, property.is_required));
         }
         for (keys, value) in &object.others {
-            let keys = lexeme(&object.unnamed(keys).regular(self.notation == Notation::Json));
+            let keys = lexeme(
+                &object
+                    .unnamed(keys)
+                    .regular(self.notation == Notation::Json),
+            );
             let key = match self.notation {
                 Notation::Json => self.json_string(&keys),
                 Notation::Gemma => either([
@@ -211,12 +284,17 @@ impl<'a, 'b> Values<'a, 'b> {
         self.lark.check_symbols()?;
         // Gemma's template sorts the keys.
         let is_unordered = object.is_merged || self.notation == Notation::Gemma;
-        Ok(match members.write(self.lark, if is_unordered { Order::Any } else { order }) {
-            Some(members) => {
-                format!("{open} {members}{} {close}", if may_be_empty(object) { "?" } else { "" })
-            }
-            None => format!("{open} {close}"),
-        })
+        Ok(
+            match members.write(self.lark, if is_unordered { Order::Any } else { order }) {
+                Some(members) => {
+                    format!(
+                        "{open} {members}{} {close}",
+                        if may_be_empty(object) { "?" } else { "" }
+                    )
+                }
+                None => format!("{open} {close}"),
+            },
+        )
     }
 
     fn gemma_key(&mut self, text: &str) -> String {

@@ -36,9 +36,12 @@ pub struct RenderedSample {
 }
 
 impl RenderedSample {
-    /// Whether the call, if the template shows it, can be read in `syntax`. Many formats share markers.
+    /// Whether the call, if the template shows it, can be read in `syntax`. Many formats share
+    /// markers.
     pub fn agrees_with(&self, syntax: CallSyntax) -> bool {
-        let (Some(value), Some(opener)) = (self.text.rfind("FIRST"), syntax.opener()) else { return true };
+        let (Some(value), Some(opener)) = (self.text.rfind("FIRST"), syntax.opener()) else {
+            return true;
+        };
         let start = self.text[..value].rfind(opener);
         start.is_some_and(|start| starts_with_call(&self.text[start..], syntax, &self.tools))
     }
@@ -50,19 +53,31 @@ impl Capabilities {
         let render = |messages: &[Value], tools: Option<&[Value]>| {
             template
                 .render(
-                    &TemplateInputs { tools, kwargs: Some(&dates), ..TemplateInputs::new(messages) },
+                    &TemplateInputs {
+                        tools,
+                        kwargs: Some(&dates),
+                        ..TemplateInputs::new(messages)
+                    },
                     tokenizer,
                 )
                 .unwrap_or_default()
         };
         let shows = |as_parts| {
-            render(&[json!({"role": "user", "content": content("QUESTION", as_parts)})], None)
-                .contains("QUESTION")
+            render(
+                &[json!({"role": "user", "content": content("QUESTION", as_parts)})],
+                None,
+            )
+            .contains("QUESTION")
         };
         let needs_parts = !shows(false) && shows(true);
-        let say = |role: &str, text: &str| json!({"role": role, "content": content(text, needs_parts)});
+        let say =
+            |role: &str, text: &str| json!({"role": role, "content": content(text, needs_parts)});
         let question = say("user", "QUESTION");
-        let mut dialogue = [question.clone(), say("assistant", "ANSWER"), question.clone()];
+        let mut dialogue = [
+            question.clone(),
+            say("assistant", "ANSWER"),
+            question.clone(),
+        ];
         let needs_reasoning = render(&dialogue, None).is_empty() && {
             dialogue[1]["reasoning_content"] = "".into();
             !render(&dialogue, None).is_empty()
@@ -73,8 +88,7 @@ impl Capabilities {
         };
         let needs_text = !takes("") && takes(" ");
 
-        let parameters =
-            json!({"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}});
+        let parameters = json!({"type": "object", "properties": {"key": {"type": "string", "description": "A key"}}});
         let tool = Tool::new("look_up", "PURPOSE", parameters);
         let tools = [tool.to_template_json()];
         let round_trip = |arguments: &[Value]| {
@@ -93,12 +107,23 @@ impl Capabilities {
         };
         let (first, second) = (json!({"key": "FIRST"}), json!({"key": "SECOND"}));
         let needs_argument_text = !round_trip(std::slice::from_ref(&first)).contains("FIRST");
-        let arguments =
-            [first, second].map(|json| if needs_argument_text { json.to_string().into() } else { json });
-        let (declared, called) =
-            (render(std::slice::from_ref(&question), Some(&tools)), round_trip(&arguments[..1]));
+        let arguments = [first, second].map(|json| {
+            if needs_argument_text {
+                json.to_string().into()
+            } else {
+                json
+            }
+        });
+        let (declared, called) = (
+            render(std::slice::from_ref(&question), Some(&tools)),
+            round_trip(&arguments[..1]),
+        );
 
-        let with_system = [say("system", "RULES"), question.clone(), say("system", "REMINDER")];
+        let with_system = [
+            say("system", "RULES"),
+            question.clone(),
+            say("system", "REMINDER"),
+        ];
         let reminded = render(&with_system, None);
         let positions = ["RULES", "QUESTION", "REMINDER"].map(|text| reminded.find(text));
         let capabilities = Self {
@@ -131,11 +156,21 @@ impl Capabilities {
     ) -> Option<String> {
         let question = [json!({"role": "user", "content": content("QUESTION", self.needs_parts)})];
         template
-            .render(&TemplateInputs { kwargs: Some(variables), ..TemplateInputs::new(&question) }, tokenizer)
+            .render(
+                &TemplateInputs {
+                    kwargs: Some(variables),
+                    ..TemplateInputs::new(&question)
+                },
+                tokenizer,
+            )
             .ok()
     }
 }
 
 pub fn content(text: &str, as_parts: bool) -> Value {
-    if as_parts { json!([{"type": "text", "text": text}]) } else { text.into() }
+    if as_parts {
+        json!([{"type": "text", "text": text}])
+    } else {
+        text.into()
+    }
 }

@@ -1,5 +1,6 @@
-//! Rewrites a conversation into what a template can render. Each rewrite of a message depends only on what
-//! comes before it, as far as possible, so that a longer conversation keeps the prompt's prefix.
+//! Rewrites a conversation into what a template can render. Each rewrite of a message depends only
+//! on what comes before it, as far as possible, so that a longer conversation keeps the prompt's
+//! prefix.
 
 use std::collections::HashMap;
 
@@ -45,19 +46,28 @@ pub fn lay_out(
     layout: Layout,
 ) -> (Vec<Value>, Option<Vec<Value>>) {
     if format.is_generic || matches!(layout, Layout::ToolsAsText | Layout::Transcript) {
-        (capabilities.supports_tools, capabilities.supports_tool_calls, capabilities.supports_tool_results) =
-            (false, false, false);
+        (
+            capabilities.supports_tools,
+            capabilities.supports_tool_calls,
+            capabilities.supports_tool_results,
+        ) = (false, false, false);
     }
     capabilities.supports_later_system_messages &= layout == Layout::Native;
 
     let mut messages = place_system_messages(messages, capabilities);
     if !capabilities.supports_tools && !tools.is_empty() {
-        if messages.first().is_none_or(|first| first.role != Role::System) {
+        if messages
+            .first()
+            .is_none_or(|first| first.role != Role::System)
+        {
             messages.insert(0, Turn::new(Role::System, ""));
         }
         append_paragraph(&mut messages[0].content, &describe(tools, format.calls));
     }
-    if !capabilities.supports_system_role && messages.first().is_some_and(|first| first.role == Role::System)
+    if !capabilities.supports_system_role
+        && messages
+            .first()
+            .is_some_and(|first| first.role == Role::System)
     {
         messages[0].role = Role::User;
         if messages.get(1).is_some_and(|next| next.role == Role::User) {
@@ -80,11 +90,18 @@ pub fn lay_out(
     }
     let declarations = (capabilities.supports_tools && !tools.is_empty())
         .then(|| tools.iter().map(|tool| tool.declaration.clone()).collect());
-    (messages.into_iter().map(|message| to_json(message, format, capabilities)).collect(), declarations)
+    (
+        messages
+            .into_iter()
+            .map(|message| to_json(message, format, capabilities))
+            .collect(),
+        declarations,
+    )
 }
 
-/// Joins the opening system messages. A later one that the template cannot show becomes a user message, or is
-/// added to a tool's result: a user's turn there would make templates drop the reasoning before it.
+/// Joins the opening system messages. A later one that the template cannot show becomes a user
+/// message, or is added to a tool's result: a user's turn there would make templates drop the
+/// reasoning before it.
 fn place_system_messages(messages: &[Turn], capabilities: Capabilities) -> Vec<Turn> {
     let mut placed: Vec<Turn> = Vec::with_capacity(messages.len());
     for message in messages {
@@ -111,7 +128,9 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
             continue;
         }
         let mut results: Vec<_> =
-            std::iter::from_fn(|| messages.next_if(|next| next.role == Role::Tool)).map(Some).collect();
+            std::iter::from_fn(|| messages.next_if(|next| next.role == Role::Tool))
+                .map(Some)
+                .collect();
         let indices: HashMap<String, usize> = results
             .iter()
             .flatten()
@@ -119,9 +138,14 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
             .map(|(index, result)| (result.call_id.clone(), index))
             .collect();
         for call in std::mem::take(&mut message.calls) {
-            let result = indices.get(&call.id).and_then(|&index| results[index].take());
+            let result = indices
+                .get(&call.id)
+                .and_then(|&index| results[index].take());
             let first = std::mem::replace(&mut message, Turn::new(Role::Assistant, ""));
-            split.push(Turn { calls: vec![call], ..first });
+            split.push(Turn {
+                calls: vec![call],
+                ..first
+            });
             split.extend(result);
         }
         split.extend(results.into_iter().flatten());
@@ -132,15 +156,30 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
 /// Text shows no ids, so only its order ties a result to its call.
 fn order_results(messages: &mut [Turn]) {
     for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
-        let Some((caller, results)) = turn.split_first_mut() else { continue };
-        let indices: HashMap<&str, usize> =
-            caller.calls.iter().map(|call| call.id.as_str()).zip(0..).collect();
-        results.sort_by_key(|result| indices.get(result.call_id.as_str()).copied().unwrap_or(usize::MAX));
+        let Some((caller, results)) = turn.split_first_mut() else {
+            continue;
+        };
+        let indices: HashMap<&str, usize> = caller
+            .calls
+            .iter()
+            .map(|call| call.id.as_str())
+            .zip(0..)
+            .collect();
+        results.sort_by_key(|result| {
+            indices
+                .get(result.call_id.as_str())
+                .copied()
+                .unwrap_or(usize::MAX)
+        });
     }
 }
 
 /// Turns into text the calls and results that the template would drop or refuse.
-fn write_out_tool_use(messages: Vec<Turn>, syntax: CallSyntax, capabilities: Capabilities) -> Vec<Turn> {
+fn write_out_tool_use(
+    messages: Vec<Turn>,
+    syntax: CallSyntax,
+    capabilities: Capabilities,
+) -> Vec<Turn> {
     let mut written: Vec<Turn> = Vec::with_capacity(messages.len());
     let (mut follows_call, mut follows_result) = (false, false);
     for mut message in messages {
@@ -175,7 +214,11 @@ fn alternate(messages: Vec<Turn>) -> Vec<Turn> {
             message.role = Role::User;
         }
         match turns.last_mut() {
-            Some(last) if last.role == message.role && last.role != Role::Tool && last.calls.is_empty() => {
+            Some(last)
+                if last.role == message.role
+                    && last.role != Role::Tool
+                    && last.calls.is_empty() =>
+            {
                 append_paragraph(&mut last.content, &message.content);
                 append_paragraph(&mut last.reasoning, &message.reasoning);
                 last.calls = message.calls;
@@ -183,7 +226,8 @@ fn alternate(messages: Vec<Turn>) -> Vec<Turn> {
             }
             // Calls and results do not count as the assistant's turn.
             Some(last)
-                if message.role == Role::User && (last.role == Role::Tool || !last.calls.is_empty()) =>
+                if message.role == Role::User
+                    && (last.role == Role::Tool || !last.calls.is_empty()) =>
             {
                 turns.push(Turn::new(Role::Assistant, ""));
             }
@@ -191,8 +235,15 @@ fn alternate(messages: Vec<Turn>) -> Vec<Turn> {
         }
         turns.push(message);
     }
-    let first_turn = usize::from(turns.first().is_some_and(|first| first.role == Role::System));
-    if turns.get(first_turn).is_none_or(|first| first.role != Role::User) {
+    let first_turn = usize::from(
+        turns
+            .first()
+            .is_some_and(|first| first.role == Role::System),
+    );
+    if turns
+        .get(first_turn)
+        .is_none_or(|first| first.role != Role::User)
+    {
         turns.insert(first_turn, Turn::new(Role::User, ""));
     }
     turns
@@ -200,7 +251,10 @@ fn alternate(messages: Vec<Turn>) -> Vec<Turn> {
 
 fn transcript(messages: &[Turn]) -> Turn {
     let mut text = String::new();
-    for message in messages.iter().filter(|message| !message.content.is_empty()) {
+    for message in messages
+        .iter()
+        .filter(|message| !message.content.is_empty())
+    {
         append_paragraph(&mut text, message.role.name());
         text.extend([":\n", &message.content]);
     }
@@ -208,9 +262,19 @@ fn transcript(messages: &[Turn]) -> Turn {
 }
 
 fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
-    let functions: Vec<String> = tools.iter().map(|tool| tool.declaration["function"].to_string()).collect();
+    let functions: Vec<String> = tools
+        .iter()
+        .map(|tool| tool.declaration["function"].to_string())
+        .collect();
     let arguments = [("PARAMETER".into(), "VALUE".into())].into_iter().collect();
-    let example = format_calls(&[Call { id: String::new(), name: "TOOL_NAME".into(), arguments }], syntax);
+    let example = format_calls(
+        &[Call {
+            id: String::new(),
+            name: "TOOL_NAME".into(),
+            arguments,
+        }],
+        syntax,
+    );
     format!(
         "You can use these tools:\n{}\n\nTo use one, write this and wait for its result:\n{example}\n\n\
          If no tool is needed, answer in plain text.",
@@ -223,7 +287,12 @@ fn format_calls(calls: &[Call], syntax: CallSyntax) -> String {
     let (open, close) = (syntax.opener().unwrap_or_default(), syntax.closer());
     let format_call = |call: &Call| {
         let (name, arguments) = (&call.name, Value::from(call.arguments.clone()));
-        let object = |key| format!("{{\"name\": {}, \"{key}\": {arguments}}}", Value::from(name.as_str()));
+        let object = |key| {
+            format!(
+                "{{\"name\": {}, \"{key}\": {arguments}}}",
+                Value::from(name.as_str())
+            )
+        };
         match syntax {
             CallSyntax::Json { list: true, .. } => object("arguments"),
             CallSyntax::Json { .. } => format!("{open}\n{}\n{close}", object("arguments")),
@@ -252,7 +321,10 @@ fn format_calls(calls: &[Call], syntax: CallSyntax) -> String {
 fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) -> Value {
     // gpt-oss has one place for the text before a call.
     if format.calls == CallSyntax::Harmony && !message.calls.is_empty() {
-        append_paragraph(&mut message.reasoning, &std::mem::take(&mut message.content));
+        append_paragraph(
+            &mut message.reasoning,
+            &std::mem::take(&mut message.content),
+        );
     }
     if capabilities.needs_text
         && message.role == Role::Assistant
@@ -261,10 +333,17 @@ fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) 
     {
         message.content.push(' ');
     }
-    let id = |id: &str| if format.has_short_ids() { ids::shorten(id) } else { id.into() };
-    let mut json =
-        json!({"role": message.role.name(), "content": content(&message.content, capabilities.needs_parts)});
-    if !message.reasoning.is_empty() || (capabilities.needs_reasoning && message.role == Role::Assistant) {
+    let id = |id: &str| {
+        if format.has_short_ids() {
+            ids::shorten(id)
+        } else {
+            id.into()
+        }
+    };
+    let mut json = json!({"role": message.role.name(), "content": content(&message.content, capabilities.needs_parts)});
+    if !message.reasoning.is_empty()
+        || (capabilities.needs_reasoning && message.role == Role::Assistant)
+    {
         json["reasoning_content"] = message.reasoning.into();
     }
     if let Some(name) = message.name {
@@ -276,8 +355,11 @@ fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) 
     if !message.calls.is_empty() {
         let call = |call: Call| {
             let arguments = Value::from(call.arguments);
-            let arguments =
-                if capabilities.needs_argument_text { arguments.to_string().into() } else { arguments };
+            let arguments = if capabilities.needs_argument_text {
+                arguments.to_string().into()
+            } else {
+                arguments
+            };
             json!({"id": id(&call.id), "type": "function", "function": {"name": call.name, "arguments": arguments}})
         };
         json["tool_calls"] = message.calls.into_iter().map(call).collect();

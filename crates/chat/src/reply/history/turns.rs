@@ -19,7 +19,11 @@ pub fn turns(request: &ChatRequest, format: &ReplyFormat) -> Result<Vec<Turn>, R
             .map_err(|problem| RequestError::new(format!("{field}[{index}]"), problem))?;
     }
     history.flush_deferred();
-    for turn in history.turns.iter_mut().filter(|turn| turn.role == Role::Assistant) {
+    for turn in history
+        .turns
+        .iter_mut()
+        .filter(|turn| turn.role == Role::Assistant)
+    {
         separate_reasoning(turn, format);
     }
     Ok(history.turns)
@@ -36,7 +40,10 @@ struct History {
 impl History {
     fn add(&mut self, message: &Message, index: usize) -> Result<(), &'static str> {
         let role = &message.role;
-        let mut turn = Turn { name: message.name.clone(), ..Turn::new(role.clone(), "") };
+        let mut turn = Turn {
+            name: message.name.clone(),
+            ..Turn::new(role.clone(), "")
+        };
         let (mut texts, mut has_results) = (Vec::new(), false);
         for part in &message.parts {
             match part {
@@ -45,17 +52,36 @@ impl History {
                     return Err("only the assistant's messages can have reasoning or tool calls");
                 }
                 Part::Reasoning(text) => append_paragraph(&mut turn.reasoning, text),
-                Part::ToolCall { id, name, arguments } => {
-                    let id =
-                        if id.is_empty() { format!("call_{index}_{}", turn.calls.len()) } else { id.clone() };
-                    turn.calls.push(Call { id, name: name.clone(), arguments: arguments.clone() });
+                Part::ToolCall {
+                    id,
+                    name,
+                    arguments,
+                } => {
+                    let id = if id.is_empty() {
+                        format!("call_{index}_{}", turn.calls.len())
+                    } else {
+                        id.clone()
+                    };
+                    turn.calls.push(Call {
+                        id,
+                        name: name.clone(),
+                        arguments: arguments.clone(),
+                    });
                 }
                 Part::ToolResult { .. } if !matches!(role, Role::Tool | Role::User) => {
                     return Err("only a tool's or the user's messages can have tool results");
                 }
-                Part::ToolResult { call_id, name, content } => {
+                Part::ToolResult {
+                    call_id,
+                    name,
+                    content,
+                } => {
                     let result = Turn::new(Role::Tool, result_text(content)?);
-                    self.add_result(Turn { call_id: call_id.clone(), name: name.clone(), ..result });
+                    self.add_result(Turn {
+                        call_id: call_id.clone(),
+                        name: name.clone(),
+                        ..result
+                    });
                     has_results = true;
                 }
             }
@@ -113,10 +139,20 @@ impl PendingCalls {
     fn new(calls: &[Call]) -> Self {
         let mut pending = Self::default();
         for (index, call) in calls.iter().enumerate() {
-            pending.by_id.entry(call.id.clone()).or_default().push_back(index);
-            pending.by_name.entry(call.name.clone()).or_default().push_back(index);
+            pending
+                .by_id
+                .entry(call.id.clone())
+                .or_default()
+                .push_back(index);
+            pending
+                .by_name
+                .entry(call.name.clone())
+                .or_default()
+                .push_back(index);
             pending.in_order.push_back(index);
-            pending.calls.push(Some((call.id.clone(), call.name.clone())));
+            pending
+                .calls
+                .push(Some((call.id.clone(), call.name.clone())));
         }
         pending
     }
@@ -134,7 +170,8 @@ impl PendingCalls {
             None => Some(&mut self.in_order),
         };
         let Some(queue) = queue else { return false };
-        let call = std::iter::from_fn(|| queue.pop_front()).find_map(|index| self.calls[index].take());
+        let call =
+            std::iter::from_fn(|| queue.pop_front()).find_map(|index| self.calls[index].take());
         let Some((id, name)) = call else { return false };
         (result.call_id, result.name) = (id, Some(name));
         self.resolved += 1;
@@ -144,7 +181,9 @@ impl PendingCalls {
 
 /// Moves reasoning that a client sent back within the content to where templates look for it.
 fn separate_reasoning(turn: &mut Turn, format: &ReplyFormat) {
-    let Some(style) = format.reasoning else { return };
+    let Some(style) = format.reasoning else {
+        return;
+    };
     if let Some(rest) = turn.content.trim_start().strip_prefix(style.open) {
         let closed = rest.split_once(style.close);
         let (reasoning, content) = closed.unwrap_or((rest, ""));

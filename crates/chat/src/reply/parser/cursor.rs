@@ -1,4 +1,5 @@
-//! Reads text that may be unfinished. No outcome but `Incomplete` changes when more text is appended.
+//! Reads text that may be unfinished. No outcome but `Incomplete` changes when more text is
+//! appended.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ParseError {
@@ -19,7 +20,11 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(text: &'a str, ended: bool) -> Self {
-        Self { text, position: 0, ended }
+        Self {
+            text,
+            position: 0,
+            ended,
+        }
     }
 
     pub fn position(&self) -> usize {
@@ -67,10 +72,15 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect(&mut self, literal: &str) -> ParseResult<()> {
-        if self.eat_spaced(literal)? { Ok(()) } else { Err(self.mismatch()) }
+        if self.eat_spaced(literal)? {
+            Ok(())
+        } else {
+            Err(self.mismatch())
+        }
     }
 
-    /// Expects the marker after a call, which a model may stop short of when the call is otherwise whole.
+    /// Expects the marker after a call, which a model may stop short of when the call is otherwise
+    /// whole.
     pub fn close(&mut self, marker: &str) -> ParseResult<()> {
         if marker.is_empty() || self.eat_spaced(marker)? {
             return Ok(());
@@ -104,6 +114,10 @@ impl<'a> Cursor<'a> {
     }
 
     fn mismatch(&self) -> ParseError {
-        if self.rest().is_empty() { ParseError::Incomplete } else { ParseError::Invalid }
+        if self.rest().is_empty() {
+            ParseError::Incomplete
+        } else {
+            ParseError::Invalid
+        }
     }
 }

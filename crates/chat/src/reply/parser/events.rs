@@ -7,7 +7,8 @@ use crate::reply::request::ReasoningFormat;
 pub enum ReplyEvent {
     Reasoning(String),
     Content(String),
-    /// `index` counts the reply's calls from zero. The call's arguments follow before any other event.
+    /// `index` counts the reply's calls from zero. The call's arguments follow before any other
+    /// event.
     CallStart {
         index: usize,
         id: String,
@@ -43,7 +44,11 @@ impl Extend<ReplyEvent> for Reply {
                 ReplyEvent::Reasoning(text) => self.reasoning += &text,
                 ReplyEvent::Content(text) => self.content += &text,
                 ReplyEvent::CallStart { id, name, .. } => {
-                    self.tool_calls.push(ToolCall { id, name, arguments: String::new() });
+                    self.tool_calls.push(ToolCall {
+                        id,
+                        name,
+                        arguments: String::new(),
+                    });
                 }
                 ReplyEvent::CallArguments { index, text } => {
                     if let Some(call) = self.tool_calls.get_mut(index) {
@@ -73,9 +78,17 @@ struct Trimmer {
 
 impl Trimmer {
     fn pass(&mut self, text: &str) -> String {
-        let text = if self.drops_leading && !self.has_text { text.trim_start() } else { text };
+        let text = if self.drops_leading && !self.has_text {
+            text.trim_start()
+        } else {
+            text
+        };
         let body = text.trim_end();
-        let passed = if body.is_empty() { String::new() } else { std::mem::take(&mut self.space) + body };
+        let passed = if body.is_empty() {
+            String::new()
+        } else {
+            std::mem::take(&mut self.space) + body
+        };
         self.has_text |= !body.is_empty();
         self.space += &text[body.len()..];
         passed
@@ -100,7 +113,10 @@ pub(super) struct Output {
 
 impl Output {
     pub fn new(format: ReasoningFormat, ids: CallIds) -> Self {
-        let reasoning = Trimmer { drops_leading: true, ..Trimmer::default() };
+        let reasoning = Trimmer {
+            drops_leading: true,
+            ..Trimmer::default()
+        };
         Self {
             format,
             ids,
@@ -139,7 +155,10 @@ impl Output {
     /// Drops the white space around a marker that comes before any content.
     pub fn skip_space(&mut self) {
         if !self.content.has_text {
-            self.content = Trimmer { drops_leading: true, ..Trimmer::default() };
+            self.content = Trimmer {
+                drops_leading: true,
+                ..Trimmer::default()
+            };
         }
     }
 
@@ -155,9 +174,13 @@ impl Output {
     /// Repeats as content a complete but invalid call that ended unclosed reasoning, unless the
     /// content has the reasoning already.
     pub fn emit_unclosed_call(&mut self, closer: &str) {
-        let unclosed_call =
-            self.unclosed_call.take().filter(|unclosed_call| unclosed_call.trim_end().ends_with(closer));
-        if let Some(unclosed_call) = unclosed_call.filter(|_| self.format == ReasoningFormat::Separate) {
+        let unclosed_call = self
+            .unclosed_call
+            .take()
+            .filter(|unclosed_call| unclosed_call.trim_end().ends_with(closer));
+        if let Some(unclosed_call) =
+            unclosed_call.filter(|_| self.format == ReasoningFormat::Separate)
+        {
             self.content(&unclosed_call);
         }
     }
@@ -184,8 +207,15 @@ impl Output {
         self.calls += 1;
         self.content.space.clear();
         self.skip_space();
-        self.events.push(ReplyEvent::CallStart { index, id: self.ids.next(call.id), name: call.name });
-        self.events.push(ReplyEvent::CallArguments { index, text: call.arguments });
+        self.events.push(ReplyEvent::CallStart {
+            index,
+            id: self.ids.next(call.id),
+            name: call.name,
+        });
+        self.events.push(ReplyEvent::CallArguments {
+            index,
+            text: call.arguments,
+        });
     }
 
     fn inline(&mut self, reasoning: &str) {

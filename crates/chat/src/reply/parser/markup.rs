@@ -19,7 +19,11 @@ pub enum Markup {
 }
 
 /// Reads from the opening marker on. Only `tools` may be called.
-pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool]) -> ParseResult<Markup> {
+pub fn read(
+    cursor: &mut Cursor<'_>,
+    syntax: CallSyntax,
+    tools: &[CompiledTool],
+) -> ParseResult<Markup> {
     if !eat_opener(cursor, syntax)? && syntax.opener().is_none() {
         cursor.eat(PYTHON_TAG)?;
     }
@@ -31,7 +35,10 @@ pub fn read(cursor: &mut Cursor<'_>, syntax: CallSyntax, tools: &[CompiledTool])
 }
 
 pub fn eat_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax) -> ParseResult<bool> {
-    syntax.openers().into_iter().try_fold(false, |found, opener| Ok(found || cursor.eat(opener)?))
+    syntax
+        .openers()
+        .into_iter()
+        .try_fold(false, |found, opener| Ok(found || cursor.eat(opener)?))
 }
 
 /// Reads what is between the opener and the closer.
@@ -46,22 +53,36 @@ pub fn calls(
         CallSyntax::Gemma => {
             cursor.expect("call:")?;
             let name = tool_named(cursor, tools, &["{"])?.name.clone();
-            vec![Call { id: None, name, arguments: value::object(cursor)? }]
+            vec![Call {
+                id: None,
+                name,
+                arguments: value::object(cursor)?,
+            }]
         }
         CallSyntax::Mistral => vec![mistral_call(cursor, tools)?],
         CallSyntax::Json { .. } if cursor.eat_spaced("[")? => {
             value::sequence(cursor, "]", |cursor| json_call(cursor, tools))?
         }
-        CallSyntax::Json { .. } | CallSyntax::Bare | CallSyntax::Harmony => vec![json_call(cursor, tools)?],
+        CallSyntax::Json { .. } | CallSyntax::Bare | CallSyntax::Harmony => {
+            vec![json_call(cursor, tools)?]
+        }
     };
-    if calls.is_empty() { Err(ParseError::Invalid) } else { Ok(calls) }
+    if calls.is_empty() {
+        Err(ParseError::Invalid)
+    } else {
+        Ok(calls)
+    }
 }
 
 fn declared<'a>(tools: &'a [CompiledTool], name: &str) -> ParseResult<&'a CompiledTool> {
-    tools.iter().find(|tool| tool.name == name).ok_or(ParseError::Invalid)
+    tools
+        .iter()
+        .find(|tool| tool.name == name)
+        .ok_or(ParseError::Invalid)
 }
 
-/// The tool with the longest name that appears here before one of `ends`. A name may have any characters.
+/// The tool with the longest name that appears here before one of `ends`. A name may have any
+/// characters.
 pub fn tool_named<'a>(
     cursor: &mut Cursor<'_>,
     tools: &'a [CompiledTool],
@@ -72,7 +93,9 @@ pub fn tool_named<'a>(
     for tool in tools {
         let mut ahead = cursor.clone();
         if ahead.eat(tool.name.trim_start())?
-            && ends.iter().try_fold(false, |found, end| Ok(found || ahead.eat_spaced(end)?))?
+            && ends
+                .iter()
+                .try_fold(false, |found, end| Ok(found || ahead.eat_spaced(end)?))?
             && found.is_none_or(|found| found.name.len() < tool.name.len())
         {
             found = Some(tool);
@@ -98,15 +121,33 @@ fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Cal
             _ => return Err(ParseError::Invalid),
         }
     }
-    let name = declared(tools, &name.ok_or(ParseError::Invalid)?)?.name.clone();
-    if arguments.starts_with('{') { Ok(Call { id, name, arguments }) } else { Err(ParseError::Invalid) }
+    let name = declared(tools, &name.ok_or(ParseError::Invalid)?)?
+        .name
+        .clone();
+    if arguments.starts_with('{') {
+        Ok(Call {
+            id,
+            name,
+            arguments,
+        })
+    } else {
+        Err(ParseError::Invalid)
+    }
 }
 
 fn mistral_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Call> {
     let name = tool_named(cursor, tools, &["[", "{"])?.name.clone();
-    let id = if cursor.eat_spaced("[CALL_ID]")? { Some(word(cursor)?.into()) } else { None };
+    let id = if cursor.eat_spaced("[CALL_ID]")? {
+        Some(word(cursor)?.into())
+    } else {
+        None
+    };
     cursor.eat("[ARGS]")?;
-    Ok(Call { id, name, arguments: value::object(cursor)? })
+    Ok(Call {
+        id,
+        name,
+        arguments: value::object(cursor)?,
+    })
 }
 
 fn word<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
@@ -141,8 +182,16 @@ fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Markup
         }
     }
     let Some(recipient) = recipient else {
-        return Ok(if channel == Some("analysis") { Markup::Reasoning } else { Markup::Content });
+        return Ok(if channel == Some("analysis") {
+            Markup::Reasoning
+        } else {
+            Markup::Content
+        });
     };
     let name = recipient.name.clone();
-    Ok(Markup::Calls(vec![Call { id: None, name, arguments: value::object(cursor)? }]))
+    Ok(Markup::Calls(vec![Call {
+        id: None,
+        name,
+        arguments: value::object(cursor)?,
+    }]))
 }

@@ -1,7 +1,7 @@
 //! Tool calls outside their proper markup: without the opening tag, or within reasoning.
 //!
-//! Such text may also be an example, or the model thinking about a call. It counts as a call only if
-//! it fits the tool's schema, and what follows it shows that the model meant it.
+//! Such text may also be an example, or the model thinking about a call. It counts as a call only
+//! if it fits the tool's schema, and what follows it shows that the model meant it.
 
 use super::cursor::{Cursor, ParseError, ParseResult};
 use super::markup::{self, Call};
@@ -26,7 +26,11 @@ pub fn untagged(
         CallSyntax::Xml => !ahead.eat_spaced("`")?,
         _ => starts_line && (ends(&mut ahead)? || starts_call(&ahead, syntax)?),
     };
-    if is_meant { Ok(calls) } else { Err(ParseError::Invalid) }
+    if is_meant {
+        Ok(calls)
+    } else {
+        Err(ParseError::Invalid)
+    }
 }
 
 /// Calls up to the end of the text. Otherwise the cursor is left after the last whole one.
@@ -41,7 +45,11 @@ pub fn to_the_end(
         let mut ahead = cursor.clone();
         if ends(&mut ahead)? {
             *cursor = ahead;
-            return if parallel || calls.len() == 1 { Ok(calls) } else { Err(ParseError::Invalid) };
+            return if parallel || calls.len() == 1 {
+                Ok(calls)
+            } else {
+                Err(ParseError::Invalid)
+            };
         } else if !parallel && !calls.is_empty() {
             return Err(ParseError::Invalid);
         }
@@ -60,8 +68,14 @@ fn ends(cursor: &mut Cursor<'_>) -> ParseResult<bool> {
 }
 
 fn starts_call(cursor: &Cursor<'_>, syntax: CallSyntax) -> ParseResult<bool> {
-    let mut starts = syntax.openers().into_iter().chain(syntax.bare_starts().iter().copied());
-    starts.try_fold(false, |found, start| Ok(found || cursor.clone().eat(start)?))
+    let mut starts = syntax
+        .openers()
+        .into_iter()
+        .chain(syntax.bare_starts().iter().copied());
+    starts.try_fold(
+        false,
+        |found, start| Ok(found || cursor.clone().eat(start)?),
+    )
 }
 
 fn without_opener(
@@ -73,9 +87,13 @@ fn without_opener(
     if matches!(syntax, CallSyntax::Json { .. }) {
         let mut ahead = cursor.clone();
         ahead.eat("[")?;
-        ["{", "\"name\"", ":", "\""].into_iter().try_for_each(|text| ahead.expect(text))?;
+        ["{", "\"name\"", ":", "\""]
+            .into_iter()
+            .try_for_each(|text| ahead.expect(text))?;
         markup::tool_named(&mut ahead, tools, &["\""])?;
-        ["\"", ","].into_iter().try_for_each(|text| ahead.expect(text))?;
+        ["\"", ","]
+            .into_iter()
+            .try_for_each(|text| ahead.expect(text))?;
     }
     valid(markup::calls(cursor, syntax, tools, false)?, tools)
 }
@@ -83,7 +101,14 @@ fn without_opener(
 fn valid(calls: Vec<Call>, tools: &[CompiledTool]) -> ParseResult<Vec<Call>> {
     let fits = |call: &Call| {
         let schema = &tools.iter().find(|tool| tool.name == call.name)?.parameters;
-        Some(Validator::new(schema).is_valid(schema.root, &serde_json::from_str(&call.arguments).ok()?))
+        Some(
+            Validator::new(schema)
+                .is_valid(schema.root, &serde_json::from_str(&call.arguments).ok()?),
+        )
     };
-    if calls.iter().all(|call| fits(call) == Some(true)) { Ok(calls) } else { Err(ParseError::Invalid) }
+    if calls.iter().all(|call| fits(call) == Some(true)) {
+        Ok(calls)
+    } else {
+        Err(ParseError::Invalid)
+    }
 }

@@ -20,7 +20,8 @@ use super::ids::CallIds;
 use super::request::ReasoningFormat;
 use super::tool::CompiledTool;
 
-/// Unfinished markup is read again once it has grown by this fraction, which keeps the total work linear.
+/// Unfinished markup is read again once it has grown by this fraction, which keeps the total work
+/// linear.
 const RETRY_FRACTION: usize = 16;
 
 #[derive(Debug)]
@@ -51,8 +52,8 @@ enum State {
 ///
 /// Feed it the text of [`piece`](Self::piece) for each token, then call [`finish`](Self::finish).
 ///
-/// A call is reported only when it is whole, because a stream cannot take one back: a call that is malformed,
-/// cut off or not permitted comes out as content instead, exactly as it was written.
+/// A call is reported only when it is whole, because a stream cannot take one back: a call that is
+/// malformed, cut off or not permitted comes out as content instead, exactly as it was written.
 #[derive(Clone, Debug)]
 pub struct ReplyParser {
     config: Arc<ParserConfig>,
@@ -75,16 +76,33 @@ impl ReplyParser {
         if state == State::Reasoning && config.reasoning_format == ReasoningFormat::Both {
             output.open_reasoning(config.format.reasoning.map_or("", |style| style.open));
         }
-        Self { config, state, pending: String::new(), retry_len: 0, output }
+        Self {
+            config,
+            state,
+            pending: String::new(),
+            retry_len: 0,
+            output,
+        }
     }
 
-    /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format give
-    /// their text, and the parser takes them out again. Other control tokens, and those that end a reply, give none.
+    /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format
+    /// give their text, and the parser takes them out again. Other control tokens, and those that
+    /// end a reply, give none.
     pub fn piece<'a>(&self, tokenizer: &'a Tokenizer, token: u32) -> &'a [u8] {
-        let is_marker = || self.config.format.controls.iter().any(|&(_, id)| id == token);
+        let is_marker = || {
+            self.config
+                .format
+                .controls
+                .iter()
+                .any(|&(_, id)| id == token)
+        };
         let is_hidden =
             tokenizer.is_end_of_generation(token) || (tokenizer.is_control(token) && !is_marker());
-        if is_hidden { &[] } else { tokenizer.piece(token) }
+        if is_hidden {
+            &[]
+        } else {
+            tokenizer.piece(token)
+        }
     }
 
     pub fn push(&mut self, text: &str) -> Vec<ReplyEvent> {
@@ -99,8 +117,10 @@ impl ReplyParser {
     /// Ends the reply and flushes whatever was held back.
     pub fn finish(&mut self) -> Vec<ReplyEvent> {
         self.advance(true);
-        // If an invalid call has ended reasoning that was never closed, the reply would otherwise be empty.
-        self.output.emit_unclosed_call(self.config.format.calls.closer());
+        // If an invalid call has ended reasoning that was never closed, the reply would otherwise
+        // be empty.
+        self.output
+            .emit_unclosed_call(self.config.format.calls.closer());
         if self.output.calls() == 0 {
             self.output.release_space();
         }
@@ -122,7 +142,8 @@ impl ReplyParser {
         matches!(self.state, State::Reasoning | State::CallInReasoning(_))
     }
 
-    /// How many bytes of the content reported so far lead up to the end of its latest inline reasoning.
+    /// How many bytes of the content reported so far lead up to the end of its latest inline
+    /// reasoning.
     pub fn inline_reasoning_end(&self) -> usize {
         self.output.inline_end
     }
@@ -161,7 +182,10 @@ impl ReplyParser {
             return space;
         }
         let format = &self.config.format;
-        let reasoning = format.reasoning.filter(|_| may_reason).map(|style| style.open);
+        let reasoning = format
+            .reasoning
+            .filter(|_| may_reason)
+            .map(|style| style.open);
         for marker in reasoning.iter().chain(format.wrappers) {
             match Cursor::new(text, ended).eat(marker) {
                 Ok(false) => continue,
@@ -187,7 +211,13 @@ impl ReplyParser {
         let close = format.reasoning.map_or("", |style| style.close);
         let mut markers = vec![close];
         if format.calls_from_reasoning() && self.may_call() {
-            markers.extend(format.calls.openers().iter().chain(format.calls.bare_starts()));
+            markers.extend(
+                format
+                    .calls
+                    .openers()
+                    .iter()
+                    .chain(format.calls.bare_starts()),
+            );
         }
         if format.calls == CallSyntax::Harmony {
             markers.extend(harmony::BREAKS);
@@ -210,12 +240,24 @@ impl ReplyParser {
 
     fn read_content(&mut self, text: &str, ended: bool) -> usize {
         let format = &self.config.format;
-        let openers = if self.may_call() { format.calls.openers() } else { Vec::new() };
-        let openers = if format.calls == CallSyntax::Harmony { harmony::BREAKS } else { &openers };
+        let openers = if self.may_call() {
+            format.calls.openers()
+        } else {
+            Vec::new()
+        };
+        let openers = if format.calls == CallSyntax::Harmony {
+            harmony::BREAKS
+        } else {
+            &openers
+        };
         // A control token that is out of place has no text to show.
         let mut markers = [openers, format.wrappers].concat();
         markers.extend(format.controls.iter().map(|&(marker, _)| marker));
-        let bare_starts = if self.may_call() { format.calls.bare_starts() } else { &[] };
+        let bare_starts = if self.may_call() {
+            format.calls.bare_starts()
+        } else {
+            &[]
+        };
         markers.extend(bare_starts);
         let (len, marker) = text_before(text, &markers, ended);
         self.output.content(&text[..len]);
@@ -235,9 +277,19 @@ impl ReplyParser {
     }
 
     fn read_untagged(&mut self, text: &str, start: &str, ended: bool) -> usize {
-        let ParserConfig { format, tools, parallel, .. } = &*self.config;
+        let ParserConfig {
+            format,
+            tools,
+            parallel,
+            ..
+        } = &*self.config;
         let mut cursor = Cursor::new(text, ended);
-        let calls = misplaced::untagged(&mut cursor, format.calls, tools, self.output.is_at_line_start());
+        let calls = misplaced::untagged(
+            &mut cursor,
+            format.calls,
+            tools,
+            self.output.is_at_line_start(),
+        );
         let len = match calls {
             Err(ParseError::Incomplete) if !ended => return self.wait(text),
             Ok(calls) if *parallel || calls.len() == 1 => {
@@ -254,13 +306,23 @@ impl ReplyParser {
     }
 
     fn read_call_in_reasoning(&mut self, text: &str, start: &str, ended: bool) -> usize {
-        let ParserConfig { format, tools, parallel, .. } = &*self.config;
+        let ParserConfig {
+            format,
+            tools,
+            parallel,
+            ..
+        } = &*self.config;
         let close = format.reasoning.map_or("", |style| style.close);
         let mut cursor = Cursor::new(text, ended);
         let calls = misplaced::to_the_end(&mut cursor, format.calls, tools, *parallel);
         // The grammar ends reasoning at its marker, even within what looks like an argument.
         let is_wrong = matches!(calls, Err(ParseError::Invalid));
-        let closed = text[..if is_wrong { cursor.position() } else { text.len() }].find(close);
+        let closed = text[..if is_wrong {
+            cursor.position()
+        } else {
+            text.len()
+        }]
+            .find(close);
         let len = cursor.position().max(start.len());
         match calls {
             Err(ParseError::Incomplete) if !ended && closed.is_none() => self.wait(text),
@@ -284,7 +346,11 @@ impl ReplyParser {
 
     fn read_markup(&mut self, text: &str, ended: bool) -> usize {
         let format = &self.config.format;
-        let tools = if self.may_call() { &self.config.tools[..] } else { &[] };
+        let tools = if self.may_call() {
+            &self.config.tools[..]
+        } else {
+            &[]
+        };
         let mut cursor = Cursor::new(text, ended);
         let markup = markup::read(&mut cursor, format.calls, tools);
         let mut len = cursor.position();
@@ -300,26 +366,37 @@ impl ReplyParser {
                 calls.into_iter().for_each(|call| self.output.call(call));
             }
             Ok(Markup::Reasoning) => {
-                self.output.open_reasoning(format.reasoning.map_or("", |style| style.open));
+                self.output
+                    .open_reasoning(format.reasoning.map_or("", |style| style.open));
                 self.state = State::Reasoning;
             }
             Ok(Markup::Content) => {}
-            Ok(Markup::Calls(_)) | Err(_) => self.output.content(text[..len].trim_start_matches(PYTHON_TAG)),
+            Ok(Markup::Calls(_)) | Err(_) => self
+                .output
+                .content(text[..len].trim_start_matches(PYTHON_TAG)),
         }
         len
     }
 }
 
 pub(super) fn starts_with_call(text: &str, syntax: CallSyntax, tools: &[CompiledTool]) -> bool {
-    matches!(markup::read(&mut Cursor::new(text, true), syntax, tools), Ok(Markup::Calls(_)))
+    matches!(
+        markup::read(&mut Cursor::new(text, true), syntax, tools),
+        Ok(Markup::Calls(_))
+    )
 }
 
-/// The length of the text that is surely no marker, and the marker that follows it if that is whole.
+/// The length of the text that is surely no marker, and the marker that follows it if that is
+/// whole.
 fn text_before(text: &str, markers: &[&'static str], ended: bool) -> (usize, Option<&'static str>) {
     for (offset, _) in text.match_indices(|c| markers.iter().any(|marker| marker.starts_with(c))) {
         let rest = &text[offset..];
         // One marker may be the start of another.
-        if !ended && markers.iter().any(|marker| marker.len() > rest.len() && marker.starts_with(rest)) {
+        if !ended
+            && markers
+                .iter()
+                .any(|marker| marker.len() > rest.len() && marker.starts_with(rest))
+        {
             return (offset, None);
         }
         if let Some(marker) = markers.iter().find(|marker| rest.starts_with(**marker)) {

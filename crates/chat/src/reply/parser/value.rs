@@ -1,6 +1,7 @@
 //! Reads a value as models write them and gives compact JSON, with numbers digit for digit.
 //!
-//! Beyond JSON it takes Gemma's quotes and bare keys, Python's constants, and raw line breaks in strings.
+//! Beyond JSON it takes Gemma's quotes and bare keys, Python's constants, and raw line breaks in
+//! strings.
 
 use serde_json::Value;
 
@@ -25,8 +26,10 @@ pub fn object(cursor: &mut Cursor<'_>) -> ParseResult<String> {
 }
 
 pub fn join(members: &[(String, String)]) -> String {
-    let members: Vec<String> =
-        members.iter().map(|(key, value)| format!("{}:{value}", quoted(key))).collect();
+    let members: Vec<String> = members
+        .iter()
+        .map(|(key, value)| format!("{}:{value}", quoted(key)))
+        .collect();
     format!("{{{}}}", members.join(","))
 }
 
@@ -45,7 +48,10 @@ fn members_at(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<Vec<(String,
         let key = match string(cursor)? {
             None if cursor.eat(GEMMA_QUOTE)? => cursor.until(GEMMA_QUOTE)?.into(),
             Some(key) => key,
-            None => cursor.take_while(|c| !":,{}[]<\"\n".contains(c))?.trim().into(),
+            None => cursor
+                .take_while(|c| !":,{}[]<\"\n".contains(c))?
+                .trim()
+                .into(),
         };
         cursor.expect(":")?;
         Ok((key, value(cursor, depth + 1)?))
@@ -82,7 +88,10 @@ fn value(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<String> {
         return Ok(join(&members_at(cursor, depth)?));
     }
     if cursor.eat("[")? {
-        return Ok(format!("[{}]", sequence(cursor, "]", |cursor| value(cursor, depth + 1))?.join(",")));
+        return Ok(format!(
+            "[{}]",
+            sequence(cursor, "]", |cursor| value(cursor, depth + 1))?.join(",")
+        ));
     }
     match cursor.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))? {
         "true" | "True" => Ok("true".into()),
@@ -103,16 +112,20 @@ fn is_number(word: &str) -> bool {
     let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, "0"));
     let exponent = exponent.strip_prefix(['+', '-']).unwrap_or(exponent);
-    [whole, fraction, exponent].into_iter().all(is_digits) && (whole == "0" || !whole.starts_with('0'))
+    [whole, fraction, exponent].into_iter().all(is_digits)
+        && (whole == "0" || !whole.starts_with('0'))
 }
 
-/// From after the opening marker. A string may contain the marker, unless what follows would end the value.
+/// From after the opening marker. A string may contain the marker, unless what follows would end
+/// the value.
 fn gemma_string<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
     let start = cursor.clone();
     loop {
         cursor.until(GEMMA_QUOTE)?;
         let mut ends = GEMMA_STRING_ENDS.iter();
-        if cursor.is_at_end() || ends.try_fold(false, |found, end| Ok(found || cursor.clone().eat(end)?))? {
+        if cursor.is_at_end()
+            || ends.try_fold(false, |found, end| Ok(found || cursor.clone().eat(end)?))?
+        {
             let text = cursor.since(&start);
             return Ok(&text[..text.len() - GEMMA_QUOTE.len()]);
         }

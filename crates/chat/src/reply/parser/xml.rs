@@ -6,7 +6,9 @@ use super::cursor::{Cursor, ParseError, ParseResult};
 use super::markup::{Call, tool_named};
 use super::value;
 use crate::reply::format::CallSyntax;
-use crate::reply::format::xml::{END_FUNCTION, END_PARAMETER, FUNCTION, MAX_GAP, PARAMETER, QUOTED_CALL};
+use crate::reply::format::xml::{
+    END_FUNCTION, END_PARAMETER, FUNCTION, MAX_GAP, PARAMETER, QUOTED_CALL,
+};
 use crate::reply::schema::{Object, Schema, SchemaId, Shape, Validator};
 use crate::reply::tool::CompiledTool;
 
@@ -20,17 +22,26 @@ pub fn call(cursor: &mut Cursor<'_>, tools: &[CompiledTool], is_tagged: bool) ->
     while !cursor.eat_spaced(END_FUNCTION)? {
         cursor.expect(PARAMETER)?;
         let key = key(cursor, schema)?;
-        let is_text = schema.objects().any(|object| may_be_string(schema, validator.value_of(object, key)));
+        let is_text = schema
+            .objects()
+            .any(|object| may_be_string(schema, validator.value_of(object, key)));
         let text = text(cursor, is_text, is_tagged)?;
         let text = text.strip_prefix('\n').unwrap_or(text);
         members.push((key, text.strip_suffix('\n').unwrap_or(text)));
     }
-    Ok(Call { id: None, name: tool.name.clone(), arguments: typed(&members, schema, &mut validator) })
+    Ok(Call {
+        id: None,
+        name: tool.name.clone(),
+        arguments: typed(&members, schema, &mut validator),
+    })
 }
 
 fn key<'a>(cursor: &mut Cursor<'a>, schema: &Schema) -> ParseResult<&'a str> {
     let start = cursor.clone();
-    let names = schema.objects().flat_map(|object| &object.properties).map(|property| &property.name);
+    let names = schema
+        .objects()
+        .flat_map(|object| &object.properties)
+        .map(|property| &property.name);
     for name in names.filter(|name| name.contains(['>', '\n'])) {
         if cursor.eat(&format!("{name}>\n"))? {
             *cursor = start.clone();
@@ -66,7 +77,8 @@ fn text<'a>(cursor: &mut Cursor<'a>, is_text: bool, is_tagged: bool) -> ParseRes
 }
 
 fn is_next_tag(mut ahead: Cursor<'_>, is_tagged: bool) -> ParseResult<bool> {
-    let gap = |ahead: &mut Cursor<'_>| Ok(ahead.take_while(|c| " \t\n".contains(c))?.len() <= MAX_GAP);
+    let gap =
+        |ahead: &mut Cursor<'_>| Ok(ahead.take_while(|c| " \t\n".contains(c))?.len() <= MAX_GAP);
     if !gap(&mut ahead)? {
         return Ok(false);
     } else if !ahead.eat(END_FUNCTION)? {
@@ -83,14 +95,21 @@ fn may_be_string(schema: &Schema, id: SchemaId) -> bool {
     })
 }
 
-/// XML has no quotes, so only the schema tells `7` from `"7"`. Its first alternative that the values fit decides.
-fn typed<'a>(members: &[(&str, &str)], schema: &'a Schema, validator: &mut Validator<'a>) -> String {
+/// XML has no quotes, so only the schema tells `7` from `"7"`. Its first alternative that the
+/// values fit decides.
+fn typed<'a>(
+    members: &[(&str, &str)],
+    schema: &'a Schema,
+    validator: &mut Validator<'a>,
+) -> String {
     let as_json = |text: &str| {
         let json = value::whole(text).filter(|json| !json.starts_with('"'))?;
         Some((serde_json::from_str::<Value>(&json).ok()?, json))
     };
-    let readings: Vec<_> =
-        members.iter().map(|&(key, text)| (key, Value::from(text), as_json(text))).collect();
+    let readings: Vec<_> = members
+        .iter()
+        .map(|&(key, text)| (key, Value::from(text), as_json(text)))
+        .collect();
     let choices = |validator: &mut Validator<'a>, object: &'a Object| -> Vec<Option<&String>> {
         let mut chosen = Vec::new();
         for (key, _, json) in &readings {
@@ -104,18 +123,30 @@ fn typed<'a>(members: &[(&str, &str)], schema: &'a Schema, validator: &mut Valid
     };
     let fits = |validator: &mut Validator<'a>, object: &'a Object| {
         object.count.contains(members.len())
-            && object.required().all(|property| members.iter().any(|(key, _)| **key == *property.name))
+            && object
+                .required()
+                .all(|property| members.iter().any(|(key, _)| **key == *property.name))
             && readings.iter().all(|(key, text, json)| {
                 let id = validator.value_of(object, key);
-                json.iter().map(|(value, _)| value).chain([text]).any(|value| validator.is_valid(id, value))
+                json.iter()
+                    .map(|(value, _)| value)
+                    .chain([text])
+                    .any(|value| validator.is_valid(id, value))
             })
     };
     let has_forms = schema.objects().nth(1).is_some();
-    let form =
-        schema.objects().find(|object| has_forms && fits(validator, object)).or(schema.objects().next());
-    let chosen = form.map(|object| choices(validator, object)).unwrap_or_default();
+    let form = schema
+        .objects()
+        .find(|object| has_forms && fits(validator, object))
+        .or(schema.objects().next());
+    let chosen = form
+        .map(|object| choices(validator, object))
+        .unwrap_or_default();
     let member = |(&(key, text), json): (&(&str, &str), Option<&String>)| {
-        (key.into(), json.cloned().unwrap_or_else(|| value::quoted(text)))
+        (
+            key.into(),
+            json.cloned().unwrap_or_else(|| value::quoted(text)),
+        )
     };
     value::join(&members.iter().zip(chosen).map(member).collect::<Vec<_>>())
 }

@@ -31,7 +31,12 @@ pub mod types {
             Some(b'"') => STRING,
             Some(b't' | b'f') => BOOLEAN,
             Some(b'n') => NULL,
-            _ if json.parse::<f64>().is_ok_and(|number| number.fract() == 0.0) => INTEGER,
+            _ if json
+                .parse::<f64>()
+                .is_ok_and(|number| number.fract() == 0.0) =>
+            {
+                INTEGER
+            }
             _ => FRACTION,
         }
     }
@@ -46,7 +51,8 @@ pub enum Node {
     One(Rc<[SchemaId]>),
 }
 
-/// One schema's `properties`, `patternProperties` and `additionalProperties`, which only make sense together.
+/// One schema's `properties`, `patternProperties` and `additionalProperties`, which only make sense
+/// together.
 #[derive(Default)]
 pub struct PropertyRules {
     pub names: Vec<Arc<str>>,
@@ -82,7 +88,10 @@ pub struct Term {
 
 impl Term {
     pub fn of_types(allowed: u8) -> Self {
-        Self { refused_types: types::ALL & !allowed, ..Self::default() }
+        Self {
+            refused_types: types::ALL & !allowed,
+            ..Self::default()
+        }
     }
 
     pub fn allows(&self, types: u8) -> bool {
@@ -100,7 +109,8 @@ impl Term {
 pub struct Formula {
     nodes: Vec<Node>,
     pub property_rules: Vec<Rc<PropertyRules>>,
-    /// Equal terms, and equal intersections, share an id. So a schema that refers to itself stays finite.
+    /// Equal terms, and equal intersections, share an id. So a schema that refers to itself stays
+    /// finite.
     terms: HashMap<Rc<Term>, SchemaId>,
     intersections: HashMap<Rc<[SchemaId]>, SchemaId>,
     parts: HashMap<SchemaId, Rc<[SchemaId]>>,
@@ -126,7 +136,11 @@ impl Formula {
 
     pub fn spend(&mut self, work: usize) -> SolveResult<()> {
         self.work_left = self.work_left.saturating_sub(work);
-        if self.work_left == 0 { Err(TOO_COSTLY.into()) } else { Ok(()) }
+        if self.work_left == 0 {
+            Err(TOO_COSTLY.into())
+        } else {
+            Ok(())
+        }
     }
 
     pub fn node(&self, id: SchemaId) -> Node {
@@ -158,14 +172,20 @@ impl Formula {
         match of {
             SchemaId::ANY => Ok(SchemaId::NEVER),
             SchemaId::NEVER => Ok(SchemaId::ANY),
-            _ => self.term(Term { exclusions: vec![Exclusion { of, chosen: None }], ..Term::default() }),
+            _ => self.term(Term {
+                exclusions: vec![Exclusion { of, chosen: None }],
+                ..Term::default()
+            }),
         }
     }
 
     pub fn all(&mut self, ids: &[SchemaId]) -> SolveResult<SchemaId> {
         let mut parts = Vec::new();
         for id in ids.iter().filter(|&&id| id != SchemaId::ANY) {
-            let more = self.parts.get(id).map_or(std::slice::from_ref(id), |parts| parts);
+            let more = self
+                .parts
+                .get(id)
+                .map_or(std::slice::from_ref(id), |parts| parts);
             parts.extend_from_slice(more);
             self.spend(more.len())?;
         }

@@ -1,5 +1,5 @@
-//! Compiles JSON schemas into unions of [`Shape`]s. Every tool-call format's grammar is written from
-//! those, so a keyword means the same in each.
+//! Compiles JSON schemas into unions of [`Shape`]s. Every tool-call format's grammar is written
+//! from those, so a keyword means the same in each.
 //!
 //! 1. [`read`] turns keywords into a boolean formula over simple constraints.
 //! 2. [`solve`] expands the formula into disjunctive normal form, and each term into shapes.
@@ -36,7 +36,8 @@ use super::request::RequestError;
 /// Counts references too, since llguidance follows them on the stack.
 pub const MAX_DEPTH: usize = 64;
 const OUTLINE_DEPTH: usize = 2;
-/// The most alternatives for one value, counting their properties. llguidance tracks them all at once.
+/// The most alternatives for one value, counting their properties. llguidance tracks them all at
+/// once.
 const MAX_WIDTH: usize = 7000;
 /// A grammar's 64-bit parameter holds a bit for each property, and then their count.
 pub const MAX_COUNTED_PROPERTIES: usize = 40;
@@ -75,7 +76,13 @@ pub struct Schema {
 
 impl Schema {
     pub fn of_answer(source: &Value, path: &str) -> Result<Self, RequestError> {
-        Self::new(source, false, Strictness::Strict, path, &mut WorkBudget::default())
+        Self::new(
+            source,
+            false,
+            Strictness::Strict,
+            path,
+            &mut WorkBudget::default(),
+        )
     }
 
     pub fn of_arguments(
@@ -94,12 +101,13 @@ impl Schema {
         path: &str,
         budget: &mut WorkBudget,
     ) -> Result<Self, RequestError> {
-        let allowance =
-            (WORK_PER_SCHEMA + source.to_string().len() * WORK_PER_BYTE).min(MAX_WORK - SHARED_WORK);
+        let allowance = (WORK_PER_SCHEMA + source.to_string().len() * WORK_PER_BYTE)
+            .min(MAX_WORK - SHARED_WORK);
         let mut solver = Solver::new(Formula::new(allowance + budget.0));
-        let schema =
-            read::read(&mut solver.formula, source, is_arguments, strictness, path).and_then(|root| {
-                Self::solve(&mut solver, root, strictness).map_err(|problem| RequestError::new(path, problem))
+        let schema = read::read(&mut solver.formula, source, is_arguments, strictness, path)
+            .and_then(|root| {
+                Self::solve(&mut solver, root, strictness)
+                    .map_err(|problem| RequestError::new(path, problem))
             });
         budget.0 = budget.0.min(solver.formula.work_left());
         match schema? {
@@ -110,7 +118,12 @@ impl Schema {
     }
 
     fn solve(solver: &mut Solver, root: SchemaId, strictness: Strictness) -> SolveResult<Self> {
-        let mut walk = Walk { solver, strictness, seen: HashSet::new(), found: Vec::new() };
+        let mut walk = Walk {
+            solver,
+            strictness,
+            seen: HashSet::new(),
+            found: Vec::new(),
+        };
         walk.visit(SchemaId::ANY, 0)?;
         walk.visit(root, 0)?;
         let Walk { found, solver, .. } = walk;
@@ -121,8 +134,13 @@ impl Schema {
             let before = satisfiable.len();
             for (id, shapes) in &found {
                 if !satisfiable.contains(id) {
-                    solver.formula.spend(1 + shapes.iter().map(Shape::size).sum::<usize>() / 8)?;
-                    if shapes.iter().any(|shape| shape.is_satisfiable(|child| satisfiable.contains(&child))) {
+                    solver
+                        .formula
+                        .spend(1 + shapes.iter().map(Shape::size).sum::<usize>() / 8)?;
+                    if shapes
+                        .iter()
+                        .any(|shape| shape.is_satisfiable(|child| satisfiable.contains(&child)))
+                    {
                         satisfiable.insert(*id);
                     }
                 }
@@ -136,13 +154,18 @@ impl Schema {
             shapes.retain(|shape| shape.is_satisfiable(|child| satisfiable.contains(&child)));
             for shape in &mut shapes {
                 if let Shape::Object(object) = shape {
-                    object.others.retain(|(_, value)| satisfiable.contains(value));
+                    object
+                        .others
+                        .retain(|(_, value)| satisfiable.contains(value));
                     normalize_count(object, strictness)?;
                 }
             }
             all.insert(id, shapes);
         }
-        Ok(Self { root, shapes: Arc::new(all) })
+        Ok(Self {
+            root,
+            shapes: Arc::new(all),
+        })
     }
 
     pub fn shapes(&self, id: SchemaId) -> &[Shape] {
@@ -155,10 +178,12 @@ impl Schema {
 
     /// The alternatives for a tool's arguments.
     pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.shapes(self.root).iter().filter_map(|shape| match shape {
-            Shape::Object(object) => Some(object),
-            _ => None,
-        })
+        self.shapes(self.root)
+            .iter()
+            .filter_map(|shape| match shape {
+                Shape::Object(object) => Some(object),
+                _ => None,
+            })
     }
 }
 
@@ -171,12 +196,18 @@ fn normalize_count(object: &mut Object, strictness: Strictness) -> SolveResult<(
     let problem = if is_open && count.min > required + 1 {
         "has a `minProperties` that cannot be enforced, since a model could meet it by repeating a key".into()
     } else if *count != Count::default() && named > MAX_COUNTED_PROPERTIES {
-        format!("has `minProperties` or `maxProperties` beside more than {MAX_COUNTED_PROPERTIES} properties")
+        format!(
+            "has `minProperties` or `maxProperties` beside more than {MAX_COUNTED_PROPERTIES} properties"
+        )
     } else {
         return Ok(());
     };
     *count = Count::default();
-    if strictness == Strictness::Strict { Err(problem) } else { Ok(()) }
+    if strictness == Strictness::Strict {
+        Err(problem)
+    } else {
+        Ok(())
+    }
 }
 
 /// Finds the shapes of every subschema that is reachable from the root.
@@ -193,20 +224,37 @@ impl Walk<'_> {
             return Ok(());
         }
         let mut shapes = self.solver.shapes(id, Keys::Declared)?.to_vec();
-        let width: usize = shapes.iter().map(|shape| shape.children().len().max(1)).sum();
-        let is_deep = depth > if self.strictness == Strictness::Outline { OUTLINE_DEPTH } else { MAX_DEPTH };
+        let width: usize = shapes
+            .iter()
+            .map(|shape| shape.children().len().max(1))
+            .sum();
+        let is_deep = depth
+            > if self.strictness == Strictness::Outline {
+                OUTLINE_DEPTH
+            } else {
+                MAX_DEPTH
+            };
         if is_deep && self.strictness == Strictness::Strict {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         } else if width > MAX_WIDTH && (self.strictness == Strictness::Strict || depth == 0) {
-            return Err(format!("has a value with more than {MAX_WIDTH} options and properties"));
+            return Err(format!(
+                "has a value with more than {MAX_WIDTH} options and properties"
+            ));
         } else if (is_deep || width > MAX_WIDTH) && id != SchemaId::NEVER {
             shapes = self.solver.shapes(SchemaId::ANY, Keys::Declared)?.to_vec();
         }
         for shape in &shapes {
             // This accounts for the grammar that will be written.
-            let copies = if let Shape::Object(object) = shape { 2 + object.others.len() } else { 2 };
+            let copies = if let Shape::Object(object) = shape {
+                2 + object.others.len()
+            } else {
+                2
+            };
             self.solver.formula.spend(copies * shape.size())?;
-            shape.children().into_iter().try_for_each(|child| self.visit(child, depth + 1))?;
+            shape
+                .children()
+                .into_iter()
+                .try_for_each(|child| self.visit(child, depth + 1))?;
         }
         self.found.push((id, shapes));
         Ok(())

@@ -30,7 +30,9 @@ impl RegularLanguage {
     pub fn size(&self) -> usize {
         match self {
             Self::Regex(text) | Self::Literal(text) => text.len() + 4,
-            Self::Sequence(parts) | Self::Or(parts) | Self::And(parts) => parts.iter().map(Self::size).sum(),
+            Self::Sequence(parts) | Self::Or(parts) | Self::And(parts) => {
+                parts.iter().map(Self::size).sum()
+            }
             Self::Not(inner) => inner.size(),
         }
     }
@@ -50,7 +52,10 @@ impl RegularLanguage {
     /// Whether it surely matches nothing, and the fuel that it took to tell.
     pub fn is_empty(&self) -> (bool, usize) {
         let mut builder = RegexBuilder::new();
-        match builder.mk(&self.ast()).and_then(|root| builder.into_regex_limited(root, FUEL)) {
+        match builder
+            .mk(&self.ast())
+            .and_then(|root| builder.into_regex_limited(root, FUEL))
+        {
             Ok(mut regex) => (regex.always_empty(), regex.cost() as usize),
             Err(_) => (false, FUEL as usize),
         }
@@ -61,7 +66,10 @@ impl RegularLanguage {
         // With the empty text as an option, derivre need not first search for a match.
         let marked = RegexAst::Concat(vec![RegexAst::Byte(0), self.ast()]);
         let root = builder.mk(&RegexAst::Or(vec![RegexAst::EmptyString, marked]));
-        Matcher(root.and_then(|root| builder.into_regex_limited(root, FUEL)).ok())
+        Matcher(
+            root.and_then(|root| builder.into_regex_limited(root, FUEL))
+                .ok(),
+        )
     }
 }
 

@@ -34,8 +34,13 @@ impl Shape {
             Self::String(strings) => strings.size(),
             Self::Array(array) => array.prefix.len(),
             Self::Object(object) => {
-                let names = object.properties.iter().map(|property| 3 + property.name.len() / 8);
-                names.chain(object.others.iter().map(|(keys, _)| 8 + keys.size())).sum()
+                let names = object
+                    .properties
+                    .iter()
+                    .map(|property| 3 + property.name.len() / 8);
+                names
+                    .chain(object.others.iter().map(|(keys, _)| 8 + keys.size()))
+                    .sum()
             }
         }
     }
@@ -45,7 +50,9 @@ impl Shape {
             Self::Array(array) => array.prefix.iter().copied().chain([array.rest]).collect(),
             Self::Object(object) => {
                 let named = object.properties.iter().map(|property| property.value);
-                named.chain(object.others.iter().map(|&(_, value)| value)).collect()
+                named
+                    .chain(object.others.iter().map(|&(_, value)| value))
+                    .collect()
             }
             _ => Vec::new(),
         }
@@ -56,17 +63,27 @@ impl Shape {
         match self {
             Self::Array(array) => {
                 let needed = array.count.min.min(array.prefix.len() + 1);
-                !array.count.is_empty() && (0..needed).all(|index| is_satisfiable(array.item(index)))
+                !array.count.is_empty()
+                    && (0..needed).all(|index| is_satisfiable(array.item(index)))
             }
             Self::Object(object) => {
                 let Count { min, max } = object.count;
                 let required = object.required().count();
                 !object.count.is_empty()
                     && max.is_none_or(|max| required <= max)
-                    && object.required().all(|property| is_satisfiable(property.value))
+                    && object
+                        .required()
+                        .all(|property| is_satisfiable(property.value))
                     && (min <= required
-                        || object.others.iter().any(|&(_, value)| is_satisfiable(value))
-                        || object.properties.iter().filter(|named| is_satisfiable(named.value)).count()
+                        || object
+                            .others
+                            .iter()
+                            .any(|&(_, value)| is_satisfiable(value))
+                        || object
+                            .properties
+                            .iter()
+                            .filter(|named| is_satisfiable(named.value))
+                            .count()
                             >= min)
             }
             _ => true,
@@ -86,7 +103,10 @@ impl Count {
     }
 
     pub fn at_most(max: usize) -> Self {
-        Self { min: 0, max: Some(max) }
+        Self {
+            min: 0,
+            max: Some(max),
+        }
     }
 
     pub fn intersect(&mut self, other: Self) {
@@ -104,7 +124,9 @@ impl Count {
 
     pub fn complement(self) -> impl Iterator<Item = Self> {
         let below = self.min.checked_sub(1).map(Self::at_most);
-        below.into_iter().chain(self.max.map(|max| Self::at_least(max + 1)))
+        below
+            .into_iter()
+            .chain(self.max.map(|max| Self::at_least(max + 1)))
     }
 }
 
@@ -127,7 +149,9 @@ impl Literals {
     }
 
     pub fn strings(&self) -> impl Iterator<Item = String> {
-        self.iter().filter(|json| json.starts_with('"')).filter_map(|json| serde_json::from_str(json).ok())
+        self.iter()
+            .filter(|json| json.starts_with('"'))
+            .filter_map(|json| serde_json::from_str(json).ok())
     }
 
     pub(super) fn size(&self) -> usize {
@@ -164,7 +188,8 @@ pub struct Property {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Object {
     pub properties: Vec<Property>,
-    /// For the keys that `properties` does not name: sets that do not overlap, each with its values.
+    /// For the keys that `properties` does not name: sets that do not overlap, each with its
+    /// values.
     pub others: Vec<(Strings, SchemaId)>,
     pub count: Count,
     /// The properties come from several schemas, so they have no one order.
@@ -173,18 +198,26 @@ pub struct Object {
 
 impl Object {
     pub fn property(&self, name: &str) -> Option<&Property> {
-        self.properties.iter().find(|property| *property.name == *name)
+        self.properties
+            .iter()
+            .find(|property| *property.name == *name)
     }
 
     pub fn required(&self) -> impl Iterator<Item = &Property> {
-        self.properties.iter().filter(|property| property.is_required)
+        self.properties
+            .iter()
+            .filter(|property| property.is_required)
     }
 
     /// `keys` without those that it names.
     pub fn unnamed(&self, keys: &Strings) -> Strings {
-        let names = self.properties.iter().map(|property| Value::from(&*property.name).to_string());
+        let names = self
+            .properties
+            .iter()
+            .map(|property| Value::from(&*property.name).to_string());
         let mut keys = keys.clone();
-        keys.except_literals.extend((!self.properties.is_empty()).then(|| names.collect()));
+        keys.except_literals
+            .extend((!self.properties.is_empty()).then(|| names.collect()));
         keys
     }
 }

@@ -5,13 +5,16 @@ use std::hash::Hash;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::formula::{Exclusion, Formula, Node, PropertyRules, SolveResult, TOO_COSTLY, Term, types};
+use super::formula::{
+    Exclusion, Formula, Node, PropertyRules, SolveResult, TOO_COSTLY, Term, types,
+};
 use super::numbers::Decimal;
 use super::regular::Matcher;
 use super::shape::Property;
 use super::subtract::ExcludedShapes;
 use super::{
-    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, RegularLanguage, SchemaId, Shape, Strings,
+    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, RegularLanguage, SchemaId, Shape,
+    Strings,
 };
 
 /// Units of derivre's fuel in one unit of work.
@@ -40,8 +43,15 @@ pub struct Solver {
 
 pub fn distinct<T: Eq + Hash>(items: Vec<T>) -> Vec<T> {
     let mut seen = HashSet::new();
-    let is_first: Vec<bool> = items.iter().map(|item| items.len() == 1 || seen.insert(item)).collect();
-    items.into_iter().zip(is_first).filter_map(|(item, is_first)| is_first.then_some(item)).collect()
+    let is_first: Vec<bool> = items
+        .iter()
+        .map(|item| items.len() == 1 || seen.insert(item))
+        .collect();
+    items
+        .into_iter()
+        .zip(is_first)
+        .filter_map(|(item, is_first)| is_first.then_some(item))
+        .collect()
 }
 
 impl Solver {
@@ -58,7 +68,10 @@ impl Solver {
         }
     }
 
-    pub(super) fn nested<T>(&mut self, work: impl FnOnce(&mut Self) -> SolveResult<T>) -> SolveResult<T> {
+    pub(super) fn nested<T>(
+        &mut self,
+        work: impl FnOnce(&mut Self) -> SolveResult<T>,
+    ) -> SolveResult<T> {
         if self.depth > 3 * MAX_DEPTH {
             return Err(format!("is nested more than {MAX_DEPTH} deep"));
         }
@@ -91,8 +104,12 @@ impl Solver {
                     for term in self.terms(option)?.iter() {
                         self.formula.spend(term.size())?;
                         let mut term = term.clone();
-                        let exclusion = Exclusion { of: id, chosen: Some(index) };
-                        term.exclusions.extend(matches!(node, Node::One(_)).then_some(exclusion));
+                        let exclusion = Exclusion {
+                            of: id,
+                            chosen: Some(index),
+                        };
+                        term.exclusions
+                            .extend(matches!(node, Node::One(_)).then_some(exclusion));
                         terms.push(term);
                     }
                 }
@@ -121,9 +138,17 @@ impl Solver {
         }
         let literals = match (&left.literals, &right.literals) {
             (Some(left), Some(right)) => {
-                let (short, long) = if left.0.len() < right.0.len() { (left, right) } else { (right, left) };
+                let (short, long) = if left.0.len() < right.0.len() {
+                    (left, right)
+                } else {
+                    (right, left)
+                };
                 self.formula.spend(short.size())?;
-                let shared: Literals = short.iter().filter(|json| long.0.contains(*json)).cloned().collect();
+                let shared: Literals = short
+                    .iter()
+                    .filter(|json| long.0.contains(*json))
+                    .cloned()
+                    .collect();
                 if shared.0.is_empty() {
                     return Ok(None);
                 }
@@ -131,14 +156,22 @@ impl Solver {
             }
             (left, right) => left.clone().or(right.clone()),
         };
-        let mut term = Term { refused_types, literals, ..left.clone() };
+        let mut term = Term {
+            refused_types,
+            literals,
+            ..left.clone()
+        };
         if term.numbers.intersect(&right.numbers).is_none() {
-            return Err("has values of `multipleOf` whose common multiple has over 8 digits".into());
+            return Err(
+                "has values of `multipleOf` whose common multiple has over 8 digits".into(),
+            );
         }
         term.strings.intersect(&right.strings);
         let positions = 0..left.array.prefix.len().max(right.array.prefix.len());
-        let prefix =
-            positions.map(|index| self.formula.all(&[left.array.item(index), right.array.item(index)]));
+        let prefix = positions.map(|index| {
+            self.formula
+                .all(&[left.array.item(index), right.array.item(index)])
+        });
         term.array.prefix = prefix.collect::<SolveResult<_>>()?;
         term.array.rest = self.formula.all(&[left.array.rest, right.array.rest])?;
         term.array.count.intersect(right.array.count);
@@ -157,7 +190,9 @@ impl Solver {
             return known.clone().ok_or_else(circular);
         }
         self.shapes.insert((id, keys), None);
-        let shapes = self.nested(|solver| solver.split_all(id, keys)).map(Rc::from);
+        let shapes = self
+            .nested(|solver| solver.split_all(id, keys))
+            .map(Rc::from);
         match &shapes {
             Ok(shapes) => self.shapes.insert((id, keys), Some(Rc::clone(shapes))),
             Err(_) => self.shapes.remove(&(id, keys)),
@@ -167,7 +202,11 @@ impl Solver {
 
     fn split_all(&mut self, id: SchemaId, keys: Keys) -> SolveResult<Vec<Shape>> {
         let terms = self.terms(id)?;
-        let has_forms = terms.iter().filter(|term| term.allows(types::OBJECT)).count() > 1;
+        let has_forms = terms
+            .iter()
+            .filter(|term| term.allows(types::OBJECT))
+            .count()
+            > 1;
         let (mut shapes, mut scalars) = (Vec::new(), Vec::new());
         for term in terms.iter() {
             let is_closed = keys == Keys::Declared && self.lists_all_keys(term, has_forms);
@@ -183,14 +222,19 @@ impl Solver {
                 }
             }
         }
-        shapes.extend((!scalars.is_empty()).then(|| Shape::Literals(scalars.into_iter().collect())));
+        shapes
+            .extend((!scalars.is_empty()).then(|| Shape::Literals(scalars.into_iter().collect())));
         Ok(distinct(shapes))
     }
 
-    /// Where properties are shared among several forms, a valid object may also have those of another form.
+    /// Where properties are shared among several forms, a valid object may also have those of
+    /// another form.
     fn lists_all_keys(&self, term: &Term, has_forms: bool) -> bool {
-        let property_rules =
-            || term.property_rules.iter().map(|&position| &self.formula.property_rules[position]);
+        let property_rules = || {
+            term.property_rules
+                .iter()
+                .map(|&position| &self.formula.property_rules[position])
+        };
         let names: HashSet<_> = property_rules().flat_map(|rules| &rules.names).collect();
         !term.is_open
             && !names.is_empty()
@@ -204,8 +248,14 @@ impl Solver {
         let mut shapes = Vec::new();
         let is_integer = (!term.allows(types::INTEGER) || !term.allows(types::FRACTION))
             .then(|| term.allows(types::INTEGER));
-        let numbers = Numbers { is_integer, ..term.numbers.clone() };
-        let constants = ["null", "true", "false"].map(String::from).into_iter().collect();
+        let numbers = Numbers {
+            is_integer,
+            ..term.numbers.clone()
+        };
+        let constants = ["null", "true", "false"]
+            .map(String::from)
+            .into_iter()
+            .collect();
         let candidates = term.literals.as_ref().unwrap_or(&constants);
         self.formula.spend(candidates.size())?;
         let mut literals = Vec::new();
@@ -219,7 +269,9 @@ impl Solver {
             };
             literals.extend(fits.then(|| json.clone()));
         }
-        shapes.extend((!literals.is_empty()).then(|| Shape::Literals(literals.into_iter().collect())));
+        shapes.extend(
+            (!literals.is_empty()).then(|| Shape::Literals(literals.into_iter().collect())),
+        );
         if term.literals.is_none() {
             if term.allows(types::NUMBER) && !self.lacks_numbers(&numbers)? {
                 shapes.push(Shape::Number(numbers));
@@ -234,7 +286,9 @@ impl Solver {
                 shapes.push(Shape::Object(self.object(term, is_closed)?));
             }
         }
-        term.exclusions.iter().try_fold(shapes, |shapes, &exclusion| self.exclude(shapes, exclusion))
+        term.exclusions
+            .iter()
+            .try_fold(shapes, |shapes, &exclusion| self.exclude(shapes, exclusion))
     }
 
     fn object(&mut self, term: &Term, is_closed: bool) -> SolveResult<Object> {
@@ -246,7 +300,10 @@ impl Solver {
         let string = self.formula.term(Term::of_types(types::STRING))?;
         let keys = self.formula.all(&[term.keys, string])?;
         let key_shapes = self.shapes(keys, Keys::Any)?;
-        let mut names: Vec<_> = property_rules.iter().flat_map(|rules| rules.names.iter().cloned()).collect();
+        let mut names: Vec<_> = property_rules
+            .iter()
+            .flat_map(|rules| rules.names.iter().cloned())
+            .collect();
         names.extend_from_slice(&term.required);
         let mut others = Vec::new();
         for shape in key_shapes.iter().filter(|_| !is_closed) {
@@ -256,7 +313,8 @@ impl Solver {
                 _ => {}
             }
         }
-        self.formula.spend(names.len() * (1 + property_rules.len()))?;
+        self.formula
+            .spend(names.len() * (1 + property_rules.len()))?;
         let required: HashSet<_> = term.required.iter().collect();
         let mut properties = Vec::new();
         for name in distinct(names) {
@@ -265,19 +323,40 @@ impl Solver {
                 let before = values.len();
                 values.extend(rules.values.get(&name));
                 for (pattern, value) in &rules.patterns {
-                    values.extend(self.matches(&Strings::matching(pattern.clone()), &name)?.then_some(value));
+                    values.extend(
+                        self.matches(&Strings::matching(pattern.clone()), &name)?
+                            .then_some(value),
+                    );
                 }
                 values.extend(rules.additional.filter(|_| values.len() == before));
             }
             let mut is_allowed = term.keys == SchemaId::ANY;
             for shape in key_shapes.iter().filter(|_| term.keys != SchemaId::ANY) {
-                is_allowed |= self.has_scalar(shape, &serde_json::Value::from(&*name).to_string())?;
+                is_allowed |=
+                    self.has_scalar(shape, &serde_json::Value::from(&*name).to_string())?;
             }
-            let value = if is_allowed { self.formula.all(&values)? } else { SchemaId::NEVER };
-            properties.push(Property { is_required: required.contains(&name), name, value });
+            let value = if is_allowed {
+                self.formula.all(&values)?
+            } else {
+                SchemaId::NEVER
+            };
+            properties.push(Property {
+                is_required: required.contains(&name),
+                name,
+                value,
+            });
         }
-        let is_merged = property_rules.iter().filter(|rules| !rules.names.is_empty()).count() > 1;
-        let mut object = Object { properties, others: Vec::new(), count: term.property_count, is_merged };
+        let is_merged = property_rules
+            .iter()
+            .filter(|rules| !rules.names.is_empty())
+            .count()
+            > 1;
+        let mut object = Object {
+            properties,
+            others: Vec::new(),
+            count: term.property_count,
+            is_merged,
+        };
         for (keys, value) in others {
             if keys.is_any() || !self.lacks_strings(&object.unnamed(&keys))? {
                 object.others.push((keys, value));
@@ -310,31 +389,44 @@ impl Solver {
             }
             for (_, value, has_matched) in &mut parts {
                 if !std::mem::take(has_matched) {
-                    *value = self.formula.all(&[*value, rules.additional.unwrap_or(SchemaId::ANY)])?;
+                    *value = self
+                        .formula
+                        .all(&[*value, rules.additional.unwrap_or(SchemaId::ANY)])?;
                 }
             }
             parts.retain(|&(_, value, _)| value != SchemaId::NEVER);
         }
-        Ok(parts.into_iter().map(|(keys, value, _)| (keys, value)).collect())
+        Ok(parts
+            .into_iter()
+            .map(|(keys, value, _)| (keys, value))
+            .collect())
     }
 
     pub(super) fn has_scalar(&mut self, shape: &Shape, json: &str) -> SolveResult<bool> {
         self.formula.spend(1)?;
         Ok(match shape {
             Shape::Literals(literals) => literals.0.contains(json),
-            Shape::Number(numbers) => types::of(json) & types::NUMBER != 0 && has_number(numbers, json),
-            Shape::String(strings) => types::of(json) == types::STRING && self.has_string(strings, json)?,
+            Shape::Number(numbers) => {
+                types::of(json) & types::NUMBER != 0 && has_number(numbers, json)
+            }
+            Shape::String(strings) => {
+                types::of(json) == types::STRING && self.has_string(strings, json)?
+            }
             Shape::Array(_) | Shape::Object(_) => false,
         })
     }
 
     fn has_string(&mut self, strings: &Strings, json: &str) -> SolveResult<bool> {
         Ok(strings.is_any()
-            || self.matches(strings, &serde_json::from_str::<String>(json).unwrap_or_default())?)
+            || self.matches(
+                strings,
+                &serde_json::from_str::<String>(json).unwrap_or_default(),
+            )?)
     }
 
     pub(super) fn matches(&mut self, strings: &Strings, text: &str) -> SolveResult<bool> {
-        self.formula.spend(1 + text.len() / 8 + strings.size() / 8)?;
+        self.formula
+            .spend(1 + text.len() / 8 + strings.size() / 8)?;
         if strings.has_only_length_bounds() || strings.length.is_empty() {
             return Ok(strings.length.contains(text.chars().count()));
         }
@@ -344,7 +436,8 @@ impl Solver {
             None => {
                 // Each matcher allocates its own tables.
                 self.formula.spend(1000 + 4 * strings.size())?;
-                self.matchers.insert(strings.clone(), strings.regular(false).matcher());
+                self.matchers
+                    .insert(strings.clone(), strings.regular(false).matcher());
             }
         }
         let matcher = self.matchers.get_mut(strings).ok_or(TOO_COSTLY)?;
@@ -373,9 +466,9 @@ impl Solver {
         match numbers.grammar() {
             NumberGrammar::RegularLanguage(language) => self.is_empty_language(language),
             NumberGrammar::Schema(_) if numbers.is_integer != Some(false) => Ok(false),
-            NumberGrammar::Schema(_) => {
-                Err(super::subtract::cannot("integers among the multiples of a fraction"))
-            }
+            NumberGrammar::Schema(_) => Err(super::subtract::cannot(
+                "integers among the multiples of a fraction",
+            )),
         }
     }
 
@@ -393,7 +486,9 @@ impl Solver {
 
 fn has_number(numbers: &Numbers, json: &str) -> bool {
     *numbers == Numbers::default()
-        || json.parse().is_ok_and(|number| numbers.contains(&Decimal::new(&number)))
+        || json
+            .parse()
+            .is_ok_and(|number| numbers.contains(&Decimal::new(&number)))
 }
 
 fn circular() -> String {

@@ -26,7 +26,10 @@ pub struct Strings {
 
 impl Strings {
     pub fn matching(pattern: Arc<Pattern>) -> Self {
-        Self { patterns: vec![pattern], ..Self::default() }
+        Self {
+            patterns: vec![pattern],
+            ..Self::default()
+        }
     }
 
     pub fn is_any(&self) -> bool {
@@ -41,38 +44,72 @@ impl Strings {
         self.length.intersect(other.length);
         self.patterns.extend_from_slice(&other.patterns);
         self.except.extend_from_slice(&other.except);
-        self.except_literals.extend_from_slice(&other.except_literals);
+        self.except_literals
+            .extend_from_slice(&other.except_literals);
     }
 
     /// In units of work.
     pub fn size(&self) -> usize {
-        let patterns = self.patterns.iter().map(|pattern| 1 + pattern.escaped.len() / 32);
+        let patterns = self
+            .patterns
+            .iter()
+            .map(|pattern| 1 + pattern.escaped.len() / 32);
         let literals = self.except_literals.iter().map(Literals::size);
-        patterns.chain(literals).chain(self.except.iter().map(|other| 4 + other.size())).sum()
+        patterns
+            .chain(literals)
+            .chain(self.except.iter().map(|other| 4 + other.size()))
+            .sum()
     }
 
     /// The strings as they are, or escaped as between JSON's quotes.
     pub fn regular(&self, in_json: bool) -> RegularLanguage {
-        let character = if self.has_only_length_bounds() { ANY_ESCAPE } else { ESCAPED };
+        let character = if self.has_only_length_bounds() {
+            ANY_ESCAPE
+        } else {
+            ESCAPED
+        };
         self.encoded(if in_json { character } else { "(?s:.)" }, in_json)
     }
 
     fn encoded(&self, character: &str, in_json: bool) -> RegularLanguage {
         let mut parts = Vec::new();
         if self.length != Count::default() || self.patterns.is_empty() {
-            let max = self.length.max.map(|max| max.to_string()).unwrap_or_default();
-            parts.push(RegularLanguage::regex(format!("{character}{{{},{max}}}", self.length.min)));
+            let max = self
+                .length
+                .max
+                .map(|max| max.to_string())
+                .unwrap_or_default();
+            parts.push(RegularLanguage::regex(format!(
+                "{character}{{{},{max}}}",
+                self.length.min
+            )));
         }
         let regex = |pattern: &Arc<Pattern>| {
-            RegularLanguage::regex(if in_json { &pattern.escaped } else { &pattern.raw })
+            RegularLanguage::regex(if in_json {
+                &pattern.escaped
+            } else {
+                &pattern.raw
+            })
         };
         parts.extend(self.patterns.iter().map(regex));
-        parts.extend(self.except.iter().map(|other| other.encoded(character, in_json).complement()));
+        parts.extend(
+            self.except
+                .iter()
+                .map(|other| other.encoded(character, in_json).complement()),
+        );
         let literal = |text: String| match in_json {
-            true => Value::from(text).to_string().strip_prefix('"')?.strip_suffix('"').map(String::from),
+            true => Value::from(text)
+                .to_string()
+                .strip_prefix('"')?
+                .strip_suffix('"')
+                .map(String::from),
             false => Some(text),
         };
-        let literals = self.except_literals.iter().flat_map(Literals::strings).filter_map(literal);
+        let literals = self
+            .except_literals
+            .iter()
+            .flat_map(Literals::strings)
+            .filter_map(literal);
         let literals: Vec<_> = literals.map(RegularLanguage::Literal).collect();
         parts.extend((!literals.is_empty()).then(|| RegularLanguage::Or(literals).complement()));
         RegularLanguage::And(parts)
@@ -81,9 +118,11 @@ impl Strings {
 
 /// The pattern for a `format` that is enforced.
 pub fn format_pattern(format: &str) -> Option<String> {
-    const DAYS: &str = r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31";
+    const DAYS: &str =
+        r"(0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31";
     const BY_FOUR: &str = "(0[48]|[2468][048]|[13579][26])";
-    const TIME: &str = r"([01]\d|2[0-3])(:[0-5]\d){2}(\.\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)";
+    const TIME: &str =
+        r"([01]\d|2[0-3])(:[0-5]\d){2}(\.\d{1,9})?([Zz]|[+-]([01]\d|2[0-3]):[0-5]\d)";
     const OCTET: &str = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)";
     const LABEL: &str = r"[a-zA-Z\d]([a-zA-Z\d-]{0,61}[a-zA-Z\d])?";
     const GROUP: &str = r"[\da-fA-F]{1,4}";
@@ -96,7 +135,10 @@ pub fn format_pattern(format: &str) -> Option<String> {
             _ => format!("({GROUP}(:{GROUP}){{0,{}}})?", max - 1),
         };
         let short = (0..=7).map(|before| format!("|{}::{}", groups(before), groups(7 - before)));
-        format!("(({GROUP}:){{7}}{GROUP}|::([fF]{{4}}:)?{ipv4}{})", short.collect::<String>())
+        format!(
+            "(({GROUP}:){{7}}{GROUP}|::([fF]{{4}}:)?{ipv4}{})",
+            short.collect::<String>()
+        )
     };
     let body = match format {
         "date" => date,
@@ -104,11 +146,14 @@ pub fn format_pattern(format: &str) -> Option<String> {
         "date-time" => format!("{date}[Tt]{TIME}"),
         "duration" => {
             let unit = |units: &str| {
-                units.chars().rev().fold((String::new(), Vec::new()), |(rest, mut starts), unit| {
-                    let from_here = format!(r"\d{{1,9}}{unit}{rest}");
-                    starts.push(from_here.clone());
-                    (format!("({from_here})?"), starts)
-                })
+                units
+                    .chars()
+                    .rev()
+                    .fold((String::new(), Vec::new()), |(rest, mut starts), unit| {
+                        let from_here = format!(r"\d{{1,9}}{unit}{rest}");
+                        starts.push(from_here.clone());
+                        (format!("({from_here})?"), starts)
+                    })
             };
             let (days, time) = (unit("YMD").1.join("|"), unit("HMS").1.join("|"));
             format!(r"P(({days})(T({time}))?|T({time})|\d{{1,9}}W)")
@@ -121,8 +166,14 @@ pub fn format_pattern(format: &str) -> Option<String> {
         "uri" => {
             let with = |more: &str| format!(r"([\w.~!$&'()*+,;={more}-]|%[\da-fA-F]{{2}})");
             let (name, user, path, tail) = (with(""), with(":"), with(":@/"), with(":@/?"));
-            let authority = format!(r"//({user}*@)?(\[{}\]|{name}*)(:\d{{0,5}})?(/{path}*)?", ipv6());
-            format!(r"[a-zA-Z][a-zA-Z\d+.-]*:({authority}|/?({}{path}*)?)(\?{tail}*)?(#{tail}*)?", with(":@"))
+            let authority = format!(
+                r"//({user}*@)?(\[{}\]|{name}*)(:\d{{0,5}})?(/{path}*)?",
+                ipv6()
+            );
+            format!(
+                r"[a-zA-Z][a-zA-Z\d+.-]*:({authority}|/?({}{path}*)?)(\?{tail}*)?(#{tail}*)?",
+                with(":@")
+            )
         }
         _ => return None,
     };

@@ -1,4 +1,5 @@
-//! Takes from a shape the values that `oneOf`, `not` or `if` rule out. What is left is exact, or refused.
+//! Takes from a shape the values that `oneOf`, `not` or `if` rule out. What is left is exact, or
+//! refused.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -14,8 +15,8 @@ pub fn cannot(what: &str) -> String {
     format!("has a `oneOf`, `not` or `if` that cannot be enforced: it rules out {what}")
 }
 
-/// The shapes that an exclusion rules out. Most large unions differ in one literal value, their tag, and an
-/// index of the tags spares comparing each option with every other.
+/// The shapes that an exclusion rules out. Most large unions differ in one literal value, their
+/// tag, and an index of the tags spares comparing each option with every other.
 #[derive(Default)]
 pub struct ExcludedShapes {
     /// Each with the option that it is from.
@@ -27,26 +28,42 @@ pub struct ExcludedShapes {
 }
 
 impl Solver {
-    pub(super) fn exclude(&mut self, shapes: Vec<Shape>, exclusion: Exclusion) -> SolveResult<Vec<Shape>> {
+    pub(super) fn exclude(
+        &mut self,
+        shapes: Vec<Shape>,
+        exclusion: Exclusion,
+    ) -> SolveResult<Vec<Shape>> {
         let excluded = self.excluded(exclusion)?;
         let mut kept = Vec::new();
         for shape in shapes {
             let positions: Vec<usize> = match self.tags(&shape, excluded.key.as_deref()) {
                 Some(tags) => {
                     self.formula.spend(tags.size())?;
-                    let tagged = tags.iter().filter_map(|tag| excluded.tagged.get(tag)).flatten();
+                    let tagged = tags
+                        .iter()
+                        .filter_map(|tag| excluded.tagged.get(tag))
+                        .flatten();
                     tagged.chain(&excluded.untagged).copied().collect()
                 }
                 None => (0..excluded.shapes.len()).collect(),
             };
             self.formula.spend(positions.len())?;
             let mut left = vec![shape];
-            for (option, excluded_shape) in
-                distinct(positions).into_iter().map(|position| &excluded.shapes[position])
+            for (option, excluded_shape) in distinct(positions)
+                .into_iter()
+                .map(|position| &excluded.shapes[position])
             {
                 if Some(*option) != exclusion.chosen {
-                    let parts = left.into_iter().map(|shape| self.subtract(shape, excluded_shape));
-                    left = distinct(parts.collect::<SolveResult<Vec<_>>>()?.into_iter().flatten().collect());
+                    let parts = left
+                        .into_iter()
+                        .map(|shape| self.subtract(shape, excluded_shape));
+                    left = distinct(
+                        parts
+                            .collect::<SolveResult<Vec<_>>>()?
+                            .into_iter()
+                            .flatten()
+                            .collect(),
+                    );
                 }
             }
             kept.extend(left);
@@ -78,21 +95,30 @@ impl Solver {
                 let tags = [first, second].map(|object| self.tags_of(object, name));
                 matches!(tags, [Some(first), Some(second)] if first != second)
             };
-            excluded.key =
-                first.required().take(16).find(|own| differs(&own.name)).map(|own| own.name.clone());
+            excluded.key = first
+                .required()
+                .take(16)
+                .find(|own| differs(&own.name))
+                .map(|own| own.name.clone());
         }
         for (position, (_, shape)) in excluded.shapes.iter().enumerate() {
             match self.tags(shape, excluded.key.as_deref()) {
                 Some(tags) => {
                     self.formula.spend(4 * tags.size())?;
-                    tags.iter()
-                        .for_each(|tag| excluded.tagged.entry(tag.clone()).or_default().push(position));
+                    tags.iter().for_each(|tag| {
+                        excluded
+                            .tagged
+                            .entry(tag.clone())
+                            .or_default()
+                            .push(position)
+                    });
                 }
                 None => excluded.untagged.push(position),
             }
         }
         let excluded = Rc::new(excluded);
-        self.excluded.insert((of, chosen.is_some()), excluded.clone());
+        self.excluded
+            .insert((of, chosen.is_some()), excluded.clone());
         Ok(excluded)
     }
 
@@ -105,7 +131,9 @@ impl Solver {
     }
 
     fn tags_of(&mut self, object: &Object, key: &str) -> Option<Literals> {
-        let tag = object.property(key).filter(|property| property.is_required)?;
+        let tag = object
+            .property(key)
+            .filter(|property| property.is_required)?;
         match &self.shapes(tag.value, Keys::Any).ok()?[..] {
             [Shape::Literals(literals)] => Some(literals.clone()),
             _ => None,
@@ -120,7 +148,9 @@ impl Solver {
         self.known_empty.insert(id, false);
         let is_empty = self.nested(|solver| {
             let shapes = solver.shapes(id, Keys::Declared)?;
-            Ok(!shapes.iter().any(|shape| shape.is_satisfiable(|child| !solver.is_empty(child))))
+            Ok(!shapes
+                .iter()
+                .any(|shape| shape.is_satisfiable(|child| !solver.is_empty(child))))
         });
         self.known_empty.insert(id, is_empty == Ok(true));
         is_empty == Ok(true)
@@ -172,18 +202,28 @@ impl Solver {
             }
             (Shape::Number(numbers), Shape::Literals(literals)) => {
                 self.formula.spend(literals.size())?;
-                without_points(numbers, literals).into_iter().map(Shape::Number).collect()
+                without_points(numbers, literals)
+                    .into_iter()
+                    .map(Shape::Number)
+                    .collect()
             }
-            (Shape::Number(numbers), Shape::Number(refused)) => {
-                self.subtract_numbers(numbers, refused)?.into_iter().map(Shape::Number).collect()
-            }
-            (Shape::Array(array), Shape::Array(refused)) => {
-                self.subtract_array(array, refused)?.into_iter().map(Shape::Array).collect()
-            }
+            (Shape::Number(numbers), Shape::Number(refused)) => self
+                .subtract_numbers(numbers, refused)?
+                .into_iter()
+                .map(Shape::Number)
+                .collect(),
+            (Shape::Array(array), Shape::Array(refused)) => self
+                .subtract_array(array, refused)?
+                .into_iter()
+                .map(Shape::Array)
+                .collect(),
             (Shape::Object(object), Shape::Object(refused))
                 if !self.are_disjoint_objects(&object, refused)? =>
             {
-                self.subtract_object(&object, refused)?.into_iter().map(Shape::Object).collect()
+                self.subtract_object(&object, refused)?
+                    .into_iter()
+                    .map(Shape::Object)
+                    .collect()
             }
             (shape, _) => return Ok(vec![shape]),
         };
@@ -209,15 +249,31 @@ impl Solver {
         if self.lacks_numbers(&overlap)? {
             return Ok(vec![own]);
         }
-        let mut parts =
-            Vec::from_iter(refused.lower.as_ref().map(|bound| within(&own, None, Some(bound.flipped()))));
-        parts.extend(refused.upper.as_ref().map(|bound| within(&own, Some(bound.flipped()), None)));
+        let mut parts = Vec::from_iter(
+            refused
+                .lower
+                .as_ref()
+                .map(|bound| within(&own, None, Some(bound.flipped()))),
+        );
+        parts.extend(
+            refused
+                .upper
+                .as_ref()
+                .map(|bound| within(&own, Some(bound.flipped()), None)),
+        );
         if let Some(is_integer) = refused.is_integer {
-            let known = if own.are_integers() { Some(true) } else { own.is_integer };
+            let known = if own.are_integers() {
+                Some(true)
+            } else {
+                own.is_integer
+            };
             match known {
                 Some(known) if known != is_integer => return Ok(vec![own]),
                 Some(_) => {}
-                None => parts.push(Numbers { is_integer: Some(!is_integer), ..overlap }),
+                None => parts.push(Numbers {
+                    is_integer: Some(!is_integer),
+                    ..overlap
+                }),
             }
         }
         match refused.step {
@@ -246,15 +302,25 @@ impl Solver {
             part.prefix[index] = self.difference(own.item(index), refused.item(index))?;
             parts.push(part);
         }
-        let (mut longer, stray) =
-            (counted(Count::at_least(len + 1)), self.difference(own.rest, refused.rest)?);
+        let (mut longer, stray) = (
+            counted(Count::at_least(len + 1)),
+            self.difference(own.rest, refused.rest)?,
+        );
         if !longer.count.is_empty() && !self.is_empty(stray) {
             if !self.are_disjoint(own.rest, refused.rest)? {
                 // One item that does not fit is enough, so each position is tried.
                 let positions = longer.count.max.filter(|&max| max <= len + 8);
-                for index in len..positions.ok_or_else(|| cannot("arrays by what all their items are"))? {
-                    let prefix = (0..index).map(|index| own.item(index)).chain([stray]).collect();
-                    parts.push(Array { prefix, ..counted(Count::at_least(index + 1)) });
+                for index in
+                    len..positions.ok_or_else(|| cannot("arrays by what all their items are"))?
+                {
+                    let prefix = (0..index)
+                        .map(|index| own.item(index))
+                        .chain([stray])
+                        .collect();
+                    parts.push(Array {
+                        prefix,
+                        ..counted(Count::at_least(index + 1))
+                    });
                 }
                 longer.count.max = Some(0);
             }
@@ -296,15 +362,29 @@ impl Solver {
             part
         };
         let mut parts: Vec<_> = refused.count.complement().map(counted).collect();
-        let names = own.properties.iter().chain(&refused.properties).map(|property| &property.name);
+        let names = own
+            .properties
+            .iter()
+            .chain(&refused.properties)
+            .map(|property| &property.name);
         for name in distinct(names.collect()) {
-            let is_required = |object: &Object| object.property(name).is_some_and(|own| own.is_required);
+            let is_required =
+                |object: &Object| object.property(name).is_some_and(|own| own.is_required);
             let (value, excluded) = (self.value_of(own, name)?, self.value_of(refused, name)?);
-            let absent = (is_required(refused) && !is_required(own)).then_some((SchemaId::NEVER, false));
-            let stray = Some((self.difference(value, excluded)?, true)).filter(|&(id, _)| !self.is_empty(id));
+            let absent =
+                (is_required(refused) && !is_required(own)).then_some((SchemaId::NEVER, false));
+            let stray = Some((self.difference(value, excluded)?, true))
+                .filter(|&(id, _)| !self.is_empty(id));
             for (value, is_required) in absent.into_iter().chain(stray) {
                 self.formula.spend(3 * own.properties.len())?;
-                let (mut part, property) = (own.clone(), Property { name: name.clone(), value, is_required });
+                let (mut part, property) = (
+                    own.clone(),
+                    Property {
+                        name: name.clone(),
+                        value,
+                        is_required,
+                    },
+                );
                 match part.properties.iter_mut().find(|own| own.name == *name) {
                     Some(position) => *position = property,
                     None => part.properties.push(property),
@@ -313,13 +393,17 @@ impl Solver {
             }
         }
         for (keys, value) in &own.others {
-            let excluded = refused.others.iter().find(|(others, _)| others.is_any() || others == keys);
+            let excluded = refused
+                .others
+                .iter()
+                .find(|(others, _)| others.is_any() || others == keys);
             let excluded = excluded.map_or(SchemaId::NEVER, |&(_, value)| value);
             let stray = self.difference(*value, excluded)?;
             if self.is_empty(stray) {
                 continue;
             }
-            let is_map = own.properties.is_empty() && refused.properties.is_empty() && own.others.len() == 1;
+            let is_map =
+                own.properties.is_empty() && refused.properties.is_empty() && own.others.len() == 1;
             if !(is_map
                 && (refused.others.iter().all(|(keys, _)| keys.is_any()))
                 && self.are_disjoint(*value, excluded)?)
@@ -334,17 +418,26 @@ impl Solver {
 
 fn within(numbers: &Numbers, lower: Option<Bound>, upper: Option<Bound>) -> Numbers {
     let mut part = numbers.clone();
-    part.intersect(&Numbers { lower, upper, ..Numbers::default() });
+    part.intersect(&Numbers {
+        lower,
+        upper,
+        ..Numbers::default()
+    });
     part
 }
 
 fn without_points(mut numbers: Numbers, literals: &Literals) -> Vec<Numbers> {
-    let points = literals.iter().filter_map(|json| Some(Decimal::new(&json.parse().ok()?)));
+    let points = literals
+        .iter()
+        .filter_map(|json| Some(Decimal::new(&json.parse().ok()?)));
     let mut points: Vec<_> = points.filter(|point| numbers.contains(point)).collect();
     points.sort();
     let mut parts = Vec::new();
     for value in points {
-        let bound = Some(Bound { value, is_exclusive: true });
+        let bound = Some(Bound {
+            value,
+            is_exclusive: true,
+        });
         parts.push(within(&numbers, None, bound.clone()));
         numbers = within(&numbers, bound, None);
     }

@@ -22,7 +22,10 @@ type Memo = HashMap<(SchemaId, *const Value), bool>;
 
 impl<'a> Validator<'a> {
     pub fn new(schema: &'a Schema) -> Self {
-        Self { schema, matchers: HashMap::new() }
+        Self {
+            schema,
+            matchers: HashMap::new(),
+        }
     }
 
     pub fn is_valid(&mut self, id: SchemaId, value: &Value) -> bool {
@@ -45,8 +48,12 @@ impl<'a> Validator<'a> {
         if let Some(&verdict) = memo.get(&(id, std::ptr::from_ref(value))) {
             return verdict;
         }
-        let verdict =
-            id == SchemaId::ANY || self.schema.shapes(id).iter().any(|shape| self.fits(shape, value, memo));
+        let verdict = id == SchemaId::ANY
+            || self
+                .schema
+                .shapes(id)
+                .iter()
+                .any(|shape| self.fits(shape, value, memo));
         memo.insert((id, value), verdict);
         verdict
     }
@@ -55,11 +62,16 @@ impl<'a> Validator<'a> {
         match (shape, value) {
             (Shape::Array(array), Value::Array(items)) => {
                 array.count.contains(items.len())
-                    && items.iter().enumerate().all(|(index, item)| self.check(array.item(index), item, memo))
+                    && items
+                        .iter()
+                        .enumerate()
+                        .all(|(index, item)| self.check(array.item(index), item, memo))
             }
             (Shape::Object(object), Value::Object(members)) => {
                 object.count.contains(members.len())
-                    && object.required().all(|property| members.contains_key(&*property.name))
+                    && object
+                        .required()
+                        .all(|property| members.contains_key(&*property.name))
                     && members.iter().all(|(key, value)| {
                         let id = self.value_of(object, key);
                         self.check(id, value, memo)
@@ -67,7 +79,9 @@ impl<'a> Validator<'a> {
             }
             (_, Value::Array(_) | Value::Object(_)) => false,
             (Shape::Literals(literals), _) => literals.0.contains(&Literals::text(value)),
-            (Shape::Number(numbers), Value::Number(number)) => numbers.contains(&Decimal::new(number)),
+            (Shape::Number(numbers), Value::Number(number)) => {
+                numbers.contains(&Decimal::new(number))
+            }
             (Shape::String(strings), Value::String(text)) => self.matches(strings, text),
             _ => false,
         }
@@ -77,7 +91,10 @@ impl<'a> Validator<'a> {
         if strings.has_only_length_bounds() {
             return strings.length.contains(text.chars().count());
         }
-        let matcher = self.matchers.entry(strings).or_insert_with(|| strings.regular(false).matcher());
+        let matcher = self
+            .matchers
+            .entry(strings)
+            .or_insert_with(|| strings.regular(false).matcher());
         matcher.matches(text, FUEL) == Some(true)
     }
 }

@@ -17,14 +17,20 @@ pub struct Family {
 impl Family {
     pub fn model(&self, has_controls: bool) -> TestChat {
         let Self { hint, opening, .. } = self;
-        let turns = "{{ tools | tojson }}{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}";
-        TestChat::new(&format!("{{% raw %}}{hint}{{% endraw %}}{turns}(assistant){opening}"), has_controls)
+        let turns =
+            "{{ tools | tojson }}{% for m in messages %}({{ m.role }}){{ m.content }}{% endfor %}";
+        TestChat::new(
+            &format!("{{% raw %}}{hint}{{% endraw %}}{turns}(assistant){opening}"),
+            has_controls,
+        )
     }
 }
 
 /// Each family with markers as control tokens, and as text.
 pub fn all() -> impl Iterator<Item = (&'static Family, TestChat)> {
-    FAMILIES.iter().flat_map(|family| [true, false].map(|has_controls| (family, family.model(has_controls))))
+    FAMILIES
+        .iter()
+        .flat_map(|family| [true, false].map(|has_controls| (family, family.model(has_controls))))
 }
 
 pub const XML: Family = Family {
@@ -102,5 +108,10 @@ pub const FAMILIES: &[Family] = &[
         call: r#"[TOOL_CALLS][{"name": "weather", "arguments": {"city": "7", "days": 2}}]"#,
         ..LLAMA
     },
-    Family { name: "generic JSON", hint: "", reasoning: "", ..TAGGED },
+    Family {
+        name: "generic JSON",
+        hint: "",
+        reasoning: "",
+        ..TAGGED
+    },
 ];

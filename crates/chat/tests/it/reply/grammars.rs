@@ -44,7 +44,11 @@ pub fn walks(model: &TestChat, request: &ChatRequest, count: u64) -> Vec<(Reply,
     let (checker, parser) = (checker(model, request), model.prepare(request).parser);
     let walk = |seed| {
         let tokens = checker.walk(seed, PHRASES);
-        let bytes = tokens.iter().flat_map(|&token| parser.piece(&model.tokenizer, token)).copied().collect();
+        let bytes = tokens
+            .iter()
+            .flat_map(|&token| parser.piece(&model.tokenizer, token))
+            .copied()
+            .collect();
         let text = String::from_utf8(bytes).unwrap();
         (parser.clone().parse(&text), text)
     };
@@ -76,9 +80,13 @@ fn is_booking(json: &Value) -> bool {
     let is_seat = |seat: &Value| seat.as_u64().is_some_and(|seat| (1..=9).contains(&seat));
     let fits = |(key, value): (&String, &Value)| match (key.as_str(), value) {
         ("note", Value::String(note)) => (2..=5).contains(&note.chars().count()),
-        ("code", Value::String(code)) => matches!(code.as_bytes(), [b'A'..=b'Z', b'/', b'0'..=b'9']),
+        ("code", Value::String(code)) => {
+            matches!(code.as_bytes(), [b'A'..=b'Z', b'/', b'0'..=b'9'])
+        }
         ("class", _) => value.is_null() || value == "first" || value == "second",
-        ("seats", Value::Array(seats)) => (1..=2).contains(&seats.len()) && seats.iter().all(is_seat),
+        ("seats", Value::Array(seats)) => {
+            (1..=2).contains(&seats.len()) && seats.iter().all(is_seat)
+        }
         ("leg", _) => is_leg(value),
         _ => false,
     };
@@ -86,33 +94,78 @@ fn is_booking(json: &Value) -> bool {
 }
 
 fn booking_request(tool_choice: ToolChoice) -> ChatRequest {
-    let tools = vec![tool("book", booking()), tool("book_now", json!({"type": "object", "properties": {}}))];
-    ChatRequest { tools, tool_choice, ..question() }
+    let tools = vec![
+        tool("book", booking()),
+        tool("book_now", json!({"type": "object", "properties": {}})),
+    ];
+    ChatRequest {
+        tools,
+        tool_choice,
+        ..question()
+    }
 }
 
 fn assert_valid_calls(reply: &Reply, text: &str) {
     for (name, arguments) in calls_of(reply) {
-        assert!(if name == "book" { is_booking(&arguments) } else { arguments == json!({}) }, "{text:?}");
+        assert!(
+            if name == "book" {
+                is_booking(&arguments)
+            } else {
+                arguments == json!({})
+            },
+            "{text:?}"
+        );
     }
 }
 
 #[test]
 fn a_model_may_write_its_own_format_but_not_a_wrong_call() {
     for (family, model) in families::all() {
-        for tool_choice in [ToolChoice::Auto, ToolChoice::Required, ToolChoice::Named("weather".into())] {
-            let checker = checker(&model, &ChatRequest { tool_choice, ..with_tools() });
+        for tool_choice in [
+            ToolChoice::Auto,
+            ToolChoice::Required,
+            ToolChoice::Named("weather".into()),
+        ] {
+            let checker = checker(
+                &model,
+                &ChatRequest {
+                    tool_choice,
+                    ..with_tools()
+                },
+            );
             let text = [family.reasoning, family.call].concat();
             assert!(checker.accepts(&text), "{text:?}");
             assert!(!checker.accepts(&text.replace("days", "weeks")), "{text:?}");
         }
-        let header = if family.name == "gpt-oss" { "<|channel|>final<|message|>" } else { "" };
-        let prose = [family.reasoning, header, "{\"name\": 1} is <b>[not]</b> a call, é\n\n"].concat();
+        let header = if family.name == "gpt-oss" {
+            "<|channel|>final<|message|>"
+        } else {
+            ""
+        };
+        let prose = [
+            family.reasoning,
+            header,
+            "{\"name\": 1} is <b>[not]</b> a call, é\n\n",
+        ]
+        .concat();
         assert!(checker(&model, &with_tools()).accepts(&prose), "{prose:?}");
         assert!(
-            !checker(&model, &ChatRequest { tool_choice: ToolChoice::Required, ..with_tools() })
-                .accepts(&prose)
+            !checker(
+                &model,
+                &ChatRequest {
+                    tool_choice: ToolChoice::Required,
+                    ..with_tools()
+                }
+            )
+            .accepts(&prose)
         );
-        let none = checker(&model, &ChatRequest { tool_choice: ToolChoice::None, ..with_tools() });
+        let none = checker(
+            &model,
+            &ChatRequest {
+                tool_choice: ToolChoice::None,
+                ..with_tools()
+            },
+        );
         assert!(
             none.accepts(&prose) && !none.accepts(&[family.reasoning, family.call].concat()),
             "{}",
@@ -124,46 +177,81 @@ fn a_model_may_write_its_own_format_but_not_a_wrong_call() {
 #[test]
 fn an_optional_argument_may_follow_one_that_is_listed_after_it() {
     let properties = json!({"days": {"type": "integer"}, "city": {"type": "string"}});
-    let tools = vec![tool("weather", json!({"properties": properties, "required": ["city"]}))];
+    let tools = vec![tool(
+        "weather",
+        json!({"properties": properties, "required": ["city"]}),
+    )];
     for (family, model) in families::all() {
-        let checker = checker(&model, &ChatRequest { tools: tools.clone(), ..question() });
+        let checker = checker(
+            &model,
+            &ChatRequest {
+                tools: tools.clone(),
+                ..question()
+            },
+        );
         let text = [family.reasoning, family.call].concat();
-        assert!(checker.accepts(&text) && !checker.accepts(&text.replace("days", "city")), "{text:?}");
+        assert!(
+            checker.accepts(&text) && !checker.accepts(&text.replace("days", "city")),
+            "{text:?}"
+        );
     }
     let model = TAGGED.model(true);
-    let checker = checker(&model, &ChatRequest { tools, ..question() });
+    let checker = checker(
+        &model,
+        &ChatRequest {
+            tools,
+            ..question()
+        },
+    );
     for (arguments, is_valid) in [
         ("{\n    \"city\": \"a\",\n    \"days\": 2\n  }", true),
         (r#"{ "days":2,"city":"a" }"#, true),
         (r#"{"days": 2}"#, false),
         (r#"{"city": "a",}"#, false),
     ] {
-        let text =
-            format!("<tool_call>\n{{\"name\": \"weather\", \"arguments\": {arguments}}}\n</tool_call>");
+        let text = format!(
+            "<tool_call>\n{{\"name\": \"weather\", \"arguments\": {arguments}}}\n</tool_call>"
+        );
         assert_eq!(checker.accepts(&text), is_valid, "{arguments}");
     }
 }
 
 #[test]
 fn granite_may_open_a_call_with_the_tag_of_hermes() {
-    let text = families::GRANITE.call.replace("<|tool_call|>", "<tool_call>");
+    let text = families::GRANITE
+        .call
+        .replace("<|tool_call|>", "<tool_call>");
     for model in [true, false].map(|has_controls| families::GRANITE.model(has_controls)) {
         let checker = checker(&model, &with_tools());
         assert!(checker.accepts(&text) && !checker.accepts(&text.replace("days", "weeks")));
         let reply = model.parse(&with_tools(), &text);
-        assert_eq!(calls_of(&reply), [("weather", json!({"city": "7", "days": 2}))]);
+        assert_eq!(
+            calls_of(&reply),
+            [("weather", json!({"city": "7", "days": 2}))]
+        );
         assert_eq!(reply.content, "");
     }
 }
 
 #[test]
 fn hundreds_of_schemas_fit_beside_a_reasoning_budget() {
-    let counted =
-        |most| tool(&format!("f{most}"), json!({"properties": {"a": {"type": "integer", "maximum": most}}}));
+    let counted = |most| {
+        tool(
+            &format!("f{most}"),
+            json!({"properties": {"a": {"type": "integer", "maximum": most}}}),
+        )
+    };
     let tools: Vec<_> = (0..300).map(counted).chain(with_tools().tools).collect();
     for family in [XML, TAGGED, families::HARMONY] {
-        let request = ChatRequest { tools: tools.clone(), reasoning_budget: Some(50), ..question() };
-        assert!(checker(&family.model(true), &request).accepts(&[family.reasoning, family.call].concat()));
+        let request = ChatRequest {
+            tools: tools.clone(),
+            reasoning_budget: Some(50),
+            ..question()
+        };
+        assert!(
+            checker(&family.model(true), &request)
+                .accepts(&[family.reasoning, family.call].concat())
+        );
     }
 }
 
@@ -171,11 +259,21 @@ fn hundreds_of_schemas_fit_beside_a_reasoning_budget() {
 fn forced_calls_are_valid() {
     for (_, model) in families::all() {
         for (reply, text) in walks(&model, &booking_request(ToolChoice::Required), 12) {
-            assert!(!reply.tool_calls.is_empty() && reply.content.is_empty(), "{text:?} gave {reply:?}");
+            assert!(
+                !reply.tool_calls.is_empty() && reply.content.is_empty(),
+                "{text:?} gave {reply:?}"
+            );
             assert_valid_calls(&reply, &text);
         }
-        for (reply, text) in walks(&model, &booking_request(ToolChoice::Named("book".into())), 12) {
-            assert!(matches!(calls_of(&reply)[..], [("book", _)]), "{text:?} gave {reply:?}");
+        for (reply, text) in walks(
+            &model,
+            &booking_request(ToolChoice::Named("book".into())),
+            12,
+        ) {
+            assert!(
+                matches!(calls_of(&reply)[..], [("book", _)]),
+                "{text:?} gave {reply:?}"
+            );
             assert_valid_calls(&reply, &text);
         }
     }
@@ -185,7 +283,10 @@ fn forced_calls_are_valid() {
 fn whatever_a_model_writes_is_accepted_back() {
     for (_, model) in families::all() {
         for reasoning_format in [ReasoningFormat::Separate, ReasoningFormat::Inline] {
-            let request = ChatRequest { reasoning_format, ..booking_request(ToolChoice::Auto) };
+            let request = ChatRequest {
+                reasoning_format,
+                ..booking_request(ToolChoice::Auto)
+            };
             for (_, text) in walks(&model, &request, 4) {
                 // Cut off too, as at a token limit.
                 for len in [text.len(), text.floor_char_boundary(text.len() * 3 / 4)] {
@@ -201,7 +302,10 @@ fn under_auto_an_opened_call_is_valid() {
     for (family, model) in families::all() {
         let replies = walks(
             &model,
-            &ChatRequest { parallel_tool_calls: false, ..booking_request(ToolChoice::Auto) },
+            &ChatRequest {
+                parallel_tool_calls: false,
+                ..booking_request(ToolChoice::Auto)
+            },
             40,
         );
         for (reply, text) in &replies {
@@ -212,7 +316,9 @@ fn under_auto_an_opened_call_is_valid() {
             assert_valid_calls(reply, text);
         }
         // A bare call starts as any text may, so a random walk seldom finds one.
-        let has_call = replies.iter().any(|(reply, _)| !reply.tool_calls.is_empty());
+        let has_call = replies
+            .iter()
+            .any(|(reply, _)| !reply.tool_calls.is_empty());
         assert!(has_call || family.name == "Llama 3", "{}", family.name);
     }
 }
@@ -221,11 +327,18 @@ fn under_auto_an_opened_call_is_valid() {
 fn a_schema_is_enforced_after_reasoning_and_beside_tools() {
     for (_, model) in families::all() {
         for base in [question(), booking_request(ToolChoice::Auto)] {
-            let request = ChatRequest { response_format: ResponseFormat::JsonSchema(booking()), ..base };
+            let request = ChatRequest {
+                response_format: ResponseFormat::JsonSchema(booking()),
+                ..base
+            };
             let replies = walks(&model, &request, 12);
             for (reply, text) in &replies {
-                let answer = serde_json::from_str(&reply.content).is_ok_and(|json| is_booking(&json));
-                assert!(answer == reply.tool_calls.is_empty(), "{text:?} gave {reply:?}");
+                let answer =
+                    serde_json::from_str(&reply.content).is_ok_and(|json| is_booking(&json));
+                assert!(
+                    answer == reply.tool_calls.is_empty(),
+                    "{text:?} gave {reply:?}"
+                );
                 assert_valid_calls(reply, text);
             }
             assert!(replies.iter().any(|(reply, _)| reply.tool_calls.is_empty()));
@@ -236,8 +349,15 @@ fn a_schema_is_enforced_after_reasoning_and_beside_tools() {
 #[test]
 fn reasoning_ends_at_its_budget() {
     for model in [XML.model(true), XML.model(false)] {
-        let forced = ChatRequest { tool_choice: ToolChoice::Required, max_tokens: Some(40), ..with_tools() };
-        let budgeted = ChatRequest { reasoning_budget: Some(20), ..question() };
+        let forced = ChatRequest {
+            tool_choice: ToolChoice::Required,
+            max_tokens: Some(40),
+            ..with_tools()
+        };
+        let budgeted = ChatRequest {
+            reasoning_budget: Some(20),
+            ..question()
+        };
         for (request, rest) in [(forced, XML.call), (budgeted, "Yes.")] {
             let checker = checker(&model, &request);
             for (len, is_allowed) in [(0, true), (5, true), (12, true), (20, true), (22, false)] {
@@ -245,7 +365,10 @@ fn reasoning_ends_at_its_budget() {
                 assert_eq!(checker.accepts(&text), is_allowed, "{text:?}");
             }
         }
-        let off = model.prepare(&ChatRequest { reasoning: Some(false), ..question() });
+        let off = model.prepare(&ChatRequest {
+            reasoning: Some(false),
+            ..question()
+        });
         assert!(off.text.trim_end().ends_with("</think>") && off.grammar.is_none());
         assert_eq!(off.parser.parse("Yes.").content, "Yes.");
     }
@@ -270,11 +393,20 @@ fn the_budget_message_comes_only_when_the_budget_runs_out() {
 #[test]
 fn white_space_is_bounded() {
     let model = TAGGED.model(false);
-    let checker = checker(&model, &ChatRequest { response_format: ResponseFormat::JsonObject, ..question() });
+    let checker = checker(
+        &model,
+        &ChatRequest {
+            response_format: ResponseFormat::JsonObject,
+            ..question()
+        },
+    );
     assert!(checker.accepts("{\n  \"a\": [\n    1\n  ]\n}"));
-    for text in
-        [format!("{}{{}}", " ".repeat(40)), format!("{{{}}}", " ".repeat(40)), "{\n\n\n}".into(), "[]".into()]
-    {
+    for text in [
+        format!("{}{{}}", " ".repeat(40)),
+        format!("{{{}}}", " ".repeat(40)),
+        "{\n\n\n}".into(),
+        "[]".into(),
+    ] {
         assert!(!checker.accepts(&text), "{text:?}");
     }
 }
@@ -297,7 +429,9 @@ fn many_large_and_odd_tools_can_be_forced() {
         "never": false,
     }});
     for strict in [false, true] {
-        let mut tools: Vec<_> = (0..100).map(|index| tool(&format!("f{index}"), parameters(index))).collect();
+        let mut tools: Vec<_> = (0..100)
+            .map(|index| tool(&format!("f{index}"), parameters(index)))
+            .collect();
         tools.iter_mut().for_each(|tool| tool.strict = strict);
         tools.push(tool("odd", odd.clone()));
         for (_, model) in families::all() {
@@ -321,9 +455,13 @@ fn many_large_and_odd_tools_can_be_forced() {
 #[test]
 fn a_long_bounded_string_can_be_written() {
     let text = "if a </b> <| é\\n".repeat(50);
-    let parameters = json!({"properties": {"city": {"type": "string", "maxLength": 8000}, "days": {}}});
+    let parameters =
+        json!({"properties": {"city": {"type": "string", "maxLength": 8000}, "days": {}}});
     for (family, model) in families::all() {
-        let request = ChatRequest { tools: vec![tool("weather", parameters.clone())], ..question() };
+        let request = ChatRequest {
+            tools: vec![tool("weather", parameters.clone())],
+            ..question()
+        };
         let call = [family.reasoning, &family.call.replace('7', &text)].concat();
         assert!(checker(&model, &request).accepts(&call), "{}", family.name);
     }
@@ -331,32 +469,76 @@ fn a_long_bounded_string_can_be_written() {
 
 #[test]
 fn what_cannot_be_enforced_is_refused_by_name() {
-    let schema = |schema| ChatRequest { response_format: ResponseFormat::JsonSchema(schema), ..question() };
-    let tools = |tools| ChatRequest { tools, ..question() };
-    let chain: serde_json::Map<_, _> =
-        (0..999).map(|n| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1)}))).collect();
+    let schema = |schema| ChatRequest {
+        response_format: ResponseFormat::JsonSchema(schema),
+        ..question()
+    };
+    let tools = |tools| ChatRequest {
+        tools,
+        ..question()
+    };
+    let chain: serde_json::Map<_, _> = (0..999)
+        .map(|n| (n.to_string(), json!({"$ref": format!("#/$defs/{}", n + 1)})))
+        .collect();
     let cases = [
         (
             schema(json!({"properties": {"a": {"pattern": "[a-z"}}})),
             "response_format.properties.a.pattern",
             "[a-z",
         ),
-        (schema(json!({"type": "array", "uniqueItems": true})), "response_format.uniqueItems", "enforced"),
-        (schema(json!({"$ref": "other.json"})), "response_format.$ref", "other.json"),
-        (schema(json!({"$ref": "#"})), "response_format", "no value"),
-        (schema(json!({"$ref": "#/$defs/0", "$defs": chain})), "response_format", "nested"),
-        (schema(json!({"type": "text"})), "response_format.type", "text"),
         (
-            ChatRequest { tool_choice: ToolChoice::Named("nope".into()), ..with_tools() },
+            schema(json!({"type": "array", "uniqueItems": true})),
+            "response_format.uniqueItems",
+            "enforced",
+        ),
+        (
+            schema(json!({"$ref": "other.json"})),
+            "response_format.$ref",
+            "other.json",
+        ),
+        (schema(json!({"$ref": "#"})), "response_format", "no value"),
+        (
+            schema(json!({"$ref": "#/$defs/0", "$defs": chain})),
+            "response_format",
+            "nested",
+        ),
+        (
+            schema(json!({"type": "text"})),
+            "response_format.type",
+            "text",
+        ),
+        (
+            ChatRequest {
+                tool_choice: ToolChoice::Named("nope".into()),
+                ..with_tools()
+            },
             "tool_choice",
             "nope",
         ),
-        (ChatRequest { tool_choice: ToolChoice::Required, ..question() }, "tool_choice", "empty"),
-        (tools(vec![strict(json!({"type": "string"}))]), "tools[0].function.parameters", "object"),
-        (tools(vec![tool("", Value::Null)]), "tools[0].function.name", "name"),
+        (
+            ChatRequest {
+                tool_choice: ToolChoice::Required,
+                ..question()
+            },
+            "tool_choice",
+            "empty",
+        ),
+        (
+            tools(vec![strict(json!({"type": "string"}))]),
+            "tools[0].function.parameters",
+            "object",
+        ),
+        (
+            tools(vec![tool("", Value::Null)]),
+            "tools[0].function.name",
+            "name",
+        ),
     ];
     for (request, field, word) in cases {
         let error = TAGGED.model(false).try_prepare(&request).unwrap_err();
-        assert!(error.field == field && error.problem.contains(word), "{error}");
+        assert!(
+            error.field == field && error.problem.contains(word),
+            "{error}"
+        );
     }
 }

@@ -33,16 +33,29 @@ struct TestChat {
 impl TestChat {
     fn new(source: &str, has_controls: bool) -> Self {
         let markers = MARKERS.split(' ').filter(|_| has_controls);
-        let controls: Vec<String> = ["</s>", "<s>"].into_iter().chain(markers).map(String::from).collect();
+        let controls: Vec<String> = ["</s>", "<s>"]
+            .into_iter()
+            .chain(markers)
+            .map(String::from)
+            .collect();
         let mut metadata = Metadata::new();
         metadata.set("tokenizer.ggml.model", "rwkv");
-        metadata.set("tokenizer.ggml.token_type", [vec![1; 256], vec![3; controls.len()]].concat());
+        metadata.set(
+            "tokenizer.ggml.token_type",
+            [vec![1; 256], vec![3; controls.len()]].concat(),
+        );
         let bytes = (0..256).map(|byte| format!("\\x{byte:02x}"));
-        metadata.set("tokenizer.ggml.tokens", bytes.chain(controls).collect::<Vec<_>>());
+        metadata.set(
+            "tokenizer.ggml.tokens",
+            bytes.chain(controls).collect::<Vec<_>>(),
+        );
         metadata.set("tokenizer.ggml.eos_token_id", EOS);
         metadata.set("tokenizer.ggml.bos_token_id", EOS + 1);
         let tokenizer = Tokenizer::from_metadata(&metadata).unwrap();
-        Self { chat: Chat::new(ChatTemplate::from_source(source).unwrap(), &tokenizer), tokenizer }
+        Self {
+            chat: Chat::new(ChatTemplate::from_source(source).unwrap(), &tokenizer),
+            tokenizer,
+        }
     }
 
     fn try_prepare(&self, request: &ChatRequest) -> Result<PreparedChat, RequestError> {
@@ -50,18 +63,26 @@ impl TestChat {
     }
 
     fn prepare(&self, request: &ChatRequest) -> PreparedChat {
-        self.try_prepare(request).unwrap_or_else(|error| panic!("{}: {error}", self.chat.format().name()))
+        self.try_prepare(request)
+            .unwrap_or_else(|error| panic!("{}: {error}", self.chat.format().name()))
     }
 
     fn prompt(&self, messages: &[Message]) -> String {
-        self.prepare(&ChatRequest { messages: messages.into(), ..with_tools() }).text
+        self.prepare(&ChatRequest {
+            messages: messages.into(),
+            ..with_tools()
+        })
+        .text
     }
 
-    /// Checks too that the reply is the same when it is split anywhere, and when it comes by characters.
+    /// Checks too that the reply is the same when it is split anywhere, and when it comes by
+    /// characters.
     fn parse(&self, request: &ChatRequest, text: &str) -> Reply {
         let parser = self.prepare(request).parser;
         let whole = parser.clone().parse(text);
-        let halves = text.char_indices().map(|(offset, _)| vec![&text[..offset], &text[offset..]]);
+        let halves = text
+            .char_indices()
+            .map(|(offset, _)| vec![&text[..offset], &text[offset..]]);
         for pieces in halves.chain([text.split_inclusive(|_| true).collect()]) {
             let mut parser = parser.clone();
             let mut reply: Reply = pieces.iter().flat_map(|piece| parser.push(piece)).collect();
@@ -78,11 +99,17 @@ fn tool(name: &str, parameters: Value) -> Tool {
 
 /// The assistant's message, with no text.
 fn reasoned_calls(reasoning: &str, calls: &[Part]) -> Message {
-    Message::new(Role::Assistant, [&[Part::Reasoning(reasoning.into())], calls].concat())
+    Message::new(
+        Role::Assistant,
+        [&[Part::Reasoning(reasoning.into())], calls].concat(),
+    )
 }
 
 fn question() -> ChatRequest {
-    ChatRequest { messages: vec![Message::user("Is it raining?")], ..ChatRequest::default() }
+    ChatRequest {
+        messages: vec![Message::user("Is it raining?")],
+        ..ChatRequest::default()
+    }
 }
 
 fn with_tools() -> ChatRequest {
@@ -91,10 +118,20 @@ fn with_tools() -> ChatRequest {
         "properties": {"city": {"type": "string"}, "days": {"type": "integer"}},
         "required": ["city"],
     });
-    ChatRequest { tools: vec![tool("weather", weather), tool("time", Value::Null)], ..question() }
+    ChatRequest {
+        tools: vec![tool("weather", weather), tool("time", Value::Null)],
+        ..question()
+    }
 }
 
 fn calls_of(reply: &Reply) -> Vec<(&str, Value)> {
     let calls = reply.tool_calls.iter();
-    calls.map(|call| (call.name.as_str(), serde_json::from_str(&call.arguments).unwrap())).collect()
+    calls
+        .map(|call| {
+            (
+                call.name.as_str(),
+                serde_json::from_str(&call.arguments).unwrap(),
+            )
+        })
+        .collect()
 }

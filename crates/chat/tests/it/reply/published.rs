@@ -39,23 +39,32 @@ const TURN_ENDS: &[&str] = &[
 
 fn load(name: &str, has_controls: bool) -> TestChat {
     let folder = std::env::var("GUANACO_CONFORMANCE").expect("GUANACO_CONFORMANCE is not set");
-    let source = std::fs::read_to_string(Path::new(&folder).join(format!("templates/{name}.jinja"))).unwrap();
+    let source =
+        std::fs::read_to_string(Path::new(&folder).join(format!("templates/{name}.jinja")))
+            .unwrap();
     TestChat::new(&source, has_controls)
 }
 
 #[test]
 #[ignore = "needs GUANACO_CONFORMANCE"]
 fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
-    let arguments = json!({"body": "a \"b\"\n<c>", "id": "12", "meta": {"at": [1, 2.5], "on": true}});
+    let arguments =
+        json!({"body": "a \"b\"\n<c>", "id": "12", "meta": {"at": [1, 2.5], "on": true}});
     let meta = json!({"type": "object", "properties": {"at": {"type": "array"}, "on": {"type": "boolean"}}});
     let properties = json!({"body": {"type": "string"}, "id": {"type": "string"}, "meta": meta});
-    let tools = vec![tool("save", json!({"type": "object", "properties": properties}))];
+    let tools = vec![tool(
+        "save",
+        json!({"type": "object", "properties": properties}),
+    )];
     for &(name, family, reasons) in TEMPLATES {
         for has_controls in [true, false] {
             let model = load(name, has_controls);
             assert_eq!(model.chat.format().name(), family, "{name}");
-            let asked =
-                ChatRequest { tools: tools.clone(), reasoning: reasons.then_some(true), ..question() };
+            let asked = ChatRequest {
+                tools: tools.clone(),
+                reasoning: reasons.then_some(true),
+                ..question()
+            };
             let mut answered = asked.clone();
             let calls = [Part::tool_call("a", "save", arguments.to_string().into())];
             answered.messages.push(reasoned_calls("Hm.", &calls));
@@ -65,15 +74,26 @@ fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
             // A template that opens reasoning but never renders it leaves the model to close it.
             let (turn, closing) = match longer.strip_prefix(&prompt.text) {
                 Some(turn) => (turn, ""),
-                None => {
-                    (longer.strip_prefix(prompt.text.trim_end_matches("<think>\n")).expect(name), "</think>")
-                }
+                None => (
+                    longer
+                        .strip_prefix(prompt.text.trim_end_matches("<think>\n"))
+                        .expect(name),
+                    "</think>",
+                ),
             };
-            let len = TURN_ENDS.iter().filter_map(|end| turn.find(end)).min().expect(name);
+            let len = TURN_ENDS
+                .iter()
+                .filter_map(|end| turn.find(end))
+                .min()
+                .expect(name);
             let text = [closing, &turn[..len]].concat();
 
             let reply = model.parse(&asked, &text);
-            assert_eq!(calls_of(&reply), [("save", arguments.clone())], "{name}: {text:?}");
+            assert_eq!(
+                calls_of(&reply),
+                [("save", arguments.clone())],
+                "{name}: {text:?}"
+            );
             assert_eq!(
                 (reply.reasoning.as_str(), reply.content.as_str()),
                 (if reasons { "Hm." } else { "" }, "")
@@ -113,9 +133,23 @@ fn any_reply_is_accepted_back() {
 fn a_later_system_message_keeps_the_prefix() {
     for (name, ..) in TEMPLATES {
         let model = load(name, true);
-        let messages = [Message::system("RULES"), Message::user("QUESTION"), Message::system("REMINDER")];
-        let prompt =
-            |len| model.prepare(&ChatRequest { messages: messages[..len].into(), ..question() }).text;
-        assert_eq!(prompt(2).split("QUESTION").next(), prompt(3).split("QUESTION").next(), "{name}");
+        let messages = [
+            Message::system("RULES"),
+            Message::user("QUESTION"),
+            Message::system("REMINDER"),
+        ];
+        let prompt = |len| {
+            model
+                .prepare(&ChatRequest {
+                    messages: messages[..len].into(),
+                    ..question()
+                })
+                .text
+        };
+        assert_eq!(
+            prompt(2).split("QUESTION").next(),
+            prompt(3).split("QUESTION").next(),
+            "{name}"
+        );
     }
 }

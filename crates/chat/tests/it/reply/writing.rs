@@ -9,11 +9,16 @@ use super::matcher::Checker;
 use super::{TestChat, question, tool};
 
 /// What a pattern or `required` may ask for, and random characters would not hit on.
-const NEEDLES: &[&str] =
-    &["1", "1\"", "a\nb", "a\\nb", "a:", "b:", "c:", "a>\n", "b>\n", "c>\n", "\"a\"", "\"b\"", "\"c\""];
+const NEEDLES: &[&str] = &[
+    "1", "1\"", "a\nb", "a\\nb", "a:", "b:", "c:", "a>\n", "b>\n", "c>\n", "\"a\"", "\"b\"",
+    "\"c\"",
+];
 
 pub fn strict(parameters: Value) -> Tool {
-    Tool { strict: true, ..tool("f", parameters) }
+    Tool {
+        strict: true,
+        ..tool("f", parameters)
+    }
 }
 
 fn gemma(value: &Value) -> String {
@@ -24,7 +29,12 @@ fn gemma(value: &Value) -> String {
         Value::Object(members) => {
             format!(
                 "{{{}}}",
-                joined(members.iter().map(|(key, value)| format!("{key}:{}", gemma(value))).collect())
+                joined(
+                    members
+                        .iter()
+                        .map(|(key, value)| format!("{key}:{}", gemma(value)))
+                        .collect()
+                )
             )
         }
         scalar => scalar.to_string(),
@@ -39,13 +49,20 @@ pub fn written(family: &Family, name: &str, arguments: &Value) -> String {
     };
     match family.name {
         "XML" => {
-            let parameters: String = arguments.as_object().unwrap().iter().map(parameter).collect();
+            let parameters: String = arguments
+                .as_object()
+                .unwrap()
+                .iter()
+                .map(parameter)
+                .collect();
             format!("<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>")
         }
         "Gemma 4" => format!("<|tool_call>call:{name}{}<tool_call|>", gemma(arguments)),
         _ => {
             let (start, end) = family.call.split_once(r#"{"city""#).unwrap();
-            let start = start.replace("\"weather\"", &Value::from(name).to_string()).replace("weather", name);
+            let start = start
+                .replace("\"weather\"", &Value::from(name).to_string())
+                .replace("weather", name);
             format!("{start}{arguments}{}", end.split_once('}').unwrap().1)
         }
     }
@@ -62,19 +79,27 @@ impl Target {
     /// Every family with its markers as control tokens and as text, and an answer.
     pub fn all() -> Vec<Self> {
         let target = |family: Option<&'static Family>, has_controls| Self {
-            name: format!("{} (controls: {has_controls})", family.map_or("answer", |family| family.name)),
+            name: format!(
+                "{} (controls: {has_controls})",
+                family.map_or("answer", |family| family.name)
+            ),
             family,
             model: family.unwrap_or(&TAGGED).model(has_controls),
         };
-        let calls =
-            FAMILIES.iter().flat_map(|family| [true, false].map(|controls| target(Some(family), controls)));
+        let calls = FAMILIES
+            .iter()
+            .flat_map(|family| [true, false].map(|controls| target(Some(family), controls)));
         calls.chain([target(None, false)]).collect()
     }
 
     /// One for each way to write a value.
     pub fn notations() -> Vec<Self> {
-        let names =
-            ["XML (controls: false)", "Gemma 4 (controls: true)", "tagged JSON (controls: false)", "answer"];
+        let names = [
+            "XML (controls: false)",
+            "Gemma 4 (controls: true)",
+            "tagged JSON (controls: false)",
+            "answer",
+        ];
         Self::all()
             .into_iter()
             .filter(|target| names.iter().any(|name| target.name.starts_with(name)))
@@ -89,26 +114,41 @@ impl Target {
         self.family.is_none()
     }
 
-    pub fn constrain(&self, parameters: &Value, is_strict: bool) -> Result<Constrained<'_>, RequestError> {
-        let mut request = ChatRequest { reasoning: Some(false), ..question() };
+    pub fn constrain(
+        &self,
+        parameters: &Value,
+        is_strict: bool,
+    ) -> Result<Constrained<'_>, RequestError> {
+        let mut request = ChatRequest {
+            reasoning: Some(false),
+            ..question()
+        };
         if self.is_answer() {
             request.response_format = ResponseFormat::JsonSchema(parameters.clone());
         } else {
-            request.tools =
-                vec![if is_strict { strict(parameters.clone()) } else { tool("f", parameters.clone()) }];
+            request.tools = vec![if is_strict {
+                strict(parameters.clone())
+            } else {
+                tool("f", parameters.clone())
+            }];
             request.tool_choice = ToolChoice::Named("f".into());
         }
         let prepared = self.model.try_prepare(&request)?;
         let checker = Checker::new(&prepared.grammar.unwrap(), &self.model.tokenizer);
-        Ok(Constrained { target: self, checker, parser: prepared.parser })
+        Ok(Constrained {
+            target: self,
+            checker,
+            parser: prepared.parser,
+        })
     }
 }
 
 /// The parameters of a tool whose one argument is `x`. Its `$defs` move to the top.
 pub fn with_one_argument(schema: &Value) -> Value {
     let mut parameters = json!({"type": "object", "properties": {"x": schema}, "required": ["x"], "additionalProperties": false});
-    if let Some(definitions) =
-        parameters["properties"]["x"].as_object_mut().and_then(|x| x.shift_remove("$defs"))
+    if let Some(definitions) = parameters["properties"]["x"]
+        .as_object_mut()
+        .and_then(|x| x.shift_remove("$defs"))
     {
         parameters["$defs"] = definitions;
     }
@@ -123,7 +163,11 @@ pub struct Constrained<'a> {
 
 impl Constrained<'_> {
     fn read(&self, text: &str) -> Value {
-        let Reply { content, tool_calls, .. } = self.parser.clone().parse(text);
+        let Reply {
+            content,
+            tool_calls,
+            ..
+        } = self.parser.clone().parse(text);
         let json = match &tool_calls[..] {
             [] if self.target.is_answer() => &content,
             [call] if content.is_empty() => &call.arguments,
@@ -139,15 +183,23 @@ impl Constrained<'_> {
 
     /// With `from` replaced in the text, for spellings that no `Value` has.
     pub fn write_text(&self, arguments: &Value, from: &str, to: &str) -> Option<Value> {
-        let text = self.target.family.map_or(arguments.to_string(), |family| written(family, "f", arguments));
+        let text = self.target.family.map_or(arguments.to_string(), |family| {
+            written(family, "f", arguments)
+        });
         let text = text.replace(from, to);
         self.checker.accepts(&text).then(|| self.read(&text))
     }
 
-    /// What a client gets from a model that picks at random, unless it never hits on a way to finish.
+    /// What a client gets from a model that picks at random, unless it never hits on a way to
+    /// finish.
     pub fn walk(&self, seed: u64) -> Option<Value> {
-        let tokens = self.checker.try_walk(seed, &[PHRASES, NEEDLES].concat()).ok()?;
-        let bytes = tokens.iter().flat_map(|&token| self.parser.piece(&self.target.model.tokenizer, token));
+        let tokens = self
+            .checker
+            .try_walk(seed, &[PHRASES, NEEDLES].concat())
+            .ok()?;
+        let bytes = tokens
+            .iter()
+            .flat_map(|&token| self.parser.piece(&self.target.model.tokenizer, token));
         Some(self.read(&String::from_utf8(bytes.copied().collect()).unwrap()))
     }
 }

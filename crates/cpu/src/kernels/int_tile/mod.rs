@@ -56,7 +56,12 @@ pub const PANEL_LINES: usize = 4 * (64 + 2 + 16 + 8);
 const FEW_TOKENS: usize = 32;
 
 /// Fills `strip.sums`. `panel` is scratch memory of [`PANEL_LINES`].
-pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: RowGroups, panel: &mut [Line]) {
+pub fn multiply<S: Simd, F: Format>(
+    s: S,
+    strip: &mut Strip,
+    weights: RowGroups,
+    panel: &mut [Line],
+) {
     let (block_bytes, chunks) = (Packed::<S, F>::BYTES, Packed::<S, F>::BLOCK_CHUNKS);
     let blocks = strip.cols / F::TYPE.block_values();
     let groups = weights.count;
@@ -72,7 +77,10 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: RowGroups,
                 s,
                 strip,
                 from((group, 0)),
-                KRange { first_group: group, chunks: 0..blocks * chunks },
+                KRange {
+                    first_group: group,
+                    chunks: 0..blocks * chunks,
+                },
             );
         }
         return;
@@ -85,8 +93,14 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: RowGroups,
     // which this thread is likely to claim too.
     let place = |index: usize| match in_order {
         _ if index == row_tiles * k_ranges => (groups, 0),
-        true => (index / k_ranges * S::TILE_GROUPS, index % k_ranges * per_panel),
-        false => (index % row_tiles * S::TILE_GROUPS, index / row_tiles * per_panel),
+        true => (
+            index / k_ranges * S::TILE_GROUPS,
+            index % k_ranges * per_panel,
+        ),
+        false => (
+            index % row_tiles * S::TILE_GROUPS,
+            index / row_tiles * per_panel,
+        ),
     };
     let (tiles, mut current) = (panel::tiles_for::<S, F>(), place(0));
     let passes = S::TILE_GROUPS + panel::tile_count(strip.tokens.len());
@@ -94,11 +108,20 @@ pub fn multiply<S: Simd, F: Format>(s: S, strip: &mut Strip, weights: RowGroups,
         let (first_group, first) = current;
         let count = per_panel.min(blocks - first);
         let panel = &mut panel[..S::TILE_GROUPS.min(groups - first_group) * count * block_lines];
-        let mut ahead = Prefetcher::new(from(next), per_panel, blocks, block_bytes, passes * count * chunks);
+        let mut ahead = Prefetcher::new(
+            from(next),
+            per_panel,
+            blocks,
+            block_bytes,
+            passes * count * chunks,
+        );
         for (group, lines) in (first_group..).zip(panel.chunks_exact_mut(count * block_lines)) {
             ahead = panel::fill::<S, F>(s, from((group, first)), lines, ahead);
         }
-        let k_range = KRange { first_group, chunks: first * chunks..(first + count) * chunks };
+        let k_range = KRange {
+            first_group,
+            chunks: first * chunks..(first + count) * chunks,
+        };
         tiles(s, strip, panel, k_range, ahead);
         current = next;
     }

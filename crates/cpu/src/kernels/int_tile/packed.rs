@@ -69,9 +69,15 @@ impl<'a, S: Simd, F: Format> Packed<'a, S, F> {
     #[inline(always)]
     pub fn at(s: S, weights: RowGroups<'a>, index: usize) -> Self {
         let bytes = weights.block(index, Self::BYTES);
-        let here = if Self::BLOCK_SHAPE.large { weights.front(index, Self::BYTES) } else { bytes.as_ptr() };
-        let ahead =
-            Ahead { start: here.wrapping_add(Self::BYTES + PREFETCH_BYTES), stride: weights.stride() };
+        let here = if Self::BLOCK_SHAPE.large {
+            weights.front(index, Self::BYTES)
+        } else {
+            bytes.as_ptr()
+        };
+        let ahead = Ahead {
+            start: here.wrapping_add(Self::BYTES + PREFETCH_BYTES),
+            stride: weights.stride(),
+        };
         Self(Block { s, bytes }, ahead, PhantomData)
     }
 
@@ -109,7 +115,12 @@ impl<S: Simd, F: Format> Unpacked<S> for Packed<'_, S, F> {
 
     #[inline(always)]
     fn min_scale(self) -> S::F {
-        F::min_scale(self.0) * self.0.s.float(if Self::BLOCK_SHAPE.large { 1.0 } else { -1.0 / 128.0 })
+        F::min_scale(self.0)
+            * self.0.s.float(if Self::BLOCK_SHAPE.large {
+                1.0
+            } else {
+                -1.0 / 128.0
+            })
     }
 
     #[inline(always)]
@@ -126,9 +137,12 @@ impl<S: Simd, F: Format> Unpacked<S> for Packed<'_, S, F> {
     fn sum_factors(self, pair: usize) -> S::I {
         match F::ENCODING.zero_point {
             _ if Self::SIGNED => self.0.s.int(0),
-            ZeroPoint::Minimum => Self::widen(F::sub_mins(self.0, pair / 2), 2 * pair, 2 * pair + 1),
+            ZeroPoint::Minimum => {
+                Self::widen(F::sub_mins(self.0, pair / 2), 2 * pair, 2 * pair + 1)
+            }
             ZeroPoint::Offset(offset) => {
-                Self::widen(F::sub_scales(self.0, pair / 2), 2 * pair, 2 * pair + 1).mul_halves(-offset)
+                Self::widen(F::sub_scales(self.0, pair / 2), 2 * pair, 2 * pair + 1)
+                    .mul_halves(-offset)
             }
         }
     }
@@ -136,10 +150,17 @@ impl<S: Simd, F: Format> Unpacked<S> for Packed<'_, S, F> {
     #[inline(always)]
     fn prefetch_next(self, chunk: usize) {
         let share = Self::BYTES / Self::CHUNKS;
-        let (stripe, part) =
-            if Self::BLOCK_SHAPE.large { (chunk / (8 / STRIPES), chunk % (8 / STRIPES)) } else { (0, chunk) };
+        let (stripe, part) = if Self::BLOCK_SHAPE.large {
+            (chunk / (8 / STRIPES), chunk % (8 / STRIPES))
+        } else {
+            (0, chunk)
+        };
         for line in 0..share.div_ceil(64) {
-            prefetch(self.1.start.wrapping_add(stripe * self.1.stride + part * share + 64 * line));
+            prefetch(
+                self.1
+                    .start
+                    .wrapping_add(stripe * self.1.stride + part * share + 64 * line),
+            );
         }
     }
 }

@@ -61,7 +61,8 @@ impl<S: Simd, const SHAPE: usize> Unpacked<S> for InPanel<'_, S, SHAPE> {
 
     #[inline(always)]
     fn scale(self, sub_block: usize) -> S::F {
-        self.line(const { Self::SHAPE.scales() } + sub_block).as_floats()
+        self.line(const { Self::SHAPE.scales() } + sub_block)
+            .as_floats()
     }
 
     #[inline(always)]
@@ -115,7 +116,14 @@ fn all_tiles<S: Simd, const SHAPE: usize>(
     ahead: Prefetcher,
 ) {
     let group_lines = BlockShape::numbered(SHAPE, S::DOT).lines(k_range.chunks.len());
-    let mut run = TileLoop { s, strip, panel, k_range, ahead, next: 0 };
+    let mut run = TileLoop {
+        s,
+        strip,
+        panel,
+        k_range,
+        ahead,
+        next: 0,
+    };
     if const { S::TILE_GROUPS == 2 } && panel.len() > group_lines {
         run.tiles::<SHAPE, 2, 4>();
         run.tiles::<SHAPE, 2, 2>();
@@ -150,7 +158,8 @@ impl<S: Simd> TileLoop<'_, '_, S> {
             || {
                 let k_range = self.k_range.clone();
                 let size = const {
-                    BlockShape::numbered(SHAPE, S::DOT).lines(BlockShape::numbered(SHAPE, S::DOT).chunks())
+                    BlockShape::numbered(SHAPE, S::DOT)
+                        .lines(BlockShape::numbered(SHAPE, S::DOT).chunks())
                 };
                 let group_lines = self.panel.len() / G;
                 let groups: [&[Line]; G] =
@@ -202,7 +211,12 @@ pub fn fill<S: Simd, F: Format>(
 }
 
 #[inline(always)]
-fn unpack_block<S: Simd, F: Format>(s: S, block: Packed<S, F>, lines: &mut [Line], ahead: &Prefetcher) {
+fn unpack_block<S: Simd, F: Format>(
+    s: S,
+    block: Packed<S, F>,
+    lines: &mut [Line],
+    ahead: &Prefetcher,
+) {
     let shape = Packed::<S, F>::BLOCK_SHAPE;
     if const { !Packed::<S, F>::BLOCK_SHAPE.large } {
         return unrolled!(chunk in Packed::<S, F>::BLOCK_CHUNKS => {

@@ -47,9 +47,11 @@ impl Prefetcher {
         if done < self.len {
             for group in 0..S::TILE_GROUPS {
                 for stripe in 0..STRIPES {
-                    let start =
-                        self.start.wrapping_add(group * self.group_step + stripe * self.stride + done);
-                    (0..self.bytes_per_call / 64).for_each(|line| prefetch(start.wrapping_add(64 * line)));
+                    let start = self
+                        .start
+                        .wrapping_add(group * self.group_step + stripe * self.stride + done);
+                    (0..self.bytes_per_call / 64)
+                        .for_each(|line| prefetch(start.wrapping_add(64 * line)));
                 }
             }
             self.done.set(done + self.bytes_per_call);

@@ -31,16 +31,32 @@ impl BlockShape {
         {
             bound += 1;
         }
-        let flags =
-            [chunks == 8, encoding.sub_block == 16, matches!(encoding.zero_point, ZeroPoint::Minimum)];
-        Self::numbered(8 * bound + 4 * flags[0] as usize + 2 * flags[1] as usize + flags[2] as usize, dot)
+        let flags = [
+            chunks == 8,
+            encoding.sub_block == 16,
+            matches!(encoding.zero_point, ZeroPoint::Minimum),
+        ];
+        Self::numbered(
+            8 * bound + 4 * flags[0] as usize + 2 * flags[1] as usize + flags[2] as usize,
+            dot,
+        )
     }
 
     /// The reverse of [`Self::number`].
     pub const fn numbered(number: usize, dot: Dot) -> Self {
         let bound = number / 8;
-        let planes = if matches!(dot, Dot::Pairs) && CODE_BOUNDS[bound] > 128 { 2 } else { 1 };
-        Self { large: number & 4 > 0, parts: 1 + number / 2 % 2, has_minimum: number & 1 > 0, bound, planes }
+        let planes = if matches!(dot, Dot::Pairs) && CODE_BOUNDS[bound] > 128 {
+            2
+        } else {
+            1
+        };
+        Self {
+            large: number & 4 > 0,
+            parts: 1 + number / 2 % 2,
+            has_minimum: number & 1 > 0,
+            bound,
+            planes,
+        }
     }
 
     /// The shape as an integer, since a struct cannot be a const generic argument. The bound takes
@@ -51,13 +67,21 @@ impl BlockShape {
 
     /// A bound on the codes of one plane.
     pub const fn max_code(self) -> u32 {
-        if self.planes == 2 { 15 } else { CODE_BOUNDS[self.bound] }
+        if self.planes == 2 {
+            15
+        } else {
+            CODE_BOUNDS[self.bound]
+        }
     }
 
     /// The factor by which [`Dot::Pairs`] multiplies a small block's sums to take its offset to
     /// 128. The offset is half the bound, so this is `128 / (bound / 2)`.
     pub const fn widening(self) -> u32 {
-        if self.has_minimum { 1 } else { 256 / CODE_BOUNDS[self.bound] }
+        if self.has_minimum {
+            1
+        } else {
+            256 / CODE_BOUNDS[self.bound]
+        }
     }
 
     /// Chunks in one unit of a panel.
@@ -86,6 +110,10 @@ impl BlockShape {
     /// The lines that this many chunks take in a panel. `chunks` is a whole number of units.
     pub const fn lines(self, chunks: usize) -> usize {
         chunks / self.chunks()
-            * if self.large { self.sum_factors() + 4 * self.parts } else { self.sub_scales() }
+            * if self.large {
+                self.sum_factors() + 4 * self.parts
+            } else {
+                self.sub_scales()
+            }
     }
 }

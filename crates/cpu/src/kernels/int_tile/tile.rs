@@ -49,8 +49,8 @@ pub trait Unpacked<S: Simd>: Copy {
     /// Returns the codes of the four values from `32 * chunk + 4 * quad` on, one in each byte, in
     /// the form that [`Simd::DOT`] multiplies:
     ///
-    /// - [`Dot::Pairs`]: as the format gives them. With two planes, `plane` picks their low (0) or high
-    ///   (1) nibbles. The tile multiplies a small block's sums by [`BlockShape::widening`].
+    /// - [`Dot::Pairs`]: as the format gives them. With two planes, `plane` picks their low (0) or
+    ///   high (1) nibbles. The tile multiplies a small block's sums by [`BlockShape::widening`].
     /// - [`Dot::UnsignedQuads`]: in a small block with an offset, shifted left until that offset is
     ///   128, the one that [`SmallBlock::corrections`] removes. Otherwise as the format gives them.
     /// - [`Dot::SignedQuads`]: the same, except that an offset of 128 is subtracted, which leaves
@@ -144,14 +144,21 @@ fn add_large_blocks<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
 
 /// Applies a block's offset or minimum, and its scale, to its total.
 #[inline(always)]
-fn large_block_dot<S: Simd, B: Unpacked<S>>(s: S, block: B, input: &LargeBlock, total: S::I) -> S::F {
+fn large_block_dot<S: Simd, B: Unpacked<S>>(
+    s: S,
+    block: B,
+    input: &LargeBlock,
+    total: S::I,
+) -> S::F {
     let mut correction = s.int(0);
     unrolled!(pair in 4 * B::SHAPE.parts => {
         let pair_sums = if B::SHAPE.parts == 2 { &input.sums_of_16[..] } else { &input.sums_of_32[..] };
         correction = correction + block.sum_factors(pair).dot_halves(s.int(must_cast(pair_sums[pair])));
     });
     if B::SHAPE.has_minimum {
-        correction.to_floats().mul_add(block.min_scale(), total.to_floats() * block.scale(0))
+        correction
+            .to_floats()
+            .mul_add(block.min_scale(), total.to_floats() * block.scale(0))
     } else {
         (total + correction).to_floats() * block.scale(0)
     }
@@ -164,8 +171,11 @@ fn add_small_blocks<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     inputs: [&[SmallBlock]; T],
     sums: &mut [[S::F; T]; G],
 ) {
-    let widening =
-        if matches!(S::DOT, Dot::Pairs) { Some([s.int(0x0001_0001 * B::SHAPE.widening()); G]) } else { None };
+    let widening = if matches!(S::DOT, Dot::Pairs) {
+        Some([s.int(0x0001_0001 * B::SHAPE.widening()); G])
+    } else {
+        None
+    };
     each_chunk!(chunk => {
         blocks[0].prefetch_next(chunk);
         let inputs = each(inputs, |blocks| &blocks[chunk]);
@@ -201,8 +211,12 @@ pub fn tile<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     k_range: &KRange,
     blocks_at: impl Fn(usize) -> [B; G],
 ) {
-    let tokens: &[TokenRow; T] = strip.tokens[first_token..].first_chunk().expect("the tile has its tokens");
-    let starts = each(*tokens, |token| token.input as usize * (strip.cols / 32) + k_range.chunks.start);
+    let tokens: &[TokenRow; T] = strip.tokens[first_token..]
+        .first_chunk()
+        .expect("the tile has its tokens");
+    let starts = each(*tokens, |token| {
+        token.input as usize * (strip.cols / 32) + k_range.chunks.start
+    });
     let count = k_range.chunks.len() / B::CHUNKS;
     let stored = &mut strip.sums[first_token..][..T];
     let mut sums = [[s.float(0.0); T]; G];
@@ -216,10 +230,17 @@ pub fn tile<S: Simd, B: Unpacked<S>, const G: usize, const T: usize>(
     if const { B::SHAPE.large } {
         let inputs = each(starts, |start| &strip.inputs.large[start / 8..][..count]);
         for index in 0..count {
-            add_large_blocks(s, blocks_at(index), each(inputs, |row| &row[index]), &mut sums);
+            add_large_blocks(
+                s,
+                blocks_at(index),
+                each(inputs, |row| &row[index]),
+                &mut sums,
+            );
         }
     } else {
-        let inputs = each(starts, |start| &strip.inputs.small[start..][..count * B::CHUNKS]);
+        let inputs = each(starts, |start| {
+            &strip.inputs.small[start..][..count * B::CHUNKS]
+        });
         for index in 0..count {
             let inputs = each(inputs, |row| &row[index * B::CHUNKS..][..B::CHUNKS]);
             add_small_blocks(s, blocks_at(index), inputs, &mut sums);

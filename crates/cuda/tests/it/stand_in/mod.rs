@@ -16,7 +16,10 @@ const THREADS: usize = 256;
 
 fn adapter() -> Adapter {
     let name = std::env::var("GUANACO_TEST_DEVICE").expect("run under tools/with-device");
-    adapters().into_iter().find(|adapter| adapter.name() == name).expect("no such adapter")
+    adapters()
+        .into_iter()
+        .find(|adapter| adapter.name() == name)
+        .expect("no such adapter")
 }
 
 /// A fault breaks the context for the whole process, so tests take turns.
@@ -37,15 +40,28 @@ fn kernel(head: &str, body: &str) -> Source {
             @builtin(subgroup_size) lanes: u32,
         ) {{ {body} }}"
     );
-    Source { name: "under test".into(), wgsl, args: 4, writes: vec![true] }
+    Source {
+        name: "under test".into(),
+        wgsl,
+        args: 4,
+        writes: vec![true],
+    }
 }
 
 fn upload<'a>(buffer: &'a Buffer, offset: u64, words: &'a [u32]) -> Upload<'a, Buffer> {
-    Upload { buffer, offset, bytes: bytemuck::cast_slice(words) }
+    Upload {
+        buffer,
+        offset,
+        bytes: bytemuck::cast_slice(words),
+    }
 }
 
 fn download<'a>(buffer: &'a Buffer, offset: u64, words: &'a mut [u32]) -> Download<'a, Buffer> {
-    Download { buffer, offset, bytes: bytemuck::cast_slice_mut(words) }
+    Download {
+        buffer,
+        offset,
+        bytes: bytemuck::cast_slice_mut(words),
+    }
 }
 
 /// What one workgroup makes of `data`, with the arguments 0, 1, 2 and 3, on a device of its own.
@@ -55,9 +71,20 @@ fn run(source: &Source, mut data: Vec<u32>) -> Result<Vec<u32>, DeviceError> {
     let buffer = device.allocate(4 * data.len() as u64, "data")?;
     device.write(upload(&buffer, 0, &data))?;
     let bound = [device.bind(&device.compile(source)?, &[0, 1, 2, 3], &[&buffer])?];
-    let (launches, downloads) =
-        ([Launch { kernel: 0, grid: [1; 3] }], &mut [download(&buffer, 0, &mut data)]);
-    device.step(&mut device.stream(0, 0)?, std::iter::empty(), &bound, &launches, downloads)?;
+    let (launches, downloads) = (
+        [Launch {
+            kernel: 0,
+            grid: [1; 3],
+        }],
+        &mut [download(&buffer, 0, &mut data)],
+    );
+    device.step(
+        &mut device.stream(0, 0)?,
+        std::iter::empty(),
+        &bound,
+        &launches,
+        downloads,
+    )?;
     Ok(data)
 }
 
@@ -69,7 +96,9 @@ fn is_child() -> bool {
 fn child(variables: &[(&str, &str)]) -> String {
     let test = std::thread::current().name().unwrap().to_owned();
     let mut command = Command::new(std::env::current_exe().unwrap());
-    command.args(["--include-ignored", "--nocapture", "--exact", &test]).env("CHILD", "1");
+    command
+        .args(["--include-ignored", "--nocapture", "--exact", &test])
+        .env("CHILD", "1");
     let output = command.envs(variables.iter().copied()).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(text.contains("1 passed"), "{text}");

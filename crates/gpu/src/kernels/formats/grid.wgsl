@@ -86,8 +86,8 @@ fn nibbles_of(bits: u32) -> vec2<u32> { return vec2(bits & 15u, bits >> 4u); }
     return with_zero_point(two_entries8(table, entry.xy), two_entries8(table, entry.zw), scale, select(1.0 - DELTA, 1.0 + DELTA, word >= 0x8000u));
 {% elif type == "IQ1_M" %}
 {% set qh = n // 8 %}{% set scales = qh + n // 16 %}
-    // Every 8 values have their own delta of 1/8, so the int8s count eighths: 8 * (level + 1), plus 2
-    // if the delta is positive. Their zero point is therefore 8 + 1.
+    // Every 8 values have their own delta of 1/8, so the int8s count eighths: 8 * (level + 1), plus
+    // 2 if the delta is positive. Their zero point is therefore 8 + 1.
     let words = vec2($u32(block + {{ scales }}u), $u32(block + {{ scales + 4 }}u));
     let d_nibbles = ((words.xxyy >> vec4(12u, 28u, 12u, 28u)) & vec4(15u)) << vec4(0u, 4u, 8u, 12u);
     let d = unpack2x16float(d_nibbles.x | d_nibbles.y | d_nibbles.z | d_nibbles.w).x;

@@ -52,8 +52,9 @@ fn byte_pair(pair: u32, shift: u32, mask: u32) -> vec2<u32> {
     );
 {% elif type in ["Q4_K", "Q5_K"] %}
 {% set qh = 2 + 2 + 12 %}{% set qs = shard.block_bytes - n // 2 %}
-    // The low 6 bits of head.y's and head.z's bytes are the scales and mins of groups 0 to 3. Groups
-    // 4 to 7 have their low 4 bits in head.w, and their high 2 at the top of those same bytes.
+    // The low 6 bits of head.y's and head.z's bytes are the scales and mins of groups 0 to 3.
+    // Groups 4 to 7 have their low 4 bits in head.w, and their high 2 at the top of those same
+    // bytes.
     let head = $u32x4(block);
     let bytes = head.yzw >> vec3(g % 4u * 8u);
     let later = ((bytes.xy >> vec2(2u)) & vec2(0x30u)) | ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(15u));

@@ -23,13 +23,20 @@ const MMA_QUERIES: usize = MAX_THREADS / (2 * WARP) * MMA_SIZE;
 const THREADS_PER_QUERY: usize = MAX_THREADS / MMA_QUERIES;
 /// The columns that a pair of warps multiplies at once. Heads are padded to a multiple of it.
 const MMA_COLUMNS: usize = 2 * MMA_SIZE;
-/// How many columns of a page it may load at a time. Fewer need less shared memory, and more barriers.
+/// How many columns of a page it may load at a time. Fewer need less shared memory, and more
+/// barriers.
 const MMA_CHUNKS: [usize; 3] = [4 * MMA_COLUMNS, 2 * MMA_COLUMNS, MMA_COLUMNS];
 
 pub fn kv_layout(cache: KvCache, part: Kv, options: &PlanOptions) -> KvLayout {
     match part {
-        Kv::Keys => KvLayout { ty: options.key_type, size: cache.key_size },
-        Kv::Values => KvLayout { ty: options.value_type, size: cache.value_size },
+        Kv::Keys => KvLayout {
+            ty: options.key_type,
+            size: cache.key_size,
+        },
+        Kv::Values => KvLayout {
+            ty: options.value_type,
+            size: cache.value_size,
+        },
     }
 }
 
@@ -66,34 +73,68 @@ impl DispatchBuilder<'_> {
             return Some(chunk);
         } else {
             let (size, needs) = (layouts[0].size, mma_shared_bytes(layouts, MMA_COLUMNS));
-            format!("key heads of {size} need {needs} bytes of shared memory, and the device has {has}")
+            format!(
+                "key heads of {size} need {needs} bytes of shared memory, and the device has {has}"
+            )
         };
         self.prefill_falls_back("prefill's attention does not use the tensor cores", reason);
         None
     }
 
     pub(super) fn attention(&mut self, node: Value) {
-        let Op::Attention(op) = &self.node(node).op else { return };
+        let Op::Attention(op) = &self.node(node).op else {
+            return;
+        };
         let cache = self.graph.caches()[op.cache.0];
         let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
         let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
         // A KV head's query heads are dealt evenly to as few workgroups as can hold them.
         let heads_among = |queries: usize| gqa_ratio.div_ceil(gqa_ratio.div_ceil(queries));
         let queries = MAX_SCALAR_QUERIES.min(HALF_SHARED_FLOATS / key.padded());
-        let scalar = |tokens, when| Variant { mma_chunk: None, tokens, heads: heads_among(queries), when };
-        let (decode, prefill) = (scalar(1, Condition::Decoding(true)), Condition::Decoding(false));
+        let scalar = |tokens, when| Variant {
+            mma_chunk: None,
+            tokens,
+            heads: heads_among(queries),
+            when,
+        };
+        let (decode, prefill) = (
+            scalar(1, Condition::Decoding(true)),
+            Condition::Decoding(false),
+        );
         let variants = match (self.mma_chunk([key, value]), queries / decode.heads) {
             (mma_chunk @ Some(_), _) => {
                 let heads = heads_among(MMA_QUERIES);
-                vec![decode, Variant { mma_chunk, tokens: MMA_QUERIES / heads, heads, when: prefill }]
+                vec![
+                    decode,
+                    Variant {
+                        mma_chunk,
+                        tokens: MMA_QUERIES / heads,
+                        heads,
+                        when: prefill,
+                    },
+                ]
             }
             (None, 1) => vec![scalar(1, Condition::Rows(1..=usize::MAX))],
             (None, tokens) => vec![decode, scalar(tokens, prefill)],
         };
-        for Variant { mma_chunk, tokens, heads, when } in variants {
+        for Variant {
+            mma_chunk,
+            tokens,
+            heads,
+            when,
+        } in variants
+        {
             let mut args = KernelArgs::default();
-            args.bind("key_cache", Access::ReadVec4, Resource::Cache(op.cache, Kv::Keys));
-            args.bind("value_cache", Access::ReadVec4, Resource::Cache(op.cache, Kv::Values));
+            args.bind(
+                "key_cache",
+                Access::ReadVec4,
+                Resource::Cache(op.cache, Kv::Keys),
+            );
+            args.bind(
+                "value_cache",
+                Access::ReadVec4,
+                Resource::Cache(op.cache, Kv::Values),
+            );
             let mut params = params! {
                 tokens,
                 heads,
@@ -112,20 +153,40 @@ impl DispatchBuilder<'_> {
             };
             let flops_per_query = 2 * (key.padded() + value.padded());
             let (template, threads, height, flops_per_position) = if let Some(chunk) = mma_chunk {
-                params
-                    .extend(params! { chunk, coopmat_size: MMA_SIZE, threads_per_query: THREADS_PER_QUERY });
+                params.extend(
+                    params! { chunk, coopmat_size: MMA_SIZE, threads_per_query: THREADS_PER_QUERY },
+                );
                 let flops = flops_per_query * MMA_QUERIES / MMA_SPEEDUP;
-                ("attention_mma", MAX_THREADS, Height::SpanBlocks(tokens), flops)
+                (
+                    "attention_mma",
+                    MAX_THREADS,
+                    Height::SpanBlocks(tokens),
+                    flops,
+                )
             } else {
                 params.extend(params! { value_threads: value.vec8s().next_power_of_two() });
                 let flops = flops_per_query * tokens * heads * SCALAR_SLOWDOWN;
                 ("attention", PAGE_TOKENS, Height::Blocks(tokens), flops)
             };
             let width = cache.heads * gqa_ratio.div_ceil(heads);
-            let flops = PAGE_TOKENS * Cost::roofline(flops_per_position, 4 * (key.words() + value.words()));
-            let cost = Cost::PerPage { flops, window: cache.window.filter(|_| !op.bidirectional) };
-            let grid = Grid { rows: Rows::Tokens, when, width, height, is_split: true, cost };
-            let name = format!("{template} {:?} {:?} {} x{tokens}", key.ty, value.ty, key.size);
+            let flops =
+                PAGE_TOKENS * Cost::roofline(flops_per_position, 4 * (key.words() + value.words()));
+            let cost = Cost::PerPage {
+                flops,
+                window: cache.window.filter(|_| !op.bidirectional),
+            };
+            let grid = Grid {
+                rows: Rows::Tokens,
+                when,
+                width,
+                height,
+                is_split: true,
+                cost,
+            };
+            let name = format!(
+                "{template} {:?} {:?} {} x{tokens}",
+                key.ty, value.ty, key.size
+            );
             self.finish(args, name, threads, params, grid);
         }
     }

@@ -62,7 +62,13 @@ impl DispatchBuilder<'_> {
             has_int8_inputs: self.capabilities.int8_dot,
             has_input_scales: self.capabilities.needs_input_scales(),
         };
-        self.finish(args, name, threads, params, Grid::per_row(rows, workgroups, flops));
+        self.finish(
+            args,
+            name,
+            threads,
+            params,
+            Grid::per_row(rows, workgroups, flops),
+        );
     }
 }
 
@@ -87,16 +93,26 @@ struct BodyWriter<'a, 'b> {
 
 impl BodyWriter<'_, '_> {
     fn write(&mut self) {
-        let chunk_at = if self.is_aligned() { "aligned_chunk_at" } else { "chunk_at" };
+        let chunk_at = if self.is_aligned() {
+            "aligned_chunk_at"
+        } else {
+            "chunk_at"
+        };
         self.emit_per_chunk(format!("let chunk# = {chunk_at}(segment, #u);"));
         // Stores come last, because a compiler may not move a load past one.
-        let (nodes, writes): (Vec<FusedOp>, Vec<FusedOp>) =
-            self.kernel.ops.iter().partition(|op| matches!(op, FusedOp::Node(_)));
+        let (nodes, writes): (Vec<FusedOp>, Vec<FusedOp>) = self
+            .kernel
+            .ops
+            .iter()
+            .partition(|op| matches!(op, FusedOp::Node(_)));
         for node in nodes.iter().map(|op| op.value()) {
             let register = self.compute(node);
             self.registers.insert(node, register);
         }
-        writes.into_iter().chain(nodes).for_each(|op| self.store(op));
+        writes
+            .into_iter()
+            .chain(nodes)
+            .for_each(|op| self.store(op));
     }
 
     /// Whether every segment is whole vec4s.
@@ -105,7 +121,9 @@ impl BodyWriter<'_, '_> {
     }
 
     fn per_chunk(&self, wgsl: &str) -> Vec<String> {
-        (0..self.chunks).map(|chunk| wgsl.replace(CHUNK_INDEX, &chunk.to_string())).collect()
+        (0..self.chunks)
+            .map(|chunk| wgsl.replace(CHUNK_INDEX, &chunk.to_string()))
+            .collect()
     }
 
     fn emit(&mut self, statement: impl Into<String>) {
@@ -163,7 +181,11 @@ impl BodyWriter<'_, '_> {
 
     /// Puts the segment in shared memory.
     fn share(&mut self, x: &Register) {
-        *self.shared_floats = self.kernel.segment().next_multiple_of(GROUP_SIZE).max(*self.shared_floats);
+        *self.shared_floats = self
+            .kernel
+            .segment()
+            .next_multiple_of(GROUP_SIZE)
+            .max(*self.shared_floats);
         self.emit("workgroupBarrier();");
         self.emit_per_chunk(format!("share(segment, chunk#, {x});"));
         self.emit("workgroupBarrier();");
@@ -172,15 +194,25 @@ impl BodyWriter<'_, '_> {
     fn compute(&mut self, node: Value) -> Register {
         let (op, graph) = (&self.builder.node(node).op, self.builder.graph);
         let (elementwise, _) = FusedOp::Node(node).inputs(graph);
-        let a = elementwise.first().map(|&x| self.input(x)).unwrap_or_default();
+        let a = elementwise
+            .first()
+            .map(|&x| self.input(x))
+            .unwrap_or_default();
         match *op {
             Op::Norm { ref norm, .. } => self.norm(a, norm),
             Op::Rope { ref rope, .. } => self.rope(a, rope),
-            Op::Attention(ref op) => {
-                self.merge_splits(node, graph.caches()[op.cache.0].value_size, op.sinks.as_ref())
-            }
+            Op::Attention(ref op) => self.merge_splits(
+                node,
+                graph.caches()[op.cache.0].value_size,
+                op.sinks.as_ref(),
+            ),
             Op::Combine { x, routing } => self.combine(x, routing),
-            Op::Slice { x, group, start, len } => {
+            Op::Slice {
+                x,
+                group,
+                start,
+                len,
+            } => {
                 let at = self.address(x, "row", start);
                 self.define(format!("load_slice({at}, chunk#, {len}u, {group}u)"))
             }
@@ -193,13 +225,29 @@ impl BodyWriter<'_, '_> {
                 let b = self.input(b);
                 self.binary(a, b, function)
             }
-            Op::WithVector { ref vector, function, .. } => self.with_vector(a, vector, function),
-            Op::Gated { up, function: Gate::Plain(function), .. } => {
+            Op::WithVector {
+                ref vector,
+                function,
+                ..
+            } => self.with_vector(a, vector, function),
+            Op::Gated {
+                up,
+                function: Gate::Plain(function),
+                ..
+            } => {
                 let (a, b) = (self.unary(a, function), self.input(up));
                 self.binary(a, b, Binary::Mul)
             }
-            Op::Gated { up, function: Gate::Clamped { alpha, limit }, .. } => {
-                let (b, alpha, limit) = (self.input(up), self.args.float(alpha), self.args.float(limit));
+            Op::Gated {
+                up,
+                function: Gate::Clamped { alpha, limit },
+                ..
+            } => {
+                let (b, alpha, limit) = (
+                    self.input(up),
+                    self.args.float(alpha),
+                    self.args.float(limit),
+                );
                 self.define(format!("clamped_swiglu({a}, {b}, {alpha}, {limit})"))
             }
             Op::Embed { .. }
@@ -237,7 +285,11 @@ impl BodyWriter<'_, '_> {
     fn with_vector(&mut self, a: Register, vector: &Vector, function: Binary) -> Register {
         let at = self.constant(vector);
         // A norm's weights may be one group's, which every group shares.
-        let index = if vector.len() < self.kernel.width { "in_segment" } else { "in_row" };
+        let index = if vector.len() < self.kernel.width {
+            "in_segment"
+        } else {
+            "in_row"
+        };
         let b = self.define(format!("gather_constants({at} + chunk#.{index})"));
         self.binary(a, b, function)
     }
@@ -251,15 +303,24 @@ impl BodyWriter<'_, '_> {
         let (mut y, epsilon) = (self.next_register(), self.args.float(norm.epsilon));
         let [mean, factor] = ["mean", "factor"].map(|name| y.replace(CHUNK_INDEX, name));
         let thread_sum = |this: &Self, x: &str| {
-            format!("0.0 + {}", this.per_chunk(&format!("chunk_sum({x}, chunk#)")).join(" + "))
+            format!(
+                "0.0 + {}",
+                this.per_chunk(&format!("chunk_sum({x}, chunk#)"))
+                    .join(" + ")
+            )
         };
         if is_centred {
-            self.emit(format!("let {mean} = segment_mean({}, {count}.0);", thread_sum(self, &x)));
+            self.emit(format!(
+                "let {mean} = segment_mean({}, {count}.0);",
+                thread_sum(self, &x)
+            ));
             self.emit_per_chunk(format!("let centred_{y} = {x} - {mean};"));
             x = format!("centred_{y}");
         }
         let squares = thread_sum(self, &format!("{x} * {x}"));
-        self.emit(format!("let {factor} = inverse_rms({squares}, {count}.0, {epsilon});"));
+        self.emit(format!(
+            "let {factor} = inverse_rms({squares}, {count}.0, {epsilon});"
+        ));
         self.emit_per_chunk(format!("let {y} = {x} * {factor};"));
         for (vector, function) in [(&norm.weight, Binary::Mul), (&norm.bias, Binary::Add)] {
             if let Some(vector) = vector {
@@ -274,35 +335,55 @@ impl BodyWriter<'_, '_> {
             Pairing::Adjacent => "rope_adjacent",
             Pairing::Halves => "rope_halves",
         };
-        let (at, pairs) =
-            (self.args.uint(self.builder.tables.per_row.first_angle(rope)), rope.frequencies.len());
+        let (at, pairs) = (
+            self.args
+                .uint(self.builder.tables.per_row.first_angle(rope)),
+            rope.frequencies.len(),
+        );
         self.share(&x);
-        self.define(format!("{function}({x}, chunk#, angles_of(row) + {at}, {pairs}u)"))
+        self.define(format!(
+            "{function}({x}, chunk#, angles_of(row) + {at}, {pairs}u)"
+        ))
     }
 
     fn merge_splits(&mut self, node: Value, head_size: usize, sinks: Option<&Vector>) -> Register {
         let stride = self.kernel.width / head_size * (head_size + SOFTMAX_STATS);
         let at = self.start(ScratchBuffer::AttentionSplits(node));
         // Where a vec4 is within one head, that head's statistics load once and not four times.
-        let swizzle = if head_size.is_multiple_of(4) && self.is_aligned() { ".xxxx" } else { "" };
+        let swizzle = if head_size.is_multiple_of(4) && self.is_aligned() {
+            ".xxxx"
+        } else {
+            ""
+        };
         let head = format!("chunk#.in_row{swizzle} / {head_size}u");
         let sink = match sinks {
             Some(sinks) => format!("gather_constants({} + {head}), 1.0", self.constant(sinks)),
             None => "vec4(LOWEST), 0.0".into(),
         };
         let row = format!("{at} + row * split_count() * {stride}u");
-        self.define(format!("merge_splits({row}, chunk#, {head}, {head_size}u, {stride}u, {sink})"))
+        self.define(format!(
+            "merge_splits({row}, chunk#, {head}, {head_size}u, {stride}u, {sink})"
+        ))
     }
 
     /// One loop serves all chunks, so that each expert's weight loads once.
     fn combine(&mut self, x: Value, routing: Value) -> Register {
-        let (top_k, width) = (routing_shape(self.builder.graph, routing).1, self.kernel.width);
+        let (top_k, width) = (
+            routing_shape(self.builder.graph, routing).1,
+            self.kernel.width,
+        );
         let routing = self.start(ScratchBuffer::Value(routing));
         let (at, y) = (self.address(x, "row", 0), self.next_register());
         self.emit_per_chunk(format!("var {y} = vec4(0.0);"));
-        self.emit(format!("for (var choice = 0u; choice < {top_k}u; choice++) {{"));
-        self.emit(format!("    let weight = expert_weight({routing}, row * {top_k}u + choice);"));
-        self.emit_per_chunk(format!("    {y} += weight * load_row({at} + choice * {width}u, chunk#);"));
+        self.emit(format!(
+            "for (var choice = 0u; choice < {top_k}u; choice++) {{"
+        ));
+        self.emit(format!(
+            "    let weight = expert_weight({routing}, row * {top_k}u + choice);"
+        ));
+        self.emit_per_chunk(format!(
+            "    {y} += weight * load_row({at} + choice * {width}u, chunk#);"
+        ));
         self.emit("}");
         y
     }
@@ -312,25 +393,44 @@ impl BodyWriter<'_, '_> {
         match op {
             FusedOp::Node(node) => {
                 // A value that only this kernel reads has no memory.
-                let Some(place) = self.builder.layout.places.get(&ScratchBuffer::Value(node)) else { return };
+                let Some(place) = self.builder.layout.places.get(&ScratchBuffer::Value(node))
+                else {
+                    return;
+                };
                 let at = self.args.uint(place.start);
-                let function = if self.is_aligned() { "store_row_aligned" } else { "store_row" };
+                let function = if self.is_aligned() {
+                    "store_row_aligned"
+                } else {
+                    "store_row"
+                };
                 self.emit_per_chunk(format!("{function}({at} + row * {width}u, chunk#, {x});"));
             }
             FusedOp::WriteKv(_, cache, part) => {
-                let (graph, buffer) = (self.builder.graph, format!("cache{}", self.args.buffer_count()));
-                self.args.bind(&buffer, Access::WriteWords, Resource::Cache(cache, part));
+                let (graph, buffer) = (
+                    self.builder.graph,
+                    format!("cache{}", self.args.buffer_count()),
+                );
+                self.args
+                    .bind(&buffer, Access::WriteWords, Resource::Cache(cache, part));
                 let (pool, heads) = (self.args.uint(graph.pool_of(cache)), self.kernel.segments());
                 self.share(&x);
-                self.emit(format!("write_{buffer}(kv_position(row, {pool}) * {heads}u + segment.run);"));
+                self.emit(format!(
+                    "write_{buffer}(kv_position(row, {pool}) * {heads}u + segment.run);"
+                ));
                 let kv = kv_layout(graph.caches()[cache.0], part, self.builder.options).params();
                 self.kv_writes.push(params! { buffer, kv });
             }
             FusedOp::WriteMatMulInput(input) => {
-                self.args.bind("matmul_inputs", Access::WriteWords, Resource::MatMulInputs);
+                self.args
+                    .bind("matmul_inputs", Access::WriteWords, Resource::MatMulInputs);
                 let at = self.start(ScratchBuffer::MatMulInput(input));
                 let layout = InputLayout::new(input.inputs, self.builder.capabilities);
-                let fields = [layout.inputs, layout.words(), layout.int8_at(), layout.scales_at()];
+                let fields = [
+                    layout.inputs,
+                    layout.words(),
+                    layout.int8_at(),
+                    layout.scales_at(),
+                ];
                 let fields = fields.map(|field| format!("{field}u")).join(", ");
                 self.emit_per_chunk(format!(
                     "store_matmul_input({at}, row * {width}u, InputLayout({fields}), segment, chunk#, {x});"

@@ -37,7 +37,11 @@ impl<'a> DispatchBuilder<'a> {
         match *phase {
             Phase::Embed(node) => self.embed(node),
             Phase::Fused { rows, ref kernels } => self.fused(rows, kernels),
-            Phase::MatMul { input, routing, ref results } => self.matmuls(input, routing, results),
+            Phase::MatMul {
+                input,
+                routing,
+                ref results,
+            } => self.matmuls(input, routing, results),
             Phase::Attention(node) => self.attention(node),
             Phase::Route(node) => self.route(node),
             Phase::GroupByExpert(routing) => self.group_by_expert(routing),
@@ -71,7 +75,10 @@ impl<'a> DispatchBuilder<'a> {
 
     /// Reports that prefill uses a slower kernel, once for all layers.
     fn prefill_falls_back(&mut self, what: &str, reason: String) {
-        let fallback = Fallback { what: what.into(), reason };
+        let fallback = Fallback {
+            what: what.into(),
+            reason,
+        };
         if Condition::Decoding(false).can_hold(self.capacity.tokens)
             && !self.tables.fallbacks.contains(&fallback)
         {
@@ -79,9 +86,17 @@ impl<'a> DispatchBuilder<'a> {
         }
     }
 
-    fn finish(&mut self, args: KernelArgs, name: String, threads: usize, params: TemplateParams, grid: Grid) {
+    fn finish(
+        &mut self,
+        args: KernelArgs,
+        name: String,
+        threads: usize,
+        params: TemplateParams,
+        grid: Grid,
+    ) {
         if grid.can_run(self.capacity) {
-            self.dispatches.push(args.finish(name, threads, params, grid, self.capabilities));
+            self.dispatches
+                .push(args.finish(name, threads, params, grid, self.capabilities));
         }
     }
 }

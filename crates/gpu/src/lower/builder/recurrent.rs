@@ -38,14 +38,18 @@ struct Scan<'a> {
 
 impl DispatchBuilder<'_> {
     pub(super) fn recurrent(&mut self, node: Value) {
-        let Op::Recurrent { recurrence, state } = &self.node(node).op else { return };
+        let Op::Recurrent { recurrence, state } = &self.node(node).op else {
+            return;
+        };
         let (width, mut args) = (self.width(node), KernelArgs::default());
         args.bind("state", Access::WriteWords, Resource::State(*state));
         let mut params = params! { out: args.uint(self.start(ScratchBuffer::Value(node))) };
         let mut vector = |vector| args.uint(self.tables.constants.vector(vector));
         let scan = match recurrence {
             Recurrence::CausalConv(op) => {
-                params.extend(params! { weight: vector(&op.weight), bias: op.bias.as_ref().map(vector) });
+                params.extend(
+                    params! { weight: vector(&op.weight), bias: op.bias.as_ref().map(vector) },
+                );
                 params.extend(params! { width, taps: op.taps, x: self.view(&mut args, op.x) });
                 // Each tap loads a weight and an input.
                 let flops = 2 * F32_BYTES * BYTE_FLOPS * THREADS * op.taps;
@@ -75,7 +79,11 @@ impl DispatchBuilder<'_> {
                 has_chunked_form: false,
                 x: op.value,
                 heads: op.heads,
-                vector_inputs: &[("receptance", op.receptance), ("key", op.key), ("decay", op.decay)],
+                vector_inputs: &[
+                    ("receptance", op.receptance),
+                    ("key", op.key),
+                    ("decay", op.decay),
+                ],
                 scalar_inputs: &[],
                 params: params! { bonus: vector(&op.bonus) },
             },
@@ -84,8 +92,9 @@ impl DispatchBuilder<'_> {
         let (state_size, head_size) = (self.graph.states()[state.0] / width, width / scan.heads);
         let x = self.view(&mut args, scan.x);
         let mut named = |inputs: &[(&str, Value)]| {
-            let input =
-                |&(name, value): &(&str, Value)| [params! { name }, self.view(&mut args, value)].concat();
+            let input = |&(name, value): &(&str, Value)| {
+                [params! { name }, self.view(&mut args, value)].concat()
+            };
             inputs.iter().map(input).collect::<Vec<_>>()
         };
         params.extend(scan.params);
@@ -101,18 +110,29 @@ impl DispatchBuilder<'_> {
         });
         let grid = |threads_per_channel: usize| {
             let workgroups = scan.heads * head_size.div_ceil(THREADS / threads_per_channel);
-            let cost =
-                Cost::PerToken(FLOPS_PER_STATE_VALUE * THREADS * state_size.div_ceil(threads_per_channel));
-            Grid { height: Height::Spans, cost, ..Grid::per_row(Rows::Tokens, workgroups, 0) }
+            let cost = Cost::PerToken(
+                FLOPS_PER_STATE_VALUE * THREADS * state_size.div_ceil(threads_per_channel),
+            );
+            Grid {
+                height: Height::Spans,
+                cost,
+                ..Grid::per_row(Rows::Tokens, workgroups, 0)
+            }
         };
-        let chunk_for =
-            |padded: usize| (HALF_SHARED_FLOATS / (scan.vector_inputs.len() * padded)).min(MAX_CHUNK);
-        let threads_per_channel =
-            state_size.div_ceil(SCAN_REGISTERS).next_power_of_two().max(MIN_THREADS_PER_CHANNEL);
+        let chunk_for = |padded: usize| {
+            (HALF_SHARED_FLOATS / (scan.vector_inputs.len() * padded)).min(MAX_CHUNK)
+        };
+        let threads_per_channel = state_size
+            .div_ceil(SCAN_REGISTERS)
+            .next_power_of_two()
+            .max(MIN_THREADS_PER_CHANNEL);
         let (mut sequential, op_name) = (grid(threads_per_channel), self.node(node).op.name());
         if scan.has_chunked_form && state_size <= MAX_CHUNKED_STATE {
             sequential.when = Condition::Decoding(true);
-            let chunked = Grid { when: Condition::Decoding(false), ..grid(MIN_THREADS_PER_CHANNEL) };
+            let chunked = Grid {
+                when: Condition::Decoding(false),
+                ..grid(MIN_THREADS_PER_CHANNEL)
+            };
             let own = params! {
                 threads_per_channel: MIN_THREADS_PER_CHANNEL,
                 chunk: chunk_for(state_size.next_power_of_two()),

@@ -26,7 +26,9 @@ enum Pass {
 
 impl DispatchBuilder<'_> {
     pub(super) fn route(&mut self, node: Value) {
-        let Op::Route { logits, ref route } = self.node(node).op else { return };
+        let Op::Route { logits, ref route } = self.node(node).op else {
+            return;
+        };
         let (width, rows) = (self.width(logits), self.node(node).rows);
         // Merge passes go back and forth between its two halves.
         let scratch = self.layout.places[&ScratchBuffer::Sort(node)].clone();
@@ -74,7 +76,10 @@ impl DispatchBuilder<'_> {
         }
 
         add_pass(self, Pass::SortRuns, sorted);
-        for run in (0..).map(|doublings| SORT_RUN << doublings).take_while(|&run| run < width) {
+        for run in (0..)
+            .map(|doublings| SORT_RUN << doublings)
+            .take_while(|&run| run < width)
+        {
             let mut args = KernelArgs::default();
             (sorted, source) = (source, sorted);
             let params = params! {

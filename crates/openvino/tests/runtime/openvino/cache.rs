@@ -6,7 +6,10 @@ use std::path::{Path, PathBuf};
 use super::*;
 
 fn files(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .collect()
 }
 
 #[test]
@@ -29,12 +32,19 @@ fn a_model_is_compiled_once_for_all_token_counts() {
         fs::hard_link(&written[0], &link).unwrap();
 
         assert!(error_over(&device, &subject, &batches) < 1e-4);
-        assert_eq!((files(folder.path()).len(), notices.take()), (2, String::new()));
+        assert_eq!(
+            (files(folder.path()).len(), notices.take()),
+            (2, String::new())
+        );
 
         // Only if the second load kept the file does this damage it.
         fs::write(&link, "damaged").unwrap();
         assert!(error_over(&device, &subject, &batches) < 1e-4);
-        assert!(notices.take().contains("a cached model could not be loaded"));
+        assert!(
+            notices
+                .take()
+                .contains("a cached model could not be loaded")
+        );
     }
 }
 
@@ -42,7 +52,10 @@ fn a_model_is_compiled_once_for_all_token_counts() {
 #[ignore = "needs tools/with-device openvino"]
 fn other_weights_of_the_same_shape_are_another_model() {
     let folder = tempfile::tempdir().unwrap();
-    let device = open(Settings { cache: Some(folder.path().into()), ..Settings::default() });
+    let device = open(Settings {
+        cache: Some(folder.path().into()),
+        ..Settings::default()
+    });
     for tokens in [1, 2] {
         let subject = graph_of(&format!("MatMul type=Q8_0 outputs=37 tokens={tokens}"));
         assert!(error_over(&device, &subject, &[batch(&subject.0, &[(0, 0..3)])]) < 1e-4);

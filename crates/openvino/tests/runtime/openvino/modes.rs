@@ -29,16 +29,28 @@ const WITH_EXPERTS: &[&str] = &[
 ];
 
 fn stateful() -> OpenVino {
-    open(Settings { is_stateful: true, ..Settings::default() })
+    open(Settings {
+        is_stateful: true,
+        ..Settings::default()
+    })
 }
 
 fn unfused() -> OpenVino {
-    open(Settings { fuses_experts: false, ..Settings::default() })
+    open(Settings {
+        fuses_experts: false,
+        ..Settings::default()
+    })
 }
 
 /// In f32, so that the cases keep their narrowest tolerances.
 fn with_static_shapes() -> OpenVino {
-    open_as(Profile { computes_in_f16: false, ..Profile::NPU }, Settings::default())
+    open_as(
+        Profile {
+            computes_in_f16: false,
+            ..Profile::NPU
+        },
+        Settings::default(),
+    )
 }
 
 fn as_gpu() -> OpenVino {
@@ -61,21 +73,43 @@ fn unfused_experts() {
 #[ignore = "needs tools/with-device openvino"]
 fn static_shapes() {
     let outgrowing = ["Attention keys=F16 context=1000", "ops=model steps=hidden"];
-    assert_pass(&with_static_shapes(), &cases(Tier::Full, &[WITH_STATE, WITH_EXPERTS, &outgrowing].concat()));
+    assert_pass(
+        &with_static_shapes(),
+        &cases(
+            Tier::Full,
+            &[WITH_STATE, WITH_EXPERTS, &outgrowing].concat(),
+        ),
+    );
 }
 
 #[test]
 #[ignore = "needs tools/with-device openvino"]
 fn the_traits_of_a_gpu() {
-    assert_pass(&as_gpu(), &[cases(Tier::Full, WITH_EXPERTS), cases(Tier::Full, &WITH_STATE[4..])].concat());
+    assert_pass(
+        &as_gpu(),
+        &[
+            cases(Tier::Full, WITH_EXPERTS),
+            cases(Tier::Full, &WITH_STATE[4..]),
+        ]
+        .concat(),
+    );
 }
 
 #[test]
 #[ignore = "needs tools/with-device openvino, and takes minutes"]
 fn sweep_the_quick_tier() {
     let all = guanaco_check::cases(Tier::Quick, 0);
-    let of = |ops: &[&str]| Vec::from_iter(all.iter().filter(|case| ops.contains(&case.op)).cloned());
-    let with_state = of(&["Attention", "CausalConv", "SsmScan", "DeltaNet", "Wkv", "Chain", "SelectOutputs"]);
+    let of =
+        |ops: &[&str]| Vec::from_iter(all.iter().filter(|case| ops.contains(&case.op)).cloned());
+    let with_state = of(&[
+        "Attention",
+        "CausalConv",
+        "SsmScan",
+        "DeltaNet",
+        "Wkv",
+        "Chain",
+        "SelectOutputs",
+    ]);
     assert_pass(&unfused(), &of(&["ExpertMatMul", "Chain"]));
     assert_pass(&as_gpu(), &with_state);
     assert_pass(&with_static_shapes(), &with_state);
@@ -86,7 +120,10 @@ fn sweep_the_quick_tier() {
 fn a_step_that_is_not_finite_in_f16_is_taken_again_in_f32() {
     let device = as_gpu();
     // The other sequences show that the first attempt left the state alone.
-    assert_pass(&device, &cases(Tier::Full, &["ops=model value=inf span=23"]));
+    assert_pass(
+        &device,
+        &cases(Tier::Full, &["ops=model value=inf span=23"]),
+    );
     assert!(matches!(&device.fallbacks()[..], [only] if only.what.ends_with("runs in f32")));
 }
 
@@ -94,15 +131,34 @@ fn a_step_that_is_not_finite_in_f16_is_taken_again_in_f32() {
 #[ignore = "needs tools/with-device openvino"]
 fn static_shapes_report_that_they_run_stateless() {
     let (graph, options) = graph_of("CausalConv tokens=1");
-    let device = open_as(Profile::NPU, Settings { is_stateful: true, ..Settings::default() });
-    assert!(device.compile(&graph, &options).unwrap().fallbacks()[0].what.ends_with("runs stateless"));
+    let device = open_as(
+        Profile::NPU,
+        Settings {
+            is_stateful: true,
+            ..Settings::default()
+        },
+    );
+    assert!(
+        device.compile(&graph, &options).unwrap().fallbacks()[0]
+            .what
+            .ends_with("runs stateless")
+    );
 }
 
 #[test]
 #[ignore = "needs tools/with-device openvino"]
 fn a_device_without_the_context_that_it_needs_does_not_open() {
-    let mut cpu = devices().unwrap().into_iter().find(|device| device.kind == DeviceKind::Software).unwrap();
+    let mut cpu = devices()
+        .unwrap()
+        .into_iter()
+        .find(|device| device.kind == DeviceKind::Software)
+        .unwrap();
     cpu.profile = Profile::GPU;
     let error = OpenVino::open(cpu, Settings::default()).err().unwrap();
-    assert!(error.to_string().contains("could not create the device's remote context"), "{error}");
+    assert!(
+        error
+            .to_string()
+            .contains("could not create the device's remote context"),
+        "{error}"
+    );
 }

@@ -4,7 +4,10 @@ use super::*;
 
 fn error_and_notes(pattern: &str, steps: &[&[(u32, std::ops::Range<usize>)]]) -> (f32, String) {
     let (notices, subject) = (Notices::default(), graph_of(pattern));
-    let device = open(notices.by(Settings { is_stateful: true, ..Settings::default() }));
+    let device = open(notices.by(Settings {
+        is_stateful: true,
+        ..Settings::default()
+    }));
     let batches: Vec<_> = steps.iter().map(|runs| batch(&subject.0, runs)).collect();
     (error_over(&device, &subject, &batches), notices.take())
 }
@@ -28,17 +31,32 @@ fn chunks_and_interleaved_sequences_continue_from_the_runtime() {
 #[test]
 #[ignore = "needs tools/with-device openvino"]
 fn going_back_reloads_the_state_and_says_so() {
-    let steps: &[&[_]] = &[&[(0, 0..70)], &[(0, 60..62)], &[(0, 62..70)], &[(0, 70..71)]];
+    let steps: &[&[_]] = &[
+        &[(0, 0..70)],
+        &[(0, 60..62)],
+        &[(0, 62..70)],
+        &[(0, 70..71)],
+    ];
     let (error, notes) = error_and_notes("Attention keys=F32 values=F32 tokens=1", steps);
-    assert!(error < 1e-4 && notes.contains("copied into the runtime again"), "{error} {notes}");
+    assert!(
+        error < 1e-4 && notes.contains("copied into the runtime again"),
+        "{error} {notes}"
+    );
 }
 
 #[test]
 #[ignore = "needs tools/with-device openvino"]
 fn sequences_of_one_length_are_told_apart() {
-    let steps: &[&[_]] = &[&[(0, 0..9), (1, 0..9)], &[(1, 9..10), (0, 9..10)], &[(0, 10..11), (1, 10..11)]];
+    let steps: &[&[_]] = &[
+        &[(0, 0..9), (1, 0..9)],
+        &[(1, 9..10), (0, 9..10)],
+        &[(0, 10..11), (1, 10..11)],
+    ];
     for pattern in ["Attention keys=F32 values=F32 tokens=1", "SsmScan tokens=1"] {
         let (error, notes) = error_and_notes(pattern, steps);
-        assert!(error < 1e-4 && notes.is_empty(), "{pattern}: {error} {notes}");
+        assert!(
+            error < 1e-4 && notes.is_empty(),
+            "{pattern}: {error} {notes}"
+        );
     }
 }

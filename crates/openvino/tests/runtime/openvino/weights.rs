@@ -10,7 +10,13 @@ fn no_type_is_rounded_unless_that_is_asked_for() {
     let notices = Notices::default();
     let device = open(notices.by(Settings::default()));
     for ty in WeightType::ALL.iter().filter(|ty| !ty.is_float()) {
-        assert_pass(&device, &cases(Tier::Full, &[&format!("MatMul type={ty} outputs=256 tokens=16")]));
+        assert_pass(
+            &device,
+            &cases(
+                Tier::Full,
+                &[&format!("MatMul type={ty} outputs=256 tokens=16")],
+            ),
+        );
         assert!(notices.take().ends_with("none was rounded"), "{ty}");
     }
 }
@@ -24,13 +30,22 @@ fn the_reported_error_is_that_of_a_matmul() {
         ("q4_asym64", "Q4_K", false),
         ("q4_asym64_all", "Q4_K", true),
     ] {
-        let (notices, subject) =
-            (Notices::default(), graph_of(&format!("MatMul type={ty} outputs=256 tokens=16")));
-        let device =
-            open(notices.by(Settings { requant: Some(form.parse().unwrap()), ..Settings::default() }));
-        let (measured, note) =
-            (error_over(&device, &subject, &[batch(&subject.0, &[(0, 0..60)])]), notices.take());
-        match note.strip_suffix('%').and_then(|note| note.rsplit(' ').next()?.parse::<f32>().ok()) {
+        let (notices, subject) = (
+            Notices::default(),
+            graph_of(&format!("MatMul type={ty} outputs=256 tokens=16")),
+        );
+        let device = open(notices.by(Settings {
+            requant: Some(form.parse().unwrap()),
+            ..Settings::default()
+        }));
+        let (measured, note) = (
+            error_over(&device, &subject, &[batch(&subject.0, &[(0, 0..60)])]),
+            notices.take(),
+        );
+        match note
+            .strip_suffix('%')
+            .and_then(|note| note.rsplit(' ').next()?.parse::<f32>().ok())
+        {
             Some(percent) => assert!(
                 is_rounded && percent < 13.0 && (100.0 * measured / percent - 1.0).abs() < 0.2,
                 "{measured} {note}"

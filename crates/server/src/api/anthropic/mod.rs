@@ -14,7 +14,8 @@ use crate::field::Field;
 use crate::generation::Request;
 
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
-    body.get("compaction").refuse("the server does not compact; ask for a summary")?;
+    body.get("compaction")
+        .refuse("the server does not compact; ask for a summary")?;
     let (request, tools) = request::read(&Field::root(&*with_extra_params(body)?), model)?;
     let encoder = reply::MessageEncoder::new(model, tools, Extras::of(&request.options));
     Ok((request, Box::new(encoder)))

@@ -18,9 +18,13 @@ pub struct MessageEncoder {
 
 impl MessageEncoder {
     pub fn new(model: &ModelInfo, tools: Tools, extras: Extras) -> Self {
-        let common_fields =
-            json!({"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model.name()});
-        Self { common_fields, tools, extras, has_started: false }
+        let common_fields = json!({"id": new_id("msg_"), "type": "message", "role": "assistant", "model": model.name()});
+        Self {
+            common_fields,
+            tools,
+            extras,
+            has_started: false,
+        }
     }
 
     fn block(&self, part: &Part) -> Value {
@@ -30,9 +34,17 @@ impl MessageEncoder {
             Part::Call(call) => {
                 let input = serde_json::from_str(&call.arguments)
                     .unwrap_or_else(|_| json!({"arguments": call.arguments}));
-                let mut block = json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input});
-                if let Some(tool) = self.tools.find(&call.name).filter(|tool| tool.namespace.is_some()) {
-                    block = merged(block, json!({"name": tool.name, "toolset_name": tool.namespace}));
+                let mut block =
+                    json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input});
+                if let Some(tool) = self
+                    .tools
+                    .find(&call.name)
+                    .filter(|tool| tool.namespace.is_some())
+                {
+                    block = merged(
+                        block,
+                        json!({"name": tool.name, "toolset_name": tool.namespace}),
+                    );
                 }
                 block
             }
@@ -44,16 +56,22 @@ impl Encoder for MessageEncoder {
     fn response(&self, choices: &[Choice]) -> Value {
         let choice = &choices[0];
         let content: Value = choice.parts.iter().map(|part| self.block(part)).collect();
-        let rest =
-            json!({"content": content, "usage": usage(&choice.usage), "timings": timings(&choice.usage)});
-        merged(merged(self.common_fields.clone(), stop_fields(choice)), rest)
+        let rest = json!({"content": content, "usage": usage(&choice.usage), "timings": timings(&choice.usage)});
+        merged(
+            merged(self.common_fields.clone(), stop_fields(choice)),
+            rest,
+        )
     }
 
     fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
         let (choice, mut pending) = (update.choice, Vec::new());
         if !std::mem::replace(&mut self.has_started, true) {
-            let usage = usage(&Usage { generated: 0, ..choice.usage });
-            let empty = json!({"content": [], "stop_reason": null, "stop_sequence": null, "usage": usage});
+            let usage = usage(&Usage {
+                generated: 0,
+                ..choice.usage
+            });
+            let empty =
+                json!({"content": [], "stop_reason": null, "stop_sequence": null, "usage": usage});
             pending
                 .push(json!({"type": "message_start", "message": merged(self.common_fields.clone(), empty)}));
         } else if self.extras.has_progress(update) {
@@ -63,30 +81,47 @@ impl Encoder for MessageEncoder {
         for delta in &update.deltas {
             let (index, part) = (delta.index, &choice.parts[delta.index]);
             let (key, empty, addition) = match part {
-                Part::Reasoning(_) => {
-                    ("thinking", json!(""), json!({"type": "thinking_delta", "thinking": delta.text}))
-                }
-                Part::Text(_) => ("text", json!(""), json!({"type": "text_delta", "text": delta.text})),
-                Part::Call(_) => {
-                    ("input", json!({}), json!({"type": "input_json_delta", "partial_json": delta.text}))
-                }
+                Part::Reasoning(_) => (
+                    "thinking",
+                    json!(""),
+                    json!({"type": "thinking_delta", "thinking": delta.text}),
+                ),
+                Part::Text(_) => (
+                    "text",
+                    json!(""),
+                    json!({"type": "text_delta", "text": delta.text}),
+                ),
+                Part::Call(_) => (
+                    "input",
+                    json!({}),
+                    json!({"type": "input_json_delta", "partial_json": delta.text}),
+                ),
             };
             if delta.opens {
                 pending.extend(block_end_events(&choice.parts[..index]));
                 let block = merged(self.block(part), json!({key: empty}));
-                pending.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
+                pending.push(
+                    json!({"type": "content_block_start", "index": index, "content_block": block}),
+                );
             }
             if !delta.text.is_empty() {
-                pending.push(json!({"type": "content_block_delta", "index": index, "delta": addition}));
+                pending.push(
+                    json!({"type": "content_block_delta", "index": index, "delta": addition}),
+                );
             }
         }
         let last = pending.pop().map(|last| self.extras.add_to(last, update));
-        pending.iter().chain(&last).for_each(|event| events.named(event));
+        pending
+            .iter()
+            .chain(&last)
+            .for_each(|event| events.named(event));
     }
 
     fn finish(&mut self, choices: &[Choice], events: &mut SseBuffer) {
         let choice = &choices[0];
-        block_end_events(&choice.parts).iter().for_each(|event| events.named(event));
+        block_end_events(&choice.parts)
+            .iter()
+            .for_each(|event| events.named(event));
         let (usage, timings) = (usage(&choice.usage), timings(&choice.usage));
         events.named(
             &json!({"type": "message_delta", "delta": stop_fields(choice), "usage": usage, "timings": timings}),
@@ -105,11 +140,16 @@ impl Encoder for MessageEncoder {
 
 /// The events that end the last of `parts`.
 fn block_end_events(parts: &[Part]) -> Vec<Value> {
-    let Some(index) = parts.len().checked_sub(1) else { return Vec::new() };
+    let Some(index) = parts.len().checked_sub(1) else {
+        return Vec::new();
+    };
     let signature = matches!(parts[index], Part::Reasoning(_)).then(|| {
         json!({"type": "content_block_delta", "index": index, "delta": {"type": "signature_delta", "signature": ""}})
     });
-    signature.into_iter().chain([json!({"type": "content_block_stop", "index": index})]).collect()
+    signature
+        .into_iter()
+        .chain([json!({"type": "content_block_stop", "index": index})])
+        .collect()
 }
 
 fn stop_fields(choice: &Choice) -> Value {

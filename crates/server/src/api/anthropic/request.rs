@@ -17,7 +17,9 @@ const STAMP: &str = "cch=";
 
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     let stateless = "the server stores no threads; send the whole history in `messages`";
-    body.get("thread").get("previous_message_id").refuse(stateless)?;
+    body.get("thread")
+        .get("previous_message_id")
+        .refuse(stateless)?;
     let list = body.get("messages");
     let messages = list.required::<&[Value]>()?;
     if messages.is_empty() {
@@ -28,16 +30,28 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     if body.get("mcp_servers").items()?.len() > 0 {
         tools.skip("mcp_servers");
     }
-    for content in
-        list.items()?.map(|message| message.get("content")).filter(|content| content.value.is_array())
+    for content in list
+        .items()?
+        .map(|message| message.get("content"))
+        .filter(|content| content.value.is_array())
     {
-        content.items()?.try_for_each(|block| change_tools(&block, &mut tools))?;
+        content
+            .items()?
+            .try_for_each(|block| change_tools(&block, &mut tools))?;
     }
 
     // An effort in a system message applies to that turn.
-    let turn = messages.iter().rev().take_while(|message| message["role"] != "assistant");
-    let effort = turn.map(|message| &message["output_config"]["effort"]).find(|effort| !effort.is_null());
-    let formats = [body.get("output_config").object()?.get("format"), body.get("output_format")];
+    let turn = messages
+        .iter()
+        .rev()
+        .take_while(|message| message["role"] != "assistant");
+    let effort = turn
+        .map(|message| &message["output_config"]["effort"])
+        .find(|effort| !effort.is_null());
+    let formats = [
+        body.get("output_config").object()?.get("format"),
+        body.get("output_format"),
+    ];
     let (response_format, format_path) = output_format(body, &formats)?;
     let choice = body.get("tool_choice");
     let mut chat = ChatRequest {
@@ -48,8 +62,18 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     tools.offer(&choice, &mut chat)?;
     chat.paths.response_format = format_path;
     let options = Options::read(body, model)?.single(body)?;
-    history::read(&without_stamp(body.value["system"].clone()), messages, &mut chat)?;
-    Ok((Request { input: Input::Chat(Box::new(chat)), options }, tools))
+    history::read(
+        &without_stamp(body.value["system"].clone()),
+        messages,
+        &mut chat,
+    )?;
+    Ok((
+        Request {
+            input: Input::Chat(Box::new(chat)),
+            options,
+        },
+        tools,
+    ))
 }
 
 fn change_tools(block: &Field<'_>, tools: &mut Tools) -> Result<()> {
@@ -58,20 +82,32 @@ fn change_tools(block: &Field<'_>, tools: &mut Tools) -> Result<()> {
         Some("tool_addition") if tool["definition"].is_null() => tools.set_enabled(tool, true),
         Some("tool_addition") => tools.define(&block.get("tool").get("definition"))?,
         Some("tool_removal") => tools.set_enabled(tool, false),
-        Some("compaction") => {
-            block.get("tool_changes").items()?.try_for_each(|change| change_tools(&change, tools))?
-        }
+        Some("compaction") => block
+            .get("tool_changes")
+            .items()?
+            .try_for_each(|change| change_tools(&change, tools))?,
         _ => {}
     }
     Ok(())
 }
 
 fn without_stamp(mut system: Value) -> Value {
-    let first = if system.is_array() { system.pointer_mut("/0/text") } else { Some(&mut system) };
+    let first = if system.is_array() {
+        system.pointer_mut("/0/text")
+    } else {
+        Some(&mut system)
+    };
     if let Some(Value::String(text)) = first {
-        let header = text.lines().next().filter(|line| line.starts_with(BILLING_HEADER)).unwrap_or_default();
+        let header = text
+            .lines()
+            .next()
+            .filter(|line| line.starts_with(BILLING_HEADER))
+            .unwrap_or_default();
         if let Some(start) = header.find(STAMP).map(|place| place + STAMP.len()) {
-            let length = header[start..].bytes().take_while(u8::is_ascii_alphanumeric).count();
+            let length = header[start..]
+                .bytes()
+                .take_while(u8::is_ascii_alphanumeric)
+                .count();
             text.replace_range(start..start + length, "0");
         }
     }

@@ -15,17 +15,29 @@ pub struct Call {
 
 /// The name in a call or a result.
 pub fn tool_name(json: &Value) -> Option<String> {
-    let namespace = first_of(json, &["namespace", "toolset_name", "server_name", "server_label"]).as_str();
-    Some(flat_tool_name(namespace, first_of(json, &["name", "tool_name", "toolName"]).as_str()?))
+    let namespace = first_of(
+        json,
+        &["namespace", "toolset_name", "server_name", "server_label"],
+    )
+    .as_str();
+    Some(flat_tool_name(
+        namespace,
+        first_of(json, &["name", "tool_name", "toolName"]).as_str()?,
+    ))
 }
 
 pub fn call_id(call: &Value) -> &str {
-    first_of(call, &["call_id", "toolCallId", "toolUseId", "id"]).as_str().unwrap_or_default()
+    first_of(call, &["call_id", "toolCallId", "toolUseId", "id"])
+        .as_str()
+        .unwrap_or_default()
 }
 
 /// `None` if it names no tool.
 pub fn read_call(call: &Value) -> Option<Call> {
-    let inner = ["function", "custom"].map(|key| &call[key]).into_iter().find(|inner| inner.is_object());
+    let inner = ["function", "custom"]
+        .map(|key| &call[key])
+        .into_iter()
+        .find(|inner| inner.is_object());
     let function = inner.unwrap_or(call);
     let arguments = match call["type"].as_str() {
         Some("custom" | "custom_tool_call") if function["input"].is_string() => {
@@ -33,5 +45,9 @@ pub fn read_call(call: &Value) -> Option<Call> {
         }
         _ => first_of(function, &["arguments", "input", "args", "parameters"]).clone(),
     };
-    Some(Call { id: call_id(call).into(), name: tool_name(function)?, arguments })
+    Some(Call {
+        id: call_id(call).into(),
+        name: tool_name(function)?,
+        arguments,
+    })
 }

@@ -23,8 +23,15 @@ const TYPE_KEYS: &[&str] = &[
     "file_data",
     "fileData",
 ];
-const FILE_HOLDERS: &[&str] =
-    &["source", "file", "resource", "inline_data", "inlineData", "file_data", "fileData"];
+const FILE_HOLDERS: &[&str] = &[
+    "source",
+    "file",
+    "resource",
+    "inline_data",
+    "inlineData",
+    "file_data",
+    "fileData",
+];
 const FILE_BYTES: &[&str] = &["data", "file_data", "blob", "base64"];
 const FILE_LINKS: &[&str] = &["file_id", "file_url", "document_url", "url"];
 
@@ -39,7 +46,8 @@ impl Omitted {
         }
     }
 
-    /// The text that replaces `what`. It depends on nothing else, so the prompt's prefix stays cached.
+    /// The text that replaces `what`. It depends on nothing else, so the prompt's prefix stays
+    /// cached.
     pub fn note(&mut self, what: &str) -> String {
         self.record(what);
         format!("[omitted: {what}, which this model cannot read]")
@@ -57,12 +65,15 @@ impl Omitted {
 
     pub fn readable(&mut self, value: &Value, key: &str) -> Value {
         match value {
-            Value::String(_) if key.starts_with("encrypted_") => self.note("encrypted content").into(),
+            Value::String(_) if key.starts_with("encrypted_") => {
+                self.note("encrypted content").into()
+            }
             Value::String(text) if is_binary(text, key) => self.note("binary data").into(),
             Value::Array(items) => items.iter().map(|item| self.readable(item, key)).collect(),
             Value::Object(fields) => {
                 let shown = fields.iter().filter(|(key, _)| *key != "cache_control");
-                Map::from_iter(shown.map(|(key, value)| (key.clone(), self.readable(value, key)))).into()
+                Map::from_iter(shown.map(|(key, value)| (key.clone(), self.readable(value, key))))
+                    .into()
             }
             _ => value.clone(),
         }
@@ -82,7 +93,10 @@ pub struct Content {
 
 impl Content {
     pub fn of_result(value: &Value, omitted: &mut Omitted) -> String {
-        let mut content = Self { is_result: true, ..Self::default() };
+        let mut content = Self {
+            is_result: true,
+            ..Self::default()
+        };
         content.add_nested(value, omitted);
         content.text
     }
@@ -92,10 +106,14 @@ impl Content {
         match value {
             Value::Null => {}
             Value::String(text) => self.push(text),
-            Value::Array(parts) if !self.is_result || parts.iter().any(is_part) || is_texts(parts) => {
+            Value::Array(parts)
+                if !self.is_result || parts.iter().any(is_part) || is_texts(parts) =>
+            {
                 parts.iter().for_each(|part| self.add_nested(part, omitted));
             }
-            Value::Object(_) if !self.is_result || is_part(value) => return self.add_part(value, omitted),
+            Value::Object(_) if !self.is_result || is_part(value) => {
+                return self.add_part(value, omitted);
+            }
             _ if self.is_result => self.push(&omitted.json(value)),
             _ => return Err("must be a string or an object"),
         }
@@ -111,14 +129,16 @@ impl Content {
     fn add_part(&mut self, part: &Value, omitted: &mut Omitted) -> Result<(), &'static str> {
         match type_of(part) {
             "text" if part["thought"] == true => add_reasoning(&mut self.reasoning, part, omitted),
-            kind @ ("text" | "input_text" | "output_text" | "refusal" | "logs" | "summary_text") => {
+            kind
+            @ ("text" | "input_text" | "output_text" | "refusal" | "logs" | "summary_text") => {
                 match first_of(part, &[kind, "text", "value"]) {
                     Value::String(text) => self.push(text),
                     Value::Null if part.get("text").is_some() => {}
                     _ => return Err("must have a string `text`"),
                 }
             }
-            "thinking" | "reasoning" | "reasoning_text" | "reasoning_content" | "redacted_thinking"
+            "thinking" | "reasoning" | "reasoning_text" | "reasoning_content"
+            | "redacted_thinking"
                 if !self.is_result =>
             {
                 add_reasoning(&mut self.reasoning, part, omitted);
@@ -136,9 +156,12 @@ impl Content {
                     None => self.omit("audio", omitted),
                 }
             }
-            "video" | "video_url" | "input_video" | "input_video_reference" => self.omit("a video", omitted),
-            "document" | "document_url" | "file" | "input_file" | "container_upload" | "resource"
-            | "media" | "text-plain" | "inline_data" | "inlineData" | "file_data" | "fileData" => {
+            "video" | "video_url" | "input_video" | "input_video_reference" => {
+                self.omit("a video", omitted)
+            }
+            "document" | "document_url" | "file" | "input_file" | "container_upload"
+            | "resource" | "media" | "text-plain" | "inline_data" | "inlineData" | "file_data"
+            | "fileData" => {
                 self.add_file(part, omitted);
             }
             "search_result" | "web_fetch_result" => {
@@ -167,7 +190,11 @@ impl Content {
     }
 
     fn add_file(&mut self, part: &Value, omitted: &mut Omitted) {
-        let file = FILE_HOLDERS.iter().map(|&key| &part[key]).find(|held| held.is_object()).unwrap_or(part);
+        let file = FILE_HOLDERS
+            .iter()
+            .map(|&key| &part[key])
+            .find(|held| held.is_object())
+            .unwrap_or(part);
         let has = |keys| !first_of(file, keys).is_null();
         if self.is_result && std::ptr::eq(file, part) && !has(FILE_BYTES) && !has(FILE_LINKS) {
             // An entry in a listing of files, say.
@@ -176,13 +203,19 @@ impl Content {
         self.push_fields(part, &["title", "document_name", "context"]);
         self.push_fields(file, &["filename"]);
         let bytes = first_of(file, FILE_BYTES);
-        let given = if file["type"] == "text" { bytes } else { first_of(file, &["text", "content"]) };
+        let given = if file["type"] == "text" {
+            bytes
+        } else {
+            first_of(file, &["text", "content"])
+        };
         if !given.is_null() {
             return self.add_nested(given, omitted);
         }
-        let declared = first_of(file, &["media_type", "mime_type", "mimeType", "mediaType"]).as_str();
+        let declared =
+            first_of(file, &["media_type", "mime_type", "mimeType", "mediaType"]).as_str();
         let encoded = bytes.as_str().unwrap_or_default();
-        let (media_type, encoded) = data_url(encoded).unwrap_or((declared.unwrap_or_default(), encoded));
+        let (media_type, encoded) =
+            data_url(encoded).unwrap_or((declared.unwrap_or_default(), encoded));
         match media_type.split('/').next() {
             Some("image") => self.omit("an image", omitted),
             Some("audio") => self.omit("audio", omitted),
@@ -208,25 +241,37 @@ impl Content {
     }
 
     fn push_fields(&mut self, object: &Value, keys: &[&str]) {
-        keys.iter().filter_map(|&key| object[key].as_str()).for_each(|text| self.push(text));
+        keys.iter()
+            .filter_map(|&key| object[key].as_str())
+            .for_each(|text| self.push(text));
     }
 }
 
-/// Takes text, or any nesting of the blocks that providers keep it in. Encrypted reasoning leaves no note,
-/// since a model imitates what it finds in its own reasoning.
+/// Takes text, or any nesting of the blocks that providers keep it in. Encrypted reasoning leaves
+/// no note, since a model imitates what it finds in its own reasoning.
 pub fn add_reasoning(reasoning: &mut String, value: &Value, omitted: &mut Omitted) {
     match value {
         Value::String(text) if reasoning.is_empty() || text.is_empty() => reasoning.push_str(text),
         Value::String(text) => reasoning.extend(["\n\n", text]),
-        Value::Array(blocks) => blocks.iter().for_each(|block| add_reasoning(reasoning, block, omitted)),
+        Value::Array(blocks) => blocks
+            .iter()
+            .for_each(|block| add_reasoning(reasoning, block, omitted)),
         Value::Object(_) => {
             let len = reasoning.len();
-            for key in ["thinking", "reasoning", "reasoning_content", "text", "content", "summary"] {
+            for key in [
+                "thinking",
+                "reasoning",
+                "reasoning_content",
+                "text",
+                "content",
+                "summary",
+            ] {
                 if reasoning.len() == len {
                     add_reasoning(reasoning, &value[key], omitted);
                 }
             }
-            if reasoning.len() == len && !first_of(value, &["encrypted_content", "data"]).is_null() {
+            if reasoning.len() == len && !first_of(value, &["encrypted_content", "data"]).is_null()
+            {
                 omitted.record(ENCRYPTED_REASONING);
             }
         }
@@ -235,10 +280,21 @@ pub fn add_reasoning(reasoning: &mut String, value: &Value, omitted: &mut Omitte
 }
 
 fn type_of(part: &Value) -> &str {
-    let only_key =
-        part.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.keys().next());
-    let by_key = || TYPE_KEYS.iter().copied().find(|&key| part.get(key).is_some());
-    part["type"].as_str().or_else(by_key).or(only_key.map(String::as_str)).unwrap_or("text")
+    let only_key = part
+        .as_object()
+        .filter(|fields| fields.len() == 1)
+        .and_then(|fields| fields.keys().next());
+    let by_key = || {
+        TYPE_KEYS
+            .iter()
+            .copied()
+            .find(|&key| part.get(key).is_some())
+    };
+    part["type"]
+        .as_str()
+        .or_else(by_key)
+        .or(only_key.map(String::as_str))
+        .unwrap_or("text")
 }
 
 /// Tells a part from a tool's own JSON.
@@ -265,7 +321,10 @@ fn decoded_text(base64: &str) -> Option<String> {
 }
 
 fn is_binary(text: &str, key: &str) -> bool {
-    let is_base64 = || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte));
+    let is_base64 = || {
+        text.bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+    };
     // A digest or an id is shorter, and may be needed.
     data_url(text).is_some()
         || ((FILE_BYTES.contains(&key) || key == "bytes") && text.len() > 64 && is_base64())

@@ -1,5 +1,5 @@
-//! The items of the Responses API, other than messages. The use of any tool, whoever ran it, becomes a call
-//! and a result.
+//! The items of the Responses API, other than messages. The use of any tool, whoever ran it,
+//! becomes a call and a result.
 
 use guanaco_chat::{Message, Role};
 use serde_json::{Map, Value};
@@ -11,8 +11,16 @@ use crate::error::Result;
 
 /// Where an item for a hosted tool keeps what came of it.
 const OUTCOME_KEYS: &[&str] = &["output", "outputs", "result", "results", "error", "status"];
-const BOOKKEEPING_KEYS: &[&str] =
-    &["type", "id", "call_id", "caller", "agent", "execution", "container_id", "fingerprint"];
+const BOOKKEEPING_KEYS: &[&str] = &[
+    "type",
+    "id",
+    "call_id",
+    "caller",
+    "agent",
+    "execution",
+    "container_id",
+    "fingerprint",
+];
 
 impl Reader {
     pub(super) fn item(&mut self, kind: &str, item: &Value, at: Position<'_>) -> Result<()> {
@@ -25,16 +33,25 @@ impl Reader {
                 }
             }
             "function_call" | "custom_tool_call" => {
-                self.add_call(read_call(item).ok_or_else(|| at.error(".name", "must be a string"))?, at);
+                self.add_call(
+                    read_call(item).ok_or_else(|| at.error(".name", "must be a string"))?,
+                    at,
+                );
             }
             "agent_message" => {
                 let text = Content::of_result(&item["content"], &mut self.omitted);
                 let author = item["author"].as_str().unwrap_or("another agent");
-                self.push(Message::text(Role::User, format!("Message from {author}:\n{text}")));
+                self.push(Message::text(
+                    Role::User,
+                    format!("Message from {author}:\n{text}"),
+                ));
                 self.media_error = None;
             }
             "compaction_trigger" if at.is_last => {
-                return Err(at.error("", "is not supported: the server does not compact; ask for a summary"));
+                return Err(at.error(
+                    "",
+                    "is not supported: the server does not compact; ask for a summary",
+                ));
             }
             // These are addressed to the server.
             "additional_tools" | "configuration_update" | "compaction_trigger" => {}
@@ -42,7 +59,9 @@ impl Reader {
                 self.omitted.record(ENCRYPTED_REASONING);
             }
             "item_reference" => self.omit_item("a reference to a stored item"),
-            "compaction" | "compaction_summary" => self.omit_item("an encrypted summary of earlier messages"),
+            "compaction" | "compaction_summary" => {
+                self.omit_item("an encrypted summary of earlier messages")
+            }
             "mcp_list_tools"
             | "mcp_approval_request"
             | "mcp_approval_response"
@@ -85,7 +104,14 @@ impl Reader {
             None => self.own_fields(item, OUTCOME_KEYS).into(),
         };
         let name = tool_name(item).unwrap_or_else(|| kind.trim_end_matches("_call").into());
-        let id = self.add_call(Call { id: call_id(item).into(), name, arguments }, at);
+        let id = self.add_call(
+            Call {
+                id: call_id(item).into(),
+                name,
+                arguments,
+            },
+            at,
+        );
         // With a `call_id`, the output is an item of its own.
         if item.get("call_id").is_none() && kind != "tool_search_call" {
             let text = if kind == "image_generation_call" && item["result"].is_string() {
@@ -99,10 +125,18 @@ impl Reader {
     }
 
     fn own_fields(&mut self, item: &Value, except: &[&str]) -> Map<String, Value> {
-        let fields = item.as_object().into_iter().flatten().filter(|(key, value)| {
-            !value.is_null() && !BOOKKEEPING_KEYS.contains(&key.as_str()) && !except.contains(&key.as_str())
-        });
-        fields.map(|(key, value)| (key.clone(), self.omitted.readable(value, key))).collect()
+        let fields = item
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| {
+                !value.is_null()
+                    && !BOOKKEEPING_KEYS.contains(&key.as_str())
+                    && !except.contains(&key.as_str())
+            });
+        fields
+            .map(|(key, value)| (key.clone(), self.omitted.readable(value, key)))
+            .collect()
     }
 
     fn omit_item(&mut self, what: &str) {

@@ -12,7 +12,8 @@ use crate::error::{ApiError, Result};
 
 /// Roles that some published template gives a meaning.
 const TEMPLATE_ROLES: &[&str] = &["control", "document", "documents", "context", "observation"];
-/// Gateways repeat the same reasoning under several of these, so only the first with any text is read.
+/// Gateways repeat the same reasoning under several of these, so only the first with any text is
+/// read.
 const REASONING_KEYS: &[&str] = &[
     "reasoning_content",
     "reasoning",
@@ -27,7 +28,9 @@ const REASONING_KEYS: &[&str] = &[
 impl Reader {
     pub(super) fn system(&mut self, json: &Value) -> Result<()> {
         let mut content = Content::default();
-        content.add(json, &mut self.omitted).map_err(|problem| ApiError::invalid("system", problem))?;
+        content
+            .add(json, &mut self.omitted)
+            .map_err(|problem| ApiError::invalid("system", problem))?;
         if !content.text.is_empty() {
             self.push(Message::text(Role::System, content.text));
         }
@@ -44,9 +47,16 @@ impl Reader {
                 return Ok(());
             }
             role if TEMPLATE_ROLES.contains(&role) => Role::Other(role.into()),
-            _ => return Err(at.error(".role", "must be one of system, developer, user, assistant, tool")),
+            _ => {
+                return Err(at.error(
+                    ".role",
+                    "must be one of system, developer, user, assistant, tool",
+                ));
+            }
         };
-        let has_content = ["content", "parts", "images"].iter().any(|&key| json.get(key).is_some());
+        let has_content = ["content", "parts", "images"]
+            .iter()
+            .any(|&key| json.get(key).is_some());
         if role == Role::User && at.is_last && !has_content {
             return Err(at.error(".content", "must be a string or a list of parts"));
         }
@@ -65,14 +75,18 @@ impl Reader {
         if role == Role::User {
             let attached = content.unreadable.filter(|_| !self.follows_result);
             self.media_error = attached.map(|what| {
-                let problem = format!("{what} cannot be shown to this model, which reads only text");
+                let problem =
+                    format!("{what} cannot be shown to this model, which reads only text");
                 at.error(unreadable_at.as_deref().unwrap_or(".images"), problem)
             });
         }
         // It may have held only results, or only settings.
         let was_empty = parts.is_empty() && (role != Role::System || has_content);
         if content.has_text || was_empty {
-            self.push(Message { name: speaker(json), ..Message::text(role, content.text) });
+            self.push(Message {
+                name: speaker(json),
+                ..Message::text(role, content.text)
+            });
         }
         Ok(())
     }
@@ -99,7 +113,8 @@ impl Reader {
             if let Some(call) = as_call(part) {
                 // LangChain has each call in both places.
                 if !listed.contains(call_id(call)) {
-                    let unnamed = || at.error(&format!(".content[{index}].name"), "must be a string");
+                    let unnamed =
+                        || at.error(&format!(".content[{index}].name"), "must be a string");
                     self.add_call(read_call(call).ok_or_else(unnamed)?, at);
                 }
             } else if let Some(result) = as_result(part) {
@@ -112,7 +127,12 @@ impl Reader {
             }
         }
         self.add_attachments(&mut content, json);
-        match (json["refusal"].as_str().or(json["audio"]["transcript"].as_str()), content.text.is_empty()) {
+        match (
+            json["refusal"]
+                .as_str()
+                .or(json["audio"]["transcript"].as_str()),
+            content.text.is_empty(),
+        ) {
             (Some(text), true) => content.text = text.into(),
             (None, true) if json["audio"].is_object() => content.omit("audio", &mut self.omitted),
             _ => {}
@@ -125,7 +145,11 @@ impl Reader {
     }
 
     fn add_assistant_content(&mut self, content: Content, known_reasoning: &str) {
-        let reasoning = if content.reasoning == known_reasoning { String::new() } else { content.reasoning };
+        let reasoning = if content.reasoning == known_reasoning {
+            String::new()
+        } else {
+            content.reasoning
+        };
         if !content.text.is_empty() || !reasoning.is_empty() {
             self.add_assistant_text(content.text, reasoning);
         }
@@ -133,16 +157,27 @@ impl Reader {
 
     fn tool(&mut self, json: &Value) {
         let content = first_of(json, &["content", "parts"]);
-        let blocks =
-            content.as_array().and_then(|parts| parts.iter().map(as_result).collect::<Option<Vec<_>>>());
-        if let Some(blocks) = blocks.filter(|blocks| !blocks.is_empty() && json["tool_call_id"].is_null()) {
-            return blocks.into_iter().for_each(|block| self.result_block(block));
+        let blocks = content
+            .as_array()
+            .and_then(|parts| parts.iter().map(as_result).collect::<Option<Vec<_>>>());
+        if let Some(blocks) =
+            blocks.filter(|blocks| !blocks.is_empty() && json["tool_call_id"].is_null())
+        {
+            return blocks
+                .into_iter()
+                .for_each(|block| self.result_block(block));
         }
         let mut result = Content::default();
         result.push(&Content::of_result(content, &mut self.omitted));
         self.add_attachments(&mut result, json);
-        let id = first_of(json, &["tool_call_id", "call_id"]).as_str().unwrap_or_default();
-        self.add_result(id, tool_name(json).filter(|name| !name.is_empty()), result.text);
+        let id = first_of(json, &["tool_call_id", "call_id"])
+            .as_str()
+            .unwrap_or_default();
+        self.add_result(
+            id,
+            tool_name(json).filter(|name| !name.is_empty()),
+            result.text,
+        );
     }
 
     fn result_block(&mut self, block: &Value) {
@@ -151,7 +186,9 @@ impl Reader {
         if block["is_error"] == true || block["status"] == "failed" || block["status"] == "error" {
             text.insert_str(0, "Error: ");
         }
-        let id = first_of(block, &["tool_use_id", "tool_call_id"]).as_str().unwrap_or(call_id(block));
+        let id = first_of(block, &["tool_use_id", "tool_call_id"])
+            .as_str()
+            .unwrap_or(call_id(block));
         self.add_result(id, tool_name(block), text);
     }
 
@@ -176,7 +213,10 @@ impl Reader {
 }
 
 fn speaker(json: &Value) -> Option<String> {
-    json["name"].as_str().filter(|name| !name.is_empty()).map(Into::into)
+    json["name"]
+        .as_str()
+        .filter(|name| !name.is_empty())
+        .map(Into::into)
 }
 
 fn parts<'a>(json: &'a Value, at: Position<'_>) -> Result<&'a [Value]> {
@@ -202,8 +242,17 @@ fn listed_calls(json: &Value, at: Position<'_>) -> Result<Vec<Call>> {
         let hosted = call["type"]
             .as_str()
             .filter(|kind| !matches!(*kind, "function" | "custom"))
-            .map(|kind| Call { id: call_id(call).into(), name: kind.into(), arguments: call[kind].clone() });
-        let unnamed = || at.error(&format!(".tool_calls[{index}].function.name"), "must be a string");
+            .map(|kind| Call {
+                id: call_id(call).into(),
+                name: kind.into(),
+                arguments: call[kind].clone(),
+            });
+        let unnamed = || {
+            at.error(
+                &format!(".tool_calls[{index}].function.name"),
+                "must be a string",
+            )
+        };
         read_call(call).or(hosted).ok_or_else(unnamed)
     };
     calls.iter().enumerate().map(read).collect()
@@ -213,15 +262,21 @@ fn as_call(part: &Value) -> Option<&Value> {
     match part["type"].as_str() {
         Some("tool_call" | "tool-call" | "function_call" | "server_tool_call") => Some(part),
         Some(kind) => kind.ends_with("tool_use").then_some(part),
-        None => Some(first_of(part, &["functionCall", "function_call", "toolUse"]))
-            .filter(|call| call.is_object()),
+        None => Some(first_of(
+            part,
+            &["functionCall", "function_call", "toolUse"],
+        ))
+        .filter(|call| call.is_object()),
     }
 }
 
 fn as_result(part: &Value) -> Option<&Value> {
     match part["type"].as_str() {
         Some(kind) => (kind.ends_with("tool_result") || kind == "tool-result").then_some(part),
-        None => Some(first_of(part, &["functionResponse", "function_response", "toolResult"]))
-            .filter(|result| result.is_object()),
+        None => Some(first_of(
+            part,
+            &["functionResponse", "function_response", "toolResult"],
+        ))
+        .filter(|result| result.is_object()),
     }
 }

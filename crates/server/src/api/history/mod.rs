@@ -25,11 +25,18 @@ pub fn read(system: &Value, entries: &[Value], chat: &mut ChatRequest) -> Result
     let mut reader = Reader::default();
     reader.system(system)?;
     for (index, entry) in entries.iter().enumerate() {
-        let at = Position { list: &chat.paths.messages, index, is_last: index + 1 == entries.len() };
+        let at = Position {
+            list: &chat.paths.messages,
+            index,
+            is_last: index + 1 == entries.len(),
+        };
         let kind = entry["type"].as_str();
         match kind {
             _ if entry["clear_at"] == "next_user_message" && last_user > Some(index) => {}
-            None if entry["role"].is_null() && entry["content"].is_null() && entry["id"].is_string() => {
+            None if entry["role"].is_null()
+                && entry["content"].is_null()
+                && entry["id"].is_string() =>
+            {
                 reader.item("item_reference", entry, at)?;
             }
             None | Some("message") => reader.message(entry, at)?,
@@ -89,8 +96,12 @@ impl Reader {
     fn turn(&mut self) -> (&mut Message, &mut OpenTurn) {
         self.follows_result = false;
         let turn = self.open_turn.get_or_insert_with(|| {
-            self.messages.push(Message::new(Role::Assistant, Vec::new()));
-            OpenTurn { index: self.messages.len() - 1, calls: 0 }
+            self.messages
+                .push(Message::new(Role::Assistant, Vec::new()));
+            OpenTurn {
+                index: self.messages.len() - 1,
+                calls: 0,
+            }
         });
         (&mut self.messages[turn.index], turn)
     }
@@ -109,14 +120,24 @@ impl Reader {
     /// same in every request and the prompt's prefix stays cached.
     fn add_call(&mut self, call: Call, at: Position<'_>) -> String {
         let (message, turn) = self.turn();
-        let id = if call.id.is_empty() { format!("call_{}_{}", at.index, turn.calls) } else { call.id };
-        message.parts.push(Part::tool_call(&id, call.name, call.arguments));
+        let id = if call.id.is_empty() {
+            format!("call_{}_{}", at.index, turn.calls)
+        } else {
+            call.id
+        };
+        message
+            .parts
+            .push(Part::tool_call(&id, call.name, call.arguments));
         turn.calls += 1;
         id
     }
 
     fn add_result(&mut self, call_id: &str, name: Option<String>, text: String) {
-        let result = Part::ToolResult { call_id: call_id.into(), name, content: vec![Part::Text(text)] };
+        let result = Part::ToolResult {
+            call_id: call_id.into(),
+            name,
+            content: vec![Part::Text(text)],
+        };
         self.messages.push(Message::new(Role::Tool, vec![result]));
         (self.open_turn, self.follows_result, self.media_error) = (None, true, None);
     }
@@ -133,5 +154,8 @@ impl Reader {
 
 /// The first of the fields that is not null.
 fn first_of<'a>(object: &'a Value, keys: &[&str]) -> &'a Value {
-    keys.iter().map(|&key| &object[key]).find(|value| !value.is_null()).unwrap_or(&Value::Null)
+    keys.iter()
+        .map(|&key| &object[key])
+        .find(|value| !value.is_null())
+        .unwrap_or(&Value::Null)
 }

@@ -14,14 +14,20 @@ const TEMPLATE: &str = "{# <tool_call> \"name\" #}{{ tools or '' }}{% for m in m
 const IMAGE: &str = "[omitted: an image, which this model cannot read]";
 
 fn read(history: &Value) -> Result<ChatRequest> {
-    let mut request = ChatRequest { continue_assistant: false, ..ChatRequest::default() };
+    let mut request = ChatRequest {
+        continue_assistant: false,
+        ..ChatRequest::default()
+    };
     super::read(&Value::Null, history.as_array().unwrap(), &mut request).map(|()| request)
 }
 
 fn prepare(history: Value) -> Result<PreparedChat> {
     let mut metadata = Metadata::new();
     metadata.set("tokenizer.ggml.model", "rwkv");
-    metadata.set("tokenizer.ggml.tokens", Vec::from_iter((0..256).map(|byte| format!("\\x{byte:02x}"))));
+    metadata.set(
+        "tokenizer.ggml.tokens",
+        Vec::from_iter((0..256).map(|byte| format!("\\x{byte:02x}"))),
+    );
     let tokenizer = Tokenizer::from_metadata(&metadata).unwrap();
     let chat = Chat::new(ChatTemplate::from_source(TEMPLATE).unwrap(), &tokenizer);
     Ok(chat.prepare(&read(&history)?, &tokenizer)?)
@@ -49,17 +55,23 @@ fn one_turn_gives_one_prompt_in_every_dialect() {
     let thinking = json!({"type": "thinking", "thinking": "Hm", "signature": "x"});
     let with = |more: Value| {
         let mut message = json!({"role": "assistant", "content": "So", "tool_calls": [call]});
-        message.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        message
+            .as_object_mut()
+            .unwrap()
+            .extend(more.as_object().unwrap().clone());
         json!([message, result])
     };
-    let details =
-        json!([{"type": "reasoning.encrypted", "data": "x"}, {"type": "reasoning.text", "text": "Hm"}]);
+    let details = json!([{"type": "reasoning.encrypted", "data": "x"}, {"type": "reasoning.text", "text": "Hm"}]);
     for turn in [
         with(json!({"reasoning_content": "Hm"})),
         with(json!({"reasoning_details": details})),
-        with(json!({"reasoning": "Hm", "reasoning_details": details, "thinking_blocks": [thinking]})),
+        with(
+            json!({"reasoning": "Hm", "reasoning_details": details, "thinking_blocks": [thinking]}),
+        ),
         with(json!({"thinking_blocks": [thinking], "function_call": null, "audio": null})),
-        with(json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}, "So"]})),
+        with(
+            json!({"content": [{"type": "thinking", "thinking": [{"type": "text", "text": "Hm"}]}, "So"]}),
+        ),
         with(json!({"content": [thinking, {"type": "text", "text": "So"}, tool_use]})),
         json!([{"role": "assistant", "content": "So", "reasoning": "Hm", "function_call": call["function"]},
             {"role": "function", "name": "f", "content": "Done"}]),
@@ -82,7 +94,8 @@ fn one_turn_gives_one_prompt_in_every_dialect() {
 #[test]
 fn an_image_is_refused_only_in_the_users_latest_message() {
     let call = json!({"type": "function_call", "call_id": "c", "name": "f", "arguments": ""});
-    let output = |output: Value| json!({"type": "function_call_output", "call_id": "c", "output": output});
+    let output =
+        |output: Value| json!({"type": "function_call_output", "call_id": "c", "output": output});
     for image in [
         json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,QUJD"}}),
         json!({"type": "input_image", "image_url": "data:image/png;base64,QUJD"}),
@@ -102,23 +115,50 @@ fn an_image_is_refused_only_in_the_users_latest_message() {
             json!([call, {"role": "user", "content": [result, image]}]),
             json!([{"role": "system", "content": [image]}, say("user", "Hi")]),
         ] {
-            let prepared = prepare(history.clone()).unwrap_or_else(|error| panic!("{history}: {error}"));
-            assert!(prepared.text.contains(IMAGE) && !prepared.text.contains("QUJD"), "{}", prepared.text);
+            let prepared =
+                prepare(history.clone()).unwrap_or_else(|error| panic!("{history}: {error}"));
+            assert!(
+                prepared.text.contains(IMAGE) && !prepared.text.contains("QUJD"),
+                "{}",
+                prepared.text
+            );
             assert_eq!(prepared.notes, ["the model was not shown: an image"]);
         }
         for (history, index) in [
             (json!([shown]), 0),
-            (json!([shown, say("system", "Remember"), say("assistant", "It shows")]), 0),
-            (json!([call, output("ok".into()), say("assistant", "Done"), shown]), 3),
+            (
+                json!([
+                    shown,
+                    say("system", "Remember"),
+                    say("assistant", "It shows")
+                ]),
+                0,
+            ),
+            (
+                json!([call, output("ok".into()), say("assistant", "Done"), shown]),
+                3,
+            ),
         ] {
             let error = prepare(history).unwrap_err();
-            assert_eq!(error.field, Some(format!("messages[{index}].content[1].type")));
-            assert!(error.problem.starts_with("an image cannot be shown"), "{error}");
+            assert_eq!(
+                error.field,
+                Some(format!("messages[{index}].content[1].type"))
+            );
+            assert!(
+                error.problem.starts_with("an image cannot be shown"),
+                "{error}"
+            );
         }
     }
     let ollama = json!({"role": "user", "content": "See", "images": ["QUJD"]});
-    assert_eq!(prepare(json!([ollama])).unwrap_err().field.unwrap(), "messages[0].images");
-    assert_eq!(prompt(json!([ollama, say("user", "Hi")])), format!("(user)See\n{IMAGE}(user)Hi"));
+    assert_eq!(
+        prepare(json!([ollama])).unwrap_err().field.unwrap(),
+        "messages[0].images"
+    );
+    assert_eq!(
+        prompt(json!([ollama, say("user", "Hi")])),
+        format!("(user)See\n{IMAGE}(user)Hi")
+    );
 }
 
 #[test]
@@ -142,14 +182,35 @@ fn text_is_extracted_from_any_kind_of_part() {
             json!({"type": "file", "file": {"filename": "a.txt", "file_data": "data:text/plain;base64,Qm9keQ=="}}),
             "a.txt\nBody".into(),
         ),
-        (json!({"type": "input_file", "file_data": "Qm9keQ=="}), "Body".into()),
-        (json!({"type": "compaction", "content": "Body", "encrypted_content": "x"}), "Body".into()),
-        (json!({"type": "from_the_future", "text": "Body"}), "Body".into()),
+        (
+            json!({"type": "input_file", "file_data": "Qm9keQ=="}),
+            "Body".into(),
+        ),
+        (
+            json!({"type": "compaction", "content": "Body", "encrypted_content": "x"}),
+            "Body".into(),
+        ),
+        (
+            json!({"type": "from_the_future", "text": "Body"}),
+            "Body".into(),
+        ),
         (json!({"type": "document", "source": pdf}), note("a PDF")),
-        (json!({"type": "input_file", "file_data": "JVBERi0="}), note("a file")),
-        (json!({"type": "input_file", "file_id": "file_1"}), note("a file")),
-        (json!({"type": "input_audio", "input_audio": {"data": "QUJD", "format": "wav"}}), note("audio")),
-        (json!({"type": "from_the_future", "data": "QUJD"}), note("a part of type `from_the_future`")),
+        (
+            json!({"type": "input_file", "file_data": "JVBERi0="}),
+            note("a file"),
+        ),
+        (
+            json!({"type": "input_file", "file_id": "file_1"}),
+            note("a file"),
+        ),
+        (
+            json!({"type": "input_audio", "input_audio": {"data": "QUJD", "format": "wav"}}),
+            note("audio"),
+        ),
+        (
+            json!({"type": "from_the_future", "data": "QUJD"}),
+            note("a part of type `from_the_future`"),
+        ),
     ] {
         let history = json!([{"role": "user", "content": [part]}, say("user", "Hi")]);
         assert_eq!(prompt(history), format!("(user){text}(user)Hi"));
@@ -161,14 +222,26 @@ fn a_result_may_be_any_json() {
     let blob = "QUJD".repeat(100);
     for (content, text) in [
         (json!([{"id": 1}, 2]), r#"[{"id":1},2]"#),
-        (json!({"text": "Hi", "language": "en"}), r#"{"text":"Hi","language":"en"}"#),
-        (json!([{"type": "file", "name": "a.rs"}]), r#"{"type":"file","name":"a.rs"}"#),
-        (json!({"data": blob}), r#"{"data":"[omitted: binary data, which this model cannot read]"}"#),
+        (
+            json!({"text": "Hi", "language": "en"}),
+            r#"{"text":"Hi","language":"en"}"#,
+        ),
+        (
+            json!([{"type": "file", "name": "a.rs"}]),
+            r#"{"type":"file","name":"a.rs"}"#,
+        ),
+        (
+            json!({"data": blob}),
+            r#"{"data":"[omitted: binary data, which this model cannot read]"}"#,
+        ),
         (Value::Null, ""),
     ] {
         let call = json!({"type": "function_call", "call_id": "c", "name": "f"});
         let history = json!([call, {"role": "tool", "tool_call_id": "c", "content": content}]);
-        assert_eq!(prompt(history), format!("(assistant){}(tool f){text}", called("f", "{}")));
+        assert_eq!(
+            prompt(history),
+            format!("(assistant){}(tool f){text}", called("f", "{}"))
+        );
     }
 }
 
@@ -180,9 +253,11 @@ fn the_use_of_a_hosted_tool_is_a_call_and_a_result() {
             called("web_search", r#"{"query": "tides"}"#)
         )
     };
-    let item =
-        json!({"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "tides"}});
-    assert_eq!(prompt(json!([item, say("assistant", "Noon")])), expected("completed"));
+    let item = json!({"type": "web_search_call", "id": "w", "status": "completed", "action": {"query": "tides"}});
+    assert_eq!(
+        prompt(json!([item, say("assistant", "Noon")])),
+        expected("completed")
+    );
 
     let blocks = json!([
         {"type": "server_tool_use", "id": "w", "name": "web_search", "input": {"query": "tides"}},
@@ -190,12 +265,18 @@ fn the_use_of_a_hosted_tool_is_a_call_and_a_result() {
         {"type": "text", "text": "Noon"},
     ]);
     let found = r#"{"type":"web_search_result","title":"Sea","encrypted_content":"[omitted: encrypted content, which this model cannot read]"}"#;
-    assert_eq!(prompt(json!([{"role": "assistant", "content": blocks}])), expected(found));
+    assert_eq!(
+        prompt(json!([{"role": "assistant", "content": blocks}])),
+        expected(found)
+    );
 
     let item = json!({"type": "mcp_call", "id": "m", "server_label": "sea", "name": "tides", "arguments": "{}", "output": "High"});
     assert_eq!(
         prompt(json!([item])),
-        format!("(assistant){}(tool sea__tides)High", called("sea__tides", "{}"))
+        format!(
+            "(assistant){}(tool sea__tides)High",
+            called("sea__tides", "{}")
+        )
     );
 }
 
@@ -203,18 +284,26 @@ fn the_use_of_a_hosted_tool_is_a_call_and_a_result() {
 fn nothing_comes_between_a_call_and_its_result() {
     let call = |id| json!({"type": "function_call", "call_id": id, "name": id, "arguments": "{}"});
     let output = |id| json!({"type": "function_call_output", "call_id": id, "output": "ok"});
-    let history =
-        json!([call("f"), {"id": "msg_1"}, call("g"), output("g"), say("user", "Look"), output("f")]);
+    let history = json!([call("f"), {"id": "msg_1"}, call("g"), output("g"), say("user", "Look"), output("f")]);
     let calls = called("f", "{}") + &called("g", "{}");
     let note = "[omitted: a reference to a stored item, which this model cannot read]";
-    assert_eq!(prompt(history), format!("(assistant){calls}(tool g)ok(tool f)ok(system){note}(user)Look"));
+    assert_eq!(
+        prompt(history),
+        format!("(assistant){calls}(tool g)ok(tool f)ok(system){note}(user)Look")
+    );
 }
 
 #[test]
 fn a_system_message_can_expire() {
     let reminder = json!({"role": "system", "content": "Now", "clear_at": "next_user_message"});
-    assert_eq!(prompt(json!([say("user", "A"), reminder])), "(user)A(system)Now");
-    assert_eq!(prompt(json!([say("user", "A"), reminder, say("user", "B")])), "(user)A(user)B");
+    assert_eq!(
+        prompt(json!([say("user", "A"), reminder])),
+        "(user)A(system)Now"
+    );
+    assert_eq!(
+        prompt(json!([say("user", "A"), reminder, say("user", "B")])),
+        "(user)A(user)B"
+    );
 }
 
 #[test]
@@ -246,10 +335,19 @@ fn bad_messages_are_refused_by_name() {
     for (history, field) in [
         (json!([]), "messages"),
         (json!([7]), "messages[0].role"),
-        (json!([{"role": "wizard", "content": ""}]), "messages[0].role"),
+        (
+            json!([{"role": "wizard", "content": ""}]),
+            "messages[0].role",
+        ),
         (json!([{"role": "user"}]), "messages[0].content"),
-        (json!([{"role": "user", "content": [{"type": "image_url"}]}]), "messages[0].content[0].type"),
-        (json!([{"role": "assistant", "tool_calls": [{}]}]), "messages[0].tool_calls[0].function.name"),
+        (
+            json!([{"role": "user", "content": [{"type": "image_url"}]}]),
+            "messages[0].content[0].type",
+        ),
+        (
+            json!([{"role": "assistant", "tool_calls": [{}]}]),
+            "messages[0].tool_calls[0].function.name",
+        ),
     ] {
         assert_eq!(prepare(history).unwrap_err().field.unwrap(), field);
     }

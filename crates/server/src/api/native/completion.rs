@@ -13,14 +13,20 @@ use crate::api::raw_json::{fill, placeholder};
 use crate::api::{Encoder, SseBuffer, merged};
 use crate::error::Result;
 use crate::field::Field;
-use crate::generation::{Choice, ChoiceUpdate, Input, Request, Stop, Token, check_text, read_prompts};
+use crate::generation::{
+    Choice, ChoiceUpdate, Input, Request, Stop, Token, check_text, read_prompts,
+};
 use crate::limits;
 
 /// A longer setting, such as a grammar or a list of biases, is not repeated for each choice.
 const REPEATED_BYTES: usize = 4096;
 
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
-    continuing(read_prompts(&body.get("prompt"), model, limits::CHOICES)?, body, model)
+    continuing(
+        read_prompts(&body.get("prompt"), model, limits::CHOICES)?,
+        body,
+        model,
+    )
 }
 
 pub fn continuing(
@@ -32,22 +38,32 @@ pub fn continuing(
     let options = &mut request.options;
     // In this API a temperature below zero is greedy too.
     options.generation.sampling.temperature = options.generation.sampling.temperature.max(0.0);
-    // As in llama.cpp, this is another name for `n_probs`. OpenAI's clients send it as true or false.
+    // As in llama.cpp, this is another name for `n_probs`. OpenAI's clients send it as true or
+    // false.
     let logprobs = body.get("logprobs");
     if !body.get("n_probs").is_present() {
         options.generation.logprobs = match logprobs.value {
             Value::Bool(wanted) => wanted.then_some(1),
-            _ => logprobs.within(0..=limits::TOP_LOGPROBS)?.filter(|&count| count > 0),
+            _ => logprobs
+                .within(0..=limits::TOP_LOGPROBS)?
+                .filter(|&count| count > 0),
         };
     }
     if let Input::Prompts(prompts, ..) = &request.input {
-        check_text(prompts.iter().flatten(), options.generation.choices, &body.get("prompt"), model)?;
+        check_text(
+            prompts.iter().flatten(),
+            options.generation.choices,
+            &body.get("prompt"),
+            model,
+        )?;
     }
     let mut settings = generation_settings(options);
     settings["grammar"] = body.get("grammar").or("")?.into();
     let entries = settings.as_object().into_iter().flatten();
     let short = entries.filter(|(_, value)| value.to_string().len() <= REPEATED_BYTES);
-    let short_settings = short.map(|(name, value)| (name.clone(), value.clone())).collect();
+    let short_settings = short
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
     let encoder = NativeEncoder {
         model: model.name().into(),
         settings,
@@ -116,7 +132,8 @@ impl NativeEncoder {
         if self.fields.is_empty() {
             return result;
         }
-        let pick = |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
+        let pick =
+            |path: &String| Some((path.clone(), result.pointer(&format!("/{path}"))?.clone()));
         Value::Object(self.fields.iter().filter_map(pick).collect())
     }
 }
@@ -146,9 +163,17 @@ impl Encoder for NativeEncoder {
 
     fn update(&mut self, update: &ChoiceUpdate<'_>, events: &mut SseBuffer) {
         let choice = update.choice;
-        if !update.deltas.is_empty() || !update.tokens.is_empty() || self.extras.has_progress(update) {
-            let piece = self.extras.add_to(self.piece(choice, &update.text(), update.tokens), update);
-            events.data(&fill(&piece, once_with(|| probabilities_text(update.tokens, &self.tokenizer))));
+        if !update.deltas.is_empty()
+            || !update.tokens.is_empty()
+            || self.extras.has_progress(update)
+        {
+            let piece = self
+                .extras
+                .add_to(self.piece(choice, &update.text(), update.tokens), update);
+            events.data(&fill(
+                &piece,
+                once_with(|| probabilities_text(update.tokens, &self.tokenizer)),
+            ));
         }
         if choice.stop.is_some() {
             events.data(&self.result(choice, self.piece(choice, "", &[])));

@@ -14,9 +14,15 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEm
     let format = EmbeddingFormat::read(body, model)?;
     let embeddings = Embeddings::read(body, format.is_normalized_by_engine, model)?;
     let encode = move |Embedded { vectors, .. }| {
-        let outline: Value =
-            (0..vectors.len()).map(|index| json!({"index": index, "embedding": placeholder()})).collect();
-        fill(&outline, vectors.into_iter().map(|rows| list(rows.into_iter().map(|row| format.write(row)))))
+        let outline: Value = (0..vectors.len())
+            .map(|index| json!({"index": index, "embedding": placeholder()}))
+            .collect();
+        fill(
+            &outline,
+            vectors
+                .into_iter()
+                .map(|rows| list(rows.into_iter().map(|row| format.write(row)))),
+        )
     };
     Ok((embeddings, Box::new(encode)))
 }

@@ -9,12 +9,16 @@ use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::generation::{Request, Tokens};
 
-const PLAIN: EncodeOptions = EncodeOptions { add_special: false, parse_special: false };
+const PLAIN: EncodeOptions = EncodeOptions {
+    add_special: false,
+    parse_special: false,
+};
 
 pub const NO_FIM_TOKENS: &str = "the model has no tokens for filling in the middle";
 
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
-    let markers = FimTokens::of(model).ok_or_else(|| ApiError::new(Kind::NotSupported, NO_FIM_TOKENS))?;
+    let markers =
+        FimTokens::of(model).ok_or_else(|| ApiError::new(Kind::NotSupported, NO_FIM_TOKENS))?;
     let [before, after] = ["input_prefix", "input_suffix"].map(|name| body.get(name));
     if !before.is_present() && !after.is_present() {
         return Err(before.error("is required"));
@@ -35,7 +39,12 @@ pub struct FimTokens {
 
 impl FimTokens {
     pub fn of(model: &ModelInfo) -> Option<Self> {
-        let FillIn { prefix, suffix, middle, .. } = model.tokenizer.fill_in();
+        let FillIn {
+            prefix,
+            suffix,
+            middle,
+            ..
+        } = model.tokenizer.fill_in();
         Some(Self {
             prefix: prefix?,
             suffix: suffix?,
@@ -45,7 +54,12 @@ impl FimTokens {
     }
 
     /// The prompt for a single file, with no others for context.
-    pub fn prompt(&self, before: Field<'_>, after: &Field<'_>, model: &ModelInfo) -> Result<Vec<u32>> {
+    pub fn prompt(
+        &self,
+        before: Field<'_>,
+        after: &Field<'_>,
+        model: &ModelInfo,
+    ) -> Result<Vec<u32>> {
         self.add_prefix_and_suffix(start(model), &[before], after)
     }
 
@@ -55,13 +69,18 @@ impl FimTokens {
         before: &[Field<'a>],
         after: &Field<'a>,
     ) -> Result<Vec<u32>> {
-        let mut sides = [(self.prefix, before), (self.suffix, std::slice::from_ref(after))];
+        let mut sides = [
+            (self.prefix, before),
+            (self.suffix, std::slice::from_ref(after)),
+        ];
         if self.suffix_first {
             sides.reverse();
         }
         for (marker, fields) in sides {
             tokens.ids.push(marker);
-            fields.iter().try_for_each(|field| tokens.read(field, PLAIN))?;
+            fields
+                .iter()
+                .try_for_each(|field| tokens.read(field, PLAIN))?;
         }
         tokens.ids.push(self.middle);
         Ok(tokens.ids)
@@ -70,13 +89,19 @@ impl FimTokens {
 
 fn start(model: &ModelInfo) -> Tokens<'_> {
     let mut tokens = Tokens::for_prompt(model);
-    tokens.ids.extend(model.tokenizer.bos().filter(|_| model.tokenizer.adds_bos()));
+    tokens
+        .ids
+        .extend(model.tokenizer.bos().filter(|_| model.tokenizer.adds_bos()));
     tokens
 }
 
 /// In the layout of a repository, for a model that was trained on one.
 fn add_other_files(tokens: &mut Tokens<'_>, files: &Field<'_>, model: &ModelInfo) -> Result<()> {
-    let FillIn { repository, separator, .. } = model.tokenizer.fill_in();
+    let FillIn {
+        repository,
+        separator,
+        ..
+    } = model.tokenizer.fill_in();
     let mut add = |marker: Option<u32>, text: &str| {
         tokens.ids.extend(marker);
         tokens.encode(text, PLAIN, files)
@@ -86,7 +111,18 @@ fn add_other_files(tokens: &mut Tokens<'_>, files: &Field<'_>, model: &ModelInfo
     }
     for file in files.items()? {
         let (name, text) = (file.get("filename").or("file")?, file.get("text").text()?);
-        add(separator, &if separator.is_some() { format!("{name}\n{text}") } else { format!("{text}\n\n") })?;
+        add(
+            separator,
+            &if separator.is_some() {
+                format!("{name}\n{text}")
+            } else {
+                format!("{text}\n\n")
+            },
+        )?;
     }
-    if separator.is_some() { add(separator, "current\n") } else { Ok(()) }
+    if separator.is_some() {
+        add(separator, "current\n")
+    } else {
+        Ok(())
+    }
 }

@@ -19,7 +19,13 @@ use crate::{BUILD, Settings};
 
 pub fn props(model: &ModelInfo, settings: &Settings, status: &Status) -> Result<Value> {
     let defaults = generation_settings(&Options::read(&Field::root(&Value::Null), model)?);
-    let Placement { device, description, threads, fallbacks, weight_bytes } = &model.description.placement;
+    let Placement {
+        device,
+        description,
+        threads,
+        fallbacks,
+        weight_bytes,
+    } = &model.description.placement;
     let token_text =
         |id: Option<u32>| String::from_utf8_lossy(id.map_or(&[], |id| model.tokenizer.piece(id)));
     let chat = model.chat().ok();
@@ -107,9 +113,17 @@ fn generation_settings(options: &Options) -> Value {
         "samplers": sampling.samplers.iter().map(|kind| kind.name()).collect::<Value>(),
     });
     // JSON has no infinity, and `false` is how a request rules a token out.
-    let number = |bias: f32| if bias.is_finite() { Value::from(decimal(bias)) } else { false.into() };
-    let biases =
-        sampling.logit_bias.iter().map(|&(token, bias)| json!({"token": token, "bias": number(bias)}));
+    let number = |bias: f32| {
+        if bias.is_finite() {
+            Value::from(decimal(bias))
+        } else {
+            false.into()
+        }
+    };
+    let biases = sampling
+        .logit_bias
+        .iter()
+        .map(|&(token, bias)| json!({"token": token, "bias": number(bias)}));
     let mut others = json!({
         "stop": options.generation.stop,
         "max_tokens": limit,

@@ -1,4 +1,5 @@
-//! `/v1/rerank`, in Jina's shape or, for a request with `texts`, in that of Text Embeddings Inference.
+//! `/v1/rerank`, in Jina's shape or, for a request with `texts`, in that of Text Embeddings
+//! Inference.
 
 use guanaco_runtime::ModelInfo;
 use serde_json::{Value, json};
@@ -14,7 +15,13 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEm
     let list = body.get_or("documents", &["texts"]);
     let is_bare = list.path == "texts";
     let documents: Vec<_> = (list.one_or_many(limits::EMBEDDING_INPUTS)?.into_iter())
-        .map(|document| if document.value.is_object() { document.get("text") } else { document })
+        .map(|document| {
+            if document.value.is_object() {
+                document.get("text")
+            } else {
+                document
+            }
+        })
         .collect();
     let embeddings = Embeddings::ranking(&body.get("query"), &documents, model)?;
     if documents.is_empty() {
@@ -23,16 +30,28 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEm
     let count = body.get("top_n").or(documents.len())?;
     let is_raw = body.get("raw_scores").or(true)?;
     let mut texts = Vec::new();
-    if body.get_or("return_documents", &["return_text"]).or(false)? {
-        texts = documents.iter().map(|document| document.value.clone()).collect();
+    if body
+        .get_or("return_documents", &["return_text"])
+        .or(false)?
+    {
+        texts = documents
+            .iter()
+            .map(|document| document.value.clone())
+            .collect();
     }
     let name = model.name().to_owned();
     let encode = move |Embedded { vectors, usage }| {
-        let scores = vectors.iter().map(|rows| rows.iter().flatten().copied().next().unwrap_or_default());
+        let scores = vectors
+            .iter()
+            .map(|rows| rows.iter().flatten().copied().next().unwrap_or_default());
         let mut ranked: Vec<_> = scores.enumerate().collect();
         ranked.sort_by(|(_, first), (_, second)| second.total_cmp(first));
         let entry = |(index, score): (usize, f32)| {
-            let score = decimal(if is_raw { score } else { 1.0 / (1.0 + (-score).exp()) });
+            let score = decimal(if is_raw {
+                score
+            } else {
+                1.0 / (1.0 + (-score).exp())
+            });
             match (is_bare, texts.get(index)) {
                 (true, None) => json!({"index": index, "score": score}),
                 (true, Some(text)) => json!({"index": index, "score": score, "text": text}),

@@ -19,9 +19,10 @@ const MAX_NAME_BYTES: usize = 200;
 /// It has no text, since clients may not be meant to see each other's.
 pub fn list(status: &Status, model: &ModelInfo) -> Value {
     let describe = |(id, SlotStatus { tokens, task }): (usize, &SlotStatus)| {
-        let slot =
-            json!({"id": id, "n_ctx": model.context, "n_past": tokens, "is_processing": task.is_some()});
-        let Some((number, summary)) = task else { return slot };
+        let slot = json!({"id": id, "n_ctx": model.context, "n_past": tokens, "is_processing": task.is_some()});
+        let Some((number, summary)) = task else {
+            return slot;
+        };
         let progress = json!({
             "id_task": number,
             "n_prompt_tokens": summary.prompt_tokens,
@@ -52,13 +53,27 @@ impl SlotAction {
         folder: Option<&Path>,
         model: &ModelInfo,
     ) -> Result<Self> {
-        let unknown = || ApiError::invalid("id_slot", format_args!("must be from 0 to {}", model.slots - 1));
-        let slot = slot.parse().ok().filter(|&slot| slot < model.slots).ok_or_else(unknown)?;
+        let unknown = || {
+            ApiError::invalid(
+                "id_slot",
+                format_args!("must be from 0 to {}", model.slots - 1),
+            )
+        };
+        let slot = slot
+            .parse()
+            .ok()
+            .filter(|&slot| slot < model.slots)
+            .ok_or_else(unknown)?;
         let action = match action {
             Some("save") => Action::Save(path_in(folder, &body.get("filename"))?),
             Some("restore") => Action::Restore(path_in(folder, &body.get("filename"))?),
             Some("erase") => Action::Erase,
-            _ => return Err(ApiError::invalid("action", "must be save, restore or erase")),
+            _ => {
+                return Err(ApiError::invalid(
+                    "action",
+                    "must be save, restore or erase",
+                ));
+            }
         };
         Ok(Self { slot, action })
     }
@@ -75,16 +90,22 @@ impl SlotAction {
                 (file, path, ["n_restored", "n_read", "restore_ms"])
             }
             Action::Erase => {
-                let erased =
-                    runtime.with_engine(move |engine| engine.engine_mut().erase_slot(slot)).await??;
+                let erased = runtime
+                    .with_engine(move |engine| engine.engine_mut().erase_slot(slot))
+                    .await??;
                 return Ok(json!({"id_slot": slot, "n_erased": erased}));
             }
         };
-        let mut reply =
-            json!({"id_slot": slot, "filename": name_of(path), tokens: file.tokens, bytes: file.bytes});
+        let mut reply = json!({"id_slot": slot, "filename": name_of(path), tokens: file.tokens, bytes: file.bytes});
         if let Some(prefill) = file.prefill {
             let (slot, snapshots) = (Some(slot), prefill.snapshots);
-            runtime.prefill(TextRequest { slot, snapshots, ..TextRequest::new(prefill.tokens) }).await?;
+            runtime
+                .prefill(TextRequest {
+                    slot,
+                    snapshots,
+                    ..TextRequest::new(prefill.tokens)
+                })
+                .await?;
             reply["n_prefilled"] = file.tokens.into();
         }
         reply["timings"] = json!({time: milliseconds(started.elapsed())});
@@ -98,10 +119,14 @@ async fn with_file(
     path: &Path,
     act: fn(&mut Engine, usize, &Path) -> std::result::Result<SlotFile, SlotError>,
 ) -> Result<SlotFile> {
-    // On the worker's thread, hashing the weights would hold up every reply. Those who wait for it take no thread.
+    // On the worker's thread, hashing the weights would hold up every reply. Those who wait for it
+    // take no thread.
     static HASHING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
     let turn = HASHING.lock().await;
-    if let Some(job) = runtime.with_engine(|engine| engine.engine().fingerprint_job()).await? {
+    if let Some(job) = runtime
+        .with_engine(|engine| engine.engine().fingerprint_job())
+        .await?
+    {
         spawn_blocking(move || {
             job();
             drop(turn);
@@ -124,20 +149,35 @@ async fn with_file(
 }
 
 fn name_of(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 impl From<SlotError> for ApiError {
     fn from(error: SlotError) -> Self {
         let is_transient = matches!(error, SlotError::Busy(_) | SlotError::Device(_));
-        Self::new(if is_transient { Kind::Unavailable } else { Kind::Invalid }, error)
+        Self::new(
+            if is_transient {
+                Kind::Unavailable
+            } else {
+                Kind::Invalid
+            },
+            error,
+        )
     }
 }
 
-/// The name must be a plain one on every system, and not that of a link, which could lead out of the folder.
+/// The name must be a plain one on every system, and not that of a link, which could lead out of
+/// the folder.
 fn path_in(folder: Option<&Path>, field: &Field<'_>) -> Result<PathBuf> {
-    let off =
-        || ApiError::new(Kind::NotSupported, "saving slots is off; start the server with --slot-save-path");
+    let off = || {
+        ApiError::new(
+            Kind::NotSupported,
+            "saving slots is off; start the server with --slot-save-path",
+        )
+    };
     let (folder, name) = (folder.ok_or_else(off)?, field.text()?);
     let is_plain = (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.contains(|c: char| c.is_control() || r#"/\:*?"<>|"#.contains(c))

@@ -17,7 +17,10 @@ pub fn tokenize(body: &Field<'_>, model: &ModelInfo) -> Result<String> {
         parse_special: body.get("parse_special").or(true)?,
     };
     let with_pieces = body.get("with_pieces").or(false)?;
-    let (content, mut tokens) = (body.get("content"), Tokens::at_most(limits::JSON_VALUES, model));
+    let (content, mut tokens) = (
+        body.get("content"),
+        Tokens::at_most(limits::JSON_VALUES, model),
+    );
     tokens.read(&content, options)?;
     let with_piece = |id| {
         let bytes = model.tokenizer.piece(id);
@@ -34,9 +37,15 @@ pub fn tokenize(body: &Field<'_>, model: &ModelInfo) -> Result<String> {
 
 pub fn detokenize(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {
     let field = body.get("tokens");
-    let tokens = field.items()?.map(|id| read_token(&id, model)).collect::<Result<Vec<_>>>()?;
+    let tokens = field
+        .items()?
+        .map(|id| read_token(&id, model))
+        .collect::<Result<Vec<_>>>()?;
     check_text(&tokens, 1, &field, model)?;
-    Ok(Value::from_iter([("content", model.tokenizer.decode(&tokens))]))
+    Ok(Value::from_iter([(
+        "content",
+        model.tokenizer.decode(&tokens),
+    )]))
 }
 
 pub fn apply_template(body: &Field<'_>, model: &ModelInfo) -> Result<Value> {

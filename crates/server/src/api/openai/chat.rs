@@ -22,7 +22,11 @@ use crate::limits;
 pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Encoder>)> {
     let (request, tools) = read_with_tools(body, model)?;
     let options = &request.options;
-    let object = if options.generation.stream { "chat.completion.chunk" } else { "chat.completion" };
+    let object = if options.generation.stream {
+        "chat.completion.chunk"
+    } else {
+        "chat.completion"
+    };
     let encoder = ChatEncoder {
         envelope: Envelope::new(body, model, "chatcmpl-", object)?,
         extras: Extras::of(options),
@@ -33,7 +37,9 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
             && !body.get("reasoning").get("exclude").or(false)?
             && body.value["reasoning_format"] != "hidden",
         echo: match &request.input {
-            Input::Chat(chat) if body.get("echo").or(false)? => Echo::of(&body.value["messages"], chat),
+            Input::Chat(chat) if body.get("echo").or(false)? => {
+                Echo::of(&body.value["messages"], chat)
+            }
             _ => Echo::default(),
         },
         has_started: vec![false; options.generation.choices],
@@ -47,7 +53,8 @@ pub fn read_request(body: &Field<'_>, model: &ModelInfo) -> Result<Request> {
 
 fn read_with_tools(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tools)> {
     body.get("audio").refuse("replies are text")?;
-    body.get("chat_template").refuse("the template is set with --chat-template")?;
+    body.get("chat_template")
+        .refuse("the template is set with --chat-template")?;
 
     let mut options = Options::read(body, model)?;
     let top = body.get("top_logprobs");
@@ -66,19 +73,32 @@ fn read_with_tools(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Tool
         ..chat_settings(body, None, model)?
     };
     let mut tools = Tools::read(&body.get("tools"), Api::Chat)?;
-    body.get("functions").items()?.try_for_each(|function| tools.define_function(&function))?;
+    body.get("functions")
+        .items()?
+        .try_for_each(|function| tools.define_function(&function))?;
     if body.get("web_search_options").is_present() {
         tools.skip("web_search_options");
     }
     tools.offer(&body.get_or("tool_choice", &["function_call"]), &mut chat)?;
     chat.paths.response_format = format_path;
     history::read(&Value::Null, messages, &mut chat)?;
-    Ok((Request { input: Input::Chat(Box::new(chat)), options }, tools))
+    Ok((
+        Request {
+            input: Input::Chat(Box::new(chat)),
+            options,
+        },
+        tools,
+    ))
 }
 
-/// A request with `functions` in place of `tools` gets one `function_call` in place of `tool_calls`.
+/// A request with `functions` in place of `tools` gets one `function_call` in place of
+/// `tool_calls`.
 fn is_legacy(body: &Field<'_>) -> bool {
-    let has = |key: &str| body.value[key].as_array().is_some_and(|list| !list.is_empty());
+    let has = |key: &str| {
+        body.value[key]
+            .as_array()
+            .is_some_and(|list| !list.is_empty())
+    };
     has("functions") && !has("tools")
 }
 
@@ -95,7 +115,10 @@ struct Echo {
 
 impl Echo {
     fn of(messages: &Value, chat: &ChatRequest) -> Self {
-        let last = messages.as_array().and_then(|list| list.last()).unwrap_or(&Value::Null);
+        let last = messages
+            .as_array()
+            .and_then(|list| list.last())
+            .unwrap_or(&Value::Null);
         let is_open = last["role"] == "assistant" && last["tool_calls"][0].is_null();
         let is_continued = is_open && chat.continue_assistant && chat.add_generation_prompt;
         if !is_continued && chat.continue_final_message.is_none() {
@@ -110,11 +133,20 @@ impl Echo {
         };
         // An answer in JSON starts a new message.
         if !content.is_empty()
-            && matches!(chat.response_format, ResponseFormat::JsonObject | ResponseFormat::JsonSchema(_))
+            && matches!(
+                chat.response_format,
+                ResponseFormat::JsonObject | ResponseFormat::JsonSchema(_)
+            )
         {
             return Self::default();
         }
-        Self { reasoning: last["reasoning_content"].as_str().unwrap_or_default().into(), content }
+        Self {
+            reasoning: last["reasoning_content"]
+                .as_str()
+                .unwrap_or_default()
+                .into(),
+            content,
+        }
     }
 }
 
@@ -132,8 +164,14 @@ struct ChatEncoder {
 
 impl ChatEncoder {
     fn logprobs(&self, tokens: &[Token]) -> Value {
-        let content = self.tokenizer.as_ref().map(|tokenizer| probabilities(tokens, tokenizer));
-        content.map_or(Value::Null, |content| json!({"content": content, "refusal": null}))
+        let content = self
+            .tokenizer
+            .as_ref()
+            .map(|tokenizer| probabilities(tokens, tokenizer));
+        content.map_or(
+            Value::Null,
+            |content| json!({"content": content, "refusal": null}),
+        )
     }
 
     fn tool_call(&self, call: &ToolCall, arguments: &str) -> Value {
@@ -144,23 +182,36 @@ impl ChatEncoder {
     }
 
     fn finish_reason(&self, choice: &Choice) -> Option<&'static str> {
-        finish_reason(choice)
-            .map(|reason| if self.is_legacy && reason == "tool_calls" { "function_call" } else { reason })
+        finish_reason(choice).map(|reason| {
+            if self.is_legacy && reason == "tool_calls" {
+                "function_call"
+            } else {
+                reason
+            }
+        })
     }
 
     fn delta(&self, choice: &Choice, index: usize, opens: bool, text: &str) -> Option<Value> {
         match &choice.parts[index] {
-            Part::Reasoning(_) => self.shows_reasoning.then(|| json!({"reasoning_content": text})),
+            Part::Reasoning(_) => self
+                .shows_reasoning
+                .then(|| json!({"reasoning_content": text})),
             Part::Text(_) => Some(json!({"content": text})),
             // Its opening had all of its input.
             Part::Call(call) if !opens && self.tools.kind_of(call) == Kind::Custom => None,
             Part::Call(call) => {
-                let call =
-                    if opens { self.tool_call(call, text) } else { json!({"function": {"arguments": text}}) };
+                let call = if opens {
+                    self.tool_call(call, text)
+                } else {
+                    json!({"function": {"arguments": text}})
+                };
                 if self.is_legacy {
                     return Some(json!({"function_call": call["function"]}));
                 }
-                let index = choice.parts[..index].iter().filter(|part| matches!(part, Part::Call(_))).count();
+                let index = choice.parts[..index]
+                    .iter()
+                    .filter(|part| matches!(part, Part::Call(_)))
+                    .count();
                 Some(json!({"tool_calls": [merged(json!({"index": index}), call)]}))
             }
         }
@@ -172,7 +223,10 @@ impl Encoder for ChatEncoder {
         let encode = |choice: &Choice| {
             let text = self.echo.content.clone() + &choice.text();
             let reasoning = self.echo.reasoning.clone() + &choice.reasoning();
-            let calls: Vec<_> = choice.calls().map(|call| self.tool_call(call, &call.arguments)).collect();
+            let calls: Vec<_> = choice
+                .calls()
+                .map(|call| self.tool_call(call, &call.arguments))
+                .collect();
             let content = Some(text).filter(|text| !text.is_empty() || calls.is_empty());
             let mut message = json!({"role": "assistant", "content": content});
             if self.shows_reasoning && !reasoning.is_empty() {
@@ -190,11 +244,13 @@ impl Encoder for ChatEncoder {
                 "finish_reason": self.finish_reason(choice),
             })
         };
-        self.envelope.response(choices.iter().map(encode).collect(), choices)
+        self.envelope
+            .response(choices.iter().map(encode).collect(), choices)
     }
 
     fn body(&self, choices: &[Choice]) -> String {
-        let list = |choice: &Choice| Some(probabilities_text(&choice.tokens, self.tokenizer.as_ref()?));
+        let list =
+            |choice: &Choice| Some(probabilities_text(&choice.tokens, self.tokenizer.as_ref()?));
         fill(&self.response(choices), choices.iter().filter_map(list))
     }
 
@@ -206,9 +262,20 @@ impl Encoder for ChatEncoder {
         }
         let entry = |delta| json!({"index": choice.index, "delta": delta, "finish_reason": null});
         if !std::mem::replace(&mut self.has_started[choice.index], true) {
-            events.data(&self.envelope.chunk(entry(json!({"role": "assistant", "content": null}))));
-            let reasoning = if self.shows_reasoning { &*self.echo.reasoning } else { "" };
-            for (key, text) in [("reasoning_content", reasoning), ("content", &self.echo.content)] {
+            events.data(
+                &self
+                    .envelope
+                    .chunk(entry(json!({"role": "assistant", "content": null}))),
+            );
+            let reasoning = if self.shows_reasoning {
+                &*self.echo.reasoning
+            } else {
+                ""
+            };
+            for (key, text) in [
+                ("reasoning_content", reasoning),
+                ("content", &self.echo.content),
+            ] {
                 if !text.is_empty() {
                     events.data(&self.envelope.chunk(entry(json!({key: text}))));
                 }
@@ -230,7 +297,9 @@ impl Encoder for ChatEncoder {
             entries.push(merged(entry(json!({})), json!({"finish_reason": reason})));
         }
         let last = entries.pop();
-        entries.into_iter().for_each(|entry| events.data(&self.envelope.chunk(entry)));
+        entries
+            .into_iter()
+            .for_each(|entry| events.data(&self.envelope.chunk(entry)));
         if let Some(last) = last {
             events.data(&self.extras.add_to(self.envelope.chunk(last), update));
         }

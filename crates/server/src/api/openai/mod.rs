@@ -32,8 +32,15 @@ impl Envelope {
             "model": model.name(),
             "system_fingerprint": crate::BUILD,
         });
-        let streams_usage = body.get("stream_options").object()?.get("include_usage").or(false)?;
-        Ok(Self { common_fields, streams_usage })
+        let streams_usage = body
+            .get("stream_options")
+            .object()?
+            .get("include_usage")
+            .or(false)?;
+        Ok(Self {
+            common_fields,
+            streams_usage,
+        })
     }
 
     fn chunk(&self, choice: Value) -> Value {
@@ -51,7 +58,10 @@ impl Envelope {
         });
         let mut response = self.common_fields.clone();
         response["choices"] = encoded;
-        merged(response, json!({"usage": usage, "timings": timings(&total)}))
+        merged(
+            response,
+            json!({"usage": usage, "timings": timings(&total)}),
+        )
     }
 
     fn finish(&self, choices: &[Choice], events: &mut SseBuffer) {
@@ -71,7 +81,9 @@ pub fn with_extra_params<'a>(body: &Field<'a>) -> Result<Cow<'a, Value>> {
 }
 
 fn input_tokens(request: &Request, model: &ModelInfo) -> Result<Value> {
-    Ok(json!({"object": "response.input_tokens", "input_tokens": request.render(model)?.tokens.len()}))
+    Ok(
+        json!({"object": "response.input_tokens", "input_tokens": request.render(model)?.tokens.len()}),
+    )
 }
 
 fn finish_reason(choice: &Choice) -> Option<&'static str> {

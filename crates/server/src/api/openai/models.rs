@@ -21,8 +21,13 @@ fn short(listed: &ListedModel) -> Value {
     match *listed {
         ListedModel::Unloaded { name, .. } => json!({"name": name, "model": name, "type": "model"}),
         ListedModel::Loaded(model) => {
-            let offers = [("completion", model.generates), ("embedding", model.pooling.is_some())];
-            let capabilities = offers.into_iter().filter_map(|(name, is_on)| is_on.then_some(name));
+            let offers = [
+                ("completion", model.generates),
+                ("embedding", model.pooling.is_some()),
+            ];
+            let capabilities = offers
+                .into_iter()
+                .filter_map(|(name, is_on)| is_on.then_some(name));
             json!({
                 "name": model.name(),
                 "model": model.name(),
@@ -47,13 +52,23 @@ pub fn entry(listed: &ListedModel) -> Value {
         })
     };
     match *listed {
-        ListedModel::Unloaded { name, is_loading } => {
-            common_fields(name, &[], 0, if is_loading { "loading" } else { "unloaded" })
-        }
+        ListedModel::Unloaded { name, is_loading } => common_fields(
+            name,
+            &[],
+            0,
+            if is_loading { "loading" } else { "unloaded" },
+        ),
         ListedModel::Loaded(model) => {
-            let Description { aliases, trained_context, parameters, bytes, .. } = &model.description;
+            let Description {
+                aliases,
+                trained_context,
+                parameters,
+                bytes,
+                ..
+            } = &model.description;
             let mut entry = common_fields(model.name(), aliases, model.loaded_at, "loaded");
-            entry["architecture"] = json!({"input_modalities": ["text"], "output_modalities": ["text"]});
+            entry["architecture"] =
+                json!({"input_modalities": ["text"], "output_modalities": ["text"]});
             entry["meta"] = json!({
                 "n_vocab": model.tokenizer.len(),
                 "n_ctx": model.context,

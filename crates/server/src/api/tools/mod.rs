@@ -1,5 +1,5 @@
-//! Presents the tools of every API as the plain functions that templates know. Those that the provider would
-//! run itself are accepted, and not offered to the model.
+//! Presents the tools of every API as the plain functions that templates know. Those that the
+//! provider would run itself are accepted, and not offered to the model.
 
 mod declaration;
 
@@ -84,7 +84,9 @@ impl Tools {
 
     /// Adds an entry of `tools`, or one that the history brings, in place of any of the same name.
     pub fn define(&mut self, entry: &Field<'_>) -> Result<()> {
-        self.declared_by(entry)?.into_iter().try_for_each(|tool| self.insert(tool))
+        self.declared_by(entry)?
+            .into_iter()
+            .try_for_each(|tool| self.insert(tool))
     }
 
     /// Adds an entry of the older `functions`.
@@ -94,12 +96,16 @@ impl Tools {
 
     /// Enables or disables whatever `reference` names, if it is declared.
     pub fn set_enabled(&mut self, reference: &Value, is_on: bool) {
-        let scope = match (reference["type"].as_str().unwrap_or_default(), referenced_name(reference)) {
+        let scope = match (
+            reference["type"].as_str().unwrap_or_default(),
+            referenced_name(reference),
+        ) {
             ("namespace", Some(name)) => Scope::Namespace(name.into()),
             (kind, _) if kind.starts_with("mcp") => return,
-            (kind, name) => {
-                Scope::Tool(flat_tool_name(reference["namespace"].as_str(), name.unwrap_or(kind)))
-            }
+            (kind, name) => Scope::Tool(flat_tool_name(
+                reference["namespace"].as_str(),
+                name.unwrap_or(kind),
+            )),
         };
         self.set(scope, is_on);
     }
@@ -120,18 +126,25 @@ impl Tools {
     }
 
     pub fn kind_of(&self, call: &ToolCall) -> Kind {
-        self.find(&call.name).map_or(Kind::Function, |tool| tool.kind)
+        self.find(&call.name)
+            .map_or(Kind::Function, |tool| tool.kind)
     }
 
     /// Gives `chat` its tools and its `tool_choice`.
     pub fn offer(&mut self, choice: &Field<'_>, chat: &mut ChatRequest) -> Result<()> {
         chat.tool_choice = self.choose(choice)?;
         chat.paths.tool_choice.clone_from(&choice.path);
-        chat.tools =
-            self.list.iter().filter(|tool| self.is_on(tool)).map(|tool| tool.function.clone()).collect();
+        chat.tools = self
+            .list
+            .iter()
+            .filter(|tool| self.is_on(tool))
+            .map(|tool| tool.function.clone())
+            .collect();
         if !self.skipped.is_empty() {
             if chat.tool_choice == ToolChoice::Required && chat.tools.is_empty() {
-                return Err(choice.error(format_args!("requires a call, but {}", self.why_skipped())));
+                return Err(
+                    choice.error(format_args!("requires a call, but {}", self.why_skipped()))
+                );
             }
             chat.notes.push(self.why_skipped());
         }
@@ -140,19 +153,31 @@ impl Tools {
 
     fn choose(&mut self, field: &Field<'_>) -> Result<ToolChoice> {
         let name = referenced_name(field.value);
-        let mode = if field.value.is_object() { field.get("type") } else { field.clone() };
+        let mode = if field.value.is_object() {
+            field.get("type")
+        } else {
+            field.clone()
+        };
         match mode.or(if name.is_some() { "function" } else { "auto" })? {
             "auto" => Ok(ToolChoice::Auto),
             "none" => Ok(ToolChoice::None),
             "required" | "any" => Ok(ToolChoice::Required),
-            _ if !field.value.is_object() => Err(field.not_one_of("auto, none, required or an object")),
+            _ if !field.value.is_object() => {
+                Err(field.not_one_of("auto, none, required or an object"))
+            }
             "allowed_tools" => {
                 let nested = field.get("allowed_tools");
-                let allowed = if nested.is_present() { nested.object()? } else { field.clone() };
+                let allowed = if nested.is_present() {
+                    nested.object()?
+                } else {
+                    field.clone()
+                };
                 self.disable_all();
                 for reference in allowed.get("tools").items()? {
                     match reference.value["type"].as_str() {
-                        Some("function" | "custom") => self.set(Scope::Tool(self.named(&reference)?), true),
+                        Some("function" | "custom") => {
+                            self.set(Scope::Tool(self.named(&reference)?), true)
+                        }
                         _ => self.set_enabled(reference.value, true),
                     }
                 }
@@ -165,20 +190,29 @@ impl Tools {
 
     /// The model's name for the one tool that `reference` means.
     fn named(&self, reference: &Field<'_>) -> Result<String> {
-        let name = match (referenced_name(reference.value), reference.get("type").or("function")?) {
+        let name = match (
+            referenced_name(reference.value),
+            reference.get("type").or("function")?,
+        ) {
             (Some(name), _) => name,
-            (None, "function" | "custom" | "tool") => return Err(reference.error("must name a tool")),
+            (None, "function" | "custom" | "tool") => {
+                return Err(reference.error("must name a tool"));
+            }
             (None, kind) => kind,
         };
-        let exact = self.find(&flat_tool_name(reference.get("namespace").optional()?, name));
+        let exact = self.find(&flat_tool_name(
+            reference.get("namespace").optional()?,
+            name,
+        ));
         match exact.or_else(|| self.list.iter().find(|tool| tool.name == name)) {
             Some(tool) => Ok(tool.flat_name()),
             None if self.skipped.is_empty() => {
                 Err(reference.error(format_args!("`{name:.80}` is not among the `tools`")))
             }
-            None => {
-                Err(reference.error(format_args!("`{name:.80}` cannot be called; {}", self.why_skipped())))
-            }
+            None => Err(reference.error(format_args!(
+                "`{name:.80}` cannot be called; {}",
+                self.why_skipped()
+            ))),
         }
     }
 
@@ -190,9 +224,17 @@ impl Tools {
     fn declared_by(&mut self, entry: &Field<'_>) -> Result<Vec<ClientTool>> {
         let tools = declaration::read(entry, self.api)?;
         if tools.is_none() {
-            let first_key =
-                entry.value.as_object().and_then(|fields| fields.keys().next()).map(String::as_str);
-            self.skip(entry.value["type"].as_str().or(first_key).unwrap_or_default());
+            let first_key = entry
+                .value
+                .as_object()
+                .and_then(|fields| fields.keys().next())
+                .map(String::as_str);
+            self.skip(
+                entry.value["type"]
+                    .as_str()
+                    .or(first_key)
+                    .unwrap_or_default(),
+            );
         }
         Ok(tools.unwrap_or_default())
     }
@@ -204,7 +246,11 @@ impl Tools {
             return Err(ApiError::invalid(tool.path, problem));
         }
         self.set(Scope::Tool(tool.flat_name()), true);
-        match *self.by_name.entry(tool.flat_name()).or_insert(self.list.len()) {
+        match *self
+            .by_name
+            .entry(tool.flat_name())
+            .or_insert(self.list.len())
+        {
             index if index < self.list.len() => self.list[index] = tool,
             _ => self.list.push(tool),
         }
@@ -218,8 +264,13 @@ impl Tools {
 
     fn is_on(&self, tool: &ClientTool) -> bool {
         let scopes = [Scope::All, Scope::Tool(tool.flat_name())];
-        let scopes = scopes.into_iter().chain(tool.namespace.clone().map(Scope::Namespace));
-        scopes.filter_map(|scope| self.toggles.get(&scope)).max().is_some_and(|&(_, is_on)| is_on)
+        let scopes = scopes
+            .into_iter()
+            .chain(tool.namespace.clone().map(Scope::Namespace));
+        scopes
+            .filter_map(|scope| self.toggles.get(&scope))
+            .max()
+            .is_some_and(|&(_, is_on)| is_on)
     }
 }
 
@@ -231,7 +282,10 @@ impl ClientTool {
 
 /// What the model calls a member of a namespace, a toolset or an MCP server.
 pub fn flat_tool_name(namespace: Option<&str>, name: &str) -> String {
-    namespace.map_or_else(|| name.into(), |namespace| format!("{}__{name}", namespace.trim_end_matches('_')))
+    namespace.map_or_else(
+        || name.into(),
+        |namespace| format!("{}__{name}", namespace.trim_end_matches('_')),
+    )
 }
 
 fn referenced_name(reference: &Value) -> Option<&str> {
@@ -243,5 +297,8 @@ fn referenced_name(reference: &Value) -> Option<&str> {
 /// The text that a custom tool is called with.
 pub fn custom_input(call: &ToolCall) -> String {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-    arguments[CUSTOM_TOOL_INPUT].as_str().unwrap_or_default().into()
+    arguments[CUSTOM_TOOL_INPUT]
+        .as_str()
+        .unwrap_or_default()
+        .into()
 }

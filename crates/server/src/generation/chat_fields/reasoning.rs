@@ -1,4 +1,5 @@
-//! The settings for reasoning. Every provider has its own names for them, and every API takes them all.
+//! The settings for reasoning. Every provider has its own names for them, and every API takes them
+//! all.
 
 use guanaco_chat::{ChatRequest, ReasoningFormat};
 use serde_json::Value;
@@ -8,13 +9,23 @@ use crate::field::Field;
 
 /// `update` is an effort that the history has set, and which outranks the request's own.
 pub fn read(body: &Field<'_>, update: Option<&Value>, chat: &mut ChatRequest) -> Result<()> {
-    let (reasoning, thinking, think) = (body.get("reasoning"), body.get("thinking"), body.get("think"));
-    if let Some(list) = [&reasoning, &thinking].into_iter().find(|field| field.value.is_array()) {
+    let (reasoning, thinking, think) = (
+        body.get("reasoning"),
+        body.get("thinking"),
+        body.get("think"),
+    );
+    if let Some(list) = [&reasoning, &thinking]
+        .into_iter()
+        .find(|field| field.value.is_array())
+    {
         return Err(list.error("must be an object"));
     }
-    let google =
-        [body.get("extra_body").get("google"), body.get("google")].map(|field| field.get("thinking_config"));
-    let google = google.into_iter().find(Field::is_present).unwrap_or(body.get("thinking_config"));
+    let google = [body.get("extra_body").get("google"), body.get("google")]
+        .map(|field| field.get("thinking_config"));
+    let google = google
+        .into_iter()
+        .find(Field::is_present)
+        .unwrap_or(body.get("thinking_config"));
 
     let is_on = match thinking.get("type").optional::<&str>()? {
         Some("enabled") => Some(true),
@@ -22,10 +33,19 @@ pub fn read(body: &Field<'_>, update: Option<&Value>, chat: &mut ChatRequest) ->
         // `adaptive` and the like leave it to the model.
         _ => None,
     };
-    let switches = [&reasoning, &reasoning.get("enabled"), &thinking, &think, &body.get("enable_thinking")];
+    let switches = [
+        &reasoning,
+        &reasoning.get("enabled"),
+        &thinking,
+        &think,
+        &body.get("enable_thinking"),
+    ];
     let mut is_on = is_on.or(switches.iter().find_map(|field| field.value.as_bool()));
 
-    let (plain, output) = (body.get("reasoning_effort"), body.get("output_config").object()?);
+    let (plain, output) = (
+        body.get("reasoning_effort"),
+        body.get("output_config").object()?,
+    );
     if plain.value.is_array() || plain.value.is_boolean() {
         return Err(plain.error("must be a string"));
     }
@@ -54,9 +74,14 @@ pub fn read(body: &Field<'_>, update: Option<&Value>, chat: &mut ChatRequest) ->
     };
     let is_effort_none = effort.as_ref().is_some_and(|effort| effort == "none");
     chat.reasoning = is_on.or(is_effort_none.then_some(false)).or(chat.reasoning);
-    chat.template_kwargs.extend(effort.map(|effort| ("reasoning_effort".into(), effort)));
+    chat.template_kwargs
+        .extend(effort.map(|effort| ("reasoning_effort".into(), effort)));
 
-    let others = ["reasoning_budget_tokens", "thinking_token_budget", "thinking_budget"];
+    let others = [
+        "reasoning_budget_tokens",
+        "thinking_token_budget",
+        "thinking_budget",
+    ];
     let budgets = [
         thinking.get("budget_tokens"),
         reasoning.get("max_tokens"),

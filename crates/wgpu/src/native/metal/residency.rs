@@ -1,7 +1,7 @@
 //! Keeps a device's buffers wired between turns.
 //!
-//! macOS unwires them after about a second without work, and wiring a large model again delays the next reply. A
-//! residency set prevents that for as long as its request is repeated.
+//! macOS unwires them after about a second without work, and wiring a large model again delays the
+//! next reply. A residency set prevents that for as long as its request is repeated.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -9,7 +9,9 @@ use std::time::Duration;
 use objc2::Message;
 use objc2::rc::{Retained, autoreleasepool};
 use objc2::runtime::ProtocolObject;
-use objc2_metal::{MTLAllocation, MTLDevice, MTLGPUFamily, MTLResidencySet, MTLResidencySetDescriptor};
+use objc2_metal::{
+    MTLAllocation, MTLDevice, MTLGPUFamily, MTLResidencySet, MTLResidencySetDescriptor,
+};
 use wgpu::hal::api::Metal;
 
 use crate::native::heartbeat::Heartbeat;
@@ -23,7 +25,8 @@ struct Set {
     has_changed: bool,
 }
 
-// SAFETY: A residency set belongs to no thread. Its calls must not overlap, and it is only reached through a mutex.
+// SAFETY: A residency set belongs to no thread. Its calls must not overlap, and it is only reached
+// through a mutex.
 unsafe impl Send for Set {}
 
 pub struct Residency {
@@ -50,15 +53,21 @@ impl Residency {
     /// `None` where there are no residency sets: before macOS 15, and on GPUs that are not Apple's.
     pub fn new(device: &wgpu::Device) -> Result<Option<Self>, String> {
         // SAFETY: The handle only makes a residency set.
-        let Some(hal) = (unsafe { device.as_hal::<Metal>() }) else { return Ok(None) };
+        let Some(hal) = (unsafe { device.as_hal::<Metal>() }) else {
+            return Ok(None);
+        };
         if !objc2::available!(macos = 15.0, ios = 18.0, tvos = 18.0, visionos = 2.0)
             || !hal.raw_device().supportsFamily(MTLGPUFamily::Apple6)
         {
             return Ok(None);
         }
-        let raw = hal.raw_device().newResidencySetWithDescriptor_error(&MTLResidencySetDescriptor::new());
-        let set =
-            Arc::new(Mutex::new(Set { raw: raw.map_err(|error| error.to_string())?, has_changed: false }));
+        let raw = hal
+            .raw_device()
+            .newResidencySetWithDescriptor_error(&MTLResidencySetDescriptor::new());
+        let set = Arc::new(Mutex::new(Set {
+            raw: raw.map_err(|error| error.to_string())?,
+            has_changed: false,
+        }));
         let shared = Arc::downgrade(&set);
         let request = move || {
             let Some(set) = shared.upgrade() else { return };
@@ -70,7 +79,8 @@ impl Residency {
                 set.raw.requestResidency();
             });
         };
-        let heartbeat = Heartbeat::new(PERIOD, BEATS, request).map_err(|error| error.to_string())?;
+        let heartbeat =
+            Heartbeat::new(PERIOD, BEATS, request).map_err(|error| error.to_string())?;
         Ok(Some(Self { set, heartbeat }))
     }
 
@@ -81,7 +91,10 @@ impl Residency {
         let mut set = lock(&self.set);
         autoreleasepool(|_| set.raw.addAllocation(&allocation));
         set.has_changed = true;
-        Some(Resident { set: self.set.clone(), allocation })
+        Some(Resident {
+            set: self.set.clone(),
+            allocation,
+        })
     }
 
     /// Says that the device is in use.

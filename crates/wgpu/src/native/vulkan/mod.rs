@@ -16,7 +16,8 @@ pub use self::spirv::translate_if_needed;
 const AMD: u32 = 0x1002;
 const INTEL: u32 = 0x8086;
 const QUALCOMM: u32 = 0x5143;
-/// AMD's compute units sustain some 30 GFLOP/s or more each, and a GPU has from 2 to about 100 of them.
+/// AMD's compute units sustain some 30 GFLOP/s or more each, and a GPU has from 2 to about 100 of
+/// them.
 const FLOPS_PER_COMPUTE_UNIT: u64 = 2_000_000_000;
 
 /// What tells one generation of a vendor's GPUs from another.
@@ -37,9 +38,13 @@ impl DeviceProperties {
     fn of(adapter: &wgpu::Adapter) -> Option<Self> {
         let info = adapter.get_info();
         // SAFETY: The handles are only queried.
-        let adapter =
-            unsafe { adapter.as_hal::<Vulkan>() }.filter(|raw| version(raw) >= vk::API_VERSION_1_1)?;
-        let has = |extension| adapter.physical_device_capabilities().supports_extension(extension);
+        let adapter = unsafe { adapter.as_hal::<Vulkan>() }
+            .filter(|raw| version(raw) >= vk::API_VERSION_1_1)?;
+        let has = |extension| {
+            adapter
+                .physical_device_capabilities()
+                .supports_extension(extension)
+        };
         let mut dot = vk::PhysicalDeviceShaderIntegerDotProductProperties::default();
         let mut driver = vk::PhysicalDeviceDriverProperties::default();
         let mut cores = vk::PhysicalDeviceShaderCoreProperties2AMD::default();
@@ -55,27 +60,33 @@ impl DeviceProperties {
         }
         let instance = adapter.shared_instance().raw_instance();
         // SAFETY: Vulkan 1.1 has the call, and the device knows the chained structures.
-        unsafe { instance.get_physical_device_properties2(adapter.raw_physical_device(), &mut properties) };
+        unsafe {
+            instance.get_physical_device_properties2(adapter.raw_physical_device(), &mut properties)
+        };
         Some(Self {
             vendor: info.vendor,
             driver: driver.driver_id,
             is_discrete: info.device_type == wgpu::DeviceType::DiscreteGpu,
             min_subgroup: info.subgroup_min_size,
             has_signed_dot: dot.integer_dot_product4x8_bit_packed_signed_accelerated == vk::TRUE,
-            has_mixed_dot: dot.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated == vk::TRUE,
+            has_mixed_dot: dot.integer_dot_product4x8_bit_packed_mixed_signedness_accelerated
+                == vk::TRUE,
             has_matrix_conversion: has(c"VK_QCOM_cooperative_matrix_conversion"),
             compute_units: cores.active_compute_unit_count,
         })
     }
 
-    /// Some drivers offer cooperative matrices where they are emulated, or slower than the f32 matmul kernel.
+    /// Some drivers offer cooperative matrices where they are emulated, or slower than the f32
+    /// matmul kernel.
     fn has_fast_coopmat(self) -> bool {
         let is_amd_driver =
             [vk::DriverId::AMD_PROPRIETARY, vk::DriverId::AMD_OPEN_SOURCE].contains(&self.driver);
         match self.vendor {
-            // RDNA brought subgroups of 32, and RDNA3 both matrix units and dot products of mixed signs.
+            // RDNA brought subgroups of 32, and RDNA3 both matrix units and dot products of mixed
+            // signs.
             AMD if is_amd_driver => self.min_subgroup == 32 && self.has_mixed_dot,
-            // Xe2 dropped subgroups of 8. Of the older GPUs, only integrated ones gain, with Windows's driver.
+            // Xe2 dropped subgroups of 8. Of the older GPUs, only integrated ones gain, with
+            // Windows's driver.
             INTEL => {
                 self.min_subgroup >= 16
                     || (!self.is_discrete && self.driver == vk::DriverId::INTEL_PROPRIETARY_WINDOWS)
@@ -90,8 +101,14 @@ impl DeviceProperties {
 pub fn refine(adapter: &wgpu::Adapter, reported: Capabilities) -> Capabilities {
     let is_real = adapter.get_info().device_type != wgpu::DeviceType::Cpu;
     let properties = DeviceProperties::of(adapter).unwrap_or_default();
-    let coopmat_size = reported.coopmat_size.filter(|_| properties.has_fast_coopmat());
-    Capabilities { int8_dot: is_real && properties.has_signed_dot, coopmat_size, ..reported }
+    let coopmat_size = reported
+        .coopmat_size
+        .filter(|_| properties.has_fast_coopmat());
+    Capabilities {
+        int8_dot: is_real && properties.has_signed_dot,
+        coopmat_size,
+        ..reported
+    }
 }
 
 pub fn submission_flops(adapter: &wgpu::Adapter) -> Option<u64> {
@@ -100,7 +117,10 @@ pub fn submission_flops(adapter: &wgpu::Adapter) -> Option<u64> {
 }
 
 fn version(adapter: &Adapter) -> u32 {
-    let of_device = adapter.physical_device_capabilities().properties().api_version;
+    let of_device = adapter
+        .physical_device_capabilities()
+        .properties()
+        .api_version;
     of_device.min(adapter.shared_instance().instance_api_version())
 }
 
@@ -119,7 +139,10 @@ mod tests {
             is_discrete: true,
             ..Default::default()
         };
-        let rdna3 = |driver| DeviceProperties { has_mixed_dot: true, ..card(AMD, driver, 32) };
+        let rdna3 = |driver| DeviceProperties {
+            has_mixed_dot: true,
+            ..card(AMD, driver, 32)
+        };
         let adreno = card(QUALCOMM, Id::QUALCOMM_PROPRIETARY, 64);
         for (name, properties, trusted) in [
             ("Vega", card(AMD, Id::AMD_PROPRIETARY, 64), false),
@@ -128,10 +151,25 @@ mod tests {
             ("RDNA3", rdna3(Id::AMD_PROPRIETARY), true),
             ("RDNA3 on AMDVLK", rdna3(Id::AMD_OPEN_SOURCE), true),
             ("RADV", card(AMD, Id::MESA_RADV, 32), true),
-            ("Arc A770", card(INTEL, Id::INTEL_PROPRIETARY_WINDOWS, 8), false),
-            ("Arc B580", card(INTEL, Id::INTEL_OPEN_SOURCE_MESA, 16), true),
+            (
+                "Arc A770",
+                card(INTEL, Id::INTEL_PROPRIETARY_WINDOWS, 8),
+                false,
+            ),
+            (
+                "Arc B580",
+                card(INTEL, Id::INTEL_OPEN_SOURCE_MESA, 16),
+                true,
+            ),
             ("older Adreno", adreno, false),
-            ("newer Adreno", DeviceProperties { has_matrix_conversion: true, ..adreno }, true),
+            (
+                "newer Adreno",
+                DeviceProperties {
+                    has_matrix_conversion: true,
+                    ..adreno
+                },
+                true,
+            ),
             ("NVIDIA", card(0x10de, Id::NVIDIA_PROPRIETARY, 32), true),
         ] {
             assert_eq!(properties.has_fast_coopmat(), trusted, "{name}");

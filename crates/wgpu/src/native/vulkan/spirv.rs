@@ -1,9 +1,10 @@
 //! SPIR-V for the kernels that use cooperative matrices.
 //!
-//! Those need the Vulkan memory model, in which an access is private to its thread, and not ordered by barriers,
-//! unless it says otherwise. naga declares that model but marks no access (gfx-rs/wgpu#8805). So these kernels are
-//! translated here, and each access to shared memory is marked as GLSL's compiler marks it. Storage buffers need
-//! no marks, since no thread of these kernels reads what another has written to one.
+//! Those need the Vulkan memory model, in which an access is private to its thread, and not ordered
+//! by barriers, unless it says otherwise. naga declares that model but marks no access
+//! (gfx-rs/wgpu#8805). So these kernels are translated here, and each access to shared memory is
+//! marked as GLSL's compiler marks it. Storage buffers need no marks, since no thread of these
+//! kernels reads what another has written to one.
 
 use std::collections::HashSet;
 
@@ -39,11 +40,16 @@ const NON_PRIVATE: u32 = 0x20;
 pub fn translate_if_needed(device: &wgpu::Device, wgsl: &str) -> Result<Option<Vec<u32>>, String> {
     // SAFETY: The handles are only queried.
     let hal = unsafe { device.as_hal::<Vulkan>() };
-    let Some(hal) = hal.filter(|_| wgsl.contains("wgpu_cooperative_matrix")) else { return Ok(None) };
+    let Some(hal) = hal.filter(|_| wgsl.contains("wgpu_cooperative_matrix")) else {
+        return Ok(None);
+    };
     let instance = hal.shared_instance();
     // SAFETY: The device is one of the instance's.
-    let properties =
-        unsafe { instance.raw_instance().get_physical_device_properties(hal.raw_physical_device()) };
+    let properties = unsafe {
+        instance
+            .raw_instance()
+            .get_physical_device_properties(hal.raw_physical_device())
+    };
     let version = match properties.api_version.min(instance.instance_api_version()) {
         vk::API_VERSION_1_3.. => (1, 6),
         vk::API_VERSION_1_2.. => (1, 5),
@@ -95,13 +101,18 @@ fn unmarked(wgsl: &str, lang_version: (u8, u8)) -> Result<Vec<u32>, String> {
 fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
     let mut rest = module.get(HEADER_WORDS..).unwrap_or_default();
     std::iter::from_fn(move || {
-        let (first, operands) = rest.split_off(..*rest.first()? as usize >> 16)?.split_first()?;
+        let (first, operands) = rest
+            .split_off(..*rest.first()? as usize >> 16)?
+            .split_first()?;
         Some((first & 0xffff, operands))
     })
 }
 
 fn mark_shared_accesses(module: &[u32]) -> Result<Vec<u32>, String> {
-    let mut marked = module.get(..HEADER_WORDS).ok_or("its SPIR-V has no header")?.to_vec();
+    let mut marked = module
+        .get(..HEADER_WORDS)
+        .ok_or("its SPIR-V has no header")?
+        .to_vec();
     let scope = marked[ID_BOUND];
     marked[ID_BOUND] += 1;
     let mut emit = |opcode: u32, operands: &[u32], more: &[u32]| {
@@ -149,8 +160,8 @@ mod tests {
 
     use super::*;
 
-    /// Loads and stores of shared memory: how many are marked as they must be, and how many are not. It finds
-    /// them in its own way, by the variable that each pointer leads back to.
+    /// Loads and stores of shared memory: how many are marked as they must be, and how many are
+    /// not. It finds them in its own way, by the variable that each pointer leads back to.
     fn count_marks(module: &[u32]) -> [usize; 2] {
         let (mut classes, mut constants, mut counts) = (HashMap::new(), HashMap::new(), [0; 2]);
         for (opcode, operands) in instructions(module) {
@@ -170,8 +181,7 @@ mod tests {
                 }
             };
             if classes[&pointer] == WORKGROUP_CLASS {
-                let is_marked =
-                    matches!(operands[plain..], [own, scope] if own == mask && constants[&scope] == 2);
+                let is_marked = matches!(operands[plain..], [own, scope] if own == mask && constants[&scope] == 2);
                 counts[usize::from(!is_marked)] += 1;
             } else {
                 assert_eq!(operands.len(), plain);
@@ -196,7 +206,10 @@ mod tests {
             let before = unmarked(&source.wgsl, (1, 6)).unwrap();
             let after = mark_shared_accesses(&before).unwrap();
             let [marked, accesses] = count_marks(&before);
-            assert!(marked == 0 && accesses > 0, "naga now marks accesses itself, so this module can go");
+            assert!(
+                marked == 0 && accesses > 0,
+                "naga now marks accesses itself, so this module can go"
+            );
             assert_eq!(count_marks(&after), [accesses, 0], "{}", source.name);
             assert_eq!(after.len(), before.len() + 2 * accesses + 4);
             if let Some(folder) = std::env::var_os("GUANACO_TEST_KEEP_SPIRV") {

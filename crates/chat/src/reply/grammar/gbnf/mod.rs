@@ -1,7 +1,8 @@
 //! Translates GBNF, which matches character by character, into Lark, which has a greedy lexer.
 //!
-//! A grammar without recursion becomes one terminal and means exactly the same. In any other, a run of items
-//! becomes a terminal only if it loops over letters, where parsing each character would be too slow.
+//! A grammar without recursion becomes one terminal and means exactly the same. In any other, a run
+//! of items becomes a terminal only if it loops over letters, where parsing each character would be
+//! too slow.
 
 mod syntax;
 
@@ -19,10 +20,19 @@ const WIDE_LETTERS: usize = 20;
 
 pub fn to_lark(source: &str, tokenizer: &Tokenizer) -> BuildResult<String> {
     let rules = syntax::read(source, tokenizer)?;
-    let rules = rules.iter().map(|(name, body)| (name.as_str(), body)).collect();
-    let mut translator = Translator { lark: Lark::new(&[]), rules, translated: HashMap::new() };
+    let rules = rules
+        .iter()
+        .map(|(name, body)| (name.as_str(), body))
+        .collect();
+    let mut translator = Translator {
+        lark: Lark::new(&[]),
+        rules,
+        translated: HashMap::new(),
+    };
     let root = translator.rule("root", 0)?;
-    let start = root.terminal.map_or(root.rule, |terminal| translator.lark.terminal(&terminal));
+    let start = root
+        .terminal
+        .map_or(root.rule, |terminal| translator.lark.terminal(&terminal));
     Ok(translator.lark.finish(&start))
 }
 
@@ -38,17 +48,31 @@ struct Translation {
 
 impl Translation {
     fn atom(text: String, has_letters: bool) -> Self {
-        Self { rule: text.clone(), terminal: Some(text), has_letters, loops_over_letters: false }
+        Self {
+            rule: text.clone(),
+            terminal: Some(text),
+            has_letters,
+            loops_over_letters: false,
+        }
     }
 
     fn opaque(rule: String) -> Self {
-        Self { rule, terminal: None, has_letters: false, loops_over_letters: false }
+        Self {
+            rule,
+            terminal: None,
+            has_letters: false,
+            loops_over_letters: false,
+        }
     }
 
     fn joined(parts: &[Self], join: impl Fn(Vec<String>) -> String) -> Self {
         Self {
             rule: join(parts.iter().map(|part| part.rule.clone()).collect()),
-            terminal: parts.iter().map(|part| part.terminal.clone()).collect::<Option<_>>().map(join),
+            terminal: parts
+                .iter()
+                .map(|part| part.terminal.clone())
+                .collect::<Option<_>>()
+                .map(join),
             has_letters: parts.iter().any(|part| part.has_letters),
             loops_over_letters: parts.iter().any(|part| part.loops_over_letters),
         }
@@ -66,14 +90,25 @@ impl<'a> Translator<'a> {
         if let Some(translation) = self.translated.get(name) {
             return Ok(translation.clone());
         }
-        let body = *self.rules.get(name).ok_or_else(|| format!("the rule `{name}` is not defined"))?;
+        let body = *self
+            .rules
+            .get(name)
+            .ok_or_else(|| format!("the rule `{name}` is not defined"))?;
         let rule = self.lark.reserve();
         // Whatever meets this entry before it is replaced is recursive.
-        self.translated.insert(name, Translation::opaque(rule.clone()));
+        self.translated
+            .insert(name, Translation::opaque(rule.clone()));
         let body = self.expression(body, depth)?;
         self.lark.define(&rule, &body.rule);
-        let terminal = body.terminal.as_ref().map(|terminal| self.lark.terminal(terminal));
-        let translation = Translation { rule, terminal, ..body };
+        let terminal = body
+            .terminal
+            .as_ref()
+            .map(|terminal| self.lark.terminal(terminal));
+        let translation = Translation {
+            rule,
+            terminal,
+            ..body
+        };
         self.translated.insert(name, translation.clone());
         Ok(translation)
     }
@@ -84,7 +119,10 @@ impl<'a> Translator<'a> {
         }
         self.lark.check_size()?;
         let mut all = |parts: &'a [Expression]| -> BuildResult<Vec<_>> {
-            parts.iter().map(|part| self.expression(part, depth + 1)).collect()
+            parts
+                .iter()
+                .map(|part| self.expression(part, depth + 1))
+                .collect()
         };
         Ok(match expression {
             Expression::Literal(text) => Translation::atom(quote(text), false),
@@ -97,7 +135,8 @@ impl<'a> Translator<'a> {
             Expression::Sequence(items) if items.is_empty() => Translation::atom(quote(""), false),
             Expression::Sequence(items) => {
                 let items = all(items)?;
-                let runs = items.chunk_by(|left, right| left.terminal.is_some() && right.terminal.is_some());
+                let runs = items
+                    .chunk_by(|left, right| left.terminal.is_some() && right.terminal.is_some());
                 let runs: Vec<_> = runs.map(|run| self.run(run)).collect();
                 Translation::joined(&runs, |runs| runs.join(" "))
             }
@@ -122,10 +161,16 @@ impl<'a> Translator<'a> {
 }
 
 fn class(is_negated: bool, ranges: &[(char, char)]) -> Translation {
-    let matches = |c: &char| ranges.iter().any(|(first, last)| (first..=last).contains(&c)) != is_negated;
+    let matches = |c: &char| {
+        ranges
+            .iter()
+            .any(|(first, last)| (first..=last).contains(&c))
+            != is_negated
+    };
     let has_letters = ('a'..='z').filter(matches).count() >= WIDE_LETTERS;
-    let range =
-        |&(first, last): &(char, char)| format!("\\x{{{:x}}}-\\x{{{:x}}}", u32::from(first), u32::from(last));
+    let range = |&(first, last): &(char, char)| {
+        format!("\\x{{{:x}}}-\\x{{{:x}}}", u32::from(first), u32::from(last))
+    };
     let regex = match ranges {
         [] => "/(?s:.)/".into(),
         _ => format!(

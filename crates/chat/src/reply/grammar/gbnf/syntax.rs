@@ -9,20 +9,40 @@ const MAX_REPEAT: u32 = 100_000;
 
 pub enum Expression {
     Literal(String),
-    Class { is_negated: bool, ranges: Vec<(char, char)> },
-    Token { is_negated: bool, id: u32 },
+    Class {
+        is_negated: bool,
+        ranges: Vec<(char, char)>,
+    },
+    Token {
+        is_negated: bool,
+        id: u32,
+    },
     Rule(String),
     Sequence(Vec<Expression>),
     Choice(Vec<Expression>),
-    Repeat { item: Box<Expression>, min: u32, max: Option<u32> },
+    Repeat {
+        item: Box<Expression>,
+        min: u32,
+        max: Option<u32>,
+    },
 }
 
 pub fn read(source: &str, tokenizer: &Tokenizer) -> Result<Vec<(String, Expression)>, String> {
     // Clients pass on a file's text with its byte order mark.
-    let mut reader = Reader { rest: source.trim_start_matches('\u{feff}'), tokenizer };
+    let mut reader = Reader {
+        rest: source.trim_start_matches('\u{feff}'),
+        tokenizer,
+    };
     reader.rules().map_err(|problem| {
-        let line = 1 + source[..source.len() - reader.rest.len()].matches('\n').count();
-        let near: String = reader.rest.chars().take_while(|&c| c != '\n').take(24).collect();
+        let line = 1 + source[..source.len() - reader.rest.len()]
+            .matches('\n')
+            .count();
+        let near: String = reader
+            .rest
+            .chars()
+            .take_while(|&c| c != '\n')
+            .take(24)
+            .collect();
         format!("{problem} on line {line}, at `{near}`")
     })
 }
@@ -34,16 +54,25 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn eat(&mut self, literal: &str) -> bool {
-        self.rest.strip_prefix(literal).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(literal)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn expect(&mut self, literal: &str) -> Result<(), String> {
         self.skip_space();
-        if self.eat(literal) { Ok(()) } else { Err(format!("expected `{literal}`")) }
+        if self.eat(literal) {
+            Ok(())
+        } else {
+            Err(format!("expected `{literal}`"))
+        }
     }
 
     fn take_while(&mut self, accepts: impl Fn(char) -> bool) -> &'a str {
-        let (taken, rest) = self.rest.split_at(self.rest.find(|c| !accepts(c)).unwrap_or(self.rest.len()));
+        let (taken, rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !accepts(c)).unwrap_or(self.rest.len()));
         self.rest = rest;
         taken
     }
@@ -99,7 +128,10 @@ impl<'a> Reader<'a> {
         } else if self.eat("[") {
             self.class()?
         } else if self.eat(".") {
-            Expression::Class { is_negated: true, ranges: Vec::new() }
+            Expression::Class {
+                is_negated: true,
+                ranges: Vec::new(),
+            }
         } else if self.eat("(") {
             let group = self.choice(deeper(depth)?)?;
             self.expect(")")?;
@@ -128,7 +160,11 @@ impl<'a> Reader<'a> {
             (0, Some(1))
         } else if self.eat("{") {
             let min = self.count()?.ok_or("expected a count")?;
-            let max = if self.eat(",") { self.count()? } else { Some(min) };
+            let max = if self.eat(",") {
+                self.count()?
+            } else {
+                Some(min)
+            };
             if max.is_some_and(|max| max < min) {
                 return Err("a repetition's maximum is below its minimum".into());
             }
@@ -137,7 +173,14 @@ impl<'a> Reader<'a> {
         } else {
             return Ok(item);
         };
-        self.repeated(Expression::Repeat { item: Box::new(item), min, max }, deeper(depth)?)
+        self.repeated(
+            Expression::Repeat {
+                item: Box::new(item),
+                min,
+                max,
+            },
+            deeper(depth)?,
+        )
     }
 
     fn count(&mut self) -> Result<Option<u32>, String> {
@@ -157,7 +200,11 @@ impl<'a> Reader<'a> {
         while !self.eat("]") {
             let first = self.character("a character class")?;
             let is_range = !self.rest.starts_with("-]") && self.eat("-");
-            let last = if is_range { self.character("a character class")? } else { first };
+            let last = if is_range {
+                self.character("a character class")?
+            } else {
+                first
+            };
             if last < first {
                 return Err(format!("the range {first}-{last} is backwards"));
             }
@@ -171,7 +218,11 @@ impl<'a> Reader<'a> {
 
     fn character(&mut self, within: &str) -> Result<char, String> {
         let mut chars = self.rest.chars();
-        let mut next = || chars.next().ok_or_else(|| format!("{within} is not closed"));
+        let mut next = || {
+            chars
+                .next()
+                .ok_or_else(|| format!("{within} is not closed"))
+        };
         let c = match next()? {
             '\\' => match next()? {
                 'n' => '\n',
@@ -202,8 +253,14 @@ impl<'a> Reader<'a> {
         let is_negated = self.eat("!");
         let text = format!("{}>", self.take_while(|c| c != '>' && c != '\n'));
         self.expect(">")?;
-        let id = match text.strip_prefix("<[").and_then(|text| text.strip_suffix("]>")) {
-            Some(number) => number.parse().ok().filter(|&id: &u32| (id as usize) < self.tokenizer.len()),
+        let id = match text
+            .strip_prefix("<[")
+            .and_then(|text| text.strip_suffix("]>"))
+        {
+            Some(number) => number
+                .parse()
+                .ok()
+                .filter(|&id: &u32| (id as usize) < self.tokenizer.len()),
             None => single_token(&text, self.tokenizer),
         };
         Ok(Expression::Token {

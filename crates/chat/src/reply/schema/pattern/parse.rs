@@ -1,5 +1,6 @@
-//! The syntax of ECMAScript's regular expressions: by code points, as with the `u` flag, and with the literal
-//! braces and needless escapes that are allowed without it. No crate for that syntax exposes its tree.
+//! The syntax of ECMAScript's regular expressions: by code points, as with the `u` flag, and with
+//! the literal braces and needless escapes that are allowed without it. No crate for that syntax
+//! exposes its tree.
 
 use regex_syntax::hir::{Class, ClassUnicode, ClassUnicodeRange, HirKind};
 
@@ -26,8 +27,11 @@ const SPACES: &[(char, char)] = &[
 type ParseResult<T> = Result<T, Problem>;
 
 pub fn class(ranges: &[(char, char)], is_negated: bool) -> ClassUnicode {
-    let mut class =
-        ClassUnicode::new(ranges.iter().map(|&(first, last)| ClassUnicodeRange::new(first, last)));
+    let mut class = ClassUnicode::new(
+        ranges
+            .iter()
+            .map(|&(first, last)| ClassUnicodeRange::new(first, last)),
+    );
     if is_negated {
         class.negate();
     }
@@ -37,15 +41,32 @@ pub fn class(ranges: &[(char, char)], is_negated: bool) -> ClassUnicode {
 /// Lone surrogates are left out, since no UTF-8 text has one.
 fn span(first: u32, last: u32) -> ClassUnicode {
     let sides = [(first, last.min(0xd7ff)), (first.max(0xe000), last)];
-    ClassUnicode::new(sides.into_iter().filter(|(first, last)| first <= last).filter_map(|(first, last)| {
-        Some(ClassUnicodeRange::new(char::from_u32(first)?, char::from_u32(last)?))
-    }))
+    ClassUnicode::new(
+        sides
+            .into_iter()
+            .filter(|(first, last)| first <= last)
+            .filter_map(|(first, last)| {
+                Some(ClassUnicodeRange::new(
+                    char::from_u32(first)?,
+                    char::from_u32(last)?,
+                ))
+            }),
+    )
 }
 
 pub fn parse(source: &str) -> ParseResult<Variants> {
-    let mut parser = Parser { rest: source, ignores_case: false, dot_is_any: false, ranges: 0 };
+    let mut parser = Parser {
+        rest: source,
+        ignores_case: false,
+        dot_is_any: false,
+        ranges: 0,
+    };
     let variants = parser.choice(0)?;
-    if parser.rest.is_empty() { Ok(variants) } else { Err(Problem::Invalid("a `)` closes no group")) }
+    if parser.rest.is_empty() {
+        Ok(variants)
+    } else {
+        Err(Problem::Invalid("a `)` closes no group"))
+    }
 }
 
 enum Atom {
@@ -66,13 +87,17 @@ struct Parser<'a> {
     rest: &'a str,
     ignores_case: bool,
     dot_is_any: bool,
-    /// The work so far on Unicode properties and case folding, which a few characters can ask much of.
+    /// The work so far on Unicode properties and case folding, which a few characters can ask much
+    /// of.
     ranges: usize,
 }
 
 impl Parser<'_> {
     fn eat(&mut self, text: &str) -> bool {
-        self.rest.strip_prefix(text).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .strip_prefix(text)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     fn next(&mut self, at_end: &'static str) -> ParseResult<char> {
@@ -110,17 +135,25 @@ impl Parser<'_> {
                 return Ok(Some(counts));
             }
         }
-        let Some(inside) = self.rest.strip_prefix('{') else { return Ok(None) };
-        let (counts, after) = inside.split_at(inside.find(|c| !matches!(c, '0'..='9' | ',')).unwrap_or(0));
+        let Some(inside) = self.rest.strip_prefix('{') else {
+            return Ok(None);
+        };
+        let (counts, after) =
+            inside.split_at(inside.find(|c| !matches!(c, '0'..='9' | ',')).unwrap_or(0));
         let (min, max) = counts.split_once(',').unwrap_or((counts, counts));
-        let Some(after) = after.strip_prefix('}').filter(|_| !min.is_empty() && !max.contains(',')) else {
+        let Some(after) = after
+            .strip_prefix('}')
+            .filter(|_| !min.is_empty() && !max.contains(','))
+        else {
             return Ok(None);
         };
         self.rest = after;
         // No reply is long enough to meet a count that overflows.
         let (min, max) = (min.parse().unwrap_or(u32::MAX), max.parse().ok());
         if max.is_some_and(|max| max < min) {
-            return Err(Problem::Invalid("the counts of a repetition are out of order"));
+            return Err(Problem::Invalid(
+                "the counts of a repetition are out of order",
+            ));
         }
         Ok(Some((min, max)))
     }
@@ -134,25 +167,37 @@ impl Parser<'_> {
             '^' => return Ok(Variants::anchor(Variants::AT_START)),
             '$' => return Ok(Variants::anchor(Variants::AT_END)),
             '\\' if self.eat("A") => return Ok(Variants::anchor(Variants::AT_START)),
-            '\\' if self.eat("z") || self.eat("Z") => return Ok(Variants::anchor(Variants::AT_END)),
+            '\\' if self.eat("z") || self.eat("Z") => {
+                return Ok(Variants::anchor(Variants::AT_END));
+            }
             '\\' if self.rest.starts_with(['b', 'B']) => {
                 return Err(Problem::Unsupported("it has a word boundary"));
             }
-            '\\' if self.rest.starts_with(|c| matches!(c, '1'..='9')) || self.rest.starts_with("k<") => {
+            '\\' if self.rest.starts_with(|c| matches!(c, '1'..='9'))
+                || self.rest.starts_with("k<") =>
+            {
                 return Err(Problem::Unsupported("it has a back-reference"));
             }
             '(' => return self.group(depth),
             '[' => self.class()?,
             '.' => class(if self.dot_is_any { &[] } else { LINE_ENDS }, true),
-            '\\' => self.escape().and_then(|atom| self.folded(atom.into_class()))?,
+            '\\' => self
+                .escape()
+                .and_then(|atom| self.folded(atom.into_class()))?,
             c => self.folded(class(&[(c, c)], false))?,
         };
         Ok(Variants::plain(Tree::class(class)))
     }
 
     fn folded(&mut self, mut class: ClassUnicode) -> ParseResult<ClassUnicode> {
-        // A class that reaches the last code point is a negated escape, which has both cases already.
-        if self.ignores_case && class.ranges().last().is_some_and(|last| last.end() != char::MAX) {
+        // A class that reaches the last code point is a negated escape, which has both cases
+        // already.
+        if self.ignores_case
+            && class
+                .ranges()
+                .last()
+                .is_some_and(|last| last.end() != char::MAX)
+        {
             self.count(class.iter().map(|range| range.len() / 64).sum())?;
             class.case_fold_simple();
         }
@@ -161,13 +206,20 @@ impl Parser<'_> {
 
     fn count(&mut self, ranges: usize) -> ParseResult<()> {
         self.ranges += ranges;
-        if self.ranges > super::MAX_SIZE { Err(super::TOO_LARGE) } else { Ok(()) }
+        if self.ranges > super::MAX_SIZE {
+            Err(super::TOO_LARGE)
+        } else {
+            Ok(())
+        }
     }
 
     fn group(&mut self, depth: usize) -> ParseResult<Variants> {
         const UNCLOSED: &str = "a group is not closed";
         let flags = (self.ignores_case, self.dot_is_any);
-        if ["?=", "?!", "?<=", "?<!"].iter().any(|start| self.rest.starts_with(start)) {
+        if ["?=", "?!", "?<=", "?<!"]
+            .iter()
+            .any(|start| self.rest.starts_with(start))
+        {
             return Err(Problem::Unsupported("it has look-around"));
         } else if self.eat("?<") || self.eat("?P<") {
             while self.next(UNCLOSED)? != '>' {}
@@ -205,7 +257,9 @@ impl Parser<'_> {
             } else {
                 vec![first]
             };
-            parts.into_iter().for_each(|part| ranges.extend(part.into_class().iter().copied()));
+            parts
+                .into_iter()
+                .for_each(|part| ranges.extend(part.into_class().iter().copied()));
         }
         let mut class = self.folded(ClassUnicode::new(ranges))?;
         if is_negated {
@@ -235,7 +289,9 @@ impl Parser<'_> {
             'v' => 0x0b,
             'f' => 0x0c,
             'r' => 0x0d,
-            'c' if self.rest.starts_with(|c: char| c.is_ascii_alphabetic()) => u32::from(self.next("")?) % 32,
+            'c' if self.rest.starts_with(|c: char| c.is_ascii_alphabetic()) => {
+                u32::from(self.next("")?) % 32
+            }
             'c' => return Err(Problem::Invalid("`\\c` is not followed by a letter")),
             '0'..='7' => {
                 let mut point = u32::from(c) - u32::from('0');
@@ -252,7 +308,9 @@ impl Parser<'_> {
 
     fn digits(&mut self, count: usize, radix: u32) -> Option<u32> {
         let (digits, rest) = self.rest.split_at_checked(count)?;
-        let number = u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?;
+        let number = u32::from_str_radix(digits, radix)
+            .ok()
+            .filter(|_| !digits.starts_with('+'))?;
         self.rest = rest;
         Some(number)
     }
@@ -260,7 +318,9 @@ impl Parser<'_> {
     fn unicode(&mut self) -> Option<u32> {
         if let Some(inside) = self.rest.strip_prefix('{') {
             let (hex, after) = inside.split_at(inside.find(|c: char| !c.is_ascii_hexdigit())?);
-            let point = u32::from_str_radix(hex, 16).ok().filter(|&point| point <= char::MAX.into())?;
+            let point = u32::from_str_radix(hex, 16)
+                .ok()
+                .filter(|&point| point <= char::MAX.into())?;
             self.rest = after.strip_prefix('}')?;
             return Some(point);
         }
@@ -279,11 +339,15 @@ impl Parser<'_> {
         const UNKNOWN: Problem = Problem::Invalid("it names an unknown Unicode property");
         let (name, rest) = self.rest.split_once('}').ok_or(UNKNOWN)?;
         self.rest = rest;
-        let class = match regex_syntax::parse(&format!("\\{sign}{name}}}")).map_err(|_| UNKNOWN)?.into_kind()
+        let class = match regex_syntax::parse(&format!("\\{sign}{name}}}"))
+            .map_err(|_| UNKNOWN)?
+            .into_kind()
         {
             HirKind::Class(Class::Unicode(class)) => class,
             HirKind::Literal(one) => ClassUnicode::new(
-                String::from_utf8_lossy(&one.0).chars().map(|c| ClassUnicodeRange::new(c, c)),
+                String::from_utf8_lossy(&one.0)
+                    .chars()
+                    .map(|c| ClassUnicodeRange::new(c, c)),
             ),
             _ => ClassUnicode::empty(),
         };

@@ -14,8 +14,14 @@ pub fn item(call: &ToolCall, tools: &Tools) -> Value {
     }
     let arguments = || serde_json::from_str::<Value>(&call.arguments).unwrap_or_default();
     let item = match tools.kind_of(call) {
-        Kind::Function => merged(json!({"type": "function_call", "arguments": call.arguments}), name),
-        Kind::Custom => merged(json!({"type": "custom_tool_call", "input": custom_input(call)}), name),
+        Kind::Function => merged(
+            json!({"type": "function_call", "arguments": call.arguments}),
+            name,
+        ),
+        Kind::Custom => merged(
+            json!({"type": "custom_tool_call", "input": custom_input(call)}),
+            name,
+        ),
         Kind::LocalShell => {
             json!({"type": "local_shell_call", "action": merged(json!({"type": "exec", "env": {}}), arguments())})
         }

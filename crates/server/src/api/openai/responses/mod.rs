@@ -27,10 +27,18 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
     for name in ["previous_response_id", "conversation", "background"] {
         body.get(name).refuse(STATELESS)?;
     }
-    body.get("prompt").get("id").refuse("the server stores no prompts")?;
+    body.get("prompt")
+        .get("id")
+        .refuse("the server stores no prompts")?;
     let mut options = Options::read(body, model)?.single(body)?;
-    let top = body.get("top_logprobs").within(0..=crate::limits::TOP_LOGPROBS)?.unwrap_or(0);
-    let is_included = body.get("include").items()?.any(|item| item.value == "message.output_text.logprobs");
+    let top = body
+        .get("top_logprobs")
+        .within(0..=crate::limits::TOP_LOGPROBS)?
+        .unwrap_or(0);
+    let is_included = body
+        .get("include")
+        .items()?
+        .any(|item| item.value == "message.output_text.logprobs");
     options.generation.logprobs = (is_included || top > 0).then_some(top);
 
     let input = body.get("input");
@@ -42,7 +50,9 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
     };
     let mut tools = Tools::read(&body.get("tools"), Api::Responses)?;
     let updates = updates::read(&input, &mut tools)?;
-    let format = updates.format.unwrap_or(body.get("text").object()?.get("format"));
+    let format = updates
+        .format
+        .unwrap_or(body.get("text").object()?.get("format"));
     let (response_format, format_path) = output_format(body, &[format])?;
     let instructions = body.get("instructions").or("")?;
     let mut chat = ChatRequest {
@@ -56,8 +66,12 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
     history::read(&instructions.into(), items, &mut chat)?;
     chat.messages.extend(question);
 
-    let given =
-        |name, default| Some(&body.value[name]).filter(|value| !value.is_null()).cloned().unwrap_or(default);
+    let given = |name, default| {
+        Some(&body.value[name])
+            .filter(|value| !value.is_null())
+            .cloned()
+            .unwrap_or(default)
+    };
     let common_fields = json!({
         "id": new_id("resp_"),
         "object": "response",
@@ -82,6 +96,13 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Request, Box<dyn Enc
         "top_p": decimal(options.generation.sampling.top_p),
     });
     let tokenizer = options.generation.logprobs.map(|_| model.tokenizer.clone());
-    let encoder = reply::ResponseEncoder::new(common_fields, tools, Extras::of(&options), tokenizer);
-    Ok((Request { input: Input::Chat(Box::new(chat)), options }, Box::new(encoder)))
+    let encoder =
+        reply::ResponseEncoder::new(common_fields, tools, Extras::of(&options), tokenizer);
+    Ok((
+        Request {
+            input: Input::Chat(Box::new(chat)),
+            options,
+        },
+        Box::new(encoder),
+    ))
 }

@@ -53,8 +53,14 @@ impl ResponseEncoder {
     }
 
     fn logprobs<'a>(&self, tokens: impl IntoIterator<Item = &'a Token>, index: usize) -> Value {
-        let Some(tokenizer) = &self.tokenizer else { return json!([]) };
-        let own: Vec<_> = tokens.into_iter().filter(|token| token.part == Some(index)).cloned().collect();
+        let Some(tokenizer) = &self.tokenizer else {
+            return json!([]);
+        };
+        let own: Vec<_> = tokens
+            .into_iter()
+            .filter(|token| token.part == Some(index))
+            .cloned()
+            .collect();
         probabilities(&own, tokenizer)
     }
 
@@ -67,16 +73,19 @@ impl ResponseEncoder {
             }
             Part::Text(text) => {
                 let logprobs = self.logprobs(&choice.tokens, index);
-                let content =
-                    json!({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs});
+                let content = json!({"type": "output_text", "text": text, "annotations": [], "logprobs": logprobs});
                 json!({"type": "message", "role": "assistant", "content": [content]})
             }
             Part::Call(call) => calls::item(call, &self.tools),
         };
-        let is_cut =
-            choice.is_cut_short() && index + 1 == choice.parts.len() && !matches!(part, Part::Call(_));
+        let is_cut = choice.is_cut_short()
+            && index + 1 == choice.parts.len()
+            && !matches!(part, Part::Call(_));
         let status = if is_cut { "incomplete" } else { "completed" };
-        merged(json!({"id": self.item_id(part, index), "status": status}), fields)
+        merged(
+            json!({"id": self.item_id(part, index), "status": status}),
+            fields,
+        )
     }
 
     fn send(&mut self, name: &str, fields: Value) {
@@ -87,7 +96,9 @@ impl ResponseEncoder {
     }
 
     fn flush(&mut self, events: &mut SseBuffer) {
-        self.pending.drain(..).for_each(|event| events.named(&event));
+        self.pending
+            .drain(..)
+            .for_each(|event| events.named(&event));
     }
 
     fn send_for_item(&mut self, choice: &Choice, index: usize, name: &str, fields: Value) {
@@ -107,8 +118,10 @@ impl ResponseEncoder {
     }
 
     fn send_unfinished(&mut self, name: &str) {
-        let response =
-            merged(self.common_fields.clone(), json!({"status": "in_progress", "output": [], "usage": null}));
+        let response = merged(
+            self.common_fields.clone(),
+            json!({"status": "in_progress", "output": [], "usage": null}),
+        );
         self.send(name, json!({"response": response}));
     }
 
@@ -118,7 +131,8 @@ impl ResponseEncoder {
         item["status"] = "in_progress".into();
         match &choice.parts[index] {
             Part::Call(call) => {
-                item.as_object_mut().map(|item| item.shift_remove("content"));
+                item.as_object_mut()
+                    .map(|item| item.shift_remove("content"));
                 match self.tools.kind_of(call) {
                     Kind::Function => item["arguments"] = "".into(),
                     Kind::Custom => item["input"] = "".into(),
@@ -127,10 +141,14 @@ impl ResponseEncoder {
             }
             _ => item["content"] = json!([]),
         }
-        self.send("output_item.added", json!({"output_index": index, "item": item}));
+        self.send(
+            "output_item.added",
+            json!({"output_index": index, "item": item}),
+        );
         if let Some(part) = &mut content {
             part["text"] = "".into();
-            part.get_mut("logprobs").map(|logprobs| std::mem::replace(logprobs, json!([])));
+            part.get_mut("logprobs")
+                .map(|logprobs| std::mem::replace(logprobs, json!([])));
             self.send_for_item(choice, index, "content_part.added", json!({"part": part}));
         }
     }
@@ -139,14 +157,22 @@ impl ResponseEncoder {
         let item = self.item(choice, index);
         let part_done = ("content_part.done", json!({"part": item["content"][0]}));
         let endings = match &choice.parts[index] {
-            Part::Reasoning(text) => vec![("reasoning_text.done", json!({"text": text})), part_done],
+            Part::Reasoning(text) => {
+                vec![("reasoning_text.done", json!({"text": text})), part_done]
+            }
             Part::Text(text) => {
                 let fields = json!({"text": text, "logprobs": item["content"][0]["logprobs"]});
                 vec![("output_text.done", fields), part_done]
             }
             Part::Call(call) if self.tools.kind_of(call) == Kind::Custom => vec![
-                ("custom_tool_call_input.delta", json!({"delta": item["input"]})),
-                ("custom_tool_call_input.done", json!({"input": item["input"]})),
+                (
+                    "custom_tool_call_input.delta",
+                    json!({"delta": item["input"]}),
+                ),
+                (
+                    "custom_tool_call_input.done",
+                    json!({"input": item["input"]}),
+                ),
             ],
             Part::Call(call) if self.tools.kind_of(call) != Kind::Function => Vec::new(),
             Part::Call(call) => {
@@ -156,8 +182,13 @@ impl ResponseEncoder {
                 )]
             }
         };
-        endings.into_iter().for_each(|(name, fields)| self.send_for_item(choice, index, name, fields));
-        self.send("output_item.done", json!({"output_index": index, "item": item}));
+        endings
+            .into_iter()
+            .for_each(|(name, fields)| self.send_for_item(choice, index, name, fields));
+        self.send(
+            "output_item.done",
+            json!({"output_index": index, "item": item}),
+        );
     }
 }
 
@@ -199,7 +230,9 @@ impl Encoder for ResponseEncoder {
             }
             let mut fields = json!({"delta": delta.text});
             let name = match &choice.parts[index] {
-                Part::Call(call) if delta.text.is_empty() || self.tools.kind_of(call) != Kind::Function => {
+                Part::Call(call)
+                    if delta.text.is_empty() || self.tools.kind_of(call) != Kind::Function =>
+                {
                     continue;
                 }
                 Part::Call(_) => "function_call_arguments.delta",
@@ -211,7 +244,10 @@ impl Encoder for ResponseEncoder {
             };
             self.send_for_item(choice, index, name, fields);
         }
-        let last = self.pending.pop().map(|last| self.extras.add_to(last, update));
+        let last = self
+            .pending
+            .pop()
+            .map(|last| self.extras.add_to(last, update));
         self.pending.extend(last);
         self.flush(events);
     }
@@ -221,7 +257,11 @@ impl Encoder for ResponseEncoder {
         if let Some(last) = choice.parts.len().checked_sub(1) {
             self.close_item(choice, last);
         }
-        let name = if choice.is_cut_short() { "incomplete" } else { "completed" };
+        let name = if choice.is_cut_short() {
+            "incomplete"
+        } else {
+            "completed"
+        };
         let fields = json!({"response": self.response(choices), "timings": timings(&choice.usage)});
         self.send(name, fields);
         self.flush(events);
@@ -240,8 +280,10 @@ impl Encoder for ResponseEncoder {
     fn fail(&mut self, error: &ApiError, events: &mut SseBuffer) {
         self.begin();
         let error = json!({"code": "server_error", "message": error.to_string()});
-        let response =
-            merged(self.common_fields.clone(), json!({"status": "failed", "output": [], "error": error}));
+        let response = merged(
+            self.common_fields.clone(),
+            json!({"status": "failed", "output": [], "error": error}),
+        );
         self.send("failed", json!({"response": response}));
         self.flush(events);
     }

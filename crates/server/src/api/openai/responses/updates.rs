@@ -20,13 +20,17 @@ pub fn read<'a>(input: &Field<'a>, tools: &mut Tools) -> Result<Updates<'a>> {
     for item in input.items()? {
         match item.value["type"].as_str() {
             Some("additional_tools" | "tool_search_output") => {
-                item.get("tools").items()?.try_for_each(|tool| tools.define(&tool))?;
+                item.get("tools")
+                    .items()?
+                    .try_for_each(|tool| tools.define(&tool))?;
             }
             Some("configuration_update") => {
-                let effort = Some(&item.value["reasoning"]["effort"]).filter(|effort| !effort.is_null());
+                let effort =
+                    Some(&item.value["reasoning"]["effort"]).filter(|effort| !effort.is_null());
                 updates.effort = effort.or(updates.effort);
-                updates.format =
-                    Some(item.get("text").get("format")).filter(Field::is_present).or(updates.format);
+                updates.format = Some(item.get("text").get("format"))
+                    .filter(Field::is_present)
+                    .or(updates.format);
                 change_tools(&item.get("tools").object()?, tools)?;
             }
             _ => {}
@@ -39,8 +43,15 @@ fn change_tools(change: &Field<'_>, tools: &mut Tools) -> Result<()> {
     if change.get("replace").is_present() {
         tools.disable_all();
     }
-    change.get("remove").items()?.for_each(|reference| tools.set_enabled(reference.value, false));
-    for entry in change.get("replace").items()?.chain(change.get("add").items()?) {
+    change
+        .get("remove")
+        .items()?
+        .for_each(|reference| tools.set_enabled(reference.value, false));
+    for entry in change
+        .get("replace")
+        .items()?
+        .chain(change.get("add").items()?)
+    {
         match entry.get("definition") {
             definition if definition.is_present() => tools.define(&definition)?,
             _ => tools.set_enabled(&entry.value["reference"], true),
