@@ -37,7 +37,7 @@ pub fn run(args: Args) -> Result<()> {
         .into());
     }
     if args.flash_attention_modes().contains(&0) {
-        warn!(target: NOTE, "note: --flash-attn has no effect: attention is always tiled");
+        warn!(target: NOTE, "note: --flash-attn has no effect: flash attention is always on");
     }
     let paths = resolve_models(&args)?;
     let mut reports = vec![Report::new(

@@ -21,16 +21,16 @@ use crate::cli::toggle::toggle;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Answer this and exit
+    /// Answer this prompt and exit
     #[arg(short, long, value_name = "TEXT", overrides_with_all = ["file", "binary_file"])]
     prompt: Option<String>,
-    /// Answer what this file holds and exit; - is all of standard input
+    /// Answer the prompt in this file and exit; - is all of standard input
     #[arg(short, long, value_name = "FILE", overrides_with = "binary_file")]
     file: Option<PathBuf>,
     /// The same, with its line ends as they are
     #[arg(long, alias = "bf", value_name = "FILE")]
     binary_file: Option<PathBuf>,
-    /// Instructions for the whole conversation
+    /// The system prompt
     #[arg(long, alias = "sys", value_name = "TEXT")]
     #[arg(
         overrides_with = "system_prompt_file",
@@ -45,7 +45,7 @@ pub struct Args {
         conflicts_with = "no_conversation"
     )]
     system_prompt_file: Option<PathBuf>,
-    /// The most tokens in a reply; -1 is no limit
+    /// Maximum number of tokens in a reply; -1 is no limit
     #[arg(
         short,
         long,
@@ -56,7 +56,7 @@ pub struct Args {
     #[arg(default_value_t = -1)]
     #[arg(value_parser = clap::value_parser!(i64).range(-2..))]
     pub n_predict: i64,
-    /// End a reply just before this text; may be repeated
+    /// A stop string; may be repeated
     #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
     stop: Vec<String>,
     #[command(flatten)]
@@ -73,7 +73,7 @@ pub struct Args {
     /// A turn goes on until a line ends with a backslash or a slash
     #[arg(long, alias = "mli")]
     pub multiline_input: bool,
-    /// (-no-cnv) Continue the text as it stands, with no chat template
+    /// (-no-cnv) Complete the raw text, with no chat template
     #[arg(long, alias = "no-cnv", overrides_with = "conversation")]
     pub no_conversation: bool,
     #[arg(long, alias = "cnv", hide = true)]
@@ -82,7 +82,7 @@ pub struct Args {
     pub template: TemplateArgs,
     #[command(flatten)]
     format: FormatArgs,
-    /// Spell out the control tokens in replies
+    /// Show special tokens in replies
     #[arg(long, alias = "sp")]
     pub special: bool,
     /// Print -p or -f before the reply

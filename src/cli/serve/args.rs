@@ -23,7 +23,7 @@ const AUTOMATIC_SLOTS: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What replies call the model, and further names after commas [default: its file or
+    /// The model's name in the API, and any comma-separated aliases [default: its file or
     /// repository]
     #[arg(
         short,
@@ -43,7 +43,7 @@ pub struct Args {
     )]
     #[arg(conflicts_with_all = ["model", "hf_repo", "hf_file", "alias"])]
     pub models_dir: Option<PathBuf>,
-    /// The most of them in memory at once; 0 is as many as fit
+    /// Maximum number of models loaded at once; 0 is as many as fit
     #[arg(
         long,
         env = "LLAMA_ARG_MODELS_MAX",
@@ -52,7 +52,7 @@ pub struct Args {
         help_heading = "Model"
     )]
     models_max: u16,
-    /// The most tokens in a reply whose request does not say; -1 is no limit
+    /// The default for a request's max_tokens; -1 is no limit
     #[arg(
         short,
         long,
@@ -62,7 +62,7 @@ pub struct Args {
     )]
     #[arg(default_value_t = -1, value_parser = clap::value_parser!(i64).range(-2..))]
     pub n_predict: i64,
-    /// Replies in progress at once, each with the whole of -c; -1 is 16
+    /// Number of slots: sequences decoded in parallel, each with a context of -c; -1 is 16
     #[arg(
         long,
         alias = "np",
@@ -92,27 +92,27 @@ pub struct Args {
     no_cache_prompt: bool,
     #[arg(long, hide = true)]
     cache_prompt: bool,
-    /// End every reply just before this text; may be repeated
+    /// A stop string for every request; may be repeated
     #[arg(short = 'r', long, alias = "reverse-prompt", value_name = "TEXT")]
     pub stop: Vec<String>,
     #[command(flatten)]
     pub escapes: EscapeArgs,
-    /// Spell out the control tokens in replies
+    /// Show special tokens in replies
     #[arg(long, alias = "sp")]
     pub special: bool,
     /// In /infill, put the suffix before the prefix, as some models were trained
     #[arg(long)]
     pub spm_infill: bool,
-    /// Offer embeddings; an encoder always does [env: LLAMA_ARG_EMBEDDINGS]
+    /// Enable embeddings, as an encoder always does [env: LLAMA_ARG_EMBEDDINGS]
     #[arg(long, alias = "embedding")]
     embeddings: bool,
-    /// How tokens make an embedding: none, mean, cls, last or rank [default: the model's, or mean]
+    /// Pooling for embeddings: none, mean, cls, last or rank [default: the model's, or mean]
     #[arg(long, env = "LLAMA_ARG_POOLING", value_name = "KIND")]
     pooling: Option<Pooling>,
-    /// What embeddings are scaled by: -1 nothing, 0 the largest number, 1 or more that norm
+    /// Normalisation of embeddings: -1 none, 0 max absolute to int16, 2 L2, or another p-norm
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(i64).range(-1..))]
     pub embd_normalize: i64,
-    /// Offer reranking; the same as --pooling rank [env: LLAMA_ARG_RERANKING]
+    /// Enable reranking; the same as --pooling rank [env: LLAMA_ARG_RERANKING]
     #[arg(long, alias = "reranking")]
     rerank: bool,
     /// Print the devices and exit

@@ -21,13 +21,13 @@ pub struct HttpArgs {
     /// The address to listen on; 0.0.0.0 opens the server to the network
     #[arg(long, env = "LLAMA_ARG_HOST", default_value = "127.0.0.1", value_parser = host)]
     host: String,
-    /// 0 takes a free one
+    /// The port to listen on; 0 takes a free one
     #[arg(long, env = "LLAMA_ARG_PORT", default_value_t = 8080)]
     port: u16,
-    /// A path in front of every route, such as /llm
+    /// A prefix for every route's path, such as /llm
     #[arg(long, env = "LLAMA_ARG_API_PREFIX", value_name = "PATH", value_parser = prefix)]
     api_prefix: Option<String>,
-    /// Keys of which a client must give one, separated by commas
+    /// Comma-separated API keys; a client must send one of them
     #[arg(
         long,
         env = "LLAMA_API_KEY",
@@ -36,10 +36,10 @@ pub struct HttpArgs {
         value_delimiter = ','
     )]
     api_key: Vec<String>,
-    /// The same, one to a line
+    /// A file of API keys, one to a line
     #[arg(long, env = "LLAMA_ARG_API_KEY_FILE", value_name = "FILE")]
     api_key_file: Option<PathBuf>,
-    /// Other sites whose pages may call the server: origins, localhost or *, separated by commas
+    /// Comma-separated origins allowed to make cross-origin requests; also takes localhost or *
     #[arg(
         long,
         env = "LLAMA_ARG_CORS_ORIGINS",
@@ -82,15 +82,15 @@ pub struct HttpArgs {
     /// The folder that slots may be saved in
     #[arg(long, env = "LLAMA_ARG_SLOT_SAVE_PATH", value_name = "FOLDER")]
     slot_save_path: Option<PathBuf>,
-    /// Offer /metrics [env: LLAMA_ARG_ENDPOINT_METRICS]
+    /// Enable /metrics [env: LLAMA_ARG_ENDPOINT_METRICS]
     #[arg(long)]
     metrics: bool,
-    /// Do not offer /slots [env: LLAMA_ARG_NO_ENDPOINT_SLOTS]
+    /// Disable /slots [env: LLAMA_ARG_NO_ENDPOINT_SLOTS]
     #[arg(long, overrides_with = "slots")]
     no_slots: bool,
     #[arg(long, hide = true)]
     slots: bool,
-    /// Do not offer the chat page [env: LLAMA_ARG_NO_UI]
+    /// Disable the chat page [env: LLAMA_ARG_NO_UI]
     #[arg(long, visible_alias = "no-webui", overrides_with = "ui")]
     no_ui: bool,
     #[arg(long, alias = "webui", hide = true)]

@@ -89,7 +89,7 @@ pub const GROUPS: &[Group] = &[
         "--cpu-strict-batch VALUE =0",
     ]),
     refuse(TEXT, "a model runs on one machine; -dev chooses among its devices", &["--rpc VALUE LLAMA_ARG_RPC"]),
-    note(ENGINE, "attention is always tiled", &["--flash-attn -fa [WHEN] =on =auto =-1 LLAMA_ARG_FLASH_ATTN"]),
+    note(ENGINE, "flash attention is always on", &["--flash-attn -fa [WHEN] =on =auto =-1 LLAMA_ARG_FLASH_ATTN"]),
     note(ENGINE, "tokens are sampled on the CPU", &["--backend-sampling -bs LLAMA_ARG_BACKEND_SAMPLING"]),
     note(ENGINE, "there is nothing to warm up", &["--warmup | --no-warmup"]),
     note(ENGINE, "timings cost nothing", &["--no-perf | --perf LLAMA_ARG_PERF"]),
@@ -108,9 +108,9 @@ pub const GROUPS: &[Group] = &[
         "--no-cont-batching -nocb | --cont-batching -cb LLAMA_ARG_CONT_BATCHING",
     ]),
     note(SERVE, SHARED, &["--no-cache-idle-slots | --cache-idle-slots LLAMA_ARG_CACHE_IDLE_SLOTS"]),
-    note(ENGINE, "nothing is dropped from a context", &["--keep VALUE =<0"]),
+    note(ENGINE, "there is no context shift", &["--keep VALUE =<0"]),
     note(&["imatrix", "logits", "plan"], "this command generates no text", &["--context-shift | --no-context-shift"]),
-    refuse(TEXT, "nothing is dropped to make room; leave it out, and raise -c for longer replies", &[
+    refuse(TEXT, "there is no context shift; leave it out, and raise -c for longer replies", &[
         "--context-shift | --no-context-shift LLAMA_ARG_CONTEXT_SHIFT",
     ]),
     refuse(RUN, "extend the context with --rope-scaling and --rope-scale", &[
