@@ -52,6 +52,8 @@ pub(super) struct Compiled {
     pub grown: AtomicUsize,
     /// How many more masks are computed on another thread.
     pub masks_off_thread: AtomicU32,
+    /// How many requests are following it, such as the choices of one completion.
+    pub cursors: AtomicUsize,
 }
 
 impl Compiled {
@@ -152,6 +154,11 @@ impl GrammarState {
             Ordering::Relaxed,
         );
         mask
+    }
+
+    #[cfg(test)]
+    pub fn has_mask(&self) -> bool {
+        self.mask.is_some()
     }
 
     pub fn is_at_end(&self) -> bool {

@@ -1,9 +1,9 @@
 //! One request's progress through a grammar.
 //!
-//! Most masks take microseconds, and are computed during the forward pass that
-//! gives their logits. An ambiguous grammar's can
-//! take seconds, so once a grammar has been slow its masks are computed on another thread, while
-//! its sequences skip steps. Time decides only where a mask is computed, never what it allows.
+//! Most masks take microseconds, and are computed during the forward pass that gives their logits.
+//! An ambiguous grammar's can take seconds, so once a grammar has been slow its masks are computed
+//! on another thread, while its sequences skip steps. Time decides only where a mask is computed,
+//! never what it allows.
 
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
@@ -35,6 +35,7 @@ pub(crate) struct Cursor {
 
 impl Cursor {
     pub fn new(Constraint(grammar): Constraint) -> Self {
+        grammar.cursors.fetch_add(1, Ordering::Relaxed);
         let shared = Shared {
             state: Mutex::new(Some(grammar.start.clone())),
             returned: Condvar::new(),
@@ -75,6 +76,11 @@ impl Cursor {
         }
         let mut state = self.take();
         state.consume(token, &self.grammar);
+        // Once a sequence is in a step, the step waits for its mask. So those that share a grammar
+        // compute theirs now, and the first slow one sends the rest to other threads.
+        if self.grammar.cursors.load(Ordering::Relaxed) > 1 {
+            let _ = state.mask(&self.grammar);
+        }
         let is_at_end = state.is_at_end();
         self.shared.put(state);
         Some(is_at_end)
@@ -152,6 +158,12 @@ impl Cursor {
     }
 }
 
+impl Drop for Cursor {
+    fn drop(&mut self) {
+        self.grammar.cursors.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Shared {
     fn put(&self, state: GrammarState) {
         *self.state.lock().unwrap_or_else(PoisonError::into_inner) = Some(state);
@@ -172,5 +184,43 @@ fn apply(mask: &SimpleVob, logits: &mut [f32]) {
                 masked.for_each(|(_, logit)| *logit = f32::NEG_INFINITY);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use guanaco_gguf::Metadata;
+    use guanaco_tokenizer::Tokenizer;
+
+    use super::*;
+    use crate::constraint::Grammars;
+
+    /// Whether the cursor, after one token, has left its mask for the forward pass.
+    fn postpones_mask(cursor: &Cursor) -> bool {
+        assert_eq!(cursor.accept(0, false), Some(false));
+        let state = cursor.take();
+        let has_mask = state.has_mask();
+        cursor.shared.put(state);
+        !has_mask
+    }
+
+    #[test]
+    fn a_step_waits_for_no_more_than_one_mask_of_a_grammar() {
+        let mut metadata = Metadata::from_iter([
+            ("tokenizer.ggml.model", "gpt2"),
+            ("tokenizer.ggml.pre", "gpt-2"),
+        ]);
+        metadata.set("tokenizer.ggml.tokens", vec!["a".to_owned(), "b".into()]);
+        metadata.set("tokenizer.ggml.merges", Vec::<String>::new());
+        let tokenizer = Arc::new(Tokenizer::from_metadata(&metadata).unwrap());
+        let grammar = Grammars::new(tokenizer, 2, vec![]);
+        let grammar = grammar.compile("start: /[ab]+/").unwrap();
+
+        let first = Cursor::new(grammar.clone());
+        assert!(postpones_mask(&first));
+        let second = Cursor::new(grammar);
+        assert!(!postpones_mask(&first) && !postpones_mask(&second));
+        drop(first);
+        assert!(postpones_mask(&second));
     }
 }

@@ -65,6 +65,7 @@ impl Grammars {
             lexer,
             grown: AtomicUsize::new(0),
             masks_off_thread: AtomicU32::new(0),
+            cursors: AtomicUsize::new(0),
         })))
     }
 
