@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use guanaco_graph::{
     Attention, Binary, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, KvCache, Lookup, Matrix,
-    Norm, NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, Unary, Value, Wkv,
+    Norm, NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, StateUse, Unary, Value,
+    Wkv,
 };
 use guanaco_quant::{Tensor, WeightType};
 use xxhash_rust::xxh3::Xxh3;
@@ -49,12 +50,7 @@ impl<'a> Encoder<'a> {
                 self.finish()
             }
         };
-        if let Op::Attention(Attention {
-            store: Some(_),
-            cache,
-            ..
-        }) = op
-        {
+        if let Some(StateUse::WritesCache(cache)) = op.properties().state {
             self.cache_writers[cache.0] = Some(digest);
         }
         self.values.push(digest);

@@ -9,7 +9,7 @@ mod encoding;
 
 use std::ops::Range;
 
-use guanaco_graph::{Graph, Op, OutputKind, PlanOptions};
+use guanaco_graph::{Graph, OutputKind, PlanOptions, StateUse};
 
 use encoding::{Digest, Encoder};
 
@@ -33,7 +33,7 @@ impl Fingerprint {
         let mut state_writers = vec![None; graph.states().len()];
         for node in graph.nodes() {
             let digest = encoder.add_node(&node.op);
-            if let Op::Recurrent { state, .. } = node.op {
+            if let Some(StateUse::Recurrent(state)) = node.op.properties().state {
                 state_writers[state.0] = Some(digest);
             }
         }

@@ -10,10 +10,9 @@ use crate::runtime::Element;
 use crate::weights::{Form, Packing};
 
 pub fn binary(ir: &mut Ir, a: Port, b: Port, function: Binary) -> Port {
-    if function == Binary::Add {
-        ir.add(a, b)
-    } else {
-        ir.multiply(a, b)
+    match function {
+        Binary::Add => ir.add(a, b),
+        Binary::Mul => ir.multiply(a, b),
     }
 }
 
@@ -61,21 +60,17 @@ pub fn gated(ir: &mut Ir, gate: Port, up: Port, function: Gate) -> Port {
 
 pub fn norm(ir: &mut Ir, x: Port, width: usize, norm: &Norm) -> Port {
     let mut x = ir.reshape(x, &[0, (width / norm.group) as i32, norm.group as i32]);
-    if norm.kind == NormKind::Layer {
+    let (is_centred, reduction) = match norm.kind {
+        NormKind::Rms => (false, "ReduceMean"),
+        NormKind::Layer => (true, "ReduceMean"),
+        NormKind::L2 => (false, "ReduceSum"),
+    };
+    if is_centred {
         let mean = ir.reduce("ReduceMean", x, -1, true);
         x = ir.subtract(x, mean);
     }
     let squares = ir.with_number("Power", x, 2.0);
-    let spread = ir.reduce(
-        if norm.kind == NormKind::L2 {
-            "ReduceSum"
-        } else {
-            "ReduceMean"
-        },
-        squares,
-        -1,
-        true,
-    );
+    let spread = ir.reduce(reduction, squares, -1, true);
     let spread = ir.with_number("Add", spread, norm.epsilon);
     let root = ir.unary("Sqrt", spread);
     let factor = ir.with_number("Power", root, -1.0);

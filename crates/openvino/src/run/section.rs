@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use guanaco_graph::{Batch, CacheId, Graph, Op, PAGE_TOKENS, Rows, Section, Span};
+use guanaco_graph::{Batch, CacheId, Graph, PAGE_TOKENS, Rows, Section, Span, StateUse};
 
 use super::inputs::InputBuilder;
 use super::model::CompiledModel;
@@ -43,11 +43,15 @@ pub struct SectionRunner {
 impl SectionRunner {
     pub fn new(graph: &Graph, section: &Section, mut target: Target, max_tokens: usize) -> Self {
         let nodes = &graph.nodes()[section.nodes.clone()];
-        let has_attention = nodes.iter().any(|node| matches!(node.op, Op::Attention(_)));
-        let states = nodes.iter().filter_map(|node| match node.op {
-            Op::Recurrent { state, .. } if graph.states()[state.0] > 0 => Some(state.0),
-            _ => None,
-        });
+        let has_attention = nodes
+            .iter()
+            .any(|node| node.op.properties().cache().is_some());
+        let states = nodes
+            .iter()
+            .filter_map(|node| match node.op.properties().state? {
+                StateUse::Recurrent(state) => (graph.states()[state.0] > 0).then_some(state.0),
+                StateUse::ReadsCache(_) | StateUse::WritesCache(_) => None,
+            });
         let states: Vec<_> = states.collect();
         let keeps_state = has_attention || !states.is_empty();
         target.is_stateful &= keeps_state;
