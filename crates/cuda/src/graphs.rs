@@ -185,7 +185,7 @@ impl Graphs {
         } = *self;
         let check = |status| capture_queue.context.check("capturing a graph", status);
         let (mut captured, mut raw) = (Handle::NULL, Handle::NULL);
-        // SAFETY: the capture_queue is ours alone, a capture that has begun is always ended, and
+        // SAFETY: the capture queue is ours alone, a capture that has begun is always ended, and
         // its result is destroyed once, after its last use.
         unsafe {
             check((calls.begin_capture)(

@@ -91,7 +91,7 @@ impl Engine {
         self.plan.as_ref()
     }
 
-    /// See [`Plan::start_profile`].
+    /// See [`Reporting::start_profile`](guanaco_graph::Reporting::start_profile).
     pub fn start_profile(&mut self) {
         self.plan.start_profile();
     }

@@ -8,7 +8,7 @@
 //! text   speculation   saved      layers over the engine
 //! engine                          the step loop: schedule, forward, sample
 //! active                          each request's sampler, grammar and events
-//! drafter                         the interface to speculative decoding
+//! drafter   overlap               the interface to speculation; masks during the forward pass
 //! scheduler                       the tokens of each step; slots; preemption
 //! prefix_cache   request          snapshots by key; what callers submit and get back
 //! cache_key   state   sampling   constraint   fingerprint

@@ -71,7 +71,7 @@ impl Devices {
         })
     }
 
-    /// Drops all targets but one, and with them the options.
+    /// Drops all targets but one, and resets the placement options.
     pub fn keep_only(&mut self, index: usize) -> Result<(), PlacementError> {
         let Some(kept) = self.targets().get(index) else {
             let devices = self

@@ -30,12 +30,7 @@ pub struct InputBuilder<'a> {
 }
 
 impl<'a> InputBuilder<'a> {
-    pub fn stage(
-        &self,
-        input: Input,
-        stateful_request: Option<&StatefulRequest>,
-        staged: &mut Staged,
-    ) {
+    pub fn stage(&self, input: Input, request: Option<&StatefulRequest>, staged: &mut Staged) {
         let (Staged { floats, ints, dims }, sub_batch) = (staged, self.sub_batch);
         floats.clear();
         ints.clear();
@@ -79,12 +74,11 @@ impl<'a> InputBuilder<'a> {
                 vec![1]
             }
             Input::Past(kv_read) => {
-                let is_held = kv_read.is_resident
-                    && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
+                let is_held = kv_read.is_resident && request.is_some_and(|request| !request.is_new);
                 let width = if is_held {
                     0
                 } else {
-                    self.past_columns(kv_read, stateful_request)
+                    self.past_columns(kv_read, request)
                 };
                 for chunk in sub_batch.chunks.iter().filter(|_| !is_held) {
                     let past = self.past(chunk, kv_read.pool);
@@ -102,14 +96,14 @@ impl<'a> InputBuilder<'a> {
                 vec![sequences, 1, length]
             }
             Input::Columns(kv_read) => {
-                let count = self.past_columns(kv_read, stateful_request) + length;
+                let count = self.past_columns(kv_read, request) + length;
                 numbers(&mut (0..count));
                 vec![count]
             }
             Input::First(kv_read) | Input::Last { kv_read, .. } => {
                 let (pool, width) = (
                     &self.graph.pools()[kv_read.pool],
-                    self.past_columns(kv_read, stateful_request),
+                    self.past_columns(kv_read, request),
                 );
                 for chunk in &sub_batch.chunks {
                     let bound = |position| match input {
@@ -145,7 +139,7 @@ impl<'a> InputBuilder<'a> {
     pub fn view(
         &self,
         input: Input,
-        stateful_request: Option<&StatefulRequest>,
+        request: Option<&StatefulRequest>,
         staged: &'a Staged,
     ) -> View<'a> {
         let dims = staged.dims.clone();
@@ -161,8 +155,7 @@ impl<'a> InputBuilder<'a> {
             ) => {
                 // A discrete card gets a copy of every input, so pages that will not be read are
                 // left out.
-                let is_held = is_resident
-                    && stateful_request.is_some_and(|stateful_request| !stateful_request.is_new);
+                let is_held = is_resident && request.is_some_and(|request| !request.is_new);
                 let pool = self.graph.pool_of(guanaco_graph::CacheId(cache));
                 self.pages.view(
                     if is_held {
@@ -251,15 +244,10 @@ impl<'a> InputBuilder<'a> {
 
     /// Each sequence's past ends in the last of these. The runtime prepares kernels for each shape
     /// that it meets, so the count goes by whole pages.
-    fn past_columns(&self, kv_read: KvRead, stateful_request: Option<&StatefulRequest>) -> usize {
+    fn past_columns(&self, kv_read: KvRead, request: Option<&StatefulRequest>) -> usize {
         let chunks = &self.sub_batch.chunks;
-        match (
-            stateful_request.filter(|_| kv_read.is_resident),
-            self.bucket,
-        ) {
-            (Some(stateful_request), _) => {
-                chunks[0].positions.start - stateful_request.starts[kv_read.pool]
-            }
+        match (request.filter(|_| kv_read.is_resident), self.bucket) {
+            (Some(request), _) => chunks[0].positions.start - request.starts[kv_read.pool],
             (_, Some(bucket)) => bucket.past_columns(self.graph, kv_read.pool),
             _ => {
                 let longest = chunks

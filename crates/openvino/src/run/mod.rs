@@ -20,7 +20,7 @@ use crate::lower::Target;
 use crate::state::{Allocator, Pages, RecurrentStates, page_bytes, recurrent_bytes};
 use crate::weights::Loss;
 
-type Done = std::result::Result<(), DeviceError>;
+type Status = std::result::Result<(), DeviceError>;
 
 /// A graph in sections. A whole model's output head has its own, which a step for embeddings leaves
 /// out.
@@ -174,7 +174,7 @@ impl OpenVinoPlan {
         batch: &Batch,
         sections: std::ops::Range<usize>,
         ports: &mut [Vec<f32>],
-    ) -> Done {
+    ) -> Status {
         batch.check(
             &self.shared.graph,
             self.max_tokens,
@@ -198,10 +198,10 @@ impl OpenVinoPlan {
             .for_each(|runner| runner.stateful.note_copy(from, to));
     }
 
-    fn note_write(&mut self, place: StateBlock) {
+    fn note_write(&mut self, block: StateBlock) {
         self.runners
             .iter_mut()
-            .for_each(|runner| runner.stateful.note_write(place));
+            .for_each(|runner| runner.stateful.note_write(block));
     }
 }
 
@@ -225,7 +225,7 @@ impl Forward for OpenVinoPlan {
 }
 
 impl StateStore for OpenVinoPlan {
-    fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Done {
+    fn reserve(&mut self, pages: &[usize], recurrent: usize, _spare: u64) -> Status {
         let mut reserve = || {
             for (pool, count) in pages.iter().enumerate() {
                 count
@@ -240,7 +240,7 @@ impl StateStore for OpenVinoPlan {
         reserve().map_err(|error| self.fail(error))
     }
 
-    fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Done {
+    fn copy_page(&mut self, pool: usize, from: u32, to: u32) -> Status {
         self.note_copy(
             StateBlock::Page { pool, page: from },
             StateBlock::Page { pool, page: to },
@@ -251,7 +251,7 @@ impl StateStore for OpenVinoPlan {
             .map_err(|error| self.fail(error))
     }
 
-    fn copy_recurrent(&mut self, from: u32, to: u32) -> Done {
+    fn copy_recurrent(&mut self, from: u32, to: u32) -> Status {
         self.note_copy(StateBlock::Recurrent(from), StateBlock::Recurrent(to));
         self.shared
             .states
@@ -259,14 +259,26 @@ impl StateStore for OpenVinoPlan {
             .map_err(|error| self.fail(error))
     }
 
-    fn read_position(&mut self, pool: usize, page: u32, position: usize, out: &mut [f32]) -> Done {
+    fn read_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        out: &mut [f32],
+    ) -> Status {
         self.shared
             .pages
             .read(pool, page as usize, position, out)
             .map_err(|error| self.fail(error))
     }
 
-    fn write_position(&mut self, pool: usize, page: u32, position: usize, values: &[f32]) -> Done {
+    fn write_position(
+        &mut self,
+        pool: usize,
+        page: u32,
+        position: usize,
+        values: &[f32],
+    ) -> Status {
         self.note_write(StateBlock::Page { pool, page });
         self.shared
             .pages
@@ -274,14 +286,14 @@ impl StateStore for OpenVinoPlan {
             .map_err(|error| self.fail(error))
     }
 
-    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Done {
+    fn read_recurrent(&mut self, index: u32, out: &mut [f32]) -> Status {
         self.shared
             .states
             .read(index, out)
             .map_err(|error| self.fail(error))
     }
 
-    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Done {
+    fn write_recurrent(&mut self, index: u32, values: &[f32]) -> Status {
         self.note_write(StateBlock::Recurrent(index));
         self.shared
             .states

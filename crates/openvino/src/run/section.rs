@@ -14,7 +14,7 @@ use crate::lower::{Bucket, Output, Target};
 use crate::runtime::{Element, Tensor, View};
 use crate::state::{Pages, RecurrentStates, position_number};
 
-/// The tokens in an prefill inference, where shapes are static.
+/// The tokens in one inference of a prefill, where shapes are static.
 const STATIC_LENGTH: usize = 64;
 
 /// What the sections of a plan share.
@@ -235,7 +235,7 @@ impl SectionRunner {
         let placed: Vec<_> = placed.collect();
         let request = stateful_request
             .as_mut()
-            .map_or(request, |stateful_request| &mut stateful_request.request);
+            .map_or(request, |held| &mut held.request);
         let results = request.infer(&inputs, &placed)?;
 
         let outputs = || {
@@ -288,8 +288,8 @@ impl SectionRunner {
                  no token is recomputed",
             );
         }
-        match held.filter(|stateful_request| !stateful_request.is_overgrown(&shared.graph)) {
-            Some(stateful_request) => Ok(stateful_request),
+        match held.filter(|held| !held.is_overgrown(&shared.graph)) {
+            Some(held) => Ok(held),
             None => Ok(StatefulRequest::new(
                 self.models[model].compiled.request()?,
                 &shared.graph,

@@ -14,8 +14,8 @@ use guanaco_graph::{Graph, PAGE_TOKENS, Span};
 
 use crate::runtime::Request;
 
-/// Kept however few sequences a step has.
-const IDLE_LANES: usize = 4;
+/// Requests that are kept beyond one for each sequence of a step.
+const MAX_IDLE_REQUESTS: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum StateBlock {
@@ -63,13 +63,13 @@ impl StatefulRequest {
 #[derive(Default)]
 pub struct StatefulRequests {
     /// The most recently used is last.
-    stateful: Vec<StatefulRequest>,
+    requests: Vec<StatefulRequest>,
     versions: HashMap<StateBlock, u64>,
     writes: u64,
 }
 
 /// What a token at `position` of the span's sequence reads.
-fn places<'a>(
+fn blocks_read<'a>(
     graph: &'a Graph,
     span: &'a Span,
     position: usize,
@@ -88,13 +88,13 @@ fn places<'a>(
 }
 
 impl StatefulRequests {
-    fn version(&self, place: StateBlock) -> u64 {
-        self.versions.get(&place).copied().unwrap_or(0)
+    fn version(&self, block: StateBlock) -> u64 {
+        self.versions.get(&block).copied().unwrap_or(0)
     }
 
-    pub fn note_write(&mut self, place: StateBlock) {
+    pub fn note_write(&mut self, block: StateBlock) {
         self.writes += 1;
-        self.versions.insert(place, self.writes);
+        self.versions.insert(block, self.writes);
     }
 
     pub fn note_copy(&mut self, from: StateBlock, to: StateBlock) {
@@ -102,35 +102,32 @@ impl StatefulRequests {
     }
 
     pub fn clear(&mut self) {
-        self.stateful.clear();
+        self.requests.clear();
     }
 
     pub fn take(&mut self, graph: &Graph, span: &Span) -> Option<StatefulRequest> {
-        let continues = |stateful_request: &StatefulRequest| {
-            let found = places(graph, span, span.position).map(|place| self.version(place));
-            stateful_request.end == span.position
-                && found.eq(stateful_request
-                    .versions
-                    .iter()
-                    .map(|&(_, version)| version))
+        let continues = |request: &StatefulRequest| {
+            let found = blocks_read(graph, span, span.position).map(|block| self.version(block));
+            request.end == span.position
+                && found.eq(request.versions.iter().map(|&(_, version)| version))
         };
-        self.stateful
+        self.requests
             .iter()
             .position(continues)
-            .map(|index| self.stateful.remove(index))
+            .map(|index| self.requests.remove(index))
     }
 
     /// `request` has just run `span`, one of `sequences` in its step.
     pub fn put(
         &mut self,
-        mut stateful_request: StatefulRequest,
+        mut request: StatefulRequest,
         graph: &Graph,
         span: &Span,
         sequences: usize,
     ) {
-        stateful_request.end = span.positions().end;
+        request.end = span.positions().end;
         for (pool, table) in span.tables.iter().enumerate() {
-            let numbers = span.position / PAGE_TOKENS..stateful_request.end.div_ceil(PAGE_TOKENS);
+            let numbers = span.position / PAGE_TOKENS..request.end.div_ceil(PAGE_TOKENS);
             numbers.for_each(|number| {
                 self.note_write(StateBlock::Page {
                     pool,
@@ -139,23 +136,27 @@ impl StatefulRequests {
             });
         }
         self.note_write(StateBlock::Recurrent(span.state_index));
-        stateful_request.versions = places(graph, span, stateful_request.end)
-            .map(|place| (place, self.version(place)))
+        request.versions = blocks_read(graph, span, request.end)
+            .map(|block| (block, self.version(block)))
             .collect();
-        if std::mem::take(&mut stateful_request.is_new) {
+        if std::mem::take(&mut request.is_new) {
             // What was written over belongs to a sequence that has ended or gone back.
             let Self {
-                stateful, versions, ..
+                requests, versions, ..
             } = self;
-            stateful.retain(|stateful_request| {
-                stateful_request
+            requests.retain(|request| {
+                request
                     .versions
                     .iter()
-                    .all(|(place, version)| versions.get(place).unwrap_or(&0) == version)
+                    .all(|(block, version)| versions.get(block).unwrap_or(&0) == version)
             });
         }
-        self.stateful.push(stateful_request);
-        self.stateful
-            .drain(..self.stateful.len().saturating_sub(sequences + IDLE_LANES));
+        self.requests.push(request);
+        self.requests.drain(
+            ..self
+                .requests
+                .len()
+                .saturating_sub(sequences + MAX_IDLE_REQUESTS),
+        );
     }
 }

@@ -6,7 +6,7 @@ use guanaco_graph::{Batch, Rows};
 
 /// A sequence's context is padded to the longest in its inference, which may be this many times its
 /// own.
-const MOST_PADDING: usize = 4;
+const MAX_PADDING: usize = 4;
 
 /// Contexts up to this long count as alike.
 const SHORT_CONTEXT: usize = 256;
@@ -91,7 +91,7 @@ impl Capacity {
             let is_alike = |Chunk { positions, .. }: &&Chunk| {
                 self.takes_several
                     && positions.len() == first.len()
-                    && positions.start <= MOST_PADDING * first.start.max(SHORT_CONTEXT)
+                    && positions.start <= MAX_PADDING * first.start.max(SHORT_CONTEXT)
             };
             let (group, later) = rest.split_at(rest.iter().take_while(is_alike).count().max(1));
             let rows = group.iter().flat_map(|chunk| {
