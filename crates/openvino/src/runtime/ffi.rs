@@ -91,10 +91,10 @@ pub unsafe fn take_text(pointer: *const c_char) -> String {
 /// # Safety
 /// `items` is null, or points to `len` items that are not freed while the slice is in use.
 pub unsafe fn slice<'a, T>(items: *const T, len: usize) -> &'a [T] {
-    // SAFETY: as the caller promises.
     if items.is_null() {
         &[]
     } else {
+        // SAFETY: as the caller promises.
         unsafe { std::slice::from_raw_parts(items, len) }
     }
 }
