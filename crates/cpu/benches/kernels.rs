@@ -84,8 +84,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .filter(|arg| !arg.starts_with('-'))
         .collect();
     let cpu = Cpu::new()?;
-    let limits = cpu.limits(None)?;
-    let (bandwidth, multiplies) = (limits.bytes_per_second, limits.multiplies_per_second);
+    let roofline = cpu.roofline(None)?;
+    let (bandwidth, multiplies) = (roofline.bytes_per_second, roofline.multiplies_per_second);
     println!(
         "{}: {:.1} GB/s, {:.0} int8 GMAC/s\n",
         cpu.description(),

@@ -10,13 +10,13 @@ mod format;
 mod isa;
 mod kernels;
 mod layout;
-mod limits;
 mod lower;
 mod memory;
 mod plan;
 mod pool;
 mod profile;
 mod program;
+mod roofline;
 mod simd;
 mod state;
 mod step;
@@ -30,9 +30,9 @@ use guanaco_quant::WeightType;
 
 pub use crate::isa::ISA_VARIABLE;
 use crate::isa::{Isa, WithSimd};
-pub use crate::limits::Limits;
 use crate::plan::CpuPlan;
 use crate::program::Program;
+pub use crate::roofline::Roofline;
 use crate::simd::Simd;
 pub use crate::system::{memory_left, total_memory};
 

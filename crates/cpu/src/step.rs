@@ -80,8 +80,8 @@ impl<'a, S: Simd> Step<'a, S> {
             let start = workspace.profile.is_some().then(Instant::now);
             let mut outputs: [&mut [f32]; MAX_MATMULS] = Default::default();
             for (output, &value) in outputs.iter_mut().zip(results) {
-                // SAFETY: the arena and the cut keep a phase's results apart from each other and
-                // from its inputs, and these slices end with the phase.
+                // SAFETY: the arena and the partition keep a phase's results apart from each other
+                // and from its inputs, and these slices end with the phase.
                 *output = unsafe {
                     match self.place(value) {
                         Place::Within(memory, start) => memory.part_mut(start, self.len(value)),
@@ -149,8 +149,8 @@ impl<'a, S: Simd> Step<'a, S> {
 
     /// Only for an input of the phase that is running.
     fn input(&self, value: Value) -> &'a [f32] {
-        // SAFETY: the arena and the cut keep a phase's inputs apart from its results, which are all
-        // that it writes.
+        // SAFETY: the arena and the partition keep a phase's inputs apart from its results, which
+        // are all that it writes.
         unsafe {
             match self.place(value) {
                 Place::Within(memory, start) => memory.part(start, self.len(value)),

@@ -109,8 +109,13 @@ impl Rules<'_> {
                     table.name()
                 ));
             }
-            Op::Embed { table, .. } => table.cols(),
-            Op::Import { .. } => return Err("only a cut makes this op".into()),
+            // No wildcard: kernels trust the row that a lookup gives. `Batch::check` bounds tokens
+            // and positions by their tables.
+            Op::Embed {
+                table,
+                by: Lookup::Token | Lookup::Position | Lookup::Segment { .. },
+            } => table.cols(),
+            Op::Import { .. } => return Err("only partitioning makes this op".into()),
             Op::MatMul { x, matrix } => {
                 check_matrix(matrix, 1)?;
                 let what = format!("the row length of {}", matrix.tensor.name());

@@ -29,7 +29,11 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
                 .chunks_exact(norm.group)
                 .zip(out.chunks_exact_mut(norm.group));
             for (index, (x, out)) in groups.enumerate() {
-                let is_centred = norm.kind == NormKind::Layer;
+                let (is_centred, count) = match norm.kind {
+                    NormKind::Rms => (false, x.len() as f32),
+                    NormKind::Layer => (true, x.len() as f32),
+                    NormKind::L2 => (false, 1.0),
+                };
                 let mean = if is_centred {
                     total(s, x, false) / x.len() as f32
                 } else {
@@ -39,11 +43,6 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
                     out.iter_mut().zip(x).for_each(|(out, x)| *out = x - mean);
                 }
                 let centred = if is_centred { &*out } else { x };
-                let count = if norm.kind == NormKind::L2 {
-                    1.0
-                } else {
-                    x.len() as f32
-                };
                 let spread = total(s, centred, true) / count + norm.epsilon;
                 // Squares that overflow would otherwise give a row of zeros, and hide the overflow.
                 let factor = if spread.is_finite() {

@@ -20,16 +20,14 @@ pub fn norm(norm: &Norm, x: &[f32]) -> Row {
     for group in x.chunks(norm.group) {
         let values = || group.iter().map(|&value| f64::from(value));
         let count = group.len() as f64;
-        let mean = if norm.kind == NormKind::Layer {
-            values().sum::<f64>() / count
-        } else {
-            0.0
+        let mean = match norm.kind {
+            NormKind::Layer => values().sum::<f64>() / count,
+            NormKind::Rms | NormKind::L2 => 0.0,
         };
         let squares: f64 = values().map(|value| (value - mean).powi(2)).sum();
-        let spread = if norm.kind == NormKind::L2 {
-            squares
-        } else {
-            squares / count
+        let spread = match norm.kind {
+            NormKind::L2 => squares,
+            NormKind::Rms | NormKind::Layer => squares / count,
         };
         out.extend(
             values()

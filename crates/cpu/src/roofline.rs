@@ -17,7 +17,7 @@ use crate::simd::{Dot, DotOperands, Ints, LANES, Line, Simd, prefetch};
 const READ_BYTES: usize = 512 << 20;
 const TRIES: usize = 5;
 
-pub struct Limits {
+pub struct Roofline {
     /// Of reading memory in the kernels' order.
     pub bytes_per_second: f64,
     /// Of the inner tile on the smallest codes, with no scales and all its data in L1.
@@ -26,13 +26,13 @@ pub struct Limits {
 
 impl Cpu {
     /// Takes about a second.
-    pub fn limits(&self, threads: Option<usize>) -> Result<Limits, DeviceError> {
+    pub fn roofline(&self, threads: Option<usize>) -> Result<Roofline, DeviceError> {
         struct Measure(Pool, Region);
 
         impl WithSimd for Measure {
-            type Output = Limits;
+            type Output = Roofline;
 
-            fn with<S: Simd>(mut self, s: S) -> Limits {
+            fn with<S: Simd>(mut self, s: S) -> Roofline {
                 const UNITS: usize = 4096;
                 let pool = &mut self.0;
                 let lines: &[Line] = self.1.items();
@@ -47,7 +47,7 @@ impl Cpu {
                         multiply::<S, 1>(s, lines)
                     }
                 });
-                Limits {
+                Roofline {
                     bytes_per_second,
                     multiplies_per_second,
                 }
