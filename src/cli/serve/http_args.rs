@@ -164,6 +164,11 @@ impl HttpArgs {
                     .filter(|line| !line.trim_start().starts_with('#')),
             );
             ensure!(!listed.is_empty(), "{} has no keys", path.display());
+            ensure!(
+                !listed.iter().any(|key| key.contains('\0')),
+                "{} has a key with a NUL character, which no client can send; save it as UTF-8",
+                path.display()
+            );
             keys.extend(listed);
         }
         Ok(keys)

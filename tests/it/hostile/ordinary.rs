@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use super::command;
 use crate::serve::harness::Server;
 use crate::serve::requests::{CHAT, NATIVE, question, with};
-use crate::support::{fixture, succeed};
+use crate::support::{assert_fails, fixture, succeed};
 
 type Saving = fn(&str) -> Vec<u8>;
 
@@ -259,4 +259,15 @@ fn text_that_cannot_be_read_is_refused_with_its_cause() {
             fs::remove_file(folder.path().join(file)).unwrap();
         }
     }
+}
+
+#[test]
+fn a_key_that_no_client_can_send_is_refused() {
+    let folder = folder();
+    fs::write(folder.path().join("keys"), UNMARKED_UTF16("sesame\n")).unwrap();
+    let mut serve = command(
+        folder.path(),
+        "serve -m absent --port 0 --api-key-file keys",
+    );
+    assert_fails(&mut serve, 1, "keys has a key with a NUL character");
 }

@@ -316,7 +316,7 @@ fn data_url(text: &str) -> Option<(&str, &str)> {
 }
 
 fn decoded_text(base64: &str) -> Option<String> {
-    let text = String::from_utf8(BASE64_STANDARD.decode(base64.trim()).ok()?).ok()?;
+    let text = guanaco_files::decode_verbatim(BASE64_STANDARD.decode(base64.trim()).ok()?).ok()?;
     (!text.is_empty() && !text.contains('\0') && !text.starts_with("%PDF")).then_some(text)
 }
 

@@ -186,6 +186,15 @@ fn text_is_extracted_from_any_kind_of_part() {
             json!({"type": "input_file", "file_data": "Qm9keQ=="}),
             "Body".into(),
         ),
+        // UTF-8 and UTF-16, each with a byte order mark.
+        (
+            json!({"type": "input_file", "file_data": "77u/Qm9keQ=="}),
+            "Body".into(),
+        ),
+        (
+            json!({"type": "input_file", "file_data": "//5CAG8AZAB5AA=="}),
+            "Body".into(),
+        ),
         (
             json!({"type": "compaction", "content": "Body", "encrypted_content": "x"}),
             "Body".into(),
