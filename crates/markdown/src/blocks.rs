@@ -14,15 +14,15 @@ use crate::tree::TreeWriter;
 const SAFE_SCHEMES: [&str; 3] = ["http://", "https://", "mailto:"];
 /// The page's own title is the `h1`.
 const HEADINGS: [&str; 6] = ["h2", "h3", "h4", "h5", "h6", "h6"];
-/// Short rows are padded, so a few kilobytes of tables could otherwise take gigabytes.
-const MAX_TABLE_CELLS: usize = 1 << 18;
 
-pub fn render(source: &str, highlighter: &mut Highlighter) -> Rendered {
+pub fn render(source: &str, highlighter: &mut Highlighter<'_>) -> Rendered {
     let masked = mask(source);
     let mut options = Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS;
+    // Short rows are padded, so a few kilobytes of tables could otherwise take gigabytes. A cell
+    // that is written out takes at least a byte.
     options.set(
         Options::ENABLE_TABLES,
-        max_table_cells(&masked.text) <= MAX_TABLE_CELLS,
+        max_table_cells(&masked.text) <= source.len(),
     );
     let mut writer = Writer {
         source,
@@ -53,19 +53,21 @@ pub fn render(source: &str, highlighter: &mut Highlighter) -> Rendered {
     }
 }
 
-/// An upper bound: the widest delimiter row, times every line.
+/// An upper bound. A table ends at a blank line, and is no wider than its delimiter row.
 fn max_table_cells(text: &str) -> usize {
-    let lines = text.split(['\n', '\r']);
-    let is_delimiter_row = |line: &&str| {
-        line.chars()
+    let (mut columns, mut cells) = (0, 0usize);
+    for line in text.lines().flat_map(|line| line.split('\r')) {
+        if line.trim_matches([' ', '\t']).is_empty() {
+            columns = 0;
+        } else if line
+            .chars()
             .all(|c| c.is_whitespace() || "|-:>".contains(c))
-    };
-    let columns = lines
-        .clone()
-        .filter(is_delimiter_row)
-        .map(|line| line.matches('|').count())
-        .max();
-    columns.unwrap_or(0).saturating_mul(lines.count())
+        {
+            columns = columns.max(line.split('|').filter(|cell| cell.contains('-')).count());
+        }
+        cells = cells.saturating_add(columns);
+    }
+    cells
 }
 
 /// The start of a block's line, if more text cannot join the block to the one before it. That needs
@@ -94,11 +96,11 @@ enum Closing {
     Text(&'static str),
 }
 
-struct Writer<'a> {
+struct Writer<'a, 'g> {
     source: &'a str,
     masked: &'a Masked,
     events: OffsetIter<'a>,
-    highlighter: &'a mut Highlighter,
+    highlighter: &'a mut Highlighter<'g>,
     tree: TreeWriter,
     /// Not yet written. The parser splits text at punctuation, and a bare URL must be seen whole.
     text: String,
@@ -109,7 +111,7 @@ struct Writer<'a> {
     is_in_link: bool,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> Writer<'a, '_> {
     fn event(&mut self, event: Event<'a>, range: Range<usize>) {
         match event {
             Event::Start(tag) => self.start(tag, range),

@@ -14,39 +14,78 @@ const MAX_BYTES: usize = 256 << 10;
 const MAX_TIME: Duration = Duration::from_secs(2);
 const MAX_LINE_BYTES: usize = 500;
 
-/// Each grammar's file extension, then its other names in a fence. A grammar takes megabytes from
-/// its first use on, so this list bounds the memory. TypeScript's own would take 80 MB.
-const LANGUAGES: [&str; 27] = [
-    "c h",
-    "cpp c++ cuda",
-    "cs csharp c#",
-    "css",
-    "diff patch",
-    "Dockerfile",
-    "go golang",
-    "hs haskell",
-    "html",
-    "java",
-    "js javascript jsx ts typescript tsx",
-    "json",
-    "kt kotlin",
-    "lua",
-    "make makefile",
-    "php",
-    "pl perl",
-    "py python",
-    "r",
-    "rb ruby",
-    "rs rust",
-    "scala",
-    "sh bash zsh shell",
-    "sql",
-    "swift",
-    "toml",
-    "yaml yml",
+/// After this much code, a grammar's caches have grown by about its own size.
+const GROWTH_BYTES: usize = 32 << 10;
+
+/// Each grammar's file extension, then its other names in a fence; and the MiB that it takes once
+/// it is in use, as measured and rounded up. TypeScript's own would take 80.
+const LANGUAGES: [(&str, usize); 27] = [
+    ("c h", 12),
+    ("cpp c++ cuda", 20),
+    ("cs csharp c#", 24),
+    ("css", 12),
+    ("diff patch", 2),
+    ("Dockerfile", 4),
+    ("go golang", 8),
+    ("hs haskell", 2),
+    ("html", 40),
+    ("java", 8),
+    ("js javascript jsx ts typescript tsx", 32),
+    ("json", 2),
+    ("kt kotlin", 12),
+    ("lua", 4),
+    ("make makefile", 20),
+    ("php", 80),
+    ("pl perl", 20),
+    ("py python", 16),
+    ("r", 8),
+    ("rb ruby", 16),
+    ("rs rust", 12),
+    ("scala", 32),
+    ("sh bash zsh shell", 4),
+    ("sql", 4),
+    ("swift", 4),
+    ("toml", 2),
+    ("yaml yml", 4),
 ];
 
-static SYNTAXES: LazyLock<SyntaxSet> = LazyLock::new(two_face::syntax::extra_newlines);
+/// Each pattern is compiled at its first use, and its cache grows with the code that it searches.
+/// Only dropping them all frees that memory.
+pub struct Grammars {
+    syntaxes: SyntaxSet,
+    is_used: [bool; LANGUAGES.len()],
+    estimated_bytes: usize,
+}
+
+impl Grammars {
+    /// The most memory that they take, by our estimate.
+    pub const BYTES: usize = 256 << 20;
+    /// Leaves room for the grammars that others embed.
+    const RELOAD_AT: usize = Self::BYTES / 4 * 3;
+
+    pub fn load() -> Self {
+        Self {
+            syntaxes: two_face::syntax::extra_newlines(),
+            is_used: [false; LANGUAGES.len()],
+            estimated_bytes: 0,
+        }
+    }
+
+    /// Counts a line, and starts afresh if there is no room for it. A parser's state refers to the
+    /// grammars by index, so it stays valid.
+    fn for_line(&mut self, language: usize, line_bytes: usize) -> &SyntaxSet {
+        let size = LANGUAGES[language].1 << 20;
+        let cost = |grammars: &Self| {
+            size / GROWTH_BYTES * line_bytes + if grammars.is_used[language] { 0 } else { size }
+        };
+        if self.estimated_bytes + cost(self) > Self::RELOAD_AT {
+            *self = Self::load();
+        }
+        self.estimated_bytes += cost(self);
+        self.is_used[language] = true;
+        &self.syntaxes
+    }
+}
 
 /// The page's CSS class for each TextMate scope. The first match counts.
 static CLASSES: LazyLock<Vec<(Scope, Option<&str>)>> = LazyLock::new(|| {
@@ -68,21 +107,21 @@ static CLASSES: LazyLock<Vec<(Scope, Option<&str>)>> = LazyLock::new(|| {
         .collect()
 });
 
-pub struct Highlighter {
+pub struct Highlighter<'g> {
+    grammars: Option<&'g mut Grammars>,
     bytes_left: usize,
     deadline: Instant,
 }
 
-impl Default for Highlighter {
-    fn default() -> Self {
+impl<'g> Highlighter<'g> {
+    pub fn new(grammars: Option<&'g mut Grammars>) -> Self {
         Self {
+            grammars,
             bytes_left: MAX_BYTES,
             deadline: Instant::now() + MAX_TIME,
         }
     }
-}
 
-impl Highlighter {
     /// Writes all of `code`, as text and `span` elements.
     pub fn write(&mut self, code: &str, language: &str, tree: &mut TreeWriter) {
         let mut runs = vec![];
@@ -106,19 +145,22 @@ impl Highlighter {
         language: &str,
         runs: &mut Vec<(Option<&'static str>, usize)>,
     ) -> Option<()> {
-        let is_named = |names: &&str| {
+        let is_named = |(names, _): &(&str, usize)| {
             names
                 .split(' ')
                 .any(|name| name.eq_ignore_ascii_case(language))
         };
-        let extension = LANGUAGES.into_iter().find(is_named)?.split(' ').next()?;
+        let language = LANGUAGES.iter().position(is_named)?;
+        let extension = LANGUAGES[language].0.split(' ').next()?;
         // An empty block costs as much as a line.
         self.spend(1)?;
-        let mut parser = ParseState::new(SYNTAXES.find_syntax_by_extension(extension)?);
+        let syntaxes = &self.grammars.as_ref()?.syntaxes;
+        let mut parser = ParseState::new(syntaxes.find_syntax_by_extension(extension)?);
         let mut stack = ScopeStack::new();
         for line in code.split_inclusive('\n') {
             self.spend(line.len())?;
-            let changes = parser.parse_line(line, &SYNTAXES).ok()?;
+            let syntaxes = self.grammars.as_mut()?.for_line(language, line.len());
+            let changes = parser.parse_line(line, syntaxes).ok()?;
             for (piece, change) in ScopeRegionIterator::new(&changes, line) {
                 stack.apply(change).ok()?;
                 if !piece.is_empty() {
@@ -146,4 +188,25 @@ fn class_of(stack: &ScopeStack) -> Option<&'static str> {
             .find(|(prefix, _)| prefix.is_prefix_of(*scope))
     };
     stack.as_slice().iter().rev().find_map(listed)?.1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Renderer;
+
+    #[test]
+    fn full_grammars_are_reloaded_even_within_a_block() {
+        let text = format!("```json\n[\n{}\"a\"]", "1,\n".repeat(50));
+        let mut grammars = Grammars::load();
+        let expected = Renderer::new(Some(&mut grammars)).render(&text).blocks;
+        assert!(expected.contains("string"), "{expected}");
+
+        grammars.estimated_bytes = Grammars::RELOAD_AT - 1000;
+        assert_eq!(
+            Renderer::new(Some(&mut grammars)).render(&text).blocks,
+            expected
+        );
+        assert!(grammars.estimated_bytes < 3 << 20);
+    }
 }

@@ -12,12 +12,12 @@ mod highlight;
 mod mask;
 mod tree;
 
+pub use self::highlight::Grammars;
 use self::highlight::Highlighter;
 
 /// Renders the texts of one request, which share a budget for highlighting.
-#[derive(Default)]
-pub struct Renderer {
-    highlighter: Highlighter,
+pub struct Renderer<'g> {
+    highlighter: Highlighter<'g>,
 }
 
 #[derive(Debug)]
@@ -31,7 +31,14 @@ pub struct Rendered {
     pub finished_bytes: usize,
 }
 
-impl Renderer {
+impl<'g> Renderer<'g> {
+    /// Without grammars, code stays plain.
+    pub fn new(grammars: Option<&'g mut Grammars>) -> Self {
+        Self {
+            highlighter: Highlighter::new(grammars),
+        }
+    }
+
     pub fn render(&mut self, text: &str) -> Rendered {
         blocks::render(text, &mut self.highlighter)
     }

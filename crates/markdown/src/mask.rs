@@ -22,7 +22,11 @@ pub fn mask(source: &str) -> Masked {
     let mut bytes = source.as_bytes().to_vec();
     // Whether each byte is in code or a link, where no formula starts or ends.
     let mut is_verbatim = vec![false; source.len()];
-    for (event, range) in Parser::new(source).into_offset_iter() {
+    let parser = Parser::new(source);
+    for (_, definition) in parser.reference_definitions().iter() {
+        is_verbatim[definition.span.clone()].fill(true);
+    }
+    for (event, range) in parser.into_offset_iter() {
         if matches!(event, Event::Code(_)) && !source[range.clone()].contains('\n') {
             // A table's own escape, `\|`, is left to the parser.
             for at in range.clone() {
@@ -33,7 +37,7 @@ pub fn mask(source: &str) -> Masked {
         }
         if matches!(
             event,
-            Event::Code(_) | Event::Start(Tag::CodeBlock(_) | Tag::Link { .. })
+            Event::Code(_) | Event::Start(Tag::CodeBlock(_) | Tag::Link { .. } | Tag::Image { .. })
         ) {
             is_verbatim[range].fill(true);
         }

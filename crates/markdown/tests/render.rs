@@ -1,11 +1,18 @@
 //! Renders Markdown, and compares the tree in an HTML-like notation.
 
-use guanaco_markdown::Renderer;
+use std::cell::RefCell;
+
+use guanaco_markdown::{Grammars, Rendered, Renderer};
 use proptest::prelude::*;
 use serde_json::Value;
 
+fn render(text: &str) -> Rendered {
+    thread_local!(static GRAMMARS: RefCell<Grammars> = Grammars::load().into());
+    GRAMMARS.with_borrow_mut(|grammars| Renderer::new(Some(grammars)).render(text))
+}
+
 fn blocks(text: &str) -> Vec<Value> {
-    serde_json::from_str(&Renderer::default().render(text).blocks).unwrap()
+    serde_json::from_str(&render(text).blocks).unwrap()
 }
 
 fn outline(nodes: &[Value]) -> String {
@@ -177,7 +184,7 @@ fn degenerate_text_keeps_its_end_and_stays_in_proportion() {
         &padded_table,
     ] {
         let text = unit.repeat(100_000 / unit.len()) + "end";
-        let json = Renderer::default().render(&text).blocks;
+        let json = render(&text).blocks;
         assert!(
             json.contains("end") && json.len() < 20 * text.len(),
             "{unit:?}"
@@ -188,9 +195,37 @@ fn degenerate_text_keeps_its_end_and_stays_in_proportion() {
 }
 
 #[test]
+fn tables_are_limited_by_the_size_of_their_text() {
+    let table =
+        |columns, rows: &str| format!("{}\n{}\n{rows}", "|a".repeat(columns), "|-".repeat(columns));
+    let padded = table(400, &"a\n".repeat(400));
+    assert!(render(&padded).blocks.len() < 20 * padded.len());
+    // Neither empty cells nor the lines after a table turn it off.
+    for rows in [
+        format!("{}\n", "|".repeat(41)).repeat(400),
+        "\na".repeat(400).replacen('a', "", 1),
+    ] {
+        for line_end in ["\n", "\r\n"] {
+            let text = table(40, &rows).replace('\n', line_end);
+            assert!(outline(&blocks(&text)).starts_with("<table>"));
+        }
+    }
+}
+
+#[test]
+fn dollar_signs_in_a_url_are_no_formula() {
+    let link = "<p><a https://a.invalid/$b$c>a</></>";
+    assert_renders(&[
+        ("[a](https://a.invalid/$b$c)", link),
+        ("![a](https://a.invalid/$b$c)", link),
+        ("[a]\n\n[a]: https://a.invalid/$b$c", link),
+    ]);
+}
+
+#[test]
 fn blocks_are_finished_once_the_next_has_a_whole_line() {
     let finished = |text| {
-        let rendered = Renderer::default().render(text);
+        let rendered = render(text);
         (rendered.finished_blocks, &text[rendered.finished_bytes..])
     };
     assert_eq!(finished("é\n\n1. b\n\n2"), (1, "1. b\n\n2"));
@@ -209,7 +244,7 @@ proptest! {
         let (mut streamed, mut open, mut rest) = (vec![], vec![], String::new());
         for piece in &pieces {
             rest.push_str(piece);
-            let rendered = Renderer::default().render(&rest);
+            let rendered = render(&rest);
             open = serde_json::from_str::<Vec<Value>>(&rendered.blocks).unwrap();
             streamed.extend(open.drain(..rendered.finished_blocks));
             rest.drain(..rendered.finished_bytes);

@@ -91,7 +91,7 @@ function speeds(timings) {
   return [
     predicted_per_second && `${predicted_per_second.toFixed(1)} tokens/s`,
     `${predicted_n} generated`,
-    prompt_per_second && `${prompt_n} read at ${prompt_per_second.toFixed(0)}/s`,
+    prompt_per_second && `${prompt_n} prefilled at ${prompt_per_second.toFixed(0)}/s`,
     cache_n && `${cache_n} cached`,
   ];
 }

@@ -14,5 +14,5 @@ pub const JSON_LIST: usize = 3 * JSON_VALUE;
 /// Most are messages or schemas, which are built again for the template.
 pub const JSON_OBJECT: usize = 1800;
 pub const EMBEDDING_NUMBER: usize = 24;
-/// The parser's nodes and the response, for each byte of Markdown.
+/// The parser's nodes, for each byte of Markdown.
 pub const MARKDOWN_BYTE: usize = 256;

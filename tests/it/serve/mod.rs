@@ -12,6 +12,7 @@ pub mod harness;
 mod history;
 mod lifetime;
 mod log;
+mod markdown;
 mod metrics;
 mod outages;
 mod replies;

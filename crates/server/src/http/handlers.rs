@@ -3,17 +3,16 @@
 
 use std::fmt::Display;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{Path, RawQuery, State};
 use axum::response::Response;
 use axum::routing::post;
 use guanaco_runtime::ModelInfo;
-use guanaco_runtime::budget::Lease;
 
 use super::intake::Intake;
 use super::server::{Route, Shared};
 use super::stream;
-use super::wire::{json_response, json_text_response, parameter};
+use super::wire::{json_response, leased_response, parameter};
 use crate::api::native::slots::SlotAction;
 use crate::api::{ReadEmbeddings, ReadRequest};
 use crate::cost;
@@ -112,16 +111,8 @@ pub async fn slot_action(
     Ok(json_response(&action.run(&runtime).await?))
 }
 
-/// A response that has its share of memory until the last of it has been sent.
-pub(super) fn leased_response(json: String, lease: Lease) -> Result<Response> {
-    struct Leased(String, #[expect(dead_code)] Lease);
-
-    impl AsRef<[u8]> for Leased {
-        fn as_ref(&self) -> &[u8] {
-            self.0.as_bytes()
-        }
-    }
-
-    lease.cover(json.capacity())?;
-    Ok(json_text_response(Bytes::from_owner(Leased(json, lease))))
+pub async fn markdown(State(server): Shared, body: Body) -> Result<Response> {
+    let (intake, body) = Intake::start(&server, body).await?;
+    let lease = intake.lease().clone();
+    server.markdown.render(body, lease, &server.budget).await
 }

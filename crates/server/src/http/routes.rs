@@ -11,7 +11,7 @@ use axum::routing::{any, get, post};
 
 use super::handlers::{self, answer, embed, generate};
 use super::server::{Route, Server};
-use super::{markdown, middleware, page, state};
+use super::{middleware, page, state};
 use crate::api::{anthropic, native, openai};
 use crate::error::{ApiError, Kind};
 use crate::settings::Settings;
@@ -30,7 +30,7 @@ pub fn router(server: Arc<Server>) -> Router {
     };
     let mut guarded = guarded(settings);
     if settings.has_page {
-        guarded.push(("/page/markdown", post(markdown::render)));
+        guarded.push(("/page/markdown", post(handlers::markdown)));
     }
     let guarded =
         with(guarded).route_layer(from_fn_with_state(server.clone(), middleware::require_key));

@@ -10,6 +10,7 @@ use guanaco_runtime::budget::Budget;
 use tokio::sync::watch;
 
 use super::lanes::Lanes;
+use super::markdown::MarkdownWorker;
 use crate::error::{ApiError, Kind, Result};
 use crate::settings::Settings;
 
@@ -22,6 +23,7 @@ pub struct Server {
     pub(super) host: Host,
     pub(super) budget: Arc<Budget>,
     pub(super) lanes: Lanes,
+    pub(super) markdown: MarkdownWorker,
     /// How many requests have a [`Permit`].
     admitted: watch::Sender<usize>,
 }
@@ -44,6 +46,7 @@ impl Server {
             host,
             budget,
             lanes: Lanes::new(),
+            markdown: MarkdownWorker::default(),
             admitted: watch::Sender::new(0),
         }
     }
