@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 use guanaco_gguf::{Contents, Metadata, Value};
 use guanaco_runtime::load::{OpenModel, ignored_keys};
-use tracing::warn;
+use guanaco_runtime::report::warning;
 
 use crate::cli::quantize::key_and_value;
 
@@ -100,7 +100,7 @@ impl OverrideArgs {
             if !(self.are_shared && given.may_be_for_another_model(architecture)) {
                 return Err(refusal(given, architecture));
             }
-            warn!("{}", no_effect(given, architecture));
+            warning(no_effect(given, architecture));
         }
         Ok((OpenModel::build(&contents)?, contents))
     }

@@ -1,15 +1,61 @@
-//! Warnings and notes are `tracing` events. The command prints them, and the library collects them.
+//! Warnings and notes are `tracing` events, which the command prints. The library collects those of
+//! a load instead.
 
-use std::fmt::{Debug, Write};
-use std::sync::{LazyLock, mpsc};
+use std::cell::RefCell;
+use std::fmt::{Debug, Display, Write};
 
 use tracing::field::Field;
-use tracing::{Dispatch, Event, Level, Metadata, Subscriber};
+use tracing::{Dispatch, Event, Metadata, Subscriber};
 use tracing_subscriber::filter::filter_fn;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 
 /// The target of events that are printed with no level prefix, at the verbosity of warnings.
 pub const NOTE: &str = "guanaco::note";
+
+thread_local! {
+    static COLLECTED: RefCell<Option<Vec<String>>> = const { RefCell::new(None) };
+}
+
+/// Logs a warning about a load, unless [`collect_warnings`] takes it.
+pub fn warning(text: impl Display) {
+    if let Some(text) = uncollected(text.to_string()) {
+        tracing::warn!("{text}");
+    }
+}
+
+/// Like [`warning`], with the target [`NOTE`].
+pub fn note(text: impl Display) {
+    if let Some(text) = uncollected(text.to_string()) {
+        tracing::warn!(target: NOTE, "{text}");
+    }
+}
+
+fn uncollected(text: String) -> Option<String> {
+    COLLECTED.with_borrow_mut(|collected| match collected {
+        Some(warnings) => {
+            warnings.push(text);
+            None
+        }
+        None => Some(text),
+    })
+}
+
+/// Runs `work`, and returns each [`warning`] and [`note`] that it gives on this thread.
+///
+/// A scoped subscriber would not do, because `tracing` is the application's to configure: its
+/// `max_level_*` features remove events at compile time, and once any subscriber has been set, it
+/// stops forwarding the whole process's events to `log`.
+pub fn collect_warnings<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
+    struct Restore(Option<Vec<String>>);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            COLLECTED.set(self.0.take());
+        }
+    }
+
+    let _outer = Restore(COLLECTED.replace(Some(vec![])));
+    (work(), COLLECTED.take().unwrap_or_default())
+}
 
 /// A subscriber that passes the message of each enabled event to `sink`. It ignores dependencies'
 /// events.
@@ -22,24 +68,6 @@ pub fn subscriber(
         .with(Messages(sink))
         .with(filter)
         .into()
-}
-
-/// Runs `work`, and returns the warnings that it logs on this thread. No other subscriber sees
-/// them.
-pub fn collect_warnings<T>(work: impl FnOnce() -> T) -> (T, Vec<String>) {
-    // While only one subscriber exists, `tracing` lets the first thread to reach a call site decide
-    // whether it is enabled for all threads, even a thread with no subscriber. A second one
-    // prevents that.
-    static SECOND: LazyLock<Dispatch> = LazyLock::new(|| subscriber(|_| false, |_, _| {}));
-    LazyLock::force(&SECOND);
-
-    let (sender, warnings) = mpsc::channel();
-    let collector = subscriber(
-        |event| *event.level() <= Level::WARN,
-        move |_, text| drop(sender.send(text)),
-    );
-    let result = tracing::dispatcher::with_default(&collector, work);
-    (result, warnings.try_iter().collect())
 }
 
 struct Messages<F>(F);
@@ -59,21 +87,23 @@ impl<S: Subscriber, F: Fn(&Metadata<'_>, String) + 'static> Layer<S> for Message
 
 #[cfg(test)]
 mod tests {
-    use tracing::{info, warn};
-
     use super::*;
 
     #[test]
-    fn only_our_warnings_on_this_thread_are_collected() {
-        let log = |text: &str| warn!("{text}");
-        let ((), warnings) = collect_warnings(|| {
-            std::thread::spawn(move || log("another thread's"))
+    fn a_warning_goes_to_the_innermost_collector_on_its_thread() {
+        let (inner, outer) = collect_warnings(|| {
+            std::thread::spawn(|| warning("another thread's"))
                 .join()
                 .unwrap();
-            log("\"ours\"");
-            warn!(target: "hyper", "a dependency's");
-            info!("no warning");
+            warning("first");
+            let ((), inner) = collect_warnings(|| warning("inner"));
+            let panicked = std::panic::catch_unwind(|| collect_warnings(|| panic!("a bug")));
+            assert!(panicked.is_err());
+            note("last");
+            inner
         });
-        assert_eq!(warnings, ["\"ours\""]);
+        assert_eq!(inner, ["inner"]);
+        assert_eq!(outer, ["first", "last"]);
+        assert_eq!(uncollected("later".into()).as_deref(), Some("later"));
     }
 }

@@ -109,6 +109,18 @@ fn the_library_page_program_runs_and_gets_its_warnings() {
     );
 }
 
+/// Once a subscriber has been set, even a scoped one, `tracing` no longer forwards the program's
+/// events to `log`.
+#[test]
+fn loading_leaves_the_programs_tracing_alone() {
+    let program = || {
+        let result = library_page::run();
+        assert!(!tracing::dispatcher::has_been_set());
+        result
+    };
+    run(program, None, "");
+}
+
 #[test]
 fn the_chat_example_runs_on_a_path_and_on_a_repository() {
     for argument in [None, Some(REPOSITORY)] {

@@ -4,10 +4,9 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use guanaco_convert::{Deviation, Error, Plan};
-use tracing::warn;
 
 use super::progress::{Observer, Progress, Task};
-use crate::report::NOTE;
+use crate::report;
 
 /// See [`Plan::write`].
 pub fn write<'a>(
@@ -15,9 +14,7 @@ pub fn write<'a>(
     path: &Path,
     observer: &mut dyn Observer,
 ) -> Result<Vec<(&'a str, Deviation)>, Error> {
-    plan.notices
-        .iter()
-        .for_each(|notice| warn!(target: NOTE, "{notice}"));
+    plan.notices.iter().for_each(report::note);
     let name = &path.file_name().unwrap_or_default().to_string_lossy();
     plan.write(path, |guanaco_convert::Progress { done, total }| {
         observer.progress(Progress {

@@ -9,9 +9,9 @@ use guanaco_gguf::Contents;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan, PlanOptions};
 use guanaco_models::ModelGraph;
 use guanaco_placement::{Devices, OnFallback, Placement, Report, Requirements};
-use tracing::warn;
 
 use super::error::LoadError;
+use crate::report::warning;
 
 #[derive(Clone, Debug)]
 pub struct EngineSettings {
@@ -68,7 +68,7 @@ impl OpenModel {
             context_length,
             warnings,
         } = guanaco_models::build(contents).map_err(LoadError::model)?;
-        warnings.iter().for_each(|warning| warn!("{warning}"));
+        warnings.iter().for_each(warning);
         Ok(Self {
             graph,
             architecture,
@@ -86,11 +86,13 @@ impl OpenModel {
         let (trained, needs) = (self.context_length, self.needs(settings));
         if needs.context > trained {
             let context = needs.context;
-            warn!("a context of {context} is beyond the {trained} that the model was made for");
+            warning(format!(
+                "a context of {context} is beyond the {trained} that the model was made for"
+            ));
         }
         let placement = Placement::new(&self.graph, devices, &needs).map_err(LoadError::device)?;
         for pattern in &placement.report.unmatched {
-            warn!("-ot {pattern} matches no matrix or table");
+            warning(format!("-ot {pattern} matches no matrix or table"));
         }
         settings.allow(&placement.report.fallbacks)?;
         Ok(placement)
@@ -122,7 +124,7 @@ impl OpenModel {
         settings.allow(plan.fallbacks())?;
         plan.fallbacks()
             .iter()
-            .for_each(|fallback| warn!("fallback: {fallback}"));
+            .for_each(|fallback| warning(format!("fallback: {fallback}")));
         let needs = self.needs(settings);
         let context = self.context_on(plan.as_ref(), &placement.report, &needs);
         let options = needs.options;
@@ -155,7 +157,9 @@ impl OpenModel {
         if needs.context_is_given {
             let longest = states.max_context(limit, step);
             if longest < wanted {
-                warn!("a sequence above {longest} tokens may not fit on {devices}; {remedy}");
+                warning(format!(
+                    "a sequence above {longest} tokens may not fit on {devices}; {remedy}"
+                ));
             }
             return wanted;
         }
@@ -164,9 +168,9 @@ impl OpenModel {
             .max(report.tokens)
             .min(wanted);
         if context < wanted {
-            warn!(
+            warning(format!(
                 "the context is {context} of the model's {wanted} tokens, to fit on {devices}; {remedy}"
-            );
+            ));
         }
         context
     }
@@ -203,7 +207,7 @@ impl EngineSettings {
                     what,
                 });
             }
-            warn!("fallback: {fallback}");
+            warning(format!("fallback: {fallback}"));
             Ok(())
         })
     }

@@ -2,7 +2,8 @@
 
 use guanaco_engine::{SamplerKind, Sampling, SamplingOverrides};
 use guanaco_gguf::{Metadata, Value};
-use tracing::warn;
+
+use crate::report::warning;
 
 /// Stores a key's value in its field.
 type Setter = fn(&mut SamplingOverrides, f64);
@@ -65,7 +66,7 @@ pub fn sampling(metadata: &Metadata) -> Sampling {
                 .and_then(|()| Ok(overrides.apply(&defaults).check(0)?))
             {
                 Ok(()) => accepted = std::mem::take(&mut accepted).merge(overrides),
-                Err(problem) => warn!("{key} is ignored: {problem}"),
+                Err(problem) => warning(format!("{key} is ignored: {problem}")),
             }
         };
     for (name, set) in KEYS {
@@ -85,7 +86,7 @@ pub fn sampling(metadata: &Metadata) -> Sampling {
         Ok(tokens) => accepted
             .logit_bias
             .extend(tokens.into_iter().map(|token| (token, f32::NEG_INFINITY))),
-        Err(problem) => warn!("{SUPPRESSED} is ignored: {problem}"),
+        Err(problem) => warning(format!("{SUPPRESSED} is ignored: {problem}")),
     }
     accepted.apply(&defaults)
 }

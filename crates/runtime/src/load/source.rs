@@ -8,11 +8,10 @@ use guanaco_convert::{OutType, ParseError, Plan};
 use guanaco_hub::{
     Checkpoints, Download, Event, Format, OWN_FOLDER, Preview, RepoId, Request, Settings, Verdict,
 };
-use tracing::warn;
 
 use super::convert;
 use super::progress::{Observer, Progress, Task};
-use crate::report::NOTE;
+use crate::report;
 
 /// Names the folder of conversions. Raise it when the same checkpoint would convert to other bytes.
 const CONVERSIONS: &str = "v1";
@@ -115,7 +114,7 @@ impl HubModel {
         let check = |preview: Preview<'_>| self.check_preview(preview);
         let download =
             guanaco_hub::download(&self.settings, &request, &check, &mut |event| match event {
-                Event::Notice(text) => warn!(target: NOTE, "{text}"),
+                Event::Notice(text) => report::note(text),
                 Event::Progress { file, done, total } => {
                     observer.progress(Progress {
                         task: Task::Download,
@@ -166,7 +165,7 @@ impl HubModel {
             return Ok(path);
         }
         let waiting = format!("waiting for another process to convert {}", self.repo);
-        let _lock = checkpoint.lock("guanaco-convert", || warn!(target: NOTE, "{waiting}"))?;
+        let _lock = checkpoint.lock("guanaco-convert", || report::note(&waiting))?;
         if !path.is_file() {
             let contents = guanaco_models::open(&checkpoint.path)
                 .map_err(|error| SourceError::Checkpoint(error.into()))?;

@@ -8,13 +8,12 @@ use guanaco_engine::{Engine, Pooling, TextEngine};
 use guanaco_gguf::{Contents, Metadata};
 use guanaco_placement::Devices;
 use guanaco_tokenizer::Tokenizer;
-use tracing::warn;
 
 use super::error::LoadError;
 use super::open_model::{EngineSettings, OpenModel};
 use super::recommended;
 use crate::model::{Description, LoadedModel, Placement};
-use crate::report::collect_warnings;
+use crate::report::{self, collect_warnings};
 
 /// What the prompt cache leaves free beyond the memory for requests, and in any case.
 const SPARE_BYTES: u64 = 256 << 20;
@@ -30,7 +29,7 @@ impl LoadedModel {
     ) -> Result<Self, LoadError> {
         let tokenizer = Tokenizer::from_metadata(&contents.metadata).map_err(LoadError::model)?;
         if let Some(warning) = tokenizer.warning() {
-            warn!("{warning}");
+            report::warning(warning);
         }
         let template = ChatTemplate::from_metadata(&contents.metadata);
         let sampling = recommended::sampling(&contents.metadata);
