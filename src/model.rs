@@ -56,7 +56,8 @@ impl Model {
         let (loaded, logged) = collect_warnings(|| {
             let devices = select_devices(options.device.as_deref())?;
             let (model, contents) = OpenModel::open(path)?;
-            LoadedModel::load(&model, contents, &devices, &options.engine_settings())
+            let settings = options.engine_settings(&model);
+            LoadedModel::load(&model, contents, &devices, &settings)
         });
         let loaded = loaded.map_err(Error::load)?;
         warnings.extend(logged);

@@ -3,7 +3,7 @@
 use guanaco_chat::ChatRequest;
 use guanaco_engine::SamplingOverrides;
 use guanaco_graph::PlanOptions;
-use guanaco_runtime::load::{EngineSettings, conversation_cache};
+use guanaco_runtime::load::{EngineSettings, OpenModel};
 use guanaco_runtime::{GenerationOptions, ModelInfo};
 
 use crate::conversation::Message;
@@ -32,14 +32,14 @@ pub struct LoadOptions {
 }
 
 impl LoadOptions {
-    pub(crate) fn engine_settings(&self) -> EngineSettings {
+    pub(crate) fn engine_settings(&self, model: &OpenModel) -> EngineSettings {
         EngineSettings {
             plan: PlanOptions {
                 threads: self.threads.filter(|&count| count > 0),
                 ..PlanOptions::default()
             },
             context: self.context_length.filter(|&length| length > 0),
-            cache: conversation_cache(self.conversations.unwrap_or(1)),
+            cache: model.conversation_cache(self.conversations.unwrap_or(1)),
             strict: self.strict,
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use guanaco_chat::{ChatRequest, Message, Part, ReasoningFormat, ResponseFormat, Role};
 use guanaco_engine::StopStrings;
-use guanaco_runtime::load::{EngineSettings, conversation_cache};
+use guanaco_runtime::load::EngineSettings;
 use guanaco_runtime::report::NOTE;
 use guanaco_runtime::{
     Choice, Defaults, Generation, GenerationOptions, Input, LoadedModel, Runtime, Stop, block_on,
@@ -52,7 +52,7 @@ impl Session {
             .resolve()?;
         let (model, contents) = args.overrides.open(&path)?;
         let own_settings = EngineSettings {
-            cache: conversation_cache(1),
+            cache: model.conversation_cache(1),
             ..settings.clone()
         };
         let mut loaded = LoadedModel::load(&model, contents, &devices, &own_settings)?;

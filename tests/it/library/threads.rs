@@ -57,10 +57,10 @@ fn a_call_is_served_while_another_is_in_progress() {
 
 #[test]
 fn as_many_conversations_stay_cached_as_were_asked_for() {
-    let second_turns_cached = |conversations| {
+    let second_turns_cached = |name, conversations| {
         let mut options = LoadOptions::default();
         (options.threads, options.conversations) = (Some(1), conversations);
-        let model = Model::load(fixture("mamba2"), &options).unwrap();
+        let model = Model::load(fixture(name), &options).unwrap();
         let mut chats =
             ["alpaca ", "llama ", "vicuna "].map(|word| vec![Message::user(word.repeat(12))]);
         let turn = |chat: &mut Vec<Message>| {
@@ -72,6 +72,11 @@ fn as_many_conversations_stay_cached_as_were_asked_for() {
         assert_eq!(chats.each_mut().map(turn), [false; 3]);
         chats.each_mut().map(turn)
     };
-    assert_eq!(second_turns_cached(Some(3)), [true; 3]);
-    assert_eq!(second_turns_cached(None), [false; 3]);
+    for name in ["mamba2", "gemma3", "llama"] {
+        assert_eq!(second_turns_cached(name, Some(3)), [true; 3], "{name}");
+    }
+    // A prompt that is short for its sliding window takes fewer snapshots, so more may stay.
+    for name in ["mamba2", "llama"] {
+        assert_eq!(second_turns_cached(name, None), [false; 3], "{name}");
+    }
 }

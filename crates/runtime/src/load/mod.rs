@@ -17,6 +17,6 @@ pub use devices::{
     select as select_devices,
 };
 pub use error::LoadError;
-pub use open_model::{EngineSettings, OpenModel, conversation_cache};
+pub use open_model::{EngineSettings, OpenModel};
 pub use openvino::Options as OpenVinoOptions;
 pub use text::{ignored_keys, load_draft_model};

@@ -23,29 +23,6 @@ pub struct EngineSettings {
     pub strict: bool,
 }
 
-/// A prefix cache that is just large enough to continue `count` conversations.
-///
-/// A recurrent or sliding-window state cannot be rolled back, so a conversation needs a snapshot
-/// wherever its next prompt may diverge: at the start of the last message, at the start of the
-/// reply, before the prompt's last token, and at the end of the reply. Periodic snapshots are off,
-/// since those of a long reply would evict the others.
-pub fn conversation_cache(count: usize) -> CacheOptions {
-    const NEEDED: usize = 4;
-    // Eviction is least recently used, so those four must outlast all that the other conversations'
-    // turns use: also the entry that each resumes from, and snapshots at earlier messages.
-    const USED_BY_A_TURN: usize = 8;
-    let entries = count
-        .saturating_sub(1)
-        .saturating_mul(USED_BY_A_TURN)
-        .saturating_add(NEEDED);
-    CacheOptions {
-        bytes: usize::MAX,
-        entries,
-        interval: None,
-        before_last_token: true,
-    }
-}
-
 /// A model whose graph is built, and which is not yet on any device.
 pub struct OpenModel {
     graph: Graph,
@@ -74,6 +51,31 @@ impl OpenModel {
             architecture,
             context_length,
         })
+    }
+
+    /// A prefix cache that is just large enough to continue `count` conversations. Eviction is
+    /// least recently used, so what one needs must outlast all that the others' turns use.
+    pub fn conversation_cache(&self, count: usize) -> CacheOptions {
+        let has_window = self.graph.pools().iter().any(|pool| pool.window.is_some());
+        let (needed, used_by_a_turn) = if has_window || !self.graph.states().is_empty() {
+            // This state cannot be rolled back, so a conversation needs a snapshot wherever its
+            // next prompt may diverge: at the start of the last message, at the start of the reply,
+            // before the prompt's last token, and at the end of the reply. A turn also uses the
+            // entry that it resumes from, and snapshots at earlier messages.
+            (4, 8)
+        } else {
+            // The entry that a turn resumes from, and the one that it leaves. Any more would hold
+            // the whole KV caches of unrelated prompts.
+            (2, 2)
+        };
+        let others = count.saturating_sub(1).saturating_mul(used_by_a_turn);
+        CacheOptions {
+            bytes: usize::MAX,
+            entries: others.saturating_add(needed),
+            // The periodic snapshots of a long reply would evict the others.
+            interval: None,
+            before_last_token: true,
+        }
     }
 
     /// Reads no weight, but runs the self-check of an accelerator that is new to the model's
