@@ -155,7 +155,7 @@ impl Args {
         let models = self
             .models_dir
             .as_ref()
-            .map_or(1, |folder| super::folder::scan(folder).len());
+            .map_or(1, |folder| super::scan::scan(folder).len());
         let bytes = bytes / models.clamp(1, self.max_loaded());
         let settings = self.engine.settings();
         let context = settings

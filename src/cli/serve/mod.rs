@@ -5,6 +5,7 @@ mod chat_args;
 mod folder;
 mod http_args;
 mod loader;
+mod scan;
 
 use std::path::PathBuf;
 use std::sync::Arc;
