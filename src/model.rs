@@ -7,7 +7,7 @@ use std::path::Path;
 use guanaco_runtime::load::source::HubModel;
 use guanaco_runtime::load::{OpenModel, select_devices};
 use guanaco_runtime::report::collect_warnings;
-use guanaco_runtime::{Input, LoadedModel, Runtime, block_on};
+use guanaco_runtime::{Input, LoadedModel, Runtime, block_on, with_large_stack};
 use guanaco_tokenizer::EncodeOptions;
 
 use crate::conversation::Message;
@@ -97,11 +97,8 @@ impl Model {
                 "a chat needs at least one message",
             ));
         }
-        self.generate(
-            Input::Chat(Box::new(options.chat_request(messages)?)),
-            options,
-            on_piece,
-        )
+        let input = || Ok(Input::Chat(Box::new(options.chat_request(messages)?)));
+        self.generate(input, options, on_piece)
     }
 
     /// Continues `prompt` as it stands, with no template. A control token that it spells is read as
@@ -124,8 +121,10 @@ impl Model {
                 "tools: can be called only in a chat",
             ));
         }
-        let format = options.response_format.to_chat()?;
-        let input = Input::text(prompt, format, ResponseFormat::FIELD, self.runtime.model());
+        let input = || {
+            let (format, model) = (options.response_format.to_chat()?, self.runtime.model());
+            Ok(Input::text(prompt, format, ResponseFormat::FIELD, model))
+        };
         self.generate(input, options, |piece| match piece {
             Piece::Text(text) => on_text(text),
             _ => ControlFlow::Continue(()),
@@ -167,17 +166,21 @@ impl Model {
         Ok(tokenizer.decode(tokens))
     }
 
+    /// `input` parses schemas by recursion, so it too runs on the large stack.
     fn generate(
         &self,
-        input: Input,
+        input: impl FnOnce() -> Result<Input, Error> + Send,
         options: &GenerateOptions,
         on_piece: impl FnMut(Piece<'_>) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
         let options = options.to_runtime(self.runtime.model());
-        let mut request = self
-            .runtime
-            .prepare(input, &options)
-            .map_err(Error::request)?;
+        let prepare = |input| {
+            self.runtime
+                .prepare(input, &options)
+                .map_err(Error::request)
+        };
+        let mut request =
+            with_large_stack(|| Ok(input().and_then(prepare))).map_err(Error::request)??;
         let warnings = std::mem::take(&mut request.warnings);
         let generation = block_on(self.runtime.submit(request)).map_err(Error::request)?;
         Reply::collect(generation, warnings, on_piece)

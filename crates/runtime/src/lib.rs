@@ -38,5 +38,5 @@ pub use health::{DeviceLoss, Health};
 pub use host::{Host, HostOptions, ModelSource, Models, Registry, RegistryOptions};
 pub use model::{Defaults, Description, LoadedModel, ModelInfo, Placement};
 pub use runtime::Runtime;
-pub use threads::{STACK_BYTES, block_on};
+pub use threads::{STACK_BYTES, block_on, with_large_stack};
 pub use worker::{BUCKET_BOUNDS, Histogram, SlotStatus, Status, WorkerOptions};

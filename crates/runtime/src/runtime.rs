@@ -10,7 +10,7 @@ use crate::embedding::{self, Embedded};
 use crate::error::{BoxError, Error, Result, StartError};
 use crate::generation::{Generation, GenerationOptions, Input, PreparedRequest, RequestContext};
 use crate::model::{LoadedModel, ModelInfo};
-use crate::threads::{STACK_BYTES, block_on, with_large_stack};
+use crate::threads::{STACK_BYTES, block_on};
 use crate::worker::{Status, Task, Worker, WorkerHandle, WorkerOptions};
 
 /// Submits requests to a model's worker thread. Clones share the model.
@@ -91,11 +91,10 @@ impl Runtime {
         self.0.worker.status()
     }
 
-    /// [`PreparedRequest::new`] with no memory budget, for a caller whose stack may be small.
+    /// [`PreparedRequest::new`] with no memory budget. Call it within
+    /// [`with_large_stack`](crate::with_large_stack).
     pub fn prepare(&self, input: Input, options: &GenerationOptions) -> Result<PreparedRequest> {
-        with_large_stack(|| {
-            PreparedRequest::new(input, options, self.model(), &RequestContext::default())
-        })
+        PreparedRequest::new(input, options, self.model(), &RequestContext::default())
     }
 
     /// Queues all of a request's choices, or none.

@@ -24,7 +24,7 @@ pub(crate) async fn spawn_blocking<T: Send + 'static>(
 }
 
 /// Runs `work` on a thread with [`STACK_BYTES`] of stack, and waits for it.
-pub(crate) fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub fn with_large_stack<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     thread::scope(|scope| {
         let spawned = thread::Builder::new()
             .stack_size(STACK_BYTES)

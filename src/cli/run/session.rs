@@ -12,6 +12,7 @@ use guanaco_runtime::load::EngineSettings;
 use guanaco_runtime::report::NOTE;
 use guanaco_runtime::{
     Choice, Defaults, Generation, GenerationOptions, Input, LoadedModel, Runtime, Stop, block_on,
+    with_large_stack,
 };
 use tracing::{info, warn};
 
@@ -143,9 +144,8 @@ impl Session {
             }
             None => Input::text(text, ResponseFormat::Text, "json_schema", model),
         };
-        let request = self
-            .runtime
-            .prepare(input, &GenerationOptions::new(&model.defaults))?;
+        let options = GenerationOptions::new(&model.defaults);
+        let request = with_large_stack(|| self.runtime.prepare(input, &options))?;
         for warning in request
             .warnings
             .iter()

@@ -1,6 +1,6 @@
 //! JSON schemas and grammars, on a model with random weights.
 
-use guanaco::{ErrorKind, FinishReason, GenerateOptions, Message, ResponseFormat};
+use guanaco::{ErrorKind, FinishReason, GenerateOptions, Message, ResponseFormat, Tool};
 use serde_json::{Value, json};
 
 use super::{load, seeded};
@@ -74,21 +74,25 @@ fn a_bad_format_is_invalid_input() {
 #[test]
 fn a_deep_schema_needs_no_large_stack_of_the_caller() {
     let model = load(&fixture("llama"), None);
-    let schema = format!(
-        "{}true{}",
-        r#"{"type":"array","minItems":1,"items":"#.repeat(24),
-        "}".repeat(24)
-    );
-    let ask = move || {
-        model
-            .complete("Go", &formatted(ResponseFormat::JsonSchema(schema)))
-            .unwrap()
+    let schema = |depth| {
+        let opening = r#"{"type":"array","minItems":1,"items":"#;
+        format!("{}true{}", opening.repeat(depth), "}".repeat(depth))
     };
-    let reply = std::thread::Builder::new()
-        .stack_size(128 << 10)
-        .spawn(ask)
-        .unwrap()
-        .join()
-        .unwrap();
-    assert!(reply.text.matches('[').count() >= 24, "{reply:?}");
+    let ask = move || {
+        let deep = |depth| formatted(ResponseFormat::JsonSchema(schema(depth)));
+        let reply = model.complete("Go", &deep(24)).unwrap();
+        assert!(reply.text.matches('[').count() >= 24, "{reply:?}");
+
+        let (question, mut with_tool) = ([Message::user("Go")], seeded(1));
+        with_tool.tools = vec![Tool::new("f", "", schema(200))];
+        for too_deep in [
+            model.complete("Go", &deep(120)),
+            model.chat(&question, &deep(120)),
+            model.chat(&question, &with_tool),
+        ] {
+            assert_eq!(too_deep.unwrap_err().kind(), ErrorKind::InvalidInput);
+        }
+    };
+    let thread = std::thread::Builder::new().stack_size(128 << 10);
+    thread.spawn(ask).unwrap().join().unwrap();
 }
