@@ -51,10 +51,10 @@ impl Error {
 
     pub(crate) fn request(cause: guanaco_runtime::Error) -> Self {
         use guanaco_runtime::Error as E;
+        if let Some(problem) = cause.template_problem() {
+            return Self::new(ErrorKind::Template, problem);
+        }
         let kind = match &cause {
-            E::Chat(error) if error.field.starts_with("messages") => {
-                return Self::new(ErrorKind::Template, error.problem.as_str());
-            }
             E::BrokenTemplate(_) => ErrorKind::Template,
             E::PromptTooLong { .. } | E::Engine(RequestError::PromptTooLong { .. }) => {
                 ErrorKind::PromptTooLong

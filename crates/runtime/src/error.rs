@@ -70,6 +70,16 @@ pub enum Error {
     Reload(String),
 }
 
+impl Error {
+    /// Why the template cannot render the conversation, for callers with no `messages` field to name.
+    pub fn template_problem(&self) -> Option<&str> {
+        match self {
+            Self::Chat(error) if error.field.starts_with("messages") => Some(&error.problem),
+            _ => None,
+        }
+    }
+}
+
 impl From<SettingError> for Error {
     fn from(error: SettingError) -> Self {
         Self::Engine(error.into())

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use guanaco_chat::{ChatRequest, Message, Part, ReasoningFormat, ResponseFormat, Role};
 use guanaco_engine::StopStrings;
 use guanaco_runtime::load::EngineSettings;
@@ -145,7 +145,12 @@ impl Session {
             None => Input::text(text, ResponseFormat::Text, "json_schema", model),
         };
         let options = GenerationOptions::new(&model.defaults);
-        let request = with_large_stack(|| self.runtime.prepare(input, &options))?;
+        let request = with_large_stack(|| self.runtime.prepare(input, &options)).map_err(
+            |error| match error.template_problem() {
+                Some(problem) => anyhow!("{problem}"),
+                None => error.into(),
+            },
+        )?;
         for warning in request
             .warnings
             .iter()

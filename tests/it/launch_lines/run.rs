@@ -7,7 +7,7 @@ use std::process::Command;
 use super::{outputs, run, run_on};
 use crate::serve::harness::agent_template;
 use crate::serve::scripted::ModelFile;
-use crate::support::succeed;
+use crate::support::{assert_fails, succeed};
 
 fn with_input(mut command: Command, text: &str) -> Command {
     let mut file = tempfile::tempfile().unwrap();
@@ -124,4 +124,12 @@ fn output_goes_where_the_flags_say() {
     // Token 2 is BOS.
     assert_eq!(succeed(&mut run("-l 2+100")), "\n");
     assert_ne!(succeed(&mut run("-l 2+100 -sp")), "\n");
+}
+
+#[test]
+fn a_refusal_by_the_template_names_no_request_field() {
+    let picky = "{{ raise_exception('no greetings') if 'hello' in messages[0].content }}{{ messages[0].content }}";
+    let mut command = run("--chat-template");
+    let message = "error: the chat template refused the conversation: no greetings";
+    assert_fails(command.arg(picky), 1, message);
 }
