@@ -84,7 +84,7 @@ impl EngineArgs {
                 ..PlanOptions::default()
             },
             context: usize::try_from(self.ctx_size).ok().filter(|&size| size > 0),
-            cache: CacheOptions::CONVERSATION,
+            cache: CacheOptions::MINIMAL,
             strict: self.strict,
         }
     }

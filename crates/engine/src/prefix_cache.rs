@@ -15,15 +15,19 @@ pub struct CacheOptions {
     pub interval: Option<usize>,
     /// Takes a snapshot before a prompt's last token, where a repeat of the prompt must resume.
     pub before_last_token: bool,
+    /// First evicts what conversations that have since gone on left behind. That
+    /// keeps an idle conversation, at the cost of a prefix that many share, such as a system prompt.
+    pub evict_superseded_first: bool,
 }
 
 impl CacheOptions {
-    /// Just enough for one conversation: the start and the end of its latest reply.
-    pub const CONVERSATION: Self = Self {
+    /// The start and the end of the latest reply, and no more.
+    pub const MINIMAL: Self = Self {
         bytes: usize::MAX,
         entries: 2,
         interval: None,
         before_last_token: false,
+        evict_superseded_first: false,
     };
 }
 
@@ -35,6 +39,7 @@ impl Default for CacheOptions {
             entries: 1024,
             interval: Some(4096),
             before_last_token: true,
+            evict_superseded_first: false,
         }
     }
 }
@@ -70,10 +75,18 @@ impl Snapshot {
     }
 }
 
+struct Entry {
+    snapshot: Snapshot,
+    /// Where the reply starts, in the request that took the snapshot.
+    reply_start: usize,
+    /// A later request has continued that request's conversation.
+    is_superseded: bool,
+}
+
 pub(crate) struct PrefixCache {
     pub options: CacheOptions,
     /// The least recently used comes first.
-    snapshots: VecDeque<Snapshot>,
+    entries: VecDeque<Entry>,
     footprint: Footprint,
     key_bytes: usize,
 }
@@ -82,14 +95,26 @@ impl PrefixCache {
     pub fn new(options: CacheOptions) -> Self {
         Self {
             options,
-            snapshots: VecDeque::new(),
+            entries: VecDeque::new(),
             footprint: Footprint::default(),
             key_bytes: 0,
         }
     }
 
     pub fn snapshots(&self) -> impl Iterator<Item = &Snapshot> {
-        self.snapshots.iter()
+        self.entries.iter().map(|entry| &entry.snapshot)
+    }
+
+    /// Marks the snapshots of the conversations that `prompt` continues.
+    pub fn supersede(&mut self, prompt: &CacheKey) {
+        if !self.options.evict_superseded_first {
+            return;
+        }
+        for entry in &mut self.entries {
+            let key = &entry.snapshot.key;
+            let len = key.len().min(entry.reply_start);
+            entry.is_superseded |= key.common_prefix_len(prompt, len) == len;
+        }
     }
 
     /// The snapshot that covers the most of `key`'s first `limit` positions. Marks it as used.
@@ -100,20 +125,25 @@ impl PrefixCache {
         limit: usize,
     ) -> Option<&Snapshot> {
         let hits = self
-            .snapshots
-            .iter()
+            .snapshots()
             .map(|snapshot| snapshot.reusable_len(states, key, limit));
         let (index, _) = hits
             .enumerate()
             .filter(|&(_, len)| len > 0)
             .max_by_key(|&(_, len)| len)?;
-        let snapshot = self.snapshots.remove(index);
-        self.snapshots.extend(snapshot);
-        self.snapshots.back()
+        let entry = self.entries.remove(index)?;
+        self.entries.push_back(entry);
+        self.entries.back().map(|entry| &entry.snapshot)
     }
 
     /// Caches a fork of `state`, which holds a prefix of `key`.
-    pub fn insert(&mut self, states: &mut StateManager, key: &CacheKey, state: &State) {
+    pub fn insert(
+        &mut self,
+        states: &mut StateManager,
+        key: &CacheKey,
+        state: &State,
+        reply_start: usize,
+    ) {
         let len = Snapshot::len_of(states, key, state);
         if len == 0
             || states.bytes_of([state].into_iter()) + key.prefix_bytes(len) > self.options.bytes
@@ -131,19 +161,24 @@ impl PrefixCache {
         });
         self.footprint.add(states, &new.state);
         self.key_bytes += new.key.prefix_bytes(len);
-        self.snapshots.push_back(new);
-        while self.snapshots.len() > self.options.entries
+        self.entries.push_back(Entry {
+            snapshot: new,
+            reply_start,
+            is_superseded: false,
+        });
+        while self.entries.len() > self.options.entries
             || self.footprint.bytes() + self.key_bytes > self.options.bytes
         {
             self.evict(states);
         }
     }
 
-    /// Drops the least recently used snapshot. False if the cache was empty.
+    /// Drops the least recently used snapshot, a superseded one first. False if the cache was empty.
     pub fn evict(&mut self, states: &mut StateManager) -> bool {
-        self.snapshots
-            .pop_front()
-            .map(|snapshot| self.release(states, snapshot))
+        let superseded = self.entries.iter().position(|entry| entry.is_superseded);
+        self.entries
+            .remove(superseded.unwrap_or(0))
+            .map(|entry| self.release(states, entry.snapshot))
             .is_some()
     }
 
@@ -152,11 +187,11 @@ impl PrefixCache {
         states: &mut StateManager,
         matches: impl Fn(&StateManager, &Snapshot) -> bool,
     ) {
-        for snapshot in std::mem::take(&mut self.snapshots) {
-            if matches(states, &snapshot) {
-                self.release(states, snapshot);
+        for entry in std::mem::take(&mut self.entries) {
+            if matches(states, &entry.snapshot) {
+                self.release(states, entry.snapshot);
             } else {
-                self.snapshots.push_back(snapshot);
+                self.entries.push_back(entry);
             }
         }
     }

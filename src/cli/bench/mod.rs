@@ -163,7 +163,7 @@ fn settings(setup: &Setup, context: usize, strict: bool) -> EngineSettings {
     };
     let cache = CacheOptions {
         entries: 1,
-        ..CacheOptions::CONVERSATION
+        ..CacheOptions::MINIMAL
     };
     EngineSettings {
         plan,

@@ -55,28 +55,44 @@ fn a_call_is_served_while_another_is_in_progress() {
     assert_eq!(other.unwrap().generated_tokens, 5);
 }
 
+/// Three conversations each have a turn, and the last has `more` more. Returns whether each then
+/// finds its question in the cache.
+fn questions_cached(name: &str, conversations: Option<usize>, more: usize) -> [bool; 3] {
+    let mut options = LoadOptions::default();
+    (options.threads, options.conversations) = (Some(1), conversations);
+    let model = Model::load(fixture(name), &options).unwrap();
+    let mut chats =
+        ["alpaca ", "llama ", "vicuna "].map(|word| vec![Message::user(word.repeat(12))]);
+    let turn = |chat: &mut Vec<Message>| {
+        let reply = model.chat(chat, &seeded(4)).unwrap();
+        let has_question = reply.cached_tokens >= model.tokenize(&chat[0].content).len();
+        // A reply comes back changed when the template drops its reasoning.
+        chat.extend([Message::assistant("so"), Message::user("and then?")]);
+        has_question
+    };
+    assert_eq!(chats.each_mut().map(turn), [false; 3]);
+    for _ in 0..more {
+        assert!(turn(&mut chats[2]), "{name}");
+    }
+    chats.each_mut().map(turn)
+}
+
 #[test]
 fn as_many_conversations_stay_cached_as_were_asked_for() {
-    let second_turns_cached = |name, conversations| {
-        let mut options = LoadOptions::default();
-        (options.threads, options.conversations) = (Some(1), conversations);
-        let model = Model::load(fixture(name), &options).unwrap();
-        let mut chats =
-            ["alpaca ", "llama ", "vicuna "].map(|word| vec![Message::user(word.repeat(12))]);
-        let turn = |chat: &mut Vec<Message>| {
-            let reply = model.chat(chat, &seeded(4)).unwrap();
-            let has_question = reply.cached_tokens >= model.tokenize(&chat[0].content).len();
-            chat.extend([reply.into(), Message::user("and then?")]);
-            has_question
-        };
-        assert_eq!(chats.each_mut().map(turn), [false; 3]);
-        chats.each_mut().map(turn)
-    };
     for name in ["mamba2", "gemma3", "llama"] {
-        assert_eq!(second_turns_cached(name, Some(3)), [true; 3], "{name}");
+        for more in [0, 10] {
+            assert_eq!(
+                questions_cached(name, Some(3), more),
+                [true; 3],
+                "{name} {more}"
+            );
+        }
     }
-    // A prompt that is short for its sliding window takes fewer snapshots, so more may stay.
+}
+
+#[test]
+fn by_default_an_old_conversation_is_evicted() {
     for name in ["mamba2", "llama"] {
-        assert_eq!(second_turns_cached(name, None), [false; 3], "{name}");
+        assert!(!questions_cached(name, None, 0)[0], "{name}");
     }
 }

@@ -151,10 +151,11 @@ impl Engine {
             result
         });
         if result.is_ok() {
-            restored
-                .iter()
-                .rev()
-                .for_each(|state| scheduler.cache.insert(&mut scheduler.states, &key, state));
+            restored.iter().rev().for_each(|state| {
+                scheduler
+                    .cache
+                    .insert(&mut scheduler.states, &key, state, key.len())
+            });
             let snapshot = restored
                 .first()
                 .map(|state| Snapshot::new(&mut scheduler.states, &key, state));

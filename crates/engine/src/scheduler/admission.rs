@@ -16,6 +16,9 @@ const SNAPSHOT_SPACING: usize = 1024;
 impl Scheduler {
     pub fn submit(&mut self, mut sequence: Sequence) {
         thin_out(&mut sequence.snapshots);
+        if let Some(&last) = sequence.snapshots.iter().max() {
+            sequence.reply_start = last;
+        }
         if self.cache.options.before_last_token {
             sequence
                 .snapshots
@@ -114,6 +117,7 @@ impl Scheduler {
                 return false;
             }
         }
+        cache.supersede(key);
         if states.needs_snapshots() {
             // Where two prompts have diverged, a third may diverge too.
             let divergence = cache

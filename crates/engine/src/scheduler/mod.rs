@@ -113,6 +113,7 @@ impl Scheduler {
             key,
             state,
             prompt_tokens,
+            reply_start,
             outputs_from,
             caching,
             draft,
@@ -137,7 +138,8 @@ impl Scheduler {
         // A plain KV cache can be truncated, so one snapshot serves every prefix of the prompt.
         let shares_prompt = end == *prompt_tokens && !self.states.needs_snapshots();
         if *caching == Caching::ReadWrite && (snapshot == Some(state.position()) || shares_prompt) {
-            self.cache.insert(&mut self.states, key, state);
+            self.cache
+                .insert(&mut self.states, key, state, *reply_start);
         }
     }
 
@@ -151,7 +153,8 @@ impl Scheduler {
             self.index_of(id).map(|index| &self.running[index])
         {
             if sequence.caching == Caching::ReadWrite {
-                self.cache.insert(&mut self.states, key, state);
+                self.cache
+                    .insert(&mut self.states, key, state, sequence.reply_start);
             }
             if let Some(slot) = sequence.slot().filter(|_| self.slots.are_numbered) {
                 let snapshot = Snapshot::new(&mut self.states, key, state);

@@ -34,6 +34,8 @@ pub(crate) struct Sequence {
     pub caching: Caching,
     /// The positions at which to take a snapshot.
     pub snapshots: Vec<usize>,
+    /// A later prompt that has this one's tokens up to here continues its conversation.
+    pub(super) reply_start: usize,
     pub claim: SlotClaim,
     /// Speculative tokens for the next step to verify.
     pub draft: Vec<u32>,
@@ -51,6 +53,7 @@ impl Sequence {
         Self {
             id,
             prompt_tokens: prompt.len(),
+            reply_start: prompt.len(),
             key: prompt,
             state,
             output_kind: OutputKind::Logits,

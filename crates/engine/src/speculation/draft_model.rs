@@ -53,10 +53,9 @@ pub(super) struct DraftModel {
 impl DraftModel {
     pub fn new(mut engine: Engine, target_vocab_size: usize) -> Self {
         engine.scheduler.cache.options = CacheOptions {
-            bytes: usize::MAX,
             entries: 0,
-            interval: None,
             before_last_token: true,
+            ..CacheOptions::MINIMAL
         };
         Self {
             engine,

@@ -85,7 +85,7 @@ fn a_change_inside_a_long_prompt_resumes_from_an_interval() {
 fn one_conversation_holds_no_more_than_two_snapshots() {
     on_every_model(|backend, layers| {
         let mut engine = engine(backend, layers, |limits| {
-            limits.cache = CacheOptions::CONVERSATION
+            limits.cache = CacheOptions::MINIMAL
         });
         let mut history = vec![];
         let mut read = 0;

@@ -53,8 +53,8 @@ impl OpenModel {
         })
     }
 
-    /// A prefix cache that is just large enough to continue `count` conversations. Eviction is
-    /// least recently used, so what one needs must outlast all that the others' turns use.
+    /// A prefix cache that is just large enough to continue `count` conversations: what one
+    /// needs must outlast all that the latest turn of each other one uses.
     pub fn conversation_cache(&self, count: usize) -> CacheOptions {
         let has_window = self.graph.pools().iter().any(|pool| pool.window.is_some());
         let (needed, used_by_a_turn) = if has_window || !self.graph.states().is_empty() {
@@ -75,6 +75,7 @@ impl OpenModel {
             // The periodic snapshots of a long reply would evict the others.
             interval: None,
             before_last_token: true,
+            evict_superseded_first: true,
         }
     }
 
