@@ -55,35 +55,40 @@ pub struct Grammars {
     syntaxes: SyntaxSet,
     is_used: [bool; LANGUAGES.len()],
     estimated_bytes: usize,
+    reserve: Box<dyn FnMut(usize) -> bool>,
 }
 
 impl Grammars {
-    /// The most memory that they take, by our estimate.
-    pub const BYTES: usize = 256 << 20;
-    /// Leaves room for the grammars that others embed.
-    const RELOAD_AT: usize = Self::BYTES / 4 * 3;
-
-    pub fn load() -> Self {
+    /// `reserve` is asked whether they may take so many bytes in all. Code that they have no room
+    /// for stays plain.
+    pub fn load(reserve: impl FnMut(usize) -> bool + 'static) -> Self {
         Self {
             syntaxes: two_face::syntax::extra_newlines(),
             is_used: [false; LANGUAGES.len()],
             estimated_bytes: 0,
+            reserve: Box::new(reserve),
         }
     }
 
     /// Counts a line, and starts afresh if there is no room for it. A parser's state refers to the
     /// grammars by index, so it stays valid.
-    fn for_line(&mut self, language: usize, line_bytes: usize) -> &SyntaxSet {
-        let size = LANGUAGES[language].1 << 20;
-        let cost = |grammars: &Self| {
-            size / GROWTH_BYTES * line_bytes + if grammars.is_used[language] { 0 } else { size }
-        };
-        if self.estimated_bytes + cost(self) > Self::RELOAD_AT {
-            *self = Self::load();
+    fn for_line(&mut self, language: usize, line_bytes: usize) -> Option<&SyntaxSet> {
+        // A third more is for the grammars that this one embeds.
+        let size = (LANGUAGES[language].1 << 20) / 3 * 4;
+        let growth = size / GROWTH_BYTES * line_bytes;
+        let compiling = if self.is_used[language] { 0 } else { size };
+        let total = self.estimated_bytes + compiling + growth;
+        if (self.reserve)(total) {
+            self.estimated_bytes = total;
+        } else if (self.reserve)(size + growth) {
+            self.syntaxes = two_face::syntax::extra_newlines();
+            self.is_used.fill(false);
+            self.estimated_bytes = size + growth;
+        } else {
+            return None;
         }
-        self.estimated_bytes += cost(self);
         self.is_used[language] = true;
-        &self.syntaxes
+        Some(&self.syntaxes)
     }
 }
 
@@ -159,7 +164,7 @@ impl<'g> Highlighter<'g> {
         let mut stack = ScopeStack::new();
         for line in code.split_inclusive('\n') {
             self.spend(line.len())?;
-            let syntaxes = self.grammars.as_mut()?.for_line(language, line.len());
+            let syntaxes = self.grammars.as_mut()?.for_line(language, line.len())?;
             let changes = parser.parse_line(line, syntaxes).ok()?;
             for (piece, change) in ScopeRegionIterator::new(&changes, line) {
                 stack.apply(change).ok()?;
@@ -198,11 +203,11 @@ mod tests {
     #[test]
     fn full_grammars_are_reloaded_even_within_a_block() {
         let text = format!("```json\n[\n{}\"a\"]", "1,\n".repeat(50));
-        let mut grammars = Grammars::load();
+        let mut grammars = Grammars::load(|bytes| bytes <= 100 << 20);
         let expected = Renderer::new(Some(&mut grammars)).render(&text).blocks;
         assert!(expected.contains("string"), "{expected}");
 
-        grammars.estimated_bytes = Grammars::RELOAD_AT - 1000;
+        grammars.estimated_bytes = (100 << 20) - 1000;
         assert_eq!(
             Renderer::new(Some(&mut grammars)).render(&text).blocks,
             expected

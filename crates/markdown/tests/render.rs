@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use serde_json::Value;
 
 fn render(text: &str) -> Rendered {
-    thread_local!(static GRAMMARS: RefCell<Grammars> = Grammars::load().into());
+    thread_local!(static GRAMMARS: RefCell<Grammars> = Grammars::load(|bytes| bytes <= 256 << 20).into());
     GRAMMARS.with_borrow_mut(|grammars| Renderer::new(Some(grammars)).render(text))
 }
 

@@ -44,6 +44,10 @@ impl Budget {
         })
     }
 
+    pub fn limit(&self) -> usize {
+        self.limit
+    }
+
     pub fn lease(self: &Arc<Self>, bytes: usize) -> Result<Lease> {
         let lease = Lease::empty(self.clone());
         lease.add(bytes).map(|()| lease)

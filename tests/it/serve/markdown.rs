@@ -12,15 +12,26 @@ fn blocks(server: &Server, text: &str) -> Value {
 
 #[test]
 fn code_is_highlighted_only_if_the_memory_budget_has_room() {
-    for (flags, code) in [
-        ("", json!(["span", {"class": "number"}, "1"])),
-        ("--max-request-memory 64", json!("1")),
+    let number = json!(["span", {"class": "number"}, "1"]);
+    let (large, small) = (Server::llama(""), Server::llama("--max-request-memory 64"));
+    for (server, language, code) in [
+        (&large, "js", &number),
+        (&small, "js", &json!("1")),
+        (&small, "json", &number),
     ] {
         assert_eq!(
-            blocks(&Server::llama(flags), "```json\n1"),
-            json!([["pre", {"language": "json"}, code]])
+            blocks(server, &format!("```{language}\n1")),
+            json!([["pre", {"language": language}, code]])
         );
     }
+}
+
+#[test]
+fn a_little_code_leaves_the_memory_budget_to_requests() {
+    let server = Server::llama("--max-request-memory 400");
+    blocks(&server, "```json\n1");
+    let text = "a".repeat(200_000);
+    assert_eq!(blocks(&server, &text), json!([["p", {}, text]]));
 }
 
 #[test]

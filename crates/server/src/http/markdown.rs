@@ -22,6 +22,7 @@ use crate::{cost, limits};
 
 /// Then their share of the memory budget is given back, until code comes again.
 const KEEP_GRAMMARS: Duration = Duration::from_secs(60);
+const MAX_GRAMMAR_BYTES: usize = 256 << 20;
 
 /// The thread starts with the first request.
 #[derive(Default)]
@@ -100,15 +101,25 @@ fn run(jobs: impl Iterator<Item = Job>, budget: &Arc<Budget>) {
     for job in jobs.filter(|job| !job.reply.is_closed()) {
         let result = job.lease.add(size(&job.texts) * cost::MARKDOWN_BYTE);
         if result.is_ok() && loaded.is_none() && job.texts.iter().any(has_fence) {
-            let lease = budget.lease(Grammars::BYTES).ok();
-            loaded = lease.map(|lease| (Grammars::load(), lease));
+            loaded = load_grammars(budget);
         }
-        let grammars = loaded.as_mut().map(|(grammars, _)| grammars);
         let response = result
             .map_err(ApiError::from)
-            .and_then(|()| respond(&job.texts, Renderer::new(grammars), job.lease));
+            .and_then(|()| respond(&job.texts, Renderer::new(loaded.as_mut()), job.lease));
         let _ = job.reply.send(response);
     }
+}
+
+/// Their share grows with their use, to a quarter of the budget at most: requests matter more than
+/// colours.
+fn load_grammars(budget: &Arc<Budget>) -> Option<Grammars> {
+    let (lease, limit) = (
+        budget.lease(0).ok()?,
+        MAX_GRAMMAR_BYTES.min(budget.limit() / 4),
+    );
+    Some(Grammars::load(move |bytes| {
+        bytes <= limit && (bytes <= lease.bytes() || lease.add(bytes - lease.bytes()).is_ok())
+    }))
 }
 
 fn respond(texts: &[String], mut renderer: Renderer<'_>, lease: Lease) -> Result<Response> {
