@@ -35,6 +35,7 @@ pub fn render(source: &str, highlighter: &mut Highlighter<'_>) -> Rendered {
         alignments: vec![],
         cell: 0,
         is_in_link: false,
+        quote_depth: 0,
     };
     let (mut blocks, mut finished_blocks, mut finished_bytes) = (0, 0, 0);
     while let Some((event, range)) = writer.events.next() {
@@ -80,6 +81,20 @@ fn split_point(text: &str, block: usize) -> Option<usize> {
     (above.ends_with('\n') && text[block..].contains('\n')).then_some(before.len())
 }
 
+/// Removes the markers of `depth` block quotes from the lines of `text`, which starts mid-line.
+fn unquote(text: &str, depth: usize) -> String {
+    let unquoted = text.split_inclusive('\n').map(|mut line| {
+        for _ in 0..depth {
+            let Some(rest) = line.trim_start_matches(' ').strip_prefix('>') else {
+                break;
+            };
+            line = rest.strip_prefix(' ').unwrap_or(rest);
+        }
+        line
+    });
+    unquoted.collect()
+}
+
 fn is_safe(url: &str) -> bool {
     let has = |scheme: &str| {
         url.get(..scheme.len())
@@ -92,6 +107,7 @@ fn is_safe(url: &str) -> bool {
 enum Closing {
     Element,
     Link,
+    Quote,
     /// The tag was written as text, and so is its closing delimiter.
     Text(&'static str),
 }
@@ -109,6 +125,7 @@ struct Writer<'a, 'g> {
     /// The index of the next cell in the current table.
     cell: usize,
     is_in_link: bool,
+    quote_depth: usize,
 }
 
 impl<'a> Writer<'a, '_> {
@@ -145,7 +162,12 @@ impl<'a> Writer<'a, '_> {
         match tag {
             Tag::Paragraph => self.element("p", None),
             Tag::Heading { level, .. } => self.element(HEADINGS[level as usize - 1], None),
-            Tag::BlockQuote(_) => self.element("blockquote", None),
+            Tag::BlockQuote(_) => {
+                self.flush();
+                self.tree.open("blockquote", None);
+                self.open.push(Closing::Quote);
+                self.quote_depth += 1;
+            }
             Tag::CodeBlock(kind) => self.code_block(kind),
             Tag::HtmlBlock => self.element("p", Some(("class", "plain"))),
             Tag::List(Some(start)) => self.element("ol", Some(("start", &start.to_string()))),
@@ -187,6 +209,11 @@ impl<'a> Writer<'a, '_> {
                 self.flush();
                 self.tree.close();
                 self.is_in_link = false;
+            }
+            Some(Closing::Quote) => {
+                self.flush();
+                self.tree.close();
+                self.quote_depth -= 1;
             }
             None => {}
         }
@@ -295,8 +322,8 @@ impl<'a> Writer<'a, '_> {
         {
             self.text.push_str(&source[at..formula.start]);
             self.flush();
-            self.tree
-                .leaf("span", Some(("class", "formula")), &source[formula.clone()]);
+            let text = unquote(&source[formula.clone()], self.quote_depth);
+            self.tree.leaf("span", Some(("class", "formula")), &text);
             at = formula.end;
         }
         self.text.push_str(&source[at..range.end]);

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use linkify::{LinkFinder, LinkKind};
 use pulldown_cmark::{Event, Parser, Tag};
 
 const FILLER: u8 = b'x';
@@ -22,6 +23,9 @@ pub fn mask(source: &str) -> Masked {
     let mut bytes = source.as_bytes().to_vec();
     // Whether each byte is in code or a link, where no formula starts or ends.
     let mut is_verbatim = vec![false; source.len()];
+    for url in LinkFinder::new().kinds(&[LinkKind::Url]).links(source) {
+        is_verbatim[url.start()..url.end()].fill(true);
+    }
     let parser = Parser::new(source);
     for (_, definition) in parser.reference_definitions().iter() {
         is_verbatim[definition.span.clone()].fill(true);
@@ -106,6 +110,8 @@ fn is_money(opening: &str, body: &str, after: &str) -> bool {
                 || body.contains('\n')
                 || body.ends_with('\\')
                 || after.starts_with(|next: char| next.is_ascii_digit())
+                // Shell variables in neighbouring cells of a table.
+                || body.ends_with('|') && after.starts_with(char::is_alphabetic)
         }
         // A price rating in a table.
         "$$" => body.trim_start_matches(['$', ' ']).starts_with("| "),

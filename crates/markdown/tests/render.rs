@@ -95,6 +95,18 @@ fn formulas_keep_every_character() {
             "<p><code>\\(</> <em>a</> <code>\\)</></>",
         ),
         ("| $$ | $$ |\n|-|-|", "<table><tr><th>$$</><th>$$</></></>"),
+        (
+            "|$HOME|$PATH|\n|-|-|",
+            "<table><tr><th>$HOME</><th>$PATH</></></>",
+        ),
+        (
+            "http://a.invalid/?$b=c&$d=e",
+            "<p><a http://a.invalid/?$b=c&$d=e>http://a.invalid/?$b=c&$d=e</></>",
+        ),
+        (
+            "> $$\n> a\n> > b\n> $$",
+            "<blockquote><p><span formula>$$\na\n> b\n$$</></></>",
+        ),
     ]);
 }
 
