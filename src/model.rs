@@ -15,6 +15,7 @@ use crate::embedding::{self, EmbedOptions};
 use crate::error::{Error, ErrorKind};
 use crate::options::{GenerateOptions, LoadOptions, ResponseFormat};
 use crate::reply::{Piece, Reply};
+use crate::tool::ToolChoice;
 
 /// A language model, ready to run. Calls block until they are done.
 ///
@@ -115,7 +116,8 @@ impl Model {
         options: &GenerateOptions,
         mut on_text: impl FnMut(&str) -> ControlFlow<()>,
     ) -> Result<Reply, Error> {
-        if !options.tools.is_empty() {
+        let needs_call = !matches!(options.tool_choice, ToolChoice::Auto | ToolChoice::None);
+        if needs_call || !options.tools.is_empty() {
             return Err(Error::new(
                 ErrorKind::InvalidInput,
                 "tools: can be called only in a chat",

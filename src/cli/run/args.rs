@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use guanaco_chat::ChatRequest;
+use guanaco_chat::{ChatRequest, FieldPaths};
 use tracing::Level;
 
 use crate::cli::engine_args::EngineArgs;
@@ -148,6 +148,10 @@ impl Args {
         Ok(ChatRequest {
             response_format: self.format.read()?,
             max_tokens: self.n_predict.try_into().ok(),
+            paths: FieldPaths {
+                response_format: "--json-schema".into(),
+                ..FieldPaths::default()
+            },
             ..self.reasoning.request(self.template.variables())?
         })
     }

@@ -142,7 +142,10 @@ impl Session {
                     ..model.defaults.chat.clone()
                 }))
             }
-            None => Input::text(text, ResponseFormat::Text, "json_schema", model),
+            None => {
+                let field = &model.defaults.chat.paths.response_format;
+                Input::text(text, ResponseFormat::Text, field, model)
+            }
         };
         let options = GenerationOptions::new(&model.defaults);
         let request = with_large_stack(|| self.runtime.prepare(input, &options)).map_err(

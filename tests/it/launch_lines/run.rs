@@ -133,3 +133,11 @@ fn a_refusal_by_the_template_names_no_request_field() {
     let message = "error: the chat template refused the conversation: no greetings";
     assert_fails(command.arg(picky), 1, message);
 }
+
+#[test]
+fn an_error_in_a_schema_names_its_flag() {
+    for flags in ["", "-no-cnv"] {
+        let mut command = run(&format!(r#"{flags} -j {{"type":"foo"}}"#));
+        assert_fails(&mut command, 1, "error: --json-schema.type: ");
+    }
+}

@@ -174,10 +174,13 @@ fn bad_tools_are_refused_by_name() {
             "{error}"
         );
     }
-    let error = model
-        .complete("Hello", &offering(&[weather()], ToolChoice::Auto))
-        .unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    for options in [
+        offering(&[weather()], ToolChoice::Auto),
+        offering(&[], ToolChoice::Required),
+    ] {
+        let error = model.complete("Hello", &options).unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidInput);
+    }
     assert_eq!(
         model
             .chat(&[Message::user("Hello")], &seeded(9))
