@@ -159,8 +159,7 @@ fn a_wrong_kernel_gives_way_to_a_plainer_one() {
 #[test]
 #[ignore = "needs tools/with-device"]
 fn an_op_with_no_right_kernel_moves_to_the_cpu() {
-    let log =
-        Install::with_fault("{{ scale }} * four", "{{ scale }} + four").run("llama", &[], &[]);
+    let log = Install::with_fault("{{ scale }} * q,", "{{ scale }} + q,").run("llama", &[], &[]);
     assert_has(
         &log,
         &[
@@ -174,7 +173,7 @@ fn an_op_with_no_right_kernel_moves_to_the_cpu() {
 #[test]
 #[ignore = "needs tools/with-device"]
 fn a_device_whose_matmuls_are_wrong_is_not_used() {
-    let log = Install::with_fault("job.scale * sum", "job.scale + sum").run(
+    let log = Install::with_fault("block.scale * sum", "block.scale + sum").run(
         "mamba2",
         &[],
         &[ONE_KERNEL_SET],

@@ -25,16 +25,17 @@ fn a_model_is_compiled_once_for_all_token_counts() {
         let subject = graph_of("ops=model tokens=1");
         let batches = [0..70, 70..71, 71..80].map(|positions| batch(&subject.0, &[(0, positions)]));
         assert!(error_over(&device, &subject, &batches) < 1e-4);
-        // One for the layers and one for the head. A link stays with a file that is replaced.
+        // One up to each output: an inner layer, the hidden state and the logits. A link stays with
+        // a file that is replaced.
         let (written, links) = (files(folder.path()), tempfile::tempdir().unwrap());
-        assert_eq!(written.len(), 2);
+        assert_eq!(written.len(), 3);
         let link = links.path().join("link");
         fs::hard_link(&written[0], &link).unwrap();
 
         assert!(error_over(&device, &subject, &batches) < 1e-4);
         assert_eq!(
             (files(folder.path()).len(), notices.take()),
-            (2, String::new())
+            (3, String::new())
         );
 
         // Only if the second load kept the file does this damage it.
