@@ -8,11 +8,12 @@
 {% include "formats/decoders.wgsl" %}
 
 fn run(group_id: vec3<u32>) {
+    load_tables();
     let row = group_id.y;
     let index = group_id.x * THREADS + thread;
     let entry = row_field(row, {{ lookup_field }}) - {{ first_row }};
     if entry >= {{ rows }} || GROUP_SIZE * index >= {{ inputs }}u { return; }
-    let weights = w0_load_group({{ shards[0].offset }} + entry * {{ shards[0].row_bytes }}u, index);
+    let weights = w0_load_group(entry, index);
     for (var q = 0u; q < GROUP_VEC4S; q++) {
         let values = w0_dequantise4(weights, q);
         let column = GROUP_SIZE * index + 4u * q;

@@ -19,8 +19,8 @@ struct OutputBlock {
     // The workgroup's first output, and how many the shard has.
     first: u32,
     outputs: u32,
-    // The byte address of the weights of the shard's first output.
-    weights: u32,
+    // The row of the shard that has the weights of output 0.
+    first_row: u32,
     out: u32,
     stride: u32,
     scale: f32,
@@ -37,7 +37,7 @@ fn output_block(index: u32, block_outputs: u32, expert: u32) -> OutputBlock {
         block.shard = {{ loop.index0 }}u;
         block.first = (index - {{ shard.first_block }}) * block_outputs;
         block.outputs = {{ shard.outputs }};
-        block.weights = {{ shard.offset }} + (expert - {{ shard.first_expert }}) * block.outputs * {{ shard.row_bytes }}u;
+        block.first_row = (expert - {{ shard.first_expert }}) * block.outputs;
         block.out = {{ shard.out }};
         block.stride = {{ shard.stride }};
         block.scale = load_constant({{ shard.scales }} + expert);
@@ -55,10 +55,3 @@ fn store_output(block: OutputBlock, pair: u32, output: u32, sum: f32) {
         store_f32(block.out + pair * block.stride + output, result);
     }
 }
-
-// Where a pair's input row starts in `matmul_inputs`, in vec4s.
-fn input_of(pair: u32) -> u32 {
-    return {{ x }} + pair{% if has_experts %} / {{ pairs_per_input }}{% endif %} * {{ input.words // 4 }}u;
-}
-
-fn load_input4(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(matmul_inputs[at]); }

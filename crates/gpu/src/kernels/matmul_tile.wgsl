@@ -16,6 +16,7 @@
 
    With experts, all of a tile's pairs have one expert; `group_by_expert.wgsl` lists the tiles. #}
 {% include "matmul_common.wgsl" %}
+{% include "matmul_input.wgsl" %}
 const TOKENS = {{ tokens }}u;
 
 // The workgroup's pairs.
@@ -53,7 +54,7 @@ fn load_tiles(block: OutputBlock, index: u32, input_rows: InputRows) {
 {% for shard in shards %}
 {% set w = "w" ~ loop.index0 %}
     if block.shard == {{ loop.index0 }}u {
-        let weights = {{ w }}_load_group(block.weights + output * {{ shard.row_bytes }}u, index);
+        let weights = {{ w }}_load_group(block.first_row + output, index);
 {% for q in range(group_size // 4) %}
         store_weights({{ q }}u, {{ w }}_dequantise4(weights, {{ q }}u));
 {% endfor %}
@@ -73,6 +74,7 @@ fn run(group_id: vec3<u32>) {
     let tile = tile_at(group_id.y);
     let block = output_block(group_id.x, THREADS, tile.expert);
     if tile.count == 0u || block.outputs == 0u { return; }
+    load_tables();
     multiply(block, tile, array({% for j in range(passes) %}input_of(pair_at(tile, thread / GROUP_VEC4S + {{ tokens_per_pass * j }}u)), {% endfor %}));
 }
 {% endif %}

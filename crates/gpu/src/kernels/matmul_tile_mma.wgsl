@@ -86,6 +86,7 @@ fn run(group_id: vec3<u32>) {
     let tile = tile_at(group_id.y);
     let block = output_block(group_id.x, OUTPUTS, tile.expert);
     if tile.count == 0u || block.outputs == 0u { return; }
+    load_tables();
     if thread < TOKENS {
         pairs[thread] = pair_at(tile, thread);
         inverse_scales[thread] = bitcast<f32>(matmul_inputs[input_of(pairs[thread]) + {{ input.inverse_scale_at // 4 }}u].x);
@@ -104,7 +105,7 @@ fn run(group_id: vec3<u32>) {
 {% for shard in shards %}
 {% set w = "w" ~ loop.index0 %}
     if block.shard == {{ loop.index0 }}u {
-        let row = block.weights + min(block.first + thread / STAGE_GROUPS, block.outputs - 1u) * {{ shard.row_bytes }}u;
+        let row = block.first_row + min(block.first + thread / STAGE_GROUPS, block.outputs - 1u);
         {
 {{ fetch_stage(w, "0u") }}
 {{ store_stage("0u") }}

@@ -1,7 +1,7 @@
 {# A decoder for each of `shards`, which reads weights in the layout of the GGUF file. Every kernel
    that reads weights uses these two functions, here for shard 0:
 
-       w0_load_group(byte address of a row, index)    32 consecutive weights of the row
+       w0_load_group(row of the shard, index)         32 consecutive weights of the row
        w0_dequantise4(group, q)                       its weights 4q .. 4q + 4, as f32
 
    Every quantised type decodes to the same `QuantGroup`, which int8 dot products can use as it is.
@@ -17,6 +17,9 @@
    same layouts in Rust. A dollar sign stands for the shard's prefix. #}
 
 struct QuantGroup { low: vec4<u32>, high: vec4<u32>, scale: vec2<f32>, offset: vec2<f32> }
+
+// The whole workgroup calls this before it decodes anything.
+fn load_tables() {}
 
 // Sixteen bytes of 1.
 const ONES = vec4(0x01010101u);
@@ -72,11 +75,13 @@ fn $u16(at: u32) -> u32 { return ($word(at / 4u) >> (at % 4u * 8u)) & 0xffffu; }
 fn $u8(at: u32) -> u32 { return ($word(at / 4u) >> (at % 4u * 8u)) & 0xffu; }
 fn $f16(at: u32) -> f32 { return unpack2x16float($u16(at)).x; }
 
+fn $row_start(row: u32) -> u32 { return {{ shard.offset }} + row * {{ shard.row_bytes }}u; }
+
 {% if shard.family == "float" %}
 {% include "formats/float.wgsl" %}
 {% else %}
 fn $load_group(row: u32, index: u32) -> QuantGroup {
-    let block = row + index / {{ shard.block_groups }}u * {{ shard.block_bytes }}u;
+    let block = $row_start(row) + index / {{ shard.block_groups }}u * {{ shard.block_bytes }}u;
     let g = index % {{ shard.block_groups }}u;
 {% with type = shard.type, n = shard.block_groups * group_size %}{% include "formats/" ~ shard.family ~ ".wgsl" %}{% endwith %}
 }

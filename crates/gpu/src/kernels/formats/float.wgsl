@@ -1,6 +1,6 @@
 {# Floats need no decoding, so a group is only where it starts. Values past the row's end are 0. #}
 {% if helpers is not defined %}
-fn $load_group(row: u32, index: u32) -> vec2<u32> { return vec2(row, GROUP_SIZE * index); }
+fn $load_group(row: u32, index: u32) -> vec2<u32> { return vec2($row_start(row), GROUP_SIZE * index); }
 
 fn $element(row: u32, column: u32) -> f32 {
     if column >= {{ inputs }}u { return 0.0; }

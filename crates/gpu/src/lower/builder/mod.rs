@@ -1,6 +1,7 @@
 //! From each phase to its dispatches: which kernel, in which variants, on which grid.
 
 mod attention;
+mod embed;
 mod fused;
 mod matmul;
 mod recurrent;
