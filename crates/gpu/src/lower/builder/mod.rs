@@ -1,6 +1,7 @@
 //! From each phase to its dispatches: which kernel, in which variants, on which grid.
 
 mod attention;
+mod attention_prefill;
 mod embed;
 mod fused;
 mod matmul;
