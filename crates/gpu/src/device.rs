@@ -8,13 +8,31 @@ use guanaco_quant::Tensor;
 use crate::lower::MMA_SHARED_BYTES;
 use crate::lower::sizes::{MMA_SIZE, WARP};
 
+/// The shape of a cooperative-matrix product: A is M x K, B is K x N, and the sums are M x N.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct CoopmatSize {
+    pub m: u32,
+    pub n: u32,
+    pub k: u32,
+}
+
+impl CoopmatSize {
+    pub const fn square(side: u32) -> Self {
+        Self {
+            m: side,
+            n: side,
+            k: side,
+        }
+    }
+}
+
 /// What kernels may use. All of it is queried from the device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Capabilities {
     /// The smallest and largest size that a subgroup may have, if there are subgroup shuffles.
     pub subgroups: Option<[u32; 2]>,
-    /// The side of square cooperative matrices, 8 or 16, that multiply f16 and add in f32.
-    pub coopmat_size: Option<u32>,
+    /// The shape of cooperative matrices that multiply f16 and add in f32. Each side is 8 or 16.
+    pub coopmat_size: Option<CoopmatSize>,
     /// Whether a packed int8 dot product is faster than floats.
     pub int8_dot: bool,
     pub shared_bytes: u32,
@@ -23,9 +41,15 @@ pub struct Capabilities {
 }
 
 impl Capabilities {
+    /// The side of its cooperative matrices, if they are square.
+    pub fn coopmat_side(&self) -> Option<usize> {
+        let size = self.coopmat_size?;
+        (size == CoopmatSize::square(size.m)).then_some(size.m as usize)
+    }
+
     /// Whether it can run the kernels named `mma`, which are written for NVIDIA's tensor cores.
     pub(crate) fn suits_mma(&self) -> bool {
-        self.coopmat_size == Some(MMA_SIZE as u32)
+        self.coopmat_side() == Some(MMA_SIZE)
             && self.subgroups == Some([WARP as u32; 2])
             && self.shared_bytes as usize >= MMA_SHARED_BYTES
     }

@@ -15,5 +15,7 @@ mod run;
 mod variants;
 
 pub use backend::{Gpu, SharedFallbacks, WITHOUT_VARIABLE};
-pub use device::{Capabilities, Device, Download, Launch, Source, Submission, Transfer, Upload};
+pub use device::{
+    Capabilities, CoopmatSize, Device, Download, Launch, Source, Submission, Transfer, Upload,
+};
 pub use variants::variants;

@@ -276,7 +276,7 @@ mod tests {
         let result = layers(&mut builder, count, head_size, 4, unusual);
         let capabilities = Capabilities {
             subgroups: Some([32, 32]),
-            coopmat_size: Some(16),
+            coopmat_size: Some(crate::CoopmatSize::square(16)),
             int8_dot: true,
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,

@@ -1,6 +1,6 @@
 //! Every kernel variant translates for the platforms that CI cannot run, within their limits.
 
-use guanaco_gpu::{Capabilities, Source, variants};
+use guanaco_gpu::{Capabilities, CoopmatSize, Source, variants};
 use naga::back::{hlsl, msl};
 use naga::valid::{self, ModuleInfo, ValidationFlags, Validator};
 use naga::{AddressSpace, Module, ResourceBinding};
@@ -13,7 +13,7 @@ const STORAGE_BUFFERS: usize = 8;
 
 const APPLE: Capabilities = Capabilities {
     subgroups: Some([32, 32]),
-    coopmat_size: Some(8),
+    coopmat_size: Some(CoopmatSize::square(8)),
     int8_dot: false,
     shared_bytes: THREADGROUP_BYTES,
     binding_bytes: 2 << 30,
@@ -145,7 +145,7 @@ fn to_msl_and_hlsl_without_matrices() {
 fn larger_matrices_fit_too() {
     let sources = variants(Capabilities {
         subgroups: Some([32, 64]),
-        coopmat_size: Some(16),
+        coopmat_size: Some(CoopmatSize::square(16)),
         ..APPLE
     })
     .unwrap();

@@ -1,6 +1,6 @@
 //! What an adapter offers to kernels, and the features to open it with.
 
-use guanaco_gpu::Capabilities;
+use guanaco_gpu::{Capabilities, CoopmatSize};
 use wgpu::{CooperativeMatrixProperties, CooperativeScalarType as Scalar, Features};
 
 use crate::native;
@@ -39,10 +39,10 @@ pub fn features(adapter: &wgpu::Adapter, capabilities: Capabilities) -> Features
     }
 }
 
-fn coopmat_size(offers: &[CooperativeMatrixProperties]) -> Option<u32> {
-    [16, 8].into_iter().find(|&side| {
+fn coopmat_size(offers: &[CooperativeMatrixProperties]) -> Option<CoopmatSize> {
+    [16, 8].map(CoopmatSize::square).into_iter().find(|size| {
         offers.iter().any(|offer| {
-            [offer.m_size, offer.n_size, offer.k_size] == [side; 3]
+            [offer.m_size, offer.n_size, offer.k_size] == [size.m, size.n, size.k]
                 && (offer.ab_type, offer.cr_type) == (Scalar::F16, Scalar::F32)
                 && !offer.saturating_accumulation
         })
@@ -71,7 +71,7 @@ mod tests {
         ];
         assert_eq!(
             [2, 3, 4].map(|count| coopmat_size(&offers[..count])),
-            [None, Some(8), Some(16)]
+            [None, Some(8), Some(16)].map(|side| side.map(CoopmatSize::square))
         );
     }
 }

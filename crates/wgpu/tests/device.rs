@@ -257,7 +257,7 @@ fn kernels_have_what_the_capabilities_promise() {
         );
         assert!(words.into_iter().eq((0..256).map(|lane| lane ^ 1)));
     }
-    if let Some(side) = device.capabilities().coopmat_size {
+    if let Some(side) = device.capabilities().coopmat_side() {
         let head = "enable f16; enable wgpu_cooperative_matrix;
             var<workgroup> threes: array<f16, 256>;
             var<workgroup> sums: array<f32, 256>;
@@ -275,7 +275,7 @@ fn kernels_have_what_the_capabilities_promise() {
         );
         assert_eq!(
             run(&device, &kernel(head, &body), [0; 4]),
-            [9 * side + 1; 256]
+            [9 * side as u32 + 1; 256]
         );
     }
 }

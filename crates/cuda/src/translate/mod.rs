@@ -20,7 +20,7 @@ mod tests;
 
 use std::ffi::CStr;
 
-use guanaco_gpu::{Capabilities, Source};
+use guanaco_gpu::{Capabilities, CoopmatSize, Source};
 use naga::valid::{self, ValidationFlags, Validator};
 
 use self::function::Writer;
@@ -45,7 +45,7 @@ impl Target {
     pub fn capabilities(self) -> Capabilities {
         Capabilities {
             subgroups: Some([self.warp; 2]),
-            coopmat_size: self.tensor_cores.then_some(16),
+            coopmat_size: self.tensor_cores.then_some(CoopmatSize::square(16)),
             int8_dot: true,
             shared_bytes: self.shared_bytes,
             binding_bytes: 2 << 30,

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use guanaco_gpu::{Capabilities, Device, Download, Launch, Source, Submission, Upload};
+use guanaco_gpu::{
+    Capabilities, CoopmatSize, Device, Download, Launch, Source, Submission, Upload,
+};
 use guanaco_graph::{DeviceError, DeviceKind};
 
 type Result<T> = std::result::Result<T, DeviceError>;
@@ -38,7 +40,7 @@ impl Recorder {
     pub fn new(kind: DeviceKind, total_bytes: u64) -> Self {
         let capabilities = Capabilities {
             subgroups: Some([32, 64]),
-            coopmat_size: Some(16),
+            coopmat_size: Some(CoopmatSize::square(16)),
             int8_dot: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 * GIB,

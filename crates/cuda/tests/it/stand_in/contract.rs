@@ -24,7 +24,7 @@ fn capabilities_come_from_the_driver() {
         _ => (32, None, 192),
     };
     assert_eq!(
-        (on.subgroups, on.coopmat_size, on.shared_bytes),
+        (on.subgroups, on.coopmat_side(), on.shared_bytes),
         (Some([warp; 2]), side, shared << 10)
     );
 }

@@ -156,7 +156,7 @@ fn mark_shared_accesses(module: &[u32]) -> Result<Vec<u32>, String> {
 mod tests {
     use std::collections::HashMap;
 
-    use guanaco_gpu::{Capabilities, variants};
+    use guanaco_gpu::{Capabilities, CoopmatSize, variants};
 
     use super::*;
 
@@ -194,7 +194,7 @@ mod tests {
     fn barriers_order_every_access_to_shared_memory() {
         let amd = Capabilities {
             subgroups: Some([32, 64]),
-            coopmat_size: Some(16),
+            coopmat_size: Some(CoopmatSize::square(16)),
             int8_dot: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 << 30,

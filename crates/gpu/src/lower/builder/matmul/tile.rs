@@ -53,7 +53,7 @@ impl DispatchBuilder<'_> {
         if in_f16.is_empty() {
             return;
         }
-        let coopmat_size = self.capabilities.coopmat_size.map(|size| size as usize);
+        let coopmat_size = self.capabilities.coopmat_side();
         let tile = |tokens, batches| self.tile(matmuls, tokens, batches, coopmat_size);
         let variants = if !self.capabilities.suits_mma() || matmuls.routing.is_some() {
             vec![tile(TILE_TOKENS, first..=usize::MAX)]
