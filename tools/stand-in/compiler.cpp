@@ -50,7 +50,12 @@ string objection(const string& source, const string& architecture) {
     if (contains(source, "#include")) return "there are no headers";
     if (is_musa && (contains(source, "asm(") || contains(source, "asm volatile("))) return "there is no PTX on MUSA";
     if (!is_musa && contains(source, "__fp16")) return "there is no __fp16 on CUDA";
-    if (level < 80 && contains(source, "m16n8k16")) return "m16n8k16 needs sm_80";
+    const std::pair<const char*, int> first_levels[] = {
+        {"ldmatrix.", 75}, {".m8n8k16.", 75}, {".m16n8k8.", 75}, {".m16n8k16.", 80}, {".m16n8k32.", 80}, {"cp.async.", 80},
+    };
+    for (auto [instruction, first] : first_levels) {
+        if (level < first && contains(source, instruction)) return instruction + (" needs sm_" + std::to_string(first));
+    }
     return {};
 }
 
@@ -72,7 +77,7 @@ void replace_asm(string& text) {
             else if (c == ')' && --depth == 0) break;
             else if (depth > 1) operands.back() += c;
         }
-        string call = instruction.substr(0, instruction.find(' ')) + "(__LINE__";
+        string call = instruction.substr(0, instruction.find_first_of(" ;")) + "(__LINE__";
         replace_all(call, ".", "_");
         for (size_t i = instruction.find('%'); i != none; i = instruction.find('%', i + 1)) {
             size_t operand = atoi(&instruction[i + 1]);

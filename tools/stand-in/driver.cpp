@@ -133,6 +133,7 @@ CALL(DeviceGetAttribute, int* value, int attribute, int) {
         case 1: return *value = 1024, success;
         case 8: return *value = profile().shared_bytes, success;
         case 10: return *value = profile().warp, success;
+        case 16: return *value = 4, success;
         case 17: return *value = 0, success;
         case 18: return *value = !setting("STAND_IN_INTEGRATED").empty(), success;
         case 75: return *value = profile().level / 10, success;

@@ -27,7 +27,20 @@ namespace {
 constexpr size_t stack_bytes = 512 << 10, max_threads = 1024, max_shared = 256 << 10;
 constexpr int signals[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE};
 
+struct Copy {
+    char* to;
+    char bytes[16];
+    unsigned group;
+};
+
+// A thread's asynchronous copies, and how many groups of them it has committed.
+struct Copies {
+    std::vector<Copy> pending;
+    unsigned groups;
+};
+
 Thread threads[max_threads];
+Copies copies[max_threads];
 Thread* current;
 void* scheduler;
 char *stacks, *shared_end;
@@ -62,9 +75,33 @@ void load_matrices(unsigned* four, unsigned address, bool transposed, int line) 
     wait_at(Waiting::load, line);
 }
 
-void multiply(float* four, const unsigned* a, const unsigned* b, int line) {
-    current->mma = {four, a, b};
+void multiply(Shape shape, void* sums, const unsigned* a, const unsigned* b, int line) {
+    current->mma = {shape, sums, a, b};
     wait_at(Waiting::mma, line);
+}
+
+// A copy may land at any time until it is waited for. So its target is spoilt at once, and filled only by the wait.
+void copy_async(unsigned address, const void* from, unsigned bytes) {
+    char* to = kernel->state->shared + address;
+    Copy copy = {to, {}, copies[current - threads].groups};
+    if (address % 16 || (size_t)from % 16 || bytes > 16 || to + 16 > shared_end) {
+        trap = "cp.async is misaligned, or outside shared memory";
+        wait_at(Waiting::end, 0);
+    }
+    // Even a copy of no bytes needs a valid address.
+    (void)*(const volatile char*)from;
+    memcpy(copy.bytes, from, bytes);
+    memset(to, 0xff, 16);
+    copies[current - threads].pending.push_back(copy);
+}
+
+void commit_copies() { copies[current - threads].groups++; }
+
+void wait_for_copies(unsigned pending_groups) {
+    auto& [pending, groups] = copies[current - threads];
+    auto copy = pending.begin();
+    for (; copy != pending.end() && copy->group + pending_groups < groups; ++copy) memcpy(copy->to, copy->bytes, 16);
+    pending.erase(pending.begin(), copy);
 }
 
 void begin() {
@@ -152,6 +189,7 @@ std::string run_block(unsigned count, unsigned shared_bytes) {
         void** top = (void**)(stacks + (i + 1) * stack_bytes - i % 64 * 1088);
         top[-2] = (void*)begin;
         threads[i].stack = top - 8;
+        copies[i].pending.clear();
     }
     unsigned size = profile().warp, warps = (count + size - 1) / size;
     do {
@@ -172,7 +210,8 @@ std::string run_grid(const KernelExports& exports, void** values, Dim grid, unsi
     if (!stacks) prepare();
     kernel = &exports, parameters = values, trap = nullptr;
     StandIn& state = *exports.state;
-    state = {{}, {}, grid, shared_end - (shared_bytes + 15) / 16 * 16, barrier, shuffle, load_matrices, multiply};
+    state = {{}, {}, grid, shared_end - (shared_bytes + 15) / 16 * 16, barrier, shuffle, load_matrices, multiply,
+             copy_async, commit_copies, wait_for_copies};
     unsigned long long blocks = 1ull * grid.x * grid.y * grid.z, start = random_number() % blocks;
     bool backwards = random_number() % 2;
     std::string problem;

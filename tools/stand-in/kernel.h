@@ -50,12 +50,27 @@ ATOMIC(atomicOr, old | x)
 
 // An `asm` statement becomes a call named after its instruction, with the line and then the operands as written.
 #define __cvta_generic_to_shared(pointer) ((const char*)(pointer) - stand_in.shared)
+#define __cvta_generic_to_global(pointer) (pointer)
 static inline void dp4a_s32_s32(int, int& to, int a, int b, int sum) { to = __dp4a(a, b, sum); }
 static inline void dp4a_u32_u32(int, unsigned& to, unsigned a, unsigned b, unsigned sum) { to = __dp4a(a, b, sum); }
 static inline void cvt_f32_f16(int, float& to, unsigned short x) { to = __builtin_bit_cast(_Float16, x); }
 static inline void cvt_rn_f16_f32(int, unsigned short& to, float x) {
     to = __builtin_bit_cast(unsigned short, (_Float16)x);
 }
+
+static inline void ex2_approx_ftz_f32(int, float& to, float x) { to = x < -126 ? 0 : exp2f(x); }
+static inline void prmt_b32(int, unsigned& to, unsigned low, unsigned high, unsigned selectors) {
+    unsigned long long bytes = (unsigned long long)high << 32 | low;
+    to = 0;
+    for (unsigned i = 0; i < 4; i++, selectors >>= 4) {
+        signed char byte = bytes >> (selectors & 7) * 8;
+        to |= (unsigned)(unsigned char)(selectors & 8 ? byte >> 7 : byte) << 8 * i;
+    }
+}
+
+#define cp_async_cg_shared_global(line, address, from, bytes) stand_in.copy_async(address, from, bytes)
+#define cp_async_commit_group(line) stand_in.commit_copies()
+#define cp_async_wait_group(line, pending) stand_in.wait_for_copies(pending)
 
 template <bool transposed>
 static inline void load_matrices(int line, unsigned& a, unsigned& b, unsigned& c, unsigned& d, unsigned address) {
@@ -66,13 +81,28 @@ static inline void load_matrices(int line, unsigned& a, unsigned& b, unsigned& c
 #define ldmatrix_sync_aligned_m8n8_x4_shared_b16 load_matrices<false>
 #define ldmatrix_sync_aligned_m8n8_x4_trans_shared_b16 load_matrices<true>
 
-static inline void mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(
-    int line, float& d0, float& d1, float& d2, float& d3, unsigned a0, unsigned a1, unsigned a2, unsigned a3,
-    unsigned b0, unsigned b1, float c0, float c1, float c2, float c3) {
-    unsigned a[] = {a0, a1, a2, a3}, b[] = {b0, b1};
-    float sums[] = {c0, c1, c2, c3};
-    stand_in.multiply(sums, a, b, line);
-    d0 = sums[0], d1 = sums[1], d2 = sums[2], d3 = sums[3];
+template <class T> struct Four { T v[4]; };
+// Registers that the shape does not have are left out, and so are zeros.
+template <class T>
+static inline Four<T> mma(int line, Shape shape, Four<unsigned> a, Four<unsigned> b, Four<T> sums) {
+    stand_in.multiply(shape, sums.v, a.v, b.v, line);
+    return sums;
+}
+template <class T> static inline void spread(Four<T> sums, T& d0, T& d1, T& d2, T& d3) {
+    d0 = sums.v[0], d1 = sums.v[1], d2 = sums.v[2], d3 = sums.v[3];
+}
+#define mma_sync_aligned_m16n8k16_row_col_f32_f16_f16_f32(line, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1, ...) \
+    spread(mma<float>(line, {16, 16, false}, {a0, a1, a2, a3}, {b0, b1}, {__VA_ARGS__}), d0, d1, d2, d3)
+#define mma_sync_aligned_m16n8k8_row_col_f32_f16_f16_f32(line, d0, d1, d2, d3, a0, a1, b0, ...) \
+    spread(mma<float>(line, {16, 8, false}, {a0, a1}, {b0}, {__VA_ARGS__}), d0, d1, d2, d3)
+#define mma_sync_aligned_m16n8k32_row_col_s32_s8_s8_s32(line, d0, d1, d2, d3, a0, a1, a2, a3, b0, b1, ...) \
+    spread(mma<int>(line, {16, 32, true}, {a0, a1, a2, a3}, {b0, b1}, {__VA_ARGS__}), d0, d1, d2, d3)
+#define mma_sync_aligned_m16n8k16_row_col_s32_s8_s8_s32(line, d0, d1, d2, d3, a0, a1, b0, ...) \
+    spread(mma<int>(line, {16, 16, true}, {a0, a1}, {b0}, {__VA_ARGS__}), d0, d1, d2, d3)
+static inline void mma_sync_aligned_m8n8k16_row_col_s32_s8_s8_s32(int line, int& d0, int& d1, unsigned a, unsigned b,
+                                                                  int c0, int c1) {
+    Four<int> sums = mma<int>(line, {8, 16, true}, {a}, {b}, {c0, c1});
+    d0 = sums.v[0], d1 = sums.v[1];
 }
 
 template <class T> constexpr Parameter parameter = {sizeof(T), 0};

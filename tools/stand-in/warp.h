@@ -5,6 +5,8 @@
 
 #include <cstring>
 
+#include "stand_in.h"
+
 enum class Waiting { barrier, shuffle, load, mma, end };
 
 struct Thread {
@@ -14,7 +16,7 @@ struct Thread {
     union {
         struct { unsigned mask, value, distance, width, result; } shuffle;
         struct { unsigned *four, address; bool transposed; } load;
-        struct { float* sums; const unsigned *a, *b; } mma;
+        struct { Shape shape; void* sums; const unsigned *a, *b; } mma;
     };
 };
 
@@ -51,34 +53,42 @@ inline const char* load_quarters(Thread* lanes, unsigned count, const char* shar
     return nullptr;
 }
 
-// mma.m16n8k16, from f16 to f32.
+// mma.sync. A register has 4 bytes of one line, a row of A or a column of B, and a group's four lanes have 16. A's
+// registers go down its rows, 8 at a time, before they go along k.
+template <class Element, class Sum, unsigned m, unsigned k> inline void multiply_as(Thread* lanes) {
+    constexpr unsigned per_register = 4 / sizeof(Element), down = m / 8, along = k / (4 * per_register);
+    Sum a[m][k], b[k][8], c[m][8];
+    for (unsigned lane = 0; lane < 32; lane++) {
+        unsigned group = lane / 4, place = lane % 4;
+        auto& own = lanes[lane].mma;
+        Element left[down * along][per_register], right[along][per_register];
+        memcpy(left, own.a, sizeof left);
+        memcpy(right, own.b, sizeof right);
+        for (unsigned j = 0; j < along; j++) {
+            for (unsigned e = 0; e < per_register; e++) {
+                unsigned at = (4 * j + place) * per_register + e;
+                for (unsigned i = 0; i < down; i++) a[8 * i + group][at] = left[down * j + i][e];
+                b[at][group] = right[j][e];
+            }
+        }
+        for (unsigned i = 0; i < down; i++) memcpy(&c[8 * i + group][2 * place], (Sum*)own.sums + 2 * i, 2 * sizeof(Sum));
+    }
+    for (unsigned row = 0; row < m; row++) {
+        for (unsigned at = 0; at < k; at++) {
+            for (unsigned column = 0; column < 8; column++) c[row][column] += a[row][at] * b[at][column];
+        }
+    }
+    for (unsigned lane = 0; lane < 32; lane++) {
+        Sum* sums = (Sum*)lanes[lane].mma.sums;
+        for (unsigned i = 0; i < down; i++) memcpy(sums + 2 * i, &c[8 * i + lane / 4][lane % 4 * 2], 2 * sizeof(Sum));
+    }
+}
+
 inline const char* multiply_fragments(Thread* lanes, unsigned count) {
     if (count != 32) return "mma needs a whole warp";
-    float a[16][16], b[16][8], c[16][8];
-    auto half = [](const unsigned* registers, unsigned i) {
-        return (float)__builtin_bit_cast(_Float16, (unsigned short)(registers[i / 2] >> i % 2 * 16));
-    };
-    auto sum = [&](unsigned lane, unsigned i) -> float& { return c[lane / 4 + (i < 2 ? 0 : 8)][lane % 4 * 2 + (i & 1)]; };
-    for (unsigned lane = 0; lane < 32; lane++) {
-        unsigned group = lane / 4, first = lane % 4 * 2;
-        auto& own = lanes[lane].mma;
-#pragma GCC unroll 8
-        for (unsigned i = 0; i < 8; i++) {
-            a[group + (i % 4 < 2 ? 0 : 8)][first + (i & 1) + (i < 4 ? 0 : 8)] = half(own.a, i);
-        }
-#pragma GCC unroll 4
-        for (unsigned i = 0; i < 4; i++) {
-            b[first + (i & 1) + (i < 2 ? 0 : 8)][group] = half(own.b, i);
-            sum(lane, i) = own.sums[i];
-        }
-    }
-    for (unsigned k = 0; k < 16; k++) {
-        for (unsigned row = 0; row < 16; row++) {
-            for (unsigned column = 0; column < 8; column++) c[row][column] += a[row][k] * b[k][column];
-        }
-    }
-    for (unsigned lane = 0; lane < 32; lane++) {
-        for (unsigned i = 0; i < 4; i++) lanes[lane].mma.sums[i] = sum(lane, i);
-    }
+    auto [m, k, is_integer] = lanes->mma.shape;
+    if (!is_integer) (k == 16 ? multiply_as<_Float16, float, 16, 16> : multiply_as<_Float16, float, 16, 8>)(lanes);
+    else if (m == 8) multiply_as<signed char, int, 8, 16>(lanes);
+    else (k == 32 ? multiply_as<signed char, int, 16, 32> : multiply_as<signed char, int, 16, 16>)(lanes);
     return nullptr;
 }

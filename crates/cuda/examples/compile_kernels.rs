@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
-use guanaco_cuda::{Architecture, Compiler, Target, Vendor, translate};
+use guanaco_cuda::{Architecture, Compiler, Target, translate};
 use guanaco_gpu::Source;
 use rayon::prelude::*;
 
@@ -63,26 +63,7 @@ fn compile_all(
     keep: Option<&Path>,
 ) -> Result<usize, String> {
     let compiler = Compiler::find(architecture, None).map_err(|error| error.to_string())?;
-    let is_cuda = architecture.vendor == Vendor::Cuda;
-    // With no device to ask, these are the published figures.
-    let warp = if is_cuda || architecture.level >= 31 {
-        32
-    } else {
-        128
-    };
-    let shared_kib = match (architecture.vendor, architecture.level) {
-        (Vendor::Cuda, 80) => 163,
-        (Vendor::Cuda, 90) => 227,
-        (Vendor::Cuda, 81..) => 99,
-        (Vendor::Musa, 31..) => 192,
-        _ => 48,
-    };
-    let target = Target {
-        warp,
-        ptx: is_cuda,
-        tensor_cores: architecture.has_tensor_cores(),
-        shared_bytes: shared_kib << 10,
-    };
+    let target = Target::published(architecture);
     let mut sources = guanaco_gpu::variants(target.capabilities())?;
     sources.retain(|source| only.split(',').any(|part| source.name.contains(part)));
     if sources.is_empty() {

@@ -118,7 +118,8 @@ impl Adapter {
             target: Target {
                 warp: attribute(driver::DEVICE_ATTRIBUTE_WARP_SIZE),
                 ptx: vendor == Vendor::Cuda,
-                tensor_cores: architecture.has_tensor_cores(),
+                level: architecture.level,
+                multiprocessors: attribute(driver::DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
                 shared_bytes: default_shared_bytes.max(attribute(
                     driver::DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN,
                 )),

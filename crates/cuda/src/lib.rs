@@ -10,6 +10,7 @@ mod graphs;
 mod kernel;
 mod library;
 mod memory;
+mod native;
 mod python;
 pub mod roofline;
 mod stream;

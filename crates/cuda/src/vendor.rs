@@ -91,12 +91,6 @@ impl Architecture {
             level: level.parse().ok()?,
         })
     }
-
-    /// No attribute tells of matrix units, but the compute capability implies them. MUSA's have
-    /// other shapes.
-    pub fn has_tensor_cores(self) -> bool {
-        self.vendor == Vendor::Cuda && self.level >= 80
-    }
 }
 
 impl fmt::Display for Architecture {

@@ -91,12 +91,13 @@ impl<D: Device> Gpu<D> {
         {
             match name.as_str() {
                 "" => {}
-                "matrices" => capabilities.coopmat_size = None,
+                "matrices" => capabilities = capabilities.without_matrix_units(),
+                "native" => capabilities.native = None,
                 "subgroups" => capabilities.subgroups = None,
                 "int8" => capabilities.int8_dot = false,
                 _ => {
                     let choices =
-                        format!("{WITHOUT_VARIABLE} may list matrices, subgroups and int8");
+                        format!("{WITHOUT_VARIABLE} may list matrices, native, subgroups and int8");
                     return Err(gpu.unsupported(format!("without {name:?}; {choices}")));
                 }
             }
@@ -114,12 +115,9 @@ impl<D: Device> Gpu<D> {
 
     /// Kernels use these from now on. The device must be able to run them.
     pub fn with_capabilities(mut self, capabilities: Capabilities) -> Self {
-        let coopmat_size = capabilities
-            .coopmat_size
-            .filter(|_| capabilities.subgroups.is_some());
-        self.capabilities = Capabilities {
-            coopmat_size,
-            ..capabilities
+        self.capabilities = match capabilities.subgroups {
+            Some(_) => capabilities,
+            None => capabilities.without_matrix_units(),
         };
         self
     }
@@ -212,7 +210,7 @@ impl<D: Device> Backend for Gpu<D> {
     fn rounding(&self, weights: WeightType) -> Rounding {
         if self.capabilities.int8_dot && !weights.is_float() {
             Rounding::Int8
-        } else if self.capabilities.coopmat_size.is_some() && weights != WeightType::F32 {
+        } else if self.capabilities.has_matrix_tiles() && weights != WeightType::F32 {
             Rounding::F16
         } else {
             Rounding::None

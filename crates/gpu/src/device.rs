@@ -5,8 +5,7 @@ use std::ops::Range;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback};
 use guanaco_quant::Tensor;
 
-use crate::lower::MMA_SHARED_BYTES;
-use crate::lower::sizes::{MMA_SIZE, WARP};
+use crate::native::Profile;
 
 /// The shape of a cooperative-matrix product: A is M x K, B is K x N, and the sums are M x N.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,6 +34,10 @@ pub struct Capabilities {
     pub coopmat_size: Option<CoopmatSize>,
     /// Whether a packed int8 dot product is faster than floats.
     pub int8_dot: bool,
+    /// Whether the device's compiler makes `byte_permute` of `header.wgsl` one instruction.
+    pub byte_permute: bool,
+    /// The device layer's own kernels, if it has any.
+    pub native: Option<Profile>,
     pub shared_bytes: u32,
     /// The most that one binding can cover.
     pub binding_bytes: u64,
@@ -47,16 +50,31 @@ impl Capabilities {
         (size == CoopmatSize::square(size.m)).then_some(size.m as usize)
     }
 
-    /// Whether it can run the kernels named `mma`, which are written for NVIDIA's tensor cores.
-    pub(crate) fn suits_mma(&self) -> bool {
-        self.coopmat_side() == Some(MMA_SIZE)
-            && self.subgroups == Some([WARP as u32; 2])
-            && self.shared_bytes as usize >= MMA_SHARED_BYTES
+    /// Without cooperative matrices or native kernels.
+    pub fn without_matrix_units(self) -> Self {
+        Self {
+            coopmat_size: None,
+            native: None,
+            ..self
+        }
+    }
+
+    pub fn native_matmuls(&self) -> Option<Profile> {
+        self.native.filter(|profile| profile.matmuls)
+    }
+
+    pub fn native_attention(&self) -> Option<Profile> {
+        self.native.filter(|profile| profile.attention)
+    }
+
+    /// Whether some tiled matmul may run on matrix units.
+    pub(crate) fn has_matrix_tiles(&self) -> bool {
+        self.coopmat_size.is_some() || self.native_matmuls().is_some()
     }
 
     /// Whether matmul inputs need a scale per group, for int8 or to be fitted to f16.
     pub(crate) fn needs_input_scales(&self) -> bool {
-        self.int8_dot || self.coopmat_size.is_some()
+        self.int8_dot || self.has_matrix_tiles()
     }
 }
 
@@ -64,7 +82,8 @@ impl Capabilities {
 ///
 /// Its entry point is `main`. In group 0, binding 0 is a uniform of [`Self::args`] words, and
 /// storage buffers follow from 1 on. It needs no bounds checks, no bounded loops and no zeroed
-/// workgroup memory.
+/// workgroup memory. If it declares the constant `RESIDENT_WORKGROUPS`, a compute unit should hold
+/// that many at once, and each may use all of its share of the registers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     /// The kernel's family and variant, for people.

@@ -6,6 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 
 use crate::Source;
+use crate::native::NativeKernels;
 
 /// A value that is fixed when the kernel is compiled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,11 +23,12 @@ pub enum TemplateParam {
 pub type TemplateParams = Vec<(&'static str, TemplateParam)>;
 
 /// `params! { width, threads: 64 }`
+#[macro_export]
 macro_rules! params {
     (@value $name:ident) => { $name };
     (@value $name:ident $value:expr) => { $value };
     ($($name:ident $(: $value:expr)?),* $(,)?) => {
-        vec![$((stringify!($name), $crate::kernel::TemplateParam::from(params!(@value $name $($value)?)))),*]
+        vec![$((stringify!($name), $crate::TemplateParam::from($crate::params!(@value $name $($value)?)))),*]
     };
 }
 pub(crate) use params;
@@ -114,7 +116,7 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "matmul_tile"
             "matmul_tile_coopmat"
             "matmul_tile_f32"
-            "matmul_tile_mma"
+            "matmul_tiling"
             "matvec"
             "matvec_rows"
             "merge_sort"
@@ -141,11 +143,18 @@ pub struct Kernel {
     pub params: TemplateParams,
     pub args: usize,
     pub writes: Vec<bool>,
+    /// The device layer's, whose templates join the portable ones.
+    pub native: Option<&'static dyn NativeKernels>,
 }
 
 impl Kernel {
     pub fn source(&self) -> Result<Source, String> {
-        let (templates, context) = (TEMPLATES.as_ref()?, context(&self.params));
+        let (mut templates, context) = (TEMPLATES.as_ref()?.clone(), context(&self.params));
+        for (name, text) in self.native.iter().flat_map(|native| native.templates()) {
+            templates
+                .add_template(name, text)
+                .map_err(|error| format!("{error:#}"))?;
+        }
         let render = |name| {
             templates
                 .get_template(&format!("{name}.wgsl"))?

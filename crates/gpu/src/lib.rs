@@ -11,6 +11,7 @@ mod kernel;
 mod kv_layout;
 mod lower;
 mod metadata;
+pub mod native;
 mod run;
 mod variants;
 
@@ -18,4 +19,6 @@ pub use backend::{Gpu, SharedFallbacks, WITHOUT_VARIABLE};
 pub use device::{
     Capabilities, CoopmatSize, Device, Download, Launch, Source, Submission, Transfer, Upload,
 };
+pub use kernel::{TemplateParam, TemplateParams};
+pub use lower::sizes;
 pub use variants::variants;

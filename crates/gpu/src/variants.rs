@@ -278,6 +278,8 @@ mod tests {
             subgroups: Some([32, 32]),
             coopmat_size: Some(crate::CoopmatSize::square(16)),
             int8_dot: true,
+            byte_permute: false,
+            native: None,
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,
         };

@@ -15,6 +15,8 @@ const APPLE: Capabilities = Capabilities {
     subgroups: Some([32, 32]),
     coopmat_size: Some(CoopmatSize::square(8)),
     int8_dot: false,
+    byte_permute: false,
+    native: None,
     shared_bytes: THREADGROUP_BYTES,
     binding_bytes: 2 << 30,
 };

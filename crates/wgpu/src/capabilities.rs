@@ -21,6 +21,8 @@ pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
         coopmat_size: coopmat_size(&adapter.cooperative_matrix_properties())
             .filter(|_| features.contains(MATRIX_FEATURES)),
         int8_dot: false,
+        byte_permute: false,
+        native: None,
         shared_bytes: limits.max_compute_workgroup_storage_size,
         binding_bytes: binding_bytes / 16 * 16,
     };

@@ -44,8 +44,8 @@ fn the_self_check_runs_the_very_kernels_of_the_model() {
 fn a_wrong_kernel_gives_way_to_its_portable_form() {
     let (plant, without) = match has_tensor_cores() {
         true => (
-            "matmul_tile|{%4, %5, %6, %7}|{%4, %6, %5, %7}",
-            "runs without matrix units: ",
+            "matmul_tile_mma|{%4, %5, %6, %7}|{%4, %6, %5, %7}",
+            "runs without native matmuls: ",
         ),
         false => (
             "matvec|dot_bytes((i32)|dot_bytes(0x7f7f7f7f & (i32)",

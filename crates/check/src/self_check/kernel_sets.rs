@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use guanaco_gpu::native::Profile;
 use guanaco_gpu::{Capabilities, Device, Gpu};
 use guanaco_graph::{Backend, DeviceError};
 
@@ -49,34 +50,47 @@ impl OpenedDevice {
 }
 
 fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
-    let (coopmat_size, subgroups, int8_dot) = (None, None, false);
+    let keeping = |matmuls: bool, attention: bool| {
+        let native = full.native.map(|profile| Profile {
+            matmuls: profile.matmuls && matmuls,
+            attention: profile.attention && attention,
+            ..profile
+        });
+        Capabilities { native, ..full }
+    };
+    let without_int8 = |on| Capabilities {
+        int8_dot: false,
+        ..on
+    };
+    let scalar = full.without_matrix_units();
+    let serial = Capabilities {
+        subgroups: None,
+        ..scalar
+    };
     let mut sets: Vec<(String, Capabilities)> = vec![];
     for on in [
         full,
-        Capabilities {
-            coopmat_size,
-            ..full
-        },
-        Capabilities { int8_dot, ..full },
-        Capabilities {
-            coopmat_size,
-            int8_dot,
-            ..full
-        },
-        Capabilities {
-            coopmat_size,
-            subgroups,
-            ..full
-        },
-        Capabilities {
-            coopmat_size,
-            subgroups,
-            int8_dot,
-            ..full
-        },
+        keeping(true, false),
+        keeping(false, true),
+        keeping(false, false),
+        scalar,
+        without_int8(full),
+        without_int8(scalar),
+        serial,
+        without_int8(serial),
     ] {
+        let lacks = |has: fn(&Capabilities) -> bool| has(&full) && !has(&on);
+        let lacks_units = lacks(|set| set.coopmat_size.is_some() || set.native.is_some());
         let unused = [
-            (on.coopmat_size != full.coopmat_size, "matrix units"),
+            (lacks_units, "matrix units"),
+            (
+                !lacks_units && lacks(|set| set.native_matmuls().is_some()),
+                "native matmuls",
+            ),
+            (
+                !lacks_units && lacks(|set| set.native_attention().is_some()),
+                "native attention",
+            ),
             (on.subgroups != full.subgroups, "subgroups"),
             (on.int8_dot != full.int8_dot, "int8 dot products"),
         ];

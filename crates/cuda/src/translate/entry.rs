@@ -1,6 +1,6 @@
 //! The kernel's entry point.
 
-use naga::{Binding, BuiltIn, Handle, Type, TypeInner};
+use naga::{Binding, BuiltIn, Expression, Handle, Literal, Module, Type, TypeInner};
 
 use super::function::Writer;
 use super::value::Value;
@@ -9,23 +9,24 @@ use super::{ENTRY, Result, unsupported};
 /// How many blocks of the kernel to fit on a multiprocessor. Left to itself, `ptxas` saves
 /// registers by putting off each load until its use, where these kernels need their loads under way
 /// early.
-fn min_blocks_per_sm(name: &str) -> Option<u32> {
-    match name.split(' ').next()? {
-        "matmul_tile" => Some(1),
-        "attention_mma" => Some(2),
-        "matvec" if name.ends_with(" x4") => Some(2),
-        "matvec" | "attention" => Some(4),
+fn min_blocks_per_sm(module: &Module) -> Option<u32> {
+    let (_, constant) = module
+        .constants
+        .iter()
+        .find(|(_, constant)| constant.name.as_deref() == Some("RESIDENT_WORKGROUPS"))?;
+    match module.global_expressions[constant.init] {
+        Expression::Literal(Literal::U32(blocks)) => Some(blocks),
         _ => None,
     }
 }
 
 impl Writer<'_, '_> {
-    pub fn entry(mut self, kernel: &str, threads: u32) -> Result<String> {
+    pub fn entry(mut self, threads: u32) -> Result<String> {
         let (name, parameters) = (
             ENTRY.to_string_lossy(),
             self.globals.kernel_parameters.join(", "),
         );
-        let blocks = min_blocks_per_sm(kernel).filter(|_| self.types.target.ptx);
+        let blocks = min_blocks_per_sm(self.module).filter(|_| self.types.target.ptx);
         let bounds = blocks.map_or(threads.to_string(), |blocks| format!("{threads}, {blocks}"));
         self.open(format!(
             "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"

@@ -118,10 +118,10 @@ impl<'a, 'm> Writer<'a, 'm> {
             handle.index(),
             parameters.join(", ")
         ));
-        let Some(access) = self.vector_access()? else {
+        let Some(statement) = self.intrinsic()? else {
             return self.body();
         };
-        self.line(access);
+        self.line(statement);
         self.close();
         Ok(self.code)
     }

@@ -8,50 +8,30 @@ mod entry;
 mod expression;
 mod function;
 mod globals;
+mod intrinsics;
 mod math;
 mod operator;
 mod statement;
+mod target;
 mod types;
 mod value;
-mod vector_access;
 
 #[cfg(test)]
 mod tests;
 
 use std::ffi::CStr;
 
-use guanaco_gpu::{Capabilities, CoopmatSize, Source};
+use guanaco_gpu::Source;
 use naga::valid::{self, ValidationFlags, Validator};
 
 use self::function::Writer;
 use self::globals::Globals;
+pub use self::target::Target;
 use self::types::Types;
+use crate::native::AMPERE;
 
 /// The name of every kernel's one function.
 pub(crate) const ENTRY: &CStr = c"guanaco_kernel";
-
-/// What the generated code may rely on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub warp: u32,
-    /// Whether the compiler takes inline PTX. If not, it is a Clang.
-    pub ptx: bool,
-    /// Whether there are `mma.sync.m16n8k16` and `ldmatrix`.
-    pub tensor_cores: bool,
-    pub shared_bytes: u32,
-}
-
-impl Target {
-    pub fn capabilities(self) -> Capabilities {
-        Capabilities {
-            subgroups: Some([self.warp; 2]),
-            coopmat_size: self.tensor_cores.then_some(CoopmatSize::square(16)),
-            int8_dot: true,
-            shared_bytes: self.shared_bytes,
-            binding_bytes: 2 << 30,
-        }
-    }
-}
 
 /// A kernel whose parameters are its arguments as one struct, and then a pointer for each buffer.
 #[derive(Debug)]
@@ -134,7 +114,7 @@ pub fn translate(source: &Source, target: Target) -> Result<Translation> {
         functions += &writer.helper(handle)?;
     }
     functions += &Writer::new(&entry.function, entry_info, &info, &mut types, &mut globals)
-        .entry(&source.name, threads)?;
+        .entry(threads)?;
     if types.has_matrices && !threads.is_multiple_of(target.warp) {
         return unsupported(format_args!(
             "a cooperative matrix in a workgroup of {threads}"
@@ -152,6 +132,17 @@ pub fn translate(source: &Source, target: Target) -> Result<Translation> {
     } else {
         ""
     };
+    let [intrinsics, generation] = match (types.has_intrinsics, target.cuda_level() >= AMPERE) {
+        (false, _) => [""; 2],
+        (true, is_ampere) => [
+            include_str!("prelude/intrinsics.cu"),
+            if is_ampere {
+                include_str!("prelude/intrinsics_sm80.cu")
+            } else {
+                include_str!("prelude/intrinsics_sm75.cu")
+            },
+        ],
+    };
     // A compiler that lacks `__dp4a` must still take the kernels that do without it.
     let has_dot = !target.ptx && functions.contains("dot_bytes(");
     let dialect = &[
@@ -168,6 +159,8 @@ pub fn translate(source: &Source, target: Target) -> Result<Translation> {
         &title,
         common,
         dialect,
+        intrinsics,
+        generation,
         matrices,
         &types.declarations,
         &globals.declarations,

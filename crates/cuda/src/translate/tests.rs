@@ -3,7 +3,8 @@ use super::*;
 const PLAIN: Target = Target {
     warp: 128,
     ptx: false,
-    tensor_cores: false,
+    level: 22,
+    multiprocessors: 1,
     shared_bytes: 1024,
 };
 

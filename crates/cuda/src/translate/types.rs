@@ -9,6 +9,7 @@ pub(super) struct Types<'a> {
     pub target: Target,
     pub declarations: String,
     pub has_matrices: bool,
+    pub has_intrinsics: bool,
     declared: Vec<(TypeInner, String)>,
 }
 
@@ -35,6 +36,7 @@ impl<'a> Types<'a> {
             target,
             declarations: String::new(),
             has_matrices: false,
+            has_intrinsics: false,
             declared: vec![],
         }
     }
@@ -103,7 +105,7 @@ impl<'a> Types<'a> {
 
     fn cooperative(&mut self, ty: &TypeInner) -> Result<String> {
         use {CooperativeRole::*, CooperativeSize::Sixteen};
-        if !self.target.tensor_cores {
+        if !self.target.has_coopmat() {
             return unsupported(format_args!(
                 "a cooperative matrix on a device without tensor cores"
             ));

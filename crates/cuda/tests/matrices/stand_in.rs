@@ -263,6 +263,7 @@ fn the_tile_has_a_right_loop_for_subgroups_of_64() {
         };
         let amd = Capabilities {
             subgroups: Some([32, 64]),
+            native: None,
             ..gpu.capabilities()
         };
         let outcome = case.test(&gpu.with_capabilities(amd));

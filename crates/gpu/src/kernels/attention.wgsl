@@ -22,6 +22,7 @@
    The result for each row, split and head is the unnormalised sums, then the softmax's maximum and
    denominator, which `fused.wgsl` merges. A split is walked in segments, each merged into that
    result in turn, so a launch can stop after any segment and a later one can resume. #}
+const RESIDENT_WORKGROUPS = 4u;
 {% from "reduce.wgsl" import reduction %}
 {% from "kv_cache.wgsl" import kv_reader %}
 {% set count = tokens * heads %}

@@ -20,6 +20,7 @@
 
    Heads are padded with zeros to a multiple of 32, a pair of warps' columns. A page is loaded at
    most `chunk` columns at a time, so that large heads fit. Results are as in `attention.wgsl`. #}
+const RESIDENT_WORKGROUPS = 2u;
 {% from "reduce.wgsl" import reduction %}
 {% from "kv_cache.wgsl" import kv_reader %}
 {% from "vector_access.wgsl" import shared_f16_tile %}

@@ -90,6 +90,17 @@ fn pack_f16x8(low: vec4<f32>, high: vec4<f32>) -> vec4<u32> {
     return vec4(pack2x16float(low.xy), pack2x16float(low.zw), pack2x16float(high.xy), pack2x16float(high.zw));
 }
 
+{% if has_byte_permute %}
+// Byte i of the result is one of the 8 bytes of `low` and `high`, which the low 3 bits of nibble i of
+// `selectors` choose. If the nibble's top bit is set, it is that byte's sign, in all 8 bits.
+fn byte_permute(low: u32, high: u32, selectors: u32) -> u32 {
+    let nibbles = vec4(selectors) >> vec4(0u, 4u, 8u, 12u);
+    let words = select(vec4(low), vec4(high), (nibbles & vec4(4u)) != vec4(0u));
+    let bytes = (words >> (8u * (nibbles & vec4(3u)))) & vec4(255u);
+    return pack4xU8(select(bytes, 255u * (bytes >> vec4(7u)), (nibbles & vec4(8u)) != vec4(0u)));
+}
+
+{% endif %}
 fn clamp_keep_nan(x: vec4<f32>, low: f32, high: f32) -> vec4<f32> {
     return select(clamp(x, vec4(low), vec4(high)), x, is_nan(x));
 }

@@ -1,8 +1,8 @@
 {# Tiled matmul, for prefill. A workgroup computes 128 outputs for TOKENS pairs, so that a weight is
-   dequantised once per tile and not once per token. The inner loop has three variants:
-   `matmul_tile_f32.wgsl`, `matmul_tile_coopmat.wgsl` and `matmul_tile_mma.wgsl`.
+   dequantised once per tile and not once per token. The inner loop has two variants:
+   `matmul_tile_f32.wgsl` and `matmul_tile_coopmat.wgsl`.
 
-   The first two share the loader below. They step along the inputs one group of 32 at a time, the
+   They share the loader below. They step along the inputs one group of 32 at a time, the
    unit that a decoder yields. There are as many threads as outputs, so each thread dequantises one
    weight row's group into shared memory. The activations' group is 8 vec4s per token, so 8 threads
    copy a token and the 128 threads copy 16 tokens per pass.
@@ -13,34 +13,10 @@
           ...                              ...
        output 127 [   t127   ]          token 16  [ t0  t1 .. t7  ]   (second pass)
                   weight_tile                       input_tile
+   #}
+{% include "matmul_tiling.wgsl" %}
+const RESIDENT_WORKGROUPS = 1u;
 
-   With experts, all of a tile's pairs have one expert; `group_by_expert.wgsl` lists the tiles. #}
-{% include "matmul_common.wgsl" %}
-{% include "matmul_input.wgsl" %}
-const TOKENS = {{ tokens }}u;
-
-// The workgroup's pairs.
-struct Tile { expert: u32, first: u32, count: u32 }
-
-fn tile_at(index: u32) -> Tile {
-{% if has_experts %}
-    if index >= activations[{{ tiles }}] { return Tile(); }
-    let at = {{ tiles }} + 1u + {{ tile_words }}u * index;
-    return Tile(activations[at], activations[at + 1u], activations[at + 2u]);
-{% else %}
-    return Tile(0u, index * TOKENS, min(TOKENS, metadata[{{ count_field }}] - index * TOKENS));
-{% endif %}
-}
-
-// Past the tile's end, its last pair is repeated.
-fn pair_at(tile: Tile, token: u32) -> u32 {
-    let index = tile.first + min(token, tile.count - 1u);
-    return {% if has_experts %}activations[{{ sorted_pairs }} + index]{% else %}index{% endif %};
-}
-
-{% if uses_mma %}
-{% include "matmul_tile_mma.wgsl" %}
-{% else %}
 {% set tokens_per_pass = threads // (group_size // 4) %}
 {% set passes = tokens // tokens_per_pass %}
 // The input rows that a thread copies from, one for each pass.
@@ -77,4 +53,3 @@ fn run(group_id: vec3<u32>) {
     load_tables();
     multiply(block, tile, array({% for j in range(passes) %}input_of(pair_at(tile, thread / GROUP_VEC4S + {{ tokens_per_pass * j }}u)), {% endfor %}));
 }
-{% endif %}

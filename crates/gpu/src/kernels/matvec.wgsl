@@ -11,6 +11,7 @@
 
    With `int8`, quantised weights meet int8 activations in packed dot products (dp4a). Otherwise
    they are dequantised to f32. Only the reduction uses shared memory. #}
+const RESIDENT_WORKGROUPS = {{ 2 if tokens == 4 and not has_experts else 4 }}u;
 {% from "reduce.wgsl" import reduction %}
 {% include "matmul_common.wgsl" %}
 {% include "matmul_input.wgsl" %}

@@ -240,6 +240,7 @@ impl KernelArgs {
             arg_vec4s: self.args.len() / 4,
             buffers: self.buffers.iter().map(declare).collect::<Vec<_>>(),
             subgroups: on.subgroups.map_or(vec![], sizes),
+            has_byte_permute: on.byte_permute,
         });
         let writes = self
             .buffers
@@ -252,6 +253,7 @@ impl KernelArgs {
                 params,
                 args: self.args.len(),
                 writes,
+                native: on.native.map(|profile| profile.kernels),
             },
             args: self.args,
             buffers: self

@@ -9,8 +9,7 @@
 //!                              cooperative matrices  stages of `matmul_tile_mma.wgsl`
 //! ```
 
-use super::builder::MMA_STAGE_GROUPS;
-use super::sizes::GROUP_SIZE;
+use super::sizes::{F16_STAGE_GROUPS, GROUP_SIZE};
 use crate::Capabilities;
 use crate::kernel::{TemplateParams, params};
 
@@ -33,7 +32,7 @@ impl InputLayout {
             inputs,
             has_int8,
             has_scales,
-            has_f16: capabilities.suits_mma(),
+            has_f16: capabilities.native_matmuls().is_some(),
         }
     }
 
@@ -64,7 +63,7 @@ impl InputLayout {
     }
 
     fn inverse_scale_at(self) -> usize {
-        self.f16_at() + self.groups().next_multiple_of(MMA_STAGE_GROUPS) * GROUP_SIZE / 2
+        self.f16_at() + self.groups().next_multiple_of(F16_STAGE_GROUPS) * GROUP_SIZE / 2
     }
 
     pub fn words(self) -> usize {

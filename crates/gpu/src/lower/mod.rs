@@ -30,7 +30,6 @@ use guanaco_graph::{
 };
 
 pub use self::arena::{Counts, Layout, SPLIT_ROWS};
-pub use self::builder::MMA_SHARED_BYTES;
 use self::builder::{DispatchBuilder, kv_layout};
 pub use self::cost::Estimate;
 pub use self::dispatch::{Dispatch, Grid, Resource, StepShape};

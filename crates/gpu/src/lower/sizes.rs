@@ -14,6 +14,8 @@ pub const MMA_SIZE: usize = 16;
 /// Added to each row of an f16 tile in shared memory. A row is then an odd number of 16-byte units,
 /// so the 8 rows that a matrix load reads together are in different banks.
 pub const F16_ROW_PADDING: usize = 16 / F16_BYTES;
+/// A matmul input's f16 copy is padded to a multiple of this many groups.
+pub const F16_STAGE_GROUPS: usize = 2;
 pub const F16_BYTES: usize = 2;
 pub const F32_BYTES: usize = 4;
 /// What Metal offers a workgroup is 32 KiB. Kernels give half to their largest f32 array.

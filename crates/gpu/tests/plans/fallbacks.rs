@@ -1,5 +1,6 @@
 //! A card with tensor cores uses them for attention, or its plan says why not.
 
+use guanaco_cuda::{Architecture, Target};
 use guanaco_gpu::{Capabilities, Gpu};
 use guanaco_graph::{Backend, CacheType, DeviceKind, PlanOptions};
 
@@ -10,9 +11,8 @@ use crate::recorder::{GIB, Recorder};
 fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (String, Vec<String>) {
     let mut card = Recorder::new(DeviceKind::Discrete, 24 * GIB);
     card.capabilities = Capabilities {
-        subgroups: Some([32; 2]),
         shared_bytes: shared_kib << 10,
-        ..card.capabilities
+        ..Target::published(Architecture::parse("sm_89").unwrap()).capabilities()
     };
     let (gpu, graph) = (Gpu::new(card), attention_only(key, value));
     let options = PlanOptions {
@@ -79,10 +79,6 @@ fn scalar_attention_is_reported_once_where_there_is_a_better_kernel() {
     assert_eq!(
         attention(227, CacheType::F16, [576, 512]),
         ("attention_mma".into(), vec![])
-    );
-    assert_eq!(
-        attention(48, CacheType::F16, [64, 64]),
-        ("attention".into(), vec![])
     );
 }
 

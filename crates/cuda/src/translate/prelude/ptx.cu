@@ -22,3 +22,9 @@ HELPER u32 dot_bytes(u32 a, u32 b) {
     asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(0u));
     return sum;
 }
+
+HELPER u32 permute_bytes(u32 low, u32 high, u32 selectors) {
+    u32 bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(selectors));
+    return bytes;
+}

@@ -1,5 +1,6 @@
 mod contract;
 mod faults;
+mod intrinsics;
 mod language;
 mod loading;
 

@@ -1,6 +1,6 @@
 //! The dispatch of prefill's attention on matrix units.
 
-use guanaco_graph::{CacheType, Op, PAGE_TOKENS, Rows, Value};
+use guanaco_graph::{Op, PAGE_TOKENS, Rows, Value};
 
 use super::{DispatchBuilder, kv_layout};
 use crate::kernel::params;
@@ -9,47 +9,29 @@ use crate::lower::cost::{Cost, MMA_SPEEDUP, SEGMENT_PAGES};
 use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
 use crate::lower::fusion::Kv;
 use crate::lower::schedule::ScratchBuffer;
-use crate::lower::sizes::{F16_BYTES, F16_ROW_PADDING, F32_BYTES, MAX_THREADS, MMA_SIZE, WARP};
-
-/// In a workgroup of `attention_mma.wgsl`, where each pair of warps takes one matrix of queries.
-const MMA_QUERIES: usize = MAX_THREADS / (2 * WARP) * MMA_SIZE;
-const THREADS_PER_QUERY: usize = MAX_THREADS / MMA_QUERIES;
-/// The columns that a pair of warps multiplies at once. Heads are padded to a multiple of it.
-const MMA_COLUMNS: usize = 2 * MMA_SIZE;
-/// How many columns of a page it may load at a time. Fewer need less shared memory, and more
-/// barriers.
-const MMA_CHUNKS: [usize; 3] = [4 * MMA_COLUMNS, 2 * MMA_COLUMNS, MMA_COLUMNS];
-
-/// The shared memory of `attention_mma.wgsl`, if it loads `chunk` columns of a page at a time.
-fn mma_shared_bytes(layouts: [KvLayout; 2], chunk: usize) -> usize {
-    let [key, value] = layouts.map(|layout| layout.size.next_multiple_of(MMA_COLUMNS));
-    let queries = MMA_QUERIES * (key + F16_ROW_PADDING);
-    let kv_tile = PAGE_TOKENS * (key.max(value).min(chunk) + F16_ROW_PADDING);
-    let probabilities = MMA_QUERIES * (PAGE_TOKENS + F16_ROW_PADDING);
-    let sum_tile = MMA_QUERIES * (value.min(chunk).max(PAGE_TOKENS) + THREADS_PER_QUERY);
-    F16_BYTES * (queries + kv_tile + probabilities) + F32_BYTES * sum_tile
-}
+use crate::native::{NativeAttention, PrefillAttention};
 
 impl DispatchBuilder<'_> {
-    /// The largest chunk with which the tensor cores' kernel can run, if any.
-    fn mma_chunk(&mut self, layouts: [KvLayout; 2]) -> Option<usize> {
-        if !self.capabilities.suits_mma() {
-            return None;
-        }
-        let has = self.capabilities.shared_bytes as usize;
-        let fits = |&chunk: &usize| mma_shared_bytes(layouts, chunk) <= has;
-        let reason = if layouts.iter().any(|layout| layout.ty == CacheType::F32) {
-            "they would round the F32 cache to F16".into()
-        } else if let Some(chunk) = MMA_CHUNKS.into_iter().find(fits) {
-            return Some(chunk);
-        } else {
-            let (size, needs) = (layouts[0].size, mma_shared_bytes(layouts, MMA_COLUMNS));
-            format!(
-                "key heads of {size} need {needs} bytes of shared memory, and the device has {has}"
-            )
+    /// The device's own kernel, if it has one that fits.
+    fn native_attention(
+        &mut self,
+        [key, value]: [KvLayout; 2],
+        gqa_ratio: usize,
+    ) -> Option<NativeAttention> {
+        let attention = PrefillAttention {
+            key_type: key.ty,
+            value_type: value.ty,
+            key_size: key.size,
+            value_size: value.size,
+            gqa_ratio,
         };
-        self.prefill_falls_back("prefill's attention does not use the tensor cores", reason);
-        None
+        let kernels = self.capabilities.native_attention()?.kernels;
+        kernels
+            .prefill_attention(&attention, self.capabilities)
+            .map_err(|reason| {
+                self.prefill_falls_back("prefill's attention does not use the tensor cores", reason)
+            })
+            .ok()
     }
 
     /// Adds the dispatch for steps that are not decode, if matrix units can run it. Returns whether
@@ -60,18 +42,20 @@ impl DispatchBuilder<'_> {
         };
         let cache = self.graph.caches()[op.cache.0];
         let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
-        let Some(chunk) = self.mma_chunk([key, value]) else {
+        let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
+        let Some(NativeAttention { kernel, queries }) =
+            self.native_attention([key, value], gqa_ratio)
+        else {
             return false;
         };
-        let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
         // A KV head's query heads are dealt evenly to as few workgroups as can hold them.
-        let heads = gqa_ratio.div_ceil(gqa_ratio.div_ceil(MMA_QUERIES));
-        let tokens = MMA_QUERIES / heads;
+        let heads = gqa_ratio.div_ceil(gqa_ratio.div_ceil(queries));
+        let tokens = queries / heads;
         let mut args = KernelArgs::default();
         for (name, part) in [("key_cache", Kv::Keys), ("value_cache", Kv::Values)] {
             args.bind(name, Access::ReadVec4, Resource::Cache(op.cache, part));
         }
-        let params = params! {
+        let mut params = params! {
             tokens,
             heads,
             gqa_ratio,
@@ -86,11 +70,9 @@ impl DispatchBuilder<'_> {
             window: args.uint(cache.window.unwrap_or(usize::MAX)),
             scale: args.float(op.scale),
             softcap: op.softcap.map(|cap| args.float(cap)),
-            chunk,
-            coopmat_size: MMA_SIZE,
-            threads_per_query: THREADS_PER_QUERY,
         };
-        let flops = 2 * (key.padded() + value.padded()) * MMA_QUERIES / MMA_SPEEDUP;
+        params.extend(kernel.params);
+        let flops = 2 * (key.padded() + value.padded()) * queries / MMA_SPEEDUP;
         let grid = Grid {
             rows: Rows::Tokens,
             when: Condition::Decoding(false),
@@ -103,10 +85,10 @@ impl DispatchBuilder<'_> {
             },
         };
         let name = format!(
-            "attention_mma {:?} {:?} {} x{tokens}",
-            key.ty, value.ty, key.size
+            "{} {:?} {:?} {} x{tokens}",
+            kernel.template, key.ty, value.ty, key.size
         );
-        self.finish(args, name, MAX_THREADS, params, grid);
+        self.finish(args, name, kernel.threads, params, grid);
         true
     }
 }

@@ -11,9 +11,7 @@ mod route;
 use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
 pub use self::attention::kv_layout;
-pub use self::matmul::{
-    EXPERT_TILE, MATVEC_ROWS, MMA_SHARED_BYTES, MMA_STAGE_GROUPS, expert_tile_list_words,
-};
+pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words};
 pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};
 use super::Tables;
 use super::arena::{Counts, Layout};

@@ -196,6 +196,8 @@ mod tests {
             subgroups: Some([32, 64]),
             coopmat_size: Some(CoopmatSize::square(16)),
             int8_dot: true,
+            byte_permute: false,
+            native: None,
             shared_bytes: 64 << 10,
             binding_bytes: 2 << 30,
         };

@@ -10,7 +10,6 @@ use guanaco_graph::{Rows, Value};
 pub use self::experts::{EXPERT_TILE, expert_tile_list_words};
 pub use self::matvec::MATVEC_ROWS;
 use self::shards::MatrixShard;
-pub use self::tile::{MMA_SHARED_BYTES, MMA_STAGE_GROUPS};
 use super::DispatchBuilder;
 use crate::kernel::{TemplateParams, params};
 use crate::lower::arena::routing_shape;

@@ -17,6 +17,8 @@
        sum_tile      [2 * 16][128 + 8] f32     17 KiB   16 tokens of each half, on their way out
    #}
 {% from "vector_access.wgsl" import shared_f16_tile %}
+{% include "matmul_tiling.wgsl" %}
+const RESIDENT_WORKGROUPS = 1u;
 {% set mma = coopmat_size %}
 {% set stage_inputs = stage_groups * group_size %}
 {% set tokens_per_pass = threads // (stage_inputs // 8) %}
