@@ -48,7 +48,7 @@ fn multiply(data: &[u32], wait: &str, product: &str) -> Result<Vec<i32>, String>
 }
 
 fn expected(depth: usize, term: impl Fn(usize, usize, usize) -> i32) -> Vec<i32> {
-    let sum = |i| 5 + (0..depth).map(|k| term(i / 8, i % 8, k)).sum::<i32>();
+    let sum = |i: usize| 5 + (0..depth).map(|k| term(i / 8, i % 8, k)).sum::<i32>();
     (0..128).map(sum).collect()
 }
 
