@@ -12,6 +12,7 @@ mod kv_layout;
 mod lower;
 mod metadata;
 pub mod native;
+mod outline;
 mod run;
 mod variants;
 
@@ -21,4 +22,5 @@ pub use device::{
 };
 pub use kernel::{TemplateParam, TemplateParams};
 pub use lower::sizes;
+pub use outline::{BoundWeights, Outline, outline};
 pub use variants::variants;
