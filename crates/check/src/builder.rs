@@ -50,9 +50,12 @@ impl<'a> CaseBuilder<'a> {
             .collect::<Vec<_>>()
             .concat();
         let width = values.len() / self.vocab_size;
-        if let Some(Scenario::NonFinite { value, input, .. }) = self.scenario
-            && input == self.inputs
-        {
+        let non_finite = match self.scenario {
+            Some(Scenario::NonFinite { value, input, .. }) if input == self.inputs => Some(value),
+            Some(Scenario::Shortlists(value)) => Some(value),
+            _ => None,
+        };
+        if let Some(value) = non_finite {
             values[(self.vocab_size - 1) * width + width / 2] = value;
         }
         let name = format!("input {}", self.inputs);

@@ -1,6 +1,8 @@
 //! Runs a workload on a plan, and records every result.
 
-use guanaco_graph::{DeviceError, Graph, PAGE_TOKENS, Plan, Shape, Stage};
+use guanaco_graph::{
+    Batch, DeviceError, Graph, PAGE_TOKENS, Plan, SHORTLIST_WIDTH, Shape, Stage, shortlist_of,
+};
 
 use crate::case::CaseError;
 use crate::workload::{Action, Workload};
@@ -73,11 +75,15 @@ pub fn execute(
             Action::Step {
                 batch,
                 non_finite_span,
+            } if batch.wants_shortlists => {
+                steps += 1;
+                observed.extend(shortlist_step(plan, graph, batch, *non_finite_span, steps)?);
+            }
+            Action::Step {
+                batch,
+                non_finite_span,
             } => {
                 let output = plan.step(batch)?;
-                let is_non_finite = |&index: &usize| {
-                    Some(batch.span_of(batch.output_rows[index])) == *non_finite_span
-                };
                 let spans: Vec<_> = batch
                     .spans
                     .iter()
@@ -100,9 +106,7 @@ pub fn execute(
                         ),
                         shape: graph.shape(graph.output(kind)),
                         values: values.to_vec(),
-                        non_finite_rows: (0..batch.output_rows.len())
-                            .filter(is_non_finite)
-                            .collect(),
+                        non_finite_rows: outputs_of(batch, *non_finite_span),
                         non_finite: output.non_finite.to_vec(),
                     });
                     // Samplers work on the logits in place, so no later step may rely on them.
@@ -151,4 +155,55 @@ pub fn execute(
         }
     }
     Ok(observed)
+}
+
+/// Indices into the batch's output rows.
+fn outputs_of(batch: &Batch, span: Option<usize>) -> Vec<usize> {
+    (0..batch.output_rows.len())
+        .filter(|&index| Some(batch.span_of(batch.output_rows[index])) == span)
+        .collect()
+}
+
+/// The step's shortlists and its logits. The host makes the shortlists of a plan that cannot.
+fn shortlist_step(
+    plan: &mut dyn Plan,
+    graph: &Graph,
+    batch: &Batch,
+    non_finite_span: Option<usize>,
+    step: usize,
+) -> Result<[Observation; 2], DeviceError> {
+    let (can_shortlist, width) = (plan.can_shortlist(batch), graph.logit_count());
+    let output = plan.step(batch)?;
+    let (returned, non_finite) = (
+        output
+            .values
+            .iter()
+            .flat_map(|rows| rows.iter().copied())
+            .collect::<Vec<f32>>(),
+        output.non_finite.to_vec(),
+    );
+    let (shortlists, logits) = if can_shortlist {
+        let mut logits = vec![f32::NAN; batch.output_rows.len() * width];
+        for (index, row) in logits.chunks_mut(width).enumerate() {
+            plan.read_logits(index, row)?;
+        }
+        (returned, logits)
+    } else {
+        (
+            returned.chunks(width).flat_map(shortlist_of).collect(),
+            returned,
+        )
+    };
+    let observe = |what, width, values| Observation {
+        source: Source::Step,
+        name: format!("the {what} of step {step}"),
+        shape: Shape::Floats(width),
+        values,
+        non_finite_rows: outputs_of(batch, non_finite_span),
+        non_finite: non_finite.clone(),
+    };
+    Ok([
+        observe("shortlists", SHORTLIST_WIDTH, shortlists),
+        observe("logits", width, logits),
+    ])
 }

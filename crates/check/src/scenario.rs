@@ -33,6 +33,9 @@ pub enum Scenario {
     Malformed,
     /// Hidden rows and logits in turn.
     Hidden,
+    /// Steps that want shortlists, with one row and with several. In the last, one span has this
+    /// value in its input.
+    Shortlists(f32),
     Fork,
     Resume,
     /// One token of one of three spans has `value` in the graph's `input`-th input.
@@ -152,6 +155,19 @@ impl Scenario {
                     );
                 }
             }
+            Self::Shortlists(_) => {
+                let mut step = |chunks: &[_], non_finite_span: Option<usize>| {
+                    let mut batch = workload.batch(chunks);
+                    batch.wants_shortlists = true;
+                    if let Some(span) = non_finite_span {
+                        batch.tokens[batch.spans[span].rows.start] = graph.vocab_size() as u32 - 1;
+                    }
+                    workload.push_step(batch, non_finite_span);
+                };
+                step(&[(0, 1, All)], None);
+                step(&[(1, 2, Last), (0, 2, All)], None);
+                step(&[(0, 2, Last), (1, 1, All)], Some(1));
+            }
             Self::Fork | Self::Resume => {
                 workload.step(&[(0, 70, Last), (1, 2, Last)]);
                 if matches!(self, Self::Fork) {
@@ -231,6 +247,7 @@ impl fmt::Display for Scenario {
             Self::FewOutputs => f.write_str("steps=few-outputs"),
             Self::Malformed => f.write_str("steps=malformed"),
             Self::Hidden => f.write_str("steps=hidden"),
+            Self::Shortlists(value) => write!(f, "steps=shortlists value={value}"),
             Self::Fork => f.write_str("steps=fork"),
             Self::Resume => f.write_str("steps=resume"),
             Self::NonFinite {

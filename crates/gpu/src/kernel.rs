@@ -123,6 +123,9 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "reduce"
             "route"
             "scan"
+            "shortlist"
+            "shortlist_cells"
+            "shortlist_common"
             "ssm_chunk_scan"
             "vector_access"
         };

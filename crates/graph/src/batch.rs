@@ -67,6 +67,9 @@ pub struct Batch {
     /// The values to return for those rows. The forward pass stops after the last of them, so the
     /// state of any later layer is not updated.
     pub output_kinds: Vec<OutputKind>,
+    /// Asks for a [shortlist](crate::shortlist_of) in place of each row of logits. A plan ignores it
+    /// unless it [can](crate::Forward::can_shortlist).
+    pub wants_shortlists: bool,
     /// In order of rows.
     pub embeddings: Vec<InputEmbeddings>,
     /// Per row, its position on up to three axes (M-RoPE's time, height and width). Plain rope
@@ -113,6 +116,7 @@ impl Batch {
             spans,
             output_rows,
             output_kinds,
+            wants_shortlists: false,
             embeddings,
             rope_positions,
             visible,
@@ -129,6 +133,7 @@ impl Batch {
             spans: _,
             output_rows: _,
             output_kinds: _,
+            wants_shortlists: _,
             embeddings,
             rope_positions,
             visible,

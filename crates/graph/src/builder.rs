@@ -248,6 +248,7 @@ impl Builder {
         let vocab_size = smallest_table(Lookup::Token).unwrap_or(0);
         let max_positions = smallest_table(Lookup::Position).unwrap_or(usize::MAX);
         Ok(Graph {
+            has_logits: true,
             nodes,
             caches: self.caches,
             pools,

@@ -126,6 +126,7 @@ pub struct Graph {
     /// Each with its index into `outputs`, or in a subgraph into the whole graph's.
     pub(crate) output_kinds: Vec<(OutputKind, usize)>,
     pub(crate) sections: Vec<Section>,
+    pub(crate) has_logits: bool,
 }
 
 impl Graph {
@@ -220,6 +221,11 @@ impl Graph {
         caches
             .map(|cache| cache.heads * (cache.key_size + cache.value_size))
             .sum()
+    }
+
+    /// The last node, except in a subgraph that leaves the logits to another.
+    pub fn logits(&self) -> Option<Value> {
+        self.has_logits.then(|| Value(self.nodes.len() - 1))
     }
 
     /// The length of a row of logits.

@@ -17,6 +17,7 @@ mod plan;
 mod properties;
 mod reference;
 mod shape;
+mod shortlist;
 
 pub use backend::{
     Backend, CacheType, DeviceError, DeviceKind, Fallback, Footprint, PlanOptions, Rounding,
@@ -34,3 +35,4 @@ pub use plan::{
 pub use properties::{OpProperties, StateUse};
 pub use reference::Reference;
 pub use shape::{GraphError, Shape};
+pub use shortlist::{SHORTLIST_LEN, SHORTLIST_WIDTH, shortlist_entries, shortlist_of};

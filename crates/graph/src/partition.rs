@@ -140,6 +140,7 @@ impl Graph {
                 .0
                 .iter_mut()
                 .for_each(|held| _ = held.take_if(|value| last_reader[*value] < end));
+            subgraph.has_logits = end == owners.len();
             order.push((device, subgraph.sections.len()));
             subgraph.sections.push(Section {
                 nodes: first..subgraph.nodes.len(),
@@ -227,6 +228,7 @@ impl Graph {
             outputs: vec![],
             output_kinds: self.output_kinds.clone(),
             sections: vec![],
+            has_logits: false,
         }
     }
 }

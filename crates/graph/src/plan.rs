@@ -29,6 +29,17 @@ pub trait Forward {
         self.submit(batch)?.wait()
     }
 
+    /// Whether a step of `batch` can keep its logits on the device, and return their
+    /// [shortlists](Batch::wants_shortlists). For a subgraph, that is of the section with the logits.
+    fn can_shortlist(&self, _batch: &Batch) -> bool {
+        false
+    }
+
+    /// Reads the logits of the `index`-th output row, after a step that returned shortlists.
+    fn read_logits(&mut self, _index: usize, _out: &mut [f32]) -> Result<(), DeviceError> {
+        Err(unsupported("reading logits after their step"))
+    }
+
     /// Runs one of [`Graph::sections`](crate::Graph::sections) to its end, and returns what
     /// [`StepOutput::non_finite`] would hold for it.
     ///

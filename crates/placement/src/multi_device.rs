@@ -107,6 +107,10 @@ impl MultiDevicePlan {
         plan
     }
 
+    fn part_with_logits(&self) -> usize {
+        self.pipeline.as_ref().map_or(0, Pipeline::last_plan)
+    }
+
     /// The bytes of state, over all plans, that keep within `limit` whatever mix of pages and
     /// recurrent states they are.
     fn total_within(&self, limit: &StateLimit) -> Option<usize> {
@@ -206,6 +210,15 @@ impl Forward for MultiDevicePlan {
             Some(pipeline) => PendingStep::deferred(|| pipeline.run(parts, batch)),
         };
         Ok(pending.and_then(|output| monitor.after_step().map(|()| output)))
+    }
+
+    fn can_shortlist(&self, batch: &Batch) -> bool {
+        self.parts[self.part_with_logits()].can_shortlist(batch)
+    }
+
+    fn read_logits(&mut self, index: usize, out: &mut [f32]) -> Status {
+        let part = self.part_with_logits();
+        self.parts[part].read_logits(index, out)
     }
 
     fn hook_activations(&mut self, hook: ActivationHook) -> Status {

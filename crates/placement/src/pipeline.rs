@@ -45,6 +45,11 @@ impl Pipeline {
         }
     }
 
+    /// The index of the plan that has the logits.
+    pub fn last_plan(&self) -> usize {
+        self.stages.last().map_or(0, |stage| stage.plan)
+    }
+
     pub fn run(
         &mut self,
         plans: &mut [Box<dyn Plan>],

@@ -12,6 +12,7 @@ mod perf;
 mod recurrences;
 mod routing;
 mod rows;
+mod shortlists;
 mod smoke;
 
 use std::collections::BTreeMap;
@@ -47,6 +48,7 @@ pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
             rows::list,
             matmuls::list,
             routing::list,
+            shortlists::list,
             experts::list,
             attention::list,
             recurrences::list,

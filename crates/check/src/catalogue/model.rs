@@ -8,8 +8,8 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence, Shape,
-    Unary, Value,
+    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence,
+    SHORTLIST_WIDTH, Shape, Unary, Value,
 };
 use guanaco_quant::WeightType;
 
@@ -20,6 +20,7 @@ use super::matmuls::{EmbedCase, MatMulCase};
 use super::recurrences::RecurrentCase;
 use super::routing::RouteCase;
 use super::rows::{CLAMPED, ElementwiseCase, Function, NormCase, RopeCase, SliceCase};
+use super::shortlists::ShortlistCase;
 use super::{CaseSpec, flags};
 use crate::Case;
 use crate::builder::CaseBuilder;
@@ -47,7 +48,10 @@ pub fn model_cases(
         .map(Value)
         .filter(|&node| is_wanted(node))
     {
-        for case in cases_of(graph, options, node) {
+        let is_shortlisted = graph.logits() == Some(node) && graph.logit_count() > SHORTLIST_WIDTH;
+        let shortlist =
+            is_shortlisted.then(|| case(ShortlistCase::SELF_CHECK, Scenario::Shortlists(0.0)));
+        for case in cases_of(graph, options, node).into_iter().chain(shortlist) {
             let is_same = |known: &&mut ModelCase| {
                 (known.case.op, &known.case.parameters) == (case.op, &case.parameters)
             };

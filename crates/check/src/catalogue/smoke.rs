@@ -13,6 +13,7 @@ use super::matmuls::{EmbedCase, MatMulCase};
 use super::recurrences::RecurrentCase;
 use super::routing::RouteCase;
 use super::rows::{ElementwiseCase, Function, NormCase, RopeCase, SliceCase};
+use super::shortlists::ShortlistCase;
 use crate::scenario::Scenario;
 
 pub fn list(list: &mut CaseList) {
@@ -42,6 +43,11 @@ pub fn list(list: &mut CaseList) {
     );
     list.add("", RouteCase::new(Gating::Softmax, 37, 9), &few);
     list.add("", RouteCase::new(Gating::None, 1000, 8), &few);
+    list.add(
+        "",
+        ShortlistCase::SELF_CHECK,
+        &[Scenario::Shortlists(f32::NAN)],
+    );
     list.add(
         "",
         ExpertsCase::new(MatMulCase::new(Q8_0, 256, 18), 8, 3),

@@ -6,7 +6,9 @@ use std::ops::Range;
 
 use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
-use super::builder::{EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, expert_tile_list_words};
+use super::builder::{
+    EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, expert_tile_list_words, shortlist_words,
+};
 use super::matmul_input::InputLayout;
 use super::schedule::{Schedule, ScratchBuffer};
 use super::sizes::SOFTMAX_STATS;
@@ -72,6 +74,7 @@ impl ScratchBuffer {
                 let pairs = rows(routing) * top_k;
                 expert_tile_list_words(pairs, experts) + pairs
             }
+            Self::Shortlist(logits) => rows(logits) * shortlist_words(graph.shape(logits).width()),
             Self::Sort(routing) => match routing_shape(graph, routing).0 {
                 ..=SORT_RUN => 0,
                 // A merge pass reads one copy and writes another.

@@ -59,7 +59,10 @@ pub struct Tables {
 
 /// A section, or the whole of a graph that has none.
 pub struct Routine {
+    /// Those of the shortlist come last.
     pub dispatches: Range<usize>,
+    /// Where the dispatches of its nodes end.
+    pub nodes_end: usize,
     /// For each of a whole graph's outputs, where the dispatches that compute it end.
     pub output_ends: Vec<usize>,
     pub layout: Layout,
@@ -144,7 +147,7 @@ impl Program {
                 builder.add(phase);
                 let first_node = section.nodes.start
                     + schedule.phases_until.partition_point(|&end| end <= index);
-                let is_in_layer = is_layer_work(&graph.nodes()[first_node]);
+                let is_in_layer = graph.nodes().get(first_node).is_some_and(is_layer_work);
                 builder.dispatches[ends[index]..]
                     .iter_mut()
                     .for_each(|dispatch| dispatch.is_in_layer = is_in_layer);
@@ -160,6 +163,7 @@ impl Program {
             let exports = section.exports.clone();
             routines.push(Routine {
                 dispatches: first..dispatches.len(),
+                nodes_end: ends[schedule.phases_until.last().copied().unwrap_or(0)],
                 output_ends,
                 layout,
                 imports,

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use guanaco_graph::{Graph, Op, Rows, Value};
 
+use super::builder::shortlisted_logits;
 use super::fusion::{FusedKernel, FusedOp, Kv};
 
 /// In one dispatch. `limits.rs` bounds the segments of each so that this many fit in a grid.
@@ -30,6 +31,8 @@ pub enum ScratchBuffer {
     ExpertGroups(Value),
     /// Where a long row is sorted for a routing.
     Sort(Value),
+    /// The shortlists of these logits, and the room to find them.
+    Shortlist(Value),
 }
 
 #[derive(Clone, Debug)]
@@ -48,6 +51,8 @@ pub enum Phase {
     Route(Value),
     GroupByExpert(Value),
     Recurrent(Value),
+    /// It follows all nodes, and only steps that want shortlists run it.
+    Shortlist(Value),
 }
 
 pub struct Schedule<'a> {
@@ -83,6 +88,8 @@ impl<'a> Schedule<'a> {
             }
             schedule.phases_until.push(schedule.phases.len());
         }
+        let logits = shortlisted_logits(graph).filter(|logits| kept.contains(logits));
+        schedule.phases.extend(logits.map(Phase::Shortlist));
         schedule
     }
 
@@ -111,6 +118,7 @@ impl<'a> Schedule<'a> {
                 routing.chain([ScratchBuffer::MatMulInput(input)]).collect()
             }
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::Value(routing)],
+            Phase::Shortlist(logits) => vec![ScratchBuffer::Value(logits)],
             Phase::Attention(node) => {
                 // Its keys and values come from the KV cache.
                 let Op::Attention(op) = &self.graph.nodes()[node.0].op else {
@@ -149,6 +157,7 @@ impl<'a> Schedule<'a> {
             Phase::Route(node) => vec![ScratchBuffer::Value(node), ScratchBuffer::Sort(node)],
             Phase::Attention(node) => vec![ScratchBuffer::AttentionSplits(node)],
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::ExpertGroups(routing)],
+            Phase::Shortlist(logits) => vec![ScratchBuffer::Shortlist(logits)],
         }
     }
 

@@ -3,6 +3,7 @@
 mod budget;
 mod guards;
 mod memory;
+mod shortlist;
 mod state;
 mod submissions;
 mod submit;
@@ -47,6 +48,8 @@ pub struct GpuPlan<D: Device> {
     non_finite: Vec<Option<Stage>>,
     /// By index into [`Graph::outputs`].
     outputs: Vec<Vec<f32>>,
+    /// The rows of logits that the latest step left on the device.
+    kept_logits: usize,
 }
 
 impl<D: Device> GpuPlan<D> {
@@ -82,6 +85,7 @@ impl<D: Device> GpuPlan<D> {
             first_faults: vec![],
             non_finite: vec![],
             outputs: vec![vec![]; graph.outputs().len()],
+            kept_logits: 0,
         };
         plan.prepare()?;
         Ok(plan)
@@ -89,10 +93,25 @@ impl<D: Device> GpuPlan<D> {
 }
 
 impl<D: Device> GpuPlan<D> {
-    /// Checking the logits on the host saves a dispatch. The device checks every other stage.
+    /// A routine's dispatches up to `end`, and those of its shortlist if the batch wants one.
+    fn work(&self, batch: &Batch, routine: usize, end: usize, exports: Vec<usize>) -> Work {
+        let is_last = routine + 1 == self.program.routines.len();
+        let shortlists = is_last && batch.wants_shortlists && self.can_shortlist(batch);
+        let all = &self.program.routines[routine].dispatches;
+        Work {
+            routine,
+            dispatches: all.start..if shortlists { all.end } else { end },
+            exports,
+            shortlists,
+            is_warmup: false,
+        }
+    }
+
+    /// Checking the logits on the host saves a dispatch. The device checks every other stage, and
+    /// the logits that it keeps.
     fn check_logits(&mut self, batch: &Batch, work: &Work) {
         let last = self.outputs.len() - 1;
-        if !work.exports.contains(&last) {
+        if work.shortlists || !work.exports.contains(&last) {
             return;
         }
         let node = &self.graph.nodes()[self.graph.outputs()[last].0];
@@ -132,12 +151,7 @@ impl<D: Device> Forward for GpuPlan<D> {
         let ends = exports
             .iter()
             .map(|&output| self.program.routines[0].output_ends[output]);
-        let work = Work {
-            routine: 0,
-            dispatches: 0..ends.max().unwrap_or(0),
-            exports,
-            is_warmup: false,
-        };
+        let work = self.work(batch, 0, ends.max().unwrap_or(0), exports);
         let in_flight =
             self.with_outputs(|plan, outputs| plan.submit_work(batch, &work, outputs))?;
         Ok(PendingStep::running(move || {
@@ -159,21 +173,18 @@ impl<D: Device> Forward for GpuPlan<D> {
     ) -> Result<&[Option<Stage>], DeviceError> {
         batch.check(&self.graph, self.max_tokens, self.memory.device.name())?;
         let routine = &self.program.routines[section];
-        let (dispatches, exports) = (
-            routine.dispatches.clone(),
-            (0..routine.exports.len()).collect(),
-        );
-        self.execute(
-            batch,
-            &Work {
-                routine: section,
-                dispatches,
-                exports,
-                is_warmup: false,
-            },
-            ports,
-        )?;
+        let exports = (0..routine.exports.len()).collect();
+        let work = self.work(batch, section, routine.nodes_end, exports);
+        self.execute(batch, &work, ports)?;
         Ok(&self.non_finite)
+    }
+
+    fn can_shortlist(&self, batch: &Batch) -> bool {
+        self.logits_start().is_some() && self.keeps_all_logits_of(batch)
+    }
+
+    fn read_logits(&mut self, index: usize, out: &mut [f32]) -> Result<(), DeviceError> {
+        self.read_kept_logits(index, out)
     }
 }
 

@@ -4,7 +4,9 @@ use std::iter::{empty, once};
 use std::ops::Range;
 use std::time::Instant;
 
-use guanaco_graph::{Batch, DeviceError, Graph, OpTime, PageTable, Rows, Span, Value};
+use guanaco_graph::{
+    Batch, DeviceError, Graph, OpTime, PageTable, Rows, SHORTLIST_WIDTH, Span, Value,
+};
 
 use super::{GpuPlan, Memory, budget};
 use crate::lower::{Resource, Routine, ScratchBuffer};
@@ -25,8 +27,21 @@ pub struct Work {
     pub dispatches: Range<usize>,
     /// Indices into the routine's exports.
     pub exports: Vec<usize>,
+    /// Whether its one export is the logits, which it returns as shortlists.
+    pub shortlists: bool,
     /// Whether to launch every kernel, even those that this batch does not need.
     pub is_warmup: bool,
+}
+
+impl Work {
+    /// What it downloads for an exported value, and the width of that one's rows.
+    fn download_of(&self, graph: &Graph, value: Value) -> (ScratchBuffer, usize) {
+        if self.shortlists {
+            (ScratchBuffer::Shortlist(value), SHORTLIST_WIDTH)
+        } else {
+            (ScratchBuffer::Value(value), graph.shape(value).width())
+        }
+    }
 }
 
 impl<D: Device> GpuPlan<D> {
@@ -72,6 +87,7 @@ impl<D: Device> GpuPlan<D> {
                 routine,
                 dispatches: dispatches.clone(),
                 exports: vec![],
+                shortlists: false,
                 is_warmup: true,
             };
             self.execute(&batch, &work, &mut ports)?;
@@ -124,6 +140,7 @@ impl<D: Device> GpuPlan<D> {
         work: &Work,
         ports: &mut [Vec<f32>],
     ) -> Result<Option<SubBatch>, DeviceError> {
+        self.kept_logits = 0;
         // All memory is found first, so that a step that lacks any has changed no state and can be
         // run again.
         self.reserve_for(batch)?;
@@ -145,7 +162,8 @@ impl<D: Device> GpuPlan<D> {
             } else {
                 batch.output_rows.len()
             };
-            ports[port].resize(rows * node.shape.width(), 0.0);
+            let (_, width) = work.download_of(&self.graph, value);
+            ports[port].resize(rows * width, 0.0);
         }
         let mut in_flight = None;
         for sub_batch in SubBatch::all(batch, self.program.capacity) {
@@ -163,15 +181,18 @@ impl<D: Device> GpuPlan<D> {
         in_flight: Option<SubBatch>,
         ports: &mut [Vec<f32>],
     ) -> Result<(), DeviceError> {
+        let kept = in_flight.as_ref().filter(|_| work.shortlists);
+        let kept_logits = kept.map_or(0, |sub_batch| sub_batch.outputs.len());
         self.wait_for_sub_batch(work, in_flight, ports)
             .map_err(|error| self.failed_midway(error))?;
+        self.kept_logits = kept_logits;
         let stage = |&node: &u32| self.graph.nodes().get(node as usize).map(|node| node.stage);
         self.non_finite.clear();
         self.non_finite.extend(self.first_faults.iter().map(stage));
         Ok(())
     }
 
-    fn failed_midway(&mut self, error: DeviceError) -> DeviceError {
+    pub(super) fn failed_midway(&mut self, error: DeviceError) -> DeviceError {
         let error = match error {
             // Some state may have advanced, so the caller must not take this for a step that it can
             // run again.
@@ -253,10 +274,10 @@ impl<D: Device> GpuPlan<D> {
             bytes: bytemuck::cast_slice::<u32, u8>(words),
         };
         let imports = routine.imports.iter().map(|&(value, port)| {
-            let rows = &ports[port][transfers.host_range(value)];
+            let rows = &ports[port][transfers.host_range(value, graph.shape(value).width())];
             upload(
                 Resource::Activations,
-                transfers.device_start(value),
+                transfers.device_start(ScratchBuffer::Value(value)),
                 bytemuck::cast_slice(rows),
             )
         });
@@ -374,18 +395,18 @@ struct Transfers<'a, D: Device> {
 }
 
 impl<'a, D: Device> Transfers<'a, D> {
-    fn device_start(&self, value: Value) -> usize {
-        self.routine.layout.places[&ScratchBuffer::Value(value)].start
+    fn device_start(&self, buffer: ScratchBuffer) -> usize {
+        self.routine.layout.places[&buffer].start
     }
 
-    fn host_range(&self, value: Value) -> Range<usize> {
+    fn host_range(&self, value: Value, width: usize) -> Range<usize> {
         let node = &self.graph.nodes()[value.0];
         let rows = if node.rows == Rows::Tokens {
             &self.sub_batch.rows
         } else {
             &self.sub_batch.outputs
         };
-        rows.start * node.shape.width()..rows.end * node.shape.width()
+        rows.start * width..rows.end * width
     }
 
     /// The exports, whose ports it takes out of `ports`, and the spans' flags.
@@ -397,10 +418,11 @@ impl<'a, D: Device> Transfers<'a, D> {
     ) -> Vec<Download<'a, D::Buffer>> {
         let values = work.exports.iter().map(|&export| {
             let (value, port) = self.routine.exports[export];
-            let rows = &mut std::mem::take(&mut ports[port])[self.host_range(value)];
+            let (buffer, width) = work.download_of(self.graph, value);
+            let rows = &mut std::mem::take(&mut ports[port])[self.host_range(value, width)];
             self.memory.download(
                 Resource::Activations,
-                self.device_start(value),
+                self.device_start(buffer),
                 bytemuck::cast_slice_mut(rows),
             )
         });

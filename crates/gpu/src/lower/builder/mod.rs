@@ -7,12 +7,14 @@ mod fused;
 mod matmul;
 mod recurrent;
 mod route;
+mod shortlist;
 
 use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
 pub use self::attention::kv_layout;
 pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words};
 pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};
+pub use self::shortlist::{shortlist_words, shortlisted_logits};
 use super::Tables;
 use super::arena::{Counts, Layout};
 use super::dispatch::{Condition, Dispatch, Grid, KernelArgs};
@@ -46,6 +48,7 @@ impl<'a> DispatchBuilder<'a> {
             Phase::Route(node) => self.route(node),
             Phase::GroupByExpert(routing) => self.group_by_expert(routing),
             Phase::Recurrent(node) => self.recurrent(node),
+            Phase::Shortlist(logits) => self.shortlist(logits),
         }
     }
 
