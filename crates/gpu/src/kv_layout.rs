@@ -67,6 +67,7 @@ impl KvLayout {
             vec8s: self.vec8s(),
             scales_at: self.value_words(),
             words: self.words(),
+            used_words: self.value_words() + if self.is_float() { 0 } else { self.padded() / BLOCK },
         }
     }
 

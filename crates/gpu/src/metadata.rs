@@ -37,8 +37,9 @@ pub const SLICE_WORDS: Range<usize> = HEADER - size_of::<Slice>() / 4..HEADER;
 /// The words of a row before its lookups, and of a span before its page tables.
 const ROW_FIELDS: usize = 3;
 const SPAN_FIELDS: usize = 4;
-/// Attention splits the context at most this many ways.
-const MAX_SPLITS: usize = 32;
+/// Attention splits the context until it has this many workgroups: four for each multiprocessor of
+/// the largest cards.
+const ATTENTION_WORKGROUPS: usize = 512;
 
 /// The index of the header's word that counts these rows.
 pub fn count_field(rows: Rows) -> usize {
@@ -179,10 +180,11 @@ impl SubBatch {
             .map(|span| self.positions(span).end)
             .max()
             .unwrap_or(0);
+        let kv_heads = graph.caches().iter().map(|cache| cache.heads).min();
         let useful = longest
             .div_ceil(PAGE_TOKENS)
-            .next_power_of_two()
-            .min(MAX_SPLITS);
+            .min(ATTENTION_WORKGROUPS.div_ceil(kv_heads.unwrap_or(1)))
+            .next_power_of_two();
         let splits = useful.min(1 << (SPLIT_ROWS / tokens).max(1).ilog2());
 
         let (row_words, span_words) = (

@@ -313,10 +313,10 @@ mod tests {
     }
 
     #[test]
-    fn one_more_dense_layer_is_ten_more_dispatches_and_no_more_kernels() {
+    fn one_more_dense_layer_is_six_more_dispatches_and_no_more_kernels() {
         for (head_size, unusual) in [(128, false), (80, true)] {
             let [dispatches, kernels] = cost(3, head_size, unusual);
-            assert_eq!(cost(4, head_size, unusual), [dispatches + 10, kernels]);
+            assert_eq!(cost(4, head_size, unusual), [dispatches + 6, kernels]);
         }
     }
 }

@@ -22,6 +22,14 @@ pub enum Chain {
     /// Three matmuls of one input. Two of them are gated.
     Joined([WeightType; 3], Gate),
     GateDown(WeightType),
+    /// A norm, then a gate and what it gates, which are one matmul if `joined`. The norm leaves the
+    /// input exact in int8.
+    NormGate {
+        types: [WeightType; 2],
+        inputs: usize,
+        outputs: usize,
+        joined: bool,
+    },
     /// A whole layer of experts. With `fused`, one matmul gives both the gate and what it gates.
     Experts {
         ty: WeightType,
@@ -107,6 +115,18 @@ fn exactly_normalised(builder: &mut CaseBuilder, kind: NormKind) -> (Value, Valu
     )
 }
 
+/// A norm that only scales the row, so that what int8 held exactly it still does.
+pub fn rescaled(builder: &mut CaseBuilder, x: Value) -> Value {
+    let norm = Norm {
+        kind: NormKind::Rms,
+        group: builder.graph.width(x),
+        epsilon: 1e-5,
+        weight: None,
+        bias: None,
+    };
+    builder.graph.norm(x, norm)
+}
+
 /// For a gate, or what it gates. With a coarse type, a bias keeps the outputs of about one size.
 fn gating_matrix(
     builder: &mut CaseBuilder,
@@ -145,6 +165,17 @@ impl CaseSpec for Chain {
                 format!("ops=joined types={a}/{b}/{c} gate={}", gate_name(gate))
             }
             Self::GateDown(ty) => format!("ops=gate-down type={ty}"),
+            Self::NormGate {
+                types: [a, b],
+                inputs,
+                outputs,
+                joined,
+            } => {
+                format!(
+                    "ops=norm-gate types={a}/{b} inputs={inputs} outputs={outputs}{}",
+                    flags([("joined", joined)])
+                )
+            }
             Self::Experts { ty, fused } => {
                 format!("ops=experts type={ty}{}", flags([("fused", fused)]))
             }
@@ -203,6 +234,33 @@ impl CaseSpec for Chain {
                 (
                     scaled(ty, 256, 37).apply(builder, x),
                     GATED * builder.matmul_error(ty),
+                )
+            }
+            Self::NormGate {
+                types,
+                inputs,
+                outputs,
+                joined,
+            } => {
+                let x = builder.exact_input(inputs, 1.0);
+                let x = rescaled(builder, x);
+                let mut multiply = |ty, outputs| {
+                    MatMulCase {
+                        bias: true,
+                        ..scaled(ty, inputs, outputs)
+                    }
+                    .apply(builder, x)
+                };
+                let [gate, up] = if joined {
+                    let both = multiply(types[0], 2 * outputs);
+                    builder.graph.split(both, [outputs; 2])
+                } else {
+                    types.map(|ty| multiply(ty, outputs))
+                };
+                let errors = types.map(|ty| builder.exact_matmul_error(ty));
+                (
+                    builder.graph.gated(gate, up, Gate::Plain(Unary::Silu)),
+                    GATED * errors[0].max(errors[1]),
                 )
             }
             Self::Experts { ty, fused } => (
@@ -448,6 +506,36 @@ pub fn list(list: &mut CaseList) {
             &Scenario::ONE_AND_MANY,
         );
     }
+    for &ty in WeightType::ALL {
+        let chain = Chain::NormGate {
+            types: [ty; 2],
+            inputs: 256,
+            outputs: 70,
+            joined: false,
+        };
+        list.add("norm-gate", chain, &[Scenario::Tokens(1)]);
+    }
+    for (types, inputs, outputs, joined) in [
+        ([Q4_K, Q6_K], 4096, 96, false),
+        ([Q8_0, F16], 5120, 33, false),
+        ([IQ2_XXS, NVFP4], 8192, 32, false),
+        ([Q4_0; 2], 14336, 8, false),
+        ([Q8_0; 2], 576, 68, true),
+        ([Q8_0; 2], 96, 70, true),
+        ([F32, BF16], 101, 5, false),
+    ] {
+        let chain = Chain::NormGate {
+            types,
+            inputs,
+            outputs,
+            joined,
+        };
+        list.add(
+            "norm-gate-sizes",
+            chain,
+            &[Scenario::Tokens(1), Scenario::Tokens(2)],
+        );
+    }
     for types in [
         [BF16, Q6_K, Q8_0],
         [Q6_K, Q4_K, Q4_K],
@@ -465,7 +553,20 @@ pub fn list(list: &mut CaseList) {
     }
     for ty in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
         for pairing in [Pairing::Adjacent, Pairing::Halves] {
-            list.add("attention", Chain::NormRopeAttention(ty, pairing), &usual);
+            let chain = Chain::NormRopeAttention(ty, pairing);
+            list.add("attention", chain, &usual);
+            list.add(
+                "attention-decode",
+                chain,
+                &[
+                    Scenario::Decode(3),
+                    Scenario::After {
+                        context: 300,
+                        sequences: 1,
+                        tokens: 1,
+                    },
+                ],
+            );
         }
     }
     for grouped in [false, true] {

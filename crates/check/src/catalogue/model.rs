@@ -8,13 +8,13 @@
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions, Recurrence,
-    SHORTLIST_WIDTH, Shape, Unary, Value,
+    Attention, CacheType, Gate, Gating, Graph, KvCache, Lookup, Matrix, Op, PlanOptions,
+    Recurrence, SHORTLIST_WIDTH, Shape, Unary, Value,
 };
 use guanaco_quant::WeightType;
 
 use super::attention::AttentionCase;
-use super::chains::Chain;
+use super::chains::{Chain, rescaled};
 use super::experts::CombineCase;
 use super::matmuls::{EmbedCase, MatMulCase};
 use super::recurrences::RecurrentCase;
@@ -94,14 +94,21 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
                 FEW_TOKENS,
             )
         }
-        Op::MatMul { x, matrix } => matmuls(graph, *x, None, matrix.inputs()),
+        Op::MatMul { x, matrix } => {
+            let case = |after_norm| matmuls(graph, *x, None, matrix.inputs(), after_norm);
+            // For one token, a device may have one kernel for a norm and its matmuls.
+            if matches!(graph.nodes()[x.0].op, Op::Norm { .. }) {
+                return vec![case(false), case(true)];
+            }
+            case(false)
+        }
         Op::ExpertMatMul { x, routing, matrix } => {
             // A device may have one kernel for a whole layer of experts.
             let layer = Chain::Experts {
                 ty: chain_type(matrix.tensor.ty()),
                 fused: false,
             };
-            let own = matmuls(graph, *x, Some(*routing), matrix.inputs());
+            let own = matmuls(graph, *x, Some(*routing), matrix.inputs(), false);
             return vec![
                 own,
                 case(layer, Scenario::Tokens(1)),
@@ -123,14 +130,14 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
         }
         Op::Rope { rope, .. } => {
             let (pairs, scaled) = (rope.frequencies.len(), rope.magnitude != 1.0);
-            case(
-                RopeCase {
-                    pairs,
-                    scaled,
-                    ..RopeCase::new(rope.pairing, 3, rope.head_size)
-                },
-                FEW_TOKENS,
-            )
+            let own = RopeCase {
+                pairs,
+                scaled,
+                ..RopeCase::new(rope.pairing, 3, rope.head_size)
+            };
+            // For one token, a device may do it in attention's kernel.
+            let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
+            return vec![case(own, FEW_TOKENS), case(chain, Scenario::Decode(3))];
         }
         Op::Attention(op) => attention(graph, options, op),
         Op::Route { logits, route } => {
@@ -188,7 +195,13 @@ fn chain_type(ty: WeightType) -> WeightType {
 }
 
 /// The sum of all the matmuls that read `x`, which a device may join in one kernel.
-fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Case {
+fn matmuls(
+    graph: &Graph,
+    x: Value,
+    routing: Option<Value>,
+    inputs: usize,
+    after_norm: bool,
+) -> Case {
     let matrices = graph.nodes().iter().filter_map(|node| match &node.op {
         Op::MatMul { x: read, matrix } if *read == x && routing.is_none() => Some(matrix),
         Op::ExpertMatMul {
@@ -205,16 +218,23 @@ fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize) -> Ca
     };
     let parts: Vec<_> = matrices.map(small).collect();
     let (is_routed, own_inputs) = (routing.is_some(), graph.shape(x).width() != inputs);
-    let (inputs, scenario) = (inputs.min(MAX_INPUTS), Scenario::EveryPath);
+    let inputs = inputs.min(MAX_INPUTS);
+    let scenario = if after_norm {
+        Scenario::Tokens(1)
+    } else {
+        Scenario::EveryPath
+    };
     let types = Vec::from_iter(parts.iter().map(|part| part.ty.name())).join("/");
     let flags = flags([
         ("bias", parts.iter().any(|part| part.bias)),
         ("own-inputs", own_inputs),
+        ("after-norm", after_norm),
     ]);
 
     let build = move |builder: &mut CaseBuilder| {
         let (experts, top_k) = (8, 3);
         let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, 1.0);
+        let x = if after_norm { rescaled(builder, x) } else { x };
         let routing =
             is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
         let errors = parts.iter().map(|part| builder.exact_matmul_error(part.ty));

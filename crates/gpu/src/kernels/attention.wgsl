@@ -1,26 +1,26 @@
 {# Flash attention over the paged KV cache, in scalar f32. It serves decode everywhere, and prefill
-   where `attention_mma.wgsl` cannot run.
+   where matrix units cannot.
 
    A workgroup takes up to 8 queries that share a KV head, so that it reads each key and value once
    for all of them: HEADS heads (x) of `tokens` rows (y). When there are few tokens, z splits the
-   context so that decode still fills the GPU. There are as many threads as a page has positions,
-   and they change roles within each page:
+   context so that decode still fills the GPU. Threads change roles within each page of 64 positions:
 
-       scores: a thread takes one key        values: a thread takes a vec8 of some positions
-                                                                          (VALUE_THREADS = 16)
-       position 0    [     t0     ]          position 0   |  t0 |  t1 | .. | t15 |
-       position 1    [     t1     ]          position 1   | t16 | t17 | .. | t31 |
-          ...                                   ...
-       position 63   [     t63    ]          position 4   |  t0 |  t1 | .. | t15 |
-                           |                                       ^
-                           +-- online softmax --> probabilities ---+
+       scores: KEY_THREADS share a key         values: VALUE_THREADS share a value, and are a team
 
-   Each query costs a thread 8 registers of sums, which limits the queries; 64 threads of 8 values
-   limit a value head to 512. Shared memory has the queries (up to 16 KiB), one page's
-   probabilities, and the sums on their way to being added across threads.
+       position 0  | t0 t1 t2 t3 t0 t1 ..      position 0   |  t0 |  t1 | .. | t15 |   team 0
+       position 1  | t4 t5 t6 t7 t4 t5 ..      position 1   | t16 | t17 | .. | t31 |   team 1
+          ...                                     ...
+       position 63 | t252 .. t255 ..           position 16  |  t0 |  t1 | .. | t15 |   team 0
+                         |                                        ^
+                         +------> scores, in shared memory -------+
+
+   Decode waits for memory, so a thread starts four 16-byte loads of values and four of keys before
+   it uses any. Each team keeps an online softmax of its own positions, so a page needs no reduction
+   and one barrier; the teams' results meet once, at the end. Each query costs a thread 8 registers
+   of sums, which limits the queries.
 
    The result for each row, split and head is the unnormalised sums, then the softmax's maximum and
-   denominator, which `fused.wgsl` merges. A split is walked in segments, each merged into that
+   denominator, which `merge_splits.wgsl` takes. A split is walked in segments, each merged into that
    result in turn, so a launch can stop after any segment and a later one can resume. #}
 const RESIDENT_WORKGROUPS = 4u;
 {% from "reduce.wgsl" import reduction %}
@@ -28,8 +28,11 @@ const RESIDENT_WORKGROUPS = 4u;
 {% set count = tokens * heads %}
 {# The softmax handles four queries at a time, as the components of a vec4. #}
 {% set query_vec4s = range((count + 3) // 4) %}
-{{ reduction("reduce_sum", "vec4<f32>", threads, subgroups) }}
-{{ reduction("reduce_max", "vec4<f32>", threads, subgroups, maximum=true) }}
+{% set key_threads = threads // page_tokens %}
+{% set team_positions = page_tokens * value_threads // threads %}
+{% set key_loads = range([loads_in_flight, (key.vec8s + key_threads - 1) // key_threads] | min) %}
+{% set value_loads = range([loads_in_flight, team_positions] | min) %}
+{{ reduction("key_sum", "vec4<f32>", key_threads, subgroups) }}
 {{ kv_reader("load_key8", "key_cache", key) }}
 {{ kv_reader("load_value8", "value_cache", value) }}
 
@@ -41,14 +44,52 @@ const KEY_VEC4S = {{ 2 * key.vec8s }}u;
 const VALUE_SIZE = {{ value.size }}u;
 // The threads that share one position's value: its vec8s, rounded up to a power of two.
 const VALUE_THREADS = {{ value_threads }}u;
+const TEAMS = THREADS / VALUE_THREADS;
+const KEY_THREADS = {{ key_threads }}u;
+const KEY_VEC8S = {{ key.vec8s }}u;
 const SEGMENT_PAGES = {{ segment_pages }}u;
 
 var<workgroup> queries: array<vec4<f32>, {{ count }}u * KEY_VEC4S>;
-var<workgroup> probabilities: array<vec4<f32>, {{ query_vec4s | length }}u * PAGE>;
+// Two pages' scores, so that one can be written while the other is still read.
+var<workgroup> scores: array<array<vec4<f32>, {{ query_vec4s | length }}u * PAGE>, 2>;
 var<workgroup> partial_sums: array<f32, 8u * THREADS>;
 // The softmax's maximum and denominator over the earlier segments.
 var<workgroup> earlier_stats: vec2<f32>;
 
+// The positions that some query of a span's rows `row..end` sees, and this split's pages of them.
+struct Context { low: u32, high: u32, first_page: u32, end_page: u32 }
+
+fn context_of(row: u32, end: u32, split: u32) -> Context {
+    let position = position_of(row);
+    let low = position + 1u - min(position + 1u, {{ window }});
+{% if bidirectional %}
+    let high = span_at(span_of(row)).position + span_at(span_of(row)).rows;
+{% else %}
+    let high = position + end - row;
+{% endif %}
+    let end_page = (high + PAGE - 1u) / PAGE;
+    let split_pages = (end_page - low / PAGE + split_count() - 1u) / split_count();
+    let first_page = low / PAGE + split * split_pages;
+    return Context(low, high, first_page, min(first_page + split_pages, end_page));
+}
+
+// A position's offset in its page. Those outside the context may hold NaN, so the nearest one inside
+// is read in their place, and given no weight.
+fn readable(context: Context, page: u32, offset: u32) -> u32 {
+    return clamp(page * PAGE + offset, context.low, context.high - 1u) - page * PAGE;
+}
+
+fn is_visible(context: Context, queries: vec4<u32>, position: u32) -> vec4<bool> {
+    return vec4(position >= context.low && position < context.high)
+        & (queries - min(queries, vec4(position)) < vec4({{ window }}))
+        {% if not bidirectional %}& (vec4(position) <= queries){% endif %};
+}
+
+{% if kernels is defined %}
+{% include "attention_prologue.wgsl" %}
+{% endif %}
+
+{% if x is defined %}
 fn load_queries(first_row: u32, first_head: u32) {
     for (var i = thread; i < {{ count }}u * KEY_VEC4S; i += THREADS) {
         let query = i / KEY_VEC4S;
@@ -59,10 +100,11 @@ fn load_queries(first_row: u32, first_head: u32) {
         let q = vec4(load_f32(at.x), load_f32(at.y), load_f32(at.z), load_f32(at.w));
         queries[i] = select(vec4(0.0), {{ scale }} * q, columns < vec4({{ key.size }}u));
     }
-    workgroupBarrier();
 }
+{% endif %}
 
-// Adds up the threads' sums for one query, and stores them, merged with any earlier segments'.
+// Adds up the teams' sums for one query, and stores them, merged with any earlier segments'. Only
+// thread 0 has the whole `total`.
 fn store_head(is_valid: bool, resumes: bool, at: u32, sums: mat2x4<f32>, maximum: f32, total: f32) {
     if !is_valid { return; }
 {% for c in range(8) %}
@@ -95,25 +137,16 @@ fn store_head(is_valid: bool, resumes: bool, at: u32, sums: mat2x4<f32>, maximum
 fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
     let kv_head = group_id.x / BLOCKS_PER_KV_HEAD;
     let first_row = group_id.y * {{ tokens }}u;
-    let window = {{ window }};
     let span = span_of(row);
-    let position = position_of(row);
-    // Some query sees each position in `low..high`.
-    let low = position + 1u - min(position + 1u, window);
-{% if bidirectional %}
-    let high = span_at(span).position + span_at(span).rows;
-{% else %}
-    let high = position + end - row;
-{% endif %}
-    let end_page = (high + PAGE - 1u) / PAGE;
-    let split_pages = (end_page - low / PAGE + split_count() - 1u) / split_count();
-    let split_start = low / PAGE + group_id.z * split_pages;
-    let first_page = split_start + segment * SEGMENT_PAGES;
-    let stop_page = min(first_page + SEGMENT_PAGES, min(split_start + split_pages, end_page));
+    let context = context_of(row, end, group_id.z);
+    let first_page = context.first_page + segment * SEGMENT_PAGES;
+    let stop_page = min(first_page + SEGMENT_PAGES, context.end_page);
     if segment > 0u && first_page >= stop_page { return false; }
 
+    let team = thread / VALUE_THREADS;
+    let value_vec8 = min(thread % VALUE_THREADS, {{ value.vec8s - 1 }}u);
 {% for n in query_vec4s %}
-    let positions{{ n }} = position + first_row - row + ({{ 4 * n }}u + vec4(0u, 1u, 2u, 3u)) / HEADS;
+    let positions{{ n }} = position_of(row) + first_row - row + ({{ 4 * n }}u + vec4(0u, 1u, 2u, 3u)) / HEADS;
     var maximum{{ n }} = vec4(LOWEST);
     var total{{ n }} = vec4(0.0);
 {% endfor %}
@@ -123,53 +156,94 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
 
     for (var page = first_page; page < stop_page; page++) {
         let kv_index = page_of(span, {{ pool }}, page) * PAGE * KV_HEADS + kv_head;
-        let key_position = page * PAGE + thread;
-        let in_range = key_position >= low && key_position < high;
-{% for n in query_vec4s %}
-        var scores{{ n }} = vec4(0.0);
+{% macro fetch_value(offset) %}load_value8_fetch(kv_index + readable(context, page, {{ offset }}) * KV_HEADS, value_vec8){% endmacro %}
+{% for j in value_loads %}
+        var value_words{{ j }} = {{ fetch_value("team + " ~ j ~ "u * TEAMS") }};
 {% endfor %}
-        for (var vec8 = 0u; in_range && vec8 < KEY_VEC4S / 2u; vec8++) {
-            let key = load_key8(kv_index + thread * KV_HEADS, vec8);
+
+        let key_index = kv_index + readable(context, page, thread / KEY_THREADS) * KV_HEADS;
+{% for n in query_vec4s %}
+        var dots{{ n }} = vec4(0.0);
+{% endfor %}
+{% set round_vec8s = key_threads * key_loads | length %}
+        for (var first = 0u; first < KEY_VEC8S; first += {{ round_vec8s }}u) {
+{% for j in key_loads %}
+            let vec8_{{ j }} = first + {{ j }}u * KEY_THREADS + thread % KEY_THREADS;
+            let key_words{{ j }} = load_key8_fetch(key_index, {{ "vec8_" ~ j if key.vec8s % round_vec8s == 0 else "min(vec8_" ~ j ~ ", KEY_VEC8S - 1u)" }});
+{% endfor %}
+{% for j in key_loads %}
+            {% if key.vec8s % round_vec8s != 0 %}if vec8_{{ j }} < KEY_VEC8S {% endif %}{
+                let key = load_key8_decode(key_words{{ j }});
 {% for q in range(count) %}
-            scores{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * KEY_VEC4S + 2u * vec8])
-                + dot(key[1], queries[{{ q }}u * KEY_VEC4S + 2u * vec8 + 1u]);
+                dots{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * KEY_VEC4S + 2u * vec8_{{ j }}])
+                    + dot(key[1], queries[{{ q }}u * KEY_VEC4S + 2u * vec8_{{ j }} + 1u]);
+{% endfor %}
+            }
 {% endfor %}
         }
-
 {% for n in query_vec4s %}
+        dots{{ n }} = key_sum(dots{{ n }});
 {% if softcap is defined %}
-        scores{{ n }} = {{ softcap }} * safe_tanh(scores{{ n }} / {{ softcap }});
+        dots{{ n }} = {{ softcap }} * safe_tanh(dots{{ n }} / {{ softcap }});
 {% endif %}
-        let visible{{ n }} = vec4(in_range) & (positions{{ n }} - min(positions{{ n }}, vec4(key_position)) < vec4(window))
-            {% if not bidirectional %}& (vec4(key_position) <= positions{{ n }}){% endif %};
-        let new_maximum{{ n }} = max(maximum{{ n }}, reduce_max(select(vec4(LOWEST), scores{{ n }}, visible{{ n }})));
-        let rescale{{ n }} = exp(maximum{{ n }} - new_maximum{{ n }});
-        let p{{ n }} = select(vec4(0.0), exp(scores{{ n }} - new_maximum{{ n }}), visible{{ n }});
-        maximum{{ n }} = new_maximum{{ n }};
-        total{{ n }} = total{{ n }} * rescale{{ n }} + p{{ n }};
-        probabilities[{{ n }}u * PAGE + thread] = p{{ n }};
-{% endfor %}
-{% for q in range(count) %}
-        sums{{ q }} *= rescale{{ q // 4 }}[{{ q % 4 }}];
+        if thread % KEY_THREADS == 0u { scores[page % 2u][{{ n }}u * PAGE + thread / KEY_THREADS] = dots{{ n }}; }
 {% endfor %}
         workgroupBarrier();
 
-        // Positions outside `low..high` may hold NaN, so they are skipped and not multiplied by 0.
-        let stop = select(0u, min(PAGE, high - page * PAGE), thread % VALUE_THREADS < {{ value.vec8s }}u);
-        for (var i = low - min(low, page * PAGE) + thread / VALUE_THREADS; i < stop; i += THREADS / VALUE_THREADS) {
-            let value = load_value8(kv_index + i * KV_HEADS, thread % VALUE_THREADS);
+        for (var first = 0u; first < PAGE; first += {{ value_loads | length }}u * TEAMS) {
+{% for j in value_loads %}
+            let offset{{ j }} = first + {{ j }}u * TEAMS + team;
+{% endfor %}
 {% for n in query_vec4s %}
-            let weights{{ n }} = probabilities[{{ n }}u * PAGE + i];
+            let old_maximum{{ n }} = maximum{{ n }};
+{% for j in value_loads %}
+            let visible{{ n }}_{{ j }} = is_visible(context, positions{{ n }}, page * PAGE + offset{{ j }});
+            let score{{ n }}_{{ j }} = select(vec4(LOWEST), scores[page % 2u][{{ n }}u * PAGE + offset{{ j }}], visible{{ n }}_{{ j }});
+            maximum{{ n }} = max(maximum{{ n }}, score{{ n }}_{{ j }});
+{% endfor %}
+            let rescale{{ n }} = exp(old_maximum{{ n }} - maximum{{ n }});
+            total{{ n }} *= rescale{{ n }};
 {% endfor %}
 {% for q in range(count) %}
-            sums{{ q }} += value * weights{{ q // 4 }}[{{ q % 4 }}];
+            sums{{ q }} *= rescale{{ q // 4 }}[{{ q % 4 }}];
+{% endfor %}
+{% for j in value_loads %}
+            {
+                let value = load_value8_decode(value_words{{ j }});
+{% if team_positions > value_loads | length %}
+                if first + {{ value_loads | length }}u * TEAMS < PAGE { value_words{{ j }} = {{ fetch_value("offset" ~ j ~ " + " ~ value_loads | length ~ "u * TEAMS") }}; }
+{% endif %}
+{% for n in query_vec4s %}
+                let p{{ n }} = select(vec4(0.0), exp(score{{ n }}_{{ j }} - maximum{{ n }}), visible{{ n }}_{{ j }});
+                total{{ n }} += p{{ n }};
+{% endfor %}
+{% for q in range(count) %}
+                sums{{ q }} += value * p{{ q // 4 }}[{{ q % 4 }}];
+{% endfor %}
+            }
 {% endfor %}
         }
-        workgroupBarrier();
     }
 
+    // The teams agree on one maximum, and add up their denominators.
+    workgroupBarrier();
+    if thread % VALUE_THREADS == 0u {
 {% for n in query_vec4s %}
-    total{{ n }} = reduce_sum(total{{ n }});
+        scores[0][{{ n }}u * PAGE + team] = maximum{{ n }};
+        scores[1][{{ n }}u * PAGE + team] = total{{ n }};
+{% endfor %}
+    }
+    workgroupBarrier();
+{% for n in query_vec4s %}
+    let own_maximum{{ n }} = maximum{{ n }};
+    for (var other = 0u; other < TEAMS; other++) { maximum{{ n }} = max(maximum{{ n }}, scores[0][{{ n }}u * PAGE + other]); }
+    let rescale{{ n }} = exp(own_maximum{{ n }} - maximum{{ n }});
+    if thread == 0u {
+        total{{ n }} = vec4(0.0);
+        for (var other = 0u; other < TEAMS; other++) {
+            total{{ n }} += scores[1][{{ n }}u * PAGE + other] * exp(scores[0][{{ n }}u * PAGE + other] - maximum{{ n }});
+        }
+    }
 {% endfor %}
 {% for q in range(count) %}
     {
@@ -180,7 +254,7 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
             query_row >= row && query_row < end && head < GQA_RATIO,
             segment != 0u,
             {{ out }} + result * (VALUE_SIZE + SOFTMAX_STATS),
-            sums{{ q }},
+            sums{{ q }} * rescale{{ q // 4 }}[{{ q % 4 }}],
             maximum{{ q // 4 }}[{{ q % 4 }}],
             total{{ q // 4 }}[{{ q % 4 }}],
         );
@@ -192,7 +266,14 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
 fn run(group_id: vec3<u32>) {
     var row = group_id.y * {{ tokens }}u;
     let end = min(row + {{ tokens }}u, token_count());
-    load_queries(row, group_id.x / BLOCKS_PER_KV_HEAD * GQA_RATIO + group_id.x % BLOCKS_PER_KV_HEAD * HEADS);
+    let first_head = group_id.x / BLOCKS_PER_KV_HEAD * GQA_RATIO + group_id.x % BLOCKS_PER_KV_HEAD * HEADS;
+{% if x is defined %}
+    load_queries(row, first_head);
+{% endif %}
+{% if kernels is defined %}
+    prologue(group_id, first_head);
+{% endif %}
+    workgroupBarrier();
     // The workgroup's rows may belong to several sequences.
     while row < end {
         let span = span_at(span_of(row));

@@ -1,6 +1,6 @@
 {# Fused row-wise ops: everything between the matmuls, attention and scans. Norms, rope, activations,
    residual adds, KV cache writes and the quantising of matmul inputs pass their values to each other
-   in registers. `lower/builder/fused.rs` writes each body, as calls of `fused_ops.wgsl`.
+   in registers. Each body in `fused_bodies.wgsl` is a list of calls of `fused_ops.wgsl`.
 
    y is the row. A row is cut into segments, one for each workgroup: a head or norm group if an op
    needs one whole, and otherwise up to 1024 values. One dispatch can hold several independent fused
@@ -14,23 +14,9 @@
 
    A thread holds a vec4 of each chunk, so loads and stores coalesce. Only rope and KV cache writes
    need other threads' values, which they get through `shared_segment`. #}
-{% from "kv_cache.wgsl" import kv_writer %}
-{% include "activations.wgsl" %}
-{% include "fused_ops.wgsl" %}
+{% include "fused_bodies.wgsl" %}
+{% include "merge_splits.wgsl" %}
 
-{% for write in kv_writes %}
-{{ kv_writer("write_" ~ write.buffer, write.buffer, write.kv) }}
-{% endfor %}
-
-{% for kernel in kernels %}
-fn fused{{ loop.index0 }}(row: u32, index: u32) {
-    let segment = segment_at(index, {{ kernel.run }}u, {{ kernel.segment }}u, {{ kernel.segments_per_run }}u);
-{% for statement in kernel.body %}
-    {{ statement }}
-{% endfor %}
-}
-
-{% endfor %}
 fn run(group_id: vec3<u32>) {
 {% for kernel in kernels %}
     if group_id.x - {{ kernel.first }}u < {{ kernel.segments }}u { fused{{ loop.index0 }}(group_id.y, group_id.x - {{ kernel.first }}u); }

@@ -1,10 +1,13 @@
-{# The ops that `fused.wgsl` is made of. Most take and return one thread's vec4 of one chunk. Sizes
+{# The ops that fused kernels are made of. Most take and return one thread's vec4 of one chunk. Sizes
    are passed as literals, which fold once the call is inlined. `at` is the address of a row. #}
 {% from "reduce.wgsl" import reduction %}
 {% from "vector_access.wgsl" import vec4_accessors %}
 {% set bindings = buffers | map(attribute="name") | list %}
 {{ vec4_accessors("activations") }}
-{{ reduction("reduce_sum", "f32", threads, subgroups) }}
+{{ reduction("segment_sum", "f32", team, subgroups) }}
+
+// The threads that share a segment. Only attention's prologue has several teams in a workgroup.
+const TEAM = {{ team }}u;
 
 // A row is runs, which are heads, norm groups or matmul inputs. A long run is several segments.
 struct Segment { run: u32, first_column: u32, length: u32 }
@@ -25,17 +28,21 @@ struct Chunk {
     in_row: vec4<u32>,
 }
 
-fn chunk_at(segment: Segment, chunk: u32) -> Chunk {
-    let first = 4u * (thread + chunk * THREADS);
+fn chunk_from(segment: Segment, first: u32) -> Chunk {
     let in_segment = min(first + vec4(0u, 1u, 2u, 3u), vec4(segment.length - 1u));
     return Chunk(first, first + vec4(0u, 1u, 2u, 3u) < vec4(segment.length), in_segment, segment.first_column + in_segment);
 }
 
 // For a length that is a multiple of 4. The four values are then always consecutive.
-fn aligned_chunk_at(segment: Segment, chunk: u32) -> Chunk {
-    let first = 4u * (thread + chunk * THREADS);
+fn aligned_chunk_from(segment: Segment, first: u32) -> Chunk {
     let in_segment = min(first, segment.length - 4u) + vec4(0u, 1u, 2u, 3u);
     return Chunk(first, first + vec4(0u, 1u, 2u, 3u) < vec4(segment.length), in_segment, segment.first_column + in_segment);
+}
+
+fn chunk_at(segment: Segment, chunk: u32) -> Chunk { return chunk_from(segment, 4u * (thread % TEAM + chunk * TEAM)); }
+
+fn aligned_chunk_at(segment: Segment, chunk: u32) -> Chunk {
+    return aligned_chunk_from(segment, 4u * (thread % TEAM + chunk * TEAM));
 }
 
 fn padded_length(segment: Segment) -> u32 { return (segment.length + (GROUP_SIZE - 1u)) / GROUP_SIZE * GROUP_SIZE; }
@@ -73,7 +80,7 @@ fn store_row_aligned(at: u32, chunk: Chunk, x: vec4<f32>) {
 // Norms. `thread_sum` is the sum of `chunk_sum` over a thread's chunks.
 
 fn chunk_sum(x: vec4<f32>, chunk: Chunk) -> f32 { return dot(masked(x, chunk), vec4(1.0)); }
-fn segment_mean(thread_sum: f32, count: f32) -> f32 { return reduce_sum(thread_sum) / count; }
+fn segment_mean(thread_sum: f32, count: f32) -> f32 { return segment_sum(thread_sum) / count; }
 
 fn inverse_rms(thread_sum: f32, count: f32, epsilon: f32) -> f32 {
     return inverseSqrt(segment_mean(thread_sum, count) + epsilon);
@@ -81,17 +88,20 @@ fn inverse_rms(thread_sum: f32, count: f32, epsilon: f32) -> f32 {
 
 // Exchanging values between threads. The caller puts a barrier on each side of `share`.
 
-var<workgroup> shared_segment: array<f32, {{ shared_floats }}>;
+var<workgroup> shared_segment: array<f32, {{ threads // team * shared_floats }}>;
+
+fn team_start() -> u32 { return {{ "0u" if team == threads else "thread / TEAM * " ~ shared_floats ~ "u" }}; }
 
 // Pads with zeros up to a whole group.
 fn share(segment: Segment, chunk: Chunk, x: vec4<f32>) {
     if chunk.first >= padded_length(segment) { return; }
 {% for c in range(4) %}
-    shared_segment[chunk.first + {{ c }}u] = select(0.0, x[{{ c }}], chunk.mask[{{ c }}]);
+    shared_segment[team_start() + chunk.first + {{ c }}u] = select(0.0, x[{{ c }}], chunk.mask[{{ c }}]);
 {% endfor %}
 }
 
-fn gather_shared(at: vec4<u32>) -> vec4<f32> {
+fn gather_shared(index: vec4<u32>) -> vec4<f32> {
+    let at = team_start() + index;
     return vec4(shared_segment[at.x], shared_segment[at.y], shared_segment[at.z], shared_segment[at.w]);
 }
 
@@ -119,29 +129,6 @@ fn rope_halves(x: vec4<f32>, chunk: Chunk, angles: u32, pairs: u32) -> vec4<f32>
     return rotate(x, chunk, index, pairs, angles + 2u * (index % pairs));
 }
 
-// Merges attention's splits of the context, and normalises. A row's results are [split][head], and
-// one split's take `stride` words. An attention sink is one more score, which has no value.
-fn merge_splits(
-    at: u32, chunk: Chunk, head: vec4<u32>, head_size: u32, stride: u32, sink: vec4<f32>, sink_weight: f32,
-) -> vec4<f32> {
-    let first = at + head * (head_size + SOFTMAX_STATS);
-    let column = chunk.in_row % head_size;
-    var maximum = sink;
-    var total = vec4(sink_weight);
-    var sums = vec4(0.0);
-    for (var split = 0u; split < split_count(); split++) {
-        let result = first + split * stride;
-        let split_maximum = gather(result + head_size);
-        let new_maximum = max(maximum, split_maximum);
-        let rescale = exp(maximum - new_maximum);
-        let weight = exp(split_maximum - new_maximum);
-        total = total * rescale + weight * gather(result + head_size + 1u);
-        sums = sums * rescale + weight * gather(result + column);
-        maximum = new_maximum;
-    }
-    return sums / total;
-}
-
 fn expert_weight(routing: u32, pair: u32) -> f32 { return load_f32(routing + CHOICE_WORDS * pair + 1u); }
 
 // Quantising, for the KV cache and for matmul inputs.
@@ -167,9 +154,19 @@ fn round_to_int8x4(x: vec4<f32>) -> u32 {
     return pack4xI8(vec4<i32>(x + sign(x) * BELOW_HALF));
 }
 
+{% if has_input_scales %}
+{{ reduction("group_max", "u32", group_size // 4, subgroups, maximum=true) }}
+fn group_scale(x: vec4<f32>) -> f32 { return bitcast<f32>(group_max(max_component(abs_bits(x)))) / INT8_MAX; }
+
+fn quantise(x: vec4<f32>, scale: f32) -> u32 {
+    // A little above the smallest normal f32, so that every reciprocal that is used is finite.
+    const MIN_SCALE = 1e-37;
+    return round_to_int8x4(x * select(1.0 / scale, 0.0, scale < MIN_SCALE));
+}
+{% endif %}
+
 {% if "matmul_inputs" in bindings %}
 {{ vec4_accessors("matmul_inputs") }}
-{{ reduction("group_max", "u32", group_size // 4, subgroups, maximum=true) }}
 
 // As `matmul_input.rs` draws it.
 struct InputLayout { inputs: u32, words: u32, int8_at: u32, scales_at: u32 }
@@ -181,14 +178,12 @@ fn store_matmul_input(at: u32, row_start: u32, input: InputLayout, segment: Segm
     let column = start % input.inputs + chunk.first;
     let x = masked(values, chunk);
 {% if has_input_scales %}
-    let scale = bitcast<f32>(group_max(max_component(abs_bits(x)))) / INT8_MAX;
+    let scale = group_scale(x);
 {% endif %}
     if chunk.first < padded_length(segment) {
         store_vec4_matmul_inputs((input_at + column) / 4u, bitcast<vec4<u32>>(x));
 {% if has_int8_inputs %}
-        // A little above the smallest normal f32, so that every reciprocal that is used is finite.
-        const MIN_SCALE = 1e-37;
-        matmul_inputs[input_at + input.int8_at + column / 4u] = round_to_int8x4(x * select(1.0 / scale, 0.0, scale < MIN_SCALE));
+        matmul_inputs[input_at + input.int8_at + column / 4u] = quantise(x, scale);
 {% endif %}
 {% if has_input_scales %}
         if column % GROUP_SIZE == 0u { matmul_inputs[input_at + input.scales_at + column / GROUP_SIZE] = bitcast<u32>(scale); }
@@ -199,8 +194,8 @@ fn store_matmul_input(at: u32, row_start: u32, input: InputLayout, segment: Segm
 
 {% if "flags" in bindings %}
 // Each span's flag ends as the first node that gave it an infinity or a NaN.
-fn check_finite(row: u32, node: u32, x: vec4<f32>) {
-    if max_component(abs_bits(x)) >= F32_INFINITY {
+fn check_finite(row: u32, node: u32, chunk: Chunk, x: vec4<f32>) {
+    if max_component(abs_bits(masked(x, chunk))) >= F32_INFINITY {
         atomicMin(&flags[span_of({{ "row_of_output(row)" if rows_are_outputs else "row" }})], node);
     }
 }

@@ -1,30 +1,50 @@
 {# Reads and writes one head of one position in the KV cache, a vec8 (eight values) at a time. `index`
    counts heads from the buffer's start. `kv_layout.rs` draws the layout. #}
+
+{# `name` is `name_decode` of `name_fetch`. Apart, they let a kernel start several loads before it
+   needs the first. #}
 {% macro kv_reader(name, buffer, kv) %}
 {% set block_vec8s = kv.block // 8 %}
-fn {{ name }}(index: u32, vec8: u32) -> mat2x4<f32> {
+struct {{ name }}_words { low: vec4<u32>, high: vec4<u32> }
+
+fn {{ name }}_fetch(index: u32, vec8: u32) -> {{ name }}_words {
     let at = index * {{ kv.words // 4 }}u;
 {% if kv.type == "F32" %}
-    return mat2x4(bitcast<vec4<f32>>({{ buffer }}[at + 2u * vec8]), bitcast<vec4<f32>>({{ buffer }}[at + 2u * vec8 + 1u]));
+    return {{ name }}_words({{ buffer }}[at + 2u * vec8], {{ buffer }}[at + 2u * vec8 + 1u]);
 {% elif kv.type == "F16" %}
-    let w = {{ buffer }}[at + vec8];
-    return mat2x4(vec4(unpack2x16float(w.x), unpack2x16float(w.y)), vec4(unpack2x16float(w.z), unpack2x16float(w.w)));
+    return {{ name }}_words({{ buffer }}[at + vec8], vec4(0u));
 {% else %}
-    let scale = bitcast<f32>({{ buffer }}[at + {{ kv.scales_at // 4 }}u + vec8 / {{ 4 * block_vec8s }}u][vec8 / {{ block_vec8s }}u % 4u]);
+    let scale = {{ buffer }}[at + {{ kv.scales_at // 4 }}u + vec8 / {{ 4 * block_vec8s }}u][vec8 / {{ block_vec8s }}u % 4u];
 {% if kv.type == "Q8_0" %}
-    let bytes = {{ buffer }}[at + vec8 / 2u];
-    let w = select(bytes.xy, bytes.zw, vec8 % 2u == 1u);
-    return mat2x4(scale * vec4<f32>(unpack4xI8(w.x)), scale * vec4<f32>(unpack4xI8(w.y)));
+    let word = vec8 % 2u * 2u;
+    return {{ name }}_words(vec4({{ buffer }}[at + vec8 / 2u][word], {{ buffer }}[at + vec8 / 2u][word + 1u], 0u, scale), vec4(0u));
 {% elif kv.type == "Q4_0" %}
-    const ZERO_POINT = 8.0;
-    let w = (vec2({{ buffer }}[at + vec8 / 4u][vec8 % 4u]) >> vec2(0u, 4u)) & vec2(0x0f0f0f0fu);
-    return mat2x4(scale * (vec4<f32>(unpack4xI8(w.x)) - ZERO_POINT), scale * (vec4<f32>(unpack4xI8(w.y)) - ZERO_POINT));
+    return {{ name }}_words(vec4({{ buffer }}[at + vec8 / 4u][vec8 % 4u], 0u, 0u, scale), vec4(0u));
 {% endif %}
 {% endif %}
 }
+
+fn {{ name }}_decode(words: {{ name }}_words) -> mat2x4<f32> {
+    let w = words.low;
+{% if kv.type == "F32" %}
+    return mat2x4(bitcast<vec4<f32>>(w), bitcast<vec4<f32>>(words.high));
+{% elif kv.type == "F16" %}
+    return mat2x4(vec4(unpack2x16float(w.x), unpack2x16float(w.y)), vec4(unpack2x16float(w.z), unpack2x16float(w.w)));
+{% elif kv.type == "Q8_0" %}
+    let scale = bitcast<f32>(w.w);
+    return mat2x4(scale * vec4<f32>(unpack4xI8(w.x)), scale * vec4<f32>(unpack4xI8(w.y)));
+{% elif kv.type == "Q4_0" %}
+    const ZERO_POINT = 8.0;
+    let scale = bitcast<f32>(w.w);
+    let bytes = (w.xx >> vec2(0u, 4u)) & vec2(0x0f0f0f0fu);
+    return mat2x4(scale * (vec4<f32>(unpack4xI8(bytes.x)) - ZERO_POINT), scale * (vec4<f32>(unpack4xI8(bytes.y)) - ZERO_POINT));
+{% endif %}
+}
+
+fn {{ name }}(index: u32, vec8: u32) -> mat2x4<f32> { return {{ name }}_decode({{ name }}_fetch(index, vec8)); }
 {% endmacro %}
 
-{# For `fused.wgsl`. The head is in `shared_segment`, padded with zeros, and a thread writes a vec8. #}
+{# For fused kernels. The head is in each team's `shared_segment`, padded with zeros, and a thread writes a vec8. #}
 {% macro kv_writer(name, buffer, kv) %}
 {% set block_vec8s = kv.block // 8 %}
 fn {{ name }}(index: u32) {

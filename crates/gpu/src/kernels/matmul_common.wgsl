@@ -47,11 +47,12 @@ fn output_block(index: u32, block_outputs: u32, expert: u32) -> OutputBlock {
     return block;
 }
 
-// The epilogue: scale, bias and store.
+fn finish_output(block: OutputBlock, output: u32, sum: f32) -> f32 {
+    var result = block.scale * sum;
+    if block.bias != 0u { result += load_constant(block.bias + output); }
+    return result;
+}
+
 fn store_output(block: OutputBlock, pair: u32, output: u32, sum: f32) {
-    if output < block.outputs {
-        var result = block.scale * sum;
-        if block.bias != 0u { result += load_constant(block.bias + output); }
-        store_f32(block.out + pair * block.stride + output, result);
-    }
+    if output < block.outputs { store_f32(block.out + pair * block.stride + output, finish_output(block, output, sum)); }
 }

@@ -15,7 +15,7 @@ use super::sizes::SOFTMAX_STATS;
 use crate::Capabilities;
 
 /// However few tokens a step may have, attention has room for this many rows of splits.
-pub const SPLIT_ROWS: usize = 64;
+pub const SPLIT_ROWS: usize = 128;
 /// In words. It is also the size of a guard.
 const ALIGNMENT: usize = 64;
 
@@ -102,12 +102,17 @@ impl Layout {
         words: impl Fn(ScratchBuffer) -> usize,
     ) -> Self {
         let mut last_read = HashMap::new();
-        for (index, phase) in schedule.phases.iter().enumerate() {
+        // Merged phases run at once, so what one reads must last until the end of them all.
+        let mut ends: Vec<usize> = (0..schedule.phases.len()).collect();
+        for merged in schedule.merged() {
+            ends[merged.phases.clone()].fill(merged.phases.end - 1);
+        }
+        for (phase, end) in schedule.phases.iter().zip(ends) {
             last_read.extend(
                 schedule
                     .reads(phase)
                     .into_iter()
-                    .map(|buffer| (buffer, index)),
+                    .map(|buffer| (buffer, end)),
             );
         }
         last_read.extend(

@@ -37,6 +37,7 @@ pub enum Access {
     /// Sixteen bytes at a time.
     ReadVec4,
     WriteWords,
+    WriteVec4,
     Atomic,
 }
 
@@ -54,13 +55,26 @@ pub enum Condition {
     Rows(RangeInclusive<usize>),
     /// Whether the step is decode, and not prefill.
     Decoding(bool),
+    /// Decode of more than one row.
+    DecodingSeveral,
 }
 
 impl Condition {
+    pub const ONE_ROW: Self = Self::Rows(1..=1);
+
+    pub fn without_one_row(self) -> Self {
+        match self {
+            Self::Rows(range) => Self::Rows(2.max(*range.start())..=*range.end()),
+            Self::Decoding(true) => Self::DecodingSeveral,
+            Self::Decoding(false) | Self::DecodingSeveral => self,
+        }
+    }
+
     /// In some step of at most `rows`.
     pub fn can_hold(&self, rows: usize) -> bool {
         match self {
-            Self::Rows(range) => *range.start() <= rows,
+            Self::Rows(range) => *range.start() <= rows && !range.is_empty(),
+            Self::DecodingSeveral => rows > 1,
             Self::Decoding(decoding) => *decoding || rows > MAX_DECODE_ROWS_PER_SPAN,
         }
     }
@@ -117,11 +131,11 @@ impl Grid {
 
     pub fn at(&self, step: StepShape) -> Option<[u32; 3]> {
         let rows = step.counts.of(self.rows);
+        let is_decode = rows <= MAX_DECODE_ROWS_PER_SPAN * step.spans;
         let runs = match &self.when {
             Condition::Rows(range) => range.contains(&rows),
-            Condition::Decoding(decoding) => {
-                *decoding == (rows <= MAX_DECODE_ROWS_PER_SPAN * step.spans)
-            }
+            Condition::Decoding(decoding) => *decoding == is_decode,
+            Condition::DecodingSeveral => is_decode && rows > 1,
         };
         let height = match self.height {
             Height::One => 1,
@@ -216,11 +230,16 @@ impl KernelArgs {
     ) -> Dispatch {
         self.args
             .resize(self.args.len().max(1).next_multiple_of(4), 0);
-        let writes = |access| matches!(access, Access::WriteWords | Access::Atomic);
+        let writes = |access| {
+            matches!(
+                access,
+                Access::WriteWords | Access::WriteVec4 | Access::Atomic
+            )
+        };
         let declare = |&(ref name, access, _): &(String, Access, Resource)| {
             let element = match access {
                 Access::ReadWords | Access::WriteWords => "u32",
-                Access::ReadVec4 => "vec4<u32>",
+                Access::ReadVec4 | Access::WriteVec4 => "vec4<u32>",
                 Access::Atomic => "atomic<u32>",
             };
             params! { name: name.as_str(), element, access: if writes(access) { "read_write" } else { "read" } }

@@ -158,18 +158,34 @@ impl FusedKernel {
             .unwrap_or(self.width)
     }
 
-    pub fn segment(&self) -> usize {
-        self.constraint
-            .group
-            .unwrap_or(self.run().min(DEFAULT_SEGMENT))
+    /// The head or norm group that a segment must be.
+    pub fn group(&self) -> Option<usize> {
+        self.constraint.group
     }
 
-    pub fn segments_per_run(&self) -> usize {
-        self.run().div_ceil(self.segment())
+    /// `longest` is whole groups of 32, and holds where the ops leave a choice.
+    pub fn segment(&self, longest: usize) -> usize {
+        self.group().unwrap_or(self.run().min(longest))
     }
 
-    pub fn segments(&self) -> usize {
-        self.width / self.run() * self.segments_per_run()
+    pub fn segments(&self, longest: usize) -> usize {
+        self.width / self.run() * self.run().div_ceil(self.segment(longest))
+    }
+
+    /// The same ops with a head for each segment, if they allow that.
+    pub fn in_heads_of(&self, size: usize) -> Option<Self> {
+        let heads = SegmentConstraint {
+            group: Some(size),
+            inputs: None,
+        };
+        Some(Self {
+            constraint: self.constraint.join(heads)?,
+            ..self.clone()
+        })
+    }
+
+    pub fn writes_kv(&self) -> bool {
+        self.ops.iter().any(|op| matches!(op, FusedOp::WriteKv(..)))
     }
 
     pub fn computes(&self, value: Value) -> bool {

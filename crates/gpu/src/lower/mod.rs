@@ -1,8 +1,8 @@
 //! From a graph to a [`Program`]: dispatches, and an address for everything they touch. No device
 //! is involved.
 //!
-//! `schedule` orders the nodes and fuses row-wise ops, `arena` allocates their buffers, and
-//! `builder` picks each dispatch's kernel, template parameters and grid.
+//! `schedule` orders the nodes and fuses row-wise ops, `merge` joins its phases for steps of one
+//! row, `arena` allocates their buffers, and `builder` picks each dispatch's kernel, template parameters and grid.
 
 // No wildcard arms here, so that a new op fails to compile until each match handles it.
 #[deny(clippy::wildcard_enum_match_arm)]
@@ -16,6 +16,8 @@ mod dispatch;
 mod fusion;
 pub mod limits;
 mod matmul_input;
+#[deny(clippy::wildcard_enum_match_arm)]
+mod merge;
 #[deny(clippy::wildcard_enum_match_arm)]
 mod schedule;
 pub mod sizes;
@@ -141,10 +143,15 @@ impl Program {
                 layout: &layout,
                 tables: &mut tables,
                 dispatches,
+                skips_one_row: false,
             };
-            let mut ends = vec![first];
+            let (mut ends, mut merged) = (vec![first], schedule.merged().into_iter().peekable());
+            let mut merged_until = 0;
             for (index, phase) in schedule.phases.iter().enumerate() {
-                builder.add(phase);
+                if let Some(merged) = merged.next_if(|merged| merged.phases.start == index) {
+                    merged_until = index + builder.add_merged(&merged.kind);
+                }
+                builder.add(phase, index < merged_until);
                 let first_node = section.nodes.start
                     + schedule.phases_until.partition_point(|&end| end <= index);
                 let is_in_layer = graph.nodes().get(first_node).is_some_and(is_layer_work);

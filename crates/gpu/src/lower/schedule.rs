@@ -1,4 +1,4 @@
-//! Orders a section's nodes into phases, each of which is one dispatch in a decode step.
+//! Orders a section's nodes into phases, each of which is at most one dispatch in a decode step.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
@@ -56,13 +56,16 @@ pub enum Phase {
 }
 
 pub struct Schedule<'a> {
-    graph: &'a Graph,
+    pub graph: &'a Graph,
     pub phases: Vec<Phase>,
     /// For each node of the section, how many phases have run once it and all before it are done.
     pub phases_until: Vec<usize>,
     /// A slice of a whole row is no copy: it is this value, from this column on.
     views: HashMap<Value, (Value, usize)>,
     made_in: HashMap<ScratchBuffer, usize>,
+    /// The phases that read each buffer from memory.
+    readers: HashMap<ScratchBuffer, Vec<usize>>,
+    kept: Vec<Value>,
 }
 
 impl<'a> Schedule<'a> {
@@ -80,9 +83,11 @@ impl<'a> Schedule<'a> {
             phases_until: vec![],
             views,
             made_in,
+            readers: HashMap::new(),
+            kept: kept.to_vec(),
         };
         for value in nodes.map(Value) {
-            schedule.add(value, kept.contains(&value));
+            schedule.add(value);
             if graph.nodes()[value.0].ends_stage && unchecked != Some(value) {
                 schedule.add_fused(FusedOp::CheckFinite(value));
             }
@@ -90,7 +95,29 @@ impl<'a> Schedule<'a> {
         }
         let logits = shortlisted_logits(graph).filter(|logits| kept.contains(logits));
         schedule.phases.extend(logits.map(Phase::Shortlist));
+        for index in 0..schedule.phases.len() {
+            for buffer in schedule.reads(&schedule.phases[index]) {
+                schedule.readers.entry(buffer).or_default().push(index);
+            }
+        }
         schedule
+    }
+
+    /// Whether neither the host nor any other phase reads the buffer.
+    pub fn is_only_for(&self, phase: usize, buffer: ScratchBuffer) -> bool {
+        let mut readers = self.readers.get(&buffer).into_iter().flatten();
+        !matches!(buffer, ScratchBuffer::Value(value) if self.kept.contains(&value))
+            && readers.all(|&reader| reader == phase)
+    }
+
+    /// Whether a step that wants only some of the graph's outputs may end with this phase.
+    pub fn has_output_after(&self, phase: usize) -> bool {
+        let ends = self
+            .graph
+            .outputs()
+            .iter()
+            .filter_map(|output| self.phases_until.get(output.0));
+        self.graph.sections().is_empty() && ends.copied().any(|end| end == phase + 1)
     }
 
     /// The value that holds this one's numbers, and their first column there.
@@ -166,8 +193,8 @@ impl<'a> Schedule<'a> {
         self.phases.push(phase);
     }
 
-    fn add(&mut self, value: Value, kept: bool) {
-        let result = ScratchBuffer::Value(value);
+    fn add(&mut self, value: Value) {
+        let (result, kept) = (ScratchBuffer::Value(value), self.kept.contains(&value));
         match self.graph.nodes()[value.0].op {
             Op::Import { .. } => {}
             Op::Embed { .. } => self.push(Phase::Embed(value), result),
@@ -208,11 +235,15 @@ impl<'a> Schedule<'a> {
                 for (&x, part) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
                     self.add_fused(FusedOp::WriteKv(x, op.cache, part));
                 }
+                let postponed = self.take_unneeded_by(op.query);
                 self.push(
                     Phase::Attention(value),
                     ScratchBuffer::AttentionSplits(value),
                 );
-                self.add_fused(FusedOp::Node(value));
+                let after = self.phases.len();
+                for op in postponed.into_iter().chain([FusedOp::Node(value)]) {
+                    self.add_fused_from(after, op);
+                }
             }
             Op::Slice {
                 x, group, start, ..
@@ -262,8 +293,34 @@ impl<'a> Schedule<'a> {
         );
     }
 
-    /// Fuses the op into the first phase that can take it.
+    /// Takes out of the phase that prepares attention the ops that can wait, such as the slice for
+    /// an output gate. They can then stay in the registers of the kernel that uses them.
+    fn take_unneeded_by(&mut self, query: Value) -> Vec<FusedOp> {
+        let query = self.source(query).0;
+        let Some(Phase::Fused { kernels, .. }) = self.phases.last_mut() else {
+            return vec![];
+        };
+        let can_wait = |kernel: &FusedKernel| {
+            kernel
+                .ops
+                .iter()
+                .all(|op| matches!(op, FusedOp::Node(x) if *x != query && !self.kept.contains(x)))
+        };
+        if kernels.iter().all(can_wait) {
+            return vec![];
+        }
+        kernels
+            .extract_if(.., |kernel| can_wait(kernel))
+            .flat_map(|kernel| kernel.ops)
+            .collect()
+    }
+
     fn add_fused(&mut self, op: FusedOp) {
+        self.add_fused_from(0, op);
+    }
+
+    /// Fuses the op into the first phase that can take it, from `earliest` on.
+    fn add_fused_from(&mut self, earliest: usize, op: FusedOp) {
         let (elementwise, gathered) = op.inputs(self.graph);
         let (in_registers, views): (Vec<_>, Vec<_>) = elementwise
             .into_iter()
@@ -279,7 +336,7 @@ impl<'a> Schedule<'a> {
             .iter()
             .filter_map(|&x| made_in(ScratchBuffer::Value(x)))
             .chain(after)
-            .max();
+            .fold(earliest, usize::max);
 
         let node = &self.graph.nodes()[op.value().0];
         let own = FusedKernel {
@@ -287,7 +344,7 @@ impl<'a> Schedule<'a> {
             constraint: op.constraint(self.graph),
             ops: vec![op],
         };
-        let mut candidates = first.unwrap_or(0)..self.phases.len();
+        let mut candidates = first..self.phases.len();
         let takes = |&index: &usize| {
             let Phase::Fused { rows, kernels } = &mut self.phases[index] else {
                 return false;

@@ -18,6 +18,7 @@ pub use self::shortlist::{shortlist_words, shortlisted_logits};
 use super::Tables;
 use super::arena::{Counts, Layout};
 use super::dispatch::{Condition, Dispatch, Grid, KernelArgs};
+use super::merge::MergedKind;
 use super::schedule::{Phase, Schedule, ScratchBuffer};
 use crate::Capabilities;
 use crate::kernel::{TemplateParams, params};
@@ -32,10 +33,22 @@ pub struct DispatchBuilder<'a> {
     pub layout: &'a Layout,
     pub tables: &'a mut Tables,
     pub dispatches: Vec<Dispatch>,
+    /// Whether a merged dispatch does the current phase's work in steps of one row.
+    pub skips_one_row: bool,
 }
 
 impl<'a> DispatchBuilder<'a> {
-    pub fn add(&mut self, phase: &Phase) {
+    /// Returns how many of the phases the dispatch covers, which is 0 if the device cannot run it.
+    pub fn add_merged(&mut self, merged: &MergedKind) -> usize {
+        self.skips_one_row = false;
+        match merged {
+            MergedKind::MatVec(matvec) => self.merged_matvec(matvec),
+            MergedKind::Attention(attention) => self.merged_attention(attention),
+        }
+    }
+
+    pub fn add(&mut self, phase: &Phase, is_merged: bool) {
+        self.skips_one_row = is_merged;
         match *phase {
             Phase::Embed(node) => self.embed(node),
             Phase::Fused { rows, ref kernels } => self.fused(rows, kernels),
@@ -95,8 +108,11 @@ impl<'a> DispatchBuilder<'a> {
         name: String,
         threads: usize,
         params: TemplateParams,
-        grid: Grid,
+        mut grid: Grid,
     ) {
+        if self.skips_one_row {
+            grid.when = grid.when.without_one_row();
+        }
         if grid.can_run(self.capacity) {
             self.dispatches
                 .push(args.finish(name, threads, params, grid, self.capabilities));

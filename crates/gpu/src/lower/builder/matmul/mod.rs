@@ -2,6 +2,7 @@
 
 mod experts;
 mod matvec;
+mod merged;
 mod shards;
 mod tile;
 
@@ -22,8 +23,10 @@ use crate::metadata::count_field;
 
 /// Above this many tokens, tiles take over from mat-vecs.
 const MAX_MATVEC_BATCH: usize = 16;
-/// Every device has 8 storage bindings, and 4 are for metadata, activations, constants and inputs.
-const MAX_SHARDS: usize = 8 - 4;
+/// The storage bindings that every device has.
+const MAX_BINDINGS: usize = 8;
+/// The other bindings are for metadata, activations, constants and inputs.
+const MAX_SHARDS: usize = MAX_BINDINGS - 4;
 
 /// The matmuls that share an input, and a routing if they have experts.
 struct MatMuls<'a> {
@@ -57,7 +60,18 @@ impl<'a> DispatchBuilder<'a> {
         routing: Option<Value>,
         results: &[Value],
     ) {
-        let matmuls = MatMuls {
+        let matmuls = self.matmuls_of(input, routing, results);
+        self.matvecs(&matmuls);
+        self.tiles(&matmuls);
+    }
+
+    fn matmuls_of(
+        &mut self,
+        input: MatMulInput,
+        routing: Option<Value>,
+        results: &[Value],
+    ) -> MatMuls<'a> {
+        MatMuls {
             input,
             routing,
             rows: self.node(input.x).rows,
@@ -65,9 +79,7 @@ impl<'a> DispatchBuilder<'a> {
             min_tile_batch: routing.map_or(MAX_MATVEC_BATCH + 1, |routing| {
                 self.min_expert_tile_batch(routing)
             }),
-        };
-        self.matvecs(&matmuls);
-        self.tiles(&matmuls);
+        }
     }
 
     /// Multiplies by `shards`, in as few dispatches as bindings and the grid allow.
@@ -95,7 +107,7 @@ impl<'a> DispatchBuilder<'a> {
             params.extend(params! { x: args.uint(x / 4) });
             let (name, cost) = (
                 variant.name(matmuls, &shards),
-                variant.cost(matmuls, &shards),
+                Cost::Fixed(variant.flops(matmuls, &shards)),
             );
             let grid = Grid {
                 width,
@@ -163,12 +175,10 @@ impl Variant {
         format!("{} {} {batch}", self.template, types.join(" "))
     }
 
-    fn cost(&self, matmuls: &MatMuls, shards: &[&MatrixShard]) -> Cost {
+    /// One workgroup's cost.
+    fn flops(&self, matmuls: &MatMuls, shards: &[&MatrixShard]) -> usize {
         let flops = 2 * self.outputs * self.tokens * matmuls.input.inputs / self.speedup;
         let row_bytes = shards.iter().map(|shard| shard.matrix.tensor.row_bytes());
-        Cost::Fixed(Cost::roofline(
-            flops,
-            self.outputs * row_bytes.max().unwrap_or(0),
-        ))
+        Cost::roofline(flops, self.outputs * row_bytes.max().unwrap_or(0))
     }
 }

@@ -1,74 +1,61 @@
-//! Writes the body of each fused kernel, as calls of the functions in `fused_ops.wgsl`.
+//! Writes the body of a fused kernel, as calls of the functions in `fused_ops.wgsl`.
 
 use std::collections::HashMap;
 
-use guanaco_graph::{Binary, Gate, Norm, NormKind, Op, Pairing, Rope, Rows, Unary, Value, Vector};
+use guanaco_graph::{Binary, Gate, Norm, NormKind, Op, Pairing, Rope, Unary, Value, Vector};
 
-use super::{DispatchBuilder, kv_layout};
-use crate::kernel::{TemplateParam, TemplateParams, params};
+use super::{Bodies, Host};
+use crate::kernel::{TemplateParam, params};
 use crate::lower::arena::routing_shape;
+use crate::lower::builder::{DispatchBuilder, kv_layout};
 use crate::lower::cost::BYTE_FLOPS;
-use crate::lower::dispatch::{Access, Grid, KernelArgs, Resource};
-use crate::lower::fusion::{FusedKernel, FusedOp};
+use crate::lower::dispatch::{Access, KernelArgs, Resource};
+use crate::lower::fusion::{FusedKernel, FusedOp, Kv};
 use crate::lower::matmul_input::InputLayout;
 use crate::lower::schedule::ScratchBuffer;
-use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, SOFTMAX_STATS, threads_for};
+use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, SOFTMAX_STATS};
 
 impl DispatchBuilder<'_> {
-    pub(super) fn fused(&mut self, rows: Rows, kernels: &[FusedKernel]) {
-        let longest = kernels.iter().map(FusedKernel::segment).max().unwrap_or(1);
-        let threads = threads_for(longest.div_ceil(4));
-        let (mut args, mut kv_writes, mut bodies) = (KernelArgs::default(), vec![], vec![]);
-        // WGSL has no empty arrays, so shared memory has at least one float.
-        let (mut workgroups, mut flops, mut shared_floats) = (0, 0, 1);
-        for kernel in kernels {
-            let mut writer = BodyWriter {
-                builder: self,
-                args: &mut args,
-                kv_writes: &mut kv_writes,
-                shared_floats: &mut shared_floats,
-                kernel,
-                chunks: kernel.segment().div_ceil(4 * threads),
-                statements: vec![],
-                op_count: 0,
-                registers: HashMap::new(),
-            };
-            writer.write();
-            // As if each op moved the whole segment through memory.
-            flops = flops.max(F32_BYTES * BYTE_FLOPS * kernel.segment() * writer.op_count);
-            bodies.push(params! {
-                body: writer.statements.into_iter().map(TemplateParam::from).collect::<Vec<_>>(),
-                first: workgroups,
-                run: kernel.run(),
-                segment: kernel.segment(),
-                segments_per_run: kernel.segments_per_run(),
-                segments: kernel.segments(),
-            });
-            workgroups += kernel.segments();
-        }
-        let mut name = String::from("fused");
-        for op in kernels.iter().flat_map(|kernel| &kernel.ops) {
-            if let FusedOp::Node(node) = op
-                && !name.contains(self.node(*node).op.name())
-            {
-                name += &format!(" {}", self.node(*node).op.name());
-            }
-        }
-        let params = params! {
-            kernels: bodies,
-            kv_writes,
-            shared_floats,
-            rows_are_outputs: rows == Rows::Outputs,
-            has_int8_inputs: self.capabilities.int8_dot,
-            has_input_scales: self.capabilities.needs_input_scales(),
-        };
-        self.finish(
+    /// Adds the next function to `bodies`.
+    pub(in crate::lower::builder) fn write_body(
+        &mut self,
+        args: &mut KernelArgs,
+        bodies: &mut Bodies,
+        kernel: &FusedKernel,
+        host: Host,
+    ) {
+        let longest = host.longest_segment();
+        let (segment, segments) = (kernel.segment(longest), kernel.segments(longest));
+        let mut writer = BodyWriter {
+            chunks: segment.div_ceil(4 * bodies.team),
+            builder: self,
             args,
-            name,
-            threads,
-            params,
-            Grid::per_row(rows, workgroups, flops),
-        );
+            bodies,
+            kernel,
+            host,
+            statements: vec![],
+            op_count: 0,
+            registers: HashMap::new(),
+        };
+        writer.write();
+        let BodyWriter {
+            statements,
+            op_count,
+            ..
+        } = writer;
+        // As if each op moved the whole segment through memory.
+        bodies.flops = bodies
+            .flops
+            .max(F32_BYTES * BYTE_FLOPS * segment * op_count);
+        bodies.functions.push(params! {
+            body: statements.into_iter().map(TemplateParam::from).collect::<Vec<_>>(),
+            first: bodies.segments,
+            run: kernel.run(),
+            segment,
+            segments_per_run: kernel.run().div_ceil(segment),
+            segments,
+        });
+        bodies.segments += segments;
     }
 }
 
@@ -81,9 +68,9 @@ type Register = String;
 struct BodyWriter<'a, 'b> {
     builder: &'a mut DispatchBuilder<'b>,
     args: &'a mut KernelArgs,
-    kv_writes: &'a mut Vec<TemplateParams>,
-    shared_floats: &'a mut usize,
+    bodies: &'a mut Bodies,
     kernel: &'a FusedKernel,
+    host: Host<'a>,
     /// How many vec4s of the segment each thread holds.
     chunks: usize,
     statements: Vec<String>,
@@ -165,6 +152,11 @@ impl BodyWriter<'_, '_> {
         if let Some(register) = self.registers.get(&x) {
             return register.clone();
         }
+        if let Host::MatVecEpilogue { parts } = self.host
+            && let Some(part) = parts.iter().position(|&part| part == x)
+        {
+            return self.define(format!("load_part({part}u, chunk#)"));
+        }
         let (source, column) = self.builder.schedule.source(x);
         let is_aligned = column.is_multiple_of(4) && self.builder.width(source).is_multiple_of(4);
         let at = self.address(x, "row", 0);
@@ -181,11 +173,8 @@ impl BodyWriter<'_, '_> {
 
     /// Puts the segment in shared memory.
     fn share(&mut self, x: &Register) {
-        *self.shared_floats = self
-            .kernel
-            .segment()
-            .next_multiple_of(GROUP_SIZE)
-            .max(*self.shared_floats);
+        let floats = self.kernel.run().next_multiple_of(GROUP_SIZE);
+        self.bodies.shared_floats = self.bodies.shared_floats.max(floats);
         self.emit("workgroupBarrier();");
         self.emit_per_chunk(format!("share(segment, chunk#, {x});"));
         self.emit("workgroupBarrier();");
@@ -355,14 +344,21 @@ impl BodyWriter<'_, '_> {
         } else {
             ""
         };
-        let head = format!("chunk#.in_row{swizzle} / {head_size}u");
+        let (function, chunk) = match (self.host, self.is_aligned()) {
+            (Host::SplitTeams, true) => {
+                ("merge_splits_in_parallel", "aligned_split_chunk(segment)")
+            }
+            (Host::SplitTeams, false) => ("merge_splits_in_parallel", "split_chunk(segment)"),
+            _ => ("merge_splits", "chunk#"),
+        };
+        let head = format!("{chunk}.in_row{swizzle} / {head_size}u");
         let sink = match sinks {
             Some(sinks) => format!("gather_constants({} + {head}), 1.0", self.constant(sinks)),
             None => "vec4(LOWEST), 0.0".into(),
         };
         let row = format!("{at} + row * split_count() * {stride}u");
         self.define(format!(
-            "merge_splits({row}, chunk#, {head}, {head_size}u, {stride}u, {sink})"
+            "{function}({row}, {chunk}, {head}, {head_size}u, {stride}u, {sink})"
         ))
     }
 
@@ -389,7 +385,44 @@ impl BodyWriter<'_, '_> {
     }
 
     fn store(&mut self, op: FusedOp) {
-        let (x, width) = (self.input(op.value()), self.kernel.width);
+        let x = self.input(op.value());
+        match (self.host, op) {
+            (
+                Host::MatVecPrologue {
+                    input,
+                    is_input_shared,
+                },
+                _,
+            ) => {
+                if op == FusedOp::WriteMatMulInput(input) {
+                    self.emit_per_chunk(format!("share_input(segment, chunk#, {x});"));
+                    if !is_input_shared {
+                        return;
+                    }
+                }
+                // Every workgroup has the same values.
+                self.emit("if is_first_workgroup {");
+                self.store_in_memory(op, x);
+                self.emit("}");
+            }
+            (Host::AttentionPrologue { query }, FusedOp::Node(node)) => {
+                if node == query {
+                    self.emit_per_chunk(format!("share_query(chunk#, {x});"));
+                }
+            }
+            (Host::AttentionPrologue { .. }, FusedOp::WriteKv(_, _, part)) => {
+                self.share(&x);
+                self.emit(match part {
+                    Kv::Keys => "write_key(segment.run);",
+                    Kv::Values => "write_value(segment.run);",
+                });
+            }
+            _ => self.store_in_memory(op, x),
+        }
+    }
+
+    fn store_in_memory(&mut self, op: FusedOp, x: Register) {
+        let width = self.kernel.width;
         match op {
             FusedOp::Node(node) => {
                 // A value that only this kernel reads has no memory.
@@ -412,13 +445,16 @@ impl BodyWriter<'_, '_> {
                 );
                 self.args
                     .bind(&buffer, Access::WriteWords, Resource::Cache(cache, part));
-                let (pool, heads) = (self.args.uint(graph.pool_of(cache)), self.kernel.segments());
+                let (pool, heads) = (
+                    self.args.uint(graph.pool_of(cache)),
+                    width / self.kernel.run(),
+                );
                 self.share(&x);
                 self.emit(format!(
                     "write_{buffer}(kv_position(row, {pool}) * {heads}u + segment.run);"
                 ));
                 let kv = kv_layout(graph.caches()[cache.0], part, self.builder.options).params();
-                self.kv_writes.push(params! { buffer, kv });
+                self.bodies.kv_writes.push(params! { buffer, kv });
             }
             FusedOp::WriteMatMulInput(input) => {
                 self.args
@@ -439,7 +475,7 @@ impl BodyWriter<'_, '_> {
             FusedOp::CheckFinite(node) => {
                 self.args.bind("flags", Access::Atomic, Resource::Flags);
                 let node = self.args.uint(node.0);
-                self.emit_per_chunk(format!("check_finite(row, {node}, {x});"));
+                self.emit_per_chunk(format!("check_finite(row, {node}, chunk#, {x});"));
             }
         }
         self.op_count += 1;
