@@ -22,7 +22,6 @@
    The result for each row, split and head is the unnormalised sums, then the softmax's maximum and
    denominator, which `merge_splits.wgsl` takes. A split is walked in segments, each merged into that
    result in turn, so a launch can stop after any segment and a later one can resume. #}
-const RESIDENT_WORKGROUPS = 4u;
 {% from "reduce.wgsl" import reduction %}
 {% from "kv_cache.wgsl" import kv_reader %}
 {% set count = tokens * heads %}
@@ -36,6 +35,7 @@ const RESIDENT_WORKGROUPS = 4u;
 {{ kv_reader("load_key8", "key_cache", key) }}
 {{ kv_reader("load_value8", "value_cache", value) }}
 
+const RESIDENT_WORKGROUPS = {{ 512 // threads }}u;
 const HEADS = {{ heads }}u;
 const GQA_RATIO = {{ gqa_ratio }}u;
 const KV_HEADS = {{ kv_heads }}u;

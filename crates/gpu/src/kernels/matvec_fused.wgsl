@@ -17,6 +17,7 @@
 {% include "fused_bodies.wgsl" %}
 {% include "matvec_rows.wgsl" %}
 {{ reduction("row_sum", "vec4<f32>", threads_per_row, subgroups) }}
+const RESIDENT_WORKGROUPS = 2u;
 const INPUT_STRIDE = GROUPS | 1u;
 
 var<private> is_first_workgroup: bool;
