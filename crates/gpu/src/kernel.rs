@@ -94,8 +94,9 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
         let templates = templates! {
             "activations"
             "attention"
+            "attention_coopmat"
+            "attention_prefill"
             "attention_prologue"
-            "attention_mma"
             "conv1d"
             "convert_f16"
             "embed"

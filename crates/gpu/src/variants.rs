@@ -258,6 +258,7 @@ pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     add(CacheType::Q8_0, &|g| layers(g, 1, 256, 2, false))?;
     add(CacheType::F16, &|g| layers(g, 1, 80, 4, false))?;
     add(CacheType::F16, &|g| layers(g, 2, 512, 8, false))?;
+    add(CacheType::Q4_0, &|g| layers(g, 1, 512, 8, false))?;
     add(CacheType::F16, &recurrences)?;
     add(CacheType::F16, &elementwise)?;
     add(CacheType::F16, &|g| route(g, 512, Gating::Sigmoid))?;

@@ -20,7 +20,12 @@ pub enum Contents {
     Huge,
     /// Exact, with scores in the hundreds.
     Steep,
+    /// Exact, with queries above the largest f16 and a scale that makes up for it.
+    HugeQueries,
 }
+
+/// A power of two, so that the queries stay exact.
+const HUGE_QUERY_FACTOR: f32 = 1_048_576.0;
 
 #[derive(Clone, Copy)]
 pub struct AttentionCase {
@@ -78,10 +83,10 @@ impl AttentionCase {
     /// Also sets the cache types.
     pub fn apply(&self, builder: &mut CaseBuilder, [query, key, value]: [Value; 3]) -> Value {
         [builder.options.key_type, builder.options.value_type] = self.types;
-        let steepness = if self.contents == Contents::Steep {
-            64.0
-        } else {
-            1.5
+        let steepness = match self.contents {
+            Contents::Steep => 64.0,
+            Contents::HugeQueries => 1.5 / HUGE_QUERY_FACTOR,
+            Contents::Exact | Contents::Any | Contents::Huge => 1.5,
         };
         let op = Attention {
             query,
@@ -116,7 +121,15 @@ impl AttentionCase {
     }
 
     fn query(&self, builder: &mut CaseBuilder) -> Value {
-        builder.input_with(|rng| exact_heads(rng, CacheType::F16, self.heads, self.cache.key_size))
+        builder.input_with(|rng| {
+            let mut values = exact_heads(rng, CacheType::F16, self.heads, self.cache.key_size);
+            if self.contents == Contents::HugeQueries {
+                values
+                    .iter_mut()
+                    .for_each(|value| *value *= HUGE_QUERY_FACTOR);
+            }
+            values
+        })
     }
 }
 
@@ -145,6 +158,7 @@ impl CaseSpec for AttentionCase {
             ("inexact", contents == Contents::Any),
             ("huge", contents == Contents::Huge),
             ("steep", contents == Contents::Steep),
+            ("huge-queries", contents == Contents::HugeQueries),
             ("softcap", self.softcap),
             ("sinks", self.sinks),
             ("bidirectional", self.bidirectional),
@@ -157,7 +171,7 @@ impl CaseSpec for AttentionCase {
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
         builder.tolerance = Tolerance::Rows(match self.contents {
-            Contents::Exact => Self::exact_error(builder),
+            Contents::Exact | Contents::HugeQueries => Self::exact_error(builder),
             // One rounding of a score of 300 changes its weight by 3e-5.
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
             Contents::Any | Contents::Huge => ROUNDED_CACHE_ERROR,
@@ -373,6 +387,25 @@ pub fn list(list: &mut CaseList) {
         },
         &[usual[0], usual[2], Scenario::Resume],
     );
+    list.add(
+        "huge queries",
+        AttentionCase {
+            contents: Contents::HugeQueries,
+            ..plain
+        },
+        &[usual[0], usual[2]],
+    );
+    // Steep scores make a kernel rescale its sums, which large heads do in several parts.
+    for size in [80, 128, 256, 512] {
+        list.add(
+            "steep",
+            AttentionCase {
+                contents: Contents::Steep,
+                ..AttentionCase::new(2, 1, size)
+            },
+            &[after(130, 1, 9)],
+        );
+    }
     for encoder in [
         plain,
         AttentionCase::new(3, 3, 32),

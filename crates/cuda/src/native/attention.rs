@@ -1,51 +1,65 @@
-//! The sizes of prefill's attention on tensor cores.
+//! The sizes of prefill's attention on tensor cores, in `attention_mma.wgsl`.
 
 use guanaco_gpu::native::{NativeAttention, NativeKernel, PrefillAttention};
-use guanaco_gpu::sizes::{F16_BYTES, F16_ROW_PADDING, F32_BYTES, MAX_THREADS, MMA_SIZE, WARP};
+use guanaco_gpu::sizes::{F16_BYTES, F16_ROW_PADDING, MAX_THREADS, MMA_SIZE, WARP};
 use guanaco_gpu::{Capabilities, params};
-use guanaco_graph::{CacheType, PAGE_TOKENS};
+use guanaco_graph::CacheType;
 
-/// In a workgroup of `attention_mma.wgsl`, where each pair of warps takes one matrix of queries.
-const QUERIES: usize = MAX_THREADS / (2 * WARP) * MMA_SIZE;
-const THREADS_PER_QUERY: usize = MAX_THREADS / QUERIES;
-/// The columns that a pair of warps multiplies at once. Heads are padded to a multiple of it.
-const COLUMNS: usize = 2 * MMA_SIZE;
-/// How many columns of a page it may load at a time. Fewer need less shared memory, and more
-/// barriers.
-const CHUNKS: [usize; 3] = [4 * COLUMNS, 2 * COLUMNS, COLUMNS];
+use super::AMPERE;
 
-/// If it loads `chunk` columns of a page at a time.
-fn shared_bytes(attention: &PrefillAttention, chunk: usize) -> usize {
-    let [key, value] =
-        [attention.key_size, attention.value_size].map(|size| size.next_multiple_of(COLUMNS));
-    let queries = QUERIES * (key + F16_ROW_PADDING);
-    let kv_tile = PAGE_TOKENS * (key.max(value).min(chunk) + F16_ROW_PADDING);
-    let probabilities = QUERIES * (PAGE_TOKENS + F16_ROW_PADDING);
-    let sum_tile = QUERIES * (value.min(chunk).max(PAGE_TOKENS) + THREADS_PER_QUERY);
-    F16_BYTES * (queries + kv_tile + probabilities) + F32_BYTES * sum_tile
-}
+/// The columns of the output that one warp can keep, in 128 registers of each thread.
+const MAX_WARP_COLUMNS: usize = 256;
+/// Up to this width of key and value together, a thread has registers for its queries too.
+const MAX_SMALL_HEADS: usize = 256;
+/// The warps and the keys of a tile, from the best. With small heads that are only copied, two
+/// workgroups of four warps hide each other's barriers. Otherwise eight share the cost of a tile.
+const SMALL_COPIED_TILES: [[usize; 2]; 1] = [[4, 64]];
+const SMALL_TILES: [[usize; 2]; 1] = [[8, 64]];
+const LARGE_TILES: [[usize; 2]; 5] = [[8, 32], [8, 16], [4, 32], [4, 16], [2, 16]];
 
 pub(super) fn kernel(
     attention: &PrefillAttention,
     on: &Capabilities,
 ) -> Result<NativeAttention, String> {
-    if [attention.key_type, attention.value_type].contains(&CacheType::F32) {
+    let types = [attention.key_type, attention.value_type];
+    if types.contains(&CacheType::F32) {
         return Err("they would round the F32 cache to F16".into());
     }
-    let has = on.shared_bytes as usize;
-    let fits = |&chunk: &usize| shared_bytes(attention, chunk) <= has;
-    let Some(chunk) = CHUNKS.into_iter().find(fits) else {
-        let (size, needs) = (attention.key_size, shared_bytes(attention, COLUMNS));
-        return Err(format!(
-            "key heads of {size} need {needs} bytes of shared memory, and the device has {has}"
-        ));
+    let copies = on.native.is_some_and(|profile| profile.level >= AMPERE);
+    let parts = attention.value_size.div_ceil(MAX_WARP_COLUMNS);
+    let key_width = attention.key_size.next_multiple_of(MMA_SIZE);
+    let value_width = attention.value_size.next_multiple_of(parts * MMA_SIZE);
+    let shares_queries = key_width + value_width > MAX_SMALL_HEADS;
+    let tiles: &[_] = match (shares_queries, copies && types == [CacheType::F16; 2]) {
+        (true, _) => &LARGE_TILES,
+        (false, true) => &SMALL_COPIED_TILES,
+        (false, false) => &SMALL_TILES,
     };
-    Ok(NativeAttention {
-        kernel: NativeKernel {
-            template: "attention_mma",
-            threads: MAX_THREADS,
-            params: params! { chunk, coopmat_size: MMA_SIZE, threads_per_query: THREADS_PER_QUERY },
-        },
-        queries: QUERIES,
-    })
+    let (has, mut needs) = (on.shared_bytes as usize, 0);
+    for &[warps, keys] in tiles {
+        let (threads, queries) = (warps * WARP, warps / parts * MMA_SIZE);
+        let query_tile = usize::from(shares_queries) * queries * key_width;
+        needs = F16_BYTES * (query_tile + keys * (key_width + value_width + 2 * F16_ROW_PADDING));
+        if needs <= has {
+            let params = params! {
+                keys,
+                key_width,
+                value_width,
+                parts,
+                copies,
+                shares_queries,
+                resident_workgroups: MAX_THREADS / threads,
+            };
+            let kernel = NativeKernel {
+                template: "attention_mma",
+                threads,
+                params,
+            };
+            return Ok(NativeAttention { kernel, queries });
+        }
+    }
+    let size = attention.key_size;
+    Err(format!(
+        "key heads of {size} need {needs} bytes of shared memory, and the device has {has}"
+    ))
 }

@@ -28,6 +28,7 @@ impl NativeKernels for TensorCores {
 
     fn templates(&self) -> &'static [(&'static str, &'static str)] {
         templates! {
+            "attention_mma"
             "intrinsics"
             "matmul_tile_mma"
         }

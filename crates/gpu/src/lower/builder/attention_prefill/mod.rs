@@ -1,6 +1,8 @@
 //! The dispatch of prefill's attention on matrix units.
 
-use guanaco_graph::{Op, PAGE_TOKENS, Rows, Value};
+mod coopmat;
+
+use guanaco_graph::{CacheType, Op, PAGE_TOKENS, Rows, Value};
 
 use super::{DispatchBuilder, kv_layout};
 use crate::kernel::params;
@@ -34,6 +36,24 @@ impl DispatchBuilder<'_> {
             .ok()
     }
 
+    /// The portable kernel, if the device has cooperative matrices and the heads fit.
+    fn coopmat_attention(&mut self, layouts: [KvLayout; 2]) -> Option<NativeAttention> {
+        let on = self.capabilities;
+        // An F32 cache asks for more precision than matrix units have.
+        if layouts.iter().any(|layout| layout.ty == CacheType::F32) {
+            return None;
+        }
+        let kernel = coopmat::kernel(on.coopmat_size?, on.subgroups?, layouts);
+        if kernel.is_none() {
+            let (size, has) = (layouts[0].size, coopmat::SHARED_BYTES);
+            self.prefill_falls_back(
+                "prefill's attention does not use the matrix units",
+                format!("key heads of {size} do not fit in {has} bytes of shared memory"),
+            );
+        }
+        kernel
+    }
+
     /// Adds the dispatch for steps that are not decode, if matrix units can run it. Returns whether
     /// they can.
     pub(super) fn matrix_attention(&mut self, node: Value) -> bool {
@@ -43,19 +63,31 @@ impl DispatchBuilder<'_> {
         let cache = self.graph.caches()[op.cache.0];
         let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
         let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
-        let Some(NativeAttention { kernel, queries }) =
-            self.native_attention([key, value], gqa_ratio)
-        else {
+        let (chosen, speedup) = match self.capabilities.native_attention() {
+            Some(_) => (self.native_attention([key, value], gqa_ratio), MMA_SPEEDUP),
+            None => (self.coopmat_attention([key, value]), 1),
+        };
+        let Some(NativeAttention { kernel, queries }) = chosen else {
             return false;
         };
         // A KV head's query heads are dealt evenly to as few workgroups as can hold them.
         let heads = gqa_ratio.div_ceil(gqa_ratio.div_ceil(queries));
         let tokens = queries / heads;
         let mut args = KernelArgs::default();
-        for (name, part) in [("key_cache", Kv::Keys), ("value_cache", Kv::Values)] {
-            args.bind(name, Access::ReadVec4, Resource::Cache(op.cache, part));
+        for (name, part, ty) in [
+            ("key_cache", Kv::Keys, key.ty),
+            ("value_cache", Kv::Values, value.ty),
+        ] {
+            // Eight quantised values are less than 16 bytes.
+            let access = if ty == CacheType::F16 {
+                Access::ReadVec4
+            } else {
+                Access::ReadWords
+            };
+            args.bind(name, access, Resource::Cache(op.cache, part));
         }
         let mut params = params! {
+            queries,
             tokens,
             heads,
             gqa_ratio,
@@ -72,7 +104,7 @@ impl DispatchBuilder<'_> {
             softcap: op.softcap.map(|cap| args.float(cap)),
         };
         params.extend(kernel.params);
-        let flops = 2 * (key.padded() + value.padded()) * queries / MMA_SPEEDUP;
+        let flops = 2 * (key.padded() + value.padded()) * queries / speedup;
         let grid = Grid {
             rows: Rows::Tokens,
             when: Condition::Decoding(false),

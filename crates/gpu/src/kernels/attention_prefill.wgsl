@@ -1,0 +1,195 @@
+{# What the two kernels for prefill's attention on matrix units have in common.
+
+   A workgroup takes QUERIES queries that share a KV head: HEADS heads (x) of TOKENS rows of one span
+   (y). It walks one split of the context (z) in tiles of KEYS positions, which it converts to f16
+   once for all its queries. Results are as in `attention.wgsl`. A launch resumes from the exact sums
+   that the one before stored, so slices change no bit.
+
+   Tiles are padded with copies of their last position and of their last eight columns, since what
+   lies beyond may be NaN. The copies meet zeros in the probabilities and in the queries. #}
+const QUERIES = {{ queries }}u;
+const KEYS = {{ keys }}u;
+const TOKENS = {{ tokens }}u;
+const HEADS = {{ heads }}u;
+const GQA_RATIO = {{ gqa_ratio }}u;
+const KV_HEADS = {{ kv_heads }}u;
+const BLOCKS_PER_KV_HEAD = (GQA_RATIO + HEADS - 1u) / HEADS;
+const KEY_SIZE = {{ key.size }}u;
+const VALUE_SIZE = {{ value.size }}u;
+const SEGMENT_PAGES = {{ segment_pages }}u;
+// A masked score is so far below even the first maximum that its weight is 0.
+const MASKED = LOWEST / 2.0;
+const FIRST_MAXIMUM = LOWEST / 4.0;
+
+struct Block {
+    span: u32,
+    first_row: u32,
+    // It is 0 in a spare workgroup.
+    rows: u32,
+    position: u32,
+    kv_head: u32,
+    first_head: u32,
+    split: u32,
+    // Some query sees each position in `low..high`.
+    low: u32,
+    high: u32,
+    // This launch's tiles start at `start`, `start + KEYS` and so on, below `stop`.
+    start: u32,
+    stop: u32,
+}
+
+// A span's first workgroup along y. Each span gets one spare, so no two spans share a workgroup.
+fn first_block(span: u32) -> u32 { return span + span_at(span).first / TOKENS; }
+
+fn span_of_block(block: u32) -> u32 {
+    var low = 0u;
+    var high = span_of(token_count() - 1u);
+    while low < high {
+        let middle = (low + high + 1u) / 2u;
+        if first_block(middle) <= block { low = middle; } else { high = middle - 1u; }
+    }
+    return low;
+}
+
+fn window_start(position: u32) -> u32 { return position + 1u - min(position + 1u, {{ window }}); }
+
+fn block_at(group_id: vec3<u32>) -> Block {
+    let index = span_of_block(group_id.y);
+    let span = span_at(index);
+    let blocks = (span.rows + TOKENS - 1u) / TOKENS;
+    let turn = group_id.y - first_block(index);
+    if turn >= blocks { return Block(); }
+    // The last rows see the most keys, so they start first.
+    let token = (blocks - 1u - turn) * TOKENS;
+    let rows = min(TOKENS, span.rows - token);
+    let position = span.position + token;
+    let low = window_start(position);
+    let high = {{ "span.position + span.rows" if bidirectional else "position + rows" }};
+    let split_pages = ((high + PAGE - 1u) / PAGE - low / PAGE + split_count() - 1u) / split_count();
+    let first_page = low / PAGE + group_id.z * split_pages;
+    let start = max((first_page + first_segment() * SEGMENT_PAGES) * PAGE, low / KEYS * KEYS);
+    let stop = min((first_page + min(split_pages, end_segment() * SEGMENT_PAGES)) * PAGE, high);
+    return Block(
+        index, span.first + token, rows, position,
+        group_id.x / BLOCKS_PER_KV_HEAD, group_id.x % BLOCKS_PER_KV_HEAD * HEADS, group_id.z,
+        low, high, start, stop,
+    );
+}
+
+// One that is not valid repeats another, and must store nothing. It sees `visible` positions.
+struct Query { is_valid: bool, at: u32, result_at: u32, first_visible: u32, visible: u32 }
+
+fn query_at(block: Block, index: u32) -> Query {
+    let token = min(index / HEADS, block.rows - 1u);
+    let row = block.first_row + token;
+    let head_in_group = block.first_head + index % HEADS;
+    let head = block.kv_head * GQA_RATIO + min(head_in_group, GQA_RATIO - 1u);
+    let result = (row * split_count() + block.split) * KV_HEADS * GQA_RATIO + head;
+    let first_visible = window_start(block.position + token);
+    return Query(
+        index / HEADS < block.rows && head_in_group < GQA_RATIO,
+        {{ x.base }} + row * {{ x.stride }} + head * KEY_SIZE,
+        {{ out }} + result * (VALUE_SIZE + SOFTMAX_STATS),
+        first_visible,
+        {{ "block.high" if bidirectional else "block.position + token + 1u" }} - first_visible,
+    );
+}
+
+fn load_query(query: Query, column: u32) -> f32 {
+    return select(0.0, load_f32(query.at + min(column, KEY_SIZE - 1u)), column < KEY_SIZE);
+}
+
+// A query could overflow f16, so it is scaled by a power of two that takes its largest magnitude to
+// just below 2^15. Returns that factor, and the one that turns its dot products into scores.
+fn query_factors(magnitude: f32) -> vec2<f32> {
+    const TARGET_EXPONENT = 14u;
+    // Both factors must be normal numbers, the second also after a small `scale`.
+    const MIN_EXPONENT = F32_BIAS / 2u;
+    let excess = max(bitcast<u32>(magnitude) >> F32_MANTISSA_BITS, MIN_EXPONENT) - TARGET_EXPONENT;
+    return bitcast<vec2<f32>>(vec2(2u * F32_BIAS - excess, excess) << vec2(F32_MANTISSA_BITS)) * vec2(1.0, {{ scale }});
+}
+
+fn cap_score(score: f32) -> f32 {
+{% if softcap is defined %}
+    return {{ softcap }} * safe_tanh(vec4(score * (1.0 / {{ softcap }}))).x;
+{% else %}
+    return score;
+{% endif %}
+}
+
+fn mask_score(query: Query, position: u32, score: f32) -> f32 {
+    return select(MASKED, score, position - query.first_visible < query.visible);
+}
+
+// The maximum and the denominator that this launch starts from.
+fn resumed_stats(query: Query) -> vec2<f32> {
+    if first_segment() == 0u || !query.is_valid { return vec2(FIRST_MAXIMUM, 0.0); }
+    return vec2(load_f32(query.result_at + VALUE_SIZE), load_f32(query.result_at + VALUE_SIZE + 1u));
+}
+
+fn resumed_sum(query: Query, column: u32) -> f32 {
+    if !query.is_valid || column >= VALUE_SIZE { return 0.0; }
+    return load_f32(query.result_at + column);
+}
+
+fn store_sum(query: Query, column: u32, sum: f32) {
+    if query.is_valid && column < VALUE_SIZE { store_f32(query.result_at + column, sum); }
+}
+
+fn store_stats(query: Query, maximum: f32, total: f32) {
+    if !query.is_valid { return; }
+    store_f32(query.result_at + VALUE_SIZE, maximum);
+    store_f32(query.result_at + VALUE_SIZE + 1u, total);
+}
+
+// Its first head's index in the cache, and the first and the last of its rows that are in use.
+struct Tile { head: u32, first: u32, last: u32 }
+
+fn tile_at(block: Block, start: u32) -> Tile {
+    let slot = page_of(block.span, {{ pool }}, start / PAGE) * PAGE + start % PAGE;
+    return Tile(slot * KV_HEADS + block.kv_head, max(block.low, start) - start, block.high - 1u - start);
+}
+
+{# Fetching only loads, so that other work can run until `*_to_f16` needs the result. #}
+{% for name, kv in [["key", key], ["value", value]] %}
+{% set block_vec8s = kv.block // 8 %}
+// In 16-byte units.
+fn {{ name }}_head_at(tile: Tile, row: u32) -> u32 {
+    return (tile.head + clamp(row, tile.first, tile.last) * KV_HEADS) * {{ kv.words // 4 }}u;
+}
+
+fn fetch_{{ name }}(tile: Tile, row: u32, padded_vec8: u32) -> vec4<u32> {
+    let at = {{ name }}_head_at(tile, row);
+    let vec8 = min(padded_vec8, {{ kv.vec8s - 1 }}u);
+{% if kv.type == "F16" %}
+    return {{ name }}_cache[at + vec8];
+{% else %}
+    let scale = {{ name }}_cache[4u * at + {{ kv.scales_at }}u + vec8 / {{ block_vec8s }}u];
+{% if kv.type == "Q8_0" %}
+    return vec4({{ name }}_cache[4u * at + 2u * vec8], {{ name }}_cache[4u * at + 2u * vec8 + 1u], scale, 0u);
+{% else %}
+    return vec4({{ name }}_cache[4u * at + vec8], 0u, scale, 0u);
+{% endif %}
+{% endif %}
+}
+
+fn {{ name }}_to_f16(fetched: vec4<u32>) -> vec4<u32> {
+{% if kv.type == "F16" %}
+    return fetched;
+{% else %}
+{% if kv.type == "Q8_0" %}
+    let codes = mat2x4(vec4<f32>(unpack4xI8(fetched.x)), vec4<f32>(unpack4xI8(fetched.y)));
+{% else %}
+    const ZERO_POINT = 8.0;
+    let nibbles = (fetched.xx >> vec2(0u, 4u)) & vec2(0x0f0f0f0fu);
+    let codes = mat2x4(vec4<f32>(unpack4xU8(nibbles.x)) - ZERO_POINT, vec4<f32>(unpack4xU8(nibbles.y)) - ZERO_POINT);
+{% endif %}
+    const TWO_F16_NANS = 0x7e007e00u;
+    let x = codes * bitcast<f32>(fetched.z);
+    let words = pack_f16x8(clamp(x[0], vec4(-F16_MAX), vec4(F16_MAX)), clamp(x[1], vec4(-F16_MAX), vec4(F16_MAX)));
+    // Clamping hides a scale that is not finite.
+    return words | vec4(select(0u, TWO_F16_NANS, (fetched.z & F32_INFINITY) == F32_INFINITY));
+{% endif %}
+}
+
+{% endfor %}
