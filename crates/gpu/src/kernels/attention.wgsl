@@ -14,8 +14,8 @@
                          |                                        ^
                          +------> scores, in shared memory -------+
 
-   Decode waits for memory, so a thread starts four 16-byte loads of values and four of keys before
-   it uses any. Each team keeps an online softmax of its own positions, so a page needs no reduction
+   Decode waits for memory, so a thread starts its 16-byte loads four at a time, and those of values
+   early. Each team keeps an online softmax of its own positions, so a page needs no reduction
    and one barrier; the teams' results meet once, at the end. Each query costs a thread 8 registers
    of sums, which limits the queries.
 
@@ -35,7 +35,8 @@
 {{ kv_reader("load_key8", "key_cache", key) }}
 {{ kv_reader("load_value8", "value_cache", value) }}
 
-const RESIDENT_WORKGROUPS = {{ 512 // threads }}u;
+// A thread needs about 128 registers for each four queries.
+const RESIDENT_WORKGROUPS = {{ 512 // threads // query_vec4s | length }}u;
 const HEADS = {{ heads }}u;
 const GQA_RATIO = {{ gqa_ratio }}u;
 const KV_HEADS = {{ kv_heads }}u;
@@ -80,9 +81,14 @@ fn readable(context: Context, page: u32, offset: u32) -> u32 {
 }
 
 fn is_visible(context: Context, queries: vec4<u32>, position: u32) -> vec4<bool> {
-    return vec4(position >= context.low && position < context.high)
+    let in_context = vec4(position - context.low < context.high - context.low);
+{% if tokens == 1 %}
+    return in_context;
+{% else %}
+    return in_context
         & (queries - min(queries, vec4(position)) < vec4({{ window }}))
         {% if not bidirectional %}& (vec4(position) <= queries){% endif %};
+{% endif %}
 }
 
 {% if kernels is defined %}
@@ -103,8 +109,7 @@ fn load_queries(first_row: u32, first_head: u32) {
 }
 {% endif %}
 
-// Adds up the teams' sums for one query, and stores them, merged with any earlier segments'. Only
-// thread 0 has the whole `total`.
+// Adds up the teams' sums for one query, and stores them, merged with any earlier segments'.
 fn store_head(is_valid: bool, resumes: bool, at: u32, sums: mat2x4<f32>, maximum: f32, total: f32) {
     if !is_valid { return; }
 {% for c in range(8) %}
@@ -119,9 +124,11 @@ fn store_head(is_valid: bool, resumes: bool, at: u32, sums: mat2x4<f32>, maximum
         rescale = exp(vec2(earlier_stats.x, maximum) - stats.x);
         stats.y = dot(rescale, vec2(earlier_stats.y, total));
     }
-    for (var i = thread; i < VALUE_SIZE; i += THREADS) {
+    for (var first = 0u; first < VALUE_SIZE; first += THREADS) {
+        let i = first + thread;
+        if i >= VALUE_SIZE { break; }
         var sum = 0.0;
-        for (var other = i; other < 8u * THREADS; other += 8u * VALUE_THREADS) { sum += partial_sums[other]; }
+        for (var team = 0u; team < TEAMS; team++) { sum += partial_sums[team * 8u * VALUE_THREADS + i]; }
         if resumes { sum = dot(rescale, vec2(load_f32(at + i), sum)); }
         store_f32(at + i, sum);
     }
@@ -226,24 +233,22 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
     }
 
     // The teams agree on one maximum, and add up their denominators.
+    let is_leader = thread % VALUE_THREADS == 0u;
     workgroupBarrier();
-    if thread % VALUE_THREADS == 0u {
 {% for n in query_vec4s %}
-        scores[0][{{ n }}u * PAGE + team] = maximum{{ n }};
-        scores[1][{{ n }}u * PAGE + team] = total{{ n }};
+    if is_leader { scores[0][{{ n }}u * PAGE + team] = maximum{{ n }}; }
 {% endfor %}
-    }
     workgroupBarrier();
 {% for n in query_vec4s %}
     let own_maximum{{ n }} = maximum{{ n }};
     for (var other = 0u; other < TEAMS; other++) { maximum{{ n }} = max(maximum{{ n }}, scores[0][{{ n }}u * PAGE + other]); }
     let rescale{{ n }} = exp(own_maximum{{ n }} - maximum{{ n }});
-    if thread == 0u {
-        total{{ n }} = vec4(0.0);
-        for (var other = 0u; other < TEAMS; other++) {
-            total{{ n }} += scores[1][{{ n }}u * PAGE + other] * exp(scores[0][{{ n }}u * PAGE + other] - maximum{{ n }});
-        }
-    }
+    if is_leader { scores[1][{{ n }}u * PAGE + team] = total{{ n }} * rescale{{ n }}; }
+{% endfor %}
+    workgroupBarrier();
+{% for n in query_vec4s %}
+    total{{ n }} = vec4(0.0);
+    for (var other = 0u; other < TEAMS; other++) { total{{ n }} += scores[1][{{ n }}u * PAGE + other]; }
 {% endfor %}
 {% for q in range(count) %}
     {
@@ -263,9 +268,14 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
     return true;
 }
 
+fn attend_split(group_id: vec3<u32>, row: u32, end: u32) {
+    for (var segment = first_segment(); segment < end_segment(); segment++) {
+        if !attend(group_id, row, end, segment) { break; }
+    }
+}
+
 fn run(group_id: vec3<u32>) {
     var row = group_id.y * {{ tokens }}u;
-    let end = min(row + {{ tokens }}u, token_count());
     let first_head = group_id.x / BLOCKS_PER_KV_HEAD * GQA_RATIO + group_id.x % BLOCKS_PER_KV_HEAD * HEADS;
 {% if x is defined %}
     load_queries(row, first_head);
@@ -274,13 +284,16 @@ fn run(group_id: vec3<u32>) {
     prologue(group_id, first_head);
 {% endif %}
     workgroupBarrier();
+{% if tokens == 1 %}
+    attend_split(group_id, row, row + 1u);
+{% else %}
     // The workgroup's rows may belong to several sequences.
+    let end = min(row + {{ tokens }}u, token_count());
     while row < end {
         let span = span_at(span_of(row));
         let span_end = min(end, span.first + span.rows);
-        for (var segment = first_segment(); segment < end_segment(); segment++) {
-            if !attend(group_id, row, span_end, segment) { break; }
-        }
+        attend_split(group_id, row, span_end);
         row = span_end;
     }
+{% endif %}
 }
