@@ -79,6 +79,7 @@ pub fn list(list: &mut CaseList) {
         .into_iter()
         .for_each(|scan| list.add("", scan, &few));
     list.add("", RecurrentCase::SSM, &both);
+    list.add("", RecurrentCase::DELTA, &both);
     list.add("", Chain::AddNormMatMul(F16, NormKind::Rms), &both[..1]);
     list.add(
         "",

@@ -7,7 +7,8 @@ use std::ops::Range;
 use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
 use super::builder::{
-    EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, expert_tile_list_words, shortlist_words,
+    EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, delta_record_words, expert_tile_list_words,
+    shortlist_words,
 };
 use super::matmul_input::InputLayout;
 use super::schedule::{Schedule, ScratchBuffer};
@@ -75,6 +76,7 @@ impl ScratchBuffer {
                 expert_tile_list_words(pairs, experts) + pairs
             }
             Self::Shortlist(logits) => rows(logits) * shortlist_words(graph.shape(logits).width()),
+            Self::DeltaRecords(node) => rows(node) * delta_record_words(graph, node),
             Self::Sort(routing) => match routing_shape(graph, routing).0 {
                 ..=SORT_RUN => 0,
                 // A merge pass reads one copy and writes another.

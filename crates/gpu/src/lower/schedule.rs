@@ -33,6 +33,8 @@ pub enum ScratchBuffer {
     Sort(Value),
     /// The shortlists of these logits, and the room to find them.
     Shortlist(Value),
+    /// What a chunked DeltaNet's first kernel leaves for its second.
+    DeltaRecords(Value),
 }
 
 #[derive(Clone, Debug)]
@@ -180,7 +182,11 @@ impl<'a> Schedule<'a> {
             Phase::MatMul { ref results, .. } => {
                 results.iter().copied().map(ScratchBuffer::Value).collect()
             }
-            Phase::Embed(node) | Phase::Recurrent(node) => vec![ScratchBuffer::Value(node)],
+            Phase::Embed(node) => vec![ScratchBuffer::Value(node)],
+            Phase::Recurrent(node) => vec![
+                ScratchBuffer::Value(node),
+                ScratchBuffer::DeltaRecords(node),
+            ],
             Phase::Route(node) => vec![ScratchBuffer::Value(node), ScratchBuffer::Sort(node)],
             Phase::Attention(node) => vec![ScratchBuffer::AttentionSplits(node)],
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::ExpertGroups(routing)],

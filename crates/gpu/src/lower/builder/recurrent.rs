@@ -3,6 +3,7 @@
 use guanaco_graph::{Op, Recurrence, Rows, Value};
 
 use super::DispatchBuilder;
+use super::delta_chunks::MAX_DELTA_STATE;
 use crate::kernel::{TemplateParams, params};
 use crate::lower::cost::{BYTE_FLOPS, Cost};
 use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
@@ -14,19 +15,73 @@ const THREADS: usize = 4 * WARP;
 const MAX_CHUNK: usize = 16;
 /// What one token costs one value of the state, with its reads of shared memory.
 const FLOPS_PER_STATE_VALUE: usize = 16;
-/// The fewest threads that share a channel's state, and the number that do in the chunked scan.
+/// The fewest threads that share a channel's state, and the number that do in `ssm_chunk_scan.wgsl`.
 const MIN_THREADS_PER_CHANNEL: usize = 4;
-/// The most values of state in one thread's registers, in `scan.wgsl`.
+/// The most values of state in one thread's registers, in the sequential scan.
 const SCAN_REGISTERS: usize = 16;
 /// The largest state of `ssm_chunk_scan.wgsl`, whose threads hold up to 64 values each.
-const MAX_CHUNKED_STATE: usize = 64 * MIN_THREADS_PER_CHANNEL;
+const MAX_SSM_STATE: usize = 64 * MIN_THREADS_PER_CHANNEL;
+
+/// The kernels that compute a scan by chunks, in prefill.
+#[derive(Clone, Copy)]
+enum ChunkedForm {
+    Ssm,
+    DeltaNet,
+}
+
+impl ChunkedForm {
+    fn max_state(self) -> usize {
+        match self {
+            Self::Ssm => MAX_SSM_STATE,
+            Self::DeltaNet => MAX_DELTA_STATE,
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct ScanShape {
+    pub heads: usize,
+    pub head_size: usize,
+    /// For each channel.
+    pub state_size: usize,
+    /// The inputs that have a vector as long as the state, and how many such vectors each has.
+    pub vector_inputs: usize,
+    pub vector_heads: usize,
+}
+
+impl ScanShape {
+    /// A workgroup for each span and each block of a head's `channels`.
+    pub fn grid(self, channels: usize) -> Grid {
+        let state_values = channels * self.state_size.next_multiple_of(THREADS / channels);
+        Grid {
+            height: Height::Spans,
+            cost: Cost::PerToken(FLOPS_PER_STATE_VALUE * state_values),
+            ..Grid::per_row(
+                Rows::Tokens,
+                self.heads * self.head_size.div_ceil(channels),
+                0,
+            )
+        }
+    }
+
+    /// The tokens whose vectors, each of `padded` values, fit in shared memory.
+    fn chunk(self, padded: usize) -> usize {
+        (HALF_SHARED_FLOATS / (self.vector_inputs * padded)).min(MAX_CHUNK)
+    }
+}
+
+/// What all of a scan's kernels take.
+#[derive(Clone)]
+pub(super) struct ScanDispatch {
+    pub args: KernelArgs,
+    pub params: TemplateParams,
+}
 
 /// A scan's inputs, by their names in the kernel.
 struct Scan<'a> {
-    /// Which update rule `scan.wgsl` applies.
-    kind: &'static str,
-    /// Whether `ssm_chunk_scan.wgsl` computes the same.
-    has_chunked_form: bool,
+    /// Its update rule, in `kernels/scans`.
+    rule: &'static str,
+    chunked: Option<ChunkedForm>,
     x: Value,
     heads: usize,
     /// These have a vector as long as the state, for each head or group of heads.
@@ -57,8 +112,8 @@ impl DispatchBuilder<'_> {
                 return self.finish(args, "conv1d".into(), THREADS, params, grid);
             }
             Recurrence::SsmScan(op) => Scan {
-                kind: "ssm",
-                has_chunked_form: true,
+                rule: "ssm",
+                chunked: Some(ChunkedForm::Ssm),
                 x: op.x,
                 heads: op.a.len(),
                 vector_inputs: &[("b", op.b), ("c", op.c)],
@@ -66,8 +121,8 @@ impl DispatchBuilder<'_> {
                 params: params! { a: vector(&op.a), d: vector(&op.d) },
             },
             Recurrence::DeltaNet(op) => Scan {
-                kind: "delta_net",
-                has_chunked_form: false,
+                rule: "delta_net",
+                chunked: Some(ChunkedForm::DeltaNet),
                 x: op.value,
                 heads: self.width(op.beta),
                 vector_inputs: &[("query", op.query), ("key", op.key)],
@@ -75,8 +130,8 @@ impl DispatchBuilder<'_> {
                 params: params! { scale: args.float(op.scale) },
             },
             Recurrence::Wkv(op) => Scan {
-                kind: "wkv",
-                has_chunked_form: false,
+                rule: "wkv",
+                chunked: None,
                 x: op.value,
                 heads: op.heads,
                 vector_inputs: &[
@@ -89,7 +144,14 @@ impl DispatchBuilder<'_> {
             },
         };
 
-        let (state_size, head_size) = (self.graph.states()[state.0] / width, width / scan.heads);
+        let state_size = self.graph.states()[state.0] / width;
+        let shape = ScanShape {
+            heads: scan.heads,
+            head_size: width / scan.heads,
+            state_size,
+            vector_inputs: scan.vector_inputs.len(),
+            vector_heads: self.width(scan.vector_inputs[0].1) / state_size,
+        };
         let x = self.view(&mut args, scan.x);
         let mut named = |inputs: &[(&str, Value)]| {
             let input = |&(name, value): &(&str, Value)| {
@@ -99,59 +161,78 @@ impl DispatchBuilder<'_> {
         };
         params.extend(scan.params);
         params.extend(params! {
-            kind: scan.kind,
+            rule: scan.rule,
             x,
             state_size,
-            head_size,
-            heads: scan.heads,
-            vector_heads: self.width(scan.vector_inputs[0].1) / state_size,
+            head_size: shape.head_size,
+            heads: shape.heads,
+            vector_heads: shape.vector_heads,
             vector_inputs: named(scan.vector_inputs),
             scalar_inputs: named(scan.scalar_inputs),
         });
-        let grid = |threads_per_channel: usize| {
-            let workgroups = scan.heads * head_size.div_ceil(THREADS / threads_per_channel);
-            let cost = Cost::PerToken(
-                FLOPS_PER_STATE_VALUE * THREADS * state_size.div_ceil(threads_per_channel),
-            );
-            Grid {
-                height: Height::Spans,
-                cost,
-                ..Grid::per_row(Rows::Tokens, workgroups, 0)
-            }
+        let dispatch = ScanDispatch { args, params };
+        let chunked = scan
+            .chunked
+            .filter(|&form| self.can_chunk(form, state_size));
+        match chunked {
+            Some(ChunkedForm::Ssm) => self.ssm_chunks(shape, dispatch.clone()),
+            Some(ChunkedForm::DeltaNet) => self.delta_chunks(node, shape, dispatch.clone()),
+            None => {}
+        }
+        let when = chunked.map_or(Condition::Rows(1..=usize::MAX), |_| {
+            Condition::Decoding(true)
+        });
+        self.sequential_scan(node, shape, dispatch, when);
+    }
+
+    /// If not, it reports the fallback.
+    fn can_chunk(&mut self, form: ChunkedForm, state_size: usize) -> bool {
+        let max = form.max_state();
+        if state_size > max {
+            let reason =
+                format!("the chunked scan takes states of up to {max}, and this is {state_size}");
+            self.prefill_falls_back("prefill scans one token at a time", reason);
+        }
+        state_size <= max
+    }
+
+    fn ssm_chunks(&mut self, shape: ScanShape, mut scan: ScanDispatch) {
+        scan.params.extend(params! {
+            threads_per_channel: MIN_THREADS_PER_CHANNEL,
+            chunk: shape.chunk(shape.state_size.next_power_of_two()),
+        });
+        let grid = Grid {
+            when: Condition::Decoding(false),
+            ..shape.grid(THREADS / MIN_THREADS_PER_CHANNEL)
         };
-        let chunk_for = |padded: usize| {
-            (HALF_SHARED_FLOATS / (scan.vector_inputs.len() * padded)).min(MAX_CHUNK)
-        };
-        let threads_per_channel = state_size
+        self.finish(
+            scan.args,
+            "ssm_chunk_scan".into(),
+            THREADS,
+            scan.params,
+            grid,
+        );
+    }
+
+    fn sequential_scan(
+        &mut self,
+        node: Value,
+        shape: ScanShape,
+        mut scan: ScanDispatch,
+        when: Condition,
+    ) {
+        let threads_per_channel = shape
+            .state_size
             .div_ceil(SCAN_REGISTERS)
             .next_power_of_two()
             .max(MIN_THREADS_PER_CHANNEL);
-        let (mut sequential, op_name) = (grid(threads_per_channel), self.node(node).op.name());
-        if scan.has_chunked_form && state_size <= MAX_CHUNKED_STATE {
-            sequential.when = Condition::Decoding(true);
-            let chunked = Grid {
-                when: Condition::Decoding(false),
-                ..grid(MIN_THREADS_PER_CHANNEL)
-            };
-            let own = params! {
-                threads_per_channel: MIN_THREADS_PER_CHANNEL,
-                chunk: chunk_for(state_size.next_power_of_two()),
-            };
-            self.finish(
-                args.clone(),
-                "ssm_chunk_scan".into(),
-                THREADS,
-                [params.clone(), own].concat(),
-                chunked,
-            );
-        } else if scan.has_chunked_form {
-            let reason = format!(
-                "the chunked scan takes states of up to {MAX_CHUNKED_STATE}, and this is {state_size}"
-            );
-            self.prefill_falls_back("prefill scans one token at a time", reason);
-        }
-        let chunk = chunk_for(state_size.next_multiple_of(threads_per_channel));
-        params.extend(params! { threads_per_channel, chunk });
-        self.finish(args, format!("scan {op_name}"), THREADS, params, sequential);
+        let chunk = shape.chunk(shape.state_size.next_multiple_of(threads_per_channel));
+        scan.params.extend(params! { threads_per_channel, chunk });
+        let grid = Grid {
+            when,
+            ..shape.grid(THREADS / threads_per_channel)
+        };
+        let name = format!("scan {}", self.node(node).op.name());
+        self.finish(scan.args, name, THREADS, scan.params, grid);
     }
 }
