@@ -5,6 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from . import matvec, sass
 from .integers import WORD
@@ -44,13 +45,20 @@ ARCHITECTURES = {
 
 @dataclass(frozen=True)
 class Kernel:
-    architecture: Architecture
+    architecture: Architecture | None
+    """None for RADV."""
     name: str
     stem: str
-    threads: int
     shared_bytes: int
     registers: int
     spilled_bytes: int
+    """With arrays on the stack. Both this and the registers are a thread's."""
+    threads: int = 0
+
+    @staticmethod
+    def of_radv(name: str, stem: str, statistics: dict[str, int]) -> "Kernel":
+        spilled = 4 * (statistics["Spilled VGPRs"] + statistics["Spilled SGPRs"]) or statistics["Scratch size"]
+        return Kernel(None, name, stem, statistics["LDS size"], statistics["VGPRs"], spilled)
 
     @property
     def family(self) -> str:
@@ -67,6 +75,7 @@ class Kernel:
     @property
     def occupancy(self) -> float:
         """The share of an SM's warps that it can fill."""
+        assert self.architecture
         limits, warps = self.architecture, -(-self.threads // matvec.WARP)
         units = -(-self.registers * matvec.WARP // REGISTER_UNIT)
         by_registers = REGISTERS_PER_SM // PARTITIONS // (units * REGISTER_UNIT) * PARTITIONS
@@ -99,8 +108,10 @@ class Dispatch:
         """What a mat-vec reads. Its grid has a row for each chosen expert."""
         return self.grid[1] * sum(weights.bytes for weights in self.weights if weights) if self.is_matvec else 0
 
+    @cached_property
     def costs(self) -> list[tuple[str, matvec.Cost]]:
         """A mat-vec's, for one token, with the type of the matrices that each is for."""
+        assert self.kernel.architecture
         pointers = [buffer_address(index) for index in range(len(self.weights))]
         words = self.args + [half for pointer in pointers for half in (pointer & WORD, pointer >> 32)]
         constants = {self.kernel.architecture.parameters_at + 4 * index: word for index, word in enumerate(words)}
@@ -118,8 +129,14 @@ class Dispatch:
 @dataclass(frozen=True)
 class ModelStep:
     model: str
+    layers: int
     tokens: int
     dispatches: list[Dispatch]
+    download_bytes: int
+
+    @property
+    def dispatches_per_layer(self) -> float:
+        return sum(dispatch.is_in_layer for dispatch in self.dispatches) / self.layers
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -132,22 +149,20 @@ class ModelStep:
 
 def lower(folder: Path, architecture: Architecture, api: str, tokens: list[int], models: list[str]) -> list[ModelStep]:
     folder.mkdir(parents=True, exist_ok=True)
-    command = ["lower_models", str(folder), architecture.name, api, ",".join(map(str, tokens)), *models]
+    command = ["lower_models", str(folder), api, architecture.name, ",".join(map(str, tokens)), *models]
     process = subprocess.run(command, stdout=subprocess.PIPE)
     if process.returncode:
         raise ReportError("the models were not lowered")
     output = json.loads(process.stdout)
-    kernels = [Kernel(architecture, **kernel) for kernel in output["kernels"]]
-    return [
-        ModelStep(
-            step["model"],
-            step["tokens"],
-            [
-                Dispatch(
-                    **it | {"kernel": kernels[it["kernel"]], "weights": [w and Weights(**w) for w in it["weights"]]}
-                )
-                for it in step["dispatches"]
-            ],
-        )
-        for step in output["steps"]
+    kernels = [
+        Kernel.of_radv(it["name"], it["stem"], it["figures"])
+        if api == "radv"
+        else Kernel(architecture, it["name"], it["stem"], **it["figures"])
+        for it in output["kernels"]
     ]
+
+    def dispatch(fields: dict[str, Any]) -> Dispatch:
+        weights = [bound and Weights(**bound) for bound in fields["weights"]]
+        return Dispatch(**fields | {"kernel": kernels[fields["kernel"]], "weights": weights})
+
+    return [ModelStep(**step | {"dispatches": list(map(dispatch, step["dispatches"]))}) for step in output["steps"]]

@@ -32,15 +32,13 @@ class Cost:
     opcodes: dict[str, float]
 
 
-def main_loop(steps: list[Step], launch: Launch, weights: float) -> list[Step]:
-    """The steps from the start of the loop that loads weights to the start of the reduction.
+def main_loop(steps: list[Step], buffer: int, weights: float) -> range:
+    """The steps from the start of the loop that loads from `buffer` to the start of the reduction.
 
     The compiler may have peeled the loop or unrolled all of it, so this goes by the loads, and then takes in the whole
     of any loop that they are in. It runs on until there have been enough products for the thread's `weights`.
     """
-    loads = [at for at, step in enumerate(steps) if step.buffer in launch.weights]
-    if not loads:
-        raise ReportError("no main loop was found: the thread loads no weights")
+    loads = [at for at, step in enumerate(steps) if step.buffer == buffer]
     first, last = loads[0], loads[-1]
     for step in {step for step in steps if step.instruction.opcode == "BRA"}:
         body = range(step.instruction.target or 0, step.index + 1)
@@ -51,7 +49,7 @@ def main_loop(steps: list[Step], launch: Launch, weights: float) -> list[Step]:
     for end in range(first, len(steps)):
         step = steps[end]
         if end > last and products >= weights and step.instruction.opcode in REDUCTION:
-            return steps[first:end]
+            return range(first, end)
         if step.guess:
             raise ReportError(f"a branch in the main loop depends on {step.guess}, which is not followed")
         if isinstance(step.buffer, str) and step.buffer != WEIGHT_DATA:
@@ -60,20 +58,17 @@ def main_loop(steps: list[Step], launch: Launch, weights: float) -> list[Step]:
     raise ReportError(f"no main loop was found: there are {products} products for {weights:g} weights")
 
 
-def cost(code: list[Instruction], launch: Launch, block: int, warps: list[int], weights: float) -> Cost:
-    """`warps` has the first thread of each, and `weights` are the workgroup's."""
-    traces = [list(trace(code, launch, block, thread)) for thread in warps]
-    loaded = [sum(step.instruction.width for step in steps if step.buffer in launch.weights) for steps in traces]
-    if not any(loaded):
-        raise ReportError("no main loop was found: the workgroup loads no weights")
-    # Where a row is not a whole number of trips, some warps do less than others, or nothing.
-    loops = [
-        main_loop(steps, launch, weights * share / sum(loaded) / WARP)
-        for steps, share in zip(traces, loaded, strict=True)
-        if share
-    ]
-    steps, scale = [step for loop in loops for step in loop], WARP / weights
-    widths = [step.instruction.width for step in steps if step.buffer in launch.weights]
+def cost(traces: list[list[Step]], weights: dict[int, float]) -> Cost:
+    """There is a trace for each warp, and `weights` are what the workgroup takes from each buffer."""
+    loops: list[set[int]] = [set() for _ in traces]
+    for buffer, count in weights.items():
+        loaded = [sum(step.instruction.width for step in steps if step.buffer == buffer) for steps in traces]
+        # Where a row is not a whole number of trips, some warps do less than others, or nothing.
+        for loop, steps, share in zip(loops, traces, loaded, strict=True):
+            loop.update(main_loop(steps, buffer, count * share / sum(loaded) / WARP) if share else ())
+    steps = [steps[at] for steps, loop in zip(traces, loops, strict=True) for at in loop]
+    scale = WARP / sum(weights.values())
+    widths = [step.instruction.width for step in steps if step.buffer in weights]
     opcodes = Counter(step.instruction.opcode for step in steps)
     return Cost(
         instructions=len(steps) * scale,
@@ -103,16 +98,19 @@ def costs(
     code: list[Instruction], launch: Launch, blocks: int, threads: int, values: dict[int, int]
 ) -> dict[frozenset[int], Cost]:
     """For each set of matrices that some workgroups multiply by. `values` has the weights in each buffer."""
-    warps = list(range(0, threads, WARP))
 
     def first_buffer(block: int) -> object:
         return next((step.buffer for step in trace(code, launch, block, 0) if step.buffer in values), None)
 
     result = {}
     for run in runs(blocks, first_buffer):
-        read = {step.buffer for thread in warps for step in trace(code, launch, run.start, thread)}
-        buffers = frozenset(buffer for buffer in values if buffer in read)
-        result[buffers] = cost(code, launch, run.start, warps, sum(values[buffer] for buffer in buffers) / len(run))
+        # The first workgroup may have duties of its own.
+        traces = [list(trace(code, launch, run[len(run) // 2], thread)) for thread in range(0, threads, WARP)]
+        read = {step.buffer for steps in traces for step in steps}
+        weights = {buffer: count / len(run) for buffer, count in values.items() if buffer in read}
+        if not weights:
+            raise ReportError("no main loop was found: the workgroup loads no weights")
+        result[frozenset(weights)] = cost(traces, weights)
     if sorted(buffer for buffers in result for buffer in buffers) != sorted(values):
         raise ReportError("the workgroups do not read each matrix once")
     return result

@@ -79,8 +79,8 @@ def split(instruction: Instruction) -> tuple[tuple[str, ...], tuple[str, ...]]:
 class Thread:
     def __init__(self, launch: Launch, block: int, thread: int) -> None:
         self.launch = launch
-        self.registers: dict[str, Value] = {"SR_TID.X": thread % 1024, "SR_LANEID": thread % 32, "SR_CTAID.X": block}
-        self.registers |= {"SR_TID.Y": thread // 1024, "SR_TID.Z": 0, "SR_CTAID.Y": 0, "SR_CTAID.Z": 0}
+        self.registers: dict[str, Value] = {"SR_TID.X": thread, "SR_LANEID": thread % 32, "SR_CTAID.X": block}
+        self.registers |= {"SR_CTAID.Y": 0, "SR_CTAID.Z": 0}
 
     def read(self, operand: str) -> Value:
         if operand in ("RZ", "URZ", "SRZ"):
@@ -186,7 +186,7 @@ class Thread:
 
 
 def trace(code: list[Instruction], launch: Launch, block: int, thread: int) -> Iterator[Step]:
-    """Every instruction that the thread issues. `thread` is x + 1024 y.
+    """Every instruction that the thread issues.
 
     A branch whose condition is not known is taken if it leads forward, as the branches around slow paths do.
     """

@@ -22,5 +22,5 @@ pub use device::{
 };
 pub use kernel::{TemplateParam, TemplateParams};
 pub use lower::sizes;
-pub use outline::{BoundWeights, Outline, outline};
+pub use outline::{BoundWeights, Outline, OutlinedDispatch, outline};
 pub use variants::variants;

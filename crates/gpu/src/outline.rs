@@ -1,14 +1,23 @@
 //! What a step launches, for reports that need no device.
 
-use guanaco_graph::{Graph, PlanOptions};
+use std::collections::HashMap;
+
+use guanaco_graph::{Graph, PlanOptions, SHORTLIST_WIDTH};
 use guanaco_quant::WeightType;
 
-use crate::lower::{Counts, Dispatch, Program, Resource, Shard, StepShape};
+use crate::lower::{Counts, Program, Resource, ScratchBuffer, Shard, StepShape};
 use crate::{Capabilities, Source};
 
-/// One dispatch of a step.
 pub struct Outline {
-    pub source: Source,
+    pub kernels: Vec<Source>,
+    pub dispatches: Vec<OutlinedDispatch>,
+    /// What the host reads back, if it asks for shortlists.
+    pub download_bytes: usize,
+}
+
+pub struct OutlinedDispatch {
+    /// An index into [`Outline::kernels`].
+    pub kernel: usize,
     /// As if each shard started its buffer.
     pub args: Vec<u32>,
     pub grid: [u32; 3],
@@ -37,13 +46,13 @@ impl BoundWeights {
     }
 }
 
-/// The dispatches of a step that takes `tokens` of one sequence and has one output, deep enough in
+/// A step that takes `tokens` of one sequence and has one output, deep enough in
 /// the context for attention to split it. An error says what the device cannot run.
 pub fn outline(
     graph: &Graph,
     capabilities: Capabilities,
     tokens: usize,
-) -> Result<Vec<Outline>, String> {
+) -> Result<Outline, String> {
     let program = Program::new(graph, &PlanOptions::default(), &capabilities)?;
     let step = StepShape {
         counts: Counts { tokens, outputs: 1 },
@@ -54,18 +63,36 @@ pub fn outline(
         Resource::Weights(shard) => Some(BoundWeights::of(&program.shards[shard])),
         _ => None,
     };
-    let outline = |(dispatch, grid): (&Dispatch, _)| {
-        Ok(Outline {
-            source: dispatch.kernel.source()?,
+    let (mut kernels, mut indices, mut dispatches) = (vec![], HashMap::new(), vec![]);
+    for dispatch in &program.dispatches {
+        let Some(grid) = dispatch.grid.at(step) else {
+            continue;
+        };
+        let kernel = *indices.entry(&dispatch.kernel).or_insert(kernels.len());
+        if kernel == kernels.len() {
+            kernels.push(dispatch.kernel.source()?);
+        }
+        dispatches.push(OutlinedDispatch {
+            kernel,
             args: dispatch.args.clone(),
             grid,
             weights: dispatch.buffers.iter().map(weights).collect(),
             is_in_layer: dispatch.is_in_layer,
-        })
+        });
+    }
+    let mut buffers = program
+        .routines
+        .iter()
+        .flat_map(|it| it.layout.places.keys());
+    let output_words = if buffers.any(|buffer| matches!(buffer, ScratchBuffer::Shortlist(_))) {
+        SHORTLIST_WIDTH
+    } else {
+        graph.logit_count()
     };
-    let dispatches = program.dispatches.iter();
-    dispatches
-        .filter_map(|dispatch| Some((dispatch, dispatch.grid.at(step)?)))
-        .map(outline)
-        .collect()
+    Ok(Outline {
+        kernels,
+        dispatches,
+        // Each span has a flag for values that are not finite.
+        download_bytes: 4 * (output_words + step.spans),
+    })
 }

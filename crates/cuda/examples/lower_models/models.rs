@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use guanaco_gguf::{Contents, Metadata};
-use guanaco_graph::{Builder, Graph, Norm, NormKind, Stage};
+use guanaco_graph::{Builder, Gate, Graph, Norm, NormKind, Stage, Unary};
 use guanaco_quant::WeightType::{F32, IQ2_XXS, NVFP4, Q4_K, Q6_K, Q8_0};
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
@@ -38,7 +38,7 @@ fn tensor(name: &str, ty: WeightType, dims: &[usize]) -> Tensor {
     Tensor::new(name, ty, dims.into(), Arc::new(Zeros)).expect("the shapes fill whole blocks")
 }
 
-/// A mat-vec of each kind, so wide that no thread is idle.
+/// A feed-forward block, which has a fused mat-vec and a plain one. At this width no thread is idle.
 fn sample(ty: WeightType) -> Result<Graph> {
     const WIDTH: usize = 4096;
     let mut g = Builder::default();
@@ -52,7 +52,9 @@ fn sample(ty: WeightType) -> Result<Graph> {
         bias: None,
     };
     let x = g.norm(x, norm);
-    let x = g.matmul(x, tensor("matrix", ty, &[WIDTH, WIDTH]).into());
+    let [gate, up] = [(); 2].map(|()| g.matmul(x, tensor("up", ty, &[WIDTH, WIDTH]).into()));
+    let x = g.gated(gate, up, Gate::Plain(Unary::Silu));
+    let x = g.matmul(x, tensor("down", ty, &[WIDTH, WIDTH]).into());
     Ok(g.finish(x)?)
 }
 
@@ -200,21 +202,39 @@ fn qwen() -> File {
     file
 }
 
-/// Nemotron 3.5 Bolt, as eight times the `bolt-slice` of `tools/make-speed-models.py`.
+/// Nemotron 3.5 Bolt, in the types of NVIDIA's file for 24 GB.
 fn bolt() -> File {
     // Mamba-2, experts, or attention.
-    let pattern = "MEMEM*EMEME".repeat(8);
+    let pattern =
+        "MEMEMEM*EMEMEMEM*EMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEMEM*EMEMEMEM*EMEMEMEME";
+    let counts = [
+        240, 240, 240, 304, 240, 240, 240, 304, 304, 432, 432, 240, 432, 304, 304, 432, 368, 368,
+        368, 432, 368, 496, 432, 240, 368, 368, 304, 240, 240, 240, 240, 368, 368, 432, 432, 496,
+        432, 432, 496, 368,
+    ];
+    let widths = [
+        2048, 1536, 2048, 2304, 2304, 2048, 2048, 2304, 2048, 2560, 2304, 2048, 2304, 2560, 2304,
+        2304, 2304, 2048, 2304, 2560, 2560, 2560, 2560, 2304, 2304, 2560, 2048, 2304, 2304, 2048,
+        2048, 2048, 2304, 2304, 2560, 2560, 2560, 2560, 2560, 2560,
+    ];
     let (width, heads, kv_heads, head_size) = (4096, 32, 2, 128);
     let (inner, mamba_heads, groups, state_size) = (8192, 128, 8, 128);
-    let (experts, hidden, shared, latent) = (240, 2048, 5376, 1024);
+    let (shared, latent) = (5376, 1024);
     let channels = inner + 2 * groups * state_size;
     let mut file = File::new("nemotron_h_moe", [width, 131_072], [Q8_0; 2]);
-    let only_in = |wanted, count: usize| -> Vec<u32> {
-        let count = |kind| if kind == wanted { count as u32 } else { 0 };
-        pattern.chars().map(count).collect()
-    };
-    file.set("attention.head_count_kv", only_in('*', kv_heads));
-    file.set("feed_forward_length", only_in('E', hidden));
+    let mut routed = counts.into_iter().zip(widths);
+    let experts_of = |kind| if kind == 'E' { routed.next() } else { None };
+    let experts: Vec<_> = pattern.chars().map(experts_of).collect();
+    let hidden = experts
+        .iter()
+        .map(|it| it.map_or(0, |(_, hidden)| hidden as u32));
+    let hidden: Vec<_> = hidden.collect();
+    let cached = pattern
+        .chars()
+        .map(|kind| u32::from(kind == '*') * kv_heads as u32);
+    file.set("attention.head_count_kv", cached.collect::<Vec<_>>());
+    file.set("feed_forward_length", hidden.clone());
+    file.set("expert_feed_forward_length", hidden);
     file.set("expert_weights_norm", true);
     file.set("expert_weights_scale", 5f32);
     file.counts(&[
@@ -227,16 +247,15 @@ fn bolt() -> File {
         ("ssm.group_count", groups),
         ("ssm.time_step_rank", mamba_heads),
         ("moe_latent_size", latent),
-        ("expert_count", experts),
+        ("expert_count", 496),
         ("expert_used_count", 9),
-        ("expert_feed_forward_length", hidden),
         ("expert_shared_count", 1),
         ("expert_shared_feed_forward_length", shared),
     ]);
     for (layer, kind) in pattern.chars().enumerate() {
         file.begin_layer(layer, width);
-        match kind {
-            'M' => {
+        match (kind, experts[layer]) {
+            ('M', _) => {
                 file.matrix("ssm_in", NVFP4, &[width, inner + channels + mamba_heads]);
                 file.floats("ssm_in.scale", &[1]);
                 file.floats("ssm_conv1d.weight", &[CONV_TAPS, channels]);
@@ -248,7 +267,7 @@ fn bolt() -> File {
                 file.matrix("ssm_out", NVFP4, &[inner, width]);
                 file.floats("ssm_out.scale", &[1]);
             }
-            'E' => {
+            (_, Some((experts, hidden))) => {
                 file.matrix("ffn_gate_inp", F32, &[width, experts]);
                 file.floats("exp_probs_b.bias", &[experts]);
                 file.matrix("ffn_latent_down", Q8_0, &[width, latent]);
