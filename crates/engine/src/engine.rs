@@ -8,7 +8,7 @@ use guanaco_graph::{
     Backend, DeviceError, Graph, OpTime, OutputKind, Plan, PlanOptions, StepOutput,
 };
 
-use crate::active::{ActiveRequest, ActiveRequests, DecodeState, ForwardResult};
+use crate::active::{ActiveRequest, ActiveRequests, DecodeState, ForwardResult, OutputRows};
 use crate::drafter::Drafter;
 use crate::fingerprint::Fingerprint;
 use crate::overlap::Overlap;
@@ -191,6 +191,7 @@ impl Engine {
             prompt,
             task,
             logits_from,
+            needs_all_logits,
             caching,
             snapshots,
         } = request;
@@ -229,8 +230,10 @@ impl Engine {
         }
         self.next_id += 1;
         self.scheduler.submit(sequence);
-        self.active
-            .insert(id, ActiveRequest::new(decode, prompt_tokens));
+        self.active.insert(
+            id,
+            ActiveRequest::new(decode, prompt_tokens, needs_all_logits),
+        );
         Ok(id)
     }
 
@@ -249,17 +252,31 @@ impl Engine {
         };
 
         let width = self.width(self.step.output_kind());
-        let output = match &self.loss {
+        self.step.batch.wants_shortlists =
+            self.plan.can_shortlist(&self.step.batch) && self.active.prefer_shortlists(&self.step);
+        let (plan, step, loss) = (self.plan.as_mut(), &self.step, &mut self.loss);
+        let output = match loss {
             Some(loss) => Err(loss.clone()),
-            None => forward(self.plan.as_mut(), &self.step, &self.active, self.overlap)
-                .map_err(|error| note_loss(&mut self.loss, error)),
+            // The shortlists are copied, so that the plan is free to read their logits.
+            None if step.batch.wants_shortlists => forward(plan, step, &self.active, self.overlap)
+                .map(|output| (output.values[0].to_vec(), output.non_finite.to_vec()))
+                .map_err(|error| note_loss(loss, error))
+                .map(|(shortlists, non_finite)| {
+                    let rows = OutputRows::shortlisted(shortlists, width, plan, loss);
+                    (rows, non_finite)
+                }),
+            None => forward(plan, step, &self.active, self.overlap)
+                .map_err(|error| note_loss(loss, error))
+                .map(|mut output| {
+                    let values = output.values.swap_remove(0);
+                    (
+                        OutputRows::Whole { values, width },
+                        output.non_finite.to_vec(),
+                    )
+                }),
         };
 
-        let result = ForwardResult {
-            output,
-            width,
-            started,
-        };
+        let result = ForwardResult { output, started };
         self.active
             .sample(&mut self.scheduler, &self.step, result, observe);
     }
@@ -379,7 +396,10 @@ fn forward<'a>(
 }
 
 /// Keeps `error` in `loss` if it means that the device is gone.
-fn note_loss(loss: &mut Option<Arc<DeviceError>>, error: DeviceError) -> Arc<DeviceError> {
+pub(crate) fn note_loss(
+    loss: &mut Option<Arc<DeviceError>>,
+    error: DeviceError,
+) -> Arc<DeviceError> {
     let error = Arc::new(error);
     if matches!(*error, DeviceError::DeviceLost { .. }) {
         *loss = Some(error.clone());

@@ -26,6 +26,9 @@ pub struct Request {
     /// Asks for the logits of every position from this one on. These positions are always computed,
     /// never taken from the cache. A generation adds those it samples from.
     pub logits_from: Option<usize>,
+    /// If not, a GPU may keep them, and [`Event::Shortlist`] comes in place of [`Event::Logits`].
+    /// The sampled tokens are the same.
+    pub needs_all_logits: bool,
     pub caching: Caching,
     /// Positions where a later prompt is likely to diverge from this one, such as message
     /// boundaries.
@@ -38,6 +41,7 @@ impl Request {
             prompt,
             task,
             logits_from: None,
+            needs_all_logits: true,
             caching: Caching::ReadWrite,
             snapshots: vec![],
         }
@@ -103,6 +107,11 @@ pub enum Event<'a> {
     Logits {
         position: usize,
         logits: &'a mut [f32],
+    },
+    /// The [likeliest](guanaco_graph::shortlist_entries) of those logits.
+    Shortlist {
+        position: usize,
+        shortlist: &'a [f32],
     },
     /// The final hidden state at `position`: the output head's input.
     Hidden {

@@ -215,13 +215,14 @@ impl Bench {
     }
 
     /// Computes logits where a real request would: at the prompt's last token, and at each
-    /// generated one.
+    /// generated one. It reads back what the default samplers would.
     fn time(&mut self, test: Test) -> Result<Duration> {
         let depth = self.prefix.len();
         for _ in 0..self.sequences {
             let fresh = self.random.tokens(test.tokens(), self.engine.vocab_size());
             self.engine.submit(Request {
                 logits_from: Some(depth + test.prompt.saturating_sub(1)),
+                needs_all_logits: false,
                 caching: Caching::ReadOnly,
                 ..Request::new(
                     [&self.prefix[..], &fresh].concat(),

@@ -1,5 +1,8 @@
 //! What a generating request carries from token to token: its sampler, grammar and token limit.
 
+use guanaco_graph::shortlist_entries;
+
+use super::rows::OutputRows;
 use crate::constraint::Cursor;
 use crate::request::{Finish, Generation, RequestError};
 use crate::sampling::Sampler;
@@ -62,39 +65,62 @@ impl DecodeState {
         (self.may_draft && !has_slow_grammar).then(|| self.tokens_left.saturating_sub(1))
     }
 
-    /// The next token, and the finish reason if it is the last. After a chunk's last row, the next
-    /// grammar mask may be left to another thread.
+    pub(super) fn needs_all_logits(&self) -> bool {
+        self.reports_sampled || !self.sampler.can_use_shortlists()
+    }
+
+    /// The token to follow `history`, from the `index`-th row.
     pub(super) fn sample(
         &mut self,
-        logits: &mut [f32],
+        rows: &mut OutputRows<'_>,
+        index: usize,
         history: &[u32],
-        is_last_row: bool,
-    ) -> Result<(u32, Option<Finish>), RequestError> {
+    ) -> Result<u32, RequestError> {
+        let banned = if self.ignore_eos {
+            &self.end_tokens[..]
+        } else {
+            &[]
+        };
+        if let Some(shortlist) = rows.shortlist(index) {
+            let mut listed: Vec<_> = shortlist_entries(shortlist).collect();
+            let least = listed.last().map_or(f32::INFINITY, |&(_, logit)| logit);
+            listed.retain(|(token, _)| !banned.contains(token));
+            if let Some(constraint) = &self.constraint {
+                constraint.retain_allowed(&mut listed)?;
+            }
+            if self.sampler.gather_shortlist(&listed, least, history) {
+                return self
+                    .sampler
+                    .sample_gathered(history)
+                    .ok_or(RequestError::NoTokenAllowed);
+            }
+        }
+        let logits = rows.whole(index)?;
         if let Some(constraint) = &self.constraint {
             constraint.mask(logits)?;
         }
-        if self.ignore_eos {
-            for &token in &self.end_tokens {
-                logits
-                    .get_mut(token as usize)
-                    .into_iter()
-                    .for_each(|logit| *logit = f32::NEG_INFINITY);
-            }
+        for &token in banned {
+            logits
+                .get_mut(token as usize)
+                .into_iter()
+                .for_each(|logit| *logit = f32::NEG_INFINITY);
         }
-        let token = self
-            .sampler
+        self.sampler
             .sample(logits, history)
-            .ok_or(RequestError::NoTokenAllowed)?;
+            .ok_or(RequestError::NoTokenAllowed)
+    }
+
+    /// Moves past a sampled token, and returns the finish reason if it is the last. After a chunk's
+    /// last row, the next grammar mask may be left to another thread.
+    pub(super) fn accept(&mut self, token: u32, is_last_row: bool) -> Option<Finish> {
         self.tokens_left -= 1;
-        let finish = if self.end_tokens.contains(&token) {
-            Some(Finish::EndToken(token))
-        } else {
-            let is_at_end = self
-                .constraint
-                .as_ref()
-                .map_or(Some(false), |cursor| cursor.accept(token, is_last_row));
-            is_at_end.and_then(|is_at_end| self.finish(is_at_end))
-        };
-        Ok((token, finish))
+        if self.end_tokens.contains(&token) {
+            return Some(Finish::EndToken(token));
+        }
+        let is_at_end = self
+            .constraint
+            .as_ref()
+            .map_or(Some(false), |cursor| cursor.accept(token, is_last_row));
+        is_at_end.and_then(|is_at_end| self.finish(is_at_end))
     }
 }

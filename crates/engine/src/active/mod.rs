@@ -2,16 +2,18 @@
 
 mod decode;
 mod request;
+mod rows;
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use guanaco_graph::{DeviceError, StepOutput};
+use guanaco_graph::{DeviceError, Stage};
 
 pub(crate) use decode::DecodeState;
 pub(crate) use request::ActiveRequest;
+pub(crate) use rows::OutputRows;
 
 use crate::constraint::Cursor;
 use crate::drafter::{DraftRequest, Drafter};
@@ -23,9 +25,8 @@ const MASK_WAIT: Duration = Duration::from_millis(1);
 
 /// The result of a step's forward pass.
 pub(crate) struct ForwardResult<'a> {
-    pub output: Result<StepOutput<'a>, Arc<DeviceError>>,
-    /// Of one output row.
-    pub width: usize,
+    /// The rows, and for each chunk the first stage that gave it a number that is not finite.
+    pub output: Result<(OutputRows<'a>, Vec<Option<Stage>>), Arc<DeviceError>>,
     /// When scheduling began.
     pub started: Instant,
 }
@@ -131,6 +132,16 @@ impl ActiveRequests {
             .collect()
     }
 
+    /// Whether shortlists will do for at least half of the step's rows. Each of the others then
+    /// takes a transfer of its own.
+    pub fn prefer_shortlists(&self, step: &Step) -> bool {
+        let served = step.chunks.iter().filter(|chunk| {
+            self.get(chunk.id)
+                .is_some_and(|request| !request.needs_all_logits)
+        });
+        2 * served.map(|chunk| chunk.outputs.len()).sum::<usize>() >= step.batch.output_rows.len()
+    }
+
     /// Samples from each chunk's rows, reports its events, and commits or ends its sequence.
     pub fn sample(
         &mut self,
@@ -138,7 +149,6 @@ impl ActiveRequests {
         step: &Step,
         ForwardResult {
             mut output,
-            width,
             started,
         }: ForwardResult<'_>,
         mut observe: impl FnMut(RequestId, Event<'_>) -> ControlFlow<()>,
@@ -146,10 +156,10 @@ impl ActiveRequests {
         if let Some(drafter) = &mut self.drafter {
             drafter.record_step(step, started.elapsed());
         }
-        let (has_slots, mut next_value) = (scheduler.slots.are_numbered, 0);
+        let (has_slots, mut next_row) = (scheduler.slots.are_numbered, 0);
         for (index, chunk) in step.chunks.iter().enumerate() {
-            let values = next_value..next_value + chunk.outputs.len() * width;
-            next_value = values.end;
+            let first_row = next_row;
+            next_row += chunk.outputs.len();
             let Some((request, sequence)) = self
                 .requests
                 .get_mut(&chunk.id)
@@ -160,7 +170,7 @@ impl ActiveRequests {
             let mut observe = |event: Event<'_>| observe(chunk.id, event);
             let rows = output
                 .as_mut()
-                .map(|output| (output.non_finite[index], &mut output.values[0][values]));
+                .map(|(rows, non_finite)| (non_finite[index], rows));
             let outcome = match rows {
                 Err(error) => ControlFlow::Break(Err(RequestError::Device(error.clone()))),
                 // The draft may be at fault, so the token is decoded again without one.
@@ -175,12 +185,9 @@ impl ActiveRequests {
                 Ok((None, rows)) => {
                     let slot = sequence.slot().filter(|_| has_slots);
                     match request.report_progress(chunk, slot, started, &mut observe) {
-                        ControlFlow::Continue(()) => request.advance(
-                            chunk,
-                            rows.chunks_exact_mut(width),
-                            sequence,
-                            &mut observe,
-                        ),
+                        ControlFlow::Continue(()) => {
+                            request.advance(chunk, rows, first_row, sequence, &mut observe)
+                        }
                         ending => ending,
                     }
                 }

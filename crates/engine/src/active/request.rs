@@ -1,12 +1,12 @@
 //! Turns one request's rows of a step into tokens and events.
 
 use std::ops::ControlFlow;
-use std::slice::ChunksExactMut;
 use std::time::Instant;
 
 use guanaco_graph::OutputKind;
 
 use super::decode::DecodeState;
+use super::rows::OutputRows;
 use crate::request::{Event, Finish, RequestError, Summary};
 use crate::scheduler::{Chunk, Sequence};
 
@@ -16,6 +16,8 @@ type Outcome = ControlFlow<Result<Finish, RequestError>>;
 pub(crate) struct ActiveRequest {
     /// `None` if it only prefills.
     pub(super) decode: Option<DecodeState>,
+    /// For its observer or for its sampler, whatever a shortlist may hold.
+    pub(super) needs_all_logits: bool,
     counts: Summary,
     /// The prefill progress reported so far. Preemption does not take it back.
     progress: usize,
@@ -24,12 +26,18 @@ pub(crate) struct ActiveRequest {
 }
 
 impl ActiveRequest {
-    pub fn new(decode: Option<DecodeState>, prompt_tokens: usize) -> Self {
+    pub fn new(
+        decode: Option<DecodeState>,
+        prompt_tokens: usize,
+        reports_all_logits: bool,
+    ) -> Self {
         let counts = Summary {
             prompt_tokens,
             ..Summary::default()
         };
         Self {
+            needs_all_logits: reports_all_logits
+                || decode.as_ref().is_some_and(DecodeState::needs_all_logits),
             decode,
             counts,
             progress: 0,
@@ -68,7 +76,8 @@ impl ActiveRequest {
     pub(super) fn advance(
         &mut self,
         chunk: &Chunk,
-        rows: ChunksExactMut<'_, f32>,
+        rows: &mut OutputRows<'_>,
+        first_row: usize,
         Sequence {
             key,
             output_kind,
@@ -79,13 +88,21 @@ impl ActiveRequest {
     ) -> Outcome {
         self.counts.drafted_tokens += chunk.drafted;
         let mut draft = draft.iter();
-        for (position, row) in chunk.outputs.clone().zip(rows) {
-            or_cancel(observe(match output_kind {
-                OutputKind::Logits => Event::Logits {
+        for (position, index) in chunk.outputs.clone().zip(first_row..) {
+            let shortlist = rows.shortlist(index).filter(|_| !self.needs_all_logits);
+            or_cancel(observe(match (shortlist, &output_kind) {
+                (Some(shortlist), _) => Event::Shortlist {
                     position,
-                    logits: row,
+                    shortlist,
                 },
-                OutputKind::Hidden | OutputKind::Layer(_) => Event::Hidden { position, row },
+                (None, OutputKind::Logits) => Event::Logits {
+                    position,
+                    logits: or_fail(rows.whole(index))?,
+                },
+                (None, OutputKind::Hidden | OutputKind::Layer(_)) => Event::Hidden {
+                    position,
+                    row: or_fail(rows.whole(index))?,
+                },
             }))?;
             let Some(decode) = self.decode.as_mut().filter(|_| position + 1 == key.len()) else {
                 continue;
@@ -94,12 +111,10 @@ impl ActiveRequest {
             if let Some(finish) = decode.finish(false) {
                 return ControlFlow::Break(Ok(finish));
             }
-            let (token, finish) =
-                match decode.sample(row, key.tokens(), position + 1 == chunk.outputs.end) {
-                    Ok(sampled) => sampled,
-                    Err(error) => return ControlFlow::Break(Err(error)),
-                };
+            let token = or_fail(decode.sample(rows, index, key.tokens()))?;
+            let finish = decode.accept(token, position + 1 == chunk.outputs.end);
             if decode.reports_sampled {
+                let row = or_fail(rows.whole(index))?;
                 decode.sampler.write_final_logits(row);
                 or_cancel(observe(Event::Sampled { logits: row }))?;
             }
@@ -140,4 +155,11 @@ impl ActiveRequest {
 
 fn or_cancel(flow: ControlFlow<()>) -> Outcome {
     flow.map_break(|()| Ok(Finish::Cancelled))
+}
+
+fn or_fail<T>(result: Result<T, RequestError>) -> ControlFlow<Result<Finish, RequestError>, T> {
+    result.map_or_else(
+        |error| ControlFlow::Break(Err(error)),
+        ControlFlow::Continue,
+    )
 }

@@ -55,11 +55,22 @@ impl Cursor {
 
     /// Masks the tokens that may not come next.
     pub fn mask(&self, logits: &mut [f32]) -> Result<(), GrammarError> {
+        self.with_mask(|mask| apply(mask, logits))
+    }
+
+    /// Removes the tokens, each with its logit, that may not come next.
+    pub fn retain_allowed(&self, tokens: &mut Vec<(u32, f32)>) -> Result<(), GrammarError> {
+        self.with_mask(|mask| {
+            tokens.retain(|&(token, _)| (token as usize) < mask.len() && mask.is_allowed(token))
+        })
+    }
+
+    fn with_mask(&self, use_mask: impl FnOnce(&SimpleVob)) -> Result<(), GrammarError> {
         let mut state = self.take();
         let result = state
             .mask(&self.grammar)
             .as_ref()
-            .map(|mask| apply(mask, logits))
+            .map(use_mask)
             .map_err(Clone::clone);
         self.shared.put(state);
         result

@@ -31,6 +31,14 @@ impl Candidates {
             .extend(all.filter(|candidate| candidate.logit > f32::NEG_INFINITY));
     }
 
+    /// Starts afresh with these tokens, each with its logit.
+    pub fn replace(&mut self, tokens: impl Iterator<Item = (u32, f32)>) {
+        self.kept.clear();
+        self.kept
+            .extend(tokens.map(|(token, logit)| Candidate { token, logit }));
+        self.kept.sort_unstable_by_key(|candidate| candidate.token);
+    }
+
     pub fn all(&self) -> &[Candidate] {
         &self.kept
     }

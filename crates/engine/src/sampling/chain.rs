@@ -47,6 +47,14 @@ impl Sampling {
         }
     }
 
+    /// Whether the biases and penalties can only make a token less likely.
+    pub(super) fn only_lowers_logits(&self) -> bool {
+        let penalties_lower = self.repeat_penalty >= 1.0
+            && self.presence_penalty >= 0.0
+            && self.frequency_penalty >= 0.0;
+        penalties_lower && self.logit_bias.iter().all(|&(_, bias)| bias <= 0.0)
+    }
+
     pub(super) fn is_greedy(&self) -> bool {
         self.temperature == 0.0 && self.dynatemp_range == 0.0
     }

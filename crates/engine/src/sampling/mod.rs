@@ -17,6 +17,7 @@ mod truncate;
 
 use std::sync::Arc;
 
+use guanaco_graph::SHORTLIST_LEN;
 use guanaco_tokenizer::Tokenizer;
 
 use adaptive::AdaptiveP;
@@ -67,10 +68,96 @@ impl Sampler {
 
     /// The token to follow `history`, or `None` if all are masked. Changes `logits`.
     pub fn sample(&mut self, logits: &mut [f32], history: &[u32]) -> Option<u32> {
+        let logits = &mut logits[..self.vocab_size];
+        // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a
+        // few.
+        self.adjust(history, &mut |token, change| {
+            apply(logits.get_mut(token as usize), change)
+        });
+        self.candidates.gather(logits, self.gathered());
+        self.filter_and_draw(logits, history)
+    }
+
+    /// Whether it looks only at fewer tokens than a shortlist has, and raises no other among them.
+    pub(crate) fn can_use_shortlists(&self) -> bool {
+        self.gathered() <= SHORTLIST_LEN
+            && self.settings.only_lowers_logits()
+            && !self.stages.contains(&SamplerKind::Infill)
+    }
+
+    /// Takes its candidates from `listed`, the unmasked tokens of a row whose logits are at least
+    /// `least`. Returns whether they are the very ones that the whole row gives. If not, nothing
+    /// has changed for [`sample`](Self::sample).
+    pub(crate) fn gather_shortlist(
+        &mut self,
+        listed: &[(u32, f32)],
+        least: f32,
+        history: &[u32],
+    ) -> bool {
+        if !self.can_use_shortlists() {
+            return false;
+        }
+        let mut candidates = std::mem::take(&mut self.candidates);
+        candidates.replace(
+            listed
+                .iter()
+                .copied()
+                .filter(|&(token, _)| (token as usize) < self.vocab_size),
+        );
+        self.adjust(history, &mut |token, change| {
+            apply(candidates.logit_mut(token), change)
+        });
+        // Every unlisted token is still below `least`, so it can displace none that are not.
+        let count = self.gathered();
+        let certain = candidates
+            .all()
+            .iter()
+            .filter(|candidate| candidate.logit >= least);
+        let is_enough = certain.count() >= count;
+        candidates.top_k(count);
+        self.candidates = candidates;
+        is_enough
+    }
+
+    /// What [`sample`](Self::sample) would give, after a shortlist was enough.
+    pub(crate) fn sample_gathered(&mut self, history: &[u32]) -> Option<u32> {
+        self.filter_and_draw(&[], history)
+    }
+
+    /// How many of the first stages are penalties, which need no candidates.
+    fn leading_penalties(&self) -> usize {
+        let is_penalty =
+            |stage: &&SamplerKind| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry);
+        self.stages.iter().take_while(is_penalty).count()
+    }
+
+    /// How many of the likeliest tokens the stages after those can see.
+    fn gathered(&self) -> usize {
+        match self.stages.get(self.leading_penalties()) {
+            Some(SamplerKind::TopK) => self.settings.top_k,
+            Some(SamplerKind::Temperature) if self.settings.is_greedy() => 1,
+            _ => usize::MAX,
+        }
+    }
+
+    /// Applies the biases and the leading penalties.
+    fn adjust(&mut self, history: &[u32], adjust: Adjust) {
+        for &(token, bias) in self.settings.logit_bias.iter() {
+            adjust(token, &|logit| logit + bias);
+        }
+        let tokenizer = self.tokenizer.as_deref();
+        for &stage in &self.stages[..self.leading_penalties()] {
+            self.repeats
+                .apply(stage, &self.settings, history, tokenizer, adjust);
+        }
+    }
+
+    /// Runs the other stages on the candidates. Only infill looks at `logits`.
+    fn filter_and_draw(&mut self, logits: &[f32], history: &[u32]) -> Option<u32> {
+        let rest = &self.stages[self.leading_penalties()..];
         let Self {
             settings,
             random,
-            stages,
             candidates,
             repeats,
             mirostat,
@@ -78,38 +165,12 @@ impl Sampler {
             ..
         } = self;
         let tokenizer = self.tokenizer.as_deref();
-        let logits = &mut logits[..self.vocab_size];
-        for &(token, bias) in settings.logit_bias.iter() {
-            logits[token as usize] += bias;
-        }
-        let mut penalise = |stage, adjust: Adjust| match stage {
-            SamplerKind::Dry => repeats.dry(settings, history, tokenizer, adjust),
-            _ => repeats.penalise(settings, history, adjust),
-        };
-
-        // Until a stage needs candidates, the logits are changed in place, and top-k gathers only a
-        // few.
-        let in_place = stages
-            .iter()
-            .take_while(|stage| matches!(stage, SamplerKind::Penalties | SamplerKind::Dry));
-        let (in_place, rest) = stages.split_at(in_place.count());
-        for &stage in in_place {
-            penalise(stage, &mut |token, change| {
-                apply(logits.get_mut(token as usize), change)
-            });
-        }
-        let gathered = match rest.first() {
-            Some(SamplerKind::TopK) => settings.top_k,
-            Some(SamplerKind::Temperature) if settings.is_greedy() => 1,
-            _ => usize::MAX,
-        };
-        candidates.gather(logits, gathered);
         candidates.drop_infinite().then_some(())?;
 
         for &stage in rest {
             match stage {
                 SamplerKind::Penalties | SamplerKind::Dry => {
-                    penalise(stage, &mut |token, change| {
+                    repeats.apply(stage, settings, history, tokenizer, &mut |token, change| {
                         apply(candidates.logit_mut(token), change)
                     });
                     candidates.drop_infinite().then_some(())?;

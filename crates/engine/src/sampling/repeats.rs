@@ -4,6 +4,7 @@
 use guanaco_tokenizer::Tokenizer;
 use memchr::memmem;
 
+use super::kind::SamplerKind;
 use super::settings::Sampling;
 
 /// A longer repeat counts as this long. By then the usual penalty is beyond any logit.
@@ -30,7 +31,22 @@ impl Repeats {
         }
     }
 
-    pub fn penalise(&mut self, settings: &Sampling, history: &[u32], adjust: Adjust) {
+    /// `stage` is DRY or the penalties.
+    pub fn apply(
+        &mut self,
+        stage: SamplerKind,
+        settings: &Sampling,
+        history: &[u32],
+        tokenizer: Option<&Tokenizer>,
+        adjust: Adjust,
+    ) {
+        match stage {
+            SamplerKind::Dry => self.dry(settings, history, tokenizer, adjust),
+            _ => self.penalise(settings, history, adjust),
+        }
+    }
+
+    fn penalise(&mut self, settings: &Sampling, history: &[u32], adjust: Adjust) {
         let Sampling {
             repeat_last_n,
             repeat_penalty,
@@ -53,7 +69,7 @@ impl Repeats {
         }
     }
 
-    pub fn dry(
+    fn dry(
         &mut self,
         settings: &Sampling,
         history: &[u32],

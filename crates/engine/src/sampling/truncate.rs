@@ -24,7 +24,13 @@ pub(super) fn top_k(logits: &[f32], k: usize, kept: &mut Vec<Candidate>) {
         kept.extend(candidates.filter(|candidate| candidate.logit > floor));
         if kept.len() / 2 >= k {
             keep_top(kept, k);
-            floor = kept[k - 1].logit;
+            // A later positive zero outranks a negative one.
+            let least = kept[k - 1].logit;
+            floor = if least == 0.0 {
+                least.next_down()
+            } else {
+                least
+            };
         }
     }
     keep_top(kept, k);

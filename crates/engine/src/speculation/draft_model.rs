@@ -7,6 +7,8 @@ use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::time::Instant;
 
+use guanaco_graph::shortlist_entries;
+
 use super::acceptance::{AcceptanceRates, BUCKETS, DraftEstimate};
 use super::cost::StepCosts;
 use crate::drafter::DraftRequest;
@@ -97,10 +99,10 @@ impl DraftModel {
                 ..Generation::default()
             };
             // A sequence that exceeds this model's context or vocabulary gets no draft.
-            if let Ok(id) = self
-                .engine
-                .submit(Request::new(request.tokens.to_vec(), generation.into()))
-            {
+            if let Ok(id) = self.engine.submit(Request {
+                needs_all_logits: false,
+                ..Request::new(request.tokens.to_vec(), generation.into())
+            }) {
                 drafts.insert(id, (request, state, estimate, 0));
             }
         }
@@ -119,6 +121,11 @@ impl DraftModel {
                         prefilled += position - positions.insert(id, position).unwrap_or(0)
                     }
                     Event::Logits { logits, .. } => *bucket = bucket_of(logits),
+                    // The unlisted tokens would change the top probability little.
+                    Event::Shortlist { shortlist, .. } => {
+                        let logits = shortlist_entries(shortlist).map(|(_, logit)| logit);
+                        *bucket = bucket_of(&Vec::from_iter(logits));
+                    }
                     Event::Token(token) => {
                         decoded += 1;
                         state.proposed.push((token, *bucket));

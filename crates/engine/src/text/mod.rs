@@ -171,6 +171,7 @@ impl TextEngine {
                 prompt,
                 task,
                 logits_from,
+                needs_all_logits: request.logprobs.is_some() || logits_from.is_some(),
                 caching,
                 snapshots,
             },

@@ -5,6 +5,7 @@ mod memory;
 mod requests;
 mod sampling;
 mod sharing;
+mod shortlists;
 mod slots;
 mod speculation;
 mod state;

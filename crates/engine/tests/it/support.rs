@@ -227,7 +227,10 @@ impl Record {
                         .push((position, row.iter().map(|x| x.to_bits()).collect()));
                 }
                 Event::Token(token) => output.tokens.push(token),
-                Event::Started { .. } | Event::Progress { .. } | Event::Sampled { .. } => {}
+                Event::Started { .. }
+                | Event::Progress { .. }
+                | Event::Shortlist { .. }
+                | Event::Sampled { .. } => {}
                 Event::Ended(ending) => assert!(self.endings.insert(id, ending).is_none()),
             }
             ControlFlow::Continue(())
