@@ -158,6 +158,12 @@ pub trait Device: Send + Sync + 'static {
         None
     }
 
+    /// The most launches in a step's first submission, if the host takes so long to encode them that
+    /// the device should start on a few while it encodes the others.
+    fn first_launches(&self) -> Option<usize> {
+        None
+    }
+
     /// What this layer does in a slower way than it should. Every plan reports it.
     fn fallbacks(&self) -> Vec<Fallback> {
         vec![]

@@ -12,7 +12,7 @@ use crate::kernel::{Bound, Pipeline};
 use crate::native::{Residency, Resident};
 use crate::pipeline_cache::PipelineCache;
 use crate::queue::Queue;
-use crate::stream::{Stream, counting_kernel};
+use crate::stream::{FIRST_LAUNCHES, Stream, counting_kernel};
 use crate::{Adapter, capabilities, native};
 
 /// Transfers outside a step are staged in chunks of this size.
@@ -157,6 +157,10 @@ impl Device for Wgpu {
 
     fn dedicated_bytes(&self) -> u64 {
         self.memory().dedicated
+    }
+
+    fn first_launches(&self) -> Option<usize> {
+        Some(FIRST_LAUNCHES)
     }
 
     fn submission_flops(&self) -> Option<u64> {

@@ -11,6 +11,8 @@ use crate::device::Buffer;
 use crate::kernel::{Bound, Pipeline};
 use crate::queue::Queue;
 
+/// wgpu takes about 2 µs to encode a dispatch, so these take about as long as submitting them does.
+pub const FIRST_LAUNCHES: usize = 32;
 /// The count of finished passes comes back ahead of the downloads.
 const COUNT_BYTES: u64 = 16;
 

@@ -4,12 +4,19 @@
 //! into slices: first along the context, if it is attention, because that leaves each slice enough
 //! workgroups to fill a GPU, then into columns of its grid, then into rows. Each workgroup does the
 //! same arithmetic however it is cut.
+//!
+//! A device may also have its first submissions kept short, so that it runs each while the host
+//! encodes the next.
 
 use std::ops::Range;
 
 use crate::Launch;
 use crate::lower::{Estimate, Grid};
 use crate::metadata::Slice;
+
+/// Each short submission may have this many times the launches of the one before. A device takes
+/// longer than that, relative to the host's encoding, for even a small dispatch and its barrier.
+const GROWTH: usize = 3;
 
 pub struct Submission {
     /// Indices into [`Submissions::launches`].
@@ -24,12 +31,15 @@ pub struct Submissions {
     pub list: Vec<Submission>,
     pub launches: Vec<Launch>,
     budget: u64,
+    /// The most launches in the last submission.
+    max_launches: usize,
 }
 
 impl Submissions {
     /// Leaves one empty submission, since even a step without dispatches has transfers.
-    pub fn start(&mut self, budget: u64) {
+    pub fn start(&mut self, budget: u64, first_launches: Option<usize>) {
         self.budget = budget;
+        self.max_launches = first_launches.unwrap_or(usize::MAX);
         self.launches.clear();
         self.list.clear();
         self.list.push(Submission {
@@ -119,12 +129,16 @@ impl Submissions {
             Some(last) if last.launches.is_empty() => *last = new,
             Some(last)
                 if [last.slice, slice] == [Slice::WHOLE; 2]
+                    && last.launches.len() < self.max_launches
                     && last.flops.saturating_add(flops) <= self.budget =>
             {
                 last.launches.end += 1;
                 last.flops = last.flops.saturating_add(flops);
             }
-            _ => self.list.push(new),
+            _ => {
+                self.list.push(new);
+                self.max_launches = self.max_launches.saturating_mul(GROWTH);
+            }
         }
     }
 }

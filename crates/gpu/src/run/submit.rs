@@ -219,7 +219,8 @@ impl<D: Device> GpuPlan<D> {
             &mut self.metadata,
         );
         let spans = sub_batch.span_positions(batch);
-        self.submissions.start(self.budget);
+        self.submissions
+            .start(self.budget, self.memory.device.first_launches());
         for kernel in work.dispatches.clone() {
             let dispatch = &self.program.dispatches[kernel];
             if let Some(grid) = dispatch.grid.at(shape).or(work.is_warmup.then_some([1; 3])) {

@@ -4,4 +4,5 @@ mod fallbacks;
 mod memory;
 mod model;
 mod recorder;
+mod shortlists;
 mod submissions;

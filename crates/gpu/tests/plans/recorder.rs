@@ -27,6 +27,7 @@ pub struct Recorder {
     pub total_bytes: u64,
     pub capabilities: Capabilities,
     pub has_watchdog: bool,
+    pub first_launches: Option<usize>,
     pub submissions: Mutex<Vec<Vec<Dispatch>>>,
     pub waits: AtomicU64,
     pub used_bytes: Arc<AtomicU64>,
@@ -55,6 +56,7 @@ impl Recorder {
             total_bytes,
             capabilities,
             has_watchdog: true,
+            first_launches: None,
             submissions,
             waits,
             used_bytes,
@@ -116,6 +118,10 @@ impl Device for Recorder {
 
     fn has_watchdog(&self) -> bool {
         self.has_watchdog
+    }
+
+    fn first_launches(&self) -> Option<usize> {
+        self.first_launches
     }
 
     fn allocate(&self, bytes: u64, what: &'static str) -> Result<Buffer> {

@@ -188,6 +188,28 @@ fn decoding_stays_one_submission_where_it_fits() {
 }
 
 #[test]
+fn a_device_that_is_slow_to_encode_for_starts_on_a_short_submission() {
+    let graph = eight_billion(None);
+    let submit = |first_launches| {
+        let card = Recorder {
+            first_launches,
+            ..Recorder::new(DeviceKind::Discrete, 16 * GIB)
+        };
+        submit(card, &graph, &[(100, 1)], 1)
+    };
+    let (whole, cut) = (submit(None), submit(Some(10)));
+    let lengths: Vec<_> = cut.iter().map(Vec::len).collect();
+    assert_eq!(lengths, [10, 30, 90, whole[0].len() - 130]);
+    let launch = |dispatch: &Dispatch| dispatch.launch;
+    assert!(
+        cut.iter()
+            .flatten()
+            .map(launch)
+            .eq(whole[0].iter().map(launch))
+    );
+}
+
+#[test]
 fn one_deep_sequence_does_not_make_its_neighbours_count_as_deep() {
     let graph = eight_billion(None);
     let count = |depth| {
