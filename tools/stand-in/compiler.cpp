@@ -52,6 +52,7 @@ string objection(const string& source, const string& architecture) {
     if (!is_musa && contains(source, "__fp16")) return "there is no __fp16 on CUDA";
     const std::pair<const char*, int> first_levels[] = {
         {"ldmatrix.", 75}, {".m8n8k16.", 75}, {".m16n8k8.", 75}, {".m16n8k16.", 80}, {".m16n8k32.", 80}, {"cp.async.", 80},
+        {"griddepcontrol.", 90},
     };
     for (auto [instruction, first] : first_levels) {
         if (level < first && contains(source, instruction)) return instruction + (" needs sm_" + std::to_string(first));
@@ -157,6 +158,9 @@ Status read_image(const char* bytes, Kernel** loaded) {
         signature.erase(0, signature.find(") ") + 2);
     }
     kernel.entry = signature.substr(0, signature.find('('));
+    kernel.parameters = between(signature, "(", ")");
+    string first_statements = between(source.substr(source.find("__global__ void ")), "{\n", "griddepcontrol.wait");
+    kernel.waits_first = contains(source, "griddepcontrol.wait") && first_statements.find_first_of("[=") == none;
     kernel.text = for_host(source, kernel.entry);
     return success;
 }

@@ -4,6 +4,8 @@
 #include <chrono>
 #include <functional>
 #include <mutex>
+#include <set>
+#include <sstream>
 
 #include "stand_in.h"
 
@@ -16,6 +18,8 @@ using Work = std::vector<std::function<string()>>;
 struct Stream {
     Work work;
     Work* capture = nullptr;
+    // The buffers that may be written by kernels which an overlapping launch could find still running.
+    std::set<char*> written;
 };
 
 // A module has one function, and they share a handle.
@@ -71,6 +75,36 @@ string run(Function& function, std::vector<std::vector<Value>>& values, Dim grid
     return problem;
 }
 
+int driver_version() { return atoi(setting("STAND_IN_DRIVER", profile().is_cuda() ? "12030" : "50100").c_str()); }
+
+// Notes what a launch may write, and says why it must not overlap the launches before it, if there is a reason.
+string note_launch(const Kernel& kernel, Stream& stream, void** values) {
+    string hazard = kernel.waits_first ? "" : "it does not wait for the kernel before it";
+    std::istringstream parameters(kernel.parameters);
+    for (string parameter; getline(parameters >> std::ws, parameter, ','); values++) {
+        if (parameter.find('*') == string::npos) continue;
+        char* buffer = *(char**)*values;
+        if (parameter.rfind("const ", 0) != 0) stream.written.insert(buffer);
+        if (parameter.find("__restrict__") != string::npos && stream.written.count(buffer)) {
+            hazard = "an earlier kernel writes its " + parameter;
+        }
+    }
+    return hazard;
+}
+
+struct LaunchAttribute {
+    unsigned id;
+    alignas(8) int value[16];
+};
+
+struct LaunchConfig {
+    Dim grid, block;
+    unsigned shared;
+    Stream* stream;
+    LaunchAttribute* attributes;
+    unsigned attribute_count;
+};
+
 }  // namespace
 
 const Profile& profile() {
@@ -108,7 +142,7 @@ CALL(Init, unsigned flags) {
     return is_started = true, flags ? invalid_value : success;
 }
 
-CALL(DriverGetVersion, int* version) { return *version = profile().is_cuda() ? 12000 : 50100, success; }
+CALL(DriverGetVersion, int* version) { return *version = driver_version(), success; }
 
 CALL(GetErrorString, int status, const char** text) {
     std::lock_guard<std::mutex> guard(lock);
@@ -222,9 +256,10 @@ CALL(FuncSetAttribute, Function* function, int attribute, int value) {
     return function->shared_limit = value, success;
 }
 
-CALL(LaunchKernel, Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
-     unsigned layers, unsigned shared, Stream* stream, void** parameters, void** extra) {
+static int launch(Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
+                  unsigned layers, unsigned shared, Stream* stream, void** parameters, void** extra, bool overlaps) {
     WORKING;
+    if (!stream) return invalid_handle;
     Kernel& kernel = *function->kernel;
     bool grid_fits = x - 1 < 0x7fffffff && y - 1 < 65535 && z - 1 < 65535;
     bool block_fits = threads - 1 < kernel.max_threads && rows == 1 && layers == 1;
@@ -241,10 +276,28 @@ CALL(LaunchKernel, Function* function, unsigned x, unsigned y, unsigned z, unsig
         total += bytes;
     }
     if (total > 4096) return invalid_value;
+    if (!overlaps) stream->written.clear();
+    if (string hazard = note_launch(kernel, *stream, parameters); overlaps && !hazard.empty()) {
+        return fault() = kernel.name + ": its launch overlaps, but " + hazard, status_of_work();
+    }
     return enqueue(stream, [=]() mutable {
         string problem = run(*function, values, {x, y, z}, threads, shared);
         return problem.empty() ? problem : function->kernel->name + ": " + problem;
     });
+}
+
+CALL(LaunchKernel, Function* function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned rows,
+     unsigned layers, unsigned shared, Stream* stream, void** parameters, void** extra) {
+    return launch(function, x, y, z, threads, rows, layers, shared, stream, parameters, extra, false);
+}
+
+// It knows one attribute, that of programmatic dependent launch.
+ENTRY_POINT cuLaunchKernelEx(const LaunchConfig* config, Function* function, void** parameters, void** extra) {
+    auto [grid, block, shared, stream, attributes, count] = *config;
+    if (!stream || count != 1 || attributes->id != 6 || attributes->value[0] != 1 || profile().level < 90) return invalid_value;
+    if (stream->capture && (driver_version() < 12030 || setting("STAND_IN_PLANT") == "overlap")) return not_while_capturing;
+    if (!setting("STAND_IN_TRACE").empty()) fprintf(stderr, "stand-in: overlap %s\n", function->kernel->name.c_str());
+    return launch(function, grid.x, grid.y, grid.z, block.x, block.y, block.z, shared, stream, parameters, extra, true);
 }
 
 CALL(StreamBeginCapture_v2, Stream* stream, int) {

@@ -68,6 +68,10 @@ static inline void prmt_b32(int, unsigned& to, unsigned low, unsigned high, unsi
     }
 }
 
+// Kernels run one after another. The driver checks what would go wrong if they did not.
+#define griddepcontrol_launch_dependents(line)
+#define griddepcontrol_wait(line)
+
 #define cp_async_cg_shared_global(line, address, from, bytes) stand_in.copy_async(address, from, bytes)
 #define cp_async_commit_group(line) stand_in.commit_copies()
 #define cp_async_wait_group(line, pending) stand_in.wait_for_copies(pending)

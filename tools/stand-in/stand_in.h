@@ -45,7 +45,9 @@ inline std::string setting(const char* name, const char* otherwise = "") {
 
 // A kernel's source, and what has been built of it.
 struct Kernel {
-    std::string name, entry, text;
+    std::string name, entry, parameters, text;
+    // Whether it waits for the kernel before it, ahead of any load or store.
+    bool waits_first = false;
     unsigned max_threads = 1024;
     const KernelExports* exports = nullptr;
     bool is_optimised = false;

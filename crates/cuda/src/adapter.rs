@@ -11,7 +11,7 @@ use guanaco_graph::{Backend, DeviceError, DeviceKind};
 
 use crate::driver::{self, Driver};
 use crate::library::text_of;
-use crate::{Architecture, Cuda, Target, Vendor, graph_check, graphs};
+use crate::{Architecture, Cuda, Target, Vendor, graph_check, graphs, overlap};
 
 /// A device that has not been opened.
 #[derive(Clone)]
@@ -181,6 +181,20 @@ impl Adapter {
                 self,
                 format!("its self-check failed: {why}"),
             ));
+        }
+        if let Some(why) = graph_check::check_overlap(&device) {
+            let (graphs, fallbacks) = (device.graphs, device.fallbacks.clone());
+            drop(device);
+            fallbacks.add(overlap::fallback(
+                self,
+                format!("its self-check failed: {why}"),
+            ));
+            device = Cuda {
+                graphs,
+                overlap: None,
+                fallbacks,
+                ..self.device()?
+            };
         }
         let (fallbacks, compiler) = (device.fallbacks.clone(), device.compiler.identity());
         let overhead = device

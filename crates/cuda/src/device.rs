@@ -10,11 +10,11 @@ use guanaco_gpu::{Capabilities, Device, Download, SharedFallbacks, Source, Submi
 use guanaco_graph::{DeviceError, DeviceKind};
 
 use crate::context::{Context, Queue};
-use crate::driver::GraphCalls;
+use crate::driver::{GraphCalls, OverlapCalls};
 use crate::kernel::{Bound, Kernel};
 use crate::memory::Buffer;
 use crate::stream::Stream;
-use crate::{Adapter, Compiler, Translation, Vendor, graphs, translate};
+use crate::{Adapter, Compiler, Translation, Vendor, graphs, overlap, translate};
 
 const CACHE_BYTES: u64 = 512 << 20;
 /// The first with `dp4a`.
@@ -29,6 +29,7 @@ pub struct Cuda {
     pub(crate) fallback_compiler: Arc<OnceLock<Option<Compiler>>>,
     pub(crate) cache: Option<DiskCache>,
     pub(crate) graphs: Option<&'static GraphCalls>,
+    pub(crate) overlap: Option<&'static OverlapCalls>,
     pub(crate) fallbacks: SharedFallbacks,
 }
 
@@ -76,12 +77,14 @@ impl Cuda {
                 "its driver is too old for them".into(),
             ));
         }
+        let graphs = driver.graphs.as_ref().filter(|_| wants_graphs);
         Ok(Self {
+            overlap: overlap::choose(adapter, graphs.is_some(), &fallbacks)?,
             fallback_compiler: Arc::default(),
             queue: Arc::new(Queue::new(&Context::new(adapter)?)?),
             compiler: Arc::new(compiler),
             cache: DiskCache::of_user("cuda", CACHE_BYTES),
-            graphs: driver.graphs.as_ref().filter(|_| wants_graphs),
+            graphs,
             fallbacks,
         })
     }
@@ -100,8 +103,16 @@ impl Cuda {
         source: &Source,
         translation: &Translation,
     ) -> Result<Arc<Kernel>, DeviceError> {
-        let load =
-            |image| Kernel::load(&self.queue.context, source, translation, image).map(Arc::new);
+        let load = |image| {
+            Kernel::load(
+                &self.queue.context,
+                source,
+                translation,
+                image,
+                self.overlap,
+            )
+            .map(Arc::new)
+        };
         // The driver's version stands for that of a compiler that tells none.
         let key = format!(
             "{} {}\n{}",

@@ -84,9 +84,11 @@ impl<'a, T: Iterator<Item = (&'a Bound, [u32; 3])> + Clone> Launches<'a> for T {
 pub(crate) fn launch_each<'a>(
     driver: &Driver,
     queue: &Queue,
-    mut launches: impl Launches<'a>,
+    launches: impl Launches<'a>,
 ) -> Result<(), DeviceError> {
-    launches.try_for_each(|(bound, grid)| bound.launch(driver, queue, grid))
+    launches
+        .enumerate()
+        .try_for_each(|(index, (bound, grid))| bound.launch(driver, queue, grid, index > 0))
 }
 
 impl Graphs {

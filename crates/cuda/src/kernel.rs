@@ -11,9 +11,10 @@ use guanaco_gpu::Source;
 use guanaco_graph::DeviceError;
 
 use crate::context::{Context, Queue};
-use crate::driver::{self, Driver};
+use crate::driver::{self, Driver, OverlapCalls};
 use crate::library::Handle;
 use crate::memory::Buffer;
+use crate::overlap::{LaunchConfig, MAY_OVERLAP};
 use crate::translate::{ENTRY, Translation};
 
 const MAX_BUFFERS: usize = 8;
@@ -27,6 +28,7 @@ pub struct Kernel {
     shared_bytes: u32,
     args: usize,
     buffers: usize,
+    overlap: Option<&'static OverlapCalls>,
 }
 
 impl Kernel {
@@ -36,6 +38,7 @@ impl Kernel {
         source: &Source,
         translation: &Translation,
         mut image: Vec<u8>,
+        overlap: Option<&'static OverlapCalls>,
     ) -> Result<Self, DeviceError> {
         let Translation {
             threads,
@@ -81,6 +84,7 @@ impl Kernel {
             shared_bytes,
             args,
             buffers,
+            overlap,
         };
         // SAFETY: the module is loaded, and `function` is valid to write.
         check(unsafe { (driver.function)(&mut kernel.function, module, ENTRY.as_ptr()) })?;
@@ -142,38 +146,53 @@ impl Bound {
         })
     }
 
+    /// If it `follows_kernel`, it may start before that one ends, and itself waits for it.
     pub(crate) fn launch(
         &self,
         driver: &Driver,
         queue: &Queue,
         [x, y, z]: [u32; 3],
+        follows_kernel: bool,
     ) -> Result<(), DeviceError> {
         let Kernel {
             function,
             threads,
             shared_bytes,
+            overlap,
             ..
         } = *self.kernel;
         let mut parameters = [Handle(self.args.as_ptr().cast_mut().cast()); 1 + MAX_BUFFERS];
         for (parameter, address) in parameters[1..].iter_mut().zip(&self.addresses) {
             *parameter = Handle(std::ptr::from_ref(address).cast_mut().cast());
         }
+        let config = LaunchConfig {
+            grid: [x, y, z],
+            block: [threads, 1, 1],
+            shared_bytes,
+            stream: queue.raw,
+            attributes: &MAY_OVERLAP,
+            attribute_count: 1,
+        };
+        let (config, parameters) = (std::ptr::from_ref(&config).cast(), parameters.as_mut_ptr());
         // SAFETY: there is a value for each parameter, and at least as long; the driver only reads
-        // them, and now.
+        // them and the configuration, and now.
         let status = unsafe {
-            (driver.launch)(
-                function,
-                x,
-                y,
-                z,
-                threads,
-                1,
-                1,
-                shared_bytes,
-                queue.raw,
-                parameters.as_mut_ptr(),
-                null_mut(),
-            )
+            match overlap.filter(|_| follows_kernel) {
+                Some(calls) => (calls.launch)(config, function, parameters, null_mut()),
+                None => (driver.launch)(
+                    function,
+                    x,
+                    y,
+                    z,
+                    threads,
+                    1,
+                    1,
+                    shared_bytes,
+                    queue.raw,
+                    parameters,
+                    null_mut(),
+                ),
+            }
         };
         if status == 0 {
             Ok(())

@@ -11,6 +11,7 @@ mod kernel;
 mod library;
 mod memory;
 mod native;
+mod overlap;
 mod python;
 pub mod roofline;
 mod stream;

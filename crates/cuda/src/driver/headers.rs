@@ -1,11 +1,13 @@
 //! Has a C++ compiler compare our signatures and constants with the vendors' headers.
 
 use std::io::Write;
+use std::mem::offset_of;
 use std::process::{Command, Stdio};
 
-use super::{CONSTANTS, Calls, FatBinaryCalls, GraphCalls, OwnContextCalls};
+use super::{CONSTANTS, Calls, FatBinaryCalls, GraphCalls, OverlapCalls, OwnContextCalls};
 use crate::Vendor;
 use crate::compiler::rtc::{FatBinCalls, NvrtcCalls, ProgramCalls};
+use crate::overlap::{LaunchAttribute, LaunchConfig, PROGRAMMATIC_STREAM_SERIALIZATION};
 
 type Signatures<'a> = &'a [(&'a str, &'a [&'a str])];
 
@@ -56,6 +58,45 @@ fn assertions(prefix: &str, signatures: Signatures) -> String {
     signatures.iter().map(assertion).collect()
 }
 
+/// For `cuLaunchKernelEx` and the structs that it takes.
+fn overlap_assertions() -> String {
+    let config = |field, ours| (format!("offsetof(CUlaunchConfig, {field})"), ours);
+    let attribute = |field, ours| (format!("offsetof(CUlaunchAttribute, {field})"), ours);
+    let numbers = [
+        ("sizeof(CUlaunchConfig)".into(), size_of::<LaunchConfig>()),
+        config("gridDimX", offset_of!(LaunchConfig, grid)),
+        config("blockDimX", offset_of!(LaunchConfig, block)),
+        config("sharedMemBytes", offset_of!(LaunchConfig, shared_bytes)),
+        config("hStream", offset_of!(LaunchConfig, stream)),
+        config("attrs", offset_of!(LaunchConfig, attributes)),
+        config("numAttrs", offset_of!(LaunchConfig, attribute_count)),
+        (
+            "sizeof(CUlaunchAttribute)".into(),
+            size_of::<LaunchAttribute>(),
+        ),
+        (
+            "alignof(CUlaunchAttribute)".into(),
+            align_of::<LaunchAttribute>(),
+        ),
+        attribute("id", offset_of!(LaunchAttribute, id)),
+        attribute(
+            "value.programmaticStreamSerializationAllowed",
+            offset_of!(LaunchAttribute, is_allowed),
+        ),
+        (
+            "CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION".into(),
+            PROGRAMMATIC_STREAM_SERIALIZATION as usize,
+        ),
+    ];
+    let numbers =
+        numbers.map(|(theirs, ours)| format!("static_assert({theirs} == {ours}, \"{theirs}\");\n"));
+    format!(
+        "#include <cstddef>\n{}{}",
+        assertions("cu", OverlapCalls::SIGNATURES),
+        numbers.concat()
+    )
+}
+
 /// The compiler's complaints.
 fn compile(vendor: Vendor, header: &str, assertions: &str) -> Result<(), String> {
     let includes = vendor
@@ -98,6 +139,9 @@ fn check(vendor: Vendor, rtc: &str, own_calls: Signatures) {
     );
     if has(&header, "auto* call = muGraphInstantiateWithFlags;") {
         driver += &assertions(prefix, GraphCalls::SIGNATURES);
+    }
+    if vendor == Vendor::Cuda {
+        driver += &overlap_assertions();
     }
     for (name, value) in CONSTANTS {
         let prefix = if name.starts_with("ERROR") {

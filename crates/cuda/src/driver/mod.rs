@@ -59,6 +59,13 @@ functions! {
 }
 
 functions! {
+    /// CUDA has this from 11.8 on. It takes a `LaunchConfig`.
+    OverlapCalls {
+        launch = LaunchKernelEx(*const c_void, Handle, *mut Handle, *mut Handle);
+    }
+}
+
+functions! {
     /// For when the primary context has a sticky error and something still holds it.
     OwnContextCalls {
         create = CtxCreate_v2(*mut Handle, c_uint, c_int);
@@ -107,6 +114,7 @@ constants! {
 pub(crate) struct Driver {
     pub vendor: Vendor,
     pub graphs: Option<GraphCalls>,
+    pub overlap: Option<OverlapCalls>,
     pub own_contexts: Option<OwnContextCalls>,
     pub fat_binaries: Option<FatBinaryCalls>,
     /// For CUDA, 1000 * major + 10 * minor.
@@ -147,6 +155,7 @@ impl Driver {
         let mut driver = Self {
             vendor,
             graphs,
+            overlap: OverlapCalls::load(library, vendor.prefix()).ok(),
             own_contexts,
             fat_binaries,
             version: 0,

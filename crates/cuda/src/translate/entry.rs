@@ -10,12 +10,16 @@ use super::{ENTRY, Result, unsupported};
 /// registers by putting off each load until its use, where these kernels need their loads under way
 /// early.
 fn min_blocks_per_sm(module: &Module) -> Option<u32> {
+    named_constant(module, "RESIDENT_WORKGROUPS")
+}
+
+pub(super) fn named_constant(module: &Module, name: &str) -> Option<u32> {
     let (_, constant) = module
         .constants
         .iter()
-        .find(|(_, constant)| constant.name.as_deref() == Some("RESIDENT_WORKGROUPS"))?;
+        .find(|(_, constant)| constant.name.as_deref() == Some(name))?;
     match module.global_expressions[constant.init] {
-        Expression::Literal(Literal::U32(blocks)) => Some(blocks),
+        Expression::Literal(Literal::U32(number)) => Some(number),
         _ => None,
     }
 }
@@ -31,6 +35,13 @@ impl Writer<'_, '_> {
         self.open(format!(
             "extern \"C\" __global__ void __launch_bounds__({bounds}) {name}({parameters})"
         ));
+        if self.types.target.overlaps_launches() {
+            for action in ["launch_dependents", "wait"] {
+                self.line(format!(
+                    "asm volatile(\"griddepcontrol.{action};\" : : : \"memory\");"
+                ));
+            }
+        }
         for local in std::mem::take(&mut self.globals.kernel_locals) {
             self.line(local);
         }

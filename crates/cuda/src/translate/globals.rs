@@ -9,6 +9,7 @@ use naga::{
     TypeInner, VectorSize,
 };
 
+use super::entry::named_constant;
 use super::types::Types;
 use super::value::Value;
 use super::{Result, TranslateError, unsupported};
@@ -148,8 +149,15 @@ impl Globals {
             ref other => return unsupported(format_args!("a buffer of {other:?}")),
         };
         // `__restrict__` on what is written would let a compiler move accesses across a barrier.
+        // Where launches overlap, an earlier kernel may be writing what this one only reads, and it
+        // would let a load move above the wait for that kernel.
+        let host_written = named_constant(types.module, "HOST_WRITTEN_BINDINGS").unwrap_or(0);
+        let may_change =
+            types.target.overlaps_launches() && host_written.unbounded_shr(index as u32) & 1 == 0;
         let parameter = if written {
             format!("{item}* {name}")
+        } else if may_change {
+            format!("const {item}* {name}")
         } else {
             format!("const {item}* __restrict__ {name}")
         };

@@ -7,6 +7,8 @@ use guanaco_gpu::{Capabilities, CoopmatSize};
 use crate::native::{AMPERE, TensorCores};
 use crate::{Architecture, Vendor};
 
+const HOPPER: u32 = 90;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     pub warp: u32,
@@ -48,6 +50,11 @@ impl Target {
     /// No attribute tells of tensor cores, but the compute capability implies them.
     pub(crate) fn has_coopmat(self) -> bool {
         self.cuda_level() >= AMPERE
+    }
+
+    /// Whether its kernels begin with `griddepcontrol`, so that their launches may overlap.
+    pub(crate) fn overlaps_launches(self) -> bool {
+        self.cuda_level() >= HOPPER
     }
 
     pub fn capabilities(self) -> Capabilities {

@@ -15,6 +15,8 @@ diagnostic(off, derivative_uniformity);
 {% for buffer in buffers %}
 @group(0) @binding({{ loop.index }}) var<storage, {{ buffer.access }}> {{ buffer.name }}: array<{{ buffer.element }}>;
 {% endfor %}
+// A bit for each binding that no kernel writes.
+const HOST_WRITTEN_BINDINGS = {{ host_written_bindings }}u;
 
 const THREADS = {{ threads }}u;
 // Tokens in a page of the KV cache.

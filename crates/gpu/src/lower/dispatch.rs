@@ -30,6 +30,13 @@ pub enum Resource {
     State(StateId),
 }
 
+impl Resource {
+    /// Whether only the host writes it, so that it is constant throughout a submission.
+    fn is_host_written(self) -> bool {
+        matches!(self, Self::Metadata | Self::Constants | Self::Weights(_))
+    }
+}
+
 /// How a kernel reads and writes a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
@@ -249,8 +256,14 @@ impl KernelArgs {
                 .map(|size| TemplateParam::from(size as usize))
                 .to_vec()
         };
+        let host_written = self
+            .buffers
+            .iter()
+            .zip(1..)
+            .map(|((.., resource), binding)| usize::from(resource.is_host_written()) << binding);
         params.extend(params! {
             threads,
+            host_written_bindings: host_written.sum::<usize>(),
             page_tokens: PAGE_TOKENS,
             group_size: GROUP_SIZE,
             softmax_stats: SOFTMAX_STATS,
