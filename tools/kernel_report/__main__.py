@@ -47,8 +47,9 @@ class Report:
             yield tables.models("A token on CUDA", [step for step in cuda if step.tokens == 1])
 
     def summary(self) -> Iterator[str]:
-        title = f"Mat-vecs for {self.type_architecture.name}"
-        yield tables.types(title, self.samples("int8", TYPES), self.samples("float", TYPES))
+        for path in PATHS:
+            title = f"Mat-vecs on the {path} path, for {self.type_architecture.name}"
+            yield tables.types(title, self.samples(path, TYPES))
         yield tables.models("A token on CUDA", self.steps("cuda", [1], MODELS))
 
     def verdicts(self) -> Iterator[budgets.Verdict]:

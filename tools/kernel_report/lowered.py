@@ -163,6 +163,6 @@ def lower(folder: Path, architecture: Architecture, api: str, tokens: list[int],
 
     def dispatch(fields: dict[str, Any]) -> Dispatch:
         weights = [bound and Weights(**bound) for bound in fields["weights"]]
-        return Dispatch(**fields | {"kernel": kernels[fields["kernel"]], "weights": weights})
+        return Dispatch(kernels[fields["kernel"]], fields["args"], fields["grid"], weights, fields["is_in_layer"])
 
     return [ModelStep(**step | {"dispatches": list(map(dispatch, step["dispatches"]))}) for step in output["steps"]]

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from . import sass
+from .budgets import MATVEC_FAMILIES
 from .lowered import Kernel, ModelStep
 
 # Loads are too few to count for each weight.
@@ -38,23 +39,24 @@ def matvecs(title: str, steps: list[ModelStep], with_opcodes: bool) -> str:
     return table(title, columns + ["Opcodes"] * with_opcodes, rows)
 
 
-def types(title: str, int8: list[ModelStep], float_: list[ModelStep]) -> str:
+def types(title: str, samples: list[ModelStep]) -> str:
     """A row for each type, with the figures of its plain mat-vec, and the instructions of its fused one."""
 
-    def cells(sample: ModelStep) -> list[object]:
-        costs = {dispatch.kernel.family: dispatch.costs[0][1] for dispatch in sample.matvecs()}
-        plain, fused = costs["matvec"], costs.get("matvec_fused")
+    def row(sample: ModelStep) -> list[object]:
+        by_family = {dispatch.kernel.family: dispatch for dispatch in sample.matvecs()}
+        if missing := [family for family in MATVEC_FAMILIES if family not in by_family]:
+            raise sass.ReportError(f"{sample.model} has no {missing[0]}")
+        plain, fused = (by_family[family].costs[0][1] for family in MATVEC_FAMILIES)
         return [
-            f"{plain.instructions:.2f}",
-            f"{plain.all_instructions:.2f}",
-            f"{fused.instructions:.2f}" if fused else "",
+            sample.model,
+            *(f"{count:.2f}" for cost in (plain, fused) for count in (cost.instructions, cost.all_instructions)),
             f"{LOADS_PER * plain.global_loads:.0f}",
             f"{plain.wide_share:.0%}",
+            by_family["matvec"].kernel.registers,
         ]
 
-    columns = ["Type", " Instructions", " In all", " Fused", " Global loads", " Wide", " Float path", " Fused"]
-    rows = ([one.model, *cells(one), *cells(other)[0:3:2]] for one, other in zip(int8, float_, strict=True))
-    return table(title, columns, rows)
+    columns = ["Type", " Instructions", " In all", " Fused", " Fused, in all", " Global loads", " Wide", " Registers"]
+    return table(title, columns, map(row, samples))
 
 
 def kernels(title: str, step: ModelStep) -> str:

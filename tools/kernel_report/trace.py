@@ -190,7 +190,8 @@ def trace(code: list[Instruction], launch: Launch, block: int, thread: int) -> I
 
     A branch whose condition is not known is taken if it leads forward, as the branches around slow paths do.
     """
-    state, index, returns = Thread(launch, block, thread), 0, []
+    state, index = Thread(launch, block, thread), 0
+    returns: list[int] = []
     for _ in range(MAX_STEPS):
         instruction, following = code[index], index + 1
         opcode, guard = instruction.opcode, state.read(instruction.guard)
