@@ -38,6 +38,9 @@ pub struct Capabilities {
     pub byte_permute: bool,
     /// The device layer's own kernels, if it has any.
     pub native: Option<Profile>,
+    /// Whether weights are rearranged for 16-byte loads as they are uploaded. If not, they keep the
+    /// file's layout, so that [`Device::map`] can use them in place.
+    pub packs_weights: bool,
     pub shared_bytes: u32,
     /// The most that one binding can cover.
     pub binding_bytes: u64,

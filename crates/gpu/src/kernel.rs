@@ -105,6 +105,7 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "entry"
             "f16_scale"
             "formats/decoders"
+            "formats/fields"
             "formats/float"
             "formats/four_bit"
             "formats/grid"

@@ -41,7 +41,7 @@ impl BoundWeights {
         Self {
             ty: shard.tensor.ty(),
             values: rows * shard.tensor.cols(),
-            bytes: shard.bytes().len() / shard.rows.len() * rows,
+            bytes: shard.packing.bytes(rows),
         }
     }
 }

@@ -281,6 +281,7 @@ mod tests {
             int8_dot: true,
             byte_permute: false,
             native: None,
+            packs_weights: true,
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,
         };

@@ -17,6 +17,7 @@ const APPLE: Capabilities = Capabilities {
     int8_dot: false,
     byte_permute: false,
     native: None,
+    packs_weights: false,
     shared_bytes: THREADGROUP_BYTES,
     binding_bytes: 2 << 30,
 };
@@ -122,6 +123,7 @@ fn to_msl_and_hlsl_without_matrices() {
         subgroups: Some([4, 128]),
         coopmat_size: None,
         int8_dot: true,
+        packs_weights: true,
         ..APPLE
     };
     variants(capabilities)

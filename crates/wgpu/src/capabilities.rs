@@ -23,6 +23,7 @@ pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
         int8_dot: false,
         byte_permute: false,
         native: None,
+        packs_weights: true,
         shared_bytes: limits.max_compute_workgroup_storage_size,
         binding_bytes: binding_bytes / 16 * 16,
     };

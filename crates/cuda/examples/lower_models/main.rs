@@ -29,6 +29,7 @@ const METAL: Capabilities = Capabilities {
     int8_dot: false,
     byte_permute: false,
     native: None,
+    packs_weights: false,
     shared_bytes: 32 << 10,
     binding_bytes: 2 << 30,
 };
@@ -40,6 +41,7 @@ const RADV: Capabilities = Capabilities {
     int8_dot: true,
     byte_permute: false,
     native: None,
+    packs_weights: true,
     shared_bytes: 64 << 10,
     binding_bytes: 2 << 30,
 };

@@ -1,5 +1,6 @@
 //! Functions that stand for an instruction, which WGSL can spell only slowly or not at all. They are
-//! known by name, and declared in `vector_access.wgsl`, `header.wgsl` and `intrinsics.wgsl`.
+//! known by name, and declared in `vector_access.wgsl`, `header.wgsl`, `matvec_rows.wgsl` and
+//! `intrinsics.wgsl`.
 
 use naga::{ArraySize, TypeInner};
 
@@ -23,6 +24,9 @@ impl Writer<'_, '_> {
         }
         if self.types.target.ptx && name == "byte_permute" {
             return Ok(Some("return permute_bytes(a0, a1, a2);".into()));
+        }
+        if self.types.target.ptx && name == "add_dot_int8x4" {
+            return Ok(Some("return dot_bytes((i32)a1, (i32)a2, a0);".into()));
         }
         let statement = self.tensor_core_intrinsic(name)?;
         if statement.is_some() {

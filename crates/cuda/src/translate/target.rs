@@ -73,6 +73,7 @@ impl Target {
             int8_dot: true,
             byte_permute: self.ptx,
             native: (self.cuda_level() >= AMPERE).then_some(profile),
+            packs_weights: true,
             shared_bytes: self.shared_bytes,
             binding_bytes: 2 << 30,
         }

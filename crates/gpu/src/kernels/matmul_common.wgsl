@@ -37,7 +37,7 @@ fn output_block(index: u32, block_outputs: u32, expert: u32) -> OutputBlock {
         block.shard = {{ loop.index0 }}u;
         block.first = (index - {{ shard.first_block }}) * block_outputs;
         block.outputs = {{ shard.outputs }};
-        block.first_row = (expert - {{ shard.first_expert }}) * block.outputs;
+        block.first_row = (expert - {{ shard.first_expert }}) * {{ shard.expert_stride }};
         block.out = {{ shard.out }};
         block.stride = {{ shard.stride }};
         block.scale = load_constant({{ shard.scales }} + expert);

@@ -3,7 +3,8 @@
 use guanaco_graph::{Graph, Op, Recurrence, Shape, Value};
 
 use super::fusion::DEFAULT_SEGMENT;
-use super::weights::{MAX_SHARD_OUTPUTS, max_shard_bytes, unit_rows};
+use super::packing::Packing;
+use super::weights::{MAX_SHARD_OUTPUTS, expert_rows, max_shard_bytes};
 use crate::Capabilities;
 
 /// What Metal offers, and so what the kernels are sized for.
@@ -37,14 +38,14 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
         .fold(width, usize::max);
     at_most("the width", widest, 1 << 21)?;
     if let Some(tensor) = node.op.tensor() {
-        let (name, unit) = (tensor.name(), unit_rows(tensor));
+        let (name, unit) = (tensor.name(), expert_rows(tensor).unwrap_or(1));
         let what = format!(
             "the size of one {} of {name}",
             if unit == 1 { "row" } else { "expert" }
         );
         at_most(
             &what,
-            unit * tensor.row_bytes(),
+            Packing::new(tensor, capabilities).bytes(unit),
             max_shard_bytes(capabilities),
         )?;
         at_most(

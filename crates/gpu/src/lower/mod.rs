@@ -13,11 +13,14 @@ mod builder;
 mod cost;
 mod dispatch;
 #[deny(clippy::wildcard_enum_match_arm)]
+mod formats;
+#[deny(clippy::wildcard_enum_match_arm)]
 mod fusion;
 pub mod limits;
 mod matmul_input;
 #[deny(clippy::wildcard_enum_match_arm)]
 mod merge;
+mod packing;
 #[deny(clippy::wildcard_enum_match_arm)]
 mod schedule;
 pub mod sizes;
@@ -221,12 +224,8 @@ impl Program {
     }
 
     pub fn footprint(&self) -> Footprint {
-        let weights = self
-            .shards
-            .iter()
-            .map(|shard| shard.bytes().len())
-            .sum::<usize>()
-            + 4 * self.constants.len();
+        let weights =
+            self.shards.iter().map(Shard::device_bytes).sum::<usize>() + 4 * self.constants.len();
         let mut pages: Vec<u64> = (0..self.state_buffers.len())
             .map(|kind| self.block_bytes(kind) as u64)
             .collect();

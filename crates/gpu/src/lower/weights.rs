@@ -5,9 +5,12 @@ use std::collections::HashMap;
 use std::ops::Range;
 
 use guanaco_graph::{Matrix, Vector};
-use guanaco_quant::{Tensor, WeightType, codebook};
+use guanaco_quant::Tensor;
+use rayon::prelude::*;
 
 use super::builder::MATVEC_ROWS;
+use super::formats::Table;
+use super::packing::Packing;
 use super::sizes::MAX_GRID;
 use crate::Capabilities;
 
@@ -17,31 +20,64 @@ pub const MAX_SHARD_OUTPUTS: usize = MATVEC_ROWS * MAX_GRID;
 /// What [`Device::map`](crate::Device::map) may add to a shard, in rounding it out to whole pages.
 const MAX_MAPPING_SLACK: usize = 128 << 10;
 
+/// Less than this is not worth handing to another thread to pack.
+const MIN_TASK_BYTES: usize = 256 << 10;
+
 /// Whole rows of a tensor, and whole experts if it has several.
 #[derive(Clone, Debug)]
 pub struct Shard {
     pub tensor: Tensor,
     pub rows: Range<usize>,
+    pub packing: Packing,
 }
 
 impl Shard {
-    pub fn bytes(&self) -> Range<usize> {
+    /// Where it is in the tensor's stored bytes.
+    pub fn file_bytes(&self) -> Range<usize> {
         self.rows.start * self.tensor.row_bytes()..self.rows.end * self.tensor.row_bytes()
     }
 
-    /// What kernels assume of the address of every block, or of every row of floats.
-    pub fn alignment(&self) -> usize {
-        let ty = self.tensor.ty();
-        match if ty.is_float() {
-            self.tensor.row_bytes()
-        } else {
-            ty.block_bytes()
-        }
-        .trailing_zeros()
-        {
-            4.. => 16,
-            bits => 1 << bits.min(2),
-        }
+    /// The rows of each of its matrices: an expert's, or else all.
+    fn matrix_rows(&self) -> usize {
+        expert_rows(&self.tensor).unwrap_or(self.rows.len())
+    }
+
+    /// The rows from one expert's first to the next one's, as kernels count them.
+    pub fn expert_stride(&self) -> usize {
+        self.matrix_rows()
+            .next_multiple_of(self.packing.bundle_rows)
+    }
+
+    /// Its bundles of rows. Each expert starts a new one.
+    pub fn bundles(&self) -> usize {
+        self.rows.len() / self.matrix_rows() * self.expert_stride() / self.packing.bundle_rows
+    }
+
+    pub fn device_bytes(&self) -> usize {
+        self.bundles() * self.packing.bundle_bytes
+    }
+
+    /// Replaces `out` with these bundles, as the device holds them. Returns the tensor's rows that
+    /// it read.
+    pub fn pack(&self, bundles: Range<usize>, out: &mut Vec<u8>) -> Range<usize> {
+        let (packing, rows, stride) = (&self.packing, self.matrix_rows(), self.expert_stride());
+        let first_row = |bundle: usize| {
+            let padded = bundle * packing.bundle_rows;
+            self.rows.start + padded / stride * rows + padded % stride
+        };
+        out.clear();
+        out.resize(bundles.len() * packing.bundle_bytes, 0);
+        out.par_chunks_mut(packing.bundle_bytes)
+            .zip(bundles.clone())
+            .with_min_len(MIN_TASK_BYTES.div_ceil(packing.bundle_bytes))
+            .for_each_init(
+                || vec![0; self.tensor.row_bytes()],
+                |scratch, (out, bundle)| {
+                    let rows = first_row(bundle)..first_row(bundle + 1);
+                    packing.pack(&self.tensor, rows, scratch, out);
+                },
+            );
+        first_row(bundles.start)..first_row(bundles.end)
     }
 }
 
@@ -51,14 +87,10 @@ pub fn max_shard_bytes(capabilities: &Capabilities) -> usize {
     binding - (binding / 2).min(MAX_MAPPING_SLACK)
 }
 
-/// The rows that a shard cannot split.
-pub fn unit_rows(tensor: &Tensor) -> usize {
+/// The rows of one expert, if the tensor has several. A shard cannot split them.
+pub fn expert_rows(tensor: &Tensor) -> Option<usize> {
     let matrix = Matrix::from(tensor.clone());
-    if matrix.experts() > 1 {
-        matrix.outputs()
-    } else {
-        1
-    }
+    (matrix.experts() > 1).then(|| matrix.outputs())
 }
 
 #[derive(Default)]
@@ -72,14 +104,14 @@ impl Shards {
         };
         let first = self.0.iter().position(same).unwrap_or(self.0.len());
         if first == self.0.len() {
-            let unit = unit_rows(tensor);
-            let fitting = max_shard_bytes(capabilities) / (unit * tensor.row_bytes());
-            let max_units = if unit == 1 {
-                fitting.min(MAX_SHARD_OUTPUTS)
-            } else {
-                fitting
+            let (packing, expert_rows) = (Packing::new(tensor, capabilities), expert_rows(tensor));
+            let unit = expert_rows.unwrap_or(packing.bundle_rows);
+            let fitting = max_shard_bytes(capabilities) / packing.bytes(unit);
+            let max_units = match expert_rows {
+                None => fitting.min(MAX_SHARD_OUTPUTS / unit),
+                Some(_) => fitting,
             };
-            let units = tensor.rows() / unit;
+            let units = tensor.rows().div_ceil(unit);
             let each = unit * units.div_ceil(units.div_ceil(max_units));
             let ranges = (0..tensor.rows())
                 .step_by(each)
@@ -87,6 +119,7 @@ impl Shards {
             self.0.extend(ranges.map(|rows| Shard {
                 tensor: tensor.clone(),
                 rows,
+                packing: packing.clone(),
             }));
         }
         first
@@ -98,50 +131,12 @@ impl Shards {
     }
 }
 
-/// The file in `kernels/formats` that decodes a type.
-pub fn family(ty: WeightType) -> &'static str {
-    use WeightType::*;
-    match ty {
-        F32 | F16 | BF16 => "float",
-        Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0 => "linear",
-        Q2_K | Q3_K | Q4_K | Q5_K | Q6_K => "k_quants",
-        IQ4_NL | IQ4_XS | MXFP4 | NVFP4 => "four_bit",
-        IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S => "grid",
-    }
-}
-
-fn codebook_bytes(ty: WeightType) -> Vec<u8> {
-    use WeightType::*;
-    let both_nibbles = |levels: [i8; 16]| {
-        let level = move |code: usize| levels[code].cast_unsigned();
-        (0..256)
-            .flat_map(|byte| [level(byte & 15), 0, level(byte >> 4), 0])
-            .collect()
-    };
-    match ty {
-        IQ4_NL | IQ4_XS => both_nibbles(codebook::IQ4),
-        MXFP4 | NVFP4 => both_nibbles(codebook::FP4_DOUBLED),
-        IQ1_S | IQ1_M => codebook::IQ1
-            .as_flattened()
-            .iter()
-            .map(|level| (level + 1).cast_unsigned())
-            .collect(),
-        IQ2_XXS => codebook::IQ2_XXS.concat(),
-        IQ2_XS => codebook::IQ2_XS.concat(),
-        IQ2_S => codebook::IQ2_S.concat(),
-        IQ3_XXS => codebook::IQ3_XXS.concat(),
-        IQ3_S => codebook::IQ3_S.concat(),
-        F32 | F16 | BF16 | Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0
-        | Q2_K | Q3_K | Q4_K | Q5_K | Q6_K => vec![],
-    }
-}
-
-/// Vectors and codebooks. Nothing is at 0, which kernels take to mean "none".
+/// Vectors and lookup tables. Nothing is at 0, which kernels take to mean "none".
 pub struct Constants {
     pub words: Vec<u32>,
     /// By the address of each, which the graph keeps alive.
     vectors: HashMap<(*const f32, usize), usize>,
-    codebooks: HashMap<WeightType, usize>,
+    tables: HashMap<Table, usize>,
 }
 
 impl Default for Constants {
@@ -149,7 +144,7 @@ impl Default for Constants {
         Self {
             words: vec![0],
             vectors: HashMap::new(),
-            codebooks: HashMap::new(),
+            tables: HashMap::new(),
         }
     }
 }
@@ -165,18 +160,11 @@ impl Constants {
         self.repeated(matrix.scale.as_deref().unwrap_or(&ONE), matrix.experts())
     }
 
-    pub fn codebook(&mut self, ty: WeightType) -> usize {
-        *self.codebooks.entry(ty).or_insert_with(|| {
-            let bytes = codebook_bytes(ty);
-            append(
-                &mut self.words,
-                bytes
-                    .as_chunks()
-                    .0
-                    .iter()
-                    .map(|&word| u32::from_le_bytes(word)),
-            )
-        })
+    pub fn table(&mut self, table: Table) -> usize {
+        *self
+            .tables
+            .entry(table)
+            .or_insert_with(|| append(&mut self.words, table.words().into_iter()))
     }
 
     fn repeated(&mut self, values: &[f32], len: usize) -> usize {

@@ -66,7 +66,7 @@ impl<D: Device> Memory<D> {
         for shard in &program.shards {
             // Tests start weights where mapped ones may start, which is not at 0.
             let start = if guarded {
-                16 + shard.alignment() % 16 / 4 * 4
+                16 + shard.packing.alignment() % 16 / 4 * 4
             } else {
                 0
             };
@@ -104,10 +104,9 @@ impl<D: Device> Memory<D> {
     }
 
     fn map(&self, shard: &Shard) -> Option<(D::Buffer, u32)> {
-        let address = shard.tensor.mapped()?.as_ptr().addr() + shard.bytes().start;
-        address
-            .is_multiple_of(shard.alignment())
-            .then(|| self.device.map(&shard.tensor, shard.bytes()))?
+        let address = shard.tensor.mapped()?.as_ptr().addr() + shard.file_bytes().start;
+        (!shard.packing.is_packed && address.is_multiple_of(shard.packing.alignment()))
+            .then(|| self.device.map(&shard.tensor, shard.file_bytes()))?
     }
 
     fn upload(
@@ -116,31 +115,20 @@ impl<D: Device> Memory<D> {
         start: usize,
         bytes: &mut Vec<u8>,
     ) -> Result<(D::Buffer, u32), DeviceError> {
-        let buffer = self
-            .allocate(
-                Resource::Weights(0),
-                (start + shard.bytes().len()).div_ceil(4),
-            )?
-            .buffer;
-        let (tensor, mut offset) = (&shard.tensor, start as u64);
-        let mut scratch = vec![0; tensor.row_bytes()];
-        // Four rows are always whole words.
-        let at_once = (UPLOAD_BYTES / tensor.row_bytes())
-            .max(1)
-            .next_multiple_of(4);
-        for first in shard.rows.clone().step_by(at_once) {
-            let rows = first..shard.rows.end.min(first + at_once);
-            bytes.clear();
-            rows.clone()
-                .for_each(|row| bytes.extend_from_slice(tensor.row(row, &mut scratch)));
+        let words = (start + shard.device_bytes()).div_ceil(4);
+        let buffer = self.allocate(Resource::Weights(0), words)?.buffer;
+        let (bundles, bundle_bytes) = (shard.bundles(), shard.packing.bundle_bytes);
+        // Four bundles are always whole words.
+        let at_once = (UPLOAD_BYTES / bundle_bytes).max(1).next_multiple_of(4);
+        for first in (0..bundles).step_by(at_once) {
+            let rows = shard.pack(first..bundles.min(first + at_once), bytes);
             bytes.resize(bytes.len().next_multiple_of(4), 0);
             self.device.write(Upload {
                 buffer: &buffer,
-                offset,
+                offset: (start + first * bundle_bytes) as u64,
                 bytes,
             })?;
-            tensor.release(rows);
-            offset += bytes.len() as u64;
+            shard.tensor.release(rows);
         }
         Ok((buffer, start as u32))
     }

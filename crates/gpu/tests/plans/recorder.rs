@@ -45,6 +45,7 @@ impl Recorder {
             int8_dot: true,
             byte_permute: false,
             native: None,
+            packs_weights: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 * GIB,
         };

@@ -11,9 +11,9 @@ HELPER f16 float_to_half(f32 x) {
 }
 
 // NVRTC 11 declares __dp4a, but does not define it.
-HELPER i32 dot_bytes(i32 a, i32 b) {
+HELPER i32 dot_bytes(i32 a, i32 b, i32 addend = 0) {
     i32 sum;
-    asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(0));
+    asm("dp4a.s32.s32 %0, %1, %2, %3;" : "=r"(sum) : "r"(a), "r"(b), "r"(addend));
     return sum;
 }
 

@@ -1,52 +1,117 @@
-{# Types whose 4-bit values index a codebook of 16 levels. The table in `constants` has an entry for
-   each byte, with both of its nibbles' levels 16 bits apart, so one lookup decodes two values.
-   FP4's levels are doubled to make them integers, so its scales are halved.
+{# Types whose 4-bit codes choose one of 16 levels. FP4's levels are doubled to make them integers, so
+   its scales are halved.
 
        IQ4_NL   | d | qs 16 |                                   n = 32
-       IQ4_XS   | d | scales_high 2 | scales_low 4 | qs 128 |   n = 256, a 6-bit scale per group
+       IQ4_XS   | d | scales_high 2 | scales 4 | qs 128 |       n = 256, a 6-bit scale per group
        MXFP4    | E8M0 scale | qs 16 |                          n = 32
        NVFP4    | 4 E4M3 scales | qs 32 |                       n = 64, a scale per 16 values
-   #}
-{% set f16_bytes = 2 %}
+
+   A word of `qs` becomes two words of levels: those of its low nibbles, and of its high ones. Byte
+   permutes look them up in registers. A device that has none computes FP4's, and finds IQ4's in a
+   table, two at a time. #}
 {% if helpers is defined %}
-fn levels_of_word(table: u32, word: u32) -> vec2<u32> {
-    let at = table + bytes_of(word);
-    let first = constants[at.x] | (constants[at.y] << 8u);
-    let second = constants[at.z] | (constants[at.w] << 8u);
-    return vec2((first & 0xffffu) | (second << 16u), (first >> 16u) | (second & 0xffff0000u));
+const LOW_NIBBLES = 0x0f0f0f0fu;
+
+{% if has_byte_permute %}
+// A permute chooses among 8 bytes, so each code is looked up in both halves of `levels`, and its top
+// bit then chooses between the results.
+fn permuted_levels(levels: vec4<u32>, word: u32) -> vec2<u32> {
+    let codes = vec2(word & 0x77777777u) >> vec2(0u, 16u);
+    let is_high = vec2(byte_permute(word << 4u, word, 0xd9c8u), byte_permute(word << 4u, word, 0xfbeau));
+{% for c in ["x", "y"] %}
+    let {{ c }} = (byte_permute(levels.x, levels.y, codes.{{ c }}) & ~is_high.{{ c }}) | (byte_permute(levels.z, levels.w, codes.{{ c }}) & is_high.{{ c }});
+{% endfor %}
+    return vec2(byte_permute(x, y, 0x6420u), byte_permute(x, y, 0x7531u));
+}
+{% else %}
+// Codes 0 to 7 are 0, 1, 2, 3, 4, 6, 8 and 12: the code, plus what it has above 4, plus 2 for the last.
+fn fp4_levels(word: u32) -> vec2<u32> {
+    const NIBBLE_ONES = 0x11111111u;
+    let excess = word & (((word >> 2u) & NIBBLE_ONES) * 3u);
+    let magnitudes = (word & (7u * NIBBLE_ONES)) + excess + (excess & (excess << 1u));
+    let negative = magnitudes & (((word >> 3u) & NIBBLE_ONES) * 15u);
+    let plus = (vec2(magnitudes ^ negative) >> vec2(0u, 4u)) & vec2(LOW_NIBBLES);
+    let minus = (vec2(negative) >> vec2(0u, 4u)) & vec2(LOW_NIBBLES);
+    // With its top bit set, no byte borrows from the next.
+    return ((plus | vec2(BYTE_SIGNS)) - minus) ^ vec2(BYTE_SIGNS);
+}
+{% endif %}
+
+// An FP4 code's bits, moved to their places in the top byte of an f16, are its value times 2^-14.
+fn fp4_f16_bytes(word: u32) -> vec2<u32> {
+    return (vec2(word << 1u, word >> 3u) & vec2(0x0e0e0e0eu)) | (vec2(word << 4u, word) & vec2(BYTE_SIGNS));
 }
 
-fn levels(table: u32, words: vec4<u32>, scale: vec2<f32>) -> QuantGroup {
-    let a = levels_of_word(table, words.x);
-    let b = levels_of_word(table, words.y);
-    let c = levels_of_word(table, words.z);
-    let d = levels_of_word(table, words.w);
-    return QuantGroup(vec4(a.x, b.x, c.x, d.x), vec4(a.y, b.y, c.y, d.y), scale, vec2(0.0));
-}
-
-fn halved_e4m3(bits: u32) -> f32 {
-    // The exponent's bias is 7, the significand has 3 fraction bits, and 1 more halves it.
-    const REBIAS = F32_BIAS - 7u - 3u - 1u;
+// Likewise an E4M3's bits in an f16 are its value times 2^-8. The one NaN counts as 0.
+fn halved_e4m3_pair(pair: u32) -> vec2<f32> {
     const E4M3_NAN = 0x7fu;
-    let exponent = (bits >> 3u) & 15u;
-    let significand = select(8u + (bits & 7u), 2u * (bits & 7u), exponent == 0u);
-    return select(f32(significand) * bitcast<f32>((exponent + REBIAS) << F32_MANTISSA_BITS), 0.0, bits == E4M3_NAN);
+    let values = unpack2x16float(((pair << 7u) & 0x3f80u) | ((pair << 15u) & 0x3f800000u));
+    return select(0x1p7 * values, vec2(0.0), ((vec2(pair) >> vec2(0u, 8u)) & vec2(255u)) == vec2(E4M3_NAN));
 }
-{% elif type == "IQ4_NL" %}
-    return levels({{ shard.codebook }}, $u32x4(block + {{ f16_bytes }}u), vec2($f16(block)));
+{% else %}
+{% set is_fp4 = type in ["MXFP4", "NVFP4"] %}
+fn $levels(word: u32) -> vec2<u32> {
+{% if has_byte_permute %}
+    return permuted_levels({{ shard.table.name }}_table, word);
+{% elif is_fp4 %}
+    return fp4_levels(word);
+{% else %}
+    let at = bytes_of(word);
+    let first = iq4_entry(at.x) | (iq4_entry(at.y) << 8u);
+    let second = iq4_entry(at.z) | (iq4_entry(at.w) << 8u);
+    return vec2((first & 0xffffu) | (second << 16u), (first >> 16u) | (second & 0xffff0000u));
+{% endif %}
+}
+
+fn $scale(fields: $Fields) -> vec2<f32> {
+{% if type == "IQ4_NL" %}
+    return vec2(low_f16(fields.d));
 {% elif type == "IQ4_XS" %}
-{% set scales_high = f16_bytes %}{% set scales_low = scales_high + 2 %}{% set qs = scales_low + 4 %}
-    let scale = (($u32(block + {{ scales_low }}u) >> (4u * g)) & 15u) + 16u * (($u16(block + {{ scales_high }}u) >> (2u * g)) & 3u);
-    return levels({{ shard.codebook }}, $u32x4(block + {{ qs }}u + 16u * g), vec2($f16(block) * (f32(scale) - 32.0)));
+    let scale = ((fields.scales >> (4u * fields.g)) & 15u) + 16u * ((fields.d >> (16u + 2u * fields.g)) & 3u);
+    return vec2(low_f16(fields.d) * (f32(scale) - 32.0));
 {% elif type == "MXFP4" %}
-    let exponent = $u8(block);
+    let exponent = fields.scales & 255u;
     // Half of 2^(exponent - 127). The two smallest are subnormal, from 2^-128 on.
     let halved = select((exponent - 1u) << F32_MANTISSA_BITS, (1u << (F32_MANTISSA_BITS - 2u)) << (exponent & 1u), exponent < 2u);
-    return levels({{ shard.codebook }}, $u32x4(block + 1u), vec2(bitcast<f32>(halved)));
-{% elif type == "NVFP4" %}
-{% set qs = n // 16 %}
-    let pair = $u16(block + 2u * g);
-    let scale = vec2(halved_e4m3(pair & 255u), halved_e4m3(pair >> 8u));
-    let both = levels({{ shard.codebook }}, $u32x4(block + {{ qs }}u + 16u * g), scale);
-    return QuantGroup(vec4(both.low.xy, both.high.xy), vec4(both.low.zw, both.high.zw), scale, vec2(0.0));
+    return vec2(bitcast<f32>(halved));
+{% else %}
+    return halved_e4m3_pair(fields.scales);
+{% endif %}
+}
+
+{% for name, expand in [("decode", "$levels")] + ([("decode_for_floats", "fp4_f16_bytes")] if is_fp4 else []) %}
+fn ${{ name }}(block: Block, fields: $Fields) -> QuantGroup {
+    let words = $qs(block, 16u * fields.g);
+{% for c in ["x", "y", "z", "w"] %}
+    let {{ c }} = {{ expand }}(words.{{ c }});
+{% endfor %}
+{% if type == "NVFP4" %}
+    return QuantGroup(vec4(x[0], y[0], x[1], y[1]), vec4(z[0], w[0], z[1], w[1]), $scale(fields), vec2(0.0));
+{% else %}
+    return QuantGroup(vec4(x[0], y[0], z[0], w[0]), vec4(x[1], y[1], z[1], w[1]), $scale(fields), vec2(0.0));
+{% endif %}
+}
+{% endfor %}
+
+{% if is_fp4 %}
+const $FLOAT_UNIT = 0x1p15f;
+
+fn $floats4(group: QuantGroup, q: u32) -> vec4<f32> {
+    let word = word_of(group.low, group.high, q);
+    return from_f16_pairs((word << 8u) & ~EVEN_BYTES, word & ~EVEN_BYTES);
+}
+{% elif not has_byte_permute %}
+// The group keeps its codes. A table entry, made unsigned, is two subnormal f16s.
+const $FLOAT_UNIT = F16_SUBNORMAL_UNIT;
+
+fn $decode_for_floats(block: Block, fields: $Fields) -> QuantGroup {
+    let codes = $qs(block, 16u * fields.g);
+    return with_zero_point(codes, codes, $scale(fields), 128.0);
+}
+
+fn $floats4(group: QuantGroup, q: u32) -> vec4<f32> {
+    let at = bytes_of(group.low[q % 4u]);
+    return vec4({% for c in range(4) %}unpack2x16float(iq4_entry(at[{{ c }}]) ^ (BYTE_SIGNS & EVEN_BYTES))[q / 4u], {% endfor %});
+}
+{% endif %}
 {% endif %}

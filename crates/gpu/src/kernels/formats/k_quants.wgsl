@@ -7,64 +7,61 @@
        Q4_K   | d | dmin | scales, mins 12 | qs 128 |         6-bit scales and mins per 32
        Q5_K   | d | dmin | scales, mins 12 | qh 32 | qs 128 |
        Q6_K   | qs 128 | qh 64 | scales 16 | d |              8-bit scales per 16
-   #}
+
+   The field `d` has `dmin` too, and `head` is all that comes before Q4_K's and Q5_K's values. The types
+   with a scale per 16 values can also decode one half of a group, `h`, alone. #}
 {% if helpers is defined %}
-// The same bits of two consecutive bytes.
-fn byte_pair(pair: u32, shift: u32, mask: u32) -> vec2<u32> {
-    return (vec2(pair) >> vec2(shift, shift + 8u)) & vec2(mask);
+struct QuantHalf { values: vec4<u32>, scale: f32, offset: f32 }
+
+fn join_halves(low: QuantHalf, high: QuantHalf) -> QuantGroup {
+    return QuantGroup(low.values, high.values, vec2(low.scale, high.scale), vec2(low.offset, high.offset));
 }
-{% elif type == "Q2_K" %}
-{% set qs = n // 16 %}{% set d = qs + n // 4 %}
-    let at = block + {{ qs }}u + g / 4u * 32u;
-    let shift = g % 4u * 2u;
-    let factors = unpack2x16float($u32(block + {{ d }}u));
-    let pair = $u16(block + 2u * g);
-    return QuantGroup(
-        bit_fields($u32x4(at), shift, 3u),
-        bit_fields($u32x4(at + 16u), shift, 3u),
-        factors.x * vec2<f32>(byte_pair(pair, 0u, 15u)),
-        -factors.y * vec2<f32>(byte_pair(pair, 4u, 15u)),
-    );
+{% elif shard.has_half_scales %}
+// `first` is the one that `fields` were fetched with.
+fn $decode_half(block: Block, fields: $Fields, first: u32, h: u32) -> QuantHalf {
+    // Four groups, a stripe, share the 32 bytes that have 2 bits of each value.
+    let stripe = first / 4u;
+    let k = fields.g % 4u;
+    let at = 32u * stripe + 16u * h;
+{% if type == "Q2_K" %}
+    let factors = unpack2x16float(fields.d);
+    let both = fields.scales >> (8u * h);
+    return QuantHalf(bit_fields($qs(block, at), 2u * k, 3u), factors.x * f32(both & 15u), -factors.y * f32((both >> 4u) & 15u));
 {% elif type == "Q3_K" %}
-{# The 16 scales have their low 4 bits in 8 bytes, and their high 2 bits in 4 more. #}
-{% set qs = n // 8 %}{% set scales = qs + n // 4 %}{% set scales_high = scales + 8 %}{% set d = scales_high + 4 %}
-    let at = block + {{ qs }}u + g / 4u * 32u;
-    let shift = g % 4u * 2u;
-    let low_bits = byte_pair($u16(block + {{ scales }}u + g % 4u * 2u), g / 4u * 4u, 15u);
-    let high_bits = byte_pair($u16(block + {{ scales_high }}u + g % 2u * 2u), g / 2u * 2u, 3u);
-    return with_zero_point(
-        bit_fields($u32x4(at), shift, 3u) | (bit_fields($u32x4(block), g, 1u) << vec4(2u)),
-        bit_fields($u32x4(at + 16u), shift, 3u) | (bit_fields($u32x4(block + 16u), g, 1u) << vec4(2u)),
-        $f16(block + {{ d }}u) * (vec2<f32>(low_bits + 16u * high_bits) - 32.0),
-        4.0,
-    );
-{% elif type == "Q6_K" %}
-{% set qh = n // 2 %}{% set scales = qh + n // 4 %}{% set d = scales + n // 16 %}
-    let low_bits = block + g / 4u * 64u + g % 2u * 32u;
-    let high_bits = block + {{ qh }}u + g / 4u * 32u;
-    let low_shift = g / 2u % 2u * 4u;
-    let high_shift = g % 4u * 2u;
-    return with_zero_point(
-        bit_fields($u32x4(low_bits), low_shift, 15u) | (bit_fields($u32x4(high_bits), high_shift, 3u) << vec4(4u)),
-        bit_fields($u32x4(low_bits + 16u), low_shift, 15u) | (bit_fields($u32x4(high_bits + 16u), high_shift, 3u) << vec4(4u)),
-        $f16(block + {{ d }}u) * vec2<f32>(unpack4xI8($u16(block + {{ scales }}u + 2u * g)).xy),
-        32.0,
-    );
-{% elif type in ["Q4_K", "Q5_K"] %}
-{% set qh = 2 + 2 + 12 %}{% set qs = shard.block_bytes - n // 2 %}
+    // The 16 scales have their low 4 bits in 8 bytes, and their high 2 bits in 4 more.
+    let low_bits = (select(fields.scales.x, fields.scales.y, k >= 2u) >> (4u * stripe + 8u * h)) & 0x000f000fu;
+    let high_bits = (fields.scales.z >> (4u * stripe + 8u * h + k / 2u * 2u)) & 0x00030003u;
+    let scale = low_f16(fields.d) * (f32(((low_bits + 16u * high_bits) >> (k % 2u * 16u)) & 0xffffu) - 32.0);
+    let third_bits = bit_fields($qh(block, 16u * h), 4u * stripe, 15u);
+    return QuantHalf(bit_fields($qs(block, at), 2u * k, 3u) | (bit_fields(third_bits, k, 1u) << vec4(2u)), scale, -4.0 * scale);
+{% else %}
+    let scale = low_f16(fields.d) * f32(unpack4xI8(fields.scales >> (8u * h)).x);
+    let low_bits = bit_fields($qs(block, 64u * stripe + 16u * h + k % 2u * 32u), k / 2u * 4u, 15u);
+    return QuantHalf(low_bits | (bit_fields($qh(block, at), 2u * k, 3u) << vec4(4u)), scale, -32.0 * scale);
+{% endif %}
+}
+
+fn $decode(block: Block, fields: $Fields) -> QuantGroup {
+    return join_halves($decode_half(block, fields, fields.g, 0u), $decode_half(block, fields, fields.g, 1u));
+}
+{% else %}
+fn $decode(block: Block, fields: $Fields) -> QuantGroup {
     // The low 6 bits of head.y's and head.z's bytes are the scales and mins of groups 0 to 3.
     // Groups 4 to 7 have their low 4 bits in head.w, and their high 2 at the top of those same
     // bytes.
-    let head = $u32x4(block);
-    let bytes = head.yzw >> vec3(g % 4u * 8u);
-    let later = ((bytes.xy >> vec2(2u)) & vec2(0x30u)) | ((vec2(bytes.z) >> vec2(0u, 4u)) & vec2(15u));
-    let factors = unpack2x16float(head.x) * vec2<f32>(select(later, bytes.xy & vec2(63u), g < 4u));
-    let at = block + {{ qs }}u + g / 2u * 32u;
+    let g = fields.g;
+    let head = $head(block, 0u);
+    let later = ((head.yz >> vec2(2u)) & vec2(0x30303030u)) | ((head.ww >> vec2(0u, 4u)) & vec2(0x0f0f0f0fu));
+    let bytes = select(later, head.yz, g / 4u == 0u) >> vec2(g % 4u * 8u);
+    let factors = unpack2x16float(head.x) * vec2<f32>(bytes & vec2(63u));
+    let at = g / 2u * 32u;
     let shift = g % 2u * 4u;
-    var group = QuantGroup(bit_fields($u32x4(at), shift, 15u), bit_fields($u32x4(at + 16u), shift, 15u), factors.xx, -factors.yy);
+    let low = bit_fields($qs(block, at), shift, 15u);
+    var group = QuantGroup(low, bit_fields($qs(block, at + 16u), shift, 15u), factors.xx, -factors.yy);
 {% if type == "Q5_K" %}
-    group.low |= bit_fields($u32x4(block + {{ qh }}u), g, 1u) << vec4(4u);
-    group.high |= bit_fields($u32x4(block + {{ qh + 16 }}u), g, 1u) << vec4(4u);
+    group.low += 16u * bit_fields($qh(block, 0u), g, 1u);
+    group.high += 16u * bit_fields($qh(block, 16u), g, 1u);
 {% endif %}
     return group;
+}
 {% endif %}

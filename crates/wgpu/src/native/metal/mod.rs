@@ -57,6 +57,7 @@ pub fn refine(adapter: &wgpu::Adapter, reported: Capabilities) -> Capabilities {
     if is_apple_silicon(adapter) {
         Capabilities {
             subgroups: reported.subgroups.map(|_| [32; 2]),
+            packs_weights: false,
             ..reported
         }
     } else {

@@ -198,6 +198,7 @@ mod tests {
             int8_dot: true,
             byte_permute: false,
             native: None,
+            packs_weights: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 << 30,
         };

@@ -2,63 +2,95 @@
 
 use std::ops::RangeInclusive;
 
-use super::{DispatchBuilder, MatMuls, Variant};
+use super::{DispatchBuilder, MatMuls, MatrixShard, Variant};
 use crate::kernel::params;
 use crate::lower::arena::routing_shape;
+use crate::lower::cost::Cost;
 use crate::lower::dispatch::{Condition, Grid, Height};
+use crate::lower::formats::table_bytes;
 use crate::lower::sizes::{GROUP_SIZE, WARP};
 
 const THREADS: usize = 4 * WARP;
 /// The weight rows that a mat-vec's thread works on, as the components of a vec4.
 pub const MATVEC_ROWS: usize = 4;
-/// The tokens that share a mat-vec's weights, if there are several. Each takes a vec4 of registers.
-const MATVEC_TOKENS: usize = 4;
+/// The tokens that one thread multiplies, if there are several. Each takes a vec4 of registers.
+const THREAD_TOKENS: usize = 4;
+/// A batch is cut into at most this many slices of `THREAD_TOKENS`.
+const MAX_SLICES: usize = super::MAX_MATVEC_BATCH.div_ceil(THREAD_TOKENS);
+/// Threads that read neighbouring weights for one slice. Their 16-byte loads fill a cache line, and
+/// a warp has room for a run of each slice.
+const SLICE_RUN: usize = WARP / MAX_SLICES;
+/// A workgroup should read this many times more bytes of weights than of lookup tables.
+const WEIGHTS_PER_TABLE: usize = 4;
 
 impl DispatchBuilder<'_> {
     pub(super) fn matvecs(&mut self, matmuls: &MatMuls) {
         let last = matmuls.min_tile_batch - 1;
-        let variants = match matmuls.routing {
-            None => vec![
-                variant(matmuls, 1, 1..=1, Height::One),
-                variant(
-                    matmuls,
-                    MATVEC_TOKENS,
-                    2..=last,
-                    Height::Blocks(MATVEC_TOKENS),
-                ),
-            ],
-            Some(routing) => {
-                let top_k = routing_shape(self.graph, routing).1;
-                vec![variant(matmuls, 1, 1..=last, Height::Pairs { top_k })]
-            }
-        };
-        let shards: Vec<_> = matmuls.shards.iter().collect();
-        for variant in variants {
-            self.matmul_variant(matmuls, &shards, &variant);
+        if let Some(routing) = matmuls.routing {
+            let top_k = routing_shape(self.graph, routing).1;
+            return self.matvec(matmuls, 1, 1..=last, Height::Pairs { top_k });
+        }
+        self.matvec(matmuls, 1, 1..=1, Height::One);
+        // One kernel serves all of these. They differ in the outputs that a workgroup has room for.
+        let mut first = 2;
+        while first <= last {
+            let tokens = first.next_power_of_two().max(THREAD_TOKENS);
+            self.matvec(matmuls, tokens, first..=tokens.min(last), Height::One);
+            first = tokens + 1;
         }
     }
-}
 
-fn variant(
-    matmuls: &MatMuls,
-    tokens: usize,
-    batches: RangeInclusive<usize>,
-    height: Height,
-) -> Variant {
-    // About two groups for each thread, and a thread to store each of the rows' outputs.
-    let groups = matmuls.input.inputs.div_ceil(GROUP_SIZE);
-    let threads_per_row = (groups.next_power_of_two() / 2).clamp(MATVEC_ROWS, THREADS);
-    Variant {
-        template: "matvec",
-        threads: THREADS,
-        outputs: THREADS / threads_per_row * MATVEC_ROWS,
-        tokens,
-        speedup: 1,
-        params: params! { threads_per_row },
-        grid: Grid {
-            when: Condition::Rows(batches),
-            height,
-            ..Grid::per_row(matmuls.rows, 0, 0)
-        },
+    /// A workgroup multiplies by `tokens` at once.
+    fn matvec(
+        &mut self,
+        matmuls: &MatMuls,
+        tokens: usize,
+        batches: RangeInclusive<usize>,
+        height: Height,
+    ) {
+        let slices = tokens.div_ceil(THREAD_TOKENS);
+        let (max_threads, run) = match tokens {
+            1 => (THREADS, WARP),
+            _ => (THREADS / MAX_SLICES, SLICE_RUN),
+        };
+        let threads_per_row = self.threads_per_row(matmuls).min(max_threads);
+        let variant = Variant {
+            template: "matvec",
+            threads: THREADS,
+            outputs: THREADS / slices / threads_per_row * MATVEC_ROWS,
+            tokens: tokens / slices,
+            speedup: 1,
+            params: params! {
+                threads_per_row,
+                run_threads: run.min(threads_per_row),
+                shared_tables: true,
+            },
+            grid: Grid {
+                when: Condition::Rows(batches),
+                height,
+                ..Grid::per_row(matmuls.rows, 0, 0)
+            },
+        };
+        let (shards, known): (Vec<_>, _) = (matmuls.shards.iter().collect(), self.dispatches.len());
+        self.matmul_variant(matmuls, &shards, &variant);
+        // The variant's cost is that of one slice.
+        for dispatch in &mut self.dispatches[known..] {
+            if let Cost::Fixed(flops) = &mut dispatch.grid.cost {
+                *flops *= slices;
+            }
+        }
+    }
+
+    /// About two groups for each thread, or more if the workgroup must pay for a lookup table.
+    fn threads_per_row(&self, matmuls: &MatMuls) -> usize {
+        let min_outputs = |shard: &MatrixShard| {
+            let tensor = &shard.matrix.tensor;
+            WEIGHTS_PER_TABLE * table_bytes([tensor.ty()], self.capabilities) / tensor.row_bytes()
+        };
+        let outputs = matmuls.shards.iter().map(min_outputs).max().unwrap_or(0);
+        let groups = matmuls.input.inputs.div_ceil(GROUP_SIZE);
+        (groups.next_power_of_two() / 2)
+            .min(THREADS * MATVEC_ROWS / outputs.next_power_of_two())
+            .clamp(MATVEC_ROWS, THREADS)
     }
 }

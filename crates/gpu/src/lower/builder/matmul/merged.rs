@@ -6,6 +6,7 @@ use crate::kernel::{TemplateParams, params};
 use crate::lower::builder::fused::{Bodies, Host};
 use crate::lower::cost::Cost;
 use crate::lower::dispatch::{Condition, Grid, Height, KernelArgs};
+use crate::lower::formats::table_bytes;
 use crate::lower::merge::{Epilogue, MergedMatVec};
 use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, MAX_THREADS};
 
@@ -44,7 +45,7 @@ impl DispatchBuilder<'_> {
             outputs: GROUP_SIZE,
             tokens: 1,
             speedup: 1,
-            params: params! { threads_per_row: THREADS_PER_ROW, shares_int8, shares_f32 },
+            params: params! { threads_per_row: THREADS_PER_ROW, shares_int8, shares_f32, shared_tables: true },
             grid: Grid {
                 when: Condition::ONE_ROW,
                 height: Height::One,
@@ -144,7 +145,9 @@ impl DispatchBuilder<'_> {
             .filter(|(size, _)| *size > subgroup)
             .map(|(_, floats)| floats * MAX_THREADS)
             .sum();
+        let types = matmuls.shards.iter().map(|shard| shard.matrix.tensor.ty());
+        let tables = table_bytes(types, self.capabilities);
         // The last is for the alignment of each array.
-        groups * input + F32_BYTES * (partials + (MAX_PARTS + 1) * GROUP_SIZE)
+        groups * input + tables + F32_BYTES * (partials + (MAX_PARTS + 1) * GROUP_SIZE)
     }
 }

@@ -6,9 +6,10 @@ use guanaco_quant::WeightType;
 use super::DispatchBuilder;
 use crate::kernel::{TemplateParams, params};
 use crate::lower::dispatch::{Access, KernelArgs, Resource};
+use crate::lower::formats::{Field, Reading, Table, family, has_half_scales, has_offset};
+use crate::lower::packing::{Packing, Plane, VEC4_BYTES};
 use crate::lower::schedule::ScratchBuffer;
 use crate::lower::sizes::GROUP_SIZE;
-use crate::lower::weights::family;
 
 /// One shard of one of a phase's matrices.
 pub struct MatrixShard<'a> {
@@ -55,21 +56,39 @@ impl<'a> DispatchBuilder<'a> {
         shard: usize,
     ) -> TemplateParams {
         let stored = &self.tables.shards.0[shard];
-        let (ty, alignment) = (stored.tensor.ty(), stored.alignment());
-        let access = if alignment == 16 {
+        let (ty, packing) = (stored.tensor.ty(), &stored.packing);
+        let access = if packing.alignment() == VEC4_BYTES {
             Access::ReadVec4
         } else {
             Access::ReadWords
         };
         args.bind(&format!("w{index}_bytes"), access, Resource::Weights(shard));
+        let table = Table::of(ty, self.capabilities).map(|table| {
+            let [entries, entry_words] = table.shape();
+            params! {
+                name: format!("{table:?}").to_lowercase(),
+                entries,
+                entry_words,
+                is_in_registers: table.is_in_registers(),
+                at: args.uint(self.tables.constants.table(table)),
+            }
+        });
+        let fields = packing
+            .planes
+            .iter()
+            .map(|plane| field_params(packing, plane));
         params! {
             type: ty.name(),
             family: family(ty),
-            alignment,
+            has_offset: has_offset(ty),
+            has_half_scales: has_half_scales(ty),
+            table,
+            is_packed: packing.is_packed,
+            alignment: packing.alignment(),
+            fields: fields.collect::<Vec<_>>(),
             block_groups: ty.block_values() / GROUP_SIZE,
             block_bytes: ty.block_bytes(),
-            row_bytes: stored.tensor.row_bytes(),
-            codebook: args.uint(self.tables.constants.codebook(ty)),
+            bundle_bytes: packing.bundle_bytes,
             offset: args.shard_offset(shard),
         }
     }
@@ -93,6 +112,7 @@ impl<'a> DispatchBuilder<'a> {
         params.extend(params! {
             first_expert: args.uint(first_expert),
             experts: args.uint(rows.len().div_ceil(matrix.outputs())),
+            expert_stride: args.uint(self.tables.shards.0[shard.index].expert_stride()),
             outputs: args.uint(shard.outputs),
             out: args.uint(self.start(ScratchBuffer::Value(shard.result)) + first_output),
             stride: args.uint(matrix.outputs()),
@@ -100,5 +120,27 @@ impl<'a> DispatchBuilder<'a> {
             bias: args.uint(bias),
         });
         params
+    }
+}
+
+/// What `formats/fields.wgsl` needs of a field.
+fn field_params(packing: &Packing, plane: &Plane) -> TemplateParams {
+    let at = if packing.is_packed {
+        plane.in_quad
+    } else {
+        plane.in_block
+    };
+    let Field {
+        name,
+        bytes,
+        reading,
+    } = plane.field;
+    params! {
+        name,
+        at,
+        bytes,
+        row_bytes: plane.row_bytes,
+        is_wide: reading == Reading::Wide,
+        is_shared_out: reading == Reading::Share,
     }
 }
