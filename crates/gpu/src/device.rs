@@ -13,6 +13,9 @@ pub struct CoopmatSize {
     pub m: u32,
     pub n: u32,
     pub k: u32,
+    /// The f16s in an element of the arrays that A and B can be loaded from: 4 where the API takes
+    /// vectors, so that tiles can be written with wide stores, and otherwise 1.
+    pub element_f16s: u32,
 }
 
 impl CoopmatSize {
@@ -21,6 +24,7 @@ impl CoopmatSize {
             m: side,
             n: side,
             k: side,
+            element_f16s: 1,
         }
     }
 }
@@ -31,6 +35,7 @@ pub struct Capabilities {
     /// The smallest and largest size that a subgroup may have, if there are subgroup shuffles.
     pub subgroups: Option<[u32; 2]>,
     /// The shape of cooperative matrices that multiply f16 and add in f32. Each side is 8 or 16.
+    /// WGSL's types are square, so see [`Source`] for other shapes.
     pub coopmat_size: Option<CoopmatSize>,
     /// Whether a packed int8 dot product is faster than floats.
     pub int8_dot: bool,
@@ -49,8 +54,8 @@ pub struct Capabilities {
 impl Capabilities {
     /// The side of its cooperative matrices, if they are square.
     pub fn coopmat_side(&self) -> Option<usize> {
-        let size = self.coopmat_size?;
-        (size == CoopmatSize::square(size.m)).then_some(size.m as usize)
+        let CoopmatSize { m, n, k, .. } = self.coopmat_size?;
+        (m == n && n == k).then_some(m as usize)
     }
 
     /// Without cooperative matrices or native kernels.
@@ -87,6 +92,9 @@ impl Capabilities {
 /// storage buffers follow from 1 on. It needs no bounds checks, no bounded loops and no zeroed
 /// workgroup memory. If it declares the constant `RESIDENT_WORKGROUPS`, a compute unit should hold
 /// that many at once, and each may use all of its share of the registers.
+///
+/// If it declares `COOPMAT_M`, `COOPMAT_N` and `COOPMAT_K`, its cooperative matrices have that shape,
+/// whatever their types' names say. It is the shape that the device's capabilities give.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Source {
     /// The kernel's family and variant, for people.

@@ -121,7 +121,6 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "matmul_input"
             "matmul_tile"
             "matmul_tile_coopmat"
-            "matmul_tile_f32"
             "matmul_tiling"
             "matvec"
             "matvec_fused"

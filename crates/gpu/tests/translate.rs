@@ -146,23 +146,30 @@ fn to_msl_and_hlsl_without_matrices() {
 }
 
 #[test]
-fn larger_matrices_fit_too() {
-    let sources = variants(Capabilities {
-        subgroups: Some([32, 64]),
-        coopmat_size: Some(CoopmatSize::square(16)),
-        ..APPLE
-    })
-    .unwrap();
-    let tiles: Vec<_> = sources
-        .iter()
-        .filter(|source| source.name.starts_with("matmul_tile Q4_K"))
-        .collect();
-    assert!(
-        tiles
-            .iter()
-            .any(|source| source.wgsl.contains("coop_mat16x16"))
-    );
-    tiles
-        .into_iter()
-        .for_each(|source| drop(validate(source, valid::Capabilities::all())));
+fn other_shapes_of_matrices_fit_too() {
+    for ([m, n, k], subgroups) in [
+        ([16; 3], [32, 64]),
+        ([8, 16, 16], [16, 32]),
+        ([8, 8, 16], [8, 32]),
+    ] {
+        let sources = variants(Capabilities {
+            subgroups: Some(subgroups),
+            coopmat_size: Some(CoopmatSize {
+                m,
+                n,
+                k,
+                element_f16s: 4,
+            }),
+            ..APPLE
+        })
+        .unwrap();
+        for batch in ["x64", "x128", "experts"] {
+            let name = format!("matmul_tile_coopmat Q4_K {batch}");
+            let tile = sources.iter().find(|source| source.name == name);
+            validate(
+                tile.unwrap_or_else(|| panic!("no {name} for {m}x{n}x{k}")),
+                valid::Capabilities::all(),
+            );
+        }
+    }
 }

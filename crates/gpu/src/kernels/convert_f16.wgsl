@@ -1,4 +1,4 @@
-{# Adds an f16 copy to a matmul input, for `matmul_tile_mma.wgsl`. Converting once here saves every
+{# Adds an f16 copy to a matmul input, for tiles on matrix units. Converting once here saves every
    output tile from converting the same row again.
 
    A workgroup takes one input row: y is the token, and x the expert's choice if each has its own

@@ -5,7 +5,7 @@
 //!
 //! ```text
 //! | f32 values | int8 values | f32 scale per group | f16 values | their inverse scale |
-//!   always       for dp4a      for dp4a, or any      tensor cores only; padded to whole
+//!   always       for dp4a      for dp4a, or any      matrix units only; padded to whole
 //!                              cooperative matrices  stages of `matmul_tile_mma.wgsl`
 //! ```
 
@@ -32,7 +32,7 @@ impl InputLayout {
             inputs,
             has_int8,
             has_scales,
-            has_f16: capabilities.native_matmuls().is_some(),
+            has_f16: capabilities.has_matrix_tiles(),
         }
     }
 

@@ -3,6 +3,7 @@
 mod fallbacks;
 mod memory;
 mod model;
+mod prefill;
 mod recorder;
 mod shortlists;
 mod submissions;

@@ -36,6 +36,9 @@ fn flops(dispatch: &Dispatch, context: usize, tokens: usize) -> u64 {
     let constant = |name| constant(dispatch, name);
     let each = match dispatch.source.name.split(' ').next().unwrap() {
         "matmul_tile" => 2 * constant("THREADS") * constant("TOKENS") * 32 * constant("GROUPS"),
+        "matmul_tile_coopmat" => {
+            2 * constant("TILE_OUTPUTS") * constant("TOKENS") * 32 * constant("GROUPS")
+        }
         "attention" => {
             let upto = |segment: u32| (u64::from(segment) * SEGMENT_POSITIONS).min(context as u64);
             let rows: u64 = dispatch

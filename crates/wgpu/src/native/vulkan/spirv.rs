@@ -5,8 +5,11 @@
 //! (gfx-rs/wgpu#8805). So these kernels are translated here, and each access to shared memory is
 //! marked as GLSL's compiler marks it. Storage buffers need no marks, since no thread of these
 //! kernels reads what another has written to one.
+//!
+//! WGSL's matrices are also all square. A kernel that declares another shape has its types' rows and
+//! columns replaced here.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use ash::vk;
 use wgpu::hal::api::Vulkan;
@@ -27,6 +30,7 @@ const OP_VARIABLE: u32 = 59;
 const OP_LOAD: u32 = 61;
 const OP_STORE: u32 = 62;
 const OP_ACCESS_CHAIN: u32 = 65;
+const OP_TYPE_MATRIX: u32 = 4456;
 const OP_MATRIX_LOAD: u32 = 4457;
 const OP_MATRIX_STORE: u32 = 4458;
 
@@ -35,6 +39,12 @@ const WORKGROUP_SCOPE: u32 = 2;
 const MAKE_AVAILABLE: u32 = 0x8;
 const MAKE_VISIBLE: u32 = 0x10;
 const NON_PRIVATE: u32 = 0x20;
+/// A matrix type's use: the left factor, the right one, or else the sums.
+const USE_A: u32 = 0;
+const USE_B: u32 = 1;
+
+/// The constants by which a kernel declares the shape of its matrices.
+const SHAPE_NAMES: [&str; 3] = ["COOPMAT_M", "COOPMAT_N", "COOPMAT_K"];
 
 /// `None` if wgpu's own translation is right, as it is on other APIs and without matrices.
 pub fn translate_if_needed(device: &wgpu::Device, wgsl: &str) -> Result<Option<Vec<u32>>, String> {
@@ -94,7 +104,24 @@ fn unmarked(wgsl: &str, lang_version: (u8, u8)) -> Result<Vec<u32>, String> {
         use_storage_input_output_16: false,
         ..Default::default()
     };
-    spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())
+    let words =
+        spv::write_vec(&module, &info, &options, None).map_err(|error| error.to_string())?;
+    match declared_shape(&module) {
+        Some(shape) => reshape_matrices(&words, shape),
+        None => Ok(words),
+    }
+}
+
+fn declared_shape(module: &Module) -> Option<[u32; 3]> {
+    let [m, n, k] = SHAPE_NAMES.map(|name| {
+        let mut constants = module.constants.iter().map(|(_, constant)| constant);
+        let constant = constants.find(|constant| constant.name.as_deref() == Some(name))?;
+        match module.global_expressions[constant.init] {
+            naga::Expression::Literal(naga::Literal::U32(size)) => Some(size),
+            _ => None,
+        }
+    });
+    Some([m?, n?, k?])
 }
 
 /// Each one's opcode and operands.
@@ -108,17 +135,63 @@ fn instructions(module: &[u32]) -> impl Iterator<Item = (u32, &[u32])> {
     })
 }
 
+/// A module that is being written.
+struct Rewritten(Vec<u32>);
+
+impl Rewritten {
+    fn with_header_of(module: &[u32]) -> Result<Self, String> {
+        let header = module
+            .get(..HEADER_WORDS)
+            .ok_or("its SPIR-V has no header")?;
+        Ok(Self(header.to_vec()))
+    }
+
+    fn new_id(&mut self) -> u32 {
+        self.0[ID_BOUND] += 1;
+        self.0[ID_BOUND] - 1
+    }
+
+    fn emit(&mut self, opcode: u32, operands: &[u32], more: &[u32]) {
+        self.0
+            .push(((1 + operands.len() + more.len()) as u32) << 16 | opcode);
+        self.0.extend(operands.iter().chain(more));
+    }
+}
+
+/// Makes A M x K, B K x N, and the sums M x N. Loads and stores take their extent from the type.
+fn reshape_matrices(module: &[u32], [m, n, k]: [u32; 3]) -> Result<Vec<u32>, String> {
+    let mut reshaped = Rewritten::with_header_of(module)?;
+    // Each one's type and value.
+    let mut constants = HashMap::new();
+    for (opcode, operands) in instructions(module) {
+        if let (OP_CONSTANT, &[ty, id, value]) = (opcode, operands) {
+            constants.insert(id, (ty, value));
+        }
+        let (OP_TYPE_MATRIX, &[id, component, scope, _, _, usage]) = (opcode, operands) else {
+            reshaped.emit(opcode, operands, &[]);
+            continue;
+        };
+        let &(integer, role) = constants
+            .get(&usage)
+            .ok_or("a matrix's use is not a constant")?;
+        let sizes = match role {
+            USE_A => [m, k],
+            USE_B => [k, n],
+            _ => [m, n],
+        };
+        let [rows, columns] = sizes.map(|size| {
+            let id = reshaped.new_id();
+            reshaped.emit(OP_CONSTANT, &[integer, id, size], &[]);
+            id
+        });
+        reshaped.emit(opcode, &[id, component, scope, rows, columns, usage], &[]);
+    }
+    Ok(reshaped.0)
+}
+
 fn mark_shared_accesses(module: &[u32]) -> Result<Vec<u32>, String> {
-    let mut marked = module
-        .get(..HEADER_WORDS)
-        .ok_or("its SPIR-V has no header")?
-        .to_vec();
-    let scope = marked[ID_BOUND];
-    marked[ID_BOUND] += 1;
-    let mut emit = |opcode: u32, operands: &[u32], more: &[u32]| {
-        marked.push(((1 + operands.len() + more.len()) as u32) << 16 | opcode);
-        marked.extend(operands.iter().chain(more));
-    };
+    let mut marked = Rewritten::with_header_of(module)?;
+    let scope = marked.new_id();
     // The ids of pointers into shared memory, and of their types.
     let mut shared = HashSet::new();
     for (opcode, operands) in instructions(module) {
@@ -142,21 +215,19 @@ fn mark_shared_accesses(module: &[u32]) -> Result<Vec<u32>, String> {
             _ => None,
         };
         match mask {
-            Some(mask) => emit(opcode, operands, &[NON_PRIVATE | mask, scope]),
-            None => emit(opcode, operands, &[]),
+            Some(mask) => marked.emit(opcode, operands, &[NON_PRIVATE | mask, scope]),
+            None => marked.emit(opcode, operands, &[]),
         }
         if let (OP_TYPE_INT, &[unsigned, 32, 0]) = (opcode, operands) {
-            emit(OP_CONSTANT, &[unsigned, scope, WORKGROUP_SCOPE], &[]);
+            marked.emit(OP_CONSTANT, &[unsigned, scope, WORKGROUP_SCOPE], &[]);
         }
     }
-    Ok(marked)
+    Ok(marked.0)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::collections::HashMap;
-
-    use guanaco_gpu::{Capabilities, CoopmatSize, variants};
+    use guanaco_gpu::{Capabilities, CoopmatSize, Source, variants};
 
     use super::*;
 
@@ -190,11 +261,16 @@ mod tests {
         counts
     }
 
-    #[test]
-    fn barriers_order_every_access_to_shared_memory() {
-        let amd = Capabilities {
-            subgroups: Some([32, 64]),
-            coopmat_size: Some(CoopmatSize::square(16)),
+    /// The Q4_K tiles and the attention kernels of a device whose matrices have this shape.
+    fn kernels([m, n, k]: [u32; 3], subgroups: [u32; 2]) -> Vec<Source> {
+        let capabilities = Capabilities {
+            subgroups: Some(subgroups),
+            coopmat_size: Some(CoopmatSize {
+                m,
+                n,
+                k,
+                element_f16s: 4,
+            }),
             int8_dot: true,
             byte_permute: false,
             native: None,
@@ -202,10 +278,45 @@ mod tests {
             shared_bytes: 64 << 10,
             binding_bytes: 2 << 30,
         };
-        let mut sources = variants(amd).unwrap();
-        sources.retain(|source| source.wgsl.contains("coopLoad") && source.name.contains("Q4_K"));
+        let mut sources = variants(capabilities).unwrap();
+        let is_wanted = |name: &str| name.contains("Q4_K") || name.starts_with("attention");
+        sources.retain(|source| source.wgsl.contains("coopLoad") && is_wanted(&source.name));
         assert!(sources.len() > 2);
-        for (index, source) in sources.iter().enumerate() {
+        sources
+    }
+
+    fn keep_if_asked(name: &str, module: &[u32]) {
+        if let Some(folder) = std::env::var_os("GUANACO_TEST_KEEP_SPIRV") {
+            let path = std::path::Path::new(&folder).join(format!("{name}.spv"));
+            std::fs::write(path, bytemuck::cast_slice(module)).unwrap();
+        }
+    }
+
+    #[test]
+    fn matrices_get_the_shape_that_their_kernel_declares() {
+        // Between them, each side differs from each other.
+        for [m, n, k] in [[8, 16, 16], [16, 8, 16]] {
+            for (index, source) in kernels([m, n, k], [16, 32]).iter().enumerate() {
+                let module =
+                    mark_shared_accesses(&unmarked(&source.wgsl, (1, 6)).unwrap()).unwrap();
+                let (mut constants, mut types) = (HashMap::new(), vec![]);
+                for (opcode, operands) in instructions(&module) {
+                    match opcode {
+                        OP_CONSTANT => _ = constants.insert(operands[1], operands[2]),
+                        OP_TYPE_MATRIX => types.push([5, 3, 4].map(|at| constants[&operands[at]])),
+                        _ => {}
+                    }
+                }
+                types.sort_unstable();
+                assert_eq!(types, [[0, m, k], [1, k, n], [2, m, n]], "{}", source.name);
+                keep_if_asked(&format!("{m}x{n}x{k}-{index}"), &module);
+            }
+        }
+    }
+
+    #[test]
+    fn barriers_order_every_access_to_shared_memory() {
+        for (index, source) in kernels([16; 3], [32, 64]).iter().enumerate() {
             let before = unmarked(&source.wgsl, (1, 6)).unwrap();
             let after = mark_shared_accesses(&before).unwrap();
             let [marked, accesses] = count_marks(&before);
@@ -215,10 +326,7 @@ mod tests {
             );
             assert_eq!(count_marks(&after), [accesses, 0], "{}", source.name);
             assert_eq!(after.len(), before.len() + 2 * accesses + 4);
-            if let Some(folder) = std::env::var_os("GUANACO_TEST_KEEP_SPIRV") {
-                let path = std::path::Path::new(&folder).join(format!("{index}.spv"));
-                std::fs::write(path, bytemuck::cast_slice(&after)).unwrap();
-            }
+            keep_if_asked(&index.to_string(), &after);
         }
     }
 }

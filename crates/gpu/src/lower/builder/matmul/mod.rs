@@ -1,5 +1,6 @@
 //! The dispatches of a matmul phase: mat-vecs for a few tokens, and tiles for more.
 
+mod coopmat;
 mod experts;
 mod matvec;
 mod merged;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use guanaco_graph::Rows;
 
 use super::{DispatchBuilder, EXPERT_TILE, MatMuls, MatrixShard, Variant};
-use crate::kernel::{TemplateParam, params};
+use crate::kernel::params;
 use crate::lower::arena::routing_shape;
 use crate::lower::cost::{BYTE_FLOPS, MMA_SPEEDUP};
 use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
@@ -14,7 +14,7 @@ use crate::lower::schedule::{MatMulInput, ScratchBuffer};
 use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, WARP, threads_for};
 use crate::native::TiledMatMul;
 
-/// In a workgroup of the portable kernels.
+/// In a workgroup of the f32 kernel.
 const THREADS: usize = 4 * WARP;
 /// In a tile. One thread dequantises each output's weights.
 const TILE_OUTPUTS: usize = THREADS;
@@ -25,15 +25,10 @@ impl DispatchBuilder<'_> {
     pub(super) fn tiles(&mut self, matmuls: &MatMuls) {
         let (in_f16, in_f32): (Vec<_>, Vec<_>) =
             matmuls.shards.iter().partition(|shard| shard.allows_f16());
-        let is_native = self.native_tiles(matmuls, &in_f16);
-        let coopmat_size = self.capabilities.coopmat_side();
-        if is_native || coopmat_size.is_some() {
-            self.portable_tile(matmuls, &in_f32, None);
+        if self.native_tiles(matmuls, &in_f16) || self.coopmat_tiles(matmuls, &in_f16) {
+            self.f32_tile(matmuls, &in_f32);
         } else {
-            self.portable_tile(matmuls, &Vec::from_iter(&matmuls.shards), None);
-        }
-        if !is_native && coopmat_size.is_some() {
-            self.portable_tile(matmuls, &in_f16, coopmat_size);
+            self.f32_tile(matmuls, &Vec::from_iter(&matmuls.shards));
         }
     }
 
@@ -80,12 +75,7 @@ impl DispatchBuilder<'_> {
         true
     }
 
-    fn portable_tile(
-        &mut self,
-        matmuls: &MatMuls,
-        shards: &[&MatrixShard],
-        coopmat_size: Option<usize>,
-    ) {
+    fn f32_tile(&mut self, matmuls: &MatMuls, shards: &[&MatrixShard]) {
         let batches = matmuls.min_tile_batch..=usize::MAX;
         let (tokens, grid) = self.tile_grid(matmuls, TILE_TOKENS, batches);
         let variant = Variant {
@@ -94,11 +84,7 @@ impl DispatchBuilder<'_> {
             outputs: TILE_OUTPUTS,
             tokens,
             speedup: 1,
-            params: params! {
-                coopmat_size,
-                strips: coopmat_size.map(|coopmat_size| self.strips(coopmat_size)),
-                tile_outputs: TILE_OUTPUTS,
-            },
+            params: params! { tile_outputs: TILE_OUTPUTS },
             grid,
         };
         self.matmul_variant(matmuls, shards, &variant);
@@ -126,7 +112,7 @@ impl DispatchBuilder<'_> {
         (tokens, grid)
     }
 
-    fn convert_f16(&mut self, input: MatMulInput, rows: Rows, when: Condition) {
+    pub(super) fn convert_f16(&mut self, input: MatMulInput, rows: Rows, when: Condition) {
         let (mut args, width) = (KernelArgs::default(), self.width(input.x) / input.inputs);
         args.bind("matmul_inputs", Access::WriteWords, Resource::MatMulInputs);
         let layout = InputLayout::new(input.inputs, self.capabilities);
@@ -141,21 +127,5 @@ impl DispatchBuilder<'_> {
             ..Grid::per_row(rows, width, F32_BYTES * BYTE_FLOPS * layout.words())
         };
         self.finish(args, "convert_f16".into(), threads, params, grid);
-    }
-
-    /// How many outputs a subgroup of `matmul_tile_coopmat.wgsl` takes, for each subgroup size that
-    /// the driver may choose, from 32 on. Any strip is right at any size, but one narrower than the
-    /// subgroup takes several passes, which repeat the dequantising of weights.
-    fn strips(&self, coopmat_size: usize) -> Vec<TemplateParam> {
-        let [min, max] = self
-            .capabilities
-            .subgroups
-            .map_or([WARP; 2], |sizes| sizes.map(|size| size as usize));
-        let [first, last] =
-            [WARP.clamp(min, max), max].map(|size| size.clamp(coopmat_size, TILE_OUTPUTS));
-        // More than four matrices across would not fit in registers.
-        (first.ilog2()..=last.min(4 * coopmat_size).max(first).ilog2())
-            .map(|log| TemplateParam::from(1usize << log))
-            .collect()
     }
 }
