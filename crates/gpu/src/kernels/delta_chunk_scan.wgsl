@@ -16,9 +16,10 @@
    2. The thread that has part t sums all parts for token t, and shares r[t] in `residuals`.
    3. It stores y[t], and every thread updates its part of the state.
 
-   The next chunk is fetched into registers before step 1 and goes to shared memory in step 2, so
-   what step 3 reads has two buffers. A chunk of 8 is enough to hide the barriers, and a longer one
-   would only add to the triangular products.
+   Step 2 also moves the next chunk from registers to shared memory, so what step 3 reads has two
+   buffers. It then fetches the chunk after that: compilers delay a load as far as the next barrier,
+   and from there it has steps 3 and 1 to arrive in. A chunk of 8 is enough to hide the barriers, and
+   a longer one would only add to the triangular products.
 
    Shared memory, for heads of 128: keys 8 KiB, queries 4 KiB, partials 16 KiB, and 2 KiB more. #}
 {% include "scans/delta_chunk.wgsl" %}
@@ -119,11 +120,11 @@ fn run(group_id: vec3<u32>) {
     var s{{ c }}{{ q }} = load_state4(state_at.{{ c }}, part + {{ q * chunk }}u, span.position);
 {% endfor %}{% endfor %}
     var current = fetch(span, 0u, head, channels);
+    var next = fetch(span, CHUNK, head, channels);
     share(current, 0u);
     workgroupBarrier();
 
     for (var done = 0u; done < span.rows; done += CHUNK) {
-        let next = fetch(span, done + CHUNK, head, channels);
         let buffer = done / CHUNK % 2u;
         let keys_at = buffer * CHUNK_VEC4S + part;
 {% for t in range(chunk) %}
@@ -139,7 +140,10 @@ fn run(group_id: vec3<u32>) {
         // Each thread starts at its own part, so that no two read the same bank.
         let carried = current.decay * ({% for other in range(chunk) %}{{ " + " if other > 0 else "" }}partials[part * THREADS + (thread ^ {{ 2 * other }}u)]{% endfor %});
         residuals[residuals_at + part] = current.values - carried.xy;
+        let chunk_decay = current.chunk_decay;
         share(next, 1u - buffer);
+        current = next;
+        next = fetch(span, done + 2u * CHUNK, head, channels);
         workgroupBarrier();
 
         let weights_at = buffer * THREADS;
@@ -154,7 +158,7 @@ fn run(group_id: vec3<u32>) {
         }
 {% endfor %}
 {% for q in vec4s %}{% for c in "xy" %}
-        s{{ c }}{{ q }} *= current.chunk_decay;
+        s{{ c }}{{ q }} *= chunk_decay;
 {% endfor %}{% endfor %}
 {% for t in range(chunk) %}
         let u{{ t }} = {% for s in range(t + 1) %}{{ " + " if s > 0 else "" }}weights[weights_at + {{ t }}u * WEIGHT_WORDS + UPDATE_AT + {{ s }}u] * r{{ s }}{% endfor %};
@@ -165,7 +169,6 @@ fn run(group_id: vec3<u32>) {
 {% endfor %}
 {% endfor %}
 {% endfor %}
-        current = next;
     }
 {% for c in "xy" %}
     if in_head.{{ c }} < HEAD_SIZE {
