@@ -136,6 +136,11 @@ const Profile& profile() {
     IN_CONTEXT; \
     if (Status status = status_of_work()) return status
 
+int enqueue_call(void* stream, std::function<string()> work) {
+    WORKING;
+    return enqueue((Stream*)stream, std::move(work));
+}
+
 CALL(Init, unsigned flags) {
     std::lock_guard<std::mutex> guard(lock);
     if (int status = atoi(setting("STAND_IN_INIT_STATUS").c_str())) return status;

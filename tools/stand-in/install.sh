@@ -17,7 +17,7 @@ if [[ ! -d $STAND_IN_HOME ]]; then
             -fvisibility=hidden - -ldl -o "$partial/stand-in.so"
     cat "$sources/abi.h" "$sources/kernel.h" >"$partial/kernel.h"
     for link in cuda/libcuda.so.1 cuda/libcublas.so.12 cuda-rtc/lib/libnvrtc.so.12 musa/libmusa.so.1 \
-        musa-rtc/lib/libmtrtc.so musa-both/lib/libmtrtc.so; do
+        musa/libmublas.so musa-rtc/lib/libmtrtc.so musa-both/lib/libmtrtc.so; do
         mkdir -p "$partial/${link%/*}"
         ln -sr "$partial/stand-in.so" "$partial/$link"
     done

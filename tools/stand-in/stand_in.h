@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -57,6 +58,9 @@ struct Kernel {
 // compiler.cpp. The functions that return a string return what went wrong.
 Status read_image(const char* image, Kernel** kernel);
 std::string build(Kernel& kernel);
+
+// driver.cpp. Queues a library's work, in the current context.
+int enqueue_call(void* stream, std::function<std::string()> work);
 
 // fibers.cpp
 std::string run_grid(const KernelExports& kernel, void** parameters, Dim grid, unsigned threads, unsigned shared_bytes);

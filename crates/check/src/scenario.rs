@@ -90,7 +90,7 @@ impl Scenario {
                 }
             }
             Self::EveryPath => {
-                [1, 3, 33, 100]
+                [1, 3, 20, 33, 100]
                     .into_iter()
                     .for_each(|count| workload.step(&[(0, count, All)]));
                 if !graph.states().is_empty() || !graph.caches().is_empty() {

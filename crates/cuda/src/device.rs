@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use guanaco_files::DiskCache;
+use guanaco_gpu::native::Gemm;
 use guanaco_gpu::{Capabilities, Device, Download, SharedFallbacks, Source, Submission, Upload};
-use guanaco_graph::{DeviceError, DeviceKind};
+use guanaco_graph::{DeviceError, DeviceKind, Fallback};
 
 use crate::context::{Context, Queue};
 use crate::driver::{GraphCalls, OverlapCalls};
-use crate::kernel::{Bound, Kernel};
+use crate::kernel::{Bound, Kernel, Pipeline};
 use crate::memory::Buffer;
+use crate::mublas::MuBlas;
 use crate::stream::Stream;
 use crate::{Adapter, Compiler, Translation, Vendor, graphs, overlap, translate};
 
@@ -31,6 +33,7 @@ pub struct Cuda {
     pub(crate) graphs: Option<&'static GraphCalls>,
     pub(crate) overlap: Option<&'static OverlapCalls>,
     pub(crate) fallbacks: SharedFallbacks,
+    pub(crate) mublas: Option<Arc<MuBlas>>,
 }
 
 impl Cuda {
@@ -78,10 +81,20 @@ impl Cuda {
             ));
         }
         let graphs = driver.graphs.as_ref().filter(|_| wants_graphs);
+        let context = Context::new(adapter)?;
+        let without_mublas = |reason| {
+            let what = format!("{} runs without matrix units", adapter.name());
+            fallbacks.add(Fallback { what, reason });
+        };
+        let mublas = match driver.vendor {
+            Vendor::Musa => MuBlas::open(&context).map_err(without_mublas).ok(),
+            Vendor::Cuda => None,
+        };
         Ok(Self {
             overlap: overlap::choose(adapter, graphs.is_some(), &fallbacks)?,
+            mublas: mublas.map(Arc::new),
             fallback_compiler: Arc::default(),
-            queue: Arc::new(Queue::new(&Context::new(adapter)?)?),
+            queue: Arc::new(Queue::new(&context)?),
             compiler: Arc::new(compiler),
             cache: DiskCache::of_user("cuda", CACHE_BYTES),
             graphs,
@@ -146,7 +159,7 @@ impl Cuda {
 
 impl Device for Cuda {
     type Buffer = Buffer;
-    type Pipeline = Arc<Kernel>;
+    type Pipeline = Pipeline;
     type Bound = Bound;
     type Stream = Stream;
 
@@ -172,7 +185,11 @@ impl Device for Cuda {
     }
 
     fn capabilities(&self) -> Capabilities {
-        self.adapter().target.capabilities()
+        let all = self.adapter().target.capabilities();
+        if self.adapter().vendor() == Vendor::Musa && self.mublas.is_none() {
+            return all.without_matrix_units();
+        }
+        all
     }
 
     fn total_bytes(&self) -> Option<u64> {
@@ -233,7 +250,10 @@ impl Device for Cuda {
         })
     }
 
-    fn compile(&self, source: &Source) -> Result<Arc<Kernel>, DeviceError> {
+    fn compile(&self, source: &Source) -> Result<Pipeline, DeviceError> {
+        if let Some(mublas) = self.mublas.as_ref().filter(|_| source.name == Gemm::NAME) {
+            return Ok(Pipeline::Gemm(mublas.clone()));
+        }
         let Adapter {
             target,
             architecture,
@@ -246,18 +266,21 @@ impl Device for Cuda {
                 .fallback_compiler
                 .get_or_init(|| self.compiler.fallback(architecture))
         {
-            return self.compile_with(fallback, source, &translation).or(first);
+            return self
+                .compile_with(fallback, source, &translation)
+                .or(first)
+                .map(Pipeline::Kernel);
         }
-        first
+        first.map(Pipeline::Kernel)
     }
 
     fn bind(
         &self,
-        kernel: &Arc<Kernel>,
+        pipeline: &Pipeline,
         args: &[u32],
         buffers: &[&Buffer],
     ) -> Result<Bound, DeviceError> {
-        Bound::new(kernel, args, buffers)
+        Bound::new(pipeline, args, buffers)
     }
 
     fn stream(&self, upload_bytes: u64, download_bytes: u64) -> Result<Stream, DeviceError> {

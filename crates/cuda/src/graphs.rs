@@ -13,7 +13,7 @@ use guanaco_graph::{DeviceError, Fallback};
 
 use crate::context::{Context, Queue};
 use crate::driver::{self, Driver, GraphCalls};
-use crate::kernel::{Bound, Kernel};
+use crate::kernel::{Bound, Pipeline};
 use crate::library::Handle;
 use crate::{Adapter, Vendor};
 
@@ -74,7 +74,7 @@ struct Graph {
     calls: &'static GraphCalls,
     context: Arc<Context>,
     raw: Handle,
-    _kernels: Vec<Arc<Kernel>>,
+    _kernels: Vec<Pipeline>,
 }
 
 pub(crate) trait Launches<'a>: Iterator<Item = (&'a Bound, [u32; 3])> + Clone {}
@@ -204,7 +204,7 @@ impl Graphs {
             }
             made?;
         }
-        let _kernels = launches.map(|(bound, _)| bound.kernel.clone()).collect();
+        let _kernels = launches.map(|(bound, _)| bound.pipeline.clone()).collect();
         Ok(Graph {
             calls,
             context: capture_queue.context.clone(),

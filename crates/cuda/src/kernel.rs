@@ -8,12 +8,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use guanaco_gpu::Source;
+use guanaco_gpu::native::Gemm;
 use guanaco_graph::DeviceError;
 
 use crate::context::{Context, Queue};
 use crate::driver::{self, Driver, OverlapCalls};
 use crate::library::Handle;
 use crate::memory::Buffer;
+use crate::mublas::MuBlas;
 use crate::overlap::{LaunchConfig, MAY_OVERLAP};
 use crate::translate::{ENTRY, Translation};
 
@@ -108,39 +110,47 @@ impl Drop for Kernel {
     }
 }
 
+#[derive(Clone)]
+pub enum Pipeline {
+    Kernel(Arc<Kernel>),
+    Gemm(Arc<MuBlas>),
+}
+
 pub struct Bound {
     /// Never used twice, so that a captured graph cannot be mistaken for one of other buffers.
     pub(crate) id: u64,
-    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) pipeline: Pipeline,
     args: Vec<u32>,
     addresses: Vec<u64>,
 }
 
 impl Bound {
     pub(crate) fn new(
-        kernel: &Arc<Kernel>,
+        pipeline: &Pipeline,
         args: &[u32],
         buffers: &[&Buffer],
     ) -> Result<Self, DeviceError> {
         static BOUND: AtomicU64 = AtomicU64::new(0);
-        if args.len() > kernel.args || buffers.len() != kernel.buffers {
-            let what = format!(
-                "the kernel {} with {} words and {} buffers",
-                kernel.name,
-                args.len(),
-                buffers.len()
-            );
-            return Err(kernel.context.adapter.unsupported(what));
-        }
         let mut args = args.to_vec();
-        args.resize(kernel.args.max(1), 0);
+        if let Pipeline::Kernel(kernel) = pipeline {
+            if args.len() > kernel.args || buffers.len() != kernel.buffers {
+                let what = format!(
+                    "the kernel {} with {} words and {} buffers",
+                    kernel.name,
+                    args.len(),
+                    buffers.len()
+                );
+                return Err(kernel.context.adapter.unsupported(what));
+            }
+            args.resize(kernel.args.max(1), 0);
+        }
         let addresses = buffers
             .iter()
             .map(|buffer| buffer.address(0, 0))
             .collect::<Result<_, _>>()?;
         Ok(Self {
             id: BOUND.fetch_add(1, Ordering::Relaxed),
-            kernel: kernel.clone(),
+            pipeline: pipeline.clone(),
             args,
             addresses,
         })
@@ -154,13 +164,26 @@ impl Bound {
         [x, y, z]: [u32; 3],
         follows_kernel: bool,
     ) -> Result<(), DeviceError> {
+        let kernel = match &self.pipeline {
+            Pipeline::Kernel(kernel) => kernel,
+            Pipeline::Gemm(mublas) => {
+                let (gemm, buffers) =
+                    Gemm::from_binding(&self.args, &self.addresses).ok_or_else(|| {
+                        queue
+                            .context
+                            .adapter
+                            .unsupported("a matrix product with other arguments")
+                    })?;
+                return mublas.multiply(queue, gemm, y, buffers);
+            }
+        };
         let Kernel {
             function,
             threads,
             shared_bytes,
             overlap,
             ..
-        } = *self.kernel;
+        } = **kernel;
         let mut parameters = [Handle(self.args.as_ptr().cast_mut().cast()); 1 + MAX_BUFFERS];
         for (parameter, address) in parameters[1..].iter_mut().zip(&self.addresses) {
             *parameter = Handle(std::ptr::from_ref(address).cast_mut().cast());
@@ -199,7 +222,7 @@ impl Bound {
         } else {
             queue
                 .context
-                .check(&format!("launching {}", self.kernel.name), status)
+                .check(&format!("launching {}", kernel.name), status)
         }
     }
 }

@@ -10,6 +10,7 @@ mod graphs;
 mod kernel;
 mod library;
 mod memory;
+mod mublas;
 mod native;
 mod overlap;
 mod python;

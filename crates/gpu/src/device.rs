@@ -75,6 +75,16 @@ impl Capabilities {
         self.native.filter(|profile| profile.attention)
     }
 
+    pub(crate) fn has_library_gemm(&self) -> bool {
+        self.native_matmuls()
+            .is_some_and(|profile| profile.kernels.has_library_gemm())
+    }
+
+    /// Whether matmul inputs need the factors that native int8 tiles read.
+    pub(crate) fn needs_input_factors(&self) -> bool {
+        self.int8_dot && self.native_matmuls().is_some() && !self.has_library_gemm()
+    }
+
     /// Whether some tiled matmul may run on matrix units.
     pub(crate) fn has_matrix_tiles(&self) -> bool {
         self.coopmat_size.is_some() || self.native_matmuls().is_some()

@@ -6,7 +6,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value};
 
 use crate::Source;
-use crate::native::NativeKernels;
+use crate::native::{Gemm, NativeKernels};
 
 /// A value that is fixed when the kernel is compiled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -101,9 +101,11 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "convert_f16"
             "delta_chunk_scan"
             "delta_chunk_solve"
+            "dequantise_f16"
             "embed"
             "entry"
             "f16_scale"
+            "finish_gemm"
             "formats/decoders"
             "formats/fields"
             "formats/float"
@@ -177,10 +179,11 @@ impl Kernel {
                 .render(context.clone())
         };
         let template = self.name.split(' ').next().unwrap_or_default();
-        let wgsl: Result<String, _> = ["header", template, "entry"]
-            .into_iter()
-            .map(render)
-            .collect();
+        let parts: &[&str] = match template {
+            Gemm::NAME => &[],
+            _ => &["header", template, "entry"],
+        };
+        let wgsl: Result<String, _> = parts.iter().map(render).collect();
         Ok(Source {
             name: self.name.clone(),
             wgsl: wgsl.map_err(|error| format!("{error:#}"))?,

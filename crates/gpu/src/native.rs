@@ -32,18 +32,29 @@ pub trait NativeKernels: Debug + Sync {
     fn name(&self) -> &'static str;
 
     /// Each template's file name and text.
-    fn templates(&self) -> &'static [(&'static str, &'static str)];
+    fn templates(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
 
     /// The tiles for ever larger batches, of which the last takes all the rest. None at all leaves
     /// the matmul to the portable tile.
-    fn matmul_tiles(&self, matmul: &TiledMatMul, on: &Capabilities) -> Vec<NativeTile>;
+    fn matmul_tiles(&self, _matmul: &TiledMatMul, _on: &Capabilities) -> Vec<NativeTile> {
+        vec![]
+    }
+
+    /// Whether the device runs a [`Gemm`], which then takes the place of dense matmuls' tiles.
+    fn has_library_gemm(&self) -> bool {
+        false
+    }
 
     /// An error says why it has no kernel for this attention.
     fn prefill_attention(
         &self,
-        attention: &PrefillAttention,
-        on: &Capabilities,
-    ) -> Result<NativeAttention, String>;
+        _attention: &PrefillAttention,
+        _on: &Capabilities,
+    ) -> Result<NativeAttention, String> {
+        Err(format!("{} has no attention", self.name()))
+    }
 }
 
 impl PartialEq for dyn NativeKernels {
@@ -72,21 +83,90 @@ pub struct NativeKernel {
 /// Matmuls that share an input. The kernel includes `matmul_tiling.wgsl`, which has its arguments.
 #[derive(Clone, Copy, Debug)]
 pub struct TiledMatMul<'a> {
-    /// Each matrix's type and outputs. None is F32.
+    /// Each matrix's type and outputs. None is F32, and either all are floats or none is.
     pub matrices: &'a [(WeightType, usize)],
     pub inputs: usize,
+    /// The shared memory that their lookup tables take, if the kernel sets `shared_tables`.
+    pub table_bytes: usize,
     /// With experts, the pairs in a tile, which their grouping has fixed.
     pub expert_tile: Option<usize>,
+}
+
+/// The part of a matmul's input that a tile reads. `matmul_input.rs` draws them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TileInput {
+    /// With its factors. Only a device with [`Capabilities::int8_dot`] has it.
+    Int8,
+    F16,
 }
 
 #[derive(Clone, Debug)]
 pub struct NativeTile {
     pub kernel: NativeKernel,
+    pub input: TileInput,
     /// What one workgroup computes.
     pub outputs: usize,
     pub tokens: usize,
     /// The largest batch that it is for.
     pub max_batch: usize,
+}
+
+/// A library's product of f16 weights and inputs, with f32 sums and results. The device is asked to
+/// compile it as a [`Source`](crate::Source) named [`Gemm::NAME`], which has no WGSL. A launch's
+/// height is its count of tokens.
+///
+/// Addresses count words, and strides count elements. Rows of weights have no gaps between them.
+#[derive(Clone, Copy, Debug)]
+pub struct Gemm {
+    pub outputs: u32,
+    pub inputs: u32,
+    pub weights_at: u32,
+    pub inputs_at: u32,
+    pub input_stride: u32,
+    pub results_at: u32,
+    pub result_stride: u32,
+}
+
+impl Gemm {
+    pub const NAME: &str = "library_gemm";
+
+    pub(crate) fn to_args(self) -> [u32; 7] {
+        [
+            self.outputs,
+            self.inputs,
+            self.weights_at,
+            self.inputs_at,
+            self.input_stride,
+            self.results_at,
+            self.result_stride,
+        ]
+    }
+
+    /// From what it is bound to. It comes with the buffers of its operands and of its results.
+    pub fn from_binding<B: Copy>(args: &[u32], buffers: &[B]) -> Option<(Self, [B; 2])> {
+        let [
+            outputs,
+            inputs,
+            weights_at,
+            inputs_at,
+            input_stride,
+            results_at,
+            result_stride,
+        ] = *args.first_chunk()?;
+        let &[_metadata, activations, _constants, matmul_inputs] = buffers else {
+            return None;
+        };
+        let gemm = Self {
+            outputs,
+            inputs,
+            weights_at,
+            inputs_at,
+            input_stride,
+            results_at,
+            result_stride,
+        };
+        Some((gemm, [matmul_inputs, activations]))
+    }
 }
 
 /// Attention of many tokens over the paged cache, with the arguments of `attention.wgsl`.

@@ -11,6 +11,7 @@ use guanaco_graph::{
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
 use crate::lower::Program;
+use crate::native::Gemm;
 use crate::{Capabilities, Source};
 
 /// Lowering never reads a weight.
@@ -67,8 +68,9 @@ fn matmuls(g: &mut Builder, ty: WeightType, width: usize) -> Value {
         g.embed(tensor(ty, &[width, 1])),
         route(g, 16, Gating::Softmax),
     );
-    let dense = g.matmul(x, tensor(ty, &[width, 256]).into());
-    let routed = g.expert_matmul(x, routing, tensor(ty, &[width, 256, 16]).into());
+    // With so few outputs, the batch alone chooses among tiles.
+    let dense = g.matmul(x, tensor(ty, &[width, 64]).into());
+    let routed = g.expert_matmul(x, routing, tensor(ty, &[width, 64, 16]).into());
     let routed = g.combine(routed, routing);
     g.add(dense, routed)
 }
@@ -238,7 +240,7 @@ pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
             ..Default::default()
         };
         for dispatch in Program::new(&graph, &options, &capabilities)?.dispatches {
-            if seen.insert(dispatch.kernel.clone()) {
+            if dispatch.kernel.name != Gemm::NAME && seen.insert(dispatch.kernel.clone()) {
                 sources.push(dispatch.kernel.source()?);
             }
         }

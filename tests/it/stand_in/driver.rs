@@ -44,7 +44,7 @@ fn the_self_check_runs_the_very_kernels_of_the_model() {
 fn a_wrong_kernel_gives_way_to_its_portable_form() {
     let (plant, without) = match has_tensor_cores() {
         true => (
-            "matmul_tile_mma|{%4, %5, %6, %7}|{%4, %6, %5, %7}",
+            "matmul_tile_int8|{%4, %5, %6, %7}|{%4, %6, %5, %7}",
             "runs without native matmuls: ",
         ),
         false => (

@@ -259,6 +259,11 @@ pub fn list(list: &mut CaseList) {
             &[1, 33].map(Scenario::Tokens),
         );
     }
+    // A device may have a tile for each of these batches. All are cut short on every side.
+    for ty in [Q4_0, Q5_1, Q2_K, Q6_K] {
+        let matmul = MatMulCase::new(ty, 5 * ty.block_values(), 300);
+        list.add("tiles", matmul, &[20, 40, 150].map(Scenario::Tokens));
+    }
     // More rows than one dimension of a dispatch can count, as in an output head.
     list.add(
         SLOW,

@@ -56,6 +56,7 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
             attention: profile.attention && attention,
             ..profile
         });
+        let native = native.filter(|profile| profile.matmuls || profile.attention);
         Capabilities { native, ..full }
     };
     let without_int8 = |on| Capabilities {

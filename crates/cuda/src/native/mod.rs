@@ -2,7 +2,8 @@
 //! `kernels/intrinsics.wgsl`.
 
 mod attention;
-mod matmul;
+mod matmul_f16;
+mod matmul_int8;
 
 use guanaco_gpu::Capabilities;
 use guanaco_gpu::native::{
@@ -30,12 +31,17 @@ impl NativeKernels for TensorCores {
         templates! {
             "attention_mma"
             "intrinsics"
+            "matmul_tile_int8"
             "matmul_tile_mma"
         }
     }
 
     fn matmul_tiles(&self, matmul: &TiledMatMul, on: &Capabilities) -> Vec<NativeTile> {
-        matmul::tiles(matmul, on)
+        let is_int8 = on.int8_dot && matmul.matrices.iter().all(|(ty, _)| !ty.is_float());
+        match on.native {
+            Some(profile) if is_int8 => matmul_int8::tiles(matmul, on, profile),
+            _ => matmul_f16::tiles(matmul, on),
+        }
     }
 
     fn prefill_attention(

@@ -1,7 +1,8 @@
 //! Control flow and side effects.
 
 use naga::{
-    AtomicFunction, Barrier, Block, GatherMode, ScalarKind, Statement, SwitchCase, SwitchValue,
+    AtomicFunction, Barrier, Block, Constant, GatherMode, ScalarKind, Statement, SwitchCase,
+    SwitchValue,
 };
 
 use super::function::{Id, Writer};
@@ -159,6 +160,11 @@ impl Writer<'_, '_> {
 
     fn repeat(&mut self, body: &Block, continuing: &Block, break_if: Option<Id>) -> Result<()> {
         let label = self.fresh_name("next");
+        let keeps_rolled =
+            |(_, constant): (_, &Constant)| constant.name.as_deref() == Some("KEEPS_LOOPS_ROLLED");
+        if self.module.constants.iter().any(keeps_rolled) {
+            self.line("#pragma unroll 1");
+        }
         self.open("for (;;)");
         self.loops.push(label.clone());
         self.block(body)?;

@@ -4,7 +4,8 @@ use guanaco_gpu::native::Profile;
 use guanaco_gpu::sizes::MMA_SIZE;
 use guanaco_gpu::{Capabilities, CoopmatSize};
 
-use crate::native::{AMPERE, TensorCores};
+use crate::mublas::LibraryGemm;
+use crate::native::{AMPERE, TURING, TensorCores};
 use crate::{Architecture, Vendor};
 
 const HOPPER: u32 = 90;
@@ -59,11 +60,11 @@ impl Target {
 
     pub fn capabilities(self) -> Capabilities {
         let profile = Profile {
-            kernels: &TensorCores,
+            kernels: if self.ptx { &TensorCores } else { &LibraryGemm },
             level: self.level,
             compute_units: self.multiprocessors,
             matmuls: true,
-            attention: true,
+            attention: self.ptx,
         };
         Capabilities {
             subgroups: Some([self.warp; 2]),
@@ -72,7 +73,7 @@ impl Target {
                 .then_some(CoopmatSize::square(MMA_SIZE as u32)),
             int8_dot: true,
             byte_permute: self.ptx,
-            native: (self.cuda_level() >= AMPERE).then_some(profile),
+            native: (!self.ptx || self.level >= TURING).then_some(profile),
             packs_weights: true,
             shared_bytes: self.shared_bytes,
             binding_bytes: 2 << 30,

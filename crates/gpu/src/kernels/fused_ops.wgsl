@@ -167,9 +167,12 @@ fn quantise(x: vec4<f32>, scale: f32) -> u32 {
 
 {% if "matmul_inputs" in bindings %}
 {{ vec4_accessors("matmul_inputs") }}
+{% if has_input_factors %}
+{{ reduction("group_sum", "i32", group_size // 4, subgroups) }}
+{% endif %}
 
 // As `matmul_input.rs` draws it.
-struct InputLayout { inputs: u32, words: u32, int8_at: u32, scales_at: u32 }
+struct InputLayout { inputs: u32, words: u32, int8_at: u32, scales_at: u32, factors_at: u32 }
 
 // `at` is the address of the first input row, and `row_start` counts the values before this row's.
 fn store_matmul_input(at: u32, row_start: u32, input: InputLayout, segment: Segment, chunk: Chunk, values: vec4<f32>) {
@@ -180,10 +183,23 @@ fn store_matmul_input(at: u32, row_start: u32, input: InputLayout, segment: Segm
 {% if has_input_scales %}
     let scale = group_scale(x);
 {% endif %}
+{% if has_int8_inputs %}
+    let codes = quantise(x, scale);
+{% endif %}
+{% if has_input_factors %}
+    let sum = f32(group_sum(dot4I8Packed(codes, 0x01010101u)));
+{% endif %}
     if chunk.first < padded_length(segment) {
         store_vec4_matmul_inputs((input_at + column) / 4u, bitcast<vec4<u32>>(x));
 {% if has_int8_inputs %}
-        matmul_inputs[input_at + input.int8_at + column / 4u] = quantise(x, scale);
+        matmul_inputs[input_at + input.int8_at + column / 4u] = codes;
+{% endif %}
+{% if has_input_factors %}
+        // The group's first two threads store a factor each.
+        let place = column % GROUP_SIZE / 4u;
+        if place < 2u {
+            matmul_inputs[input_at + input.factors_at + column / GROUP_SIZE * 2u + place] = bitcast<u32>(select(scale, sum * scale, place == 1u));
+        }
 {% endif %}
 {% if has_input_scales %}
         if column % GROUP_SIZE == 0u { matmul_inputs[input_at + input.scales_at + column / GROUP_SIZE] = bitcast<u32>(scale); }

@@ -8,7 +8,7 @@ use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
 use super::builder::{
     EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, delta_record_words, expert_tile_list_words,
-    shortlist_words,
+    library_scratch_words, shortlist_words,
 };
 use super::matmul_input::InputLayout;
 use super::schedule::{Schedule, ScratchBuffer};
@@ -61,6 +61,7 @@ impl ScratchBuffer {
             Self::MatMulInput(input) => {
                 let per_row = graph.shape(input.x).width() / input.inputs;
                 rows(input.x) * per_row * InputLayout::new(input.inputs, capabilities).words()
+                    + library_scratch_words(graph, capabilities, input, rows(input.x))
             }
             Self::AttentionSplits(node) => {
                 let Op::Attention(op) = &graph.nodes()[node.0].op else {

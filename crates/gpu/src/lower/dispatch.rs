@@ -272,6 +272,7 @@ impl KernelArgs {
             arg_vec4s: self.args.len() / 4,
             buffers: self.buffers.iter().map(declare).collect::<Vec<_>>(),
             subgroups: on.subgroups.map_or(vec![], sizes),
+            has_input_factors: on.needs_input_factors(),
             has_byte_permute: on.byte_permute,
         });
         let writes = self

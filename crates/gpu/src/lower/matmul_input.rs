@@ -4,10 +4,12 @@
 //! Only the parts that the device's kernels read are present:
 //!
 //! ```text
-//! | f32 values | int8 values | f32 scale per group | f16 values | their inverse scale |
-//!   always       for dp4a      for dp4a, or any      matrix units only; padded to whole
-//!                              cooperative matrices  stages of `matmul_tile_mma.wgsl`
+//! | f32 values | int8 values | f32 scale per group | factors     | f16 values | their inverse scale |
+//!   always       for dp4a      for dp4a, or any      native int8   matrix units only; padded to whole
+//!                              matrix units          tiles         stages of `matmul_tile_mma.wgsl`
 //! ```
+//!
+//! A group's factors are two f32: its scale, and the sum of its int8s times that.
 
 use super::sizes::{F16_STAGE_GROUPS, GROUP_SIZE};
 use crate::Capabilities;
@@ -22,6 +24,7 @@ pub struct InputLayout {
     pub inputs: usize,
     has_int8: bool,
     has_scales: bool,
+    has_factors: bool,
     has_f16: bool,
 }
 
@@ -32,6 +35,7 @@ impl InputLayout {
             inputs,
             has_int8,
             has_scales,
+            has_factors: capabilities.needs_input_factors(),
             has_f16: capabilities.has_matrix_tiles(),
         }
     }
@@ -53,7 +57,7 @@ impl InputLayout {
             }
     }
 
-    fn f16_at(self) -> usize {
+    pub fn factors_at(self) -> usize {
         self.scales_at()
             + if self.has_scales {
                 self.groups().next_multiple_of(VEC4)
@@ -62,7 +66,16 @@ impl InputLayout {
             }
     }
 
-    fn inverse_scale_at(self) -> usize {
+    pub fn f16_at(self) -> usize {
+        self.factors_at()
+            + if self.has_factors {
+                (2 * self.groups()).next_multiple_of(VEC4)
+            } else {
+                0
+            }
+    }
+
+    pub fn inverse_scale_at(self) -> usize {
         self.f16_at() + self.groups().next_multiple_of(F16_STAGE_GROUPS) * GROUP_SIZE / 2
     }
 
@@ -79,6 +92,7 @@ impl InputLayout {
             groups: self.groups(),
             int8_at: self.int8_at(),
             scales_at: self.scales_at(),
+            factors_at: self.factors_at(),
             f16_at: self.f16_at(),
             inverse_scale_at: self.inverse_scale_at(),
             words: self.words(),

@@ -12,7 +12,9 @@
 
        c[0], c[1]    row g, columns 2t and 2t + 1;    c[2], c[3]    likewise of row g + 8
 
-   An array may be of scalars or of `vec4<u32>`. Either way an index counts 16-byte units. #}
+   An array may be of scalars or of `vec4<u32>`. Either way an index counts 16-byte units.
+
+   A kernel that declares the constant `KEEPS_LOOPS_ROLLED` has none of its loops unrolled. #}
 {% macro registers() %}
 fn mma_f16(a: vec4<u32>, b: vec2<u32>, c: vec4<f32>) -> vec4<f32> { return c; }
 fn mma_i8_k32(a: vec4<u32>, b: vec2<u32>, c: vec4<i32>) -> vec4<i32> { return c; }

@@ -1,4 +1,4 @@
-{# The tiled matmul for tensor cores: 16 x 16 f16 matrices, warps of 32, and 90 KiB of shared memory.
+{# The tiled matmul on f16 tensor cores: 16 x 16 f16 matrices, warps of 32, and 90 KiB of shared memory.
    Its input is already f16, from `convert_f16.wgsl`.
 
    Eight warps form a grid of 4 x 2. Each computes 32 outputs (two matrices, `low` and `high`) for

@@ -3,6 +3,7 @@ mod faults;
 mod intrinsics;
 mod language;
 mod loading;
+mod native;
 mod overlap;
 
 use std::process::Command;

@@ -14,7 +14,7 @@ use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
 pub use self::attention::kv_layout;
 pub use self::delta_chunks::delta_record_words;
-pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words};
+pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words, library_scratch_words};
 pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};
 pub use self::shortlist::{shortlist_words, shortlisted_logits};
 use super::Tables;

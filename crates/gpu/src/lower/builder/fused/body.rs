@@ -466,6 +466,7 @@ impl BodyWriter<'_, '_> {
                     layout.words(),
                     layout.int8_at(),
                     layout.scales_at(),
+                    layout.factors_at(),
                 ];
                 let fields = fields.map(|field| format!("{field}u")).join(", ");
                 self.emit_per_chunk(format!(

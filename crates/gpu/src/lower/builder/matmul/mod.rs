@@ -2,14 +2,17 @@
 
 mod coopmat;
 mod experts;
+mod library;
 mod matvec;
 mod merged;
+mod native;
 mod shards;
 mod tile;
 
 use guanaco_graph::{Rows, Value};
 
 pub use self::experts::{EXPERT_TILE, expert_tile_list_words};
+pub use self::library::library_scratch_words;
 pub use self::matvec::MATVEC_ROWS;
 use self::shards::MatrixShard;
 use super::DispatchBuilder;

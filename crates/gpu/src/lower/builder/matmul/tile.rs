@@ -7,12 +7,11 @@ use guanaco_graph::Rows;
 use super::{DispatchBuilder, EXPERT_TILE, MatMuls, MatrixShard, Variant};
 use crate::kernel::params;
 use crate::lower::arena::routing_shape;
-use crate::lower::cost::{BYTE_FLOPS, MMA_SPEEDUP};
+use crate::lower::cost::BYTE_FLOPS;
 use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
 use crate::lower::matmul_input::InputLayout;
 use crate::lower::schedule::{MatMulInput, ScratchBuffer};
 use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, WARP, threads_for};
-use crate::native::TiledMatMul;
 
 /// In a workgroup of the f32 kernel.
 const THREADS: usize = 4 * WARP;
@@ -23,56 +22,10 @@ const TILE_TOKENS: usize = 64;
 
 impl DispatchBuilder<'_> {
     pub(super) fn tiles(&mut self, matmuls: &MatMuls) {
-        let (in_f16, in_f32): (Vec<_>, Vec<_>) =
-            matmuls.shards.iter().partition(|shard| shard.allows_f16());
-        if self.native_tiles(matmuls, &in_f16) || self.coopmat_tiles(matmuls, &in_f16) {
-            self.f32_tile(matmuls, &in_f32);
-        } else {
-            self.f32_tile(matmuls, &Vec::from_iter(&matmuls.shards));
-        }
-    }
-
-    /// Returns whether the device has tiles of its own for these.
-    fn native_tiles(&mut self, matmuls: &MatMuls, shards: &[&MatrixShard]) -> bool {
-        let Some(profile) = self.capabilities.native_matmuls() else {
-            return false;
-        };
-        let matrices: Vec<_> = shards
-            .iter()
-            .map(|shard| (shard.matrix.tensor.ty(), shard.outputs))
-            .collect();
-        let matmul = TiledMatMul {
-            matrices: &matrices,
-            inputs: matmuls.input.inputs,
-            expert_tile: matmuls.routing.map(|_| EXPERT_TILE),
-        };
-        let tiles = profile.kernels.matmul_tiles(&matmul, self.capabilities);
-        if shards.is_empty() || tiles.is_empty() {
-            return false;
-        }
-        let mut first = matmuls.min_tile_batch;
-        self.convert_f16(
-            matmuls.input,
-            matmuls.rows,
-            Condition::Rows(first..=usize::MAX),
-        );
-        for tile in tiles {
-            let (tokens, grid) = self.tile_grid(matmuls, tile.tokens, first..=tile.max_batch);
-            let mut params = tile.kernel.params;
-            params.extend(params! { tile_outputs: tile.outputs });
-            let variant = Variant {
-                template: tile.kernel.template,
-                threads: tile.kernel.threads,
-                outputs: tile.outputs,
-                tokens,
-                speedup: MMA_SPEEDUP,
-                params,
-                grid,
-            };
-            self.matmul_variant(matmuls, shards, &variant);
-            first = first.max(tile.max_batch.saturating_add(1));
-        }
-        true
+        let rest = self.native_tiles(matmuls);
+        let (in_f16, in_f32): (Vec<_>, Vec<_>) = rest.iter().partition(|shard| shard.allows_f16());
+        let has_coopmat = self.coopmat_tiles(matmuls, &in_f16);
+        self.f32_tile(matmuls, if has_coopmat { &in_f32 } else { &rest });
     }
 
     fn f32_tile(&mut self, matmuls: &MatMuls, shards: &[&MatrixShard]) {

@@ -1,6 +1,6 @@
-//! The sizes of matmul tiles on tensor cores.
+//! The sizes of `matmul_tile_mma.wgsl`, the tile for float weights.
 
-use guanaco_gpu::native::{NativeKernel, NativeTile, TiledMatMul};
+use guanaco_gpu::native::{NativeKernel, NativeTile, TileInput, TiledMatMul};
 use guanaco_gpu::sizes::{F16_STAGE_GROUPS, MAX_THREADS, MMA_SIZE};
 use guanaco_gpu::{Capabilities, params};
 
@@ -24,6 +24,7 @@ pub(super) fn tiles(matmul: &TiledMatMul, on: &Capabilities) -> Vec<NativeTile> 
                 sum_row_padding: SUM_ROW_PADDING,
             },
         },
+        input: TileInput::F16,
         outputs: OUTPUTS,
         tokens,
         max_batch,
