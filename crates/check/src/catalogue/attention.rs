@@ -396,9 +396,14 @@ pub fn list(list: &mut CaseList) {
         &[usual[0], usual[2]],
     );
     // Steep scores make a kernel rescale its sums, which large heads do in several parts.
-    for size in [80, 128, 256, 512] {
+    for (group, size) in [
+        ("steep", 80),
+        ("steep", 128),
+        ("steep", 256),
+        ("largest", 512),
+    ] {
         list.add(
-            "steep",
+            group,
             AttentionCase {
                 contents: Contents::Steep,
                 ..AttentionCase::new(2, 1, size)

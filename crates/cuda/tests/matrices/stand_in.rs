@@ -164,10 +164,30 @@ fn attention_is_right_in_the_shared_memory_of_an_rtx_card() {
     }
 }
 
+/// Lavapipe has only matrices of 8 x 8, and one size of subgroup.
+#[test]
+#[ignore = "needs the stand-in"]
+fn portable_attention_is_right_with_matrices_of_16_and_spare_subgroups() {
+    let Some(gpu) = card(UNEDITED, u64::MAX, 32) else {
+        return;
+    };
+    let amd = Capabilities {
+        subgroups: Some([32, 64]),
+        native: None,
+        ..gpu.capabilities()
+    };
+    let (gpu, all) = (gpu.with_capabilities(amd), cases(Tier::Full, 1));
+    for wanted in ["head=80/80 steep", "head=256/256 steep"] {
+        let is_wanted = |case: &&Case| case.parameters.contains(wanted);
+        let case = all.iter().find(is_wanted).expect(wanted);
+        assert_eq!(case.test(&gpu), Outcome::Ok(()), "{case}");
+    }
+}
+
 #[test]
 #[ignore = "needs the stand-in"]
 fn attention_in_slices_gives_the_same_bits() {
-    // Padded, and computed in two passes.
+    // Padded, and shared by two warps.
     const SIZE: usize = 264;
     const DEPTH: usize = 4200;
     const TOKENS: usize = 40;
@@ -230,18 +250,26 @@ fn attention_in_slices_gives_the_same_bits() {
             plan.traffic().map_or(0, |traffic| traffic.submissions),
         )
     };
-    let [Some(whole), Some(cut)] = [u64::MAX, 1].map(|flops| card(UNEDITED, flops, 99)) else {
-        return;
-    };
-    let ((whole, one), (cut, many), (expected, _)) = (step(&whole), step(&cut), step(&Reference));
-    assert!(one == 1 && many > 40, "{one} and {many} submissions");
-    assert!(
-        whole
-            .iter()
-            .zip(expected)
-            .all(|(actual, expected)| (actual - expected).abs() < 1e-3)
-    );
-    assert!(cut == whole);
+    let (expected, _) = step(&Reference);
+    for is_native in [true, false] {
+        let run = |flops| {
+            let gpu = card(UNEDITED, flops, 99)?;
+            let mut on = gpu.capabilities();
+            on.native = on.native.filter(|_| is_native);
+            Some(step(&gpu.with_capabilities(on)))
+        };
+        let [Some((whole, one)), Some((cut, many))] = [u64::MAX, 1].map(run) else {
+            return;
+        };
+        assert!(one == 1 && many > 40, "{one} and {many} submissions");
+        assert!(
+            whole
+                .iter()
+                .zip(&expected)
+                .all(|(actual, expected)| (actual - expected).abs() < 1e-3)
+        );
+        assert!(cut == whole, "native: {is_native}");
+    }
 }
 
 /// Warps have 32 threads, so the choice of the loop is forced.

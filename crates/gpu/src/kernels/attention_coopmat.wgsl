@@ -35,9 +35,13 @@
 {{ reduction("reduce_sum", "f32", lanes, subgroups) }}
 {{ reduction("reduce_max", "f32", lanes, subgroups, maximum=true) }}
 
-const M = {{ m }}u;
-const N = {{ n }}u;
-const K = {{ k }}u;
+// WGSL has only square matrices. Vulkan's translation gives the types this shape.
+const COOPMAT_M = {{ m }}u;
+const COOPMAT_N = {{ n }}u;
+const COOPMAT_K = {{ k }}u;
+const M = COOPMAT_M;
+const N = COOPMAT_N;
+const K = COOPMAT_K;
 const LANES = {{ lanes }}u;
 const QUERY_STRIDE = {{ key_width + f16_row_padding }}u;
 const KV_STRIDE = {{ ([key_chunks.width, value_chunks.width] | max) + f16_row_padding }}u;

@@ -188,7 +188,7 @@ fn {{ name }}_to_f16(fetched: vec4<u32>) -> vec4<u32> {
     let x = codes * bitcast<f32>(fetched.z);
     let words = pack_f16x8(clamp(x[0], vec4(-F16_MAX), vec4(F16_MAX)), clamp(x[1], vec4(-F16_MAX), vec4(F16_MAX)));
     // Clamping hides a scale that is not finite.
-    return words | vec4(select(0u, TWO_F16_NANS, (fetched.z & F32_INFINITY) == F32_INFINITY));
+    return select(words, vec4(TWO_F16_NANS), (fetched.z & F32_INFINITY) == F32_INFINITY);
 {% endif %}
 }
 

@@ -1,19 +1,39 @@
-//! A card with tensor cores uses them for attention, or its plan says why not.
+//! A card with matrix units uses them for attention, or its plan says why not.
 
 use guanaco_cuda::{Architecture, Target};
-use guanaco_gpu::{Capabilities, Gpu};
+use guanaco_gpu::{Capabilities, CoopmatSize, Gpu};
 use guanaco_graph::{Backend, CacheType, DeviceKind, PlanOptions};
 
 use crate::model::{attention_only, batch};
 use crate::recorder::{GIB, Recorder};
 
-/// The kernel that attends in prefill, and the plan's fallbacks.
-fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (String, Vec<String>) {
-    let mut card = Recorder::new(DeviceKind::Discrete, 24 * GIB);
-    card.capabilities = Capabilities {
+fn nvidia(shared_kib: u32) -> Capabilities {
+    Capabilities {
         shared_bytes: shared_kib << 10,
         ..Target::published(Architecture::parse("sm_89").unwrap()).capabilities()
-    };
+    }
+}
+
+/// Cooperative matrices, and no more shared memory than Metal has.
+fn portable([m, n, k]: [u32; 3], subgroups: [u32; 2]) -> Capabilities {
+    let mut size = CoopmatSize::square(m);
+    [size.n, size.k] = [n, k];
+    Capabilities {
+        subgroups: Some(subgroups),
+        coopmat_size: Some(size),
+        shared_bytes: 32 << 10,
+        ..Recorder::new(DeviceKind::Discrete, GIB).capabilities
+    }
+}
+
+/// The kernel that attends in prefill, and the plan's fallbacks.
+fn attention(
+    on: Capabilities,
+    cache: CacheType,
+    [key, value]: [usize; 2],
+) -> (String, Vec<String>) {
+    let mut card = Recorder::new(DeviceKind::Discrete, 24 * GIB);
+    card.capabilities = on;
     let (gpu, graph) = (Gpu::new(card), attention_only(key, value));
     let options = PlanOptions {
         key_type: cache,
@@ -38,10 +58,15 @@ fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (St
         .iter()
         .filter(|(_, global)| global.space == naga::AddressSpace::WorkGroup);
     let bytes: u32 = shared
-        .map(|(_, global)| module.types[global.ty].inner.size(module.to_ctx()))
+        .map(|(_, global)| {
+            module.types[global.ty]
+                .inner
+                .size(module.to_ctx())
+                .next_multiple_of(16)
+        })
         .sum();
     assert!(
-        bytes <= shared_kib << 10,
+        bytes <= on.shared_bytes,
         "{} takes {bytes} bytes of shared memory",
         source.name
     );
@@ -52,13 +77,28 @@ fn attention(shared_kib: u32, cache: CacheType, [key, value]: [usize; 2]) -> (St
 }
 
 #[test]
-fn large_heads_and_quantised_caches_fit_an_rtx_card() {
-    for cache in [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0] {
-        for sizes in [[72, 40], [256, 256], [512, 512]] {
+fn large_heads_and_quantised_caches_use_the_matrix_units() {
+    let sizes = [
+        [72, 40],
+        [80, 80],
+        [192, 128],
+        [256, 256],
+        [512, 512],
+        [576, 512],
+    ];
+    let caches = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
+    for (on, kernel) in [
+        (nvidia(99), "attention_mma"),
+        (nvidia(64), "attention_mma"),
+        (portable([8, 8, 8], [32, 32]), "attention_coopmat"),
+        (portable([16, 16, 16], [32, 64]), "attention_coopmat"),
+        (portable([8, 16, 16], [8, 32]), "attention_coopmat"),
+    ] {
+        for (sizes, cache) in sizes.into_iter().zip(caches.into_iter().cycle()) {
             assert_eq!(
-                attention(99, cache, sizes),
-                ("attention_mma".into(), vec![]),
-                "{cache:?} {sizes:?}"
+                attention(on, cache, sizes),
+                (kernel.into(), vec![]),
+                "{cache:?} {sizes:?} on {on:?}"
             );
         }
     }
@@ -66,19 +106,21 @@ fn large_heads_and_quantised_caches_fit_an_rtx_card() {
 
 #[test]
 fn scalar_attention_is_reported_once_where_there_is_a_better_kernel() {
-    for (cache, sizes, reason) in [
-        (CacheType::F32, [64, 64], "F32 cache"),
-        (CacheType::F16, [576, 512], "heads of 576"),
+    let apple = portable([8, 8, 8], [32, 32]);
+    for (on, cache, sizes, reason) in [
+        (nvidia(99), CacheType::F32, [64, 64], "F32 cache"),
+        (nvidia(99), CacheType::F16, [2048, 64], "heads of 2048"),
+        (apple, CacheType::F16, [1024, 64], "heads of 1024"),
     ] {
-        let (kernel, fallbacks) = attention(99, cache, sizes);
+        let (kernel, fallbacks) = attention(on, cache, sizes);
         assert!(
             kernel == "attention" && fallbacks.len() == 1 && fallbacks[0].contains(reason),
             "{fallbacks:?}"
         );
     }
     assert_eq!(
-        attention(227, CacheType::F16, [576, 512]),
-        ("attention_mma".into(), vec![])
+        attention(apple, CacheType::F32, [64, 64]),
+        ("attention".into(), vec![])
     );
 }
 

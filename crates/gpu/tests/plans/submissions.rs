@@ -39,7 +39,7 @@ fn flops(dispatch: &Dispatch, context: usize, tokens: usize) -> u64 {
         "matmul_tile_coopmat" => {
             2 * constant("TILE_OUTPUTS") * constant("TOKENS") * 32 * constant("GROUPS")
         }
-        "attention" => {
+        "attention" | "attention_coopmat" => {
             let upto = |segment: u32| (u64::from(segment) * SEGMENT_POSITIONS).min(context as u64);
             let rows: u64 = dispatch
                 .source
