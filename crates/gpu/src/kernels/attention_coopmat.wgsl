@@ -20,7 +20,6 @@
        scores          [QUERIES][KEYS + 4] f32         also O, a few columns at a time
        probabilities   [QUERIES][KEYS + 8] f16 #}
 {% from "reduce.wgsl" import reduction %}
-{% from "vector_access.wgsl" import shared_f16_tile %}
 {% include "attention_prefill.wgsl" %}
 {% set matrix = "coop_mat" ~ coopmat_size ~ "x" ~ coopmat_size %}
 {% set lanes = threads // queries %}
@@ -44,15 +43,17 @@ const N = COOPMAT_N;
 const K = COOPMAT_K;
 const LANES = {{ lanes }}u;
 const QUERY_STRIDE = {{ key_width + f16_row_padding }}u;
-const KV_STRIDE = {{ ([key_chunks.width, value_chunks.width] | max) + f16_row_padding }}u;
+// The f16s in an element of `kv_tile`, which KV_STRIDE counts.
+const ELEMENT = {{ element_f16s }}u;
+const KV_STRIDE = {{ ([key_chunks.width, value_chunks.width] | max) + f16_row_padding }}u / ELEMENT;
 const S_STRIDE = KEYS + {{ score_row_padding }}u;
 const P_STRIDE = KEYS + {{ f16_row_padding }}u;
 // exp() of it is within f16.
 const MAX_EXCESS = 10.0;
 
 // The last row's padding is left out, which makes room for `rescaled_until`.
-{{ shared_f16_tile("query_tile", "QUERIES * QUERY_STRIDE - " ~ f16_row_padding ~ "u") }}
-{{ shared_f16_tile("kv_tile", "KEYS * KV_STRIDE") }}
+var<workgroup> query_tile: array<f16, QUERIES * QUERY_STRIDE - {{ f16_row_padding }}u>;
+var<workgroup> kv_tile: array<{{ "f16" if element_f16s == 1 else "vec4<f16>" }}, KEYS * KV_STRIDE>;
 var<workgroup> scores: array<f32, QUERIES * S_STRIDE>;
 var<workgroup> probabilities: array<f16, QUERIES * P_STRIDE>;
 // The end of the latest tile in which some query's sums had to be rescaled.
@@ -62,6 +63,17 @@ var<workgroup> rescaled_until: atomic<u32>;
 fn own_column(index: u32) -> u32 {
     const RUN = min(4u, KEYS / LANES);
     return (index / RUN * LANES + thread % LANES) * RUN + index % RUN;
+}
+
+fn store_kv(row: u32, vec8: u32, words: vec4<u32>) {
+    let at = row * KV_STRIDE + vec8 * (8u / ELEMENT);
+{% for i in range(8 // element_f16s) %}
+{% if element_f16s == 1 %}
+    kv_tile[at + {{ i }}u] = bitcast<vec2<f16>>(words[{{ i // 2 }}])[{{ i % 2 }}];
+{% else %}
+    kv_tile[at + {{ i }}u] = vec4(bitcast<vec2<f16>>(words[{{ 2 * i }}]), bitcast<vec2<f16>>(words[{{ 2 * i + 1 }}]));
+{% endif %}
+{% endfor %}
 }
 
 // Returns the factor that turns the query's dot products into scores.
@@ -89,7 +101,7 @@ fn load_query_tile(query: Query) -> f32 {
 {% set vec8s = chunks.width // 8 %}
 {% for first in range(0, keys * vec8s, threads) %}
         {% if first + threads > keys * vec8s %}if thread < {{ keys * vec8s - first }}u {% endif %}{
-            store_vec4_kv_tile((thread + {{ first }}u) / {{ vec8s }}u * (KV_STRIDE / 8u) + (thread + {{ first }}u) % {{ vec8s }}u, {{ name }}_to_f16(fetched{{ loop.index0 }}));
+            store_kv((thread + {{ first }}u) / {{ vec8s }}u, (thread + {{ first }}u) % {{ vec8s }}u, {{ name }}_to_f16(fetched{{ loop.index0 }}));
         }
 {% endfor %}
 {% endmacro %}
@@ -105,7 +117,7 @@ fn load_query_tile(query: Query) -> f32 {
         if holds_scores {
             for (var k = 0u; k < {{ key_chunks.width }}u; k += K) {
 {% for c in s_columns %}
-                let keys{{ c }} = coopLoad<{{ matrix }}<f16, B>>(&kv_tile[(s_column + {{ c * s_grid.columns }}u * N) * KV_STRIDE + k], KV_STRIDE);
+                let keys{{ c }} = coopLoad<{{ matrix }}<f16, B>>(&kv_tile[(s_column + {{ c * s_grid.columns }}u * N) * KV_STRIDE + k / ELEMENT], KV_STRIDE);
 {% endfor %}
 {% for r in s_rows %}
                 let q{{ r }} = coopLoadT<{{ matrix }}<f16, A>>(&query_tile[(s_row + {{ r }}u * M) * QUERY_STRIDE + {{ chunk * key_chunks.width }}u + k], QUERY_STRIDE);
@@ -249,7 +261,7 @@ fn run(group_id: vec3<u32>) {
         if holds_sums {
             for (var k = 0u; k < KEYS; k += K) {
 {% for c in o_columns %}
-                let values{{ c }} = coopLoadT<{{ matrix }}<f16, B>>(&kv_tile[k * KV_STRIDE + o_column + {{ c * o_grid.columns }}u * N], KV_STRIDE);
+                let values{{ c }} = coopLoadT<{{ matrix }}<f16, B>>(&kv_tile[k * KV_STRIDE + (o_column + {{ c * o_grid.columns }}u * N) / ELEMENT], KV_STRIDE);
 {% endfor %}
 {% for r in o_rows %}
                 let weights{{ r }} = coopLoadT<{{ matrix }}<f16, A>>(&probabilities[(o_row + {{ r }}u * M) * P_STRIDE + k], P_STRIDE);

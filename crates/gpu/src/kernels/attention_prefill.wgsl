@@ -7,6 +7,8 @@
 
    Tiles are padded with copies of their last position and of their last eight columns, since what
    lies beyond may be NaN. The copies meet zeros in the probabilities and in the queries. #}
+{% include "span_blocks.wgsl" %}
+
 const QUERIES = {{ queries }}u;
 const KEYS = {{ keys }}u;
 const TOKENS = {{ tokens }}u;
@@ -38,26 +40,13 @@ struct Block {
     stop: u32,
 }
 
-// A span's first workgroup along y. Each span gets one spare, so no two spans share a workgroup.
-fn first_block(span: u32) -> u32 { return span + span_at(span).first / TOKENS; }
-
-fn span_of_block(block: u32) -> u32 {
-    var low = 0u;
-    var high = span_of(token_count() - 1u);
-    while low < high {
-        let middle = (low + high + 1u) / 2u;
-        if first_block(middle) <= block { low = middle; } else { high = middle - 1u; }
-    }
-    return low;
-}
-
 fn window_start(position: u32) -> u32 { return position + 1u - min(position + 1u, {{ window }}); }
 
 fn block_at(group_id: vec3<u32>) -> Block {
-    let index = span_of_block(group_id.y);
+    let index = span_of_block(group_id.y, TOKENS);
     let span = span_at(index);
     let blocks = (span.rows + TOKENS - 1u) / TOKENS;
-    let turn = group_id.y - first_block(index);
+    let turn = group_id.y - first_block(index, TOKENS);
     if turn >= blocks { return Block(); }
     // The last rows see the most keys, so they start first.
     let token = (blocks - 1u - turn) * TOKENS;

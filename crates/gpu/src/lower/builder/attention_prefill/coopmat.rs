@@ -88,6 +88,7 @@ pub fn kernel(
                 m,
                 n,
                 k,
+                element_f16s: size.element_f16s as usize,
                 key_chunks: key_chunks.params(),
                 value_chunks: value_chunks.params(),
                 s_grid: subgroup_grid([queries / m, keys / n], subgroups),
