@@ -129,10 +129,12 @@ fn {{ w }}_add(sums: vec4<f32>, a: vec4<u32>, b: vec2<u32>, w: vec4<f32>, x: vec
     let high = fma(half_product(a.zw, b.y), w.yyww, -MAGIC * w.yyww);
     return fma(high, x.xzxz, fma(low, x.xzxz, sums));
 {% else %}
-    // One bias for both halves. It rounds the sum by about half of a weight's step times an input's,
-    // which with this many levels is under a tenth of what rounding the input did.
-    let low = fma(half_product(a.xy, b.x), w.xxzz, -MAGIC * (w.xxzz + w.yyww));
-    return fma(fma(half_product(a.zw, b.y), w.yyww, low), x.xzxz, sums);
+    // The second product goes on from the first, so one bias serves both. The first FMA then rounds by
+    // under a weight's step times an input's, which with this many levels is far less than rounding
+    // the input did.
+    let low = mma_i8_k16(a.xy, b.x, MAGIC_BITS);
+    let both = bitcast<vec4<f32>>(mma_i8_k16(a.zw, b.y, low));
+    return fma(fma(both, w.yyww, fma(bitcast<vec4<f32>>(low), w.xxzz - w.yyww, -MAGIC * w.xxzz)), x.xzxz, sums);
 {% endif %}
 }
 
