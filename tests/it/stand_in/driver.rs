@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::device::self_check::{Install, assert_has};
 use crate::support::{guanaco, succeed};
 
-fn has_tensor_cores() -> bool {
+fn is_sm_80_or_later() -> bool {
     matches!(
         std::env::var("STAND_IN_PROFILE").unwrap().as_str(),
         "sm_90" | "sm_120"
@@ -42,7 +42,7 @@ fn the_self_check_runs_the_very_kernels_of_the_model() {
 #[test]
 #[ignore = "needs the stand-in"]
 fn a_wrong_kernel_gives_way_to_its_portable_form() {
-    let (plant, without) = match has_tensor_cores() {
+    let (plant, without) = match is_sm_80_or_later() {
         true => (
             "matmul_tile_int8|{%4, %5, %6, %7}|{%4, %6, %5, %7}",
             "runs without native matmuls: ",

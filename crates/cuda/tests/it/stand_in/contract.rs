@@ -220,6 +220,7 @@ fn tiles_are_right_with_the_shared_memory_of_vulkan() {
     let _turn = turn();
     let device = guanaco_gpu::Gpu::new(adapter().device().unwrap());
     let capabilities = guanaco_gpu::Capabilities {
+        native: None,
         shared_bytes: 48 << 10,
         ..device.capabilities()
     };
