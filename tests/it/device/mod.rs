@@ -98,7 +98,7 @@ cases! {
 
 #[test]
 #[ignore = "needs tools/with-device"]
-fn decoding_is_one_submission_and_at_most_ten_dispatches_a_layer() {
+fn decoding_is_one_submission_and_at_most_six_dispatches_a_layer() {
     let model = fixture("llama");
     let record = json(
         "bench",
@@ -112,7 +112,7 @@ fn decoding_is_one_submission_and_at_most_ten_dispatches_a_layer() {
             .unwrap_or_else(|| panic!("no {name}: {record}"))
     };
     assert_eq!(rate("submissions_per_token"), 1.0);
-    assert!(rate("dispatches_per_layer") <= 10.0, "{record}");
+    assert!(rate("dispatches_per_layer") <= 6.0, "{record}");
     // Only the logits come back, and a few flags.
     assert!(
         rate("downloaded_bytes_per_token") < 2.0 * 277.0 * 4.0,
