@@ -17,15 +17,21 @@ fn run(group_id: vec3<u32>) {
     var best_token = 0u;
     var second = NO_KEY;
     var largest_magnitude = 0u;
-    for (var i = 0u; i < DEPTH; i++) {
-        let token = cell + i * row.cells;
-        let bits = logit_bits(row, token);
+{# Unrolled, so that all of a thread's loads are in flight at once. #}
+{% for i in range(depth) %}
+    let bits_{{ i }} = logit_bits(row, cell + {{ i }}u * row.cells);
+{% endfor %}
+{% for i in range(depth) %}
+    {
+        let token = cell + {{ i }}u * row.cells;
+        let bits = bits_{{ i }};
         let key = select(NO_KEY, key_of(bits), token < row.width);
         largest_magnitude = max(largest_magnitude, bits & ~F32_SIGN);
         second = max(second, min(key, best));
         best_token = select(best_token, token, key > best);
         best = max(best, key);
     }
+{% endfor %}
     activations[row.best_keys + cell] = best;
     activations[row.best_tokens + cell] = best_token;
     activations[row.second_keys + cell] = second;

@@ -1,5 +1,7 @@
 {# What `shortlist_cells.wgsl` and `shortlist.wgsl` share. The sizes of a row are arguments, so that
    all models have the same two kernels. #}
+// The grids are small, so a thread may take the registers for all its loads.
+const RESIDENT_WORKGROUPS = 1u;
 // The tokens in a cell.
 const DEPTH = {{ depth }}u;
 const CELL_WORDS = {{ cell_words }}u;
