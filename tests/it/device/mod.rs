@@ -113,11 +113,27 @@ fn decoding_is_one_submission_and_at_most_six_dispatches_a_layer() {
     };
     assert_eq!(rate("submissions_per_token"), 1.0);
     assert!(rate("dispatches_per_layer") <= 6.0, "{record}");
-    // Only the logits come back, and a few flags.
-    assert!(
-        rate("downloaded_bytes_per_token") < 2.0 * 277.0 * 4.0,
-        "{record}"
-    );
+    // Only a shortlist of the logits comes back, and a flag.
+    assert_eq!(rate("downloaded_bytes_per_token"), 1028.0, "{record}");
+}
+
+#[test]
+#[ignore = "needs tools/with-device"]
+fn shortlists_give_the_reply_that_all_logits_give() {
+    let usual = "-p Once -n 24 -s 1 --temp 4 --ignore-eos --repeat-penalty 1.2 --no-cnv --strict";
+    for placement in ["", "-ot ffn_down=CPU"] {
+        let reply = |bias: &str| {
+            let flags = [usual, placement, bias].map(str::split_whitespace);
+            succeed(
+                guanaco()
+                    .args(["run", "-dev", &device(), "-m"])
+                    .arg(fixture("llama"))
+                    .args(flags.into_iter().flatten()),
+            )
+        };
+        // A bias above zero needs all logits, and this one changes none.
+        assert_eq!(reply(""), reply("-l 5+1e-30"), "{placement}");
+    }
 }
 
 #[test]
