@@ -14,6 +14,11 @@ static StandIn stand_in;
 #define __float_as_uint(x) __builtin_bit_cast(unsigned, (float)(x))
 #define __uint_as_float(x) __builtin_bit_cast(float, (unsigned)(x))
 #define __popc __builtin_popcount
+static inline unsigned __brev(unsigned x) {
+    unsigned reversed = 0;
+    for (int bit = 0; bit < 32; bit++) reversed |= (x >> bit & 1) << (31 - bit);
+    return reversed;
+}
 #define __ffs __builtin_ffs
 #define rsqrtf(x) (1.0f / sqrtf(x))
 

@@ -264,6 +264,14 @@ pub fn list(list: &mut CaseList) {
         let matmul = MatMulCase::new(ty, 5 * ty.block_values(), 300);
         list.add("tiles", matmul, &[20, 40, 150].map(Scenario::Tokens));
     }
+    // A GPU's mat-vec cuts these into slices of 4 tokens, and gives a row to several runs of threads.
+    for tokens in [4, 5, 13] {
+        list.add(
+            format!("{tokens} tokens"),
+            MatMulCase::new(Q6_K, 2304, 22),
+            &[Scenario::Tokens(tokens)],
+        );
+    }
     // More rows than one dimension of a dispatch can count, as in an output head.
     list.add(
         SLOW,

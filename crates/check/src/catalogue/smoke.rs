@@ -39,7 +39,7 @@ pub fn list(list: &mut CaseList) {
     list.add(
         "",
         MatMulCase::new(Q4_K, 512, 37),
-        &[3, 130].map(Scenario::Tokens),
+        &[3, 13, 130].map(Scenario::Tokens),
     );
     list.add("", RouteCase::new(Gating::Softmax, 37, 9), &few);
     list.add("", RouteCase::new(Gating::None, 1000, 8), &few);

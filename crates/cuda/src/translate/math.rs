@@ -104,6 +104,7 @@ fn scalar_function(function: MathFunction, kind: ScalarKind, arguments: &[&str])
         (Ldexp, _) => call("ldexpf"),
         (QuantizeToF16, _) => format!("half_to_float(float_to_half({x}))"),
         (CountOneBits, _) => format!("__popc((u32){x})"),
+        (ReverseBits, _) => format!("__brev((u32){x})"),
         (CountLeadingZeros, _) => format!("__clz((i32){x})"),
         (CountTrailingZeros, _) => format!("__popc(~(u32){x} & ((u32){x} - 1u))"),
         (FirstLeadingBit, Uint) => format!("31 - __clz((i32){x})"),

@@ -8,7 +8,12 @@ fn load_input4(at: u32) -> vec4<f32> { return bitcast<vec4<f32>>(matmul_inputs[a
 
 // These take a row from `input_of`, and the index of a group.
 
-fn input_f32(x: u32, index: u32, q: u32) -> vec4<f32> { return load_input4(x + GROUP_VEC4S * index + q); }
+fn input_f32(x: u32, index: u32, q: u32) -> vec4<f32> {
+    // The mask changes nothing. It shows a compiler that the sum cannot wrap, so that a half group's
+    // loads share one address.
+    const MAX_VEC4 = 0xffffffffu / 16u;
+    return load_input4(((x + GROUP_VEC4S * index + q / 4u * 4u) & MAX_VEC4) + q % 4u);
+}
 
 {% if int8 %}
 fn input_int8(x: u32, index: u32, half: u32) -> vec4<u32> {

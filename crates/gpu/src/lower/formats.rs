@@ -111,6 +111,7 @@ pub enum Table {
     Iq4,
     /// Each entry's 8 levels, plus 1. The first four are in the low nibbles of a word.
     Iq1,
+    /// This and the rest have twice each magnitude, which is still an int8.
     Iq2Xxs,
     Iq2Xs,
     Iq2S,
@@ -161,6 +162,7 @@ impl Table {
             let codes = levels.map(|level| (level + 1).cast_unsigned());
             u32::from_le_bytes(std::array::from_fn(|i| codes[i] | (codes[i + 4] << 4)))
         };
+        let doubled = |magnitudes| words_of(magnitudes).iter().map(|word| 2 * word).collect();
         match self {
             Self::Iq4Levels => words_of(&codebook::IQ4.map(i8::cast_unsigned)),
             Self::Fp4Levels => words_of(&codebook::FP4_DOUBLED.map(i8::cast_unsigned)),
@@ -168,11 +170,11 @@ impl Table {
                 .map(|byte| u32::from_le_bytes([iq4(byte & 15), 0, iq4(byte >> 4), 0]))
                 .collect(),
             Self::Iq1 => codebook::IQ1.iter().map(iq1).collect(),
-            Self::Iq2Xxs => words_of(codebook::IQ2_XXS.as_flattened()),
-            Self::Iq2Xs => words_of(codebook::IQ2_XS.as_flattened()),
-            Self::Iq2S => words_of(codebook::IQ2_S.as_flattened()),
-            Self::Iq3Xxs => words_of(codebook::IQ3_XXS.as_flattened()),
-            Self::Iq3S => words_of(codebook::IQ3_S.as_flattened()),
+            Self::Iq2Xxs => doubled(codebook::IQ2_XXS.as_flattened()),
+            Self::Iq2Xs => doubled(codebook::IQ2_XS.as_flattened()),
+            Self::Iq2S => doubled(codebook::IQ2_S.as_flattened()),
+            Self::Iq3Xxs => doubled(codebook::IQ3_XXS.as_flattened()),
+            Self::Iq3S => doubled(codebook::IQ3_S.as_flattened()),
         }
     }
 }
@@ -201,19 +203,26 @@ fn words_of(bytes: &[u8]) -> Vec<u32> {
 mod tests {
     use super::*;
 
+    /// What packing and `formats/fields.wgsl` rely on.
     #[test]
-    fn fields_fill_their_block_and_wide_ones_are_whole_loads() {
+    fn fields_fill_their_block_and_are_whole_loads() {
         for &ty in WeightType::ALL.iter().filter(|ty| !ty.is_float()) {
-            let fields = fields(ty);
-            let bytes: usize = fields.iter().map(|field| field.bytes).sum();
-            assert_eq!(bytes, ty.block_bytes(), "{ty}");
-            for field in fields {
-                let is_whole = match field.reading {
-                    Reading::Wide => field.bytes % 16 == 0,
-                    Reading::Share | Reading::Whole => field.bytes % 4 == 0 || field.bytes <= 2,
+            let mut at = 0;
+            for field in fields(ty) {
+                let is_sound = match (field.reading, field.bytes) {
+                    (Reading::Whole, 1 | 2) => at % 4 == 0,
+                    (Reading::Wide, bytes) => bytes % 16 == 0,
+                    (Reading::Share | Reading::Whole, bytes) => bytes % 4 == 0,
                 };
-                assert!(is_whole, "{ty} {field:?}");
+                let may_start = match ty.block_bytes() % 4 {
+                    0 => at % 4 == 0,
+                    2 => at % 2 == 0,
+                    _ => at <= 1,
+                };
+                assert!(is_sound && may_start, "{ty} {field:?}");
+                at += field.bytes;
             }
+            assert_eq!(at, ty.block_bytes(), "{ty}");
         }
     }
 }

@@ -81,6 +81,7 @@ fn expressions_have_wgsl_s_values() {
             "extractBits(~zero, zero, 32u * one) - extractBits(~zero, 32u * one, one)",
             u32::MAX,
         ),
+        ("reverseBits(0x8000001du * one)", 0xb800_0001),
         ("insertBits(0xffffu * one, 0x12u, 4u * one, 8u)", 0xf12f),
         (
             "countOneBits(0xf1u * one) + 100u * countLeadingZeros(two) + 10000u * countTrailingZeros(zero)",

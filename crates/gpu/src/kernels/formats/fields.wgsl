@@ -21,33 +21,30 @@ fn $block(row: Block, index: u32) -> Block { return Block(row.at, index, row.row
 fn $row(row: u32) -> Block { return Block({{ shard.offset }} + row * {{ shard.bundle_bytes }}u, 0u, 0u); }
 fn $block(row: Block, index: u32) -> Block { return Block(row.at + index * {{ shard.block_bytes }}u, 0u, 0u); }
 fn $word(index: u32) -> u32 { return {% if shard.alignment == 16 %}$bytes[index / 4u][index % 4u]{% else %}$bytes[index]{% endif %}; }
+{% endif %}
 
-{# The words that start `offset` words after the byte address `start`. WGSL has only aligned words, so
-   an unaligned load joins each with the next. The last one read is the one that has the last byte,
-   since another might lie outside the buffer. #}
-{% for count in range(1, 5) %}
+{# In the file's layout, sets `name` to `count` words of a field, from the buffer's word `index` on.
+
+   WGSL has only aligned words, so if blocks are not aligned each word is joined with the next. The
+   extra word is never outside the buffer: such a block's size is not a multiple of 4, and so it has a
+   byte in that word wherever it starts. The one odd-sized block has its values after one byte. #}
+{% macro read_words(name, field, count, index) %}
 {% set words = words_type(count) %}
-fn $words{{ count }}(start: u32, offset: u32) -> {{ words }} {
-    let first = start / 4u + offset;
-{% for i in range(count) %}
-    let word{{ i }} = $word(first + {{ i }}u);
+{% for i in range(count + (1 if shard.alignment < 4 else 0)) %}
+    let {{ name }}{{ i }} = $word({{ index }} + {{ field.at // 4 + i }}u);
 {% endfor %}
-    let words = {{ words }}({% for i in range(count) %}word{{ i }}, {% endfor %});
+{% set low %}{{ words }}({% for i in range(count) %}{{ name }}{{ i }}, {% endfor %}){% endset %}
+{% set high %}{{ words }}({% for i in range(count) %}{{ name }}{{ i + 1 }}, {% endfor %}){% endset %}
 {% if shard.alignment >= 4 %}
-    return words;
+    let {{ name }} = {{ low }};
+{% elif shard.alignment == 2 %}
+    let {{ name }}_joined = ({{ low }} >> {{ words }}(16u)) | ({{ high }} << {{ words }}(16u));
+    let {{ name }} = select({{ low if field.at % 4 == 0 else high }}, {{ name }}_joined, block.at % 4u {{ "!=" if field.at % 4 == 0 else "==" }} 0u);
 {% else %}
-    let next = {{ words }}({% for i in range(1, count) %}word{{ i }}, {% endfor %}$word((start + {{ 4 - shard.alignment }}u) / 4u + offset + {{ count - 1 }}u));
-{% if shard.alignment == 2 %}
-    return select(words, (words >> {{ words }}(16u)) | (next << {{ words }}(16u)), start % 4u != 0u);
-{% else %}
-    // The left shift is in two steps because a shift by 32 would wrap to 0.
-    let shift = start % 4u * 8u;
-    return (words >> {{ words }}(shift)) | ((next << {{ words }}(8u)) << {{ words }}(24u - shift));
+{# The right shift is in two steps because a shift by 32 would wrap to 0. #}
+    let {{ name }} = (({{ low }} >> {{ words }}(8u)) >> {{ words }}(block.at % 4u * 8u)) | ({{ high }} << {{ words }}(24u - block.at % 4u * 8u));
 {% endif %}
-{% endif %}
-}
-{% endfor %}
-{% endif %}
+{% endmacro %}
 
 {% for field in shard.fields if field.is_wide %}
 fn ${{ field.name }}(block: Block, at: u32) -> vec4<u32> {
@@ -56,7 +53,8 @@ fn ${{ field.name }}(block: Block, at: u32) -> vec4<u32> {
 {% elif shard.alignment == 16 %}
     return $bytes[block.at / 16u + at / 16u + {{ field.at // 16 }}u];
 {% else %}
-    return $words4(block.at + {{ field.at % 4 }}u, at / 4u + {{ field.at // 4 }}u);
+{{ read_words("words", field, 4, "block.at / 4u + at / 4u") }}
+    return words;
 {% endif %}
 }
 {% endfor %}
@@ -90,13 +88,11 @@ fn $fetch(block: Block, first: u32, k: u32) -> $Fields {
 {% if shard.is_packed %}
 {{ locate(field, step) }}
     let {{ name }} = {{ words_type(words) }}({% for i in range(words) %}$bytes[{{ name }}_at + {{ i }}u][block.row] >> {{ name }}_shift, {% endfor %});
-{% elif bytes >= 4 %}
-    let {{ name }} = $words{{ words }}(block.at + {{ field.at % 4 }}u, (first + k) * {{ step // 4 }}u + {{ field.at // 4 }}u);
+{% elif field.bytes < 4 %}
+    let {{ name }} = $word(block.at / 4u + {{ field.at // 4 }}u) >> (block.at % 4u * 8u);
 {% else %}
-{# Two groups' bytes are within one word, since these blocks are aligned to 2 or more. #}
-    let {{ name }}_start = block.at + {{ field.at % 4 }}u + (first * {{ step }}u & 2u) + (k * {{ step }}u & 2u);
-    let {{ name }}_word = $word({{ name }}_start / 4u + first * {{ step }}u / 4u + k * {{ step }}u / 4u + {{ field.at // 4 }}u);
-    let {{ name }} = {{ name }}_word >> (({{ name }}_start % 4u + (first + k) * {{ step }}u % 2u) * 8u);
+{{ read_words(name ~ "_words", field, words, "(block.at + first * " ~ step ~ "u / 4u * 4u) / 4u + k * " ~ step ~ "u / 4u") }}
+    let {{ name }} = {{ name }}_words >> {{ words_type(words) }}((first * {{ step }}u % 4u + k * {{ step }}u % 4u) * 8u);
 {% endif %}
 {% endcall %}
     return $Fields(first + k{% for field in narrow_fields %}, {{ field.name }}{% endfor %});

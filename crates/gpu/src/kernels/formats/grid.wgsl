@@ -11,9 +11,9 @@
        IQ1_M     | qs 32 | qh 16 | scales 8, whose top nibbles make up d |
    #}
 {% if helpers is defined %}
-// A group before its signs are applied. Each of `signs` has those of 8 values in its low bits, or in
-// some types only 7: the eighth then makes the count of negative values even.
-struct GridGroup { low: vec4<u32>, high: vec4<u32>, signs: vec4<u32>, scale: vec2<f32> }
+// A group before its signs are applied. The signs of values 8i on are in `signs[i]`, from bit
+// `first_signs[i]` up. Some types have only 7: the eighth then makes the count of negative values even.
+struct GridGroup { low: vec4<u32>, high: vec4<u32>, signs: vec4<u32>, first_signs: vec4<u32>, scale: vec2<f32> }
 
 // Each byte of `signs` is 0 or 1. No magnitude is 0, so negating one never carries into the next.
 fn with_signs(magnitudes: vec4<u32>, signs: vec4<u32>) -> vec4<u32> { return (magnitudes ^ (signs * 255u)) + signs; }
@@ -28,7 +28,7 @@ fn sevens_to_bytes(signs: vec2<u32>) -> vec4<u32> {
 }
 
 fn odd_multiple(d: f32, s: vec2<u32>) -> vec2<f32> { return d * vec2<f32>(2u * s + 1u); }
-fn nibbles_of(bits: u32) -> vec2<u32> { return vec2(bits & 15u, bits >> 4u); }
+fn nibbles_of(bits: u32) -> vec2<u32> { return vec2(bits, bits >> 4u) & vec2(15u); }
 {% else %}
 {% set entry = shard.table.name ~ "_entry" %}
 // The 16 values that a half's indices pick.
@@ -56,9 +56,10 @@ fn $decode(block: Block, fields: $Fields) -> QuantGroup {
     // Every 8 values have their own delta of 1/8, so the int8s count eighths: 8 * (level + 1), plus
     // 2 if the delta is positive. Their zero point is therefore 8 + 1.
     let words = fields.scales;
+    let g = fields.g;
     let d_bytes = ((words.x >> 12u) & 0x000f000fu) | ((words.y >> 4u) & 0x0f000f00u);
     let d = unpack2x16float(d_bytes | (d_bytes >> 12u)).x;
-    let s = (vec2(select(words.x, words.y, fields.g >= 4u) >> (fields.g / 2u % 2u * 16u + fields.g % 2u * 6u)) >> vec2(0u, 3u)) & vec2(7u);
+    let s = (vec2(select(words.x, words.y, g >= 4u) >> (g / 2u % 2u * 16u + g % 2u * 6u)) >> vec2(0u, 3u)) & vec2(7u);
     let nibbles = vec4(fields.qh) >> vec4(0u, 4u, 8u, 12u);
     let index = bytes_of(fields.qs) + 256u * (nibbles & vec4(7u));
     let deltas = select(ONES * 2u, vec4(0u), (nibbles & vec4(8u)) != vec4(0u));
@@ -66,61 +67,67 @@ fn $decode(block: Block, fields: $Fields) -> QuantGroup {
 }
 {% else %}
 fn $decode_for_floats(block: Block, fields: $Fields) -> GridGroup {
-    let d = low_f16(fields.d);
+    // The table's magnitudes are doubled; `floats4` says why.
+    let d = low_f16(fields.d) / 2.0;
 {% if type == "IQ2_XXS" %}
-    let words = fields.qs;
-    let index = bytes_of(words.x);
-    let signs = vec4(words.y) >> vec4(0u, 7u, 14u, 21u);
-    let scale = odd_multiple(d / 8.0, vec2(words.y >> 28u));
+    let index = bytes_of(fields.qs.x);
+    let scale = odd_multiple(d / 8.0, vec2(fields.qs.y >> 28u));
+    return GridGroup($grid(index.xy), $grid(index.zw), fields.qs.yyyy, vec4(0u, 7u, 14u, 21u), scale);
 {% elif type == "IQ2_XS" %}
-    let entries = fields.qs.xxyy >> vec4(0u, 16u, 0u, 16u);
-    let index = entries & vec4(511u);
-    let signs = entries >> vec4(9u);
-    let scale = odd_multiple(d / 8.0, nibbles_of(fields.scales & 255u));
+    let index = (fields.qs.xxyy >> vec4(0u, 16u, 0u, 16u)) & vec4(511u);
+    let scale = odd_multiple(d / 8.0, nibbles_of(fields.scales));
+    return GridGroup($grid(index.xy), $grid(index.zw), fields.qs.xxyy, vec4(9u, 25u, 9u, 25u), scale);
 {% elif type == "IQ2_S" %}
-    let high_bits = (vec4(fields.qh) >> vec4(0u, 2u, 4u, 6u)) & vec4(3u);
-    let index = bytes_of(fields.qs) + 256u * high_bits;
-    let signs = vec4(fields.signs) >> vec4(0u, 8u, 16u, 24u);
-    let scale = odd_multiple(d / 8.0, nibbles_of(fields.scales & 255u));
+    let index = bytes_of(fields.qs) + 256u * ((vec4(fields.qh) >> vec4(0u, 2u, 4u, 6u)) & vec4(3u));
+    let scale = odd_multiple(d / 8.0, nibbles_of(fields.scales));
+    return GridGroup($grid(index.xy), $grid(index.zw), vec4(fields.signs), vec4(0u, 8u, 16u, 24u), scale);
 {% elif type == "IQ3_XXS" %}
-    let words = fields.qs;
-    let low = bytes_of(words.x);
-    let high = bytes_of(words.y);
-    let word = fields.signs;
-    let signs = vec4(word) >> vec4(0u, 7u, 14u, 21u);
-    let scale = odd_multiple(d / 4.0, vec2(word >> 28u));
+    let scale = odd_multiple(d / 4.0, vec2(fields.signs >> 28u));
+    return GridGroup($grid(bytes_of(fields.qs.x)), $grid(bytes_of(fields.qs.y)), vec4(fields.signs), vec4(0u, 7u, 14u, 21u), scale);
 {% else %}
-    let words = fields.qs;
-    let high_bits = vec4(fields.qh);
-    let low = bytes_of(words.x) | ((high_bits << vec4(8u, 7u, 6u, 5u)) & vec4(256u));
-    let high = bytes_of(words.y) | ((high_bits << vec4(4u, 3u, 2u, 1u)) & vec4(256u));
-    let signs = vec4(fields.signs) >> vec4(0u, 8u, 16u, 24u);
+    // Two indices at a time get their ninth bits, which are 16 apart in these two copies of qh. The
+    // pairs are kept as byte offsets, so that no index needs a shift to become an address.
+    let high_bits = (fields.qh & 255u) * (1u + (1u << 14u));
+    let low_bytes = vec4(fields.qs << vec2(2u), fields.qs >> vec2(6u)).xzyw & vec4(4u * EVEN_BYTES);
+    let pairs = low_bytes | ((vec4(high_bits) << vec4(10u, 9u, 6u, 5u)) & vec4(4u * 0x01000100u));
+    let firsts = (pairs & vec4(0xffffu)) / 4u;
+    let seconds = (pairs >> vec4(16u)) / 4u;
     let scale = odd_multiple(d, vec2((fields.scales >> (4u * fields.g)) & 15u));
+    return GridGroup($grid(vec4(firsts.xy, seconds.xy)), $grid(vec4(firsts.zw, seconds.zw)), vec4(fields.signs), vec4(0u, 8u, 16u, 24u), scale);
 {% endif %}
-    return GridGroup({{ "$grid(low), $grid(high)" if type in ["IQ3_XXS", "IQ3_S"] else "$grid(index.xy), $grid(index.zw)" }}, signs, scale);
 }
 
 {% set signs = "eights" if type in ["IQ2_S", "IQ3_S"] else "sevens" %}
 fn $decode(block: Block, fields: $Fields) -> QuantGroup {
     let group = $decode_for_floats(block, fields);
-    let low = with_signs(group.low, {{ signs }}_to_bytes(group.signs.xy));
-    return QuantGroup(low, with_signs(group.high, {{ signs }}_to_bytes(group.signs.zw)), group.scale, vec2(0.0));
+    let signs = group.signs >> group.first_signs;
+    let low = with_signs(group.low, {{ signs }}_to_bytes(signs.xy));
+    return QuantGroup(low, with_signs(group.high, {{ signs }}_to_bytes(signs.zw)), group.scale, vec2(0.0));
 }
 
 const $FLOAT_UNIT = F16_SUBNORMAL_UNIT;
 
+// The signs of values 0 to 3, abcd from the top bit down, are multiplied into the sign bits of two
+// f16s. Of the bits that come along, one lands in a magnitude's byte, where doubling has made room.
+//
+//     bit               31 30     16 15 14 13 12
+//     values 0 and 2     c  d  ..     a  b  c  d
+//     values 1 and 3     d     ..  a  b  c  d
 fn $floats4(group: GridGroup, q: u32) -> vec4<f32> {
-    const F16_SIGNS = 0x80008000u;
+    const SIGNS_AND_MAGNITUDES = 0x80fe80feu;
+    let reversed = reverseBits(group.signs[q / 2u]);
+    let first = group.first_signs[q / 2u];
 {% if signs == "eights" %}
-    let eight = group.signs[q / 2u] & 255u;
+    let at = 12u - 4u * (q % 4u);
+    let nibble = select(reversed, reversed >> 16u, first < 16u) & (15u << at);
 {% else %}
-    let seven = group.signs[q / 2u] & 127u;
-    let eight = seven + (countOneBits(seven) << 7u);
+    let at = 4u - 4u * (q % 2u);
+    let seven = select(reversed << (first - 24u), reversed >> (24u - first), first < 24u) & 0xfeu;
+    let nibble = (seven | (countOneBits(seven) & 1u)) & (15u << at);
 {% endif %}
-    // In the two copies, the signs of values that are 2 apart are 16 bits apart.
-    let signs = (eight + (eight << 14u)) << (14u - 4u * (q % 2u));
+    let signs = nibble * (((1u << 12u) + (1u << 30u)) >> at);
     let word = word_of(group.low, group.high, q);
-    return from_f16_pairs((word & EVEN_BYTES) | ((signs << 1u) & F16_SIGNS), ((word >> 8u) & EVEN_BYTES) | (signs & F16_SIGNS));
+    return from_f16_pairs((word | signs) & SIGNS_AND_MAGNITUDES, ((word >> 8u) | (signs << 1u)) & SIGNS_AND_MAGNITUDES);
 }
 {% endif %}
 {% endif %}
