@@ -5,7 +5,7 @@
    to reads of `args`, so that all layers of one shape share a compiled kernel.
 
    All intermediate tensors are in the one `activations` buffer, and norm weights, biases and
-   codebooks in `constants`. Addresses count 32-bit words unless a comment says otherwise. #}
+   lookup tables in `constants`. Addresses count 32-bit words unless a comment says otherwise. #}
 {% if coopmat_size is defined %}
 enable f16;
 enable wgpu_cooperative_matrix;

@@ -119,7 +119,7 @@ fn {{ w }}_multiply_lane(block: OutputBlock, first: u32, x: array<u32, {{ tokens
     }
 {% else %}
 {% set is_striped = shard.family == "k_quants" and shard.has_half_scales %}
-{% set step_groups = 2 if shard.family in ["k_quants", "grid"] and tokens == 1 else 1 %}
+{% set step_groups = shard.step_groups if tokens == 1 else 1 %}
     for (var i = lane; i < GROUPS / {{ step_groups }}u; i += THREADS_PER_ROW) {
 {% if is_striped %}
         let first_group = i / 2u * {{ 2 * step_groups }}u;

@@ -30,6 +30,15 @@ pub fn has_half_scales(ty: WeightType) -> bool {
     matches!(ty, Q2_K | Q3_K | Q6_K | NVFP4 | IQ1_M | IQ2_XS | IQ2_S)
 }
 
+/// The groups of a row that a thread of the one-token mat-vec takes at a time.
+pub fn step_groups(ty: WeightType) -> usize {
+    if matches!(family(ty), "k_quants" | "grid") {
+        2
+    } else {
+        1
+    }
+}
+
 /// How a decoder reads a field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {

@@ -7,7 +7,7 @@ use crate::kernel::params;
 use crate::lower::arena::routing_shape;
 use crate::lower::cost::Cost;
 use crate::lower::dispatch::{Condition, Grid, Height};
-use crate::lower::formats::table_bytes;
+use crate::lower::formats::{step_groups, table_bytes};
 use crate::lower::sizes::{GROUP_SIZE, WARP};
 
 const THREADS: usize = 4 * WARP;
@@ -22,6 +22,8 @@ const MAX_SLICES: usize = super::MAX_MATVEC_BATCH.div_ceil(THREAD_TOKENS);
 const SLICE_RUN: usize = WARP / MAX_SLICES;
 /// A workgroup should read this many times more bytes of weights than of lookup tables.
 const WEIGHTS_PER_TABLE: usize = 4;
+/// A row gets half a warp if that saves the idle lanes of a quarter of its steps.
+const MIN_IDLE_DIVISOR: usize = 4;
 
 impl DispatchBuilder<'_> {
     pub(super) fn matvecs(&mut self, matmuls: &MatMuls) {
@@ -53,7 +55,7 @@ impl DispatchBuilder<'_> {
             1 => (THREADS, WARP),
             _ => (THREADS / MAX_SLICES, SLICE_RUN),
         };
-        let threads_per_row = self.threads_per_row(matmuls).min(max_threads);
+        let threads_per_row = self.threads_per_row(matmuls, tokens).min(max_threads);
         let variant = Variant {
             template: "matvec",
             threads: THREADS,
@@ -81,16 +83,25 @@ impl DispatchBuilder<'_> {
         }
     }
 
-    /// About two groups for each thread, or more if the workgroup must pay for a lookup table.
-    fn threads_per_row(&self, matmuls: &MatMuls) -> usize {
-        let min_outputs = |shard: &MatrixShard| {
-            let tensor = &shard.matrix.tensor;
-            WEIGHTS_PER_TABLE * table_bytes([tensor.ty()], self.capabilities) / tensor.row_bytes()
-        };
-        let outputs = matmuls.shards.iter().map(min_outputs).max().unwrap_or(0);
+    /// About two groups for each thread. It is more if the workgroup must pay for a lookup table, or
+    /// if whole warps would fit a row badly.
+    fn threads_per_row(&self, matmuls: &MatMuls, tokens: usize) -> usize {
         let groups = matmuls.input.inputs.div_ceil(GROUP_SIZE);
-        (groups.next_power_of_two() / 2)
-            .min(THREADS * MATVEC_ROWS / outputs.next_power_of_two())
+        let limit = |shard: &MatrixShard| {
+            let (ty, row_bytes) = (shard.matrix.tensor.ty(), shard.matrix.tensor.row_bytes());
+            let min_outputs = WEIGHTS_PER_TABLE * table_bytes([ty], self.capabilities) / row_bytes;
+            let steps = groups / if tokens == 1 { step_groups(ty) } else { 1 };
+            let saved = steps.next_multiple_of(WARP) - steps.next_multiple_of(WARP / 2);
+            let threads = if saved * MIN_IDLE_DIVISOR >= steps {
+                WARP / 2
+            } else {
+                THREADS
+            };
+            threads.min(THREADS * MATVEC_ROWS / min_outputs.next_power_of_two())
+        };
+        let limits = matmuls.shards.iter().map(limit);
+        limits
+            .fold(groups.next_power_of_two() / 2, usize::min)
             .clamp(MATVEC_ROWS, THREADS)
     }
 }

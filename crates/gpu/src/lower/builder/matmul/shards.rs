@@ -6,7 +6,9 @@ use guanaco_quant::WeightType;
 use super::DispatchBuilder;
 use crate::kernel::{TemplateParams, params};
 use crate::lower::dispatch::{Access, KernelArgs, Resource};
-use crate::lower::formats::{Field, Reading, Table, family, has_half_scales, has_offset};
+use crate::lower::formats::{
+    Field, Reading, Table, family, has_half_scales, has_offset, step_groups,
+};
 use crate::lower::packing::{Packing, Plane, VEC4_BYTES};
 use crate::lower::schedule::ScratchBuffer;
 use crate::lower::sizes::GROUP_SIZE;
@@ -82,6 +84,7 @@ impl<'a> DispatchBuilder<'a> {
             family: family(ty),
             has_offset: has_offset(ty),
             has_half_scales: has_half_scales(ty),
+            step_groups: step_groups(ty),
             table,
             is_packed: packing.is_packed,
             alignment: packing.alignment(),
