@@ -9,6 +9,8 @@ use super::AMPERE;
 
 /// The columns of the output that one warp can keep, in 128 registers of each thread.
 const MAX_WARP_COLUMNS: usize = 256;
+/// Turing would spill those. It has shared memory for few queries, so it also has warps to spare.
+const MAX_TURING_WARP_COLUMNS: usize = 128;
 /// Up to this width of key and value together, a thread has registers for its queries too.
 const MAX_SMALL_HEADS: usize = 256;
 /// The warps and the keys of a tile, from the best. With small heads that are only copied, two
@@ -26,7 +28,12 @@ pub(super) fn kernel(
         return Err("they would round the F32 cache to F16".into());
     }
     let copies = on.native.is_some_and(|profile| profile.level >= AMPERE);
-    let parts = attention.value_size.div_ceil(MAX_WARP_COLUMNS);
+    let columns = if copies {
+        MAX_WARP_COLUMNS
+    } else {
+        MAX_TURING_WARP_COLUMNS
+    };
+    let parts = attention.value_size.div_ceil(columns).next_power_of_two();
     let key_width = attention.key_size.next_multiple_of(MMA_SIZE);
     let value_width = attention.value_size.next_multiple_of(parts * MMA_SIZE);
     let shares_queries = key_width + value_width > MAX_SMALL_HEADS;
@@ -36,7 +43,7 @@ pub(super) fn kernel(
         (false, false) => &SMALL_TILES,
     };
     let (has, mut needs) = (on.shared_bytes as usize, 0);
-    for &[warps, keys] in tiles {
+    for &[warps, keys] in tiles.iter().filter(|[warps, _]| *warps >= parts) {
         let (threads, queries) = (warps * WARP, warps / parts * MMA_SIZE);
         let query_tile = usize::from(shares_queries) * queries * key_width;
         needs = F16_BYTES * (query_tile + keys * (key_width + value_width + 2 * F16_ROW_PADDING));

@@ -7,11 +7,8 @@ use guanaco_graph::{Backend, CacheType, DeviceKind, PlanOptions};
 use crate::model::{attention_only, batch};
 use crate::recorder::{GIB, Recorder};
 
-fn nvidia(shared_kib: u32) -> Capabilities {
-    Capabilities {
-        shared_bytes: shared_kib << 10,
-        ..Target::published(Architecture::parse("sm_89").unwrap()).capabilities()
-    }
+fn nvidia(architecture: &str) -> Capabilities {
+    Target::published(Architecture::parse(architecture).unwrap()).capabilities()
 }
 
 /// Cooperative matrices, and no more shared memory than Metal has.
@@ -88,8 +85,8 @@ fn large_heads_and_quantised_caches_use_the_matrix_units() {
     ];
     let caches = [CacheType::F16, CacheType::Q8_0, CacheType::Q4_0];
     for (on, kernel) in [
-        (nvidia(99), "attention_mma"),
-        (nvidia(64), "attention_mma"),
+        (nvidia("sm_89"), "attention_mma"),
+        (nvidia("sm_75"), "attention_mma"),
         (portable([8, 8, 8], [32, 32]), "attention_coopmat"),
         (portable([16, 16, 16], [32, 64]), "attention_coopmat"),
         (portable([8, 16, 16], [8, 32]), "attention_coopmat"),
@@ -108,8 +105,8 @@ fn large_heads_and_quantised_caches_use_the_matrix_units() {
 fn scalar_attention_is_reported_once_where_there_is_a_better_kernel() {
     let apple = portable([8, 8, 8], [32, 32]);
     for (on, cache, sizes, reason) in [
-        (nvidia(99), CacheType::F32, [64, 64], "F32 cache"),
-        (nvidia(99), CacheType::F16, [2048, 64], "heads of 2048"),
+        (nvidia("sm_89"), CacheType::F32, [64, 64], "F32 cache"),
+        (nvidia("sm_89"), CacheType::F16, [2048, 64], "heads of 2048"),
         (apple, CacheType::F16, [1024, 64], "heads of 1024"),
     ] {
         let (kernel, fallbacks) = attention(on, cache, sizes);
