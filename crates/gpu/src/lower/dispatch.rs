@@ -172,7 +172,7 @@ pub struct Dispatch {
     /// These are (argument, shard) indices.
     pub shard_offsets: Vec<(usize, usize)>,
     pub grid: Grid,
-    /// For statistics. A dispatch that fuses two stages is the earlier one's.
+    /// For statistics. A dispatch that fuses two stages is the later one's.
     pub is_in_layer: bool,
 }
 

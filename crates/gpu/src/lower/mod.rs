@@ -155,9 +155,9 @@ impl Program {
                     merged_until = index + builder.add_merged(&merged.kind);
                 }
                 builder.add(phase, index < merged_until);
-                let first_node = section.nodes.start
-                    + schedule.phases_until.partition_point(|&end| end <= index);
-                let is_in_layer = graph.nodes().get(first_node).is_some_and(is_layer_work);
+                let last_node = phase.last_node();
+                let is_in_layer =
+                    last_node.is_some_and(|node| is_layer_work(&graph.nodes()[node.0]));
                 builder.dispatches[ends[index]..]
                     .iter_mut()
                     .for_each(|dispatch| dispatch.is_in_layer = is_in_layer);

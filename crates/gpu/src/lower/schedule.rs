@@ -57,6 +57,25 @@ pub enum Phase {
     Shortlist(Value),
 }
 
+impl Phase {
+    /// The latest of the graph's nodes that it works on.
+    pub fn last_node(&self) -> Option<Value> {
+        match self {
+            Self::Fused { kernels, .. } => {
+                let ops = kernels.iter().flat_map(|kernel| &kernel.ops);
+                ops.map(|op| op.value()).max_by_key(|node| node.0)
+            }
+            Self::MatMul { results, .. } => results.last().copied(),
+            Self::Embed(node)
+            | Self::Attention(node)
+            | Self::Route(node)
+            | Self::GroupByExpert(node)
+            | Self::Recurrent(node)
+            | Self::Shortlist(node) => Some(*node),
+        }
+    }
+}
+
 pub struct Schedule<'a> {
     pub graph: &'a Graph,
     pub phases: Vec<Phase>,
