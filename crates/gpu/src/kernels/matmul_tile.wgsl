@@ -121,5 +121,5 @@ fn run(group_id: vec3<u32>) {
     let block = output_block(group_id.x, THREADS, tile.expert);
     if tile.count == 0u || block.outputs == 0u { return; }
     load_tables();
-    multiply(block, tile, array({% for j in range(passes) %}input_of(pair_at(tile, thread / GROUP_VEC4S + {{ tokens_per_pass * j }}u)), {% endfor %}));
+    multiply(block, tile, InputRows({% for j in range(passes) %}input_of(pair_at(tile, thread / GROUP_VEC4S + {{ tokens_per_pass * j }}u)), {% endfor %}));
 }
