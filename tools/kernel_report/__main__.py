@@ -12,6 +12,7 @@ from .sass import ReportError
 DENSE_MODEL = "llama-8b"
 MODELS = [DENSE_MODEL, "qwen3.8-27b", "bolt"]
 TYPES = list(budgets.INSTRUCTIONS["int8"])
+SUMMARY_TYPES = ["Q4_0", "Q8_0", "Q4_K", "Q6_K", "MXFP4", "NVFP4", "IQ2_XXS"]
 PATHS = {"int8": "cuda", "float": "metal"}
 # The H100's, and the RTX 4090's, which has the less shared memory.
 TYPE_ARCHITECTURE, MODEL_ARCHITECTURE = "sm_90", "sm_89"
@@ -49,7 +50,7 @@ class Report:
     def summary(self) -> Iterator[str]:
         for path in PATHS:
             title = f"Mat-vecs on the {path} path, for {self.type_architecture.name}"
-            yield tables.types(title, self.samples(path, TYPES))
+            yield tables.types(title, self.samples(path, SUMMARY_TYPES))
         yield tables.models("A token on CUDA", self.steps("cuda", [1], MODELS))
 
     def verdicts(self) -> Iterator[budgets.Verdict]:

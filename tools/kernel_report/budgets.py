@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 from . import sass
 from .lowered import Dispatch, ModelStep
@@ -53,9 +54,14 @@ def spills(compiler: str, steps: list[ModelStep]) -> Iterator[Verdict]:
 
 
 def dense_layer(decode: ModelStep) -> Iterator[Verdict]:
-    count = decode.dispatches_per_layer
-    text = f"{decode.model}: {count:.3g} dispatches a layer, of {MAX_DENSE_LAYER_DISPATCHES}"
-    yield Verdict(0 < count <= MAX_DENSE_LAYER_DISPATCHES, text)
+    """A dispatch may end one layer and begin the next, so a layer is counted from one attention to the next."""
+    starts = [at for at, dispatch in enumerate(decode.dispatches) if dispatch.kernel.family == "attention"]
+    if len(starts) == decode.layers > 1:
+        count = max(end - start for start, end in pairwise(starts))
+        text = f"{decode.model}: {count} dispatches a layer, of {MAX_DENSE_LAYER_DISPATCHES}"
+        yield Verdict(count <= MAX_DENSE_LAYER_DISPATCHES, text)
+    else:
+        yield Verdict(False, f"{decode.model}: {len(starts)} dispatches of attention in {decode.layers} layers")
 
 
 def download(decode: ModelStep) -> Iterator[Verdict]:

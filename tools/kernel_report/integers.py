@@ -5,6 +5,7 @@ destinations. A predicate is 0 or 1. The uniform instructions, such as `UIADD3`,
 """
 
 import operator
+import struct
 from collections.abc import Callable
 
 WORD = (1 << 32) - 1
@@ -80,10 +81,28 @@ def extend(modifiers: Modifiers, value: int, bits: int) -> list[int]:
     return [value & ((1 << bits) - 1) if "U32" in modifiers or not bits else signed(value, bits)]
 
 
+def bits_of(number: float) -> int:
+    return int.from_bytes(struct.pack(">f", number), "big")
+
+
+def float_of(bits: int) -> float:
+    return float(struct.unpack(">f", (bits & WORD).to_bytes(4, "big"))[0])
+
+
+def to_float(modifiers: Modifiers, value: int) -> list[int]:
+    return [bits_of(*typed(modifiers, value))] if set(modifiers) <= {"U32", "RP"} else []
+
+
+def reciprocal(modifiers: Modifiers, bits: int) -> list[int]:
+    return [bits_of(1 / float_of(bits))] if modifiers == ("RCP",) and float_of(bits) >= 1 else []
+
+
+def to_integer(modifiers: Modifiers, bits: int) -> list[int]:
+    return [int(float_of(bits))] if not bits or ("TRUNC" in modifiers and 0 <= float_of(bits) <= WORD) else []
+
+
 OPERATIONS: dict[str, Callable[..., list[int]]] = {
     "CS2R": lambda _, value: [value],
-    # Expert indices are stored as floats.
-    "F2I": lambda _, value: [] if value else [0],
     "IABS": lambda _, value: [abs(signed(value))],
     "IADD3": add,
     "IMAD": multiply_add,
@@ -104,3 +123,5 @@ OPERATIONS: dict[str, Callable[..., list[int]]] = {
     "VIADDMNMX": lambda modifiers, a, b, c, is_minimum: extreme(modifiers, a + b, c, is_minimum),
     "VIMNMX": extreme,
 }
+# Integer division goes through these, and corrects for their rounding. Expert indices are stored as floats too.
+FLOAT_OPERATIONS = {"I2F": to_float, "MUFU": reciprocal, "F2I": to_integer}

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from .integers import OPERATIONS, WORD
+from .integers import FLOAT_OPERATIONS, OPERATIONS, WORD
 from .sass import Instruction, ReportError
 
 Value = int | str
@@ -158,6 +158,8 @@ class Thread:
             return [values[0] if values[2] else values[1]]
         if opcode in OPERATIONS and not first_unknown(values):
             return list(OPERATIONS[opcode](modifiers, *values))
+        if opcode in FLOAT_OPERATIONS and isinstance(values[0], int) and not sources[0].startswith("-"):
+            return list(FLOAT_OPERATIONS[opcode](modifiers, values[0]))
         if opcode in OPERATIONS or WEIGHT_DATA in values:
             return [first_unknown(values) or opcode] * 3
         return []

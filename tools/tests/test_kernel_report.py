@@ -98,6 +98,8 @@ class Integers(unittest.TestCase):
             ("ISETP.GE.U32.AND P0, PT, R2, R1, PT\nISETP.GE.AND.EX P0, PT, RZ, RZ, PT, P0\nSEL R0, R1, R2, P0", 3),
             ("UMOV UR4, 0x2\nUIADD3 UR4, UR4, 0x1, URZ\nMOV R0, UR4", 3),
             ("HFMA2.MMA R0, -RZ, RZ, 0, 2.384185791015625e-07", 4),
+            ("I2F.U32.RP R0, R2\nMUFU.RCP R0, R0\nVIADD R0, R0, 0xffffffe\nF2I.FTZ.U32.TRUNC.NTZ R0, R0", 0x5555_5480),
+            ("MUFU.RSQ R0, R2", "MUFU.RSQ"),
             ("POPC R0, R2", "POPC"),
             ("FSETP.GT.AND P0, PT, R1, R2, PT\n@P0 MOV R0, 0x1", "FSETP.GT.AND"),
         ]:
@@ -190,9 +192,9 @@ class Budgets(unittest.TestCase):
         self.assertEqual(self.holds(verdicts), [True, True] + [False] * 4)
 
     def test_dispatches_and_read_back(self):
-        one = dispatch(kernel("fused"))
-        for count, holds in [(0, False), (6, True), (7, False)]:
-            decode = step(*[one] * count, replace(one, is_in_layer=False))
+        attention, other = dispatch(kernel("attention F16")), dispatch(kernel("fused"))
+        for counts, holds in [([6, 6, 6], True), ([5, 7, 6], False), ([6, 6], False)]:
+            decode = replace(step(*(it for count in counts for it in [attention] + [other] * (count - 1))), layers=3)
             self.assertEqual(self.holds(budgets.dense_layer(decode)), [holds])
         for size, holds in [(4092, True), (4096, False)]:
             self.assertEqual(self.holds(budgets.download(step(download_bytes=size))), [holds])
