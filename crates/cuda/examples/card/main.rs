@@ -1,265 +1,272 @@
-//! Checks and benchmarks a card. `tools/check-card` runs it.
+//! Checks a card, and measures it beside a peer. `tools/check-card` runs it.
 
+mod checks;
+mod devices;
+mod layouts;
+mod limits;
 mod model;
+mod options;
 mod session;
+mod speed;
 
-use std::fs;
-use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
-use guanaco_cuda::{adapters, roofline};
-use serde_json::Value;
+use guanaco_cuda::{Adapter, adapters};
 
-use self::model::Llama;
-use self::session::{Session, read_floats};
+use self::devices::Device;
+use self::limits::Limits;
+use self::model::Model;
+use self::options::{Options, USAGE};
+use self::session::{Session, TimeRanOut};
+use self::speed::Workload;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
-const USAGE: &str = "usage: check-card [DEVICE] [--tiny] [--seconds N] [--models FOLDER]";
-const FLOAT_LIMIT: f64 = 1e-2;
-const QUANTISED_LIMIT: f64 = 6e-2;
+/// Beyond the weights and the KV cache: activations, and what placement leaves free.
+const SPARE_BYTES: f64 = 2e9;
 
-struct Options {
-    guanaco: PathBuf,
-    device: Option<String>,
-    /// Everything small, to try this program where there is no card.
-    tiny: bool,
-    seconds: u64,
-    /// Small models with known logits.
-    models: Option<PathBuf>,
+#[derive(Clone, Copy)]
+enum Task<'a> {
+    Speed(&'a Model, usize),
+    Kernels(&'a Model, usize),
+    Logits(&'a Model),
+    Ops,
+    Conformance,
 }
 
-fn options() -> Option<Options> {
-    let mut arguments = std::env::args().skip(1);
-    let mut options = Options {
-        guanaco: arguments.next()?.into(),
-        device: None,
-        tiny: false,
-        seconds: 580,
-        models: None,
-    };
-    while let Some(argument) = arguments.next() {
-        match argument.as_str() {
-            "--tiny" => options.tiny = true,
-            "--seconds" => options.seconds = arguments.next()?.parse::<u32>().ok()?.into(),
-            "--models" => options.models = Some(arguments.next()?.into()),
-            flag if flag.starts_with('-') => return None,
-            _ => options.device = Some(argument),
-        }
+#[derive(Clone, Copy)]
+struct Part<'a> {
+    device: &'a Device,
+    task: Task<'a>,
+}
+
+impl Part<'_> {
+    fn name(self) -> String {
+        let task = match self.task {
+            Task::Speed(model, depth) => format!("speed {} d{depth}", model.name),
+            Task::Kernels(model, depth) => format!("kernels {} d{depth}", model.name),
+            Task::Logits(model) => format!("logits {}", model.name),
+            Task::Ops => "ops".into(),
+            Task::Conformance => "conformance".into(),
+        };
+        format!("{} {task}", self.device.name)
     }
-    Some(options)
 }
 
 /// Returns whether the part passed.
 fn report(part: &str, result: Result<String>) -> bool {
-    println!(
-        "{part:12}{}",
-        result
-            .as_ref()
-            .map_or_else(|error| format!("FAILED: {error}"), String::clone)
-    );
+    match &result {
+        Ok(line) => println!("{part:31} {line}"),
+        Err(error) => println!("{part:31} FAILED: {error}"),
+    }
     result.is_ok()
 }
 
-fn speed(session: &Session, model: &Path, prompt: &str, reply: &str, repeats: &str) -> Result<f64> {
-    let arguments = [
-        "bench",
-        "--strict",
-        "-dev",
-        &session.device,
-        "-p",
-        prompt,
-        "-n",
-        reply,
-        "-r",
-        repeats,
-        "-o",
-        "json",
-    ];
-    let results: Value = serde_json::from_str(&session.run(&arguments, &[("-m", model)])?)?;
-    Ok(results[0]["avg_ts"].as_f64().ok_or("bench gave no speed")?)
+struct Run<'a> {
+    options: &'a Options,
+    session: Session,
+    limits: Option<Limits>,
+    /// Of the table of speeds, which is printed again at the end.
+    rows: Vec<String>,
+    failed: Vec<String>,
 }
 
-fn against_the_cpu(session: &Session, model: &Path, llama: Llama) -> Result<String> {
-    let tokens = Value::from_iter((1..=40).map(|i| i * 7919 % llama.vocab_size));
-    let expected = session.logits(model, &tokens, "CPU", "512")?;
-    let error = session.error(model, &tokens, &expected, QUANTISED_LIMIT)?;
-    Ok(format!("median row error {error:.1e} against the CPU"))
-}
-
-fn conformance(session: &Session, models: &Path) -> Result<String> {
-    let check = |folder: &Path| {
-        let summary: Value = serde_json::from_slice(&fs::read(folder.join("expected.json"))?)?;
-        let is_float = |ty: &Value| ["F32", "F16", "BF16"].map(Value::from).contains(ty);
-        let has_only_floats = summary["tensor_types"]
-            .as_array()
-            .is_some_and(|types| types.iter().all(is_float));
-        let limit = if has_only_floats {
-            FLOAT_LIMIT
-        } else {
-            QUANTISED_LIMIT
+impl Run<'_> {
+    fn attempt(&mut self, Part { device, task }: Part) -> Result<String> {
+        if let Task::Speed(model, depth @ 1..) | Task::Kernels(model, depth @ 1..) = task {
+            let needed = model.resident_bytes(depth) + SPARE_BYTES;
+            if device.total_bytes.is_some_and(|all| (all as f64) < needed) {
+                return Ok(format!("not run: it needs {:.1} GB", needed / 1e9));
+            }
+        }
+        let (session, name) = (&self.session, &device.name);
+        let (prompt, reply, repetitions, tier) = match self.options.is_tiny {
+            true => (32, 4, 1, "smoke"),
+            false => (512, 128, 3, "quick"),
         };
-        session.error(
-            &folder.join("model.gguf"),
-            &summary["tokens"],
-            &read_floats(&folder.join("logits.f32"))?,
-            limit,
-        )
+        let at = |depth| Workload {
+            prompt,
+            reply,
+            depth,
+            repetitions,
+        };
+        match task {
+            Task::Speed(model, depth) => {
+                let compared = speed::compare(session, device, model, at(depth), self.limits)?;
+                let table = format!("\n{}\n{}", speed::HEADER, compared.rows.join("\n"));
+                self.rows.extend(compared.rows);
+                match compared.peer_failure {
+                    None => Ok(table),
+                    Some(failure) => Err(format!("{failure}{table}").into()),
+                }
+            }
+            Task::Kernels(model, depth) => speed::kernel_times(session, device, model, at(depth)),
+            Task::Logits(model) => checks::against_the_cpu(session, name, model),
+            Task::Ops => checks::ops(session, name, tier),
+            Task::Conformance => match &self.options.models {
+                Some(models) => checks::conformance(session, name, models),
+                None => Ok("not run: no --models".into()),
+            },
+        }
+    }
+
+    fn record(&mut self, name: String, result: Result<String>) {
+        if !report(&name, result) {
+            self.failed.push(name);
+        }
+    }
+
+    /// A part that is unfinished fails.
+    fn require(&mut self, parts: &[Part]) {
+        for &part in parts {
+            let result = self.attempt(part);
+            self.record(part.name(), result);
+        }
+    }
+
+    /// Returns the parts that there was no time for.
+    fn while_time_lasts<'a, 'b>(&mut self, parts: &'b [Part<'a>]) -> &'b [Part<'a>] {
+        for (index, &part) in parts.iter().enumerate() {
+            match self.attempt(part) {
+                Err(error) if error.is::<TimeRanOut>() => return &parts[index..],
+                result => self.record(part.name(), result),
+            }
+        }
+        &[]
+    }
+}
+
+/// The parts that begin every run, the further measurements in order of value, and the long checks.
+fn plan<'a>(devices: &'a [Device], models: &'a [Model], deep: usize) -> [Vec<Part<'a>>; 3] {
+    let on = |device, task| Part { device, task };
+    let (card, llama) = (&devices[0], &models[0]);
+    let first = [Task::Speed(llama, 0), Task::Logits(llama)];
+    let mut further = vec![];
+    for (index, device) in devices.iter().enumerate() {
+        let mut tasks = if index == 0 { vec![] } else { first.to_vec() };
+        tasks.extend([Task::Kernels(llama, 0), Task::Speed(llama, deep)]);
+        for model in &models[1..] {
+            tasks.extend([Task::Speed(model, 0), Task::Logits(model)]);
+        }
+        further.extend(tasks.into_iter().map(|task| on(device, task)));
+    }
+    for device in devices {
+        further.push(on(device, Task::Kernels(llama, deep)));
+        for model in &models[1..] {
+            further.extend(
+                [Task::Kernels(model, 0), Task::Speed(model, deep)].map(|task| on(device, task)),
+            );
+        }
+    }
+    further.extend(devices[1..].iter().map(|device| on(device, Task::Ops)));
+    let [first, long] = [first, [Task::Ops, Task::Conformance]]
+        .map(|tasks| tasks.map(|task| on(card, task)).to_vec());
+    [first, further, long]
+}
+
+/// Fails if the device opens with a fallback, such as launching without graphs.
+fn describe(device: &Device, adapter: Option<&Adapter>) -> Result<String> {
+    if let Some(error) = &device.error {
+        return Err(error.as_str().into());
+    }
+    let fallbacks = match adapter {
+        Some(adapter) => adapter.open()?.fallbacks(),
+        None => vec![],
     };
-    let folders = fs::read_dir(models)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<Result<Vec<_>>>()?;
-    let failure = |folder: &PathBuf| {
-        check(folder)
-            .err()
-            .map(|error| format!("\n  {}: {error}", folder.display()))
-    };
-    let failures: Vec<_> = folders.iter().filter_map(failure).collect();
-    let line = format!(
-        "{} of {} within tolerance{}",
-        folders.len() - failures.len(),
-        folders.len(),
-        failures.concat()
-    );
-    if failures.is_empty() && !folders.is_empty() {
+    let mut line = device.description.clone();
+    line.extend(fallbacks.iter().map(|fallback| format!("; {fallback}")));
+    if fallbacks.is_empty() {
         Ok(line)
     } else {
         Err(line.into())
     }
 }
 
-fn ops(session: &Session, tier: &str) -> Result<String> {
-    let output = session.run(&["check-ops", "-b", &session.device, "--tier", tier], &[])?;
-    let counts = output
-        .lines()
-        .rfind(|line| line.contains(" unsupported"))
-        .ok_or("check-ops gave no counts")?
-        .trim();
-    if counts.contains(" 0 unsupported") {
-        Ok(format!("{tier} tier, {counts}"))
-    } else {
-        Err(counts.into())
-    }
-}
-
-fn run(options: Options) -> Result<bool> {
-    let start = Instant::now();
-    let is_wanted = |name: &str| {
-        options
-            .device
-            .as_ref()
-            .is_none_or(|wanted| wanted.eq_ignore_ascii_case(name))
-    };
-    let adapter = adapters()
-        .into_iter()
-        .find(|adapter| is_wanted(adapter.name()))
-        .ok_or("no such CUDA or MUSA device")?;
-    let (llama, bytes, [size, side], [prompt, reply, repeats], tier) = match options.tiny {
-        true => (Llama::TINY, 1 << 20, [4, 128], ["32", "8", "1"], "smoke"),
-        false => (
-            Llama::EIGHT_B,
-            1 << 30,
-            [4096, 8192],
-            ["512", "128", "5"],
-            "quick",
-        ),
-    };
-
-    let opened = adapter.open()?;
-    let remarks = String::from_iter(
-        opened
-            .fallbacks()
-            .iter()
-            .map(|fallback| format!("; {fallback}")),
-    );
-    let (description, is_sound) = (
-        format!("{}: {}{remarks}", adapter.name(), opened.description()),
-        remarks.is_empty(),
-    );
-    drop(opened);
-    let mut passed = report(
-        "device",
-        if is_sound {
-            Ok(description)
-        } else {
-            Err(description.into())
-        },
-    );
-    let device = adapter.device()?;
-    let bandwidth = roofline::bandwidth(&device, bytes)?;
-    report("bandwidth", Ok(format!("{:.1} GB/s", bandwidth / 1e9)));
-    let peak = roofline::peak_rate(&device, size)?;
-    report("peak", Ok(format!("{:.1} TFLOP/s", peak / 1e12)));
-    let rate = roofline::f16_rate(&device, side)
-        .inspect_err(|error| println!("{error}"))
-        .ok()
-        .flatten();
-    report(
-        "cuBLAS f16",
-        Ok(rate.map_or("not measured: no cuBLAS".into(), |rate| {
-            format!("{:.1} TFLOP/s", rate / 1e12)
-        })),
-    );
-    drop(device);
-
-    let (device, deadline) = (
-        adapter.name().into(),
-        start + Duration::from_secs(options.seconds),
-    );
+fn run(options: &Options) -> Result<bool> {
+    let (start, allowed) = (Instant::now(), Duration::from_secs(options.seconds));
+    let is_tiny = options.is_tiny;
     let session = Session {
-        guanaco: options.guanaco,
-        device,
+        guanaco: options.guanaco.clone(),
         scratch: tempfile::tempdir()?,
-        deadline,
+        deadline: start + allowed,
     };
-    let model = &session.scratch.path().join("random.gguf");
-    llama.write(model)?;
-    report(
-        "model",
-        Ok(format!(
-            "Llama {} Q4_K, random, {:.3} GB read per token",
-            llama.name,
-            llama.decode_bytes() as f64 / 1e9
-        )),
-    );
-    let prefill = speed(&session, model, prompt, "0", repeats).map(|speed| {
-        let share = |limit: f64| 200.0 * llama.layer_weights() as f64 * speed / limit;
-        let of_cublas = rate.map(|rate| format!(", {:.1}% of cuBLAS", share(rate)));
-        format!(
-            "{speed:.1} tokens/s, {:.1}% of the peak{}",
-            share(peak),
-            of_cublas.unwrap_or_default()
-        )
-    });
-    passed &= report(&format!("pp{prompt}"), prefill);
-    let decode = speed(&session, model, "0", reply, repeats).map(|speed| {
-        format!(
-            "{speed:.1} tokens/s, {:.1}% of bandwidth",
-            100.0 * llama.decode_bytes() as f64 * speed / bandwidth
-        )
-    });
-    passed &= report(&format!("tg{reply}"), decode);
-    passed &= report("logits", against_the_cpu(&session, model, llama));
-    passed &= report("ops", ops(&session, tier));
-    passed &= report(
-        "conformance",
-        options
-            .models
-            .map_or(Ok("not run: no --models".into()), |models| {
-                conformance(&session, &models)
-            }),
-    );
+    let mut devices = devices::of_one_card(&session, options.device.as_deref(), is_tiny)?;
+    if let Some(error) = &devices[0].error {
+        return Err(error.as_str().into());
+    }
+    for peer in &options.peers {
+        devices::assign_peer(&session, peer, &mut devices, is_tiny)?;
+    }
+    let mut run = Run {
+        options,
+        session,
+        limits: None,
+        rows: vec![],
+        failed: vec![],
+    };
+
+    let adapters = adapters();
+    let adapter_of = |device: &Device| adapters.iter().find(|own| own.name() == device.name);
+    for device in &devices {
+        run.record(device.name.clone(), describe(device, adapter_of(device)));
+        let peer = device.peer.as_ref().map_or("none".into(), |peer| {
+            format!("{} -dev {}", peer.program.display(), peer.device)
+        });
+        report(&format!("{} peer", device.name), Ok(peer));
+    }
+    devices.retain(|device| device.error.is_none());
+    if let Some(adapter) = adapter_of(&devices[0]) {
+        run.limits = Some(limits::measure(adapter, is_tiny)?);
+    }
+    let models = [layouts::llama, layouts::bolt, layouts::delta_net].map(|layout| layout(is_tiny));
+    for model in &models {
+        let [size, read] = [model.resident_bytes(0), model.decode_bytes(0)].map(|all| all / 1e9);
+        let tiny = if is_tiny { "a tiny copy of " } else { "" };
+        let line = format!(
+            "{tiny}{}: {size:.3} GB, {read:.3} GB read per token",
+            model.description
+        );
+        report(model.name, Ok(line));
+    }
+
+    let mut parts = plan(&devices, &models, if is_tiny { 64 } else { 32_768 });
+    for parts in &mut parts {
+        parts.retain(|part| options.selects(&part.name()));
+    }
+    if parts.iter().all(Vec::is_empty) {
+        return Err("no part has the words of --only".into());
+    }
+    let [first, further, long] = parts;
+    run.require(&first);
+    // The long checks keep half of the time, and the measurements get what they leave.
+    if !long.is_empty() {
+        run.session.deadline = start + allowed / 2;
+    }
+    let rest = run.while_time_lasts(&further);
+    run.session.deadline = start + allowed;
+    run.require(&long);
+    let rest = run.while_time_lasts(rest);
+
+    if !run.rows.is_empty() {
+        println!("\n{}\n{}\n", speed::HEADER, run.rows.join("\n"));
+    }
+    let rest = Vec::from_iter(rest.iter().map(|part| part.name()));
+    for (title, names) in [("no time for", &rest), ("failed", &run.failed)] {
+        if !names.is_empty() {
+            report(title, Ok(names.join(", ")));
+        }
+    }
     report("time", Ok(format!("{} s", start.elapsed().as_secs())));
-    Ok(passed)
+    Ok(run.failed.is_empty())
 }
 
 fn main() -> ExitCode {
-    let Some(options) = options() else {
+    let Some(options) = Options::parse(std::env::args().skip(1)) else {
         eprintln!("{USAGE}");
         return ExitCode::from(2);
     };
-    match run(options).inspect_err(|error| eprintln!("check-card: {error}")) {
+    match run(&options).inspect_err(|error| eprintln!("check-card: {error}")) {
         Ok(true) => ExitCode::SUCCESS,
         _ => ExitCode::FAILURE,
     }

@@ -1,29 +1,48 @@
-//! Runs `guanaco` on one device, within one time limit for everything.
+//! Runs programs within one time limit, and keeps the models that they are given.
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::Result;
+use crate::model::Model;
+
+#[derive(Debug, thiserror::Error)]
+#[error("the time ran out")]
+pub struct TimeRanOut;
 
 pub struct Session {
     pub guanaco: PathBuf,
-    pub device: String,
     pub scratch: TempDir,
     pub deadline: Instant,
 }
 
+pub struct Output {
+    pub stdout: String,
+    pub stderr: String,
+}
+
 impl Session {
-    /// Returns stdout. A failure quotes the end of what it printed.
-    pub fn run(&self, arguments: &[&str], paths: &[(&str, &Path)]) -> Result<String> {
+    pub fn guanaco(&self, arguments: &[&str], paths: &[(&str, &Path)]) -> Result<Output> {
+        self.run(&self.guanaco, arguments, paths)
+    }
+
+    /// A failure quotes the end of what the program printed.
+    pub fn run(
+        &self,
+        program: &Path,
+        arguments: &[&str],
+        paths: &[(&str, &Path)],
+    ) -> Result<Output> {
+        self.check_time()?;
         let [out, err] = ["stdout", "stderr"].map(|name| self.scratch.path().join(name));
-        let mut command = Command::new(&self.guanaco);
+        let mut command = Command::new(program);
         command
             .args(arguments)
+            .stdin(Stdio::null())
             .stdout(File::create(&out)?)
             .stderr(File::create(&err)?);
         for (flag, path) in paths {
@@ -31,84 +50,41 @@ impl Session {
         }
         let mut child = command
             .spawn()
-            .map_err(|error| format!("{}: {error}", self.guanaco.display()))?;
+            .map_err(|error| format!("{}: {error}", program.display()))?;
         while child.try_wait()?.is_none() {
-            if Instant::now() > self.deadline {
+            if let Err(late) = self.check_time() {
                 child.kill()?;
                 child.wait()?;
-                return Err("the time ran out".into());
+                return Err(late);
             }
             std::thread::sleep(Duration::from_millis(20));
         }
-        let out = fs::read_to_string(out)?;
-        if child.wait()?.success() {
-            return Ok(out);
+        let read = |path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let (stdout, stderr, status) = (read(out)?, read(err)?, child.wait()?);
+        if status.success() {
+            return Ok(Output { stdout, stderr });
         }
-        let all = out + &fs::read_to_string(err)?;
-        let lines: Vec<_> = all
-            .lines()
+        let lines: Vec<_> = (stdout.lines().chain(stderr.lines()))
             .filter(|line| !line.ends_with("ok") && !line.ends_with("OK"))
             .collect();
-        Err(lines[lines.len().saturating_sub(20)..].join("\n").into())
+        let end = lines[lines.len().saturating_sub(20)..].join("\n");
+        Err(format!("{} ended with {status}\n{end}", program.display()).into())
     }
 
-    pub fn logits(
-        &self,
-        model: &Path,
-        tokens: &Value,
-        device: &str,
-        batch: &str,
-    ) -> Result<Vec<f32>> {
-        let [list, out] = ["tokens.json", "logits.f32"].map(|name| self.scratch.path().join(name));
-        fs::write(&list, tokens.to_string())?;
-        let paths = [("-m", model), ("--tokens", &list), ("-o", &out)];
-        self.run(
-            &["logits", "--strict", "-dev", device, "-ub", batch],
-            &paths,
-        )?;
-        read_floats(&out)
-    }
-
-    /// The larger median row error of a whole prompt and of one token at a time.
-    pub fn error(&self, model: &Path, tokens: &Value, expected: &[f32], limit: f64) -> Result<f64> {
-        let row = expected.len() / tokens.as_array().map_or(1, Vec::len).max(1);
-        let mut worst = 0f64;
-        for batch in ["512", "1"] {
-            let actual = self.logits(model, tokens, &self.device, batch)?;
-            let mut errors: Vec<_> = actual
-                .chunks(row)
-                .zip(expected.chunks(row))
-                .map(relative_error)
-                .collect();
-            errors.sort_by(f64::total_cmp);
-            if actual.len() != expected.len() || !errors.iter().all(|error| error.is_finite()) {
-                return Err(format!("with -ub {batch}, logits are missing or not finite").into());
-            }
-            worst = worst.max(errors[errors.len() / 2]);
+    fn check_time(&self) -> Result<()> {
+        if Instant::now() > self.deadline {
+            return Err(TimeRanOut.into());
         }
-        if worst > limit {
-            Err(format!("the median row error is {worst:.1e}, above {limit:.0e}").into())
-        } else {
-            Ok(worst)
-        }
+        Ok(())
     }
-}
 
-pub fn read_floats(path: &Path) -> Result<Vec<f32>> {
-    Ok(fs::read(path)?
-        .as_chunks()
-        .0
-        .iter()
-        .copied()
-        .map(f32::from_le_bytes)
-        .collect())
-}
-
-fn relative_error((actual, expected): (&[f32], &[f32])) -> f64 {
-    let error: f64 = actual
-        .iter()
-        .zip(expected)
-        .map(|(a, b)| f64::from(a - b).powi(2))
-        .sum();
-    (error / expected.iter().map(|&b| f64::from(b).powi(2)).sum::<f64>()).sqrt()
+    /// Writes the model when it is first asked for.
+    pub fn file_of(&self, model: &Model) -> Result<PathBuf> {
+        let path = self.scratch.path().join(model.name).with_extension("gguf");
+        if !path.exists() {
+            self.check_time()?;
+            model.write(&path)?;
+        }
+        Ok(path)
+    }
 }
