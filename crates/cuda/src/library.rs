@@ -32,18 +32,21 @@ impl Library {
     /// Those of these files that load: from a toolkit that the user names, the system's search path
     /// or the usual toolkit.
     pub fn find(vendor: Vendor, files: &[&str]) -> impl Iterator<Item = Self> {
+        Self::within(Self::folders(vendor, vec![]), files)
+    }
+
+    /// Where [`find`](Self::find) looks. Only a toolkit that the user names comes before `own`.
+    pub fn folders(vendor: Vendor, own: Vec<PathBuf>) -> Vec<PathBuf> {
         let inside =
             |home: PathBuf| ["lib64", "lib", "bin/x64", "bin"].map(|folder| home.join(folder));
         let mut folders: Vec<_> = vendor.homes().into_iter().flat_map(inside).collect();
-        folders.insert(
-            if vendor.named_homes().is_empty() {
-                0
-            } else {
-                folders.len()
-            },
-            PathBuf::new(),
-        );
-        Self::within(folders, files)
+        let named = if vendor.named_homes().is_empty() {
+            0
+        } else {
+            folders.len()
+        };
+        folders.splice(named..named, own.into_iter().chain([PathBuf::new()]));
+        folders
     }
 
     /// Those of these files that load from these folders. An empty path stands for the system's

@@ -1,4 +1,4 @@
-//! Where pip and conda put NVRTC.
+//! Where pip and conda put NVRTC, and where it is kept beside the program.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -13,8 +13,59 @@ const IN_PACKAGES: [&str; 5] = [
 ];
 const IN_CONDA: [&str; 4] = ["lib", "Library/bin", "Library/bin/x64", "bin"];
 
-/// The folders that exist: of the active environment, of each Python on `PATH`, and of `pip install
-/// --user`.
+/// Where uv and pipx keep the wheel's environment, below the folder that a variable names. On
+/// Windows they copy the program out of it, so its own path does not lead there.
+const TOOL_ENVIRONMENTS: [(&str, &str); 6] = [
+    ("UV_TOOL_DIR", "guanaco"),
+    ("APPDATA", "uv/tools/guanaco"),
+    ("APPDATA", "uv/data/tools/guanaco"),
+    ("PIPX_HOME", "venvs/guanaco"),
+    ("USERPROFILE", "pipx/venvs/guanaco"),
+    ("LOCALAPPDATA", "pipx/pipx/venvs/guanaco"),
+];
+/// It serves drivers for CUDA 12 and 13. The wheel's `cuda` extra names it too.
+const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
+
+/// What the program is installed in, if it is in a folder of programs. The parent of any other
+/// folder may be one that others can write to, such as `/tmp`.
+fn prefix_of(program: &Path) -> Option<&Path> {
+    let folder = program.parent()?;
+    let is_installed = folder.ends_with("bin") || folder.ends_with("Scripts");
+    folder.parent().filter(|_| is_installed)
+}
+
+/// The folder of packages that is the program's alone.
+fn private_packages(program: &Path) -> Option<PathBuf> {
+    let home = prefix_of(program).or(program.parent())?;
+    Some(home.join("lib").join("guanaco"))
+}
+
+/// With `--target`, any pip serves, even one that may not change its own Python.
+pub(crate) fn install_command(program: Option<&Path>) -> String {
+    match program.and_then(private_packages) {
+        Some(folder) => format!("pip install --target \"{}\" {PACKAGE}", folder.display()),
+        None => format!("pip install {PACKAGE}"),
+    }
+}
+
+/// The program's folder, where [`install_command`] installs, and the environment that the program
+/// is in, active or not.
+pub(crate) fn own_folders(program: &Path) -> Vec<PathBuf> {
+    let prefix = prefix_of(program);
+    // `pip install --target` makes the prefix itself a folder of packages.
+    let packages = private_packages(program)
+        .into_iter()
+        .chain(prefix.map(Into::into));
+    let beside = program.parent().map(Into::into).into_iter();
+    beside
+        .chain(packages.flat_map(|folder| IN_PACKAGES.map(|own| folder.join(own))))
+        .filter(|folder: &PathBuf| folder.is_dir())
+        .chain(in_prefixes(prefix.map(Into::into)))
+        .collect()
+}
+
+/// The folders that exist: of the active environment, of each Python on `PATH`, of `pip install
+/// --user`, and of uv's and pipx's installations of the wheel.
 pub(crate) fn nvrtc_folders(variable: impl Fn(&str) -> Option<OsString>) -> Vec<PathBuf> {
     let paths = |name: &str| -> Vec<PathBuf> {
         std::env::split_paths(&variable(name).unwrap_or_default())
@@ -35,7 +86,13 @@ pub(crate) fn nvrtc_folders(variable: impl Fn(&str) -> Option<OsString>) -> Vec<
             .iter()
             .flat_map(|data| pythons(&data.join("Python"))),
     );
+    for (name, below) in TOOL_ENVIRONMENTS {
+        prefixes.extend(paths(name).iter().map(|folder| folder.join(below)));
+    }
+    in_prefixes(prefixes)
+}
 
+fn in_prefixes(prefixes: impl IntoIterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut folders = vec![];
     for prefix in prefixes {
         let libraries = pythons(&prefix.join("lib"))
@@ -105,12 +162,39 @@ mod tests {
                 "e/.local/lib/python3.10/site-packages/nvidia/cuda_nvrtc/lib",
             ),
             ("APPDATA", "f", "f/Python/Python312/site-packages/torch/lib"),
+            (
+                "APPDATA",
+                "g",
+                "g/uv/tools/guanaco/Lib/site-packages/nvidia/cuda_nvrtc/bin",
+            ),
         ] {
             let folder = root.path().join(folder);
             std::fs::create_dir_all(&folder).unwrap();
             let found =
                 nvrtc_folders(|name| (name == variable).then(|| root.path().join(value).into()));
             assert_eq!(found, [folder], "{variable}");
+        }
+    }
+
+    #[test]
+    fn the_program_looks_in_its_own_installation_and_where_its_advice_installs() {
+        let root = tempfile::tempdir().unwrap();
+        let found = |program: &Path, packages: &Path| {
+            let folder = packages.join(IN_PACKAGES[0]);
+            std::fs::create_dir_all(&folder).unwrap();
+            own_folders(program).contains(&folder)
+        };
+        for (program, packages, is_found) in [
+            ("a/bin/guanaco", "a/lib/python3.12/site-packages", true),
+            ("b/Scripts/guanaco.exe", "b/Lib/site-packages", true),
+            ("c/bin/guanaco", "c", true),
+            ("d/downloads/guanaco", "d", false),
+        ] {
+            let [program, packages] = [program, packages].map(|path| root.path().join(path));
+            assert_eq!(found(&program, &packages), is_found, "{program:?}");
+            let command = install_command(Some(&program));
+            let target = command.split('"').nth(1).unwrap();
+            assert!(found(&program, Path::new(target)), "{command}");
         }
     }
 }

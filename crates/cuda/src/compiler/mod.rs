@@ -5,7 +5,7 @@ pub(crate) mod rtc;
 
 use self::mcc::Mcc;
 use self::rtc::Rtc;
-use crate::{Architecture, Translation, Vendor};
+use crate::{Architecture, Translation, Vendor, python};
 
 #[derive(Debug, thiserror::Error)]
 pub enum CompileError {
@@ -21,18 +21,19 @@ pub enum CompileError {
 
 fn install_advice(vendor: Vendor, rejected: &[String]) -> String {
     let advice = match vendor {
-        Vendor::Cuda => {
-            "NVRTC was not found: the driver does not include it. Run `pip install nvidia-cuda-nvrtc-cu12`, or install \
-             the CUDA toolkit in a major version no newer than the driver's and set CUDA_HOME if it is not in \
-             /usr/local/cuda"
-        }
+        Vendor::Cuda => format!(
+            "NVRTC was not found: the driver does not include it. Run `{}`, or set CUDA_HOME to a CUDA toolkit whose \
+             major version is no newer than the driver's",
+            python::install_command(std::env::current_exe().ok().as_deref())
+        ),
         Vendor::Musa => {
             "neither MTRTC nor mcc was found: install the MUSA SDK, and set MUSA_HOME if it is not in /usr/local/musa"
+                .into()
         }
     };
     rejected
         .iter()
-        .fold(advice.into(), |text, reason| format!("{text} ({reason})"))
+        .fold(advice, |text, reason| format!("{text} ({reason})"))
 }
 
 pub struct Compiled {

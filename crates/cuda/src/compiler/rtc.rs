@@ -71,8 +71,9 @@ pub(super) fn nvrtc(
     driver: Option<i32>,
     rejected: &mut Vec<String>,
 ) -> Option<Compiler> {
+    let own = std::env::current_exe().map_or(vec![], |program| python::own_folders(&program));
     let of_python = std::iter::once_with(|| python::nvrtc_folders(|name| std::env::var_os(name)));
-    Library::find(Vendor::Cuda, NVRTC_FILES)
+    Library::within(Library::folders(Vendor::Cuda, own), NVRTC_FILES)
         .chain(of_python.flat_map(|folders| Library::within(folders, NVRTC_FILES)))
         .find_map(|library| {
             open_nvrtc(&library, architecture, driver)
