@@ -63,6 +63,7 @@ impl OpenVino {
             Settings {
                 is_stateful,
                 fuses_experts,
+                widens_experts,
                 requant,
                 ..
             },
@@ -72,6 +73,7 @@ impl OpenVino {
             profile,
             is_stateful: is_stateful && !profile.needs_static_shapes,
             fuses_experts,
+            widens_experts,
             requant,
             cache_types,
         }
@@ -134,12 +136,14 @@ impl Backend for OpenVino {
         let Settings {
             is_stateful,
             fuses_experts,
+            widens_experts,
             requant,
             ..
         } = &self.settings;
         let remarks = [
             (*is_stateful, ", stateful"),
             (!fuses_experts, ", experts unfused"),
+            (*widens_experts, ", experts widened"),
             (requant.is_some(), ", requantised"),
         ];
         remarks

@@ -8,7 +8,7 @@ use std::fmt::{self, Write};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::runtime::Element;
-use crate::weights::{Form, Loss, Packing};
+use crate::weights::{Fit, Form, Loss, Packing};
 
 const ALIGNMENT: usize = 64;
 
@@ -42,6 +42,14 @@ pub enum Opset {
     Public(u8),
     /// The plugins' own ops.
     Extension,
+}
+
+/// A matrix of weights.
+pub struct Weights {
+    pub values: Port,
+    /// With [`Fit::Offset`], what `values` leaves out: a matrix with a number to add to each group,
+    /// and the size of a group.
+    pub offsets: Option<(Port, usize)>,
 }
 
 #[derive(Default)]
@@ -273,7 +281,7 @@ impl Ir {
     }
 
     /// An f32 matrix of `dims`, in the pattern that the runtime recognises as compressed weights.
-    pub fn matrix(&mut self, packing: Packing, dims: &[usize]) -> Port {
+    pub fn matrix(&mut self, packing: Packing, dims: &[usize]) -> Weights {
         let (form, sizes) = (packing.form, packing.sizes());
         let offsets = sizes.map(|size| self.reserve(size));
         self.weights.push((offsets, packing));
@@ -296,13 +304,17 @@ impl Ir {
                 _ => ir.convert(stored, Element::F32),
             }
         };
-        match form {
+        let mut group_offsets = None;
+        let values = match form {
             Form::Float(element) => part(self, 0, element, dims),
-            Form::Groups { code, group, .. } => {
+            Form::Groups { code, group, fit } => {
                 let (outer, groups) = (&dims[..dims.len() - 1], dims[dims.len() - 1] / group);
                 let per_group = [outer, &[groups, 1]].concat();
                 let mut x = part(self, 0, code, &[outer, &[groups, group]].concat());
-                if let Some(element) = form.zero_point() {
+                if matches!(fit, Fit::Offset(_)) {
+                    let matrix = part(self, 2, Element::F32, &[outer, &[groups]].concat());
+                    group_offsets = Some((matrix, group));
+                } else if let Some(element) = form.zero_point() {
                     let zeros = part(self, 2, element, &per_group);
                     x = self.subtract(x, zeros);
                 }
@@ -310,6 +322,10 @@ impl Ir {
                 let x = self.multiply(x, scales);
                 self.reshape(x, &Vec::from_iter(dims.iter().map(|&dim| dim as i32)))
             }
+        };
+        Weights {
+            values,
+            offsets: group_offsets,
         }
     }
 

@@ -45,6 +45,9 @@ impl FromStr for Requant {
 pub struct Settings {
     pub is_stateful: bool,
     pub fuses_experts: bool,
+    /// Whether 4-bit experts are rounded to 8 bits where a GPU's fused kernel cannot take them as
+    /// they are.
+    pub widens_experts: bool,
     pub requant: Option<Requant>,
     /// Whether an NPU compiles a language model in parts, through the layer that OpenVINO has for
     /// that.
@@ -59,6 +62,7 @@ impl Default for Settings {
         Self {
             is_stateful: false,
             fuses_experts: true,
+            widens_experts: false,
             requant: None,
             uses_npuw: true,
             cache: None,
@@ -68,7 +72,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// As llama.cpp's variables have them.
+    /// As llama.cpp's variables, and one of ours, have them.
     pub fn from_environment(device: &Device) -> Result<Self> {
         Self::from_variables(device.kind, |name| std::env::var(name).ok())
     }
@@ -78,7 +82,12 @@ impl Settings {
     pub fn fallback_chain(&self, device: &Device) -> Vec<(String, Device, Self)> {
         type Change = fn(&mut Device, &mut Settings);
         let profile = device.profile;
-        let changes: [(bool, &str, Change); 4] = [
+        let changes: [(bool, &str, Change); 5] = [
+            (
+                profile.needs_uniform_experts && self.fuses_experts && !self.widens_experts,
+                "4-bit experts",
+                |_, settings| settings.widens_experts = true,
+            ),
             (self.uses_npuw && device.is_npu(), "NPUW", |_, settings| {
                 settings.uses_npuw = false
             }),
@@ -153,6 +162,7 @@ impl Settings {
             is_stateful: read(&get, "GGML_OPENVINO_STATEFUL_EXECUTION", switch)?
                 .unwrap_or(kind == DeviceKind::Discrete),
             fuses_experts: read(&get, "GGML_OPENVINO_MOE_OP", switch)?.unwrap_or(true),
+            widens_experts: read(&get, "GUANACO_OPENVINO_WIDEN_EXPERTS", switch)?.unwrap_or(false),
             requant: read(&get, "GGML_OPENVINO_REQUANT_KQUANT", requant)?.flatten(),
             ..Self::default()
         })
@@ -194,6 +204,7 @@ mod tests {
             !with("MOE_OP", "0").unwrap().fuses_experts
                 && with("EXECUTION", "0").unwrap().fuses_experts
         );
+        assert!(with("WIDEN_EXPERTS", "1").unwrap().widens_experts);
         assert_eq!(with("KQUANT", "native").unwrap().requant, None);
         let all = Requant {
             is_symmetric: false,

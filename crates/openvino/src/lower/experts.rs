@@ -3,14 +3,15 @@
 //! - A plain gated layer is written as if every expert ran on every token. The runtime recognises
 //!   that pattern, and replaces it with its fused ops, which run the chosen ones alone.
 //! - Any other matmul is the runtime's `GroupedMatMul`, on rows sorted by expert. That covers
-//!   ungated experts, biases, clamped gates, and a layer that is split between devices.
+//!   ungated experts, biases, clamped gates, and a layer that is split between devices. On a GPU,
+//!   it also covers 4-bit experts that the fused op would take only in 8 bits.
 //! - Without fusion, every expert does run on every token. So does a lone expert, on which the
 //!   runtime's fusion fails.
 
 use guanaco_graph::{Gate, Matrix, Op, Shape, Unary, Value};
 
 use super::{Lowering, Shared, rows};
-use crate::ir::Port;
+use crate::ir::{Port, Weights};
 use crate::runtime::Element;
 use crate::weights::{Form, Packing};
 
@@ -68,8 +69,14 @@ impl<'a> Lowering<'a> {
                 [gate, up, gated, down],
                 [gate_matrix, up_matrix, down_matrix],
             );
+            let is_widened = self.uniform_form(matrices).is_some_and(|form| {
+                matrices
+                    .iter()
+                    .any(|matrix| form.widens(matrix.tensor.ty()))
+            });
             let fits = matches!(function, Unary::Silu | Unary::Gelu | Unary::GeluErf)
                 && gate_matrix.experts() > 1
+                && (self.target.widens_experts || !is_widened)
                 && x == up_x
                 && [gate_matrix.inputs(), up_matrix.inputs()] == [self.width(x); 2]
                 && gate_matrix.outputs() == down_matrix.inputs()
@@ -93,17 +100,30 @@ impl<'a> Lowering<'a> {
             .collect()
     }
 
+    /// The one form that the device's fused op needs a layer's matrices in, if it needs any.
+    fn uniform_form(&self, matrices: [&Matrix; 3]) -> Option<Form> {
+        let kinds = matrices.map(|matrix| (matrix.tensor.ty(), matrix.inputs()));
+        Form::uniform(&kinds, self.target.requant)
+            .filter(|_| self.target.profile.needs_uniform_experts)
+    }
+
+    fn own_form(&self, matrix: &Matrix) -> Form {
+        Form::choose(
+            matrix.tensor.ty(),
+            matrix.inputs(),
+            true,
+            self.target.requant,
+        )
+    }
+
     /// Every step here is one that the runtime's matcher expects.
     pub(super) fn expert_block(&mut self, block: &Block) -> Port {
         self.ir.is_precise = false;
-        let kinds = block
-            .matrices
-            .map(|matrix| (matrix.tensor.ty(), matrix.inputs()));
-        let form = Form::uniform(&kinds, self.target.requant)
-            .filter(|_| self.target.profile.needs_uniform_experts);
-        let [gate, up, down] = block
-            .matrices
-            .map(|matrix| self.expert_weights(matrix, form));
+        let form = self.uniform_form(block.matrices);
+        let [gate, up, down] = block.matrices.map(|matrix| {
+            let form = form.unwrap_or_else(|| self.own_form(matrix));
+            self.expert_weights(matrix, form).values
+        });
         let (chosen, weights) = (
             self.shared[&Shared::Chosen(block.routing)],
             self.values[&block.routing],
@@ -144,16 +164,8 @@ impl<'a> Lowering<'a> {
     }
 
     /// The matrix's scale goes into the weights, since the fused ops have no place for it.
-    fn expert_weights(&mut self, matrix: &Matrix, form: Option<Form>) -> Port {
-        let own = || {
-            Form::choose(
-                matrix.tensor.ty(),
-                matrix.inputs(),
-                true,
-                self.target.requant,
-            )
-        };
-        let form = match form.unwrap_or_else(own) {
+    fn expert_weights(&mut self, matrix: &Matrix, form: Form) -> Weights {
+        let form = match form {
             Form::Float(_) if matrix.scale.is_some() => Form::Float(Element::F32),
             form => form,
         };
@@ -172,23 +184,38 @@ impl<'a> Lowering<'a> {
         let Shape::Routing { experts, top_k } = self.graph.shape(routing) else {
             unreachable!("a shape rule")
         };
-        let (is_shared, weights) = (
-            self.width(x) == matrix.inputs(),
-            self.expert_weights(matrix, None),
-        );
+        let is_shared = self.width(x) == matrix.inputs();
+        let is_grouped = self.target.fuses_experts && experts > 1;
+        let mut form = self.own_form(matrix);
+        // A GPU hands this op to oneDNN, whose zero points are integers.
+        if is_grouped && self.target.profile.needs_uniform_experts && !self.target.widens_experts {
+            form = form.with_offsets();
+        }
+        let Weights {
+            values: weights,
+            offsets,
+        } = self.expert_weights(matrix, form);
         let [inputs, outputs] = [matrix.inputs(), matrix.outputs()].map(|count| count as i32);
         let (chosen, x) = (
             self.shared[&Shared::Chosen(routing)],
             self.ir.reshape(self.values[&x], &[-1, inputs]),
         );
         // From here on, a row is one choice of one token.
-        let mut y = if self.target.fuses_experts && experts > 1 {
+        let mut y = if is_grouped {
             let [places, ends, choices, tokens] = self.sorted(routing, experts);
             let x = self
                 .ir
                 .gather(x, if is_shared { tokens } else { choices }, 0);
-            let y = self.ir.op("GroupedMatMul", 17, "", &[x, weights, ends]);
-            self.ir.gather(y, places, 0)
+            let ir = &mut self.ir;
+            let mut y = ir.op("GroupedMatMul", 17, "", &[x, weights, ends]);
+            // An offset multiplies the sum of its group's inputs.
+            if let Some((offsets, group)) = offsets {
+                let groups = ir.reshape(x, &[-1, inputs / group as i32, group as i32]);
+                let sums = ir.reduce("ReduceSum", groups, 2, false);
+                let rest = ir.op("GroupedMatMul", 17, "", &[sums, offsets, ends]);
+                y = ir.add(y, rest);
+            }
+            ir.gather(y, places, 0)
         } else {
             let ([count, tokens], ir) = (self.tokens_of_choices(chosen), &mut self.ir);
             let flat = ir.reshape(chosen, &[-1]);

@@ -25,6 +25,7 @@ pub struct Target {
     pub profile: Profile,
     pub is_stateful: bool,
     pub fuses_experts: bool,
+    pub widens_experts: bool,
     pub requant: Option<Requant>,
     /// Of keys, and of values.
     pub cache_types: [CacheType; 2],

@@ -106,7 +106,9 @@ impl Lowering<'_> {
             form,
             factors: None,
         };
-        let weights = ir.matrix(packing, &[matrix.outputs(), matrix.inputs()]);
+        let weights = ir
+            .matrix(packing, &[matrix.outputs(), matrix.inputs()])
+            .values;
         let mut y = ir.matmul(x, weights, true);
         if matrix.scale.is_some() {
             y = ir.scale(y, matrix.scale_of(0));

@@ -77,6 +77,19 @@ pub fn fit(fit: Fit, bits: usize, values: &[f32], codes: &mut [u8]) -> Grid {
                 |scale| exact(scale, -least / scale),
             )
         }
+        Fit::Offset(top) => {
+            let (grid, middle) = (
+                self::fit(Fit::Steps(top), bits, values, codes),
+                top.div_ceil(2),
+            );
+            codes
+                .iter_mut()
+                .for_each(|code| *code = code.wrapping_sub(middle));
+            Grid {
+                zero: grid.zero - f32::from(middle),
+                ..grid
+            }
+        }
         Fit::Fp4 => {
             let mut best = Grid {
                 error: f32::INFINITY,

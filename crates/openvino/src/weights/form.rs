@@ -12,6 +12,9 @@ pub enum Fit {
     Multiples(u8),
     /// The values are up to this many equal steps above the least. The zero point is an f32.
     Steps(u8),
+    /// As `Steps`, but counted from the middle step, whose value is an f32 offset in place of a
+    /// zero point. A value is `code * scale + offset`.
+    Offset(u8),
     /// The values are a scale times those of E2M1.
     Fp4,
     /// Rounded, with no zero point.
@@ -80,6 +83,32 @@ impl Form {
         }
     }
 
+    /// The same values, for a kernel that takes no zero point between two codes.
+    pub fn with_offsets(self) -> Self {
+        match self {
+            Self::Groups {
+                code,
+                group,
+                fit: Fit::Steps(top),
+            } => Self::Groups {
+                code: if code.bits() == 4 {
+                    Element::I4
+                } else {
+                    Element::I8
+                },
+                group,
+                fit: Fit::Offset(top),
+            },
+            form => form,
+        }
+    }
+
+    /// Whether experts of this type would fit in 4 bits, and take more in this form.
+    pub fn widens(self, ty: WeightType) -> bool {
+        let has_4_bits = |form| matches!(form, Self::Groups { code, .. } if code.bits() == 4);
+        has_4_bits(Self::exact(ty, true)) && !has_4_bits(self)
+    }
+
     /// One form for matrices that a GPU's fused kernel takes together. Each comes with its row
     /// length.
     pub fn uniform(matrices: &[(WeightType, usize)], requant: Option<Requant>) -> Option<Self> {
@@ -118,10 +147,12 @@ impl Form {
         Self::Groups { code, group, fit }
     }
 
+    /// The type of each group's zero point or offset.
     pub fn zero_point(self) -> Option<Element> {
         match self {
             Self::Groups {
-                fit: Fit::Steps(_), ..
+                fit: Fit::Steps(_) | Fit::Offset(_),
+                ..
             } => Some(Element::F32),
             Self::Groups {
                 fit: Fit::Asymmetric,

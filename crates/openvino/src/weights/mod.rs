@@ -122,7 +122,11 @@ impl Packing {
                 match self.form.zero_point() {
                     None => {}
                     Some(Element::F32) => {
-                        zeros[4 * index..][..4].copy_from_slice(&grid.zero.to_le_bytes())
+                        let stored = match fit {
+                            Fit::Offset(_) => -grid.zero * grid.scale * factor,
+                            _ => grid.zero,
+                        };
+                        zeros[4 * index..][..4].copy_from_slice(&stored.to_le_bytes())
                     }
                     Some(Element::U8) => zeros[index] = grid.zero as u8,
                     Some(_) if index % 2 == 0 => zeros[index / 2] = grid.zero as u8,

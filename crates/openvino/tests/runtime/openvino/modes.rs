@@ -90,6 +90,15 @@ fn the_traits_of_a_gpu() {
         &[
             cases(Tier::Full, WITH_EXPERTS),
             cases(Tier::Full, &WITH_STATE[4..]),
+            // Each form of offsets: of 2, 4 and 5 bits.
+            cases(
+                Tier::Full,
+                &[
+                    "ExpertMatMul type=Q2_K tokens=7",
+                    "ExpertMatMul type=Q4_1 tokens=7",
+                    "ExpertMatMul type=Q5_K tokens=7",
+                ],
+            ),
         ]
         .concat(),
     );
