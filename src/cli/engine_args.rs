@@ -6,6 +6,7 @@ use guanaco_runtime::load::EngineSettings;
 
 use super::cache_type::CacheChoice;
 use super::device_args::DeviceArgs;
+use super::speculation_args::SpeculationArgs;
 
 #[derive(clap::Args)]
 #[command(about = None, next_help_heading = "Device")]
@@ -72,6 +73,16 @@ pub struct EngineArgs {
 }
 
 impl EngineArgs {
+    /// The device flags, for decoding this many sequences at once.
+    pub fn devices_for(&self, sequences: usize, speculation: &SpeculationArgs) -> DeviceArgs {
+        let mut devices = self.devices.clone();
+        let cache_types = [self.cache_type_k.ty, self.cache_type_v.ty];
+        devices
+            .openvino
+            .tune_for(sequences, speculation.is_on(), cache_types);
+        devices
+    }
+
     pub fn settings(&self) -> EngineSettings {
         EngineSettings {
             plan: PlanOptions {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use guanaco_graph::CacheType;
 use guanaco_openvino::{PREFIX, Requant};
 use guanaco_placement::Devices;
 use guanaco_runtime::load::OpenVinoOptions;
@@ -11,8 +12,8 @@ use tracing::warn;
 #[derive(Clone, Default, clap::Args)]
 #[command(about = None)]
 pub struct OpenVinoArgs {
-    /// OpenVINO: keep each sequence's state in the runtime, as is the default on a discrete GPU
-    /// [env: GGML_OPENVINO_STATEFUL_EXECUTION=1]
+    /// OpenVINO: keep each sequence's state in the runtime, as is the default on a discrete GPU and
+    /// for one sequence without drafts [env: GGML_OPENVINO_STATEFUL_EXECUTION=1]
     #[arg(long)]
     stateful: bool,
     /// OpenVINO: requantise weights of over 4 bits to q4_asym64 or q4_sym128; with the suffix _all,
@@ -22,13 +23,22 @@ pub struct OpenVinoArgs {
     /// OpenVINO: run every expert on every token, as a baseline [env: GGML_OPENVINO_MOE_OP=0]
     #[arg(long)]
     no_moe_fusion: bool,
+    #[arg(skip)]
+    suits_stateful: bool,
 }
 
 impl OpenVinoArgs {
+    /// Stateful execution is the faster for one sequence that no rejected draft rolls back. It
+    /// keeps an unquantised copy of the KV cache, which would defeat a quantised one.
+    pub fn tune_for(&mut self, sequences: usize, has_drafts: bool, cache_types: [CacheType; 2]) {
+        self.suits_stateful = sequences == 1 && !has_drafts && cache_types == [CacheType::F16; 2];
+    }
+
     /// Call it before opening devices.
     pub fn adopt(&self) {
         let options = OpenVinoOptions {
             is_stateful: self.stateful,
+            suits_stateful: self.suits_stateful,
             is_unfused: self.no_moe_fusion,
             requant: self.requant,
             listener: Some(Arc::new(|line| warn!(target: NOTE, "note: {line}"))),

@@ -97,6 +97,14 @@ pub struct SpeculationArgs {
 }
 
 impl SpeculationArgs {
+    pub fn is_on(&self) -> bool {
+        match self.spec_type[..] {
+            [] => self.spec_draft_model.is_some() || self.spec_draft_hf.is_some(),
+            [Source::None] => false,
+            _ => true,
+        }
+    }
+
     /// Loads any draft model, with the settings of the model that it drafts for.
     pub fn apply(
         &self,

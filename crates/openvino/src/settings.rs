@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use guanaco_graph::DeviceKind;
 
-use crate::Device;
 use crate::error::{Error, Result};
+use crate::{Device, Profile};
 
 /// Receives notices for the user.
 pub type Listener = Arc<dyn Fn(&str) + Send + Sync>;
@@ -72,9 +72,11 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// As llama.cpp's variables, and one of ours, have them.
-    pub fn from_environment(device: &Device) -> Result<Self> {
-        Self::from_variables(device.kind, |name| std::env::var(name).ok())
+    /// As llama.cpp's variables, and one of ours, have them. `suits_stateful` says that
+    /// sequences will run one at a time, and seldom go back.
+    pub fn from_environment(device: &Device, suits_stateful: bool) -> Result<Self> {
+        let prefers_stateful = prefers_stateful(device.kind, device.profile, suits_stateful);
+        Self::from_variables(prefers_stateful, |name| std::env::var(name).ok())
     }
 
     /// These settings, and then others to try if the self-check fails, each with what it does
@@ -128,7 +130,10 @@ impl Settings {
             .collect()
     }
 
-    fn from_variables(kind: DeviceKind, get: impl Fn(&str) -> Option<String>) -> Result<Self> {
+    fn from_variables(
+        prefers_stateful: bool,
+        get: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self> {
         fn read<T>(
             get: impl Fn(&str) -> Option<String>,
             variable: &'static str,
@@ -157,10 +162,8 @@ impl Settings {
             }
         };
         Ok(Self {
-            // The GPU plugin copies each input to a discrete card at every step, and a stateless
-            // cache is an input.
             is_stateful: read(&get, "GGML_OPENVINO_STATEFUL_EXECUTION", switch)?
-                .unwrap_or(kind == DeviceKind::Discrete),
+                .unwrap_or(prefers_stateful),
             fuses_experts: read(&get, "GGML_OPENVINO_MOE_OP", switch)?.unwrap_or(true),
             widens_experts: read(&get, "GUANACO_OPENVINO_WIDEN_EXPERTS", switch)?.unwrap_or(false),
             requant: read(&get, "GGML_OPENVINO_REQUANT_KQUANT", requant)?.flatten(),
@@ -169,27 +172,37 @@ impl Settings {
     }
 }
 
+/// A stateless step gathers the whole KV cache, and the GPU plugin first copies it to a discrete
+/// card. A stateful one does neither, but cannot batch sequences.
+fn prefers_stateful(kind: DeviceKind, profile: Profile, suits_stateful: bool) -> bool {
+    !profile.needs_static_shapes && (suits_stateful || kind == DeviceKind::Discrete)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn with(suffix: &str, value: &str) -> Result<Settings> {
-        Settings::from_variables(DeviceKind::Integrated, |name| {
-            name.ends_with(suffix).then(|| value.into())
-        })
+        Settings::from_variables(false, |name| name.ends_with(suffix).then(|| value.into()))
     }
 
     #[test]
-    fn a_discrete_card_is_stateful_unless_told_otherwise() {
+    fn a_discrete_card_or_one_sequence_is_stateful_unless_told_otherwise() {
+        for (kind, profile, expected) in [
+            (DeviceKind::Discrete, Profile::GPU, [true, true]),
+            (DeviceKind::Integrated, Profile::GPU, [false, true]),
+            (DeviceKind::Integrated, Profile::NPU, [false, false]),
+        ] {
+            let preferred = [false, true].map(|suits| prefers_stateful(kind, profile, suits));
+            assert_eq!(preferred, expected, "{kind:?} {profile:?}");
+        }
         let is_stateful = |value: Option<&str>| {
             let get = |name: &str| {
                 value
                     .filter(|_| name.ends_with("EXECUTION"))
                     .map(Into::into)
             };
-            Settings::from_variables(DeviceKind::Discrete, get)
-                .unwrap()
-                .is_stateful
+            Settings::from_variables(true, get).unwrap().is_stateful
         };
         assert_eq!([None, Some("0")].map(is_stateful), [true, false]);
     }

@@ -225,6 +225,8 @@ pub struct Setup {
 
 impl Setup {
     pub fn device_args(&self) -> DeviceArgs {
+        let mut openvino = self.openvino.clone();
+        openvino.tune_for(self.sequences, false, [self.key_type, self.value_type]);
         DeviceArgs {
             device: Some(self.device.replace('/', ",")),
             n_gpu_layers: (self.gpu_layers != -1).then(|| self.gpu_layers.to_string()),
@@ -242,7 +244,7 @@ impl Setup {
             split_mode: self.split_mode.clone(),
             main_gpu: self.main_gpu.clone(),
             fit_target: self.fit_target.clone(),
-            openvino: self.openvino.clone(),
+            openvino,
             ..DeviceArgs::default()
         }
     }

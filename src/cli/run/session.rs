@@ -45,7 +45,7 @@ impl Session {
             args.shows_timings()?,
         );
         let settings = args.engine.settings();
-        let devices = args.engine.devices.open()?;
+        let devices = args.engine.devices_for(1, &args.speculation).open()?;
         let path = args
             .model
             .locate(None)?

@@ -37,7 +37,7 @@ impl Loader {
     /// Checks all that can be checked before the port opens.
     pub fn new(args: Args, settings: &Settings, fallbacks: Fallbacks) -> Result<Self> {
         let (template, chat) = (args.chat.template.read()?, args.chat.defaults()?);
-        let device_args = args.engine.devices.clone();
+        let device_args = args.engine.devices_for(args.slots(), &args.speculation);
         let devices = DevicePool::new(move || device_args.open())?;
         Ok(Self {
             args,

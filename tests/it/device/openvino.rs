@@ -277,6 +277,19 @@ fn each_flag_has_a_variable() {
 }
 
 #[test]
+#[ignore = "needs tools/with-device openvino"]
+fn only_one_sequence_is_stateful_by_default() {
+    let mut command = guanaco();
+    command
+        .args(["bench", "-p", "0", "-n", "2", "-r", "1", "-np", "1,2"])
+        .args(["-o", "json", "-dev", &device(), "-m"])
+        .arg(fixture("llama"));
+    let results: [Value; 2] = serde_json::from_str(&succeed(&mut command)).unwrap();
+    let is_stateful = |result: Value| result["gpu_info"].as_str().unwrap().contains(", stateful");
+    assert_eq!(results.map(is_stateful), [true, false]);
+}
+
+#[test]
 fn without_a_runtime_the_error_says_what_to_install() {
     let empty = tempfile::tempdir().unwrap();
     let nowhere = ("GUANACO_OPENVINO", empty.path().to_str().unwrap());

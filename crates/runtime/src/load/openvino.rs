@@ -14,6 +14,8 @@ use guanaco_placement::DeviceInfo;
 #[derive(Clone)]
 pub struct Options {
     pub is_stateful: bool,
+    /// Makes stateful execution the default, where the device has it.
+    pub suits_stateful: bool,
     pub is_unfused: bool,
     pub requant: Option<Requant>,
     pub is_cached: bool,
@@ -25,6 +27,7 @@ static OPTIONS: Mutex<Options> = Mutex::new(Options::DEFAULT);
 impl Options {
     pub const DEFAULT: Self = Self {
         is_stateful: false,
+        suits_stateful: false,
         is_unfused: false,
         requant: None,
         is_cached: true,
@@ -38,13 +41,11 @@ impl Options {
 }
 
 fn settings(device: &Device) -> Result<Settings, Error> {
-    let (options, variables) = (
-        OPTIONS
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone(),
-        Settings::from_environment(device)?,
-    );
+    let options = OPTIONS
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .clone();
+    let variables = Settings::from_environment(device, options.suits_stateful)?;
     let cache = DiskCache::of_user("openvino", CACHE_BYTES).filter(|_| options.is_cached);
     Ok(Settings {
         is_stateful: options.is_stateful || variables.is_stateful,
