@@ -94,6 +94,17 @@ copy_async_{{ name }}_tile_from_{{ name }}_cache(row * {{ name | upper }}_STRIDE
         workgroupBarrier();
 {% endmacro %}
 
+{# Names a lane's two queries, and where its pairs of columns start. The shuffle changes nothing, but
+   a compiler cannot tell. It would otherwise keep all this in registers throughout, and spill. #}
+{% macro find_queries() %}
+    let own = subgroupShuffleXor(thread, 0u);
+    let row = own / subgroup_size / PARTS * 16u + own % subgroup_size / QUAD;
+    let upper = query_at(block, row);
+    let lower = query_at(block, row + 8u);
+    let pair = own % QUAD * 2u;
+    let first_column = own / subgroup_size % PARTS * {{ value_width // parts }}u + pair;
+{% endmacro %}
+
 // Columns `first` and `first + 1` of both queries, in the order of an accumulator.
 fn load_queries(upper: Query, lower: Query, first: u32) -> vec4<f32> {
     return vec4(load_query(upper, first), load_query(upper, first + 1u), load_query(lower, first), load_query(lower, first + 1u));
@@ -118,10 +129,7 @@ fn run(group_id: vec3<u32>) {
 
     let lane = thread % subgroup_size;
     let part = thread / subgroup_size % PARTS;
-    let query_block = thread / subgroup_size / PARTS;
-    let upper = query_at(block, 16u * query_block + lane / QUAD);
-    let lower = query_at(block, 16u * query_block + lane / QUAD + 8u);
-    let pair = lane % QUAD * 2u;
+{{ find_queries() }}
     var magnitudes = vec4(0.0);
     for (var first = 0u; first < KEY_SIZE; first += 8u) {
         magnitudes = max(magnitudes, abs(load_queries(upper, lower, first + pair)));
@@ -129,7 +137,7 @@ fn run(group_id: vec3<u32>) {
     let magnitude = reduce_max(max(magnitudes.xz, magnitudes.yw));
     let factors = vec4(query_factors(magnitude.x), query_factors(magnitude.y));
 {% if shares_queries %}
-    let queries_at = query_block * {{ key_steps | length }}u * subgroup_size + lane;
+    let queries_at = thread / subgroup_size / PARTS * {{ key_steps | length }}u * subgroup_size + lane;
     for (var step = part; step < {{ key_steps | length }}u; step += PARTS) {
         query_tile[queries_at + step * subgroup_size] = query_operand(upper, lower, factors.xz, step);
     }
@@ -139,7 +147,6 @@ fn run(group_id: vec3<u32>) {
 {% endfor %}
 {% endif %}
 
-    let first_column = part * {{ value_width // parts }}u + pair;
     let stats = vec4(resumed_stats(upper), resumed_stats(lower));
     var maximum = stats.xz;
     var total = stats.yw;
@@ -187,6 +194,7 @@ fn run(group_id: vec3<u32>) {
         s{{ c }} = vec4({% for i in range(4) %}cap_score(s{{ c }}[{{ i }}]), {% endfor %});
 {% endfor %}
         if start < common_low || start + KEYS > common_high {
+{{ find_queries() }}
 {% for c in s_blocks %}
             s{{ c }} = vec4({% for i in range(4) %}mask_score({{ "upper" if i < 2 else "lower" }}, start + pair + {{ 8 * c + i % 2 }}u, s{{ c }}[{{ i }}]), {% endfor %});
 {% endfor %}
@@ -223,13 +231,16 @@ fn run(group_id: vec3<u32>) {
 {% endfor %}
     }
 
+    {
+{{ find_queries() }}
 {% for query in ["upper", "lower"] %}
-{% set row = loop.index0 %}
-    if {{ query }}.is_valid {
+{% set half = loop.index0 %}
+        if {{ query }}.is_valid {
 {% for c in o_blocks %}{% for i in range(2) %}
-        store_sum({{ query }}, first_column + {{ 8 * c + i }}u, o{{ c }}[{{ 2 * row + i }}]);
+            store_sum({{ query }}, first_column + {{ 8 * c + i }}u, o{{ c }}[{{ 2 * half + i }}]);
 {% endfor %}{% endfor %}
-        if first_column == 0u { store_stats({{ query }}, maximum[{{ row }}], total[{{ row }}]); }
-    }
+            if first_column == 0u { store_stats({{ query }}, maximum[{{ half }}], total[{{ half }}]); }
+        }
 {% endfor %}
+    }
 }
