@@ -4,6 +4,7 @@
 //! tolerances, and the same bits whatever the batch or the thread count.
 
 mod attention;
+mod isa;
 mod matmuls;
 mod plan;
 mod recurrences;
