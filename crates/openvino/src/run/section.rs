@@ -182,7 +182,7 @@ impl SectionRunner {
             .filter(|_| self.target.is_stateful)
             .map(|chunk| &batch.spans[chunk.span]);
         let mut stateful_request = span
-            .map(|span| self.stateful_request(shared, index, span))
+            .map(|span| self.stateful_request(shared, index, span, batch.spans.len()))
             .transpose()?;
         let (
             Shared {
@@ -277,8 +277,9 @@ impl SectionRunner {
         shared: &mut Shared,
         model: usize,
         span: &Span,
+        sequences: usize,
     ) -> Result<StatefulRequest> {
-        let held = self.stateful.take(&shared.graph, span);
+        let held = self.stateful.take(&shared.graph, span, sequences);
         if held.is_none()
             && span.position > 0
             && !std::mem::replace(&mut shared.has_reported_reload, true)

@@ -8,7 +8,7 @@
 //! state a new version, which copies inherit. A request can continue any span that starts where it
 //! ended, on the versions that it left.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use guanaco_graph::{Graph, PAGE_TOKENS, Span};
 
@@ -23,8 +23,8 @@ pub enum StateBlock {
     Recurrent(u32),
 }
 
-pub struct StatefulRequest {
-    pub request: Request,
+pub struct StatefulRequest<R = Request> {
+    pub request: R,
     /// By pool, the first position that it holds.
     pub starts: Vec<usize>,
     /// Whether it has yet to read its past.
@@ -87,6 +87,21 @@ fn blocks_read<'a>(
     pages.chain((!graph.states().is_empty()).then_some(StateBlock::Recurrent(span.state_index)))
 }
 
+/// Drops the requests that hold any page of the span's sequence.
+fn drop_overlapping<R>(requests: &mut Vec<StatefulRequest<R>>, span: &Span) {
+    if requests.is_empty() {
+        return;
+    }
+    let tables = span.tables.iter().enumerate();
+    let own: HashSet<_> = tables
+        .flat_map(|(pool, table)| {
+            let pages = table.pages.iter();
+            pages.map(move |&page| StateBlock::Page { pool, page })
+        })
+        .collect();
+    requests.retain(|request| !request.versions.iter().any(|(held, _)| own.contains(held)));
+}
+
 impl StatefulRequests {
     fn version(&self, block: StateBlock) -> u64 {
         self.versions.get(&block).copied().unwrap_or(0)
@@ -105,16 +120,26 @@ impl StatefulRequests {
         self.requests.clear();
     }
 
-    pub fn take(&mut self, graph: &Graph, span: &Span) -> Option<StatefulRequest> {
+    /// The request that continues `span`, one of `sequences` in its step.
+    pub fn take(
+        &mut self,
+        graph: &Graph,
+        span: &Span,
+        sequences: usize,
+    ) -> Option<StatefulRequest> {
         let continues = |request: &StatefulRequest| {
             let found = blocks_read(graph, span, span.position).map(|block| self.version(block));
             request.end == span.position
                 && found.eq(request.versions.iter().map(|&(_, version)| version))
         };
-        self.requests
-            .iter()
-            .position(continues)
-            .map(|index| self.requests.remove(index))
+        let index = self.requests.iter().position(continues);
+        let taken = index.map(|index| self.requests.remove(index));
+        // The memory plan counts one copy of each page in the runtime. Beside a lone sequence all
+        // requests are idle, so none may keep a prefix that it shares or a page that it has reused.
+        if sequences == 1 {
+            drop_overlapping(&mut self.requests, span);
+        }
+        taken
     }
 
     /// `request` has just run `span`, one of `sequences` in its step.
@@ -158,5 +183,42 @@ impl StatefulRequests {
                 .len()
                 .saturating_sub(sequences + MAX_IDLE_REQUESTS),
         );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use guanaco_graph::PageTable;
+
+    use super::*;
+
+    #[test]
+    fn no_idle_request_keeps_a_copy_of_a_running_sequences_page() {
+        let idle = |(name, pool, pages): (&'static str, usize, [u32; 2])| StatefulRequest {
+            request: name,
+            starts: vec![],
+            is_new: false,
+            end: 2 * PAGE_TOKENS,
+            versions: pages
+                .map(|page| (StateBlock::Page { pool, page }, 1))
+                .into(),
+        };
+        let requests = [
+            ("same prefix", 0, [0, 1]),
+            ("evicted", 0, [2, 3]),
+            ("other pages", 0, [4, 5]),
+            ("other pool", 1, [0, 3]),
+        ];
+        let mut requests = requests.map(idle).into();
+        let span = Span {
+            position: PAGE_TOKENS,
+            tables: [vec![0, 3], vec![4, 5]]
+                .map(|pages| PageTable { skipped: 0, pages })
+                .into(),
+            ..Span::default()
+        };
+        drop_overlapping(&mut requests, &span);
+        let kept = Vec::from_iter(requests.iter().map(|held| held.request));
+        assert_eq!(kept, ["other pages", "other pool"]);
     }
 }
