@@ -32,13 +32,14 @@ fn ordinal(name: &str) -> &str {
     &name[api(name).len()..]
 }
 
-impl Device {
-    /// Such as `NVIDIA GeForce RTX 4090`.
-    fn product(&self) -> &str {
-        let end = self.description.find([',', '(']);
-        self.description[..end.unwrap_or(self.description.len())].trim()
-    }
+/// Such as `NVIDIA GeForce RTX 4090` or `Intel(R) Arc(tm) A770 Graphics`.
+fn product(description: &str) -> &str {
+    let ends = [",", " ("].map(|mark| description.find(mark));
+    let end = ends.into_iter().flatten().min();
+    description[..end.unwrap_or(description.len())].trim()
+}
 
+impl Device {
     /// APIs number cards differently, so this goes by the product, and then by the number.
     fn same_card<T>(
         &self,
@@ -48,7 +49,7 @@ impl Device {
     ) -> Option<T> {
         let alike = listed.into_iter().filter(|other| {
             let (name, description) = name_and_description(other);
-            api(name) == wanted_api && description.starts_with(self.product())
+            api(name) == wanted_api && product(description) == product(&self.description)
         });
         alike.min_by_key(|other| ordinal(name_and_description(other).0) != ordinal(&self.name))
     }
@@ -113,4 +114,56 @@ pub fn assign_peer(
         return Err(format!("{program} does not list this card:\n{output}").into());
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_card_is_found_by_its_whole_product_name() {
+        let listed = [
+            (
+                "Vulkan0",
+                "Intel(R) Graphics (RPL-S) (8192 MiB, 7000 MiB free)",
+            ),
+            (
+                "Vulkan1",
+                "NVIDIA GeForce RTX 4070 Ti (12282 MiB, 12000 MiB free)",
+            ),
+            (
+                "Vulkan2",
+                "Intel(R) Arc(tm) A770 Graphics (DG2) (16288 MiB, 16000 MiB free)",
+            ),
+            ("Vulkan3", "NVIDIA GeForce RTX 4070, driver 580.65"),
+        ];
+        for (name, description, expected) in [
+            (
+                "Vulkan0",
+                "Intel(R) Arc(tm) A770 Graphics (DG2), driver Mesa",
+                Some("Vulkan2"),
+            ),
+            (
+                "CUDA1",
+                "NVIDIA GeForce RTX 4070, sm_89, driver 13.0",
+                Some("Vulkan3"),
+            ),
+            (
+                "Vulkan0",
+                "Intel(R) UHD Graphics 770 (ADL-S GT1), driver Mesa",
+                None,
+            ),
+        ] {
+            let device = Device {
+                name: name.into(),
+                description: description.into(),
+                total_bytes: None,
+                error: None,
+                peer: None,
+                is_card: true,
+            };
+            let found = device.same_card("Vulkan", listed, |&entry| entry);
+            assert_eq!(found.map(|entry| entry.0), expected, "{description}");
+        }
+    }
 }
