@@ -30,6 +30,11 @@ fn validate(source: &Source, capabilities: valid::Capabilities) -> (Module, Modu
         .validate(&module)
         .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(wgsl)));
 
+    assert!(
+        !wgsl.contains("storageBarrier"),
+        "{name} relies on a barrier that orders only coherent buffers on Vulkan"
+    );
+
     let mut layouter = naga::proc::Layouter::default();
     layouter.update(module.to_ctx()).unwrap();
     let shared = module

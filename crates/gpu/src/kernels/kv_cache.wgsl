@@ -44,6 +44,19 @@ fn {{ name }}_decode(words: {{ name }}_words) -> mat2x4<f32> {
 fn {{ name }}(index: u32, vec8: u32) -> mat2x4<f32> { return {{ name }}_decode({{ name }}_fetch(index, vec8)); }
 {% endmacro %}
 
+{# Calls `function(at, index)` for each vec4 of the head at `at` that a reader fetches for `vec8`. #}
+{% macro kv_vec4s(function, kv) %}
+{% if kv.type == "F32" %}
+{{ function }}(at, 2u * vec8);
+{{ function }}(at, 2u * vec8 + 1u);
+{% elif kv.type == "F16" %}
+{{ function }}(at, vec8);
+{% else %}
+{{ function }}(at, vec8 / {{ 2 if kv.type == "Q8_0" else 4 }}u);
+{{ function }}(at, {{ kv.scales_at // 4 }}u + vec8 / {{ 4 * kv.block // 8 }}u);
+{% endif %}
+{% endmacro %}
+
 {# For fused kernels. The head is in each team's `shared_segment`, padded with zeros, and a thread writes a vec8. #}
 {% macro kv_writer(name, buffer, kv) %}
 {% set block_vec8s = kv.block // 8 %}
