@@ -7,6 +7,7 @@ use std::ptr::null;
 
 use super::{Compiled, Compiler, Tool};
 use crate::library::{Handle, Library, functions, text_of};
+use crate::translate::HOPPER;
 use crate::{Architecture, Vendor, python};
 
 functions! {
@@ -113,14 +114,9 @@ fn open_nvrtc(
     if driver.is_some_and(|driver| major > driver / 1000) {
         return Err(format!("{name} is newer than the driver"));
     }
-    let nearest = levels
-        .into_iter()
-        .map(|level| level as u32)
-        .filter(|&level| level <= architecture.level)
-        .max();
-    let (mut options, image) = match nearest {
-        None => return Err(format!("{name} no longer supports {architecture}")),
-        Some(level) if level == architecture.level => (
+    let (mut options, image) = match nearest_level(&levels, architecture.level) {
+        Err(why) => return Err(format!("{name} {why} {architecture}")),
+        Ok(level) if level == architecture.level => (
             vec![
                 format!("--gpu-architecture={architecture}"),
                 "--ptxas-options=-v".into(),
@@ -131,7 +127,7 @@ fn open_nvrtc(
             },
         ),
         // The card is newer than NVRTC, so its driver finishes the job.
-        Some(level) => (
+        Ok(level) => (
             vec![format!("--gpu-architecture=compute_{level}")],
             Output {
                 size: own.ptx_size,
@@ -159,6 +155,17 @@ fn open_nvrtc(
             "{} compiles nothing: {error}",
             library.path.display()
         )),
+    }
+}
+
+/// Of an NVRTC's levels, the one to compile for.
+fn nearest_level(levels: &[c_int], card: u32) -> Result<u32, &'static str> {
+    let levels = levels.iter().map(|&level| level as u32);
+    match levels.filter(|&level| level <= card).max() {
+        None => Err("no longer supports"),
+        // Every kernel for such a card has `griddepcontrol`, which PTX for an older one cannot hold.
+        Some(..HOPPER) if card >= HOPPER => Err("is too old for"),
+        Some(level) => Ok(level),
     }
 }
 
@@ -253,5 +260,20 @@ impl Output {
             bytes.truncate(size);
             Some(bytes)
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_nvrtc_serves_newer_cards_if_it_has_their_instructions() {
+        let (old, recent) = ([61, 75, 80, 86], [75, 80, 86, 89, 90]);
+        assert_eq!(nearest_level(&old, 89), Ok(86));
+        assert_eq!(nearest_level(&old, 90), Err("is too old for"));
+        assert_eq!(nearest_level(&old, 120), Err("is too old for"));
+        assert_eq!(nearest_level(&recent, 120), Ok(90));
+        assert_eq!(nearest_level(&recent, 61), Err("no longer supports"));
     }
 }

@@ -26,6 +26,7 @@ use naga::valid::{self, ValidationFlags, Validator};
 
 use self::function::Writer;
 use self::globals::Globals;
+pub(crate) use self::target::HOPPER;
 pub use self::target::Target;
 use self::types::Types;
 use crate::native::AMPERE;

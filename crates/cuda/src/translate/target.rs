@@ -8,7 +8,8 @@ use crate::mublas::LibraryGemm;
 use crate::native::{AMPERE, TURING, TensorCores};
 use crate::{Architecture, Vendor};
 
-const HOPPER: u32 = 90;
+/// The first with `griddepcontrol`.
+pub(crate) const HOPPER: u32 = 90;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
