@@ -150,6 +150,16 @@ pub struct FusedKernel {
 }
 
 impl FusedKernel {
+    /// One phase's kernels as one, if they have the same width and can share their segments.
+    pub fn joined(kernels: &[Self]) -> Option<Self> {
+        let (first, others) = kernels.split_first()?;
+        others.iter().try_fold(first.clone(), |mut all, other| {
+            all.constraint = all.constraint.join(other.constraint)?;
+            all.ops.extend(&other.ops);
+            (all.width == other.width).then_some(all)
+        })
+    }
+
     /// A row is runs of this length, and each run is cut into segments.
     pub fn run(&self) -> usize {
         self.constraint

@@ -36,7 +36,7 @@ pub enum MergedKind<'s> {
 
 pub struct MergedMatVec<'s> {
     /// It has a norm over the whole input.
-    pub prologue: &'s FusedKernel,
+    pub prologue: FusedKernel,
     pub input: MatMulInput,
     /// Whether matmuls of other phases need the input in memory.
     pub is_input_shared: bool,
@@ -101,20 +101,18 @@ impl Schedule<'_> {
     fn matvec<'s>(
         &'s self,
         first: usize,
-        kernels: &'s [FusedKernel],
+        kernels: &[FusedKernel],
         consumer: &'s Phase,
     ) -> Option<MergedMatVec<'s>> {
-        let (
-            [prologue],
-            &Phase::MatMul {
-                input,
-                routing: None,
-                ref results,
-            },
-        ) = (kernels, consumer)
+        let Phase::MatMul {
+            input,
+            routing: None,
+            ref results,
+        } = *consumer
         else {
             return None;
         };
+        let prologue = FusedKernel::joined(kernels)?;
         let is_cheap = |op: &FusedOp| match *op {
             FusedOp::Node(node) => !matches!(
                 self.graph.nodes()[node.0].op,
@@ -136,11 +134,11 @@ impl Schedule<'_> {
             && reads.len() <= MAX_PROLOGUE_READS
             && outputs <= MAX_PROLOGUE_OUTPUTS;
         suits.then(|| MergedMatVec {
+            epilogue: self.epilogue(first + 2, &prologue, results),
             prologue,
             input,
             is_input_shared: !self.is_only_for(first + 1, ScratchBuffer::MatMulInput(input)),
             results,
-            epilogue: self.epilogue(first + 2, prologue, results),
         })
     }
 

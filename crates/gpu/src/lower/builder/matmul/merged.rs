@@ -20,7 +20,7 @@ const MAX_PARTS: usize = 3;
 impl DispatchBuilder<'_> {
     pub(in crate::lower::builder) fn merged_matvec(&mut self, merged: &MergedMatVec) -> usize {
         let MergedMatVec {
-            prologue,
+            ref prologue,
             input,
             is_input_shared,
             results,
