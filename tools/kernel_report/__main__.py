@@ -65,6 +65,7 @@ class Report:
         yield from budgets.spills("RADV, the models", radv)
         for step in cuda:
             if step.tokens == 1:
+                yield from budgets.model_instructions(step)
                 yield from budgets.wide_loads(step)
                 yield from budgets.download(step)
                 yield from budgets.dense_layer(step) if step.model == DENSE_MODEL else ()

@@ -40,6 +40,20 @@ def instructions(path: str, sample: ModelStep) -> Iterator[Verdict]:
             yield Verdict(False, f"{subject}: there is no such kernel")
 
 
+def model_instructions(decode: ModelStep) -> Iterator[Verdict]:
+    """A model's rows may leave lanes idle, which a sample's do not."""
+    limits, worst = INSTRUCTIONS["int8"], dict[str, float]()
+    for dispatch in decode.matvecs():
+        for types, cost in dispatch.costs:
+            if all(type in limits for type in types.split("+")):
+                worst[types] = max(worst.get(types, 0), cost.instructions)
+    for types, count in worst.items():
+        limit = max(limits[type] for type in types.split("+"))
+        yield Verdict(count <= limit, f"{decode.model}: {count:.2f} instructions a weight of {types}, of {limit:g}")
+    if not worst:
+        yield Verdict(False, f"{decode.model}: no mat-vec has a type with a budget")
+
+
 def wide_loads(step: ModelStep) -> Iterator[Verdict]:
     share = min((cost.wide_share for it in step.matvecs() for _, cost in it.costs), default=0)
     text = f"{step.model}: {share:.0%} of weight bytes in 16-byte loads in the worst mat-vec, for {MIN_WIDE_SHARE:.0%}"

@@ -178,6 +178,16 @@ class Budgets(unittest.TestCase):
             self.assertEqual(self.holds(budgets.instructions(path, sample)), [True, False])
         self.assertEqual(self.holds(budgets.instructions("int8", step(matvec_of("matvec_fused", 10)))), [False, True])
 
+    def test_instructions_in_a_models_worst_matvec_of_each_type(self):
+        def matvec_of(type, count):
+            it = dispatch(kernel(f"matvec {type} {count}", loop(more="NOP\n" * (count - 10))))
+            return replace(it, weights=[weights and replace(weights, type=type) for weights in it.weights])
+
+        matvecs = [("Q4_K", 49), ("Q4_K", 48), ("IQ2_XXS", 72), ("F32", 100)]
+        decode = step(*(matvec_of(*it) for it in matvecs))
+        self.assertEqual(self.holds(budgets.model_instructions(decode)), [False, True])
+        self.assertEqual(self.holds(budgets.model_instructions(step(matvec_of("F32", 10)))), [False])
+
     def test_wide_loads(self):
         for bytes, holds in [("U8", True), ("U16", False)]:
             text = loop(more=f"LDG.E.{bytes} R16, desc[UR6][R4.64]")
