@@ -20,9 +20,15 @@ pub enum Contents {
     Huge,
     /// Exact, with scores in the hundreds.
     Steep,
+    /// Exact, with scores in the tens, which make a kernel rescale its sums.
+    Peaked,
     /// Exact, with queries above the largest f16 and a scale that makes up for it.
     HugeQueries,
 }
+
+/// A device may keep scores in f16, where one of 60 is rounded by 1.6% of its weight. Sums that are
+/// not rescaled are wrong by their whole size.
+const PEAKED_ERROR: f32 = 0.1;
 
 /// A power of two, so that the queries stay exact.
 const HUGE_QUERY_FACTOR: f32 = 1_048_576.0;
@@ -85,6 +91,7 @@ impl AttentionCase {
         [builder.options.key_type, builder.options.value_type] = self.types;
         let steepness = match self.contents {
             Contents::Steep => 64.0,
+            Contents::Peaked => 12.0,
             Contents::HugeQueries => 1.5 / HUGE_QUERY_FACTOR,
             Contents::Exact | Contents::Any | Contents::Huge => 1.5,
         };
@@ -158,6 +165,7 @@ impl CaseSpec for AttentionCase {
             ("inexact", contents == Contents::Any),
             ("huge", contents == Contents::Huge),
             ("steep", contents == Contents::Steep),
+            ("peaked", contents == Contents::Peaked),
             ("huge-queries", contents == Contents::HugeQueries),
             ("softcap", self.softcap),
             ("sinks", self.sinks),
@@ -174,6 +182,7 @@ impl CaseSpec for AttentionCase {
             Contents::Exact | Contents::HugeQueries => Self::exact_error(builder),
             // One rounding of a score of 300 changes its weight by 3e-5.
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
+            Contents::Peaked => PEAKED_ERROR,
             Contents::Any | Contents::Huge => ROUNDED_CACHE_ERROR,
         });
         let KvCache {

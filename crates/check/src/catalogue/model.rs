@@ -13,7 +13,7 @@ use guanaco_graph::{
 };
 use guanaco_quant::WeightType;
 
-use super::attention::AttentionCase;
+use super::attention::{AttentionCase, Contents};
 use super::chains::{Chain, rescaled};
 use super::experts::CombineCase;
 use super::matmuls::{EmbedCase, MatMulCase};
@@ -29,6 +29,9 @@ use crate::scenario::Scenario;
 
 /// Wider than any real model's rows, and whole blocks of every type.
 const MAX_INPUTS: usize = 1 << 16;
+/// A subgroup's tile has up to 64 outputs, with other instructions for each 8. This reaches them all,
+/// and ends inside a quad of rows.
+const OUTPUTS: usize = 58;
 const FEW_TOKENS: Scenario = Scenario::Tokens(3);
 
 /// A case, and the nodes that must not run on a device that fails it.
@@ -139,7 +142,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
             return vec![case(own, FEW_TOKENS), case(chain, Scenario::Decode(3))];
         }
-        Op::Attention(op) => attention(graph, options, op),
+        Op::Attention(op) => return attention(graph, options, op),
         Op::Route { logits, route } => {
             let router = RouteCase {
                 biased: route.choice_bias.is_some(),
@@ -214,7 +217,7 @@ fn matmuls(
     let small = |matrix: &Matrix| MatMulCase {
         scale: true,
         bias: matrix.bias.is_some(),
-        ..MatMulCase::new(matrix.tensor.ty(), inputs.min(MAX_INPUTS), 18)
+        ..MatMulCase::new(matrix.tensor.ty(), inputs.min(MAX_INPUTS), OUTPUTS)
     };
     let parts: Vec<_> = matrices.map(small).collect();
     let (is_routed, own_inputs) = (routing.is_some(), graph.shape(x).width() != inputs);
@@ -261,7 +264,7 @@ fn matmuls(
     }
 }
 
-fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
+fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Vec<Case> {
     let cache = graph.caches()[op.cache.0];
     let sharing = (graph.shape(op.query).width() / cache.key_size / cache.heads).min(128);
     let heads = cache.heads.min(128 / sharing);
@@ -278,14 +281,23 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Case {
         shared: op.store.is_none(),
         ..AttentionCase::new(heads * sharing, heads, 0)
     };
-    case(
-        attention,
-        if op.bidirectional {
-            Scenario::Documents
-        } else {
-            Scenario::EveryPath
-        },
-    )
+    let scenario = if op.bidirectional {
+        Scenario::Documents
+    } else {
+        Scenario::EveryPath
+    };
+    // The cases' cap would flatten the peaks. With this many tokens the context is not split, so a
+    // workgroup meets several tiles of keys.
+    let peaked = AttentionCase {
+        contents: Contents::Peaked,
+        softcap: false,
+        shared: false,
+        ..attention
+    };
+    vec![
+        case(attention, scenario),
+        case(peaked, Scenario::Tokens(100)),
+    ]
 }
 
 /// With the model's heads and states, but only a few of them.

@@ -194,7 +194,7 @@ mod tests {
     #[test]
     fn the_self_checks_batches_reach_every_shape() {
         assert_eq!(
-            [20, 33, 100].map(|batch| shape(18, batch)[1]),
+            [20, 33, 100].map(|batch| shape(58, batch)[1]),
             [32, 64, 128]
         );
     }

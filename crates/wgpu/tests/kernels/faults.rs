@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use guanaco_check::{Tier, cases};
+use guanaco_check::{Outcome, Tier, cases, model_cases};
 use guanaco_gpu::{Capabilities, Device, Download, Gpu, Source, Submission, Upload};
-use guanaco_graph::{DeviceError, DeviceKind};
+use guanaco_graph::{CacheType, DeviceError, DeviceKind, Reference};
 use guanaco_wgpu::Wgpu;
 
 use crate::{device, failures};
@@ -148,5 +148,40 @@ fn a_wrong_a_missing_and_a_stray_write_are_each_caught() {
     ] {
         let report = check(edit);
         assert!(report.contains(symptom), "{edit:?} gave {report:?}");
+    }
+}
+
+/// A driver can get wrong the code that only some rows or some data reach.
+#[test]
+#[ignore = "needs a device"]
+fn the_self_check_reaches_a_subgroups_last_outputs_and_attentions_rescaling() {
+    let model = cases(Tier::Full, 0)
+        .into_iter()
+        .find(|case| case.parameters.starts_with("ops=model"));
+    let Outcome::Ok((graph, mut options)) = model.unwrap().graph(&Reference) else {
+        panic!("it has no graph")
+    };
+    [options.key_type, options.value_type] = [CacheType::F16; 2];
+    for (op, edit) in [
+        (
+            "MatMul",
+            [
+                "block.scale * sum",
+                "block.scale * sum * select(1.0, 1.1, output >= 56u)",
+            ],
+        ),
+        ("Attention", ["] = rescale * sum;", "] = sum;"]),
+    ] {
+        let all = model_cases(&graph, &options, |node| {
+            graph.nodes()[node.0].op.name() == op
+        });
+        let own = Vec::from_iter(all.into_iter().take(2).map(|own| own.case));
+        let gpu = Gpu::new(Planted {
+            real: device(),
+            edit,
+        });
+        assert_eq!(failures(&Gpu::new(device()), &own), [""; 0]);
+        let report = failures(&gpu, &own).join("\n");
+        assert!(report.contains(", expected "), "{edit:?} gave {report:?}");
     }
 }
