@@ -54,6 +54,16 @@ impl ScratchBuffer {
         usize::from(matches!(self, Self::MatMulInput(_)))
     }
 
+    /// What a library's product keeps its weights in, after the room for all of the plan's rows.
+    pub fn library_words(self, graph: &Graph, capabilities: &Capabilities, plan: Counts) -> usize {
+        let Self::MatMulInput(input) = self else {
+            return 0;
+        };
+        let rows = plan.of(graph.nodes()[input.x.0].rows);
+        library_scratch_words(graph, capabilities, input, rows)
+    }
+
+    /// Without its [`library_words`](Self::library_words).
     pub fn words(self, graph: &Graph, capabilities: &Capabilities, counts: Counts) -> usize {
         let rows = |value: Value| counts.of(graph.nodes()[value.0].rows);
         match self {
@@ -61,7 +71,6 @@ impl ScratchBuffer {
             Self::MatMulInput(input) => {
                 let per_row = graph.shape(input.x).width() / input.inputs;
                 rows(input.x) * per_row * InputLayout::new(input.inputs, capabilities).words()
-                    + library_scratch_words(graph, capabilities, input, rows(input.x))
             }
             Self::AttentionSplits(node) => {
                 let Op::Attention(op) = &graph.nodes()[node.0].op else {

@@ -314,6 +314,7 @@ fn fit(
             let imports: Vec<Value> = imports.iter().map(|&(value, _)| value).collect();
             Layout::new(schedule, [&imports, kept], options.guarded, |buffer| {
                 buffer.words(graph, capabilities, capacity)
+                    + buffer.library_words(graph, capabilities, capacity)
             })
         };
         let layouts: Vec<Layout> = scheduled.iter().map(lay_out).collect();

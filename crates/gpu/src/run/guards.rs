@@ -38,6 +38,9 @@ impl<D: Device> GpuPlan<D> {
                     place.len()
                 };
                 words[place.start..][..used].fill(POISON);
+                let library =
+                    buffer.library_words(&self.graph, &self.capabilities, self.program.capacity);
+                words[place.end - library..place.end].fill(POISON);
             }
             if let Some(at) = words.iter().position(|&word| word != POISON) {
                 let before = buffers()

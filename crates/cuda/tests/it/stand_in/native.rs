@@ -50,9 +50,14 @@ fn the_self_check_guards_native_matmuls() {
             ),
         ]
     };
-    for &(fault, expected) in faults {
+    let check = |variable| {
         let cache = tempfile::tempdir().unwrap();
-        let log = child(&[fault, ("GUANACO_CACHE", cache.path().to_str().unwrap())]);
+        child(&[variable, ("GUANACO_CACHE", cache.path().to_str().unwrap())])
+    };
+    let sound = check(("STAND_IN_MUBLAS", ""));
+    assert!(!sound.contains("fallback: "), "{sound}");
+    for &(fault, expected) in faults {
+        let log = check(fault);
         assert!(
             log.contains(expected) && log.matches("fallback: ").count() == 1,
             "{log}"
