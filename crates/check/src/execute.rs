@@ -164,7 +164,7 @@ fn outputs_of(batch: &Batch, span: Option<usize>) -> Vec<usize> {
         .collect()
 }
 
-/// The step's shortlists and its logits. The host makes the shortlists of a plan that cannot.
+/// The step's logits and its shortlists. The host makes the shortlists of a plan that cannot.
 fn shortlist_step(
     plan: &mut dyn Plan,
     graph: &Graph,
@@ -203,7 +203,7 @@ fn shortlist_step(
         non_finite: non_finite.clone(),
     };
     Ok([
-        observe("shortlists", SHORTLIST_WIDTH, shortlists),
         observe("logits", width, logits),
+        observe("shortlists", SHORTLIST_WIDTH, shortlists),
     ])
 }

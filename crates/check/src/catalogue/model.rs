@@ -138,11 +138,17 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
                 scaled,
                 ..RopeCase::new(rope.pairing, 3, rope.head_size)
             };
-            // For one token, a device may do it in attention's kernel.
-            let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
-            return vec![case(own, FEW_TOKENS), case(chain, Scenario::Decode(3))];
+            case(own, FEW_TOKENS)
         }
-        Op::Attention(op) => return attention(graph, options, op),
+        Op::Attention(op) => {
+            let own = attention(graph, options, op);
+            // For one token, a device may rotate the query and key in attention's kernel.
+            if let Op::Rope { rope, .. } = &graph.nodes()[op.query.0].op {
+                let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
+                return vec![own, case(chain, Scenario::Decode(3))];
+            }
+            own
+        }
         Op::Route { logits, route } => {
             let router = RouteCase {
                 biased: route.choice_bias.is_some(),

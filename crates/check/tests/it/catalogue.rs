@@ -101,7 +101,8 @@ fn a_case_contains_the_op_that_it_is_named_for() {
     for case in cases(Tier::Quick, 0)
         .iter()
         .chain(&cases(Tier::Smoke, 0))
-        .filter(|case| case.op != "Chain")
+        // Shortlists are the top-k of a step's logits, and no node of its graph.
+        .filter(|case| case.op != "Chain" && !case.parameters.contains("steps=shortlists"))
     {
         let Outcome::Ok((graph, _)) = case.graph(&Reference) else {
             panic!("{case} has no graph")

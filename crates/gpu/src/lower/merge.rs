@@ -197,7 +197,10 @@ impl Schedule<'_> {
         for kernel in kernels {
             // A workgroup computes only its own heads, and stores nothing but keys and values.
             let stays_inside = |fused: &FusedOp| match *fused {
-                FusedOp::Node(x) => self.is_only_for(first + 1, ScratchBuffer::Value(x)),
+                FusedOp::Node(x) => {
+                    self.is_only_for(first + 1, ScratchBuffer::Value(x))
+                        && !matches!(self.graph.nodes()[x.0].op, Op::Attention(_))
+                }
                 FusedOp::WriteKv(_, cache, _) => cache == op.cache,
                 FusedOp::WriteMatMulInput(_) | FusedOp::CheckFinite(_) => false,
             };
