@@ -141,13 +141,13 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             case(own, FEW_TOKENS)
         }
         Op::Attention(op) => {
-            let own = attention(graph, options, op);
+            let mut cases = attention(graph, options, op);
             // For one token, a device may rotate the query and key in attention's kernel.
             if let Op::Rope { rope, .. } = &graph.nodes()[op.query.0].op {
                 let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
-                return vec![own, case(chain, Scenario::Decode(3))];
+                cases.push(case(chain, Scenario::Decode(3)));
             }
-            own
+            return cases;
         }
         Op::Route { logits, route } => {
             let router = RouteCase {
