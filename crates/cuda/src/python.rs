@@ -26,17 +26,34 @@ const TOOL_ENVIRONMENTS: [(&str, &str); 6] = [
 /// It serves drivers for CUDA 12 and 13. The wheel's `cuda` extra names it too.
 const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
 
-/// What the program is installed in, if it is in a folder of programs. The parent of any other
-/// folder may be one that others can write to, such as `/tmp`.
-fn prefix_of(program: &Path) -> Option<&Path> {
+/// Unless anyone can put a library there, as in `/tmp`.
+fn folder_of(program: &Path) -> Option<&Path> {
     let folder = program.parent()?;
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::MetadataExt;
+        const OTHERS_WRITE: u32 = 0o002;
+        if folder
+            .metadata()
+            .is_ok_and(|folder| folder.mode() & OTHERS_WRITE != 0)
+        {
+            return None;
+        }
+    }
+    Some(folder)
+}
+
+/// What the program is installed in, if it is in a folder of programs. The parent of any other
+/// folder may be one that others can write to.
+fn prefix_of(program: &Path) -> Option<&Path> {
+    let folder = folder_of(program)?;
     let is_installed = folder.ends_with("bin") || folder.ends_with("Scripts");
     folder.parent().filter(|_| is_installed)
 }
 
 /// The folder of packages that is the program's alone.
 fn private_packages(program: &Path) -> Option<PathBuf> {
-    let home = prefix_of(program).or(program.parent())?;
+    let home = prefix_of(program).or(folder_of(program))?;
     Some(home.join("lib").join("guanaco"))
 }
 
@@ -56,7 +73,7 @@ pub(crate) fn own_folders(program: &Path) -> Vec<PathBuf> {
     let packages = private_packages(program)
         .into_iter()
         .chain(prefix.map(Into::into));
-    let beside = program.parent().map(Into::into).into_iter();
+    let beside = folder_of(program).map(Into::into).into_iter();
     beside
         .chain(packages.flat_map(|folder| IN_PACKAGES.map(|own| folder.join(own))))
         .filter(|folder: &PathBuf| folder.is_dir())
@@ -134,6 +151,18 @@ fn pythons(folder: &Path) -> Vec<PathBuf> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[cfg(unix)]
+    #[test]
+    fn no_library_is_taken_from_a_folder_that_anyone_can_write_to() {
+        use std::os::unix::fs::PermissionsExt;
+        let folder = tempfile::tempdir().unwrap();
+        let program = folder.path().join("guanaco");
+        assert_eq!(own_folders(&program), [folder.path()]);
+        std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o1777)).unwrap();
+        assert_eq!(own_folders(&program), [] as [PathBuf; 0]);
+        assert_eq!(install_command(Some(&program)), install_command(None));
+    }
 
     #[test]
     fn each_kind_of_installation_is_found() {

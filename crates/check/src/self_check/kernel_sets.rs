@@ -79,6 +79,11 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
         without_int8(scalar),
         serial,
         without_int8(serial),
+        Capabilities {
+            packs_weights: false,
+            byte_permute: false,
+            ..without_int8(serial)
+        },
     ] {
         let lacks = |has: fn(&Capabilities) -> bool| has(&full) && !has(&on);
         let lacks_units = lacks(|set| set.coopmat_size.is_some() || set.native.is_some());
@@ -94,6 +99,7 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
             ),
             (on.subgroups != full.subgroups, "subgroups"),
             (on.int8_dot != full.int8_dot, "int8 dot products"),
+            (on.packs_weights != full.packs_weights, "packed weights"),
         ];
         let without =
             Vec::from_iter(unused.iter().filter(|part| part.0).map(|part| part.1)).join(" or ");
