@@ -25,13 +25,14 @@ pub(super) const MAX_DELTA_STATE: usize = 128;
 
 /// The words that a recurrence's records take for each token, if it has any.
 pub fn delta_record_words(graph: &Graph, node: Value) -> usize {
-    match &graph.nodes()[node.0].op {
-        Op::Recurrent {
-            recurrence: Recurrence::DeltaNet(op),
-            ..
-        } => RECORD_WORDS * graph.shape(op.beta).width(),
-        _ => 0,
-    }
+    let Op::Recurrent {
+        recurrence: Recurrence::DeltaNet(op),
+        ..
+    } = &graph.nodes()[node.0].op
+    else {
+        return 0;
+    };
+    RECORD_WORDS * graph.shape(op.beta).width()
 }
 
 impl DispatchBuilder<'_> {

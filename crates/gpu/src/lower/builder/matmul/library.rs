@@ -45,11 +45,11 @@ pub fn library_scratch_words(
     if !capabilities.has_library_gemm() || rows <= MAX_MATVEC_BATCH {
         return 0;
     }
-    let outputs = graph.nodes().iter().filter_map(|node| match &node.op {
-        Op::MatMul { x, matrix } if *x == input.x && matrix.tensor.ty() != WeightType::F32 => {
-            Some(matrix.outputs())
-        }
-        _ => None,
+    let outputs = graph.nodes().iter().filter_map(|node| {
+        let Op::MatMul { x, matrix } = &node.op else {
+            return None;
+        };
+        (*x == input.x && matrix.tensor.ty() != WeightType::F32).then(|| matrix.outputs())
     });
     outputs
         .max()
