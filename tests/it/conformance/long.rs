@@ -2,7 +2,7 @@
 //! large rope angles, dozens of KV cache pages, the reuse of pages that have left a sliding window,
 //! and recurrent state that is carried across many batches.
 //!
-//! They run only on the CPU, because `reference` takes seconds to attend over so many tokens.
+//! They do not run on `reference`, which takes seconds to attend over so many tokens.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::case::{Case, assert_lists_every_case};
-use super::logits::{Logits, Tolerance};
+use super::logits::{F16_CACHE, Logits, Tolerance};
 use crate::support::fixture;
 
 fn folder() -> PathBuf {
@@ -27,7 +27,12 @@ fn tokens(length: usize, vocab_size: usize) -> Vec<usize> {
     (0..length).map(next).collect()
 }
 
-fn matches_transformers(name: &str) {
+/// Returns the case, with its long sequence, and the logits of a run with these flags.
+fn checked_run(
+    name: &str,
+    [device, cache, batch]: [&str; 3],
+    tolerance: Tolerance,
+) -> (Case, Logits) {
     let (case, folder) = (Case::open(fixture(name)), folder().join(name));
     let summary: Value =
         serde_json::from_slice(&fs::read(folder.join("expected.json")).unwrap()).unwrap();
@@ -42,14 +47,25 @@ fn matches_transformers(name: &str) {
         case.vocab_size,
     ));
 
-    let run = |batch| case.logits(&case.folder, "CPU", "f32", &["-c", "4096", "-ub", batch]);
-    let prefilled = run("512");
+    let logits = case.logits(&case.folder, device, cache, &["-c", "4096", "-ub", batch]);
     for (row, &position) in positions.iter().enumerate() {
-        prefilled
+        logits
             .row(position)
-            .assert_near(&expected.row(row), Tolerance::Float32);
+            .assert_near(&expected.row(row), tolerance);
     }
-    run("1").assert_identical(&prefilled);
+    (case, logits)
+}
+
+fn matches_transformers(name: &str) {
+    let (case, prefilled) = checked_run(name, ["CPU", "f32", "512"], Tolerance::Float32);
+    case.logits(&case.folder, "CPU", "f32", &["-c", "4096", "-ub", "1"])
+        .assert_identical(&prefilled);
+}
+
+/// Three batches leave the last token to be decoded alone.
+fn matches_transformers_on_a_device(name: &str) {
+    let device = std::env::var("GUANACO_TEST_DEVICE").expect("tools/with-device sets it");
+    checked_run(name, [&device, "f16", "1333"], F16_CACHE);
 }
 
 macro_rules! cases {
@@ -58,6 +74,14 @@ macro_rules! cases {
         fn $name() {
             matches_transformers(stringify!($name));
         })*
+
+        mod long_sweep {
+            $(#[test]
+            #[ignore = "needs tools/with-device"]
+            fn $name() {
+                super::matches_transformers_on_a_device(stringify!($name));
+            })*
+        }
 
         #[test]
         fn every_case_is_listed() {
