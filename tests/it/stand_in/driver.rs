@@ -21,7 +21,9 @@ fn the_self_check_runs_the_very_kernels_of_the_model() {
     assert_has(
         during,
         &[
-            "load matvec",
+            "load matvec ",
+            "load matvec_fused",
+            "Norm Rope KvWrite",
             "load matmul_tile",
             "load attention",
             "load route",
@@ -33,10 +35,8 @@ fn the_self_check_runs_the_very_kernels_of_the_model() {
         .lines()
         .filter_map(|line| line.strip_prefix("stand-in: load "))
         .collect();
-    assert!(
-        !later.is_empty() && later.iter().all(|name| name.starts_with("fused")),
-        "{later:?}"
-    );
+    let fuses = |name: &&str| name.contains("fused") || name.ends_with("KvWrite");
+    assert!(!later.is_empty() && later.iter().all(fuses), "{later:?}");
 }
 
 #[test]

@@ -91,7 +91,7 @@ impl<'a> Trials<'a> {
             Some(Outcome::Failed(why)) if runner.has_hung() => {
                 // Closing the device would wait for it.
                 std::mem::forget(opened);
-                self.note_loss(name, &why);
+                self.note_loss(&case, name, &why);
                 return Err(self.given_up(&case, &why));
             }
             Some(Outcome::Failed(why) | Outcome::Unsupported(why)) => {
@@ -117,7 +117,7 @@ impl<'a> Trials<'a> {
                     return Err(error);
                 }
                 DeviceError::DeviceLost { reason, .. } => {
-                    self.note_loss(name, &reason);
+                    self.note_loss(&case, name, &reason);
                     self.device
                         .reopen()
                         .map_err(|_| self.given_up(&case, &reason))?;
@@ -127,16 +127,15 @@ impl<'a> Trials<'a> {
         Ok(())
     }
 
-    fn note_loss(&mut self, name: String, why: &str) {
-        let is_again = self.journal.get(&name).is_some();
-        self.keep(
-            name,
-            if is_again {
-                Entry::Failed(why.into())
-            } else {
-                Entry::LostTheDeviceOnce
-            },
-        );
+    /// A case's first loss may be chance. It gets only that one retry, whatever the kernel set,
+    /// because each loss may cost the user a restart.
+    fn note_loss(&mut self, case: &Case, name: String, why: &str) {
+        let in_any_set = case.to_string();
+        if self.journal.get(&in_any_set).is_some() {
+            self.keep(name, Entry::Failed(why.into()));
+        } else {
+            self.keep(in_any_set, Entry::LostTheDeviceOnce);
+        }
     }
 
     fn keep(&mut self, name: String, entry: Entry) {

@@ -272,7 +272,7 @@ fn attention_in_slices_gives_the_same_bits() {
     }
 }
 
-/// Warps have 32 threads, so the choice of the loop is forced.
+/// Warps have 32 threads, so the choice of the loop is forced, and two warps then do the same work.
 #[test]
 #[ignore = "needs the stand-in"]
 fn the_tile_has_a_right_loop_for_subgroups_of_64() {
@@ -283,10 +283,10 @@ fn the_tile_has_a_right_loop_for_subgroups_of_64() {
     };
     let case = cases(Tier::Smoke, 1).into_iter().find(is_tile).unwrap();
     for (forced, is_right) in [
-        ("if true {", true),
-        ("if true { if subgroup_size > 0u { return; }", false),
+        ("{ multiply64(", true),
+        ("{ if subgroup_size > 0u { return; } multiply64(", false),
     ] {
-        let Some(gpu) = card(["if subgroup_size >= 64u {", forced], u64::MAX, 48) else {
+        let Some(gpu) = card(["{ multiply32(", forced], u64::MAX, 48) else {
             return;
         };
         let amd = Capabilities {
