@@ -285,8 +285,10 @@ impl CaseSpec for Chain {
                 (builder.graph.add(y, x), builder.exact_matmul_error(ty))
             }
             Self::NormRopeAttention(ty, pairing) => {
-                let [query, key] = [4, 2].map(|heads| {
-                    let x = builder.input(heads * 64, -1.0, 1.0);
+                // The inputs come first, so that no lookup lies between the ops that may be fused.
+                let [query, key, value] =
+                    [4, 2, 2].map(|heads| builder.input(heads * 64, -1.0, 1.0));
+                let [query, key] = [(query, 4), (key, 2)].map(|(x, heads)| {
                     let norm = NormCase {
                         group: 64,
                         vectors: [64, 0],
@@ -295,7 +297,6 @@ impl CaseSpec for Chain {
                     let x = norm.apply(builder, x);
                     RopeCase::new(pairing, heads, 64).apply(builder, x)
                 });
-                let value = builder.input(128, -1.0, 1.0);
                 let y = AttentionCase {
                     types: [ty; 2],
                     ..AttentionCase::new(4, 2, 64)
