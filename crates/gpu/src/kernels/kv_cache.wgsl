@@ -1,8 +1,8 @@
 {# Reads and writes one head of one position in the KV cache, a vec8 (eight values) at a time. `index`
    counts heads from the buffer's start. `kv_layout.rs` draws the layout. #}
 
-{# `name` is `name_decode` of `name_fetch`. Apart, they let a kernel start several loads before it
-   needs the first. #}
+{# Defines `name_fetch` and `name_decode`. They are apart so that a kernel can start several loads
+   before it needs the first. #}
 {% macro kv_reader(name, buffer, kv) %}
 {% set block_vec8s = kv.block // 8 %}
 struct {{ name }}_words { low: vec4<u32>, high: vec4<u32> }
@@ -40,8 +40,6 @@ fn {{ name }}_decode(words: {{ name }}_words) -> mat2x4<f32> {
     return mat2x4(scale * (vec4<f32>(unpack4xI8(bytes.x)) - ZERO_POINT), scale * (vec4<f32>(unpack4xI8(bytes.y)) - ZERO_POINT));
 {% endif %}
 }
-
-fn {{ name }}(index: u32, vec8: u32) -> mat2x4<f32> { return {{ name }}_decode({{ name }}_fetch(index, vec8)); }
 {% endmacro %}
 
 {# Calls `function(at, index)` for each vec4 of the head at `at` that a reader fetches for `vec8`. #}

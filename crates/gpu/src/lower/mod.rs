@@ -2,7 +2,8 @@
 //! is involved.
 //!
 //! `schedule` orders the nodes and fuses row-wise ops, `merge` joins its phases for steps of one
-//! row, `arena` allocates their buffers, and `builder` picks each dispatch's kernel, template parameters and grid.
+//! row, `arena` allocates their buffers, and `builder` picks each dispatch's kernel, template
+//! parameters and grid.
 
 // No wildcard arms here, so that a new op fails to compile until each match handles it.
 #[deny(clippy::wildcard_enum_match_arm)]

@@ -1,16 +1,14 @@
 //! The dispatches of scalar attention over the KV cache.
 
-use guanaco_graph::{Attention, KvCache, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
+use guanaco_graph::{PAGE_TOKENS, Rows, Value};
 
 use super::DispatchBuilder;
+use super::attention_shape::Shape;
 use super::fused::{Bodies, Host};
 use crate::kernel::params;
-use crate::kv_layout::KvLayout;
-use crate::lower::cost::{Cost, SEGMENT_PAGES};
-use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
+use crate::lower::dispatch::{Access, Condition, Height, KernelArgs, Resource};
 use crate::lower::fusion::Kv;
 use crate::lower::merge::MergedAttention;
-use crate::lower::schedule::ScratchBuffer;
 use crate::lower::sizes::{F32_BYTES, GROUP_SIZE, HALF_SHARED_FLOATS, MAX_THREADS, SOFTMAX_STATS};
 
 /// The 16-byte loads of keys, and those of values, that a thread starts before it uses one.
@@ -22,39 +20,11 @@ const MAX_SCALAR_QUERIES: usize = 8;
 /// The scalar kernel is taken to be this many times slower than a matmul of as many FLOPs.
 const SCALAR_SLOWDOWN: usize = 2;
 
-pub fn kv_layout(cache: KvCache, part: Kv, options: &PlanOptions) -> KvLayout {
-    match part {
-        Kv::Keys => KvLayout {
-            ty: options.key_type,
-            size: cache.key_size,
-        },
-        Kv::Values => KvLayout {
-            ty: options.value_type,
-            size: cache.value_size,
-        },
-    }
-}
-
-/// One attention node's sizes.
-struct Shape<'a> {
-    node: Value,
-    op: &'a Attention,
-    cache: KvCache,
-    key: KvLayout,
-    value: KvLayout,
-    gqa_ratio: usize,
-}
-
 impl Shape<'_> {
     /// Enough that a page's keys are one round of loads, up to heads of 128.
     fn threads(&self) -> usize {
         let vec8s = self.key.vec8s().max(self.value.vec8s()).next_power_of_two();
         (PAGE_TOKENS * vec8s / LOADS_IN_FLIGHT).clamp(PAGE_TOKENS, MAX_THREADS)
-    }
-
-    /// A KV head's query heads are dealt evenly to as few workgroups as can hold them.
-    fn heads_among(&self, queries: usize) -> usize {
-        self.gqa_ratio.div_ceil(self.gqa_ratio.div_ceil(queries))
     }
 
     fn shared_bytes(&self, queries: usize, has_prologue: bool) -> usize {
@@ -74,24 +44,7 @@ impl Shape<'_> {
     }
 }
 
-impl<'a> DispatchBuilder<'a> {
-    fn attention_shape(&self, node: Value) -> Option<Shape<'a>> {
-        let Op::Attention(op) = &self.node(node).op else {
-            return None;
-        };
-        let cache = self.graph.caches()[op.cache.0];
-        let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
-        let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
-        Some(Shape {
-            node,
-            op,
-            cache,
-            key,
-            value,
-            gqa_ratio,
-        })
-    }
-
+impl DispatchBuilder<'_> {
     /// The most that a workgroup can take.
     fn scalar_queries(&self, shape: &Shape, has_prologue: bool) -> usize {
         let most = MAX_SCALAR_QUERIES.min(HALF_SHARED_FLOATS / shape.key.padded());
@@ -108,7 +61,7 @@ impl<'a> DispatchBuilder<'a> {
         let queries = self.scalar_queries(&shape, false);
         let heads = shape.heads_among(queries);
         let decode = (1, Condition::Decoding(true));
-        let variants = match (self.matrix_attention(node), queries / heads) {
+        let variants = match (self.matrix_attention(&shape), queries / heads) {
             (true, _) => vec![decode],
             (false, 1) => vec![(1, Condition::Rows(1..=usize::MAX))],
             (false, tokens) => vec![decode, (tokens, Condition::Decoding(false))],
@@ -136,14 +89,7 @@ impl<'a> DispatchBuilder<'a> {
         when: Condition,
         merged: Option<&MergedAttention>,
     ) {
-        let Shape {
-            node,
-            op,
-            cache,
-            key,
-            value,
-            gqa_ratio,
-        } = *shape;
+        let op = shape.op;
         let (mut args, threads) = (KernelArgs::default(), shape.threads());
         let writes = merged.is_some_and(|merged| !merged.kv_writes.is_empty());
         let access = if writes {
@@ -155,27 +101,12 @@ impl<'a> DispatchBuilder<'a> {
         args.bind("value_cache", access, Resource::Cache(op.cache, Kv::Values));
         let loads_query = merged.is_none_or(|merged| merged.query.is_none());
         let mut params = params! {
-            tokens,
-            heads,
-            gqa_ratio,
-            value_threads: value.vec8s().next_power_of_two().max(threads / PAGE_TOKENS),
+            value_threads: shape.value.vec8s().next_power_of_two().max(threads / PAGE_TOKENS),
             loads_in_flight: LOADS_IN_FLIGHT,
-            segment_pages: SEGMENT_PAGES,
-            kv_heads: cache.heads,
-            key: key.params(),
-            value: value.params(),
-            bidirectional: op.bidirectional,
             x: loads_query.then(|| self.view(&mut args, op.query)),
-            out: args.uint(self.start(ScratchBuffer::AttentionSplits(node))),
-            pool: args.uint(self.graph.pool_of(op.cache)),
-            window: args.uint(cache.window.unwrap_or(usize::MAX)),
-            scale: args.float(op.scale),
-            softcap: op.softcap.map(|cap| args.float(cap)),
         };
-        let mut name = format!(
-            "attention {:?} {:?} {} x{tokens}",
-            key.ty, value.ty, key.size
-        );
+        params.extend(self.attention_params(&mut args, shape, [tokens, heads]));
+        let mut name = shape.kernel_name("attention", tokens);
         if let Some(merged) = merged {
             let kernels = || merged.query.iter().chain(merged.kv_writes.iter().copied());
             let mut bodies = Bodies::new(threads / heads.next_power_of_two());
@@ -191,21 +122,8 @@ impl<'a> DispatchBuilder<'a> {
             name += &self.op_names(kernels());
             name += if writes { " KvWrite" } else { "" };
         }
-        let flops_per_position =
-            2 * (key.padded() + value.padded()) * tokens * heads * SCALAR_SLOWDOWN;
-        let cost = Cost::PerPage {
-            flops: PAGE_TOKENS
-                * Cost::roofline(flops_per_position, 4 * (key.words() + value.words())),
-            window: cache.window.filter(|_| !op.bidirectional),
-        };
-        let grid = Grid {
-            rows: Rows::Tokens,
-            when,
-            width: cache.heads * gqa_ratio.div_ceil(heads),
-            height: Height::Blocks(tokens),
-            is_split: true,
-            cost,
-        };
+        let flops = shape.flops() * tokens * heads * SCALAR_SLOWDOWN;
+        let grid = shape.grid(when, heads, Height::Blocks(tokens), flops);
         self.finish(args, name, threads, params, grid);
     }
 }

@@ -2,6 +2,7 @@
 
 mod attention;
 mod attention_prefill;
+mod attention_shape;
 mod delta_chunks;
 mod embed;
 mod fused;
@@ -12,7 +13,7 @@ mod shortlist;
 
 use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
-pub use self::attention::kv_layout;
+pub use self::attention_shape::kv_layout;
 pub use self::delta_chunks::delta_record_words;
 pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words, library_scratch_words};
 pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};

@@ -2,15 +2,15 @@
 
 mod coopmat;
 
-use guanaco_graph::{CacheType, Op, PAGE_TOKENS, Rows, Value};
+use guanaco_graph::CacheType;
 
-use super::{DispatchBuilder, kv_layout};
+use super::DispatchBuilder;
+use super::attention_shape::Shape;
 use crate::kernel::params;
 use crate::kv_layout::KvLayout;
-use crate::lower::cost::{Cost, MMA_SPEEDUP, SEGMENT_PAGES};
-use crate::lower::dispatch::{Access, Condition, Grid, Height, KernelArgs, Resource};
+use crate::lower::cost::MMA_SPEEDUP;
+use crate::lower::dispatch::{Access, Condition, Height, KernelArgs, Resource};
 use crate::lower::fusion::Kv;
-use crate::lower::schedule::ScratchBuffer;
 use crate::native::{NativeAttention, PrefillAttention};
 
 impl DispatchBuilder<'_> {
@@ -56,13 +56,14 @@ impl DispatchBuilder<'_> {
 
     /// Adds the dispatch for steps that are not decode, if matrix units can run it. Returns whether
     /// they can.
-    pub(super) fn matrix_attention(&mut self, node: Value) -> bool {
-        let Op::Attention(op) = &self.node(node).op else {
-            return false;
-        };
-        let cache = self.graph.caches()[op.cache.0];
-        let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
-        let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
+    pub(super) fn matrix_attention(&mut self, shape: &Shape) -> bool {
+        let Shape {
+            op,
+            key,
+            value,
+            gqa_ratio,
+            ..
+        } = *shape;
         let (chosen, speedup) = match self.capabilities.native_attention() {
             Some(_) => (self.native_attention([key, value], gqa_ratio), MMA_SPEEDUP),
             None => (self.coopmat_attention([key, value]), 1),
@@ -70,8 +71,7 @@ impl DispatchBuilder<'_> {
         let Some(NativeAttention { kernel, queries }) = chosen else {
             return false;
         };
-        // A KV head's query heads are dealt evenly to as few workgroups as can hold them.
-        let heads = gqa_ratio.div_ceil(gqa_ratio.div_ceil(queries));
+        let heads = shape.heads_among(queries);
         let tokens = queries / heads;
         let mut args = KernelArgs::default();
         for (name, part, ty) in [
@@ -86,40 +86,17 @@ impl DispatchBuilder<'_> {
             };
             args.bind(name, access, Resource::Cache(op.cache, part));
         }
-        let mut params = params! {
-            queries,
-            tokens,
-            heads,
-            gqa_ratio,
-            segment_pages: SEGMENT_PAGES,
-            kv_heads: cache.heads,
-            key: key.params(),
-            value: value.params(),
-            bidirectional: op.bidirectional,
-            x: self.view(&mut args, op.query),
-            out: args.uint(self.start(ScratchBuffer::AttentionSplits(node))),
-            pool: args.uint(self.graph.pool_of(op.cache)),
-            window: args.uint(cache.window.unwrap_or(usize::MAX)),
-            scale: args.float(op.scale),
-            softcap: op.softcap.map(|cap| args.float(cap)),
-        };
+        let mut params = params! { queries, x: self.view(&mut args, op.query) };
+        params.extend(self.attention_params(&mut args, shape, [tokens, heads]));
         params.extend(kernel.params);
-        let flops = 2 * (key.padded() + value.padded()) * queries / speedup;
-        let grid = Grid {
-            rows: Rows::Tokens,
-            when: Condition::Decoding(false),
-            width: cache.heads * gqa_ratio.div_ceil(heads),
-            height: Height::SpanBlocks(tokens),
-            is_split: true,
-            cost: Cost::PerPage {
-                flops: PAGE_TOKENS * Cost::roofline(flops, 4 * (key.words() + value.words())),
-                window: cache.window.filter(|_| !op.bidirectional),
-            },
-        };
-        let name = format!(
-            "{} {:?} {:?} {} x{tokens}",
-            kernel.template, key.ty, value.ty, key.size
+        let flops = shape.flops() * queries / speedup;
+        let grid = shape.grid(
+            Condition::Decoding(false),
+            heads,
+            Height::SpanBlocks(tokens),
+            flops,
         );
+        let name = shape.kernel_name(kernel.template, tokens);
         self.finish(args, name, kernel.threads, params, grid);
         true
     }

@@ -199,6 +199,7 @@ impl DispatchBuilder<'_> {
                 threads: tile.threads,
                 outputs: tile.outputs,
                 tokens,
+                slices: 1,
                 speedup: 1,
                 params: tile.params(has_experts, tables_fit),
                 grid,

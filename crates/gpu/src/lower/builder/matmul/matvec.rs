@@ -5,7 +5,6 @@ use std::ops::RangeInclusive;
 use super::{DispatchBuilder, MatMuls, MatrixShard, Variant};
 use crate::kernel::params;
 use crate::lower::arena::routing_shape;
-use crate::lower::cost::Cost;
 use crate::lower::dispatch::{Condition, Grid, Height};
 use crate::lower::formats::{step_groups, table_bytes};
 use crate::lower::sizes::{GROUP_SIZE, WARP};
@@ -61,6 +60,7 @@ impl DispatchBuilder<'_> {
             threads: THREADS,
             outputs: THREADS / slices / threads_per_row * MATVEC_ROWS,
             tokens: tokens / slices,
+            slices,
             speedup: 1,
             params: params! {
                 threads_per_row,
@@ -73,14 +73,7 @@ impl DispatchBuilder<'_> {
                 ..Grid::per_row(matmuls.rows, 0, 0)
             },
         };
-        let (shards, known): (Vec<_>, _) = (matmuls.shards.iter().collect(), self.dispatches.len());
-        self.matmul_variant(matmuls, &shards, &variant);
-        // The variant's cost is that of one slice.
-        for dispatch in &mut self.dispatches[known..] {
-            if let Cost::Fixed(flops) = &mut dispatch.grid.cost {
-                *flops *= slices;
-            }
-        }
+        self.matmul_variant(matmuls, &Vec::from_iter(&matmuls.shards), &variant);
     }
 
     /// About two groups for each thread. It is more if the workgroup must pay for a lookup table, or

@@ -44,6 +44,7 @@ impl DispatchBuilder<'_> {
             threads: MAX_THREADS,
             outputs: GROUP_SIZE,
             tokens: 1,
+            slices: 1,
             speedup: 1,
             params: params! { threads_per_row: THREADS_PER_ROW, shares_int8, shares_f32, shared_tables: true },
             grid: Grid {

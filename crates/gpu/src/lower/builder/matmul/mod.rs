@@ -49,6 +49,8 @@ struct Variant {
     /// What one workgroup computes.
     outputs: usize,
     tokens: usize,
+    /// How many slices of that many tokens it takes at once.
+    slices: usize,
     /// How many times less its FLOPs count in a cost estimate.
     speedup: usize,
     /// Those that only this template has.
@@ -183,6 +185,6 @@ impl Variant {
     fn flops(&self, matmuls: &MatMuls, shards: &[&MatrixShard]) -> usize {
         let flops = 2 * self.outputs * self.tokens * matmuls.input.inputs / self.speedup;
         let row_bytes = shards.iter().map(|shard| shard.matrix.tensor.row_bytes());
-        Cost::roofline(flops, self.outputs * row_bytes.max().unwrap_or(0))
+        self.slices * Cost::roofline(flops, self.outputs * row_bytes.max().unwrap_or(0))
     }
 }

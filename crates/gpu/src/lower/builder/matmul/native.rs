@@ -90,6 +90,7 @@ impl DispatchBuilder<'_> {
                 threads: tile.kernel.threads,
                 outputs: tile.outputs,
                 tokens,
+                slices: 1,
                 speedup: MMA_SPEEDUP,
                 params,
                 grid,

@@ -36,6 +36,7 @@ impl DispatchBuilder<'_> {
             threads: THREADS,
             outputs: TILE_OUTPUTS,
             tokens,
+            slices: 1,
             speedup: 1,
             params: params! { tile_outputs: TILE_OUTPUTS },
             grid,
