@@ -95,9 +95,11 @@ impl<D: Device> Gpu<D> {
                 "native" => capabilities.native = None,
                 "subgroups" => capabilities.subgroups = None,
                 "int8" => capabilities.int8_dot = false,
+                "merging" => capabilities.merges_dispatches = false,
                 _ => {
-                    let choices =
-                        format!("{WITHOUT_VARIABLE} may list matrices, native, subgroups and int8");
+                    let choices = format!(
+                        "{WITHOUT_VARIABLE} may list matrices, native, subgroups, int8 and merging"
+                    );
                     return Err(gpu.unsupported(format!("without {name:?}; {choices}")));
                 }
             }

@@ -46,6 +46,8 @@ pub struct Capabilities {
     /// Whether weights are rearranged for 16-byte loads as they are uploaded. If not, they keep the
     /// file's layout, so that [`Device::map`] can use them in place.
     pub packs_weights: bool,
+    /// Whether one token's mat-vecs and attention take in the row-wise ops around them.
+    pub merges_dispatches: bool,
     pub shared_bytes: u32,
     /// The most that one binding can cover.
     pub binding_bytes: u64,

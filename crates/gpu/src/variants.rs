@@ -284,6 +284,7 @@ mod tests {
             byte_permute: false,
             native: None,
             packs_weights: true,
+            merges_dispatches: true,
             shared_bytes: 32 << 10,
             binding_bytes: 1 << 30,
         };

@@ -18,6 +18,7 @@ const APPLE: Capabilities = Capabilities {
     byte_permute: false,
     native: None,
     packs_weights: false,
+    merges_dispatches: true,
     shared_bytes: THREADGROUP_BYTES,
     binding_bytes: 2 << 30,
 };
@@ -129,6 +130,7 @@ fn to_msl_and_hlsl_without_matrices() {
         coopmat_size: None,
         int8_dot: true,
         packs_weights: true,
+        merges_dispatches: true,
         ..APPLE
     };
     variants(capabilities)

@@ -35,6 +35,7 @@ pub fn capabilities(adapter: &wgpu::Adapter) -> Capabilities {
         byte_permute: false,
         native: None,
         packs_weights: true,
+        merges_dispatches: true,
         shared_bytes: limits.max_compute_workgroup_storage_size,
         binding_bytes: binding_bytes / 16 * 16,
     };

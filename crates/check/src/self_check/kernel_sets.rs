@@ -71,6 +71,10 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
     let mut sets: Vec<(String, Capabilities)> = vec![];
     for on in [
         full,
+        Capabilities {
+            merges_dispatches: false,
+            ..full
+        },
         keeping(true, false),
         keeping(false, true),
         keeping(false, false),
@@ -82,6 +86,7 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
         Capabilities {
             packs_weights: false,
             byte_permute: false,
+            merges_dispatches: false,
             ..without_int8(serial)
         },
     ] {
@@ -100,6 +105,7 @@ fn fallback_sets(full: Capabilities) -> Vec<(String, Capabilities)> {
             (on.subgroups != full.subgroups, "subgroups"),
             (on.int8_dot != full.int8_dot, "int8 dot products"),
             (on.packs_weights != full.packs_weights, "packed weights"),
+            (lacks(|set| set.merges_dispatches), "merged dispatches"),
         ];
         let without =
             Vec::from_iter(unused.iter().filter(|part| part.0).map(|part| part.1)).join(" or ");

@@ -23,7 +23,7 @@ use guanaco_quant::WeightType;
 pub use self::kernel_sets::{KernelSet, OpenedDevice};
 use self::trials::Trials;
 use self::verdict::Verdict;
-use crate::{ModelCase, model_cases};
+use crate::model_cases;
 
 const JOURNAL_BYTES: u64 = 4 << 20;
 
@@ -164,20 +164,14 @@ impl SelfChecking {
             return Err(self.unsupported(format!("this model: {why}")));
         }
 
-        let (mut trials, mut failed) = (Trials::new(&self.device), HashMap::new());
+        let mut trials = Trials::new(&self.device);
+        let subjects = Vec::from_iter(cases.iter().map(|case| &case.nodes));
         let Verdict {
             set,
             cured,
             failures,
-        } = verdict::reach(&sets, cases.len(), |set, case| {
-            // One failure settles these nodes, and another case of theirs might lose the device.
-            let ModelCase { case, nodes } = &cases[case];
-            if let Some(why) = failed.get(&(set, nodes)) {
-                return Ok::<_, DeviceError>(Some(String::clone(why)));
-            }
-            let failure = trials.failure(set, case)?;
-            failed.extend(failure.clone().map(|why| ((set, nodes), why)));
-            Ok(failure)
+        } = verdict::reach(&sets, &subjects, |set, case| {
+            trials.failure(set, &cases[case].case)
         })?;
         trials.finish(failures.is_empty() && cured.is_none());
         let blame = |why: &String| format!("its self-check failed: {why}");

@@ -1,28 +1,39 @@
 //! Chooses the kernel set with which a device fails least.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 pub(super) struct Verdict {
     pub set: usize,
     /// A failure of the fastest set that this one does not have.
     pub cured: Option<String>,
-    /// The cases that fail even so, with their reasons.
+    /// The cases that fail even so, with their reasons. No two have the same subject.
     pub failures: Vec<(usize, String)>,
 }
 
-/// `sets` has the fastest first, and at least one. `trial` says why a set fails a case, and is
-/// asked some things twice.
-pub(super) fn reach<E>(
+/// `sets` has the fastest first, and at least one. `subjects` has what each case stands for. `trial`
+/// says why a set fails a case, and is asked some things twice.
+pub(super) fn reach<S: Eq + Hash, E>(
     sets: &[usize],
-    cases: usize,
+    subjects: &[S],
     mut trial: impl FnMut(usize, usize) -> Result<Option<String>, E>,
 ) -> Result<Verdict, E> {
+    // One failure settles a subject, and another of its cases might lose the device.
+    let mut settled_by = HashMap::new();
     let mut failures_among = |set, cases: &[usize]| {
-        let failure = |&case| trial(set, case).map(|why| Some((case, why?))).transpose();
-        cases
-            .iter()
-            .filter_map(failure)
-            .collect::<Result<Vec<_>, E>>()
+        let mut failures = vec![];
+        for &case in cases {
+            let key = (set, &subjects[case]);
+            if settled_by.get(&key).is_none_or(|&other| other == case)
+                && let Some(why) = trial(set, case)?
+            {
+                settled_by.insert(key, case);
+                failures.push((case, why));
+            }
+        }
+        Ok(failures)
     };
-    let all: Vec<_> = (0..cases).collect();
+    let all: Vec<_> = (0..subjects.len()).collect();
     let first_failures = failures_among(sets[0], &all)?;
     let mut best = Verdict {
         set: sets[0],
@@ -37,9 +48,11 @@ pub(super) fn reach<E>(
         // Other kernels change too, so nothing is taken on trust.
         let failures = failures_among(set, &all)?;
         if failures.len() < best.failures.len() {
-            let cured = first_failures
-                .iter()
-                .find(|(case, _)| failures.iter().all(|(other, _)| other != case));
+            let fails = |case: usize| {
+                let is_same = |&(other, _): &(usize, _)| subjects[other] == subjects[case];
+                failures.iter().any(is_same)
+            };
+            let cured = first_failures.iter().find(|(case, _)| !fails(*case));
             best = Verdict {
                 set,
                 cured: cured.map(|(_, why)| why.clone()),
@@ -60,7 +73,7 @@ mod tests {
             set,
             cured,
             failures,
-        } = reach(&[0, 1, 2, 3], 4, trial).unwrap();
+        } = reach(&[0, 1, 2, 3], &[0, 1, 2, 3], trial).unwrap();
         assert_eq!(set != 0, cured.is_some());
         (set, failures.into_iter().map(|(case, _)| case).collect())
     }
@@ -77,6 +90,18 @@ mod tests {
             verdict(|set, case| [set & 1 == 0, set & 2 == 0, false, false][case]),
             (3, vec![])
         );
+    }
+
+    #[test]
+    fn a_subject_fails_once_whichever_of_its_cases_shows_it() {
+        let mut asked = vec![];
+        let trial = |set, case| {
+            asked.push((set, case));
+            Ok::<_, ()>((set == case).then(String::new))
+        };
+        let verdict = reach(&[0, 1], &["attention"; 3], trial).unwrap();
+        assert_eq!((verdict.set, verdict.failures.len()), (0, 1));
+        assert_eq!(asked, [(0, 0), (1, 0), (1, 0), (1, 1)]);
     }
 
     #[test]

@@ -30,6 +30,7 @@ const METAL: Capabilities = Capabilities {
     byte_permute: false,
     native: None,
     packs_weights: false,
+    merges_dispatches: true,
     shared_bytes: 32 << 10,
     binding_bytes: 2 << 30,
 };
@@ -42,6 +43,7 @@ const RADV: Capabilities = Capabilities {
     byte_permute: false,
     native: None,
     packs_weights: true,
+    merges_dispatches: true,
     shared_bytes: 64 << 10,
     binding_bytes: 2 << 30,
 };

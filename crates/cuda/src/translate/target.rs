@@ -76,6 +76,7 @@ impl Target {
             byte_permute: self.ptx,
             native: (!self.ptx || self.level >= TURING).then_some(profile),
             packs_weights: true,
+            merges_dispatches: true,
             shared_bytes: self.shared_bytes,
             binding_bytes: 2 << 30,
         }

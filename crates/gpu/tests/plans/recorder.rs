@@ -46,6 +46,7 @@ impl Recorder {
             byte_permute: false,
             native: None,
             packs_weights: true,
+            merges_dispatches: true,
             shared_bytes: 64 << 10,
             binding_bytes: 2 * GIB,
         };

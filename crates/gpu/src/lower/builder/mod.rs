@@ -45,6 +45,7 @@ impl<'a> DispatchBuilder<'a> {
     pub fn add_merged(&mut self, merged: &MergedKind) -> usize {
         self.skips_one_row = false;
         match merged {
+            _ if !self.capabilities.merges_dispatches => 0,
             MergedKind::MatVec(matvec) => self.merged_matvec(matvec),
             MergedKind::Attention(attention) => self.merged_attention(attention),
         }
