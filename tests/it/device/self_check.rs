@@ -12,7 +12,7 @@ use crate::conformance::case::Case;
 use crate::conformance::logits::{F16_CACHE, Logits};
 use crate::support::{fixture, succeed};
 
-const ONE_KERNEL_SET: (&str, &str) = ("GUANACO_GPU_WITHOUT", "subgroups,int8");
+const FEW_KERNEL_SETS: (&str, &str) = ("GUANACO_GPU_WITHOUT", "subgroups,int8,merging");
 
 /// The program, and a cache that starts empty.
 pub struct Install {
@@ -158,6 +158,21 @@ fn a_wrong_kernel_gives_way_to_a_plainer_one() {
 
 #[test]
 #[ignore = "needs tools/with-device"]
+fn a_merged_dispatch_that_loses_the_residual_gives_way_to_its_parts() {
+    let install = Install::with_fault(
+        "is_first_workgroup = group_id.x == 0u",
+        "is_first_workgroup = group_id.x == 9u",
+    );
+    let log = install.run("llama", &["-ub", "1"], &[]);
+    assert_has(
+        &log,
+        &["runs without merged dispatches: its self-check failed"],
+    );
+    assert_eq!(log.matches("fallback:").count(), 1, "{log}");
+}
+
+#[test]
+#[ignore = "needs tools/with-device"]
 fn an_op_with_no_right_kernel_moves_to_the_cpu() {
     let log = Install::with_fault("{{ scale }} * q,", "{{ scale }} + q,").run("llama", &[], &[]);
     assert_has(
@@ -176,7 +191,7 @@ fn a_device_whose_matmuls_are_wrong_is_not_used() {
     let log = Install::with_fault("block.scale * sum", "block.scale + sum").run(
         "mamba2",
         &[],
-        &[ONE_KERNEL_SET],
+        &[FEW_KERNEL_SETS],
     );
     assert_has(
         &log,

@@ -5,7 +5,7 @@ use guanaco_graph::{
 };
 use guanaco_quant::WeightType;
 
-use super::attention::{AttentionCase, ROUNDED_CACHE_ERROR};
+use super::attention::AttentionCase;
 use super::matmuls::MatMulCase;
 use super::recurrences::RecurrentCase;
 use super::routing::RouteCase;
@@ -21,7 +21,10 @@ pub enum Chain {
     AddNormMatMul(WeightType, NormKind),
     /// Three matmuls of one input. Two of them are gated.
     Joined([WeightType; 3], Gate),
-    GateDown(WeightType),
+    GateDown {
+        ty: WeightType,
+        after_norm: bool,
+    },
     /// A norm, then a gate and what it gates, which are one matmul if `joined`. The norm leaves the
     /// input exact in int8.
     NormGate {
@@ -37,7 +40,6 @@ pub enum Chain {
     },
     /// The table is also the output head.
     Tied(WeightType),
-    NormRopeAttention(CacheType, Pairing),
     /// A slice, `start` numbers into each of `groups` runs, is the input of a matmul.
     SliceMatMul {
         ty: WeightType,
@@ -164,7 +166,10 @@ impl CaseSpec for Chain {
             Self::Joined([a, b, c], gate) => {
                 format!("ops=joined types={a}/{b}/{c} gate={}", gate_name(gate))
             }
-            Self::GateDown(ty) => format!("ops=gate-down type={ty}"),
+            Self::GateDown { ty, after_norm } => format!(
+                "ops=gate-down type={ty}{}",
+                flags([("after-norm", after_norm)])
+            ),
             Self::NormGate {
                 types: [a, b],
                 inputs,
@@ -180,9 +185,6 @@ impl CaseSpec for Chain {
                 format!("ops=experts type={ty}{}", flags([("fused", fused)]))
             }
             Self::Tied(ty) => format!("ops=tied type={ty}"),
-            Self::NormRopeAttention(ty, pairing) => {
-                format!("ops=norm-rope-attention cache={ty:?} pairing={pairing:?}")
-            }
             Self::SliceMatMul { ty, groups, start } => {
                 format!("ops=slice-product type={ty} groups={groups} start={start}")
             }
@@ -224,8 +226,9 @@ impl CaseSpec for Chain {
                     .fold(0.0, f32::max);
                 (builder.graph.add(y, other), GATED * error)
             }
-            Self::GateDown(ty) => {
+            Self::GateDown { ty, after_norm } => {
                 let x = builder.exact_input(256, 1.0);
+                let x = if after_norm { rescaled(builder, x) } else { x };
                 let [gate, up] = [(); 2].map(|()| {
                     let matrix = gating_matrix(builder, ty, 256, None);
                     builder.graph.matmul(x, matrix)
@@ -283,33 +286,6 @@ impl CaseSpec for Chain {
                     builder.graph.slice(x, 190, 62),
                 );
                 (builder.graph.add(y, x), builder.exact_matmul_error(ty))
-            }
-            Self::NormRopeAttention(ty, pairing) => {
-                // The inputs come first, so that no lookup lies between the ops that may be fused.
-                let [query, key, value] =
-                    [4, 2, 2].map(|heads| builder.input(heads * 64, -1.0, 1.0));
-                let [query, key] = [(query, 4), (key, 2)].map(|(x, heads)| {
-                    let norm = NormCase {
-                        group: 64,
-                        vectors: [64, 0],
-                        ..NormCase::new(NormKind::Rms, 0)
-                    };
-                    let x = norm.apply(builder, x);
-                    RopeCase::new(pairing, heads, 64).apply(builder, x)
-                });
-                let y = AttentionCase {
-                    types: [ty; 2],
-                    ..AttentionCase::new(4, 2, 64)
-                }
-                .apply(builder, [query, key, value]);
-                (
-                    y,
-                    if ty == CacheType::F32 {
-                        AttentionCase::exact_error(builder)
-                    } else {
-                        ROUNDED_CACHE_ERROR
-                    },
-                )
             }
             Self::SliceMatMul { ty, groups, start } => {
                 let len = 256 / groups;
@@ -474,7 +450,9 @@ pub fn list(list: &mut CaseList) {
         for kind in [NormKind::Rms, NormKind::Layer] {
             list.add("norm", Chain::AddNormMatMul(ty, kind), &usual);
         }
-        list.add("down", Chain::GateDown(ty), &usual);
+        for (after_norm, scenarios) in [(false, &usual[..]), (true, &usual[..1])] {
+            list.add("down", Chain::GateDown { ty, after_norm }, scenarios);
+        }
         for fused in [false, true] {
             list.add(
                 format!("experts {fused}"),
@@ -549,24 +527,6 @@ pub fn list(list: &mut CaseList) {
                 "mixed",
                 Chain::Joined(types, gate),
                 &[Scenario::Tokens(513)],
-            );
-        }
-    }
-    for ty in [CacheType::F32, CacheType::F16, CacheType::Q8_0] {
-        for pairing in [Pairing::Adjacent, Pairing::Halves] {
-            let chain = Chain::NormRopeAttention(ty, pairing);
-            list.add("attention", chain, &usual);
-            list.add(
-                "attention-decode",
-                chain,
-                &[
-                    Scenario::Decode(3),
-                    Scenario::After {
-                        context: 300,
-                        sequences: 1,
-                        tokens: 1,
-                    },
-                ],
             );
         }
     }

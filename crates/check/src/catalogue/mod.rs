@@ -4,6 +4,7 @@
 //! `reference` is slow, so a case with many tokens has small weights.
 
 mod attention;
+mod attention_chain;
 mod chains;
 mod experts;
 mod matmuls;
@@ -52,9 +53,10 @@ pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
             experts::list,
             attention::list,
             recurrences::list,
+            chains::list,
+            attention_chain::list,
         ];
         families.into_iter().for_each(|family| family(&mut list));
-        chains::list(&mut list);
     }
     if tier == Tier::Quick {
         list.sample()

@@ -1,9 +1,9 @@
 //! The cases that stand for one model's nodes.
 //!
 //! They keep the sizes and types that a device specialises its kernels for, so their matmul and
-//! attention kernels are the very ones that the model runs. What is only an argument, such as the
-//! count of outputs or of experts, is small, which keeps `reference` quick and lets models share
-//! verdicts.
+//! attention kernels are the very ones that the model runs, but for the row-wise ops that a device
+//! merges into them. What is only an argument, such as the count of outputs or of experts, is small,
+//! which keeps `reference` quick and lets models share verdicts.
 
 use std::sync::Arc;
 
@@ -14,6 +14,7 @@ use guanaco_graph::{
 use guanaco_quant::WeightType;
 
 use super::attention::{AttentionCase, Contents};
+use super::attention_chain::AttentionChain;
 use super::chains::{Chain, rescaled};
 use super::experts::CombineCase;
 use super::matmuls::{EmbedCase, MatMulCase};
@@ -33,6 +34,12 @@ const MAX_INPUTS: usize = 1 << 16;
 /// and ends inside a quad of rows.
 const OUTPUTS: usize = 58;
 const FEW_TOKENS: Scenario = Scenario::Tokens(3);
+/// One workgroup writes the new key while others read the earlier pages.
+const LATE_TOKEN: Scenario = Scenario::After {
+    context: 200,
+    sequences: 1,
+    tokens: 1,
+};
 
 /// A case, and the nodes that must not run on a device that fails it.
 pub struct ModelCase {
@@ -98,12 +105,17 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             )
         }
         Op::MatMul { x, matrix } => {
-            let case = |after_norm| matmuls(graph, *x, None, matrix.inputs(), after_norm);
-            // For one token, a device may have one kernel for a norm and its matmuls.
-            if matches!(graph.nodes()[x.0].op, Op::Norm { .. }) {
-                return vec![case(false), case(true)];
+            let own = |after_norm| matmuls(graph, *x, None, matrix.inputs(), after_norm);
+            if !matches!(graph.nodes()[x.0].op, Op::Norm { .. }) {
+                return vec![own(false)];
             }
-            case(false)
+            // For one token, a device may have one kernel for a norm and its matmuls. If they are
+            // gated, that kernel also makes the next matmul's input.
+            let gate = is_gated(graph, node).then(|| {
+                let (ty, after_norm) = (chain_type(matrix.tensor.ty()), true);
+                case(Chain::GateDown { ty, after_norm }, Scenario::Tokens(1))
+            });
+            return [own(false), own(true)].into_iter().chain(gate).collect();
         }
         Op::ExpertMatMul { x, routing, matrix } => {
             // A device may have one kernel for a whole layer of experts.
@@ -140,15 +152,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             };
             case(own, FEW_TOKENS)
         }
-        Op::Attention(op) => {
-            let mut cases = attention(graph, options, op);
-            // For one token, a device may rotate the query and key in attention's kernel.
-            if let Op::Rope { rope, .. } = &graph.nodes()[op.query.0].op {
-                let chain = Chain::NormRopeAttention(CacheType::F32, rope.pairing);
-                cases.push(case(chain, Scenario::Decode(3)));
-            }
-            return cases;
-        }
+        Op::Attention(op) => return attention(graph, options, op),
         Op::Route { logits, route } => {
             let router = RouteCase {
                 biased: route.choice_bias.is_some(),
@@ -203,6 +207,18 @@ fn chain_type(ty: WeightType) -> WeightType {
     }
 }
 
+/// Whether `result`, or a slice of it, is a gate or what one gates.
+fn is_gated(graph: &Graph, result: Value) -> bool {
+    let is_part = |value: Value| match graph.nodes()[value.0].op {
+        Op::Slice { x, .. } => x == result,
+        _ => value == result,
+    };
+    let later = &graph.nodes()[result.0..];
+    later
+        .iter()
+        .any(|node| matches!(node.op, Op::Gated { gate, up, .. } if is_part(gate) || is_part(up)))
+}
+
 /// The sum of all the matmuls that read `x`, which a device may join in one kernel.
 fn matmuls(
     graph: &Graph,
@@ -242,8 +258,10 @@ fn matmuls(
 
     let build = move |builder: &mut CaseBuilder| {
         let (experts, top_k) = (8, 3);
-        let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, 1.0);
-        let x = if after_norm { rescaled(builder, x) } else { x };
+        let size = if after_norm { 0.125 } else { 1.0 };
+        let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, size);
+        let residual = after_norm.then(|| builder.graph.add(x, x));
+        let x = residual.map_or(x, |sum| rescaled(builder, sum));
         let routing =
             is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
         let errors = parts.iter().map(|part| builder.exact_matmul_error(part.ty));
@@ -255,7 +273,10 @@ fn matmuls(
                 None => builder.graph.matmul(x, matrix),
             }
         };
-        let results: Vec<_> = parts.iter().map(multiply).collect();
+        let mut results: Vec<_> = parts.iter().map(multiply).collect();
+        // So that kernel must store the residual, and each matrix's results, as for Q, K and V.
+        let len = if inputs < OUTPUTS { 1 } else { OUTPUTS };
+        results.extend(residual.map(|sum| builder.graph.slice(sum, inputs - len, len)));
         results
             .into_iter()
             .reduce(|sum, next| builder.graph.add(sum, next))
@@ -300,10 +321,29 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Vec<Case> 
         shared: false,
         ..attention
     };
-    vec![
+    let mut cases = vec![
         case(attention, scenario),
         case(peaked, Scenario::Tokens(100)),
-    ]
+    ];
+    if op.bidirectional {
+        return cases;
+    }
+    cases.push(case(attention, LATE_TOKEN));
+    // For one token, a device may rotate the query and key in attention's kernel. Any cache but F32
+    // would round the rotated key, and a device may round it the other way.
+    if let Op::Rope { rope, .. } = &graph.nodes()[op.query.0].op {
+        let chain = AttentionChain {
+            attention: AttentionCase {
+                cache: attention.cache,
+                types: [CacheType::F32; 2],
+                ..AttentionCase::new(attention.heads, heads, 0)
+            },
+            pairing: rope.pairing,
+            pairs: rope.frequencies.len().min(cache.key_size / 2),
+        };
+        cases.push(case(chain, LATE_TOKEN));
+    }
+    cases
 }
 
 /// With the model's heads and states, but only a few of them.
