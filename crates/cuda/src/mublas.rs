@@ -27,7 +27,7 @@ functions! {
 // These two and the algorithm are numbered unlike cuBLAS's.
 const OP_N: c_int = 111;
 const OP_T: c_int = 112;
-const GEMM_DEFAULT_TENSOR_OP: c_int = 1;
+const GEMM_DEFAULT: c_int = 0;
 const R_32F: c_int = 0;
 const R_16F: c_int = 2;
 const COMPUTE_32F: c_int = 68;
@@ -114,7 +114,7 @@ impl MuBlas {
                     R_32F,
                     result_stride,
                     COMPUTE_32F,
-                    GEMM_DEFAULT_TENSOR_OP,
+                    GEMM_DEFAULT,
                 ),
                 failure => failure,
             }

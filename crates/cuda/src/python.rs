@@ -26,29 +26,26 @@ const TOOL_ENVIRONMENTS: [(&str, &str); 6] = [
 /// It serves drivers for CUDA 12 and 13. The wheel's `cuda` extra names it too.
 const PACKAGE: &str = "nvidia-cuda-nvrtc-cu12";
 
-/// Unless anyone can put a library there, as in `/tmp`.
-fn folder_of(program: &Path) -> Option<&Path> {
-    let folder = program.parent()?;
+/// Whether nobody else can put a library there, as anyone can in `/tmp`.
+fn is_private(folder: &Path) -> bool {
     #[cfg(unix)]
-    {
-        use std::os::unix::fs::MetadataExt;
+    if let Ok(metadata) = folder.metadata() {
         const OTHERS_WRITE: u32 = 0o002;
-        if folder
-            .metadata()
-            .is_ok_and(|folder| folder.mode() & OTHERS_WRITE != 0)
-        {
-            return None;
-        }
+        return std::os::unix::fs::MetadataExt::mode(&metadata) & OTHERS_WRITE == 0;
     }
-    Some(folder)
+    let _ = folder;
+    true
 }
 
-/// What the program is installed in, if it is in a folder of programs. The parent of any other
-/// folder may be one that others can write to.
+fn folder_of(program: &Path) -> Option<&Path> {
+    program.parent().filter(|folder| is_private(folder))
+}
+
+/// What the program is installed in, if it is in a folder of programs.
 fn prefix_of(program: &Path) -> Option<&Path> {
     let folder = folder_of(program)?;
     let is_installed = folder.ends_with("bin") || folder.ends_with("Scripts");
-    folder.parent().filter(|_| is_installed)
+    folder_of(folder).filter(|_| is_installed)
 }
 
 /// The folder of packages that is the program's alone.
@@ -95,6 +92,7 @@ pub(crate) fn nvrtc_folders(variable: impl Fn(&str) -> Option<OsString>) -> Vec<
         paths("PATH")
             .iter()
             .flat_map(|folder| folder.ancestors().take(2))
+            .filter(|folder| is_private(folder))
             .map(Into::into),
     );
     prefixes.extend(paths("HOME").iter().map(|home| home.join(".local")));
@@ -162,6 +160,17 @@ mod tests {
         std::fs::set_permissions(&folder, std::fs::Permissions::from_mode(0o1777)).unwrap();
         assert_eq!(own_folders(&program), [] as [PathBuf; 0]);
         assert_eq!(install_command(Some(&program)), install_command(None));
+
+        // Nor from the shared parent of a private folder.
+        let bin = folder.path().join("bin");
+        let planted = ["lib/guanaco", "", "site-packages"]
+            .map(|below| folder.path().join(below).join(IN_PACKAGES[0]));
+        for folder in planted.iter().chain([&bin]) {
+            std::fs::create_dir_all(folder).unwrap();
+        }
+        assert_eq!(own_folders(&bin.join("guanaco")), [bin.as_path()]);
+        let on_path = nvrtc_folders(|name| (name == "PATH").then(|| bin.clone().into()));
+        assert_eq!(on_path, [] as [PathBuf; 0]);
     }
 
     #[test]
