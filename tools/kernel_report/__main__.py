@@ -67,6 +67,7 @@ class Report:
             if step.tokens == 1:
                 yield from budgets.model_instructions(step)
                 yield from budgets.wide_loads(step)
+                yield from budgets.registers(step)
                 yield from budgets.download(step)
                 yield from budgets.dense_layer(step) if step.model == DENSE_MODEL else ()
             else:

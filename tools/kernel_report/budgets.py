@@ -17,6 +17,8 @@ INSTRUCTIONS = {
 }
 MATVEC_FAMILIES = ("matvec", "matvec_fused")
 MIN_WIDE_SHARE = 0.9
+# With more, an SM holds one workgroup of a fused mat-vec, and loads no weights during its norm.
+MAX_MATVEC_REGISTERS = 128
 MAX_DENSE_LAYER_DISPATCHES = 6
 # Read-back stays under this.
 DOWNLOAD_BYTES = 4 << 10
@@ -58,6 +60,12 @@ def wide_loads(step: ModelStep) -> Iterator[Verdict]:
     share = min((cost.wide_share for it in step.matvecs() for _, cost in it.costs), default=0)
     text = f"{step.model}: {share:.0%} of weight bytes in 16-byte loads in the worst mat-vec, for {MIN_WIDE_SHARE:.0%}"
     yield Verdict(share >= MIN_WIDE_SHARE, text)
+
+
+def registers(decode: ModelStep) -> Iterator[Verdict]:
+    most = max((it.kernel.registers for it in decode.matvecs()), default=0)
+    text = f"{decode.model}: {most} registers in the largest mat-vec, of {MAX_MATVEC_REGISTERS}"
+    yield Verdict(0 < most <= MAX_MATVEC_REGISTERS, text)
 
 
 def spills(compiler: str, steps: list[ModelStep]) -> Iterator[Verdict]:

@@ -194,6 +194,12 @@ class Budgets(unittest.TestCase):
             self.assertEqual(self.holds(budgets.wide_loads(step(dispatch(kernel("matvec", text))))), [holds])
         self.assertEqual(self.holds(budgets.wide_loads(step())), [False])
 
+    def test_registers(self):
+        for count, holds in [(128, True), (129, False)]:
+            kernels = [replace(kernel("matvec_fused"), registers=count), replace(kernel("attention"), registers=255)]
+            self.assertEqual(self.holds(budgets.registers(step(*map(dispatch, kernels)))), [holds])
+        self.assertEqual(self.holds(budgets.registers(step())), [False])
+
     def test_spills(self):
         clean = {"VGPRs": 64, "LDS size": 0, "Spilled VGPRs": 0, "Spilled SGPRs": 0, "Scratch size": 0}
         kernels = [kernel("scan"), Kernel.of_radv("scan", "", clean), kernel("scan", spilled_bytes=4)]

@@ -15,7 +15,8 @@
                           | t0   t0 | t0   t0 | t1   t1 | t1   t1 |
        Q2_K, Q3_K, Q6_K   | t0   t1 | t0   t1 | t0   t1 | t0   t1 |    "striped"
 
-   With several tokens those steps are half as long, for want of registers.
+   With several tokens those steps are half as long, for want of registers. So are F32's, where a
+   group of four rows would take 128.
 
    Weights are never scaled one by one. For each run of values with one scale,
 
@@ -104,11 +105,14 @@ fn {{ w }}_multiply_lane(block: OutputBlock, first: u32, x: array<u32, {{ tokens
 {% endfor %}
 {% endif %}
 {% if shard.family == "float" %}
-    for (var index = lane; index < GROUPS; index += THREADS_PER_ROW) {
 {# Unaligned floats load one by one, and a whole group of such loads in flight would spill registers. #}
 {% set is_rolled = shard.alignment < 16 %}
-{% for unrolled in range(1 if is_rolled else group_size // 4) %}
-{% set q = "q" if is_rolled else unrolled ~ "u" %}
+{% set group_steps = 2 if shard.type == "F32" and not is_rolled else 1 %}
+{% set step_vec4s = group_size // 4 // group_steps %}
+    for (var i = lane; i < {{ group_steps }}u * GROUPS; i += THREADS_PER_ROW) {
+        let index = i / {{ group_steps }}u;
+{% for unrolled in range(1 if is_rolled else step_vec4s) %}
+{% set q = "q" if is_rolled else "i % " ~ group_steps ~ "u * " ~ step_vec4s ~ "u + " ~ unrolled ~ "u" %}
         {% if is_rolled %}for (var q = 0u; q < min(GROUP_VEC4S, {{ (inputs + 3) // 4 }}u - GROUP_VEC4S * index); q++) {% endif %}{
             let weights = mat4x4({% for r in range(4) %}{{ w }}_dequantise4(vec2(row{{ r }}, GROUP_SIZE * index), {{ q }}), {% endfor %});
 {% for t in range(tokens) %}
