@@ -30,6 +30,7 @@ jobs:
           python-version: "3.12"
       - run: rustup update stable --no-self-update && rustup default stable
       - run: pip install "$(grep ^maturin== .ci/requirements.txt)"
+      - run: tools/write-notices
       - run: maturin build --release --out dist
       - run: tools/archive target/release/guanaco dist
       - run: tools/try-installs dist
