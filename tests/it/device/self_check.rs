@@ -158,17 +158,22 @@ fn a_wrong_kernel_gives_way_to_a_plainer_one() {
 
 #[test]
 #[ignore = "needs tools/with-device"]
-fn a_merged_dispatch_that_loses_the_residual_gives_way_to_its_parts() {
-    let install = Install::with_fault(
-        "is_first_workgroup = group_id.x == 0u",
-        "is_first_workgroup = group_id.x == 9u",
-    );
-    let log = install.run("llama", &["-ub", "1"], &[]);
-    assert_has(
-        &log,
-        &["runs without merged dispatches: its self-check failed"],
-    );
-    assert_eq!(log.matches("fallback:").count(), 1, "{log}");
+fn a_wrong_merged_dispatch_gives_way_to_its_parts() {
+    // The first loses the residual. The second is only in the kernel of a gate.
+    for [right, wrong] in [
+        [
+            "workgroup = group_id.x == 0u",
+            "workgroup = group_id.x == 9u",
+        ],
+        ["at = part * GROUP_SIZE", "at = 0u   * GROUP_SIZE"],
+    ] {
+        let log = Install::with_fault(right, wrong).run("llama", &["-ub", "1"], &[]);
+        assert_has(
+            &log,
+            &["runs without merged dispatches: its self-check failed"],
+        );
+        assert_eq!(log.matches("fallback:").count(), 1, "{log}");
+    }
 }
 
 #[test]

@@ -105,17 +105,22 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             )
         }
         Op::MatMul { x, matrix } => {
-            let own = |after_norm| matmuls(graph, *x, None, matrix.inputs(), after_norm);
+            let own = |form| matmuls(graph, *x, None, matrix.inputs(), form);
+            let mut cases = vec![own(Form::Alone)];
             if !matches!(graph.nodes()[x.0].op, Op::Norm { .. }) {
-                return vec![own(false)];
+                return cases;
             }
-            // For one token, a device may have one kernel for a norm and its matmuls. If they are
-            // gated, that kernel also makes the next matmul's input.
-            let gate = is_gated(graph, node).then(|| {
-                let (ty, after_norm) = (chain_type(matrix.tensor.ty()), true);
-                case(Chain::GateDown { ty, after_norm }, Scenario::Tokens(1))
-            });
-            return [own(false), own(true)].into_iter().chain(gate).collect();
+            let (gate, ty) = (gate_of(graph, node), matrix.tensor.ty());
+            cases.push(own(gate.map_or(Form::AfterResidual, |_| Form::AfterNorm)));
+            // A gate's kernel also makes the next matmul's input.
+            if matches!(gate, Some(Gate::Plain(Unary::Silu))) && Chain::TYPES.contains(&ty) {
+                let after_norm = true;
+                cases.push(case(
+                    Chain::GateDown { ty, after_norm },
+                    Scenario::Tokens(1),
+                ));
+            }
+            return cases;
         }
         Op::ExpertMatMul { x, routing, matrix } => {
             // A device may have one kernel for a whole layer of experts.
@@ -123,7 +128,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
                 ty: chain_type(matrix.tensor.ty()),
                 fused: false,
             };
-            let own = matmuls(graph, *x, Some(*routing), matrix.inputs(), false);
+            let own = matmuls(graph, *x, Some(*routing), matrix.inputs(), Form::Alone);
             return vec![
                 own,
                 case(layer, Scenario::Tokens(1)),
@@ -207,26 +212,34 @@ fn chain_type(ty: WeightType) -> WeightType {
     }
 }
 
-/// Whether `result`, or a slice of it, is a gate or what one gates.
-fn is_gated(graph: &Graph, result: Value) -> bool {
+/// The gate that reads `result`, or a slice of it.
+fn gate_of(graph: &Graph, result: Value) -> Option<Gate> {
     let is_part = |value: Value| match graph.nodes()[value.0].op {
         Op::Slice { x, .. } => x == result,
         _ => value == result,
     };
-    let later = &graph.nodes()[result.0..];
-    later
+    graph.nodes()[result.0..]
         .iter()
-        .any(|node| matches!(node.op, Op::Gated { gate, up, .. } if is_part(gate) || is_part(up)))
+        .find_map(|node| match node.op {
+            Op::Gated { gate, up, function } if is_part(gate) || is_part(up) => Some(function),
+            _ => None,
+        })
+}
+
+/// For one token, a device may have one kernel for a norm and its matmuls, of two kinds.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    Alone,
+    /// The kernel can combine the results itself, as for a gate.
+    AfterNorm,
+    /// The norm's input is a sum that is read again. So the kernel stores that, and each result, as
+    /// for Q, K and V.
+    AfterResidual,
 }
 
 /// The sum of all the matmuls that read `x`, which a device may join in one kernel.
-fn matmuls(
-    graph: &Graph,
-    x: Value,
-    routing: Option<Value>,
-    inputs: usize,
-    after_norm: bool,
-) -> Case {
+fn matmuls(graph: &Graph, x: Value, routing: Option<Value>, inputs: usize, form: Form) -> Case {
+    let (after_norm, has_residual) = (form != Form::Alone, form == Form::AfterResidual);
     let matrices = graph.nodes().iter().filter_map(|node| match &node.op {
         Op::MatMul { x: read, matrix } if *read == x && routing.is_none() => Some(matrix),
         Op::ExpertMatMul {
@@ -254,14 +267,16 @@ fn matmuls(
         ("bias", parts.iter().any(|part| part.bias)),
         ("own-inputs", own_inputs),
         ("after-norm", after_norm),
+        ("residual", has_residual),
     ]);
 
     let build = move |builder: &mut CaseBuilder| {
         let (experts, top_k) = (8, 3);
-        let size = if after_norm { 0.125 } else { 1.0 };
+        let size = if has_residual { 0.125 } else { 1.0 };
         let x = builder.exact_input(inputs * if own_inputs { top_k } else { 1 }, size);
-        let residual = after_norm.then(|| builder.graph.add(x, x));
-        let x = residual.map_or(x, |sum| rescaled(builder, sum));
+        let residual = has_residual.then(|| builder.graph.add(x, x));
+        let x = residual.unwrap_or(x);
+        let x = if after_norm { rescaled(builder, x) } else { x };
         let routing =
             is_routed.then(|| RouteCase::new(Gating::Softmax, experts, top_k).routing(builder));
         let errors = parts.iter().map(|part| builder.exact_matmul_error(part.ty));
@@ -274,7 +289,6 @@ fn matmuls(
             }
         };
         let mut results: Vec<_> = parts.iter().map(multiply).collect();
-        // So that kernel must store the residual, and each matrix's results, as for Q, K and V.
         let len = if inputs < OUTPUTS { 1 } else { OUTPUTS };
         results.extend(residual.map(|sum| builder.graph.slice(sum, inputs - len, len)));
         results
