@@ -77,6 +77,8 @@ pub struct WorkloadBuilder<'a> {
     lengths: BTreeMap<u32, usize>,
     /// By sequence, pool and index.
     pages: BTreeMap<(u32, usize, usize), u32>,
+    /// By sequence and position, for a graph that reads earlier tokens.
+    tokens: BTreeMap<(u32, usize), u32>,
     last_token: u32,
 }
 
@@ -87,7 +89,7 @@ impl<'a> WorkloadBuilder<'a> {
     }
 
     pub fn new(graph: &'a Graph, options: &PlanOptions, rng: Rng) -> Self {
-        let (workload, lengths, pages) = Default::default();
+        let (workload, lengths, pages, tokens) = Default::default();
         let cache_types = [options.key_type, options.value_type];
         Self {
             workload,
@@ -96,6 +98,7 @@ impl<'a> WorkloadBuilder<'a> {
             rng,
             lengths,
             pages,
+            tokens,
             last_token: 0,
         }
     }
@@ -165,7 +168,15 @@ impl<'a> WorkloadBuilder<'a> {
                 position,
                 tables,
                 state_index: self.state_index(sequence),
+                history: self.history(sequence),
             });
+            if self.graph.history_len() > 0 {
+                self.tokens.extend(
+                    (position..)
+                        .zip(tokens)
+                        .map(|(at, &token)| ((sequence, at), token)),
+                );
+            }
             self.seek(sequence, position + len);
         }
         batch
@@ -216,7 +227,7 @@ impl<'a> WorkloadBuilder<'a> {
     /// device.
     pub fn fork(&mut self, parent: u32, child: u32) {
         let length = self.length(parent);
-        self.seek(child, length);
+        self.continue_as(parent, child);
         for (pool, positions) in self.visible(parent) {
             for index in positions.start / PAGE_TOKENS..length.div_ceil(PAGE_TOKENS) {
                 let from = self.page(parent, pool, index);
@@ -238,7 +249,7 @@ impl<'a> WorkloadBuilder<'a> {
 
     /// Copies a sequence through the host, as saving and restoring it does.
     pub fn resume(&mut self, saved: u32, restored: u32) {
-        self.seek(restored, self.length(saved));
+        self.continue_as(saved, restored);
         for (pool, positions) in self.visible(saved) {
             for position in positions {
                 let [from, to] =
@@ -252,6 +263,22 @@ impl<'a> WorkloadBuilder<'a> {
             let [from, to] = [saved, restored].map(|sequence| self.state_index(sequence));
             self.workload.actions.push(Action::MoveState { from, to });
         }
+    }
+
+    /// A random history's tokens are 0.
+    fn history(&self, sequence: u32) -> Vec<u32> {
+        let end = self.length(sequence);
+        (end.saturating_sub(self.graph.history_len())..end)
+            .map(|at| self.tokens.get(&(sequence, at)).copied().unwrap_or(0))
+            .collect()
+    }
+
+    fn continue_as(&mut self, from: u32, to: u32) {
+        let end = self.length(from);
+        for (at, token) in (0..end).rev().zip(self.history(from).into_iter().rev()) {
+            self.tokens.insert((to, at), token);
+        }
+        self.seek(to, end);
     }
 
     fn length(&self, sequence: u32) -> usize {

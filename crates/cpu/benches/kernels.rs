@@ -56,6 +56,7 @@ fn measure(plan: &mut dyn Plan, tokens: usize) -> Result<(f64, f64), Box<dyn Err
         position: 0,
         tables: vec![],
         state_index: 0,
+        history: vec![],
     }];
     let batch = Batch::new(vec![0; tokens], spans, (0..tokens).collect());
     let (mut best, mut spent) = ((0.0, 0.0), Duration::ZERO);

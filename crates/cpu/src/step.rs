@@ -358,6 +358,15 @@ impl<'a, S: Simd> Step<'a, S> {
             }
             (
                 _,
+                Op::EmbedNgrams { .. }
+                | Op::PickBlocks(_)
+                | Op::RouteAll { .. }
+                | Op::Gather { .. }
+                | Op::Sum { .. }
+                | Op::Hadamard { .. },
+            ) => todo!(),
+            (
+                _,
                 Op::Embed { .. }
                 | Op::Rope { .. }
                 | Op::MatMul { .. }

@@ -59,6 +59,7 @@ fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
             choice_bias,
             normalise: is_sigmoid,
             scale: 1.0,
+            groups: None,
         },
     )
 }
@@ -104,6 +105,7 @@ fn layer(g: &mut Builder, x: Value, head_size: usize, gqa_ratio: usize, unusual:
         pairing,
         frequencies: ones(head_size / 2),
         magnitude: 1.0,
+        lag: 0,
     };
     let [query, key] = [query, key].map(|x| {
         let x = norm(g, x, NormKind::Rms, head_size);
@@ -128,6 +130,8 @@ fn layer(g: &mut Builder, x: Value, head_size: usize, gqa_ratio: usize, unusual:
         softcap,
         sinks,
         bidirectional: unusual,
+        latent_query: None,
+        picks: None,
     });
     let y = linear(g, y, Q4_K, width);
     let x = g.add(x, y);

@@ -36,6 +36,9 @@ pub struct Span {
     /// The number of its recurrent state, which the step advances in place. Ignored if the graph
     /// has none.
     pub state_index: u32,
+    /// The tokens just before it, oldest first: [`Graph::history_len`] of them, or all if the
+    /// sequence has fewer. More do no harm.
+    pub history: Vec<u32>,
 }
 
 impl Span {
@@ -185,6 +188,11 @@ impl Batch {
                 "a position is beyond the model's table",
             )?;
             require(
+                (graph.history_len().min(span.position)..=span.position)
+                    .contains(&span.history.len()),
+                "a span needs the tokens before it",
+            )?;
+            require(
                 span.tables.len() == graph.pools().len(),
                 "a span needs one page table per pool",
             )?;
@@ -285,6 +293,7 @@ impl Batch {
         match by {
             Lookup::Token => self.tokens[row] as usize,
             Lookup::Position => self.position_of(row),
+            Lookup::Period { len } => self.position_of(row) / len,
             Lookup::Segment { separator } => usize::from(
                 self.tokens[self.spans[self.span_of(row)].rows.start..row].contains(&separator),
             ),

@@ -5,9 +5,9 @@ use guanaco_quant::Tensor;
 use crate::output_rows::narrow_to_outputs;
 use crate::shape::Rules;
 use crate::{
-    Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, Node, Norm, Op,
-    OutputKind, PagePool, Recurrence, Rope, Route, Rows, Shape, Stage, StateId, Unary, Value,
-    Vector,
+    Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, NgramHash, Node,
+    Norm, Op, OutputKind, PagePool, PickBlocks, Picks, Recurrence, Rope, Route, Rows, Shape, Stage,
+    StateId, Unary, Value, Vector,
 };
 
 /// The first op to break its shape rule is remembered and returned by [`Builder::finish`], so that
@@ -58,6 +58,10 @@ impl Builder {
         self.push(Op::Embed { table, by })
     }
 
+    pub fn embed_ngrams(&mut self, table: Tensor, hash: NgramHash) -> Value {
+        self.push(Op::EmbedNgrams { table, hash })
+    }
+
     /// Names the value that embeddings are pooled from. Without one, it is the logits.
     pub fn mark_hidden(&mut self, value: Value) {
         self.mark_output(OutputKind::Hidden, value);
@@ -88,6 +92,21 @@ impl Builder {
 
     pub fn attention(&mut self, attention: Attention) -> Value {
         self.push(Op::Attention(attention))
+    }
+
+    pub fn pick_blocks(&mut self, op: PickBlocks) -> Picks {
+        Picks {
+            block: op.block,
+            blocks: self.push(Op::PickBlocks(op)),
+        }
+    }
+
+    /// Multiplies each head of `x` by its own part of `matrix`, which is `[inputs, outputs, heads]`.
+    pub fn head_matmul(&mut self, x: Value, matrix: Matrix) -> Value {
+        let routing = self.push(Op::RouteAll {
+            experts: matrix.experts(),
+        });
+        self.expert_matmul(x, routing, matrix)
     }
 
     pub fn route(&mut self, logits: Value, route: Route) -> Value {
@@ -140,6 +159,34 @@ impl Builder {
                 len,
             })
         })
+    }
+
+    pub fn gather(&mut self, from: &[Value], indices: impl IntoIterator<Item = usize>) -> Value {
+        let narrow = |index| u32::try_from(index).unwrap_or(u32::MAX);
+        self.push(Op::Gather {
+            from: from.into(),
+            indices: indices.into_iter().map(narrow).collect(),
+        })
+    }
+
+    /// The rows of `parts`, one after another.
+    pub fn concat(&mut self, parts: &[Value]) -> Value {
+        let width = parts.iter().map(|&part| self.width(part)).sum();
+        self.gather(parts, 0..width)
+    }
+
+    /// The whole row, `count` times over.
+    pub fn repeat(&mut self, x: Value, count: usize) -> Value {
+        let width = self.width(x);
+        self.gather(&[x], (0..count).flat_map(|_| 0..width))
+    }
+
+    pub fn sum(&mut self, x: Value, len: usize, count: usize) -> Value {
+        self.push(Op::Sum { x, len, count })
+    }
+
+    pub fn hadamard(&mut self, x: Value, block: usize) -> Value {
+        self.push(Op::Hadamard { x, block })
     }
 
     pub fn unary(&mut self, x: Value, function: Unary) -> Value {
@@ -238,23 +285,30 @@ impl Builder {
                 }),
             }
         }
-        let smallest_table = |lookup: Lookup| {
-            let tables = nodes.iter().filter_map(|node| match &node.op {
-                Op::Embed { table, by } if *by == lookup => Some(table.rows()),
-                _ => None,
-            });
-            tables.min()
-        };
-        let vocab_size = smallest_table(Lookup::Token).unwrap_or(0);
-        let max_positions = smallest_table(Lookup::Position).unwrap_or(usize::MAX);
+        let (mut vocab_sizes, mut max_positions, mut history_len) = (vec![], usize::MAX, 0);
+        for node in &nodes {
+            match &node.op {
+                Op::Embed { table, by } => match *by {
+                    Lookup::Token => vocab_sizes.push(table.rows()),
+                    Lookup::Position => max_positions = max_positions.min(table.rows()),
+                    Lookup::Period { len } => {
+                        max_positions = max_positions.min(table.rows().saturating_mul(len))
+                    }
+                    Lookup::Segment { .. } => {}
+                },
+                Op::EmbedNgrams { hash, .. } => history_len = hash.history_len().max(history_len),
+                _ => {}
+            }
+        }
         Ok(Graph {
             has_logits: true,
             nodes,
             caches: self.caches,
             pools,
             states: self.states,
-            vocab_size,
+            vocab_size: vocab_sizes.into_iter().min().unwrap_or(0),
             max_positions,
+            history_len,
             embedding_width,
             outputs,
             output_kinds,

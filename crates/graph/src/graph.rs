@@ -76,11 +76,12 @@ pub struct Node {
     pub takes_embeddings: bool,
 }
 
-/// The KV cache of one attention layer.
+/// The KV cache of one attention layer, or the keys of an indexer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KvCache {
     pub heads: usize,
     pub key_size: usize,
+    /// 0 for an indexer.
     pub value_size: usize,
     /// A query sees this many positions, its own included. `None` sees them all.
     pub window: Option<usize>,
@@ -120,6 +121,7 @@ pub struct Graph {
     pub(crate) states: Vec<usize>,
     pub(crate) vocab_size: usize,
     pub(crate) max_positions: usize,
+    pub(crate) history_len: usize,
     pub(crate) embedding_width: usize,
     /// Ascending. Empty in a subgraph.
     pub(crate) outputs: Vec<Value>,
@@ -177,6 +179,16 @@ impl Graph {
     /// Positions must be below this.
     pub fn max_positions(&self) -> usize {
         self.max_positions
+    }
+
+    /// How many of the tokens before a span it reads, from [`Span::history`](crate::Span::history).
+    pub fn history_len(&self) -> usize {
+        self.history_len
+    }
+
+    /// Whether `routing` makes its matmuls one per head, rather than a choice among experts.
+    pub fn routes_all(&self, routing: Value) -> bool {
+        matches!(self.nodes[routing.0].op, Op::RouteAll { .. })
     }
 
     /// The length of a row of [`Batch::embeddings`](crate::Batch::embeddings).

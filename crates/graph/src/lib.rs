@@ -10,6 +10,7 @@ mod backend;
 mod batch;
 mod builder;
 mod graph;
+mod ngrams;
 mod op;
 mod output_rows;
 mod partition;
@@ -27,6 +28,7 @@ pub use builder::Builder;
 pub use graph::{
     CacheId, Graph, KvCache, Node, OutputKind, PagePool, Rows, Section, Stage, StateId, Value,
 };
+pub use ngrams::NgramHash;
 pub use op::*;
 pub use partition::{OutputPorts, Partition};
 pub use plan::{

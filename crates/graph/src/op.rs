@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use guanaco_quant::Tensor;
 
-use crate::{CacheId, StateId, Value};
+use crate::{CacheId, NgramHash, StateId, Value};
 
 /// A small parameter, such as a norm weight or a bias, held as f32.
 pub type Vector = Arc<[f32]>;
@@ -98,6 +98,8 @@ pub struct Rope {
     pub pairing: Pairing,
     pub frequencies: Vector,
     pub magnitude: f32,
+    /// Rotates as the row this many positions earlier would, or as the first if there is none.
+    pub lag: usize,
 }
 
 /// Attention of `query` over a KV cache. Consecutive query heads share a KV head (GQA).
@@ -113,8 +115,57 @@ pub struct Attention {
     pub softcap: Option<f32>,
     /// One score per query head that joins the softmax and has no value.
     pub sinks: Option<Vector>,
-    /// A query sees up to the end of its span, and not only up to itself.
+    /// A query sees up to the end of its span, and not only up to itself. A window then reaches as
+    /// far ahead as it does back.
     pub bidirectional: bool,
+    /// For latent attention (MLA), whose cached value is the latent and so also most of the key. It
+    /// has a value's size per query head, and a score is `query . key + latent_query . value`.
+    pub latent_query: Option<Value>,
+    /// For sparse attention, which is causal and has no window.
+    pub picks: Option<Picks>,
+}
+
+impl Attention {
+    /// Causal attention with none of the options.
+    pub fn plain(query: Value, store: Option<[Value; 2]>, cache: CacheId, scale: f32) -> Self {
+        Self {
+            query,
+            store,
+            cache,
+            scale,
+            softcap: None,
+            sinks: None,
+            bidirectional: false,
+            latent_query: None,
+            picks: None,
+        }
+    }
+}
+
+/// A query sees only the picked blocks, and the positions after the last complete block.
+#[derive(Clone, Copy, Debug)]
+pub struct Picks {
+    /// The result of [`PickBlocks`].
+    pub blocks: Value,
+    /// Positions per block.
+    pub block: usize,
+}
+
+/// The indexer of sparse attention: chooses up to `count` blocks of `block` positions for each row.
+///
+/// The candidates are the `(position + 1) / block` complete blocks. A block's key is the one stored
+/// at its last position, and its score is the sum over the query's heads of `max(query . key, 0)`.
+/// The highest scores win, the lower index winning a tie. The result is the chosen indices in
+/// ascending order, then zeros. NaN may change the choice, but not that form.
+#[derive(Clone, Debug)]
+pub struct PickBlocks {
+    pub query: Value,
+    /// This step's keys, stored before scoring.
+    pub key: Value,
+    /// Has one head, no values and no window.
+    pub cache: CacheId,
+    pub block: usize,
+    pub count: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -138,6 +189,17 @@ pub struct Route {
     pub normalise: bool,
     /// Multiplies the weights last.
     pub scale: f32,
+    pub groups: Option<ExpertGroups>,
+}
+
+/// Cuts the experts into `count` equal runs, and limits the choice to the `used` best of those, the
+/// lower index winning a tie.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExpertGroups {
+    pub count: usize,
+    pub used: usize,
+    /// A group ranks by the sum of this many (1 or 2) of its highest scores, choice bias included.
+    pub ranked_by: usize,
 }
 
 impl Route {
@@ -160,6 +222,8 @@ pub enum Unary {
     Softplus,
     /// `cap * tanh(x / cap)`
     Softcap(f32),
+    /// `sign(x) * sqrt(max(|x|, floor))`, with `sign(0) = 0`
+    SignedSqrt(f32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -208,8 +272,9 @@ pub struct DeltaNet {
     pub query: Value,
     pub key: Value,
     pub value: Value,
-    /// `log_decay` and `beta` have one number per value head.
+    /// One number per value head, or a key's size of them: then `S = diag(exp(log_decay)) S`.
     pub log_decay: Value,
+    /// One number per value head.
     pub beta: Value,
     pub key_heads: usize,
     pub scale: f32,
@@ -245,6 +310,10 @@ pub enum Lookup {
     Segment {
         separator: u32,
     },
+    /// Row `position / len`.
+    Period {
+        len: usize,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -253,6 +322,12 @@ pub enum Op {
     Embed {
         table: Tensor,
         by: Lookup,
+    },
+    /// A row of `table` for each of the hash's heads. The table is far too large to copy, so this
+    /// op belongs on the host.
+    EmbedNgrams {
+        table: Tensor,
+        hash: NgramHash,
     },
     MatMul {
         x: Value,
@@ -267,9 +342,14 @@ pub enum Op {
         rope: Rope,
     },
     Attention(Attention),
+    PickBlocks(PickBlocks),
     Route {
         logits: Value,
         route: Route,
+    },
+    /// Chooses all experts in order, with weight 1. `ExpertMatMul` then has a matrix per head.
+    RouteAll {
+        experts: usize,
     },
     /// One matmul per chosen expert. `x` holds one input for all of them, or one for each.
     ExpertMatMul {
@@ -293,11 +373,28 @@ pub enum Op {
         start: usize,
         len: usize,
     },
+    /// The numbers at `indices` in the rows of `from`, laid end to end.
+    Gather {
+        from: Vec<Value>,
+        indices: Arc<[u32]>,
+    },
+    /// Adds each `count` consecutive runs of `len` values into one run.
+    Sum {
+        x: Value,
+        len: usize,
+        count: usize,
+    },
+    /// The orthonormal Walsh-Hadamard transform of each run of `block` values, a power of two:
+    /// `y[i] = sum(x[j] * (-1)^popcount(i & j)) / sqrt(block)`.
+    Hadamard {
+        x: Value,
+        block: usize,
+    },
     Unary {
         x: Value,
         function: Unary,
     },
-    /// `b` is as wide as `a`, or one number per row.
+    /// `b` has one number for each of equal runs of `a`: for each value, each head or the row.
     Binary {
         a: Value,
         b: Value,
@@ -328,10 +425,12 @@ impl Op {
     pub fn name(&self) -> &'static str {
         match self {
             Self::Embed { .. } => "Embed",
+            Self::EmbedNgrams { .. } => "EmbedNgrams",
             Self::MatMul { .. } => "MatMul",
             Self::Norm { .. } => "Norm",
             Self::Rope { .. } => "Rope",
             Self::Attention(_) => "Attention",
+            Self::PickBlocks(_) => "PickBlocks",
             Self::Route {
                 route:
                     Route {
@@ -341,6 +440,7 @@ impl Op {
                 ..
             } => "TopK",
             Self::Route { .. } => "Route",
+            Self::RouteAll { .. } => "RouteAll",
             Self::ExpertMatMul { .. } => "ExpertMatMul",
             Self::Combine { .. } => "Combine",
             Self::Recurrent {
@@ -360,6 +460,9 @@ impl Op {
                 ..
             } => "Wkv",
             Self::Slice { .. } => "Slice",
+            Self::Gather { .. } => "Gather",
+            Self::Sum { .. } => "Sum",
+            Self::Hadamard { .. } => "Hadamard",
             Self::Unary { .. } => "Unary",
             Self::Binary { .. } => "Binary",
             Self::WithVector { .. } => "WithVector",
@@ -384,12 +487,19 @@ impl Op {
 
     pub(crate) fn inputs_mut(&mut self) -> Vec<&mut Value> {
         match self {
-            Self::Embed { .. } | Self::Import { .. } => vec![],
+            Self::Embed { .. }
+            | Self::EmbedNgrams { .. }
+            | Self::RouteAll { .. }
+            | Self::Import { .. } => vec![],
+            Self::Gather { from, .. } => from.iter_mut().collect(),
+            Self::PickBlocks(op) => vec![&mut op.query, &mut op.key],
             Self::MatMul { x, .. }
             | Self::Norm { x, .. }
             | Self::Rope { x, .. }
             | Self::Route { logits: x, .. }
             | Self::Slice { x, .. }
+            | Self::Sum { x, .. }
+            | Self::Hadamard { x, .. }
             | Self::Unary { x, .. }
             | Self::WithVector { x, .. }
             | Self::SelectOutputs { x } => vec![x],
@@ -402,6 +512,8 @@ impl Op {
             Self::Attention(op) => [&mut op.query]
                 .into_iter()
                 .chain(op.store.iter_mut().flatten())
+                .chain(&mut op.latent_query)
+                .chain(op.picks.as_mut().map(|picks| &mut picks.blocks))
                 .collect(),
             Self::Recurrent { recurrence, .. } => match recurrence {
                 Recurrence::CausalConv(op) => vec![&mut op.x],

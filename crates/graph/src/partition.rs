@@ -223,6 +223,7 @@ impl Graph {
             pools: pools.collect(),
             states: owned(&self.states, state_owners, device),
             vocab_size: self.vocab_size,
+            history_len: self.history_len,
             max_positions: self.max_positions,
             embedding_width: self.embedding_width,
             outputs: vec![],

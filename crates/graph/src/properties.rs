@@ -56,7 +56,7 @@ impl Op {
             ..row_wise
         };
         match self {
-            Self::Embed { table, .. } => OpProperties {
+            Self::Embed { table, .. } | Self::EmbedNgrams { table, .. } => OpProperties {
                 reads_positions: true,
                 weight: Some(table),
                 ..row_wise
@@ -71,6 +71,7 @@ impl Op {
             },
             Self::Attention(op) if op.store.is_some() => stateful(StateUse::WritesCache(op.cache)),
             Self::Attention(op) => stateful(StateUse::ReadsCache(op.cache)),
+            Self::PickBlocks(op) => stateful(StateUse::WritesCache(op.cache)),
             Self::Recurrent { state, .. } => stateful(StateUse::Recurrent(*state)),
             Self::SelectOutputs { .. } => OpProperties {
                 mixes_rows: true,
@@ -84,6 +85,10 @@ impl Op {
             | Self::Binary { .. }
             | Self::WithVector { .. }
             | Self::Gated { .. }
+            | Self::RouteAll { .. }
+            | Self::Gather { .. }
+            | Self::Sum { .. }
+            | Self::Hadamard { .. }
             | Self::Import { .. } => row_wise,
         }
     }
@@ -96,6 +101,7 @@ impl Op {
     ) {
         match self {
             Self::Attention(op) => op.cache = cache(op.cache),
+            Self::PickBlocks(op) => op.cache = cache(op.cache),
             Self::Recurrent { state, .. } => *state = recurrent(*state),
             Self::Embed { .. }
             | Self::MatMul { .. }
@@ -110,6 +116,11 @@ impl Op {
             | Self::WithVector { .. }
             | Self::Gated { .. }
             | Self::SelectOutputs { .. }
+            | Self::EmbedNgrams { .. }
+            | Self::RouteAll { .. }
+            | Self::Gather { .. }
+            | Self::Sum { .. }
+            | Self::Hadamard { .. }
             | Self::Import { .. } => {}
         }
     }

@@ -31,6 +31,7 @@ fn model(bidirectional: bool, window: Option<usize>) -> Graph {
             pairing: Pairing::Halves,
             frequencies,
             magnitude: 1.0,
+            lag: 0,
         },
     );
     let cache = ops.cache(KvCache {
@@ -48,6 +49,8 @@ fn model(bidirectional: bool, window: Option<usize>) -> Graph {
         softcap,
         sinks,
         bidirectional,
+        latent_query: None,
+        picks: None,
     });
     ops.mark_output(OutputKind::Layer(0), x);
     ops.begin_stage(Stage::Output, x);

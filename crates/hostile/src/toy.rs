@@ -129,6 +129,8 @@ pub fn graph(vocab_size: usize, windows: &[Option<usize>]) -> Graph {
             softcap,
             sinks,
             bidirectional: false,
+            latent_query: None,
+            picks: None,
         };
         x = builder.attention(attention);
     }

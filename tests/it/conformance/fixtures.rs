@@ -24,6 +24,12 @@ fn conversion_matches(name: &str) {
     let gguf = case.convert("f32");
     case.assert_matches(&gguf, cpu_tolerance(name));
     case.assert_tokenizes(&gguf);
+    // What llama.cpp's converter makes of it.
+    let theirs = fixture(&format!("../converted/{name}.gguf"));
+    if theirs.exists() {
+        case.assert_matches(&theirs, cpu_tolerance(name));
+        case.assert_tokenizes(&theirs);
+    }
 }
 
 fn low_precision_weights_stay_near(name: &str) {

@@ -2,6 +2,7 @@
 
 use guanaco_graph::{Attention, CacheType, KvCache, Value};
 
+use super::sparse::PickCase;
 use super::{CaseList, CaseSpec, SLOW, flags};
 use crate::builder::{CaseBuilder, exact_heads};
 use crate::compare::{F16_ERROR, F32_ERROR, Tolerance};
@@ -44,6 +45,8 @@ pub struct AttentionCase {
     pub bidirectional: bool,
     /// A second op reads the same cache.
     pub shared: bool,
+    pub latent: bool,
+    pub sparse: Option<PickCase>,
 }
 
 impl AttentionCase {
@@ -62,6 +65,8 @@ impl AttentionCase {
             sinks: false,
             bidirectional: false,
             shared: false,
+            latent: false,
+            sparse: None,
         }
     }
 
@@ -95,20 +100,27 @@ impl AttentionCase {
             Contents::HugeQueries => 1.5 / HUGE_QUERY_FACTOR,
             Contents::Exact | Contents::Any | Contents::Huge => 1.5,
         };
+        let latent_size = if self.latent {
+            self.cache.value_size
+        } else {
+            0
+        };
         let op = Attention {
             query,
             store: Some([key, value]),
             cache: builder.graph.cache(self.cache),
-            scale: steepness / (self.cache.key_size as f32).sqrt(),
+            scale: steepness / ((self.cache.key_size + latent_size) as f32).sqrt(),
             softcap: self.softcap.then_some(4.0),
             sinks: self.sinks.then(|| builder.vector(self.heads, -1.0, 5.0)),
             bidirectional: self.bidirectional,
+            latent_query: self.latent.then(|| self.query(builder, latent_size)),
+            picks: self.sparse.map(|indexer| indexer.picks(builder)),
         };
         let first = builder.graph.attention(op.clone());
         if !self.shared {
             return first;
         }
-        let query = self.query(builder);
+        let query = self.query(builder, self.cache.key_size);
         let second = builder.graph.attention(Attention {
             query,
             store: None,
@@ -127,9 +139,9 @@ impl AttentionCase {
         }
     }
 
-    fn query(&self, builder: &mut CaseBuilder) -> Value {
+    fn query(&self, builder: &mut CaseBuilder, size: usize) -> Value {
         builder.input_with(|rng| {
-            let mut values = exact_heads(rng, CacheType::F16, self.heads, self.cache.key_size);
+            let mut values = exact_heads(rng, CacheType::F16, self.heads, size);
             if self.contents == Contents::HugeQueries {
                 values
                     .iter_mut()
@@ -171,9 +183,13 @@ impl CaseSpec for AttentionCase {
             ("sinks", self.sinks),
             ("bidirectional", self.bidirectional),
             ("shared", self.shared),
+            ("latent", self.latent),
         ]);
+        let sparse = self.sparse.map_or(String::new(), |indexer| {
+            format!(" sparse={}x{}", indexer.count, indexer.block)
+        });
         format!(
-            "keys={keys:?} values={values:?} heads={heads}/{cache_heads} head={key_size}/{value_size}{window}{flags}"
+            "keys={keys:?} values={values:?} heads={heads}/{cache_heads} head={key_size}/{value_size}{window}{flags}{sparse}"
         )
     }
 
@@ -191,7 +207,7 @@ impl CaseSpec for AttentionCase {
             value_size,
             ..
         } = self.cache;
-        let query = self.query(builder);
+        let query = self.query(builder, key_size);
         let [key, value] =
             [(0, key_size), (1, value_size)].map(|(part, size)| match self.contents {
                 Contents::Any => builder.input(heads * size, -2.0, 2.0),

@@ -22,6 +22,7 @@ impl CaseSpec for EmbedCase {
             Lookup::Token => "token",
             Lookup::Position => "position",
             Lookup::Segment { .. } => "segment",
+            Lookup::Period { .. } => "period",
         };
         format!("type={} width={} by={by}", self.0, self.1)
     }
@@ -36,7 +37,7 @@ impl CaseSpec for EmbedCase {
         builder.vocab_size = 12;
         let rows = match by {
             Lookup::Token => 62,
-            Lookup::Position => 80,
+            Lookup::Position | Lookup::Period { .. } => 80,
             Lookup::Segment { .. } => 2,
         };
         let table = builder.weight(ty, &[width, rows]);
@@ -289,7 +290,11 @@ pub fn list(list: &mut CaseList) {
 
     list.add(F32, EmbedCase(F32, 67, Lookup::Token), &Scenario::LENGTHS);
     for ty in [F32, F16, Q8_0] {
-        for by in [Lookup::Position, Lookup::Segment { separator: 3 }] {
+        for by in [
+            Lookup::Position,
+            Lookup::Segment { separator: 3 },
+            Lookup::Period { len: 7 },
+        ] {
             list.add(
                 format!("{by:?}"),
                 EmbedCase(ty, 96, by),

@@ -7,6 +7,7 @@ mod attention;
 mod attention_chain;
 mod chains;
 mod experts;
+mod latent;
 mod matmuls;
 mod model;
 mod perf;
@@ -15,6 +16,8 @@ mod routing;
 mod rows;
 mod shortlists;
 mod smoke;
+mod sparse;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::mem::discriminant;
@@ -52,6 +55,9 @@ pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
             shortlists::list,
             experts::list,
             attention::list,
+            latent::list,
+            sparse::list,
+            streams::list,
             recurrences::list,
             chains::list,
             attention_chain::list,

@@ -17,11 +17,14 @@ use super::attention::{AttentionCase, Contents};
 use super::attention_chain::AttentionChain;
 use super::chains::{Chain, rescaled};
 use super::experts::CombineCase;
+use super::latent::HeadMatMulCase;
 use super::matmuls::{EmbedCase, MatMulCase};
 use super::recurrences::RecurrentCase;
 use super::routing::RouteCase;
 use super::rows::{CLAMPED, ElementwiseCase, Function, NormCase, RopeCase, SliceCase};
 use super::shortlists::ShortlistCase;
+use super::sparse::PickCase;
+use super::streams::{MoveCase, NgramCase};
 use super::{CaseSpec, flags};
 use crate::Case;
 use crate::builder::CaseBuilder;
@@ -92,12 +95,55 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
     let width = |value: Value| graph.shape(value).width();
     let elementwise = |function| case(ElementwiseCase(function, 67, 12.0), FEW_TOKENS);
     let only = match &graph.nodes()[node.0].op {
-        Op::Import { .. } => return vec![],
+        // Its matmul has the case.
+        Op::RouteAll { .. } | Op::Import { .. } => return vec![],
+        Op::EmbedNgrams { table, .. } => case(
+            NgramCase(table.ty(), table.cols().min(MAX_INPUTS), 3),
+            FEW_TOKENS,
+        ),
+        Op::PickBlocks(op) => {
+            let size = graph.caches()[op.cache.0].key_size;
+            let own = PickCase {
+                ty: options.key_type,
+                heads: (width(op.query) / size).min(32),
+                size,
+                ..few_picks(op.block)
+            };
+            return vec![case(own, Scenario::EveryPath), case(own, LATE_TOKEN)];
+        }
+        Op::Gather { from, .. } => case(
+            MoveCase::Shuffle {
+                inputs: from.len().min(4),
+                width: 67,
+            },
+            FEW_TOKENS,
+        ),
+        Op::Sum { len, count, .. } => case(
+            MoveCase::Sum {
+                runs: 2,
+                len: (*len).min(67),
+                count: (*count).min(1027),
+            },
+            FEW_TOKENS,
+        ),
+        Op::Hadamard { block, .. } => case(
+            MoveCase::Hadamard {
+                runs: 2,
+                block: (*block).min(4096),
+            },
+            Scenario::Tokens(1),
+        ),
+        Op::ExpertMatMul {
+            routing, matrix, ..
+        } if graph.routes_all(*routing) => {
+            let own = MatMulCase::new(matrix.tensor.ty(), matrix.inputs().min(MAX_INPUTS), OUTPUTS);
+            case(HeadMatMulCase(own, 3), Scenario::EveryPath)
+        }
         Op::Embed { table, by } => {
-            let by = if let Lookup::Segment { .. } = by {
-                Lookup::Segment { separator: 3 }
-            } else {
-                *by
+            let by = match by {
+                Lookup::Segment { .. } => Lookup::Segment { separator: 3 },
+                Lookup::Period { .. } => Lookup::Period { len: 2 },
+                Lookup::Token | Lookup::Position => *by,
             };
             case(
                 EmbedCase(table.ty(), table.cols().min(MAX_INPUTS), by),
@@ -153,6 +199,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
             let own = RopeCase {
                 pairs,
                 scaled,
+                lag: rope.lag.min(2),
                 ..RopeCase::new(rope.pairing, 3, rope.head_size)
             };
             case(own, FEW_TOKENS)
@@ -163,6 +210,7 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
                 biased: route.choice_bias.is_some(),
                 normalise: route.normalise,
                 scaled: route.scale != 1.0,
+                groups: route.groups.filter(|_| width(*logits) <= 512),
                 ..RouteCase::new(route.gating, width(*logits).min(512), route.top_k.min(32))
             };
             case(router, FEW_TOKENS)
@@ -176,9 +224,11 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
         Op::Recurrent { recurrence, .. } => case(scan(recurrence, width), Scenario::EveryPath),
         Op::Slice { .. } => case(SliceCase(3, [7, 6, 7]), FEW_TOKENS),
         Op::Unary { function, .. } => elementwise(Function::Unary(with_usual_factor(*function))),
-        Op::Binary { a, b, function } if width(*a) != width(*b) => {
-            elementwise(Function::Broadcast(*function))
-        }
+        Op::Binary { a, b, function } if width(*a) != width(*b) => elementwise(if width(*b) == 1 {
+            Function::Broadcast(*function)
+        } else {
+            Function::PerHead(*function, 3)
+        }),
         Op::Binary { function, .. } => elementwise(Function::Binary(*function)),
         Op::WithVector { function, .. } => elementwise(Function::WithVector(*function)),
         Op::Gated {
@@ -195,10 +245,16 @@ fn cases_of(graph: &Graph, options: &PlanOptions, node: Value) -> Vec<Case> {
     vec![only]
 }
 
+/// Few enough that a short context has more blocks.
+fn few_picks(block: usize) -> PickCase {
+    PickCase::new(5, block.min(16))
+}
+
 fn with_usual_factor(function: Unary) -> Unary {
     match function {
         Unary::Scale(_) => Unary::Scale(0.3),
         Unary::Softcap(_) => Unary::Softcap(6.0),
+        Unary::SignedSqrt(_) => Unary::SignedSqrt(0.5),
         other => other,
     }
 }
@@ -320,6 +376,8 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Vec<Case> 
         sinks: op.sinks.is_some(),
         bidirectional: op.bidirectional,
         shared: op.store.is_none(),
+        latent: op.latent_query.is_some(),
+        sparse: op.picks.map(|picks| few_picks(picks.block)),
         ..AttentionCase::new(heads * sharing, heads, 0)
     };
     let scenario = if op.bidirectional {
@@ -350,6 +408,8 @@ fn attention(graph: &Graph, options: &PlanOptions, op: &Attention) -> Vec<Case> 
             attention: AttentionCase {
                 cache: attention.cache,
                 types: [CacheType::F32; 2],
+                latent: attention.latent,
+                sparse: attention.sparse,
                 ..AttentionCase::new(attention.heads, heads, 0)
             },
             pairing: rope.pairing,
@@ -384,11 +444,24 @@ fn scan(recurrence: &Recurrence, width: impl Fn(Value) -> usize) -> RecurrentCas
         Recurrence::DeltaNet(op) => {
             let (heads, key_heads) = (width(op.beta), op.key_heads.min(2));
             let (key, value) = (width(op.key) / op.key_heads, width(op.value) / heads);
-            RecurrentCase::Delta {
-                heads: key_heads * (heads / op.key_heads).min(2),
-                key_heads,
-                key,
-                value,
+            let (is_per_head, heads) = (
+                width(op.log_decay) == heads,
+                key_heads * (heads / op.key_heads).min(2),
+            );
+            if is_per_head {
+                RecurrentCase::Delta {
+                    heads,
+                    key_heads,
+                    key,
+                    value,
+                }
+            } else {
+                RecurrentCase::ChannelDelta {
+                    heads,
+                    key_heads,
+                    key,
+                    value,
+                }
             }
         }
         Recurrence::Wkv(op) => RecurrentCase::Wkv {

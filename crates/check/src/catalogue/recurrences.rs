@@ -25,6 +25,13 @@ pub enum RecurrentCase {
         key: usize,
         value: usize,
     },
+    /// The delta rule with a decay for each channel of the key.
+    ChannelDelta {
+        heads: usize,
+        key_heads: usize,
+        key: usize,
+        value: usize,
+    },
     Wkv {
         heads: usize,
         head: usize,
@@ -52,8 +59,20 @@ impl RecurrentCase {
         key: 32,
         value: 32,
     };
+    pub const CHANNEL_DELTA: Self = Self::ChannelDelta {
+        heads: 4,
+        key_heads: 2,
+        key: 32,
+        value: 24,
+    };
     pub const WKV: Self = Self::Wkv { heads: 2, head: 32 };
-    pub const ALL: [Self; 4] = [Self::CONV, Self::SSM, Self::DELTA, Self::WKV];
+    pub const ALL: [Self; 5] = [
+        Self::CONV,
+        Self::SSM,
+        Self::DELTA,
+        Self::CHANNEL_DELTA,
+        Self::WKV,
+    ];
 
     /// With `forgetful`, a few decays multiply to 0, which defeats a scan that divides by their
     /// product.
@@ -80,7 +99,18 @@ impl RecurrentCase {
                 key_heads,
                 key,
                 value,
+            }
+            | Self::ChannelDelta {
+                heads,
+                key_heads,
+                key,
+                value,
             } => {
+                let decays = if matches!(self, Self::Delta { .. }) {
+                    heads
+                } else {
+                    heads * key
+                };
                 // Keys of about unit length keep the state bounded.
                 let bound = (2.0 / key as f32).sqrt();
                 let (key, decay) = (
@@ -91,7 +121,7 @@ impl RecurrentCase {
                     key,
                     key,
                     unit(heads * value),
-                    (heads, decay, 0.0),
+                    (decays, decay, 0.0),
                     (heads, 0.0, 1.0),
                 ]
             }
@@ -135,15 +165,17 @@ impl RecurrentCase {
                     groups,
                 })
             }
-            Self::Delta { key_heads, .. } => Recurrence::DeltaNet(DeltaNet {
-                query: x[0],
-                key: x[1],
-                value: x[2],
-                log_decay: x[3],
-                beta: x[4],
-                key_heads,
-                scale: 0.3,
-            }),
+            Self::Delta { key_heads, .. } | Self::ChannelDelta { key_heads, .. } => {
+                Recurrence::DeltaNet(DeltaNet {
+                    query: x[0],
+                    key: x[1],
+                    value: x[2],
+                    log_decay: x[3],
+                    beta: x[4],
+                    key_heads,
+                    scale: 0.3,
+                })
+            }
             Self::Wkv { heads, head } => {
                 let bonus = builder.vector(heads * head, -1.0, 1.0);
                 Recurrence::Wkv(Wkv {
@@ -174,7 +206,7 @@ impl CaseSpec for RecurrentCase {
         match self {
             Self::Conv { .. } => "CausalConv",
             Self::Ssm { .. } => "SsmScan",
-            Self::Delta { .. } => "DeltaNet",
+            Self::Delta { .. } | Self::ChannelDelta { .. } => "DeltaNet",
             Self::Wkv { .. } => "Wkv",
         }
     }
@@ -200,6 +232,12 @@ impl CaseSpec for RecurrentCase {
             } => {
                 format!("heads={heads}/{key_heads} head={key}/{value}")
             }
+            Self::ChannelDelta {
+                heads,
+                key_heads,
+                key,
+                value,
+            } => format!("heads={heads}/{key_heads} head={key}/{value} decay=channels"),
             Self::Wkv { heads, head } => format!("heads={heads} head={head}"),
         }
     }
@@ -290,6 +328,18 @@ pub fn list(list: &mut CaseList) {
             RecurrentCase::Delta {
                 heads,
                 key_heads,
+                key,
+                value,
+            },
+            &usual,
+        );
+    }
+    for (heads, key, value) in [(3, 17, 40), (2, 128, 128)] {
+        list.add(
+            "channels",
+            RecurrentCase::ChannelDelta {
+                heads,
+                key_heads: heads,
                 key,
                 value,
             },

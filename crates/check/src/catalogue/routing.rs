@@ -1,7 +1,7 @@
 //! Choosing experts, top-k and sorting.
 
 use fastrand::Rng;
-use guanaco_graph::{Gating, Route, Value, Vector};
+use guanaco_graph::{ExpertGroups, Gating, Route, Value, Vector};
 
 use super::{CaseList, CaseSpec, SLOW, flags};
 use crate::builder::{CaseBuilder, uniform};
@@ -49,6 +49,7 @@ pub struct RouteCase {
     pub biased: bool,
     pub normalise: bool,
     pub scaled: bool,
+    pub groups: Option<ExpertGroups>,
 }
 
 impl RouteCase {
@@ -62,6 +63,7 @@ impl RouteCase {
             biased: false,
             normalise,
             scaled: false,
+            groups: None,
         }
     }
 
@@ -81,10 +83,11 @@ impl RouteCase {
         };
         let choice_bias: Option<Vector> = self.biased.then(|| builder.vector(width, -bound, bound));
         let logits = builder.input_with(|rng| match &choice_bias {
-            None => self.logits.row(rng, width),
-            Some(bias) => loop {
+            None if self.groups.is_none() => self.logits.row(rng, width),
+            bias => loop {
                 let row = uniform(rng, width, -3.0, 3.0);
-                if self.least_gap(&row, bias) > 1e-4 * bound {
+                if self.least_gap(&row, bias.as_deref().unwrap_or(&vec![0.0; width])) > 1e-4 * bound
+                {
                     break row;
                 }
             },
@@ -98,6 +101,7 @@ impl RouteCase {
                 choice_bias,
                 normalise,
                 scale,
+                groups: self.groups,
             },
         )
     }
@@ -111,13 +115,34 @@ impl RouteCase {
             Gating::None => logit + bias,
         };
         let mut scores: Vec<f32> = logits.iter().zip(bias).map(score).collect();
-        scores.sort_by(|a, b| b.total_cmp(a));
-        scores
-            .windows(2)
-            .take(self.top_k)
-            .map(|pair| pair[0] - pair[1])
-            .fold(f32::INFINITY, f32::min)
+        let Some(groups) = self.groups else {
+            return sort_for_gap(&mut scores, self.top_k);
+        };
+        let rank = |members: &mut [f32]| {
+            sort_for_gap(members, 0);
+            members[..groups.ranked_by].iter().sum()
+        };
+        let size = self.width / groups.count;
+        let ranks: Vec<f32> = scores.chunks_mut(size).map(rank).collect();
+        let mut sorted = ranks.clone();
+        let between_groups = sort_for_gap(&mut sorted, groups.used);
+        let used = scores
+            .chunks(size)
+            .zip(ranks)
+            .filter(|(_, rank)| *rank >= sorted[groups.used - 1]);
+        let mut scores = Vec::from_iter(used.flat_map(|(members, _)| members).copied());
+        sort_for_gap(&mut scores, self.top_k).min(between_groups)
     }
+}
+
+/// Sorts from the highest down, and returns the smallest gap below any of the first `count`.
+fn sort_for_gap(scores: &mut [f32], count: usize) -> f32 {
+    scores.sort_by(|a, b| b.total_cmp(a));
+    scores
+        .windows(2)
+        .take(count)
+        .map(|pair| pair[0] - pair[1])
+        .fold(f32::INFINITY, f32::min)
 }
 
 impl CaseSpec for RouteCase {
@@ -138,7 +163,16 @@ impl CaseSpec for RouteCase {
             biased,
             normalise,
             scaled,
+            groups,
         } = *self;
+        let groups = groups.map_or(
+            String::new(),
+            |ExpertGroups {
+                 count,
+                 used,
+                 ranked_by,
+             }| format!(" groups={used}/{count} ranked_by={ranked_by}"),
+        );
         let sort = gating == Gating::None && top_k == width;
         let flags = flags([
             ("sort", sort),
@@ -149,7 +183,9 @@ impl CaseSpec for RouteCase {
         match gating {
             Gating::None => format!("width={width} top_k={top_k} logits={logits:?}{flags}"),
             _ => {
-                format!("gating={gating:?} experts={width} top_k={top_k} logits={logits:?}{flags}")
+                format!(
+                    "gating={gating:?} experts={width} top_k={top_k} logits={logits:?}{flags}{groups}"
+                )
             }
         }
     }
@@ -230,6 +266,31 @@ pub fn list(list: &mut CaseList) {
             },
             &Scenario::ONE_AND_MANY,
         );
+        for (width, top_k, [count, used, ranked_by]) in [
+            (256, 8, [8, 4, 2]),
+            (160, 6, [8, 3, 1]),
+            (15, 3, [5, 1, 2]),
+            (6, 2, [6, 2, 1]),
+            (512, 22, [64, 9, 2]),
+        ] {
+            for biased in [false, true] {
+                let groups = Some(ExpertGroups {
+                    count,
+                    used,
+                    ranked_by,
+                });
+                let router = RouteCase {
+                    groups,
+                    biased,
+                    scaled: biased,
+                    ..RouteCase::new(gating, width, top_k)
+                };
+                list.add("groups", router, &Scenario::ONE_AND_MANY);
+                if width == 15 {
+                    list.add("groups", router, &Scenario::non_finite(f32::NAN, 0));
+                }
+            }
+        }
         // Scores that round to the same number are still ordered by their logits.
         list.add(
             "steep",

@@ -13,7 +13,7 @@ const FUNCTION: Tolerance = Tolerance::Each {
     floor: 1.0,
 };
 
-const UNARIES: [Unary; 10] = {
+const UNARIES: [Unary; 11] = {
     use Unary::*;
     [
         Scale(0.3),
@@ -26,6 +26,7 @@ const UNARIES: [Unary; 10] = {
         Exp,
         Softplus,
         Softcap(6.0),
+        SignedSqrt(0.5),
     ]
 };
 
@@ -48,6 +49,8 @@ pub enum Function {
     Binary(Binary),
     /// With one number per row.
     Broadcast(Binary),
+    /// With one number for each of this many heads, which have the width.
+    PerHead(Binary, usize),
     WithVector(Binary),
 }
 
@@ -60,7 +63,7 @@ impl CaseSpec for ElementwiseCase {
         match self.0 {
             Function::Unary(_) => "Unary",
             Function::Gated(_) => "Gated",
-            Function::Binary(_) | Function::Broadcast(_) => "Binary",
+            Function::Binary(_) | Function::Broadcast(_) | Function::PerHead(..) => "Binary",
             Function::WithVector(_) => "WithVector",
         }
     }
@@ -71,7 +74,12 @@ impl CaseSpec for ElementwiseCase {
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
         let Self(function, width, range) = *self;
-        let x = builder.input(width, -range, range);
+        let heads = if let Function::PerHead(_, heads) = function {
+            heads
+        } else {
+            1
+        };
+        let x = builder.input(heads * width, -range, range);
         let apply = |builder: &mut CaseBuilder, function, b| match function {
             Binary::Add => builder.graph.add(x, b),
             Binary::Mul => builder.graph.mul(x, b),
@@ -96,8 +104,8 @@ impl CaseSpec for ElementwiseCase {
                 let b = builder.input(width, -range, range);
                 apply(builder, function, b)
             }
-            Function::Broadcast(function) => {
-                let b = builder.input(1, -range, range);
+            Function::Broadcast(function) | Function::PerHead(function, _) => {
+                let b = builder.input(heads, -range, range);
                 apply(builder, function, b)
             }
             Function::WithVector(function) => {
@@ -119,6 +127,7 @@ impl ElementwiseCase {
             Function::Gated(gate) => gate_name(gate),
             Function::Binary(function) | Function::WithVector(function) => format!("{function:?}"),
             Function::Broadcast(function) => format!("{function:?}PerRow"),
+            Function::PerHead(function, heads) => format!("{function:?}PerHead({heads})"),
         }
     }
 }
@@ -196,6 +205,7 @@ pub struct RopeCase {
     pub head_size: usize,
     pub pairs: usize,
     pub scaled: bool,
+    pub lag: usize,
 }
 
 impl RopeCase {
@@ -206,6 +216,7 @@ impl RopeCase {
             head_size,
             pairs: head_size / 2,
             scaled: false,
+            lag: 0,
         }
     }
 
@@ -221,6 +232,7 @@ impl RopeCase {
                 pairing: self.pairing,
                 frequencies,
                 magnitude,
+                lag: self.lag,
             },
         )
     }
@@ -238,10 +250,11 @@ impl CaseSpec for RopeCase {
             head_size,
             pairs,
             scaled,
+            lag,
         } = *self;
         format!(
             "pairing={pairing:?} heads={heads} head={head_size} pairs={pairs}{}",
-            flags([("scaled", scaled)])
+            flags([("scaled", scaled), ("lag", lag > 0)])
         )
     }
 
@@ -299,6 +312,10 @@ pub fn list(list: &mut CaseList) {
         .into_iter()
         .chain(gates)
         .chain(sums)
+        .chain([
+            Function::PerHead(Binary::Add, 2),
+            Function::PerHead(Binary::Mul, 5),
+        ])
     {
         let plain = ElementwiseCase(function, 67, 12.0);
         list.add(plain.name(), plain, &Scenario::LENGTHS);
@@ -373,6 +390,11 @@ pub fn list(list: &mut CaseList) {
         });
         list.add(&group, plain, &Scenario::LENGTHS);
         list.add(&group, plain, &far);
+        list.add(
+            "lag",
+            RopeCase { lag: 3, ..plain },
+            &[Scenario::Tokens(1), Scenario::Ragged, far[0]],
+        );
         list.add(&group, plain, &[Scenario::Ragged]);
         for (head_size, pairs) in [
             (2, 1),

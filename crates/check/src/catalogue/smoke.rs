@@ -9,11 +9,14 @@ use super::CaseList;
 use super::attention::AttentionCase;
 use super::chains::Chain;
 use super::experts::{CombineCase, ExpertsCase};
+use super::latent::HeadMatMulCase;
 use super::matmuls::{EmbedCase, MatMulCase};
 use super::recurrences::RecurrentCase;
 use super::routing::RouteCase;
 use super::rows::{ElementwiseCase, Function, NormCase, RopeCase, SliceCase};
 use super::shortlists::ShortlistCase;
+use super::sparse::PickCase;
+use super::streams::MoveCase;
 use crate::scenario::Scenario;
 
 pub fn list(list: &mut CaseList) {
@@ -75,6 +78,32 @@ pub fn list(list: &mut CaseList) {
         },
         &few,
     );
+    list.add(
+        "",
+        AttentionCase {
+            latent: true,
+            ..AttentionCase::new(3, 1, 32)
+        },
+        &few,
+    );
+    list.add(
+        "",
+        AttentionCase {
+            sparse: Some(PickCase::new(3, 4)),
+            ..attention
+        },
+        &both[1..],
+    );
+    list.add("", HeadMatMulCase(MatMulCase::new(Q8_0, 64, 18), 3), &few);
+    list.add(
+        "",
+        MoveCase::Streams {
+            width: 40,
+            count: 4,
+        },
+        &few,
+    );
+    list.add("", MoveCase::Hadamard { runs: 3, block: 32 }, &few);
     RecurrentCase::ALL
         .into_iter()
         .for_each(|scan| list.add("", scan, &few));

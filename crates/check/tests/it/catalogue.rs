@@ -2,8 +2,8 @@ use std::collections::BTreeSet;
 
 use guanaco_check::{Case, Outcome, Tier, cases, perf_cases};
 use guanaco_graph::{
-    Binary, Gate, Gating, Lookup, Norm, NormKind, Op, Pairing, Recurrence, Reference, Rope, Route,
-    Unary,
+    Attention, Binary, Gate, Gating, Lookup, Norm, NormKind, Op, Pairing, Recurrence, Reference,
+    Rope, Route, Unary,
 };
 use guanaco_quant::WeightType;
 
@@ -140,13 +140,20 @@ fn every_op_and_every_variant_of_one_has_a_case_in_the_quick_tier() {
         Op::Embed { by: Lookup::Token, .. },
         Op::Embed { by: Lookup::Position, .. },
         Op::Embed { by: Lookup::Segment { .. }, .. },
+        Op::Embed { by: Lookup::Period { .. }, .. },
+        Op::EmbedNgrams { .. },
         Op::MatMul { .. },
         Op::Norm { norm: Norm { kind: NormKind::Rms, .. }, .. },
         Op::Norm { norm: Norm { kind: NormKind::Layer, .. }, .. },
         Op::Norm { norm: Norm { kind: NormKind::L2, .. }, .. },
         Op::Rope { rope: Rope { pairing: Pairing::Adjacent, .. }, .. },
         Op::Rope { rope: Rope { pairing: Pairing::Halves, .. }, .. },
+        Op::Attention(Attention { latent_query: Some(_), .. }),
+        Op::Attention(Attention { picks: Some(_), .. }),
         Op::Attention(_),
+        Op::PickBlocks(_),
+        Op::RouteAll { .. },
+        Op::Route { route: Route { groups: Some(_), .. }, .. },
         Op::Route { route: Route { gating: Gating::Softmax, .. }, .. },
         Op::Route { route: Route { gating: Gating::Sigmoid, .. }, .. },
         Op::Route { route: Route { gating: Gating::None, .. }, .. },
@@ -157,6 +164,10 @@ fn every_op_and_every_variant_of_one_has_a_case_in_the_quick_tier() {
         Op::Recurrent { recurrence: Recurrence::DeltaNet(_), .. },
         Op::Recurrent { recurrence: Recurrence::Wkv(_), .. },
         Op::Slice { .. },
+        Op::Gather { .. },
+        Op::Sum { .. },
+        Op::Hadamard { .. },
+        Op::Unary { function: Unary::SignedSqrt(_), .. },
         Op::Unary { function: Unary::Scale(_), .. },
         Op::Unary { function: Unary::Silu, .. },
         Op::Unary { function: Unary::Gelu, .. },

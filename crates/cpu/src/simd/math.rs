@@ -86,6 +86,7 @@ pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
         Unary::Tanh => tanh(s, x),
         Unary::Exp => exp(s, x),
         Unary::Softplus => softplus(s, x),
+        Unary::SignedSqrt(_) => todo!(),
         Unary::Softcap(cap) => tanh(s, x * s.float(1.0 / cap)) * s.float(cap),
     }
 }

@@ -23,6 +23,8 @@ fn check_attention(cache: KvCache, heads: usize, types: [CacheType; 2], extras: 
                 bidirectional: false,
                 softcap: extras.then_some(4.0),
                 sinks: extras.then(|| case.vector(heads, -1.0, 5.0)),
+                latent_query: None,
+                picks: None,
             };
             let first = case.graph.attention(op.clone());
             // A second layer reads the same cache, as Gemma 4's do.

@@ -16,6 +16,7 @@ fn routing(case: &mut CaseBuilder, experts: usize, top_k: usize) -> Value {
         choice_bias: None,
         normalise: true,
         scale: 1.0,
+        groups: None,
     };
     case.graph.route(logits, route)
 }

@@ -62,6 +62,8 @@ fn model(bidirectional: bool) -> Graph {
         softcap: None,
         sinks: None,
         bidirectional,
+        latent_query: None,
+        picks: None,
     });
     let x = g.recurrent(Recurrence::CausalConv(CausalConv {
         x,
@@ -86,6 +88,7 @@ fn model(bidirectional: bool) -> Graph {
             choice_bias: None,
             normalise: true,
             scale: 1.0,
+            groups: None,
         },
     );
     let x = g.expert_matmul(x, routing, experts.into());

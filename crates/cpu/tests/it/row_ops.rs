@@ -90,6 +90,7 @@ fn rope() {
                         pairing,
                         frequencies,
                         magnitude: 1.3,
+                        lag: 0,
                     },
                 )
             });
@@ -131,6 +132,7 @@ fn routers_weigh_and_break_ties_as_the_reference_does() {
                         choice_bias,
                         normalise,
                         scale: 2.5,
+                        groups: None,
                     },
                 );
                 let experts = Tensor::from_f32(

@@ -213,6 +213,8 @@ fn attention_in_slices_gives_the_same_bits() {
         softcap: None,
         sinks: None,
         bidirectional: false,
+        latent_query: None,
+        picks: None,
     });
     let graph = g.finish(y).unwrap();
 
@@ -238,6 +240,7 @@ fn attention_in_slices_gives_the_same_bits() {
             position: DEPTH,
             tables: vec![PageTable { skipped: 0, pages }],
             state_index: 0,
+            history: vec![],
         };
         let batch = Batch::new(
             (0..TOKENS as u32).collect(),

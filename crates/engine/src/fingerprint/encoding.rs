@@ -3,14 +3,15 @@
 //! The patterns that take ops apart have no `..` and no `_`, so a new op, variant or field does not
 //! compile until it is listed here, and what is listed is hashed. Variants and fields are hashed by
 //! name, and numbers at a fixed width: renaming one changes the fingerprint, and reordering cannot
-//! make two ops alike.
+//! make two ops alike. Fields after a `;` are hashed only when set, so that adding one keeps the
+//! fingerprints of the models that don't use it.
 
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Binary, CacheId, CausalConv, DeltaNet, Gate, Gating, Graph, KvCache, Lookup, Matrix,
-    Norm, NormKind, Op, Pairing, Recurrence, Rope, Route, SsmScan, StateId, StateUse, Unary, Value,
-    Wkv,
+    Attention, Binary, CacheId, CausalConv, DeltaNet, ExpertGroups, Gate, Gating, Graph, KvCache,
+    Lookup, Matrix, NgramHash, Norm, NormKind, Op, Pairing, PickBlocks, Picks, Recurrence, Rope,
+    Route, SsmScan, StateId, StateUse, Unary, Value, Wkv,
 };
 use guanaco_quant::{Tensor, WeightType};
 use xxhash_rust::xxh3::Xxh3;
@@ -78,12 +79,31 @@ pub(super) trait Encode {
     fn encode(&self, to: &mut Encoder<'_>);
 }
 
+trait Optional {
+    fn is_set(&self) -> bool;
+}
+
+impl<T> Optional for Option<T> {
+    fn is_set(&self) -> bool {
+        self.is_some()
+    }
+}
+
+impl Optional for usize {
+    fn is_set(&self) -> bool {
+        *self != 0
+    }
+}
+
 macro_rules! encode_structs {
-    ($($name:ident { $($field:ident),* })*) => {$(
+    ($($name:ident { $($field:ident),* $(; $($optional:ident),*)? })*) => {$(
         impl Encode for $name {
             fn encode(&self, to: &mut Encoder<'_>) {
-                let Self { $($field),* } = self;
+                let Self { $($field),* $(, $($optional),*)? } = self;
                 $(to.field(stringify!($field), $field);)*
+                $($(if $optional.is_set() {
+                    to.field(stringify!($optional), $optional);
+                })*)?
             }
         }
     )*};
@@ -108,15 +128,21 @@ macro_rules! encode_enums {
 encode_enums! {
     Op {
         Embed { table, by },
+        EmbedNgrams { table, hash },
         MatMul { x, matrix },
         Norm { x, norm },
         Rope { x, rope },
         Attention(attention),
+        PickBlocks(op),
         Route { logits, route },
+        RouteAll { experts },
         ExpertMatMul { x, routing, matrix },
         Combine { x, routing },
         Recurrent { recurrence, state },
         Slice { x, group, start, len },
+        Gather { from, indices },
+        Sum { x, len, count },
+        Hadamard { x, block },
         Unary { x, function },
         Binary { a, b, function },
         WithVector { x, vector, function },
@@ -125,11 +151,14 @@ encode_enums! {
         Import { port }
     }
     Recurrence { CausalConv(op), SsmScan(op), DeltaNet(op), Wkv(op) }
-    Lookup { Token, Position, Segment { separator } }
+    Lookup { Token, Position, Segment { separator }, Period { len } }
     NormKind { Rms, Layer, L2 }
     Pairing { Adjacent, Halves }
     Gating { Softmax, Sigmoid, None }
-    Unary { Scale(factor), Silu, Gelu, GeluErf, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(cap) }
+    Unary {
+        Scale(factor), Silu, Gelu, GeluErf, ReluSquared, Sigmoid, Tanh, Exp, Softplus, Softcap(cap),
+        SignedSqrt(floor)
+    }
     Binary { Add, Mul }
     Gate { Plain(function), Clamped { alpha, limit } }
 }
@@ -137,10 +166,14 @@ encode_enums! {
 encode_structs! {
     Matrix { tensor, scale, bias }
     Norm { kind, group, epsilon, weight, bias }
-    Rope { head_size, pairing, frequencies, magnitude }
-    Attention { query, store, cache, scale, softcap, sinks, bidirectional }
+    Rope { head_size, pairing, frequencies, magnitude; lag }
+    Attention { query, store, cache, scale, softcap, sinks, bidirectional; latent_query, picks }
+    Picks { blocks, block }
+    PickBlocks { query, key, cache, block, count }
+    NgramHash { multipliers, heads, separator }
     KvCache { heads, key_size, value_size, window }
-    Route { top_k, gating, choice_bias, normalise, scale }
+    Route { top_k, gating, choice_bias, normalise, scale; groups }
+    ExpertGroups { count, used, ranked_by }
     CausalConv { x, taps, weight, bias }
     SsmScan { x, b, c, dt, a, d, groups }
     DeltaNet { query, key, value, log_decay, beta, key_heads, scale }
@@ -206,6 +239,7 @@ macro_rules! encode_numbers {
 encode_numbers! {
     bool: flag => u8::from(flag);
     u32: number => number;
+    i64: number => number;
     usize: number => number as u64;
     f32: number => number;
     Digest: digest => digest.0;

@@ -70,6 +70,7 @@ impl Step {
             position: positions.start,
             tables,
             state_index,
+            history: vec![],
         });
         self.chunks.push(Chunk {
             id: *id,

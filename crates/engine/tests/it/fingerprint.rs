@@ -57,6 +57,7 @@ impl Design {
                 pairing: Pairing::Halves,
                 frequencies: [1.0, 0.1].into(),
                 magnitude: 1.0,
+                lag: 0,
             },
             scale: 1.0,
             softcap: None,
@@ -68,6 +69,7 @@ impl Design {
                 choice_bias: None,
                 normalise: true,
                 scale: 1.0,
+                groups: None,
             },
             bias: vec![0.0; EXPERTS],
             options: PlanOptions::default(),
@@ -98,6 +100,8 @@ impl Design {
                     softcap,
                     sinks: None,
                     bidirectional: false,
+                    latent_query: None,
+                    picks: None,
                 })
             }
             3..5 => {

@@ -78,6 +78,7 @@ impl GraphBuilder {
             pairing: Pairing::Halves,
             frequencies,
             magnitude: 1.0,
+            lag: 0,
         };
         let [query, key] = [query, key].map(|x| self.builder.rope(x, rope.clone()));
         let cache = self.builder.cache(KvCache {
@@ -95,6 +96,8 @@ impl GraphBuilder {
             softcap: None,
             sinks: None,
             bidirectional: false,
+            latent_query: None,
+            picks: None,
         })
     }
 

@@ -61,6 +61,12 @@ impl Reads {
             Op::Slice { .. } | Op::SelectOutputs { .. } | Op::Combine { .. } => {
                 gathered(op.inputs().into_iter().map(ScratchBuffer::Value).collect())
             }
+            Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
+            | Op::RouteAll { .. }
+            | Op::Gather { .. }
+            | Op::Sum { .. }
+            | Op::Hadamard { .. } => todo!(),
             Op::Attention(_) => gathered(vec![ScratchBuffer::AttentionSplits(node)]),
             Op::Embed { .. }
             | Op::MatMul { .. }

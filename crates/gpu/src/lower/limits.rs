@@ -93,6 +93,12 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
             at_most("the state size", graph.states()[state.0] / width, 1024)?;
             at_most("the channel count", width, 65_535)
         }
+        Op::EmbedNgrams { .. }
+        | Op::PickBlocks(_)
+        | Op::RouteAll { .. }
+        | Op::Gather { .. }
+        | Op::Sum { .. }
+        | Op::Hadamard { .. } => Err(format!("it has no kernel for {}", node.op.name())),
         // No wildcard: a new op must state its limits, or be refused.
         Op::Embed { .. }
         | Op::MatMul { .. }

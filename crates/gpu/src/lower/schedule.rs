@@ -276,6 +276,12 @@ impl<'a> Schedule<'a> {
                 let (source, first) = self.source(x);
                 self.views.insert(value, (source, first + start));
             }
+            Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
+            | Op::RouteAll { .. }
+            | Op::Gather { .. }
+            | Op::Sum { .. }
+            | Op::Hadamard { .. } => todo!(),
             Op::Norm { .. }
             | Op::Rope { .. }
             | Op::Combine { .. }

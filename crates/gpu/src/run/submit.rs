@@ -70,6 +70,7 @@ impl<D: Device> GpuPlan<D> {
             position: 0,
             tables,
             state_index: 0,
+            history: vec![],
         }];
         let (batch, traffic) = (Batch::new(vec![0], spans, vec![0]), self.traffic);
         for routine in 0..self.program.routines.len() {

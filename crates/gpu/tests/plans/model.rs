@@ -53,6 +53,7 @@ pub fn eight_billion(experts: Option<usize>) -> Graph {
                     choice_bias: None,
                     normalise: true,
                     scale: 1.0,
+                    groups: None,
                 },
             )
         });
@@ -84,6 +85,8 @@ fn plain_attention(
         softcap: None,
         sinks: None,
         bidirectional: false,
+        latent_query: None,
+        picks: None,
     }
 }
 
@@ -131,6 +134,7 @@ pub fn batch(graph: &Graph, spans: &[(usize, usize)], outputs: usize) -> Batch {
             position,
             tables,
             state_index,
+            history: vec![],
         }
     };
     let spans = (0..).zip(spans).map(span).collect();

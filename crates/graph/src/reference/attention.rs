@@ -4,8 +4,11 @@ use std::collections::HashMap;
 
 use guanaco_quant::{decode, encode};
 
-use super::{Row, dot, row_ops, softmax};
-use crate::{Attention, Batch, CacheId, CacheType, Graph, PAGE_TOKENS, PlanOptions, Unary};
+use super::{Row, best, dot, row_ops, softmax};
+use crate::{
+    Attention, Batch, CacheId, CacheType, Graph, PAGE_TOKENS, PickBlocks, PlanOptions, Span, Unary,
+    Value,
+};
 
 #[derive(Clone, Default)]
 struct Entry {
@@ -47,7 +50,7 @@ impl KvStore {
                 .flat_map(|head| as_stored(self.key_type, head))
                 .collect(),
             value: value
-                .chunks(shape.value_size)
+                .chunks(shape.value_size.max(1))
                 .flat_map(|head| as_stored(self.value_type, head))
                 .collect(),
         };
@@ -78,15 +81,45 @@ impl KvStore {
         self.pages.insert((cache.0, to), page);
     }
 
-    pub fn attend(
+    fn entry(&self, graph: &Graph, cache: CacheId, span: &Span, position: usize) -> &Entry {
+        let page = span.tables[graph.pool_of(cache)].page_at(position);
+        &self.pages[&(cache.0, page)][position % PAGE_TOKENS]
+    }
+
+    pub fn pick_blocks(
+        &self,
+        graph: &Graph,
+        op: &PickBlocks,
+        (span, position): (&Span, usize),
+        query: &[f32],
+    ) -> Row {
+        let score = |block: usize| {
+            let key = &self
+                .entry(graph, op.cache, span, (block + 1) * op.block - 1)
+                .key;
+            query
+                .chunks(key.len())
+                .map(|head| dot(head, key).max(0.0) + 0.0)
+                .sum()
+        };
+        let scores: Vec<f64> = (0..(position + 1) / op.block).map(score).collect();
+        let mut picks: Row = best(&scores, op.count)
+            .into_iter()
+            .map(|block| block as f32)
+            .collect();
+        picks.resize(op.count, 0.0);
+        picks
+    }
+
+    pub fn attend<'a>(
         &self,
         graph: &Graph,
         op: &Attention,
         batch: &Batch,
         row: usize,
-        query: &[f32],
+        input: impl Fn(Value) -> &'a [f32],
     ) -> Row {
-        let shape = graph.caches()[op.cache.0];
+        let (shape, query) = (graph.caches()[op.cache.0], input(op.query));
         let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
         let own_mask = 0..if op.bidirectional {
             span.positions().end
@@ -97,16 +130,35 @@ impl KvStore {
         let first = graph.pools()[graph.pool_of(op.cache)]
             .first_visible(position)
             .max(visible.start);
-        let table = &span.tables[graph.pool_of(op.cache)];
-        let entry =
-            |position| &self.pages[&(op.cache.0, table.page_at(position))][position % PAGE_TOKENS];
-        let entries: Vec<&Entry> = (first..visible.end).map(entry).collect();
+        let end = match shape.window {
+            Some(window) if op.bidirectional => visible.end.min(position.saturating_add(window)),
+            _ => visible.end,
+        };
+        let is_picked = |seen: &usize| {
+            op.picks.is_none_or(|picks| {
+                let (block, complete) = (seen / picks.block, (position + 1) / picks.block);
+                block >= complete
+                    || input(picks.blocks)
+                        .iter()
+                        .take(complete)
+                        .any(|&pick| pick as usize == block)
+            })
+        };
+        let entry = |seen| self.entry(graph, op.cache, span, seen);
+        let entries: Vec<&Entry> = (first..end).filter(is_picked).map(entry).collect();
         let sharing = query.len() / shape.key_size / shape.heads;
         let mut out = vec![];
         for (head, query) in query.chunks(shape.key_size).enumerate() {
             let score = |entry: &&Entry| {
-                let score =
-                    f64::from(op.scale) * dot(query, &entry.key[head / sharing * shape.key_size..]);
+                let latent = op.latent_query.map_or(0.0, |latent| {
+                    let size = shape.value_size;
+                    dot(
+                        &input(latent)[head * size..][..size],
+                        &entry.value[head / sharing * size..],
+                    )
+                });
+                let score = f64::from(op.scale)
+                    * (dot(query, &entry.key[head / sharing * shape.key_size..]) + latent);
                 op.softcap
                     .map_or(score, |cap| row_ops::unary(Unary::Softcap(cap), score))
             };

@@ -10,9 +10,8 @@ use std::collections::HashMap;
 
 use self::attention::KvStore;
 use crate::{
-    ActivationHook, Attention, Backend, Batch, DeviceError, Footprint, Forward, Graph, Node, Op,
-    PAGE_TOKENS, PendingStep, Plan, PlanOptions, Reporting, Rows, Section, Stage, StateStore,
-    StepOutput, Value,
+    ActivationHook, Backend, Batch, DeviceError, Footprint, Forward, Graph, Node, Op, PAGE_TOKENS,
+    PendingStep, Plan, PlanOptions, Reporting, Rows, Section, Stage, StateStore, StepOutput, Value,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +36,7 @@ impl Backend for Reference {
         let mut tensors: Vec<_> = graph
             .nodes()
             .iter()
+            .filter(|node| !matches!(node.op, Op::EmbedNgrams { .. }))
             .filter_map(|node| node.op.tensor())
             .collect();
         tensors.sort_by_key(|tensor| tensor.name());
@@ -139,21 +139,18 @@ impl ReferencePlan {
         } else {
             batch.output_rows.len()
         };
-        if let Op::Attention(Attention {
-            store: Some(stored),
-            cache,
-            ..
-        }) = node.op
-        {
-            for (row, entry) in values[stored[0].0]
-                .iter()
-                .zip(&values[stored[1].0])
-                .enumerate()
-            {
+        let stored = match &node.op {
+            Op::Attention(op) => op.store.map(|[key, value]| (op.cache, key, Some(value))),
+            Op::PickBlocks(op) => Some((op.cache, op.key, None)),
+            _ => None,
+        };
+        if let Some((cache, key, value)) = stored {
+            for (row, key) in values[key.0].iter().enumerate() {
+                let value = value.map_or(&[][..], |value| &values[value.0][row]);
                 let (span, position) = (&batch.spans[batch.span_of(row)], batch.position_of(row));
                 let page = span.tables[self.graph.pool_of(cache)].page_at(position);
                 self.kv
-                    .store(&self.graph, cache, page, position, [entry.0, entry.1]);
+                    .store(&self.graph, cache, page, position, [key, value]);
             }
         }
         (0..count)
@@ -174,6 +171,13 @@ impl ReferencePlan {
                 table.decode_rows(batch.look_up(*by, row), &mut out);
                 out
             }
+            Op::EmbedNgrams { table, hash } => {
+                let mut out = vec![0.0; node.shape.width()];
+                for (row, out) in hash.rows(batch, row).zip(out.chunks_mut(table.cols())) {
+                    table.decode_rows(row, out);
+                }
+                out
+            }
             Op::MatMul { x, matrix } => row_ops::matmul(matrix, 0, input(*x)),
             Op::Norm { x, norm } => row_ops::norm(norm, input(*x)),
             Op::Rope { x, rope } => {
@@ -183,7 +187,19 @@ impl ReferencePlan {
                     .map_or(place().1, |axes| axes[0] as usize);
                 row_ops::rope(rope, input(*x), position)
             }
-            Op::Attention(op) => self.kv.attend(&self.graph, op, batch, row, input(op.query)),
+            Op::Attention(op) => self.kv.attend(&self.graph, op, batch, row, input),
+            Op::PickBlocks(op) => self
+                .kv
+                .pick_blocks(&self.graph, op, place(), input(op.query)),
+            Op::RouteAll { experts } => (0..*experts)
+                .flat_map(|expert| [expert as f32, 1.0])
+                .collect(),
+            Op::Gather { from, indices } => {
+                let all: Row = from.iter().flat_map(|&part| input(part)).copied().collect();
+                indices.iter().map(|&index| all[index as usize]).collect()
+            }
+            Op::Sum { x, len, count } => row_ops::sum(input(*x), *len, *count),
+            Op::Hadamard { x, block } => row_ops::hadamard(input(*x), *block),
             Op::Route { logits, route } => row_ops::route(route, input(*logits)),
             Op::ExpertMatMul { x, routing, matrix } => {
                 let inputs = input(*x).chunks(matrix.inputs()).cycle();
@@ -223,7 +239,12 @@ impl ReferencePlan {
                 .iter()
                 .map(|&x| row_ops::unary(*function, x.into()) as f32)
                 .collect(),
-            Op::Binary { a, b, function } => row_ops::binary(*function, input(*a), input(*b)),
+            Op::Binary { a, b, function } => {
+                let runs = input(*a).chunks(input(*a).len() / input(*b).len());
+                runs.zip(input(*b))
+                    .flat_map(|(run, &b)| row_ops::binary(*function, run, &[b]))
+                    .collect()
+            }
             Op::WithVector {
                 x,
                 vector,
@@ -413,6 +434,15 @@ fn dot(a: &[f32], b: &[f32]) -> f64 {
         .zip(b)
         .map(|(&a, &b)| f64::from(a) * f64::from(b))
         .sum()
+}
+
+/// The indices of the `count` highest scores, ascending. The lower index wins a tie.
+fn best(scores: &[f64], count: usize) -> Vec<usize> {
+    let mut order: Vec<usize> = (0..scores.len()).collect();
+    order.sort_by(|&a, &b| scores[b].total_cmp(&scores[a]));
+    order.truncate(count);
+    order.sort_unstable();
+    order
 }
 
 fn softmax(scores: &mut [f64]) {

@@ -52,14 +52,20 @@ fn ssm_scan(op: &SsmScan, state: &mut [f32], input: Input) -> Row {
 fn delta_net(op: &DeltaNet, state: &mut [f32], input: Input) -> Row {
     let (value, beta) = (input(op.value), input(op.beta));
     let (value_size, key_size) = (value.len() / beta.len(), input(op.key).len() / op.key_heads);
+    let decays = Vec::from_iter(input(op.log_decay).iter().map(|&log| f64::from(log).exp()));
+    let decays_per_head = decays.len() / beta.len();
     let channel = |(channel, row): (usize, &mut [f32])| {
         let head = channel / value_size;
         let start = head % op.key_heads * key_size;
         let (query, key) = (&input(op.query)[start..], &input(op.key)[start..]);
-        let decay = f64::from(input(op.log_decay)[head]).exp();
-        let delta = f64::from(beta[head]) * (f64::from(value[channel]) - decay * dot(row, key));
-        for (cell, &key) in row.iter_mut().zip(key) {
-            *cell = (decay * f64::from(*cell) + delta * f64::from(key)) as f32;
+        let decays = &decays[head * decays_per_head..][..decays_per_head];
+        let decayed = |index: usize, cell: f32| decays[index % decays_per_head] * f64::from(cell);
+        let recalled: f64 = (0..key_size)
+            .map(|index| decayed(index, row[index]) * f64::from(key[index]))
+            .sum();
+        let delta = f64::from(beta[head]) * (f64::from(value[channel]) - recalled);
+        for (index, cell) in row.iter_mut().enumerate() {
+            *cell = (decayed(index, *cell) + delta * f64::from(key[index])) as f32;
         }
         (f64::from(op.scale) * dot(row, query)) as f32
     };

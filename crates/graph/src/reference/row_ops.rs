@@ -1,7 +1,9 @@
 //! The ops that map one row to one row.
 
-use super::{Row, dot, softmax};
-use crate::{Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary};
+use super::{Row, best, dot, softmax};
+use crate::{
+    Binary, ExpertGroups, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary,
+};
 
 pub fn matmul(matrix: &Matrix, expert: usize, x: &[f32]) -> Row {
     let mut weights = vec![0.0; matrix.inputs()];
@@ -44,7 +46,7 @@ pub fn norm(norm: &Norm, x: &[f32]) -> Row {
 }
 
 pub fn rope(rope: &Rope, x: &[f32], position: usize) -> Row {
-    let mut out = x.to_vec();
+    let (mut out, position) = (x.to_vec(), position.saturating_sub(rope.lag));
     for head in out.chunks_mut(rope.head_size) {
         for (pair, frequency) in rope.frequencies.iter().enumerate() {
             let (first, second) = match rope.pairing {
@@ -73,7 +75,10 @@ pub fn route(route: &Route, logits: &[f32]) -> Row {
         Some(bias) => scores[expert] + f64::from(bias[expert]),
         None => f64::from(logits[expert]) + 0.0,
     };
-    let mut chosen: Vec<usize> = (0..logits.len()).collect();
+    let mut chosen: Vec<usize> = match route.groups {
+        Some(groups) => in_best_groups(groups, &scores, route.choice_bias.as_deref()),
+        None => (0..logits.len()).collect(),
+    };
     chosen.sort_by(|&a, &b| merit(b).total_cmp(&merit(a)));
     chosen.truncate(route.top_k);
     let total: f64 = chosen.iter().map(|&expert| scores[expert]).sum();
@@ -97,6 +102,25 @@ pub fn route(route: &Route, logits: &[f32]) -> Row {
         .collect()
 }
 
+/// Ascending.
+fn in_best_groups(groups: ExpertGroups, scores: &[f64], bias: Option<&[f32]>) -> Vec<usize> {
+    let size = scores.len() / groups.count;
+    let members = |group: usize| group * size..(group + 1) * size;
+    let biased = |expert: usize| scores[expert] + bias.map_or(0.0, |bias| bias[expert].into());
+    let rank = |group| {
+        let scores = Vec::from_iter(members(group).map(biased));
+        best(&scores, groups.ranked_by)
+            .into_iter()
+            .map(|index| scores[index])
+            .sum()
+    };
+    let ranks: Vec<f64> = (0..groups.count).map(rank).collect();
+    best(&ranks, groups.used)
+        .into_iter()
+        .flat_map(members)
+        .collect()
+}
+
 pub fn choices(routing: &[f32]) -> impl ExactSizeIterator<Item = (usize, f32)> {
     routing
         .chunks(2)
@@ -112,6 +136,34 @@ pub fn combine(x: &[f32], routing: &[f32]) -> Row {
             .sum::<f64>() as f32
     };
     (0..width).map(sum).collect()
+}
+
+pub fn sum(x: &[f32], len: usize, count: usize) -> Row {
+    let total = |runs: &[f32], index: usize| {
+        runs.chunks(len)
+            .map(|run| f64::from(run[index]))
+            .sum::<f64>() as f32
+    };
+    x.chunks(len * count)
+        .flat_map(|runs| (0..len).map(move |index| total(runs, index)))
+        .collect()
+}
+
+pub fn hadamard(x: &[f32], block: usize) -> Row {
+    let output = |run: &[f32], i: usize| {
+        let sign = |j: usize| {
+            if (i & j).count_ones().is_multiple_of(2) {
+                1.0
+            } else {
+                -1.0
+            }
+        };
+        let total: f64 = (0..block).map(|j| sign(j) * f64::from(run[j])).sum();
+        (total / (block as f64).sqrt()) as f32
+    };
+    x.chunks(block)
+        .flat_map(|run| (0..block).map(move |i| output(run, i)))
+        .collect()
 }
 
 fn sigmoid(x: f64) -> f64 {
@@ -133,6 +185,8 @@ pub fn unary(function: Unary, x: f64) -> f64 {
         Unary::Exp => x.exp(),
         Unary::Softplus => x.max(0.0) + (-x.abs()).exp().ln_1p(),
         Unary::Softcap(cap) => f64::from(cap) * (x / f64::from(cap)).tanh(),
+        Unary::SignedSqrt(_) if x == 0.0 => 0.0,
+        Unary::SignedSqrt(floor) => x.signum() * x.abs().max(floor.into()).sqrt(),
     }
 }
 

@@ -4,7 +4,7 @@ use guanaco_graph::{Pairing, Value};
 use serde_json::json;
 
 use super::Architecture;
-use crate::blocks::{Activation, Attention, FeedForward, Heads, Rotary, sliding_window};
+use crate::blocks::{Activation, Attention, FeedForward, Heads, QkNorm, Rotary, sliding_window};
 use crate::checkpoint::{ATTENTION, Import, MLP, QK_NORMS, Sizes, all_but_every};
 use crate::error::Result;
 use crate::net::Net;
@@ -46,7 +46,7 @@ fn graph(net: &mut Net) -> Result<Value> {
                 .keys
                 .factor("attention.scale")?
                 .or(Some(scalar.sqrt().recip())),
-            qk_norm: true,
+            qk_norm: QkNorm::Heads,
             ..Attention::plain(heads)
         };
         let x = net.residual(x, "attn_norm", |net, x| {

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Architecture, gemma3};
 use crate::blocks::{
-    Activation, Attention, Experts, FeedForward, Heads, KeySource, Rotary, sliding_window,
+    Activation, Attention, Experts, FeedForward, Heads, KeySource, QkNorm, Rotary, sliding_window,
 };
 use crate::checkpoint::{Config, Import, PROJECTIONS, Sizes, all_but_every};
 use crate::error::{Error, Result};
@@ -119,7 +119,7 @@ fn attention(net: &mut Net, layer: usize) -> Result<Attention> {
         rope,
         window,
         scale: Some(1.0),
-        qk_norm: true,
+        qk_norm: QkNorm::Heads,
         value_norm: true,
         ..Attention::plain(heads)
     })

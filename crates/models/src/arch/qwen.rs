@@ -4,7 +4,7 @@ use guanaco_graph::{Pairing, Value};
 use serde_json::json;
 
 use super::Architecture;
-use crate::blocks::{Attention, Heads, Rotary, sliding_window, swiglu};
+use crate::blocks::{Attention, Heads, QkNorm, Rotary, sliding_window, swiglu};
 use crate::checkpoint::{ATTENTION, Import, MLP, PROJECTIONS, QK_NORMS};
 use crate::error::Result;
 use crate::net::Net;
@@ -24,7 +24,11 @@ fn graph(net: &mut Net) -> Result<Value> {
             rope: Some(Rotary::read(net, heads.key_size, Pairing::Halves)?.build(net)?),
             window: sliding_window(net, layer, 0)?,
             scale: net.keys.factor("attention.scale")?,
-            qk_norm: net.keys.architecture != "qwen2",
+            qk_norm: if net.keys.architecture == "qwen2" {
+                QkNorm::None
+            } else {
+                QkNorm::Heads
+            },
             ..Attention::plain(heads)
         };
         let x = net.residual(x, "attn_norm", |net, x| attention.apply(net, x))?;

@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::Architecture;
 use crate::blocks::{
-    Activation, Attention, Experts, FeedForward, Heads, Rotary, convolve, has_experts,
+    Activation, Attention, Experts, FeedForward, Heads, OutputGate, QkNorm, Rotary, convolve,
+    has_experts,
 };
 use crate::checkpoint::{ATTENTION, Import, MLP, PROJECTIONS, QK_NORMS, all_but_every};
 use crate::error::Result;
@@ -46,8 +47,8 @@ fn attention(net: &mut Net, x: Value) -> Result<Value> {
     let attention = Attention {
         rope: Some(Rotary::read(net, heads.key_size, Pairing::Halves)?.build(net)?),
         scale: net.keys.factor("attention.scale")?,
-        qk_norm: true,
-        output_gate: true,
+        qk_norm: QkNorm::Heads,
+        output_gate: OutputGate::InQuery,
         ..Attention::plain(heads)
     };
     attention.apply(net, x)

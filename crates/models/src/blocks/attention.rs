@@ -1,6 +1,6 @@
 //! Self-attention, from the input projections to the output projection.
 
-use guanaco_graph::{self as graph, CacheId, Gate, KvCache, Rope, Unary, Value};
+use guanaco_graph::{self as graph, CacheId, Gate, KvCache, Picks, Rope, Unary, Value};
 
 use crate::error::Result;
 use crate::net::Net;
@@ -81,6 +81,26 @@ pub(crate) enum KeySource {
     Shared(CacheId),
 }
 
+/// The RMS norm of queries and keys, before RoPE.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum QkNorm {
+    None,
+    /// Of each head, with one weight for all of them.
+    Heads,
+    /// Of all heads as one.
+    Whole,
+}
+
+/// What multiplies the heads' outputs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OutputGate {
+    None,
+    /// The sigmoid of what follows each head's query in `attn_q`.
+    InQuery,
+    /// This function of `attn_gate`, which has an output for each head or for each value.
+    Projected(Unary),
+}
+
 pub(crate) struct Attention {
     pub heads: Heads,
     pub source: KeySource,
@@ -88,12 +108,15 @@ pub(crate) struct Attention {
     pub window: Option<usize>,
     /// `None` is the inverse square root of the key size.
     pub scale: Option<f32>,
-    /// Queries and keys get an RMS norm per head, before RoPE.
-    pub qk_norm: bool,
+    pub softcap: Option<f32>,
+    /// Multiplies a row's queries: one number, which may depend on its position.
+    pub query_factor: Option<Value>,
+    /// The blocks that sparse attention is limited to.
+    pub picks: Option<Picks>,
+    pub qk_norm: QkNorm,
     /// Values get an RMS norm per head, without a weight.
     pub value_norm: bool,
-    /// `attn_q` follows each head's query with a sigmoid gate for that head's output.
-    pub output_gate: bool,
+    pub output_gate: OutputGate,
     pub sinks: bool,
     /// No causal mask.
     pub bidirectional: bool,
@@ -109,9 +132,12 @@ impl Attention {
             rope: None,
             window: None,
             scale: None,
-            qk_norm: false,
+            softcap: None,
+            query_factor: None,
+            picks: None,
+            qk_norm: QkNorm::None,
             value_norm: false,
-            output_gate: false,
+            output_gate: OutputGate::None,
             sinks: false,
             bidirectional: false,
             output_scale: 1.0,
@@ -131,12 +157,23 @@ impl Attention {
             value_size,
         } = self.heads;
         let (mut query, mut store) = self.project(net, x)?;
-        let mut gate = None;
-        if self.output_gate {
-            let parts = net.ops.split(query, [key_size, value_size]);
-            (query, gate) = (parts[0], Some(parts[1]));
-        }
+        let gate = match self.output_gate {
+            OutputGate::None => None,
+            OutputGate::InQuery => {
+                let parts = net.ops.split(query, [key_size, value_size]);
+                query = parts[0];
+                Some((parts[1], Unary::Sigmoid))
+            }
+            OutputGate::Projected(function) => {
+                let is_per_head = net.weights.outputs_of("attn_gate.weight")? == queries;
+                let width = queries * if is_per_head { 1 } else { value_size };
+                Some((net.linear(x, "attn_gate", width)?, function))
+            }
+        };
         query = self.position(net, query, "attn_q_norm")?;
+        if let Some(factor) = self.query_factor {
+            query = net.ops.mul(query, factor);
+        }
         if let Some([key, value]) = &mut store {
             *key = self.position(net, *key, "attn_k_norm")?;
             if self.value_norm {
@@ -158,16 +195,19 @@ impl Attention {
             .then(|| net.weights.vector("attn_sinks.weight", &[queries]))
             .transpose()?;
         let mut y = net.ops.attention(graph::Attention {
-            query,
-            store,
-            cache,
-            scale,
-            softcap: None,
+            softcap: self.softcap,
             sinks,
             bidirectional: self.bidirectional,
+            picks: self.picks,
+            ..graph::Attention::plain(query, store, cache, scale)
         });
-        if let Some(gate) = gate {
-            y = net.ops.gated(gate, y, Gate::Plain(Unary::Sigmoid));
+        if let Some((gate, function)) = gate {
+            y = if net.ops.width(gate) == net.ops.width(y) {
+                net.ops.gated(gate, y, Gate::Plain(function))
+            } else {
+                let gate = net.ops.unary(gate, function);
+                net.ops.mul(y, gate)
+            };
         }
         Ok((
             net.scaled_linear(y, "attn_output", net.width, self.output_scale)?,
@@ -183,7 +223,11 @@ impl Attention {
             key_size,
             value_size,
         } = self.heads;
-        let gate_size = if self.output_gate { value_size } else { 0 };
+        let gate_size = if self.output_gate == OutputGate::InQuery {
+            value_size
+        } else {
+            0
+        };
         let widths = [
             queries * (key_size + gate_size),
             keys * key_size,
@@ -213,10 +257,10 @@ impl Attention {
     }
 
     fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
-        let x = if self.qk_norm {
-            net.head_norm(x, norm, self.heads.key_size)?
-        } else {
-            x
+        let x = match self.qk_norm {
+            QkNorm::None => x,
+            QkNorm::Heads => net.head_norm(x, norm, self.heads.key_size)?,
+            QkNorm::Whole => net.rms_norm(x, norm)?,
         };
         Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
     }

@@ -1,6 +1,6 @@
 //! Feed-forward networks, dense and mixture-of-experts (MoE).
 
-use guanaco_graph::{Builder, Gate, Gating, Matrix, Route, Unary, Value};
+use guanaco_graph::{Builder, ExpertGroups, Gate, Gating, Matrix, Route, Unary, Value};
 
 use crate::error::Result;
 use crate::net::Net;
@@ -119,6 +119,20 @@ impl Experts {
         )
     }
 
+    /// `expert_count` SwiGLU experts, behind the router that the file declares, with its choice
+    /// bias if it has one.
+    pub fn declared(net: &mut Net, default: Gating) -> Result<Self> {
+        let gating = match net.keys.optional_count("expert_gating_func")? {
+            Some(1) => Gating::Softmax,
+            Some(2) => Gating::Sigmoid,
+            _ => default,
+        };
+        let count = net.keys.count("expert_count")?;
+        let mut experts = Self::read(net, count, gating, Activation::SWIGLU)?;
+        experts.route.choice_bias = net.weights.optional_vector("exp_probs_b.bias", &[count])?;
+        Ok(experts)
+    }
+
     pub fn read(net: &Net, count: usize, gating: Gating, activation: Activation) -> Result<Self> {
         let keys = &net.keys;
         let top_k = keys.count("expert_used_count")?;
@@ -128,12 +142,15 @@ impl Experts {
         }
         let gating_id = if gating == Gating::Softmax { 1.0 } else { 2.0 };
         keys.only("expert_gating_func", &[0.0, gating_id])?;
-        // Routing within groups of experts is plain routing as long as every group is in use.
-        if let Some(groups @ 2..) = keys.optional_count("expert_group_count")?
-            && keys.optional_count("expert_group_used_count")? != Some(groups)
-        {
-            return Err(keys.unsupported("expert_group_count", groups));
-        }
+        let groups = match keys.optional_count("expert_group_count")? {
+            Some(count @ 2..) => Some(ExpertGroups {
+                count,
+                used: keys.count("expert_group_used_count")?,
+                // As DeepSeek V2 and V3 do, which no key records.
+                ranked_by: if gating == Gating::Softmax { 1 } else { 2 },
+            }),
+            _ => None,
+        };
         let own_width = keys.has("expert_feed_forward_length");
         let hidden = keys.count(if own_width {
             "expert_feed_forward_length"
@@ -148,6 +165,7 @@ impl Experts {
                 .flag("expert_weights_norm")?
                 .unwrap_or(gating == Gating::Softmax),
             scale: keys.factor("expert_weights_scale")?.unwrap_or(1.0),
+            groups: groups.filter(|groups| groups.used != groups.count),
         };
         Ok(Self {
             count,

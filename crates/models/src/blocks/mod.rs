@@ -5,7 +5,7 @@ mod feed_forward;
 mod mamba;
 mod rope;
 
-pub(crate) use attention::{Attention, Heads, KeySource, sliding_window};
+pub(crate) use attention::{Attention, Heads, KeySource, OutputGate, QkNorm, sliding_window};
 pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
 pub(crate) use mamba::{convolve, mamba2};
 pub(crate) use rope::{NOT_ROTATED, Rotary, yarn_magnitude};

@@ -98,6 +98,7 @@ impl Rotary {
             pairing,
             frequencies: frequencies.into(),
             magnitude,
+            lag: 0,
         })
     }
 

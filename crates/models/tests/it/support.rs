@@ -75,6 +75,7 @@ pub fn logits_of(contents: &Contents, tokens: Vec<u32>) -> Vec<f32> {
         position: 0,
         tables: vec![table; model.graph.pools().len()],
         state_index: 0,
+        history: vec![],
     };
     let options = PlanOptions {
         key_type: CacheType::F32,

@@ -218,6 +218,12 @@ impl Lowering<'_> {
             Op::Binary { function, .. } => {
                 rows::binary(&mut self.ir, inputs[0], inputs[1], *function)
             }
+            Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
+            | Op::RouteAll { .. }
+            | Op::Gather { .. }
+            | Op::Sum { .. }
+            | Op::Hadamard { .. } => todo!(),
             Op::WithVector {
                 vector, function, ..
             } => {

@@ -34,6 +34,7 @@ pub fn unary(ir: &mut Ir, x: Port, function: Unary) -> Port {
             let floored = ir.with_number("Maximum", x, -50.0);
             ir.op("SoftPlus", 4, "", &[floored])
         }
+        Unary::SignedSqrt(_) => todo!(),
         Unary::Softcap(cap) => {
             let scaled = ir.scale(x, cap.recip());
             let bounded = ir.unary("Tanh", scaled);

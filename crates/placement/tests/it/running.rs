@@ -41,6 +41,7 @@ fn batch(tokens: [u32; 5], position: usize, outputs: &[usize], first: u32) -> Ba
             2
         ],
         state_index: number,
+        history: vec![],
     });
     Batch::new(tokens.into(), spans.into(), outputs.into())
 }

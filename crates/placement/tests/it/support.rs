@@ -63,6 +63,8 @@ pub fn model(experts: usize) -> Graph {
             softcap: None,
             sinks: None,
             bidirectional: false,
+            latent_query: None,
+            picks: None,
         });
         x = ops.add(x, attended);
         let fed = if experts == 0 {
@@ -75,6 +77,7 @@ pub fn model(experts: usize) -> Graph {
                 choice_bias: None,
                 normalise: true,
                 scale: 1.0,
+                groups: None,
             };
             let routing = ops.route(logits, route);
             let mut matmul =

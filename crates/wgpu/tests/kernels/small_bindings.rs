@@ -40,6 +40,7 @@ pub fn model() -> Graph {
         choice_bias: None,
         normalise: true,
         scale: 1.0,
+        groups: None,
     };
     let routing = g.route(logits, route);
     let (scale, bias) = (Some(numbers(EXPERTS)), Some(numbers(EXPERTS * WIDTH)));
@@ -74,6 +75,8 @@ pub fn model() -> Graph {
         softcap: None,
         sinks: None,
         bidirectional: false,
+        latent_query: None,
+        picks: None,
     });
     let logits = g.matmul(
         x,
@@ -95,6 +98,7 @@ pub fn span(rows: std::ops::Range<usize>, pages: &[u32], state_index: u32) -> Sp
             pages: pages.into(),
         }],
         state_index,
+        history: vec![],
     }
 }
 

@@ -123,6 +123,7 @@ fn batch(graph: &Graph, runs: &[(u32, std::ops::Range<usize>)]) -> Batch {
             position: positions.start,
             tables,
             state_index: *sequence,
+            history: vec![],
         });
     }
     batch.output_rows = (0..batch.tokens.len()).collect();

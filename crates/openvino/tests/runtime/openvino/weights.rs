@@ -81,6 +81,7 @@ fn gated_q4_k_experts() -> Graph {
         choice_bias: None,
         normalise: true,
         scale: 1.0,
+        groups: None,
     };
     let routing = graph.route(scores, route);
     let [gate, up, down] =

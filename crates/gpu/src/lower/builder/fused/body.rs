@@ -214,6 +214,12 @@ impl BodyWriter<'_, '_> {
                 let b = self.input(b);
                 self.binary(a, b, function)
             }
+            Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
+            | Op::RouteAll { .. }
+            | Op::Gather { .. }
+            | Op::Sum { .. }
+            | Op::Hadamard { .. } => todo!(),
             Op::WithVector {
                 ref vector,
                 function,
@@ -259,6 +265,7 @@ impl BodyWriter<'_, '_> {
             Unary::Tanh => format!("safe_tanh({x})"),
             Unary::Exp => format!("exp_keep_nan({x})"),
             Unary::Softplus => format!("softplus({x})"),
+            Unary::SignedSqrt(_) => todo!(),
             Unary::Softcap(cap) => format!("softcap({x}, {})", self.args.float(cap)),
         };
         self.define(expression)
