@@ -10,6 +10,7 @@ use crate::net::Net;
 
 /// A divisor in `rope_freqs.weight` that marks a pair that is not rotated.
 pub(crate) const NOT_ROTATED: f32 = 1e30;
+const LOG_MULTIPLIER: &str = "rope.scaling.yarn_log_multiplier";
 
 #[derive(Clone, Copy)]
 pub(crate) struct Rotary {
@@ -130,7 +131,6 @@ impl Rotary {
     /// high ones, and ramps between.
     fn yarn(self, keys: &Keys, factor: f32, frequencies: &mut [f32]) -> Result<f32> {
         keys.only("rope.scaling.yarn_ext_factor", &[1.0, -1.0])?;
-        keys.only("rope.scaling.yarn_log_multiplier", &[0.0])?;
         let original = match keys.optional_length("rope.scaling.original_context_length")? {
             Some(length) => length,
             None => keys.length("context_length")?,
@@ -154,10 +154,18 @@ impl Rotary {
         // magnitude, and `attn_factor`, which transformers ignores and which is only ever set to
         // that magnitude's inverse.
         let usual = yarn_magnitude(factor, 1.0);
+        // Files keep the config's `mscale_all_dim`, but not the `mscale` that it divides. In every
+        // published model that is the same in DeepSeek's family, and 1 in Mistral's.
+        let implied = match (keys.factor(LOG_MULTIPLIER)?, keys.architecture) {
+            (None, _) => usual,
+            (Some(_), "deepseek2") => 1.0,
+            (Some(strength), "mistral3") => usual / yarn_magnitude(factor, strength),
+            (Some(other), _) => return Err(keys.unsupported(LOG_MULTIPLIER, other)),
+        };
         let stated = keys.factor("rope.scaling.yarn_attn_factor")?;
         Ok(stated
             .filter(|stated| (stated * usual - 1.0).abs() > 1e-4)
-            .unwrap_or(usual))
+            .unwrap_or(implied))
     }
 }
 
