@@ -54,8 +54,8 @@ pub enum Error {
         expected: Vec<usize>,
         actual: Vec<usize>,
     },
-    #[error("tensor {name} has type {actual}, but the experts before it have {expected}")]
-    MixedExperts {
+    #[error("tensor {name} has type {actual}, but the experts or shards before it have {expected}")]
+    MixedTypes {
         name: String,
         expected: &'static str,
         actual: &'static str,

@@ -7,7 +7,7 @@ use guanaco_quant::Tensor;
 use crate::arch::bert;
 use crate::error::{Error, Result};
 use crate::keys::Keys;
-use crate::weights::{Weights, scaled};
+use crate::weights::{Weights, scaled, unfuse};
 
 pub(crate) struct Net<'a> {
     pub ops: Builder,
@@ -143,6 +143,24 @@ impl<'a> Net<'a> {
     ) -> Result<Value> {
         let matrix = self.matrix(x, stem, outputs)?;
         Ok(self.ops.matmul(x, scaled(matrix, factor)))
+    }
+
+    /// Two projections of `x`, each with its stem and outputs, which may be stored as one `fused`
+    /// matrix.
+    pub fn linear_pair(
+        &mut self,
+        x: Value,
+        fused: &str,
+        [(first, first_outputs), (second, second_outputs)]: [(&str, usize); 2],
+    ) -> Result<[Value; 2]> {
+        if !self.weights.has(&format!("{fused}.weight")) {
+            return Ok([
+                self.linear(x, first, first_outputs)?,
+                self.linear(x, second, second_outputs)?,
+            ]);
+        }
+        let matrix = self.matrix(x, fused, first_outputs + second_outputs)?;
+        Ok(unfuse(&matrix, [first_outputs, second_outputs])?.map(|part| self.ops.matmul(x, part)))
     }
 
     pub fn rms_norm(&mut self, x: Value, stem: &str) -> Result<Value> {

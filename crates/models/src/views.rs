@@ -82,32 +82,46 @@ pub(crate) fn map(
 
 /// Joins tensors of one type and shape along a new last dimension.
 pub(crate) fn stack(name: &str, parts: Vec<Tensor>) -> Result<Tensor> {
-    let first = parts
+    let each = parts.first().map_or(&[][..], Tensor::dims);
+    if let Some(part) = parts.iter().find(|part| part.dims() != each) {
+        return Err(Error::wrong_shape(part.name(), part.dims(), each));
+    }
+    let dims = [each, &[parts.len()]].concat();
+    joined(name, dims, parts)
+}
+
+/// The rows of matrices of one type and width, one after another.
+pub(crate) fn join_rows(name: &str, parts: Vec<Tensor>) -> Result<Tensor> {
+    let cols = parts.first().map_or(0, Tensor::cols);
+    if let Some(part) = parts.iter().find(|part| part.cols() != cols) {
+        let expected = [cols, part.rows()];
+        return Err(Error::wrong_shape(part.name(), part.dims(), &expected));
+    }
+    joined(
+        name,
+        vec![cols, parts.iter().map(Tensor::rows).sum()],
+        parts,
+    )
+}
+
+fn joined(name: &str, dims: Vec<usize>, parts: Vec<Tensor>) -> Result<Tensor> {
+    let ty = parts
         .first()
         .ok_or_else(|| Error::MissingTensor { name: name.into() })?
-        .clone();
-    for part in &parts {
-        if part.dims() != first.dims() {
-            return Err(Error::wrong_shape(part.name(), part.dims(), first.dims()));
-        } else if part.ty() != first.ty() {
-            let (expected, actual) = (first.ty().name(), part.ty().name());
-            return Err(Error::MixedExperts {
-                name: part.name().into(),
-                expected,
-                actual,
-            });
-        }
+        .ty();
+    if let Some(part) = parts.iter().find(|part| part.ty() != ty) {
+        return Err(Error::MixedTypes {
+            name: part.name().into(),
+            expected: ty.name(),
+            actual: part.ty().name(),
+        });
     }
-    let dims = [first.dims(), &[parts.len()]].concat();
-    Ok(Tensor::new(
-        name,
-        first.ty(),
-        dims,
-        Arc::new(Stacked {
-            parts,
-            rows_each: first.rows(),
-        }),
-    )?)
+    let starts = parts.iter().scan(0, |end, part| {
+        Some(std::mem::replace(end, *end + part.rows()))
+    });
+    let starts = starts.collect();
+    let source = Arc::new(Joined { parts, starts });
+    Ok(Tensor::new(name, ty, dims, source)?)
 }
 
 struct PickedRows<F> {
@@ -201,25 +215,29 @@ impl<F: Fn(f32) -> f32 + Send + Sync> RowSource for Mapped<F> {
     }
 }
 
-struct Stacked {
+struct Joined {
     parts: Vec<Tensor>,
-    rows_each: usize,
+    /// The first row of each.
+    starts: Vec<usize>,
 }
 
-impl RowSource for Stacked {
+impl Joined {
+    fn part_of(&self, row: usize) -> usize {
+        self.starts.partition_point(|&start| start <= row) - 1
+    }
+}
+
+impl RowSource for Joined {
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
-        self.parts[index / self.rows_each].row(index % self.rows_each, scratch)
+        let part = self.part_of(index);
+        self.parts[part].row(index - self.starts[part], scratch)
     }
 
     fn release(&self, rows: Range<usize>) {
-        let touched = self
-            .parts
-            .iter()
-            .enumerate()
-            .take(rows.end.div_ceil(self.rows_each));
-        for (index, part) in touched.skip(rows.start / self.rows_each) {
-            let first = index * self.rows_each;
-            part.release(rows.start.saturating_sub(first)..self.rows_each.min(rows.end - first));
+        let parts = self.parts.iter().zip(&self.starts);
+        let touched = parts.skip(self.part_of(rows.start));
+        for (part, &first) in touched.take_while(|&(_, &first)| first < rows.end) {
+            part.release(rows.start.saturating_sub(first)..part.rows().min(rows.end - first));
         }
     }
 }

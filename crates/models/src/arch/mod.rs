@@ -28,6 +28,8 @@ mod mamba2;
 mod nemotron_h;
 mod qwen;
 mod qwen35;
+mod qwen3next;
+mod qwen_hybrid;
 mod rwkv6;
 
 const ALL: &[Architecture] = &[
@@ -41,6 +43,7 @@ const ALL: &[Architecture] = &[
     nemotron_h::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
+    qwen3next::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
 ];
 

@@ -94,7 +94,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
 }
 
 /// Returns the expert count of each layer that is not dense.
-fn expert_keys(import: &mut Import, layers: usize) -> Result<Vec<Option<usize>>> {
+pub(super) fn expert_keys(import: &mut Import, layers: usize) -> Result<Vec<Option<usize>>> {
     import.config.alias("num_experts", "num_local_experts");
     import.config.default_to(json!({
         "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "decoder_sparse_step": 1,

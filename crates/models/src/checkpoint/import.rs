@@ -141,6 +141,37 @@ impl Import {
         Ok(())
     }
 
+    /// Cuts the matrix `from` into `parts`, each with its name and outputs. Row `i` of them all is
+    /// its row `source_of(i)`.
+    pub fn split_outputs(
+        &mut self,
+        from: &str,
+        parts: &[(&str, usize)],
+        source_of: impl Fn(usize) -> usize + Copy + Send + Sync + 'static,
+    ) -> Result {
+        let stored = self.take(from, parts[0].0);
+        let origin = self.origins[&self.name(parts[0].0)].clone();
+        for (name, _) in parts {
+            self.origins.insert(self.name(name), origin.clone());
+        }
+        let Some(stored) = stored else {
+            return Ok(());
+        };
+        let Weight { tensor, factors } = self.unpack(from, &stored, &stored.name)?;
+        let dims = [tensor.cols(), parts.iter().map(|part| part.1).sum()];
+        if tensor.dims() != dims {
+            return Err(Error::wrong_shape(tensor.name(), tensor.dims(), &dims));
+        }
+        let mut first = 0;
+        for &(name, outputs) in parts {
+            let (name, dims) = (self.name(name), vec![tensor.cols(), outputs]);
+            let part = views::rows(&tensor, &name, dims, move |row| source_of(first + row))?;
+            self.add_scaled(part, &factors)?;
+            first += outputs;
+        }
+        Ok(())
+    }
+
     /// Gathers the experts under `module`. They are either fused already, or stored one by one with
     /// the `projections` that pair a checkpoint name with `gate`, `up` or `down`.
     pub fn experts(&mut self, module: &str, count: usize, projections: Names) -> Result {

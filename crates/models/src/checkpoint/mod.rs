@@ -2,6 +2,7 @@
 
 mod common;
 mod config;
+mod delta_net;
 mod general;
 mod import;
 mod packed;
