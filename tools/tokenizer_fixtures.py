@@ -1,18 +1,22 @@
 """Writes crates/tokenizer/tests/fixtures: tiny tokenizers, and the ids that their own libraries give.
 
-Needs the packages `tokenizers` and `sentencepiece`. The byte-level cases share a vocabulary that was trained
-on the test texts without splitting them. Its merges cross every kind of boundary, so a missing cut changes
+Needs the packages `tokenizers`, `sentencepiece` and `tiktoken`. The byte-level cases share a vocabulary that was
+trained on the test texts without splitting them. Its merges cross every kind of boundary, so a missing cut changes
 the ids as surely as an extra one.
 """
 
 import argparse
+import base64
 import io
 import json
 import random
+import tempfile
 from pathlib import Path
 from typing import Any
 
 import sentencepiece
+import tiktoken
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
 Json = dict[str, Any]
@@ -30,6 +34,7 @@ TEXTS = [
     "पानी ठंडा है। น้ำเย็นมาก தண்ணீர் 물이 차갑다 \u1112\u1161\u11ab",
     "河水很冷，１２３个人。川のミズは冷たい！\u3000\u3000日A本b",
     "🦙👩\u200d🔬 🇨🇱\ufe0f a\u00a0\u00a0b\u2028\u0085c\x00\x1f\ufffd\u00ad ▁x",
+    "a  \r\r\n\r\n  b.\n\n c \n12345 1234,12 The's漢字Ab \x1f \u0085",
     "<s>one <|im_end|> two<|im_end|><|im_end <tool> x<tool>y" + " long" + "a" * 101,
 ]
 ATOMS = [
@@ -60,6 +65,18 @@ GPT4O = (
     rf"{UPPER}*{LOWER}+{CONTRACTIONS}?|{UPPER}+{LOWER}*{CONTRACTIONS}?"
     r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*" + SPACES
 )
+TEKKEN_NUM3 = TEKKEN.replace(r"|\p{N}|", r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}|")
+KIMI = r"[\p{Han}]+|" + GPT4O.replace(r"\p{M}]", r"\p{M}&&[^\p{Han}]]").replace(r"[\r\n/]", r"[\r\n]")
+LFM2 = (
+    r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
+    r"|\s*[\r\n]|\s+(?!\S)|\s"
+)
+# A few rules of each shape that SentencePiece's own character maps have.
+CHARACTER_MAP = {
+    **dict.fromkeys("\t\n\r\u00a0\u3000\u200d\ufffd▁", " "),
+    **{"\x1f": "", "½": "1\u20442", "²": "2", "１": "1", "，": ",", "ǅ": "Dž", "ſ": "s", "ʰ": "h"},
+    **{"e\u0301": "é", "e\u0302": "ê", "e\u0302\u0323": "ệ", "\u1112\u1161\u11ab": "한"},
+}
 BAILING = (
     r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*"
     r"|\s*[\r\n]|\s+(?!\S)|\s+"
@@ -98,6 +115,7 @@ def byte_level_presets() -> dict[str, tuple[list[Any], set[str]]]:
     gpt2 = pre_tokenizers.ByteLevel(add_prefix_space=False)
     digit = pre_tokenizers.Digits(individual_digits=True)
     falcon = [pre_tokenizers.Punctuation("contiguous"), gpt2, pre_tokenizers.Digits()]
+    lines = pre_tokenizers.Split(Regex(r"(?:\r?\n)+(?!\r?\n)"), "merged_with_next")
     cased = rf"\s?[{DEEPSEEK_CASED}]+"
     return {
         "gpt-2": ([gpt2], set()),
@@ -110,6 +128,10 @@ def byte_level_presets() -> dict[str, tuple[list[Any], set[str]]]:
         "stablelm2": (splits(BAILING), set()),
         "qwen35": (splits(QWEN35), {"nfc"}),
         "tekken": (splits(TEKKEN), {"ignore_merges"}),
+        "tekken-num3": (splits(TEKKEN_NUM3), {"ignore_merges"}),
+        "kimi-k2": (splits(KIMI), {"ignore_merges"}),
+        "laguna": ([lines, *splits(QWEN2)], set()),
+        "dbrx, as LFM spells it": (splits(LFM2), set()),
         "gpt-4o": (splits(GPT4O), {"ignore_merges"}),
         "minicpm5": (splits(r"\p{N}{1,3}", MINICPM5), {"ignore_merges"}),
         "seed-coder": (splits(SEED_CODER), {"nfc"}),
@@ -165,7 +187,7 @@ class Suite:
             if "nfc" in options:
                 tokenizer.normalizer = normalizers.NFC()
             tokenizer.add_tokens(["<tool>"])
-            self.add(name, tokenizer, pre=name)
+            self.add(name, tokenizer, pre=name.split(",")[0])
 
     def add_space_marked(self) -> None:
         mark = normalizers.Replace(" ", "▁")
@@ -181,6 +203,7 @@ class Suite:
             ("prepend", normalizers.Sequence([normalizers.Prepend("▁"), mark]), None),
             ("metaspace-first", None, pre_tokenizers.Metaspace(prepend_scheme="first", split=False)),
             ("metaspace-always", None, pre_tokenizers.Metaspace(prepend_scheme="always", split=False)),
+            ("metaspace-split", None, pre_tokenizers.Metaspace(prepend_scheme="always", split=True)),
         ]:
             tokenizer = Tokenizer.from_str(source)
             tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
@@ -198,6 +221,60 @@ class Suite:
             tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
             tokenizer.post_processor = processors.BertProcessing(("<|im_end|>", 2), ("<s>", 1))
             self.add("bert-uncased" if lowercase else "bert-cased", tokenizer)
+
+    def add_unigram(self, proto: bytes) -> None:
+        model = ModelProto.FromString(proto)
+        # With a token that spans two words, which only a pre-tokenizer that does not split can use.
+        pieces = [(piece.piece, piece.score) for piece in model.pieces] + [("s▁at", -1.0)]
+        mapped = normalizers.Precompiled(model.normalizer_spec.precompiled_charsmap)
+        runs, metaspace = Regex(" {2,}"), pre_tokenizers.Metaspace
+        trimmed = [mapped, normalizers.Strip(left=False), normalizers.Replace(runs, "▁")]
+        for name, steps, splitters in [
+            ("unigram", [mapped], [pre_tokenizers.WhitespaceSplit(), metaspace()]),
+            ("unigram-collapse", [mapped, normalizers.Replace(runs, " ")], [metaspace()]),
+            ("unigram-trim", trimmed, [metaspace()]),
+            ("unigram-first", [normalizers.NFC(), mapped], [metaspace(prepend_scheme="first", split=False)]),
+            ("unigram-never", [], [metaspace(prepend_scheme="never")]),
+        ]:
+            tokenizer = Tokenizer(models.Unigram(pieces, unk_id=0))
+            tokenizer.normalizer = normalizers.Sequence(steps)
+            tokenizer.pre_tokenizer = pre_tokenizers.Sequence(splitters)
+            tokenizer.post_processor = processors.RobertaProcessing(("<|im_end|>", 2), ("<s>", 1))
+            self.add(name, tokenizer)
+
+    def train_unigram(self) -> bytes:
+        def codes(text: str) -> str:
+            return " ".join(f"{ord(c):X}" for c in text)
+
+        model = io.BytesIO()
+        with tempfile.NamedTemporaryFile("w") as rules:
+            rules.writelines(f"{codes(old)}\t{codes(new)}\n" for old, new in CHARACTER_MAP.items())
+            rules.flush()
+            sentencepiece.SentencePieceTrainer.train(
+                sentence_iterator=iter(self.corpus[:7] + self.corpus[len(TEXTS) - 1 :]),
+                model_writer=model,
+                vocab_size=260,
+                hard_vocab_limit=False,
+                eos_piece="<|im_end|>",
+                normalization_rule_tsv=rules.name,
+                num_threads=1,
+                minloglevel=2,
+            )
+        proto = ModelProto.FromString(model.getvalue())
+        proto.normalizer_spec.ClearField("normalization_rule_tsv")
+        return bytes(proto.SerializeToString())
+
+    def tiktoken_case(self) -> Json:
+        """A vocabulary as ranks, with its ids under Kimi's pattern and under Tekken's."""
+        printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+        others = sorted(set(range(256)) - set(printable))
+        byte_of = {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}
+        ranks = {bytes(map(byte_of.__getitem__, token)): rank for token, rank in self.models[0]["vocab"].items()}
+        case: Json = {"tokens": [base64.b64encode(token).decode() for token in sorted(ranks, key=ranks.__getitem__)]}
+        for name, pattern in [("kimi", KIMI), ("tekken", TEKKEN_NUM3)]:
+            encoding = tiktoken.Encoding(name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={})
+            case[f"{name}_ids"] = [encoding.encode(text) for text in self.texts]
+        return case | {"tekken_pattern": TEKKEN_NUM3}
 
     def train_sentencepiece(self) -> bytes:
         model = io.BytesIO()
@@ -225,6 +302,8 @@ def main() -> None:
     suite.add_byte_level()
     suite.add_space_marked()
     suite.add_wordpiece()
+    unigram = suite.train_unigram()
+    suite.add_unigram(unigram)
     proto = suite.train_sentencepiece()
     processor = sentencepiece.SentencePieceProcessor(model_proto=proto)
     fixture = {
@@ -232,9 +311,11 @@ def main() -> None:
         "models": suite.models,
         "cases": suite.cases,
         "sentencepiece_ids": processor.encode(suite.texts),
+        "tiktoken": suite.tiktoken_case(),
     }
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "tokenizer.model").write_bytes(proto)
+    (args.out / "unigram.model").write_bytes(unigram)
     text = json.dumps(fixture, ensure_ascii=False, separators=(",", ":"))
     (args.out / "tokenizers.json").write_text(text + "\n", encoding="utf-8")
 

@@ -37,7 +37,14 @@ const COMPANION_FAMILIES: &[(&str, &str)] = &[
     ("1_Pooling/", "config.json"),
 ];
 /// Needed only without [`TOKENIZER`].
-const OLDER_TOKENIZER: &[&str] = &["merges.txt", "vocab.json"];
+const OLDER_TOKENIZER: &[&str] = &[
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
+];
 
 #[derive(Clone, Debug)]
 pub struct Request {

@@ -190,6 +190,9 @@ fn update(
                             .check_whole(&folder.join(&file))?,
                         None => {}
                     }
+                    if role == Role::Weights {
+                        precheck::tokenizer(precheck, &request.repo, &folder)?;
+                    }
                     Transfer {
                         client,
                         commit: &commit,
@@ -216,12 +219,14 @@ fn shards_in(index: &Path) -> io::Result<BTreeSet<String>> {
     Ok(choice::shards(read_json_text(index)?.as_bytes())?)
 }
 
-/// Whether a file says what the model is. Such a file is fetched first.
+/// What can be checked when a file is fetched. One that says what the model is comes first.
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
     Config,
     /// The first part of a GGUF model.
     Header,
+    /// The first file of a checkpoint's weights.
+    Weights,
     Other,
 }
 
@@ -268,7 +273,7 @@ impl Snapshot<'_> {
                 // Weights come last, so that a snapshot which has them has the rest.
                 fetch_all(&companions, Role::Config)?;
                 if self.files.iter().any(|file| file == WEIGHTS) {
-                    fetch_all(&[WEIGHTS.into()], Role::Other)?;
+                    fetch_all(&[WEIGHTS.into()], Role::Weights)?;
                 } else {
                     fetch_all(&[WEIGHT_INDEX.into()], Role::Other)?;
                     let index = folder.join(WEIGHT_INDEX);
@@ -277,7 +282,7 @@ impl Snapshot<'_> {
                         file: WEIGHT_INDEX.into(),
                         problem: error.to_string(),
                     })?;
-                    fetch_all(&Vec::from_iter(shards), Role::Other)?;
+                    fetch_all(&Vec::from_iter(shards), Role::Weights)?;
                 }
                 (folder, Format::Checkpoint, None)
             }

@@ -1,4 +1,4 @@
-//! Lets the caller refuse a model by its config or GGUF header, before its weights are downloaded.
+//! Lets the caller refuse a model by its config, tokenizer or GGUF header, before its weights are downloaded.
 
 use std::fs::{self, File};
 use std::io::Read;
@@ -19,6 +19,8 @@ const MAX_BYTES: u64 = 128 << 20;
 pub enum Preview<'a> {
     /// A checkpoint's `config.json`.
     Config(&'a str),
+    /// A folder that has all of a checkpoint but its weights.
+    Tokenizer(&'a Path),
     /// The start of a GGUF model's first part, which may end within the header.
     GgufPrefix(&'a [u8]),
 }
@@ -42,6 +44,21 @@ pub(crate) fn config(precheck: &Precheck<'_>, repo: &RepoId, path: &Path) -> Res
             repo,
             file,
             problem: error.to_string(),
+        }),
+    }
+}
+
+pub(crate) fn tokenizer(
+    precheck: &Precheck<'_>,
+    repo: &RepoId,
+    folder: &Path,
+) -> Result<(), Error> {
+    match precheck(Preview::Tokenizer(folder)) {
+        Verdict::Accept | Verdict::NeedMore => Ok(()),
+        Verdict::Refuse(reason) => Err(Error::Unsupported {
+            repo: repo.clone(),
+            file: "its tokenizer".into(),
+            reason,
         }),
     }
 }

@@ -26,7 +26,7 @@ use guanaco_quant::Tensor;
 
 pub use checkpoint::stays_f32;
 pub use error::Error;
-pub use preview::{Verdict, check_config, check_gguf_prefix};
+pub use preview::{Verdict, check_config, check_gguf_prefix, check_tokenizer};
 
 #[derive(Clone, Debug)]
 pub struct ModelGraph {

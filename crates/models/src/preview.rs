@@ -1,4 +1,6 @@
-//! Checks a model's config or GGUF header before its weights are downloaded.
+//! Checks a model's config, tokenizer or GGUF header before its weights are downloaded.
+
+use std::path::Path;
 
 use guanaco_gguf::Contents;
 use guanaco_tokenizer::Tokenizer;
@@ -18,6 +20,11 @@ pub enum Verdict {
 /// cannot be run.
 pub fn check_config(config_json: &str) -> Result<(), Error> {
     checkpoint::check_config(config_json)
+}
+
+/// Refuses a checkpoint whose tokenizer cannot be run. `folder` needs no weights.
+pub fn check_tokenizer(folder: &Path) -> Result<(), Error> {
+    Ok(guanaco_tokenizer::checkpoint::check(folder)?)
 }
 
 /// Refuses a GGUF file whose first bytes show a weight type, architecture, key or tokenizer that

@@ -16,6 +16,8 @@ pub struct ByteLevelBpe {
     pub ranks: Ranks,
     pub length_bound: LengthBound,
     pub nfc: bool,
+    /// See [`Preset::unescapes_brackets`](crate::pretokenizer::Preset::unescapes_brackets).
+    pub unescapes_brackets: bool,
     /// A word that is a token is taken whole, whether or not merging would reach it.
     pub ignore_merges: bool,
 }
@@ -27,6 +29,13 @@ impl ByteLevelBpe {
         text: &str,
         output: &mut Output<'_>,
     ) -> Result<(), Exceeded> {
+        let unescaped;
+        let text = if self.unescapes_brackets {
+            unescaped = text.replace("[\u{200C}", "[").replace("<\u{200C}", "<");
+            &unescaped
+        } else {
+            text
+        };
         if self.nfc {
             output.check_lower_bound(text.len(), utf8(text.nfc()), &self.length_bound)?;
         } else {

@@ -9,7 +9,7 @@ pub enum Error {
     #[error("{key} {problem}")]
     InvalidKey { key: &'static str, problem: String },
     #[error(
-        "unsupported tokenizer kind `{0}`; the supported kinds are gpt2, llama, gemma4, rwkv and bert"
+        "unsupported tokenizer kind `{0}`; the supported kinds are gpt2, llama, gemma4, rwkv, bert and t5"
     )]
     UnsupportedKind(String),
     #[error("this model sets {key}, which is not supported in a tokenizer of the kind `{kind}`")]
@@ -19,8 +19,8 @@ pub enum Error {
     )]
     UnknownPreTokenizer(String),
     #[error(
-        "{} has no tokenizer: expected tokenizer.json, tokenizer.model, vocab.json with merges.txt, \
-         or rwkv_vocab*.txt",
+        "{} has no tokenizer: expected tokenizer.json, tokenizer.model, sentencepiece.bpe.model, \
+         tekken.json, tiktoken.model, vocab.json with merges.txt, or rwkv_vocab*.txt",
         .0.display()
     )]
     NoTokenizerFiles(PathBuf),

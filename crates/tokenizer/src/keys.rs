@@ -29,6 +29,7 @@ pub const COLLAPSE_SPACES: &str = "tokenizer.ggml.remove_extra_whitespaces";
 pub const CHARACTER_MAP: &str = "tokenizer.ggml.precompiled_charsmap";
 pub const DNA_TAGS: &str = "tokenizer.ggml.dna_auto_tags";
 pub const CHAT_TEMPLATE: &str = "tokenizer.chat_template";
+pub const RERANK_TEMPLATE: &str = "tokenizer.chat_template.rerank";
 pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 
 // What a checkpoint says and the standard keys cannot. All are optional, and other programs ignore
@@ -36,6 +37,8 @@ pub const CHAT_TEMPLATE_NAMES: &str = "tokenizer.chat_templates";
 pub const NFC: &str = "tokenizer.guanaco.nfc";
 pub const IGNORE_MERGES: &str = "tokenizer.guanaco.ignore_merges";
 pub const PREPEND_SCHEME: &str = "tokenizer.guanaco.prepend_scheme";
+pub const SPACES: &str = "tokenizer.guanaco.spaces";
+pub const SPLIT_WORDS: &str = "tokenizer.guanaco.split_words";
 pub const END_IDS: &str = "tokenizer.guanaco.end_token_ids";
 pub const LSTRIP_IDS: &str = "tokenizer.guanaco.lstrip_token_ids";
 pub const RSTRIP_IDS: &str = "tokenizer.guanaco.rstrip_token_ids";
@@ -64,6 +67,8 @@ pub fn is_known_key(key: &str) -> bool {
         NFC,
         IGNORE_MERGES,
         PREPEND_SCHEME,
+        SPACES,
+        SPLIT_WORDS,
         END_IDS,
         LSTRIP_IDS,
         RSTRIP_IDS,

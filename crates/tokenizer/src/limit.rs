@@ -62,10 +62,15 @@ impl<'a> Output<'a> {
 
     /// Whether to go on, with `left` bytes of the run still to encode.
     pub fn check(&self, left: usize) -> Result<(), Exceeded> {
-        let hopeless =
-            self.ids.len() > self.limit.tokens && left + self.bytes_after > COUNTED_BYTES;
+        self.check_pending(0, left)
+    }
+
+    /// The same, if the text that has been read but not yet encoded has at least `pending` tokens.
+    pub fn check_pending(&self, pending: usize, left: usize) -> Result<(), Exceeded> {
+        let at_least = self.ids.len() + pending;
+        let hopeless = at_least > self.limit.tokens && left + self.bytes_after > COUNTED_BYTES;
         if hopeless || self.limit.is_cancelled() {
-            Err(self.exceeded())
+            Err(Exceeded { at_least })
         } else {
             Ok(())
         }

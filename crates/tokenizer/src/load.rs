@@ -6,15 +6,17 @@ use guanaco_gguf::{Metadata, Value};
 use crate::bpe::ByteLevelBpe;
 use crate::length_bound::LengthBound;
 use crate::merge::Ranks;
+use crate::pair::PairFormat;
 use crate::pretokenizer::{PreTokenizer, Preset};
 use crate::rwkv::Rwkv;
 use crate::sentencepiece::{SentencePiece, SpacePrefix};
 use crate::special::{SpecialTokens, corrected_type};
 use crate::token_encoding::{TokenEncoding, fallback_byte};
 use crate::tokenizer::Algorithm;
+use crate::unigram::{CharacterMap, Normalizer, Spaces, Unigram};
 use crate::vocabulary::{TokenType, Vocabulary};
 use crate::wordpiece::WordPiece;
-use crate::{Error, FillIn, Tokenizer, keys};
+use crate::{Error, FillIn, Tokenizer, keys, stripping};
 
 /// A pre-tokenizer's name promises only its patterns. Its publisher's normalisation is assumed for
 /// a vocabulary this large, as all the published ones are, and not for a small one that borrows the
@@ -23,6 +25,10 @@ const PUBLISHED_VOCABULARY_LEN: usize = 50_000;
 
 /// Matching a token at each place in a text takes time in proportion to its length.
 const MAX_TOKEN_BYTES: usize = 8 << 10;
+
+/// With these pre-tokenizers, a vocabulary of the kind `gpt2` is not byte-level but like Gemma's.
+const SPACE_MARKED: &[&str] = &["gemma4", "granite-embed-multi-311m", MMBERT];
+const MMBERT: &str = "mmbert";
 
 const NO_PRE_TOKENIZER: &str = "the model file does not name its pre-tokenizer, so a generic one is used and \
      replies may suffer; convert the model again, or download a newer file";
@@ -37,16 +43,25 @@ enum Family {
     Gemma4,
     Rwkv,
     WordPiece,
+    Unigram,
 }
 
 impl Tokenizer {
     pub fn from_metadata(metadata: &Metadata) -> Result<Self, Error> {
+        // From a clone, since a key that some kinds ignore must not count as read.
+        let hints = metadata.clone();
+        let hint = |key| hints.optional::<&str>(key).ok().flatten().unwrap_or("");
+        let pre = hint(keys::PRE);
         let (family, encoding) = match metadata.required::<&str>(keys::MODEL)? {
+            "gpt2" if SPACE_MARKED.contains(&metadata.optional(keys::PRE)?.unwrap_or("")) => {
+                (Family::Gemma4, TokenEncoding::SpaceMarked)
+            }
             "gpt2" => (Family::ByteLevel, TokenEncoding::ByteLevel),
             "llama" => (Family::SentencePiece, TokenEncoding::SpaceMarked),
             "gemma4" => (Family::Gemma4, TokenEncoding::SpaceMarked),
             "rwkv" => (Family::Rwkv, TokenEncoding::Escaped),
             "bert" => (Family::WordPiece, TokenEncoding::SpaceMarked),
+            "t5" => (Family::Unigram, TokenEncoding::SpaceMarked),
             other => return Err(Error::UnsupportedKind(other.into())),
         };
         let texts = metadata.required::<&[String]>(keys::TOKENS)?;
@@ -76,21 +91,21 @@ impl Tokenizer {
         let mut eos = loader.checked_id(keys::EOS)?;
         let mut add_bos = metadata.optional(keys::ADD_BOS)?;
         let mut add_eos = metadata.optional(keys::ADD_EOS)?;
-        let mut warning = None;
+        let (mut warning, mut doubles_separator) = (None, false);
         let algorithm = match family {
             Family::ByteLevel => {
                 let name = metadata
                     .optional::<&str>(keys::PRE)?
                     .filter(|name| !name.is_empty());
                 warning = name.is_none().then_some(NO_PRE_TOKENIZER);
-                // From a clone, since a key that is only warned of does not count as read.
-                if metadata.clone().optional(keys::ADD_SPACE_PREFIX)? == Some(true) {
+                if hints.optional(keys::ADD_SPACE_PREFIX)? == Some(true) {
                     warning = warning.or(Some(NO_SPACE_PREFIX));
                 }
                 let name = name.unwrap_or("default");
                 let preset = loader.preset(name)?;
                 add_bos = add_bos.or(Some(preset.add_bos));
-                Algorithm::ByteLevelBpe(loader.byte_level(preset)?)
+                doubles_separator = name == "roberta-bpe";
+                Algorithm::ByteLevelBpe(loader.byte_level(name, preset)?)
             }
             Family::SentencePiece => {
                 let by_convention = |id| (vocabulary.kind(id) == TokenType::Control).then_some(id);
@@ -98,25 +113,30 @@ impl Tokenizer {
                 eos = eos.or(by_convention(2));
                 add_bos = add_bos.or(Some(true));
                 let (ranks, space_prefix) = (loader.merges_or_scores()?, loader.space_prefix()?);
-                Algorithm::SentencePiece(SentencePiece::new(
-                    &vocabulary,
-                    ranks,
-                    space_prefix,
-                    unknown,
-                ))
+                let mut algorithm = SentencePiece::new(&vocabulary, ranks, space_prefix, unknown);
+                algorithm.splits_words = metadata.optional(keys::SPLIT_WORDS)?.unwrap_or(false);
+                Algorithm::SentencePiece(algorithm)
             }
             Family::Gemma4 => {
                 // Early files say false, but the model does not work without it.
                 add_bos = Some(true);
                 let (ranks, space_prefix) =
                     (loader.merges()?, loader.scheme(keys::METASPACE_SCHEME)?);
-                let space_prefix = space_prefix.unwrap_or(SpacePrefix::Never);
-                Algorithm::SentencePiece(SentencePiece::new(
-                    &vocabulary,
-                    ranks,
-                    space_prefix,
-                    unknown,
-                ))
+                let space_prefix = space_prefix.unwrap_or(match pre {
+                    MMBERT => SpacePrefix::UnlessPresent,
+                    _ => SpacePrefix::Never,
+                });
+                let mut algorithm = SentencePiece::new(&vocabulary, ranks, space_prefix, unknown);
+                algorithm.splits_words = pre == MMBERT;
+                Algorithm::SentencePiece(algorithm)
+            }
+            Family::Unigram => {
+                // XLM-R has a BOS and T5 has none. Older files say no more than that.
+                bos = bos.or_else(|| loader.control_token("<s>"));
+                eos = eos.or_else(|| loader.control_token("</s>"));
+                (add_bos, add_eos) = (add_bos.or(Some(true)), add_eos.or(Some(true)));
+                doubles_separator = bos.is_some();
+                Algorithm::Unigram(loader.unigram(unknown)?)
             }
             Family::Rwkv => Algorithm::Rwkv(Rwkv::new(&vocabulary)?),
             Family::WordPiece => {
@@ -145,8 +165,13 @@ impl Tokenizer {
         );
         special.ends.extend(loader.ids(keys::END_IDS)?);
         special.ends.extend(loader.ids(keys::EOS_LIST)?);
-        special.lstrip = loader.ids(keys::LSTRIP_IDS)?;
-        special.rstrip = loader.ids(keys::RSTRIP_IDS)?;
+        [special.lstrip, special.rstrip] =
+            if metadata.contains(keys::LSTRIP_IDS) || metadata.contains(keys::RSTRIP_IDS) {
+                [loader.ids(keys::LSTRIP_IDS)?, loader.ids(keys::RSTRIP_IDS)?]
+            } else {
+                let mask = hints.optional(keys::MASK).ok().flatten();
+                stripping::as_published(&vocabulary, hint("general.architecture"), pre, mask)
+            };
         let padding = loader.id(keys::PADDING)?;
         let fill_in = FillIn::read(metadata, &vocabulary)?;
         let file_ends = [fill_in.pad, fill_in.repository, fill_in.separator]
@@ -156,12 +181,16 @@ impl Tokenizer {
             .ends
             .extend(file_ends.filter(|&id| vocabulary.kind(id) == TokenType::Control));
         // WordPiece's EOS is its separator already.
-        let separates =
-            family != Family::WordPiece && metadata.optional(keys::ADD_SEPARATOR)? == Some(true);
-        let pair_separator = if separates {
-            loader.id(keys::SEPARATOR)?.or(eos)
-        } else {
-            None
+        let separates = family != Family::WordPiece
+            && metadata
+                .optional(keys::ADD_SEPARATOR)?
+                .unwrap_or(doubles_separator);
+        let pair_format = match metadata.optional(keys::RERANK_TEMPLATE)? {
+            Some(template) => PairFormat::from_template(template)?,
+            None if separates => PairFormat::Tokens {
+                separator: loader.id(keys::SEPARATOR)?.or(eos),
+            },
+            None => PairFormat::Tokens { separator: None },
         };
         let (add_bos, add_eos) = (add_bos.unwrap_or(false), add_eos.unwrap_or(false));
         Ok(Self {
@@ -172,7 +201,7 @@ impl Tokenizer {
             eos,
             unknown,
             padding,
-            pair_separator,
+            pair_format,
             fill_in,
             add_bos,
             add_eos,
@@ -183,14 +212,14 @@ impl Tokenizer {
 
 /// Refuses the normalising steps that this kind of tokenizer lacks.
 fn refuse_other_steps(metadata: &Metadata, family: Family) -> Result<(), Error> {
-    use Family::{ByteLevel, Gemma4, SentencePiece, WordPiece};
+    use Family::{ByteLevel, Gemma4, SentencePiece, Unigram, WordPiece};
     let steps: [(&'static str, &[Family]); 7] = [
-        (keys::NORMALIZER_NFC, &[ByteLevel, WordPiece]),
+        (keys::NORMALIZER_NFC, &[ByteLevel, WordPiece, Unigram]),
         (keys::LOWERCASE, &[WordPiece]),
         (keys::STRIP_ACCENTS, &[WordPiece]),
-        (keys::COLLAPSE_SPACES, &[WordPiece]),
-        (keys::METASPACE_SCHEME, &[SentencePiece, Gemma4]),
-        (keys::CHARACTER_MAP, &[]),
+        (keys::COLLAPSE_SPACES, &[WordPiece, Unigram]),
+        (keys::METASPACE_SCHEME, &[SentencePiece, Gemma4, Unigram]),
+        (keys::CHARACTER_MAP, &[Unigram]),
         (keys::DNA_TAGS, &[]),
     ];
     for (key, _) in steps
@@ -312,7 +341,13 @@ impl Loader<'_> {
             .ok_or_else(|| Error::UnknownPreTokenizer(name.into()))
     }
 
-    fn byte_level(&self, preset: &Preset) -> Result<ByteLevelBpe, Error> {
+    fn byte_level(&self, name: &str, preset: &Preset) -> Result<ByteLevelBpe, Error> {
+        // Kimi's first files have no merges. Their ids are tiktoken's ranks.
+        let ranks = if name == "kimi-k2" && !self.has_merges()? {
+            Ranks::Tokens((0..self.vocabulary.len() as u32).collect())
+        } else {
+            self.merges()?
+        };
         let is_published = self.vocabulary.len() >= PUBLISHED_VOCABULARY_LEN;
         let nfc_key = if self.metadata.contains(keys::NORMALIZER_NFC) {
             keys::NORMALIZER_NFC
@@ -321,7 +356,8 @@ impl Loader<'_> {
         };
         Ok(ByteLevelBpe {
             pre_tokenizer: PreTokenizer::new(preset),
-            ranks: self.merges()?,
+            ranks,
+            unescapes_brackets: preset.unescapes_brackets,
             length_bound: LengthBound::new(self.vocabulary, |byte| {
                 self.vocabulary.find(&[byte]).is_some()
             }),
@@ -336,6 +372,39 @@ impl Loader<'_> {
         })
     }
 
+    fn unigram(&self, unknown: Option<u32>) -> Result<Unigram, Error> {
+        let metadata = self.metadata;
+        let invalid = |key, problem: &str| Error::InvalidKey {
+            key,
+            problem: problem.into(),
+        };
+        // Stored as bytes, signed or not.
+        let map = metadata.optional::<Vec<i64>>(keys::CHARACTER_MAP)?;
+        let map: Vec<u8> = map.iter().flatten().map(|&byte| byte as u8).collect();
+        let character_map = CharacterMap::parse(&map)
+            .ok_or_else(|| invalid(keys::CHARACTER_MAP, "is not a SentencePiece character map"))?;
+        let spaces = match metadata.optional(keys::SPACES)? {
+            Some(name) => {
+                Spaces::named(name).ok_or_else(|| invalid(keys::SPACES, "is no known rule"))?
+            }
+            None if metadata.optional(keys::COLLAPSE_SPACES)? == Some(true) => Spaces::Separate,
+            None => Spaces::Keep,
+        };
+        let normalizer = Normalizer {
+            nfc: metadata.optional(keys::NORMALIZER_NFC)?.unwrap_or(false),
+            character_map,
+            spaces,
+            space_prefix: self.space_prefix()?,
+            splits_words: metadata.optional(keys::SPLIT_WORDS)?.unwrap_or(true),
+        };
+        Ok(Unigram::new(
+            self.vocabulary,
+            self.scores()?,
+            normalizer,
+            unknown,
+        ))
+    }
+
     fn merges(&self) -> Result<Ranks, Error> {
         let merges = self.metadata.required::<&[String]>(keys::MERGES)?;
         Ranks::from_merges(
@@ -345,17 +414,22 @@ impl Loader<'_> {
         )
     }
 
+    fn has_merges(&self) -> Result<bool, Error> {
+        let merges = self.metadata.optional::<&[String]>(keys::MERGES)?;
+        Ok(merges.is_some_and(|merges| !merges.is_empty()))
+    }
+
     fn merges_or_scores(&self) -> Result<Ranks, Error> {
-        if self
-            .metadata
-            .optional::<&[String]>(keys::MERGES)?
-            .is_some_and(|merges| !merges.is_empty())
-        {
+        if self.has_merges()? {
             return self.merges();
         }
+        Ok(Ranks::from_scores(&self.scores()?))
+    }
+
+    fn scores(&self) -> Result<Vec<f32>, Error> {
         let scores = self.metadata.required::<Vec<f32>>(keys::SCORES)?;
         check_len(keys::SCORES, scores.len(), self.vocabulary.len())?;
-        Ok(Ranks::from_scores(&scores))
+        Ok(scores)
     }
 
     fn space_prefix(&self) -> Result<SpacePrefix, Error> {

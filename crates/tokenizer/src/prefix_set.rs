@@ -29,6 +29,20 @@ impl PrefixSet {
 
     pub fn lookup(&self, vocabulary: &Vocabulary, text: &[u8]) -> Lookup {
         let mut longest = None;
+        let unfinished = self.each_prefix(vocabulary, text, |id| longest = Some(id));
+        Lookup {
+            longest,
+            unfinished,
+        }
+    }
+
+    /// Visits the tokens that `text` starts with, shortest first. Returns [`Lookup::unfinished`].
+    pub fn each_prefix(
+        &self,
+        vocabulary: &Vocabulary,
+        text: &[u8],
+        mut visit: impl FnMut(u32),
+    ) -> bool {
         // Holds the tokens that start with the bytes read so far and are longer than that.
         let mut candidates: &[u32] = &[];
         for (depth, &byte) in text.iter().enumerate() {
@@ -42,16 +56,13 @@ impl PrefixSet {
             if let [shortest, longer @ ..] = candidates
                 && vocabulary.piece(*shortest).len() == depth + 1
             {
-                longest = Some(*shortest);
+                visit(*shortest);
                 candidates = longer;
             }
             if candidates.is_empty() {
                 break;
             }
         }
-        Lookup {
-            longest,
-            unfinished: !candidates.is_empty(),
-        }
+        !candidates.is_empty()
     }
 }

@@ -11,6 +11,7 @@ const END_OF_TURN: &[&str] = &[
     "<|end_of_text|>",
     "<|im_end|>",
     "<|eot_id|>",
+    "<|eot|>",
     "<|eom_id|>",
     "<|end|>",
     "<|return|>",
@@ -54,6 +55,11 @@ const MARKUP: &[&str] = &[
     "<tool_response|>",
     "<|\"|>",
 ];
+
+/// Whether a control token ends a reply by its spelling alone.
+pub fn is_usual_end(text: &str) -> bool {
+    END_OF_TURN.contains(&text) || ENDS_IF_CONTROL.contains(&text)
+}
 
 /// Corrects the type that a file gives to a well-known token.
 pub fn corrected_type(text: &str, kind: TokenType) -> TokenType {
@@ -100,6 +106,10 @@ impl SpecialTokens {
             let message_ends = named(&["<|end|>"]);
             ends.retain(|id| !message_ends.contains(id));
             markup.extend(message_ends);
+        }
+        // GLM has no end of turn: a reply ends by starting the user's turn, or a tool's.
+        if !named(&["[gMASK]"]).is_empty() {
+            ends.extend(named(&["<|user|>", "<|observation|>"]));
         }
         Self {
             control: PrefixSet::new(

@@ -45,6 +45,21 @@ fn byte_level_byte(c: char) -> Option<u8> {
     Some(byte as u8)
 }
 
+/// `bytes` as a byte-level vocabulary writes them.
+pub fn byte_level_text(bytes: &[u8]) -> String {
+    let written = |&byte: &u8| match u32::from(byte) {
+        code @ 0..=0x20 => code + 0x100,
+        code @ 0x7F..=0xA0 => code - 0x7F + 0x121,
+        0xAD => 0x143,
+        code => code,
+    };
+    bytes
+        .iter()
+        .map(written)
+        .filter_map(char::from_u32)
+        .collect()
+}
+
 fn append_unmarked(text: &str, bytes: &mut Vec<u8>) -> Option<()> {
     let mut rest = text.as_bytes();
     loop {

@@ -2,9 +2,11 @@ use std::fmt;
 
 use crate::bpe::ByteLevelBpe;
 use crate::limit::Output;
+use crate::pair::PairFormat;
 use crate::rwkv::Rwkv;
 use crate::sentencepiece::{SentencePiece, SpacePrefix};
 use crate::special::{Fragment, SpecialTokens};
+use crate::unigram::Unigram;
 use crate::vocabulary::{TokenType, Vocabulary};
 use crate::wordpiece::WordPiece;
 use crate::{Exceeded, FillIn, Limit};
@@ -22,6 +24,7 @@ pub(crate) enum Algorithm {
     ByteLevelBpe(ByteLevelBpe),
     SentencePiece(SentencePiece),
     Rwkv(Rwkv),
+    Unigram(Unigram),
     WordPiece(WordPiece),
 }
 
@@ -34,8 +37,7 @@ pub struct Tokenizer {
     pub(crate) eos: Option<u32>,
     pub(crate) unknown: Option<u32>,
     pub(crate) padding: Option<u32>,
-    /// Goes between a query's EOS and its document.
-    pub(crate) pair_separator: Option<u32>,
+    pub(crate) pair_format: PairFormat,
     pub(crate) fill_in: FillIn,
     pub(crate) add_bos: bool,
     pub(crate) add_eos: bool,
@@ -45,11 +47,6 @@ pub struct Tokenizer {
 impl Tokenizer {
     pub fn encode(&self, text: &str, options: EncodeOptions) -> Vec<u32> {
         unlimited(|limit| self.encode_within(text, options, limit))
-    }
-
-    /// A query and a document as a reranker reads them: BOS, the query, EOS, the document and EOS.
-    pub fn encode_pair(&self, query: &str, document: &str) -> Vec<u32> {
-        unlimited(|limit| self.encode_pair_within(query, document, limit))
     }
 
     /// Encodes `text` with its control tokens, except those that start at one of the ascending byte
@@ -69,28 +66,10 @@ impl Tokenizer {
         output
             .ids
             .extend(self.bos.filter(|_| options.add_special && self.add_bos));
-        self.append_ids(text, 0, |_| options.parse_special, &mut output)?;
+        self.append_ids(text, |_| options.parse_special, &mut output)?;
         output
             .ids
             .extend(self.eos.filter(|_| options.add_special && self.add_eos));
-        output.finish()
-    }
-
-    /// [`Self::encode_pair`] within a limit.
-    pub fn encode_pair_within(
-        &self,
-        query: &str,
-        document: &str,
-        limit: &Limit,
-    ) -> Result<Vec<u32>, Exceeded> {
-        let mut output = Output::new(limit);
-        output.ids.extend(self.bos.filter(|_| self.add_bos));
-        self.append_ids(query, document.len(), |_| false, &mut output)?;
-        output
-            .ids
-            .extend(self.eos.into_iter().chain(self.pair_separator));
-        self.append_ids(document, 0, |_| false, &mut output)?;
-        output.ids.extend(self.eos);
         output.finish()
     }
 
@@ -104,7 +83,6 @@ impl Tokenizer {
         let mut output = Output::new(limit);
         self.append_ids(
             text,
-            0,
             |offset| literals.binary_search(&offset).is_err(),
             &mut output,
         )?;
@@ -117,18 +95,16 @@ impl Tokenizer {
         self.special.may_start_control(&self.vocabulary, text)
     }
 
-    /// `following` is the length of any text that will be appended next.
-    fn append_ids(
+    pub(crate) fn append_ids(
         &self,
         text: &str,
-        following: usize,
         allows_control: impl Fn(usize) -> bool,
         output: &mut Output<'_>,
     ) -> Result<(), Exceeded> {
         let vocabulary = &self.vocabulary;
         self.special
             .split(vocabulary, text, allows_control, |fragment, end| {
-                output.bytes_after = text.len() - end + following;
+                output.bytes_after = text.len() - end;
                 match fragment {
                     Fragment::Token(id) => output.ids.push(id),
                     Fragment::Text { text, starts_text } => match &self.algorithm {
@@ -139,6 +115,9 @@ impl Tokenizer {
                             algorithm.encode(vocabulary, text, starts_text, output)?
                         }
                         Algorithm::Rwkv(algorithm) => algorithm.encode(vocabulary, text, output)?,
+                        Algorithm::Unigram(algorithm) => {
+                            algorithm.encode(vocabulary, text, starts_text, output)?
+                        }
                         Algorithm::WordPiece(algorithm) => {
                             algorithm.encode(vocabulary, text, output)?
                         }
@@ -155,6 +134,9 @@ impl Tokenizer {
         let bytes: Vec<u8> = ids.iter().flat_map(|&id| self.piece(id)).copied().collect();
         let prefixed = match &self.algorithm {
             Algorithm::SentencePiece(algorithm) => algorithm.space_prefix != SpacePrefix::Never,
+            Algorithm::Unigram(algorithm) => {
+                algorithm.normalizer.space_prefix != SpacePrefix::Never
+            }
             Algorithm::WordPiece(_) => true,
             Algorithm::ByteLevelBpe(_) | Algorithm::Rwkv(_) => false,
         };
@@ -232,7 +214,7 @@ impl Tokenizer {
     }
 }
 
-fn unlimited(encode: impl FnOnce(&Limit) -> Result<Vec<u32>, Exceeded>) -> Vec<u32> {
+pub(crate) fn unlimited(encode: impl FnOnce(&Limit) -> Result<Vec<u32>, Exceeded>) -> Vec<u32> {
     encode(&Limit::default()).expect("nothing exceeds the default limit")
 }
 

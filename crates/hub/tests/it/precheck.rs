@@ -56,6 +56,18 @@ fn a_checkpoint_is_refused_by_its_config_alone() {
 }
 
 #[test]
+fn a_checkpoint_is_refused_by_its_tokenizer_before_its_weights() {
+    let hub = Hub::with(&["config.json", "model.safetensors", "tekken.json"]);
+    let precheck = |preview: Preview<'_>| match preview {
+        Preview::Tokenizer(folder) if folder.join("tekken.json").is_file() => refuse(preview),
+        _ => Verdict::Accept,
+    };
+    let refusal = hub.ask_with(&request(None), &precheck).0.unwrap_err();
+    assert!(refusal.to_string().contains("its tokenizer"), "{refusal}");
+    assert_eq!(hub.files_sent(), ["config.json", "tekken.json"]);
+}
+
+#[test]
 fn a_gguf_file_is_refused_as_soon_as_its_header_has_come() {
     let hub = Hub::with(&[]);
     hub.state().files.insert(MODEL.into(), vec![2; 1 << 20]);

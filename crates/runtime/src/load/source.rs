@@ -138,6 +138,9 @@ impl HubModel {
     fn check_preview(&self, preview: Preview<'_>) -> Verdict {
         let verdict = match preview {
             Preview::Config(json) => guanaco_models::check_config(json).map(|()| Verdict::Accept),
+            Preview::Tokenizer(folder) => {
+                guanaco_models::check_tokenizer(folder).map(|()| Verdict::Accept)
+            }
             Preview::GgufPrefix(_) if self.takes_any_gguf => Ok(Verdict::Accept),
             Preview::GgufPrefix(bytes) => {
                 guanaco_models::check_gguf_prefix(bytes).map(|verdict| match verdict {

@@ -2,10 +2,10 @@
 
 use guanaco_engine::{EmbeddingRequest, Pooling};
 use guanaco_runtime::{Embedded, ModelInfo, Runtime};
-use guanaco_tokenizer::EncodeOptions;
+use guanaco_tokenizer::Exceeded;
 
 use super::prompts::read_prompts;
-use super::tokens::Tokens;
+use super::tokens::{COUNTED_BYTES, token_limit};
 use crate::error::{ApiError, Kind, Result};
 use crate::field::Field;
 use crate::limits;
@@ -45,27 +45,23 @@ impl Embeddings {
             let problem = "reranking is off; start the server with --rerank and a reranking model";
             return Err(ApiError::new(Kind::NotSupported, problem));
         }
-        // The layout of `Tokenizer::encode_pair`, with the query tokenized once for all documents.
-        let tokenizer = &model.tokenizer;
-        let followed = |start: Vec<u32>, field: &Field<'_>| {
-            let mut tokens = Tokens::for_prompt(model);
-            tokens.ids = start;
-            tokens.encode(field.text()?, EncodeOptions::default(), field)?;
-            tokens.ids.extend(tokenizer.eos());
-            Ok::<_, ApiError>(tokens.ids)
+        let refusal = |field: &Field<'_>, exceeded: Exceeded, is_exact| {
+            ApiError::from(model.too_long(exceeded.at_least, is_exact, &field.path))
         };
-        let start = followed(
-            Vec::from_iter(tokenizer.bos().filter(|_| tokenizer.adds_bos())),
-            query,
-        )?;
+        let (text, limit) = (query.text()?, token_limit(query, model.context));
+        let start = (model.tokenizer.query(text, &limit))
+            .map_err(|exceeded| refusal(query, exceeded, false))?;
         // Until the caller pays for the inputs, only the body has been paid for, and it has the
         // query once.
-        let copies = start.len() * documents.len() * size_of::<u32>();
+        let copies = start.token_count() * documents.len() * size_of::<u32>();
         query
             .context
             .map_or(Ok(()), |context| context.lease.add(copies))?;
         let pair = |document: &Field<'_>| {
-            let tokens = followed(start.clone(), document)?;
+            let own = document.text()?;
+            let is_exact = text.len() + own.len() <= COUNTED_BYTES;
+            let tokens = (start.with(own, &limit))
+                .map_err(|exceeded| refusal(document, exceeded, is_exact))?;
             model.check_length(tokens.len(), 0, &document.path)?;
             Ok(tokens)
         };

@@ -3,7 +3,9 @@
 use regex_syntax::hir::Hir;
 use serde_json::Value;
 
-use crate::pretokenizer::{GPT2, NUMBER, NUMBERS, PRESETS, PUNCTUATION, Preset, SPACE_RULE};
+use crate::pretokenizer::{
+    Cut, GPT2, LINE_RULE, NUMBER, NUMBERS, PRESETS, PUNCTUATION, Preset, SPACE_RULE, alternatives,
+};
 
 /// Several times the longest preset. A parsed pattern can take a thousand times the memory of its
 /// text.
@@ -65,7 +67,12 @@ fn patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
                 let keeps_matches = behavior == "Removed"
                     && step["invert"] == true
                     && pattern.ends_with(SPACE_RULE);
-                patterns.push((behavior == "Isolated" || keeps_matches).then_some(pattern)?);
+                let usual = match pattern {
+                    LINE_RULE if step["invert"] == true => return None,
+                    LINE_RULE => "MergedWithNext",
+                    _ => "Isolated",
+                };
+                patterns.push((behavior == usual || keeps_matches).then_some(pattern)?);
             }
             _ => return None,
         }
@@ -74,13 +81,16 @@ fn patterns<'a>(steps: &[&'a Value]) -> Option<Vec<&'a str>> {
 }
 
 /// A form in which patterns that differ only in spelling are equal.
-fn canonical(pattern: &str) -> Option<(Hir, bool)> {
-    let pattern = SYNONYMS
+fn canonical(pattern: &str) -> Option<Vec<(Hir, Cut)>> {
+    let mut pattern = SYNONYMS
         .iter()
         .fold(pattern.to_owned(), |pattern, (from, to)| {
             pattern.replace(from, to)
         });
-    let without_space_rule = pattern.strip_suffix(SPACE_RULE);
-    let hir = regex_syntax::parse(without_space_rule.unwrap_or(&pattern)).ok()?;
-    Some((hir, without_space_rule.is_some()))
+    // The last alternative is only ever left one character.
+    if pattern.ends_with(r"|\s+(?!\S)|\s") {
+        pattern.push('+');
+    }
+    let parsed = |(pattern, cut): (String, Cut)| Some((regex_syntax::parse(&pattern).ok()?, cut));
+    alternatives(&pattern).into_iter().map(parsed).collect()
 }

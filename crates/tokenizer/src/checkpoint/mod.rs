@@ -6,7 +6,9 @@ mod sentencepiece_model;
 mod settings;
 mod table;
 mod templates;
+mod tiktoken;
 mod tokenizer_json;
+mod unigram_json;
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -15,31 +17,50 @@ use guanaco_gguf::Metadata;
 use serde::de::DeserializeOwned;
 
 use self::settings::Settings;
-use self::table::Table;
+use self::table::{MAX_TOKENS, Table};
 use self::tokenizer_json::TokenizerJson;
 use crate::Error;
 
 /// Adds the tokenizer in `dir` to `metadata`, padded to the model's `vocab_size` tokens.
 pub fn import(dir: &Path, vocab_size: usize, metadata: &mut Metadata) -> Result<(), Error> {
     let settings = Settings::read(dir)?;
-    let mut table = Table::new(dir, vocab_size)?;
-    let sentencepiece_path = dir.join("tokenizer.model");
-
-    if let Some(json) = TokenizerJson::read(dir)? {
-        json.import(&settings, &sentencepiece_path, &mut table, metadata)?;
-    } else if sentencepiece_path.is_file() {
-        sentencepiece_model::import(&sentencepiece_path, &settings, &mut table, metadata)?;
-    } else if let Some(path) = files_named(dir, "rwkv_vocab", ".txt")?.pop() {
-        rwkv_vocab::import(&path, &mut table, metadata)?;
-    } else if let Some(json) = TokenizerJson::from_vocab_and_merges(dir, &settings)? {
-        json.import(&settings, &sentencepiece_path, &mut table, metadata)?;
-    } else {
-        return Err(Error::NoTokenizerFiles(dir.into()));
-    }
-
+    let mut table = read_vocabulary(dir, &settings, vocab_size, metadata)?;
     settings.import(&mut table, metadata);
     table.write(metadata);
     templates::import(dir, &settings, metadata)
+}
+
+/// Refuses a tokenizer that [`import`] would refuse whatever the model's size.
+pub fn check(dir: &Path) -> Result<(), Error> {
+    read_vocabulary(dir, &Settings::read(dir)?, MAX_TOKENS, &mut Metadata::new()).map(drop)
+}
+
+fn read_vocabulary(
+    dir: &Path,
+    settings: &Settings,
+    vocab_size: usize,
+    metadata: &mut Metadata,
+) -> Result<Table, Error> {
+    let mut table = Table::new(dir, vocab_size)?;
+    let sentencepiece_path = dir.join("tokenizer.model");
+    let file = |name| Some(dir.join(name)).filter(|path| path.is_file());
+
+    if let Some(json) = TokenizerJson::read(dir)? {
+        json.import(settings, &sentencepiece_path, &mut table, metadata)?;
+    } else if let Some(path) = file("tekken.json") {
+        tiktoken::import_tekken(&path, &mut table, metadata)?;
+    } else if let Some(path) = file("tiktoken.model") {
+        tiktoken::import_kimi(&path, settings, &mut table, metadata)?;
+    } else if let Some(path) = sentencepiece_model::FILE_NAMES.into_iter().find_map(file) {
+        sentencepiece_model::import(&path, settings, &mut table, metadata)?;
+    } else if let Some(path) = files_named(dir, "rwkv_vocab", ".txt")?.pop() {
+        rwkv_vocab::import(&path, &mut table, metadata)?;
+    } else if let Some(json) = TokenizerJson::from_vocab_and_merges(dir, settings)? {
+        json.import(settings, &sentencepiece_path, &mut table, metadata)?;
+    } else {
+        return Err(Error::NoTokenizerFiles(dir.into()));
+    }
+    Ok(table)
 }
 
 fn invalid(path: &Path, problem: impl ToString) -> Error {

@@ -1,4 +1,4 @@
-//! SentencePiece's tokenizer.model: the few protocol buffer fields that a BPE model needs.
+//! SentencePiece's model file: the few protocol buffer fields that BPE and Unigram need.
 
 use std::path::Path;
 
@@ -10,6 +10,11 @@ use super::{invalid, read_bytes, unsupported};
 use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
+pub const FILE_NAMES: [&str; 3] = ["tokenizer.model", FAIRSEQ_FILE_NAME, "spiece.model"];
+/// Despite its name, it holds a Unigram model.
+const FAIRSEQ_FILE_NAME: &str = "sentencepiece.bpe.model";
+
+const UNIGRAM_MODEL_TYPE: u64 = 1;
 const BPE_MODEL_TYPE: u64 = 2;
 
 pub fn import(
@@ -19,13 +24,29 @@ pub fn import(
     metadata: &mut Metadata,
 ) -> Result<(), Error> {
     let bytes = read_bytes(path)?.unwrap_or_default();
-    let model = ModelProto::parse(&bytes)
+    let mut model = ModelProto::parse(&bytes)
         .ok_or_else(|| invalid(path, "it is not a whole SentencePiece model"))?;
-    if !model.is_bpe {
-        return Err(unsupported(path, "a SentencePiece model other than BPE"));
-    }
-    if model.maps_characters {
-        return Err(unsupported(path, "a normalisation table"));
+    let kind = match model.model_type {
+        BPE_MODEL_TYPE if model.character_map.is_empty() => "llama",
+        BPE_MODEL_TYPE => return Err(unsupported(path, "a normalisation table in BPE")),
+        UNIGRAM_MODEL_TYPE => {
+            let map = model.character_map;
+            metadata.extend((!map.is_empty()).then_some((keys::CHARACTER_MAP, map)));
+            metadata.set(keys::COLLAPSE_SPACES, model.collapses_spaces);
+            "t5"
+        }
+        _ => return Err(unsupported(path, "a model other than BPE or Unigram")),
+    };
+    if path.ends_with(FAIRSEQ_FILE_NAME) {
+        // How the ids are renumbered is up to the tokenizer's class.
+        let by_model = (settings.model_type() == "xlm-roberta").then_some("XLMRobertaTokenizer");
+        if settings.tokenizer_class().or(by_model) != Some("XLMRobertaTokenizer") {
+            let feature = "a class other than XLMRobertaTokenizer without a tokenizer.json";
+            return Err(unsupported(path, feature));
+        }
+        renumber_as_xlm_roberta(&mut model.pieces);
+        metadata.extend([(keys::BOS, 0u32), (keys::PADDING, 1), (keys::EOS, 2)]);
+        metadata.extend([keys::ADD_BOS, keys::ADD_EOS, keys::ADD_SEPARATOR].map(|key| (key, true)));
     }
 
     for (id, piece) in model.pieces.into_iter().enumerate() {
@@ -39,13 +60,28 @@ pub fn import(
         };
         table.set(id, text, piece.kind)?;
     }
-    metadata.extend([(keys::MODEL, "llama"), (keys::PRE, "default")]);
+    metadata.extend([(keys::MODEL, kind), (keys::PRE, "default")]);
     let configured = settings.tokenizer_config["add_prefix_space"].as_bool();
     metadata.set(
         keys::ADD_SPACE_PREFIX,
         configured.unwrap_or(model.adds_space_prefix),
     );
     Ok(())
+}
+
+/// XLM-R has its own four tokens in place of SentencePiece's first three, and a mask at the end.
+fn renumber_as_xlm_roberta(pieces: &mut Vec<Piece>) {
+    let special = |text: &str| Piece {
+        text: text.into(),
+        score: 0.0,
+        kind: match text {
+            "<unk>" => TokenType::Unknown,
+            _ => TokenType::Control,
+        },
+    };
+    let first = ["<s>", "<pad>", "</s>", "<unk>"].map(special);
+    pieces.splice(..pieces.len().min(3), first);
+    pieces.push(special("<mask>"));
 }
 
 struct Piece {
@@ -56,8 +92,9 @@ struct Piece {
 
 struct ModelProto {
     pieces: Vec<Piece>,
-    is_bpe: bool,
-    maps_characters: bool,
+    model_type: u64,
+    character_map: Vec<u8>,
+    collapses_spaces: bool,
     adds_space_prefix: bool,
 }
 
@@ -65,8 +102,9 @@ impl ModelProto {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let mut model = Self {
             pieces: Vec::new(),
-            is_bpe: false,
-            maps_characters: false,
+            model_type: UNIGRAM_MODEL_TYPE,
+            character_map: Vec::new(),
+            collapses_spaces: true,
             adds_space_prefix: true,
         };
         let mut has_trainer = false;
@@ -75,14 +113,21 @@ impl ModelProto {
                 (1, Field::Bytes(piece)) => model.pieces.push(Piece::parse(piece)?),
                 (2, Field::Bytes(trainer)) => {
                     has_trainer = true;
-                    model.is_bpe = fields(trainer)?.contains(&(3, Field::Integer(BPE_MODEL_TYPE)));
+                    for field in fields(trainer)? {
+                        if let (3, Field::Integer(model_type)) = field {
+                            model.model_type = model_type;
+                        }
+                    }
                 }
                 (3, Field::Bytes(normalizer)) => {
-                    let normalizer = fields(normalizer)?;
-                    model.maps_characters = normalizer
-                        .iter()
-                        .any(|field| matches!(field, (2, Field::Bytes([_, ..]))));
-                    model.adds_space_prefix = !normalizer.contains(&(3, Field::Integer(0)));
+                    for field in fields(normalizer)? {
+                        match field {
+                            (2, Field::Bytes(map)) => model.character_map = map.into(),
+                            (3, Field::Integer(flag)) => model.adds_space_prefix = flag != 0,
+                            (4, Field::Integer(flag)) => model.collapses_spaces = flag != 0,
+                            _ => {}
+                        }
+                    }
                 }
                 _ => {}
             }
@@ -115,7 +160,6 @@ impl Piece {
     }
 }
 
-#[derive(PartialEq)]
 enum Field<'a> {
     Integer(u64),
     /// Text, a nested message or a fixed-width number.

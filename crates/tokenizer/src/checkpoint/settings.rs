@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::table::{AddedToken, Table};
 use super::{if_present, invalid, read_json};
+use crate::special::is_usual_end;
 use crate::vocabulary::TokenType;
 use crate::{Error, keys};
 
@@ -63,6 +64,15 @@ impl Settings {
         self.model_config["model_type"].as_str().unwrap_or_default()
     }
 
+    /// Without `Fast`, which is the same tokenizer.
+    pub fn tokenizer_class(&self) -> Option<&str> {
+        let configs = [&self.tokenizer_config, &self.model_config];
+        let class = configs
+            .iter()
+            .find_map(|config| config["tokenizer_class"].as_str());
+        class.map(|class| class.trim_end_matches("Fast"))
+    }
+
     /// Adds the special tokens and their ids. Keys that the vocabulary's own file has set stay as
     /// they are.
     pub fn import(&self, table: &mut Table, metadata: &mut Metadata) {
@@ -114,15 +124,37 @@ impl Settings {
             }
         }
 
+        self.import_ends(table, metadata);
+    }
+
+    fn import_ends(&self, table: &mut Table, metadata: &mut Metadata) {
+        let len = table.texts.len();
+        let is_added = |kind| matches!(kind, TokenType::Control | TokenType::UserDefined);
         let mut ends: Vec<usize> = ids_in(&self.generation_config, "eos", len).collect();
         if ends.is_empty() {
             // A model's configuration often keeps its class's default, which may be an ordinary
             // token here.
             ends.extend(
                 self.ids_for("eos", len)
-                    .filter(|&id| table.kinds[id] == TokenType::Control),
+                    .filter(|&id| is_added(table.kinds[id])),
             );
         }
+        // Laguna's `</assistant>` is not marked as special, but a user's text must not end a turn.
+        for &id in &ends {
+            if is_added(table.kinds[id]) {
+                table.make_control(id);
+            }
+        }
+        // Other programs know an end only by its spelling, or from one of these keys.
+        let eos = metadata.clone().optional::<usize>(keys::EOS).ok().flatten();
+        let unusual = ends
+            .iter()
+            .filter(|&&id| Some(id) != eos && !is_usual_end(&table.texts[id]));
+        metadata.extend(
+            [keys::EOT, keys::EOM]
+                .into_iter()
+                .zip(unusual.map(|&id| id as u32)),
+        );
         if !ends.is_empty() {
             metadata.set(
                 keys::END_IDS,

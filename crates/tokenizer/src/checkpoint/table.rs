@@ -43,6 +43,8 @@ pub struct Table {
     pub kinds: Vec<TokenType>,
     /// Only SentencePiece-style vocabularies have them.
     scores: Option<Vec<f32>>,
+    /// Each space starts a word, so no added token may match a run of them.
+    pub splits_words: bool,
     lstrip: Vec<u32>,
     rstrip: Vec<u32>,
 }
@@ -60,6 +62,7 @@ impl Table {
             texts: vec![String::new(); len],
             kinds: vec![TokenType::Unused; len],
             scores: None,
+            splits_words: false,
             lstrip: Vec::new(),
             rstrip: Vec::new(),
         })
@@ -86,7 +89,8 @@ impl Table {
     /// way.
     pub fn add(&mut self, token: AddedToken) {
         let id = token.id;
-        if id >= self.texts.len() || token.content.is_empty() {
+        let is_spaces = self.splits_words && token.content.trim_matches('▁').is_empty();
+        if id >= self.texts.len() || token.content.is_empty() || is_spaces {
             return;
         }
         self.lstrip.extend(token.lstrip.then_some(id as u32));
@@ -150,9 +154,8 @@ impl Table {
         ] {
             ids.sort_unstable();
             ids.dedup();
-            if !ids.is_empty() {
-                metadata.set(key, ids);
-            }
+            // Even if there are none, or they would be inferred.
+            metadata.set(key, ids);
         }
     }
 }

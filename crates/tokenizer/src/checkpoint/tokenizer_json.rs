@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::identify::identify;
 use super::settings::Settings;
 use super::table::{AddedToken, MAX_TOKENS, Table};
-use super::{invalid, read_json, read_text, sentencepiece_model, unsupported};
-use crate::pretokenizer::{GPT2, QWEN2};
+use super::{invalid, read_json, read_text, sentencepiece_model, unigram_json, unsupported};
+use crate::pretokenizer::{GPT2, QWEN2, QWEN35};
 use crate::token_encoding::{SPACE_MARK, fallback_byte};
 use crate::vocabulary::TokenType;
 use crate::wordpiece::MAX_WORD_CHARS;
@@ -40,6 +40,8 @@ struct ModelSection {
     merges: Vec<Merge>,
     ignore_merges: bool,
     unk_token: Option<String>,
+    unk_id: Option<usize>,
+    byte_fallback: bool,
     continuing_subword_prefix: Option<String>,
     end_of_word_suffix: Option<String>,
     dropout: Option<f64>,
@@ -50,7 +52,8 @@ struct ModelSection {
 #[serde(untagged)]
 enum Vocab {
     Ids(HashMap<String, usize>),
-    /// Unigram's list of scored tokens.
+    /// Unigram's tokens with their scores.
+    Scored(Vec<(String, f32)>),
     Other(serde::de::IgnoredAny),
     #[default]
     Missing,
@@ -76,18 +79,18 @@ impl TokenizerJson {
         else {
             return Ok(None);
         };
-        let by_model = if settings.model_type().starts_with("qwen") {
-            "Qwen2Tokenizer"
-        } else {
-            "GPT2Tokenizer"
+        let by_model = match settings.model_type() {
+            name if name.starts_with("qwen3_5") || name.starts_with("qwen4") => "Qwen3_5Tokenizer",
+            name if name.starts_with("qwen") => "Qwen2Tokenizer",
+            "roberta" => "RobertaTokenizer",
+            _ => "GPT2Tokenizer",
         };
-        let class = settings.tokenizer_config["tokenizer_class"]
-            .as_str()
-            .unwrap_or(by_model);
-        let (pattern, nfc) = match class.trim_end_matches("Fast") {
+        let class = settings.tokenizer_class().unwrap_or(by_model);
+        let (pattern, nfc) = match class {
             "GPT2Tokenizer" => (GPT2, false),
             "GPTNeoXTokenizer" => (GPT2, true),
             "Qwen2Tokenizer" => (QWEN2, true),
+            "Qwen3_5Tokenizer" => (QWEN35, true),
             _ => {
                 return Err(unsupported(
                     dir,
@@ -152,10 +155,11 @@ impl TokenizerJson {
             "BPE" if is_byte_level => self.import_byte_level(table, metadata)?,
             "BPE" if sentencepiece_path.is_file() && !is_gemma4 => {
                 sentencepiece_model::import(sentencepiece_path, settings, table, metadata)?;
-                self.import_space_prefix(metadata)?;
+                self.import_space_prefix(table, metadata)?;
             }
             "BPE" => self.import_space_marked(is_gemma4, table, metadata)?,
             "WordPiece" => self.import_wordpiece(table, metadata)?,
+            "Unigram" => self.import_unigram(settings, table, metadata)?,
             other => return Err(unsupported(&self.path, format!("a {other} model"))),
         }
 
@@ -179,15 +183,7 @@ impl TokenizerJson {
         let is_set = |text: &Option<String>| text.as_ref().is_some_and(|text| !text.is_empty());
         let adds_several = steps(&self.post_processor, "processors")
             .into_iter()
-            .any(|step| {
-                let parts = step["single"]
-                    .as_array()
-                    .map(Vec::as_slice)
-                    .unwrap_or_default();
-                parts
-                    .windows(2)
-                    .any(|pair| pair.iter().all(|part| part["SpecialToken"].is_object()))
-            });
+            .any(|step| has_adjacent_tokens(&step["single"]));
         [
             ("an end-of-word suffix", is_set(&model.end_of_word_suffix)),
             (
@@ -224,7 +220,7 @@ impl TokenizerJson {
     /// Old files do not state the model's type.
     fn implied_kind(&self) -> &'static str {
         match self.model.vocab {
-            Vocab::Other(_) => "Unigram",
+            Vocab::Scored(_) => "Unigram",
             _ if self.model.merges.is_empty() && self.model.continuing_subword_prefix.is_some() => {
                 "WordPiece"
             }
@@ -252,7 +248,7 @@ impl TokenizerJson {
         table: &mut Table,
         metadata: &mut Metadata,
     ) -> Result<(), Error> {
-        self.import_space_prefix(metadata)?;
+        self.import_space_prefix(table, metadata)?;
         self.fill(table, |text| {
             (
                 text.into(),
@@ -282,7 +278,7 @@ impl TokenizerJson {
     }
 
     /// Checks that the steps do no more than mark spaces, and records when one is put in front.
-    fn import_space_prefix(&self, metadata: &mut Metadata) -> Result<(), Error> {
+    fn import_space_prefix(&self, table: &mut Table, metadata: &mut Metadata) -> Result<(), Error> {
         let (mut marks_spaces, mut adds_prefix) = (false, false);
         for step in self.normalizers() {
             match step["type"].as_str() {
@@ -299,6 +295,10 @@ impl TokenizerJson {
             match step["type"].as_str() {
                 Some("Metaspace") if step["replacement"] == SPACE_MARK => {
                     marks_spaces = true;
+                    if step["split"] == true {
+                        metadata.set(keys::SPLIT_WORDS, true);
+                        table.splits_words = true;
+                    }
                     let scheme = step["prepend_scheme"].as_str().unwrap_or("always");
                     if !adds_prefix && scheme != "never" && step["add_prefix_space"] != false {
                         adds_prefix = true;
@@ -353,10 +353,49 @@ impl TokenizerJson {
         })
     }
 
+    fn import_unigram(
+        &self,
+        settings: &Settings,
+        table: &mut Table,
+        metadata: &mut Metadata,
+    ) -> Result<(), Error> {
+        let Vocab::Scored(tokens) = &self.model.vocab else {
+            return Err(invalid(
+                &self.path,
+                "its vocab is not a list of scored tokens",
+            ));
+        };
+        let (normalizers, pre_tokenizers) = (self.normalizers(), self.pre_tokenizers());
+        unigram_json::import_steps(
+            &self.path,
+            &normalizers,
+            &pre_tokenizers,
+            settings,
+            metadata,
+        )?;
+        for (id, (text, score)) in tokens.iter().enumerate() {
+            let kind = if self.model.unk_id == Some(id) {
+                metadata.set(keys::UNKNOWN, id as u32);
+                TokenType::Unknown
+            } else if self.model.byte_fallback && fallback_byte(text).is_some() {
+                TokenType::Byte
+            } else {
+                TokenType::Normal
+            };
+            table.set(id, text.clone(), kind)?;
+            table.scores_mut()[id] = *score;
+        }
+        Ok(())
+    }
+
     /// Records the tokens that go around an encoded text.
     fn import_post_processor(&self, table: &Table, metadata: &mut Metadata) {
         let mut around = (None, None);
         for step in steps(&self.post_processor, "processors") {
+            if step["type"] == "RobertaProcessing" || step["pair"].is_array() {
+                let doubles = step["pair"].is_null() || has_adjacent_tokens(&step["pair"]);
+                metadata.set(keys::ADD_SEPARATOR, doubles);
+            }
             if let Some([first, .., last]) = step["single"].as_array().map(Vec::as_slice) {
                 around = (
                     first["SpecialToken"]["id"].as_str(),
@@ -393,7 +432,7 @@ impl TokenizerJson {
     fn vocab(&self) -> Result<&HashMap<String, usize>, Error> {
         match &self.model.vocab {
             Vocab::Ids(ids) => Ok(ids),
-            Vocab::Other(_) | Vocab::Missing => {
+            Vocab::Scored(_) | Vocab::Other(_) | Vocab::Missing => {
                 Err(invalid(&self.path, "its vocab does not map tokens to ids"))
             }
         }
@@ -421,6 +460,13 @@ impl TokenizerJson {
             format!("the pre-tokenizer {}", self.pre_tokenizer),
         )
     }
+}
+
+/// Whether a post-processor's template has two special tokens in a row.
+fn has_adjacent_tokens(template: &Value) -> bool {
+    let parts = template.as_array().map(Vec::as_slice).unwrap_or_default();
+    let is_token = |part: &Value| part["SpecialToken"].is_object();
+    parts.windows(2).any(|pair| pair.iter().all(is_token))
 }
 
 /// Flattens nested sequences, whose members are under `list_key`.

@@ -1,5 +1,7 @@
 //! The published pre-tokenizers, under the names that `tokenizer.ggml.pre` gives them.
 
+use super::LINE_RULE;
+
 pub struct Preset {
     pub names: &'static [&'static str],
     /// Patterns, each of which splits the parts left by the one before. None matches the empty
@@ -10,6 +12,9 @@ pub struct Preset {
     pub ignore_merges: bool,
     /// Whether to add BOS if the file does not say.
     pub add_bos: bool,
+    /// Whether a zero-width non-joiner after `[` or `<` is dropped. The publisher's templates put
+    /// it there to keep text from being read as a control token.
+    pub unescapes_brackets: bool,
 }
 
 impl Preset {
@@ -24,6 +29,7 @@ impl Preset {
             nfc: false,
             ignore_merges: false,
             add_bos: false,
+            unescapes_brackets: false,
         }
     }
 
@@ -34,6 +40,13 @@ impl Preset {
     const fn ignore_merges(self) -> Self {
         Self {
             ignore_merges: true,
+            ..self
+        }
+    }
+
+    const fn unescapes_brackets(self) -> Self {
+        Self {
+            unescapes_brackets: true,
             ..self
         }
     }
@@ -104,10 +117,17 @@ pub const PRESETS: &[Preset] = &[
     )
     .ignore_merges()
     .add_bos(),
-    Preset::new(&["dbrx", "smaug-bpe"], &[LLAMA3]),
-    Preset::new(&["glm4", "chatglm-bpe"], &[LLAMA3]).ignore_merges(),
+    Preset::new(&["dbrx"], &[LLAMA3]),
+    Preset::new(&["glm4", "glm5", "chatglm-bpe", "smaug-bpe"], &[LLAMA3]).ignore_merges(),
     Preset::new(
-        &["qwen2", "deepseek-r1-qwen", "megrez", "kormo", "f2llmv2"],
+        &[
+            "qwen2",
+            "deepseek-r1-qwen",
+            "megrez",
+            "kormo",
+            "f2llmv2",
+            "domyn-edge",
+        ],
         &[QWEN2],
     )
     .nfc(),
@@ -117,12 +137,22 @@ pub const PRESETS: &[Preset] = &[
     Preset::new(&["tekken", "pixtral"], &[TEKKEN])
         .ignore_merges()
         .add_bos(),
+    Preset::new(&["tekken-num3"], &[TEKKEN_NUM3])
+        .ignore_merges()
+        .add_bos(),
+    Preset::new(&["nemotron-3.5-embed"], &[TEKKEN])
+        .ignore_merges()
+        .add_bos()
+        .unescapes_brackets(),
+    Preset::new(&["kimi-k2"], &[KIMI]).ignore_merges(),
+    Preset::new(&["laguna"], &[LINE_RULE, QWEN2]),
     Preset::new(
         &[
             "gpt-4o",
             "llama4",
             "kanana2",
             "talkie",
+            "inkling2",
             "granite-embed-multi-97m",
         ],
         &[GPT4O],
@@ -146,7 +176,7 @@ pub const PRESETS: &[Preset] = &[
         ],
     ),
     Preset::new(
-        &["deepseek-v3", "hunyuan-dense", "joyai-llm"],
+        &["deepseek-v3", "hunyuan-dense", "hy_v4", "joyai-llm"],
         &[r"\p{N}{1,3}", HAN_AND_KANA, DEEPSEEK_V3],
     ),
     Preset::new(&["minicpm5"], &[r"\p{N}{1,3}", MINICPM5]).ignore_merges(),
@@ -178,7 +208,7 @@ pub const QWEN2: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}",
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
-const QWEN35: &str = concat!(
+pub const QWEN35: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}",
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
@@ -194,6 +224,20 @@ const TEKKEN: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
     r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
     r"|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const TEKKEN_NUM3: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*",
+    r"|\p{N}{1,3}(?=(?:\p{N}{3})*(?!\p{N}))|\p{N}{1,2}",
+    r"| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
+const KIMI: &str = concat!(
+    r"[\p{Han}]+",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]+",
+    r"[\p{Ll}\p{Lm}\p{Lo}\p{M}&&[^\p{Han}]]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?",
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
 const GPT4O: &str = concat!(
     r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+",

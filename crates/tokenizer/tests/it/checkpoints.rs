@@ -37,6 +37,26 @@ fn special_ids_come_from_every_configuration_file() {
 }
 
 #[test]
+fn an_added_token_that_ends_a_reply_is_a_control_token() {
+    let added = json!({"1000": {"content": "</assistant>", "special": false}});
+    let metadata = import_json(&[
+        ("tokenizer.json", Case::named("laguna").json()),
+        (
+            "tokenizer_config.json",
+            json!({"added_tokens_decoder": added}),
+        ),
+        ("config.json", json!({"eos_token_id": [5, 1000]})),
+    ])
+    .unwrap();
+    let tokenizer = load(&metadata);
+    assert!(tokenizer.is_end_of_generation(1000) && tokenizer.is_control(1000));
+    assert_eq!(
+        metadata.required("tokenizer.ggml.eot_token_id"),
+        Ok(1000u32)
+    );
+}
+
+#[test]
 fn added_tokens_can_swallow_white_space() {
     let added = json!({"1000": {"content": "<x>", "rstrip": true}, "1001": {"content": "<y>", "lstrip": true}});
     let config = (
@@ -156,8 +176,8 @@ fn what_cannot_be_matched_is_refused_by_name() {
         ("/normalizer", json!({"type": "NFKD"}), "NFKD"),
         (
             "/model",
-            json!({"type": "Unigram", "vocab": [["a", -1.0]]}),
-            "Unigram",
+            json!({"type": "WordLevel", "vocab": {"a": 0}}),
+            "WordLevel",
         ),
         (
             "/model/vocab/a",
@@ -193,6 +213,7 @@ fn damaged_files_are_named() {
             &SENTENCEPIECE_MODEL[..4000],
             "tokenizer.model is invalid",
         ),
+        ("tekken.json", b"{}", "tekken.json is invalid"),
         ("rwkv_vocab.txt", b"1 'a' 1\n2 'b' 2", "line 2"),
     ] {
         let message = import(&[(file, bytes)]).unwrap_err().to_string();

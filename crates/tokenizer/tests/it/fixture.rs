@@ -9,6 +9,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 pub const SENTENCEPIECE_MODEL: &[u8] = include_bytes!("../fixtures/tokenizer.model");
+pub const UNIGRAM_MODEL: &[u8] = include_bytes!("../fixtures/unigram.model");
 /// More than any fixture needs, so that every one is padded.
 pub const VOCAB_SIZE: usize = 1024;
 
@@ -20,7 +21,17 @@ pub struct Fixture {
     pub texts: Vec<String>,
     pub cases: Vec<Case>,
     pub sentencepiece_ids: Vec<Vec<u32>>,
+    pub tiktoken: Tiktoken,
     models: Vec<Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+pub struct Tiktoken {
+    /// In base64, by rank.
+    pub tokens: Vec<String>,
+    pub kimi_ids: Vec<Vec<u32>>,
+    pub tekken_ids: Vec<Vec<u32>>,
+    pub tekken_pattern: String,
 }
 
 #[derive(Deserialize)]

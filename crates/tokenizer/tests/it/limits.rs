@@ -56,7 +56,10 @@ fn a_far_longer_text_is_refused_just_past_the_limit() {
             let limit = at_most(100);
             for refusal in [
                 tokenizer.encode_within(&text, SPECIAL, &limit),
-                tokenizer.encode_pair_within("query", &text, &limit),
+                tokenizer
+                    .query("query", &limit)
+                    .unwrap()
+                    .with(&text, &limit),
                 tokenizer.encode_with_literals_within(&text, &[0], &limit),
             ] {
                 assert_eq!(
@@ -66,6 +69,19 @@ fn a_far_longer_text_is_refused_just_past_the_limit() {
                 );
             }
         }
+    }
+}
+
+#[test]
+fn unigram_refuses_a_far_longer_text_even_if_it_is_one_word() {
+    let tokenizer = Case::named("unigram").load();
+    for unit in ["a", "word ", "日"] {
+        let text = unit.repeat(1_200_000 / unit.len());
+        let refusal = tokenizer.encode_within(&text, SPECIAL, &at_most(100));
+        assert!(
+            (101..200).contains(&refusal.unwrap_err().at_least),
+            "{unit}"
+        );
     }
 }
 

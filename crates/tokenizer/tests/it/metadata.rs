@@ -3,7 +3,7 @@
 use guanaco_gguf::{Metadata, Value};
 use guanaco_tokenizer::{FillIn, Tokenizer};
 
-use crate::fixture::{Case, load};
+use crate::fixture::{Case, FIXTURE, load};
 use crate::{PLAIN, SPECIAL};
 
 const NORMAL: i32 = 1;
@@ -46,6 +46,13 @@ fn well_known_tokens_end_a_reply() {
     assert_eq!(
         roles(&gpt_oss),
         [(false, false), (false, false), (true, true), (true, true)]
+    );
+    let glm = ["[gMASK]", "<|user|>", "<|observation|>"].map(|text| (text, CONTROL));
+    assert_eq!(roles(&glm), [(false, true), (true, true), (true, true)]);
+    let glimmer = ["<|user|>", "<|eom|>", "<|eot|>"].map(|text| (text, CONTROL));
+    assert_eq!(
+        roles(&glimmer),
+        [(false, true), (false, true), (true, true)]
     );
     let gemma4 = [
         ("<turn|>", CONTROL),
@@ -146,6 +153,79 @@ fn a_pair_gets_its_separator() {
 }
 
 #[test]
+fn a_rerank_prompt_has_control_tokens_only_in_its_own_text() {
+    let mut metadata = vocabulary(&[
+        ("a", NORMAL),
+        ("b", NORMAL),
+        ("ab", CONTROL),
+        ("bb", NORMAL),
+    ]);
+    metadata.set("tokenizer.ggml.merges", vec!["b b"]);
+    metadata.set("tokenizer.chat_template.rerank", "abb{document}ab{query}ab");
+    assert_eq!(
+        load(&metadata).encode_pair("ab", "bab"),
+        [2, 3, 0, 1, 2, 0, 1, 2]
+    );
+}
+
+#[test]
+fn phis_tokens_strip_white_space_unless_the_file_says_otherwise() {
+    let mut metadata = vocabulary(&[
+        ("Ċ", NORMAL),
+        ("<|assistant|>", CONTROL),
+        ("<|endoftext|>", CONTROL),
+    ]);
+    let encode =
+        |metadata: &Metadata| load(metadata).encode("\n<|assistant|>\n<|endoftext|>\n", SPECIAL);
+    assert_eq!(encode(&metadata), [0, 1, 0, 2, 0]);
+    metadata.set("general.architecture", "phi3");
+    assert_eq!(encode(&metadata), [0, 1, 2, 0]);
+    metadata.set("tokenizer.guanaco.rstrip_token_ids", Vec::<u32>::new());
+    assert_eq!(encode(&metadata), [0, 1, 0, 2, 0]);
+}
+
+#[test]
+fn nemotrons_embedder_drops_a_non_joiner_after_a_bracket() {
+    let mut metadata = Case::named("tekken").metadata();
+    let expected = load(&metadata).encode("[a<b\u{200C}", PLAIN);
+    metadata.set("tokenizer.ggml.pre", "nemotron-3.5-embed");
+    assert_eq!(
+        load(&metadata).encode("[\u{200C}a<\u{200C}b\u{200C}", PLAIN),
+        expected
+    );
+}
+
+#[test]
+fn mmbert_is_not_byte_level_although_its_kind_is_gpt2() {
+    let case = Case::named("metaspace-split");
+    let mut metadata = case.metadata();
+    metadata.extend([
+        ("tokenizer.ggml.model", "gpt2"),
+        ("tokenizer.ggml.pre", "mmbert"),
+    ]);
+    let tokenizer = load(&metadata);
+    for (text, ids) in FIXTURE.texts.iter().zip(&case.ids) {
+        assert_eq!(&tokenizer.encode(text, SPECIAL), ids, "{text:?}");
+    }
+}
+
+#[test]
+fn a_damaged_character_map_is_refused_or_harmless() {
+    const KEY: &str = "tokenizer.ggml.precompiled_charsmap";
+    let mut metadata = Case::named("unigram").metadata();
+    let map: Vec<u8> = metadata.required(KEY).unwrap();
+    for index in (0..map.len()).step_by(5) {
+        let mut damaged = map.clone();
+        damaged[index] ^= 0xC3;
+        metadata.set(KEY, damaged);
+        match Tokenizer::from_metadata(&metadata) {
+            Ok(tokenizer) => assert!(!tokenizer.encode(&FIXTURE.texts[4], PLAIN).is_empty()),
+            Err(error) => assert!(error.to_string().contains(KEY), "{error}"),
+        }
+    }
+}
+
+#[test]
 fn control_tokens_are_parsed_only_where_allowed() {
     let tokens = [
         ("a", NORMAL),
@@ -196,7 +276,12 @@ fn errors_name_what_is_wrong() {
             Value::from("vicuña"),
             "unknown pre-tokenizer `vicuña`",
         ),
-        ("tokenizer.ggml.model", "t5".into(), "`t5`"),
+        ("tokenizer.ggml.model", "plamo2".into(), "`plamo2`"),
+        (
+            "tokenizer.chat_template.rerank",
+            "{query}".into(),
+            "rerank must have one {query} and one {document}",
+        ),
         (
             "tokenizer.ggml.model",
             "llama".into(),

@@ -1,8 +1,11 @@
-//! Compares ids with those of `tokenizers` and `sentencepiece`.
+//! Compares ids with those of `tokenizers`, `sentencepiece` and `tiktoken`.
 
 use guanaco_tokenizer::{StreamDecoder, Tokenizer};
+use serde_json::{Value, json};
 
-use crate::fixture::{Case, FIXTURE, SENTENCEPIECE_MODEL, import, load};
+use crate::fixture::{
+    Case, FIXTURE, SENTENCEPIECE_MODEL, UNIGRAM_MODEL, import, import_json, load,
+};
 use crate::{PLAIN, SPECIAL};
 
 fn assert_ids(case: &Case, tokenizer: &Tokenizer) {
@@ -64,6 +67,86 @@ fn a_sentencepiece_model_gives_its_own_ids() {
 }
 
 #[test]
+fn a_unigram_model_gives_the_ids_of_its_tokenizer_json() {
+    let case = Case::named("unigram");
+    let config = br#"{"eos_token": "<|im_end|>"}"#;
+    let files = [
+        ("spiece.model", UNIGRAM_MODEL),
+        ("tokenizer_config.json", config),
+    ];
+    assert_ids(case, &load(&import(&files).unwrap()));
+
+    let config = json!({"model_type": "xlm-roberta"}).to_string();
+    let files = [
+        ("sentencepiece.bpe.model", UNIGRAM_MODEL),
+        ("config.json", config.as_bytes()),
+    ];
+    let tokenizer = load(&import(&files).unwrap());
+    let renumbered = |&id: &u32| [3, 0, 2].get(id as usize).copied().unwrap_or(id + 1);
+    for (text, ids) in FIXTURE.texts.iter().zip(&case.ids).take(9) {
+        let ids: Vec<u32> = ids.iter().map(renumbered).collect();
+        assert_eq!(tokenizer.encode(text, SPECIAL), ids, "{text:?}");
+    }
+    assert_eq!(tokenizer.encode_pair("", ""), [0, 2, 2, 2]);
+}
+
+#[test]
+fn kimis_ranks_give_tiktokens_ids_with_or_without_merges() {
+    let ranks = FIXTURE.tiktoken.tokens.iter().enumerate();
+    let lines: String = ranks
+        .map(|(rank, token)| format!("{token} {rank}\n"))
+        .collect();
+    let first_special = FIXTURE.tiktoken.tokens.len() as u32;
+    let added = json!({(first_special + 1).to_string(): {"content": "[EOS]", "special": true}});
+    let config = json!({"tokenizer_class": "TikTokenTokenizer", "added_tokens_decoder": added});
+    let files = [
+        ("tiktoken.model", lines),
+        ("tokenizer_config.json", config.to_string()),
+    ];
+    let mut metadata = import(&files).unwrap();
+    for _ in 0..2 {
+        let tokenizer = load(&metadata);
+        for (text, ids) in FIXTURE.texts.iter().zip(&FIXTURE.tiktoken.kimi_ids) {
+            assert_eq!(&tokenizer.encode(text, SPECIAL), ids, "{text:?}");
+        }
+        assert!(tokenizer.is_control(first_special));
+        assert!(tokenizer.is_end_of_generation(first_special + 1));
+        metadata.remove("tokenizer.ggml.merges");
+    }
+    let refusal = import(&files[..1]).unwrap_err().to_string();
+    assert!(refusal.contains("other than Kimi's"), "{refusal}");
+}
+
+#[test]
+fn tekken_json_gives_tiktokens_ids_after_its_special_tokens() {
+    let case = &FIXTURE.tiktoken;
+    // The last is past the vocabulary's size, and so unused.
+    let tokens = case.tokens.iter().map(String::as_str).chain(["VGhl"]);
+    let vocab = tokens
+        .enumerate()
+        .map(|(rank, token)| json!({"rank": rank, "token_bytes": token}));
+    let mut tekken = json!({"vocab": Value::from_iter(vocab), "config": {
+        "pattern": case.tekken_pattern, "version": "v7",
+        "default_vocab_size": case.tokens.len() + 30, "default_num_special_tokens": 30,
+    }});
+    let tokenizer = load(&import_json(&[("tekken.json", tekken.clone())]).unwrap());
+    for (text, ids) in FIXTURE.texts.iter().zip(&case.tekken_ids) {
+        let ids: Vec<u32> = ids.iter().map(|id| id + 30).collect();
+        assert_eq!(tokenizer.encode(text, PLAIN), ids, "{text:?}");
+    }
+    assert_eq!(tokenizer.piece(case.tokens.len() as u32 + 30), b"");
+    assert_eq!(
+        tokenizer.encode("[INST]</s><SPECIAL_25>", SPECIAL),
+        [1, 3, 2, 25]
+    );
+
+    tekken["special_tokens"] =
+        json!([{"rank": 1, "token_str": "<s>"}, {"rank": 7, "token_str": "[THINK]"}]);
+    let tokenizer = load(&import_json(&[("tekken.json", tekken)]).unwrap());
+    assert_eq!(tokenizer.encode("[THINK]", SPECIAL), [1, 7]);
+}
+
+#[test]
 fn streaming_gives_back_the_text_in_whole_characters() {
     let tokenizer = Case::named("gpt-4o").load();
     for text in &FIXTURE.texts {
@@ -100,6 +183,8 @@ fn long_runs_survive_a_round_trip() {
         "gpt-4o",
         "deepseek-llm",
         "deepseek-v3",
+        "tekken-num3",
+        "laguna",
         "gemma4",
     ] {
         let tokenizer = Case::named(name).load();
