@@ -3,9 +3,12 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use guanaco_gguf::Value;
 use serde_json::json;
 use tempfile::TempDir;
 
+use crate::conformance::case::Case;
+use crate::conformance::logits::{EIGHT_BIT, Tolerance};
 use crate::serve::harness::Server;
 use crate::support::{assert_fails, fixture, guanaco, succeed};
 
@@ -164,14 +167,37 @@ fn quantize_writes_no_setting_that_nothing_reads() {
 }
 
 #[test]
-fn rotated_weights_are_refused_before_and_after_quantising() {
-    const KEY: &str = "prism.hadamard.version";
+fn rotated_weights_stay_rotated_when_quantised() {
     let folder = TempDir::new().unwrap();
-    let (model, quantised) = (llama_with(&folder, KEY), folder.path().join("out.gguf"));
+    let [model, quantised] = ["model.gguf", "out.gguf"].map(|name| folder.path().join(name));
+    // Any weights are the rotation of some model's.
+    let mut contents = guanaco_models::open(fixture("llama")).unwrap();
+    let keys: [(_, Value); 6] = [
+        ("version", 1u32.into()),
+        ("block_size", 32u32.into()),
+        ("transform", "normalized-sylvester-walsh-hadamard".into()),
+        ("axis", "input-last-dimension".into()),
+        ("sign_mode", "identity".into()),
+        (
+            "weight_names",
+            vec!["blk.0.attn_v.weight", "output.weight"].into(),
+        ),
+    ];
+    let keys = keys.map(|(name, value)| (format!("prism.hadamard.{name}"), value));
+    contents.metadata.extend(keys);
+    contents.write(&model).unwrap();
     succeed(&mut quantize("", &model, &quantised));
-    for path in [model, quantised] {
-        assert_fails(&mut run(&path, ""), 1, KEY);
-    }
+
+    let case = Case::open(fixture("llama"));
+    let expected = case.logits(&model, "reference", "f32", &[]);
+    case.logits(&model, "CPU", "f32", &[])
+        .assert_near(&expected, Tolerance::Float32);
+    case.logits(&quantised, "CPU", "f32", &[])
+        .assert_near(&expected, EIGHT_BIT);
+    assert_ne!(
+        succeed(&mut run(&model, "")),
+        succeed(&mut run(&fixture("llama"), ""))
+    );
 }
 
 #[test]

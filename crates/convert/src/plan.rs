@@ -22,7 +22,11 @@ impl TensorPlan<'_> {
         Self {
             source: tensor.clone(),
             from: Some(tensor.ty()),
-            to,
+            to: if to.is_in_gguf() {
+                to
+            } else {
+                WeightType::BF16
+            },
             importance: None,
         }
     }

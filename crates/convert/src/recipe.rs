@@ -166,7 +166,10 @@ impl fmt::Display for OutType {
 /// What to do with a matrix that is quantised already.
 #[derive(Clone, Copy, PartialEq)]
 enum Quantised {
-    Copy,
+    /// FP8 counts as quantised only if `keeps_fp8`, and otherwise as floats.
+    Copy {
+        keeps_fp8: bool,
+    },
     Refuse,
     Rewrite,
 }
@@ -186,14 +189,14 @@ impl<'a> Plan<'a> {
         Self::from_recipe(contents, recipe, quantised)
     }
 
-    /// Weights that are quantised already are kept. Q8_0 and Q4_0 come out as other converters
-    /// write them: for every matrix, by plain rounding.
+    /// Weights that are quantised already are kept, and with `auto` so is FP8 that GGUF can hold.
+    /// Q8_0 and Q4_0 come out as other converters write them: for every matrix, by plain rounding.
     pub fn convert(mut contents: Contents, out_type: OutType) -> Result<Self, Error> {
         let mix = out_type.resolve(&contents.tensors);
-        let came_quantised = contents
-            .tensors
-            .iter()
-            .any(|tensor| !tensor.ty().is_float());
+        let keeps_fp8 = out_type.0.is_none();
+        let came_quantised = contents.tensors.iter().any(|tensor| {
+            tensor.ty().has_integer_codes() || (keeps_fp8 && scales::may_stay_fp8(tensor))
+        });
         if !came_quantised || !contents.metadata.contains(FileType::KEY) {
             mix.file_type.record(&mut contents.metadata);
         }
@@ -204,7 +207,7 @@ impl<'a> Plan<'a> {
                 pure: is_plain,
                 ..Recipe::new(mix)
             },
-            Quantised::Copy,
+            Quantised::Copy { keeps_fp8 },
         )?;
         Ok(Self {
             round_to_nearest: is_plain,
@@ -225,10 +228,13 @@ impl<'a> Plan<'a> {
         let mut steps = vec![];
         for (tensor, place) in contents.tensors.iter().zip(matrix_infos(&contents, model)) {
             let (name, from) = (tensor.name(), tensor.ty());
-            let to = match (is_matrix(tensor), from.is_float()) {
-                (false, true) => WeightType::F32,
-                (false, false) => from,
-                (true, false) if quantised == Quantised::Copy => {
+            let is_quantised = from.has_integer_codes()
+                || (quantised == Quantised::Copy { keeps_fp8: true }
+                    && scales::may_stay_fp8(tensor));
+            let to = match (is_matrix(tensor), is_quantised) {
+                (false, false) => WeightType::F32,
+                (false, true) => from,
+                (true, true) if matches!(quantised, Quantised::Copy { .. }) => {
                     if from != recipe.mix.pure() {
                         notices.add(name, format!("already quantised, so copied as {from}"));
                     }
@@ -236,7 +242,7 @@ impl<'a> Plan<'a> {
                 }
                 (true, _) => recipe.choose(tensor, place, model, &mut notices),
             };
-            if quantised == Quantised::Refuse && !from.is_float() && !to.is_float() && to != from {
+            if quantised == Quantised::Refuse && is_quantised && !to.is_float() && to != from {
                 return Err(Error::Requantise {
                     tensor: name.into(),
                     ty: from,

@@ -1,4 +1,4 @@
-//! Keeps `.scale` companions right as weights become NVFP4, or stop being it.
+//! Keeps `.scale` companions right as weights become NVFP4, or stop being it or FP8.
 //!
 //! A companion multiplies its weight, whatever the weight's type, so most can stay as they are.
 
@@ -77,7 +77,20 @@ pub(crate) fn arrange<'a>(
     Ok(arranged)
 }
 
-/// Multiplies in the companions of former NVFP4 weights that llama.cpp would refuse or overlook.
+/// Whether this is FP8 with one scale to a matrix, in a module where llama.cpp applies that scale.
+pub(crate) fn may_stay_fp8(tensor: &Tensor) -> bool {
+    let module = Name::parse(tensor.name()).module;
+    tensor.ty() == WeightType::F8_E4M3
+        && (SCALED_MODULES.contains(&module) || is_feed_forward(module))
+}
+
+fn is_feed_forward(module: &str) -> bool {
+    let projection = module.trim_end_matches("_exps").trim_end_matches("_shexp");
+    ["ffn_gate", "ffn_up", "ffn_down"].contains(&projection)
+}
+
+/// Multiplies in the companions of former FP8 weights, and those of former NVFP4 weights that
+/// llama.cpp would refuse or overlook.
 fn fold_scales(
     contents: &Contents,
     layers: usize,
@@ -87,13 +100,18 @@ fn fold_scales(
     let mut folded = HashSet::new();
     for step in steps
         .iter_mut()
-        .filter(|step| step.from == Some(WeightType::NVFP4))
+        .filter(|step| matches!(step.from, Some(WeightType::NVFP4 | WeightType::F8_E4M3)))
     {
         let weight = step.source.clone();
         let name = Name::parse(weight.name());
-        // The output matrix may have one only while it is NVFP4.
-        let keeps = can_have_companion(contents, layers, name)
-            && (step.is_copy() || name.module != "output");
+        let keeps = if weight.ty().is_fp8() {
+            // A weight that becomes NVFP4 needs a companion anyway, and `scale_down` updates it.
+            step.is_copy() || step.to == WeightType::NVFP4
+        } else {
+            // The output matrix may have one only while it is NVFP4.
+            can_have_companion(contents, layers, name)
+                && (step.is_copy() || name.module != "output")
+        };
         let Some(factors) = companion_values(contents, &weight)?.filter(|_| !keeps) else {
             continue;
         };
@@ -104,10 +122,10 @@ fn fold_scales(
         } else {
             step.source = times(&weight, move |expert| factors[expert])?;
             folded.extend(["scale", "input_scale"].map(|part| format!("{}.{part}", name.stem)));
-            notices.add(
-                weight.name(),
-                "its scale is multiplied in, since llama.cpp could not apply it".into(),
-            );
+            if !weight.ty().is_fp8() {
+                let remark = "its scale is multiplied in, since llama.cpp could not apply it";
+                notices.add(weight.name(), remark.into());
+            }
         }
     }
     steps.retain(|step| !folded.contains(step.name()));
@@ -156,10 +174,9 @@ fn can_have_companion(
         stem,
     }: Name,
 ) -> bool {
-    let projection = module.trim_end_matches("_exps").trim_end_matches("_shexp");
     if layer.is_some_and(|layer| layer >= layers) {
         false
-    } else if ["ffn_gate", "ffn_up", "ffn_down"].contains(&projection) {
+    } else if is_feed_forward(module) {
         SCALED_FEED_FORWARD.contains(&architecture(contents))
             && contents.tensor(&format!("{stem}.bias")).is_none()
     } else {

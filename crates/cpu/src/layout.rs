@@ -24,7 +24,8 @@
 //! |<---------------- stripe 0 ---------------->|<---------------- stripe 1 ---------------->|
 //! ```
 //!
-//! A row of float weights counts as one block whose fields are its values, in a single stripe.
+//! Float weights, FP8 included, have a single stripe. A row without scales counts as one block
+//! whose fields are its values, or for FP8 pairs of them.
 
 use std::ops::Range;
 
@@ -82,11 +83,11 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(ty: WeightType, row_bytes: usize) -> Self {
-        let (block_bytes, stripes) = if ty.is_float() {
-            (row_bytes, 1)
-        } else {
-            (ty.block_bytes(), STRIPES)
+        let block_bytes = match ty.block_values() {
+            1 => row_bytes,
+            _ => ty.block_bytes(),
         };
+        let stripes = if ty.has_integer_codes() { STRIPES } else { 1 };
         Self {
             ty,
             block_bytes,
@@ -145,6 +146,10 @@ impl Layout {
 
     /// A block as runs of fields, each run with the size of its fields.
     fn field_runs(self) -> [(Range<usize>, usize); 3] {
+        if self.ty == WeightType::F8_E4M3 {
+            let paired = self.block_bytes / 2 * 2;
+            return [(0..paired, 2), (paired..self.block_bytes, 1), (0..0, 4)];
+        }
         let is_half = self.ty.is_float() && self.ty.block_bytes() == 2;
         let short = if is_half {
             0..self.block_bytes

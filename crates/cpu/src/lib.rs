@@ -102,10 +102,10 @@ impl Backend for Cpu {
     }
 
     fn rounding(&self, weights: WeightType) -> Rounding {
-        if weights.is_float() {
-            Rounding::None
-        } else {
+        if weights.has_integer_codes() {
             Rounding::Int8
+        } else {
+            Rounding::None
         }
     }
 

@@ -1,10 +1,11 @@
 //! The metadata and tensors of a model.
 
 use std::path::Path;
+use std::sync::Arc;
 
-use guanaco_quant::Tensor;
+use guanaco_quant::{RowSource, Tensor};
 
-use crate::header::Header;
+use crate::header::{Header, MAX_HEADER_BYTES};
 use crate::{Error, MappedFile, Metadata, Problem, split};
 
 /// A model as GGUF names it, whether it came from a GGUF file or from a checkpoint.
@@ -22,6 +23,26 @@ impl Contents {
         split::complete(path, Self::open_part(path)?)
     }
 
+    /// Checks the header that a file starts with, and returns its contents with zeros in place of
+    /// the tensors' bytes. `None` if the header goes on past `prefix`.
+    pub fn of_prefix(prefix: &[u8]) -> Result<Option<Self>, Problem> {
+        let header = match Header::parse(prefix, false) {
+            Ok(header) => header,
+            Err(Problem::TruncatedHeader { .. }) => return Ok(None),
+            Err(Problem::Count { count, .. }) if count <= MAX_HEADER_BYTES as u64 => {
+                return Ok(None);
+            }
+            Err(problem) => return Err(problem),
+        };
+        let tensors = header.tensors.into_iter();
+        let tensors =
+            tensors.map(|(info, _)| Tensor::new(info.name, info.ty, info.dims, Arc::new(Zeros)));
+        Ok(Some(Self {
+            metadata: header.metadata,
+            tensors: tensors.collect::<Result<_, _>>()?,
+        }))
+    }
+
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.tensors.iter().find(|tensor| tensor.name() == name)
     }
@@ -31,7 +52,7 @@ impl Contents {
     }
 
     fn parse(file: &MappedFile) -> Result<Self, Problem> {
-        let header = Header::parse(file.bytes())?;
+        let header = Header::parse(file.bytes(), true)?;
         file.release(0..header.size);
         let needed = header
             .tensors
@@ -54,5 +75,14 @@ impl Contents {
             metadata: header.metadata,
             tensors: tensors.collect::<Result<_, _>>()?,
         })
+    }
+}
+
+struct Zeros;
+
+impl RowSource for Zeros {
+    fn row<'a>(&'a self, _index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
+        scratch.fill(0);
+        scratch
     }
 }

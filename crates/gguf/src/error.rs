@@ -67,9 +67,13 @@ pub enum Problem {
     #[error("tensor {tensor} has the unknown type {id}; use another quantisation of this model")]
     UnknownType { tensor: String, id: u32 },
     #[error(
-        "tensor {tensor} is Q2_0 in blocks of 128, not 64, which is not supported; use another quantisation of this model"
+        "tensor {tensor} is {what} (type {id}), which is not supported; use another quantisation of this model"
     )]
-    UnsupportedBlockSize { tensor: String },
+    ForeignType {
+        tensor: String,
+        id: u32,
+        what: &'static str,
+    },
     #[error(transparent)]
     Shape(#[from] ShapeError),
     #[error(transparent)]

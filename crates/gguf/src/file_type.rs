@@ -40,6 +40,7 @@ pub enum FileType {
     BF16 = 32,
     MXFP4 = 38,
     NVFP4 = 39,
+    F8_E4M3 = 42,
 }
 
 impl FileType {
@@ -50,6 +51,7 @@ impl FileType {
         let narrowest_first = [
             (WeightType::NVFP4, Self::NVFP4),
             (WeightType::MXFP4, Self::MXFP4),
+            (WeightType::F8_E4M3, Self::F8_E4M3),
             (WeightType::BF16, Self::BF16),
             (WeightType::F16, Self::F16),
         ];

@@ -6,7 +6,7 @@ use std::ops::Range;
 use guanaco_quant::{Tensor, WeightType};
 
 use crate::value::Stored;
-use crate::{Foreign, Metadata, Problem, TensorInfo, Value};
+use crate::{Foreign, Metadata, Problem, TensorInfo, Value, forks};
 
 pub(crate) const MAGIC: &[u8; 4] = b"GGUF";
 const MAX_DIMS: usize = 4;
@@ -22,7 +22,7 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_ALIGNMENT: u32 = 1 << 21;
 /// Over ten times the header of the largest vocabularies. It bounds what a damaged count can
 /// allocate.
-const MAX_HEADER_BYTES: usize = 1 << 28;
+pub(crate) const MAX_HEADER_BYTES: usize = 1 << 28;
 
 /// The bytes of a header that are still to be read.
 pub(crate) struct Cursor<'a> {
@@ -109,7 +109,8 @@ pub(crate) struct Header {
 }
 
 impl Header {
-    pub fn parse(bytes: &[u8]) -> Result<Self, Problem> {
+    /// `bytes` is the start of a file, or all of it if `is_whole`.
+    pub fn parse(bytes: &[u8], is_whole: bool) -> Result<Self, Problem> {
         if !bytes.starts_with(MAGIC) && !MAGIC.starts_with(bytes) {
             return Err(Problem::Foreign(Foreign::recognise(bytes)));
         }
@@ -133,23 +134,14 @@ impl Header {
             .map(|_| read_tensor(cursor))
             .collect::<Result<Vec<_>, _>>()?;
         let size = cursor.position();
-        let tensors = locate(entries, size, alignment(&metadata)?)?;
+        let alignment = alignment(&metadata)?;
+        let tensors = locate(entries, size, alignment)?;
+        check_spacing(&tensors, alignment, is_whole.then_some(bytes.len()))?;
         Ok(Self {
             metadata,
             tensors,
             size,
         })
-    }
-}
-
-/// Checks the header that a file starts with, and returns its metadata. `None` if it goes on past
-/// `prefix`.
-pub fn metadata_of_prefix(prefix: &[u8]) -> Result<Option<Metadata>, Problem> {
-    match Header::parse(prefix) {
-        Ok(header) => Ok(Some(header.metadata)),
-        Err(Problem::TruncatedHeader { .. }) => Ok(None),
-        Err(Problem::Count { count, .. }) if count <= MAX_HEADER_BYTES as u64 => Ok(None),
-        Err(problem) => Err(problem),
     }
 }
 
@@ -207,7 +199,11 @@ fn read_tensor(cursor: &mut Cursor<'_>) -> Result<(TensorInfo, usize), Problem> 
     };
     let id = u32::read(cursor)?;
     let Some(ty) = WeightType::from_id(id) else {
-        return Err(Problem::UnknownType { tensor: name, id });
+        let tensor = name;
+        return Err(match forks::unknown_type(id) {
+            Some(what) => Problem::ForeignType { tensor, id, what },
+            None => Problem::UnknownType { tensor, id },
+        });
     };
     Ok((TensorInfo { name, ty, dims }, read_size(cursor)?))
 }
@@ -236,26 +232,35 @@ fn locate(
         };
         tensors.push((info, end - size..end));
     }
+    Ok(tensors)
+}
 
+/// Refuses tensors that overlap, or that are spaced for another layout of their type.
+fn check_spacing(
+    tensors: &[(TensorInfo, Range<usize>)],
+    alignment: usize,
+    file_size: Option<usize>,
+) -> Result<(), Problem> {
     let mut by_position: Vec<_> = tensors.iter().collect();
     by_position.sort_by_key(|(_, range)| range.start);
-    if let Some([(first, range), (second, next)]) = by_position
-        .windows(2)
-        .find(|pair| pair[0].1.end > pair[1].1.start)
-    {
-        let TensorInfo { name, ty, dims } = first;
-        // The first Bonsai files use this type's number for 128 values in 34 bytes.
-        if *ty == WeightType::Q2_0
-            && (range.len() / 36 * 34).next_multiple_of(alignment) == next.start - range.start
-        {
-            return Err(Problem::UnsupportedBlockSize {
+    for (index, (TensorInfo { name, ty, dims }, range)) in by_position.iter().enumerate() {
+        let next = by_position.get(index + 1);
+        let end = next.map(|(_, next)| next.start).or(file_size);
+        let room = end.and_then(|end| end.checked_sub(range.start));
+        let variant = room.and_then(|room| forks::variant(*ty, range.len(), room, alignment));
+        if let Some(variant) = variant {
+            return Err(Problem::ForeignType {
                 tensor: name.clone(),
+                id: ty.id(),
+                what: variant.description,
             });
         }
-        return Err(Problem::Damaged(format!(
-            "tensor {name}, {ty} of shape {dims:?}, overlaps {}",
-            second.name
-        )));
+        if let Some((other, _)) = next.filter(|(_, next)| range.end > next.start) {
+            return Err(Problem::Damaged(format!(
+                "tensor {name}, {ty} of shape {dims:?}, overlaps {}",
+                other.name
+            )));
+        }
     }
-    Ok(tensors)
+    Ok(())
 }

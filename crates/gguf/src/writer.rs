@@ -100,6 +100,10 @@ impl Writer {
         let mut pending = VecDeque::new();
         let mut offset = 0;
         for TensorInfo { name, ty, dims } in tensors {
+            if !ty.is_in_gguf() {
+                let problem = format!("GGUF has no type {ty}, which tensor {name} has");
+                return Err(io::Error::other(problem));
+            }
             let size = Tensor::stored_size(name, *ty, dims).map_err(io::Error::other)?;
             write_string(name, &mut header);
             (dims.len() as u32).write(&mut header);
@@ -110,7 +114,7 @@ impl Writer {
             pending.push_back((name.clone(), size));
         }
         // What the reader would refuse must not replace a file that it can open.
-        Header::parse(&header).map_err(|problem| match problem {
+        Header::parse(&header, false).map_err(|problem| match problem {
             Problem::Limit { what, limit } => {
                 io::Error::other(format!("it would have over {limit} {what}"))
             }

@@ -210,7 +210,7 @@ impl<D: Device> Backend for Gpu<D> {
     }
 
     fn rounding(&self, weights: WeightType) -> Rounding {
-        if self.capabilities.int8_dot && !weights.is_float() {
+        if self.capabilities.int8_dot && weights.has_integer_codes() {
             Rounding::Int8
         } else if self.capabilities.has_matrix_tiles() && weights != WeightType::F32 {
             Rounding::F16

@@ -252,7 +252,7 @@ pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     };
     for &ty in WeightType::ALL {
         add(CacheType::F16, &|g| matmuls(g, ty, 4096))?;
-        if ty.is_float() {
+        if ty.block_values() == 1 {
             add(CacheType::F16, &|g| matmuls(g, ty, 101))?;
         }
     }

@@ -3,6 +3,7 @@
 use guanaco_quant::Tensor;
 
 use crate::output_rows::narrow_to_outputs;
+use crate::rotation::Rotations;
 use crate::shape::Rules;
 use crate::{
     Attention, Binary, CacheId, Gate, Graph, GraphError, KvCache, Lookup, Matrix, NgramHash, Node,
@@ -19,6 +20,7 @@ pub struct Builder {
     stage: Stage,
     outputs: Vec<(OutputKind, Value)>,
     error: Option<GraphError>,
+    pub(crate) rotations: Rotations,
 }
 
 impl Default for Builder {
@@ -30,6 +32,7 @@ impl Default for Builder {
             stage: Stage::Embedding,
             outputs: vec![],
             error: None,
+            rotations: Rotations::default(),
         }
     }
 }
@@ -55,7 +58,9 @@ impl Builder {
     }
 
     pub fn embed_by(&mut self, table: Tensor, by: Lookup) -> Value {
-        self.push(Op::Embed { table, by })
+        let name = table.name().to_owned();
+        let row = self.push(Op::Embed { table, by });
+        self.row_of(&name, row)
     }
 
     pub fn embed_ngrams(&mut self, table: Tensor, hash: NgramHash) -> Value {
@@ -74,6 +79,7 @@ impl Builder {
     }
 
     pub fn matmul(&mut self, x: Value, matrix: Matrix) -> Value {
+        let x = self.input_for(matrix.tensor.name(), x);
         self.push(Op::MatMul { x, matrix })
     }
 
@@ -114,6 +120,7 @@ impl Builder {
     }
 
     pub fn expert_matmul(&mut self, x: Value, routing: Value, matrix: Matrix) -> Value {
+        let x = self.input_for(matrix.tensor.name(), x);
         self.push(Op::ExpertMatMul { x, routing, matrix })
     }
 

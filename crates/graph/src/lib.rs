@@ -17,6 +17,7 @@ mod partition;
 mod plan;
 mod properties;
 mod reference;
+mod rotation;
 mod shape;
 mod shortlist;
 
@@ -36,5 +37,6 @@ pub use plan::{
 };
 pub use properties::{OpProperties, StateUse};
 pub use reference::Reference;
+pub use rotation::Rotation;
 pub use shape::{GraphError, Shape};
 pub use shortlist::{SHORTLIST_LEN, SHORTLIST_WIDTH, shortlist_entries, shortlist_of};

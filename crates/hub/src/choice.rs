@@ -24,6 +24,7 @@ const COMPANIONS: &[&str] = &[
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
+    "hadamard_packing.json",
     "hf_quant_config.json",
     "modules.json",
     "special_tokens_map.json",

@@ -1,5 +1,5 @@
-//! Tells models from the GGUF files that are published beside them: projectors, importance matrices
-//! and draft models.
+//! Tells models from the GGUF files that are published beside them: projectors, importance
+//! matrices, draft models and per-layer embedding tables.
 
 use crate::choice::base_name;
 
@@ -35,7 +35,9 @@ pub(crate) fn kind(path: &str) -> Kind {
     };
     let is_side = name.contains("mmproj")
         || is_importance_matrix(&name)
-        || words.first().is_some_and(|word| word == "mtp")
+        || words
+            .first()
+            .is_some_and(|word| word == "mtp" || word == "ple")
         || words
             .windows(2)
             .any(|pair| pair[0] == "mtp" && (is_doubtful(&pair[1]) || pair[1] == "head"))
@@ -141,6 +143,12 @@ mod tests {
             });
             assert_eq!(models, files[..count]);
         }
+    }
+
+    #[test]
+    fn a_per_layer_table_is_no_model() {
+        let files = ["no-ple-m-Q8_0.gguf", "ple-m-Q8_0.gguf"];
+        assert_eq!(models_among(&files, |_| 1), files[..1]);
     }
 
     #[test]

@@ -46,6 +46,8 @@ pub enum Error {
         "tensor {name} would change the result, and is not supported in the {architecture} architecture"
     )]
     UnsupportedTensor { name: String, architecture: String },
+    #[error("this file holds only {what}, which cannot run alone; use the whole model's file")]
+    LonePart { what: &'static str },
     #[error("tensor {name} is missing")]
     MissingTensor { name: String },
     #[error("tensor {name} has shape {actual:?}, expected {expected:?}")]

@@ -13,7 +13,9 @@ mod error;
 mod keys;
 mod net;
 mod ollama;
+mod parts;
 mod preview;
+mod rotation;
 mod unread;
 mod views;
 mod weights;
@@ -42,7 +44,8 @@ pub struct ModelGraph {
 /// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to.
 /// A GGUF file of Ollama's is given the usual keys and names.
 pub fn open(path: impl AsRef<Path>) -> Result<Contents, Error> {
-    let mut contents = open_as_stored(path)?;
+    let mut contents = open_as_stored(&path)?;
+    parts::join_table(path.as_ref(), &mut contents)?;
     ollama::standardise(&mut contents)?;
     Ok(contents)
 }
@@ -85,11 +88,19 @@ pub fn unread_keys(contents: &Contents) -> Result<Vec<String>, Error> {
 fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Error> {
     let name: &str = metadata.required("general.architecture")?;
     let architecture = arch::named(name)?;
+    parts::refuse_lone_part(metadata, tensors, name)?;
     unread::keys::refuse_unimplemented(metadata, name)?;
     let mut net = net::Net::new(metadata, tensors, name)?;
     let context_length = net.keys.length("context_length")?;
+    let rotated = rotation::RotatedWeights::read(metadata)?;
+    if let Some(rotated) = &rotated {
+        rotated.declare(&mut net)?;
+    }
     let logits = (architecture.graph)(&mut net)?;
     let graph = net.ops.finish(logits)?;
+    if let Some(rotated) = &rotated {
+        rotated.check_applied(&graph, net.layer_count)?;
+    }
 
     let listed = |key| {
         metadata

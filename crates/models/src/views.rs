@@ -6,6 +6,7 @@ use std::sync::Arc;
 use guanaco_quant::{RowSource, Tensor, WeightType, encode};
 
 use crate::error::{Error, Result};
+use crate::keys::MAX_COUNT;
 
 /// Row `i` of the result is row `source_of(i)` of `tensor`.
 pub(crate) fn rows(
@@ -59,14 +60,32 @@ pub(crate) fn columns(tensor: &Tensor, name: &str, sources: Vec<usize>) -> Resul
     )?)
 }
 
-/// Applies `function` to each value, and stores the result as `ty`, or as BF16 if that is not a
-/// float type.
+/// Every second column from `first` on, of a small tensor of any type.
+pub(crate) fn alternate_columns(tensor: &Tensor, name: &str, first: usize) -> Result<Tensor> {
+    let cols = tensor.cols();
+    if cols > 2 * MAX_COUNT {
+        return Err(Error::wrong_shape(
+            tensor.name(),
+            tensor.dims(),
+            &[2 * MAX_COUNT],
+        ));
+    }
+    let floats = map(tensor, WeightType::F32, |value| value)?;
+    columns(&floats, name, (first..cols).step_by(2).collect())
+}
+
+/// Applies `function` to each value, and stores the result as `ty`. If that is not a float type, it
+/// is stored as one that holds the values of a checkpoint's `ty` exactly.
 pub(crate) fn map(
     tensor: &Tensor,
     ty: WeightType,
     function: impl Fn(f32) -> f32 + Send + Sync + 'static,
 ) -> Result<Tensor> {
-    let ty = if ty.is_float() { ty } else { WeightType::BF16 };
+    let ty = match ty {
+        _ if ty.is_float() => ty,
+        WeightType::F8_SCALED => WeightType::F32,
+        _ => WeightType::BF16,
+    };
     let source = Arc::new(Mapped {
         tensor: tensor.clone(),
         ty,

@@ -44,6 +44,13 @@ impl<'a> Weights<'a> {
         Ok(self.claim(name)?.dims().get(1).copied().unwrap_or(1))
     }
 
+    /// The first dimension of a tensor. This does not count as using it.
+    pub fn inputs_of(&self, name: &str) -> Result<usize> {
+        let name = self.full_name(name);
+        let tensor = self.by_name.get(name.as_str());
+        Ok(tensor.ok_or(Error::MissingTensor { name })?.cols())
+    }
+
     /// A tensor on its own, without companions.
     pub fn tensor(&mut self, name: &str, dims: &[usize]) -> Result<Tensor> {
         let trimmed = |dims: &[usize]| {

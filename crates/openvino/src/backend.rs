@@ -102,7 +102,7 @@ impl OpenVino {
                 bytes
             };
             (sizes.stored, sizes.lowered) = (sizes.stored + tensor.size(), sizes.lowered + bytes);
-            sizes.has_quantised |= !tensor.ty().is_float();
+            sizes.has_quantised |= tensor.ty().has_integer_codes();
         }
         // Each static length is a model of its own.
         sizes.resident *= if target.profile.needs_static_shapes {
@@ -166,7 +166,7 @@ impl Backend for OpenVino {
         let profile = self.device.profile;
         match () {
             // It is the weights of experts that may be cut to 8 bits, which costs as much.
-            () if profile.needs_uniform_experts && !weights.is_float() => Rounding::Int8,
+            () if profile.needs_uniform_experts && weights.has_integer_codes() => Rounding::Int8,
             () if profile.computes_in_f16 => Rounding::F16,
             () => Rounding::None,
         }

@@ -130,6 +130,14 @@ impl Tensor {
         &self.name
     }
 
+    /// The same stored bytes under another name.
+    pub fn renamed(&self, name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            ..self.clone()
+        }
+    }
+
     pub fn ty(&self) -> WeightType {
         self.ty
     }

@@ -65,6 +65,10 @@ weight_types! {
     NVFP4 = 40: 64 in 36,
     Q1_0 = 41: 128 in 18,
     Q2_0 = 42: 64 in 18,
+    F8_E4M3 = 43: 1 in 1,
+    // Not GGUF's: FP8 with a scale for each block, which is how a checkpoint's weights are held
+    // when they have scales by row or by block.
+    F8_SCALED = 0xffff: 64 in 68,
 }
 
 impl WeightType {
@@ -73,7 +77,13 @@ impl WeightType {
     }
 
     pub fn from_id(id: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|ty| ty.id() == id)
+        let found = Self::ALL.iter().copied().find(|ty| ty.id() == id);
+        found.filter(|ty| ty.is_in_gguf())
+    }
+
+    /// Whether a GGUF file can hold this type.
+    pub const fn is_in_gguf(self) -> bool {
+        !matches!(self, Self::F8_SCALED)
     }
 
     /// Accepts any letter case.
@@ -84,8 +94,19 @@ impl WeightType {
             .find(|ty| ty.name().eq_ignore_ascii_case(name))
     }
 
+    /// Whether this is a float type wide enough to need no scale. FP8 is not.
     pub const fn is_float(self) -> bool {
-        self.block_values() == 1
+        matches!(self, Self::F32 | Self::F16 | Self::BF16)
+    }
+
+    pub const fn is_fp8(self) -> bool {
+        matches!(self, Self::F8_E4M3 | Self::F8_SCALED)
+    }
+
+    /// Whether values are scaled integers, which kernels multiply by int8 activations. The other
+    /// types are multiplied as floats.
+    pub const fn has_integer_codes(self) -> bool {
+        !self.is_float() && !self.is_fp8()
     }
 
     /// The size of `values` values, or `None` if they don't fill whole blocks or the size

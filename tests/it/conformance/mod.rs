@@ -5,3 +5,4 @@ mod corpus;
 mod fixtures;
 pub mod logits;
 mod long;
+mod published;

@@ -167,7 +167,7 @@ pub fn list(list: &mut CaseList) {
             ..plain
         };
         list.add("inexact", with(Activations::Any), &Scenario::PATHS);
-        if !ty.is_float() {
+        if ty.has_integer_codes() {
             list.add(
                 "huge",
                 ExpertsCase {

@@ -211,7 +211,7 @@ pub fn list(list: &mut CaseList) {
             },
             &Scenario::PATHS,
         );
-        if !ty.is_float() {
+        if ty.has_integer_codes() {
             list.add(
                 "huge",
                 MatMulCase {
@@ -284,7 +284,7 @@ pub fn list(list: &mut CaseList) {
         MatMulCase::new(F32, 67, 1),
         &[7, 65].map(Scenario::Tokens),
     );
-    for ty in [F32, F16, BF16] {
+    for ty in [F32, F16, BF16, F8_E4M3] {
         list.add("odd", MatMulCase::new(ty, 67, 35), &Scenario::PATHS);
     }
 

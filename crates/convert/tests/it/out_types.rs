@@ -1,10 +1,10 @@
 //! What `convert` writes.
 
 use guanaco_convert::Plan;
-use guanaco_quant::WeightType::{BF16, F16, F32, MXFP4, Q8_0};
+use guanaco_quant::WeightType::{BF16, F8_E4M3, F8_SCALED, F16, F32, MXFP4, Q8_0};
 use guanaco_quant::{Tensor, encode};
 
-use crate::support::{model, tensor, written};
+use crate::support::{effective, model, recipe, relative_error, tensor, written};
 
 fn plan(tensors: impl Into<Vec<Tensor>>, out_type: &str) -> Plan<'static> {
     Plan::convert(model("llama", tensors), out_type.parse().unwrap()).unwrap()
@@ -73,4 +73,55 @@ fn quantised_weights_are_copied() {
         plan.notices,
         ["a.weight: already quantised, so copied as MXFP4"]
     );
+}
+
+#[test]
+fn fp8_is_kept_where_gguf_can_hold_it_and_otherwise_takes_in_its_scale() {
+    const NAMES: [&str; 3] = [
+        "blk.0.attn_q.weight",
+        "blk.0.ffn_latent_up.weight",
+        "blk.0.attn_k.weight",
+    ];
+    let codes: Vec<u8> = (0x30..0x70).collect();
+    let block = [&0.3f32.to_le_bytes()[..], &codes].concat();
+    let fp8 =
+        |name, ty, row: &[u8]| Tensor::from_bytes(name, ty, vec![64, 2], row.repeat(2)).unwrap();
+    let scale =
+        |name: &str| Tensor::from_f32(name.replace(".weight", ".scale"), vec![1], &[0.3]).unwrap();
+    let source = model(
+        "llama",
+        [
+            tensor("token_embd.weight", BF16, &[64, 2]),
+            fp8(NAMES[0], F8_E4M3, &codes),
+            scale(NAMES[0]),
+            fp8(NAMES[1], F8_E4M3, &codes),
+            scale(NAMES[1]),
+            fp8(NAMES[2], F8_SCALED, &block),
+        ],
+    );
+    let converted = |out_type| plan(source.tensors.clone(), out_type);
+    for (plan, types, tensors, limit) in [
+        (converted("auto"), [F8_E4M3, BF16, BF16], 5, 3e-3),
+        (converted("f32"), [F32; 3], 4, 1e-7),
+        (
+            Plan::copy(source.clone()),
+            [F8_E4M3, F8_E4M3, BF16],
+            6,
+            3e-3,
+        ),
+        (
+            Plan::quantise(source.clone(), &recipe("Q8_0")).unwrap(),
+            [Q8_0; 3],
+            4,
+            1e-2,
+        ),
+    ] {
+        let contents = written(&plan).unwrap();
+        assert_eq!(NAMES.map(|name| contents.tensor(name).unwrap().ty()), types);
+        assert_eq!(contents.tensors.len(), tensors);
+        for name in NAMES {
+            let error = relative_error(&effective(&contents, name), &effective(&source, name));
+            assert!(error < limit, "{name} as {types:?} is off by {error}");
+        }
+    }
 }

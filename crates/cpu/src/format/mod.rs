@@ -111,6 +111,7 @@ pub fn visit<V: Visitor>(ty: WeightType, visitor: V) -> V::Output {
         ($($module:ident: $($name:ident)*;)*) => {
             match ty {
                 WeightType::F32 | WeightType::F16 | WeightType::BF16 => visitor.float(ty),
+                WeightType::F8_E4M3 | WeightType::F8_SCALED => visitor.float(ty),
                 $($(WeightType::$name => visitor.quantised::<$module::$name>(),)*)*
             }
         };
@@ -128,7 +129,8 @@ pub const fn short_fields(ty: WeightType) -> Range<usize> {
     use WeightType::*;
     match ty {
         F32 | NVFP4 | IQ1_M => 0..0,
-        MXFP4 => 0..1,
+        MXFP4 | F8_E4M3 => 0..1,
+        F8_SCALED => 4..68,
         F16 | BF16 | Q4_0 | Q5_0 | Q8_0 | IQ4_NL | Q1_0 | Q2_0 => 0..2,
         IQ1_S | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | IQ3_S => 0..2,
         Q4_1 | Q5_1 | Q4_K | Q5_K | IQ4_XS => 0..4,

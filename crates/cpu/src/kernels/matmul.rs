@@ -32,7 +32,7 @@ use guanaco_quant::WeightType;
 use super::activations::{LargeBlock, Quantised, SmallBlock, quantise};
 use super::float_tile::{self, Columns, Element, MAX_ROWS};
 use super::route::Choice;
-use super::{PerThread, Scratch, int_tile};
+use super::{PerThread, Scratch, fp8, int_tile};
 use crate::format::{self, Format, Visitor};
 use crate::layout::RowGroups;
 use crate::memory::Shared;
@@ -110,6 +110,12 @@ impl<S: Simd> MatrixKernel<S> {
                     }
                     WeightType::BF16 => {
                         |s, strip, weights, _| multiply_floats(s, strip, weights, Element::Bf16)
+                    }
+                    WeightType::F8_E4M3 => {
+                        |s, strip, weights, panel| fp8::multiply(s, strip, weights, panel, false)
+                    }
+                    WeightType::F8_SCALED => {
+                        |s, strip, weights, panel| fp8::multiply(s, strip, weights, panel, true)
                     }
                     _ => |s, strip, weights, _| multiply_floats(s, strip, weights, Element::F32),
                 }
@@ -260,7 +266,8 @@ impl MatMulDriver {
 
         let kernels = || work.matmuls.iter().flat_map(FusedMatMul::kernels);
         let needs = |values: Range<usize>| {
-            kernels().any(|f| values.contains(&f.matrix.tensor.ty().block_values()))
+            let mut types = kernels().map(|kernel| kernel.matrix.tensor.ty());
+            types.any(|ty| ty.has_integer_codes() && values.contains(&ty.block_values()))
         };
         let inputs = Inputs {
             floats: work.x,

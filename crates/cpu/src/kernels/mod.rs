@@ -5,6 +5,7 @@
 //! | [`matmul`] | the driver of dense and expert matmuls: blocking, threads and fused gates |
 //! | [`int_tile`] | quantised weights times int8 activations |
 //! | [`float_tile`] | float weights, and both matmuls of attention |
+//! | [`fp8`] | FP8 weights, widened to f32 as they are read |
 //! | [`activations`] | quantising activations to int8 |
 //! | [`attention`], [`kv_page`] | attention over the paged KV cache, and a page's layout |
 //! | [`recurrent`] | causal convolution, Mamba-2, the gated delta rule and RWKV |
@@ -18,6 +19,7 @@
 pub mod activations;
 pub mod attention;
 pub mod float_tile;
+pub mod fp8;
 pub mod int_tile;
 pub mod kv_page;
 pub mod matmul;

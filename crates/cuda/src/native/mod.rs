@@ -37,7 +37,7 @@ impl NativeKernels for TensorCores {
     }
 
     fn matmul_tiles(&self, matmul: &TiledMatMul, on: &Capabilities) -> Vec<NativeTile> {
-        let is_int8 = on.int8_dot && matmul.matrices.iter().all(|(ty, _)| !ty.is_float());
+        let is_int8 = on.int8_dot && matmul.matrices.iter().all(|(ty, _)| ty.has_integer_codes());
         match on.native {
             Some(profile) if is_int8 => matmul_int8::tiles(matmul, on, profile),
             _ => matmul_f16::tiles(matmul, on),

@@ -1,6 +1,7 @@
 //! Each way in which a file can be wrong has its own message, and none panics.
 
-use guanaco_gguf::{Contents, Problem};
+use guanaco_gguf::{Contents, Metadata, Problem};
+use guanaco_quant::{Tensor, WeightType};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -126,5 +127,39 @@ proptest! {
             prop_assert!(tensor.size() < bytes.len());
             prop_assert_eq!(tensor.to_f32().len(), tensor.values());
         }
+    }
+}
+
+#[test]
+fn fp8_with_a_scale_in_each_block_is_told_by_its_size() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("fp8.gguf");
+    let tensor = |name, rows| {
+        Tensor::from_bytes(
+            name,
+            WeightType::F8_E4M3,
+            vec![64, rows],
+            vec![0; 64 * rows],
+        )
+        .unwrap()
+    };
+    // 33 rows take the room of 32 in the other layout, whether a tensor or the end follows.
+    for names in [&["wide"][..], &["wide", "next"]] {
+        let contents = Contents {
+            metadata: Metadata::new(),
+            tensors: names.iter().map(|name| tensor(*name, 33)).collect(),
+        };
+        contents.write(&path).unwrap();
+        Contents::open(&path).unwrap();
+        let mut bytes = std::fs::read(&path).unwrap();
+        let name = bytes
+            .windows(4)
+            .position(|window| window == b"wide")
+            .unwrap();
+        bytes[name + 4 + 4 + 8] = 32;
+        assert_refused(
+            &bytes,
+            "tensor wide is Unsloth's FP8 of 33 bytes for 32 values",
+        );
     }
 }

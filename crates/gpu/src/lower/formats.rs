@@ -10,7 +10,7 @@ use crate::Capabilities;
 pub fn family(ty: WeightType) -> &'static str {
     use WeightType::*;
     match ty {
-        F32 | F16 | BF16 => "float",
+        F32 | F16 | BF16 | F8_E4M3 | F8_SCALED => "float",
         Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0 => "linear",
         Q2_K | Q3_K | Q4_K | Q5_K | Q6_K => "k_quants",
         IQ4_NL | IQ4_XS | MXFP4 | NVFP4 => "four_bit",
@@ -71,7 +71,7 @@ pub fn fields(ty: WeightType) -> Vec<Field> {
     // An f16 scale, alone or with two more bytes that are read with it.
     let (d, d_word) = (whole("d", 2), whole("d", 4));
     match ty {
-        F32 | F16 | BF16 => vec![],
+        F32 | F16 | BF16 | F8_E4M3 | F8_SCALED => vec![],
         Q1_0 | Q2_0 => vec![d, share("qs", 16)],
         Q4_0 | IQ4_NL => vec![d, wide("qs", 16)],
         Q4_1 => vec![d_word, wide("qs", 16)],
@@ -143,7 +143,7 @@ impl Table {
             IQ3_XXS => Some(Self::Iq3Xxs),
             IQ3_S => Some(Self::Iq3S),
             F32 | F16 | BF16 | Q1_0 | Q2_0 | Q4_0 | Q4_1 | Q5_0 | Q5_1 | Q8_0 | TQ1_0 | TQ2_0
-            | Q2_K | Q3_K | Q4_K | Q5_K | Q6_K | MXFP4 | NVFP4 => None,
+            | Q2_K | Q3_K | Q4_K | Q5_K | Q6_K | MXFP4 | NVFP4 | F8_E4M3 | F8_SCALED => None,
         }
     }
 
@@ -215,7 +215,7 @@ mod tests {
     /// What packing and `formats/fields.wgsl` rely on.
     #[test]
     fn fields_fill_their_block_and_are_whole_loads() {
-        for &ty in WeightType::ALL.iter().filter(|ty| !ty.is_float()) {
+        for &ty in WeightType::ALL.iter().filter(|ty| ty.has_integer_codes()) {
             let mut at = 0;
             for field in fields(ty) {
                 let is_sound = match (field.reading, field.bytes) {

@@ -13,7 +13,8 @@
 //! ```
 //!
 //! The only padding is to a whole word in each row of a plane, and to a whole quad at the end of
-//! a shard or expert. Floats have no fields: their rows are padded to 16 bytes.
+//! a shard or expert. Floats have no fields: their rows are padded to 16 bytes. A row of
+//! `F8_SCALED` has all its codes first, so that they are aligned, and then its scales.
 
 use std::ops::Range;
 
@@ -72,7 +73,7 @@ impl Packing {
             plane.in_quad = quad_bytes;
             quad_bytes += MATVEC_ROWS * plane.row_bytes;
         }
-        let (bundle_rows, bundle_bytes) = match (is_packed, ty.is_float()) {
+        let (bundle_rows, bundle_bytes) = match (is_packed, !ty.has_integer_codes()) {
             (false, _) => (1, row_bytes),
             (true, true) => (1, row_bytes.next_multiple_of(VEC4_BYTES)),
             (true, false) => (MATVEC_ROWS, quad_bytes),
@@ -93,7 +94,7 @@ impl Packing {
 
     /// What kernels assume of the address of every block, quad, or row of floats.
     pub fn alignment(&self) -> usize {
-        let stride = if self.is_packed || self.ty.is_float() {
+        let stride = if self.is_packed || self.ty.block_values() == 1 {
             self.bundle_bytes
         } else {
             self.ty.block_bytes()
@@ -108,7 +109,13 @@ impl Packing {
     pub fn pack(&self, tensor: &Tensor, rows: Range<usize>, scratch: &mut [u8], out: &mut [u8]) {
         for (r, row) in rows.enumerate() {
             let row = tensor.row(row, scratch);
-            if self.bundle_rows == 1 {
+            if self.is_packed && self.ty == WeightType::F8_SCALED {
+                let blocks = || row.chunks_exact(self.ty.block_bytes());
+                let (codes, scales) = out.split_at_mut(tensor.cols());
+                scatter::<VEC4_BYTES>(blocks().map(|block| &block[WORD_BYTES..]), codes, |at| at);
+                scatter::<WORD_BYTES>(blocks().map(|block| &block[..WORD_BYTES]), scales, |at| at);
+                continue;
+            } else if self.bundle_rows == 1 {
                 out[..row.len()].copy_from_slice(row);
                 continue;
             }

@@ -106,7 +106,7 @@ fn attention(net: &mut Net, layer: usize) -> Result<Attention> {
         // Only this tensor says which pairs RoPE rotates.
         net.weights
             .shared(|weights| weights.require("rope_freqs.weight"))?;
-        let source = if net.weights.has("attn_v.weight") {
+        let source = if net.weights.has("attn_v.weight") || net.weights.has("attn_qkv.weight") {
             KeySource::Projected
         } else {
             KeySource::KeysAsValues

@@ -239,7 +239,13 @@ impl Attention {
                 unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
             return Ok((query, Some([key, value])));
         }
-        let query = net.linear(x, "attn_q", widths[0])?;
+        let query = if net.weights.has("attn_qkv.weight") {
+            // A layer that shares another's cache may still store keys and values of its own.
+            let [query, ..] = unfuse(&net.matrix(x, "attn_qkv", widths.iter().sum())?, widths)?;
+            net.ops.matmul(x, query)
+        } else {
+            net.linear(x, "attn_q", widths[0])?
+        };
         let store = match self.source {
             KeySource::Projected => Some([
                 net.linear(x, "attn_k", widths[1])?,

@@ -10,6 +10,7 @@ use indexmap::IndexMap;
 
 use super::config::Config;
 use super::packed::{self, Weight};
+use super::rotation::Rotated;
 use super::stays_f32;
 use super::stored::Stored;
 use crate::error::{Error, Result};
@@ -29,6 +30,7 @@ pub(crate) struct Import {
     pub(super) unclaimed: BTreeMap<String, Stored>,
     /// What the checkpoint calls a GGUF key or tensor, for messages.
     pub(super) origins: HashMap<String, String>,
+    pub(super) rotated: Rotated,
     /// The prefixes of the current layer's names: in the checkpoint, and in GGUF.
     pub(super) scope: (String, String),
 }
@@ -285,13 +287,30 @@ impl Import {
         })
     }
 
-    /// Permutes the `count` inputs of a matrix.
+    /// Permutes the `count` inputs of a matrix, which are DeltaNet's value heads if it is `ssm_out`.
+    /// A rotation has mixed its inputs, so a rotated one stays, and the graph moves the activations.
     pub fn reorder_inputs(
         &mut self,
         to: &str,
         count: usize,
         source_of: impl Fn(usize) -> usize,
     ) -> Result {
+        let name = self.name(to);
+        if self
+            .origins
+            .get(&name)
+            .is_some_and(|origin| self.rotated.names.contains(origin))
+        {
+            self.rotated.has_grouped_heads = true;
+            let problem = "is rotated, so its inputs cannot be reordered".into();
+            return match to {
+                "ssm_out.weight" => Ok(()),
+                _ => Err(Error::Checkpoint {
+                    path: name.into(),
+                    problem,
+                }),
+            };
+        }
         self.edit(to, |tensor| reorder_columns(tensor, count, source_of))
     }
 

@@ -2,11 +2,13 @@
 
 mod common;
 mod config;
+mod fp8;
 mod general;
 mod import;
 mod packed;
 mod pooling;
 mod rope;
+mod rotation;
 mod safetensors;
 mod stored;
 
@@ -20,6 +22,7 @@ pub(crate) use config::Config;
 use guanaco_gguf::{Contents, Problem};
 use guanaco_quant::{Tensor, WeightType};
 pub(crate) use import::{Import, Names};
+use rotation::Manifest;
 use serde_json::{Value as Json, json};
 use stored::Stored;
 
@@ -77,9 +80,11 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
+    let manifest = Manifest::read(folder)?;
     let mut import = Import {
         config: config.clone(),
         unclaimed,
+        rotated: manifest.as_ref().map(Manifest::rotated).unwrap_or_default(),
         ..Import::default()
     };
     let name =
@@ -95,6 +100,9 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
 
     pooling::import(folder, &mut import)?;
     let mut contents = assemble(&import, name, folder)?;
+    if let Some(manifest) = &manifest {
+        manifest.describe(&import, &mut contents.metadata)?;
+    }
     let fields = unread::config::unknown(&config)?;
     if !fields.is_empty() {
         contents.metadata.set(UNUSED_FIELDS, fields);

@@ -10,12 +10,15 @@ use guanaco_quant::{RowSource, Tensor, WeightType, decode, encode};
 use serde_json::Value as Json;
 
 use super::config::Config;
+use super::fp8;
 use super::stored::Stored;
 use crate::error::{Error, Result};
 use crate::views;
 
 /// Ends of the names of tensors that only an engine which quantises activations or its cache needs.
-pub(super) const IGNORED: [&str; 5] = [
+pub(super) const IGNORED: [&str; 7] = [
+    ".activation_scale",
+    "_activation_scale",
     ".input_scale",
     ".input_global_scale",
     ".k_scale",
@@ -33,7 +36,7 @@ pub(super) fn check_config(config: &Config) -> Result {
     const KNOWN: [(&str, &[&str]); 3] = [
         (
             "quant_method",
-            &["modelopt", "compressed-tensors", "mxfp4", "fp8"],
+            &["modelopt", "compressed-tensors", "mxfp4", "fp8", "mxfp8"],
         ),
         (
             "quant_algo",
@@ -42,6 +45,8 @@ pub(super) fn check_config(config: &Config) -> Result {
                 "W4A16_NVFP4",
                 "FP8",
                 "FP8_PER_CHANNEL_PER_TOKEN",
+                "FP8_PB_WO",
+                "MXFP8",
                 "MIXED_PRECISION",
             ],
         ),
@@ -112,7 +117,7 @@ pub(super) fn unpack(
         return stored.tensor(name).map(plain);
     };
     match (stored.dtype.as_str(), scales.dtype.as_str()) {
-        (E4M3, _) => eight_bit(stored, &scales, name).map(plain),
+        (E4M3, _) => fp8::unpack(stored, &scales, name),
         (_, "U8") => four_bit(stored, &scales, MXFP4_GROUP, name).map(plain),
         (_, E4M3) => {
             let tensor = four_bit(stored, &scales, NVFP4_GROUP, name)?;
@@ -264,7 +269,8 @@ impl RowSource for Widened {
             self.0.row(index, &mut vec![0; blocks * ty.block_bytes()]),
             &mut values,
         );
-        as_bf16(&values, scratch)
+        encode(WeightType::BF16, &values, scratch).expect("every float type can be written");
+        scratch
     }
 
     fn release(&self, rows: Range<usize>) {
@@ -272,100 +278,7 @@ impl RowSource for Widened {
     }
 }
 
-fn as_bf16<'a>(values: &[f32], out: &'a mut [u8]) -> &'a [u8] {
-    encode(WeightType::BF16, values, out).expect("every float type can be written");
-    out
-}
-
-/// GGUF has no FP8, so these weights become BF16 with their scales multiplied in.
-fn eight_bit(codes: &Stored, scales: &Stored, name: &str) -> Result<Tensor> {
-    codes.check_size(1)?;
-    let tensor = scales.tensor(&scales.name)?;
-    let counts = [
-        &vec![1; codes.dims.len().saturating_sub(scales.dims.len())],
-        &scales.dims[..],
-    ]
-    .concat();
-    let axis = |(&dim, &count): (&usize, &usize)| {
-        let block = dim.div_ceil(count).next_power_of_two();
-        (dim.div_ceil(block) == count).then_some(Axis { dim, block, count })
-    };
-    let axes: Option<Vec<_>> = codes.dims.iter().zip(&counts).map(axis).collect();
-    let axes = axes.filter(|axes| axes.len() == counts.len());
-    let axes = axes.ok_or_else(|| scales.bad_shape(&format!("does not tile {:?}", codes.dims)))?;
-    let levels = Box::new(std::array::from_fn(|code| signed_e4m3(code as u8)));
-    let source = EightBit {
-        codes: codes.clone(),
-        scales: tensor.to_f32(),
-        axes,
-        levels,
-    };
-    Ok(Tensor::new(
-        name,
-        WeightType::BF16,
-        codes.dims.clone(),
-        Arc::new(source),
-    )?)
-}
-
-fn signed_e4m3(code: u8) -> f32 {
-    let magnitude = if code & 0x7f == 0x7f {
-        f32::NAN
-    } else {
-        guanaco_quant::unsigned_e4m3(code & 0x7f)
-    };
-    if code & 0x80 == 0 {
-        magnitude
-    } else {
-        -magnitude
-    }
-}
-
-/// A dimension of a weight, which has `count` scales that each cover `block` places.
-struct Axis {
-    dim: usize,
-    block: usize,
-    count: usize,
-}
-
-struct EightBit {
-    codes: Stored,
-    scales: Vec<f32>,
-    axes: Vec<Axis>,
-    levels: Box<[f32; 256]>,
-}
-
-impl RowSource for EightBit {
-    fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
-        let (mut rest, mut first, mut stride) = (index, 0, self.axes[0].count);
-        for Axis { dim, block, count } in &self.axes[1..] {
-            (rest, first, stride) = (
-                rest / dim,
-                first + rest % dim / block * stride,
-                stride * count,
-            );
-        }
-        let mut values = Vec::with_capacity(self.axes[0].dim);
-        let blocks = self
-            .codes
-            .run(index, self.axes[0].dim)
-            .chunks(self.axes[0].block);
-        for (codes, scale) in blocks.zip(&self.scales[first..]) {
-            values.extend(
-                codes
-                    .iter()
-                    .map(|&code| self.levels[usize::from(code)] * scale),
-            );
-        }
-        as_bf16(&values, scratch)
-    }
-
-    fn release(&self, rows: Range<usize>) {
-        self.codes.release_runs(rows, self.axes[0].dim);
-    }
-}
-
-/// Column `i` of the result is column `sources[i]` of a four-bit tensor. It keeps its type if whole
+/// Column `i` of the result is column `sources[i]` of a quantised tensor. It keeps its type if whole
 /// blocks move.
 pub(super) fn columns(tensor: &Tensor, sources: Vec<usize>) -> Result<Tensor> {
     let size = tensor.ty().block_values();
@@ -374,7 +287,7 @@ pub(super) fn columns(tensor: &Tensor, sources: Vec<usize>) -> Result<Tensor> {
     };
     if !sources.chunks(size).all(is_block) {
         return views::columns(
-            &views::map(tensor, WeightType::BF16, |value| value)?,
+            &views::map(tensor, tensor.ty(), |value| value)?,
             tensor.name(),
             sources,
         );

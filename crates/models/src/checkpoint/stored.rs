@@ -22,7 +22,11 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        let ty = self.float_type()?;
+        self.as_type(self.float_type()?, name)
+    }
+
+    /// `ty` has a value to a block, and the size has been checked for it.
+    pub(super) fn as_type(&self, ty: WeightType, name: &str) -> Result<Tensor> {
         let source = self
             .file
             .rows(self.range.clone(), self.dims[0] * ty.block_bytes());

@@ -14,7 +14,7 @@ const SAMPLING: &str =
     "sequence temp top_k top_p min_p penalty_repeat penalty_last_n mirostat mirostat_tau
     mirostat_eta xtc_probability xtc_threshold";
 /// Whole features that no architecture here has, whatever their values.
-const FOREIGN: &str = "prism.hadamard.* adapter.* xielu.* lilicorr.*";
+const FOREIGN: &str = "adapter.* xielu.* lilicorr.*";
 
 // The rest are given without the architecture's name.
 

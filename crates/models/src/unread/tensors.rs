@@ -6,9 +6,8 @@ use super::matches_any;
 use crate::error::{Error, Result};
 
 /// Other modalities, draft heads, frequencies for a RoPE that no layer has, and scales of quantised
-/// activations.
-const HARMLESS: &str =
-    "v.* a.* mm.* model.vision_tower.* mtp.* rope_freqs.weight *.input_scale *inv_freq";
+/// activations and KV caches.
+const HARMLESS: &str = "v.* a.* mm.* model.vision_tower.* mtp.* rope_freqs.weight *.input_scale *.k_scale *.v_scale *inv_freq";
 /// The modules of GGUF's architectures, inside a layer or outside all. Each takes part in the
 /// result.
 const MODULES: &str =

@@ -160,3 +160,40 @@ fn the_old_key_for_linear_scaling() {
         0.25
     );
 }
+
+#[test]
+fn gemma4_may_fuse_layers_of_either_kind_and_those_that_share_a_cache() {
+    let mut fused = contents("gemma4");
+    let layers: usize = fused.metadata.required("gemma4.block_count").unwrap();
+    let width: usize = fused.metadata.required("gemma4.embedding_length").unwrap();
+    // Keys and values by the size of their queries, for the layers that store none.
+    let mut stored = std::collections::HashMap::new();
+    for layer in 0..layers {
+        let name = |stem: &str| format!("blk.{layer}.attn_{stem}.weight");
+        let mut values = remove(&mut fused, &name("q")).to_f32();
+        if fused.tensor(&name("k")).is_some() {
+            let parts = ["k", "v"].map(|stem| remove(&mut fused, &name(stem)).to_f32());
+            stored.insert(values.len(), parts.concat());
+        }
+        values.extend(&stored[&values.len()]);
+        add(
+            &mut fused,
+            &name("qkv"),
+            &[width, values.len() / width],
+            &values,
+        );
+    }
+    assert_ne!(
+        fused.metadata.required("gemma4.attention.shared_kv_layers"),
+        Ok(0)
+    );
+    assert_eq!(logits(&fused), logits(&contents("gemma4")));
+}
+
+#[test]
+fn scales_for_a_quantised_cache_are_ignored() {
+    assert_same_after("llama", |contents| {
+        add(contents, "blk.0.attn_k.k_scale", &[1], &[0.5]);
+        add(contents, "blk.0.attn_v.v_scale", &[1], &[0.5]);
+    });
+}

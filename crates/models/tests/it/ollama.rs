@@ -37,6 +37,14 @@ fn rename_tensors(contents: &mut Contents, usual: &str, own: &str) {
     }
 }
 
+fn rename_architecture(contents: &mut Contents, usual: &str, own: &str) {
+    let keys = contents.metadata.iter();
+    contents.metadata = keys
+        .map(|(key, value)| (key.replacen(usual, own, 1), value.clone()))
+        .collect();
+    contents.metadata.set("general.architecture", own);
+}
+
 /// Opens a file that has only a tokenizer.
 fn ids(
     architecture: &str,
@@ -156,6 +164,75 @@ fn tensors_have_other_names() {
         rename_tensors(&mut own, usual, name);
         assert_eq!(logits(&reopened(&own)), logits(&contents(case)));
     }
+}
+
+#[test]
+fn gpt_oss_has_another_name_and_at_first_alternated_its_experts_outputs() {
+    let mut own = contents("gpt_oss");
+    let expected = logits(&own);
+    rename_architecture(&mut own, "gpt-oss", "gptoss");
+    for name in ["rope.scaling.type", "expert_feed_forward_length"] {
+        own.metadata.remove(&format!("gptoss.{name}")).unwrap();
+    }
+    for (usual, name) in [
+        ("attn_output.weight", "attn_out.weight"),
+        ("attn_output.bias", "attn_out.bias"),
+        ("attn_sinks.weight", "attn_sinks"),
+        ("post_attention_norm.weight", "ffn_norm.weight"),
+    ] {
+        rename_tensors(&mut own, usual, name);
+    }
+    assert_eq!(logits(&reopened(&own)), expected);
+
+    for (part, axis) in [("weight", 1), ("bias", 0)] {
+        let [gate, up] =
+            ["gate", "up"].map(|role| remove(&mut own, &format!("blk.0.ffn_{role}_exps.{part}")));
+        let mut dims = gate.dims().to_vec();
+        let run = dims[..axis].iter().product();
+        dims[axis] *= 2;
+        let (gate, up) = (gate.to_f32(), up.to_f32());
+        let pairs = gate.chunks(run).zip(up.chunks(run));
+        let values: Vec<_> = pairs.flat_map(|(gate, up)| [gate, up].concat()).collect();
+        add(
+            &mut own,
+            &format!("blk.0.ffn_gate_up_exps.{part}"),
+            &dims,
+            &values,
+        );
+    }
+    assert_eq!(logits(&reopened(&own)), expected);
+}
+
+#[test]
+fn nemotron_has_other_latent_projections_and_an_omni_name() {
+    let mut own = contents("nemotron_bolt");
+    let expected = logits(&own);
+    rename_tensors(&mut own, "latent_down.weight", "latent_in.weight");
+    rename_tensors(&mut own, "latent_up.weight", "latent_out.weight");
+    own.metadata
+        .remove("nemotron_h_moe.moe_latent_size")
+        .unwrap();
+    add(
+        &mut own,
+        "mtp.layers.0.mixer.experts.0.up_proj.weight",
+        &[1],
+        &[1.0],
+    );
+    assert_eq!(logits(&reopened(&own)), expected);
+
+    rename_architecture(&mut own, "nemotron_h_moe", "nemotron_h_omni");
+    own.metadata.set("nemotron_h_omni.audio.block_count", 2u32);
+    add(&mut own, "a.blk.0.attn_q.weight", &[1], &[1.0]);
+    assert_eq!(logits(&reopened(&own)), expected);
+}
+
+#[test]
+fn a_character_map_may_be_in_base64() {
+    const KEY: &str = "tokenizer.ggml.precompiled_charsmap";
+    let mut own = Contents::default();
+    own.metadata.set("general.architecture", "bert");
+    own.metadata.set(KEY, vec!["A", "P", "8", "="]);
+    assert_eq!(reopened(&own).metadata.required(KEY), Ok(vec![0u8, 255]));
 }
 
 #[test]

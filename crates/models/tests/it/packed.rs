@@ -14,8 +14,9 @@ enum Format {
     ModelOpt,
     CompressedNvfp4,
     CompressedMxfp4,
-    Fp8Rows,
-    Fp8Blocks,
+    /// With a scale for each block of this many rows and columns, or for a whole side if 0.
+    Fp8([usize; 2]),
+    Mxfp8,
 }
 
 /// A copy of a fixture, whose tensors are being replaced.
@@ -80,36 +81,37 @@ impl Rewritten {
             |code: u8| (1.0 + f32::from(code & 7) / 8.0) * (f32::from(code >> 3 & 15) - 7.0).exp2();
         let signed = |value: f32, is_negative| if is_negative { -value } else { value };
 
-        if matches!(format, Format::Fp8Rows | Format::Fp8Blocks) {
-            let (codes, block) = (random(count, |byte| byte & 0x8f | 0x30), 4);
-            let (rows, is_rows) = (outer[outer.len() - 1], format == Format::Fp8Rows);
-            let grid = if is_rows {
-                [rows, 1]
-            } else {
-                [rows.div_ceil(block), cols / block]
-            };
-            let scales = random(count / (rows * cols) * grid[0] * grid[1], |byte| {
-                byte % 3 + 3
-            });
-            let scales: Vec<_> = scales
-                .iter()
-                .map(|&shift| (-f32::from(shift)).exp2())
-                .collect();
-            self.put(name, "F8_E4M3", shape, &codes);
-            let end = if is_rows { "_scale" } else { "_scale_inv" };
-            self.put_floats(
-                &format!("{name}{end}"),
-                &[&outer[..outer.len() - 1], &grid].concat(),
-                &scales,
+        if let Format::Fp8(_) | Format::Mxfp8 = format {
+            let (codes, rows) = (
+                random(count, |byte| byte & 0x8f | 0x30),
+                outer[outer.len() - 1],
             );
-            let scale_of = |row: usize, col: usize| match is_rows {
-                true => scales[row],
-                false => {
-                    scales[(row / rows * grid[0] + row % rows / block) * grid[1] + col / block]
-                }
+            let block = match format {
+                Format::Fp8([height, width]) => [(height, rows), (width, cols)]
+                    .map(|(side, whole)| if side == 0 { whole } else { side }),
+                _ => [1, 32],
             };
+            let grid = [rows.div_ceil(block[0]), cols.div_ceil(block[1])];
+            let grid_shape = [&outer[..outer.len() - 1], &grid].concat();
+            let bytes = random(grid_shape.iter().product(), |byte| 121 + byte % 4);
+            let powers = bytes.iter().map(|&byte| (f32::from(byte) - 127.0).exp2());
+            let scales: Vec<_>;
+            if format == Format::Mxfp8 {
+                scales = powers.collect();
+                self.put(&format!("{name}_scale"), "U8", &grid_shape, &bytes);
+            } else {
+                // No product of such a scale fits BF16.
+                scales = powers.map(|power| power * 1.2345).collect();
+                self.put_floats(&format!("{name}_scale_inv"), &grid_shape, &scales);
+            }
+            self.put(name, "F8_E4M3", shape, &codes);
+            let stem = name.trim_end_matches(".weight");
+            self.put_floats(&format!("{stem}.activation_scale"), &[], &[7.0]);
             let value = |(at, &code): (usize, &u8)| {
-                signed(e4m3(code), code > 127) * scale_of(at / cols, at % cols)
+                let (row, col) = (at / cols, at % cols);
+                let place =
+                    (row / rows * grid[0] + row % rows / block[0]) * grid[1] + col / block[1];
+                signed(e4m3(code), code > 127) * scales[place]
             };
             return codes.iter().enumerate().map(value).collect();
         }
@@ -174,7 +176,8 @@ fn twins(case: &str, format: Format) -> [Checkpoint; 2] {
         ),
         Format::CompressedNvfp4 => (16, json!({ "quant_method": "compressed-tensors" })),
         Format::CompressedMxfp4 => (32, json!({ "format": "mxfp4-pack-quantized" })),
-        Format::Fp8Rows | Format::Fp8Blocks => (4, json!({ "quant_method": "fp8" })),
+        Format::Fp8(_) => (1, json!({ "quant_method": "fp8" })),
+        Format::Mxfp8 => (32, json!({ "quant_method": "mxfp8" })),
     };
     for (name, entry) in packed.header.clone() {
         let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
@@ -199,8 +202,11 @@ fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
         ModelOpt,
         CompressedNvfp4,
         CompressedMxfp4,
-        Fp8Rows,
-        Fp8Blocks,
+        Fp8([0, 0]),
+        Fp8([1, 0]),
+        Fp8([4, 4]),
+        Fp8([16, 64]),
+        Mxfp8,
     ] {
         let [packed, floats] = twins(case, format).map(|checkpoint| checkpoint.open().unwrap());
         types.extend(
@@ -232,6 +238,21 @@ fn every_format_gives_the_logits_of_the_values_it_stands_for() {
         .map(|(_, ty)| ty)
         .collect();
     assert!(types.contains(&WeightType::NVFP4) && types.contains(&WeightType::MXFP4));
+}
+
+#[test]
+fn fp8_stays_a_byte_for_each_weight() {
+    for (block, ty) in [
+        ([0, 0], WeightType::F8_E4M3),
+        ([1, 0], WeightType::F8_SCALED),
+        ([16, 64], WeightType::F8_SCALED),
+    ] {
+        let contents = twins("llama", Format::Fp8(block))[0].open().unwrap();
+        assert_eq!(
+            contents.tensor("blk.0.attn_output.weight").unwrap().ty(),
+            ty
+        );
+    }
 }
 
 #[test]

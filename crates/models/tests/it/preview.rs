@@ -76,11 +76,9 @@ fn a_header_that_cannot_run_is_refused() {
     for (key, value, word) in [
         ("general.architecture", "alpaca", "alpaca"),
         ("tokenizer.ggml.model", "t5", "t5"),
-        (
-            "prism.hadamard.axis",
-            "input-last-dimension",
-            "prism.hadamard.axis",
-        ),
+        ("tokenizer.ggml.pre", "martian", "martian"),
+        ("llama.tensor_data_layout", "novel", "tensor_data_layout"),
+        ("prism.hadamard.seed", "1", "prism.hadamard.seed"),
     ] {
         let mut contents = contents("llama");
         contents.metadata.set(key, value);
@@ -103,6 +101,7 @@ fn weight_types_are_checked() {
         check_gguf_prefix(&bytes)
     };
     let ty = position(&bytes, "\0second") + "\0second".len() + 4 + 2 * 8;
-    assert_refused(with(ty, 142), &["second", "unknown type 142"]);
+    assert_refused(with(ty, 142), &["second", "PQ2_0", "fork", "142"]);
+    assert_refused(with(ty, 144), &["second", "ik_llama.cpp"]);
     assert_refused(with(ty + 4, 32 * 34), &["first", "blocks of 128"]);
 }

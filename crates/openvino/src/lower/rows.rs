@@ -3,6 +3,7 @@
 use guanaco_graph::{
     Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary, Value,
 };
+use guanaco_quant::WeightType;
 
 use super::{Input, Lowering, Shared};
 use crate::ir::{Ir, Opset, Port};
@@ -101,18 +102,21 @@ impl Lowering<'_> {
             false,
             self.target.requant,
         );
+        // FP8 values reach 448, so their unscaled sums could overflow a device's f16. A power of
+        // two moves from the matrix's scale into them, which is exact.
+        let moved = (matrix.tensor.ty() == WeightType::F8_E4M3).then_some(1.0 / 256.0);
         let ir = &mut self.ir;
         let packing = Packing {
             tensor: matrix.tensor.clone(),
             form,
-            factors: None,
+            factors: moved.map(|factor| [factor].into()),
         };
         let weights = ir
             .matrix(packing, &[matrix.outputs(), matrix.inputs()])
             .values;
         let mut y = ir.matmul(x, weights, true);
-        if matrix.scale.is_some() {
-            y = ir.scale(y, matrix.scale_of(0));
+        if matrix.scale.is_some() || moved.is_some() {
+            y = ir.scale(y, matrix.scale_of(0) / moved.unwrap_or(1.0));
         }
         if let Some(bias) = &matrix.bias {
             let bias = ir.floats(&[1, bias.len()], bias);

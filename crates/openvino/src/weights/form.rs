@@ -40,8 +40,9 @@ impl Form {
         use Fit::{Fp4, Multiples, Steps};
         use WeightType::*;
         let (code, group, fit) = match ty {
-            F32 => return Self::Float(Element::F32),
-            F16 => return Self::Float(Element::F16),
+            // The CPU plugin has no FP8 matmul, and would expand such a constant to f32.
+            F32 | F8_SCALED => return Self::Float(Element::F32),
+            F16 | F8_E4M3 => return Self::Float(Element::F16),
             BF16 => return Self::Float(Element::Bf16),
             Q1_0 | TQ1_0 => (I4, 128, Multiples(1)),
             TQ2_0 => (I4, 128, Multiples(2)),
@@ -112,7 +113,7 @@ impl Form {
     /// One form for matrices that a GPU's fused kernel takes together. Each comes with its row
     /// length.
     pub fn uniform(matrices: &[(WeightType, usize)], requant: Option<Requant>) -> Option<Self> {
-        if matrices.iter().any(|(ty, _)| ty.is_float()) {
+        if matrices.iter().any(|(ty, _)| !ty.has_integer_codes()) {
             return None;
         }
         let lengths: Vec<_> = matrices.iter().map(|&(_, inputs)| inputs).collect();

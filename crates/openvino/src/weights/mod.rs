@@ -4,7 +4,7 @@ mod fit;
 mod form;
 
 use guanaco_graph::Vector;
-use guanaco_quant::Tensor;
+use guanaco_quant::{Tensor, WeightType};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::Xxh3;
 
@@ -35,7 +35,7 @@ impl Loss {
 pub struct Packing {
     pub tensor: Tensor,
     pub form: Form,
-    /// Multiplies each expert's weights. A float form with factors is f32.
+    /// Multiplies each expert's weights. A float form with factors is f32 or f16.
     pub factors: Option<Vector>,
 }
 
@@ -102,7 +102,8 @@ impl Packing {
         let (mut wide_codes, mut loss) = (vec![0; cols], Loss::default());
         for (row, codes) in codes.chunks_exact_mut(codes.len() / count).enumerate() {
             let stored = tensor.row(first + row, &mut scratch);
-            if matches!(self.form, Form::Float(_)) && self.factors.is_none() {
+            let is_float = matches!(self.form, Form::Float(_)) && tensor.ty().is_float();
+            if is_float && self.factors.is_none() {
                 codes.copy_from_slice(stored);
                 continue;
             }
@@ -110,7 +111,11 @@ impl Packing {
             let factor = factor(row);
             let Form::Groups { code, group, fit } = self.form else {
                 values.iter_mut().for_each(|value| *value *= factor);
-                codes.copy_from_slice(bytemuck::cast_slice(&values));
+                let ty = match self.form {
+                    Form::Float(Element::F16) => WeightType::F16,
+                    _ => WeightType::F32,
+                };
+                guanaco_quant::encode(ty, &values, codes).expect("floats can be encoded");
                 continue;
             };
             let groups = values

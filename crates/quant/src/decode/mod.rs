@@ -5,6 +5,7 @@
 
 mod bits;
 mod four_bit;
+mod fp8;
 mod grid;
 mod k_quants;
 mod linear;
@@ -26,6 +27,8 @@ pub fn decode(ty: WeightType, bytes: &[u8], out: &mut [f32]) {
         BF16 => each_block(bytes, out, |&[low, high], [out]| {
             *out = f32::from_le_bytes([0, 0, low, high])
         }),
+        F8_E4M3 => each_block(bytes, out, fp8::e4m3),
+        F8_SCALED => each_block(bytes, out, fp8::scaled),
         Q1_0 => each_block(bytes, out, linear::q1_0),
         Q2_0 => each_block(bytes, out, linear::q2_0),
         Q4_0 => each_block(bytes, out, linear::q4_0),

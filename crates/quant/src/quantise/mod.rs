@@ -58,7 +58,9 @@ pub fn quantise(
         (IQ4_XS, _) => four_bit::iq4_xs,
         (MXFP4, _) => four_bit::mxfp4,
         (NVFP4, _) => four_bit::nvfp4,
-        (IQ1_S | IQ1_M | TQ1_0 | TQ2_0 | Q1_0 | Q2_0, _) => return Err(NoQuantiser(ty)),
+        (IQ1_S | IQ1_M | TQ1_0 | TQ2_0 | Q1_0 | Q2_0 | F8_E4M3 | F8_SCALED, _) => {
+            return Err(NoQuantiser(ty));
+        }
     };
     let blocks = (row.len() / ty.block_values()).min(out.len() / ty.block_bytes());
     let super_blocks = row[..blocks * ty.block_values()].chunks(SUPER_BLOCK);

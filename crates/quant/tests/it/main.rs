@@ -128,7 +128,8 @@ fn corpus() -> Contents {
 #[ignore = "needs GUANACO_CONFORMANCE"]
 fn every_type_decodes_the_corpus() {
     let corpus = corpus();
-    for &ty in WeightType::ALL.iter().filter(|&&ty| ty != WeightType::F32) {
+    let is_there = |ty: &&WeightType| **ty != WeightType::F32 && !ty.is_fp8();
+    for &ty in WeightType::ALL.iter().filter(is_there) {
         let stored = corpus.tensor(ty.name()).unwrap();
         assert_eq!(stored.ty(), ty);
         assert_close(

@@ -10,7 +10,7 @@ use super::*;
 fn no_type_is_rounded_unless_that_is_asked_for() {
     let notices = Notices::default();
     let device = open(notices.by(Settings::default()));
-    for ty in WeightType::ALL.iter().filter(|ty| !ty.is_float()) {
+    for ty in WeightType::ALL.iter().filter(|ty| ty.has_integer_codes()) {
         assert_pass(
             &device,
             &cases(

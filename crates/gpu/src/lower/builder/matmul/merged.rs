@@ -29,7 +29,7 @@ impl DispatchBuilder<'_> {
         let matmuls = self.matmuls_of(input, None, results);
         let shards: Vec<_> = matmuls.shards.iter().collect();
         let uses_int8 = |shard: &&MatrixShard| {
-            self.capabilities.int8_dot && !shard.matrix.tensor.ty().is_float()
+            self.capabilities.int8_dot && shard.matrix.tensor.ty().has_integer_codes()
         };
         let (shares_int8, shares_f32) =
             (shards.iter().any(uses_int8), !shards.iter().all(uses_int8));

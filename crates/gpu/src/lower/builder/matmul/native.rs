@@ -28,7 +28,7 @@ impl DispatchBuilder<'_> {
             return rest;
         }
 
-        let is_float = |shard: &&MatrixShard| shard.matrix.tensor.ty().is_float();
+        let is_float = |shard: &&MatrixShard| !shard.matrix.tensor.ty().has_integer_codes();
         let (floats, quantised): (Vec<_>, Vec<_>) = in_f16.into_iter().partition(is_float);
         let kinds =
             [quantised, floats].map(|shards| (self.tiles_of(profile, matmuls, &shards), shards));
