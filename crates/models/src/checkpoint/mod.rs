@@ -2,6 +2,7 @@
 
 mod common;
 mod config;
+mod delta_net;
 mod fp8;
 mod general;
 mod import;
