@@ -267,6 +267,12 @@ impl Ir {
         self.ints(&Vec::from_iter(0..count as i32))
     }
 
+    /// The same, for a scalar that is known only when the model runs.
+    pub fn range(&mut self, count: Port) -> Port {
+        let inputs = [self.int(0), count, self.int(1)];
+        self.op("Range", 4, r#"output_type="i32""#, &inputs)
+    }
+
     fn shared_integers(&mut self, values: &[i32], is_scalar: bool) -> Port {
         let key = (values.to_vec(), is_scalar);
         let port = self.integers.get(&key).copied().unwrap_or_else(|| {
@@ -424,6 +430,38 @@ impl Ir {
     pub fn keeping_nan(&mut self, x: Port, y: Port) -> Port {
         let is_nan = self.is_nan(x);
         self.select(is_nan, x, y)
+    }
+
+    /// With 0 for NaN.
+    pub fn without_nan(&mut self, x: Port) -> Port {
+        let (is_nan, zero) = (self.is_nan(x), self.float(0.0));
+        self.select(is_nan, zero, x)
+    }
+
+    /// The `count` values of the last axis that are `max` or `min`, in order, and their indices. The
+    /// lower index wins a tie.
+    pub fn top_k(&mut self, x: Port, count: Port, mode: &str) -> [Port; 2] {
+        let data = format!(
+            r#"axis="-1" mode="{mode}" sort="value" stable="true" index_element_type="i32""#
+        );
+        self.op_with_two_outputs("TopK", Opset::Public(11), &data, &[x, count])
+    }
+
+    /// Zeros of `dims`, with 1 at `indices` along `axis`.
+    pub fn marks(&mut self, dims: Port, indices: Port, axis: i32) -> Port {
+        let (zero, one, count) = (self.float(0.0), self.float(1.0), self.shape_of(indices));
+        let inputs = [
+            self.broadcast(zero, dims),
+            indices,
+            self.broadcast(one, count),
+            self.int(axis),
+        ];
+        self.op(
+            "ScatterElementsUpdate",
+            12,
+            r#"reduction="none" use_init_val="true""#,
+            &inputs,
+        )
     }
 
     pub fn clamp(&mut self, x: Port, low: f32, high: f32) -> Port {

@@ -1,6 +1,6 @@
 //! Attention over our paged KV cache, or over the runtime's own stateful KV cache.
 
-use guanaco_graph::{Attention, CacheType, Op, Unary};
+use guanaco_graph::{Attention, CacheId, CacheType, Op, Unary, Value};
 
 use super::{Input, KvRead, Lowering, Output, Shared, rows};
 use crate::ir::{Dim, Ir, Port};
@@ -17,34 +17,42 @@ impl Lowering<'_> {
             is_resident: self.is_resident(op),
         };
         let mut query = self.by_head(self.values[&op.query], heads, cache.key_size);
-        let [mut keys, mut values] = [0, 1].map(|part| {
-            self.once(
-                Shared::Columns {
-                    cache: op.cache.0,
-                    part,
-                },
-                |this| this.columns(op, kv_read, part),
-            )
-        });
-
         // GQA: query heads that share a KV head are folded into its query rows, which avoids
         // `repeat_kv`. That is not done with sinks, which are per head, or with the runtime's own
         // cache, whose fusion expects `repeat_kv`.
         let folds = !kv_read.is_resident && op.sinks.is_none();
-        let mask = self.mask(kv_read, op.bidirectional, if folds { sharing } else { 1 });
+        let copies = if folds { sharing } else { 1 };
+        let [mut keys, mut values, mask] = match op.picks {
+            Some(picks) => self.picked_columns(op, picks, kv_read, copies),
+            None => {
+                let [keys, values] = [0, 1].map(|part| {
+                    let (cache, stored) = (op.cache.0, op.store.map(|stored| stored[part]));
+                    self.once(Shared::Columns { cache, part }, |this| {
+                        this.columns(op.cache, part, stored, kv_read)
+                    })
+                });
+                [keys, values, self.mask(kv_read, op.bidirectional, copies)]
+            }
+        };
+        let mut key_size = cache.key_size;
+        if let Some(latent) = op.latent_query {
+            let latent = self.by_head(self.values[&latent], heads, cache.value_size);
+            query = self.ir.concat(&[query, latent], 3);
+            keys = self.ir.concat(&[keys, values], 3);
+            key_size += cache.value_size;
+        }
         let ir = &mut self.ir;
         if folds {
-            query = ir.reshape(query, &[0, cache.heads as i32, -1, cache.key_size as i32]);
+            query = ir.reshape(query, &[0, cache.heads as i32, -1, key_size as i32]);
         } else if sharing > 1 {
-            [keys, values] =
-                [(keys, cache.key_size), (values, cache.value_size)].map(|(x, size)| {
-                    let (x, copies) = (
-                        ir.with_ints("Unsqueeze", x, &[2]),
-                        ir.ints(&[1, 1, sharing as i32, 1, 1]),
-                    );
-                    let x = ir.broadcast(x, copies);
-                    ir.reshape(x, &[0, heads as i32, -1, size as i32])
-                });
+            [keys, values] = [(keys, key_size), (values, cache.value_size)].map(|(x, size)| {
+                let (x, copies) = (
+                    ir.with_ints("Unsqueeze", x, &[2]),
+                    ir.ints(&[1, 1, sharing as i32, 1, 1]),
+                );
+                let x = ir.broadcast(x, copies);
+                ir.reshape(x, &[0, heads as i32, -1, size as i32])
+            });
         }
         let sinks = op
             .sinks
@@ -87,6 +95,8 @@ impl Lowering<'_> {
         self.target.is_stateful
             && op.store.is_some()
             && op.softcap.is_none()
+            && op.latent_query.is_none()
+            && op.picks.is_none()
             && readers.count() == 1
     }
 
@@ -96,42 +106,54 @@ impl Lowering<'_> {
         self.ir.transpose(x, &[0, 2, 1, 3])
     }
 
-    fn past_columns(&self, pool: usize) -> Dim {
+    pub(super) fn past_columns(&self, pool: usize) -> Dim {
         self.bucket
             .map(|bucket| bucket.past_columns(self.graph, pool))
     }
 
-    /// The keys (0) or values (1), past and new, as `[S, heads, columns, size]`.
-    fn columns(&mut self, op: &Attention, kv_read: KvRead, part: usize) -> Port {
-        let (cache, pool) = (self.graph.caches()[op.cache.0], kv_read.pool);
-        let size = [cache.key_size, cache.value_size][part];
-        let new = match op.store {
-            None => self.read_pages(op, part, Input::Stored { pool }, self.length()),
-            Some(stored) => {
-                let x = self.values[&stored[part]];
-                self.output(
-                    Output::Fresh {
-                        cache: op.cache.0,
-                        part,
-                    },
-                    x,
-                );
-                let x = as_stored(
-                    &mut self.ir,
-                    x,
-                    self.target.cache_types[part],
-                    cache.heads,
-                    size,
-                );
-                self.by_head(x, cache.heads, size)
-            }
+    /// This step's keys (0) or values (1), as `[S, heads, L, size]`. If given, they are `stored`.
+    pub(super) fn new_columns(&mut self, id: CacheId, part: usize, stored: Option<Value>) -> Port {
+        let (cache, pool) = (self.graph.caches()[id.0], self.graph.pool_of(id));
+        let Some(stored) = stored else {
+            return self.read_pages(id, part, Input::Stored { pool }, self.length());
         };
-        let past = self.read_pages(op, part, Input::Past(kv_read), self.past_columns(pool));
+        let (x, size) = (
+            self.values[&stored],
+            [cache.key_size, cache.value_size][part],
+        );
+        self.output(Output::Fresh { cache: id.0, part }, x);
+        let x = as_stored(
+            &mut self.ir,
+            x,
+            self.target.cache_types[part],
+            cache.heads,
+            size,
+        );
+        self.by_head(x, cache.heads, size)
+    }
+
+    /// The keys (0) or values (1), past and new, as `[S, heads, columns, size]`.
+    pub(super) fn columns(
+        &mut self,
+        id: CacheId,
+        part: usize,
+        stored: Option<Value>,
+        kv_read: KvRead,
+    ) -> Port {
+        let cache = self.graph.caches()[id.0];
+        let size = [cache.key_size, cache.value_size][part];
+        let new = self.new_columns(id, part, stored);
+        let past = self.read_pages(
+            id,
+            part,
+            Input::Past(kv_read),
+            self.past_columns(kv_read.pool),
+        );
         if !kv_read.is_resident {
             return self.ir.concat(&[past, new], 2);
         }
         let (name, beam) = (
-            format!("cache_{}_{part}", op.cache.0),
+            format!("cache_{}_{part}", id.0),
             self.input(Input::Beam, Element::I32, &[None]),
         );
         let held = self
@@ -143,23 +165,11 @@ impl Lowering<'_> {
         all
     }
 
-    fn read_pages(&mut self, op: &Attention, part: usize, positions: Input, count: Dim) -> Port {
-        let (cache, ty) = (
-            self.graph.caches()[op.cache.0],
-            self.target.cache_types[part],
-        );
-        let (heads, size) = (cache.heads, [cache.key_size, cache.value_size][part]);
+    fn read_pages(&mut self, id: CacheId, part: usize, positions: Input, count: Dim) -> Port {
+        let heads = self.graph.caches()[id.0].heads;
         let rows = self.once(Shared::PlaneRows { positions, heads }, |this| {
-            let (positions, ir) = (
-                this.input(positions, Element::I32, &[this.sequences(), Some(1), count]),
-                &mut this.ir,
-            );
-            let (stride, offsets) = (ir.int(heads as i32), ir.indices(heads));
-            let (starts, offsets) = (
-                ir.multiply(positions, stride),
-                ir.reshape(offsets, &[1, -1, 1]),
-            );
-            ir.add(starts, offsets)
+            let numbers = this.input(positions, Element::I32, &[this.sequences(), Some(1), count]);
+            rows_of(&mut this.ir, numbers, heads)
         });
         let is_resident = matches!(
             positions,
@@ -168,16 +178,29 @@ impl Lowering<'_> {
                 ..
             })
         );
+        self.read_rows(id, part, rows, is_resident)
+    }
+
+    /// `rows` come from [`rows_of`].
+    pub(super) fn read_rows(
+        &mut self,
+        id: CacheId,
+        part: usize,
+        rows: Port,
+        is_resident: bool,
+    ) -> Port {
+        let (cache, ty) = (self.graph.caches()[id.0], self.target.cache_types[part]);
+        let (heads, size) = (cache.heads, [cache.key_size, cache.value_size][part]);
         let height = self
             .bucket
-            .map(|bucket| plane_rows(bucket.pages[self.graph.pool_of(op.cache)], heads));
+            .map(|bucket| plane_rows(bucket.pages[self.graph.pool_of(id)], heads));
         let read = planes(ty, size, self.target.profile)
             .into_iter()
             .enumerate()
             .map(|(plane, (element, width))| {
                 let all = self.input(
                     Input::Plane {
-                        cache: op.cache.0,
+                        cache: id.0,
                         part,
                         plane,
                         is_resident,
@@ -247,16 +270,27 @@ impl Lowering<'_> {
                     let bound = this.ir.with_ints("Tile", bound, &[1, 1, copies as i32, 1]);
                     this.ir.binary(test, columns, bound)
                 });
-                let ir = &mut this.ir;
-                let (is_seen, open, shut) = (
-                    ir.binary("LogicalAnd", after, before),
-                    ir.float(0.0),
-                    ir.float(f32::NEG_INFINITY),
-                );
-                ir.select(is_seen, open, shut)
+                let is_seen = this.ir.binary("LogicalAnd", after, before);
+                mask_of(&mut this.ir, is_seen)
             },
         )
     }
+}
+
+/// From the `[S, 1, columns]` numbers of positions to their `[S, heads, columns]` rows in a plane.
+pub(super) fn rows_of(ir: &mut Ir, numbers: Port, heads: usize) -> Port {
+    let (stride, offsets) = (ir.int(heads as i32), ir.indices(heads));
+    let (starts, offsets) = (
+        ir.multiply(numbers, stride),
+        ir.reshape(offsets, &[1, -1, 1]),
+    );
+    ir.add(starts, offsets)
+}
+
+/// 0 where `is_seen`, and otherwise minus infinity.
+pub(super) fn mask_of(ir: &mut Ir, is_seen: Port) -> Port {
+    let (open, shut) = (ir.float(0.0), ir.float(f32::NEG_INFINITY));
+    ir.select(is_seen, open, shut)
 }
 
 fn softmax_with(ir: &mut Ir, scores: Port, sinks: Option<Port>) -> Port {

@@ -247,15 +247,29 @@ impl<'a> Lowering<'a> {
         ir.reshape(y, &[-1, top_k as i32 * outputs])
     }
 
+    /// A matrix for each head: one batched matmul, with nothing to sort.
+    pub(super) fn head_matmul(&mut self, x: Value, matrix: &Matrix) -> Port {
+        let weights = self.expert_weights(matrix, self.own_form(matrix)).values;
+        let [heads, inputs, outputs] =
+            [matrix.experts(), matrix.inputs(), matrix.outputs()].map(|count| count as i32);
+        let (given, ir) = (self.width(x) as i32 / inputs, &mut self.ir);
+        let x = ir.reshape(self.values[&x], &[0, given, inputs]);
+        let x = ir.transpose(x, &[1, 0, 2]);
+        let y = ir.matmul(x, weights, true);
+        let y = ir.transpose(y, &[1, 0, 2]);
+        let y = ir.reshape(y, &[0, heads * outputs]);
+        matrix.bias.as_ref().map_or(y, |bias| {
+            let bias = ir.floats(&[1, bias.len()], bias);
+            ir.add(y, bias)
+        })
+    }
+
     /// The length of `x`'s first axis as a list of one, and the indices along it.
     fn count_rows(&mut self, x: Port) -> [Port; 2] {
         let ir = &mut self.ir;
         let (shape, zero) = (ir.shape_of(x), ir.int(0));
-        let inputs = [zero, ir.gather(shape, zero, 0), ir.int(1)];
-        [
-            ir.slice(shape, 0, 0, 1),
-            ir.op("Range", 4, r#"output_type="i32""#, &inputs),
-        ]
+        let count = ir.gather(shape, zero, 0);
+        [ir.slice(shape, 0, 0, 1), ir.range(count)]
     }
 
     /// The count of tokens, and each choice's token.

@@ -15,7 +15,7 @@ pub struct KvRead {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Input {
-    /// The rows of an embedding or an import.
+    /// Rows that the host makes: an embedding, an import, or the routing to every head.
     Rows(Value),
     /// `[rows, 2, head]` for one of [`Interface::ropes`]: the cosine that multiplies each value,
     /// then the signed sine for its partner.
@@ -26,6 +26,8 @@ pub enum Input {
     TokenMask,
     /// `[1]`: the tokens of each sequence, without padding.
     Length,
+    /// `[S, L]`: each token's position.
+    Positions,
     /// `[S, 1, columns]`: the stored positions to read.
     Past(KvRead),
     /// `[S, 1, L]`: where an earlier section stored the new positions.

@@ -5,6 +5,7 @@ mod experts;
 mod interface;
 mod recurrence;
 mod rows;
+mod sparse;
 
 use std::collections::HashMap;
 
@@ -182,7 +183,9 @@ impl Lowering<'_> {
             );
         let inputs: Vec<Port> = op.inputs().iter().map(|input| self.values[input]).collect();
         match op {
-            Op::Embed { .. } | Op::Import { .. } => self.given(value),
+            Op::Embed { .. } | Op::EmbedNgrams { .. } | Op::RouteAll { .. } | Op::Import { .. } => {
+                self.given(value)
+            }
             Op::MatMul { matrix, .. } => self.matmul(inputs[0], matrix),
             Op::Norm { x, norm } => {
                 rows::norm(&mut self.ir, inputs[0], self.graph.shape(*x).width(), norm)
@@ -190,6 +193,9 @@ impl Lowering<'_> {
             Op::Rope { x, rope } => self.rope(inputs[0], self.width(*x), rope),
             Op::Attention(op) => self.attention(op),
             Op::Route { route, .. } => self.route(value, inputs[0], route),
+            Op::ExpertMatMul { x, routing, matrix } if self.graph.routes_all(*routing) => {
+                self.head_matmul(*x, matrix)
+            }
             Op::ExpertMatMul { x, routing, matrix } => self.expert_matmul(*x, *routing, matrix),
             Op::Combine { .. } => {
                 let width = self.width(value) as i32;
@@ -215,15 +221,37 @@ impl Lowering<'_> {
                 self.ir.reshape(parts, &[0, self.width(value) as i32])
             }
             Op::Unary { function, .. } => rows::unary(&mut self.ir, inputs[0], *function),
+            &Op::Binary { a, b, function } if ![1, self.width(a)].contains(&self.width(b)) => {
+                let [width, runs] = [a, b].map(|x| self.width(x) as i32);
+                let a = self.ir.reshape(inputs[0], &[0, runs, width / runs]);
+                let b = self.ir.reshape(inputs[1], &[0, runs, 1]);
+                let y = rows::binary(&mut self.ir, a, b, function);
+                self.ir.reshape(y, &[0, width])
+            }
             Op::Binary { function, .. } => {
                 rows::binary(&mut self.ir, inputs[0], inputs[1], *function)
             }
-            Op::EmbedNgrams { .. }
-            | Op::PickBlocks(_)
-            | Op::RouteAll { .. }
-            | Op::Gather { .. }
-            | Op::Sum { .. }
-            | Op::Hadamard { .. } => todo!(),
+            Op::PickBlocks(op) => self.pick_blocks(op),
+            Op::Gather { indices, .. } => {
+                let all = self.ir.concat(&inputs, 1);
+                let indices = self
+                    .ir
+                    .ints(&Vec::from_iter(indices.iter().map(|&index| index as i32)));
+                self.ir.gather(all, indices, 1)
+            }
+            &Op::Sum { len, count, .. } => {
+                let width = self.width(value);
+                let runs = self.ir.reshape(
+                    inputs[0],
+                    &[0, (width / len) as i32, count as i32, len as i32],
+                );
+                let sums = self.ir.reduce("ReduceSum", runs, 2, false);
+                self.ir.reshape(sums, &[0, width as i32])
+            }
+            &Op::Hadamard { block, .. } => {
+                let width = self.width(value);
+                rows::hadamard(&mut self.ir, inputs[0], width, block)
+            }
             Op::WithVector {
                 vector, function, ..
             } => {

@@ -1,9 +1,9 @@
 //! The ops that carry state. Mamba-2 and the delta rule are the runtime's own.
 
-use guanaco_graph::{CausalConv, DeltaNet, Recurrence, SsmScan, Value, Wkv};
+use guanaco_graph::{CausalConv, DeltaNet, Recurrence, SsmScan, Unary, Value, Wkv};
 
-use super::{Input, Lowering, Output};
-use crate::ir::{END, Opset, Port};
+use super::{Input, Lowering, Output, rows};
+use crate::ir::{END, Ir, Opset, Port};
 use crate::runtime::Element;
 use crate::state::StateShape;
 
@@ -28,6 +28,9 @@ impl Lowering<'_> {
         let [y, next] = match recurrence {
             Recurrence::CausalConv(op) => self.causal_conv(op, state, width),
             Recurrence::SsmScan(op) => self.ssm_scan(op, state, dims),
+            Recurrence::DeltaNet(op) if self.width(op.log_decay) != dims[0] => {
+                self.channel_delta_net(op, state, dims)
+            }
             Recurrence::DeltaNet(op) => self.delta_net(op, state, dims),
             Recurrence::Wkv(op) => self.wkv(op, state, dims),
         };
@@ -124,17 +127,78 @@ impl Lowering<'_> {
         [ir.add(y, skip), next]
     }
 
+    /// With a copy for each value head.
+    fn queries_and_keys(&mut self, op: &DeltaNet, heads: usize, size: usize) -> [Port; 2] {
+        [op.query, op.key].map(|x| {
+            let x = self.gridded(x, &[op.key_heads, size]);
+            self.ir
+                .with_ints("Tile", x, &[1, 1, (heads / op.key_heads) as i32, 1])
+        })
+    }
+
+    /// [`Ir::scan`] over the tokens. Each input is `[S, L, heads, size]`, and comes with its size.
+    fn each_token(
+        &mut self,
+        (state, dims): (Port, [usize; 3]),
+        inputs: &[(Port, usize)],
+        step: impl FnOnce(&mut Ir, Port, &[Port]) -> [Port; 2],
+    ) -> [Port; 2] {
+        let (grid, sequences) = (self.grid(), self.sequences());
+        let slices = Vec::from_iter(
+            inputs
+                .iter()
+                .map(|&(x, size)| (x, [sequences, Some(1), Some(dims[0]), Some(size)])),
+        );
+        let slices = Vec::from_iter(slices.iter().map(|(x, dims)| (*x, &dims[..])));
+        let (count, dims) = (
+            self.ir.slice(grid, 0, 1, 2),
+            [&[sequences][..], &dims.map(Some)].concat(),
+        );
+        let [next, y] = self.ir.scan(count, (state, &dims), &slices, step);
+        [y, next]
+    }
+
+    /// The runtime's op has one decay for a head, so this is a loop over tokens.
+    fn channel_delta_net(&mut self, op: &DeltaNet, state: Port, dims: [usize; 3]) -> [Port; 2] {
+        let [heads, key_size, value_size] = dims;
+        let [query, key] = self.queries_and_keys(op, heads, key_size);
+        let log_decay = self.gridded_or(op.log_decay, &[heads, key_size], 0.0);
+        let inputs = [
+            (query, key_size),
+            (key, key_size),
+            (rows::unary(&mut self.ir, log_decay, Unary::Exp), key_size),
+            (self.gridded(op.value, &[heads, value_size]), value_size),
+            (self.gridded_or(op.beta, &[heads, 1], 0.0), 1),
+        ];
+        let [y, next] = self.each_token((state, dims), &inputs, |ir, state, token| {
+            let [heads, key_size, value_size] = dims.map(|dim| dim as i32);
+            let [query, key, decay] =
+                [0, 1, 2].map(|index| ir.reshape(token[index], &[0, heads, key_size, 1]));
+            let value = ir.reshape(token[3], &[0, heads, 1, value_size]);
+            let beta = ir.reshape(token[4], &[0, heads, 1, 1]);
+            let recall = |ir: &mut Ir, state, by| {
+                let terms = ir.multiply(state, by);
+                ir.reduce("ReduceSum", terms, 2, true)
+            };
+            let kept = ir.multiply(state, decay);
+            let recalled = recall(ir, kept, key);
+            let missing = ir.subtract(value, recalled);
+            let delta = ir.multiply(missing, beta);
+            let fresh = ir.multiply(key, delta);
+            let next = ir.add(kept, fresh);
+            let y = recall(ir, next, query);
+            [next, ir.reshape(y, &[0, 1, heads, value_size])]
+        });
+        [self.ir.scale(y, op.scale), next]
+    }
+
     fn delta_net(
         &mut self,
         op: &DeltaNet,
         state: Port,
         [heads, key_size, value_size]: [usize; 3],
     ) -> [Port; 2] {
-        let [query, key] = [op.query, op.key].map(|x| {
-            let x = self.gridded(x, &[op.key_heads, key_size]);
-            self.ir
-                .with_ints("Tile", x, &[1, 1, (heads / op.key_heads) as i32, 1])
-        });
+        let [query, key] = self.queries_and_keys(op, heads, key_size);
         let value = self.gridded(op.value, &[heads, value_size]);
         let [log_decay, beta] = [op.log_decay, op.beta].map(|x| self.gridded_or(x, &[heads], 0.0));
         let (inputs, data) = (
@@ -157,16 +221,9 @@ impl Lowering<'_> {
             self.gridded_or(op.decay, &inner, 1.0),
             self.gridded(op.value, &inner),
         ];
-        let (grid, sequences) = (self.grid(), self.sequences());
-        let (count, slice) = (
-            self.ir.slice(grid, 0, 1, 2),
-            [sequences, Some(1), Some(heads), Some(size)],
-        );
-        let state = (state, &[sequences, Some(heads), Some(size), Some(size)][..]);
-        let [next, y] = self.ir.scan(
-            count,
-            state,
-            &inputs.map(|x| (x, &slice[..])),
+        self.each_token(
+            (state, [heads, size, size]),
+            &inputs.map(|x| (x, size)),
             |ir, state, token| {
                 let (bonus, [heads, size]) = (
                     ir.floats(&[1, heads, 1, size], &op.bonus),
@@ -182,7 +239,6 @@ impl Lowering<'_> {
                 let y = ir.reduce("ReduceSum", terms, 3, false);
                 [ir.add(kept, fresh), ir.reshape(y, &[0, 1, heads, size])]
             },
-        );
-        [y, next]
+        )
     }
 }

@@ -1,11 +1,11 @@
 //! The ops that map one row to one row.
 
 use guanaco_graph::{
-    Binary, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary, Value,
+    Binary, ExpertGroups, Gate, Gating, Matrix, Norm, NormKind, Pairing, Rope, Route, Unary, Value,
 };
 
 use super::{Input, Lowering, Shared};
-use crate::ir::{Ir, Opset, Port};
+use crate::ir::{Ir, Port};
 use crate::runtime::Element;
 use crate::weights::{Form, Packing};
 
@@ -34,7 +34,12 @@ pub fn unary(ir: &mut Ir, x: Port, function: Unary) -> Port {
             let floored = ir.with_number("Maximum", x, -50.0);
             ir.op("SoftPlus", 4, "", &[floored])
         }
-        Unary::SignedSqrt(_) => todo!(),
+        Unary::SignedSqrt(floor) => {
+            let (size, sign) = (ir.unary("Abs", x), ir.unary("Sign", x));
+            let size = ir.with_number("Maximum", size, floor);
+            let root = ir.unary("Sqrt", size);
+            ir.multiply(root, sign)
+        }
         Unary::Softcap(cap) => {
             let scaled = ir.scale(x, cap.recip());
             let bounded = ir.unary("Tanh", scaled);
@@ -83,6 +88,40 @@ pub fn norm(ir: &mut Ir, x: Port, width: usize, norm: &Norm) -> Port {
         }
     }
     ir.reshape(x, &[0, width as i32])
+}
+
+/// The transform is a Kronecker product of two small ones, so it takes two small matmuls.
+pub fn hadamard(ir: &mut Ir, x: Port, width: usize, block: usize) -> Port {
+    let inner = 1 << block.ilog2().div_ceil(2);
+    let [left, right] = [block / inner, inner].map(|size| {
+        let entry = |at: usize| {
+            let is_even = ((at / size) & (at % size)).count_ones().is_multiple_of(2);
+            (if is_even { 1.0 } else { -1.0 }) / (size as f32).sqrt()
+        };
+        ir.floats(&[size, size], &Vec::from_iter((0..size * size).map(entry)))
+    });
+    let x = ir.reshape(x, &[-1, (block / inner) as i32, inner as i32]);
+    let x = ir.matmul(x, right, false);
+    let x = ir.matmul(left, x, false);
+    ir.reshape(x, &[-1, width as i32])
+}
+
+/// `merits`, with minus infinity for the experts outside the groups whose `scores` are best.
+fn in_best_groups(ir: &mut Ir, merits: Port, scores: Port, groups: ExpertGroups) -> Port {
+    let [merits, scores] = [merits, scores].map(|x| ir.reshape(x, &[0, groups.count as i32, -1]));
+    let [ranked_by, used] = [groups.ranked_by, groups.used].map(|count| ir.int(count as i32));
+    let [best, _] = ir.top_k(scores, ranked_by, "max");
+    let ranks = ir.reduce("ReduceSum", best, 2, false);
+    let [_, chosen] = ir.top_k(ranks, used, "max");
+    let dims = ir.shape_of(ranks);
+    let marks = ir.marks(dims, chosen, 1);
+    let marks = ir.with_ints("Unsqueeze", marks, &[2]);
+    let (is_used, shut) = (
+        ir.with_number("Greater", marks, 0.0),
+        ir.float(f32::NEG_INFINITY),
+    );
+    let merits = ir.select(is_used, merits, shut);
+    ir.reshape(merits, &[0, -1])
 }
 
 /// The indices within a head of the two values that RoPE rotates as this pair.
@@ -160,15 +199,18 @@ impl Lowering<'_> {
             Gating::Sigmoid => ir.unary("Sigmoid", logits),
             Gating::None => logits,
         };
-        let merits = route.choice_bias.as_ref().map_or(logits, |bias| {
+        let biased = route.choice_bias.as_ref().map(|bias| {
             let bias = ir.floats(&[1, bias.len()], bias);
             ir.add(scores, bias)
         });
         // Whatever the logits, the experts that are chosen must exist.
-        let (is_nan, zero) = (ir.is_nan(merits), ir.float(0.0));
-        let inputs = [ir.select(is_nan, zero, merits), ir.int(route.top_k as i32)];
-        let data = r#"axis="1" mode="max" sort="value" stable="true" index_element_type="i32""#;
-        let [_, chosen] = ir.op_with_two_outputs("TopK", Opset::Public(11), data, &inputs);
+        let mut merits = ir.without_nan(biased.unwrap_or(logits));
+        if let Some(groups) = route.groups {
+            let scores = ir.without_nan(biased.unwrap_or(scores));
+            merits = in_best_groups(ir, merits, scores, groups);
+        }
+        let (top_k, zero) = (ir.int(route.top_k as i32), ir.float(0.0));
+        let [_, chosen] = ir.top_k(merits, top_k, "max");
         let mut weights = ir.op("GatherElements", 6, r#"axis="1""#, &[scores, chosen]);
         if route.normalise {
             let total = ir.reduce("ReduceSum", weights, 1, true);

@@ -65,6 +65,10 @@ impl<'a> InputBuilder<'a> {
                 );
                 vec![sequences, length]
             }
+            Input::Positions => {
+                numbers(&mut sub_batch.chunks.iter().flat_map(positions));
+                vec![sequences, length]
+            }
             Input::Length | Input::Beam => {
                 ints.push(if input == Input::Length {
                     sub_batch.live_length() as i32
@@ -106,12 +110,18 @@ impl<'a> InputBuilder<'a> {
                     self.past_columns(kv_read, request),
                 );
                 for chunk in &sub_batch.chunks {
-                    let bound = |position| match input {
+                    let bound = |position: usize| match input {
                         Input::First(_) => pool.first_visible(position),
                         Input::Last {
                             is_bidirectional: true,
                             ..
-                        } => chunk.positions.end - 1,
+                        } => {
+                            chunk
+                                .positions
+                                .end
+                                .min(position.saturating_add(pool.window.unwrap_or(usize::MAX)))
+                                - 1
+                        }
                         _ => position,
                     };
                     numbers(
@@ -192,16 +202,23 @@ impl<'a> InputBuilder<'a> {
                 (Op::Embed { table, by }, Some(row)) => {
                     table.decode_rows(self.batch.look_up(*by, row), &mut out[at * width..])
                 }
+                (Op::EmbedNgrams { table, hash }, Some(row)) => {
+                    for (row, out) in hash
+                        .rows(self.batch, row)
+                        .zip(out[at * width..].chunks_mut(table.cols()))
+                    {
+                        table.decode_rows(row, out);
+                    }
+                }
                 (Op::Import { port }, Some(row)) => {
                     out[at * width..].copy_from_slice(&self.ports[*port][row * width..][..width]);
                 }
-                // The runtime's ops count on a token's experts being different ones.
+                // Also for padding: the runtime's ops count on a token's experts being different ones.
                 _ if matches!(node.shape, guanaco_graph::Shape::Routing { .. }) => {
                     out[at * width..]
-                        .iter_mut()
-                        .step_by(2)
-                        .zip(0u16..)
-                        .for_each(|(out, expert)| *out = expert.into());
+                        .chunks_mut(2)
+                        .enumerate()
+                        .for_each(|(expert, out)| out.copy_from_slice(&[expert as f32, 1.0]));
                 }
                 _ => {}
             }
@@ -218,7 +235,9 @@ impl<'a> InputBuilder<'a> {
                     .flat_map(|factor| std::iter::repeat_n(factor, head)),
             );
             let (own, other) = out[2 * at * head..].split_at_mut(head);
-            let position = row.map_or(0, |row| self.batch.position_of(row));
+            let position = row.map_or(0, |row| {
+                self.batch.position_of(row).saturating_sub(rope.lag)
+            });
             for (pair, frequency) in rope.frequencies.iter().enumerate() {
                 let ([first, second], (sin, cos)) = (
                     pair_of(rope, pair),

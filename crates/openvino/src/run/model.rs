@@ -29,7 +29,7 @@ pub struct CompiledModel {
 pub fn expert_matmuls(graph: &Graph, section: &Section) -> usize {
     graph.nodes()[section.nodes.clone()]
         .iter()
-        .filter(|node| matches!(&node.op, Op::ExpertMatMul { matrix, .. } if matrix.experts() > 1))
+        .filter(|node| matches!(&node.op, Op::ExpertMatMul { matrix, routing, .. } if matrix.experts() > 1 && !graph.routes_all(*routing)))
         .count()
 }
 

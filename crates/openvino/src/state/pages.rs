@@ -25,6 +25,7 @@ const STATIC_PAGES: usize = 16;
 pub fn planes(ty: CacheType, size: usize, profile: Profile) -> Vec<(Element, usize)> {
     let blocks = size.div_ceil(BLOCK);
     match ty {
+        _ if size == 0 => vec![],
         CacheType::F16 if profile.has_f16_kv_cache => vec![(Element::F16, size)],
         CacheType::F32 | CacheType::F16 => vec![(Element::F32, size)],
         CacheType::Q8_0 => vec![(Element::I8, blocks * BLOCK), (Element::F32, blocks)],
@@ -103,7 +104,7 @@ struct Part {
 
 impl Part {
     fn write(&mut self, position: usize, values: &[f32]) {
-        for (row, head) in (position * self.heads..).zip(values.chunks_exact(self.size)) {
+        for (row, head) in (position * self.heads..).zip(values.chunks_exact(self.size.max(1))) {
             let narrow =
                 |value: &f32| f16::from_f32(value.clamp(-CacheType::F16_MAX, CacheType::F16_MAX));
             match (self.ty, &mut self.planes[..]) {
@@ -139,7 +140,7 @@ impl Part {
     }
 
     fn read(&self, position: usize, out: &mut [f32]) {
-        for (row, head) in (position * self.heads..).zip(out.chunks_exact_mut(self.size)) {
+        for (row, head) in (position * self.heads..).zip(out.chunks_exact_mut(self.size.max(1))) {
             let [codes, scales] = &self.planes[..] else {
                 let ty = if self.planes[0].element == Element::F16 {
                     WeightType::F16
