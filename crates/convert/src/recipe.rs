@@ -9,7 +9,7 @@ use regex_lite::{Regex, RegexBuilder};
 
 use crate::mix::{MatrixInfo, ModelInfo};
 use crate::plan::Notices;
-use crate::role::{Name, Role, experts, is_matrix};
+use crate::role::{Name, Role, is_matrix, is_routed};
 use crate::{Error, Importance, Mix, ParseError, Plan, TensorPlan, scales};
 
 /// Types so coarse that they damage a model unless an importance matrix guides them.
@@ -255,7 +255,7 @@ impl<'a> Plan<'a> {
         let mut remarks: Vec<_> = idle
             .map(|rule| format!("the pattern {} matches no matrix", rule.pattern))
             .collect();
-        if recipe.mix.name == "MXFP4_MOE" && matrices().all(|tensor| experts(tensor) == 1) {
+        if recipe.mix.name == "MXFP4_MOE" && !matrices().any(is_routed) {
             remarks.push(
                 "the model has no experts, so MXFP4_MOE gives Q8_0; MXFP4 covers every matrix"
                     .into(),
@@ -317,7 +317,7 @@ fn matrix_infos(contents: &Contents, model: ModelInfo) -> Vec<MatrixInfo> {
         };
         MatrixInfo {
             role: role(tensor),
-            is_routed: experts(tensor) > 1,
+            is_routed: is_routed(tensor),
             index,
             depth,
         }

@@ -75,7 +75,17 @@ pub(crate) fn is_matrix(tensor: &Tensor) -> bool {
     tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !tensor.name().contains("conv")
 }
 
-/// The matrices in a tensor: its experts, or else one.
+/// Whether a weight has a matrix for each head, all of which every token reads.
+pub(crate) fn is_per_head(name: &str) -> bool {
+    matches!(Name::parse(name).module, "attn_k_b" | "attn_v_b")
+}
+
+/// Whether a tensor is a stack of experts, among which a router chooses.
+pub(crate) fn is_routed(tensor: &Tensor) -> bool {
+    experts(tensor) > 1 && !is_per_head(tensor.name())
+}
+
+/// The matrices in a tensor: one for each expert or head, or else one.
 pub(crate) fn experts(tensor: &Tensor) -> usize {
     tensor.dims().iter().skip(2).product()
 }

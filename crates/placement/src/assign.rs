@@ -74,7 +74,12 @@ impl<'a> Assigner<'a> {
 
     /// The layers that have experts, ascending.
     pub fn routed_layers(&self) -> Vec<usize> {
-        let mut layers: Vec<_> = self.graph.nodes().iter().filter_map(experts_of).collect();
+        let mut layers: Vec<_> = self
+            .graph
+            .nodes()
+            .iter()
+            .filter_map(|node| self.experts_of(node))
+            .collect();
         layers.dedup();
         layers
     }
@@ -134,10 +139,20 @@ impl<'a> Assigner<'a> {
         }
     }
 
+    /// The layer, if the node multiplies by its experts. A matmul per head is the same op, but every
+    /// token reads all of its weight.
+    fn experts_of(&self, node: &Node) -> Option<usize> {
+        match node.op {
+            Op::ExpertMatMul { routing, .. } if !self.graph.routes_all(routing) => layer_of(node),
+            _ => None,
+        }
+    }
+
     /// Where a weight is to go, whatever its layer's device.
     fn override_for(&self, index: usize, offload: Offload) -> Option<usize> {
-        let is_moved =
-            experts_of(&self.graph.nodes()[index]).is_some_and(|layer| layer < offload.cpu_experts);
+        let is_moved = self
+            .experts_of(&self.graph.nodes()[index])
+            .is_some_and(|layer| layer < offload.cpu_experts);
         self.overridden[index].or(is_moved.then_some(self.devices.cpu()))
     }
 
@@ -222,9 +237,4 @@ pub fn layer_of(node: &Node) -> Option<usize> {
     } else {
         None
     }
-}
-
-/// The layer, if the node multiplies by its experts.
-fn experts_of(node: &Node) -> Option<usize> {
-    layer_of(node).filter(|_| matches!(node.op, Op::ExpertMatMul { .. }))
 }

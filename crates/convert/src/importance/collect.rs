@@ -37,6 +37,10 @@ impl Collector {
                 if Name::parse(name).layer.is_none() && !(is_output && self.includes_output) {
                     return;
                 }
+                // A view with other inputs than the stored matrix, as the parts of `attn_kv_b` are.
+                if !name.ends_with(".weight") {
+                    return;
+                }
                 let experts = experts(weight);
                 let (sums, counts) = (vec![0.0; experts * weight.cols()], vec![0; experts]);
                 self.stats_by_weight

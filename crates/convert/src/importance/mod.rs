@@ -10,7 +10,7 @@ use guanaco_gguf::{Contents, Metadata};
 
 pub use self::collect::Collector;
 use crate::mix::{architecture, main_layers};
-use crate::role::{Name, experts, is_matrix};
+use crate::role::{Name, experts, is_matrix, is_per_head};
 
 /// Modules that read the same input, and that a model may have either fused or apart.
 const SAME_INPUT: [&[&str]; 2] = [
@@ -107,7 +107,9 @@ impl Importance {
 
     /// For each weight that has experts, its layer and the number of tokens routed to each expert.
     pub fn experts_by_layer(&self) -> impl Iterator<Item = (usize, &[f64])> {
-        let routed = self.entries().filter(|(_, entry)| entry.counts.len() > 1);
+        let routed = self
+            .entries()
+            .filter(|(name, entry)| entry.counts.len() > 1 && !is_per_head(name));
         routed.filter_map(|(name, entry)| Some((Name::parse(name).layer?, &*entry.counts)))
     }
 

@@ -191,3 +191,15 @@ fn a_merge_whose_counts_overflow_is_not_written() {
     matrix.merge(&matrix.clone()).unwrap();
     assert_refused(matrix.write(&path), "has the value inf");
 }
+
+#[test]
+fn heads_have_entries_but_are_no_experts() {
+    const HEADS: &str = "blk.0.attn_v_b.weight";
+    let stacks = [HEADS, EXPERTS, "blk.0.attn_kv_b.values"];
+    let stacks = stacks.map(|name| tensor(name, guanaco_quant::WeightType::BF16, &[256, 4, 3]));
+    let matrix = gathered(&model("deepseek2", stacks));
+    let names: Vec<_> = matrix.entries().map(|(name, _)| name).collect();
+    assert_eq!(names, [HEADS, EXPERTS]);
+    assert_eq!(means(&matrix, HEADS), means(&matrix, EXPERTS));
+    assert_eq!(matrix.experts_by_layer().count(), 1);
+}

@@ -71,6 +71,11 @@ fn a_mix_for_experts_says_when_there_are_none() {
             .unwrap()
             .notices
     };
+    let per_head = model(
+        "deepseek2",
+        [tensor("blk.0.attn_v_b.weight", BF16, &[256, 2, 3])],
+    );
+    assert!(notices(per_head)[0].contains("no experts"));
     let dense = model("llama", [tensor("blk.0.ffn_up.weight", BF16, &[256, 2])]);
     assert!(notices(dense)[0].contains("no experts"));
     assert!(notices(layered(1)).is_empty());

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use guanaco_graph::{Node, Op, Stage};
+use guanaco_graph::{Builder, Node, Op, Stage};
 use guanaco_placement::{Layers, Override, PlacementOptions};
+use guanaco_quant::Tensor;
 
 use crate::support::*;
 
@@ -140,4 +141,24 @@ fn a_refused_reader_takes_its_whole_cache_to_the_cpu() {
     let (outline, fallbacks) =
         refusing(|node| matches!(node.op, Op::Attention(_)) && node.stage == Stage::Layer(3));
     assert_eq!((&*outline, fallbacks.len()), ("A A A AC AC A", 1));
+}
+
+#[test]
+fn a_matmul_per_head_is_no_expert() {
+    let ones = |name: &str, dims: &[usize]| {
+        Tensor::from_f32(name, dims.into(), &vec![1.0; dims.iter().product()]).unwrap()
+    };
+    let mut ops = Builder::default();
+    let x = ops.embed(ones("token_embd.weight", &[WIDTH, 10]));
+    ops.begin_stage(Stage::Layer(0), x);
+    let x = ops.head_matmul(x, ones("blk.0.attn_v_b.weight", &[WIDTH / 2, 8, 2]).into());
+    ops.begin_stage(Stage::Output, x);
+    let logits = ops.matmul(x, ones("output.weight", &[16, 10]).into());
+    let options = PlacementOptions {
+        cpu_experts: usize::MAX,
+        ..PlacementOptions::default()
+    };
+    let devices = devices([StandIn::roomy("A")], options);
+    let report = place(&ops.finish(logits).unwrap(), &devices).unwrap();
+    assert_eq!(outline(&report), "A A A");
 }
