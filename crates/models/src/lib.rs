@@ -14,6 +14,7 @@ mod keys;
 mod net;
 mod ollama;
 mod preview;
+mod transpose;
 mod unread;
 mod views;
 mod weights;

@@ -85,6 +85,7 @@ macro_rules! cases {
 cases! {
     fixtures in fixture(""), check_fixture, "needs tools/with-device":
     llama llama_biased granite granitemoe granitehybrid granitehybrid_dense mamba2
+    deepseek_v2 deepseek_v3 glm4_moe glm4_moe_lite kimi_linear minimax_m2
     nemotron_h nemotron_h_moe nemotron_bolt qwen2 qwen3 qwen3moe qwen35 qwen35moe
     gemma3 gemma4 gemma4_moe gpt_oss gpt_oss_float rwkv6
 }

@@ -19,12 +19,16 @@ pub(crate) struct Architecture {
 }
 
 pub(crate) mod bert;
+mod deepseek2;
 mod gemma3;
 mod gemma4;
+mod glm4moe;
 mod gpt_oss;
 mod granite;
+mod kimi_linear;
 mod llama;
 mod mamba2;
+mod minimax_m2;
 mod nemotron_h;
 mod qwen;
 mod qwen35;
@@ -32,12 +36,16 @@ mod rwkv6;
 
 const ALL: &[Architecture] = &[
     bert::ARCHITECTURE,
+    deepseek2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
+    glm4moe::ARCHITECTURE,
     gpt_oss::ARCHITECTURE,
     granite::ARCHITECTURE,
+    kimi_linear::ARCHITECTURE,
     llama::ARCHITECTURE,
     mamba2::ARCHITECTURE,
+    minimax_m2::ARCHITECTURE,
     nemotron_h::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,

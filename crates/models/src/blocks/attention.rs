@@ -233,27 +233,22 @@ impl Attention {
             keys * key_size,
             keys * value_size,
         ];
-        if matches!(self.source, KeySource::Projected) && net.weights.has("attn_qkv.weight") {
-            let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
-            let [query, key, value] =
-                unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
-            return Ok((query, Some([key, value])));
-        }
-        let query = net.linear(x, "attn_q", widths[0])?;
-        let store = match self.source {
-            KeySource::Projected => Some([
-                net.linear(x, "attn_k", widths[1])?,
-                net.linear(x, "attn_v", widths[2])?,
-            ]),
-            KeySource::KeysAsValues => Some([net.linear(x, "attn_k", widths[1])?; 2]),
+        match self.source {
+            KeySource::Projected => {
+                let [query, key, value] = project_qkv(net, x, widths)?;
+                Ok((query, Some([key, value])))
+            }
+            KeySource::KeysAsValues => {
+                let query = net.linear(x, "attn_q", widths[0])?;
+                Ok((query, Some([net.linear(x, "attn_k", widths[1])?; 2])))
+            }
             KeySource::Shared(_) => {
                 ["attn_k.", "attn_k_norm.", "attn_v."]
                     .iter()
                     .for_each(|stem| net.weights.ignore_all(stem));
-                None
+                Ok((net.linear(x, "attn_q", widths[0])?, None))
             }
-        };
-        Ok((query, store))
+        }
     }
 
     fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
@@ -264,4 +259,17 @@ impl Attention {
         };
         Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
     }
+}
+
+/// Queries, keys and values of these `widths`, from three matrices or a fused one.
+pub(crate) fn project_qkv(net: &mut Net, x: Value, widths: [usize; 3]) -> Result<[Value; 3]> {
+    if net.weights.has("attn_qkv.weight") {
+        let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
+        return Ok(unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix)));
+    }
+    Ok([
+        net.linear(x, "attn_q", widths[0])?,
+        net.linear(x, "attn_k", widths[1])?,
+        net.linear(x, "attn_v", widths[2])?,
+    ])
 }

@@ -98,7 +98,8 @@ impl FeedForward {
 /// Whether this is an MoE layer. A model with experts may have dense layers too.
 pub(crate) fn has_experts(net: &Net) -> Result<bool> {
     let declared = net.keys.optional_count("expert_count")?.is_some();
-    Ok(net.weights.has("ffn_gate_inp.weight") || (declared && !net.weights.has("ffn_up.weight")))
+    let is_dense = net.weights.has("ffn_up.weight") || net.weights.has("ffn_down.weight");
+    Ok(net.weights.has("ffn_gate_inp.weight") || (declared && !is_dense))
 }
 
 pub(crate) struct Experts {

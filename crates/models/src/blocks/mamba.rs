@@ -7,11 +7,17 @@ use crate::net::Net;
 
 /// `ssm_conv1d` over time, then SiLU.
 pub(crate) fn convolve(net: &mut Net, x: Value) -> Result<Value> {
+    convolve_with(net, x, "ssm_conv1d")
+}
+
+pub(crate) fn convolve_with(net: &mut Net, x: Value, stem: &str) -> Result<Value> {
     let (taps, channels) = (net.keys.count("ssm.conv_kernel")?, net.ops.width(x));
-    let weight = net.weights.vector("ssm_conv1d.weight", &[taps, channels])?;
+    let weight = net
+        .weights
+        .vector(&format!("{stem}.weight"), &[taps, channels])?;
     let bias = net
         .weights
-        .optional_vector("ssm_conv1d.bias", &[channels])?;
+        .optional_vector(&format!("{stem}.bias"), &[channels])?;
     let y = net.ops.recurrent(Recurrence::CausalConv(CausalConv {
         x,
         taps,

@@ -1,11 +1,17 @@
 //! The parts that architectures share. Each reads its own keys and weights for the layer at hand.
 
 mod attention;
+mod deepseek_moe;
 mod feed_forward;
+mod latent_attention;
 mod mamba;
 mod rope;
 
-pub(crate) use attention::{Attention, Heads, KeySource, OutputGate, QkNorm, sliding_window};
+pub(crate) use attention::{
+    Attention, Heads, KeySource, OutputGate, QkNorm, project_qkv, sliding_window,
+};
+pub(crate) use deepseek_moe::DeepSeekMoe;
 pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
-pub(crate) use mamba::{convolve, mamba2};
-pub(crate) use rope::{NOT_ROTATED, Rotary, yarn_magnitude};
+pub(crate) use latent_attention::{LatentAttention, LatentHeads};
+pub(crate) use mamba::{convolve, convolve_with, mamba2};
+pub(crate) use rope::{NOT_ROTATED, Rotary, deepseek_score_factor, yarn_magnitude};

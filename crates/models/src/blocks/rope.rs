@@ -172,3 +172,14 @@ impl Rotary {
 pub(crate) fn yarn_magnitude(factor: f32, strength: f32) -> f32 {
     1.0 + 0.1 * strength * factor.max(1.0).ln()
 }
+
+/// DeepSeek's scaling gives a magnitude to whole queries and keys, rotated or not. This is what that
+/// multiplies scores by. Its files store a tenth of the strength.
+pub(crate) fn deepseek_score_factor(keys: &Keys) -> Result<f32> {
+    let is_scaled = keys.text("rope.scaling.type")? != Some("none");
+    let Some(tenth) = keys.factor(LOG_MULTIPLIER)?.filter(|_| is_scaled) else {
+        return Ok(1.0);
+    };
+    let factor = keys.factor("rope.scaling.factor")?.unwrap_or(1.0);
+    Ok(yarn_magnitude(factor, 10.0 * tenth).powi(2))
+}

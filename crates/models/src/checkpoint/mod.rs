@@ -2,8 +2,10 @@
 
 mod common;
 mod config;
+mod deepseek_moe;
 mod general;
 mod import;
+mod latent_attention;
 mod packed;
 mod pooling;
 mod rope;
@@ -166,13 +168,16 @@ fn is_optional(name: &str) -> bool {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 12] = [
+    const SENSITIVE: &[&str] = &[
         "_norm",
         "position_embd",
         "token_types",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
+        "ssm_conv1d_q",
+        "ssm_conv1d_k",
+        "ssm_conv1d_v",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

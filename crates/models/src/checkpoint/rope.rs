@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use guanaco_quant::Tensor;
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
 use super::{Config, Import};
 use crate::blocks::{NOT_ROTATED, Rotary, yarn_magnitude};
@@ -43,6 +43,47 @@ impl Import {
             return Err(parameters.unsupported("sliding_attention", sliding));
         }
         self.rope(&rope, head_size)
+    }
+
+    /// The RoPE of a model that rotates the start of each head: `otherwise` values, unless the
+    /// config gives a fraction.
+    pub fn partly_rotated_heads(&mut self, head_size: usize, otherwise: usize) -> Result {
+        const FRACTION: &str = "partial_rotary_factor";
+        let rope = self.config.rope("full_attention")?;
+        rope.optional_number(FRACTION)?;
+        // In f64, to round down as transformers does.
+        let fraction = rope.get(FRACTION).and_then(Json::as_f64);
+        let dimensions = fraction.map_or(otherwise, |part| (head_size as f64 * part) as usize);
+        if dimensions > head_size {
+            let problem = format!("rotates {dimensions} values of heads that have {head_size}");
+            return Err(rope.invalid(fraction.map_or("rotary_dim", |_| FRACTION), problem));
+        }
+        self.set_count("rope.dimension_count", dimensions);
+        self.rope(&rope, dimensions)
+    }
+
+    /// DeepSeek's RoPE, in which `mscale_all_dim` also scales the attention scores.
+    pub fn deepseek_rope(&mut self, dimensions: usize) -> Result {
+        let rope = self.config.rope("full_attention")?;
+        rope.only("partial_rotary_factor", json!([1]))?;
+        self.rope(&rope, dimensions)?;
+        let Some(all) = strength(&rope, "mscale_all_dim") else {
+            return Ok(());
+        };
+        match rope.text("rope_type")?.unwrap_or("default") {
+            "default" => return Ok(()),
+            "linear" => {}
+            "yarn" => {
+                // Beside the key below, the usual magnitude is 1.
+                let factor = self.yarn_factor(&rope)?;
+                let magnitude =
+                    stated_magnitude(&rope, factor)?.unwrap_or(yarn_magnitude(factor, 1.0));
+                self.set("rope.scaling.attn_factor", magnitude);
+            }
+            _ => return Err(rope.unsupported("mscale_all_dim", all)),
+        }
+        self.set("rope.scaling.yarn_log_multiplier", 0.1 * all);
+        Ok(())
     }
 
     /// The unscaled RoPE of Gemma's sliding-window layers.
@@ -86,10 +127,7 @@ impl Import {
     fn yarn(&mut self, rope: &Config) -> Result {
         rope.only("extrapolation_factor", json!([1]))?;
         let original = rope.length("original_max_position_embeddings")?;
-        let factor = match rope.optional_number("factor")? {
-            Some(factor) => factor,
-            None => self.config.length("max_position_embeddings")? as f32 / original as f32,
-        };
+        let factor = self.yarn_factor(rope)?;
         self.set("rope.scaling.type", "yarn");
         self.set("rope.scaling.factor", factor);
         self.set_count("rope.scaling.original_context_length", original);
@@ -101,20 +139,9 @@ impl Import {
         if rope.has("truncate") && !rope.flag("truncate")? {
             self.set("rope.scaling.yarn_truncate", false);
         }
-        // These two are switched off by 0.
-        let strength = |key| {
-            rope.get(key)
-                .and_then(|value| value.as_f64())
-                .filter(|&value| value != 0.0)
-        };
-        let implied = strength("mscale")
-            .zip(strength("mscale_all_dim"))
-            .map(|(rotary, all)| {
-                yarn_magnitude(factor, rotary as f32) / yarn_magnitude(factor, all as f32)
-            });
         // Stated as a multiple of the usual magnitude, which is the form that llama.cpp applies
         // too.
-        if let Some(magnitude) = rope.optional_number("attention_factor")?.or(implied) {
+        if let Some(magnitude) = stated_magnitude(rope, factor)? {
             self.set(
                 "rope.scaling.attn_factor",
                 magnitude / yarn_magnitude(factor, 1.0),
@@ -122,6 +149,28 @@ impl Import {
         }
         Ok(())
     }
+
+    fn yarn_factor(&self, rope: &Config) -> Result<f32> {
+        if let Some(factor) = rope.optional_number("factor")? {
+            return Ok(factor);
+        }
+        let original = rope.length("original_max_position_embeddings")?;
+        Ok(self.config.length("max_position_embeddings")? as f32 / original as f32)
+    }
+}
+
+/// YaRN's magnitude, if the config departs from the usual one.
+fn stated_magnitude(rope: &Config, factor: f32) -> Result<Option<f32>> {
+    let implied = strength(rope, "mscale")
+        .zip(strength(rope, "mscale_all_dim"))
+        .map(|(rotary, all)| yarn_magnitude(factor, rotary) / yarn_magnitude(factor, all));
+    Ok(rope.optional_number("attention_factor")?.or(implied))
+}
+
+/// `mscale` or `mscale_all_dim`, which are switched off by 0.
+fn strength(rope: &Config, key: &str) -> Option<f32> {
+    let value = rope.get(key).and_then(Json::as_f64)?;
+    (value != 0.0).then_some(value as f32)
 }
 
 /// Scales down the low frequencies, which made few rotations in the original context, keeps the

@@ -51,7 +51,7 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
         "attention.clamp_kqv attention.max_alibi_bias attention.temperature_scale attn_logit_softcapping
         router_logit_softcapping final_logit_sigmoid_capping swiglu_clamp* attention.qk_clip attention.xsa_epsilon
         attention.relative_* attention.log_scale_* attention.indexer.*
-        attention.kv_lora_rank attention.q_lora_rank attention.key_length_mla attention.value_length_mla
+        kda.gate_lower_bound kda.safe_gate
         attention.kv_source_* attention.compress_* use_parallel_residual swin_norm ssm.dt_b_c_rms
         classifier_free_guidance hash_layer_count dense_2_* dense_3_* adapters.* hyper_connection.* engram.* ple.*
         loop.* hrm.* metis.* mudd.* attn_res.* activation.situ_* decision.* target_layers",
@@ -69,6 +69,7 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
 
 /// These change the result, and only some architectures read them.
 const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
+    ("attention.kv_lora_rank attention.q_lora_rank attention.key_length_mla attention.value_length_mla", OFF),
     ("embedding_scale residual_scale logit_scale", ONE),
     (
         "final_logit_softcapping attention.shared_kv_layers embedding_length_per_layer_input rescale_every_n_layers

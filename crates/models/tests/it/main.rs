@@ -3,6 +3,7 @@
 
 mod checkpoints;
 mod corpus;
+mod deepseek;
 mod inconsistent;
 mod layouts;
 mod ollama;

@@ -219,6 +219,7 @@ fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
 fn every_format_gives_the_logits_of_the_values_it_stands_for() {
     let cases = [
         "llama",
+        "glm4_moe_lite",
         "granitemoe",
         "gemma4_moe",
         "nemotron_bolt",
