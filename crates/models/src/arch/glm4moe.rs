@@ -53,9 +53,6 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.only_silu("hidden_act")?;
 
     let sizes = import.transformer()?;
-    // The heads need not divide the width.
-    import.set_count("attention.key_length", sizes.head_size);
-    import.set_count("attention.value_length", sizes.head_size);
     import.partly_rotated_heads(sizes.head_size, sizes.head_size)?;
     if has_vision {
         let mut sections = import

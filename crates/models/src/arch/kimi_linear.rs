@@ -3,11 +3,13 @@
 
 use std::iter::repeat_n;
 
-use guanaco_graph::{DeltaNet, Gate, Gating, Norm, NormKind, Recurrence, Unary, Value};
+use guanaco_graph::{Gate, Gating, Unary, Value};
 use serde_json::json;
 
 use super::Architecture;
-use crate::blocks::{DeepSeekMoe, LatentAttention, LatentHeads, convolve_with, project_qkv};
+use crate::blocks::{
+    DeepSeekMoe, LatentAttention, LatentHeads, convolve_with, delta_rule, project_qkv,
+};
 use crate::checkpoint::{ATTENTION, Config, Import};
 use crate::error::{Error, Result};
 use crate::net::Net;
@@ -19,9 +21,6 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
     graph,
     import,
 };
-
-/// Fixed by the kernels that the model was trained with.
-const L2_EPSILON: f32 = 1e-6;
 
 fn graph(net: &mut Net) -> Result<Value> {
     let x = net.embed(1.0)?;
@@ -74,23 +73,7 @@ fn delta_attention(net: &mut Net, x: Value) -> Result<Value> {
     let query = convolve_with(net, query, "ssm_conv1d_q")?;
     let key = convolve_with(net, key, "ssm_conv1d_k")?;
     let value = convolve_with(net, value, "ssm_conv1d_v")?;
-    let unit = Norm {
-        kind: NormKind::L2,
-        group: size,
-        epsilon: L2_EPSILON,
-        weight: None,
-        bias: None,
-    };
-    let [query, key] = [query, key].map(|x| net.ops.norm(x, unit.clone()));
-    let y = net.ops.recurrent(Recurrence::DeltaNet(DeltaNet {
-        query,
-        key,
-        value,
-        log_decay,
-        beta,
-        key_heads: heads,
-        scale: (size as f32).sqrt().recip(),
-    }));
+    let y = delta_rule(net, [query, key, value], size, log_decay, beta);
 
     let gate = net.linear(gate, "ssm_g_b", width)?;
     let y = net.head_norm(y, "ssm_norm", size)?;

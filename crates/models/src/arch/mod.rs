@@ -32,6 +32,8 @@ mod minimax_m2;
 mod nemotron_h;
 mod qwen;
 mod qwen35;
+mod qwen3next;
+mod qwen_hybrid;
 mod rwkv6;
 
 const ALL: &[Architecture] = &[
@@ -49,6 +51,7 @@ const ALL: &[Architecture] = &[
     nemotron_h::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
+    qwen3next::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
 ];
 

@@ -31,10 +31,9 @@ impl Heads {
         };
         let size = |key: String| match net.keys.has(&key) {
             true => net.keys.count(&key),
-            false => Ok(net.width
-                / net
-                    .keys
-                    .divisor("attention.head_count", net.width, "embedding_length")?),
+            // Rounded down, as in transformers.
+            false if queries <= net.width => Ok(net.width / queries),
+            false => Err(net.keys.missing(&key)),
         };
         let key_size = size(format!("attention.key_length{suffix}"))?;
         Ok(Self {

@@ -2,6 +2,7 @@
 
 mod attention;
 mod deepseek_moe;
+mod delta_net;
 mod feed_forward;
 mod latent_attention;
 mod mamba;
@@ -11,6 +12,7 @@ pub(crate) use attention::{
     Attention, Heads, KeySource, OutputGate, QkNorm, project_qkv, sliding_window,
 };
 pub(crate) use deepseek_moe::DeepSeekMoe;
+pub(crate) use delta_net::{GatedDeltaNet, HeadOrder, delta_rule};
 pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
 pub(crate) use latent_attention::{LatentAttention, LatentHeads};
 pub(crate) use mamba::{convolve, convolve_with, mamba2};

@@ -3,6 +3,7 @@
 mod common;
 mod config;
 mod deepseek_moe;
+mod delta_net;
 mod general;
 mod import;
 mod latent_attention;
