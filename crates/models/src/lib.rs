@@ -16,6 +16,7 @@ mod ollama;
 mod parts;
 mod preview;
 mod rotation;
+mod transpose;
 mod unread;
 mod views;
 mod weights;

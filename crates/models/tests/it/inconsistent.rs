@@ -57,7 +57,7 @@ fn a_bad_key_is_named() {
             "nemotron_bolt",
             "nemotron_h_moe.expert_group_count",
             4u32.into(),
-            "not supported",
+            "equal groups",
         ),
         (
             "nemotron_h",
