@@ -149,7 +149,7 @@ fn collect(args: &Args, earlier: &[Importance], matrix: &mut Importance) -> Resu
     args.engine.devices.apply(&mut devices.clone())?;
     let path = args.model.resolve()?;
     check_not_input(&args.output, [&*path])?;
-    let prepare = |contents: &Contents, tokenizer: &Tokenizer| {
+    let prepare = |_: &mut _, contents: &Contents, tokenizer: &Tokenizer| {
         earlier.iter().try_for_each(|other| other.check(contents))?;
         matrix.architecture = contents
             .metadata

@@ -35,7 +35,8 @@ pub fn run(args: Args) -> Result<()> {
     check_not_input(&args.output, [&*path, &args.tokens])?;
     let mut settings = args.engine.settings();
     settings.plan.max_tokens = settings.plan.max_tokens.min(tokens.len());
-    let (model, _) = OpenModel::open(&path)?;
+    let (mut model, _) = OpenModel::open(&path)?;
+    model.limit_sequences(tokens.len());
     let (mut engine, _) = model.start(&devices, &settings)?;
 
     let cannot_write = || format!("cannot write {}", args.output.display());

@@ -75,7 +75,7 @@ pub fn load_scorer<T>(
     path: &Path,
     devices: &Devices,
     settings: &EngineSettings,
-    inspect: impl FnOnce(&Contents, &Tokenizer) -> Result<T>,
+    inspect: impl FnOnce(&mut OpenModel, &Contents, &Tokenizer) -> Result<T>,
 ) -> Result<(Scorer, Tokenizer, T)> {
     if let Some(threads) = settings.plan.threads {
         // It fails only if the pool is running already.
@@ -83,13 +83,13 @@ pub fn load_scorer<T>(
             .num_threads(threads)
             .build_global();
     }
-    let (model, contents) = OpenModel::open(path)?;
+    let (mut model, contents) = OpenModel::open(path)?;
     let tokenizer = Tokenizer::from_metadata(&contents.metadata)
         .with_context(|| format!("cannot load the tokenizer of {}", path.display()))?;
     if let Some(warning) = tokenizer.warning() {
         warn!("{warning}");
     }
-    let found = inspect(&contents, &tokenizer)?;
+    let found = inspect(&mut model, &contents, &tokenizer)?;
     drop(contents);
     let (engine, _) = model.start(devices, settings)?;
     Ok((Scorer::new(engine), tokenizer, found))

@@ -72,7 +72,9 @@ impl<'a> Name<'a> {
 
 /// Whether a tensor is one of the large weights that take the model's type.
 pub(crate) fn is_matrix(tensor: &Tensor) -> bool {
-    tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !tensor.name().contains("conv")
+    let stem = Name::parse(tensor.name()).stem;
+    let is_kernel = stem.contains("conv") && !stem.ends_with("_proj");
+    tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !is_kernel
 }
 
 /// The matrices in a tensor: its experts, or else one.

@@ -32,7 +32,10 @@ const SCALED_MODULES: &[&str] = &[
 /// In other architectures llama.cpp loads a feed-forward companion, and then leaves it out of the
 /// matmul.
 const SCALED_FEED_FORWARD: &[&str] = &[
+    "lfm2",
+    "lfm3",
     "llama",
+    "mistral3",
     "qwen3",
     "qwen3moe",
     "qwen35",
@@ -40,6 +43,12 @@ const SCALED_FEED_FORWARD: &[&str] = &[
     "gemma4",
     "nemotron_h",
     "nemotron_h_moe",
+];
+/// It does the same with these modules of these architectures.
+const OVERLOOKED: &[(&str, &str)] = &[
+    ("laguna", "attn_gate"),
+    ("laguna", "output"),
+    ("muse-glimmer", "attn_gate"),
 ];
 /// Values read between releases, while looking for the largest.
 const SCAN_VALUES: usize = 1 << 20;
@@ -163,7 +172,7 @@ fn can_have_companion(
         SCALED_FEED_FORWARD.contains(&architecture(contents))
             && contents.tensor(&format!("{stem}.bias")).is_none()
     } else {
-        SCALED_MODULES.contains(&module)
+        SCALED_MODULES.contains(&module) && !OVERLOOKED.contains(&(architecture(contents), module))
     }
 }
 

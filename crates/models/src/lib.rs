@@ -31,12 +31,23 @@ pub use preview::{Verdict, check_config, check_gguf_prefix};
 #[derive(Clone, Debug)]
 pub struct ModelGraph {
     pub graph: Graph,
+    /// What replaces `graph` in a run with a short context.
+    pub short: Option<ShortGraph>,
     /// As `general.architecture` spells it.
     pub architecture: String,
     /// The longest sequence that the model was made for.
     pub context_length: usize,
     /// Oddities that do not stop the model from running, for the user to see.
     pub warnings: Vec<String>,
+}
+
+/// LongRoPE has other frequencies for sequences within the model's original context. Keys are
+/// cached after RoPE, so one choice must hold for a whole run.
+#[derive(Clone, Debug)]
+pub struct ShortGraph {
+    pub graph: Graph,
+    /// The longest context that it is for.
+    pub context_length: usize,
 }
 
 /// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to.
@@ -90,6 +101,16 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Err
     let context_length = net.keys.length("context_length")?;
     let logits = (architecture.graph)(&mut net)?;
     let graph = net.ops.finish(logits)?;
+    let short = net.short_context.map(|context_length| {
+        let mut net = net::Net::new(metadata, tensors, name)?;
+        net.is_short = true;
+        let logits = (architecture.graph)(&mut net)?;
+        let graph = net.ops.finish(logits)?;
+        Ok::<_, Error>(ShortGraph {
+            graph,
+            context_length,
+        })
+    });
 
     let listed = |key| {
         metadata
@@ -111,6 +132,7 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Err
         .collect();
     Ok(ModelGraph {
         graph,
+        short: short.transpose()?,
         architecture: name.into(),
         context_length,
         warnings,

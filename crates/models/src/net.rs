@@ -18,6 +18,10 @@ pub(crate) struct Net<'a> {
     pub vocab_size: usize,
     /// MTP draft layers excluded.
     pub layer_count: usize,
+    /// Whether this graph is for runs that stay within `short_context`.
+    pub is_short: bool,
+    /// The length up to which runs need another graph, if the model has one.
+    pub short_context: Option<usize>,
 }
 
 impl<'a> Net<'a> {
@@ -59,7 +63,16 @@ impl<'a> Net<'a> {
             width,
             vocab_size,
             layer_count,
+            is_short: false,
+            short_context: None,
         })
+    }
+
+    /// Whether this graph is for runs whose context is at most `length`. A model that asks is
+    /// built once for each answer.
+    pub fn stays_within(&mut self, length: usize) -> bool {
+        self.short_context = Some(length);
+        self.is_short
     }
 
     /// The tokens' rows of the table `stem`, times `factor`.

@@ -60,7 +60,7 @@ impl ModelSetup {
         &self,
         inspect: impl FnOnce(&Tokenizer) -> Result<T>,
     ) -> Result<(Scorer, Tokenizer, T)> {
-        let inspect = |_: &Contents, tokenizer: &Tokenizer| inspect(tokenizer);
+        let inspect = |_: &mut _, _: &Contents, tokenizer: &Tokenizer| inspect(tokenizer);
         load_scorer(&self.path, &self.devices, &self.settings, inspect)
     }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use guanaco_eval::multiple_choice::{self, Question, Removal, Score};
 
 use super::ModelSetup;
+use crate::cli::scoring::load_scorer;
 use crate::cli::text_file;
 
 const KL_FLAGS: [&str; 4] = [
@@ -48,7 +49,19 @@ impl ChoiceArgs {
         let questions = self
             .questions(file)
             .with_context(|| format!("cannot use {}", file.display()))?;
-        let (mut scorer, tokenizer, ()) = setup.load(|_| Ok(()))?;
+        let ModelSetup {
+            path,
+            devices,
+            settings,
+        } = setup;
+        let (mut scorer, tokenizer, ()) =
+            load_scorer(path, devices, settings, |model, _, tokenizer| {
+                let sequences = questions
+                    .iter()
+                    .flat_map(|question| question.sequences(tokenizer));
+                model.limit_sequences(sequences.map(|tokens| tokens.len()).max().unwrap_or(0));
+                Ok(())
+            })?;
         let mut out = io::stdout().lock();
         writeln!(out, "task\tacc_norm\t95% confidence interval")?;
         let mut score = Score::default();

@@ -91,6 +91,6 @@ macro_rules! cases {
 }
 
 cases! {
-    llama llama_biased qwen3 qwen3moe gemma3 gemma4 gpt_oss_float
+    llama llama_biased qwen3 qwen3moe gemma3 gemma4 gpt_oss_float phi3
     mamba2 granitehybrid nemotron_h qwen35
 }

@@ -84,6 +84,7 @@ macro_rules! cases {
 
 cases! {
     fixtures in fixture(""), check_fixture, "needs tools/with-device":
+    gemma2 hunyuan laguna laguna_irregular lfm2 lfm2moe lfm3 mistral3 muse_glimmer phi3 smollm3
     llama llama_biased granite granitemoe granitehybrid granitehybrid_dense mamba2
     nemotron_h nemotron_h_moe nemotron_bolt qwen2 qwen3 qwen3moe qwen35 qwen35moe
     gemma3 gemma4 gemma4_moe gpt_oss gpt_oss_float rwkv6

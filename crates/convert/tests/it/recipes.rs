@@ -48,6 +48,15 @@ fn a_mix_raises_the_layers_that_llama_cpps_does() {
 }
 
 #[test]
+fn a_short_convolutions_projections_are_quantised_and_its_kernel_is_not() {
+    let names =
+        ["in_proj", "out_proj", "conv"].map(|part| format!("blk.0.shortconv.{part}.weight"));
+    let tensors = names.each_ref().map(|name| tensor(name, F32, &[256, 4]));
+    let plan = Plan::quantise(model("lfm2", tensors), &recipe("Q4_K_M")).unwrap();
+    assert_eq!(names.map(|name| type_in(&plan, &name)), [Q4_K, Q4_K, F32]);
+}
+
+#[test]
 fn per_layer_embeddings_get_the_bits_of_a_tied_table_but_not_its_flags() {
     let tables = ["token_embd.weight", "per_layer_token_embd.weight"];
     let source = model("gemma4", tables.map(|name| tensor(name, BF16, &[256, 2])));

@@ -73,21 +73,26 @@ impl Score {
     }
 }
 
+impl Question {
+    /// The tokens of the whole text with each option.
+    pub fn sequences(&self, tokenizer: &Tokenizer) -> Vec<Vec<u32>> {
+        let ending = self.ending.as_deref().unwrap_or_default();
+        let whole = |option: &formats::Choice| encode(tokenizer, &[&option.text, ending].concat());
+        self.options.iter().map(whole).collect()
+    }
+}
+
+fn encode(tokenizer: &Tokenizer, text: &str) -> Vec<u32> {
+    let options = EncodeOptions {
+        add_special: true,
+        parse_special: false,
+    };
+    tokenizer.encode(text, options)
+}
+
 /// The option with the lowest mean negative log-likelihood over the scored tokens.
 fn pick(question: &Question, scorer: &mut Scorer, tokenizer: &Tokenizer) -> Result<usize, Error> {
-    let encode = |text: &str| {
-        tokenizer.encode(
-            text,
-            EncodeOptions {
-                add_special: true,
-                parse_special: false,
-            },
-        )
-    };
-    let ending = question.ending.as_deref();
-    let whole =
-        |option: &formats::Choice| encode(&[&option.text, ending.unwrap_or_default()].concat());
-    let sequences: Vec<_> = question.options.iter().map(whole).collect();
+    let (ending, sequences) = (&question.ending, question.sequences(tokenizer));
     let is_shared = |at: &usize| {
         sequences
             .iter()
@@ -105,7 +110,7 @@ fn pick(question: &Question, scorer: &mut Scorer, tokenizer: &Tokenizer) -> Resu
             return Err(Error::OptionTooShort { number: index + 1 });
         }
         let start = if skips_options {
-            encode(&option.text).len()
+            encode(tokenizer, &option.text).len()
         } else {
             shared
         }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use super::Architecture;
 use crate::blocks::{Activation, Attention, FeedForward, Heads, QkNorm, Rotary, sliding_window};
-use crate::checkpoint::{ATTENTION, Import, MLP, QK_NORMS, Sizes, all_but_every};
+use crate::checkpoint::{ATTENTION, Import, MLP, Names, QK_NORMS, Sizes, all_but_every};
 use crate::error::Result;
 use crate::net::Net;
 
@@ -18,6 +18,12 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
 
 /// Every sixth layer has full attention. No key in the published files says so.
 pub(super) const PERIOD: usize = 6;
+
+pub(super) const SANDWICH_NORMS: Names = &[
+    ("post_attention_layernorm", "post_attention_norm"),
+    ("pre_feedforward_layernorm", "ffn_norm"),
+    ("post_feedforward_layernorm", "post_ffw_norm"),
+];
 
 /// `query_pre_attn_scalar`: scores are divided by its square root. It is in no key either, and the
 /// 62-layer 27B differs from the rest.
@@ -49,16 +55,21 @@ fn graph(net: &mut Net) -> Result<Value> {
             qk_norm: QkNorm::Heads,
             ..Attention::plain(heads)
         };
-        let x = net.residual(x, "attn_norm", |net, x| {
-            let y = attention.apply(net, x)?;
-            net.rms_norm(y, "post_attention_norm")
-        })?;
-        net.residual(x, "ffn_norm", |net, x| {
-            let y = FeedForward::dense(net, Activation::GEGLU)?.apply(net, x)?;
-            net.rms_norm(y, "post_ffw_norm")
-        })
+        sandwich(net, x, &attention)
     })?;
     net.head(x, 1.0)
+}
+
+/// A layer with a norm on both sides of each branch.
+pub(super) fn sandwich(net: &mut Net, x: Value, attention: &Attention) -> Result<Value> {
+    let x = net.residual(x, "attn_norm", |net, x| {
+        let y = attention.apply(net, x)?;
+        net.rms_norm(y, "post_attention_norm")
+    })?;
+    net.residual(x, "ffn_norm", |net, x| {
+        let y = FeedForward::dense(net, Activation::GEGLU)?.apply(net, x)?;
+        net.rms_norm(y, "post_ffw_norm")
+    })
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {
@@ -109,14 +120,9 @@ pub(super) fn import_common(import: &mut Import) -> Result<Sizes> {
         import.copy_numbers(&[("final_logit_softcapping", "final_logit_softcapping")])?;
     }
     import.each_layer(sizes.layers, |import, _| {
-        [ATTENTION, QK_NORMS, MLP]
+        [ATTENTION, QK_NORMS, MLP, SANDWICH_NORMS]
             .into_iter()
-            .try_for_each(|names| import.modules(names))?;
-        import.modules(&[
-            ("post_attention_layernorm", "post_attention_norm"),
-            ("pre_feedforward_layernorm", "ffn_norm"),
-            ("post_feedforward_layernorm", "post_ffw_norm"),
-        ])
+            .try_for_each(|names| import.modules(names))
     })?;
     Ok(sizes)
 }

@@ -18,21 +18,34 @@ pub(super) const ARCHITECTURE: Architecture = Architecture {
 
 fn graph(net: &mut Net) -> Result<Value> {
     let x = net.embed(1.0)?;
+    decoder(net, x, attention)
+}
+
+/// Llama's layers and head, which other families use with an attention of their own.
+pub(super) fn decoder(
+    net: &mut Net,
+    x: Value,
+    attention: impl Fn(&mut Net, usize) -> Result<Attention>,
+) -> Result<Value> {
     let x = net.layers(x, |net, layer, x| {
-        let heads = Heads::read(net)?;
-        let attention = Attention {
-            rope: Some(Rotary::read(net, heads.key_size, Pairing::Adjacent)?.build(net)?),
-            window: sliding_window(net, layer, 0)?,
-            scale: net.keys.factor("attention.scale")?,
-            ..Attention::plain(heads)
-        };
+        let attention = attention(net, layer)?;
         let x = net.residual(x, "attn_norm", |net, x| attention.apply(net, x))?;
         net.residual(x, "ffn_norm", |net, x| swiglu(net, x, 1.0))
     })?;
     net.head(x, 1.0)
 }
 
-fn import(import: &mut Import) -> Result<&'static str> {
+pub(super) fn attention(net: &mut Net, layer: usize) -> Result<Attention> {
+    let heads = Heads::read(net)?;
+    Ok(Attention {
+        rope: Some(Rotary::read(net, heads.key_size, Pairing::Adjacent)?.build(net)?),
+        window: sliding_window(net, layer, 0)?,
+        scale: net.keys.factor("attention.scale")?,
+        ..Attention::plain(heads)
+    })
+}
+
+pub(super) fn import(import: &mut Import) -> Result<&'static str> {
     let is_llama = import.config.model_type()? == "llama";
     let is_mixtral = import.config.model_type()? == "mixtral";
     if is_mixtral {

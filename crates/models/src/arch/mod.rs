@@ -19,29 +19,47 @@ pub(crate) struct Architecture {
 }
 
 pub(crate) mod bert;
+mod gemma2;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
 mod granite;
+mod hunyuan;
+mod laguna;
+mod lfm2;
+mod lfm3;
 mod llama;
 mod mamba2;
+mod mistral3;
+mod muse_glimmer;
 mod nemotron_h;
+mod phi3;
 mod qwen;
 mod qwen35;
 mod rwkv6;
+mod smollm3;
 
 const ALL: &[Architecture] = &[
     bert::ARCHITECTURE,
+    gemma2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
     gpt_oss::ARCHITECTURE,
     granite::ARCHITECTURE,
+    hunyuan::ARCHITECTURE,
+    laguna::ARCHITECTURE,
+    lfm2::ARCHITECTURE,
+    lfm3::ARCHITECTURE,
     llama::ARCHITECTURE,
     mamba2::ARCHITECTURE,
+    mistral3::ARCHITECTURE,
+    muse_glimmer::ARCHITECTURE,
     nemotron_h::ARCHITECTURE,
+    phi3::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
+    smollm3::ARCHITECTURE,
 ];
 
 pub(crate) fn named(name: &str) -> Result<&'static Architecture> {

@@ -81,12 +81,14 @@ pub(crate) enum KeySource {
     Shared(CacheId),
 }
 
-/// The RMS norm of queries and keys, before RoPE.
+/// The RMS norm of queries and keys. All but one come before RoPE.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum QkNorm {
     None,
     /// Of each head, with one weight for all of them.
     Heads,
+    /// The same, after RoPE.
+    HeadsAfterRope,
     /// Of all heads as one.
     Whole,
 }
@@ -258,10 +260,14 @@ impl Attention {
 
     fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
         let x = match self.qk_norm {
-            QkNorm::None => x,
+            QkNorm::None | QkNorm::HeadsAfterRope => x,
             QkNorm::Heads => net.head_norm(x, norm, self.heads.key_size)?,
             QkNorm::Whole => net.rms_norm(x, norm)?,
         };
-        Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
+        let x = self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope));
+        match self.qk_norm {
+            QkNorm::HeadsAfterRope => net.head_norm(x, norm, self.heads.key_size),
+            _ => Ok(x),
+        }
     }
 }

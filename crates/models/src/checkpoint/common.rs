@@ -119,6 +119,13 @@ impl Import {
         Ok(())
     }
 
+    /// The same, for an architecture whose files list every layer.
+    pub fn listed_sliding_layers(&mut self, slides: Vec<bool>) -> Result {
+        self.sliding_layers(slides.clone(), 0)?;
+        self.set("attention.sliding_window_pattern", slides);
+        Ok(())
+    }
+
     /// In GGUF's Llama family RoPE pairs adjacent values, where a checkpoint pairs the halves of a
     /// head (NeoX style).
     pub fn interleave_rope_pairs(&mut self, sizes: Sizes) -> Result {

@@ -63,6 +63,23 @@ impl Config {
         }
     }
 
+    /// [`Self::default_to`] for a key where a null too means the default.
+    pub fn fill(&mut self, key: &str, default: Json) {
+        if !self.has(key) {
+            self.set(key, default);
+        }
+    }
+
+    pub fn set(&mut self, key: &str, value: Json) {
+        self.entries.insert(key.into(), value);
+    }
+
+    /// Declares that these `keys`, which white space separates, change nothing in this model.
+    pub fn ignore(&self, keys: &str) {
+        let keys = keys.split_whitespace().map(String::from);
+        self.asked.borrow_mut().extend(keys);
+    }
+
     /// Lets `other`, an older or newer spelling, stand in for an absent `key`.
     pub fn alias(&mut self, key: &str, other: &str) {
         if let (None, Some(value)) = (self.get(key), self.get(other)) {
@@ -126,6 +143,28 @@ impl Config {
         })
     }
 
+    /// [`Self::optional_number`] without rounding, for sizes that are computed from it.
+    pub fn exact_number(&self, key: &str) -> Result<Option<f64>> {
+        Ok(self
+            .optional_number(key)?
+            .and(self.get(key).and_then(Json::as_f64)))
+    }
+
+    /// `None` if the key is absent or 0.
+    pub fn factor(&self, key: &str) -> Result<Option<f32>> {
+        match self.get(key).and_then(Json::as_f64) {
+            Some(0.0) => Ok(None),
+            _ => self.optional_number(key),
+        }
+    }
+
+    pub fn numbers(&self, key: &str) -> Result<Option<Vec<f32>>> {
+        self.list(key, "a list of numbers that are not negative", |item| {
+            let number = item.as_f64()? as f32;
+            (number.is_finite() && number >= 0.0).then_some(number)
+        })
+    }
+
     /// Absent is false.
     pub fn flag(&self, key: &str) -> Result<bool> {
         Ok(self
@@ -178,6 +217,16 @@ impl Config {
             .map(is_chosen)
             .collect::<Result<_>>()
             .map(Some)
+    }
+
+    /// Whether each layer is of the `chosen` kind, where `key` gives each one of the `known` kinds.
+    pub fn layers_that_are(&self, key: &str, chosen: &str, known: &[&str]) -> Result<Vec<bool>> {
+        let kinds = self.required(key, self.texts(key)?)?;
+        self.one_per_layer(key, kinds.len(), self.layer_count("num_hidden_layers")?)?;
+        match kinds.iter().find(|kind| !known.contains(kind)) {
+            Some(kind) => Err(self.unsupported(key, kind)),
+            None => Ok(kinds.into_iter().map(|kind| kind == chosen).collect()),
+        }
     }
 
     pub fn one_per_layer(&self, key: &str, entries: usize, layers: usize) -> Result {

@@ -116,6 +116,18 @@ impl Import {
         Ok(())
     }
 
+    /// [`Self::parameters`] for a layer's tensors that the graph can do without, but that the
+    /// config promises. A config that is checked on its own has no layer, and passes.
+    pub fn required_parameters(&mut self, names: Names) -> Result {
+        self.parameters(names)?;
+        match names.iter().find(|(_, to)| !self.made(to)) {
+            Some((_, to)) if self.made("attn_norm.weight") => Err(Error::MissingTensor {
+                name: self.name(to),
+            }),
+            _ => Ok(()),
+        }
+    }
+
     /// Cuts the outputs of `from` into a first and a second half.
     pub fn halves(&mut self, from: &str, to: [&str; 2]) -> Result {
         for name in to {

@@ -137,7 +137,11 @@ pub(crate) fn check_config(json: &str) -> Result {
 fn language_model(root: &Config) -> Result<(Config, &'static Architecture)> {
     let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
     config.default_to(json!({ "model_type": root.get("model_type") }));
-    let architecture = arch::for_config(&config)?;
+    let mut architecture = arch::for_config(&config)?;
+    // Mistral Small 3.x is a plain Mistral, which GGUF names after its wrapper.
+    if root.text("model_type")? == Some("mistral3") && config.model_type()? == "mistral" {
+        architecture = arch::named("mistral3")?;
+    }
     [root, &config]
         .into_iter()
         .try_for_each(packed::check_config)?;
@@ -166,13 +170,14 @@ fn is_optional(name: &str) -> bool {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 12] = [
+    const SENSITIVE: &[&str] = &[
         "_norm",
         "position_embd",
         "token_types",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
+        "shortconv.conv",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

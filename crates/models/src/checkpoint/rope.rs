@@ -29,6 +29,18 @@ impl Config {
         }));
         Ok(rope)
     }
+
+    /// How many values of a head these rope settings pair up.
+    pub fn rotated_dimensions(&self, head_size: usize) -> Result<usize> {
+        const SHARE: &str = "partial_rotary_factor";
+        match self.exact_number(SHARE)? {
+            Some(share) if share > 1.0 => Err(self.invalid(SHARE, format!("is {share}, above 1"))),
+            Some(share) if self.text("rope_type")? != Some("proportional") => {
+                Ok((share * head_size as f64) as usize)
+            }
+            _ => Ok(head_size),
+        }
+    }
 }
 
 impl Import {
@@ -57,6 +69,15 @@ impl Import {
             .or(self.config.optional_number("rope_local_base_freq")?);
         self.set("rope.freq_base_swa", base.unwrap_or(10_000.0));
         Ok(())
+    }
+
+    /// The same for a model whose sliding-window layers take what their section lacks from the
+    /// rest of the config. Returns their settings.
+    pub fn unscaled_sliding_rope(&mut self) -> Result<Config> {
+        let rope = self.config.rope("sliding_attention")?;
+        rope.only("rope_type", json!(["default"]))?;
+        self.set("rope.freq_base_swa", rope.number("rope_theta")?);
+        Ok(rope)
     }
 
     /// `rope` comes from [`Config::rope`], and rotates `dimensions` values of each head.

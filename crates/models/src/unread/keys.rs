@@ -26,7 +26,7 @@ const INERT: &str = "vocab_size feed_forward_length pooling_type normalize_embed
     expert_count expert_used_count expert_shared_count expert_feed_forward_length
     expert_shared_feed_forward_length expert_group_count expert_group_used_count expert_gating_func
     expert_weights_norm expert_weights_scale moe_latent_size leading_dense_block_count full_attention_interval
-    ssm.conv_kernel ssm.inner_size ssm.state_size ssm.time_step_rank ssm.group_count
+    ssm.conv_kernel ssm.inner_size ssm.state_size ssm.time_step_rank ssm.group_count shortconv.l_cache
     rope.freq_base rope.dimension_count rope.scale_linear rope.scaling.type rope.scaling.factor
     rope.scaling.attn_factor rope.scaling.original_context_length rope.scaling.finetuned rope.scaling.yarn_*
     rope.dimension_sections rope.section_order rope.mrope_* mrope_sections n_deepstack_layers deepstack_mapping
@@ -45,7 +45,7 @@ const OFF: Neutral = Neutral::Numbers(&[0.0]);
 /// 0 is how GGUF files switch a factor off.
 const ONE: Neutral = Neutral::Numbers(&[0.0, 1.0]);
 
-/// These change the result, and no architecture here reads them.
+/// These change the result, and only the architectures in [`IMPLEMENTED`] read them.
 const UNIMPLEMENTED: &[(&str, Neutral)] = &[
     (
         "attention.clamp_kqv attention.max_alibi_bias attention.temperature_scale attn_logit_softcapping
@@ -67,6 +67,15 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
     ("tensor_data_layout", Neutral::Texts(&["reference", "Meta AI original pth"])),
 ];
 
+/// The keys of [`UNIMPLEMENTED`] that each architecture does read.
+const IMPLEMENTED: &[(&str, &str)] = &[
+    ("gemma2", "attn_logit_softcapping"),
+    ("laguna", "router_logit_softcapping"),
+    ("mistral3", "attention.temperature_scale"),
+    ("muse-glimmer", "attention.rope_pattern post_norm_epsilon"),
+    ("smollm3", "attention.rope_pattern"),
+];
+
 /// These change the result, and only some architectures read them.
 const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
     ("embedding_scale residual_scale logit_scale", ONE),
@@ -77,18 +86,24 @@ const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
     ),
 ];
 
-/// Refuses what no architecture implements. Needs no graph, so the head of a file is enough.
+/// Refuses what `architecture` does not implement. Needs no graph, so the head of a file is enough.
 pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> Result {
     for (key, value) in metadata.iter() {
         if matches_any(FOREIGN, key) {
             return Err(unsupported(key, value));
         }
-        let name = own_name(key, architecture);
+        let name = own_name(key, architecture).filter(|name| !implements(architecture, name));
         if let Some(neutral) = name.and_then(|name| neutral_in(UNIMPLEMENTED, name)) {
             require(metadata, architecture, key, neutral)?;
         }
     }
     Ok(())
+}
+
+fn implements(architecture: &str, name: &str) -> bool {
+    IMPLEMENTED
+        .iter()
+        .any(|&(reader, names)| reader == architecture && matches_any(names, name))
 }
 
 /// Checks the keys that building `graph` left unread. Returns those of unknown meaning.
@@ -173,7 +188,7 @@ fn is_scale_in_use(metadata: &Metadata, key: &str, graph: &Graph) -> bool {
 
 fn activation(architecture: &str) -> &'static [&'static str] {
     match architecture {
-        "gemma3" | "gemma4" => &["gelu_pytorch_tanh", "gelu_new", "geglu"],
+        "gemma2" | "gemma3" | "gemma4" => &["gelu_pytorch_tanh", "gelu_new", "geglu"],
         "bert" => &["gelu"],
         "nemotron_h" | "nemotron_h_moe" | "rwkv6" => &["relu2"],
         _ => &["silu", "swish", "swiglu"],

@@ -44,7 +44,7 @@ pub(crate) fn unknown<'a>(
 pub(crate) fn is_layer_weight(name: &str, layers: usize) -> bool {
     const MODULES: &str =
         "self_attn.* linear_attn.* attention.* mlp.* shared_mlp.* block_sparse_moe.* experts.*
-        feed_forward.* mixer.* mamba.* *norm.*";
+        feed_forward.* conv.* mixer.* mamba.* *norm.*";
     let module = in_layer(name, "layers.", layers).or(in_layer(name, "encoder.layer.", layers));
     module.is_some_and(|module| {
         matches_any(MODULES, module) && matches_any("*.weight *.bias *.sinks", module)

@@ -3,6 +3,7 @@
 
 mod checkpoints;
 mod corpus;
+mod families;
 mod inconsistent;
 mod layouts;
 mod ollama;

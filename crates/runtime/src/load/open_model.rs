@@ -7,7 +7,7 @@ use guanaco_engine::state::{Layout, StateManager};
 use guanaco_engine::{CacheOptions, Engine, Limits};
 use guanaco_gguf::Contents;
 use guanaco_graph::{DeviceError, DeviceKind, Fallback, Graph, Plan, PlanOptions};
-use guanaco_models::ModelGraph;
+use guanaco_models::{ModelGraph, ShortGraph};
 use guanaco_placement::{Devices, OnFallback, Placement, Report, Requirements};
 
 use super::error::LoadError;
@@ -26,6 +26,7 @@ pub struct EngineSettings {
 /// A model whose graph is built, and which is not yet on any device.
 pub struct OpenModel {
     graph: Graph,
+    short: Option<ShortGraph>,
     pub architecture: String,
     pub context_length: usize,
 }
@@ -41,6 +42,7 @@ impl OpenModel {
     pub fn build(contents: &Contents) -> Result<Self, LoadError> {
         let ModelGraph {
             graph,
+            short,
             architecture,
             context_length,
             warnings,
@@ -48,9 +50,24 @@ impl OpenModel {
         warnings.iter().for_each(warning);
         Ok(Self {
             graph,
+            short,
             architecture,
             context_length,
         })
+    }
+
+    /// Promises that no sequence will be longer than `tokens`, whatever the context allows.
+    pub fn limit_sequences(&mut self, tokens: usize) {
+        if let Some(short) = self.short.take_if(|short| tokens <= short.context_length) {
+            self.graph = short.graph;
+        }
+    }
+
+    fn graph_for(&self, needs: &Requirements) -> &Graph {
+        match &self.short {
+            Some(short) if needs.context <= short.context_length => &short.graph,
+            _ => &self.graph,
+        }
     }
 
     /// A prefix cache that is just large enough to continue `count` conversations: what one
@@ -93,7 +110,8 @@ impl OpenModel {
                 "a context of {context} is beyond the {trained} that the model was made for"
             ));
         }
-        let placement = Placement::new(&self.graph, devices, &needs).map_err(LoadError::device)?;
+        let placement =
+            Placement::new(self.graph_for(&needs), devices, &needs).map_err(LoadError::device)?;
         for pattern in &placement.report.unmatched {
             warning(format!("-ot {pattern} matches no matrix or table"));
         }
@@ -130,13 +148,13 @@ impl OpenModel {
             .for_each(|fallback| warning(format!("fallback: {fallback}")));
         let needs = self.needs(settings);
         let context = self.context_on(plan.as_ref(), &placement.report, &needs);
-        let options = needs.options;
+        let (graph, options) = (self.graph_for(&needs), needs.options);
         let limits = Limits {
             cache: settings.cache.clone(),
-            ..Limits::new(&self.graph, &options, context)
+            ..Limits::new(graph, &options, context)
         };
         Ok((
-            Engine::with_plan(plan, &self.graph, &options, limits),
+            Engine::with_plan(plan, graph, &options, limits),
             placement.report,
         ))
     }
