@@ -24,6 +24,7 @@ const COMPANIONS: &[&str] = &[
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
+    "hadamard_packing.json",
     "hf_quant_config.json",
     "modules.json",
     "special_tokens_map.json",
@@ -37,7 +38,14 @@ const COMPANION_FAMILIES: &[(&str, &str)] = &[
     ("1_Pooling/", "config.json"),
 ];
 /// Needed only without [`TOKENIZER`].
-const OLDER_TOKENIZER: &[&str] = &["merges.txt", "vocab.json"];
+const OLDER_TOKENIZER: &[&str] = &[
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
+];
 
 #[derive(Clone, Debug)]
 pub struct Request {

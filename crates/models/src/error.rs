@@ -46,6 +46,8 @@ pub enum Error {
         "tensor {name} would change the result, and is not supported in the {architecture} architecture"
     )]
     UnsupportedTensor { name: String, architecture: String },
+    #[error("this file holds only {what}, which cannot run alone; use the whole model's file")]
+    LonePart { what: &'static str },
     #[error("tensor {name} is missing")]
     MissingTensor { name: String },
     #[error("tensor {name} has shape {actual:?}, expected {expected:?}")]
@@ -54,8 +56,8 @@ pub enum Error {
         expected: Vec<usize>,
         actual: Vec<usize>,
     },
-    #[error("tensor {name} has type {actual}, but the experts before it have {expected}")]
-    MixedExperts {
+    #[error("tensor {name} has type {actual}, but the experts or shards before it have {expected}")]
+    MixedTypes {
         name: String,
         expected: &'static str,
         actual: &'static str,

@@ -13,7 +13,9 @@ mod error;
 mod keys;
 mod net;
 mod ollama;
+mod parts;
 mod preview;
+mod rotation;
 mod unread;
 mod views;
 mod weights;
@@ -26,7 +28,7 @@ use guanaco_quant::Tensor;
 
 pub use checkpoint::stays_f32;
 pub use error::Error;
-pub use preview::{Verdict, check_config, check_gguf_prefix};
+pub use preview::{Verdict, check_config, check_gguf_prefix, check_tokenizer};
 
 #[derive(Clone, Debug)]
 pub struct ModelGraph {
@@ -53,7 +55,8 @@ pub struct ShortGraph {
 /// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to.
 /// A GGUF file of Ollama's is given the usual keys and names.
 pub fn open(path: impl AsRef<Path>) -> Result<Contents, Error> {
-    let mut contents = open_as_stored(path)?;
+    let mut contents = open_as_stored(&path)?;
+    parts::join_table(path.as_ref(), &mut contents)?;
     ollama::standardise(&mut contents)?;
     Ok(contents)
 }
@@ -96,14 +99,26 @@ pub fn unread_keys(contents: &Contents) -> Result<Vec<String>, Error> {
 fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Error> {
     let name: &str = metadata.required("general.architecture")?;
     let architecture = arch::named(name)?;
+    parts::refuse_lone_part(metadata, tensors, name)?;
     unread::keys::refuse_unimplemented(metadata, name)?;
-    let mut net = net::Net::new(metadata, tensors, name)?;
+    let rotated = rotation::RotatedWeights::read(metadata)?;
+    let new_net = |is_short| {
+        let mut net = net::Net::new(metadata, tensors, name)?;
+        net.is_short = is_short;
+        if let Some(rotated) = &rotated {
+            rotated.declare(&mut net)?;
+        }
+        Ok::<_, Error>(net)
+    };
+    let mut net = new_net(false)?;
     let context_length = net.keys.length("context_length")?;
     let logits = (architecture.graph)(&mut net)?;
     let graph = net.ops.finish(logits)?;
+    if let Some(rotated) = &rotated {
+        rotated.check_applied(&graph, net.layer_count)?;
+    }
     let short = net.short_context.map(|context_length| {
-        let mut net = net::Net::new(metadata, tensors, name)?;
-        net.is_short = true;
+        let mut net = new_net(true)?;
         let logits = (architecture.graph)(&mut net)?;
         let graph = net.ops.finish(logits)?;
         Ok::<_, Error>(ShortGraph {

@@ -36,6 +36,8 @@ mod nemotron_h;
 mod phi3;
 mod qwen;
 mod qwen35;
+mod qwen3next;
+mod qwen_hybrid;
 mod rwkv6;
 mod smollm3;
 
@@ -58,6 +60,7 @@ const ALL: &[Architecture] = &[
     phi3::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
+    qwen3next::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
     smollm3::ARCHITECTURE,
 ];
