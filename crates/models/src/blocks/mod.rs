@@ -7,6 +7,7 @@ mod feed_forward;
 mod latent_attention;
 mod mamba;
 mod rope;
+mod short_conv;
 
 pub(crate) use attention::{
     Attention, Heads, KeySource, OutputGate, QkNorm, project_qkv, sliding_window,
@@ -17,3 +18,4 @@ pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swi
 pub(crate) use latent_attention::{LatentAttention, LatentHeads};
 pub(crate) use mamba::{convolve, convolve_with, mamba2};
 pub(crate) use rope::{NOT_ROTATED, Rotary, deepseek_score_factor, yarn_magnitude};
+pub(crate) use short_conv::short_conv;

@@ -4,6 +4,7 @@
 mod checkpoints;
 mod corpus;
 mod deepseek;
+mod families;
 mod inconsistent;
 mod layouts;
 mod ollama;
