@@ -117,6 +117,7 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "fused_bodies"
             "fused_ops"
             "group_by_expert"
+            "hadamard"
             "header"
             "kv_cache"
             "matmul_common"
@@ -129,6 +130,7 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "matvec_rows"
             "merge_sort"
             "merge_splits"
+            "pick_blocks"
             "reduce"
             "route"
             "scan"
@@ -141,7 +143,9 @@ static TEMPLATES: LazyLock<Result<Environment<'static>, String>> = LazyLock::new
             "shortlist_cells"
             "shortlist_common"
             "span_blocks"
+            "sparse"
             "ssm_chunk_scan"
+            "top_entries"
             "vector_access"
         };
         templates

@@ -14,7 +14,7 @@ use std::ops::Range;
 
 use guanaco_graph::{Batch, Graph, Lookup, PAGE_TOKENS, Rope, Rows, Span};
 
-use crate::lower::{Counts, SPLIT_ROWS, StepShape};
+use crate::lower::{Counts, Program, SPLIT_ROWS, StepShape};
 
 /// Each word's name in WGSL, in the order in which [`SubBatch::write_metadata`] writes them.
 pub const HEADER_FIELDS: [&str; 12] = [
@@ -37,9 +37,6 @@ pub const SLICE_WORDS: Range<usize> = HEADER - size_of::<Slice>() / 4..HEADER;
 /// The words of a row before its lookups, and of a span before its page tables.
 const ROW_FIELDS: usize = 3;
 const SPAN_FIELDS: usize = 4;
-/// Attention splits the context until it has this many workgroups: four for each multiprocessor of
-/// the largest cards.
-const ATTENTION_WORKGROUPS: usize = 512;
 
 /// The index of the header's word that counts these rows.
 pub fn count_field(rows: Rows) -> usize {
@@ -170,9 +167,10 @@ impl SubBatch {
         &self,
         batch: &Batch,
         graph: &Graph,
-        per_row: &PerRow,
+        program: &Program,
         words: &mut Vec<u32>,
     ) -> StepShape {
+        let per_row = &program.per_row;
         let (spans, tokens) = (&batch.spans[self.spans.clone()], self.rows.len());
         // Powers of two, so that few steps have a grid of their own.
         let longest = spans
@@ -180,10 +178,9 @@ impl SubBatch {
             .map(|span| self.positions(span).end)
             .max()
             .unwrap_or(0);
-        let kv_heads = graph.caches().iter().map(|cache| cache.heads).min();
         let useful = longest
             .div_ceil(PAGE_TOKENS)
-            .min(ATTENTION_WORKGROUPS.div_ceil(kv_heads.unwrap_or(1)))
+            .min(program.useful_splits)
             .next_power_of_two();
         let splits = useful.min(1 << (SPLIT_ROWS / tokens).max(1).ilog2());
 
@@ -239,8 +236,9 @@ impl SubBatch {
                 table_start += table.pages.len();
             }
         }
-        for position in self.rows.clone().map(|row| batch.position_of(row) as f32) {
+        for position in self.rows.clone().map(|row| batch.position_of(row)) {
             for rope in &per_row.ropes {
+                let position = position.saturating_sub(rope.lag) as f32;
                 let turns = rope
                     .frequencies
                     .iter()

@@ -174,10 +174,13 @@ impl Gemm {
 pub struct PrefillAttention {
     pub key_type: CacheType,
     pub value_type: CacheType,
+    /// With the latent, in latent attention.
     pub key_size: usize,
     pub value_size: usize,
     /// Query heads for each KV head.
     pub gqa_ratio: usize,
+    /// Whether each row has keys of its own, so that a workgroup has only one row's queries.
+    pub is_sparse: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use guanaco_graph::{
-    Attention, Builder, CacheType, CausalConv, DeltaNet, Gate, Gating, KvCache, Matrix, Norm,
-    NormKind, Pairing, PlanOptions, Recurrence, Rope, Route, SsmScan, Stage, Unary, Value, Vector,
-    Wkv,
+    Attention, Builder, CacheType, CausalConv, DeltaNet, ExpertGroups, Gate, Gating, KvCache,
+    Matrix, Norm, NormKind, Pairing, PickBlocks, PlanOptions, Recurrence, Rope, Route, SsmScan,
+    Stage, Unary, Value, Vector, Wkv,
 };
 use guanaco_quant::{RowSource, Tensor, WeightType};
 
@@ -48,7 +48,7 @@ fn norm(g: &mut Builder, x: Value, kind: NormKind, group: usize) -> Value {
     )
 }
 
-fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
+fn route(g: &mut Builder, width: usize, gating: Gating, groups: Option<ExpertGroups>) -> Value {
     let (logits, is_sigmoid) = (input(g, width), gating == Gating::Sigmoid);
     let choice_bias = is_sigmoid.then(|| ones(width));
     g.route(
@@ -59,7 +59,7 @@ fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
             choice_bias,
             normalise: is_sigmoid,
             scale: 1.0,
-            groups: None,
+            groups,
         },
     )
 }
@@ -67,7 +67,7 @@ fn route(g: &mut Builder, width: usize, gating: Gating) -> Value {
 fn matmuls(g: &mut Builder, ty: WeightType, width: usize) -> Value {
     let (x, routing) = (
         g.embed(tensor(ty, &[width, 1])),
-        route(g, 16, Gating::Softmax),
+        route(g, 16, Gating::Softmax, None),
     );
     // With so few outputs, the batch alone chooses among tiles.
     let dense = g.matmul(x, tensor(ty, &[width, 64]).into());
@@ -168,6 +168,73 @@ fn layers(
     })
 }
 
+/// DeepSeek V3's, between its two matmuls per head.
+fn latent_attention(g: &mut Builder) -> Value {
+    const HEADS: usize = 128;
+    let [query, plain, key, latent] =
+        [HEADS * 64, HEADS * 128, 64, 512].map(|width| input(g, width));
+    let latent_query = g.head_matmul(plain, tensor(WeightType::Q8_0, &[128, 512, HEADS]).into());
+    let cache = g.cache(KvCache {
+        heads: 1,
+        key_size: 64,
+        value_size: 512,
+        window: None,
+    });
+    let y = g.attention(Attention {
+        latent_query: Some(latent_query),
+        ..Attention::plain(query, Some([key, latent]), cache, 1.0)
+    });
+    g.head_matmul(y, tensor(WeightType::Q8_0, &[512, 128, HEADS]).into())
+}
+
+/// Qwen3.8-Flash-Next's, with its indexer.
+fn sparse_attention(g: &mut Builder) -> Value {
+    let [query, key] = [4 * 128, 128].map(|width| input(g, width));
+    let cache = g.cache(KvCache {
+        heads: 1,
+        key_size: 128,
+        value_size: 0,
+        window: None,
+    });
+    let picks = g.pick_blocks(PickBlocks {
+        query,
+        key,
+        cache,
+        block: 4,
+        count: 512,
+    });
+    let [query, key, value] = [24, 2, 2].map(|heads| input(g, heads * 256));
+    let cache = g.cache(KvCache {
+        heads: 2,
+        key_size: 256,
+        value_size: 256,
+        window: None,
+    });
+    g.attention(Attention {
+        picks: Some(picks),
+        ..Attention::plain(query, Some([key, value]), cache, 1.0)
+    })
+}
+
+/// Four residual streams, mixed as hyper-connections mix them.
+fn streams(g: &mut Builder) -> Value {
+    const WIDTH: usize = 2560;
+    let [x, gate] = [4 * WIDTH, 4].map(|width| input(g, width));
+    let (mixed, totals) = (g.sum(x, WIDTH, 4), g.sum(x, 1, WIDTH));
+    let (repeated, gate) = (g.repeat(mixed, 4), g.add(gate, totals));
+    let gated = g.mul(repeated, gate);
+    g.gather(&[gated, mixed], (0..5 * WIDTH).rev())
+}
+
+/// One transform follows a norm, and the other's block is longer than a workgroup's chunk.
+fn rotated_matmuls(g: &mut Builder) -> Value {
+    let x = input(g, 5120);
+    let x = norm(g, x, NormKind::Rms, 5120);
+    let x = g.hadamard(x, 1024);
+    let x = g.matmul(x, tensor(WeightType::Q8_0, &[5120, 8192]).into());
+    g.hadamard(x, 4096)
+}
+
 fn recurrences(g: &mut Builder) -> Value {
     let (x, state, per_head) = (input(g, 4096), input(g, 1024), input(g, 32));
     let x = g.recurrent(Recurrence::CausalConv(CausalConv {
@@ -196,7 +263,13 @@ fn recurrences(g: &mut Builder) -> Value {
         key_heads: 8,
         scale: 1.0,
     };
-    let x = g.recurrent(Recurrence::DeltaNet(delta_net));
+    let x = g.recurrent(Recurrence::DeltaNet(delta_net.clone()));
+    let per_channel = DeltaNet {
+        value: x,
+        log_decay: x,
+        ..delta_net
+    };
+    let x = g.recurrent(Recurrence::DeltaNet(per_channel));
     g.recurrent(Recurrence::Wkv(Wkv {
         receptance: x,
         key: x,
@@ -222,6 +295,7 @@ fn elementwise(g: &mut Builder) -> Value {
         Exp,
         Softplus,
         Softcap(2.0),
+        SignedSqrt(1e-6),
     ];
     let x = functions
         .into_iter()
@@ -265,10 +339,24 @@ pub fn variants(capabilities: Capabilities) -> Result<Vec<Source>, String> {
     add(CacheType::F16, &|g| layers(g, 1, 80, 4, false))?;
     add(CacheType::F16, &|g| layers(g, 2, 512, 8, false))?;
     add(CacheType::Q4_0, &|g| layers(g, 1, 512, 8, false))?;
+    for cache in [CacheType::F16, CacheType::Q8_0] {
+        add(cache, &latent_attention)?;
+        add(cache, &sparse_attention)?;
+    }
+    add(CacheType::F16, &streams)?;
+    add(CacheType::F16, &rotated_matmuls)?;
     add(CacheType::F16, &recurrences)?;
     add(CacheType::F16, &elementwise)?;
-    add(CacheType::F16, &|g| route(g, 512, Gating::Sigmoid))?;
-    add(CacheType::F16, &|g| route(g, 262_144, Gating::None))?;
+    add(CacheType::F16, &|g| route(g, 512, Gating::Sigmoid, None))?;
+    let groups = ExpertGroups {
+        count: 8,
+        used: 4,
+        ranked_by: 2,
+    };
+    add(CacheType::F16, &|g| {
+        route(g, 256, Gating::Sigmoid, Some(groups))
+    })?;
+    add(CacheType::F16, &|g| route(g, 262_144, Gating::None, None))?;
     Ok(sources)
 }
 

@@ -18,6 +18,9 @@ const MAX_SMALL_HEADS: usize = 256;
 const SMALL_COPIED_TILES: [[usize; 2]; 1] = [[4, 64]];
 const SMALL_TILES: [[usize; 2]; 1] = [[8, 64]];
 const LARGE_TILES: [[usize; 2]; 5] = [[8, 32], [8, 16], [4, 32], [4, 16], [2, 16]];
+/// One row's heads fill few warps, so four share its values, and the loading of its scattered tiles.
+const SPARSE_WARPS: usize = 4;
+const SPARSE_TILES: [[usize; 2]; 2] = [[SPARSE_WARPS, 32], [SPARSE_WARPS, 16]];
 
 pub(super) fn kernel(
     attention: &PrefillAttention,
@@ -33,11 +36,16 @@ pub(super) fn kernel(
     } else {
         MAX_TURING_WARP_COLUMNS
     };
-    let parts = attention.value_size.div_ceil(columns).next_power_of_two();
+    let mut parts = attention.value_size.div_ceil(columns).next_power_of_two();
+    if attention.is_sparse {
+        parts =
+            parts.max(SPARSE_WARPS / attention.gqa_ratio.div_ceil(MMA_SIZE).next_power_of_two());
+    }
     let key_width = attention.key_size.next_multiple_of(MMA_SIZE);
     let value_width = attention.value_size.next_multiple_of(parts * MMA_SIZE);
     let shares_queries = key_width + value_width > MAX_SMALL_HEADS;
     let tiles: &[_] = match (shares_queries, copies && types == [CacheType::F16; 2]) {
+        _ if attention.is_sparse => &SPARSE_TILES,
         (true, _) => &LARGE_TILES,
         (false, true) => &SMALL_COPIED_TILES,
         (false, false) => &SMALL_TILES,

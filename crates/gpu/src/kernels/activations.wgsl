@@ -4,6 +4,12 @@ fn silu(x: vec4<f32>) -> vec4<f32> { return x * sigmoid(x); }
 fn softcap(x: vec4<f32>, cap: f32) -> vec4<f32> { return cap * safe_tanh(x / cap); }
 fn exp_keep_nan(x: vec4<f32>) -> vec4<f32> { return select(exp(x), x, is_nan(x)); }
 
+fn signed_sqrt(x: vec4<f32>, least: f32) -> vec4<f32> {
+    let root = bitcast<vec4<u32>>(sqrt(max(abs(x), vec4(least))));
+    let with_sign = bitcast<vec4<f32>>(root | (bitcast<vec4<u32>>(x) & vec4(F32_SIGN)));
+    return select(with_sign, x, is_nan(x) | (abs_bits(x) == vec4(0u)));
+}
+
 fn relu_squared(x: vec4<f32>) -> vec4<f32> {
     let positive = select(max(x, vec4(0.0)), x, is_nan(x));
     return positive * positive;

@@ -21,7 +21,10 @@
 
    The result for each row, split and head is the unnormalised sums, then the softmax's maximum and
    denominator, which `merge_splits.wgsl` takes. A split is walked in segments, each merged into that
-   result in turn, so a launch can stop after any segment and a later one can resume. #}
+   result in turn, so a launch can stop after any segment and a later one can resume.
+
+   In latent attention a query is followed by its latent query, which the threads of a key multiply
+   by that position's value. Sparse attention takes one row, and walks the context of `sparse.wgsl`. #}
 {% from "reduce.wgsl" import reduction %}
 {% from "kv_cache.wgsl" import kv_reader %}
 {% set count = tokens * heads %}
@@ -29,7 +32,8 @@
 {% set query_vec4s = range((count + 3) // 4) %}
 {% set key_threads = threads // page_tokens %}
 {% set team_positions = page_tokens * value_threads // threads %}
-{% set key_loads = range([loads_in_flight, (key.vec8s + key_threads - 1) // key_threads] | min) %}
+{# The parts of a score: what is read from the cache, its queries, and their first vec4 in `queries`. #}
+{% set scored = [("key", key, x, 0)] + ([("value", value, latent, 2 * key.vec8s)] if latent is defined else []) %}
 {% set value_loads = range([loads_in_flight, team_positions] | min) %}
 {{ reduction("key_sum", "vec4<f32>", key_threads, subgroups) }}
 {{ kv_reader("load_key8", "key_cache", key) }}
@@ -42,29 +46,37 @@ const GQA_RATIO = {{ gqa_ratio }}u;
 const KV_HEADS = {{ kv_heads }}u;
 const BLOCKS_PER_KV_HEAD = (GQA_RATIO + HEADS - 1u) / HEADS;
 const KEY_VEC4S = {{ 2 * key.vec8s }}u;
+const QUERY_VEC4S = KEY_VEC4S + {{ 2 * value.vec8s if latent is defined else 0 }}u;
 const VALUE_SIZE = {{ value.size }}u;
 // The threads that share one position's value: its vec8s, rounded up to a power of two.
 const VALUE_THREADS = {{ value_threads }}u;
 const TEAMS = THREADS / VALUE_THREADS;
 const KEY_THREADS = {{ key_threads }}u;
-const KEY_VEC8S = {{ key.vec8s }}u;
 const SEGMENT_PAGES = {{ segment_pages }}u;
 
-var<workgroup> queries: array<vec4<f32>, {{ count }}u * KEY_VEC4S>;
+var<workgroup> queries: array<vec4<f32>, {{ count }}u * QUERY_VEC4S>;
 // Two pages' scores, so that one can be written while the other is still read.
 var<workgroup> scores: array<array<vec4<f32>, {{ query_vec4s | length }}u * PAGE>, 2>;
 var<workgroup> partial_sums: array<f32, 8u * THREADS>;
 // The softmax's maximum and denominator over the earlier segments.
 var<workgroup> earlier_stats: vec2<f32>;
+{% if picks is defined %}
+{% include "sparse.wgsl" %}
+// Where three pages' positions are in the pool. The next page's are written while slower threads may
+// still read the previous one's.
+var<workgroup> slots: array<array<u32, PAGE>, 3>;
+{% endif %}
 
 // The positions that some query of a span's rows `row..end` sees, and this split's pages of them.
 struct Context { low: u32, high: u32, first_page: u32, end_page: u32 }
 
 fn context_of(row: u32, end: u32, split: u32) -> Context {
-    let position = position_of(row);
+    let position = {{ "seen_position" if picks is defined else "position_of" }}(row);
     let low = position + 1u - min(position + 1u, {{ window }});
 {% if bidirectional %}
-    let high = span_at(span_of(row)).position + span_at(span_of(row)).rows;
+    let span = span_at(span_of(row));
+    let last = position + end - row - 1u;
+    let high = last + min(span.position + span.rows - last, {{ window }});
 {% else %}
     let high = position + end - row;
 {% endif %}
@@ -87,9 +99,28 @@ fn is_visible(context: Context, queries: vec4<u32>, position: u32) -> vec4<bool>
 {% else %}
     return in_context
         & (queries - min(queries, vec4(position)) < vec4({{ window }}))
-        {% if not bidirectional %}& (vec4(position) <= queries){% endif %};
+{% if bidirectional %}
+        & (max(queries, vec4(position)) - queries < vec4({{ window }}));
+{% else %}
+        & (vec4(position) <= queries);
+{% endif %}
 {% endif %}
 }
+
+{% if picks is defined %}
+fn find_slots(row: u32, context: Context, page: u32) {
+    if thread < PAGE { slots[page % 3u][thread] = picked_slot(row, min(page * PAGE + thread, context.high - 1u)); }
+}
+{% endif %}
+
+{# The index in the cache of the head at `offset` in the current page. #}
+{% macro head_at(offset) %}
+{%- if picks is defined -%}
+slots[page % 3u][{{ offset }}] * KV_HEADS + kv_head
+{%- else -%}
+kv_index + readable(context, page, {{ offset }}) * KV_HEADS
+{%- endif -%}
+{% endmacro %}
 
 {% if kernels is defined %}
 {% include "attention_prologue.wgsl" %}
@@ -97,15 +128,18 @@ fn is_visible(context: Context, queries: vec4<u32>, position: u32) -> vec4<bool>
 
 {% if x is defined %}
 fn load_queries(first_row: u32, first_head: u32) {
-    for (var i = thread; i < {{ count }}u * KEY_VEC4S; i += THREADS) {
-        let query = i / KEY_VEC4S;
+{% for name, kv, source, first_vec4 in scored %}
+{% set vec4s = 2 * kv.vec8s %}
+    for (var i = thread; i < {{ count * vec4s }}u; i += THREADS) {
+        let query = i / {{ vec4s }}u;
         let row = min(first_row + query / HEADS, token_count() - 1u);
         let head = min(first_head + query % HEADS, GQA_RATIO * KV_HEADS - 1u);
-        let columns = i % KEY_VEC4S * 4u + vec4(0u, 1u, 2u, 3u);
-        let at = {{ x.base }} + row * {{ x.stride }} + head * {{ key.size }}u + min(columns, vec4({{ key.size - 1 }}u));
+        let columns = i % {{ vec4s }}u * 4u + vec4(0u, 1u, 2u, 3u);
+        let at = {{ source.base }} + row * {{ source.stride }} + head * {{ kv.size }}u + min(columns, vec4({{ kv.size - 1 }}u));
         let q = vec4(load_f32(at.x), load_f32(at.y), load_f32(at.z), load_f32(at.w));
-        queries[i] = select(vec4(0.0), {{ scale }} * q, columns < vec4({{ key.size }}u));
+        queries[query * QUERY_VEC4S + {{ first_vec4 }}u + i % {{ vec4s }}u] = select(vec4(0.0), {{ scale }} * q, columns < vec4({{ kv.size }}u));
     }
+{% endfor %}
 }
 {% endif %}
 
@@ -161,33 +195,46 @@ fn attend(group_id: vec3<u32>, row: u32, end: u32, segment: u32) -> bool {
     var sums{{ q }} = mat2x4<f32>();
 {% endfor %}
 
+{% if picks is defined %}
+    find_slots(row, context, first_page);
+    workgroupBarrier();
+{% endif %}
     for (var page = first_page; page < stop_page; page++) {
+{% if picks is not defined %}
         let kv_index = page_of(span, {{ pool }}, page) * PAGE * KV_HEADS + kv_head;
-{% macro fetch_value(offset) %}load_value8_fetch(kv_index + readable(context, page, {{ offset }}) * KV_HEADS, value_vec8){% endmacro %}
+{% endif %}
+{% macro fetch_value(offset) %}load_value8_fetch({{ head_at(offset) }}, value_vec8){% endmacro %}
 {% for j in value_loads %}
         var value_words{{ j }} = {{ fetch_value("team + " ~ j ~ "u * TEAMS") }};
 {% endfor %}
 
-        let key_index = kv_index + readable(context, page, thread / KEY_THREADS) * KV_HEADS;
+        let key_index = {{ head_at("thread / KEY_THREADS") }};
 {% for n in query_vec4s %}
         var dots{{ n }} = vec4(0.0);
 {% endfor %}
+{% for name, kv, source, first_vec4 in scored %}
+{% set key_loads = range([loads_in_flight, (kv.vec8s + key_threads - 1) // key_threads] | min) %}
 {% set round_vec8s = key_threads * key_loads | length %}
-        for (var first = 0u; first < KEY_VEC8S; first += {{ round_vec8s }}u) {
+        for (var first = 0u; first < {{ kv.vec8s }}u; first += {{ round_vec8s }}u) {
 {% for j in key_loads %}
             let vec8_{{ j }} = first + {{ j }}u * KEY_THREADS + thread % KEY_THREADS;
-            let key_words{{ j }} = load_key8_fetch(key_index, {{ "vec8_" ~ j if key.vec8s % round_vec8s == 0 else "min(vec8_" ~ j ~ ", KEY_VEC8S - 1u)" }});
+            let key_words{{ j }} = load_{{ name }}8_fetch(key_index, {{ "vec8_" ~ j if kv.vec8s % round_vec8s == 0 else "min(vec8_" ~ j ~ ", " ~ (kv.vec8s - 1) ~ "u)" }});
 {% endfor %}
 {% for j in key_loads %}
-            {% if key.vec8s % round_vec8s != 0 %}if vec8_{{ j }} < KEY_VEC8S {% endif %}{
-                let key = load_key8_decode(key_words{{ j }});
+            {% if kv.vec8s % round_vec8s != 0 %}if vec8_{{ j }} < {{ kv.vec8s }}u {% endif %}{
+                let key = load_{{ name }}8_decode(key_words{{ j }});
+                let at = {{ first_vec4 }}u + 2u * vec8_{{ j }};
 {% for q in range(count) %}
-                dots{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * KEY_VEC4S + 2u * vec8_{{ j }}])
-                    + dot(key[1], queries[{{ q }}u * KEY_VEC4S + 2u * vec8_{{ j }} + 1u]);
+                dots{{ q // 4 }}[{{ q % 4 }}] += dot(key[0], queries[{{ q }}u * QUERY_VEC4S + at])
+                    + dot(key[1], queries[{{ q }}u * QUERY_VEC4S + at + 1u]);
 {% endfor %}
             }
 {% endfor %}
         }
+{% endfor %}
+{% if picks is defined %}
+        find_slots(row, context, page + 1u);
+{% endif %}
 {% for n in query_vec4s %}
         dots{{ n }} = key_sum(dots{{ n }});
 {% if softcap is defined %}

@@ -97,11 +97,12 @@ fn load_query_tile(query: Query) -> f32 {
 {% endfor %}
 {% endmacro %}
 
-{% macro store_chunk(name, chunks) %}
+{% macro store_chunk(name, chunks, chunk) %}
 {% set vec8s = chunks.width // 8 %}
 {% for first in range(0, keys * vec8s, threads) %}
         {% if first + threads > keys * vec8s %}if thread < {{ keys * vec8s - first }}u {% endif %}{
-            store_kv((thread + {{ first }}u) / {{ vec8s }}u, (thread + {{ first }}u) % {{ vec8s }}u, {{ name }}_to_f16(fetched{{ loop.index0 }}));
+            let vec8 = (thread + {{ first }}u) % {{ vec8s }}u;
+            store_kv((thread + {{ first }}u) / {{ vec8s }}u, vec8, {{ name }}_to_f16(fetched{{ loop.index0 }}, {{ chunk * vec8s }}u + vec8));
         }
 {% endfor %}
 {% endmacro %}
@@ -111,7 +112,7 @@ fn load_query_tile(query: Query) -> f32 {
         var s{{ r }}_{{ c }} = {{ matrix }}<f32, C>();
 {% endfor %}{% endfor %}
 {% for chunk in range(key_chunks.count) %}
-{{ store_chunk("key", key_chunks) }}
+{{ store_chunk("key", key_chunks, chunk) }}
         workgroupBarrier();
 {{ fetch_chunk("value", value_chunks, 0) if loop.last else fetch_chunk("key", key_chunks, chunk + 1) }}
         if holds_scores {
@@ -236,7 +237,7 @@ fn run(group_id: vec3<u32>) {
         if !is_done {
 {{ multiply_qk() }}
 {{ softmax() }}
-{{ store_chunk("value", value_chunks) }}
+{{ store_chunk("value", value_chunks, 0) }}
         }
         workgroupBarrier();
         let resumes = start == block.start && first_segment() > 0u;
@@ -247,7 +248,7 @@ fn run(group_id: vec3<u32>) {
 
 {% for chunk in range(value_chunks.count) %}
 {% if not loop.first %}
-{{ store_chunk("value", value_chunks) }}
+{{ store_chunk("value", value_chunks, chunk) }}
         workgroupBarrier();
 {% endif %}
 {% if loop.last %}

@@ -6,8 +6,18 @@
    that the one before stored, so slices change no bit.
 
    Tiles are padded with copies of their last position and of their last eight columns, since what
-   lies beyond may be NaN. The copies meet zeros in the probabilities and in the queries. #}
+   lies beyond may be NaN. The copies meet zeros in the probabilities and in the queries.
+
+   Latent attention is ordinary attention to the kernels, with these as its keys and queries:
+
+       key     | the value, padded   | the cached key |
+       query   | latent query, zeros | query          |
+
+   Sparse attention takes one row, and walks the context of `sparse.wgsl`. #}
 {% include "span_blocks.wgsl" %}
+{% if picks is defined %}
+{% include "sparse.wgsl" %}
+{% endif %}
 
 const QUERIES = {{ queries }}u;
 const KEYS = {{ keys }}u;
@@ -16,7 +26,8 @@ const HEADS = {{ heads }}u;
 const GQA_RATIO = {{ gqa_ratio }}u;
 const KV_HEADS = {{ kv_heads }}u;
 const BLOCKS_PER_KV_HEAD = (GQA_RATIO + HEADS - 1u) / HEADS;
-const KEY_SIZE = {{ key.size }}u;
+const LATENT_VEC8S = {{ value.vec8s if latent is defined else 0 }}u;
+const KEY_SIZE = 8u * LATENT_VEC8S + {{ key.size }}u;
 const VALUE_SIZE = {{ value.size }}u;
 const SEGMENT_PAGES = {{ segment_pages }}u;
 // A masked score is so far below even the first maximum that its weight is 0.
@@ -42,6 +53,11 @@ struct Block {
 
 fn window_start(position: u32) -> u32 { return position + 1u - min(position + 1u, {{ window }}); }
 
+// The end of what a query at `position` sees, given an `end` that it cannot see past.
+fn window_end(position: u32, end: u32) -> u32 {
+    return position + {% if bidirectional %}min(end - position, {{ window }}){% else %}1u{% endif %};
+}
+
 fn block_at(group_id: vec3<u32>) -> Block {
     let index = span_of_block(group_id.y, TOKENS);
     let span = span_at(index);
@@ -51,9 +67,9 @@ fn block_at(group_id: vec3<u32>) -> Block {
     // The last rows see the most keys, so they start first.
     let token = (blocks - 1u - turn) * TOKENS;
     let rows = min(TOKENS, span.rows - token);
-    let position = span.position + token;
+    let position = {{ "seen_position(span.first + token)" if picks is defined else "span.position + token" }};
     let low = window_start(position);
-    let high = {{ "span.position + span.rows" if bidirectional else "position + rows" }};
+    let high = window_end(position + rows - 1u, span.position + span.rows);
     let split_pages = ((high + PAGE - 1u) / PAGE - low / PAGE + split_count() - 1u) / split_count();
     let first_page = low / PAGE + group_id.z * split_pages;
     let start = max((first_page + first_segment() * SEGMENT_PAGES) * PAGE, low / KEYS * KEYS);
@@ -66,7 +82,7 @@ fn block_at(group_id: vec3<u32>) -> Block {
 }
 
 // One that is not valid repeats another, and must store nothing. It sees `visible` positions.
-struct Query { is_valid: bool, at: u32, result_at: u32, first_visible: u32, visible: u32 }
+struct Query { is_valid: bool, at: u32, latent_at: u32, result_at: u32, first_visible: u32, visible: u32 }
 
 fn query_at(block: Block, index: u32) -> Query {
     let token = min(index / HEADS, block.rows - 1u);
@@ -77,15 +93,22 @@ fn query_at(block: Block, index: u32) -> Query {
     let first_visible = window_start(block.position + token);
     return Query(
         index / HEADS < block.rows && head_in_group < GQA_RATIO,
-        {{ x.base }} + row * {{ x.stride }} + head * KEY_SIZE,
+        {{ x.base }} + row * {{ x.stride }} + head * {{ key.size }}u,
+        {% if latent is defined %}{{ latent.base }} + row * {{ latent.stride }} + head * VALUE_SIZE{% else %}0u{% endif %},
         {{ out }} + result * (VALUE_SIZE + SOFTMAX_STATS),
         first_visible,
-        {{ "block.high" if bidirectional else "block.position + token + 1u" }} - first_visible,
+        window_end(block.position + token, block.high) - first_visible,
     );
 }
 
 fn load_query(query: Query, column: u32) -> f32 {
+{% if latent is defined %}
+    let in_key = column - 8u * LATENT_VEC8S;
+    let at = select(query.at + min(in_key, {{ key.size - 1 }}u), query.latent_at + column, column < VALUE_SIZE);
+    return select(0.0, load_f32(at), column < VALUE_SIZE || in_key < {{ key.size }}u);
+{% else %}
     return select(0.0, load_f32(query.at + min(column, KEY_SIZE - 1u)), column < KEY_SIZE);
+{% endif %}
 }
 
 // A query could overflow f16, so it is scaled by a power of two that takes its largest magnitude to
@@ -131,6 +154,16 @@ fn store_stats(query: Query, maximum: f32, total: f32) {
     store_f32(query.result_at + VALUE_SIZE + 1u, total);
 }
 
+{% if picks is defined %}
+// Its rows lie anywhere in the cache, so each is looked up.
+struct Tile { query_row: u32, kv_head: u32, start: u32, last: u32 }
+
+fn tile_at(block: Block, start: u32) -> Tile { return Tile(block.first_row, block.kv_head, start, block.high - 1u); }
+
+fn head_of(tile: Tile, row: u32) -> u32 {
+    return picked_slot(tile.query_row, min(tile.start + row, tile.last)) * KV_HEADS + tile.kv_head;
+}
+{% else %}
 // Its first head's index in the cache, and the first and the last of its rows that are in use.
 struct Tile { head: u32, first: u32, last: u32 }
 
@@ -139,30 +172,31 @@ fn tile_at(block: Block, start: u32) -> Tile {
     return Tile(slot * KV_HEADS + block.kv_head, max(block.low, start) - start, block.high - 1u - start);
 }
 
+fn head_of(tile: Tile, row: u32) -> u32 { return tile.head + clamp(row, tile.first, tile.last) * KV_HEADS; }
+{% endif %}
+
 {# Fetching only loads, so that other work can run until `*_to_f16` needs the result. #}
-{% for name, kv in [["key", key], ["value", value]] %}
+{% for name, cache, kv in [["cached_key" if latent is defined else "key", "key_cache", key], ["value", "value_cache", value]] %}
 {% set block_vec8s = kv.block // 8 %}
 // In 16-byte units.
-fn {{ name }}_head_at(tile: Tile, row: u32) -> u32 {
-    return (tile.head + clamp(row, tile.first, tile.last) * KV_HEADS) * {{ kv.words // 4 }}u;
-}
+fn {{ name }}_head_at(tile: Tile, row: u32) -> u32 { return head_of(tile, row) * {{ kv.words // 4 }}u; }
 
 fn fetch_{{ name }}(tile: Tile, row: u32, padded_vec8: u32) -> vec4<u32> {
     let at = {{ name }}_head_at(tile, row);
     let vec8 = min(padded_vec8, {{ kv.vec8s - 1 }}u);
 {% if kv.type == "F16" %}
-    return {{ name }}_cache[at + vec8];
+    return {{ cache }}[at + vec8];
 {% else %}
-    let scale = {{ name }}_cache[4u * at + {{ kv.scales_at }}u + vec8 / {{ block_vec8s }}u];
+    let scale = {{ cache }}[4u * at + {{ kv.scales_at }}u + vec8 / {{ block_vec8s }}u];
 {% if kv.type == "Q8_0" %}
-    return vec4({{ name }}_cache[4u * at + 2u * vec8], {{ name }}_cache[4u * at + 2u * vec8 + 1u], scale, 0u);
+    return vec4({{ cache }}[4u * at + 2u * vec8], {{ cache }}[4u * at + 2u * vec8 + 1u], scale, 0u);
 {% else %}
-    return vec4({{ name }}_cache[4u * at + vec8], 0u, scale, 0u);
+    return vec4({{ cache }}[4u * at + vec8], 0u, scale, 0u);
 {% endif %}
 {% endif %}
 }
 
-fn {{ name }}_to_f16(fetched: vec4<u32>) -> vec4<u32> {
+fn {{ name }}_to_f16(fetched: vec4<u32>, vec8: u32) -> vec4<u32> {
 {% if kv.type == "F16" %}
     return fetched;
 {% else %}
@@ -182,3 +216,16 @@ fn {{ name }}_to_f16(fetched: vec4<u32>) -> vec4<u32> {
 }
 
 {% endfor %}
+{% if latent is defined %}
+fn fetch_key(tile: Tile, row: u32, vec8: u32) -> vec4<u32> {
+    if vec8 < LATENT_VEC8S { return fetch_value(tile, row, vec8); }
+    return fetch_cached_key(tile, row, vec8 - LATENT_VEC8S);
+}
+
+fn key_to_f16(fetched: vec4<u32>, vec8: u32) -> vec4<u32> {
+{% if key.type != value.type %}
+    if vec8 >= LATENT_VEC8S { return cached_key_to_f16(fetched, vec8 - LATENT_VEC8S); }
+{% endif %}
+    return value_to_f16(fetched, vec8);
+}
+{% endif %}

@@ -12,7 +12,7 @@
 
 fn share_query(chunk: Chunk, x: vec4<f32>) {
     if thread / TEAM < HEADS && chunk.first < 4u * KEY_VEC4S {
-        queries[thread / TEAM * KEY_VEC4S + chunk.first / 4u] = {{ scale }} * masked(x, chunk);
+        queries[thread / TEAM * QUERY_VEC4S + chunk.first / 4u] = {{ scale }} * masked(x, chunk);
     }
 }
 

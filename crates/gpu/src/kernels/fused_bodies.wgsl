@@ -1,8 +1,11 @@
-{# The functions `fused0`, `fused1` and so on, which `lower/builder/fused/body.rs` writes. In each, a
+{# The functions `fused0`, `fused1` and so on, which `lower/builder/fused/body` writes. In each, a
    team of threads computes segment `index` of a row. The whole workgroup must call it. #}
 {% from "kv_cache.wgsl" import kv_writer %}
 {% include "activations.wgsl" %}
 {% include "fused_ops.wgsl" %}
+{% if has_hadamard %}
+{% include "hadamard.wgsl" %}
+{% endif %}
 
 {% for write in kv_writes %}
 {{ kv_writer("write_" ~ write.buffer, write.buffer, write.kv) }}

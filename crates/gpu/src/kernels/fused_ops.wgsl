@@ -56,6 +56,8 @@ fn gather_constants(at: vec4<u32>) -> vec4<f32> {
     return vec4(load_constant(at.x), load_constant(at.y), load_constant(at.z), load_constant(at.w));
 }
 
+fn gather_words(at: vec4<u32>) -> vec4<u32> { return vec4(constants[at.x], constants[at.y], constants[at.z], constants[at.w]); }
+
 fn load_row(at: u32, chunk: Chunk) -> vec4<f32> { return gather(at + chunk.in_row); }
 
 fn load_row_aligned(at: u32, chunk: Chunk) -> vec4<f32> {
@@ -65,6 +67,23 @@ fn load_row_aligned(at: u32, chunk: Chunk) -> vec4<f32> {
 // The first `len` of every `group` values.
 fn load_slice(at: u32, chunk: Chunk, len: u32, group: u32) -> vec4<f32> {
     return gather(at + chunk.in_row / len * group + chunk.in_row % len);
+}
+
+// One value for each `run` of columns.
+fn load_runs(at: u32, chunk: Chunk, run: u32) -> vec4<f32> { return gather(at + chunk.in_row / run); }
+
+fn load_indices(at: u32, chunk: Chunk) -> vec4<u32> { return gather_words(at + chunk.in_row); }
+
+// Term `term` of a sum of `count` runs of `len` values.
+fn load_term(at: u32, chunk: Chunk, len: u32, count: u32, term: u32) -> vec4<f32> {
+    return load_slice(at + term * len, chunk, len, count * len);
+}
+
+// The whole team adds up `count` neighbouring values, for a segment of one column.
+fn team_total(at: u32, segment: Segment, count: u32) -> vec4<f32> {
+    var sum = 0.0;
+    for (var i = thread % TEAM; i < count; i += TEAM) { sum += load_f32(at + segment.run * count + i); }
+    return vec4(segment_sum(sum));
 }
 
 fn store_row(at: u32, chunk: Chunk, x: vec4<f32>) {
@@ -130,6 +149,11 @@ fn rope_halves(x: vec4<f32>, chunk: Chunk, angles: u32, pairs: u32) -> vec4<f32>
 }
 
 fn expert_weight(routing: u32, pair: u32) -> f32 { return load_f32(routing + CHOICE_WORDS * pair + 1u); }
+
+// A routing that chooses every expert in order, with weight 1.
+fn route_all(chunk: Chunk) -> vec4<f32> {
+    return select(vec4(1.0), vec4<f32>(chunk.in_row / CHOICE_WORDS), chunk.in_row % CHOICE_WORDS == vec4(0u));
+}
 
 // Quantising, for the KV cache and for matmul inputs.
 

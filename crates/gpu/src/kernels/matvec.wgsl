@@ -40,7 +40,11 @@ fn run(group_id: vec3<u32>) {
 {% endif %}
     let outputs = BLOCK_OUTPUTS >> log_slices;
 {% if has_experts %}
+{% if heads is defined %}
+    let block = output_block(group_id.x, outputs, first_pair % {{ heads }});
+{% else %}
     let block = output_block(group_id.x, outputs, u32(load_f32({{ routing }} + CHOICE_WORDS * first_pair)));
+{% endif %}
     if block.outputs == 0u { return; }
 {% else %}
     let block = output_block(group_id.x, outputs, 0u);

@@ -9,7 +9,10 @@
        chosen:  |  3  |  1  |  0  |  2  | --> the first top_k, as (expert, weight)
 
    A row of one run needs one pass, which `sorts` and `writes_weights`. A longer row, such as a
-   vocabulary, has a pass that sorts its runs, then `merge_sort.wgsl`, then one for the weights. #}
+   vocabulary, has a pass that sorts its runs, then `merge_sort.wgsl`, then one for the weights.
+
+   With `groups`, each workgroup first ranks all the row's groups in the same way, and the experts of
+   those that are not used get the lowest key. #}
 {% from "reduce.wgsl" import reduction %}
 {% set is_one_pass = sorts and writes_weights %}
 {{ reduction("reduce_sum", "f32", threads, subgroups) }}
@@ -48,13 +51,52 @@ fn score(row: Row, expert: u32) -> f32 {
 }
 
 // An integer that orders as the float does, NaN included, so that each rank is taken exactly once.
-fn key_of(row: Row, expert: u32) -> u32 {
-{% if bias is defined %}
-    let bits = bitcast<u32>(score(row, expert) + load_constant({{ bias }} + expert));
-{% else %}
-    let bits = activations[row.at + expert];
+fn ordered(bits: u32) -> u32 { return select(bits | F32_SIGN, ~bits, bits > F32_SIGN); }
+
+fn biased_score(row: Row, expert: u32) -> f32 {
+    return score(row, expert){% if bias is defined %} + load_constant({{ bias }} + expert){% endif %};
+}
+
+// The place of `keys[index]` among the first `count`.
+fn rank_of(index: u32, count: u32) -> u32 {
+    let key = keys[index];
+    var rank = 0u;
+    for (var other = 0u; other < count; other++) {
+        rank += u32(select(keys[other] > key, keys[other] >= key, other < index));
+    }
+    return rank;
+}
+
+{% if groups is defined %}
+const GROUPS = {{ groups.count }}u;
+const GROUP_EXPERTS = WIDTH / GROUPS;
+var<workgroup> biased_scores: array<f32, WIDTH>;
+var<workgroup> group_ranks: array<u32, GROUPS>;
+
+fn rank_groups(row: Row) {
+    for (var i = thread; i < WIDTH; i += THREADS) { biased_scores[i] = biased_score(row, i); }
+    workgroupBarrier();
+    for (var group = thread; group < GROUPS; group += THREADS) {
+        var best = vec2(LOWEST);
+        for (var i = 0u; i < GROUP_EXPERTS; i++) {
+            let x = biased_scores[group * GROUP_EXPERTS + i];
+            best = vec2(max(best.x, x), max(best.y, min(best.x, x)));
+        }
+        keys[group] = ordered(bitcast<u32>({{ "best.x" if groups.ranked_by == 1 else "best.x + best.y" }}));
+    }
+    workgroupBarrier();
+    for (var group = thread; group < GROUPS; group += THREADS) { group_ranks[group] = rank_of(group, GROUPS); }
+    workgroupBarrier();
+}
+
 {% endif %}
-    return select(bits | F32_SIGN, ~bits, bits > F32_SIGN);
+fn key_of(row: Row, expert: u32) -> u32 {
+    let key = ordered({{ "bitcast<u32>(biased_score(row, expert))" if bias is defined else "activations[row.at + expert]" }});
+{% if groups is defined %}
+    return select(0u, max(key, 1u), group_ranks[expert / GROUP_EXPERTS] < {{ groups.used }});
+{% else %}
+    return key;
+{% endif %}
 }
 
 fn expert_at(index: u32, rank: u32) -> u32 {
@@ -66,21 +108,20 @@ fn run(group_id: vec3<u32>) {
     let row = row_at(index);
     let top_k = {{ top_k }};
 {% if sorts %}
+{% if groups is defined %}
+    rank_groups(row);
+{% endif %}
     let first = group_id.x * RUN;
     let count = min(RUN, WIDTH - first);
     for (var i = thread; i < count; i += THREADS) { keys[i] = key_of(row, first + i); }
     workgroupBarrier();
     for (var i = thread; i < count; i += THREADS) {
-        let key = keys[i];
-        var rank = 0u;
-        for (var other = 0u; other < count; other++) {
-            rank += u32(select(keys[other] > key, keys[other] >= key, other < i));
-        }
+        let rank = rank_of(i, count);
 {% if is_one_pass %}
         chosen[rank] = i;
 {% else %}
         let at = {{ sorted }} + ENTRY_WORDS * (index * WIDTH + first + rank);
-        activations[at] = key;
+        activations[at] = keys[i];
         activations[at + 1u] = first + i;
 {% endif %}
     }

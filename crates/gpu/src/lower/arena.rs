@@ -7,8 +7,8 @@ use std::ops::Range;
 use guanaco_graph::{Graph, Op, Rows, Shape, Value};
 
 use super::builder::{
-    EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, delta_record_words, expert_tile_list_words,
-    library_scratch_words, shortlist_words,
+    CANDIDATE_WORDS, EXPERT_TILE, SORT_ENTRY_WORDS, SORT_RUN, delta_record_words,
+    expert_tile_list_words, library_scratch_words, shortlist_words,
 };
 use super::matmul_input::InputLayout;
 use super::schedule::{Schedule, ScratchBuffer};
@@ -79,6 +79,9 @@ impl ScratchBuffer {
                 let size = graph.caches()[op.cache.0].value_size;
                 counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() / size
                     * (size + SOFTMAX_STATS)
+            }
+            Self::PickCandidates(node) => {
+                counts.tokens.max(SPLIT_ROWS) * graph.shape(node).width() * CANDIDATE_WORDS
             }
             Self::ExpertGroups(routing) => {
                 let (experts, top_k) = routing_shape(graph, routing);

@@ -21,6 +21,8 @@ pub enum Cost {
     Fixed(usize),
     /// For each token of its span.
     PerToken(usize),
+    /// For each position up to its row, which the splits share.
+    PerPosition(usize),
     /// For each page that it attends over.
     PerPage {
         flops: usize,
@@ -81,6 +83,11 @@ impl Grid {
             Cost::PerToken(flops) => {
                 let tokens = spans.iter().map(Range::len);
                 (flops, tokens.clone().sum(), tokens.max().unwrap_or(0))
+            }
+            Cost::PerPosition(flops) => {
+                let ends = spans.iter().map(|span| span.end);
+                let column = spans.iter().map(|span| span.len() * span.end).sum();
+                (flops, column, ends.max().unwrap_or(0))
             }
             Cost::PerPage { flops, .. } => {
                 let (rows, mut column, mut max_pages) = (self.block_rows(), 0, 0);

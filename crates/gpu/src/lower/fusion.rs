@@ -3,11 +3,19 @@
 
 use guanaco_graph::{CacheId, Graph, Op, Value};
 
+use super::limits::MAX_SEGMENTS;
 use super::schedule::{MatMulInput, ScratchBuffer};
-use super::sizes::{GROUP_SIZE, MAX_THREADS};
+use super::sizes::{GROUP_SIZE, MAX_THREADS, WARP};
 
 /// The longest segment where the ops leave a choice: one vec4 for each thread.
 pub const DEFAULT_SEGMENT: usize = 4 * MAX_THREADS;
+/// From this many neighbouring values on, their sum is the work of a workgroup and not of a thread.
+const MIN_TEAM_SUM: usize = 2 * WARP;
+
+/// Whether each value of a `Sum` of this width is a segment of its own.
+pub fn is_team_sum(len: usize, count: usize, width: usize) -> bool {
+    len == 1 && count >= MIN_TEAM_SUM && width <= MAX_SEGMENTS
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kv {
@@ -55,20 +63,26 @@ impl Reads {
                 elementwise: vec![a],
                 ..gathered(vec![ScratchBuffer::Value(b)])
             },
-            Op::Unary { .. } | Op::Binary { .. } | Op::WithVector { .. } | Op::Gated { .. } => {
-                elementwise(None)
-            }
-            Op::Slice { .. } | Op::SelectOutputs { .. } | Op::Combine { .. } => {
+            Op::Unary { .. }
+            | Op::Binary { .. }
+            | Op::WithVector { .. }
+            | Op::Gated { .. }
+            | Op::Hadamard { .. }
+            | Op::RouteAll { .. } => elementwise(None),
+            Op::Sum { x, len, count } => Self {
+                group: is_team_sum(len, count, graph.shape(node).width()).then_some(1),
+                ..gathered(vec![ScratchBuffer::Value(x)])
+            },
+            Op::Slice { .. }
+            | Op::Gather { .. }
+            | Op::SelectOutputs { .. }
+            | Op::Combine { .. } => {
                 gathered(op.inputs().into_iter().map(ScratchBuffer::Value).collect())
             }
-            Op::EmbedNgrams { .. }
-            | Op::PickBlocks(_)
-            | Op::RouteAll { .. }
-            | Op::Gather { .. }
-            | Op::Sum { .. }
-            | Op::Hadamard { .. } => todo!(),
             Op::Attention(_) => gathered(vec![ScratchBuffer::AttentionSplits(node)]),
             Op::Embed { .. }
+            | Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
             | Op::MatMul { .. }
             | Op::Route { .. }
             | Op::ExpertMatMul { .. }
@@ -114,7 +128,18 @@ impl FusedOp {
             Self::WriteMatMulInput(input) => (None, Some(input.inputs)),
             Self::CheckFinite(_) => (None, None),
         };
-        SegmentConstraint { group, inputs }
+        let block = if let Self::Node(node) = self
+            && let Op::Hadamard { block, .. } = graph.nodes()[node.0].op
+        {
+            block
+        } else {
+            1
+        };
+        SegmentConstraint {
+            group,
+            inputs,
+            block,
+        }
     }
 }
 
@@ -125,6 +150,8 @@ pub struct SegmentConstraint {
     group: Option<usize>,
     /// A segment lies within one input row of a matmul, and splits none of its groups of 32.
     inputs: Option<usize>,
+    /// A segment is whole blocks of a Hadamard transform. It is a power of two.
+    block: usize,
 }
 
 impl SegmentConstraint {
@@ -140,10 +167,13 @@ impl SegmentConstraint {
         let tiles = |(group, inputs): (usize, usize)| {
             group == inputs || (group.is_multiple_of(GROUP_SIZE) && inputs.is_multiple_of(group))
         };
-        group
-            .zip(inputs)
-            .is_none_or(tiles)
-            .then_some(Self { group, inputs })
+        let block = self.block.max(other.block);
+        let has_whole_blocks = group.or(inputs).is_none_or(|run| run.is_multiple_of(block));
+        (group.zip(inputs).is_none_or(tiles) && has_whole_blocks).then_some(Self {
+            group,
+            inputs,
+            block,
+        })
     }
 }
 
@@ -179,8 +209,19 @@ impl FusedKernel {
         self.constraint.group
     }
 
-    /// `longest` is whole groups of 32, and holds where the ops leave a choice.
+    /// Whether some op needs a Hadamard transform's butterflies.
+    pub fn has_butterflies(&self) -> bool {
+        self.constraint.block > 1
+    }
+
+    /// Whether a segment may be as short as one group of 32.
+    pub fn allows_short_segments(&self) -> bool {
+        self.group().is_none() && !self.has_butterflies()
+    }
+
+    /// `longest` is a power of two from 32 on, and holds where the ops leave a choice.
     pub fn segment(&self, longest: usize) -> usize {
+        let longest = longest.max(self.constraint.block);
         self.group().unwrap_or(self.run().min(longest))
     }
 
@@ -193,6 +234,7 @@ impl FusedKernel {
         let heads = SegmentConstraint {
             group: Some(size),
             inputs: None,
+            block: 1,
         };
         Some(Self {
             constraint: self.constraint.join(heads)?,

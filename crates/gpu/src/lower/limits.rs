@@ -2,6 +2,7 @@
 
 use guanaco_graph::{Graph, Op, Recurrence, Shape, Value};
 
+use super::builder::{MAX_PICKS, SORT_RUN};
 use super::fusion::DEFAULT_SEGMENT;
 use super::packing::Packing;
 use super::weights::{MAX_SHARD_OUTPUTS, expert_rows, max_shard_bytes};
@@ -10,8 +11,13 @@ use crate::Capabilities;
 /// What Metal offers, and so what the kernels are sized for.
 pub const SHARED_BYTES: u32 = 32 << 10;
 /// Of one fused kernel. The seven that a dispatch may hold then fit in a grid.
-const MAX_SEGMENTS: usize = 9000;
+pub const MAX_SEGMENTS: usize = 9000;
 const MAX_HEAD: usize = 4096;
+const MAX_EXPERTS: usize = 4096;
+/// Of a norm or a Hadamard transform, which one workgroup holds in its registers.
+const MAX_GROUP: usize = 1 << 16;
+/// Each takes two of a kernel's arguments.
+const MAX_GATHERED: usize = 64;
 
 fn at_most(what: &str, actual: usize, limit: usize) -> Result<(), String> {
     if actual <= limit {
@@ -29,6 +35,9 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
         ));
     }
     let node = &graph.nodes()[value.0];
+    if matches!(node.op, Op::EmbedNgrams { .. }) {
+        return Err("its table stays on the host".into());
+    }
     let (width, width_of) = (node.shape.width(), |value| graph.shape(value).width());
     let widest = node
         .op
@@ -56,7 +65,7 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
     }
     match &node.op {
         Op::Norm { norm, .. } => {
-            at_most("the group", norm.group, 1 << 16)?;
+            at_most("the group", norm.group, MAX_GROUP)?;
             at_most("the group count", width / norm.group, MAX_SEGMENTS)
         }
         Op::Rope { rope, .. } => {
@@ -67,12 +76,38 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
             let cache = graph.caches()[op.cache.0];
             at_most("the key size", cache.key_size, MAX_HEAD)?;
             at_most("the value size", cache.value_size, 512)?;
+            if op.latent_query.is_some() {
+                at_most(
+                    "the size of a key and its latent",
+                    cache.key_size + cache.value_size,
+                    MAX_HEAD,
+                )?;
+            }
             at_most("the head count", width / cache.value_size, MAX_SEGMENTS)
         }
+        Op::PickBlocks(op) => {
+            at_most(
+                "the key size",
+                graph.caches()[op.cache.0].key_size,
+                MAX_HEAD,
+            )?;
+            at_most("the block", op.block, MAX_GROUP)?;
+            at_most("the count of picks", op.count, MAX_PICKS)
+        }
+        Op::Route { logits, route } => route.groups.map_or(Ok(()), |groups| {
+            at_most(
+                "the count of grouped experts",
+                width_of(*logits),
+                MAX_EXPERTS,
+            )?;
+            at_most("the group count", groups.count, SORT_RUN)
+        }),
+        Op::Hadamard { block, .. } => at_most("the block", *block, MAX_GROUP),
+        Op::Gather { from, .. } => at_most("the input count", from.len(), MAX_GATHERED),
         Op::ExpertMatMul {
             routing, matrix, ..
         } => {
-            at_most("the expert count", matrix.experts(), 4096)?;
+            at_most("the expert count", matrix.experts(), MAX_EXPERTS)?;
             let Shape::Routing { top_k, .. } = graph.shape(*routing) else {
                 return Ok(());
             };
@@ -93,16 +128,12 @@ pub fn check(graph: &Graph, value: Value, capabilities: &Capabilities) -> Result
             at_most("the state size", graph.states()[state.0] / width, 1024)?;
             at_most("the channel count", width, 65_535)
         }
-        Op::EmbedNgrams { .. }
-        | Op::PickBlocks(_)
-        | Op::RouteAll { .. }
-        | Op::Gather { .. }
-        | Op::Sum { .. }
-        | Op::Hadamard { .. } => Err(format!("it has no kernel for {}", node.op.name())),
         // No wildcard: a new op must state its limits, or be refused.
         Op::Embed { .. }
         | Op::MatMul { .. }
-        | Op::Route { .. }
+        | Op::EmbedNgrams { .. }
+        | Op::RouteAll { .. }
+        | Op::Sum { .. }
         | Op::Combine { .. }
         | Op::Slice { .. }
         | Op::Unary { .. }

@@ -116,7 +116,7 @@ impl Schedule<'_> {
         let is_cheap = |op: &FusedOp| match *op {
             FusedOp::Node(node) => !matches!(
                 self.graph.nodes()[node.0].op,
-                Op::Combine { .. } | Op::Attention(_) | Op::Rope { .. }
+                Op::Combine { .. } | Op::Sum { .. } | Op::Attention(_) | Op::Rope { .. }
             ),
             FusedOp::WriteMatMulInput(_) | FusedOp::CheckFinite(_) => true,
             FusedOp::WriteKv(..) => false,
@@ -171,7 +171,7 @@ impl Schedule<'_> {
             }
         }
         let is_private = |&result: &Value| self.is_only_for(phase, ScratchBuffer::Value(result));
-        let suits = kernel.group().is_none()
+        let suits = kernel.allows_short_segments()
             && kernel.run() == kernel.width
             && *rows == self.graph.nodes()[results[0].0].rows
             && !parts.is_empty()
@@ -189,6 +189,11 @@ impl Schedule<'_> {
         let Op::Attention(op) = &self.graph.nodes()[node.0].op else {
             return None;
         };
+        // The prologue knows only plain queries, and writes the new key in the split that ends the
+        // whole context.
+        if op.latent_query.is_some() || op.picks.is_some() {
+            return None;
+        }
         let mut merged = MergedAttention {
             node,
             query: None,
@@ -204,7 +209,7 @@ impl Schedule<'_> {
                 FusedOp::WriteKv(_, cache, _) => cache == op.cache,
                 FusedOp::WriteMatMulInput(_) | FusedOp::CheckFinite(_) => false,
             };
-            if !kernel.ops.iter().all(stays_inside) {
+            if kernel.has_butterflies() || !kernel.ops.iter().all(stays_inside) {
                 return None;
             }
             match (kernel.computes(self.source(op.query).0), kernel.writes_kv()) {

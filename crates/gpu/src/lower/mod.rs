@@ -36,7 +36,7 @@ use guanaco_graph::{
 };
 
 pub use self::arena::{Counts, Layout, SPLIT_ROWS};
-use self::builder::{DispatchBuilder, kv_layout};
+use self::builder::{DispatchBuilder, kv_layout, useful_splits};
 pub use self::cost::Estimate;
 pub use self::dispatch::{Dispatch, Grid, Resource, StepShape};
 use self::fusion::Kv;
@@ -94,6 +94,8 @@ pub struct Program {
     pub shards: Vec<Shard>,
     pub constants: Vec<u32>,
     pub per_row: PerRow,
+    /// The most splits of the context that any of its ops can use.
+    pub useful_splits: usize,
     /// In words.
     pub arenas: [usize; 2],
     /// Those of each pool of the KV cache, and last those of the recurrent state.
@@ -210,6 +212,7 @@ impl Program {
             shards: shards.0,
             constants: constants.words,
             per_row,
+            useful_splits: useful_splits(graph),
             arenas,
             state_buffers,
             fallbacks,
@@ -350,8 +353,12 @@ fn fit(
 
 fn state_buffers(graph: &Graph, options: &PlanOptions) -> Vec<Vec<StateBuffer>> {
     let keys_and_values = |&id: &CacheId| {
-        [Kv::Keys, Kv::Values].map(|part| {
-            let cache = graph.caches()[id.0];
+        let cache = graph.caches()[id.0];
+        // An indexer's cache has no values.
+        let parts = [Kv::Keys]
+            .into_iter()
+            .chain((cache.value_size > 0).then_some(Kv::Values));
+        parts.map(move |part| {
             let layout = kv_layout(cache, part, options);
             let block_words = PAGE_TOKENS * cache.heads * layout.words();
             StateBuffer {

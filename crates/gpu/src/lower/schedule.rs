@@ -1,9 +1,9 @@
-//! Orders a section's nodes into phases, each of which is at most one dispatch in a decode step.
+//! Orders a section's nodes into phases, most of which are one dispatch in a decode step.
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
-use guanaco_graph::{Graph, Op, Rows, Value};
+use guanaco_graph::{Attention, Graph, Op, Rows, Value};
 
 use super::builder::shortlisted_logits;
 use super::fusion::{FusedKernel, FusedOp, Kv};
@@ -27,6 +27,8 @@ pub enum ScratchBuffer {
     MatMulInput(MatMulInput),
     /// An attention node's sums over each split of the context.
     AttentionSplits(Value),
+    /// The best blocks that an indexer found in each split of the context.
+    PickCandidates(Value),
     /// A routing's pairs, grouped by expert.
     ExpertGroups(Value),
     /// Where a long row is sorted for a routing.
@@ -50,6 +52,7 @@ pub enum Phase {
         results: Vec<Value>,
     },
     Attention(Value),
+    PickBlocks(Value),
     Route(Value),
     GroupByExpert(Value),
     Recurrent(Value),
@@ -68,6 +71,7 @@ impl Phase {
             Self::MatMul { results, .. } => results.last().copied(),
             Self::Embed(node)
             | Self::Attention(node)
+            | Self::PickBlocks(node)
             | Self::Route(node)
             | Self::GroupByExpert(node)
             | Self::Recurrent(node)
@@ -162,6 +166,7 @@ impl<'a> Schedule<'a> {
             Phase::MatMul { input, routing, .. } => {
                 let routing = routing
                     .into_iter()
+                    .filter(|&r| !self.graph.routes_all(r))
                     .flat_map(|r| [ScratchBuffer::Value(r), ScratchBuffer::ExpertGroups(r)]);
                 routing.chain([ScratchBuffer::MatMulInput(input)]).collect()
             }
@@ -170,6 +175,12 @@ impl<'a> Schedule<'a> {
             Phase::Attention(node) => {
                 // Its keys and values come from the KV cache.
                 let Op::Attention(op) = &self.graph.nodes()[node.0].op else {
+                    return vec![];
+                };
+                attention_reads(op).map(ScratchBuffer::Value).collect()
+            }
+            Phase::PickBlocks(node) => {
+                let Op::PickBlocks(op) = &self.graph.nodes()[node.0].op else {
                     return vec![];
                 };
                 vec![ScratchBuffer::Value(op.query)]
@@ -208,6 +219,10 @@ impl<'a> Schedule<'a> {
             ],
             Phase::Route(node) => vec![ScratchBuffer::Value(node), ScratchBuffer::Sort(node)],
             Phase::Attention(node) => vec![ScratchBuffer::AttentionSplits(node)],
+            Phase::PickBlocks(node) => vec![
+                ScratchBuffer::Value(node),
+                ScratchBuffer::PickCandidates(node),
+            ],
             Phase::GroupByExpert(routing) => vec![ScratchBuffer::ExpertGroups(routing)],
             Phase::Shortlist(logits) => vec![ScratchBuffer::Shortlist(logits)],
         }
@@ -222,6 +237,20 @@ impl<'a> Schedule<'a> {
         let (result, kept) = (ScratchBuffer::Value(value), self.kept.contains(&value));
         match self.graph.nodes()[value.0].op {
             Op::Import { .. } => {}
+            Op::EmbedNgrams { .. } => unreachable!("`limits` refuses it"),
+            Op::RouteAll { .. } => {
+                if kept {
+                    self.write_out(value);
+                }
+            }
+            Op::Combine { routing: x, .. } | Op::SelectOutputs { x } => {
+                self.write_out(x);
+                self.add_fused(FusedOp::Node(value));
+            }
+            Op::PickBlocks(ref op) => {
+                self.add_fused(FusedOp::WriteKv(op.key, op.cache, Kv::Keys));
+                self.push(Phase::PickBlocks(value), result);
+            }
             Op::Embed { .. } => self.push(Phase::Embed(value), result),
             Op::Route { .. } => self.push(Phase::Route(value), result),
             Op::Recurrent { .. } => self.push(Phase::Recurrent(value), result),
@@ -238,9 +267,10 @@ impl<'a> Schedule<'a> {
                 routing,
                 ref matrix,
             } => {
-                if !self
-                    .made_in
-                    .contains_key(&ScratchBuffer::ExpertGroups(routing))
+                if !self.graph.routes_all(routing)
+                    && !self
+                        .made_in
+                        .contains_key(&ScratchBuffer::ExpertGroups(routing))
                 {
                     self.push(
                         Phase::GroupByExpert(routing),
@@ -260,7 +290,7 @@ impl<'a> Schedule<'a> {
                 for (&x, part) in op.store.iter().flatten().zip([Kv::Keys, Kv::Values]) {
                     self.add_fused(FusedOp::WriteKv(x, op.cache, part));
                 }
-                let postponed = self.take_unneeded_by(op.query);
+                let postponed = self.take_unneeded_by(op);
                 self.push(
                     Phase::Attention(value),
                     ScratchBuffer::AttentionSplits(value),
@@ -276,21 +306,24 @@ impl<'a> Schedule<'a> {
                 let (source, first) = self.source(x);
                 self.views.insert(value, (source, first + start));
             }
-            Op::EmbedNgrams { .. }
-            | Op::PickBlocks(_)
-            | Op::RouteAll { .. }
-            | Op::Gather { .. }
-            | Op::Sum { .. }
-            | Op::Hadamard { .. } => todo!(),
             Op::Norm { .. }
             | Op::Rope { .. }
-            | Op::Combine { .. }
             | Op::Slice { .. }
+            | Op::Gather { .. }
+            | Op::Sum { .. }
+            | Op::Hadamard { .. }
             | Op::Unary { .. }
             | Op::Binary { .. }
             | Op::WithVector { .. }
-            | Op::Gated { .. }
-            | Op::SelectOutputs { .. } => self.add_fused(FusedOp::Node(value)),
+            | Op::Gated { .. } => self.add_fused(FusedOp::Node(value)),
+        }
+    }
+
+    /// A matmul per head never reads its routing, so that has memory only if something else does.
+    fn write_out(&mut self, value: Value) {
+        if self.graph.routes_all(value) && !self.made_in.contains_key(&ScratchBuffer::Value(value))
+        {
+            self.add_fused(FusedOp::Node(value));
         }
     }
 
@@ -326,8 +359,8 @@ impl<'a> Schedule<'a> {
 
     /// Takes out of the phase that prepares attention the ops that can wait, such as the slice for
     /// an output gate. They can then stay in the registers of the kernel that uses them.
-    fn take_unneeded_by(&mut self, query: Value) -> Vec<FusedOp> {
-        let query = self.source(query).0;
+    fn take_unneeded_by(&mut self, attention: &Attention) -> Vec<FusedOp> {
+        let needed = Vec::from_iter(attention_reads(attention).map(|x| self.source(x).0));
         let Some(Phase::Fused { kernels, .. }) = self.phases.last_mut() else {
             return vec![];
         };
@@ -335,7 +368,7 @@ impl<'a> Schedule<'a> {
             kernel
                 .ops
                 .iter()
-                .all(|op| matches!(op, FusedOp::Node(x) if *x != query && !self.kept.contains(x)))
+                .all(|op| matches!(op, FusedOp::Node(x) if !needed.contains(x) && !self.kept.contains(x)))
         };
         if kernels.iter().all(can_wait) {
             return vec![];
@@ -393,6 +426,17 @@ impl<'a> Schedule<'a> {
         self.made_in
             .extend(op.result().map(|buffer| (buffer, index)));
     }
+}
+
+/// What attention's kernel reads besides the KV cache.
+fn attention_reads(op: &Attention) -> impl Iterator<Item = Value> {
+    [
+        Some(op.query),
+        op.latent_query,
+        op.picks.map(|picks| picks.blocks),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Adds `own` to a phase, as one fused kernel with all those that compute its `inputs`.

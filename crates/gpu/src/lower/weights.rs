@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use guanaco_graph::{Matrix, Vector};
 use guanaco_quant::Tensor;
@@ -137,6 +138,8 @@ pub struct Constants {
     /// By the address of each, which the graph keeps alive.
     vectors: HashMap<(*const f32, usize), usize>,
     tables: HashMap<Table, usize>,
+    /// By their contents, since each layer has its own copy.
+    indices: HashMap<Arc<[u32]>, usize>,
 }
 
 impl Default for Constants {
@@ -145,6 +148,7 @@ impl Default for Constants {
             words: vec![0],
             vectors: HashMap::new(),
             tables: HashMap::new(),
+            indices: HashMap::new(),
         }
     }
 }
@@ -165,6 +169,13 @@ impl Constants {
             .tables
             .entry(table)
             .or_insert_with(|| append(&mut self.words, table.words().into_iter()))
+    }
+
+    pub fn indices(&mut self, indices: &Arc<[u32]>) -> usize {
+        *self
+            .indices
+            .entry(indices.clone())
+            .or_insert_with(|| append(&mut self.words, indices.iter().copied()))
     }
 
     fn repeated(&mut self, values: &[f32], len: usize) -> usize {

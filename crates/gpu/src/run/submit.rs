@@ -213,12 +213,7 @@ impl<D: Device> GpuPlan<D> {
 
     /// Fills in the step metadata and the submissions.
     fn cut(&mut self, batch: &Batch, sub_batch: &SubBatch, work: &Work) {
-        let shape = sub_batch.write_metadata(
-            batch,
-            &self.graph,
-            &self.program.per_row,
-            &mut self.metadata,
-        );
+        let shape = sub_batch.write_metadata(batch, &self.graph, &self.program, &mut self.metadata);
         let spans = sub_batch.span_positions(batch);
         self.submissions
             .start(self.budget, self.memory.device.first_launches());

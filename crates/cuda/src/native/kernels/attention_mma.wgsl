@@ -26,7 +26,7 @@
 {# The threads that fill a row of a tile together. Eight of them read a whole cache line. #}
 {% set row_threads = [8, threads // keys] | max %}
 {% set tiles = {
-    "key": {"vec8s": key_width // 8, "is_copied": copies and key.type == "F16", "last": key.vec8s - 1},
+    "key": {"vec8s": key_width // 8, "is_copied": copies and key.type == "F16" and (latent is not defined or value.type == "F16"), "last": key.vec8s - 1},
     "value": {"vec8s": value_width // 8, "is_copied": copies and value.type == "F16", "last": value.vec8s - 1},
 } %}
 const RESIDENT_WORKGROUPS = {{ resident_workgroups }}u;
@@ -46,6 +46,7 @@ var<workgroup> {{ name }}_tile: array<vec4<u32>, KEYS * {{ name | upper }}_STRID
 {{ matrix_loads(name ~ "_tile") }}
 {{ async_copy(name ~ "_tile", name ~ "_cache") if tiles[name].is_copied else "" }}
 {% endfor %}
+{{ async_copy("key_tile", "value_cache") if latent is defined and tiles.key.is_copied else "" }}
 {% if shares_queries %}
 var<workgroup> query_tile: array<vec4<u32>, QUERIES * {{ key_width // 8 }}u>;
 {% endif %}
@@ -74,7 +75,13 @@ var<workgroup> query_tile: array<vec4<u32>, QUERIES * {{ key_width // 8 }}u>;
 
 {% macro start_tile(name) %}
 {% call(fetched) each_vec8(name) %}
-{% if tiles[name].is_copied %}
+{% if tiles[name].is_copied and name == "key" and latent is defined %}
+if vec8 < LATENT_VEC8S {
+    copy_async_key_tile_from_value_cache(row * KEY_STRIDE + vec8, value_head_at(tile, row) + vec8, true);
+} else {
+    copy_async_key_tile_from_key_cache(row * KEY_STRIDE + vec8, cached_key_head_at(tile, row) + min(vec8 - LATENT_VEC8S, {{ tiles.key.last }}u), true);
+}
+{% elif tiles[name].is_copied %}
 copy_async_{{ name }}_tile_from_{{ name }}_cache(row * {{ name | upper }}_STRIDE + vec8, {{ name }}_head_at(tile, row) + min(vec8, {{ tiles[name].last }}u), true);
 {% else %}
 {{ fetched }} = fetch_{{ name }}(tile, row, vec8);
@@ -88,7 +95,7 @@ copy_async_{{ name }}_tile_from_{{ name }}_cache(row * {{ name | upper }}_STRIDE
         wait_for_copies_0();
 {% else %}
 {% call(fetched) each_vec8(name) %}
-{{ name }}_tile[row * {{ name | upper }}_STRIDE + vec8] = {{ name }}_to_f16({{ fetched }});
+{{ name }}_tile[row * {{ name | upper }}_STRIDE + vec8] = {{ name }}_to_f16({{ fetched }}, vec8);
 {% endcall %}
 {% endif %}
         workgroupBarrier();
@@ -164,7 +171,7 @@ fn run(group_id: vec3<u32>) {
     let values_at = lane % 16u * VALUE_STRIDE + lane / 16u + part * {{ o_blocks | length }}u;
     // Every query sees these positions.
     let common_low = window_start(block.position + block.rows - 1u);
-    let common_high = {{ "block.high" if bidirectional else "block.position + 1u" }};
+    let common_high = window_end(block.position, block.high);
     for (var start = block.start; start < block.stop; start += KEYS) {
 {{ finish_tile("key") }}
 {{ start_tile("value") }}

@@ -2,7 +2,14 @@
 {% extends "scans/sequential.wgsl" %}
 {% block vector_head %}head % {{ vector_heads }}u{% endblock %}
 {% block token %}
+{% if log_decays is defined %}
+{% for i in offsets %}
+            s{{ i }} *= decays[at + {{ i }}u];
+{% endfor %}
+            let decay = 1.0;
+{% else %}
             let decay = exp(log_decay[row]);
+{% endif %}
             var predicted = 0.0;
 {% for i in offsets %}
             let key{{ i }} = key[at + {{ i }}u];

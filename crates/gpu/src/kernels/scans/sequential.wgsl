@@ -13,7 +13,8 @@
    for global memory. CHUNK is what fits in 16 KiB, up to 16.
 
    A rule fills three blocks: `vector_head`, whose vectors a head reads; `constants`, loaded once;
-   and `token`, which updates the state from `x` and the vectors at `at`, and defines `result`. #}
+   and `token`, which updates the state from `x` and the vectors at `at`, and defines `result`. With
+   `log_decays`, each head has one more vector, its own, whose exponentials are in `decays`. #}
 {% from "reduce.wgsl" import reduction %}
 {{ reduction("reduce_sum", "f32", threads_per_channel, subgroups) }}
 {# Where each of a thread's state values is, from its lane on. #}
@@ -30,6 +31,9 @@ const BLOCKS_PER_HEAD = (HEAD_SIZE + CHANNELS - 1u) / CHANNELS;
 {% for input in vector_inputs %}
 var<workgroup> {{ input.name }}: array<f32, CHUNK * PADDED>;
 {% endfor %}
+{% if log_decays is defined %}
+var<workgroup> decays: array<f32, CHUNK * PADDED>;
+{% endif %}
 {% for input in scalar_inputs %}
 var<workgroup> {{ input.name }}: array<f32, CHUNK>;
 {% endfor %}
@@ -43,6 +47,9 @@ fn load_chunk(first_row: u32, rows: u32, head: u32, first: u32) {
 {% for input in vector_inputs %}
         {{ input.name }}[i] = select(0.0, load_f32({{ input.base }} + (first_row + i / PADDED) * {{ input.stride }} + column), i % PADDED < STATE_SIZE);
 {% endfor %}
+{% if log_decays is defined %}
+        decays[i] = exp(load_f32({{ log_decays.base }} + (first_row + i / PADDED) * {{ log_decays.stride }} + head * STATE_SIZE + column - vector));
+{% endif %}
     }
     for (var i = thread; i < rows * CHANNELS; i += THREADS) {
         let channel = head * HEAD_SIZE + min(first + i % CHANNELS, HEAD_SIZE - 1u);

@@ -17,6 +17,9 @@ const LOADS_IN_FLIGHT: usize = 4;
 const MAX_PROLOGUE_HEAD: usize = 576;
 /// In a workgroup of `attention.wgsl`. Each takes eight registers of every thread.
 const MAX_SCALAR_QUERIES: usize = 8;
+/// With this many heads on one latent, a single token fills the matrix units' smallest tile, and
+/// decode is bound by arithmetic and not by memory.
+const MIN_MATRIX_HEADS: usize = 16;
 /// The scalar kernel is taken to be this many times slower than a matmul of as many FLOPs.
 const SCALAR_SLOWDOWN: usize = 2;
 
@@ -39,7 +42,8 @@ impl Shape<'_> {
             .next_multiple_of(GROUP_SIZE);
         // Each team's head, the encoded one, and a float for each thread in a norm's reduction.
         let prologue = (queries.next_power_of_two() + 1) * head + threads;
-        let own = queries * self.key.padded() + scores + partials + 2 * SOFTMAX_STATS;
+        let slots = self.op.picks.map_or(0, |_| 3 * PAGE_TOKENS);
+        let own = queries * self.query_width() + scores + partials + slots + 2 * SOFTMAX_STATS;
         F32_BYTES * (own + if has_prologue { prologue } else { 0 })
     }
 }
@@ -47,7 +51,7 @@ impl Shape<'_> {
 impl DispatchBuilder<'_> {
     /// The most that a workgroup can take.
     fn scalar_queries(&self, shape: &Shape, has_prologue: bool) -> usize {
-        let most = MAX_SCALAR_QUERIES.min(HALF_SHARED_FLOATS / shape.key.padded());
+        let most = MAX_SCALAR_QUERIES.min(HALF_SHARED_FLOATS / shape.query_width());
         let fits = |&queries: &usize| {
             shape.shared_bytes(queries, has_prologue) <= self.capabilities.shared_bytes as usize
         };
@@ -61,9 +65,21 @@ impl DispatchBuilder<'_> {
         let queries = self.scalar_queries(&shape, false);
         let heads = shape.heads_among(queries);
         let decode = (1, Condition::Decoding(true));
-        let variants = match (self.matrix_attention(&shape), queries / heads) {
+        let always = Condition::Rows(1..=usize::MAX);
+        let decodes_on_matrices =
+            shape.op.latent_query.is_some() && shape.gqa_ratio >= MIN_MATRIX_HEADS;
+        let when = if decodes_on_matrices {
+            always.clone()
+        } else {
+            Condition::Decoding(false)
+        };
+        let variants = match (
+            self.matrix_attention(&shape, when),
+            shape.tokens_among(queries),
+        ) {
+            (true, _) if decodes_on_matrices => vec![],
             (true, _) => vec![decode],
-            (false, 1) => vec![(1, Condition::Rows(1..=usize::MAX))],
+            (false, 1) => vec![(1, always)],
             (false, tokens) => vec![decode, (tokens, Condition::Decoding(false))],
         };
         for (tokens, when) in variants {

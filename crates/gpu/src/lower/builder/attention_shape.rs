@@ -1,6 +1,6 @@
 //! What the dispatches of scalar attention and of attention on matrix units share.
 
-use guanaco_graph::{Attention, KvCache, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
+use guanaco_graph::{Attention, Graph, KvCache, Op, PAGE_TOKENS, PlanOptions, Rows, Value};
 
 use super::DispatchBuilder;
 use crate::kernel::{TemplateParams, params};
@@ -9,6 +9,29 @@ use crate::lower::cost::{Cost, SEGMENT_PAGES};
 use crate::lower::dispatch::{Condition, Grid, Height, KernelArgs};
 use crate::lower::fusion::Kv;
 use crate::lower::schedule::ScratchBuffer;
+
+/// Attention splits the context until it has this many workgroups: four for each multiprocessor of
+/// the largest cards.
+const WORKGROUPS: usize = 512;
+/// Latent attention has one KV head, and so many query heads that each few of them count as a
+/// workgroup. More splits would have results larger than the cache that they read.
+const LATENT_WORKGROUP_HEADS: usize = 8;
+
+/// The most splits of the context that any op can use.
+pub fn useful_splits(graph: &Graph) -> usize {
+    let workgroups = graph.nodes().iter().filter_map(|node| {
+        let cache = graph.caches()[node.op.properties().cache()?.0];
+        Some(
+            if matches!(&node.op, Op::Attention(op) if op.latent_query.is_some()) {
+                let heads = node.shape.width() / cache.value_size;
+                cache.heads.max(heads / LATENT_WORKGROUP_HEADS)
+            } else {
+                cache.heads
+            },
+        )
+    });
+    WORKGROUPS.div_ceil(workgroups.min().unwrap_or(1))
+}
 
 pub fn kv_layout(cache: KvCache, part: Kv, options: &PlanOptions) -> KvLayout {
     match part {
@@ -31,6 +54,8 @@ pub struct Shape<'a> {
     pub key: KvLayout,
     pub value: KvLayout,
     pub gqa_ratio: usize,
+    /// The most positions that a query sees.
+    reach: Option<usize>,
 }
 
 impl Shape<'_> {
@@ -40,16 +65,39 @@ impl Shape<'_> {
     }
 
     pub fn kernel_name(&self, template: &str, tokens: usize) -> String {
-        let Self { key, value, .. } = self;
+        let Self { key, value, op, .. } = self;
+        let kind = match (op.latent_query, op.picks) {
+            (Some(_), _) => " latent",
+            (None, Some(_)) => " sparse",
+            (None, None) => "",
+        };
         format!(
-            "{template} {:?} {:?} {} x{tokens}",
+            "{template} {:?} {:?} {}{kind} x{tokens}",
             key.ty, value.ty, key.size
         )
     }
 
+    /// The columns that a latent adds to each score's dot product.
+    pub fn latent_width(&self) -> usize {
+        self.op.latent_query.map_or(0, |_| self.value.padded())
+    }
+
+    /// The padded length of a score's dot product.
+    pub fn query_width(&self) -> usize {
+        self.key.padded() + self.latent_width()
+    }
+
+    /// The rows in a workgroup with room for `queries`. In sparse attention no two see the same keys.
+    pub fn tokens_among(&self, queries: usize) -> usize {
+        match self.op.picks {
+            Some(_) => 1,
+            None => queries / self.heads_among(queries),
+        }
+    }
+
     /// For one query and one position.
     pub fn flops(&self) -> usize {
-        2 * (self.key.padded() + self.value.padded())
+        2 * (self.query_width() + self.value.padded())
     }
 
     /// A workgroup takes `heads` query heads, and does `flops` for each position.
@@ -63,7 +111,7 @@ impl Shape<'_> {
             is_split: true,
             cost: Cost::PerPage {
                 flops: PAGE_TOKENS * Cost::roofline(flops, bytes),
-                window: self.cache.window.filter(|_| !self.op.bidirectional),
+                window: self.reach,
             },
         }
     }
@@ -77,6 +125,11 @@ impl<'a> DispatchBuilder<'a> {
         let cache = self.graph.caches()[op.cache.0];
         let [key, value] = [Kv::Keys, Kv::Values].map(|part| kv_layout(cache, part, self.options));
         let gqa_ratio = self.width(op.query) / cache.key_size / cache.heads;
+        let sides = 1 + usize::from(op.bidirectional);
+        let reach = match op.picks {
+            Some(picks) => Some((self.width(picks.blocks) + 1).saturating_mul(picks.block)),
+            None => cache.window.map(|window| window.saturating_mul(sides)),
+        };
         Some(Shape {
             node,
             op,
@@ -84,6 +137,7 @@ impl<'a> DispatchBuilder<'a> {
             key,
             value,
             gqa_ratio,
+            reach,
         })
     }
 
@@ -104,6 +158,11 @@ impl<'a> DispatchBuilder<'a> {
             key: shape.key.params(),
             value: shape.value.params(),
             bidirectional: op.bidirectional,
+            latent: op.latent_query.map(|latent| self.view(args, latent)),
+            picks: op.picks.map(|picks| {
+                let sizes = params! { block: picks.block, count: self.width(picks.blocks) };
+                [sizes, self.view(args, picks.blocks)].concat()
+            }),
             out: args.uint(self.start(ScratchBuffer::AttentionSplits(shape.node))),
             pool: args.uint(self.graph.pool_of(op.cache)),
             window: args.uint(cache.window.unwrap_or(usize::MAX)),

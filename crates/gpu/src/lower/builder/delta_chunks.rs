@@ -32,7 +32,8 @@ pub fn delta_record_words(graph: &Graph, node: Value) -> usize {
     else {
         return 0;
     };
-    RECORD_WORDS * graph.shape(op.beta).width()
+    let is_chunked = graph.shape(op.log_decay) == graph.shape(op.beta);
+    usize::from(is_chunked) * RECORD_WORDS * graph.shape(op.beta).width()
 }
 
 impl DispatchBuilder<'_> {

@@ -7,15 +7,17 @@ mod delta_chunks;
 mod embed;
 mod fused;
 mod matmul;
+mod pick_blocks;
 mod recurrent;
 mod route;
 mod shortlist;
 
 use guanaco_graph::{Fallback, Graph, Node, PlanOptions, Value};
 
-pub use self::attention_shape::kv_layout;
+pub use self::attention_shape::{kv_layout, useful_splits};
 pub use self::delta_chunks::delta_record_words;
 pub use self::matmul::{EXPERT_TILE, MATVEC_ROWS, expert_tile_list_words, library_scratch_words};
+pub use self::pick_blocks::{CANDIDATE_WORDS, MAX_PICKS};
 pub use self::route::{SORT_ENTRY_WORDS, SORT_RUN};
 pub use self::shortlist::{shortlist_words, shortlisted_logits};
 use super::Tables;
@@ -62,6 +64,7 @@ impl<'a> DispatchBuilder<'a> {
                 ref results,
             } => self.matmuls(input, routing, results),
             Phase::Attention(node) => self.attention(node),
+            Phase::PickBlocks(node) => self.pick_blocks(node),
             Phase::Route(node) => self.route(node),
             Phase::GroupByExpert(routing) => self.group_by_expert(routing),
             Phase::Recurrent(node) => self.recurrent(node),

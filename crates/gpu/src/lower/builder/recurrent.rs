@@ -44,7 +44,7 @@ pub(super) struct ScanShape {
     pub head_size: usize,
     /// For each channel.
     pub state_size: usize,
-    /// The inputs that have a vector as long as the state, and how many such vectors each has.
+    /// The inputs that have a vector as long as the state, and how many such vectors the first has.
     pub vector_inputs: usize,
     pub vector_heads: usize,
 }
@@ -88,6 +88,8 @@ struct Scan<'a> {
     vector_inputs: &'a [(&'static str, Value)],
     /// These have one number for each head.
     scalar_inputs: &'a [(&'static str, Value)],
+    /// A vector as long as the state for each head, even where heads share the other vectors.
+    log_decays: Option<Value>,
     params: TemplateParams,
 }
 
@@ -99,6 +101,7 @@ impl DispatchBuilder<'_> {
         let (width, mut args) = (self.width(node), KernelArgs::default());
         args.bind("state", Access::WriteWords, Resource::State(*state));
         let mut params = params! { out: args.uint(self.start(ScratchBuffer::Value(node))) };
+        let graph = self.graph;
         let mut vector = |vector| args.uint(self.tables.constants.vector(vector));
         let scan = match recurrence {
             Recurrence::CausalConv(op) => {
@@ -118,7 +121,19 @@ impl DispatchBuilder<'_> {
                 heads: op.a.len(),
                 vector_inputs: &[("b", op.b), ("c", op.c)],
                 scalar_inputs: &[("dt", op.dt)],
+                log_decays: None,
                 params: params! { a: vector(&op.a), d: vector(&op.d) },
+            },
+            // The chunked form needs one decay for all of a head's state.
+            Recurrence::DeltaNet(op) if graph.shape(op.log_decay) != graph.shape(op.beta) => Scan {
+                rule: "delta_net",
+                chunked: None,
+                x: op.value,
+                heads: self.width(op.beta),
+                vector_inputs: &[("query", op.query), ("key", op.key)],
+                scalar_inputs: &[("beta", op.beta)],
+                log_decays: Some(op.log_decay),
+                params: params! { scale: args.float(op.scale) },
             },
             Recurrence::DeltaNet(op) => Scan {
                 rule: "delta_net",
@@ -127,6 +142,7 @@ impl DispatchBuilder<'_> {
                 heads: self.width(op.beta),
                 vector_inputs: &[("query", op.query), ("key", op.key)],
                 scalar_inputs: &[("log_decay", op.log_decay), ("beta", op.beta)],
+                log_decays: None,
                 params: params! { scale: args.float(op.scale) },
             },
             Recurrence::Wkv(op) => Scan {
@@ -140,6 +156,7 @@ impl DispatchBuilder<'_> {
                     ("decay", op.decay),
                 ],
                 scalar_inputs: &[],
+                log_decays: None,
                 params: params! { bonus: vector(&op.bonus) },
             },
         };
@@ -149,10 +166,11 @@ impl DispatchBuilder<'_> {
             heads: scan.heads,
             head_size: width / scan.heads,
             state_size,
-            vector_inputs: scan.vector_inputs.len(),
+            vector_inputs: scan.vector_inputs.len() + usize::from(scan.log_decays.is_some()),
             vector_heads: self.width(scan.vector_inputs[0].1) / state_size,
         };
         let x = self.view(&mut args, scan.x);
+        let log_decays = scan.log_decays.map(|value| self.view(&mut args, value));
         let mut named = |inputs: &[(&str, Value)]| {
             let input = |&(name, value): &(&str, Value)| {
                 [params! { name }, self.view(&mut args, value)].concat()
@@ -163,6 +181,7 @@ impl DispatchBuilder<'_> {
         params.extend(params! {
             rule: scan.rule,
             x,
+            log_decays,
             state_size,
             head_size: shape.head_size,
             heads: shape.heads,

@@ -53,6 +53,11 @@ impl DispatchBuilder<'_> {
                 entry_words: SORT_ENTRY_WORDS,
                 gating,
                 normalise: route.normalise,
+                groups: route.groups.filter(|_| sorts).map(|groups| params! {
+                    count: groups.count,
+                    ranked_by: groups.ranked_by,
+                    used: args.uint(groups.used),
+                }),
                 bias: route.choice_bias.as_ref().map(|bias| args.uint(builder.tables.constants.vector(bias))),
                 x: builder.view(&mut args, logits),
                 out: args.uint(builder.start(ScratchBuffer::Value(node))),

@@ -2,9 +2,8 @@
 
 use crate::CoopmatSize;
 use crate::kernel::{TemplateParams, params};
-use crate::kv_layout::KvLayout;
 use crate::lower::sizes::{F16_BYTES, F16_ROW_PADDING, F32_BYTES, MAX_THREADS, WARP};
-use crate::native::{NativeAttention, NativeKernel};
+use crate::native::{NativeAttention, NativeKernel, PrefillAttention};
 
 /// What Metal offers. Other devices can then run several workgroups on a core.
 pub const SHARED_BYTES: usize = 32 << 10;
@@ -14,6 +13,7 @@ const SUBGROUPS: usize = 4;
 const MAX_SUMS: usize = 64 * SUBGROUPS * WARP;
 /// The queries and the keys of a tile, from the best. More queries mean fewer reads of the cache.
 const TILES: [[usize; 2]; 5] = [[64, 32], [32, 64], [32, 32], [16, 64], [16, 32]];
+const MIN_QUERIES: usize = TILES[TILES.len() - 1][0];
 /// The most columns in a chunk, from the best. Each chunk costs two barriers.
 const CHUNK_LIMITS: [usize; 3] = [128, 96, 64];
 /// Keeps the rows of `scores` aligned to 16 bytes, and in different banks.
@@ -59,7 +59,7 @@ fn subgroup_grid([down, across]: [usize; 2], subgroups: usize) -> TemplateParams
 pub fn kernel(
     size: CoopmatSize,
     subgroup_sizes: [u32; 2],
-    [key, value]: [KvLayout; 2],
+    attention: &PrefillAttention,
 ) -> Option<NativeAttention> {
     let [m, n, k] = [size.m, size.n, size.k].map(|side| side as usize);
     let [narrowest, widest] = subgroup_sizes.map(|size| size as usize);
@@ -70,9 +70,9 @@ pub fn kernel(
     };
     let subgroups = threads / widest;
     let fit = |[queries, keys]: [usize; 2], limit| {
-        let key_chunks = Chunks::new(key.size, limit, k);
+        let key_chunks = Chunks::new(attention.key_size, limit, k);
         let across = (subgroups.min(SUBGROUPS) * m / queries).max(1);
-        let value_chunks = Chunks::new(value.size, limit, across * n);
+        let value_chunks = Chunks::new(attention.value_size, limit, across * n);
         let halves = queries * (key_chunks.count * key_chunks.width + F16_ROW_PADDING)
             + keys * (key_chunks.width.max(value_chunks.width) + F16_ROW_PADDING)
             + queries * (keys + F16_ROW_PADDING);
@@ -80,7 +80,7 @@ pub fn kernel(
         let partials = usize::from(threads / queries > narrowest) * 2 * threads;
         let floats = queries * (keys + SCORE_ROW_PADDING) + partials;
         let fits = F16_BYTES * halves + F32_BYTES * floats <= SHARED_BYTES
-            && queries * value.size <= MAX_SUMS;
+            && queries * attention.value_size <= MAX_SUMS;
         fits.then(|| {
             let params = params! {
                 keys,
@@ -103,7 +103,12 @@ pub fn kernel(
             NativeAttention { kernel, queries }
         })
     };
+    // A larger tile than one row's heads need would stay mostly empty in sparse attention.
+    let is_filled = |&[queries, _]: &[usize; 2]| {
+        !attention.is_sparse || queries <= attention.gqa_ratio.next_power_of_two().max(MIN_QUERIES)
+    };
     TILES
         .into_iter()
+        .filter(is_filled)
         .find_map(|tile| CHUNK_LIMITS.into_iter().find_map(|limit| fit(tile, limit)))
 }

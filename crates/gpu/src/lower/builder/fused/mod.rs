@@ -53,6 +53,7 @@ pub struct Bodies {
     kv_writes: Vec<TemplateParams>,
     /// For each team.
     shared_floats: usize,
+    has_hadamard: bool,
     /// Of all the functions.
     segments: usize,
     /// The most that one segment takes.
@@ -67,6 +68,7 @@ impl Bodies {
             functions: vec![],
             kv_writes: vec![],
             shared_floats: 1,
+            has_hadamard: false,
             segments: 0,
             flops: 0,
         }
@@ -78,6 +80,7 @@ impl Bodies {
             kernels: self.functions,
             kv_writes: self.kv_writes,
             shared_floats: self.shared_floats,
+            has_hadamard: self.has_hadamard,
             rows_are_outputs: rows == Rows::Outputs,
             has_int8_inputs: capabilities.int8_dot,
             has_input_scales: capabilities.needs_input_scales(),
@@ -110,7 +113,7 @@ impl DispatchBuilder<'_> {
 
     fn can_merge_in_parallel(&self, kernel: &FusedKernel) -> bool {
         let merges = |op: &FusedOp| matches!(*op, FusedOp::Node(node) if matches!(self.node(node).op, Op::Attention(_)));
-        kernel.group().is_none() && kernel.ops.iter().any(merges)
+        kernel.allows_short_segments() && kernel.ops.iter().any(merges)
     }
 
     fn fused_variant(

@@ -30,6 +30,9 @@ impl DispatchBuilder<'_> {
 
     pub(super) fn routing_params(&self, args: &mut KernelArgs, routing: Value) -> TemplateParams {
         let (experts, top_k) = routing_shape(self.graph, routing);
+        if self.graph.routes_all(routing) {
+            return params! { heads: args.uint(experts) };
+        }
         let tiles = self.start(ScratchBuffer::ExpertGroups(routing));
         let max_pairs = self.capacity.of(self.node(routing).rows) * top_k;
         params! {

@@ -33,8 +33,10 @@ impl DispatchBuilder<'_> {
         };
         let (shares_int8, shares_f32) =
             (shards.iter().any(uses_int8), !shards.iter().all(uses_int8));
+        // `hadamard.wgsl` exchanges a vec4 of each thread.
+        let exchanged = usize::from(prologue.has_butterflies()) * 4 * F32_BYTES * MAX_THREADS;
         if input.inputs > MAX_INPUTS
-            || self.merged_shared_bytes(&matmuls, shares_int8, shares_f32)
+            || self.merged_shared_bytes(&matmuls, shares_int8, shares_f32) + exchanged
                 > self.capabilities.shared_bytes as usize
         {
             return 0;

@@ -36,6 +36,8 @@ const MAX_SHARDS: usize = MAX_BINDINGS - 4;
 struct MatMuls<'a> {
     input: MatMulInput,
     routing: Option<Value>,
+    /// Whether the routing takes all in order, so that a pair's index tells its matrix.
+    is_per_head: bool,
     rows: Rows,
     shards: Vec<MatrixShard<'a>>,
     /// The batch size from which they use tiles.
@@ -80,6 +82,7 @@ impl<'a> DispatchBuilder<'a> {
         MatMuls {
             input,
             routing,
+            is_per_head: routing.is_some_and(|routing| self.graph.routes_all(routing)),
             rows: self.node(input.x).rows,
             shards: self.matrix_shards(results),
             min_tile_batch: routing.map_or(MAX_MATVEC_BATCH + 1, |routing| {
@@ -175,6 +178,7 @@ impl Variant {
             .map(|shard| shard.matrix.tensor.ty().name())
             .collect();
         let batch = match matmuls.routing {
+            Some(_) if matmuls.is_per_head => "heads".into(),
             Some(_) => "experts".into(),
             None => format!("x{}", self.tokens),
         };

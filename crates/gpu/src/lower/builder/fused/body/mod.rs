@@ -1,5 +1,7 @@
 //! Writes the body of a fused kernel, as calls of the functions in `fused_ops.wgsl`.
 
+mod mixing;
+
 use std::collections::HashMap;
 
 use guanaco_graph::{Binary, Gate, Norm, NormKind, Op, Pairing, Rope, Unary, Value, Vector};
@@ -160,8 +162,11 @@ impl BodyWriter<'_, '_> {
         let (source, column) = self.builder.schedule.source(x);
         let is_aligned = column.is_multiple_of(4) && self.builder.width(source).is_multiple_of(4);
         let at = self.address(x, "row", 0);
-        let register = self.define(if self.builder.width(x) != self.kernel.width {
+        let run = self.kernel.width / self.builder.width(x);
+        let register = self.define(if run > 1 && run == self.kernel.width {
             format!("vec4(load_f32({at}))")
+        } else if run > 1 {
+            format!("load_runs({at}, chunk#, {run}u)")
         } else if is_aligned && self.is_aligned() {
             format!("load_row_aligned({at}, chunk#)")
         } else {
@@ -205,6 +210,13 @@ impl BodyWriter<'_, '_> {
                 let at = self.address(x, "row", start);
                 self.define(format!("load_slice({at}, chunk#, {len}u, {group}u)"))
             }
+            Op::Gather {
+                ref from,
+                ref indices,
+            } => self.gather(from, indices),
+            Op::Sum { x, len, count } => self.sum(x, len, count),
+            Op::Hadamard { block, .. } => self.hadamard(a, block),
+            Op::RouteAll { .. } => self.define("route_all(chunk#)".into()),
             Op::SelectOutputs { x } => {
                 let at = self.address(x, "row_of_output(row)", 0);
                 self.define(format!("load_row({at}, chunk#)"))
@@ -214,12 +226,6 @@ impl BodyWriter<'_, '_> {
                 let b = self.input(b);
                 self.binary(a, b, function)
             }
-            Op::EmbedNgrams { .. }
-            | Op::PickBlocks(_)
-            | Op::RouteAll { .. }
-            | Op::Gather { .. }
-            | Op::Sum { .. }
-            | Op::Hadamard { .. } => todo!(),
             Op::WithVector {
                 ref vector,
                 function,
@@ -246,6 +252,8 @@ impl BodyWriter<'_, '_> {
                 self.define(format!("clamped_swiglu({a}, {b}, {alpha}, {limit})"))
             }
             Op::Embed { .. }
+            | Op::EmbedNgrams { .. }
+            | Op::PickBlocks(_)
             | Op::MatMul { .. }
             | Op::Route { .. }
             | Op::ExpertMatMul { .. }
@@ -265,8 +273,8 @@ impl BodyWriter<'_, '_> {
             Unary::Tanh => format!("safe_tanh({x})"),
             Unary::Exp => format!("exp_keep_nan({x})"),
             Unary::Softplus => format!("softplus({x})"),
-            Unary::SignedSqrt(_) => todo!(),
             Unary::Softcap(cap) => format!("softcap({x}, {})", self.args.float(cap)),
+            Unary::SignedSqrt(floor) => format!("signed_sqrt({x}, {})", self.args.float(floor)),
         };
         self.define(expression)
     }
