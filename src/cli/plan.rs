@@ -100,6 +100,13 @@ fn tabulate(report: &Report, out: &mut impl Write) -> io::Result<()> {
         "\nState is the KV cache and recurrent state for one sequence of {} tokens, allocated as it fills.",
         report.tokens
     )?;
+    if report.on_disk > 0 {
+        let size = Size(report.on_disk);
+        writeln!(
+            out,
+            "The n-gram table, of {size}, stays on disk. The CPU reads its rows as tokens need them."
+        )?;
+    }
     report
         .fallbacks
         .iter()
@@ -123,6 +130,7 @@ fn record(report: &Report) -> Value {
     let stages = stages.map(|place| json!({"name": stage_name(place.stage), "parts": Value::from_iter(place.parts.iter().map(part))}));
     json!({
         "context": report.tokens,
+        "on_disk_bytes": report.on_disk,
         "devices": Value::from_iter(devices),
         "stages": Value::from_iter(stages),
         "fallbacks": Value::from_iter(report.fallbacks.iter().map(ToString::to_string)),

@@ -117,6 +117,8 @@ impl Recipe<'_> {
             notices.fit(tensor, self.mix.pure(), None)
         } else if place.role == Role::Sensitive {
             tensor.ty()
+        } else if place.role == Role::StreamGate {
+            notices.fit(tensor, WeightType::Q8_0, None)
         } else {
             let fallback = (place.role == Role::Output).then_some(WeightType::Q8_0);
             notices.fit(tensor, self.mix.choose(place, model), fallback)

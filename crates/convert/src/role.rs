@@ -17,6 +17,9 @@ pub(crate) enum Role {
     Down,
     /// A small matrix whose errors spread, such as the one that sets the decay of a recurrence.
     Sensitive,
+    /// A hyper-connection's gates, which scale every value that a layer reads. They are a small
+    /// share of the model, but each token reads them all.
+    StreamGate,
     Other,
 }
 
@@ -36,6 +39,12 @@ impl Role {
             | "ssm_beta_alpha"
             | "ssm_dt"
             | "per_layer_model_proj" => Self::Sensitive,
+            "indexer.q_proj" | "indexer.k_proj" | "hc_attn_inject" | "hc_ffn_inject" => {
+                Self::Sensitive
+            }
+            module if module.starts_with("hc_") || module.starts_with("output_hc_") => {
+                Self::StreamGate
+            }
             module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => {
                 Self::UpOrGate
             }

@@ -64,7 +64,7 @@ impl Engine {
             graph: graph.clone(),
             options: options.clone(),
             fingerprint: Arc::default(),
-            step: Step::default(),
+            step: Step::new(graph),
             active: ActiveRequests::default(),
             next_id: 0,
             loss: None,

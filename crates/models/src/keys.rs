@@ -92,6 +92,11 @@ impl<'a> Keys<'a> {
         Ok(self.metadata.optional(&self.key(name))?)
     }
 
+    /// A value that is the same for all layers, even if it is an array.
+    pub fn required<T: for<'v> FromValue<'v>>(&self, name: &str) -> Result<T> {
+        Ok(self.metadata.required(&self.key(name))?)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.metadata.contains(&self.key(name))
     }

@@ -108,6 +108,7 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Err
     let warnings = warnings
         .iter()
         .flat_map(|(kind, names)| unread::warnings(name, kind, names))
+        .chain(net.warnings)
         .collect();
     Ok(ModelGraph {
         graph,

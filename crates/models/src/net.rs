@@ -18,6 +18,8 @@ pub(crate) struct Net<'a> {
     pub vocab_size: usize,
     /// MTP draft layers excluded.
     pub layer_count: usize,
+    /// What had to be assumed, for the user to see.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Net<'a> {
@@ -59,6 +61,7 @@ impl<'a> Net<'a> {
             width,
             vocab_size,
             layer_count,
+            warnings: vec![],
         })
     }
 

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use guanaco_graph::{Graph, Node, Op, PlanOptions, Stage, Value};
+use guanaco_graph::{DeviceKind, Graph, Node, Op, PlanOptions, Stage, Value};
 
 use crate::Devices;
 
@@ -100,6 +100,11 @@ impl<'a> Assigner<'a> {
             let cache = node.op.properties().cache();
             let preferred = match &node.op {
                 Op::Embed { .. } if cpu_tables => overrides[index].or(Some(cpu)),
+                // Its table stays on disk, where only the host can read it.
+                Op::EmbedNgrams { .. } => {
+                    let kind = self.devices.all()[layer_device(node)].kind();
+                    overrides[index].or((kind != DeviceKind::Host).then_some(cpu))
+                }
                 // These finish a matmul. Its result would otherwise cross over and back, or cross
                 // at many times the size.
                 Op::Gated { gate: x, .. } | Op::Unary { x, .. } | Op::Combine { x, .. }
@@ -175,6 +180,7 @@ impl<'a> Assigner<'a> {
             .filter(|_| !options.has_split())
         {
             if self.override_for(index, offload).is_none()
+                && !stays_on_disk(node)
                 && !(offload.cpu_tables && matches!(node.op, Op::Embed { .. }))
             {
                 sizes[self.unit(node)] +=
@@ -214,6 +220,11 @@ impl<'a> Assigner<'a> {
         let ask = || self.devices.all()[device].refusal(self.graph, Value(index), self.options);
         self.refusals[index][device].get_or_init(ask).as_deref()
     }
+}
+
+/// Whether the node's weight takes no device's memory.
+pub fn stays_on_disk(node: &Node) -> bool {
+    matches!(node.op, Op::EmbedNgrams { .. })
 }
 
 pub fn layer_of(node: &Node) -> Option<usize> {

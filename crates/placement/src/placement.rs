@@ -76,6 +76,7 @@ impl<'a> Placement<'a> {
                 .map(|(_, share)| share.clone())
                 .collect(),
             stages: report::stages(graph, candidate.assignment.owners.iter().map(share_of)),
+            on_disk: report::on_disk(graph),
             tokens: fitter.tokens,
             fallbacks: devices
                 .fallbacks

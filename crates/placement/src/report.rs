@@ -3,7 +3,7 @@
 use guanaco_graph::{DeviceKind, Fallback, Graph, Op, Stage};
 
 use crate::Devices;
-use crate::assign::{Assignment, layer_of};
+use crate::assign::{Assignment, layer_of, stays_on_disk};
 
 #[derive(Clone, Debug)]
 pub struct Report {
@@ -11,6 +11,8 @@ pub struct Report {
     /// was given.
     pub shares: Vec<Share>,
     pub stages: Vec<StagePlacement>,
+    /// The bytes of the n-gram table, which is in no share. Its rows are read from the file.
+    pub on_disk: u64,
     /// The length of the sequence that [`Share::state`] is for.
     pub tokens: usize,
     /// A device may add its own as it loads.
@@ -104,7 +106,7 @@ pub fn stages(graph: &Graph, shares: impl Iterator<Item = usize>) -> Vec<StagePl
             },
         );
         part.ops.push(node.op.name());
-        if let Some(tensor) = node.op.tensor() {
+        if let Some(tensor) = node.op.tensor().filter(|_| !stays_on_disk(node)) {
             let known = counted.len();
             entry(
                 &mut counted,
@@ -124,6 +126,13 @@ pub fn stages(graph: &Graph, shares: impl Iterator<Item = usize>) -> Vec<StagePl
             .sort_by_key(|part| std::cmp::Reverse(part.ops.len()))
     });
     places
+}
+
+/// All of a model's n-gram lookups share one table.
+pub fn on_disk(graph: &Graph) -> u64 {
+    let lookup = graph.nodes().iter().find(|node| stays_on_disk(node));
+    let table = lookup.and_then(|node| node.op.tensor());
+    table.map_or(0, |table| table.size() as u64)
 }
 
 /// An op, the device that refuses it, and why.

@@ -86,6 +86,7 @@ cases! {
     fixtures in fixture(""), check_fixture, "needs tools/with-device":
     llama llama_biased granite granitemoe granitehybrid granitehybrid_dense mamba2
     nemotron_h nemotron_h_moe nemotron_bolt qwen2 qwen3 qwen3moe qwen35 qwen35moe
+    qwen3next qwen4 qwen4exp qwen4_moe
     gemma3 gemma4 gemma4_moe gpt_oss gpt_oss_float rwkv6
 }
 

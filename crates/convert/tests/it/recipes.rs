@@ -65,6 +65,27 @@ fn per_layer_embeddings_get_the_bits_of_a_tied_table_but_not_its_flags() {
 }
 
 #[test]
+fn hyper_connections_get_eight_bits_and_an_indexer_keeps_its_type() {
+    let expected = [
+        ("output_hc_up.weight", Q8_0),
+        ("blk.0.hc_attn_down_inject.weight", Q8_0),
+        ("blk.0.hc_ffn_inject.weight", BF16),
+        ("blk.0.indexer.k_proj.weight", BF16),
+        ("blk.0.ple_conv1d.weight", F32),
+        ("blk.0.ple_key.weight", Q4_K),
+    ];
+    let source = model(
+        "qwen4exp",
+        expected.map(|(name, _)| tensor(name, BF16, &[256, 2])),
+    );
+    let plan = Plan::quantise(source, &recipe("Q4_K_M")).unwrap();
+    assert_eq!(
+        expected.map(|(name, _)| (name, type_in(&plan, name))),
+        expected
+    );
+}
+
+#[test]
 fn a_mix_for_experts_says_when_there_are_none() {
     let notices = |source| {
         Plan::quantise(source, &recipe("MXFP4_MOE"))

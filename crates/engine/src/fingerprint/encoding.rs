@@ -46,6 +46,14 @@ impl<'a> Encoder<'a> {
         let digest = match *op {
             // It changes no number, and where the builder puts it is no property of the model.
             Op::SelectOutputs { x } => self.values[x.0],
+            Op::EmbedNgrams {
+                ref table,
+                ref hash,
+            } => {
+                self.field("ngrams", &Sampled(table));
+                self.field("hash", hash);
+                self.finish()
+            }
             _ => {
                 op.encode(self);
                 self.finish()
@@ -215,6 +223,26 @@ impl Encode for Tensor {
                 .clone()
                 .for_each(|row| to.hash.update(self.row(row, &mut scratch)));
             self.release(chunk);
+        }
+    }
+}
+
+/// An n-gram table, which would take minutes to read. Training changes rows all over it, so evenly
+/// spaced runs of them stand for the whole. A small table is covered completely.
+struct Sampled<'a>(&'a Tensor);
+
+impl Encode for Sampled<'_> {
+    fn encode(&self, to: &mut Encoder<'_>) {
+        const RUNS: usize = 256;
+        const RUN_ROWS: usize = 64;
+        let table = self.0;
+        table.ty().encode(to);
+        table.dims().encode(to);
+        let mut scratch = vec![0; table.row_bytes()];
+        let stride = table.rows().div_ceil(RUNS).max(RUN_ROWS);
+        for first in (0..table.rows()).step_by(stride) {
+            let run = first..table.rows().min(first + RUN_ROWS);
+            run.for_each(|row| to.hash.update(table.row(row, &mut scratch)));
         }
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct RowLayout {
 }
 
 impl Fingerprint {
-    /// Reads every weight.
+    /// Reads every weight, but only a sample of an n-gram table.
     pub(crate) fn of(graph: &Graph, options: &PlanOptions) -> Self {
         let mut encoder = Encoder::new(graph);
         let mut state_writers = vec![None; graph.states().len()];

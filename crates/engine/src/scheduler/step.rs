@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Batch, DeviceError, OutputKind, Span};
+use guanaco_graph::{Batch, DeviceError, Graph, OutputKind, Span};
 
 use super::sequence::Sequence;
 use crate::request::RequestId;
@@ -27,9 +27,18 @@ pub(crate) struct Step {
     pub chunks: Vec<Chunk>,
     /// The oldest sequence, if the device has no memory for it even alone. It must be aborted.
     pub failed: Option<(RequestId, DeviceError)>,
+    /// How many of the tokens before a span the model reads.
+    history_len: usize,
 }
 
 impl Step {
+    pub fn new(graph: &Graph) -> Self {
+        Self {
+            history_len: graph.history_len(),
+            ..Self::default()
+        }
+    }
+
     /// A step has one kind of output.
     pub fn output_kind(&self) -> OutputKind {
         self.batch.output_kinds[0]
@@ -65,12 +74,13 @@ impl Step {
             .output_rows
             .extend(rows.end - outputs.len()..rows.end);
         let (tables, state_index) = (state.tables().to_vec(), state.recurrent().unwrap_or(0));
+        let history = positions.start.saturating_sub(self.history_len)..positions.start;
         self.batch.spans.push(Span {
             rows,
             position: positions.start,
             tables,
             state_index,
-            history: vec![],
+            history: key.tokens()[history].into(),
         });
         self.chunks.push(Chunk {
             id: *id,

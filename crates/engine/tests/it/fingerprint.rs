@@ -1,15 +1,17 @@
 //! Which graphs may restore each other's slots.
 
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use guanaco_engine::{Engine, Limits, Random, SlotError};
 use guanaco_graph::{
     Attention, Builder, CacheType, CausalConv, Gating, KvCache, Matrix, Norm, NormKind, Pairing,
     PlanOptions, Recurrence, Reference, Rope, Route, Value,
 };
-use guanaco_quant::Tensor;
+use guanaco_quant::{RowSource, Tensor, WeightType};
 
-use crate::support::{VOCAB_SIZE, generate, run, tokens};
+use crate::support::{VOCAB_SIZE, generate, run, tokens, trigrams};
 
 const WIDTH: usize = 4;
 const EXPERTS: usize = 3;
@@ -230,4 +232,52 @@ fn the_order_of_nodes_changes_neither_the_file_nor_what_follows() {
         let (output, summary) = run(&mut engine, request.clone());
         assert_eq!((&output, summary.cached_tokens), (&expected, 70));
     }
+}
+
+/// A table whose second half is all `fill`, and that counts the rows read.
+struct CountedRows {
+    fill: u8,
+    reads: AtomicUsize,
+}
+
+const NGRAM_ROWS: usize = 320_000_000;
+
+impl RowSource for CountedRows {
+    fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
+        assert!(self.reads.fetch_add(1, Ordering::Relaxed) < 20_000);
+        scratch.fill(if index < NGRAM_ROWS / 2 { 0 } else { self.fill });
+        scratch
+    }
+}
+
+#[test]
+fn an_ngram_table_is_told_from_another_by_a_sample_of_its_rows() {
+    let engine = |fill| {
+        let reads = AtomicUsize::new(0);
+        let rows = Arc::new(CountedRows { fill, reads });
+        let table = Tensor::new("ngrams", WeightType::F32, vec![WIDTH / 2, NGRAM_ROWS], rows);
+        let mut builder = Builder::default();
+        let ngrams = builder.embed_ngrams(table.unwrap(), trigrams([[0, NGRAM_ROWS]; 2]));
+        let x = builder.embed(matrix(1, &[WIDTH, VOCAB_SIZE]).tensor);
+        let x = builder.add(x, ngrams);
+        let x = builder.recurrent(Recurrence::CausalConv(CausalConv {
+            x,
+            taps: 2,
+            weight: [0.5; 2 * WIDTH].into(),
+            bias: None,
+        }));
+        let logits = builder.matmul(x, matrix(2, &[WIDTH, VOCAB_SIZE]));
+        let (graph, options) = (builder.finish(logits).unwrap(), PlanOptions::default());
+        let limits = Limits::new(&graph, &options, 256);
+        let mut engine = Engine::new(&Reference, &graph, &options, limits).unwrap();
+        engine.set_slots(1);
+        engine
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let (path, mut saved) = (folder.path().join("slot"), engine(1));
+    run(&mut saved, generate(tokens(1, 10), 1));
+    saved.save_slot(0, &path).unwrap();
+    engine(1).restore_slot(0, &path).unwrap();
+    let refused = engine(2).restore_slot(0, &path);
+    assert!(matches!(refused, Err(SlotError::OtherModel)));
 }

@@ -9,8 +9,8 @@ use guanaco_engine::{
     Summary,
 };
 use guanaco_graph::{
-    Attention, Backend, Builder, CausalConv, DeltaNet, Graph, KvCache, Pairing, PlanOptions,
-    Recurrence, Reference, Rope, Stage, Unary, Value,
+    Attention, Backend, Builder, CausalConv, DeltaNet, Graph, KvCache, NgramHash, Pairing,
+    PickBlocks, Picks, PlanOptions, Recurrence, Reference, Rope, Stage, Unary, Value,
 };
 use guanaco_quant::Tensor;
 
@@ -25,15 +25,20 @@ pub enum Layer {
     Full,
     Windowed,
     Recurrent,
+    /// Attention to the blocks that an indexer picks.
+    Sparse,
+    /// Embeddings of the last three tokens.
+    Ngrams,
 }
 
 pub const DENSE: &[Layer] = &[Layer::Full];
 pub const HYBRID: &[Layer] = &[Layer::Recurrent, Layer::Windowed, Layer::Full];
-pub const MODELS: [&[Layer]; 4] = [
+pub const MODELS: [&[Layer]; 5] = [
     DENSE,
     &[Layer::Windowed, Layer::Full],
     &[Layer::Recurrent],
     HYBRID,
+    &[Layer::Ngrams, Layer::Sparse],
 ];
 
 pub fn backends() -> Vec<Box<dyn Backend>> {
@@ -70,7 +75,7 @@ impl GraphBuilder {
         self.builder.matmul(x, tensor.unwrap().into())
     }
 
-    fn attention(&mut self, x: Value, window: Option<usize>) -> Value {
+    fn attention(&mut self, x: Value, window: Option<usize>, picks: Option<Picks>) -> Value {
         let [query, key, value] = [WIDTH, 8, 8].map(|width| self.project(x, width));
         let frequencies = [1.0, 0.1, 0.01, 0.001].into();
         let rope = Rope {
@@ -97,7 +102,31 @@ impl GraphBuilder {
             sinks: None,
             bidirectional: false,
             latent_query: None,
-            picks: None,
+            picks,
+        })
+    }
+
+    /// Its blocks of three straddle pages.
+    fn indexer(&mut self, x: Value) -> Picks {
+        let [query, key] = [WIDTH, 4].map(|width| self.project(x, width));
+        let key = self.builder.recurrent(Recurrence::CausalConv(CausalConv {
+            x: key,
+            taps: 3,
+            weight: [1.0 / 3.0; 12].into(),
+            bias: None,
+        }));
+        let cache = self.builder.cache(KvCache {
+            heads: 1,
+            key_size: 4,
+            value_size: 0,
+            window: None,
+        });
+        self.builder.pick_blocks(PickBlocks {
+            query,
+            key,
+            cache,
+            block: 3,
+            count: 5,
         })
     }
 
@@ -127,6 +156,14 @@ impl GraphBuilder {
     }
 }
 
+pub fn trigrams(heads: [[usize; 2]; 2]) -> NgramHash {
+    NgramHash {
+        multipliers: [23_703_573_157_769, 20_109_073_645_365, 8_052_911_324_071].into(),
+        heads: heads.into(),
+        separator: 2,
+    }
+}
+
 pub fn graph(layers: &[Layer], seed: u64) -> Graph {
     let mut model = GraphBuilder {
         builder: Builder::default(),
@@ -139,9 +176,20 @@ pub fn graph(layers: &[Layer], seed: u64) -> Graph {
     for (index, layer) in layers.iter().enumerate() {
         model.builder.begin_stage(Stage::Layer(index), x);
         let mixed = match layer {
-            Layer::Full => model.attention(x, None),
-            Layer::Windowed => model.attention(x, Some(WINDOW)),
+            Layer::Full => model.attention(x, None, None),
+            Layer::Windowed => model.attention(x, Some(WINDOW), None),
             Layer::Recurrent => model.recurrence(x),
+            Layer::Sparse => {
+                let picks = model.indexer(x);
+                model.attention(x, None, Some(picks))
+            }
+            Layer::Ngrams => {
+                let table =
+                    Tensor::from_f32("ngrams", vec![WIDTH / 2, 40], &model.values(WIDTH * 20));
+                model
+                    .builder
+                    .embed_ngrams(table.unwrap(), trigrams([[0, 17], [17, 23]]))
+            }
         };
         x = model.builder.add(x, mixed);
     }

@@ -29,6 +29,7 @@ mod nemotron_h;
 mod qwen;
 mod qwen35;
 mod qwen3next;
+mod qwen4;
 mod qwen_hybrid;
 mod rwkv6;
 
@@ -44,6 +45,7 @@ const ALL: &[Architecture] = &[
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
     qwen3next::ARCHITECTURE,
+    qwen4::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
 ];
 

@@ -5,6 +5,7 @@ mod config;
 mod delta_net;
 mod general;
 mod import;
+mod ngrams;
 mod packed;
 mod pooling;
 mod rope;
@@ -167,13 +168,14 @@ fn is_optional(name: &str) -> bool {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 12] = [
+    const SENSITIVE: &[&str] = &[
         "_norm",
         "position_embd",
         "token_types",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
+        "ple_conv1d",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

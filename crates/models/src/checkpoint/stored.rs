@@ -34,6 +34,18 @@ impl Stored {
         )?)
     }
 
+    /// The bits of a vector of `count` 64-bit integers.
+    pub fn integers(&self, count: usize) -> Result<Vec<u64>> {
+        if self.dims != [count] {
+            return Err(Error::wrong_shape(&self.name, &self.dims, &[count]));
+        } else if self.dtype != "I64" {
+            return Err(self.bad_shape(&format!("holds {}, where I64 is needed", self.dtype)));
+        }
+        self.check_size(size_of::<u64>())?;
+        let numbers = self.run(0, self.range.len()).as_chunks().0;
+        Ok(numbers.iter().copied().map(u64::from_le_bytes).collect())
+    }
+
     /// Swaps the first two dimensions.
     pub fn transposed(&self, name: &str) -> Result<Tensor> {
         let ty = self.float_type()?;

@@ -67,6 +67,15 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
     ("tensor_data_layout", Neutral::Texts(&["reference", "Meta AI original pth"])),
 ];
 
+/// Whether it is one of [`UNIMPLEMENTED`] that Qwen4 reads, if its layers have that part.
+fn is_qwen4_key(architecture: &str, name: &str) -> bool {
+    const KEYS: &str = "attention.compress_ratios attention.indexer.head_count attention.indexer.key_length
+        attention.indexer.top_k hyper_connection.count hyper_connection.low_rank ple.layers ple.ngram_size
+        ple.heads_per_ngram ple.conv_kernel ple.layer_multipliers ple.head_offsets ple.head_vocab_sizes
+        ple.eos_token_id ple.image_token_id";
+    ["qwen4", "qwen4exp"].contains(&architecture) && matches_any(KEYS, name)
+}
+
 /// These change the result, and only some architectures read them.
 const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
     ("embedding_scale residual_scale logit_scale", ONE),
@@ -83,7 +92,7 @@ pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> R
         if matches_any(FOREIGN, key) {
             return Err(unsupported(key, value));
         }
-        let name = own_name(key, architecture);
+        let name = own_name(key, architecture).filter(|name| !is_qwen4_key(architecture, name));
         if let Some(neutral) = name.and_then(|name| neutral_in(UNIMPLEMENTED, name)) {
             require(metadata, architecture, key, neutral)?;
         }
@@ -105,7 +114,7 @@ pub(crate) fn unknown<'a>(
             continue;
         };
         let neutral = match name {
-            _ if matches_any(INERT, name) => continue,
+            _ if matches_any(INERT, name) || is_qwen4_key(architecture, name) => continue,
             "rope.freq_base_swa"
             | "rope.dimension_count_swa"
             | "attention.key_length_swa"

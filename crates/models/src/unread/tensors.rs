@@ -13,7 +13,7 @@ const HARMLESS: &str =
 /// result.
 const MODULES: &str =
     "attn_* ffn_* ssm_* time_mix_* channel_mix_* shortconv.* exp_probs_b* pre_* post_* layer_out*
-    inp_gate.* proj.* per_layer_* altup_* laurel_* hc_* indexer.* token_embd* token_types.* position_embd.*
+    inp_gate.* proj.* per_layer_* altup_* laurel_* hc_* ple_* indexer.* token_embd* token_types.* position_embd.*
     output.* output_norm.* rope_factors_* dense.* dense_2.* dense_3.* cls.*";
 
 /// Returns the names of those of unknown meaning.
@@ -44,7 +44,7 @@ pub(crate) fn unknown<'a>(
 pub(crate) fn is_layer_weight(name: &str, layers: usize) -> bool {
     const MODULES: &str =
         "self_attn.* linear_attn.* attention.* mlp.* shared_mlp.* block_sparse_moe.* experts.*
-        feed_forward.* mixer.* mamba.* *norm.*";
+        feed_forward.* mixer.* mamba.* ple.* *_hyper_connection.* *norm.*";
     let module = in_layer(name, "layers.", layers).or(in_layer(name, "encoder.layer.", layers));
     module.is_some_and(|module| {
         matches_any(MODULES, module) && matches_any("*.weight *.bias *.sinks", module)

@@ -63,6 +63,10 @@ fn fused_projections() {
             ".weight",
         );
     });
+    assert_same_after("qwen4exp", |contents| {
+        let parts = ["hc_ffn_down", "hc_ffn_inject"];
+        fuse(contents, &parts, "hc_ffn_down_inject", ".weight");
+    });
     assert_same_after("qwen35moe", |contents| {
         fuse(
             contents,

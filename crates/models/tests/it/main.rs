@@ -8,6 +8,7 @@ mod layouts;
 mod ollama;
 mod packed;
 mod preview;
+mod qwen;
 mod settings;
 mod support;
 mod unread;

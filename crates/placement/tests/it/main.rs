@@ -4,5 +4,6 @@ mod checking;
 mod choosing;
 mod fitting;
 mod flags;
+mod ngrams;
 mod running;
 mod support;
