@@ -22,6 +22,8 @@ pub(crate) struct Net<'a> {
     pub is_short: bool,
     /// The length up to which runs need another graph, if the model has one.
     pub short_context: Option<usize>,
+    /// What had to be assumed, for the user to see.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Net<'a> {
@@ -65,6 +67,7 @@ impl<'a> Net<'a> {
             layer_count,
             is_short: false,
             short_context: None,
+            warnings: vec![],
         })
     }
 

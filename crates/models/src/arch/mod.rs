@@ -41,6 +41,7 @@ mod phi3;
 mod qwen;
 mod qwen35;
 mod qwen3next;
+mod qwen4;
 mod qwen_hybrid;
 mod rwkv6;
 mod smollm3;
@@ -69,6 +70,7 @@ const ALL: &[Architecture] = &[
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
     qwen3next::ARCHITECTURE,
+    qwen4::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
     smollm3::ARCHITECTURE,
 ];

@@ -4,8 +4,11 @@ mod attention;
 mod deepseek_moe;
 mod delta_net;
 mod feed_forward;
+mod hyper_connections;
+mod indexer;
 mod latent_attention;
 mod mamba;
+mod ngrams;
 mod rope;
 mod short_conv;
 
@@ -15,7 +18,10 @@ pub(crate) use attention::{
 pub(crate) use deepseek_moe::DeepSeekMoe;
 pub(crate) use delta_net::{GatedDeltaNet, HeadOrder, delta_rule};
 pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
+pub(crate) use hyper_connections::HyperConnections;
+pub(crate) use indexer::Indexer;
 pub(crate) use latent_attention::{LatentAttention, LatentHeads};
 pub(crate) use mamba::{convolve, convolve_with, mamba2};
+pub(crate) use ngrams::{NGRAM_TABLE, Ngrams};
 pub(crate) use rope::{NOT_ROTATED, Rotary, deepseek_score_factor, yarn_magnitude};
 pub(crate) use short_conv::short_conv;

@@ -8,6 +8,7 @@ mod fp8;
 mod general;
 mod import;
 mod latent_attention;
+mod ngrams;
 mod packed;
 mod pooling;
 mod rope;
@@ -192,6 +193,7 @@ pub fn stays_f32(tensor: &Tensor) -> bool {
         "ssm_conv1d_k",
         "ssm_conv1d_v",
         "shortconv.conv",
+        "ple_conv1d",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

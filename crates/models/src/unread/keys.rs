@@ -30,6 +30,7 @@ const INERT: &str = "vocab_size feed_forward_length pooling_type normalize_embed
     rope.freq_base rope.dimension_count rope.scale_linear rope.scaling.type rope.scaling.factor
     rope.scaling.attn_factor rope.scaling.original_context_length rope.scaling.finetuned rope.scaling.yarn_*
     rope.dimension_sections rope.section_order rope.mrope_* mrope_sections n_deepstack_layers deepstack_mapping
+    attention.indexer.head_count attention.indexer.key_length attention.indexer.top_k ple.image_token_id
     vision.* audio.* mm.* image_token_id vision_start_token_id vision_end_token_id";
 
 /// The value at which a key changes nothing.
@@ -76,8 +77,14 @@ const IMPLEMENTED: &[(&str, &str)] = &[
     ("laguna", "router_logit_softcapping"),
     ("mistral3", "attention.temperature_scale"),
     ("muse-glimmer", "attention.rope_pattern post_norm_epsilon"),
+    ("qwen4", QWEN4),
+    ("qwen4exp", QWEN4),
     ("smollm3", "attention.rope_pattern"),
 ];
+const QWEN4: &str = "attention.compress_ratios attention.indexer.head_count attention.indexer.key_length
+    attention.indexer.top_k hyper_connection.count hyper_connection.low_rank ple.layers ple.ngram_size
+    ple.heads_per_ngram ple.conv_kernel ple.layer_multipliers ple.head_offsets ple.head_vocab_sizes
+    ple.eos_token_id ple.image_token_id";
 
 /// These change the result, and only some architectures read them.
 const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[

@@ -11,6 +11,7 @@ mod ollama;
 mod packed;
 mod parts;
 mod preview;
+mod qwen;
 mod rotation;
 mod settings;
 mod support;
