@@ -6,6 +6,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("the kernels read weights as little-endian words");
 
+mod chain;
 mod format;
 mod isa;
 mod kernels;
@@ -109,7 +110,7 @@ impl Backend for Cpu {
         }
     }
 
-    /// `Step::execute_row` matches every op, and the kernels take any shape.
+    /// Every op has a kernel, and the kernels take any shape.
     fn refusal(&self, _: &Graph, _: Value, _: &PlanOptions) -> Option<String> {
         None
     }

@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 
-use guanaco_graph::{Gate, Graph, Matrix, Op, Value};
+use guanaco_graph::{Gate, Graph, Matrix, Op, Section, Value};
 
 use crate::kernels::matmul::MAX_MATMULS;
 use crate::simd::LANES;
+
+/// The most values that a phase makes, and so the longest chain.
+pub const MAX_RESULTS: usize = 12;
+const _: () = assert!(MAX_MATMULS <= MAX_RESULTS);
 
 /// One result of a [`Phase::MatMuls`].
 pub struct MatMulNode<'a> {
@@ -22,6 +26,11 @@ pub enum Phase<'a> {
         routing: Option<Value>,
         matmuls: Vec<MatMulNode<'a>>,
     },
+    /// Row-wise ops, for a [`Chain`](crate::chain::Chain). Only its results get a place.
+    Rows {
+        nodes: Vec<Value>,
+        results: Vec<Value>,
+    },
     Single(Value),
 }
 
@@ -29,6 +38,12 @@ impl Phase<'_> {
     fn inputs(&self, graph: &Graph) -> Vec<Value> {
         match self {
             Self::MatMuls { x, routing, .. } => [*x].into_iter().chain(*routing).collect(),
+            Self::Rows { nodes, .. } => {
+                let inputs = nodes
+                    .iter()
+                    .flat_map(|node| graph.nodes()[node.0].op.inputs());
+                inputs.collect()
+            }
             Self::Single(node) => graph.nodes()[node.0].op.inputs(),
         }
     }
@@ -36,6 +51,7 @@ impl Phase<'_> {
     pub fn results(&self) -> Vec<Value> {
         match self {
             Self::MatMuls { matmuls, .. } => matmuls.iter().map(|matmul| matmul.result).collect(),
+            Self::Rows { results, .. } => results.clone(),
             Self::Single(node) => vec![*node],
         }
     }
@@ -119,7 +135,42 @@ pub fn phases(graph: &Graph) -> Vec<Phase<'_>> {
             });
             continue;
         }
-        phases.push(Phase::Single(result));
+        if node.op.properties().state.is_some() {
+            phases.push(Phase::Single(result));
+            continue;
+        }
+        // A step may stop after an output or a section, so a chain crosses neither.
+        let continues = |last: Value| {
+            let starts = |section: &Section| (last.0 + 1..=index).contains(&section.nodes.start);
+            nodes[last.0].rows == node.rows
+                && !ends_step(last)
+                && !graph.sections().iter().any(starts)
+        };
+        match phases.last_mut() {
+            Some(Phase::Rows { nodes, .. })
+                if nodes.len() < MAX_RESULTS && continues(nodes[nodes.len() - 1]) =>
+            {
+                nodes.push(result)
+            }
+            _ => phases.push(Phase::Rows {
+                nodes: vec![result],
+                results: vec![],
+            }),
+        }
+    }
+    for phase in &mut phases {
+        let inputs = phase.inputs(graph);
+        if let Phase::Rows {
+            nodes: chain,
+            results,
+        } = phase
+        {
+            let is_needed = |value: &Value| {
+                let reads = inputs.iter().filter(|&input| input == value).count();
+                reads == 0 || reads < readers[value.0] || nodes[value.0].ends_stage
+            };
+            results.extend(chain.iter().copied().filter(is_needed));
+        }
     }
     phases
 }

@@ -70,6 +70,12 @@ impl<'a, T> Shared<'a, T> {
         }
     }
 
+    /// One for each slice, and empty ones after those.
+    pub fn each<const N: usize>(slices: &'a mut [&mut [T]]) -> [Self; N] {
+        let mut slices = slices.iter_mut();
+        std::array::from_fn(|_| Self::new(slices.next().map_or(&mut [][..], |slice| slice)))
+    }
+
     /// # Safety
     /// Nothing else may read or write this part while the result is in use.
     #[inline(always)]

@@ -29,6 +29,9 @@ pub struct Workspace {
     pub matmul: MatMulDriver,
     pub attention: AttentionDriver,
     pub scratch: PerThread<Scratch>,
+    /// A row of each value that stays within a chain.
+    pub chain_rows: PerThread<Scratch>,
+    pub block_scores: Scratch,
     /// For each rope, a row per token.
     pub angles: Vec<Vec<f32>>,
     pub pages: Vec<Blocks>,
@@ -68,6 +71,8 @@ impl<S: Simd> CpuPlan<S> {
             matmul: MatMulDriver::new(threads),
             attention: AttentionDriver::new(threads),
             scratch: PerThread::new(threads),
+            chain_rows: PerThread::new(threads),
+            block_scores: Scratch::default(),
             angles: vec![vec![]; program.ropes.len()],
             pages: program
                 .page_bytes

@@ -34,6 +34,18 @@ impl Profile {
                     };
                     format!("{op} {}", shapes.collect::<Vec<_>>().join(" + "))
                 }
+                Instruction::Rows(chain) => {
+                    let mut names = vec![];
+                    for name in chain
+                        .nodes()
+                        .map(|node| program.graph.nodes()[node.0].op.name())
+                    {
+                        if !names.contains(&name) {
+                            names.push(name);
+                        }
+                    }
+                    names.join(" + ")
+                }
                 _ => program.graph.nodes()[results[0].0].op.name().into(),
             };
             let kind = profile

@@ -1,11 +1,13 @@
 //! A graph as instructions for one instruction set.
 
-use guanaco_graph::{Footprint, Graph, Lookup, Matrix, Op, PlanOptions, Rope, Value};
+use guanaco_graph::{Footprint, Graph, Matrix, Op, PlanOptions, Rope, Value};
 use guanaco_quant::Tensor;
 
+use crate::chain::{Chain, Prepared};
 use crate::kernels::attention::CacheLayout;
 use crate::kernels::kv_page::HeadFormat;
 use crate::kernels::matmul::{FusedMatMul, MatrixKernel};
+use crate::kernels::mix::Runs;
 use crate::kernels::recurrent::Scan;
 use crate::lower::{self, Arena, Phase};
 use crate::simd::Simd;
@@ -18,14 +20,7 @@ pub enum Instruction<S> {
         routing: Option<Value>,
         matmuls: Vec<FusedMatMul<S>>,
     },
-    Embed {
-        weight: usize,
-        by: Lookup,
-    },
-    Rope {
-        x: Value,
-        table: usize,
-    },
+    Rows(Chain),
     Scan(Scan),
     /// Needs nothing beyond the node's op.
     Plain,
@@ -38,7 +33,7 @@ pub struct Program<S> {
     pub instructions: Vec<(Instruction<S>, Vec<Value>)>,
     pub weights: Vec<Weight>,
     /// How many of the weights, from the first on, are multiplied. A table that is only looked up
-    /// is never packed.
+    /// is never packed, and one of n-grams is not among the weights at all.
     pub matrices: usize,
     pub caches: Vec<CacheLayout>,
     pub page_bytes: Vec<usize>,
@@ -68,7 +63,7 @@ impl<S: Simd> Program<S> {
         for node in graph
             .nodes()
             .iter()
-            .filter(|node| !matches!(node.op, Op::Embed { .. }))
+            .filter(|node| !matches!(node.op, Op::Embed { .. } | Op::EmbedNgrams { .. }))
         {
             node.op.tensor().map(|tensor| program.weight_index(tensor));
         }
@@ -120,6 +115,12 @@ impl<S: Simd> Program<S> {
     fn prepare(&mut self, graph: &Graph, phase: &Phase) -> Instruction<S> {
         let node = match phase {
             Phase::Single(value) => &graph.nodes()[value.0],
+            Phase::Rows { nodes, results } => {
+                let nodes = nodes
+                    .iter()
+                    .map(|&node| (node, self.prepare_row_op(graph, node)));
+                return Instruction::Rows(Chain::new(graph, nodes, results));
+            }
             Phase::MatMuls {
                 x,
                 routing,
@@ -141,21 +142,6 @@ impl<S: Simd> Program<S> {
             }
         };
         match &node.op {
-            Op::Embed { table, by } => Instruction::Embed {
-                weight: self.weight_index(table),
-                by: *by,
-            },
-            Op::Rope { x, rope } => {
-                let table = self
-                    .ropes
-                    .iter()
-                    .position(|known| known == rope)
-                    .unwrap_or_else(|| {
-                        self.ropes.push(rope.clone());
-                        self.ropes.len() - 1
-                    });
-                Instruction::Rope { x: *x, table }
-            }
             Op::Recurrent { recurrence, state } => {
                 let scan = Scan::new(
                     graph,
@@ -170,11 +156,35 @@ impl<S: Simd> Program<S> {
             _ => Instruction::Plain,
         }
     }
+
+    fn prepare_row_op(&mut self, graph: &Graph, node: Value) -> Prepared {
+        match &graph.nodes()[node.0].op {
+            Op::Embed { table, .. } => Prepared::Table(self.weight_index(table)),
+            Op::Rope { rope, .. } => {
+                let known = self.ropes.iter().position(|known| known == rope);
+                Prepared::Rope(known.unwrap_or_else(|| {
+                    self.ropes.push(rope.clone());
+                    self.ropes.len() - 1
+                }))
+            }
+            Op::Gather { from, indices } => {
+                let widths = from.iter().map(|&part| graph.shape(part).width());
+                Prepared::Gather(Runs::new(widths, indices))
+            }
+            _ => Prepared::Nothing,
+        }
+    }
 }
 
 fn lay_out_caches(graph: &Graph, options: &PlanOptions) -> (Vec<CacheLayout>, Vec<usize>) {
     let mut page_bytes = vec![0; graph.pools().len()];
     let mut caches = vec![];
+    let sparse = graph.nodes().iter().filter_map(|node| match &node.op {
+        Op::Attention(op) => op.picks.map(|_| op.cache.0),
+        Op::PickBlocks(op) => Some(op.cache.0),
+        _ => None,
+    });
+    let sparse = Vec::from_iter(sparse);
     for (index, &shape) in graph.caches().iter().enumerate() {
         let pool = graph.pool_of(guanaco_graph::CacheId(index));
         let keys = HeadFormat::new(options.key_type, shape.key_size);
@@ -185,6 +195,7 @@ fn lay_out_caches(graph: &Graph, options: &PlanOptions) -> (Vec<CacheLayout>, Ve
             offset: page_bytes[pool],
             keys,
             values,
+            has_key_rows: sparse.contains(&index),
         };
         page_bytes[pool] += layout.bytes();
         caches.push(layout);

@@ -6,11 +6,14 @@ use std::ops::Range;
 use std::time::Instant;
 
 use bytemuck::{cast_slice, cast_slice_mut};
-use guanaco_graph::{Batch, DeviceError, Op, Rows, Value};
+use guanaco_graph::{Attention, Batch, DeviceError, Op, PickBlocks, Rows, Value};
 
+use crate::chain::Inputs;
 use crate::kernels::attention::Layer;
-use crate::kernels::matmul::{MAX_MATMULS, Work};
-use crate::kernels::{Scratch, route, rows};
+use crate::kernels::indexer::Indexer;
+use crate::kernels::matmul::Work;
+use crate::kernels::{ngrams, rows};
+use crate::lower::MAX_RESULTS;
 use crate::memory::Shared;
 use crate::plan::Workspace;
 use crate::program::{Instruction, Program};
@@ -66,10 +69,20 @@ impl<'a, S: Simd> Step<'a, S> {
     pub fn run(&self, nodes: Range<usize>, workspace: &mut Workspace) -> Result<(), DeviceError> {
         workspace.non_finite.clear();
         workspace.non_finite.resize(self.batch.spans.len(), None);
-        if self.program.graph.nodes()[nodes.clone()]
-            .iter()
-            .any(|node| matches!(node.op, Op::Rope { .. }))
-        {
+        let mut has_rope = false;
+        for node in &self.program.graph.nodes()[nodes.clone()] {
+            has_rope |= matches!(node.op, Op::Rope { .. });
+            if let Op::EmbedNgrams { table, hash } = &node.op {
+                ngrams::request_rows(
+                    &mut workspace.pool,
+                    table,
+                    hash,
+                    self.batch,
+                    &workspace.scratch,
+                );
+            }
+        }
+        if has_rope {
             self.compute_angles(workspace);
         }
         let guarded = self.program.arena.guard > 0;
@@ -78,7 +91,7 @@ impl<'a, S: Simd> Step<'a, S> {
                 continue;
             }
             let start = workspace.profile.is_some().then(Instant::now);
-            let mut outputs: [&mut [f32]; MAX_MATMULS] = Default::default();
+            let mut outputs: [&mut [f32]; MAX_RESULTS] = Default::default();
             for (output, &value) in outputs.iter_mut().zip(results) {
                 // SAFETY: the arena and the partition keep a phase's results apart from each other
                 // and from its inputs, and these slices end with the phase.
@@ -242,140 +255,67 @@ impl<'a, S: Simd> Step<'a, S> {
             (Instruction::Scan(scan), _) => {
                 scan.run(
                     s,
-                    &mut workspace.pool,
+                    (&mut workspace.pool, &workspace.scratch),
                     batch,
                     &|value| self.input(value),
                     &mut workspace.states,
                     outputs[0],
                 );
             }
-            (_, Op::Attention(op)) => {
-                let cache = &self.program.caches[op.cache.0];
-                let layer = Layer {
-                    s,
-                    op,
-                    cache,
-                    window: &graph.pools()[cache.pool],
+            (Instruction::Rows(chain), _) => {
+                let row = &|value, row| self.input_row(value, row);
+                let inputs = Inputs {
+                    program: self.program,
                     batch,
+                    row,
                 };
-                let (pool, pages) = (&mut workspace.pool, &mut workspace.pages[cache.pool]);
-                if let Some(stored) = op.store {
-                    workspace.attention.store(
-                        pool,
-                        &layer,
-                        stored.map(|value| self.input(value)),
-                        pages,
-                    );
-                }
-                workspace
-                    .attention
-                    .attend(pool, &layer, self.input(op.query), pages, outputs[0]);
+                chain.run(&inputs, self.rows(result), outputs, workspace);
             }
-            _ => {
-                let (width, out) = (self.width(result), &mut *outputs[0]);
-                let cost = out.len().max(self.rows(result) * 256);
-                let (scratch, angles) = (&workspace.scratch, &workspace.angles);
-                workspace
-                    .pool
-                    .parallel_rows(out, width, cost, &|thread, rows, out| {
-                        let scratch = &mut *scratch.get(thread);
-                        for (row, out) in rows.zip(out.chunks_exact_mut(width)) {
-                            self.execute_row(instruction, op, row, out, angles, scratch);
-                        }
-                    });
-            }
+            (Instruction::Plain, Op::Attention(op)) => self.attend(op, outputs[0], workspace),
+            (Instruction::Plain, Op::PickBlocks(op)) => self.pick_blocks(op, outputs[0], workspace),
+            (Instruction::Plain, _) => unreachable!("{} has its own instruction", op.name()),
         }
     }
 
-    fn execute_row(
-        &self,
-        instruction: &Instruction<S>,
-        op: &Op,
-        row: usize,
-        out: &mut [f32],
-        angles: &[Vec<f32>],
-        scratch: &mut Scratch,
-    ) {
-        let (s, input) = (self.program.s, |value: &Value| self.input_row(*value, row));
-        match (instruction, op) {
-            (Instruction::Embed { weight, by }, _) => {
-                self.program.weights[*weight].decode_row(
-                    self.batch.look_up(*by, row),
-                    out,
-                    scratch,
-                );
-            }
-            (Instruction::Rope { x, table }, _) => {
-                let rope = &self.program.ropes[*table];
-                rows::rope(
-                    s,
-                    rope,
-                    &angles[*table][row * 2 * rope.frequencies.len()..],
-                    input(x),
-                    out,
-                );
-            }
-            (_, Op::Norm { x, norm }) => rows::norm(s, norm, input(x), out),
-            (_, Op::Route { logits, route }) => {
-                route::route(s, route, input(logits), cast_slice_mut(out), scratch)
-            }
-            (_, Op::Combine { x, routing }) => {
-                route::combine(s, input(x), cast_slice(input(routing)), out)
-            }
-            (
-                _,
-                Op::Slice {
-                    x,
-                    group,
-                    start,
-                    len,
-                },
-            ) => {
-                for (out, run) in out
-                    .chunks_exact_mut(*len)
-                    .zip(input(x).chunks_exact(*group))
-                {
-                    out.copy_from_slice(&run[*start..][..*len]);
-                }
-            }
-            (_, Op::Unary { x, function }) => rows::unary(s, *function, input(x), out),
-            (_, Op::Binary { a, b, function }) => {
-                rows::binary(s, *function, input(a), input(b), out)
-            }
-            (
-                _,
-                Op::WithVector {
-                    x,
-                    vector,
-                    function,
-                },
-            ) => rows::binary(s, *function, input(x), vector, out),
-            (_, Op::Gated { gate, up, function }) => {
-                rows::gated(s, *function, input(gate), input(up), out)
-            }
-            (_, Op::SelectOutputs { x }) => {
-                out.copy_from_slice(self.input_row(*x, self.batch.output_rows[row]))
-            }
-            (
-                _,
-                Op::EmbedNgrams { .. }
-                | Op::PickBlocks(_)
-                | Op::RouteAll { .. }
-                | Op::Gather { .. }
-                | Op::Sum { .. }
-                | Op::Hadamard { .. },
-            ) => todo!(),
-            (
-                _,
-                Op::Embed { .. }
-                | Op::Rope { .. }
-                | Op::MatMul { .. }
-                | Op::ExpertMatMul { .. }
-                | Op::Attention(_)
-                | Op::Recurrent { .. }
-                | Op::Import { .. },
-            ) => unreachable!("{} has its own instruction", op.name()),
+    fn attend(&self, op: &Attention, out: &mut [f32], workspace: &mut Workspace) {
+        let (s, batch, cache) = (self.program.s, self.batch, &self.program.caches[op.cache.0]);
+        let (pool, pages) = (&mut workspace.pool, &mut workspace.pages[cache.pool]);
+        if let Some(stored) = op.store {
+            let stored = stored.map(|value| self.input(value));
+            workspace
+                .attention
+                .store(s, pool, cache, batch, stored, pages);
         }
+        let layer = Layer {
+            s,
+            op,
+            cache,
+            window: &self.program.graph.pools()[cache.pool],
+            batch,
+            pages,
+            heads: self.width(op.query) / cache.shape.key_size,
+            queries: self.input(op.query),
+            latent_queries: op.latent_query.map(|value| self.input(value)),
+            picks: op.picks.map_or(&[], |picks| self.input(picks.blocks)),
+        };
+        workspace.attention.attend(pool, &layer, out);
+    }
+
+    fn pick_blocks(&self, op: &PickBlocks, out: &mut [f32], workspace: &mut Workspace) {
+        let (s, batch, cache) = (self.program.s, self.batch, &self.program.caches[op.cache.0]);
+        let (pool, pages) = (&mut workspace.pool, &mut workspace.pages[cache.pool]);
+        workspace
+            .attention
+            .store(s, pool, cache, batch, [self.input(op.key), &[]], pages);
+        let indexer = Indexer {
+            s,
+            op,
+            cache,
+            batch,
+            pages,
+            queries: self.input(op.query),
+        };
+        indexer.run(pool, &mut workspace.block_scores, &workspace.scratch, out);
     }
 
     fn note_non_finite(&self, value: Value, output: &[f32], workspace: &mut Workspace) {
@@ -398,7 +338,7 @@ impl<'a, S: Simd> Step<'a, S> {
 
 #[cfg(test)]
 mod tests {
-    use guanaco_graph::{Builder, PlanOptions, Span, Unary};
+    use guanaco_graph::{Builder, PlanOptions, Span};
     use guanaco_quant::Tensor;
 
     use super::*;
@@ -413,7 +353,8 @@ mod tests {
         fn with<S: Simd>(self, s: S) -> Self::Output {
             let mut ops = Builder::default();
             let x = ops.embed(Tensor::from_f32("table", vec![5, 1], &[1.0; 5]).unwrap());
-            let y = ops.unary(x, Unary::Tanh);
+            let matrix = Tensor::from_f32("matrix", vec![5, 1], &[1.0; 5]).unwrap();
+            let y = ops.matmul(x, matrix.into());
             let options = PlanOptions {
                 guarded: true,
                 ..PlanOptions::default()

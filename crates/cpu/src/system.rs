@@ -10,6 +10,21 @@ pub fn default_threads() -> usize {
     allowed.min(num_cpus::get_physical()).max(1)
 }
 
+/// Starts reading the pages under `bytes` from the disk, if they are part of a mapped file.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+pub fn will_read(bytes: &[u8]) {
+    // SAFETY: this only reads a constant of the system.
+    let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) }.max(1) as usize;
+    let before = bytes.as_ptr().addr() % page;
+    let start = bytes.as_ptr().wrapping_sub(before).cast_mut();
+    // SAFETY: the pages are mapped, since they hold `bytes`, and this advice changes none of them.
+    unsafe { libc::madvise(start.cast(), before + bytes.len(), libc::MADV_WILLNEED) };
+}
+
+#[cfg(not(unix))]
+pub fn will_read(_bytes: &[u8]) {}
+
 pub fn cpu_name() -> String {
     let mut system = sysinfo::System::new();
     system.refresh_cpu_list(sysinfo::CpuRefreshKind::nothing());

@@ -21,8 +21,11 @@
 //!
 //! A head is padded with zeros to whole vectors, or to whole blocks if it is quantised. A quantised
 //! page is dequantised into f32 scratch of the first layout before it is multiplied.
+//!
+//! Where only some positions of a page are read, keys have the layout of values, and are
+//! [transposed as they are used](super::kv_rows).
 
-use bytemuck::cast_slice;
+use bytemuck::{cast_slice, cast_slice_mut};
 use guanaco_graph::{CacheType, PAGE_TOKENS};
 use guanaco_quant::{decode, encode};
 
@@ -36,7 +39,7 @@ const BLOCK: usize = 32;
 /// The keys, or the values, of one head.
 #[derive(Clone, Copy)]
 pub struct HeadFormat {
-    ty: CacheType,
+    pub ty: CacheType,
     /// The head's size, rounded up to whole vectors or blocks.
     padded: usize,
     /// The bytes of one position.
@@ -58,6 +61,16 @@ impl HeadFormat {
         self.bytes * PAGE_TOKENS
     }
 
+    /// How many vectors a row has when it is decoded.
+    pub fn vectors(self) -> usize {
+        self.padded / LANES
+    }
+
+    #[inline(always)]
+    pub fn row(self, page: &[u8], position: usize) -> &[u8] {
+        &page[position * self.bytes..][..self.bytes]
+    }
+
     fn element(self) -> Option<Element> {
         match self.ty {
             CacheType::F32 => Some(Element::F32),
@@ -66,11 +79,11 @@ impl HeadFormat {
         }
     }
 
-    pub fn store_value<S: Simd>(self, s: S, head: &[f32], page: &mut [u8], position: usize) {
+    pub fn store_row<S: Simd>(self, s: S, head: &[f32], page: &mut [u8], position: usize) {
         self.encode(s, head, &mut page[position * self.bytes..][..self.bytes]);
     }
 
-    pub fn store_key<S: Simd>(
+    pub fn store_column<S: Simd>(
         self,
         s: S,
         head: &[f32],
@@ -96,11 +109,11 @@ impl HeadFormat {
         }
     }
 
-    pub fn read_value(self, page: &[u8], position: usize, out: &mut [f32]) {
-        self.decode(&page[position * self.bytes..][..self.bytes], out);
+    pub fn read_row(self, page: &[u8], position: usize, out: &mut [f32]) {
+        self.decode(self.row(page, position), out);
     }
 
-    pub fn read_key(self, page: &[u8], position: usize, out: &mut [f32], scratch: &mut Scratch) {
+    pub fn read_column(self, page: &[u8], position: usize, out: &mut [f32], scratch: &mut Scratch) {
         let row = scratch.take::<u8>(self.bytes);
         let mut start = 0;
         while start < row.len() {
@@ -201,22 +214,35 @@ impl HeadFormat {
         if let Some(element) = self.element() {
             return columns(page, element, self.padded);
         }
-        let out = scratch.take::<[[f32; LANES]; 2]>(self.padded / BLOCK * PAGE_TOKENS);
+        let out = scratch.take(self.vectors() * PAGE_TOKENS);
         s.run(
             #[inline(always)]
-            || {
-                for (block, out) in page
-                    .chunks_exact(self.ty.weight_type().block_bytes())
-                    .zip(out.iter_mut())
-                {
-                    let scale = s.load_f16(&bytemuck::must_cast([[block[0], block[1]]; LANES]));
-                    let codes = block[2..].as_chunks().0;
-                    let pair = self.levels(s, &codes[0], &codes[codes.len() - 1]);
-                    *out = [(pair[0] * scale).to_array(), (pair[1] * scale).to_array()];
-                }
-            },
+            || self.decode_row(s, page, out),
         );
         columns(cast_slice(out), Element::F32, self.padded)
+    }
+
+    /// Decodes a row, or several in succession.
+    #[inline(always)]
+    pub fn decode_row<S: Simd>(self, s: S, row: &[u8], out: &mut [[f32; LANES]]) {
+        let size = match self.ty {
+            CacheType::F32 => return cast_slice_mut(out).copy_from_slice(row),
+            CacheType::F16 => {
+                for (halves, out) in row.as_chunks().0.iter().zip(out) {
+                    *out = s.load_f16(halves).to_array();
+                }
+                return;
+            }
+            CacheType::Q8_0 => 2 + BLOCK,
+            CacheType::Q4_0 => 2 + BLOCK / 2,
+        };
+        for (index, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
+            let block = &row[index * size..][..size];
+            let scale = s.load_f16(&bytemuck::must_cast([[block[0], block[1]]; LANES]));
+            let codes = block[2..].as_chunks().0;
+            let pair = self.levels(s, &codes[0], &codes[codes.len() - 1]);
+            *out = [(pair[0] * scale).to_array(), (pair[1] * scale).to_array()];
+        }
     }
 
     /// The signed levels of codes from the first and the second half of a block. Q4_0 keeps both
@@ -235,9 +261,9 @@ impl HeadFormat {
 }
 
 /// Vectors across a page's positions.
-const PARTS: usize = PAGE_TOKENS / LANES;
+pub const PARTS: usize = PAGE_TOKENS / LANES;
 
-fn columns(bytes: &[u8], element: Element, width: usize) -> Columns<'_> {
+pub fn columns(bytes: &[u8], element: Element, width: usize) -> Columns<'_> {
     Columns {
         bytes,
         element,

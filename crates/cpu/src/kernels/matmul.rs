@@ -276,9 +276,7 @@ impl MatMulDriver {
             },
         };
 
-        let mut outputs = outputs.iter_mut();
-        let outputs: [_; MAX_MATMULS] =
-            std::array::from_fn(|_| Shared::new(outputs.next().map_or(&mut [][..], |out| out)));
+        let outputs: [_; MAX_MATMULS] = Shared::each(outputs);
         let row_tiles: usize = work.matmuls.iter().map(FusedMatMul::row_tiles).sum();
         let cost =
             (self.tokens.len() * row_tiles).saturating_mul(cols * S::TILE_GROUPS * LANES / 8);

@@ -7,25 +7,43 @@
 //! | [`float_tile`] | float weights, and both matmuls of attention |
 //! | [`activations`] | quantising activations to int8 |
 //! | [`attention`], [`kv_page`] | attention over the paged KV cache, and a page's layout |
+//! | [`kv_rows`] | making a page out of any positions of the cache |
+//! | [`indexer`] | picking the blocks of sparse attention |
 //! | [`recurrent`] | causal convolution, Mamba-2, the gated delta rule and RWKV |
 //! | [`route`] | choosing experts and combining their outputs |
 //! | [`rows`] | norms, rope and elementwise ops |
+//! | [`mix`] | gathers, sums and the Hadamard transform within a row |
+//! | [`ngrams`] | look-ups in a table of hashed n-grams |
 //!
 //! All of them are batch-invariant: an output has the same bits whatever else is in the batch and
 //! however threads share the work. To that end each token is quantised by itself, integer sums are
-//! exact, float sums run in a fixed order, and no sum is split among threads.
+//! exact, float sums run in a fixed order, and a sum is split among threads only where one thread
+//! would cut it too.
 
 pub mod activations;
 pub mod attention;
 pub mod float_tile;
+pub mod indexer;
 pub mod int_tile;
 pub mod kv_page;
+pub mod kv_rows;
 pub mod matmul;
+pub mod mix;
+pub mod ngrams;
 pub mod recurrent;
 pub mod route;
 pub mod rows;
 
+use std::ops::Range;
 use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Consecutive parts of `size`, of which the last may be shorter.
+fn split(range: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let end = range.end;
+    range
+        .step_by(size)
+        .map(move |start| start..end.min(start + size))
+}
 
 /// Working memory for each thread of the pool.
 pub struct PerThread<T>(Vec<Padded<T>>);

@@ -17,8 +17,9 @@
 //! ```
 //!
 //! That is Mamba-2's update, with `b` as the key and `c` as the query. The delta rule first reads
-//! `Sᵀ key` to correct the value, and WKV has a decay for each row. A convolution's rows are its
-//! last `taps - 1` inputs. Each strip is contiguous in memory, and a head's last one is padded.
+//! `Sᵀ key` to correct the value, and may have a decay for each row, as WKV does. A convolution's
+//! rows are its last `taps - 1` inputs. Each strip is contiguous in memory, and a head's last one
+//! is padded.
 //!
 //! Prefill and decode run the same loop. A chunked scan would round differently for each batch
 //! size.
@@ -29,6 +30,7 @@ use std::ops::Range;
 
 use guanaco_graph::{Batch, Graph, Recurrence, Unary, Value};
 
+use super::{PerThread, Scratch};
 use crate::memory::Shared;
 use crate::pool::Pool;
 use crate::simd::{self, Floats, LANES, Simd, prefetch};
@@ -115,7 +117,7 @@ impl Scan {
     pub fn run<'a, S: Simd>(
         &self,
         s: S,
-        pool: &mut Pool,
+        (pool, scratch): (&mut Pool, &PerThread<Scratch>),
         batch: &Batch,
         input: &(dyn Fn(Value) -> &'a [f32] + Sync),
         states: &mut Blocks,
@@ -123,7 +125,8 @@ impl Scan {
     ) {
         let (strips, cost) = (self.strips(), out.len() * (self.depth + 1));
         let (states, out) = (states.shared(), Shared::new(out));
-        pool.parallel_for(batch.spans.len() * strips, cost, &|_, units| {
+        pool.parallel_for(batch.spans.len() * strips, cost, &|thread, units| {
+            let scratch = &mut *scratch.get(thread);
             for unit in units {
                 let (span, strip) = (&batch.spans[unit / strips], unit % strips);
                 let start = self.offset + strip * self.strip_bytes();
@@ -151,7 +154,7 @@ impl Scan {
                 };
                 s.run(
                     #[inline(always)]
-                    || strip.advance(state),
+                    || strip.advance(state, scratch),
                 );
             }
         });
@@ -247,7 +250,7 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
     }
 
     #[inline(always)]
-    fn advance(&self, state: &mut [u8]) {
+    fn advance(&self, state: &mut [u8], scratch: &mut Scratch) {
         let s = self.s;
         match &self.scan.op {
             Recurrence::CausalConv(op) => {
@@ -268,7 +271,8 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                     let y = write_and_read(
                         s,
                         state,
-                        decay,
+                        #[inline(always)]
+                        |_| decay,
                         b.next(row),
                         [x[0] * dt, x[1] * dt],
                         c.next(row),
@@ -282,18 +286,59 @@ impl<'a, 'v, S: Simd> Strip<'a, 'v, S> {
                     self.vector(op.query, key_head),
                     self.vector(op.key, key_head),
                 );
-                let (log_decay, beta) = (self.own_head(op.log_decay), self.own_head(op.beta));
-                let (value, state) = (self.own_channels(op.value), bytemuck::cast_slice_mut(state));
+                let (value, beta) = (self.own_channels(op.value), self.own_head(op.beta));
+                let by_row = (self.input)(op.log_decay).len() > beta.values.len();
+                let log_decay = if by_row {
+                    self.vector(op.log_decay, self.head)
+                } else {
+                    self.own_head(op.log_decay)
+                };
+                let depth = self.scan.depth;
+                let (decays, decayed_key) = scratch.take::<f32>(2 * depth).split_at_mut(depth);
+                let state = bytemuck::cast_slice_mut(state);
                 for row in self.rows.clone() {
-                    let decay = simd::unary(s, Unary::Exp, s.float(log_decay.at(row)[0]));
-                    let (recalled, beta) =
-                        (read(s, state, key.next(row)), s.float(beta.at(row)[0]));
-                    let value = self.load(value.next(row));
-                    let delta = [
-                        (value[0] - recalled[0] * decay) * beta,
-                        (value[1] - recalled[1] * decay) * beta,
-                    ];
-                    let y = write_and_read(s, state, decay, key.at(row), delta, query.next(row));
+                    let (key, query) = (key.next(row), query.next(row));
+                    let (value, beta) = (self.load(value.next(row)), s.float(beta.at(row)[0]));
+                    let y = if by_row {
+                        for (first, logs) in
+                            (0..).step_by(LANES).zip(log_decay.next(row).chunks(LANES))
+                        {
+                            let decay = simd::unary(s, Unary::Exp, s.load_partial(logs));
+                            decay.store(&mut decays[first..]);
+                            (decay * s.load_partial(&key[first..]))
+                                .store(&mut decayed_key[first..]);
+                        }
+                        let recalled = read(s, state, decayed_key);
+                        let delta = [
+                            (value[0] - recalled[0]) * beta,
+                            (value[1] - recalled[1]) * beta,
+                        ];
+                        write_and_read(
+                            s,
+                            state,
+                            #[inline(always)]
+                            |row| s.float(decays[row]),
+                            key,
+                            delta,
+                            query,
+                        )
+                    } else {
+                        let decay = simd::unary(s, Unary::Exp, s.float(log_decay.at(row)[0]));
+                        let recalled = read(s, state, key);
+                        let delta = [
+                            (value[0] - recalled[0] * decay) * beta,
+                            (value[1] - recalled[1] * decay) * beta,
+                        ];
+                        write_and_read(
+                            s,
+                            state,
+                            #[inline(always)]
+                            |_| decay,
+                            key,
+                            delta,
+                            query,
+                        )
+                    };
                     self.store(row, [y[0] * s.float(op.scale), y[1] * s.float(op.scale)]);
                 }
             }
@@ -388,18 +433,19 @@ fn read<S: Simd>(s: S, state: &[StateRow], key: &[f32]) -> Pair<S> {
     [even[0] + odd[0], even[1] + odd[1]]
 }
 
-/// `S = decay * S + key value^T`, then `S^T query`, in one pass.
+/// `S = diag(decays) S + key value^T`, then `S^T query`, in one pass.
 #[inline(always)]
 fn write_and_read<S: Simd>(
     s: S,
     state: &mut [StateRow],
-    decay: S::F,
+    decay_of: impl Fn(usize) -> S::F,
     key: &[f32],
     value: Pair<S>,
     query: &[f32],
 ) -> Pair<S> {
     let mut y = [s.float(0.0); 2];
-    for ((cells, &key), &query) in state.iter_mut().zip(key).zip(query) {
+    for (row, ((cells, &key), &query)) in state.iter_mut().zip(key).zip(query).enumerate() {
+        let decay = decay_of(row);
         for half in 0..2 {
             let cell = s
                 .load(&cells[half])

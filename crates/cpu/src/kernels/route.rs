@@ -16,7 +16,7 @@
 //! same probability.
 
 use bytemuck::{Pod, Zeroable, cast_slice_mut};
-use guanaco_graph::{Gating, Route, Unary};
+use guanaco_graph::{ExpertGroups, Gating, Route, Unary};
 
 use super::Scratch;
 use crate::simd::{self, Floats, LANES, Simd};
@@ -37,9 +37,11 @@ pub fn route<S: Simd>(
     chosen: &mut [Choice],
     scratch: &mut Scratch,
 ) {
-    let (ranks, scores) = scratch
-        .take::<u64>(2 * logits.len())
-        .split_at_mut(logits.len());
+    let group_count = route.groups.map_or(0, |groups| groups.count);
+    let (group_ranks, rest) = scratch
+        .take::<u64>(group_count + 2 * logits.len())
+        .split_at_mut(group_count);
+    let (ranks, scores) = rest.split_at_mut(logits.len());
     let scores = &mut cast_slice_mut::<u64, f32>(scores)[..logits.len()];
     let largest = logits.iter().copied().fold(f32::MIN, f32::max);
     s.run(
@@ -69,6 +71,11 @@ pub fn route<S: Simd>(
             expert,
         );
     }
+    if let Some(groups) = route.groups {
+        let bias = route.choice_bias.as_deref();
+        let biased = |expert: usize| scores[expert] + bias.map_or(0.0, |bias| bias[expert]);
+        demote_other_groups(groups, biased, group_ranks, ranks);
+    }
     ranks
         .select_nth_unstable(chosen.len() - 1)
         .0
@@ -94,8 +101,36 @@ pub fn route<S: Simd>(
     chosen.iter_mut().for_each(|choice| choice.weight *= factor);
 }
 
+/// Ranks last every expert outside the best groups.
+fn demote_other_groups(
+    groups: ExpertGroups,
+    score_of: impl Fn(usize) -> f32,
+    group_ranks: &mut [u64],
+    ranks: &mut [u64],
+) {
+    let size = ranks.len() / groups.count;
+    for (group, place) in group_ranks.iter_mut().enumerate() {
+        let [mut best, mut second] = [f32::NEG_INFINITY; 2];
+        for score in (group * size..(group + 1) * size).map(&score_of) {
+            (best, second) = (best.max(score), second.max(best.min(score)));
+        }
+        *place = rank(
+            if groups.ranked_by > 1 {
+                best + second
+            } else {
+                best
+            },
+            group,
+        );
+    }
+    for &group in &*group_ranks.select_nth_unstable(groups.used - 1).2 {
+        let members = &mut ranks[group as u32 as usize * size..][..size];
+        members.iter_mut().for_each(|rank| *rank |= u64::MAX << 32);
+    }
+}
+
 /// The sort key: smaller for a higher score and, among equal scores, for a lower index.
-fn rank(score: f32, index: usize) -> u64 {
+pub fn rank(score: f32, index: usize) -> u64 {
     // Adding zero turns -0 into 0.
     let bits = (score + 0.0).to_bits();
     let descending = if bits >> 31 == 0 {

@@ -69,7 +69,7 @@ pub fn norm<S: Simd>(s: S, norm: &Norm, x: &[f32], out: &mut [f32]) {
 }
 
 #[inline(always)]
-fn total<S: Simd>(s: S, x: &[f32], squared: bool) -> f32 {
+pub fn total<S: Simd>(s: S, x: &[f32], squared: bool) -> f32 {
     let (mut sums, (vectors, rest)) = (s.float(0.0), x.as_chunks::<LANES>());
     for vector in vectors {
         sums = s.load(vector).mul_add(
@@ -90,6 +90,7 @@ fn total<S: Simd>(s: S, x: &[f32], squared: bool) -> f32 {
 
 /// Writes the cosines and then the sines for one position, each times the magnitude.
 pub fn rope_angles(rope: &Rope, position: usize, out: &mut [f32]) {
+    let position = position.saturating_sub(rope.lag);
     let (cosines, sines) = out.split_at_mut(rope.frequencies.len());
     for ((frequency, cos_out), sin_out) in rope.frequencies.iter().zip(cosines).zip(sines) {
         let (sin, cos) = (position as f32 * frequency).sin_cos();
@@ -166,17 +167,25 @@ pub fn gated<S: Simd>(s: S, function: Gate, gate: &[f32], up: &[f32], out: &mut 
     )
 }
 
-/// `b` is as long as `a`, or one number.
+/// `b` has one number for each of equal runs of `a`.
 pub fn binary<S: Simd>(s: S, function: Binary, a: &[f32], b: &[f32], out: &mut [f32]) {
     s.run(
         #[inline(always)]
         || {
-            let pairs = out.iter_mut().zip(a);
-            match (function, b) {
-                (Binary::Add, &[b]) => pairs.for_each(|(out, a)| *out = a + b),
-                (Binary::Mul, &[b]) => pairs.for_each(|(out, a)| *out = a * b),
-                (Binary::Add, _) => pairs.zip(b).for_each(|((out, a), b)| *out = a + b),
-                (Binary::Mul, _) => pairs.zip(b).for_each(|((out, a), b)| *out = a * b),
+            if a.len() == b.len() {
+                let terms = out.iter_mut().zip(a).zip(b);
+                return match function {
+                    Binary::Add => terms.for_each(|((out, a), b)| *out = a + b),
+                    Binary::Mul => terms.for_each(|((out, a), b)| *out = a * b),
+                };
+            }
+            let len = a.len() / b.len();
+            for ((out, a), &b) in out.chunks_exact_mut(len).zip(a.chunks_exact(len)).zip(b) {
+                let terms = out.iter_mut().zip(a);
+                match function {
+                    Binary::Add => terms.for_each(|(out, a)| *out = a + b),
+                    Binary::Mul => terms.for_each(|(out, a)| *out = a * b),
+                }
             }
         },
     )

@@ -156,6 +156,24 @@ impl Simd for Avx512 {
         F(avx512!(_mm512_cvtph_ps(must_cast(*bytes))))
     }
 
+    /// Interleaving the first eight vectors with the last eight rotates the bits of a number's row
+    /// and column by one, so four rounds swap them.
+    #[inline(always)]
+    fn transpose(self, mut square: [I; LANES]) -> [I; LANES] {
+        const PICKS: [__m512i; 2] = must_cast([
+            [0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23],
+            [8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31],
+        ]);
+        for _ in 0..4 {
+            let old = square;
+            for (row, out) in square.iter_mut().enumerate() {
+                let (a, b) = (old[row / 2].0, old[row / 2 + LANES / 2].0);
+                *out = I(avx512!(_mm512_permutex2var_epi32(a, PICKS[row % 2], b)));
+            }
+        }
+        square
+    }
+
     #[inline(always)]
     fn dot<const G: usize, const T: usize>(
         self,
@@ -259,6 +277,25 @@ impl Ints for I {
     #[inline(always)]
     fn dot_halves(self, other: Self) -> Self {
         Self(avx512!(_mm512_madd_epi16(self.0, other.0)))
+    }
+
+    #[inline(always)]
+    fn add_dot_halves(self, a: Self, b: Self) -> Self {
+        // The compiler splits the intrinsic into a multiply and an add, to shorten its latency.
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512vnni")]
+        fn fused(mut sums: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            // SAFETY: the function's features include the instruction, which touches only registers.
+            unsafe {
+                std::arch::asm!(
+                    "vpdpwssd {0}, {1}, {2}",
+                    inout(zmm_reg) sums, in(zmm_reg) a, in(zmm_reg) b,
+                    options(pure, nomem, nostack, preserves_flags),
+                )
+            };
+            sums
+        }
+        Self(avx512!(fused(self.0, a.0, b.0)))
     }
 
     #[inline(always)]

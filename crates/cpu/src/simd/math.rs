@@ -65,6 +65,20 @@ fn gelu_erf<S: Simd>(s: S, x: S::F) -> S::F {
 }
 
 #[inline(always)]
+fn signed_sqrt<S: Simd>(s: S, x: S::F, floor: f32) -> S::F {
+    let size = (x.as_ints() & 0x7fff_ffff).as_floats();
+    let mut roots = size.at_least(s.float(floor)).to_array();
+    for (root, x) in roots.iter_mut().zip(x.to_array()) {
+        *root = if x == 0.0 {
+            0.0
+        } else {
+            root.sqrt().copysign(x)
+        };
+    }
+    s.load(&roots)
+}
+
+#[inline(always)]
 pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
     match function {
         Unary::Scale(factor) => x * s.float(factor),
@@ -86,7 +100,7 @@ pub fn unary<S: Simd>(s: S, function: Unary, x: S::F) -> S::F {
         Unary::Tanh => tanh(s, x),
         Unary::Exp => exp(s, x),
         Unary::Softplus => softplus(s, x),
-        Unary::SignedSqrt(_) => todo!(),
+        Unary::SignedSqrt(floor) => signed_sqrt(s, x, floor),
         Unary::Softcap(cap) => tanh(s, x * s.float(1.0 / cap)) * s.float(cap),
     }
 }

@@ -20,13 +20,14 @@ mod portable;
 
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, must_cast};
 pub use dot::{Dot, DotOperands};
 pub use hints::{opaque, prefetch};
 pub use math::{exp, gate, unary};
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;
 pub use portable::Portable;
+use wide::i32x4;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
 
@@ -89,6 +90,25 @@ pub trait Simd: Copy + Send + Sync + 'static {
         totals: &mut [[Self::I; T]; G],
     );
 
+    /// Lane `j` of vector `i` becomes lane `i` of vector `j`.
+    #[inline(always)]
+    fn transpose(self, mut square: [Self::I; LANES]) -> [Self::I; LANES] {
+        let mut out = [[i32x4::ZERO; 4]; LANES];
+        for (down, rows) in square.as_chunks::<4>().0.iter().enumerate() {
+            let rows: [[i32x4; 4]; 4] = must_cast(each(*rows, Ints::to_bytes));
+            for (across, out) in out.as_chunks_mut::<4>().0.iter_mut().enumerate() {
+                let quads = i32x4::transpose(each(rows, |row| row[across]));
+                out.iter_mut()
+                    .zip(quads)
+                    .for_each(|(out, quad)| out[down] = quad);
+            }
+        }
+        for (vector, out) in square.iter_mut().zip(out) {
+            *vector = self.load_ints(&must_cast(out));
+        }
+        square
+    }
+
     /// Up to [`LANES`] values, with zeros after them.
     #[inline(always)]
     fn load_partial(self, values: &[f32]) -> Self::F {
@@ -131,6 +151,11 @@ pub trait Ints:
     fn mul_halves(self, factor: i16) -> Self;
     /// The sum of the products of the signed 16-bit halves.
     fn dot_halves(self, other: Self) -> Self;
+    /// `self + a.dot_halves(b)`
+    #[inline(always)]
+    fn add_dot_halves(self, a: Self, b: Self) -> Self {
+        self + a.dot_halves(b)
+    }
     /// 0xff in each byte that equals its byte of `pattern`, else 0.
     fn equal_bytes(self, pattern: u32) -> Self;
     /// Byte `i` of each lane becomes that lane's byte `pattern[i]`, or [`ZERO`].

@@ -1,4 +1,6 @@
-use guanaco_graph::{Attention, CacheType, KvCache};
+use guanaco_check::{CaseBuilder, Outputs, WorkloadBuilder};
+use guanaco_cpu::Cpu;
+use guanaco_graph::{Attention, Backend, CacheType, KvCache, Reference};
 
 use crate::check;
 
@@ -79,6 +81,39 @@ fn every_cache_type_rounds_as_the_reference_does() {
             4,
             [key_type, value_type],
             false,
+        );
+    }
+}
+
+#[test]
+fn a_bidirectional_window_has_two_sides() {
+    let mut case = CaseBuilder::new(&Reference, 1);
+    let [query, key, value] = [(); 3].map(|()| case.input(8, -2.0, 2.0));
+    let cache = case.graph.cache(KvCache {
+        heads: 1,
+        key_size: 8,
+        value_size: 8,
+        window: Some(9),
+    });
+    let op = Attention::plain(query, Some([key, value]), cache, 0.3);
+    let result = case.graph.attention(Attention {
+        bidirectional: true,
+        ..op
+    });
+    let graph = case.graph.finish(result).unwrap();
+    let tokens = Vec::from_iter((0..150).map(|index| index % 61));
+    let batch = WorkloadBuilder::for_graph(&graph).batch_of(&[(0, &tokens, Outputs::All)]);
+    let run = |device: &dyn Backend| {
+        let mut plan = device.compile(&graph, &case.options).unwrap();
+        plan.step(&batch).unwrap().values[0].to_vec()
+    };
+    let expected = run(&Reference);
+    for cpu in Cpu::every_isa() {
+        let is_close = |(actual, expected): (&f32, &f32)| (actual - expected).abs() < 1e-5;
+        assert!(
+            run(&cpu).iter().zip(&expected).all(is_close),
+            "{}",
+            cpu.isa()
         );
     }
 }

@@ -5,10 +5,12 @@
 
 mod attention;
 mod isa;
+mod latent_attention;
 mod matmuls;
 mod plan;
 mod recurrences;
 mod row_ops;
+mod sparse_attention;
 
 use guanaco_check::{CaseBuilder, Outcome, Tolerance, test_batch_invariance};
 use guanaco_cpu::Cpu;

@@ -49,14 +49,21 @@ fn ssm_scan() {
 
 #[test]
 fn delta_net() {
-    for (key_heads, heads, key_size, value_size) in
-        [(2, 6, 32, 32), (3, 3, 17, 40), (1, 2, 128, 128)]
-    {
+    for (key_heads, heads, key_size, value_size, decays) in [
+        (2, 6, 32, 32, 1),
+        (3, 3, 17, 40, 1),
+        (1, 2, 128, 128, 1),
+        (2, 4, 17, 40, 17),
+        (2, 2, 64, 64, 64),
+    ] {
         check("delta net", 30, TOLERANCE, |case| {
             let bound = (key_size as f32).sqrt().recip();
             let [query, key] = [(); 2].map(|()| case.input(key_heads * key_size, -bound, bound));
             let value = case.input(heads * value_size, -1.0, 1.0);
-            let (log_decay, beta) = (case.input(heads, -0.5, 0.0), case.input(heads, 0.0, 1.0));
+            let (log_decay, beta) = (
+                case.input(heads * decays, -0.5, 0.0),
+                case.input(heads, 0.0, 1.0),
+            );
             let op = DeltaNet {
                 query,
                 key,

@@ -1,8 +1,8 @@
-use guanaco_check::{Outputs, WorkloadBuilder};
+use guanaco_check::{CaseBuilder, Outputs, WorkloadBuilder};
 use guanaco_cpu::Cpu;
 use guanaco_graph::{
-    Backend, Builder, Gate, Gating, Norm, NormKind, Pairing, PlanOptions, Reference, Rope, Route,
-    Stage, Unary,
+    Backend, Builder, ExpertGroups, Gate, Gating, NgramHash, Norm, NormKind, Pairing, PlanOptions,
+    Reference, Rope, Route, Stage, Unary,
 };
 use guanaco_quant::{Tensor, WeightType};
 
@@ -24,6 +24,7 @@ fn unary_and_gated_functions() {
         Exp,
         Softplus,
         Softcap(6.0),
+        SignedSqrt(0.1),
     ] {
         for (low, high) in [(-1.0, 1.0), (-12.0, 12.0), (-80.0, 80.0), (-1.5, -0.5)] {
             check(
@@ -77,7 +78,7 @@ fn norms() {
 #[test]
 fn rope() {
     for pairing in [Pairing::Adjacent, Pairing::Halves] {
-        for (head_size, pairs) in [(64, 32), (40, 5)] {
+        for (head_size, pairs, lag) in [(64, 32, 0), (40, 5, 3)] {
             check(&format!("{pairing:?}"), 100, TOLERANCE, |case| {
                 let (x, frequencies) = (
                     case.input(3 * head_size, -1.0, 1.0),
@@ -90,7 +91,7 @@ fn rope() {
                         pairing,
                         frequencies,
                         magnitude: 1.3,
-                        lag: 0,
+                        lag,
                     },
                 )
             });
@@ -116,14 +117,110 @@ fn slices_and_arithmetic() {
 }
 
 #[test]
+fn a_factor_for_each_run_and_a_long_chain() {
+    check("runs", 9, 0.0, |case| {
+        let first = case.input(60, 1.0, 2.0);
+        let mut x = first;
+        for runs in [1, 2, 3, 4, 5, 20, 30, 60] {
+            let b = case.input(runs, 1.0, 2.0);
+            x = case.graph.mul(x, b);
+            x = case.graph.add(x, b);
+        }
+        case.graph.add(x, first)
+    });
+}
+
+#[test]
+fn gathers_that_copy_fill_stride_and_shuffle() {
+    check("gather", 9, 0.0, |case| {
+        let from = [40, 1, 23].map(|width| case.input(width, -1.0, 1.0));
+        let progressions = (3..60)
+            .chain([40; 5])
+            .chain((0..64).step_by(3))
+            .chain((0..64).rev());
+        case.graph.gather(
+            &from,
+            progressions.chain((0..64).map(|index| index * index % 61)),
+        )
+    });
+}
+
+#[test]
+fn sums() {
+    for (len, count, groups) in [(1, 37, 3), (1, 1, 2), (35, 4, 1), (3, 2, 5)] {
+        check(&format!("{count} runs of {len}"), 9, TOLERANCE, |case| {
+            let x = case.input(len * count * groups, 0.0, 1.0);
+            case.graph.sum(x, len, count)
+        });
+    }
+}
+
+#[test]
+fn hadamard() {
+    for block in [1, 2, 4, 8, 16, 32, 256] {
+        check(&format!("blocks of {block}"), 5, TOLERANCE, |case| {
+            let x = case.input(3 * block, -1.0, 1.0);
+            case.graph.hadamard(x, block)
+        });
+    }
+}
+
+#[test]
+fn a_matmul_for_each_head() {
+    check("heads", 20, 1e-5, |case| {
+        let (x, matrix) = (
+            case.exact_input(128 * 32, 1.0),
+            case.weight(WeightType::Q8_0, &[32, 5, 128]),
+        );
+        case.graph.head_matmul(x, matrix.into())
+    });
+}
+
+#[test]
+fn ngram_rows_are_read_in_place_and_count_as_no_weight() {
+    let hash = NgramHash {
+        multipliers: [23_703_573_157_769, -77, i64::MAX].into(),
+        heads: [[0, 11], [11, 13], [24, 17], [41, 19]].into(),
+        separator: 4,
+    };
+    let build = |case: &mut CaseBuilder| {
+        let (x, table) = (
+            case.input(1, 1.0, 2.0),
+            case.weight(WeightType::Q8_0, &[32, 60]),
+        );
+        let rows = case.graph.embed_ngrams(table, hash.clone());
+        case.graph.concat(&[x, rows])
+    };
+    check("n-grams", 30, 0.0, build);
+
+    let cpu = Cpu::every_isa()[0];
+    let mut case = CaseBuilder::new(&cpu, 1);
+    let (result, embeddings) = (build(&mut case), case.vocab_size * size_of::<f32>());
+    let footprint = cpu.footprint(&case.graph.finish(result).unwrap(), &case.options);
+    assert_eq!(footprint.unwrap().weights, embeddings as u64);
+}
+
+#[test]
 fn routers_weigh_and_break_ties_as_the_reference_does() {
     for gating in [Gating::Softmax, Gating::Sigmoid] {
-        for (biased, normalise, spread) in
-            [(false, false, 3.0), (true, true, 3.0), (false, true, 0.0)]
-        {
+        let best = |used, ranked_by| {
+            Some(ExpertGroups {
+                count: 6,
+                used,
+                ranked_by,
+            })
+        };
+        for (biased, normalise, spread, groups) in [
+            (false, false, 3.0, None),
+            (true, true, 3.0, None),
+            (false, true, 0.0, None),
+            (true, true, 3.0, best(2, 2)),
+            (false, false, 3.0, best(3, 1)),
+            (false, true, 0.0, best(2, 2)),
+        ] {
             check(&format!("{gating:?}"), 20, TOLERANCE, |case| {
-                let (logits, x) = (case.input(37, -spread, spread), case.input(8, 1.0, 2.0));
-                let choice_bias = biased.then(|| case.vector(37, -0.1, 0.1));
+                let (logits, x) = (case.input(42, -spread, spread), case.input(8, 1.0, 2.0));
+                let choice_bias = biased.then(|| case.vector(42, -0.1, 0.1));
                 let routing = case.graph.route(
                     logits,
                     Route {
@@ -132,13 +229,13 @@ fn routers_weigh_and_break_ties_as_the_reference_does() {
                         choice_bias,
                         normalise,
                         scale: 2.5,
-                        groups: None,
+                        groups,
                     },
                 );
                 let experts = Tensor::from_f32(
                     "experts",
-                    vec![8, 5, 37],
-                    &case.vector(8 * 5 * 37, 0.0, 1.0),
+                    vec![8, 5, 42],
+                    &case.vector(8 * 5 * 42, 0.0, 1.0),
                 )
                 .unwrap();
                 let y = case.graph.expert_matmul(x, routing, experts.into());
