@@ -53,7 +53,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.only_silu("hidden_act")?;
 
     let sizes = import.transformer()?;
-    import.partly_rotated_heads(sizes.head_size, sizes.head_size)?;
+    import.partly_rotated_heads(sizes.head_size)?;
     if has_vision {
         let mut sections = import
             .config

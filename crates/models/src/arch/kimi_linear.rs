@@ -132,7 +132,7 @@ fn read_config(config: &mut Config) -> Result<Config> {
     }));
     config.only("moe_router_activation_func", json!(["sigmoid"]))?;
     config.only("mla_use_nope", json!([true]))?;
-    config.only("use_grouped_topk", json!([true, false]))?;
+    config.ignore("use_grouped_topk");
 
     let mut linear = config.section("linear_attn_config")?.unwrap_or_default();
     linear.default_to(json!({

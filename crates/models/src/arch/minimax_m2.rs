@@ -54,9 +54,17 @@ fn import(import: &mut Import) -> Result<&'static str> {
     ] {
         import.config.only(key, json!([value]))?;
     }
+    import.config.ignore("mlp_intermediate_size use_mtp");
 
-    let rotated = import.config.optional_count("rotary_dim")?;
-    import.partly_rotated_heads(sizes.head_size, rotated.unwrap_or(sizes.head_size))?;
+    if let Some(rotated) = import.config.optional_count("rotary_dim")? {
+        if rotated > sizes.head_size {
+            let problem = format!("is {rotated}, above the head size of {}", sizes.head_size);
+            return Err(import.config.invalid("rotary_dim", problem));
+        }
+        let share = rotated as f64 / sizes.head_size as f64;
+        import.config.fill("partial_rotary_factor", json!(share));
+    }
+    import.partly_rotated_heads(sizes.head_size)?;
     let experts = import.copy_count("num_local_experts", "expert_count")?;
     import.copy_counts(&[
         ("num_experts_per_tok", "expert_used_count"),

@@ -13,6 +13,7 @@ impl Import {
         layers: usize,
         gating: Gating,
     ) -> Result<Vec<Option<usize>>> {
+        self.config.ignore("ep_size seq_aux");
         let is_routed = self.routed_layers(layers)?;
         let leading = is_routed.iter().take_while(|&&routed| !routed).count();
         self.set_count("leading_dense_block_count", leading);
@@ -28,6 +29,7 @@ impl Import {
         }
         let experts = self.copy_count("n_routed_experts", "expert_count")?;
         self.copy_count("num_experts_per_tok", "expert_used_count")?;
+        self.group_keys(gating)?;
         Ok(is_routed
             .iter()
             .map(|routed| routed.then_some(experts))
@@ -74,16 +76,10 @@ impl Import {
     fn routed_layers(&self, layers: usize) -> Result<Vec<bool>> {
         let config = &self.config;
         let dense = config.layer_count("first_k_dense_replace")?;
-        let Some(kinds) = config.texts("mlp_layer_types")? else {
-            return Ok((0..layers).map(|layer| layer >= dense).collect());
-        };
-        config.one_per_layer("mlp_layer_types", kinds.len(), layers)?;
-        let is_routed = |kind| match kind {
-            "sparse" => Ok(true),
-            "dense" => Ok(false),
-            _ => Err(config.unsupported("mlp_layer_types", kind)),
-        };
-        kinds.into_iter().map(is_routed).collect()
+        if config.has("mlp_layer_types") {
+            return config.layers_that_are("mlp_layer_types", "sparse", &["dense", "sparse"]);
+        }
+        Ok((0..layers).map(|layer| layer >= dense).collect())
     }
 
     /// The model's class decides its router. Published configs name it too, and must agree.
@@ -100,19 +96,25 @@ impl Import {
             "expert_weights_norm",
             is_sigmoid && self.config.flag("norm_topk_prob")?,
         );
-        self.copy_numbers(&[("routed_scaling_factor", "expert_weights_scale")])?;
-        let has_groups =
-            is_sigmoid || self.config.text("topk_method")? == Some("group_limited_greedy");
-        for (from, key) in [
-            ("n_group", "expert_group_count"),
-            ("topk_group", "expert_group_used_count"),
-        ] {
-            if has_groups && self.config.has("n_group") {
-                self.copy_count(from, key)?;
-            } else {
-                self.set_count(key, 1);
-            }
+        self.copy_numbers(&[("routed_scaling_factor", "expert_weights_scale")])
+    }
+
+    fn group_keys(&mut self, gating: Gating) -> Result {
+        let config = &self.config;
+        let is_grouped = gating == Gating::Sigmoid
+            || config.text("topk_method")? == Some("group_limited_greedy");
+        // llama.cpp refuses groups that are all in use.
+        if is_grouped
+            && config.has("n_group")
+            && config.count("n_group")? != config.count("topk_group")?
+        {
+            return self.copy_counts(&[
+                ("n_group", "expert_group_count"),
+                ("topk_group", "expert_group_used_count"),
+            ]);
         }
+        self.set_count("expert_group_count", 1);
+        self.set_count("expert_group_used_count", 1);
         Ok(())
     }
 

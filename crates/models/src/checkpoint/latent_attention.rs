@@ -13,6 +13,7 @@ impl Import {
         self.config.default_to(json!({
             "kv_lora_rank": 512, "qk_nope_head_dim": 128, "qk_rope_head_dim": 64, "v_head_dim": 128,
         }));
+        self.config.ignore("qk_head_dim");
         let heads = LatentHeads {
             count: sizes.heads,
             latent_size: self.copy_count("kv_lora_rank", "attention.kv_lora_rank")?,
@@ -22,6 +23,9 @@ impl Import {
         };
         if self.config.has("q_lora_rank") {
             self.copy_count("q_lora_rank", "attention.q_lora_rank")?;
+        } else {
+            // llama.cpp does without the key only at the depths of the models that it knows.
+            self.set_count("attention.q_lora_rank", 0);
         }
         self.set_count("attention.key_length_mla", heads.key_size());
         // llama.cpp sizes its cache by these.

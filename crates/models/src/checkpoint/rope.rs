@@ -3,7 +3,7 @@
 use std::f32::consts::TAU;
 
 use guanaco_quant::Tensor;
-use serde_json::{Value as Json, json};
+use serde_json::json;
 
 use super::{Config, Import};
 use crate::blocks::{NOT_ROTATED, Rotary, yarn_magnitude};
@@ -57,19 +57,10 @@ impl Import {
         self.rope(&rope, head_size)
     }
 
-    /// The RoPE of a model that rotates the start of each head: `otherwise` values, unless the
-    /// config gives a fraction.
-    pub fn partly_rotated_heads(&mut self, head_size: usize, otherwise: usize) -> Result {
-        const FRACTION: &str = "partial_rotary_factor";
+    /// The RoPE of a model that rotates only the start of each head.
+    pub fn partly_rotated_heads(&mut self, head_size: usize) -> Result {
         let rope = self.config.rope("full_attention")?;
-        rope.optional_number(FRACTION)?;
-        // In f64, to round down as transformers does.
-        let fraction = rope.get(FRACTION).and_then(Json::as_f64);
-        let dimensions = fraction.map_or(otherwise, |part| (head_size as f64 * part) as usize);
-        if dimensions > head_size {
-            let problem = format!("rotates {dimensions} values of heads that have {head_size}");
-            return Err(rope.invalid(fraction.map_or("rotary_dim", |_| FRACTION), problem));
-        }
+        let dimensions = rope.rotated_dimensions(head_size)?;
         self.set_count("rope.dimension_count", dimensions);
         self.rope(&rope, dimensions)
     }
@@ -79,7 +70,7 @@ impl Import {
         let rope = self.config.rope("full_attention")?;
         rope.only("partial_rotary_factor", json!([1]))?;
         self.rope(&rope, dimensions)?;
-        let Some(all) = strength(&rope, "mscale_all_dim") else {
+        let Some(all) = rope.factor("mscale_all_dim")? else {
             return Ok(());
         };
         match rope.text("rope_type")?.unwrap_or("default") {
@@ -182,16 +173,11 @@ impl Import {
 
 /// YaRN's magnitude, if the config departs from the usual one.
 fn stated_magnitude(rope: &Config, factor: f32) -> Result<Option<f32>> {
-    let implied = strength(rope, "mscale")
-        .zip(strength(rope, "mscale_all_dim"))
+    let implied = rope
+        .factor("mscale")?
+        .zip(rope.factor("mscale_all_dim")?)
         .map(|(rotary, all)| yarn_magnitude(factor, rotary) / yarn_magnitude(factor, all));
     Ok(rope.optional_number("attention_factor")?.or(implied))
-}
-
-/// `mscale` or `mscale_all_dim`, which are switched off by 0.
-fn strength(rope: &Config, key: &str) -> Option<f32> {
-    let value = rope.get(key).and_then(Json::as_f64)?;
-    (value != 0.0).then_some(value as f32)
 }
 
 /// Scales down the low frequencies, which made few rotations in the original context, keeps the

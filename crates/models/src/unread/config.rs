@@ -18,7 +18,6 @@ const HARMLESS: &str = "_* architectures auto_map model_type *_version *dtype *_
     do_sample early_stopping num_beam* num_return_sequences temperature top_k top_p typical_p *_penalty
     *no_repeat_ngram_size bad_words_ids *suppress_tokens remove_invalid_values tie_encoder_decoder
     cross_attention_hidden_size *_tp_plan *_pp_plan *_ep_plan *vision* *image* *video* *audio* mm_* mrope_*
-    ep_size seq_aux use_mtp
     init_method quantization_config";
 
 /// These repeat what the tensors show, or set up a part that the model lacks or has switched off.
@@ -26,7 +25,6 @@ const INERT: &str = "*_bias vocab_size* type_vocab_size tie_word_embeddings tie_
     num_attention_heads num_key_value_heads attention_hidden_size expand mamba_expand mamba_d_* mamba_n_*
     time_step_rank num_experts* num_local_experts top_k_experts moe_* n_routed_experts n_shared_experts n_group
     topk_group norm_topk_prob routed_scaling_factor shared_* mlp_only_layers decoder_sparse_step
-    qk_head_dim mlp_intermediate_size
     global_head_dim num_global_key_value_heads attention_k_eq_v layer_types *sliding_window* max_window_layers
     max_position_embeddings original_max_position_embeddings rms_norm_eps norm_eps layer_norm_eps*
     rope_theta rope_local_base_freq rope_parameters rope_scaling partial_rotary_factor rope_type type factor

@@ -217,3 +217,19 @@ fn a_relative_that_differs_is_refused() {
         assert_refused(Checkpoint::copy(case).set(key, value).open(), &[key]);
     }
 }
+
+#[test]
+fn a_conversion_has_the_keys_that_llama_cpp_insists_on() {
+    let checkpoint = Checkpoint::copy("deepseek_v2");
+    let model = checkpoint.set("topk_group", json!(4)).open().unwrap();
+    for (key, value) in [
+        ("attention.q_lora_rank", 0u32),
+        ("expert_group_count", 1),
+        ("expert_gating_func", 1),
+    ] {
+        assert_eq!(
+            model.metadata.required(&format!("deepseek2.{key}")),
+            Ok(value)
+        );
+    }
+}
