@@ -97,7 +97,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
         hyper_connection(import, "mlp_hyper_connection", "hc_ffn")?;
         indexer(import)
     })?;
-    if recurs.contains(&false) {
+    if import.config.has("indexer_compress_ratio") || recurs.contains(&false) {
         let block = import.copy_count("indexer_compress_ratio", "attention.compress_ratios")?;
         let blocks = recurs.iter().map(|&recurs| if recurs { 0 } else { block });
         import.set_counts("attention.compress_ratios", blocks);
