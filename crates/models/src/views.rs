@@ -83,7 +83,7 @@ pub(crate) fn map(
 ) -> Result<Tensor> {
     let ty = match ty {
         _ if ty.is_float() => ty,
-        WeightType::F8_SCALED => WeightType::F32,
+        WeightType::F8_SCALED | WeightType::Q4_0 => WeightType::F32,
         _ => WeightType::BF16,
     };
     let source = Arc::new(Mapped {

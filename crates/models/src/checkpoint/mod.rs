@@ -7,6 +7,7 @@ mod delta_net;
 mod fp8;
 mod general;
 mod import;
+mod int4;
 mod latent_attention;
 mod packed;
 mod pooling;

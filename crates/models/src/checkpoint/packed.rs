@@ -1,4 +1,4 @@
-//! Quantised checkpoints: NVFP4, MXFP4 and FP8, as ModelOpt, compressed-tensors and transformers
+//! Quantised checkpoints: NVFP4, MXFP4, FP8 and INT4, as ModelOpt, compressed-tensors and transformers
 //! write them.
 //!
 //! The tensors themselves say which format a weight has, since one checkpoint may mix several.
@@ -10,8 +10,8 @@ use guanaco_quant::{RowSource, Tensor, WeightType, decode, encode};
 use serde_json::Value as Json;
 
 use super::config::Config;
-use super::fp8;
 use super::stored::Stored;
+use super::{fp8, int4};
 use crate::error::{Error, Result};
 use crate::views;
 
@@ -56,6 +56,7 @@ pub(super) fn check_config(config: &Config) -> Result {
                 "nvfp4-pack-quantized",
                 "mxfp4-pack-quantized",
                 "float-quantized",
+                int4::FORMAT,
                 "mixed-precision",
             ],
         ),
@@ -72,6 +73,9 @@ pub(super) fn check_config(config: &Config) -> Result {
         if let Some(method) = section.text(key)?.filter(|method| !known.contains(method)) {
             return refuse(method);
         }
+    }
+    if section.text("format")? == Some(int4::FORMAT) {
+        int4::check_config(&section)?;
     }
     let block = section.get("weight_block_size").and_then(Json::as_array);
     if KNOWN.iter().all(|(key, _)| !section.has(key)) {
@@ -108,7 +112,7 @@ pub(super) fn unpack(
         tensor,
         factors: vec![1.0],
     };
-    let is_packed = ["U8", E4M3].contains(&stored.dtype.as_str());
+    let is_packed = ["U8", "I32", E4M3].contains(&stored.dtype.as_str());
     // Despite its name, a `_scale_inv` multiplies too.
     let Some(scales) = is_packed
         .then(|| companion("_scale").or_else(|| companion("_scale_inv")))
@@ -118,6 +122,7 @@ pub(super) fn unpack(
     };
     match (stored.dtype.as_str(), scales.dtype.as_str()) {
         (E4M3, _) => fp8::unpack(stored, &scales, name),
+        ("I32", _) => int4::unpack(stored, &scales, name).map(plain),
         (_, "U8") => four_bit(stored, &scales, MXFP4_GROUP, name).map(plain),
         (_, E4M3) => {
             let tensor = four_bit(stored, &scales, NVFP4_GROUP, name)?;
@@ -206,6 +211,15 @@ fn four_bit(codes: &Stored, scales: &Stored, group: usize, name: &str) -> Result
     }
 }
 
+/// A checkpoint packs neighbouring codes into a byte. GGUF packs each with the one that is half a
+/// group later.
+pub(super) fn regroup_codes(group: &[u8], out: &mut [u8]) {
+    let (first, second) = group.split_at(group.len() / 2);
+    for ((pair, low), high) in out.as_chunks_mut().0.iter_mut().zip(first).zip(second) {
+        *pair = [(low & 0x0f) | (high << 4), (low >> 4) | (high & 0xf0)];
+    }
+}
+
 struct FourBit {
     codes: Stored,
     scales: Stored,
@@ -215,8 +229,7 @@ struct FourBit {
 }
 
 impl RowSource for FourBit {
-    /// A checkpoint packs neighbouring values into a byte. GGUF puts a block's scales first, and
-    /// packs each value with the one that is half a group later.
+    /// GGUF puts a block's scales first.
     fn row<'a>(&'a self, index: usize, scratch: &'a mut [u8]) -> &'a [u8] {
         let (group_bytes, groups) = (self.group / 2, self.ty.block_values() / self.group);
         let codes = self
@@ -239,10 +252,7 @@ impl RowSource for FourBit {
                 .zip(scales)
                 .for_each(|(stored, scale)| *stored = scale & mask);
             for (out, codes) in body.chunks_mut(group_bytes).zip(codes.chunks(group_bytes)) {
-                let (first, second) = codes.split_at(group_bytes / 2);
-                for ((pair, low), high) in out.as_chunks_mut().0.iter_mut().zip(first).zip(second) {
-                    *pair = [(low & 0x0f) | (high << 4), (low >> 4) | (high & 0xf0)];
-                }
+                regroup_codes(codes, out);
             }
         }
         scratch

@@ -17,6 +17,8 @@ enum Format {
     /// With a scale for each block of this many rows and columns, or for a whole side if 0.
     Fp8([usize; 2]),
     Mxfp8,
+    /// With a scale for each group of this many.
+    Int4(usize),
 }
 
 /// A copy of a fixture, whose tensors are being replaced.
@@ -119,6 +121,24 @@ impl Rewritten {
         let codes = random(count / 2, |byte| byte);
         let stem = name.trim_end_matches(".weight");
         self.header.remove(name);
+        if let Format::Int4(group) = format {
+            let scales = random(count / group, |byte| byte | 0x80);
+            let scales: Vec<_> = scales
+                .iter()
+                .map(|&scale| f32::from(scale) / 4096.0)
+                .collect();
+            self.put(
+                &format!("{name}_packed"),
+                "I32",
+                &with_cols(cols / 8),
+                &codes,
+            );
+            self.put_floats(&format!("{name}_scale"), &with_cols(cols / group), &scales);
+            let value = |at: usize| {
+                (f32::from(codes[at / 2] >> (at % 2 * 4) & 15) - 8.0) * scales[at / group]
+            };
+            return (0..count).map(value).collect();
+        }
         let end = if format == Format::ModelOpt {
             ""
         } else {
@@ -178,6 +198,7 @@ fn twins(case: &str, format: Format) -> [Checkpoint; 2] {
         Format::CompressedMxfp4 => (32, json!({ "format": "mxfp4-pack-quantized" })),
         Format::Fp8(_) => (1, json!({ "quant_method": "fp8" })),
         Format::Mxfp8 => (32, json!({ "quant_method": "mxfp8" })),
+        Format::Int4(group) => (group, json!({ "format": "pack-quantized" })),
     };
     for (name, entry) in packed.header.clone() {
         let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
@@ -304,6 +325,38 @@ fn a_weight_that_would_be_misread_is_refused() {
                 .set("quantization_config", method)
                 .open(),
             &[words],
+        );
+    }
+}
+
+#[test]
+fn symmetric_int4_becomes_q4_0() {
+    for (case, group) in [("glm4_moe_lite", 32), ("llama", 64)] {
+        let [packed, floats] =
+            twins(case, Format::Int4(group)).map(|checkpoint| checkpoint.open().unwrap());
+        assert!(
+            packed
+                .tensors
+                .iter()
+                .any(|tensor| tensor.ty() == WeightType::Q4_0),
+            "{case}"
+        );
+        assert!(
+            relative_l2(&logits(&packed), &logits(&floats)) < 1e-6,
+            "{case}"
+        );
+    }
+    for (key, value) in [
+        ("num_bits", json!(8)),
+        ("symmetric", json!(false)),
+        ("group_size", json!(16)),
+    ] {
+        let method = json!({ "format": "pack-quantized", "config_groups": { "group_0": { "weights": { key: value } } } });
+        assert_refused(
+            Checkpoint::copy("llama")
+                .set("quantization_config", method)
+                .open(),
+            &[key],
         );
     }
 }
