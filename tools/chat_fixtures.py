@@ -1,7 +1,8 @@
 """Writes crates/chat/tests/fixtures/expected.json: what transformers renders for each template and conversation.
 
 Needs the package `transformers`. The project's own templates are stored with their output. The published
-ones in $GUANACO_CONFORMANCE/templates belong to others, so only digests of their output are stored.
+ones, in $GUANACO_CONFORMANCE/templates and in llama.cpp's models/templates at $GUANACO_TEMPLATES, belong to others,
+so only digests of their output are stored.
 """
 
 import json
@@ -16,6 +17,10 @@ Json = dict[str, Any]
 FIXTURES = Path(__file__).resolve().parent.parent / "crates/chat/tests/fixtures"
 # Goes in front of a published template, so that its output does not depend on the day.
 FIXED_CLOCK = "{% macro strftime_now(format) %}2026-01-02{% endmacro %}"
+# The families in llama.cpp's collection that the corpus lacks.
+COLLECTED = (
+    "GLM-* *SmolLM3* *Kimi-K2* LFM* MiniMax-M2* deepseek-ai-* *Phi-3* *Ministral* *glimmer* *Laguna* *Hy3* *Devstral*"
+)
 
 PLAN_TRIP = {
     "name": "plan_trip",
@@ -129,17 +134,24 @@ def digest(text: str | None) -> str | None:
     return f"{state:016x}"
 
 
+def digests(paths: list[Path], cases: dict[str, Json]) -> Json:
+    templates = {path.name: FIXED_CLOCK + path.read_text(encoding="utf-8") for path in sorted(paths)}
+    return {
+        file: {name: digest(render(template, case)) for name, case in cases.items()}
+        for file, template in templates.items()
+    }
+
+
 def main() -> None:
     cases = conversations()
-    published = {}
-    for path in sorted(Path(os.environ["GUANACO_CONFORMANCE"], "templates").glob("*.jinja")):
-        template = FIXED_CLOCK + path.read_text(encoding="utf-8")
-        published[path.name] = {name: digest(render(template, case)) for name, case in cases.items()}
+    published = digests([*Path(os.environ["GUANACO_CONFORMANCE"], "templates").glob("*.jinja")], cases)
+    folder = Path(os.environ["GUANACO_TEMPLATES"])
+    collected = digests([path for pattern in COLLECTED.split() for path in folder.glob(pattern)], cases)
     own = {
         path.name: render(path.read_text(encoding="utf-8"), cases["tool_history"])
         for path in sorted(FIXTURES.glob("*.jinja"))
     }
-    fixture = {"clock": FIXED_CLOCK, "conversations": cases, "own": own, "published": published}
+    fixture = {"clock": FIXED_CLOCK, "conversations": cases, "own": own, "published": published, "collected": collected}
     (FIXTURES / "expected.json").write_text(json.dumps(fixture, ensure_ascii=False) + "\n", encoding="utf-8")
 
 

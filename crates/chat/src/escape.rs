@@ -6,6 +6,7 @@
 //! touched.
 
 use guanaco_tokenizer::Tokenizer;
+use serde_json::{Map, Value};
 
 /// Noncharacters, which Unicode reserves for such internal use. The mark is `ESCAPE` then
 /// `LITERAL`, and an `ESCAPE` in the text is doubled.
@@ -49,6 +50,28 @@ pub fn escape(text: &str, tokenizer: &Tokenizer, is_assistant: bool) -> String {
         }
     }
     marked + &text[trimmed.len()..]
+}
+
+/// Escapes every string and key.
+pub fn json(value: &Value, tokenizer: &Tokenizer) -> Value {
+    match value {
+        Value::String(text) => escape(text, tokenizer, false).into(),
+        Value::Array(items) => items.iter().map(|item| json(item, tokenizer)).collect(),
+        Value::Object(object) => members(object, tokenizer).into(),
+        scalar => scalar.clone(),
+    }
+}
+
+pub fn members(object: &Map<String, Value>, tokenizer: &Tokenizer) -> Map<String, Value> {
+    let member =
+        |(key, value): (&String, &Value)| (escape(key, tokenizer, false), json(value, tokenizer));
+    object.iter().map(member).collect()
+}
+
+/// For calls that are written into an assistant's text, where a template would drop all up to this
+/// tag even if it is no control token.
+pub fn hide_end_of_reasoning(marked: &str) -> String {
+    marked.replace("</think>", &format!("<{ESCAPE}{LITERAL}/think>"))
 }
 
 /// The text without marks, and the ascending offsets of the characters that had one.

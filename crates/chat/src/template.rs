@@ -84,18 +84,24 @@ impl ChatTemplate {
         conversation: &TemplateInputs<'_>,
         tokenizer: &Tokenizer,
     ) -> Result<Vec<u32>, Error> {
-        let (text, literals) = escape::unescape(&self.render_escaped(conversation, tokenizer)?);
+        let marked = self.render_with(conversation, tokenizer, |text, message| {
+            let is_assistant = message.is_some_and(|message| message["role"] == "assistant");
+            escape::escape(text, tokenizer, is_assistant)
+        })?;
+        let (text, literals) = escape::unescape(&marked);
         Ok(self.with_bos(tokenizer.encode_with_literals(&text, &literals), tokenizer))
     }
 
-    /// The prompt with the messages' control-token text still [escaped](escape).
+    /// The prompt with control-token text still [escaped](escape), from messages that are escaped
+    /// already.
     pub(crate) fn render_escaped(
         &self,
         conversation: &TemplateInputs<'_>,
         tokenizer: &Tokenizer,
     ) -> Result<String, Error> {
-        self.render_with(conversation, tokenizer, |text, is_assistant| {
-            escape::escape(text, tokenizer, is_assistant)
+        self.render_with(conversation, tokenizer, |text, message| match message {
+            Some(_) => text.into(),
+            None => escape::escape(text, tokenizer, false),
         })
     }
 
@@ -111,18 +117,18 @@ impl ChatTemplate {
         ids
     }
 
-    /// `prepare` is given every string in the conversation, and whether the assistant wrote it.
+    /// `prepare` is given every string in the conversation, and the message that it is in, if any.
     fn render_with(
         &self,
         conversation: &TemplateInputs<'_>,
         tokenizer: &Tokenizer,
-        prepare: impl Fn(&str, bool) -> String,
+        prepare: impl Fn(&str, Option<&serde_json::Value>) -> String,
     ) -> Result<String, Error> {
         let mut input_bytes = 0;
-        let mut convert = |json: &serde_json::Value, is_assistant| {
+        let mut convert = |json: &serde_json::Value, is_message: bool| {
             from_json(json, &mut |text| {
                 input_bytes += text.len();
-                prepare(text, is_assistant)
+                prepare(text, is_message.then_some(json))
             })
         };
 
@@ -143,9 +149,7 @@ impl ChatTemplate {
         let kwargs = conversation.kwargs.into_iter().flatten();
         variables.extend(kwargs.map(|(name, json)| (name.as_str(), convert(json, false))));
         let messages = conversation.messages.iter().map(normalised);
-        let messages: Vec<Value> = messages
-            .map(|message| convert(&message, message["role"] == "assistant"))
-            .collect();
+        let messages: Vec<Value> = messages.map(|message| convert(&message, true)).collect();
         let tools = conversation.tools.map(|tools| {
             tools
                 .iter()

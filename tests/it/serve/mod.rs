@@ -8,6 +8,7 @@ mod embeddings;
 mod fields;
 mod flags;
 mod folder;
+mod formats;
 pub mod harness;
 mod history;
 mod lifetime;

@@ -33,6 +33,17 @@ const FULL_TEMPLATES: &[(&str, &str)] = &[
         ),
     ),
     ("gemma4-small", include_str!("gemma4.jinja")),
+    (
+        "mistral-v11-tekken",
+        concat!("{% set version = 11 %}", include_str!("mistral.jinja")),
+    ),
+    (
+        "mistral-v13-tekken",
+        concat!(
+            "{% set version, think = 13, ['[THINK]', '[/THINK]'] %}",
+            include_str!("mistral.jinja")
+        ),
+    ),
 ];
 
 static FORMATS: LazyLock<Map<String, Value>> = LazyLock::new(|| {

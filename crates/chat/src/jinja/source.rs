@@ -1,8 +1,9 @@
 //! Checks a template's size, and rewrites the syntax that minijinja lacks.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use minijinja::machinery::{self, Token};
+use minijinja::machinery::{self, Span, Token};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Error, ErrorKind};
 
@@ -28,7 +29,7 @@ pub fn prepare(source: &str) -> Result<String, Error> {
         .collect();
     check_chains(tokens.iter().map(|(token, _)| token))?;
 
-    let (mut prepared, mut position) = (String::new(), 0);
+    let mut edits = list_edits(&tokens);
     for window in tokens.windows(3) {
         let [(before, _), (token, span), (after, _)] = window else {
             continue;
@@ -42,10 +43,56 @@ pub fn prepare(source: &str) -> Result<String, Error> {
             (_, Token::String(_), _) => with_json_escapes(&source[start..end]).into(),
             _ => continue,
         };
-        prepared.extend([&source[position..start], &replacement]);
-        position = end;
+        edits.push((start..end, replacement));
+    }
+    edits.sort_by_key(|(range, _)| range.start);
+
+    let (mut prepared, mut position) = (String::new(), 0);
+    for (range, replacement) in edits {
+        prepared.extend([&source[position..range.start], &replacement]);
+        position = range.end;
     }
     Ok(prepared + &source[position..])
+}
+
+/// Values cannot be changed here, but a namespace can be given another. So `set _ = n.a.append(x)`
+/// and `set x = n.a.pop(0)`, with which Kimi's templates match results to calls, become
+/// assignments.
+fn list_edits(tokens: &[(Token<'_>, Span)]) -> Vec<(Range<usize>, Cow<'static, str>)> {
+    use Token::{Assign, BlockEnd, BlockStart, Dot, Ident, Int, ParenClose, ParenOpen};
+    let mut edits = Vec::new();
+    for tag in tokens.split(|(token, _)| matches!(token, BlockStart | BlockEnd)) {
+        let [
+            (Ident("set"), _),
+            (Ident(target), first),
+            (Assign, _),
+            (Ident(namespace), _),
+            (Dot, _),
+            (Ident(field), _),
+            (Dot, _),
+            (Ident(method), _),
+            (ParenOpen, open),
+            arguments @ ..,
+            (ParenClose, close),
+        ] = tag
+        else {
+            continue;
+        };
+        let list = format!("{namespace}.{field}");
+        let between = |from: &Span, to: &Span| from.start_offset as usize..to.end_offset as usize;
+        match (*method, arguments) {
+            ("append", _) => edits.extend([
+                (between(first, open), format!("{list} = {list} + [").into()),
+                (between(close, close), "]".into()),
+            ]),
+            ("pop", [(Int(0), _)]) => {
+                let tags = format!("{target} = {list}[0] %}}{{% set {list} = {list}[1:]");
+                edits.push((between(first, close), tags.into()));
+            }
+            _ => {}
+        }
+    }
+    edits
 }
 
 fn check_chains<'a>(tokens: impl Iterator<Item = &'a Token<'a>>) -> Result<(), Error> {

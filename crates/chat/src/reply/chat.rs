@@ -6,9 +6,9 @@ use guanaco_tokenizer::{Exceeded, Limit, Tokenizer};
 use super::continuation::{self, PromptEnd};
 use super::effort::EffortLevels;
 use super::enforcement::{self, Enforcement};
-use super::format::{CallSyntax, ReplyFormat, single_token};
+use super::format::{ReplyFormat, ReplyStart, single_token};
 use super::grammar::{Grammar, ReplySpec};
-use super::history::{self, Capabilities, Layout, Turn};
+use super::history::{self, Capabilities, Layout, ToolPlace, Turn};
 use super::ids::CallIds;
 use super::parser::{ParserConfig, ReplyParser};
 use super::request::{ChatRequest, RequestError};
@@ -37,7 +37,7 @@ pub struct PreparedChat {
     pub grammar: Option<Grammar>,
     /// Clone it for each choice.
     pub parser: ReplyParser,
-    /// Text that ends the reply, where the model has no token for the template's end of turn.
+    /// Text that ends the reply, where the model may spell out the template's end of turn.
     pub stop: Option<&'static str>,
     /// For the log: a few lines on how the prompt falls short of the request.
     pub notes: Vec<String>,
@@ -56,14 +56,10 @@ impl Chat {
         format
             .controls
             .extend(end.filter(|&(_, id)| tokenizer.is_special(id)));
-        let efforts = EffortLevels::probe(
-            source,
-            format.calls == CallSyntax::Harmony,
-            |mut variables| {
-                variables.extend(variables::dates());
-                capabilities.render_question(&template, &variables, tokenizer)
-            },
-        );
+        let efforts = EffortLevels::probe(source, format.syntax().efforts, |mut variables| {
+            variables.extend(variables::dates());
+            capabilities.render_question(&template, &variables, tokenizer)
+        });
         Self {
             template,
             format,
@@ -167,11 +163,19 @@ impl Chat {
             parallel: request.allows_parallel_calls(),
             reasoning_format: request.reasoning_format,
         };
-        let ids = CallIds::new(self.format.has_short_ids(), used_ids.collect());
+        let ids = CallIds::new(self.format.syntax(), used_ids.collect());
+        let mut parser = ReplyParser::new(Arc::new(config), reply_start, ids);
+        let style = self
+            .format
+            .reasoning
+            .filter(|_| reply_start == ReplyStart::Answer);
+        if style.is_some_and(|style| text.ends_with(style.close)) {
+            parser.skip_space();
+        }
         Ok(PreparedChat {
             boundaries: boundaries::find(&tokens, &messages, &self.format, tokenizer),
-            parser: ReplyParser::new(Arc::new(config), reply_start, ids),
-            stop: self.template.stop_string(),
+            parser,
+            stop: self.template.stop_string().or(self.format.syntax().stop),
             text,
             tokens,
             grammar,
@@ -220,11 +224,19 @@ impl Chat {
             {
                 return Err(RequestError::too_long(request, Exceeded { at_least: 0 }));
             }
-            let (laid_out, tools) =
-                history::lay_out(messages, tools, &self.format, self.capabilities, layout);
+            let (format, capabilities) = (&self.format, self.capabilities);
+            let (laid_out, mut tools) =
+                history::lay_out(messages, tools, format, capabilities, layout, tokenizer);
+            let renamed = tools.take_if(|_| capabilities.tool_place == ToolPlace::XmlTools);
+            let variables = renamed.map(|tools| {
+                let mut variables = frame.kwargs.cloned().unwrap_or_default();
+                variables.insert(ToolPlace::XML_TOOLS.into(), tools.into());
+                variables
+            });
             let conversation = TemplateInputs {
                 messages: &laid_out,
                 tools: tools.as_deref(),
+                kwargs: variables.as_ref().or(frame.kwargs),
                 ..frame
             };
             let error = match self.template.render_escaped(&conversation, tokenizer) {

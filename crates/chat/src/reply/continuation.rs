@@ -4,7 +4,7 @@
 
 use guanaco_tokenizer::Tokenizer;
 
-use super::format::{CallSyntax, ReplyFormat, ReplyStart, harmony};
+use super::format::{ReplyFormat, ReplyStart};
 use super::history::Turn;
 use super::request::{ChatRequest, Continuation, RequestError, ResponseFormat};
 use super::variables::wants_reasoning;
@@ -113,7 +113,11 @@ pub fn open_reply(
         .filter(|_| request.add_generation_prompt || continued.is_some())
     {
         let is_closed = continued.is_some_and(|message| message.closes_reasoning);
-        if (!reasoning.is_empty() || is_closed) && reply_start != ReplyStart::Answer {
+        let is_off = wants_reasoning(request) == Some(false);
+        let is_empty_block = is_off && style.is_always_written;
+        if (!reasoning.is_empty() || is_closed || is_empty_block)
+            && reply_start != ReplyStart::Answer
+        {
             if reply_start == ReplyStart::Undecided {
                 prompt.extend([style.open, style.padding]);
             }
@@ -123,13 +127,13 @@ pub fn open_reply(
         let grammar_has_no_reasoning = matches!(&request.response_format, ResponseFormat::Gbnf(source)
             if !format.is_handled_by_gbnf(source, tokenizer));
         let starts_content = !content.is_empty() || grammar_has_no_reasoning;
-        let ends_reasoning = starts_content || is_closed || wants_reasoning(request) == Some(false);
+        let ends_reasoning = starts_content || is_closed || is_off;
         if reply_start == ReplyStart::Reasoning && ends_reasoning {
             prompt.extend([style.padding, style.close, style.before_answer]);
             reply_start = ReplyStart::Answer;
         }
-        if format.calls == CallSyntax::Harmony && starts_content {
-            prompt.push_str(harmony::FINAL);
+        if let Some(channels) = format.syntax().channels.as_ref().filter(|_| starts_content) {
+            prompt.push_str(channels.answer);
             reply_start = ReplyStart::MidContent;
         }
     }

@@ -11,7 +11,6 @@ pub const NONE: &str = "none";
 const SCALE: [&str; 7] = ["minimal", "low", "medium", "high", "xhigh", "max", "ultra"];
 const LOW: usize = 1;
 const MEDIUM: usize = 2;
-const HIGH: usize = 3;
 const UNKNOWN_EFFORT: &str = "unheard-of";
 
 #[derive(Clone, Debug, Default)]
@@ -25,13 +24,16 @@ pub struct EffortLevels {
     pub off: Option<&'static str>,
     /// An effort counts only with reasoning on, and the template has it off by default.
     pub needs_switch: bool,
+    /// The template has reasoning off until it is given an effort, and no switch for it.
+    needs_effort: bool,
 }
 
 impl EffortLevels {
     /// `render` gives the prompt for a question with those variables, unless the template raises.
+    /// `trained` are the efforts that the model is known to have.
     pub fn probe(
         source: &str,
-        is_gpt_oss: bool,
+        trained: &[&str],
         render: impl Fn(Map<String, Value>) -> Option<String>,
     ) -> Self {
         if !VARIABLES.iter().any(|name| source.contains(name)) {
@@ -70,11 +72,8 @@ impl EffortLevels {
             .collect();
         if echoes {
             // Only the model's training says which words mean anything.
-            levels = if is_gpt_oss {
-                [&levels[..], &[LOW, MEDIUM, HIGH]].concat()
-            } else {
-                Vec::new()
-            };
+            levels.retain(|_| !trained.is_empty());
+            levels.extend((0..SCALE.len()).filter(|&level| trained.contains(&SCALE[level])));
         } else if let (Some(&lowest), Some(&highest), Some(_)) =
             (levels.first(), levels.last(), &fallback)
         {
@@ -97,14 +96,24 @@ impl EffortLevels {
                     |switches| with(SCALE[lowest], switches) != with(SCALE[highest], switches);
                 differ(&SWITCHES) && !differ(&[])
             });
+        let off = [NONE, "no_think"]
+            .into_iter()
+            .find(|name| is_distinct(name));
+        let switched_on = SWITCHES.map(|name| (name.into(), true.into()));
+        let needs_effort = off
+            .is_some_and(|off| with(off, &SWITCHES) == render(switched_on.into_iter().collect()));
         Self {
             levels,
             echoes,
-            off: [NONE, "no_think"]
-                .into_iter()
-                .find(|name| is_distinct(name)),
+            off,
             needs_switch,
+            needs_effort,
         }
+    }
+
+    /// The effort that turns reasoning on, if nothing else does.
+    pub fn on(&self) -> Option<&'static str> {
+        self.nearest(SCALE[MEDIUM]).filter(|_| self.needs_effort)
     }
 
     /// The template's effort nearest to `wanted`, and the higher of two that are equally near.

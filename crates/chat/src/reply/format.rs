@@ -1,166 +1,59 @@
-//! How each family of models writes reasoning and tool calls.
+//! How one model writes its replies: which format of calls, which markers around reasoning, and
+//! which of those are control tokens.
 
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 
+use super::formats::{CallFormat, FORMATS, GENERIC, Syntax};
 use super::history::RenderedSample;
 
-pub(crate) mod harmony {
-    pub const START: &str = "<|start|>";
-    pub const CHANNEL: &str = "<|channel|>";
-    pub const CONSTRAIN: &str = "<|constrain|>";
-    pub const MESSAGE: &str = "<|message|>";
-    pub const END: &str = "<|end|>";
-    pub const NEXT: &str = "<|start|>assistant";
-    pub const FINAL: &str = "<|channel|>final<|message|>";
-    /// Any of these ends the text of a message.
-    pub const BREAKS: &[&str] = &[END, "<|call|>", "<|return|>", START, CHANNEL];
-}
-
-pub(crate) mod xml {
-    pub const FUNCTION: &str = "<function=";
-    pub const END_FUNCTION: &str = "</function>";
-    pub const PARAMETER: &str = "<parameter=";
-    pub const END_PARAMETER: &str = "</parameter>";
-    /// The most white space between `</parameter>` and the tag that shows it to end a value.
-    pub const MAX_GAP: usize = 16;
-    /// Within a value, this starts a call that is only text, up to its `</function>`.
-    pub const QUOTED_CALL: &str = "<tool_call>\n<function=";
-}
-
-pub(crate) const GEMMA_QUOTE: &str = "<|\"|>";
-/// [`GEMMA_QUOTE`] ends a string only before one of these.
-pub(crate) const GEMMA_STRING_ENDS: [&str; 3] = [",", "}", "]"];
-pub(crate) const MISTRAL_CALLS: &str = "[TOOL_CALLS]";
-const GRANITE_CALLS: &str = "<|tool_call|>";
-pub(crate) const PYTHON_TAG: &str = "<|python_tag|>";
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum CallSyntax {
-    /// `<tool_call><function=f><parameter=k>v</parameter></function></tool_call>`
-    Xml,
-    /// `<|tool_call>call:f{k:<|"|>v<|"|>}<tool_call|>`
-    Gemma,
-    /// `{"name": "f", "arguments": {}}`, or a list of those, between two markers.
-    Json {
-        open: &'static str,
-        close: &'static str,
-        list: bool,
-    },
-    /// `{"name": "f", "parameters": {}}` as the whole reply.
-    Bare,
-    /// `[TOOL_CALLS]f[CALL_ID]abcdefghi[ARGS]{}`
-    Mistral,
-    /// `<|channel|>commentary to=functions.f<|message|>{}`
-    Harmony,
-}
-
-const TAGGED_JSON: CallSyntax = CallSyntax::Json {
-    open: "<tool_call>",
-    close: "</tool_call>",
-    list: false,
-};
-
-impl CallSyntax {
-    /// The marker that starts a call within text.
-    pub fn opener(self) -> Option<&'static str> {
-        match self {
-            Self::Xml => Some("<tool_call>"),
-            Self::Gemma => Some("<|tool_call>"),
-            Self::Json { open, .. } => Some(open),
-            Self::Mistral => Some(MISTRAL_CALLS),
-            Self::Bare | Self::Harmony => None,
-        }
-    }
-
-    /// All the markers that start a call. Granite 3.1 often writes Hermes's tag in place of its
-    /// own.
-    pub fn openers(self) -> Vec<&'static str> {
-        let other = (self.opener() == Some(GRANITE_CALLS)).then_some("<tool_call>");
-        self.opener().into_iter().chain(other).collect()
-    }
-
-    /// What a call starts with when a model leaves out the opener. Mistral's starts with the tool's
-    /// name.
-    pub fn bare_starts(self) -> &'static [&'static str] {
-        match self {
-            Self::Xml => &[xml::FUNCTION],
-            Self::Gemma => &["call:"],
-            Self::Json { .. } => &["{", "["],
-            Self::Mistral | Self::Bare | Self::Harmony => &[],
-        }
-    }
-
-    pub fn closer(self) -> &'static str {
-        match self {
-            Self::Xml => "</tool_call>",
-            Self::Gemma => "<tool_call|>",
-            Self::Json { close, .. } => close,
-            Self::Bare | Self::Mistral | Self::Harmony => "",
-        }
-    }
-
-    pub fn markers(self) -> Vec<&'static str> {
-        use harmony::{CHANNEL, CONSTRAIN, END, MESSAGE, START};
-        let inner: &[&str] = match self {
-            Self::Gemma => &[GEMMA_QUOTE],
-            Self::Mistral => &["[CALL_ID]", "[ARGS]"],
-            Self::Harmony => &[START, CHANNEL, CONSTRAIN, MESSAGE, END],
-            Self::Bare => &[PYTHON_TAG],
-            Self::Xml | Self::Json { .. } => &[],
-        };
-        [&self.openers()[..], &[self.closer()], inner].concat()
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ReasoningStyle {
+pub struct ReasoningStyle {
     pub open: &'static str,
     pub close: &'static str,
     /// What the model writes just inside each marker.
     pub padding: &'static str,
     pub before_answer: &'static str,
+    /// The model was trained to write the markers even around nothing.
+    pub is_always_written: bool,
 }
 
-const THINK: ReasoningStyle = ReasoningStyle {
-    open: "<think>",
-    close: "</think>",
-    padding: "\n",
-    before_answer: "\n\n",
-};
-const THOUGHT: ReasoningStyle = ReasoningStyle {
-    open: "<|channel>thought",
-    close: "<channel|>",
-    padding: "\n",
-    before_answer: "",
-};
-const ANALYSIS: ReasoningStyle = ReasoningStyle {
-    open: "<|channel|>analysis<|message|>",
-    close: harmony::END,
-    padding: "",
-    before_answer: harmony::NEXT,
-};
-
-const STYLES: [ReasoningStyle; 6] = [
-    THOUGHT,
-    unpadded("[THINK]", "[/THINK]"),
-    unpadded("<seed:think>", "</seed:think>"),
-    unpadded("<mm:think>", "</mm:think>"),
-    unpadded("<|START_THINKING|>", "<|END_THINKING|>"),
-    THINK,
-];
-
-const fn unpadded(open: &'static str, close: &'static str) -> ReasoningStyle {
-    ReasoningStyle {
-        open,
-        close,
-        padding: "",
-        before_answer: "",
+impl ReasoningStyle {
+    pub const fn unpadded(open: &'static str, close: &'static str) -> Self {
+        Self {
+            open,
+            close,
+            padding: "",
+            before_answer: "",
+            is_always_written: false,
+        }
     }
 }
 
+const STYLES: [ReasoningStyle; 6] = [
+    ReasoningStyle {
+        padding: "\n",
+        ..ReasoningStyle::unpadded("<|channel>thought", "<channel|>")
+    },
+    ReasoningStyle::unpadded("[THINK]", "[/THINK]"),
+    ReasoningStyle::unpadded("<seed:think>", "</seed:think>"),
+    ReasoningStyle::unpadded("<mm:think>", "</mm:think>"),
+    ReasoningStyle::unpadded("<|START_THINKING|>", "<|END_THINKING|>"),
+    ReasoningStyle {
+        padding: "\n",
+        before_answer: "\n\n",
+        ..ReasoningStyle::unpadded("<think>", "</think>")
+    },
+];
+
+/// What Granite 3's and Hunyuan's templates mention, and the tags around their answers.
+const WRAPPERS: [(&str, &[&str]); 2] = [
+    ("<response></response>", &["<response>", "</response>"]),
+    ("split('<answer>')", &["<answer>", "</answer>"]),
+];
+
 /// What the model is about to write when the prompt ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReplyStart {
+pub enum ReplyStart {
     /// It may reason first.
     Undecided,
     Reasoning,
@@ -172,8 +65,7 @@ pub(crate) enum ReplyStart {
 /// How a model writes its replies, as its template shows.
 #[derive(Clone, Debug)]
 pub struct ReplyFormat {
-    name: &'static str,
-    pub(crate) calls: CallSyntax,
+    pub(crate) calls: &'static dyn CallFormat,
     /// The template has no tool format that we know, so the prompt teaches the model one.
     pub(crate) is_generic: bool,
     pub(crate) reasoning: Option<ReasoningStyle>,
@@ -186,67 +78,20 @@ pub struct ReplyFormat {
 impl ReplyFormat {
     pub(crate) fn detect(source: &str, sample: &RenderedSample, tokenizer: &Tokenizer) -> Self {
         let has = |text: &str| source.contains(text) || sample.text.contains(text);
-        let list = |open, close| CallSyntax::Json {
-            open,
-            close,
-            list: true,
-        };
-        let families = [
-            (
-                has(harmony::CHANNEL) && has(harmony::MESSAGE),
-                "gpt-oss",
-                CallSyntax::Harmony,
-            ),
-            (has("<|tool_call>call:"), "Gemma 4", CallSyntax::Gemma),
-            (
-                has("<tool_call>") && has("<function=") && has("<parameter="),
-                "XML",
-                CallSyntax::Xml,
-            ),
-            (
-                has(MISTRAL_CALLS) && has("[ARGS]"),
-                "Mistral",
-                CallSyntax::Mistral,
-            ),
-            (has(MISTRAL_CALLS), "Mistral Nemo", list(MISTRAL_CALLS, "")),
-            (
-                has("<TOOLCALL>"),
-                "Nemotron Nano v2",
-                list("<TOOLCALL>", "</TOOLCALL>"),
-            ),
-            (
-                has(GRANITE_CALLS) && has("<|start_of_role|>"),
-                "Granite 3",
-                list(GRANITE_CALLS, ""),
-            ),
-            (
-                has("<tool_call>") && has("\"name\""),
-                "tagged JSON",
-                TAGGED_JSON,
-            ),
-            (
-                has("ipython") && has("\"parameters\"") && !has("<tool_call"),
-                "Llama 3",
-                CallSyntax::Bare,
-            ),
-        ];
-        let family = families.into_iter().find_map(|(found, name, calls)| {
-            (found && sample.agrees_with(calls)).then_some((name, calls))
+        let own = FORMATS
+            .iter()
+            .copied()
+            .find(|&format| (format.syntax().is_used_by)(&has) && sample.agrees_with(format));
+        let calls = own.unwrap_or(&GENERIC);
+        let reasoning = calls.syntax().reasoning.or_else(|| {
+            let mut styles = STYLES.into_iter();
+            let style = styles.find(|style| has(style.open) || has(style.close));
+            style.map(|style| sample.refine(style))
         });
-        let (name, calls) = family.unwrap_or(("generic JSON", TAGGED_JSON));
-        let reasoning = match calls {
-            CallSyntax::Harmony => Some(ANALYSIS),
-            _ => STYLES
-                .into_iter()
-                .find(|style| has(style.open) || has(style.close)),
-        };
-        let wrappers: &[&str] = if has("<response></response>") {
-            &["<response>", "</response>"]
-        } else {
-            &[]
-        };
+        let wrappers = WRAPPERS.into_iter().find(|(mention, _)| has(mention));
+        let wrappers = wrappers.map_or(&[][..], |(_, tags)| tags);
 
-        let mut markers = [&calls.markers(), wrappers].concat();
+        let mut markers = [&calls.syntax().markers(), wrappers].concat();
         markers.extend(
             reasoning
                 .iter()
@@ -256,9 +101,8 @@ impl ReplyFormat {
             .into_iter()
             .filter_map(|text| Some((text, control_token(text, tokenizer)?)));
         Self {
-            name,
             calls,
-            is_generic: family.is_none(),
+            is_generic: own.is_none(),
             reasoning,
             wrappers,
             controls: controls.collect(),
@@ -267,7 +111,7 @@ impl ReplyFormat {
 
     /// The name of the tool-call format, for logs.
     pub fn name(&self) -> &'static str {
-        self.name
+        self.syntax().name
     }
 
     pub fn has_reasoning(&self) -> bool {
@@ -279,8 +123,8 @@ impl ReplyFormat {
         self.controls.iter().map(|&(_, id)| id).collect()
     }
 
-    pub(crate) fn has_short_ids(&self) -> bool {
-        self.calls.opener() == Some(MISTRAL_CALLS)
+    pub(crate) fn syntax(&self) -> &'static Syntax {
+        self.calls.syntax()
     }
 
     pub(crate) fn control(&self, marker: &str) -> Option<u32> {
@@ -301,14 +145,14 @@ impl ReplyFormat {
     /// Whether a reply may end with calls and never close its reasoning. Only a closer shows that
     /// they are whole.
     pub(crate) fn calls_from_reasoning(&self) -> bool {
-        !self.calls.closer().is_empty()
+        !self.syntax().closer.is_empty()
     }
 
     /// Whether a client's grammar provides for the end of reasoning itself, as text or as a token.
     pub(crate) fn is_handled_by_gbnf(&self, gbnf: &str, tokenizer: &Tokenizer) -> bool {
-        let marker = match self.calls {
-            CallSyntax::Harmony => harmony::MESSAGE,
-            _ => self.reasoning.map_or("", |style| style.close),
+        let marker = match &self.syntax().channels {
+            Some(channels) => channels.message,
+            None => self.reasoning.map_or("", |style| style.close),
         };
         gbnf.contains(marker)
             || single_token(marker, tokenizer).is_some_and(|id| gbnf.contains(&format!("<[{id}]>")))

@@ -3,37 +3,45 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, DefaultHasher, Hash, Hasher, RandomState};
 
+use super::formats::Syntax;
+
 /// Mistral's templates take only nine letters and digits.
 const SHORT_LEN: usize = 9;
 
 #[derive(Clone, Debug)]
 pub struct CallIds {
-    short: bool,
+    shape: Option<fn(&str, &str, usize) -> String>,
     used: HashSet<String>,
     random: RandomState,
 }
 
 impl CallIds {
-    pub fn new(short: bool, used: HashSet<String>) -> Self {
+    pub fn new(syntax: &Syntax, used: HashSet<String>) -> Self {
         Self {
-            short,
+            shape: syntax.shape_id,
             used,
             random: RandomState::new(),
         }
     }
 
-    /// The id that the model wrote if it is usable, or else a random one.
-    pub fn next(&mut self, written: Option<String>) -> String {
-        let id = written
-            .filter(|id| is_short(id) && !self.used.contains(id))
-            .unwrap_or_else(|| {
-                let part = |index: u8| short_from(self.random.hash_one((self.used.len(), index)));
-                if self.short {
-                    part(0)
-                } else {
-                    format!("call_{}{}", part(0), part(1))
-                }
-            });
+    /// The id that the model wrote for a call of the tool `name` if it is usable, or else a new one.
+    pub fn next(&mut self, written: Option<String>, name: &str) -> String {
+        let is_shaped = |id: &String| match self.shape {
+            Some(shape) => shape(id, name, 0) == *id,
+            None => is_short(id),
+        };
+        let new = |index: usize| {
+            let part = |part: u8| short_from(self.random.hash_one((index, part)));
+            let id = format!("call_{}{}", part(0), part(1));
+            self.shape
+                .map(|shape| shape(&id, name, index))
+                .unwrap_or(id)
+        };
+        let mut ids = written
+            .filter(is_shaped)
+            .into_iter()
+            .chain((self.used.len()..).map(new));
+        let id = ids.find(|id| !self.used.contains(id)).unwrap_or_default();
         self.used.insert(id.clone());
         id
     }

@@ -7,6 +7,7 @@ mod continuation;
 mod effort;
 mod enforcement;
 mod format;
+mod formats;
 mod grammar;
 mod history;
 mod ids;

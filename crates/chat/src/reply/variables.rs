@@ -84,7 +84,10 @@ pub fn for_request(
         return with(&off.into());
     }
     let Some(wanted) = wanted else {
-        return variables;
+        return match efforts.on().filter(|_| reasons == Some(true)) {
+            Some(on) => with(&on.into()),
+            None => variables,
+        };
     };
     if let Some(nearest) = wanted.as_str().and_then(|wanted| efforts.nearest(wanted)) {
         if wanted != nearest && wanted != effort::NONE {

@@ -53,15 +53,28 @@ fn own_templates_render_as_in_transformers() {
 fn published_templates_render_as_in_transformers() {
     let expected: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
     let folder = PathBuf::from(std::env::var_os("GUANACO_CONFORMANCE").unwrap()).join("templates");
-    let published = expected["published"].as_object().unwrap();
     assert_eq!(
-        published.len(),
+        expected["published"].as_object().unwrap().len(),
         fs::read_dir(&folder).unwrap().count(),
         "run tools/chat_fixtures.py again"
     );
+    assert_digests(&expected, "published", &folder);
+}
+
+mod collected {
+    #[test]
+    #[ignore = "needs GUANACO_TEMPLATES"]
+    fn templates_render_as_in_transformers() {
+        let expected = serde_json::from_str(&super::fixture("expected.json")).unwrap();
+        let folder = std::env::var("GUANACO_TEMPLATES").unwrap();
+        super::assert_digests(&expected, "collected", folder.as_ref());
+    }
+}
+
+fn assert_digests(expected: &Value, group: &str, folder: &Path) {
     let tokenizer = byte_tokenizer();
     let mut differences = Vec::new();
-    for (file, digests) in published {
+    for (file, digests) in expected[group].as_object().unwrap() {
         let source = expected["clock"].as_str().unwrap().to_owned()
             + &fs::read_to_string(folder.join(file)).unwrap();
         let template = ChatTemplate::from_source(&source).unwrap();
@@ -86,6 +99,8 @@ fn published_templates_render_as_in_transformers() {
                     );
                 }
                 (Err(Error::Refused(_) | Error::Render(_)), None) => {}
+                // transformers lets no template change a list.
+                (Ok(_), None) if source.contains(".ids.append(") => {}
                 (result, digest) => differences.push(format!(
                     "{file}, {name}: expected {digest:?}, got {result:?}"
                 )),

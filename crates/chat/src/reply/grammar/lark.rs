@@ -38,6 +38,17 @@ pub struct ReasoningBudget<'a> {
     pub message: &'a str,
 }
 
+/// A part of a [sequence](Lark::sequence).
+#[derive(Clone, Copy)]
+pub enum Piece<'a> {
+    /// A format's own text, which has control tokens in it where the vocabulary has them.
+    Marker(&'a str),
+    /// Text that is never a control token.
+    Text(&'a str),
+    /// An expression for use in a terminal, or nothing.
+    Pattern(&'a str),
+}
+
 pub struct Lark<'a> {
     controls: &'a [(&'static str, u32)],
     text: String,
@@ -204,19 +215,60 @@ impl<'a> Lark<'a> {
     /// Exactly `text`, with the markers in it as control tokens where the vocabulary has them.
     pub fn literal(&self, mut text: &str) -> String {
         let mut parts = Vec::new();
-        let first = |text: &str| {
-            self.controls
-                .iter()
-                .filter_map(|&(marker, id)| Some((text.find(marker)?, marker, id)))
-                .min()
-        };
-        while let Some((offset, marker, id)) = first(text) {
+        while let Some((offset, marker, id)) = self.first_control(text) {
             parts.extend((offset > 0).then(|| quote(&text[..offset])));
             parts.push(format!("<[{id}]>"));
             text = &text[offset + marker.len()..];
         }
         parts.extend((!text.is_empty() || parts.is_empty()).then(|| quote(text)));
         parts.join(" ")
+    }
+
+    /// Its offset in `text`, its own text, and its id.
+    fn first_control(&self, text: &str) -> Option<(usize, &'static str, u32)> {
+        let controls = self.controls.iter();
+        controls
+            .filter_map(|&(marker, id)| Some((text.find(marker)?, marker, id)))
+            .min()
+    }
+
+    /// The pieces in order. All that is between two control tokens becomes one terminal.
+    pub fn sequence(&mut self, pieces: &[Piece<'_>]) -> String {
+        let (mut parts, mut run) = (Vec::new(), Vec::new());
+        for &piece in pieces {
+            let Piece::Marker(mut text) = piece else {
+                run.push(piece);
+                continue;
+            };
+            while let Some((offset, marker, id)) = self.first_control(text) {
+                run.push(Piece::Text(&text[..offset]));
+                parts.extend(self.one_terminal(std::mem::take(&mut run)));
+                parts.push(format!("<[{id}]>"));
+                text = &text[offset + marker.len()..];
+            }
+            run.push(Piece::Text(text));
+        }
+        parts.extend(self.one_terminal(run));
+        parts.join(" ")
+    }
+
+    fn one_terminal(&mut self, mut run: Vec<Piece<'_>>) -> Option<String> {
+        use Piece::{Marker, Pattern, Text};
+        run.retain(|(Marker(text) | Text(text) | Pattern(text))| !text.is_empty());
+        let texts = run.iter().map(|piece| match *piece {
+            Marker(text) | Text(text) => Some(text),
+            Pattern(_) => None,
+        });
+        if let Some(text) = texts.collect::<Option<String>>() {
+            return (!text.is_empty()).then(|| quote(&text));
+        }
+        let expressions = run.iter().map(|piece| match *piece {
+            Marker(text) | Text(text) => quote(text),
+            Pattern(expression) => expression.into(),
+        });
+        let body = Vec::from_iter(expressions).join(" ");
+        let is_name = body.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        Some(if is_name { body } else { self.terminal(&body) })
     }
 
     /// A terminal for the texts of `base` that contain none of `markers`.
@@ -237,10 +289,7 @@ impl<'a> Lark<'a> {
 
     /// The terminal `text`, which must not contain `marker`, and then the marker.
     pub fn through(&mut self, text: &str, marker: &str) -> String {
-        match self.controls.iter().find(|(control, _)| *control == marker) {
-            Some((_, id)) => format!("{text} <[{id}]>"),
-            None => self.terminal(&format!("{text} {}", quote(marker))),
-        }
+        self.sequence(&[Piece::Pattern(text), Piece::Marker(marker)])
     }
 
     /// A text that contains none of `markers`, and then `end`, which is forced when the budget runs

@@ -8,7 +8,7 @@ use crate::reply::schema::{Count, MAX_COUNTED_PROPERTIES, Object};
 
 const PARAMETER_BITS: usize = 64;
 
-/// Each form includes what follows the member, which in XML is all that tells where its value ends.
+/// Each form includes what follows the member, which between tags is all that tells where its value ends.
 pub struct Member {
     pub before_another: String,
     pub last: String,

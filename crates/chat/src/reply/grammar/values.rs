@@ -1,32 +1,63 @@
-//! Grammars for the values of a schema: as JSON, and as Gemma writes them.
+//! Grammars for the values of a schema, in JSON or a notation like it.
 
 use std::collections::HashMap;
 
 use serde_json::json;
 
-use super::lark::{BuildResult, Lark, SELF_RULE, containing, either, lexeme, quote, repeated};
+use super::lark::{BuildResult, Lark, SELF_RULE, either, lexeme, quote, repeated};
 use super::members::{Member, Members, Order, may_be_empty};
-use crate::reply::format::{GEMMA_QUOTE, GEMMA_STRING_ENDS};
 use crate::reply::schema::{
-    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, Schema, SchemaId, Shape,
+    Array, Literals, MAX_DEPTH, NumberGrammar, Numbers, Object, Schema, SchemaId, Shape, Strings,
 };
+use crate::reply::tool::CompiledTool;
 
 /// Between JSON's tokens. It is bounded, as small models would otherwise write nothing else.
 const GAP: &str = r"( |\n[ \t]{0,24})?";
-const GEMMA_PLAIN_KEY: &str = r#"/[^\s:,{}\[\]<"]([^\n:,{}\[\]<"]*[^\s:,{}\[\]<"])?/"#;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Notation {
-    Json,
-    /// No white space, bare keys, and strings between two markers, with no escapes.
-    Gemma,
+/// How a format writes values. Whatever it leaves out is as in JSON.
+pub trait Notation {
+    /// What stands for one of JSON's punctuation marks.
+    fn mark(&self, lark: &mut Lark<'_>, sign: char) -> String {
+        mark(lark, sign)
+    }
+
+    fn literals(&self, lark: &mut Lark<'_>, literals: &Literals) -> String {
+        lark.terminal(&scalars(literals.iter()))
+    }
+
+    fn string(&self, lark: &mut Lark<'_>, strings: &Strings) -> String {
+        let text = lexeme(&strings.regular(true));
+        lark.terminal(&format!(r#""\"" {text} "\"""#))
+    }
+
+    fn key(&self, _lark: &mut Lark<'_>, name: &str) -> String {
+        quote(&quote(name))
+    }
+
+    /// The keys that a schema allows without naming them.
+    fn other_keys(&self, lark: &mut Lark<'_>, keys: &Strings) -> String {
+        self.string(lark, keys)
+    }
+
+    /// Whether models have learnt another order of keys than the schema's.
+    fn reorders_keys(&self) -> bool {
+        false
+    }
 }
 
-/// One of JSON's punctuation marks, with the white space that may surround it. It is a rule because
+pub struct Json;
+
+impl Notation for Json {}
+
+pub fn json_arguments(lark: &mut Lark<'_>, tool: &CompiledTool) -> BuildResult<String> {
+    Values::new(lark, &tool.parameters, &Json).arguments(&Json)
+}
+
+/// A punctuation mark, with the white space that may surround it. It is a rule because
 /// each use of a terminal takes one of llguidance's 65,000 symbols.
 pub fn mark(lark: &mut Lark<'_>, mark: char) -> String {
-    let before = if matches!(mark, '{' | '[') { "" } else { GAP };
-    let after = if matches!(mark, '}' | ']') { "" } else { GAP };
+    let before = if "{[(".contains(mark) { "" } else { GAP };
+    let after = if "}])".contains(mark) { "" } else { GAP };
     lark.rule(&format!(r"/{before}\{mark}{after}/"))
 }
 
@@ -47,14 +78,14 @@ pub fn scalars<'a>(texts: impl Iterator<Item = &'a String> + Clone) -> String {
 pub struct Values<'a, 'b> {
     pub lark: &'a mut Lark<'b>,
     schema: &'a Schema,
-    notation: Notation,
+    notation: &'a dyn Notation,
     /// `None` while a rule is being written, unless it has turned out to refer to itself.
     rules: HashMap<SchemaId, Option<String>>,
     depth: usize,
 }
 
 impl<'a, 'b> Values<'a, 'b> {
-    pub fn new(lark: &'a mut Lark<'b>, schema: &'a Schema, notation: Notation) -> Self {
+    pub fn new(lark: &'a mut Lark<'b>, schema: &'a Schema, notation: &'a dyn Notation) -> Self {
         Self {
             lark,
             schema,
@@ -64,9 +95,10 @@ impl<'a, 'b> Values<'a, 'b> {
         }
     }
 
-    /// The object that holds a call's arguments. In the schema's order, a model that began with a
-    /// later property would lose the optional ones before it.
-    pub fn arguments(&mut self) -> BuildResult<String> {
+    /// The object that holds a call's arguments, with its own keys and marks in `notation`. In the
+    /// schema's order, a model that began with a later property would lose the optional ones before
+    /// it.
+    pub fn arguments(&mut self, notation: &dyn Notation) -> BuildResult<String> {
         let schema = self.schema;
         let form = |object: &Object| {
             let can_lose_one = object
@@ -77,6 +109,7 @@ impl<'a, 'b> Values<'a, 'b> {
                 .any(|property| !property.is_required);
             self.object(
                 object,
+                notation,
                 if can_lose_one {
                     Order::Any
                 } else {
@@ -118,29 +151,13 @@ impl<'a, 'b> Values<'a, 'b> {
     }
 
     pub fn shape(&mut self, shape: &Shape) -> BuildResult<String> {
-        Ok(match (shape, self.notation) {
-            (Shape::Literals(literals), Notation::Json) => {
-                self.lark.terminal(&scalars(literals.iter()))
-            }
-            (Shape::Literals(literals), Notation::Gemma) => self.gemma_literals(literals),
-            (Shape::Number(numbers), _) => self.number(numbers),
-            (Shape::String(strings), Notation::Json) => {
-                self.json_string(&lexeme(&strings.regular(true)))
-            }
-            (Shape::String(strings), Notation::Gemma) => {
-                self.gemma_string(&lexeme(&strings.regular(false)))
-            }
-            (Shape::Array(array), _) => self.array(array)?,
-            (Shape::Object(object), _) => self.object(object, Order::Schema)?,
+        Ok(match shape {
+            Shape::Literals(literals) => self.notation.literals(self.lark, literals),
+            Shape::Number(numbers) => self.number(numbers),
+            Shape::String(strings) => self.notation.string(self.lark, strings),
+            Shape::Array(array) => self.array(array)?,
+            Shape::Object(object) => self.object(object, self.notation, Order::Schema)?,
         })
-    }
-
-    fn mark(&mut self, sign: char) -> String {
-        if self.notation == Notation::Json {
-            mark(self.lark, sign)
-        } else {
-            self.lark.rule(&quote(&sign.to_string()))
-        }
     }
 
     fn number(&mut self, numbers: &Numbers) -> String {
@@ -153,45 +170,8 @@ impl<'a, 'b> Values<'a, 'b> {
         }
     }
 
-    fn json_string(&mut self, text: &str) -> String {
-        self.lark.terminal(&format!(r#""\"" {text} "\"""#))
-    }
-
-    /// The marker ends a string only before `,`, `}` or `]`, so a string may contain it.
-    fn gemma_string(&mut self, text: &str) -> String {
-        let end = format!(
-            "{} {}",
-            quote(GEMMA_QUOTE),
-            either(GEMMA_STRING_ENDS.map(quote))
-        );
-        let text = self
-            .lark
-            .terminal(&format!("{text} & ~{}", containing(&end)));
-        self.gemma_quoted(&text)
-    }
-
-    fn gemma_quoted(&mut self, terminal: &str) -> String {
-        format!(
-            "{} {}",
-            self.lark.literal(GEMMA_QUOTE),
-            self.lark.through(terminal, GEMMA_QUOTE)
-        )
-    }
-
-    fn gemma_literals(&mut self, literals: &Literals) -> String {
-        let strings: Vec<_> = literals.strings().map(|text| quote(&text)).collect();
-        let others = literals.iter().filter(|json| !json.starts_with('"'));
-        let others =
-            (strings.len() < literals.0.len()).then(|| self.lark.terminal(&scalars(others)));
-        either(
-            others
-                .into_iter()
-                .chain((!strings.is_empty()).then(|| self.gemma_string(&either(strings)))),
-        )
-    }
-
     fn array(&mut self, array: &Array) -> BuildResult<String> {
-        let [open, comma, close] = ['[', ',', ']'].map(|sign| self.mark(sign));
+        let [open, comma, close] = ['[', ',', ']'].map(|sign| self.notation.mark(self.lark, sign));
         let (min, len) = (array.count.min, array.prefix.len());
         let has_items = |&position: &usize| {
             array.count.max.is_none_or(|max| position < max)
@@ -235,8 +215,14 @@ impl<'a, 'b> Values<'a, 'b> {
         ))
     }
 
-    fn object(&mut self, object: &Object, order: Order) -> BuildResult<String> {
-        let [open, comma, colon, close] = ['{', ',', ':', '}'].map(|sign| self.mark(sign));
+    fn object(
+        &mut self,
+        object: &Object,
+        notation: &dyn Notation,
+        order: Order,
+    ) -> BuildResult<String> {
+        let [open, comma, colon, close] =
+            ['{', ',', ':', '}'].map(|sign| notation.mark(self.lark, sign));
         let member = |lark: &mut Lark<'_>, key: String, value: String, is_required| {
             let last = lark.rule(&format!("{key} {colon} {value}"));
             Member {
@@ -255,35 +241,19 @@ impl<'a, 'b> Values<'a, 'b> {
             .iter()
             .filter(|property| self.schema.is_satisfiable(property.value))
         {
-            let key = match self.notation {
-                Notation::Json => quote(&quote(&property.name)),
-                Notation::Gemma if is_plain_for_gemma(&property.name) => quote(&property.name),
-                Notation::Gemma => self.gemma_key(&quote(&property.name)),
-            };
+            let key = notation.key(self.lark, &property.name);
             let value = self.value(property.value)?;
             members
                 .named
                 .push(member(self.lark, key, value, property.is_required));
         }
         for (keys, value) in &object.others {
-            let keys = lexeme(
-                &object
-                    .unnamed(keys)
-                    .regular(self.notation == Notation::Json),
-            );
-            let key = match self.notation {
-                Notation::Json => self.json_string(&keys),
-                Notation::Gemma => either([
-                    self.lark.terminal(&format!("{keys} & {GEMMA_PLAIN_KEY}")),
-                    self.gemma_key(&keys),
-                ]),
-            };
+            let key = notation.other_keys(self.lark, &object.unnamed(keys));
             let value = self.value(*value)?;
             members.others.push(member(self.lark, key, value, false));
         }
         self.lark.check_symbols()?;
-        // Gemma's template sorts the keys.
-        let is_unordered = object.is_merged || self.notation == Notation::Gemma;
+        let is_unordered = object.is_merged || notation.reorders_keys();
         Ok(
             match members.write(self.lark, if is_unordered { Order::Any } else { order }) {
                 Some(members) => {
@@ -296,13 +266,4 @@ impl<'a, 'b> Values<'a, 'b> {
             },
         )
     }
-
-    fn gemma_key(&mut self, text: &str) -> String {
-        let text = self.lark.without(text, &[GEMMA_QUOTE]);
-        self.gemma_quoted(&text)
-    }
-}
-
-fn is_plain_for_gemma(key: &str) -> bool {
-    !key.is_empty() && key.trim() == key && !key.contains(|c| ":,{}[]<\"\n".contains(c))
 }

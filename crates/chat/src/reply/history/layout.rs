@@ -2,16 +2,17 @@
 //! on what comes before it, as far as possible, so that a longer conversation keeps the prompt's
 //! prefix.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
+use guanaco_tokenizer::Tokenizer;
 use serde_json::{Value, json};
 
-use super::capabilities::content;
-use super::{Call, Capabilities, Turn, append_paragraph};
-use crate::Role;
-use crate::reply::format::{CallSyntax, ReplyFormat};
-use crate::reply::ids;
+use super::capabilities::{content, reasoned_parts};
+use super::{Call, Capabilities, ToolPlace, Turn, append_paragraph, spaced_json};
+use crate::reply::format::ReplyFormat;
+use crate::reply::formats::CallFormat;
 use crate::reply::tool::CompiledTool;
+use crate::{Role, escape};
 
 /// Each is tried when the template refuses the one before.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,33 +38,43 @@ impl Layout {
     }
 }
 
-/// The messages and tools to give the template.
+/// The messages to give the template, already [escaped](escape), and the tools if it takes them
+/// beside the messages.
 pub fn lay_out(
     messages: &[Turn],
     tools: &[CompiledTool],
     format: &ReplyFormat,
     mut capabilities: Capabilities,
     layout: Layout,
+    tokenizer: &Tokenizer,
 ) -> (Vec<Value>, Option<Vec<Value>>) {
     if format.is_generic || matches!(layout, Layout::ToolsAsText | Layout::Transcript) {
+        capabilities.tool_place = ToolPlace::Text;
         (
-            capabilities.supports_tools,
             capabilities.supports_tool_calls,
             capabilities.supports_tool_results,
-        ) = (false, false, false);
+        ) = (false, false);
     }
+    capabilities.supports_tool_calls &= !format.syntax().writes_history;
     capabilities.supports_later_system_messages &= layout == Layout::Native;
 
-    let mut messages = place_system_messages(messages, capabilities);
-    if !capabilities.supports_tools && !tools.is_empty() {
-        if messages
-            .first()
-            .is_none_or(|first| first.role != Role::System)
-        {
-            messages.insert(0, Turn::new(Role::System, ""));
-        }
-        append_paragraph(&mut messages[0].content, &describe(tools, format.calls));
+    let escaped = messages.iter().map(|message| {
+        let is_assistant = message.role == Role::Assistant && layout != Layout::Transcript;
+        message.escaped(tokenizer, is_assistant)
+    });
+    let mut messages = place_system_messages(escaped, capabilities);
+    if let Some(shape) = format.syntax().shape_id {
+        shape_ids(&mut messages, shape);
     }
+    let declarations = (!tools.is_empty()).then(|| {
+        declare(
+            tools,
+            &mut messages,
+            capabilities.tool_place,
+            format.calls,
+            tokenizer,
+        )
+    });
     if !capabilities.supports_system_role
         && messages
             .first()
@@ -78,9 +89,7 @@ pub fn lay_out(
     if capabilities.supports_tool_calls && !capabilities.supports_parallel_tool_calls {
         messages = one_call_at_a_time(messages);
     }
-    if !(capabilities.supports_tool_calls && capabilities.supports_tool_results) {
-        order_results(&mut messages);
-    }
+    order_results(&mut messages);
     let mut messages = write_out_tool_use(messages, format.calls, capabilities);
     if layout != Layout::Native {
         messages = alternate(messages);
@@ -88,31 +97,85 @@ pub fn lay_out(
     if layout == Layout::Transcript && messages.len() > 1 {
         messages = vec![transcript(&messages)];
     }
-    let declarations = (capabilities.supports_tools && !tools.is_empty())
-        .then(|| tools.iter().map(|tool| tool.declaration.clone()).collect());
-    (
-        messages
-            .into_iter()
-            .map(|message| to_json(message, format, capabilities))
-            .collect(),
-        declarations,
-    )
+    let adapted = messages
+        .into_iter()
+        .flat_map(|message| match message.calls.is_empty() {
+            true => vec![message],
+            false => format.calls.adapt(message),
+        });
+    let messages = adapted.map(|message| to_json(message, capabilities));
+    (messages.collect(), declarations.flatten())
+}
+
+/// Puts the tools in the system message, or else returns their declarations.
+fn declare(
+    tools: &[CompiledTool],
+    messages: &mut Vec<Turn>,
+    place: ToolPlace,
+    format: &dyn CallFormat,
+    tokenizer: &Tokenizer,
+) -> Option<Vec<Value>> {
+    if matches!(place, ToolPlace::Tools | ToolPlace::XmlTools) {
+        return Some(tools.iter().map(|tool| tool.declaration.clone()).collect());
+    }
+    if messages
+        .first()
+        .is_none_or(|first| first.role != Role::System)
+    {
+        messages.insert(0, Turn::new(Role::System, ""));
+    }
+    let functions = tools
+        .iter()
+        .map(|tool| escape::json(&tool.declaration["function"], tokenizer));
+    if place == ToolPlace::SystemMessage {
+        let list = spaced_json(&functions.collect());
+        messages[0].extra.insert("tools".into(), list.into());
+    } else {
+        append_paragraph(&mut messages[0].content, &describe(functions, format));
+    }
+    None
+}
+
+/// Gives each call an id that the template takes, and each result that of its call.
+fn shape_ids(messages: &mut [Turn], shape: fn(&str, &str, usize) -> String) {
+    let (mut shaped, mut count) = (HashMap::<String, VecDeque<String>>::new(), 0);
+    for message in messages {
+        if message.role == Role::Assistant {
+            shaped = HashMap::new();
+        }
+        for call in &mut message.calls {
+            let id = shape(&call.id, &call.name, count);
+            let given = std::mem::replace(&mut call.id, id.clone());
+            shaped.entry(given).or_default().push_back(id);
+            count += 1;
+        }
+        if message.role == Role::Tool {
+            let name = message.name.as_deref().unwrap_or_default();
+            let id = shaped
+                .get_mut(&message.call_id)
+                .and_then(VecDeque::pop_front);
+            message.call_id = id.unwrap_or_else(|| shape(&message.call_id, name, count));
+        }
+    }
 }
 
 /// Joins the opening system messages. A later one that the template cannot show becomes a user
 /// message, or is added to a tool's result: a user's turn there would make templates drop the
 /// reasoning before it.
-fn place_system_messages(messages: &[Turn], capabilities: Capabilities) -> Vec<Turn> {
+fn place_system_messages(
+    messages: impl ExactSizeIterator<Item = Turn>,
+    capabilities: Capabilities,
+) -> Vec<Turn> {
     let mut placed: Vec<Turn> = Vec::with_capacity(messages.len());
     for message in messages {
         match placed.last_mut() {
             Some(last) if message.role == Role::System => match last.role {
                 Role::System => append_paragraph(&mut last.content, &message.content),
-                _ if capabilities.supports_later_system_messages => placed.push(message.clone()),
+                _ if capabilities.supports_later_system_messages => placed.push(message),
                 Role::Tool => append_paragraph(&mut last.content, &message.content),
-                _ => placed.push(Turn::new(Role::User, &message.content)),
+                _ => placed.push(Turn::new(Role::User, message.content)),
             },
-            _ => placed.push(message.clone()),
+            _ => placed.push(message),
         }
     }
     placed
@@ -153,7 +216,7 @@ fn one_call_at_a_time(messages: Vec<Turn>) -> Vec<Turn> {
     split
 }
 
-/// Text shows no ids, so only its order ties a result to its call.
+/// Most templates show no ids, so only its order ties a result to its call.
 fn order_results(messages: &mut [Turn]) {
     for turn in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
         let Some((caller, results)) = turn.split_first_mut() else {
@@ -177,7 +240,7 @@ fn order_results(messages: &mut [Turn]) {
 /// Turns into text the calls and results that the template would drop or refuse.
 fn write_out_tool_use(
     messages: Vec<Turn>,
-    syntax: CallSyntax,
+    format: &dyn CallFormat,
     capabilities: Capabilities,
 ) -> Vec<Turn> {
     let mut written: Vec<Turn> = Vec::with_capacity(messages.len());
@@ -188,10 +251,11 @@ fn write_out_tool_use(
             follows_call = !message.calls.is_empty();
         }
         if !capabilities.supports_tool_calls && !message.calls.is_empty() {
-            append_paragraph(
-                &mut message.content,
-                &format_calls(&std::mem::take(&mut message.calls), syntax),
-            );
+            let calls = format.write(&std::mem::take(&mut message.calls));
+            if !message.content.is_empty() {
+                message.content += format.syntax().before_calls;
+            }
+            message.content += &escape::hide_end_of_reasoning(&calls);
         }
         if is_result && !(capabilities.supports_tool_results && follows_call) {
             let text = format!("<tool_response>\n{}\n</tool_response>", message.content);
@@ -261,20 +325,13 @@ fn transcript(messages: &[Turn]) -> Turn {
     Turn::new(Role::User, text)
 }
 
-fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
-    let functions: Vec<String> = tools
-        .iter()
-        .map(|tool| tool.declaration["function"].to_string())
-        .collect();
-    let arguments = [("PARAMETER".into(), "VALUE".into())].into_iter().collect();
-    let example = format_calls(
-        &[Call {
-            id: String::new(),
-            name: "TOOL_NAME".into(),
-            arguments,
-        }],
-        syntax,
-    );
+fn describe(functions: impl Iterator<Item = Value>, format: &dyn CallFormat) -> String {
+    let functions = Vec::from_iter(functions.map(|function| function.to_string()));
+    let example = format.write(&[Call {
+        id: String::new(),
+        name: "TOOL_NAME".into(),
+        arguments: [("PARAMETER".into(), "VALUE".into())].into_iter().collect(),
+    }]);
     format!(
         "You can use these tools:\n{}\n\nTo use one, write this and wait for its result:\n{example}\n\n\
          If no tool is needed, answer in plain text.",
@@ -282,50 +339,8 @@ fn describe(tools: &[CompiledTool], syntax: CallSyntax) -> String {
     )
 }
 
-/// Calls as the model would write them, or as near as text can come.
-fn format_calls(calls: &[Call], syntax: CallSyntax) -> String {
-    let (open, close) = (syntax.opener().unwrap_or_default(), syntax.closer());
-    let format_call = |call: &Call| {
-        let (name, arguments) = (&call.name, Value::from(call.arguments.clone()));
-        let object = |key| {
-            format!(
-                "{{\"name\": {}, \"{key}\": {arguments}}}",
-                Value::from(name.as_str())
-            )
-        };
-        match syntax {
-            CallSyntax::Json { list: true, .. } => object("arguments"),
-            CallSyntax::Json { .. } => format!("{open}\n{}\n{close}", object("arguments")),
-            CallSyntax::Bare => object("parameters"),
-            CallSyntax::Gemma => format!("{open}call:{name}{arguments}{close}"),
-            CallSyntax::Mistral => format!("{open}{name}[ARGS]{arguments}"),
-            CallSyntax::Harmony => format!("to=functions.{name} {arguments}"),
-            CallSyntax::Xml => {
-                let parameter = |(key, value): (&String, &Value)| {
-                    let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-                    format!("<parameter={key}>\n{text}\n</parameter>\n")
-                };
-                let parameters: String = call.arguments.iter().map(parameter).collect();
-                format!("{open}\n<function={name}>\n{parameters}</function>\n{close}")
-            }
-        }
-    };
-    let calls: Vec<String> = calls.iter().map(format_call).collect();
-    match syntax {
-        CallSyntax::Json { list: true, .. } => format!("{open}[{}]{close}", calls.join(", ")),
-        _ => calls.join("\n"),
-    }
-}
-
 /// Templates test whether a key is present, so none is there without a value.
-fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) -> Value {
-    // gpt-oss has one place for the text before a call.
-    if format.calls == CallSyntax::Harmony && !message.calls.is_empty() {
-        append_paragraph(
-            &mut message.reasoning,
-            &std::mem::take(&mut message.content),
-        );
-    }
+fn to_json(mut message: Turn, capabilities: Capabilities) -> Value {
     if capabilities.needs_text
         && message.role == Role::Assistant
         && message.calls.is_empty()
@@ -333,14 +348,13 @@ fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) 
     {
         message.content.push(' ');
     }
-    let id = |id: &str| {
-        if format.has_short_ids() {
-            ids::shorten(id)
-        } else {
-            id.into()
-        }
-    };
     let mut json = json!({"role": message.role.name(), "content": content(&message.content, capabilities.needs_parts)});
+    if capabilities.needs_reasoning_as_part && !message.reasoning.is_empty() {
+        json["content"] = reasoned_parts(&message.reasoning, &message.content);
+    }
+    for (key, value) in message.extra {
+        json[key] = value;
+    }
     if !message.reasoning.is_empty()
         || (capabilities.needs_reasoning && message.role == Role::Assistant)
     {
@@ -350,7 +364,7 @@ fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) 
         json["name"] = name.into();
     }
     if message.role == Role::Tool {
-        json["tool_call_id"] = id(&message.call_id).into();
+        json["tool_call_id"] = message.call_id.into();
     }
     if !message.calls.is_empty() {
         let call = |call: Call| {
@@ -360,7 +374,7 @@ fn to_json(mut message: Turn, format: &ReplyFormat, capabilities: Capabilities) 
             } else {
                 arguments
             };
-            json!({"id": id(&call.id), "type": "function", "function": {"name": call.name, "arguments": arguments}})
+            json!({"id": call.id, "type": "function", "function": {"name": call.name, "arguments": arguments}})
         };
         json["tool_calls"] = message.calls.into_iter().map(call).collect();
     }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 
 use super::{Call, Turn, append_paragraph};
-use crate::reply::format::{CallSyntax, ReplyFormat, harmony};
+use crate::reply::format::ReplyFormat;
 use crate::reply::request::{ChatRequest, RequestError};
 use crate::{Message, Part, Role};
 
@@ -184,16 +184,20 @@ fn separate_reasoning(turn: &mut Turn, format: &ReplyFormat) {
     let Some(style) = format.reasoning else {
         return;
     };
-    if let Some(rest) = turn.content.trim_start().strip_prefix(style.open) {
+    if let Some(rest) = turn
+        .content
+        .trim_start()
+        .strip_prefix(style.open.trim_start())
+    {
         let closed = rest.split_once(style.close);
         let (reasoning, content) = closed.unwrap_or((rest, ""));
         turn.closes_reasoning = closed.is_some();
         (turn.reasoning, turn.content) = (reasoning.trim().into(), content.trim_start().into());
     }
-    // gpt-oss's template refuses these headers in any text.
-    if format.calls == CallSyntax::Harmony {
+    let channels = format.syntax().channels.iter();
+    for header in channels.flat_map(|channels| channels.refused) {
         for text in [&mut turn.content, &mut turn.reasoning] {
-            *text = text.replace(style.open, " ").replace(harmony::FINAL, " ");
+            *text = text.replace(header, " ");
         }
     }
 }

@@ -65,6 +65,16 @@ impl<'a> Cursor<'a> {
         }
     }
 
+    /// The first of `literals` that is here.
+    pub fn eat_any(&mut self, literals: &[&str]) -> ParseResult<bool> {
+        let mut literals = literals.iter();
+        literals.try_fold(false, |found, literal| Ok(found || self.eat(literal)?))
+    }
+
+    pub fn is_before_any(&self, literals: &[&str]) -> ParseResult<bool> {
+        self.clone().eat_any(literals)
+    }
+
     /// Skips white space, whether or not `literal` follows.
     pub fn eat_spaced(&mut self, literal: &str) -> ParseResult<bool> {
         self.take_while(char::is_whitespace)?;

@@ -1,4 +1,4 @@
-use super::markup::Call;
+use super::markup::ParsedCall;
 use crate::reply::ids::CallIds;
 use crate::reply::request::ReasoningFormat;
 
@@ -202,14 +202,14 @@ impl Output {
         self.skip_space();
     }
 
-    pub fn call(&mut self, call: Call) {
+    pub fn call(&mut self, call: ParsedCall) {
         let index = self.calls;
         self.calls += 1;
         self.content.space.clear();
         self.skip_space();
         self.events.push(ReplyEvent::CallStart {
             index,
-            id: self.ids.next(call.id),
+            id: self.ids.next(call.id, &call.name),
             name: call.name,
         });
         self.events.push(ReplyEvent::CallArguments {

@@ -1,84 +1,67 @@
-//! Reads the calls of each format, and the headers of gpt-oss's messages.
+//! Reads the markup around a format's calls, and has the pieces that formats read them with.
 
 use super::cursor::{Cursor, ParseError, ParseResult};
-use super::{value, xml};
-use crate::reply::format::{CallSyntax, PYTHON_TAG, harmony};
+use crate::reply::formats::CallFormat;
 use crate::reply::tool::CompiledTool;
 
-pub struct Call {
+pub struct ParsedCall {
+    /// As the model wrote it.
     pub id: Option<String>,
     pub name: String,
+    /// A JSON object.
     pub arguments: String,
 }
 
+impl ParsedCall {
+    pub fn new(tool: &CompiledTool, arguments: String) -> Self {
+        Self {
+            id: None,
+            name: tool.name.clone(),
+            arguments,
+        }
+    }
+}
+
 pub enum Markup {
-    Calls(Vec<Call>),
+    Calls(Vec<ParsedCall>),
     /// A header, and what kind of text follows it.
     Reasoning,
     Content,
 }
 
+impl From<ParsedCall> for Markup {
+    fn from(call: ParsedCall) -> Self {
+        Self::Calls(vec![call])
+    }
+}
+
 /// Reads from the opening marker on. Only `tools` may be called.
 pub fn read(
     cursor: &mut Cursor<'_>,
-    syntax: CallSyntax,
+    format: &dyn CallFormat,
     tools: &[CompiledTool],
 ) -> ParseResult<Markup> {
-    if !eat_opener(cursor, syntax)? && syntax.opener().is_none() {
-        cursor.eat(PYTHON_TAG)?;
+    let syntax = format.syntax();
+    if !cursor.eat_any(syntax.openers)? {
+        cursor.eat(syntax.optional_opener)?;
     }
-    if syntax == CallSyntax::Harmony {
-        return header(cursor, tools);
+    match format.read(cursor, tools, true)? {
+        Markup::Calls(calls) if calls.is_empty() => Err(ParseError::Invalid),
+        markup => cursor.close(syntax.closer).map(|()| markup),
     }
-    let calls = calls(cursor, syntax, tools, true)?;
-    cursor.close(syntax.closer()).map(|()| Markup::Calls(calls))
 }
 
-pub fn eat_opener(cursor: &mut Cursor<'_>, syntax: CallSyntax) -> ParseResult<bool> {
-    syntax
-        .openers()
-        .into_iter()
-        .try_fold(false, |found, opener| Ok(found || cursor.eat(opener)?))
-}
-
-/// Reads what is between the opener and the closer.
-pub fn calls(
+/// One call, and another for as long as `start` follows.
+pub fn block(
     cursor: &mut Cursor<'_>,
-    syntax: CallSyntax,
-    tools: &[CompiledTool],
-    is_tagged: bool,
-) -> ParseResult<Vec<Call>> {
-    let calls = match syntax {
-        CallSyntax::Xml => vec![xml::call(cursor, tools, is_tagged)?],
-        CallSyntax::Gemma => {
-            cursor.expect("call:")?;
-            let name = tool_named(cursor, tools, &["{"])?.name.clone();
-            vec![Call {
-                id: None,
-                name,
-                arguments: value::object(cursor)?,
-            }]
-        }
-        CallSyntax::Mistral => vec![mistral_call(cursor, tools)?],
-        CallSyntax::Json { .. } if cursor.eat_spaced("[")? => {
-            value::sequence(cursor, "]", |cursor| json_call(cursor, tools))?
-        }
-        CallSyntax::Json { .. } | CallSyntax::Bare | CallSyntax::Harmony => {
-            vec![json_call(cursor, tools)?]
-        }
-    };
-    if calls.is_empty() {
-        Err(ParseError::Invalid)
-    } else {
-        Ok(calls)
+    start: &str,
+    mut call: impl FnMut(&mut Cursor<'_>) -> ParseResult<ParsedCall>,
+) -> ParseResult<Markup> {
+    let mut calls = vec![call(cursor)?];
+    while cursor.clone().eat_spaced(start)? {
+        calls.push(call(cursor)?);
     }
-}
-
-fn declared<'a>(tools: &'a [CompiledTool], name: &str) -> ParseResult<&'a CompiledTool> {
-    tools
-        .iter()
-        .find(|tool| tool.name == name)
-        .ok_or(ParseError::Invalid)
+    Ok(Markup::Calls(calls))
 }
 
 /// The tool with the longest name that appears here before one of `ends`. A name may have any
@@ -105,93 +88,6 @@ pub fn tool_named<'a>(
     cursor.eat(tool.name.trim_start()).map(|_| tool)
 }
 
-fn json_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Call> {
-    cursor.expect("{")?;
-    let (mut name, mut id, mut arguments) = (None, None, String::from("{}"));
-    for (key, json) in value::members(cursor)? {
-        let text = serde_json::from_str::<String>(&json).ok();
-        match key.as_str() {
-            "name" => name = text,
-            "id" => id = text,
-            "type" => {}
-            // Some models write the arguments as a string of JSON, as the API does.
-            "arguments" | "parameters" => {
-                arguments = text.and_then(|text| value::whole(&text)).unwrap_or(json)
-            }
-            _ => return Err(ParseError::Invalid),
-        }
-    }
-    let name = declared(tools, &name.ok_or(ParseError::Invalid)?)?
-        .name
-        .clone();
-    if arguments.starts_with('{') {
-        Ok(Call {
-            id,
-            name,
-            arguments,
-        })
-    } else {
-        Err(ParseError::Invalid)
-    }
-}
-
-fn mistral_call(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Call> {
-    let name = tool_named(cursor, tools, &["[", "{"])?.name.clone();
-    let id = if cursor.eat_spaced("[CALL_ID]")? {
-        Some(word(cursor)?.into())
-    } else {
-        None
-    };
-    cursor.eat("[ARGS]")?;
-    Ok(Call {
-        id,
-        name,
-        arguments: value::object(cursor)?,
-    })
-}
-
-fn word<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
+pub fn word<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
     cursor.take_while(|c| !c.is_whitespace() && !"<[{".contains(c))
-}
-
-/// The recipient may come before or after the channel, and a content type after either.
-fn header(cursor: &mut Cursor<'_>, tools: &[CompiledTool]) -> ParseResult<Markup> {
-    for end in [harmony::END, "<|call|>", "<|return|>"] {
-        if cursor.eat(end)? {
-            return Ok(Markup::Content);
-        }
-    }
-    if cursor.eat(harmony::START)? {
-        word(cursor)?;
-    }
-    let (mut channel, mut recipient, mut has_type) = (None, None, false);
-    while !cursor.eat_spaced(harmony::MESSAGE)? {
-        if cursor.is_at_end() && recipient.is_none() && !has_type {
-            return Ok(Markup::Content);
-        } else if channel.is_none() && cursor.eat(harmony::CHANNEL)? {
-            channel = Some(word(cursor)?);
-        } else if recipient.is_none() && cursor.eat("to=")? {
-            cursor.eat("functions.")?;
-            recipient = Some(tool_named(cursor, tools, &["<", "json", "code"])?);
-        } else if channel.is_some() && !has_type {
-            cursor.eat_spaced(harmony::CONSTRAIN)?;
-            word(cursor)?;
-            has_type = true;
-        } else {
-            return Err(ParseError::Invalid);
-        }
-    }
-    let Some(recipient) = recipient else {
-        return Ok(if channel == Some("analysis") {
-            Markup::Reasoning
-        } else {
-            Markup::Content
-        });
-    };
-    let name = recipient.name.clone();
-    Ok(Markup::Calls(vec![Call {
-        id: None,
-        name,
-        arguments: value::object(cursor)?,
-    }]))
 }

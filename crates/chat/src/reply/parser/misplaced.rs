@@ -4,43 +4,36 @@
 //! if it fits the tool's schema, and what follows it shows that the model meant it.
 
 use super::cursor::{Cursor, ParseError, ParseResult};
-use super::markup::{self, Call};
-use crate::reply::format::CallSyntax;
+use super::markup::{Markup, ParsedCall};
+use crate::reply::formats::{CallFormat, Syntax};
 use crate::reply::schema::Validator;
 use crate::reply::tool::CompiledTool;
 
-/// Reads from one of the format's [bare starts](CallSyntax::bare_starts).
+/// Reads from one of the format's [bare starts](Syntax::bare_starts).
 pub fn untagged(
     cursor: &mut Cursor<'_>,
-    syntax: CallSyntax,
+    format: &dyn CallFormat,
     tools: &[CompiledTool],
     starts_line: bool,
-) -> ParseResult<Vec<Call>> {
-    let calls = without_opener(cursor, syntax, tools)?;
-    let mut ahead = cursor.clone();
-    if !syntax.closer().is_empty() && ahead.eat_spaced(syntax.closer())? {
+) -> ParseResult<Vec<ParsedCall>> {
+    let calls = valid(format.read(cursor, tools, false)?, tools)?;
+    let (mut ahead, closer) = (cursor.clone(), format.syntax().closer);
+    if !closer.is_empty() && ahead.eat_spaced(closer)? {
         *cursor = ahead;
-        return Ok(calls);
+    } else if !format.is_meant(&mut ahead, starts_line)? {
+        return Err(ParseError::Invalid);
     }
-    let is_meant = match syntax {
-        CallSyntax::Xml => !ahead.eat_spaced("`")?,
-        _ => starts_line && (ends(&mut ahead)? || starts_call(&ahead, syntax)?),
-    };
-    if is_meant {
-        Ok(calls)
-    } else {
-        Err(ParseError::Invalid)
-    }
+    Ok(calls)
 }
 
 /// Calls up to the end of the text. Otherwise the cursor is left after the last whole one.
 pub fn to_the_end(
     cursor: &mut Cursor<'_>,
-    syntax: CallSyntax,
+    format: &dyn CallFormat,
     tools: &[CompiledTool],
     parallel: bool,
-) -> ParseResult<Vec<Call>> {
-    let mut calls = Vec::new();
+) -> ParseResult<Vec<ParsedCall>> {
+    let (syntax, mut calls) = (format.syntax(), Vec::new());
     loop {
         let mut ahead = cursor.clone();
         if ends(&mut ahead)? {
@@ -53,13 +46,18 @@ pub fn to_the_end(
         } else if !parallel && !calls.is_empty() {
             return Err(ParseError::Invalid);
         }
-        calls.extend(match markup::eat_opener(&mut ahead, syntax)? {
-            true => valid(markup::calls(&mut ahead, syntax, tools, true)?, tools)?,
-            false => without_opener(&mut ahead, syntax, tools)?,
-        });
-        ahead.close(syntax.closer())?;
+        let is_tagged = ahead.eat_any(syntax.openers)?;
+        calls.extend(valid(format.read(&mut ahead, tools, is_tagged)?, tools)?);
+        ahead.close(syntax.closer)?;
         *cursor = ahead;
     }
+}
+
+/// Whether, after any white space, the reply ends or another call starts.
+pub fn is_end_or_call(cursor: &mut Cursor<'_>, syntax: &Syntax) -> ParseResult<bool> {
+    Ok(ends(cursor)?
+        || cursor.is_before_any(syntax.openers)?
+        || cursor.is_before_any(syntax.bare_starts)?)
 }
 
 fn ends(cursor: &mut Cursor<'_>) -> ParseResult<bool> {
@@ -67,48 +65,20 @@ fn ends(cursor: &mut Cursor<'_>) -> ParseResult<bool> {
     Ok(cursor.is_at_end())
 }
 
-fn starts_call(cursor: &Cursor<'_>, syntax: CallSyntax) -> ParseResult<bool> {
-    let mut starts = syntax
-        .openers()
-        .into_iter()
-        .chain(syntax.bare_starts().iter().copied());
-    starts.try_fold(
-        false,
-        |found, start| Ok(found || cursor.clone().eat(start)?),
-    )
-}
-
-fn without_opener(
-    cursor: &mut Cursor<'_>,
-    syntax: CallSyntax,
-    tools: &[CompiledTool],
-) -> ParseResult<Vec<Call>> {
-    // Other JSON is let through at once, rather than held back until it is whole.
-    if matches!(syntax, CallSyntax::Json { .. }) {
-        let mut ahead = cursor.clone();
-        ahead.eat("[")?;
-        ["{", "\"name\"", ":", "\""]
-            .into_iter()
-            .try_for_each(|text| ahead.expect(text))?;
-        markup::tool_named(&mut ahead, tools, &["\""])?;
-        ["\"", ","]
-            .into_iter()
-            .try_for_each(|text| ahead.expect(text))?;
-    }
-    valid(markup::calls(cursor, syntax, tools, false)?, tools)
-}
-
-fn valid(calls: Vec<Call>, tools: &[CompiledTool]) -> ParseResult<Vec<Call>> {
-    let fits = |call: &Call| {
+fn valid(markup: Markup, tools: &[CompiledTool]) -> ParseResult<Vec<ParsedCall>> {
+    let fits = |call: &ParsedCall| {
         let schema = &tools.iter().find(|tool| tool.name == call.name)?.parameters;
         Some(
             Validator::new(schema)
                 .is_valid(schema.root, &serde_json::from_str(&call.arguments).ok()?),
         )
     };
-    if calls.iter().all(|call| fits(call) == Some(true)) {
-        Ok(calls)
-    } else {
-        Err(ParseError::Invalid)
+    match markup {
+        Markup::Calls(calls)
+            if !calls.is_empty() && calls.iter().all(|call| fits(call) == Some(true)) =>
+        {
+            Ok(calls)
+        }
+        _ => Err(ParseError::Invalid),
     }
 }

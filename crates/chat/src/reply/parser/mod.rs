@@ -1,11 +1,10 @@
 //! Splits a reply into reasoning, content and tool calls as it is generated.
 
-mod cursor;
+pub mod cursor;
 mod events;
-mod markup;
-mod misplaced;
-mod value;
-mod xml;
+pub mod markup;
+pub mod misplaced;
+pub mod value;
 
 use std::sync::Arc;
 
@@ -15,7 +14,8 @@ use self::cursor::{Cursor, ParseError};
 use self::events::Output;
 pub use self::events::{Reply, ReplyEvent, ToolCall};
 use self::markup::Markup;
-use super::format::{CallSyntax, PYTHON_TAG, ReplyFormat, ReplyStart, harmony};
+use super::format::{ReplyFormat, ReplyStart};
+use super::formats::CallFormat;
 use super::ids::CallIds;
 use super::request::ReasoningFormat;
 use super::tool::CompiledTool;
@@ -40,7 +40,7 @@ enum State {
     },
     Reasoning,
     Content,
-    /// At a call, or at the header of a gpt-oss message.
+    /// At a call, or at the header of a message.
     Markup,
     /// At this start of what may be a call without its opener.
     Untagged(&'static str),
@@ -70,7 +70,7 @@ impl ReplyParser {
         let state = match reply_start {
             ReplyStart::Reasoning => State::Reasoning,
             ReplyStart::MidContent => State::Content,
-            _ if config.format.calls == CallSyntax::Harmony => State::Markup,
+            _ if config.format.syntax().channels.is_some() => State::Markup,
             ReplyStart::Undecided | ReplyStart::Answer => State::Start { may_reason: true },
         };
         if state == State::Reasoning && config.reasoning_format == ReasoningFormat::Both {
@@ -83,6 +83,11 @@ impl ReplyParser {
             retry_len: 0,
             output,
         }
+    }
+
+    /// For a prompt that ends with a marker, after which white space is only layout.
+    pub(crate) fn skip_space(&mut self) {
+        self.output.skip_space();
     }
 
     /// The bytes to feed for a token. Control tokens that mark reasoning or calls in this format
@@ -120,7 +125,7 @@ impl ReplyParser {
         // If an invalid call has ended reasoning that was never closed, the reply would otherwise
         // be empty.
         self.output
-            .emit_unclosed_call(self.config.format.calls.closer());
+            .emit_unclosed_call(self.config.format.syntax().closer);
         if self.output.calls() == 0 {
             self.output.release_space();
         }
@@ -198,9 +203,9 @@ impl ReplyParser {
             }
             return marker.len();
         }
-        self.state = match format.calls {
-            CallSyntax::Bare if self.may_call() => State::Markup,
-            CallSyntax::Mistral if self.may_call() => State::Untagged(""),
+        self.state = match format.syntax() {
+            syntax if syntax.openers.is_empty() && self.may_call() => State::Markup,
+            syntax if syntax.starts_with_name && self.may_call() => State::Untagged(""),
             _ => State::Content,
         };
         0
@@ -209,28 +214,20 @@ impl ReplyParser {
     fn read_reasoning(&mut self, text: &str, ended: bool) -> usize {
         let format = &self.config.format;
         let close = format.reasoning.map_or("", |style| style.close);
-        let mut markers = vec![close];
+        let (syntax, mut markers) = (format.syntax(), vec![close]);
         if format.calls_from_reasoning() && self.may_call() {
-            markers.extend(
-                format
-                    .calls
-                    .openers()
-                    .iter()
-                    .chain(format.calls.bare_starts()),
-            );
+            markers.extend([syntax.openers, syntax.bare_starts].concat());
         }
-        if format.calls == CallSyntax::Harmony {
-            markers.extend(harmony::BREAKS);
-        }
+        markers.extend(syntax.channels.iter().flat_map(|channels| channels.breaks));
         let (len, marker) = text_before(text, &markers, ended);
         self.output.reasoning(&text[..len]);
         let Some(marker) = marker else { return len };
-        if marker != close && format.calls != CallSyntax::Harmony {
+        if marker != close && syntax.channels.is_none() {
             self.state = State::CallInReasoning(marker);
             return len;
         }
         self.output.close_reasoning(close);
-        if format.calls != CallSyntax::Harmony {
+        if syntax.channels.is_none() {
             self.state = State::Start { may_reason: false };
             return len + close.len();
         }
@@ -240,21 +237,17 @@ impl ReplyParser {
 
     fn read_content(&mut self, text: &str, ended: bool) -> usize {
         let format = &self.config.format;
-        let openers = if self.may_call() {
-            format.calls.openers()
-        } else {
-            Vec::new()
-        };
-        let openers = if format.calls == CallSyntax::Harmony {
-            harmony::BREAKS
-        } else {
-            &openers
+        let syntax = format.syntax();
+        let openers = match &syntax.channels {
+            Some(channels) => channels.breaks,
+            None if self.may_call() => syntax.openers,
+            None => &[],
         };
         // A control token that is out of place has no text to show.
         let mut markers = [openers, format.wrappers].concat();
         markers.extend(format.controls.iter().map(|&(marker, _)| marker));
         let bare_starts = if self.may_call() {
-            format.calls.bare_starts()
+            syntax.bare_starts
         } else {
             &[]
         };
@@ -334,7 +327,7 @@ impl ReplyParser {
             }
             _ => {
                 let len = closed.map_or(len, |closed| closed.min(len));
-                if format.calls.openers().contains(&start) {
+                if format.syntax().openers.contains(&start) {
                     self.output.start_unclosed_call();
                 }
                 self.output.reasoning(&text[..len]);
@@ -371,17 +364,23 @@ impl ReplyParser {
                 self.state = State::Reasoning;
             }
             Ok(Markup::Content) => {}
-            Ok(Markup::Calls(_)) | Err(_) => self
-                .output
-                .content(text[..len].trim_start_matches(PYTHON_TAG)),
+            Ok(Markup::Calls(_)) | Err(_) => {
+                let (text, opener) = (&text[..len], format.syntax().optional_opener);
+                self.output
+                    .content(text.strip_prefix(opener).unwrap_or(text));
+            }
         }
         len
     }
 }
 
-pub(super) fn starts_with_call(text: &str, syntax: CallSyntax, tools: &[CompiledTool]) -> bool {
+pub(super) fn starts_with_call(
+    text: &str,
+    format: &dyn CallFormat,
+    tools: &[CompiledTool],
+) -> bool {
     matches!(
-        markup::read(&mut Cursor::new(text, true), syntax, tools),
+        markup::read(&mut Cursor::new(text, true), format, tools),
         Ok(Markup::Calls(_))
     )
 }

@@ -1,28 +1,86 @@
 //! Reads a value as models write them and gives compact JSON, with numbers digit for digit.
 //!
-//! Beyond JSON it takes Gemma's quotes and bare keys, Python's constants, and raw line breaks in
-//! strings.
+//! Beyond JSON it takes bare keys, Python's constants, raw line breaks in strings, and a
+//! [`Dialect`]'s own strings.
 
 use serde_json::Value;
 
 use super::cursor::{Cursor, ParseError, ParseResult};
-use crate::reply::format::{GEMMA_QUOTE, GEMMA_STRING_ENDS};
 
 /// Leaves room for the request around the arguments when a client sends them back.
 const MAX_DEPTH: usize = 64;
 
+/// Reads a string as a format writes one, if one comes after any white space. It is told whether
+/// that is a key.
+#[derive(Clone, Copy)]
+pub struct Dialect(pub fn(&mut Cursor<'_>, bool) -> ParseResult<Option<String>>);
+
+pub const JSON: Dialect = Dialect(|_, _| Ok(None));
+
+impl Dialect {
+    /// The keys and JSON values of an object whose `{` has been read.
+    pub fn members(self, cursor: &mut Cursor<'_>) -> ParseResult<Vec<(String, String)>> {
+        self.members_at(cursor, 0)
+    }
+
+    pub fn object(self, cursor: &mut Cursor<'_>) -> ParseResult<String> {
+        cursor.expect("{")?;
+        Ok(join(&self.members(cursor)?))
+    }
+
+    pub fn any(self, cursor: &mut Cursor<'_>) -> ParseResult<String> {
+        self.value(cursor, 0)
+    }
+
+    /// The JSON for a text that is exactly one value.
+    pub fn whole(self, text: &str) -> Option<String> {
+        let mut cursor = Cursor::new(text.trim(), true);
+        self.any(&mut cursor).ok().filter(|_| cursor.is_at_end())
+    }
+
+    fn members_at(
+        self,
+        cursor: &mut Cursor<'_>,
+        depth: usize,
+    ) -> ParseResult<Vec<(String, String)>> {
+        sequence(cursor, "}", |cursor| {
+            let key = match self.string(cursor, true)? {
+                Some(key) => key,
+                None => cursor
+                    .take_while(|c| !":,{}[]<\"\n".contains(c))?
+                    .trim()
+                    .into(),
+            };
+            cursor.expect(":")?;
+            Ok((key, self.value(cursor, depth + 1)?))
+        })
+    }
+
+    fn value(self, cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<String> {
+        if depth > MAX_DEPTH {
+            Err(ParseError::Invalid)
+        } else if let Some(text) = self.string(cursor, false)? {
+            Ok(quoted(&text))
+        } else if cursor.eat("{")? {
+            Ok(join(&self.members_at(cursor, depth)?))
+        } else if cursor.eat("[")? {
+            let items = sequence(cursor, "]", |cursor| self.value(cursor, depth + 1))?;
+            Ok(format!("[{}]", items.join(",")))
+        } else {
+            scalar(cursor)
+        }
+    }
+
+    fn string(self, cursor: &mut Cursor<'_>, is_key: bool) -> ParseResult<Option<String>> {
+        match self.0(cursor, is_key)? {
+            None => json_string(cursor),
+            own => Ok(own),
+        }
+    }
+}
+
 pub fn quoted(text: &str) -> String {
     Value::from(text).to_string()
-}
-
-/// The keys and JSON values of an object whose `{` has been read.
-pub fn members(cursor: &mut Cursor<'_>) -> ParseResult<Vec<(String, String)>> {
-    members_at(cursor, 0)
-}
-
-pub fn object(cursor: &mut Cursor<'_>) -> ParseResult<String> {
-    cursor.expect("{")?;
-    Ok(join(&members(cursor)?))
 }
 
 pub fn join(members: &[(String, String)]) -> String {
@@ -31,31 +89,6 @@ pub fn join(members: &[(String, String)]) -> String {
         .map(|(key, value)| format!("{}:{value}", quoted(key)))
         .collect();
     format!("{{{}}}", members.join(","))
-}
-
-pub fn any(cursor: &mut Cursor<'_>) -> ParseResult<String> {
-    value(cursor, 0)
-}
-
-/// The JSON for a text that is exactly one value.
-pub fn whole(text: &str) -> Option<String> {
-    let mut cursor = Cursor::new(text.trim(), true);
-    value(&mut cursor, 0).ok().filter(|_| cursor.is_at_end())
-}
-
-fn members_at(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<Vec<(String, String)>> {
-    sequence(cursor, "}", |cursor| {
-        let key = match string(cursor)? {
-            None if cursor.eat(GEMMA_QUOTE)? => cursor.until(GEMMA_QUOTE)?.into(),
-            Some(key) => key,
-            None => cursor
-                .take_while(|c| !":,{}[]<\"\n".contains(c))?
-                .trim()
-                .into(),
-        };
-        cursor.expect(":")?;
-        Ok((key, value(cursor, depth + 1)?))
-    })
 }
 
 /// Items with commas between them, up to `close`.
@@ -74,25 +107,7 @@ pub fn sequence<T>(
     Ok(items)
 }
 
-fn value(cursor: &mut Cursor<'_>, depth: usize) -> ParseResult<String> {
-    if depth > MAX_DEPTH {
-        return Err(ParseError::Invalid);
-    }
-    if let Some(text) = string(cursor)? {
-        return Ok(quoted(&text));
-    }
-    if cursor.eat(GEMMA_QUOTE)? {
-        return gemma_string(cursor).map(quoted);
-    }
-    if cursor.eat("{")? {
-        return Ok(join(&members_at(cursor, depth)?));
-    }
-    if cursor.eat("[")? {
-        return Ok(format!(
-            "[{}]",
-            sequence(cursor, "]", |cursor| value(cursor, depth + 1))?.join(",")
-        ));
-    }
+fn scalar(cursor: &mut Cursor<'_>) -> ParseResult<String> {
     match cursor.take_while(|c| c.is_ascii_alphanumeric() || "+-.".contains(c))? {
         "true" | "True" => Ok("true".into()),
         "false" | "False" => Ok("false".into()),
@@ -116,23 +131,7 @@ fn is_number(word: &str) -> bool {
         && (whole == "0" || !whole.starts_with('0'))
 }
 
-/// From after the opening marker. A string may contain the marker, unless what follows would end
-/// the value.
-fn gemma_string<'a>(cursor: &mut Cursor<'a>) -> ParseResult<&'a str> {
-    let start = cursor.clone();
-    loop {
-        cursor.until(GEMMA_QUOTE)?;
-        let mut ends = GEMMA_STRING_ENDS.iter();
-        if cursor.is_at_end()
-            || ends.try_fold(false, |found, end| Ok(found || cursor.clone().eat(end)?))?
-        {
-            let text = cursor.since(&start);
-            return Ok(&text[..text.len() - GEMMA_QUOTE.len()]);
-        }
-    }
-}
-
-fn string(cursor: &mut Cursor<'_>) -> ParseResult<Option<String>> {
+fn json_string(cursor: &mut Cursor<'_>) -> ParseResult<Option<String>> {
     if !cursor.eat_spaced("\"")? {
         return Ok(None);
     }

@@ -10,7 +10,7 @@ use super::{TestChat, calls_of, question, tool, with_tools};
 
 /// The grammar must allow `text`.
 #[track_caller]
-fn reply_to(model: &TestChat, request: &ChatRequest, text: &str) -> Reply {
+pub fn reply_to(model: &TestChat, request: &ChatRequest, text: &str) -> Reply {
     assert!(
         checker(model, request).accepts(text),
         "{}: {text:?}",
@@ -82,7 +82,7 @@ fn a_string_may_contain_the_closing_marker_of_its_argument() {
             );
         }
     }
-    for target in Target::notations().into_iter().filter(Target::is_xml) {
+    for target in Target::notations().into_iter().filter(Target::has_tags) {
         let nested = json!({"x": ["</parameter></function></tool_call>"]});
         assert_eq!(
             target
@@ -116,7 +116,7 @@ fn reasoning_may_mention_and_write_out_calls() {
         ..with_tools()
     };
     for (family, model) in families_with_text_markers()
-        .filter(|(family, _)| !family.reasoning.is_empty() && family.name != "gpt-oss")
+        .filter(|(family, _)| !family.reasoning.is_empty() && !family.has_channels())
     {
         let start = &family.call[..family.call.find("weather").unwrap()];
         let unclosed = &family.call[..family.call.find('7').unwrap()];
@@ -183,7 +183,7 @@ fn a_call_may_end_reasoning_that_was_never_closed() {
         let Some((start, _)) = family.reasoning.split_once("Let me see.") else {
             continue;
         };
-        if family.call.ends_with('>') {
+        if family.call.ends_with('>') && !family.has_channels() {
             let text = format!("{start}Let me see.\n{}", family.call);
             let reply = reply_to(&model, &with_tools(), &text);
             assert_eq!(

@@ -7,7 +7,7 @@ use super::matcher::Checker;
 use super::writing::strict;
 use super::{TestChat, calls_of, question, tool, with_tools};
 
-pub const PHRASES: &[&str] = &[
+const PHRASES: &[&str] = &[
     "\"",
     "\"",
     "}",
@@ -35,6 +35,53 @@ pub const PHRASES: &[&str] = &[
     "{\"name\": \"",
 ];
 
+/// What ends free text in the model's format. One list for all formats would make each too rare.
+pub fn phrases(model: &TestChat) -> Vec<&'static str> {
+    let own: &[&str] = match model.chat.format().name() {
+        "GLM" => &[
+            "<tool_call>",
+            "</arg_key>",
+            "</arg_value><arg_key>",
+            "</arg_value></tool_call>",
+        ],
+        "MiniMax M2" => &[
+            "<minimax:tool_call>",
+            "\">",
+            "</parameter>\n<parameter name=\"",
+            "</parameter>\n</invoke>",
+        ],
+        "Muse Glimmer" => &[
+            "<|eom|>",
+            "\">",
+            "</atem:parameter>\n<atem:parameter name=\"",
+            "</atem:parameter>\n</atem:invoke>",
+        ],
+        "DeepSeek DSML" => &[
+            "<｜DSML｜tool_calls>",
+            "</｜DSML｜parameter>\n<｜DSML｜parameter name=\"",
+            "</｜DSML｜parameter>\n</｜DSML｜invoke>",
+        ],
+        "DeepSeek R1" | "DeepSeek V3.1" => &["<｜tool▁calls▁begin｜>"],
+        "Kimi K2" => &["<|tool_calls_section_begin|>"],
+        "Hunyuan" => &["<tool_calls>"],
+        "LFM2" => &[
+            "<|tool_call_start|>",
+            "=",
+            "'",
+            "\",",
+            "',",
+            "\")",
+            "')",
+            "\"]",
+            "']",
+            "\"}",
+            "'}",
+        ],
+        _ => return PHRASES.into(),
+    };
+    [own, &["\"", "}", "]", ",", ":", "\n", "</think>"]].concat()
+}
+
 pub fn checker<'a>(model: &'a TestChat, request: &ChatRequest) -> Checker<'a> {
     Checker::new(&model.prepare(request).grammar.unwrap(), &model.tokenizer)
 }
@@ -43,7 +90,7 @@ pub fn checker<'a>(model: &'a TestChat, request: &ChatRequest) -> Checker<'a> {
 pub fn walks(model: &TestChat, request: &ChatRequest, count: u64) -> Vec<(Reply, String)> {
     let (checker, parser) = (checker(model, request), model.prepare(request).parser);
     let walk = |seed| {
-        let tokens = checker.walk(seed, PHRASES);
+        let tokens = checker.walk(seed, &phrases(model));
         let bytes = tokens
             .iter()
             .flat_map(|&token| parser.piece(&model.tokenizer, token))
@@ -137,14 +184,9 @@ fn a_model_may_write_its_own_format_but_not_a_wrong_call() {
             assert!(checker.accepts(&text), "{text:?}");
             assert!(!checker.accepts(&text.replace("days", "weeks")), "{text:?}");
         }
-        let header = if family.name == "gpt-oss" {
-            "<|channel|>final<|message|>"
-        } else {
-            ""
-        };
         let prose = [
             family.reasoning,
-            header,
+            family.answer,
             "{\"name\": 1} is <b>[not]</b> a call, é\n\n",
         ]
         .concat();

@@ -1,5 +1,7 @@
 mod calls;
+mod collected;
 mod families;
+mod formats;
 mod gbnf;
 mod gemma4;
 mod grammars;
@@ -16,13 +18,17 @@ use guanaco_chat::{
     Chat, ChatRequest, ChatTemplate, Message, Part, PreparedChat, Reply, RequestError, Role, Tool,
 };
 use guanaco_gguf::Metadata;
-use guanaco_tokenizer::Tokenizer;
+use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 use serde_json::{Value, json};
 
 const EOS: u32 = 256;
 const MARKERS: &str = "<think> </think> [THINK] [/THINK] <tool_call> </tool_call> <|tool_call|> <TOOLCALL> </TOOLCALL> \
     <|tool_call> <tool_call|> <|\"|> <|channel> <channel|> [TOOL_CALLS] [CALL_ID] [ARGS] <|python_tag|> <|start|> \
-    <|channel|> <|constrain|> <|message|> <|end|> <|call|> <|return|> <|im_start|> <|im_end|>";
+    <|channel|> <|constrain|> <|message|> <|end|> <|call|> <|return|> <|im_start|> <|im_end|> <arg_key> </arg_key> \
+    <arg_value> </arg_value> <minimax:tool_call> </minimax:tool_call> ｜DSML｜ <｜tool▁calls▁begin｜> <｜tool▁calls▁end｜> \
+    <｜tool▁call▁begin｜> <｜tool▁call▁end｜> <｜tool▁sep｜> <|tool_calls_section_begin|> <|tool_calls_section_end|> \
+    <|tool_call_begin|> <|tool_call_argument_begin|> <|tool_call_end|> <|tool_call_start|> <|eom|> <tool_calls> \
+    </tool_calls>";
 
 /// A template over a vocabulary of bytes, in which the markers are control tokens or only text.
 struct TestChat {
@@ -56,6 +62,15 @@ impl TestChat {
             chat: Chat::new(ChatTemplate::from_source(source).unwrap(), &tokenizer),
             tokenizer,
         }
+    }
+
+    /// With markers as their tokens.
+    fn encode(&self, text: &str) -> Vec<u32> {
+        let options = EncodeOptions {
+            add_special: false,
+            parse_special: true,
+        };
+        self.tokenizer.encode(text, options)
     }
 
     fn try_prepare(&self, request: &ChatRequest) -> Result<PreparedChat, RequestError> {

@@ -39,11 +39,11 @@ fn a_call_that_is_cut_off_or_not_permitted_is_content() {
         );
         let cuts = (after_name..=last_digit)
             .step_by(3)
-            .map(|len| family.call[..len].to_owned());
+            .map(|len| family.call[..family.call.floor_char_boundary(len)].to_owned());
         for text in cuts.chain([family.call.replace("weather", "unknown")]) {
             let reply = read(&with_tools(), &text);
             assert!(reply.tool_calls.is_empty(), "{text}");
-            // gpt-oss's header is read as a whole, with the start of the message.
+            // A message's header is read as a whole, with the start of the message.
             assert_eq!(reply.content.trim_start_matches("<|start|>assistant"), text);
         }
         let reply = read(

@@ -35,6 +35,13 @@ const TURN_ENDS: &[&str] = &[
     "<|end_of_text|>",
     "<|eot_id|>",
     "<|call|>",
+    "<|observation|>",
+    "[e~[",
+    "<｜end▁of▁sentence｜>",
+    "<|end|>\n",
+    "<|eot|>",
+    "</assistant>",
+    "<｜hy_eos:opensource｜>",
 ];
 
 fn load(name: &str, has_controls: bool) -> TestChat {
@@ -45,9 +52,8 @@ fn load(name: &str, has_controls: bool) -> TestChat {
     TestChat::new(&source, has_controls)
 }
 
-#[test]
-#[ignore = "needs GUANACO_CONFORMANCE"]
-fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
+/// `reasons` says whether the template renders the reasoning before a call.
+pub fn assert_turn_is_parsed_back(model: &TestChat, name: &str, family: &str, reasons: bool) {
     let arguments =
         json!({"body": "a \"b\"\n<c>", "id": "12", "meta": {"at": [1, 2.5], "on": true}});
     let meta = json!({"type": "object", "properties": {"at": {"type": "array"}, "on": {"type": "boolean"}}});
@@ -56,52 +62,66 @@ fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
         "save",
         json!({"type": "object", "properties": properties}),
     )];
+    assert_eq!(model.chat.format().name(), family, "{name}");
+    let asked = ChatRequest {
+        tools: tools.clone(),
+        reasoning: reasons.then_some(true),
+        ..question()
+    };
+    let mut answered = asked.clone();
+    let calls = [Part::tool_call("a", "save", arguments.to_string().into())];
+    answered.messages.push(reasoned_calls("Hm.", &calls));
+    answered.messages.push(Message::text(Role::Tool, "saved"));
+
+    let (prompt, longer) = (model.prepare(&asked), model.prepare(&answered).text);
+    // A template that opens reasoning but never renders it leaves the model to close it.
+    let (turn, closing) = match longer.strip_prefix(&prompt.text) {
+        Some(turn) => (turn, ""),
+        None => (
+            longer
+                .strip_prefix(prompt.text.trim_end_matches("<think>\n"))
+                .expect(name),
+            "</think>",
+        ),
+    };
+    let len = TURN_ENDS
+        .iter()
+        .filter_map(|end| turn.find(end))
+        .min()
+        .expect(name);
+    let text = [closing, &turn[..len]].concat();
+
+    let reply = model.parse(&asked, &text);
+    assert_eq!(
+        calls_of(&reply),
+        [("save", arguments.clone())],
+        "{name}: {text:?}"
+    );
+    assert_eq!(
+        (reply.reasoning.as_str(), reply.content.as_str()),
+        (if reasons { "Hm." } else { "" }, "")
+    );
+    assert!(
+        Checker::new(&prompt.grammar.unwrap(), &model.tokenizer).accepts(&text),
+        "{name}: {text:?}"
+    );
+}
+
+pub fn assert_any_reply_is_accepted_back(model: &TestChat) {
+    for family in families::FAMILIES {
+        let text = [family.reasoning, family.call, family.reasoning, family.call].concat();
+        for len in (0..=text.len()).rev().step_by(13) {
+            assert_accepted_back(model, &with_tools(), &text[..text.floor_char_boundary(len)]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs GUANACO_CONFORMANCE"]
+fn a_rendered_turn_is_parsed_back_and_fits_the_grammar() {
     for &(name, family, reasons) in TEMPLATES {
         for has_controls in [true, false] {
-            let model = load(name, has_controls);
-            assert_eq!(model.chat.format().name(), family, "{name}");
-            let asked = ChatRequest {
-                tools: tools.clone(),
-                reasoning: reasons.then_some(true),
-                ..question()
-            };
-            let mut answered = asked.clone();
-            let calls = [Part::tool_call("a", "save", arguments.to_string().into())];
-            answered.messages.push(reasoned_calls("Hm.", &calls));
-            answered.messages.push(Message::text(Role::Tool, "saved"));
-
-            let (prompt, longer) = (model.prepare(&asked), model.prepare(&answered).text);
-            // A template that opens reasoning but never renders it leaves the model to close it.
-            let (turn, closing) = match longer.strip_prefix(&prompt.text) {
-                Some(turn) => (turn, ""),
-                None => (
-                    longer
-                        .strip_prefix(prompt.text.trim_end_matches("<think>\n"))
-                        .expect(name),
-                    "</think>",
-                ),
-            };
-            let len = TURN_ENDS
-                .iter()
-                .filter_map(|end| turn.find(end))
-                .min()
-                .expect(name);
-            let text = [closing, &turn[..len]].concat();
-
-            let reply = model.parse(&asked, &text);
-            assert_eq!(
-                calls_of(&reply),
-                [("save", arguments.clone())],
-                "{name}: {text:?}"
-            );
-            assert_eq!(
-                (reply.reasoning.as_str(), reply.content.as_str()),
-                (if reasons { "Hm." } else { "" }, "")
-            );
-            assert!(
-                Checker::new(&prompt.grammar.unwrap(), &model.tokenizer).accepts(&text),
-                "{name}: {text:?}"
-            );
+            assert_turn_is_parsed_back(&load(name, has_controls), name, family, reasons);
         }
     }
 }
@@ -118,13 +138,7 @@ fn every_history_reaches_the_prompt() {
 #[ignore = "needs GUANACO_CONFORMANCE"]
 fn any_reply_is_accepted_back() {
     for (name, ..) in TEMPLATES {
-        let model = load(name, true);
-        for family in families::FAMILIES {
-            let text = [family.reasoning, family.call, family.reasoning, family.call].concat();
-            for len in (0..=text.len()).rev().step_by(13) {
-                assert_accepted_back(&model, &with_tools(), &text[..len]);
-            }
-        }
+        assert_any_reply_is_accepted_back(&load(name, true));
     }
 }
 

@@ -286,8 +286,8 @@ fn a_grammar_allows_what_its_schema_does_and_no_more() {
                     "{sample} gave {read:?}: {context}"
                 );
                 if is_valid(&sample) && random.is_explicit {
-                    // XML writes `12` and `"12"` alike, and a schema may allow both.
-                    let is_same = |value: &Value| *value == sample || target.is_xml();
+                    // Tags hold `12` and `"12"` alike, and a schema may allow both.
+                    let is_same = |value: &Value| *value == sample || target.has_tags();
                     assert!(
                         read.iter().any(is_same),
                         "{sample} gave {read:?}: {context}"

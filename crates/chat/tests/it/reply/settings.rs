@@ -115,6 +115,20 @@ fn an_effort_becomes_the_nearest_that_the_template_has() {
 }
 
 #[test]
+fn an_effort_turns_reasoning_on_where_no_switch_does() {
+    let source = "{% set e = reasoning_effort | default('no_think') %}\
+        {{ e if e in ['no_think', 'low', 'high'] else raise_exception('no') }}";
+    let model = TestChat::new(&[source, MESSAGES].concat(), false);
+    for (reasoning, start) in [(None, "no_think"), (Some(true), "high")] {
+        let request = ChatRequest {
+            reasoning,
+            ..question()
+        };
+        assert!(model.prepare(&request).text.starts_with(start));
+    }
+}
+
+#[test]
 fn a_final_message_is_continued_as_the_template_writes_it() {
     let continuing = |last: Message, continuation| ChatRequest {
         messages: vec![Message::user("Hi"), last],

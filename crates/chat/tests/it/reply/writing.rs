@@ -4,7 +4,7 @@ use guanaco_chat::{ChatRequest, Reply, RequestError, ResponseFormat, Tool, ToolC
 use serde_json::{Value, json};
 
 use super::families::{FAMILIES, Family, TAGGED};
-use super::grammars::PHRASES;
+use super::grammars::phrases;
 use super::matcher::Checker;
 use super::{TestChat, question, tool};
 
@@ -43,19 +43,52 @@ fn gemma(value: &Value) -> String {
 
 /// A call as the models of `family` write it.
 pub fn written(family: &Family, name: &str, arguments: &Value) -> String {
-    let parameter = |(key, value): (&String, &Value)| {
-        let text = value.as_str().map_or(value.to_string(), String::from);
-        format!("<parameter={key}>\n{text}\n</parameter>\n")
+    // `pattern` is one argument, with `K` for its key, `V` for its value and `T` for whether that is
+    // a string. It takes the place of all from `first` through `last` in the family's call.
+    let tagged = |first: &str, pattern: &str, last: &str| {
+        let argument = |(key, value): (&String, &Value)| {
+            let text = value.as_str().map_or(value.to_string(), String::from);
+            let pattern = pattern.replace('T', &value.is_string().to_string());
+            let (start, end) = pattern.split_once('V').unwrap();
+            start.replace('K', key) + &text + end
+        };
+        let arguments: String = arguments
+            .as_object()
+            .unwrap()
+            .iter()
+            .map(argument)
+            .collect();
+        let start = family.call.split_once(first).unwrap().0;
+        start.replace("weather", name) + &arguments + family.call.rsplit_once(last).unwrap().1
+    };
+    let named = |prefix: &str, more: &str| {
+        let (start, end) = (
+            format!("<{prefix}parameter"),
+            format!("</{prefix}parameter>\n"),
+        );
+        tagged(&start, &format!("{start} name=\"K\"{more}>V{end}"), &end)
     };
     match family.name {
-        "XML" => {
-            let parameters: String = arguments
-                .as_object()
-                .unwrap()
-                .iter()
-                .map(parameter)
-                .collect();
-            format!("<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>")
+        "XML" => tagged(
+            "<parameter",
+            "<parameter=K>\nV\n</parameter>\n",
+            "</parameter>\n",
+        ),
+        "GLM" => tagged(
+            "<arg_key>",
+            "<arg_key>K</arg_key><arg_value>V</arg_value>",
+            "</arg_value>",
+        ),
+        "MiniMax M2" => named("", ""),
+        "Muse Glimmer" => named("atem:", ""),
+        "DeepSeek DSML" => named("｜DSML｜", " string=\"T\""),
+        "LFM2" => {
+            let arguments = arguments.as_object().unwrap().iter();
+            let arguments = Vec::from_iter(arguments.map(|(key, value)| format!("{key}={value}")));
+            format!(
+                "<|tool_call_start|>[{name}({})]<|tool_call_end|>",
+                arguments.join(", ")
+            )
         }
         "Gemma 4" => format!("<|tool_call>call:{name}{}<tool_call|>", gemma(arguments)),
         _ => {
@@ -98,6 +131,7 @@ impl Target {
             "XML (controls: false)",
             "Gemma 4 (controls: true)",
             "tagged JSON (controls: false)",
+            "LFM2 (controls: true)",
             "answer",
         ];
         Self::all()
@@ -106,8 +140,8 @@ impl Target {
             .collect()
     }
 
-    pub fn is_xml(&self) -> bool {
-        self.name.starts_with("XML")
+    pub fn has_tags(&self) -> bool {
+        self.family.is_some_and(Family::has_tags)
     }
 
     pub fn is_answer(&self) -> bool {
@@ -195,7 +229,7 @@ impl Constrained<'_> {
     pub fn walk(&self, seed: u64) -> Option<Value> {
         let tokens = self
             .checker
-            .try_walk(seed, &[PHRASES, NEEDLES].concat())
+            .try_walk(seed, &[&phrases(&self.target.model), NEEDLES].concat())
             .ok()?;
         let bytes = tokens
             .iter()
