@@ -18,9 +18,6 @@ pub trait RowSource: Send + Sync {
     /// Says that `rows` need not stay resident. They remain readable.
     fn release(&self, _rows: Range<usize>) {}
 
-    /// Says that a row is about to be read, out of order, so that many reads from disk can overlap.
-    fn prefetch(&self, _row: usize) {}
-
     /// All the rows, if they lie in order in a mapped file. The memory pages that hold them are
     /// mapped whole.
     fn mapped(&self) -> Option<&[u8]> {
@@ -177,11 +174,6 @@ impl Tensor {
     /// See [`RowSource::release`].
     pub fn release(&self, rows: Range<usize>) {
         self.source.release(rows);
-    }
-
-    /// See [`RowSource::prefetch`].
-    pub fn prefetch(&self, row: usize) {
-        self.source.prefetch(row);
     }
 
     /// See [`RowSource::mapped`].

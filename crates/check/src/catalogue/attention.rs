@@ -195,6 +195,14 @@ impl CaseSpec for AttentionCase {
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
         builder.tolerance = Tolerance::Rows(match self.contents {
+            // The CPU multiplies a large latent in 16 bits, unless its cache is f32.
+            Contents::Exact
+                if self.latent
+                    && self.cache.value_size >= 256
+                    && self.types[1] != CacheType::F32 =>
+            {
+                F16_ERROR
+            }
             Contents::Exact | Contents::HugeQueries => Self::exact_error(builder),
             // One rounding of a score of 300 changes its weight by 3e-5.
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),

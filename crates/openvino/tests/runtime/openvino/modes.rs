@@ -19,6 +19,9 @@ const WITH_STATE: &[&str] = &[
     "SsmScan heads=3 steps=ragged",
     "DeltaNet heads=6/2 steps=ragged",
     "Wkv head=21 steps=ragged",
+    "DeltaNet head=17/40 decay=channels steps=ragged",
+    "Attention keys=F16 head=6/21 latent=yes steps=ragged",
+    "Attention keys=F16 sparse=7x3 steps=ragged",
 ];
 
 const WITH_EXPERTS: &[&str] = &[
@@ -26,6 +29,7 @@ const WITH_EXPERTS: &[&str] = &[
     "ops=experts type=F16 tokens=1",
     "ops=experts type=Q8_0 tokens=65",
     "ExpertMatMul type=MXFP4 bias=yes tokens=7",
+    "RouteAll type=Q4_K tokens=7",
 ];
 
 fn stateful() -> OpenVino {
