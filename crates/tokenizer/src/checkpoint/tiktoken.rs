@@ -128,7 +128,9 @@ pub fn import_tekken(path: &Path, table: &mut Table, metadata: &mut Metadata) ->
     // The version stands for a chat format. A template in the folder takes its place.
     let template = match config.version.as_str() {
         "v3" => "mistral-v3-tekken",
-        _ => "mistral-v7-tekken",
+        "v7" => "mistral-v7-tekken",
+        "v11" => "mistral-v11-tekken",
+        _ => "mistral-v13-tekken",
     };
     metadata.set(keys::CHAT_TEMPLATE, template);
     Ok(())
