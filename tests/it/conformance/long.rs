@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::case::{Case, assert_lists_every_case};
 use super::logits::{F16_CACHE, Logits, Tolerance};
-use crate::support::fixture;
+use crate::support::{fixture, guanaco, succeed};
 
 fn folder() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/long")
@@ -66,6 +66,22 @@ fn matches_transformers(name: &str) {
 fn matches_transformers_on_a_device(name: &str) {
     let device = std::env::var("GUANACO_TEST_DEVICE").expect("tools/with-device sets it");
     checked_run(name, [&device, "f16", "1333"], F16_CACHE);
+}
+
+/// The fixture's original context is 76 tokens. `logits` goes by its tokens instead, which the short
+/// and the long sequence check.
+#[test]
+fn longrope_takes_its_long_factors_once_the_context_passes_the_original() {
+    let reply = |context: &str| {
+        let flags = "run -dev CPU -t 1 -no-cnv --temp 0 --ignore-eos -n 40 -p guanaco -m";
+        let mut command = guanaco();
+        command.args(flags.split(' ')).arg(fixture("phi3"));
+        succeed(command.args(["-c", context]))
+    };
+    let [shorter, original, longer, longest] = ["64", "76", "77", "1024"].map(reply);
+    assert_eq!(shorter, original);
+    assert_ne!(original, longer);
+    assert_eq!(longer, longest);
 }
 
 macro_rules! cases {

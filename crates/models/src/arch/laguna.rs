@@ -131,10 +131,7 @@ fn import_rope(import: &mut Import, head_size: usize, slides: bool) -> Result {
     if import.config.rope("full_attention")?.text("rope_type")? == Some("default") {
         import.config.set("partial_rotary_factor", json!(null));
     }
-    let rope = import.config.rope("full_attention")?;
-    let dimensions = rope.rotated_dimensions(head_size)?;
-    import.set_count("rope.dimension_count", dimensions);
-    import.rope(&rope, dimensions)?;
+    import.partly_rotated_heads(head_size)?;
     if slides {
         let dimensions = import
             .unscaled_sliding_rope()?

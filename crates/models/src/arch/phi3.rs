@@ -29,6 +29,10 @@ fn graph(net: &mut Net) -> Result<Value> {
     let context = net.keys.length("context_length")?;
     let x = net.embed(1.0)?;
     let x = net.layers(x, |net, layer, x| {
+        // So that an error names the tensor that these files usually have.
+        if !net.weights.has("attn_q.weight") {
+            net.weights.require("attn_qkv.weight")?;
+        }
         let heads = Heads::read(net)?;
         let attention = Attention {
             rope: Some(long_rope(net, heads.key_size)?),

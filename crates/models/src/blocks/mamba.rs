@@ -1,7 +1,8 @@
 //! The Mamba-2 mixer, and the short convolution that it shares with Gated DeltaNet.
 
-use guanaco_graph::{CausalConv, Gate, Recurrence, SsmScan, Unary, Value};
+use guanaco_graph::{Gate, Recurrence, SsmScan, Unary, Value};
 
+use super::short_conv::causal_conv;
 use crate::error::Result;
 use crate::net::Net;
 
@@ -11,19 +12,7 @@ pub(crate) fn convolve(net: &mut Net, x: Value) -> Result<Value> {
 }
 
 pub(crate) fn convolve_with(net: &mut Net, x: Value, stem: &str) -> Result<Value> {
-    let (taps, channels) = (net.keys.count("ssm.conv_kernel")?, net.ops.width(x));
-    let weight = net
-        .weights
-        .vector(&format!("{stem}.weight"), &[taps, channels])?;
-    let bias = net
-        .weights
-        .optional_vector(&format!("{stem}.bias"), &[channels])?;
-    let y = net.ops.recurrent(Recurrence::CausalConv(CausalConv {
-        x,
-        taps,
-        weight,
-        bias,
-    }));
+    let y = causal_conv(net, x, stem, net.keys.count("ssm.conv_kernel")?)?;
     Ok(net.ops.unary(y, Unary::Silu))
 }
 
