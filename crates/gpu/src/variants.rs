@@ -220,7 +220,8 @@ fn sparse_attention(g: &mut Builder) -> Value {
 fn streams(g: &mut Builder) -> Value {
     const WIDTH: usize = 2560;
     let [x, gate] = [4 * WIDTH, 4].map(|width| input(g, width));
-    let (mixed, totals) = (g.sum(x, WIDTH, 4), g.sum(x, 1, WIDTH));
+    let weighted = g.gated(x, x, Gate::Plain(Unary::Sigmoid));
+    let (mixed, totals) = (g.sum(weighted, WIDTH, 4), g.sum(x, 1, WIDTH));
     let (repeated, gate) = (g.repeat(mixed, 4), g.add(gate, totals));
     let gated = g.mul(repeated, gate);
     g.gather(&[gated, mixed], (0..5 * WIDTH).rev())

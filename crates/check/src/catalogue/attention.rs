@@ -454,14 +454,16 @@ pub fn list(list: &mut CaseList) {
             &[Scenario::Documents],
         );
     }
-    list.add(
-        SLOW,
-        AttentionCase {
-            bidirectional: true,
-            ..plain
-        },
-        &[Scenario::Tokens(509)],
-    );
+    for encoder in [plain, plain.window(70)] {
+        list.add(
+            SLOW,
+            AttentionCase {
+                bidirectional: true,
+                ..encoder
+            },
+            &[Scenario::Tokens(509)],
+        );
+    }
     list.add(
         SLOW,
         AttentionCase::new(1, 1, 64),

@@ -12,6 +12,7 @@ mod matmuls;
 mod model;
 mod perf;
 mod recurrences;
+mod rotations;
 mod routing;
 mod rows;
 mod shortlists;
@@ -61,6 +62,7 @@ pub fn cases(tier: Tier, seed: u64) -> Vec<Case> {
             recurrences::list,
             chains::list,
             attention_chain::list,
+            rotations::list,
         ];
         families.into_iter().for_each(|family| family(&mut list));
     }

@@ -272,6 +272,7 @@ pub fn list(list: &mut CaseList) {
             (15, 3, [5, 1, 2]),
             (6, 2, [6, 2, 1]),
             (512, 22, [64, 9, 2]),
+            (1050, 8, [7, 2, 2]),
         ] {
             for biased in [false, true] {
                 let groups = Some(ExpertGroups {

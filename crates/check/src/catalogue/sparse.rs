@@ -155,6 +155,13 @@ pub fn list(list: &mut CaseList) {
         ..PickCase::new(512, 4)
     };
     list.add(SLOW, published, &[after(2040, 1, 20), after(70_000, 1, 1)]);
+    // On a GPU, this query is too long for shared memory, and a row has several rounds of blocks.
+    let largest = PickCase {
+        heads: 33,
+        size: 32,
+        ..PickCase::new(2048, 1)
+    };
+    list.add(SLOW, largest, &[after(4500, 1, 1), after(3300, 1, 65)]);
     list.add(SLOW, indexer, &[Scenario::Tokens(513)]);
     list.add(SLOW, sparse(indexer, plain), &[Scenario::Tokens(513)]);
     list.add(

@@ -1,7 +1,7 @@
 //! Row-wise ops, and the rule for which of them can be fused, so that their intermediate values
 //! stay in one workgroup's registers.
 
-use guanaco_graph::{CacheId, Graph, Op, Value};
+use guanaco_graph::{CacheId, Gate, Graph, Op, Value};
 
 use super::limits::MAX_SEGMENTS;
 use super::schedule::{MatMulInput, ScratchBuffer};
@@ -12,9 +12,32 @@ pub const DEFAULT_SEGMENT: usize = 4 * MAX_THREADS;
 /// From this many neighbouring values on, their sum is the work of a workgroup and not of a thread.
 const MIN_TEAM_SUM: usize = 2 * WARP;
 
-/// Whether each value of a `Sum` of this width is a segment of its own.
-pub fn is_team_sum(len: usize, count: usize, width: usize) -> bool {
-    len == 1 && count >= MIN_TEAM_SUM && width <= MAX_SEGMENTS
+/// How a `Sum` gets its terms.
+#[derive(Clone, Copy)]
+pub enum Terms {
+    /// Each thread loads those of its own values.
+    Own(Value),
+    /// Each value is a segment, whose threads share its terms.
+    Shared(Value),
+    /// Each thread computes them, so that a weighted sum of streams need not wait a dispatch for
+    /// its products.
+    Gated {
+        gate: Value,
+        up: Value,
+        function: Gate,
+    },
+}
+
+impl Terms {
+    pub fn of(x: Value, len: usize, count: usize, graph: &Graph) -> Self {
+        if len == 1 && count >= MIN_TEAM_SUM && graph.shape(x).width() / count <= MAX_SEGMENTS {
+            Self::Shared(x)
+        } else if let Op::Gated { gate, up, function } = graph.nodes()[x.0].op {
+            Self::Gated { gate, up, function }
+        } else {
+            Self::Own(x)
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,9 +92,15 @@ impl Reads {
             | Op::Gated { .. }
             | Op::Hadamard { .. }
             | Op::RouteAll { .. } => elementwise(None),
-            Op::Sum { x, len, count } => Self {
-                group: is_team_sum(len, count, graph.shape(node).width()).then_some(1),
-                ..gathered(vec![ScratchBuffer::Value(x)])
+            Op::Sum { x, len, count } => match Terms::of(x, len, count, graph) {
+                Terms::Own(x) => gathered(vec![ScratchBuffer::Value(x)]),
+                Terms::Shared(x) => Self {
+                    group: Some(1),
+                    ..gathered(vec![ScratchBuffer::Value(x)])
+                },
+                Terms::Gated { gate, up, .. } => {
+                    gathered([gate, up].map(ScratchBuffer::Value).into())
+                }
             },
             Op::Slice { .. }
             | Op::Gather { .. }
@@ -244,6 +273,13 @@ impl FusedKernel {
 
     pub fn writes_kv(&self) -> bool {
         self.ops.iter().any(|op| matches!(op, FusedOp::WriteKv(..)))
+    }
+
+    pub fn merges_splits(&self, graph: &Graph) -> bool {
+        let is_attention = |node: Value| matches!(graph.nodes()[node.0].op, Op::Attention(_));
+        self.ops
+            .iter()
+            .any(|op| matches!(*op, FusedOp::Node(node) if is_attention(node)))
     }
 
     pub fn computes(&self, value: Value) -> bool {

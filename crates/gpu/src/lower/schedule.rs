@@ -413,7 +413,12 @@ impl<'a> Schedule<'a> {
             let Phase::Fused { rows, kernels } = &mut self.phases[index] else {
                 return false;
             };
-            *rows == node.rows && join(kernels, &own, &in_registers)
+            // Long segments would leave decode few threads to merge attention's many splits.
+            let is_slow = own.has_butterflies()
+                && kernels
+                    .iter()
+                    .any(|kernel| kernel.merges_splits(self.graph));
+            *rows == node.rows && !is_slow && join(kernels, &own, &in_registers)
         };
         let index = candidates.find(takes);
         let index = index.unwrap_or_else(|| {

@@ -7,12 +7,12 @@ use guanaco_graph::{Backend, CacheType, DeviceKind, PlanOptions};
 use crate::model::{attention_only, batch};
 use crate::recorder::{GIB, Recorder};
 
-fn nvidia(architecture: &str) -> Capabilities {
+pub fn nvidia(architecture: &str) -> Capabilities {
     Target::published(Architecture::parse(architecture).unwrap()).capabilities()
 }
 
 /// Cooperative matrices, and no more shared memory than Metal has.
-fn portable([m, n, k]: [u32; 3], subgroups: [u32; 2]) -> Capabilities {
+pub fn portable([m, n, k]: [u32; 3], subgroups: [u32; 2]) -> Capabilities {
     let mut size = CoopmatSize::square(m);
     [size.n, size.k] = [n, k];
     Capabilities {

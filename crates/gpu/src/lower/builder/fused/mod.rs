@@ -2,7 +2,7 @@
 
 mod body;
 
-use guanaco_graph::{Op, Rows, Value};
+use guanaco_graph::{Rows, Value};
 
 use super::DispatchBuilder;
 use crate::Capabilities;
@@ -112,8 +112,7 @@ impl DispatchBuilder<'_> {
     }
 
     fn can_merge_in_parallel(&self, kernel: &FusedKernel) -> bool {
-        let merges = |op: &FusedOp| matches!(*op, FusedOp::Node(node) if matches!(self.node(node).op, Op::Attention(_)));
-        kernel.allows_short_segments() && kernel.ops.iter().any(merges)
+        kernel.allows_short_segments() && kernel.merges_splits(self.graph)
     }
 
     fn fused_variant(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use guanaco_graph::Value;
 
 use super::{BodyWriter, CHUNK_INDEX, Register};
-use crate::lower::fusion::is_team_sum;
+use crate::lower::fusion::Terms;
 
 /// The length of the run `0, 1, 2, ..` if `indices` only repeats that.
 fn period(indices: &[u32]) -> Option<usize> {
@@ -44,18 +44,32 @@ impl BodyWriter<'_, '_> {
     }
 
     pub(super) fn sum(&mut self, x: Value, len: usize, count: usize) -> Register {
-        let at = self.address(x, "row", 0);
         // Each term is a load.
         self.op_count += count;
-        if is_team_sum(len, count, self.kernel.width) {
-            return self.define(format!("team_total({at}, segment, {count}u)"));
+        let load = |this: &mut Self, x| {
+            let at = this.address(x, "row", 0);
+            this.define(format!("load_term({at}, chunk#, {len}u, {count}u, term)"))
+        };
+        match Terms::of(x, len, count, self.builder.graph) {
+            Terms::Own(x) => self.add_terms(count, |this| load(this, x)),
+            Terms::Gated { gate, up, function } => self.add_terms(count, |this| {
+                let [gate, up] = [gate, up].map(|x| load(this, x));
+                this.gated(gate, up, function)
+            }),
+            Terms::Shared(x) => {
+                let at = self.address(x, "row", 0);
+                self.define(format!("team_total({at}, segment, {count}u)"))
+            }
         }
+    }
+
+    /// `body` writes the body of a loop over `term`.
+    fn add_terms(&mut self, count: usize, body: impl FnOnce(&mut Self) -> Register) -> Register {
         let y = self.next_register();
         self.emit_per_chunk(format!("var {y} = vec4(0.0);"));
         self.emit(format!("for (var term = 0u; term < {count}u; term++) {{"));
-        self.emit_per_chunk(format!(
-            "    {y} += load_term({at}, chunk#, {len}u, {count}u, term);"
-        ));
+        let term = body(self);
+        self.emit_per_chunk(format!("{y} += {term};"));
         self.emit("}");
         y
     }

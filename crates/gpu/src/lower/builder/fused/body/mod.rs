@@ -231,25 +231,9 @@ impl BodyWriter<'_, '_> {
                 function,
                 ..
             } => self.with_vector(a, vector, function),
-            Op::Gated {
-                up,
-                function: Gate::Plain(function),
-                ..
-            } => {
-                let (a, b) = (self.unary(a, function), self.input(up));
-                self.binary(a, b, Binary::Mul)
-            }
-            Op::Gated {
-                up,
-                function: Gate::Clamped { alpha, limit },
-                ..
-            } => {
-                let (b, alpha, limit) = (
-                    self.input(up),
-                    self.args.float(alpha),
-                    self.args.float(limit),
-                );
-                self.define(format!("clamped_swiglu({a}, {b}, {alpha}, {limit})"))
+            Op::Gated { up, function, .. } => {
+                let up = self.input(up);
+                self.gated(a, up, function)
             }
             Op::Embed { .. }
             | Op::EmbedNgrams { .. }
@@ -284,6 +268,19 @@ impl BodyWriter<'_, '_> {
             Binary::Add => format!("{a} + {b}"),
             Binary::Mul => format!("{a} * {b}"),
         })
+    }
+
+    fn gated(&mut self, gate: Register, up: Register, function: Gate) -> Register {
+        match function {
+            Gate::Plain(function) => {
+                let gate = self.unary(gate, function);
+                self.binary(gate, up, Binary::Mul)
+            }
+            Gate::Clamped { alpha, limit } => {
+                let [alpha, limit] = [alpha, limit].map(|number| self.args.float(number));
+                self.define(format!("clamped_swiglu({gate}, {up}, {alpha}, {limit})"))
+            }
+        }
     }
 
     fn with_vector(&mut self, a: Register, vector: &Vector, function: Binary) -> Register {
