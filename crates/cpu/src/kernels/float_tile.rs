@@ -212,15 +212,22 @@ impl<S: Simd> TileLoop<'_, S> {
         };
         let first = first.wrapping_offset(ahead);
         for k in 0..depth {
+            // All before the loads: after a prefetch, the compiler would broadcast `A` again.
+            for block in 0..W {
+                prefetch(first.wrapping_add(k * k_step + block * ahead_step));
+            }
+            let mut columns = [s.float(0.0); W];
             for block in 0..W {
                 let address = bytes
                     .as_ptr()
                     .wrapping_add(k * row_step + block * block_step);
-                prefetch(first.wrapping_add(k * k_step + block * ahead_step));
                 // SAFETY: `bytes` was cut to end with the last vector of the last row.
-                let column = load(unsafe { &*address.cast() });
-                for row in 0..R {
-                    sums[row][block] = column.mul_add(s.float(rows[row][k]), sums[row][block]);
+                columns[block] = load(unsafe { &*address.cast() });
+            }
+            for row in 0..R {
+                let factor = s.float(rows[row][k]);
+                for block in 0..W {
+                    sums[row][block] = columns[block].mul_add(factor, sums[row][block]);
                 }
             }
         }

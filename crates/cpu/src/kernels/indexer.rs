@@ -142,6 +142,8 @@ impl<S: Simd> Indexer<'_, S> {
         let entries = self.cache.entries(self.pages, span, 0, positions);
         out.iter_mut().for_each(|scores| scores.fill(0.0));
         for start in (0..entries.len()).step_by(PAGE_TOKENS) {
+            let next = entries.get(start + PAGE_TOKENS..).unwrap_or_default();
+            self.cache.key_rows(next).prefetch(0..PAGE_TOKENS);
             let keys = self
                 .cache
                 .key_rows(&entries[start..])

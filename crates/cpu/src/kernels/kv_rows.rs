@@ -12,6 +12,8 @@
 //!     ...                       +--------------+            ...
 //! ```
 
+use std::ops::Range;
+
 use bytemuck::{cast_slice, cast_slice_mut};
 use guanaco_graph::PAGE_TOKENS;
 
@@ -31,7 +33,7 @@ pub struct Entry<'a> {
     pub position: usize,
 }
 
-/// The keys or the values of up to a page's worth of entries. Any further entries are prefetched.
+/// The keys or the values of the first entries, up to a page's worth.
 #[derive(Clone, Copy)]
 pub struct StoredRows<'a> {
     pub format: HeadFormat,
@@ -45,16 +47,18 @@ impl<'a> StoredRows<'a> {
         self.entries.len().min(PAGE_TOKENS)
     }
 
-    /// Also prefetches the row that has this index in the next page.
     #[inline(always)]
-    pub fn fetch(self, index: usize) -> &'a [u8] {
-        let row = |entry: &Entry<'a>| self.format.row(&entry.page[self.offset..], entry.position);
-        if let Some(later) = self.entries.get(index + PAGE_TOKENS) {
-            for line in row(later).chunks(size_of::<Line>()) {
+    pub fn row(self, index: usize) -> &'a [u8] {
+        let Entry { page, position } = self.entries[index];
+        self.format.row(&page[self.offset..], position)
+    }
+
+    pub fn prefetch(self, indices: Range<usize>) {
+        for index in indices.start..indices.end.min(self.count()) {
+            for line in self.row(index).chunks(size_of::<Line>()) {
                 prefetch(line.as_ptr());
             }
         }
-        row(&self.entries[index])
     }
 
     /// As a page of values, in the cache's type. Positions past the last entry hold anything.
@@ -62,7 +66,7 @@ impl<'a> StoredRows<'a> {
         let page = scratch.take::<u8>(self.format.page_bytes());
         let rows = page.chunks_exact_mut(self.format.page_bytes() / PAGE_TOKENS);
         for (index, out) in rows.take(self.count()).enumerate() {
-            out.copy_from_slice(self.fetch(index));
+            out.copy_from_slice(self.row(index));
         }
         page
     }
@@ -79,7 +83,7 @@ impl<'a> StoredRows<'a> {
                 || {
                     for (index, out) in (first..self.count()).zip(rows.chunks_exact_mut(vectors)) {
                         self.format
-                            .decode_row(s, self.fetch(index), cast_slice_mut(out));
+                            .decode_row(s, self.row(index), cast_slice_mut(out));
                     }
                 },
             );

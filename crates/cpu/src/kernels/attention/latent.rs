@@ -33,7 +33,7 @@ use crate::kernels::Scratch;
 use crate::kernels::float_tile::MAX_ROWS;
 use crate::kernels::kv_page::PARTS;
 use crate::kernels::kv_rows::{PageRow, StoredRows, transpose};
-use crate::simd::{Floats, Ints, LANES, Line, Simd, each};
+use crate::simd::{Floats, Ints, LANES, Line, Simd, each, prefetch};
 
 const MAX_CODE: f32 = i16::MAX as f32;
 const MAX_NORM: f32 = 46_000.0;
@@ -140,7 +140,7 @@ impl<'a> Codes<'a> {
                 || {
                     for (even, codes) in (first..rows.count()).step_by(2).zip(pairs) {
                         for (index, out) in (even..rows.count()).zip(floats.chunks_mut(vectors)) {
-                            rows.format.decode_row(s, rows.fetch(index), out);
+                            rows.format.decode_row(s, rows.row(index), out);
                             Size {
                                 step: steps[index],
                                 peak: peaks[index],
@@ -164,18 +164,32 @@ impl<'a> Codes<'a> {
     }
 
     /// Adds to each query's scores its dot product with every position's latent.
-    pub fn add_scores<S: Simd>(&self, s: S, queries: &[i16], steps: &[f32], scores: &mut [f32]) {
+    pub fn add_scores<S: Simd>(
+        &self,
+        s: S,
+        queries: &[i16],
+        steps: &[f32],
+        scores: &mut [f32],
+        ahead: &[u8],
+    ) {
         let dots = Dots {
             rows: cast_slice(queries),
             row_steps: steps,
             panels: self.for_scores,
             column_steps: Some(&self.steps),
+            ahead,
         };
         dots.add_to(s, scores);
     }
 
     /// Adds to each query's output the latents times its weights.
-    pub fn add_outputs<S: Simd>(&self, s: S, weights: &[[f32; PAGE_TOKENS]], outputs: &mut [f32]) {
+    pub fn add_outputs<S: Simd>(
+        &self,
+        s: S,
+        weights: &[[f32; PAGE_TOKENS]],
+        outputs: &mut [f32],
+        ahead: &[u8],
+    ) {
         let (mut codes, mut steps) = ([[0u32; PAGE_PAIRS]; MAX_ROWS], [0.0; MAX_ROWS]);
         s.run(
             #[inline(always)]
@@ -190,6 +204,7 @@ impl<'a> Codes<'a> {
             row_steps: &steps[..weights.len()],
             panels: self.for_outputs,
             column_steps: None,
+            ahead,
         };
         dots.add_to(s, outputs);
     }
@@ -249,6 +264,8 @@ struct Dots<'a> {
     row_steps: &'a [f32],
     panels: &'a [PageRow],
     column_steps: Option<&'a [f32; PAGE_TOKENS]>,
+    /// Memory to prefetch meanwhile, at an even pace.
+    ahead: &'a [u8],
 }
 
 impl Dots<'_> {
@@ -284,11 +301,15 @@ impl Dots<'_> {
                 for row in 1..R {
                     rows[row] = &self.rows[row * depth..][..depth];
                 }
+                let mut ahead = self.ahead.as_ptr();
+                let pace = self.ahead.len().div_ceil(self.panels.len() * PARTS / W);
                 for tile in 0..count * PARTS / W {
                     let (index, first) = (tile * W / PARTS, tile * W % PARTS);
                     let panel = &self.panels[index * depth..][..depth];
                     let mut sums = [[s.int(0); W]; R];
                     for k in 0..depth {
+                        prefetch(ahead);
+                        ahead = ahead.wrapping_add(pace);
                         let mut columns = [s.int(0); W];
                         for part in 0..W {
                             columns[part] = s.load_ints(&panel[k][first + part].0);

@@ -9,7 +9,7 @@ use super::softmax::OnlineSoftmax;
 use super::{Layer, split};
 use crate::kernels::Scratch;
 use crate::kernels::float_tile::{Columns, MAX_ROWS, add_matmul};
-use crate::kernels::kv_rows::Entry;
+use crate::kernels::kv_rows::{Entry, StoredRows};
 use crate::simd::{LANES, Simd};
 
 /// Queries that share a KV head: some heads of some rows of one span.
@@ -78,11 +78,40 @@ pub struct PageScratch {
     gathered: Scratch,
 }
 
+/// Scattered rows are prefetched in bursts between pieces of this many dimensions of a matmul. With
+/// 12 heads of 256 a burst is 64 lines, few enough for the core to carry on while they arrive.
+const PIECE: usize = 4 * LANES;
+
+/// The rows of the next gathered page, and how many to prefetch before each piece.
+struct Ahead<'a> {
+    rows: [StoredRows<'a>; 2],
+    done: usize,
+    burst: usize,
+}
+
+impl Ahead<'_> {
+    /// Cuts `0..len` into pieces, if there is anything to prefetch between them.
+    fn in_pieces(&mut self, len: usize, mut multiply: impl FnMut(Range<usize>)) {
+        if self.rows[0].entries.is_empty() {
+            return multiply(0..len);
+        }
+        for piece in split(0..len, PIECE) {
+            let burst = self.done..self.done + self.burst;
+            self.rows
+                .iter()
+                .for_each(|rows| rows.prefetch(burst.clone()));
+            self.done = burst.end;
+            multiply(piece);
+        }
+    }
+}
+
 enum Values<'a> {
     Plain(Columns<'a>),
     /// The values, and the same again as keys.
     Latent(Columns<'a>, Columns<'a>),
-    LatentCodes(&'a Codes<'a>),
+    /// With the next page's stored values, to prefetch.
+    LatentCodes(&'a Codes<'a>, &'a [u8]),
 }
 
 /// A tile with its queries prepared.
@@ -174,6 +203,11 @@ impl<'a, S: Simd> TileWork<'a, S> {
             let page = cache.page(pages, self.span, self.cache_head, position.min(end - 1));
             page.split_at(cache.keys.page_bytes())
         };
+        // Runs of equal size, since a short one has too few sums to hide their latency.
+        let (count, runs) = (self.visible.len(), self.visible.len().div_ceil(MAX_ROWS));
+        let run_size = count.div_ceil(runs);
+        let pieces = cache.shape.key_size.div_ceil(PIECE) + sums.width.div_ceil(PIECE);
+        let burst = PAGE_TOKENS.div_ceil(runs * pieces);
         for start in (first..keys.end).step_by(PAGE_TOKENS) {
             let entries: &[Entry] = entries.get(start - first..).unwrap_or_default();
             let (page, next) = (page_at(start), page_at(start + PAGE_TOKENS));
@@ -188,32 +222,40 @@ impl<'a, S: Simd> TileWork<'a, S> {
             let (rows, codes) = (cache.value_rows(entries), &mut None);
             let values = if !self.latent_codes.is_empty() {
                 let skipped = keys.start.saturating_sub(start);
-                Values::LatentCodes(codes.insert(Codes::new(s, rows, skipped, &mut scratch.values)))
+                let codes = codes.insert(Codes::new(s, rows, skipped, &mut scratch.values));
+                Values::LatentCodes(codes, next.1)
             } else if self.positions.is_some() {
                 let page = rows.copied(&mut scratch.gathered);
                 Values::Plain(cache.values.values(s, page, &mut scratch.values))
             } else {
                 let values = cache.values.values(s, page.1, &mut scratch.values);
+                let values = values.followed_by(page.1, next.1);
                 match self.latent_floats {
-                    [] => Values::Plain(values.followed_by(page.1, next.1)),
+                    [] => Values::Plain(values),
                     _ => Values::Latent(values, rows.transposed(s, &mut scratch.gathered)),
                 }
             };
-            // Runs of equal size, since a short one has too few sums to hide their latency.
-            let count = self.visible.len();
-            for run in split(0..count, count.div_ceil(count.div_ceil(MAX_ROWS))) {
-                self.add_page(run, start, key_page, &values, sums);
+            let later = entries.get(PAGE_TOKENS..).filter(|_| cache.has_key_rows);
+            let later = later.unwrap_or_default();
+            let mut ahead = Ahead {
+                rows: [cache.key_rows(later), cache.value_rows(later)],
+                done: 0,
+                burst,
+            };
+            for run in split(0..count, run_size) {
+                self.add_page(run, start, key_page, &values, &mut ahead, sums);
             }
         }
     }
 
     /// Runs up to [`MAX_ROWS`] queries over the page whose first key is `start`.
-    fn add_page(
+    fn add_page<'p>(
         &self,
         run: Range<usize>,
         start: usize,
         keys: Columns,
-        values: &Values,
+        values: &Values<'p>,
+        ahead: &mut Ahead,
         sums: &mut Sums,
     ) {
         let (s, softcap) = (self.layer.s, self.layer.op.softcap);
@@ -230,30 +272,39 @@ impl<'a, S: Simd> TileWork<'a, S> {
         }
         let part = |size: usize| run.start * size..run.end * size;
         let mut scores = [[0.0; PAGE_TOKENS]; MAX_ROWS];
-        let mut add_scores = |queries: &[f32], size: usize, keys| {
-            let mut rows = [&[][..]; MAX_ROWS];
-            for (row, query) in rows.iter_mut().zip(run.clone()) {
-                *row = &queries[query * size..][..size];
-            }
-            let blocks = attended.start / LANES..attended.end.div_ceil(LANES);
-            add_matmul(
-                s,
-                &rows[..run.len()],
-                keys,
-                blocks,
-                scores.as_flattened_mut(),
-                PAGE_TOKENS,
-            );
+        // Each of the run's two matmuls prefetches its share of the next page.
+        let share_of = |page: &'p [u8], half: usize| {
+            let at = |halves: usize| page.len() * halves / (2 * self.visible.len());
+            &page[at(2 * run.start + half * run.len())..at(2 * run.start + (half + 1) * run.len())]
+        };
+        let mut add_scores = |queries: &[f32], size: usize, keys: Columns| {
+            ahead.in_pieces(size, |piece| {
+                let mut rows = [&[][..]; MAX_ROWS];
+                for (row, query) in rows.iter_mut().zip(run.clone()) {
+                    *row = &queries[query * size..][piece.clone()];
+                }
+                let (rows, keys) = (&rows[..run.len()], keys.skip_rows(piece.start));
+                let blocks = attended.start / LANES..attended.end.div_ceil(LANES);
+                add_matmul(
+                    s,
+                    rows,
+                    keys,
+                    blocks,
+                    scores.as_flattened_mut(),
+                    PAGE_TOKENS,
+                );
+            })
         };
         add_scores(self.queries, key_size, keys);
-        match values {
+        match *values {
             Values::Plain(_) => {}
-            Values::Latent(_, keys) => add_scores(self.latent_floats, value_size, *keys),
-            Values::LatentCodes(codes) => codes.add_scores(
+            Values::Latent(_, keys) => add_scores(self.latent_floats, value_size, keys),
+            Values::LatentCodes(codes, next) => codes.add_scores(
                 s,
                 &self.latent_codes[part(value_size)],
                 &self.latent_steps[run.clone()],
                 scores.as_flattened_mut(),
+                share_of(next, 0),
             ),
         }
         let width = sums.width;
@@ -269,20 +320,18 @@ impl<'a, S: Simd> TileWork<'a, S> {
                 }
             },
         );
-        match values {
+        match *values {
             Values::Plain(values) | Values::Latent(values, _) => {
                 let weights = scores.each_ref().map(|weights| &weights[attended.clone()]);
-                let values = values.skip_rows(attended.start);
-                add_matmul(
-                    s,
-                    &weights[..run.len()],
-                    values,
-                    0..width / LANES,
-                    outputs,
-                    width,
-                );
+                let (weights, values) = (&weights[..run.len()], values.skip_rows(attended.start));
+                ahead.in_pieces(width, |piece| {
+                    let blocks = piece.start / LANES..piece.end / LANES;
+                    add_matmul(s, weights, values, blocks, outputs, width)
+                });
             }
-            Values::LatentCodes(codes) => codes.add_outputs(s, &scores[..run.len()], outputs),
+            Values::LatentCodes(codes, next) => {
+                codes.add_outputs(s, &scores[..run.len()], outputs, share_of(next, 1))
+            }
         }
     }
 }
