@@ -142,12 +142,9 @@ impl<S: Simd> Indexer<'_, S> {
         let entries = self.cache.entries(self.pages, span, 0, positions);
         out.iter_mut().for_each(|scores| scores.fill(0.0));
         for start in (0..entries.len()).step_by(PAGE_TOKENS) {
-            let next = entries.get(start + PAGE_TOKENS..).unwrap_or_default();
-            self.cache.key_rows(next).prefetch(0..PAGE_TOKENS);
-            let keys = self
-                .cache
-                .key_rows(&entries[start..])
-                .transposed(s, scratch);
+            let rows = self.cache.key_rows(&entries[start..]);
+            rows.next().prefetch(0..PAGE_TOKENS);
+            let keys = rows.transposed(s, scratch);
             for run in split(0..out.len() * heads, MAX_ROWS) {
                 let (mut rows, mut dots) = ([&[][..]; MAX_ROWS], [[0.0; PAGE_TOKENS]; MAX_ROWS]);
                 for (row, query) in rows.iter_mut().zip(run.clone()) {

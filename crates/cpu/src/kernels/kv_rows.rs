@@ -1,8 +1,8 @@
-//! Makes a page in scratch memory out of any 64 positions of a KV cache.
+//! Reads any 64 positions of a KV cache that stores a row for each, and lays them out as keys.
 //!
 //! Sparse attention and its indexer read scattered positions, and latent attention reads its values
-//! as keys too. All three store a row for each position, and build the [layout](super::kv_page) that
-//! a matmul wants as they go. The cost of that is shared by all the queries that use the page.
+//! as keys too, so none of them can store keys [transposed](super::kv_page). Where many queries use
+//! the same positions, they share the cost of transposing them in scratch memory.
 //!
 //! ```text
 //! stored rows, anywhere       16 rows as f32, in L1          a page of keys
@@ -53,22 +53,21 @@ impl<'a> StoredRows<'a> {
         self.format.row(&page[self.offset..], position)
     }
 
+    /// The entries after this page's worth.
+    pub fn next(self) -> Self {
+        Self {
+            entries: &self.entries[self.count()..],
+            ..self
+        }
+    }
+
+    #[inline(always)]
     pub fn prefetch(self, indices: Range<usize>) {
         for index in indices.start..indices.end.min(self.count()) {
             for line in self.row(index).chunks(size_of::<Line>()) {
                 prefetch(line.as_ptr());
             }
         }
-    }
-
-    /// As a page of values, in the cache's type. Positions past the last entry hold anything.
-    pub fn copied(self, scratch: &mut Scratch) -> &[u8] {
-        let page = scratch.take::<u8>(self.format.page_bytes());
-        let rows = page.chunks_exact_mut(self.format.page_bytes() / PAGE_TOKENS);
-        for (index, out) in rows.take(self.count()).enumerate() {
-            out.copy_from_slice(self.row(index));
-        }
-        page
     }
 
     /// As a page of f32 keys. Positions past the last entry hold anything.

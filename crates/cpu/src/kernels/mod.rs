@@ -7,7 +7,7 @@
 //! | [`float_tile`] | float weights, and both matmuls of attention |
 //! | [`activations`] | quantising activations to int8 |
 //! | [`attention`], [`kv_page`] | attention over the paged KV cache, and a page's layout |
-//! | [`kv_rows`] | making a page out of any positions of the cache |
+//! | [`kv_rows`] | any positions of the cache, as rows or transposed |
 //! | [`indexer`] | picking the blocks of sparse attention |
 //! | [`recurrent`] | causal convolution, Mamba-2, the gated delta rule and RWKV |
 //! | [`route`] | choosing experts and combining their outputs |

@@ -8,7 +8,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 use bytemuck::must_cast;
 
 use super::dot::{add_scaled, dot_by_quads};
-use super::{Dot, DotOperands, Floats, Ints, LANES, Simd, byte_picks};
+use super::{Dot, DotOperands, Floats, Ints, LANES, Simd, byte_picks, each};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -383,6 +383,33 @@ impl Floats for F {
     #[inline(always)]
     fn sum(self) -> f32 {
         avx512!(_mm512_reduce_add_ps(self.0))
+    }
+
+    /// Four vectors at a time are folded into one, so that they share the last steps.
+    #[inline(always)]
+    fn sums<const N: usize>(vectors: [Self; N]) -> [f32; N] {
+        let mut sums = [0.0; N];
+        for (first, out) in (0..N).step_by(4).zip(sums.chunks_mut(4)) {
+            let [a, b, c, d] = each([0, 1, 2, 3], |index| vectors[(first + index) % N].0);
+            let four: [f32; 4] = must_cast(avx512!({
+                let ab = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
+                let cd = _mm512_add_ps(_mm512_unpacklo_ps(c, d), _mm512_unpackhi_ps(c, d));
+                let all = _mm512_add_ps(
+                    _mm512_shuffle_ps::<0x44>(ab, cd),
+                    _mm512_shuffle_ps::<0xee>(ab, cd),
+                );
+                let half = _mm256_add_ps(
+                    _mm512_castps512_ps256(all),
+                    _mm512_extractf32x8_ps::<1>(all),
+                );
+                _mm_add_ps(
+                    _mm256_castps256_ps128(half),
+                    _mm256_extractf128_ps::<1>(half),
+                )
+            }));
+            out.copy_from_slice(&four[..out.len()]);
+        }
+        sums
     }
 
     #[inline(always)]

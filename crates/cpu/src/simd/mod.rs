@@ -184,6 +184,12 @@ pub trait Floats:
     fn sum(self) -> f32;
     fn largest(self) -> f32;
 
+    /// The sum of each, which may round differently from [`Self::sum`].
+    #[inline(always)]
+    fn sums<const N: usize>(vectors: [Self; N]) -> [f32; N] {
+        each(vectors, Self::sum)
+    }
+
     /// Writes as many lanes as fit.
     #[inline(always)]
     fn store(self, out: &mut [f32]) {

@@ -67,14 +67,14 @@ fn every_cache_type() {
     let cache = KvCache {
         heads: 2,
         key_size: 40,
-        value_size: 24,
+        value_size: 64,
         window: None,
     };
     for (ty, blocks) in CacheType::ALL
         .into_iter()
         .zip([[4, 17], [3, 5], [1, 65], [70, 1]])
     {
-        check_sparse(150, blocks, 6, cache, ty);
+        check_sparse(150, blocks, 14, cache, ty);
     }
 }
 

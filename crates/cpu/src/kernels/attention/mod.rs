@@ -20,7 +20,7 @@
 //! | Variant | Difference |
 //! |---|---|
 //! | latent | A page's values are [transposed](super::kv_rows) to serve as keys too, or turned into [integers](latent). |
-//! | sparse | A tile is one token's heads, and its pages are [gathered](super::kv_rows) from the picked positions, 64 at a time. Tokens that see everything share a tile as usual. |
+//! | sparse | A tile is one token's heads, and takes its [`scattered`] picks 64 at a time in place of a page. Tokens that see everything share a tile as usual. |
 //!
 //! Pages start at fixed positions and a masked position has a weight of exactly 0, so a query's
 //! result does not depend on the others in its tile.
@@ -33,6 +33,7 @@
 
 mod cache;
 mod latent;
+mod scattered;
 mod softmax;
 mod tile;
 
@@ -83,7 +84,7 @@ pub struct Layer<'a, S> {
 }
 
 impl<S> Layer<'_, S> {
-    /// Whether it lays out pages itself, and so works in segments.
+    /// Whether it finds each position's row, and so works in segments.
     fn gathers_rows(&self) -> bool {
         self.cache.has_key_rows || self.latent_queries.is_some()
     }

@@ -5,11 +5,12 @@ use std::ops::Range;
 use guanaco_graph::{KvCache, PAGE_TOKENS, Span};
 
 use super::latent::{self, Codes};
+use super::scattered::Scattered;
 use super::softmax::OnlineSoftmax;
 use super::{Layer, split};
 use crate::kernels::Scratch;
 use crate::kernels::float_tile::{Columns, MAX_ROWS, add_matmul};
-use crate::kernels::kv_rows::{Entry, StoredRows};
+use crate::kernels::kv_rows::Entry;
 use crate::simd::{LANES, Simd};
 
 /// Queries that share a KV head: some heads of some rows of one span.
@@ -75,43 +76,30 @@ pub struct QueryScratch {
 pub struct PageScratch {
     keys: Scratch,
     values: Scratch,
-    gathered: Scratch,
+    transposed: Scratch,
 }
 
-/// Scattered rows are prefetched in bursts between pieces of this many dimensions of a matmul. With
-/// 12 heads of 256 a burst is 64 lines, few enough for the core to carry on while they arrive.
-const PIECE: usize = 4 * LANES;
-
-/// The rows of the next gathered page, and how many to prefetch before each piece.
-struct Ahead<'a> {
-    rows: [StoredRows<'a>; 2],
-    done: usize,
-    burst: usize,
-}
-
-impl Ahead<'_> {
-    /// Cuts `0..len` into pieces, if there is anything to prefetch between them.
-    fn in_pieces(&mut self, len: usize, mut multiply: impl FnMut(Range<usize>)) {
-        if self.rows[0].entries.is_empty() {
-            return multiply(0..len);
-        }
-        for piece in split(0..len, PIECE) {
-            let burst = self.done..self.done + self.burst;
-            self.rows
-                .iter()
-                .for_each(|rows| rows.prefetch(burst.clone()));
-            self.done = burst.end;
-            multiply(piece);
-        }
-    }
-}
-
-enum Values<'a> {
-    Plain(Columns<'a>),
-    /// The values, and the same again as keys.
-    Latent(Columns<'a>, Columns<'a>),
+/// A page's worth of keys and values, in the form that they are multiplied in.
+enum Page<'a> {
+    Plain {
+        keys: Columns<'a>,
+        values: Columns<'a>,
+    },
+    Latent {
+        keys: Columns<'a>,
+        values: Columns<'a>,
+        values_as_keys: Columns<'a>,
+    },
     /// With the next page's stored values, to prefetch.
-    LatentCodes(&'a Codes<'a>, &'a [u8]),
+    LatentCodes {
+        keys: Columns<'a>,
+        codes: &'a Codes<'a>,
+        next: &'a [u8],
+    },
+    Picked {
+        keys: &'a Scattered<'a>,
+        values: &'a Scattered<'a>,
+    },
 }
 
 /// A tile with its queries prepared.
@@ -119,7 +107,7 @@ pub struct TileWork<'a, S> {
     layer: &'a Layer<'a, S>,
     span: &'a Span,
     cache_head: usize,
-    /// Times the attention's scale, as the latent queries are.
+    /// Times the attention's scale, as the latent queries are, and padded as a stored key is.
     queries: &'a [f32],
     /// At most one of these forms is not empty.
     latent_floats: &'a [f32],
@@ -142,15 +130,17 @@ impl<'a, S: Simd> TileWork<'a, S> {
             tile.queries()
                 .map(move |(row, head)| &all[(row * layer.heads + head) * size..][..size])
         };
-        let scaled = |all, size: usize, scratch: &'a mut Scratch| {
-            let out = scratch.take::<f32>(tile.count() * size);
-            for (out, source) in out.chunks_exact_mut(size).zip(sources(all, size)) {
+        let scaled = |all, size: usize, padded: usize, scratch: &'a mut Scratch| {
+            let out = scratch.take::<f32>(tile.count() * padded);
+            for (out, source) in out.chunks_exact_mut(padded).zip(sources(all, size)) {
                 out.iter_mut()
                     .zip(source)
                     .for_each(|(out, source)| *out = source * scale);
+                out[size..].fill(0.0);
             }
             &*out
         };
+        let padded = layer.cache.keys.vectors() * LANES;
         scratch.latent_steps.clear();
         let (latent_floats, latent_codes): (&[f32], &[i16]) = match layer.latent_queries {
             Some(all) if latent::uses_codes(layer.cache) => {
@@ -161,7 +151,10 @@ impl<'a, S: Simd> TileWork<'a, S> {
                 }
                 (&[], codes)
             }
-            Some(all) => (scaled(all, value_size, &mut scratch.latent), &[]),
+            Some(all) => (
+                scaled(all, value_size, value_size, &mut scratch.latent),
+                &[],
+            ),
             None => (&[], &[]),
         };
         scratch.visible.clear();
@@ -176,7 +169,7 @@ impl<'a, S: Simd> TileWork<'a, S> {
             layer,
             span,
             cache_head: tile.heads.start / (layer.heads / layer.cache.shape.heads),
-            queries: scaled(layer.queries, key_size, &mut scratch.scaled),
+            queries: scaled(layer.queries, key_size, padded, &mut scratch.scaled),
             latent_floats,
             latent_codes,
             latent_steps: &scratch.latent_steps,
@@ -203,135 +196,206 @@ impl<'a, S: Simd> TileWork<'a, S> {
             let page = cache.page(pages, self.span, self.cache_head, position.min(end - 1));
             page.split_at(cache.keys.page_bytes())
         };
-        // Runs of equal size, since a short one has too few sums to hide their latency.
-        let (count, runs) = (self.visible.len(), self.visible.len().div_ceil(MAX_ROWS));
-        let run_size = count.div_ceil(runs);
-        let pieces = cache.shape.key_size.div_ceil(PIECE) + sums.width.div_ceil(PIECE);
-        let burst = PAGE_TOKENS.div_ceil(runs * pieces);
         for start in (first..keys.end).step_by(PAGE_TOKENS) {
             let entries: &[Entry] = entries.get(start - first..).unwrap_or_default();
+            let (key_rows, value_rows) = (cache.key_rows(entries), cache.value_rows(entries));
+            if self.positions.is_some() {
+                let keys = &Scattered::new(s, key_rows, &mut scratch.keys);
+                let values = &Scattered::new(s, value_rows, &mut scratch.values);
+                self.add_page(start, &Page::Picked { keys, values }, sums);
+                continue;
+            }
             let (page, next) = (page_at(start), page_at(start + PAGE_TOKENS));
-            let key_page = if cache.has_key_rows {
-                cache.key_rows(entries).transposed(s, &mut scratch.keys)
+            let skipped = keys.start.saturating_sub(start);
+            let keys = if cache.has_key_rows {
+                key_rows.transposed(s, &mut scratch.keys)
             } else {
                 cache
                     .keys
                     .keys(s, page.0, &mut scratch.keys)
                     .followed_by(page.0, next.0)
             };
-            let (rows, codes) = (cache.value_rows(entries), &mut None);
-            let values = if !self.latent_codes.is_empty() {
-                let skipped = keys.start.saturating_sub(start);
-                let codes = codes.insert(Codes::new(s, rows, skipped, &mut scratch.values));
-                Values::LatentCodes(codes, next.1)
-            } else if self.positions.is_some() {
-                let page = rows.copied(&mut scratch.gathered);
-                Values::Plain(cache.values.values(s, page, &mut scratch.values))
+            if !self.latent_codes.is_empty() {
+                let codes = &Codes::new(s, value_rows, skipped, &mut scratch.values);
+                self.add_page(
+                    start,
+                    &Page::LatentCodes {
+                        keys,
+                        codes,
+                        next: next.1,
+                    },
+                    sums,
+                );
+                continue;
+            }
+            let values = cache
+                .values
+                .values(s, page.1, &mut scratch.values)
+                .followed_by(page.1, next.1);
+            if self.latent_floats.is_empty() {
+                self.add_page(start, &Page::Plain { keys, values }, sums);
             } else {
-                let values = cache.values.values(s, page.1, &mut scratch.values);
-                let values = values.followed_by(page.1, next.1);
-                match self.latent_floats {
-                    [] => Values::Plain(values),
-                    _ => Values::Latent(values, rows.transposed(s, &mut scratch.gathered)),
-                }
-            };
-            let later = entries.get(PAGE_TOKENS..).filter(|_| cache.has_key_rows);
-            let later = later.unwrap_or_default();
-            let mut ahead = Ahead {
-                rows: [cache.key_rows(later), cache.value_rows(later)],
-                done: 0,
-                burst,
-            };
-            for run in split(0..count, run_size) {
-                self.add_page(run, start, key_page, &values, &mut ahead, sums);
+                let values_as_keys = value_rows.transposed(s, &mut scratch.transposed);
+                self.add_page(
+                    start,
+                    &Page::Latent {
+                        keys,
+                        values,
+                        values_as_keys,
+                    },
+                    sums,
+                );
             }
         }
     }
 
-    /// Runs up to [`MAX_ROWS`] queries over the page whose first key is `start`.
-    fn add_page<'p>(
-        &self,
-        run: Range<usize>,
-        start: usize,
-        keys: Columns,
-        values: &Values<'p>,
-        ahead: &mut Ahead,
-        sums: &mut Sums,
-    ) {
+    /// Runs all the queries over the page whose first key is `start`.
+    fn add_page(&self, start: usize, page: &Page, sums: &mut Sums) {
         let (s, softcap) = (self.layer.s, self.layer.op.softcap);
+        let (count, width) = (self.visible.len(), sums.width);
+        let (softmaxes, outputs) = sums.parts();
+        let within = |key: usize| key.clamp(start, start + PAGE_TOKENS) - start;
+        // Runs of equal size, since a short one has too few sums to hide their latency.
+        for queries in split(0..count, count.div_ceil(count.div_ceil(MAX_ROWS))) {
+            let visible = &self.visible[queries.clone()];
+            let attended = within(visible[0].start)..within(visible[visible.len() - 1].end);
+            if attended.is_empty() {
+                continue;
+            }
+            let softmaxes = &mut softmaxes[queries.clone()];
+            let run = Run {
+                queries,
+                of: count,
+                attended,
+            };
+            let outputs = &mut outputs[run.part(width)];
+            let scores = &mut [[0.0; PAGE_TOKENS]; MAX_ROWS][..visible.len()];
+            self.score(&run, page, scores);
+            s.run(
+                #[inline(always)]
+                || {
+                    for (index, (softmax, visible)) in softmaxes.iter_mut().zip(visible).enumerate()
+                    {
+                        let visible = within(visible.start)..within(visible.end);
+                        let output = &mut outputs[index * width..][..width];
+                        softmax.update(s, &mut scores[index], visible, softcap, output);
+                    }
+                },
+            );
+            self.add_outputs(&run, page, scores, outputs);
+        }
+    }
+
+    /// `scores` start as zeros.
+    fn score(&self, run: &Run, page: &Page, scores: &mut [[f32; PAGE_TOKENS]]) {
+        let Layer { s, cache, .. } = *self.layer;
         let KvCache {
             key_size,
             value_size,
             ..
-        } = self.layer.cache.shape;
-        let within = |key: usize| key.clamp(start, start + PAGE_TOKENS) - start;
-        let visible = &self.visible[run.clone()];
-        let attended = within(visible[0].start)..within(visible[run.len() - 1].end);
-        if attended.is_empty() {
-            return;
-        }
-        let part = |size: usize| run.start * size..run.end * size;
-        let mut scores = [[0.0; PAGE_TOKENS]; MAX_ROWS];
-        // Each of the run's two matmuls prefetches its share of the next page.
-        let share_of = |page: &'p [u8], half: usize| {
-            let at = |halves: usize| page.len() * halves / (2 * self.visible.len());
-            &page[at(2 * run.start + half * run.len())..at(2 * run.start + (half + 1) * run.len())]
-        };
-        let mut add_scores = |queries: &[f32], size: usize, keys: Columns| {
-            ahead.in_pieces(size, |piece| {
-                let mut rows = [&[][..]; MAX_ROWS];
-                for (row, query) in rows.iter_mut().zip(run.clone()) {
-                    *row = &queries[query * size..][piece.clone()];
-                }
-                let (rows, keys) = (&rows[..run.len()], keys.skip_rows(piece.start));
-                let blocks = attended.start / LANES..attended.end.div_ceil(LANES);
-                add_matmul(
-                    s,
-                    rows,
-                    keys,
-                    blocks,
-                    scores.as_flattened_mut(),
-                    PAGE_TOKENS,
-                );
-            })
-        };
-        add_scores(self.queries, key_size, keys);
-        match *values {
-            Values::Plain(_) => {}
-            Values::Latent(_, keys) => add_scores(self.latent_floats, value_size, keys),
-            Values::LatentCodes(codes, next) => codes.add_scores(
+        } = cache.shape;
+        let padded = cache.keys.vectors() * LANES;
+        let mut add = |queries: &[f32], step: usize, size: usize, keys| {
+            let mut rows = [&[][..]; MAX_ROWS];
+            for (row, query) in rows.iter_mut().zip(run.queries.clone()) {
+                *row = &queries[query * step..][..size];
+            }
+            let blocks = run.attended.start / LANES..run.attended.end.div_ceil(LANES);
+            add_matmul(
                 s,
-                &self.latent_codes[part(value_size)],
-                &self.latent_steps[run.clone()],
+                &rows[..scores.len()],
+                keys,
+                blocks,
                 scores.as_flattened_mut(),
-                share_of(next, 0),
+                PAGE_TOKENS,
+            );
+        };
+        match *page {
+            Page::Plain { keys, .. } => add(self.queries, padded, key_size, keys),
+            Page::Latent {
+                keys,
+                values_as_keys,
+                ..
+            } => {
+                add(self.queries, padded, key_size, keys);
+                add(self.latent_floats, value_size, value_size, values_as_keys);
+            }
+            Page::LatentCodes { keys, codes, next } => {
+                add(self.queries, padded, key_size, keys);
+                codes.add_scores(
+                    s,
+                    &self.latent_codes[run.part(value_size)],
+                    &self.latent_steps[run.part(1)],
+                    scores.as_flattened_mut(),
+                    run.halves(next).0,
+                );
+            }
+            Page::Picked { keys, .. } => keys.score(
+                s,
+                &self.queries[run.part(padded)],
+                scores,
+                run.share(PAGE_TOKENS),
             ),
         }
-        let width = sums.width;
-        let (softmaxes, outputs) = sums.parts();
-        let (softmaxes, outputs) = (&mut softmaxes[run.clone()], &mut outputs[part(width)]);
-        s.run(
-            #[inline(always)]
-            || {
-                for (index, (softmax, visible)) in softmaxes.iter_mut().zip(visible).enumerate() {
-                    let visible = within(visible.start)..within(visible.end);
-                    let output = &mut outputs[index * width..][..width];
-                    softmax.update(s, &mut scores[index], visible, softcap, output);
+    }
+
+    fn add_outputs(
+        &self,
+        run: &Run,
+        page: &Page,
+        weights: &[[f32; PAGE_TOKENS]],
+        outputs: &mut [f32],
+    ) {
+        let (s, width) = (self.layer.s, self.layer.width());
+        match *page {
+            Page::Plain { values, .. } | Page::Latent { values, .. } => {
+                let mut rows = [&[][..]; MAX_ROWS];
+                for (row, weights) in rows.iter_mut().zip(weights) {
+                    *row = &weights[run.attended.clone()];
                 }
-            },
-        );
-        match *values {
-            Values::Plain(values) | Values::Latent(values, _) => {
-                let weights = scores.each_ref().map(|weights| &weights[attended.clone()]);
-                let (weights, values) = (&weights[..run.len()], values.skip_rows(attended.start));
-                ahead.in_pieces(width, |piece| {
-                    let blocks = piece.start / LANES..piece.end / LANES;
-                    add_matmul(s, weights, values, blocks, outputs, width)
-                });
+                let values = values.skip_rows(run.attended.start);
+                add_matmul(
+                    s,
+                    &rows[..weights.len()],
+                    values,
+                    0..width / LANES,
+                    outputs,
+                    width,
+                );
             }
-            Values::LatentCodes(codes, next) => {
-                codes.add_outputs(s, &scores[..run.len()], outputs, share_of(next, 1))
+            Page::LatentCodes { codes, next, .. } => {
+                codes.add_outputs(s, weights, outputs, run.halves(next).1)
+            }
+            Page::Picked { values, .. } => {
+                values.add_outputs(s, weights, outputs, run.share(PAGE_TOKENS))
             }
         }
+    }
+}
+
+/// Up to [`MAX_ROWS`] of a tile's queries, at one page.
+struct Run {
+    queries: Range<usize>,
+    /// How many the tile has.
+    of: usize,
+    /// The page's keys that any of them sees.
+    attended: Range<usize>,
+}
+
+impl Run {
+    /// Its part of an array that has `size` items for each query.
+    fn part(&self, size: usize) -> Range<usize> {
+        self.queries.start * size..self.queries.end * size
+    }
+
+    /// Its share of `len` things to prefetch.
+    fn share(&self, len: usize) -> Range<usize> {
+        len * self.queries.start / self.of..len * self.queries.end / self.of
+    }
+
+    /// Its share of `bytes`, cut in two for its two matmuls.
+    fn halves<'a>(&self, bytes: &'a [u8]) -> (&'a [u8], &'a [u8]) {
+        let share = &bytes[self.share(bytes.len())];
+        share.split_at(share.len() / 2)
     }
 }
