@@ -50,8 +50,8 @@ pub(crate) fn embed<'a>(
         (Some(Pooling::Cls), _) => Cls,
         (Some(Pooling::Last), _) => Last,
         (None, Some(named @ (Mean | Cls | Last))) => named,
-        _ if model.generates => Last,
-        _ => Mean,
+        _ if model.is_encoder => Mean,
+        _ => Last,
     };
     let request = |text| {
         let tokens = model.tokenizer.encode(

@@ -115,10 +115,10 @@ impl Engine {
 
     /// The output vocabulary's size: sampled token ids are below it.
     pub fn output_vocab_size(&self) -> usize {
-        if self.is_encoder() {
-            self.vocab_size()
-        } else {
+        if self.generates() {
             self.graph.logit_count().min(self.vocab_size())
+        } else {
+            self.vocab_size()
         }
     }
 
@@ -132,10 +132,20 @@ impl Engine {
         !self.limits().chunked_prefill
     }
 
-    /// Whether it is an encoder whose logits are a classifier's scores.
+    /// Whether it has logits for the vocabulary. A decoder that reranks has only one, and one that
+    /// only embeds returns its hidden state in their place.
+    pub fn generates(&self) -> bool {
+        let count = self.graph.logit_count();
+        !self.is_encoder() && count > 1 && (self.has_head() || count == self.vocab_size())
+    }
+
+    /// Whether its logits are a classifier's scores.
     pub fn is_reranker(&self) -> bool {
-        self.is_encoder()
-            && self.graph.output(OutputKind::Logits) != self.graph.output(OutputKind::Hidden)
+        self.has_head() && !self.generates()
+    }
+
+    fn has_head(&self) -> bool {
+        self.graph.output(OutputKind::Logits) != self.graph.output(OutputKind::Hidden)
     }
 
     /// Once a device is lost, so is the state on it, and every request fails with this.
@@ -211,7 +221,7 @@ impl Engine {
             Task::Embed { from } => {
                 (sequence.output_kind, sequence.outputs_from) = (OutputKind::Hidden, from)
             }
-            _ if self.is_encoder() => {
+            _ if !self.generates() => {
                 return Err(RequestError::Unsupported(
                     "this model makes embeddings, and cannot generate text",
                 ));

@@ -34,7 +34,11 @@ const COMPANIONS: &[&str] = &[
 const COMPANION_FAMILIES: &[(&str, &str)] = &[
     ("additional_chat_templates/", ".jinja"),
     ("rwkv_vocab", ".txt"),
-    ("1_Pooling/", "config.json"),
+    // The modules of sentence-transformers.
+    ("", "_Pooling/config.json"),
+    ("", "_Dense/config.json"),
+    ("", "_Dense/model.safetensors"),
+    ("", "_LogitScore/config.json"),
 ];
 /// Needed only without [`TOKENIZER`].
 const OLDER_TOKENIZER: &[&str] = &[

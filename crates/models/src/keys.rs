@@ -92,6 +92,10 @@ impl<'a> Keys<'a> {
         Ok(self.metadata.optional(&self.key(name))?)
     }
 
+    pub fn texts(&self, name: &str) -> Result<Option<&'a [String]>> {
+        Ok(self.metadata.optional(&self.key(name))?)
+    }
+
     pub fn has(&self, name: &str) -> bool {
         self.metadata.contains(&self.key(name))
     }

@@ -4,7 +4,8 @@ use guanaco_gguf::{self as gguf, Metadata};
 use guanaco_graph::{Builder, Matrix, Norm, NormKind, Stage, Unary, Value, Vector};
 use guanaco_quant::Tensor;
 
-use crate::arch::bert;
+use crate::arch;
+use crate::blocks::embedding::{self, CLASSIFIER, EMBEDDING_ONLY};
 use crate::error::{Error, Result};
 use crate::keys::Keys;
 use crate::weights::{Weights, scaled, unfuse};
@@ -16,6 +17,8 @@ pub(crate) struct Net<'a> {
     /// The width of the residual stream.
     pub width: usize,
     pub vocab_size: usize,
+    /// False for an encoder, whose tokens see later ones.
+    pub is_causal: bool,
     /// MTP draft layers excluded.
     pub layer_count: usize,
 }
@@ -33,9 +36,7 @@ impl<'a> Net<'a> {
             });
         }
         let keys = Keys::new(metadata, architecture)?;
-        if keys.flag("attention.causal")? == Some(false) && architecture != bert::NAME {
-            return Err(keys.unsupported("attention.causal", false));
-        }
+        let is_causal = arch::is_causal(&keys)?;
         let drafts = keys.optional_count("nextn_predict_layers")?.unwrap_or(0);
         if drafts >= keys.block_count {
             let problem = format!("is {drafts}, but block_count is only {}", keys.block_count);
@@ -58,6 +59,7 @@ impl<'a> Net<'a> {
             weights,
             width,
             vocab_size,
+            is_causal,
             layer_count,
         })
     }
@@ -111,9 +113,21 @@ impl<'a> Net<'a> {
         self.logits(x, factor)
     }
 
-    /// The LM head, or the embedding table where the two are tied, times `factor`.
+    /// The LM head, or the embedding table where the two are tied, times `factor`. A model that
+    /// only embeds returns its embeddings instead, and one that reranks its score.
     pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
-        self.ops.mark_hidden(x);
+        let embeddings = embedding::embeddings(self, x)?;
+        let cap = self.keys.factor("final_logit_softcapping")?;
+        let ranks =
+            self.is_causal && self.keys.architecture == "qwen3" && self.weights.has(CLASSIFIER);
+        if ranks || !self.is_causal || self.keys.flag(EMBEDDING_ONLY)? == Some(true) {
+            self.weights.ignore_all("output.");
+            return if ranks {
+                embedding::relevance(self, x)
+            } else {
+                Ok(embeddings)
+            };
+        }
         let stem = if self.weights.has("output.weight") {
             "output"
         } else {
@@ -121,7 +135,6 @@ impl<'a> Net<'a> {
         };
         let matrix = self.weights.matrix(stem, &[self.width, self.vocab_size])?;
         let logits = self.ops.matmul(x, scaled(matrix, factor));
-        let cap = self.keys.factor("final_logit_softcapping")?;
         Ok(cap.map_or(logits, |cap| self.ops.unary(logits, Unary::Softcap(cap))))
     }
 

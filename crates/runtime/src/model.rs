@@ -87,8 +87,10 @@ pub struct ModelInfo {
     pub pooling: Option<Pooling>,
     pub defaults: Defaults,
     pub description: Description,
-    /// False for an encoder.
+    /// False for a model that only embeds or reranks.
     pub generates: bool,
+    /// Whether its tokens see later ones.
+    pub is_encoder: bool,
     pub context: usize,
     /// Zero unless the engine was given numbered slots.
     pub slots: usize,
@@ -113,7 +115,7 @@ impl LoadedModel {
 
     /// What someone who is about to chat should be told.
     pub fn template_warning(&self) -> Option<&'static str> {
-        let is_fallback = !self.engine.engine().is_encoder()
+        let is_fallback = self.engine.engine().generates()
             && self.template.as_ref().is_ok_and(ChatTemplate::is_fallback);
         is_fallback.then_some("the model has no chat template, so chats use ChatML")
     }
@@ -157,7 +159,8 @@ impl LoadedModel {
             pooling,
             defaults,
             description,
-            generates: !engine.is_encoder(),
+            generates: engine.generates(),
+            is_encoder: engine.is_encoder(),
             context: engine.limits().context,
             slots: engine.slot_count(),
             vocab_size: engine.vocab_size(),

@@ -181,7 +181,7 @@ impl Args {
     pub fn pooling(
         &self,
         own: Option<Pooling>,
-        is_encoder: bool,
+        only_embeds: bool,
     ) -> Result<Option<Pooling>, Usage> {
         let ranks = toggle(self.rerank, false, &["RERANKING"])?.unwrap_or(false);
         let chosen = if ranks {
@@ -190,7 +190,7 @@ impl Args {
             self.pooling
         };
         let is_on = toggle(self.embeddings, false, &["EMBEDDINGS"])?
-            .unwrap_or(is_encoder || chosen.is_some());
+            .unwrap_or(only_embeds || chosen.is_some());
         Ok(is_on.then(|| chosen.or(own).unwrap_or(Pooling::Mean)))
     }
 }

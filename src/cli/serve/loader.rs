@@ -83,7 +83,7 @@ impl Loader {
         loaded.template = self.template.clone().map_or(loaded.template, Ok);
         match (&loaded.template, loaded.template_warning()) {
             (_, Some(warning)) => warn!("{warning}"),
-            (Err(error), _) if !loaded.engine.engine().is_encoder() => {
+            (Err(error), _) if loaded.engine.engine().generates() => {
                 warn!("chats will be refused: {error}")
             }
             _ => {}
@@ -119,7 +119,7 @@ impl Loader {
     /// One set of flags serves a whole folder, so there a model ranks if it is a reranker, and only
     /// then.
     fn pooling(&self, own: Option<Pooling>, engine: &TextEngine) -> Result<Option<Pooling>> {
-        let chosen = self.args.pooling(own, engine.engine().is_encoder())?;
+        let chosen = self.args.pooling(own, !engine.engine().generates())?;
         let suits = |&pooling: &Pooling| {
             self.args.models_dir.is_none()
                 || (pooling == Pooling::Rank) == engine.engine().is_reranker()

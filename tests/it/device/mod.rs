@@ -98,6 +98,12 @@ cases! {
 
 #[test]
 #[ignore = "needs tools/with-device"]
+fn embedding_models_and_rerankers_match_transformers() {
+    crate::generation::embedders::check_all_on(&device());
+}
+
+#[test]
+#[ignore = "needs tools/with-device"]
 fn decoding_is_one_submission_and_at_most_six_dispatches_a_layer() {
     let model = fixture("llama");
     let record = json(

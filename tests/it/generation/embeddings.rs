@@ -13,7 +13,7 @@ use serde_json::{Value, from_value};
 
 use crate::support::{guanaco, succeed};
 
-fn path(name: &str) -> PathBuf {
+pub(super) fn path(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR"))
         .join("tests/fixtures")
         .join(name)
@@ -28,12 +28,15 @@ fn expected() -> (Value, Vec<String>) {
 
 /// With an exact cache, and steps that are shorter than the texts.
 fn start(path: &Path, device: &str) -> LoadedModel {
-    let exact = CacheType::F32;
+    start_with(path, device, CacheType::F32)
+}
+
+pub(super) fn start_with(path: &Path, device: &str, cache: CacheType) -> LoadedModel {
     let plan = PlanOptions {
         max_tokens: 7,
         threads: Some(1),
-        key_type: exact,
-        value_type: exact,
+        key_type: cache,
+        value_type: cache,
         ..Default::default()
     };
     let settings = EngineSettings {
@@ -48,7 +51,11 @@ fn start(path: &Path, device: &str) -> LoadedModel {
     LoadedModel::load(&model, contents, &devices, &settings).unwrap()
 }
 
-fn embed_together(engine: &mut TextEngine, inputs: &[Vec<u32>], pooling: &str) -> Vec<Vec<f32>> {
+pub(super) fn embed_together(
+    engine: &mut TextEngine,
+    inputs: &[Vec<u32>],
+    pooling: &str,
+) -> Vec<Vec<f32>> {
     for tokens in inputs.iter().cloned() {
         engine
             .embed(EmbeddingRequest {

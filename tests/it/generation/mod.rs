@@ -1,6 +1,7 @@
 //! Running the project's tiny models: through the engine, and `run`, `bench` and `logits`.
 
 mod bench;
+pub mod embedders;
 mod embeddings;
 mod engine;
 mod logits;

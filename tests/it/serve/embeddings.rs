@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::harness::Server;
 use super::requests::{CHAT, count, ids, question, with};
+use crate::generation::embedders::Embedder;
 
 fn numbers(list: &Value) -> Vec<f64> {
     serde_json::from_value(list.clone()).unwrap()
@@ -130,6 +131,33 @@ fn a_vector_is_cut_to_its_dimensions_and_then_scaled() {
         numbers(&short[0]["embedding"][0]),
         embed(json!({"dimensions": 8}))
     );
+}
+
+#[test]
+fn an_encoder_ranks_by_its_logit_and_a_decoder_by_the_probability_of_yes() {
+    for (name, is_raw) in [("xlm_roberta_reranker", true), ("qwen3_reranker", false)] {
+        let case = Embedder::open(name);
+        let server = Server::start(&case.folder, "-c 400");
+        let reply = server.ask(
+            "/v1/rerank",
+            &json!({"query": case.query, "documents": case.texts}),
+        );
+        let results = reply["results"].as_array().unwrap();
+        assert_eq!(results.len(), case.texts.len());
+        for result in results {
+            let logit = f64::from(case.expected[count(&result["index"])][0]);
+            let expected = if is_raw {
+                logit
+            } else {
+                1.0 / (1.0 + (-logit).exp())
+            };
+            let score = result["relevance_score"].as_f64().unwrap();
+            assert!(
+                (score - expected).abs() < 2e-3,
+                "{score} for {expected} from {name}"
+            );
+        }
+    }
 }
 
 #[test]

@@ -12,7 +12,8 @@ pub enum Pooling {
     /// The first token's.
     Cls,
     Last,
-    /// The scores that a reranker's classifier gives to the first token.
+    /// The scores that a reranker's classifier gives to an encoder's first token, or a decoder's
+    /// last.
     Rank,
 }
 

@@ -188,19 +188,18 @@ impl TextEngine {
             pooling,
             normalize,
         } = request;
+        let last = tokens.len().saturating_sub(1);
         let (task, logits_from) = match pooling {
-            Pooling::Rank if self.engine.is_reranker() => (Task::Prefill, Some(0)),
+            Pooling::Rank if self.engine.is_reranker() => {
+                let scored = if self.engine.is_encoder() { 0 } else { last };
+                (Task::Prefill, Some(scored))
+            }
             Pooling::Rank => {
                 return Err(RequestError::Unsupported(
                     "this model has no classifier to rank with",
                 ));
             }
-            Pooling::Last => (
-                Task::Embed {
-                    from: tokens.len().saturating_sub(1),
-                },
-                None,
-            ),
+            Pooling::Last => (Task::Embed { from: last }, None),
             _ => (Task::Embed { from: 0 }, None),
         };
         let request = Request {

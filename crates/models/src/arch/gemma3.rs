@@ -1,4 +1,5 @@
 //! Gemma 3: mostly sliding-window layers, and a norm after each branch as well as before it.
+//! EmbeddingGemma is the same as an encoder.
 
 use guanaco_graph::{Pairing, Value};
 use serde_json::json;
@@ -10,7 +11,7 @@ use crate::error::Result;
 use crate::net::Net;
 
 pub(super) const ARCHITECTURE: Architecture = Architecture {
-    names: &["gemma3"],
+    names: &["gemma3", "gemma-embedding"],
     model_types: &["gemma3", "gemma3_text"],
     graph,
     import,
@@ -69,9 +70,6 @@ fn import(import: &mut Import) -> Result<&'static str> {
         "num_hidden_layers": 26, "query_pre_attn_scalar": 256, "sliding_window": 4096,
         "sliding_window_pattern": PERIOD,
     }));
-    import
-        .config
-        .only("use_bidirectional_attention", json!([false]))?;
     let sizes = import_common(import)?;
 
     let rope = import.config.rope("full_attention")?;
@@ -87,6 +85,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
         import.set("attention.scale", scalar.sqrt().recip());
     }
     import.add_one_to_norms(&[])?;
+    if import.config.flag("use_bidirectional_attention")? {
+        import.set("attention.causal", false);
+        return Ok("gemma-embedding");
+    }
     Ok("gemma3")
 }
 

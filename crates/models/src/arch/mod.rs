@@ -5,6 +5,7 @@ use guanaco_graph::Value;
 
 use crate::checkpoint::{Config, Import};
 use crate::error::{Error, Result};
+use crate::keys::Keys;
 use crate::net::Net;
 
 pub(crate) struct Architecture {
@@ -18,14 +19,16 @@ pub(crate) struct Architecture {
     pub import: fn(&mut Import) -> Result<&'static str>,
 }
 
-pub(crate) mod bert;
+mod bert;
 mod gemma3;
 mod gemma4;
 mod gpt_oss;
 mod granite;
 mod llama;
 mod mamba2;
+mod modern_bert;
 mod nemotron_h;
+mod nomic_bert;
 mod qwen;
 mod qwen35;
 mod qwen3next;
@@ -40,7 +43,9 @@ const ALL: &[Architecture] = &[
     granite::ARCHITECTURE,
     llama::ARCHITECTURE,
     mamba2::ARCHITECTURE,
+    modern_bert::ARCHITECTURE,
     nemotron_h::ARCHITECTURE,
+    nomic_bert::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
     qwen3next::ARCHITECTURE,
@@ -63,6 +68,31 @@ pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
         })
 }
 
+/// The architectures whose tokens see later ones, unless the file says otherwise.
+const ENCODERS: &[&str] = &[
+    "bert",
+    "gemma-embedding",
+    "modern-bert",
+    "nomic-bert",
+    "nomic-bert-moe",
+];
+/// The decoders that have been trained further as encoders.
+const EITHER_WAY: &[&str] = &["mistral3", "qwen2", "qwen3"];
+
+pub(crate) fn is_causal(keys: &Keys) -> Result<bool> {
+    const CAUSAL: &str = "attention.causal";
+    let is_encoder = ENCODERS.contains(&keys.architecture);
+    let is_causal = keys.flag(CAUSAL)?.unwrap_or(!is_encoder);
+    // No file says how far a decoder's window would reach ahead.
+    let may_differ =
+        EITHER_WAY.contains(&keys.architecture) && !keys.has("attention.sliding_window");
+    if is_causal || is_encoder || may_differ {
+        Ok(is_causal)
+    } else {
+        Err(keys.unsupported(CAUSAL, false))
+    }
+}
+
 pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
     let model_type = config.model_type()?;
     let known: Vec<_> = ALL
@@ -83,13 +113,26 @@ pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
         "formaskedlm",
         "forpretraining",
     ];
+    const CLASSIFIERS: [&str; 7] = [
+        "bert",
+        "camembert",
+        "modernbert",
+        "nomic_bert",
+        "qwen3",
+        "roberta",
+        "xlm-roberta",
+    ];
+    let is_known = |head: &str| {
+        HEADS.contains(&head)
+            || head == "forsequenceclassification" && CLASSIFIERS.contains(&model_type)
+    };
     let class_is_known = class
         .map(|class| class.to_lowercase().replace('_', ""))
         .is_none_or(|class| {
             let mut heads = known
                 .iter()
-                .filter_map(|known| class.strip_prefix(&known.replace('_', "")));
-            class == "bertforsequenceclassification" || heads.any(|head| HEADS.contains(&head))
+                .filter_map(|known| class.strip_prefix(&known.replace(['_', '-'], "")));
+            heads.any(is_known)
         });
     let found = ALL
         .iter()

@@ -57,6 +57,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let sizes = import.transformer()?;
     import.copy_count("intermediate_size", "feed_forward_length")?;
     import.whole_head_rope(sizes.head_size)?;
+    if name == "qwen3" {
+        import.classifier(&[("score", "cls.output")])?;
+        import.own_projection("linear")?;
+    }
     if import.config.flag("use_sliding_window")? && import.config.has("sliding_window") {
         // The models with experts have a sliding window in every layer or in none.
         let first = if name == "qwen3moe" {

@@ -118,13 +118,11 @@ pub(crate) struct Attention {
     pub value_norm: bool,
     pub output_gate: OutputGate,
     pub sinks: bool,
-    /// No causal mask.
-    pub bidirectional: bool,
     pub output_scale: f32,
 }
 
 impl Attention {
-    /// Full causal attention, without RoPE.
+    /// Full attention, without RoPE. It is causal if the model is.
     pub fn plain(heads: Heads) -> Self {
         Self {
             heads,
@@ -139,7 +137,6 @@ impl Attention {
             value_norm: false,
             output_gate: OutputGate::None,
             sinks: false,
-            bidirectional: false,
             output_scale: 1.0,
         }
     }
@@ -180,13 +177,15 @@ impl Attention {
                 *value = net.group_norm(*value, value_size, None)?;
             }
         }
+        // An encoder's window is centred on the query, and reaches half its length to each side.
+        let window = (self.window).map(|len| if net.is_causal { len } else { len / 2 + 1 });
         let cache = match self.source {
             KeySource::Shared(cache) => cache,
             _ => net.ops.cache(KvCache {
                 heads: keys,
                 key_size,
                 value_size,
-                window: self.window,
+                window,
             }),
         };
         let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
@@ -197,7 +196,7 @@ impl Attention {
         let mut y = net.ops.attention(graph::Attention {
             softcap: self.softcap,
             sinks,
-            bidirectional: self.bidirectional,
+            bidirectional: !net.is_causal,
             picks: self.picks,
             ..graph::Attention::plain(query, store, cache, scale)
         });

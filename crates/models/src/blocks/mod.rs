@@ -2,6 +2,7 @@
 
 mod attention;
 mod delta_net;
+pub(crate) mod embedding;
 mod feed_forward;
 mod mamba;
 mod rope;

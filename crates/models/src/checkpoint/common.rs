@@ -59,7 +59,7 @@ impl Import {
 
     /// The sizes of a model with attention, and the tensors that most keep outside their layers.
     pub fn transformer(&mut self) -> Result<Sizes> {
-        self.config.only("is_causal", json!([true]))?;
+        self.causality()?;
         self.config
             .alias("num_key_value_heads", "num_attention_heads");
         let (layers, width) = self.layers_and_width()?;

@@ -63,6 +63,12 @@ impl Config {
         }
     }
 
+    /// Declares that these `keys`, which white space separates, change nothing in this model.
+    pub fn ignore(&self, keys: &str) {
+        let keys = keys.split_whitespace().map(String::from);
+        self.asked.borrow_mut().extend(keys);
+    }
+
     /// Lets `other`, an older or newer spelling, stand in for an absent `key`.
     pub fn alias(&mut self, key: &str, other: &str) {
         if let (None, Some(value)) = (self.get(key), self.get(other)) {

@@ -50,7 +50,7 @@ pub(super) fn describe(architecture: &str, folder: &Path, tensors: &[Tensor]) ->
 
 /// The folder's name, or in the Hugging Face cache (`models--OWNER--NAME/snapshots/HASH`) the
 /// repository's.
-fn model_name(folder: &Path) -> Option<String> {
+pub(super) fn model_name(folder: &Path) -> Option<String> {
     let folder = path::absolute(folder).ok()?;
     let names: Vec<_> = folder.iter().map(|name| name.to_string_lossy()).collect();
     match &names[..] {

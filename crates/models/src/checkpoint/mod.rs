@@ -3,12 +3,14 @@
 mod common;
 mod config;
 mod delta_net;
+mod encoder;
 mod general;
 mod import;
 mod packed;
-mod pooling;
+mod reranker;
 mod rope;
 mod safetensors;
+mod sentence_transformers;
 mod stored;
 
 use std::collections::BTreeMap;
@@ -25,6 +27,7 @@ use serde_json::{Value as Json, json};
 use stored::Stored;
 
 use crate::arch::Architecture;
+use crate::blocks::embedding::CLASSIFIER;
 use crate::error::{Error, Result};
 use crate::{arch, unread, views};
 
@@ -35,8 +38,10 @@ pub(crate) const UNUSED_TENSORS: &str = "guanaco.unused_tensors";
 pub(crate) const UNUSED_FIELDS: &str = "guanaco.unused_config_fields";
 
 /// Modules that only wrap the language model.
-const WRAPPERS: [&str; 6] = [
+const WRAPPERS: &[&str] = &[
     "bert.",
+    "nomic_bert.",
+    "roberta.",
     "model.",
     "language_model.",
     "text_model.",
@@ -85,7 +90,13 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     };
     let name =
         (architecture.import)(&mut import).map_err(|error| with_checkpoint_name(error, &import))?;
-    if ties.contains(&Some(false)) && !ties.contains(&Some(true)) && !import.made("output.weight") {
+    let is_untied = ties.contains(&Some(false)) && !ties.contains(&Some(true));
+    let lacks_head = is_untied && !import.made("output.weight");
+    sentence_transformers::import(folder, &mut import)?;
+    reranker::import(folder, name, &mut import)?;
+    // A reranker that is scored by its tokens takes their rows from the head.
+    let needs_head = import.made(CLASSIFIER) && !import.config.is_classifier()?;
+    if lacks_head && (needs_head || !import.goes_without_head()?) {
         return Err(with_checkpoint_name(
             Error::MissingTensor {
                 name: "output.weight".into(),
@@ -94,7 +105,6 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         ));
     }
 
-    pooling::import(folder, &mut import)?;
     let mut contents = assemble(&import, name, folder)?;
     let fields = unread::config::unknown(&config)?;
     if !fields.is_empty() {
@@ -118,6 +128,7 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         return Err(with_checkpoint_name(error, &import));
     }
     guanaco_tokenizer::checkpoint::import(folder, vocab_size, &mut contents.metadata)?;
+    reranker::add_prompt(name, &import, &mut contents.metadata)?;
     Ok(contents)
 }
 
@@ -167,10 +178,11 @@ fn is_optional(name: &str) -> bool {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 12] = [
+    const SENSITIVE: &[&str] = &[
         "_norm",
         "position_embd",
         "token_types",
+        "cls.output",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",

@@ -53,17 +53,14 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
         attention.relative_* attention.log_scale_* attention.indexer.*
         attention.kv_lora_rank attention.q_lora_rank attention.key_length_mla attention.value_length_mla
         attention.kv_source_* attention.compress_* use_parallel_residual swin_norm ssm.dt_b_c_rms
-        classifier_free_guidance hash_layer_count dense_2_* dense_3_* adapters.* hyper_connection.* engram.* ple.*
+        classifier_free_guidance hash_layer_count adapters.* hyper_connection.* engram.* ple.*
         loop.* hrm.* metis.* mudd.* attn_res.* activation.situ_* decision.* target_layers",
         OFF,
     ),
     ("attention.output_scale attention.value_scale num_loops", ONE),
     ("attention.rope_pattern ssm.v_head_reordered", Neutral::Numbers(&[1.0])),
-    ("embedding_length_out", Neutral::SameAs("embedding_length")),
     ("vocab_size_unpadded", Neutral::SameAs("vocab_size")),
     ("ssm.norm_epsilon post_norm_epsilon", Neutral::SameAs("attention.layer_norm_rms_epsilon")),
-    ("classifier.activation", Neutral::Texts(&["tanh"])),
-    ("classifier.pooling_type", Neutral::Numbers(&[2.0])),
     ("tensor_data_layout", Neutral::Texts(&["reference", "Meta AI original pth"])),
 ];
 
@@ -75,6 +72,10 @@ const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
         swiglu_limit swiglu_alpha attention.recurrent_layers attention.scale attention.sliding_window",
         OFF,
     ),
+    ("dense_2_* dense_3_*", OFF),
+    ("embedding_length_out", Neutral::SameAs("embedding_length")),
+    ("classifier.activation", Neutral::Texts(&["tanh"])),
+    ("classifier.pooling_type", Neutral::Numbers(&[2.0])),
 ];
 
 /// Refuses what no architecture implements. Needs no graph, so the head of a file is enough.
@@ -174,7 +175,7 @@ fn is_scale_in_use(metadata: &Metadata, key: &str, graph: &Graph) -> bool {
 fn activation(architecture: &str) -> &'static [&'static str] {
     match architecture {
         "gemma3" | "gemma4" => &["gelu_pytorch_tanh", "gelu_new", "geglu"],
-        "bert" => &["gelu"],
+        "gemma-embedding" => activation("gemma3"),
         "nemotron_h" | "nemotron_h_moe" | "rwkv6" => &["relu2"],
         _ => &["silu", "swish", "swiglu"],
     }

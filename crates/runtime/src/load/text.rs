@@ -153,10 +153,10 @@ pub fn load_draft_model(
             ..settings.clone()
         },
     )?;
-    if engine.is_encoder() {
-        Err(refusal("it generates no text".into()))
-    } else {
+    if engine.generates() {
         Ok(engine)
+    } else {
+        Err(refusal("it generates no text".into()))
     }
 }
 

@@ -28,7 +28,8 @@ pub fn read(body: &Field<'_>, model: &ModelInfo) -> Result<(Embeddings, EncodeEm
         return Err(list.error("must have at least one text"));
     }
     let count = body.get("top_n").or(documents.len())?;
-    let is_raw = body.get("raw_scores").or(true)?;
+    // A decoder's score is the probability that it answers "yes".
+    let is_raw = body.get("raw_scores").or(model.is_encoder)?;
     let mut texts = Vec::new();
     if body
         .get_or("return_documents", &["return_text"])
