@@ -21,6 +21,12 @@ pub(crate) struct Net<'a> {
     pub is_causal: bool,
     /// MTP draft layers excluded.
     pub layer_count: usize,
+    /// Whether this graph is for runs that stay within `short_context`.
+    pub is_short: bool,
+    /// The length up to which runs need another graph, if the model has one.
+    pub short_context: Option<usize>,
+    /// What had to be assumed, for the user to see.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Net<'a> {
@@ -61,7 +67,17 @@ impl<'a> Net<'a> {
             vocab_size,
             is_causal,
             layer_count,
+            is_short: false,
+            short_context: None,
+            warnings: vec![],
         })
+    }
+
+    /// Whether this graph is for runs whose context is at most `length`. A model that asks is
+    /// built once for each answer.
+    pub fn stays_within(&mut self, length: usize) -> bool {
+        self.short_context = Some(length);
+        self.is_short
     }
 
     /// The tokens' rows of the table `stem`, times `factor`.

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use guanaco_graph::{Graph, Node, Op, PlanOptions, Stage, Value};
+use guanaco_graph::{DeviceKind, Graph, Node, Op, PlanOptions, Stage, Value};
 
 use crate::Devices;
 
@@ -74,7 +74,12 @@ impl<'a> Assigner<'a> {
 
     /// The layers that have experts, ascending.
     pub fn routed_layers(&self) -> Vec<usize> {
-        let mut layers: Vec<_> = self.graph.nodes().iter().filter_map(experts_of).collect();
+        let mut layers: Vec<_> = self
+            .graph
+            .nodes()
+            .iter()
+            .filter_map(|node| self.experts_of(node))
+            .collect();
         layers.dedup();
         layers
     }
@@ -100,6 +105,11 @@ impl<'a> Assigner<'a> {
             let cache = node.op.properties().cache();
             let preferred = match &node.op {
                 Op::Embed { .. } if cpu_tables => overrides[index].or(Some(cpu)),
+                // Its table stays on disk, where only the host can read it.
+                Op::EmbedNgrams { .. } => {
+                    let kind = self.devices.all()[layer_device(node)].kind();
+                    overrides[index].or((kind != DeviceKind::Host).then_some(cpu))
+                }
                 // These finish a matmul. Its result would otherwise cross over and back, or cross
                 // at many times the size.
                 Op::Gated { gate: x, .. } | Op::Unary { x, .. } | Op::Combine { x, .. }
@@ -134,10 +144,20 @@ impl<'a> Assigner<'a> {
         }
     }
 
+    /// The layer, if the node multiplies by its experts. A matmul per head is the same op, but every
+    /// token reads all of its weight.
+    fn experts_of(&self, node: &Node) -> Option<usize> {
+        match node.op {
+            Op::ExpertMatMul { routing, .. } if !self.graph.routes_all(routing) => layer_of(node),
+            _ => None,
+        }
+    }
+
     /// Where a weight is to go, whatever its layer's device.
     fn override_for(&self, index: usize, offload: Offload) -> Option<usize> {
-        let is_moved =
-            experts_of(&self.graph.nodes()[index]).is_some_and(|layer| layer < offload.cpu_experts);
+        let is_moved = self
+            .experts_of(&self.graph.nodes()[index])
+            .is_some_and(|layer| layer < offload.cpu_experts);
         self.overridden[index].or(is_moved.then_some(self.devices.cpu()))
     }
 
@@ -175,6 +195,7 @@ impl<'a> Assigner<'a> {
             .filter(|_| !options.has_split())
         {
             if self.override_for(index, offload).is_none()
+                && !stays_on_disk(node)
                 && !(offload.cpu_tables && matches!(node.op, Op::Embed { .. }))
             {
                 sizes[self.unit(node)] +=
@@ -216,15 +237,15 @@ impl<'a> Assigner<'a> {
     }
 }
 
+/// Whether the node's weight takes no device's memory.
+pub fn stays_on_disk(node: &Node) -> bool {
+    matches!(node.op, Op::EmbedNgrams { .. })
+}
+
 pub fn layer_of(node: &Node) -> Option<usize> {
     if let Stage::Layer(layer) = node.stage {
         Some(layer)
     } else {
         None
     }
-}
-
-/// The layer, if the node multiplies by its experts.
-fn experts_of(node: &Node) -> Option<usize> {
-    layer_of(node).filter(|_| matches!(node.op, Op::ExpertMatMul { .. }))
 }

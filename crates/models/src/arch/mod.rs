@@ -20,36 +20,64 @@ pub(crate) struct Architecture {
 }
 
 mod bert;
+mod deepseek2;
+mod gemma2;
 mod gemma3;
 mod gemma4;
+mod glm4moe;
 mod gpt_oss;
 mod granite;
+mod hunyuan;
+mod kimi_linear;
+mod laguna;
+mod lfm2;
+mod lfm3;
 mod llama;
 mod mamba2;
+mod minimax_m2;
+mod mistral3;
 mod modern_bert;
+mod muse_glimmer;
 mod nemotron_h;
 mod nomic_bert;
+mod phi3;
 mod qwen;
 mod qwen35;
 mod qwen3next;
+mod qwen4;
 mod qwen_hybrid;
 mod rwkv6;
+mod smollm3;
 
 const ALL: &[Architecture] = &[
     bert::ARCHITECTURE,
+    deepseek2::ARCHITECTURE,
+    gemma2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
+    glm4moe::ARCHITECTURE,
     gpt_oss::ARCHITECTURE,
     granite::ARCHITECTURE,
+    hunyuan::ARCHITECTURE,
+    kimi_linear::ARCHITECTURE,
+    laguna::ARCHITECTURE,
+    lfm2::ARCHITECTURE,
+    lfm3::ARCHITECTURE,
     llama::ARCHITECTURE,
     mamba2::ARCHITECTURE,
+    minimax_m2::ARCHITECTURE,
+    mistral3::ARCHITECTURE,
     modern_bert::ARCHITECTURE,
+    muse_glimmer::ARCHITECTURE,
     nemotron_h::ARCHITECTURE,
     nomic_bert::ARCHITECTURE,
+    phi3::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
     qwen3next::ARCHITECTURE,
+    qwen4::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
+    smollm3::ARCHITECTURE,
 ];
 
 pub(crate) fn named(name: &str) -> Result<&'static Architecture> {

@@ -2,13 +2,19 @@
 
 mod common;
 mod config;
+mod deepseek_moe;
 mod delta_net;
 mod encoder;
+mod fp8;
 mod general;
 mod import;
+mod int4;
+mod latent_attention;
+mod ngrams;
 mod packed;
 mod reranker;
 mod rope;
+mod rotation;
 mod safetensors;
 mod sentence_transformers;
 mod stored;
@@ -23,6 +29,7 @@ pub(crate) use config::Config;
 use guanaco_gguf::{Contents, Problem};
 use guanaco_quant::{Tensor, WeightType};
 pub(crate) use import::{Import, Names};
+use rotation::Manifest;
 use serde_json::{Value as Json, json};
 use stored::Stored;
 
@@ -83,9 +90,11 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
+    let manifest = Manifest::read(folder)?;
     let mut import = Import {
         config: config.clone(),
         unclaimed,
+        rotated: manifest.as_ref().map(Manifest::rotated).unwrap_or_default(),
         ..Import::default()
     };
     let name =
@@ -106,6 +115,9 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
     }
 
     let mut contents = assemble(&import, name, folder)?;
+    if let Some(manifest) = &manifest {
+        manifest.describe(&import, &mut contents.metadata)?;
+    }
     let fields = unread::config::unknown(&config)?;
     if !fields.is_empty() {
         contents.metadata.set(UNUSED_FIELDS, fields);
@@ -149,7 +161,11 @@ pub(crate) fn check_config(json: &str) -> Result {
 fn language_model(root: &Config) -> Result<(Config, &'static Architecture)> {
     let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
     config.default_to(json!({ "model_type": root.get("model_type") }));
-    let architecture = arch::for_config(&config)?;
+    let mut architecture = arch::for_config(&config)?;
+    // Mistral Small 3.x is a plain Mistral, which GGUF names after its wrapper.
+    if root.text("model_type")? == Some("mistral3") && config.model_type()? == "mistral" {
+        architecture = arch::named("mistral3")?;
+    }
     [root, &config]
         .into_iter()
         .try_for_each(packed::check_config)?;
@@ -186,6 +202,11 @@ pub fn stays_f32(tensor: &Tensor) -> bool {
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
+        "ssm_conv1d_q",
+        "ssm_conv1d_k",
+        "ssm_conv1d_v",
+        "shortconv.conv",
+        "ple_conv1d",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

@@ -14,7 +14,7 @@ const SAMPLING: &str =
     "sequence temp top_k top_p min_p penalty_repeat penalty_last_n mirostat mirostat_tau
     mirostat_eta xtc_probability xtc_threshold";
 /// Whole features that no architecture here has, whatever their values.
-const FOREIGN: &str = "prism.hadamard.* adapter.* xielu.* lilicorr.*";
+const FOREIGN: &str = "adapter.* xielu.* lilicorr.*";
 
 // The rest are given without the architecture's name.
 
@@ -26,10 +26,11 @@ const INERT: &str = "vocab_size feed_forward_length pooling_type normalize_embed
     expert_count expert_used_count expert_shared_count expert_feed_forward_length
     expert_shared_feed_forward_length expert_group_count expert_group_used_count expert_gating_func
     expert_weights_norm expert_weights_scale moe_latent_size leading_dense_block_count full_attention_interval
-    ssm.conv_kernel ssm.inner_size ssm.state_size ssm.time_step_rank ssm.group_count
+    ssm.conv_kernel ssm.inner_size ssm.state_size ssm.time_step_rank ssm.group_count shortconv.l_cache
     rope.freq_base rope.dimension_count rope.scale_linear rope.scaling.type rope.scaling.factor
     rope.scaling.attn_factor rope.scaling.original_context_length rope.scaling.finetuned rope.scaling.yarn_*
     rope.dimension_sections rope.section_order rope.mrope_* mrope_sections n_deepstack_layers deepstack_mapping
+    attention.indexer.head_count attention.indexer.key_length attention.indexer.top_k ple.image_token_id
     vision.* audio.* mm.* image_token_id vision_start_token_id vision_end_token_id";
 
 /// The value at which a key changes nothing.
@@ -45,13 +46,14 @@ const OFF: Neutral = Neutral::Numbers(&[0.0]);
 /// 0 is how GGUF files switch a factor off.
 const ONE: Neutral = Neutral::Numbers(&[0.0, 1.0]);
 
-/// These change the result, and no architecture here reads them.
+/// These change the result, and only the architectures in [`IMPLEMENTED`] read them.
 const UNIMPLEMENTED: &[(&str, Neutral)] = &[
     (
         "attention.clamp_kqv attention.max_alibi_bias attention.temperature_scale attn_logit_softcapping
         router_logit_softcapping final_logit_sigmoid_capping swiglu_clamp* attention.qk_clip attention.xsa_epsilon
         attention.relative_* attention.log_scale_* attention.indexer.*
         attention.kv_lora_rank attention.q_lora_rank attention.key_length_mla attention.value_length_mla
+        kda.gate_lower_bound kda.safe_gate
         attention.kv_source_* attention.compress_* use_parallel_residual swin_norm ssm.dt_b_c_rms
         classifier_free_guidance hash_layer_count adapters.* hyper_connection.* engram.* ple.*
         loop.* hrm.* metis.* mudd.* attn_res.* activation.situ_* decision.* target_layers",
@@ -63,6 +65,23 @@ const UNIMPLEMENTED: &[(&str, Neutral)] = &[
     ("ssm.norm_epsilon post_norm_epsilon", Neutral::SameAs("attention.layer_norm_rms_epsilon")),
     ("tensor_data_layout", Neutral::Texts(&["reference", "Meta AI original pth"])),
 ];
+
+/// The keys of [`UNIMPLEMENTED`] that each architecture does read.
+const IMPLEMENTED: &[(&str, &str)] = &[
+    ("deepseek2", "*_lora_rank *_length_mla"),
+    ("gemma2", "attn_logit_softcapping"),
+    ("kimi-linear", "*_lora_rank *_length_mla"),
+    ("laguna", "router_logit_softcapping"),
+    ("mistral3", "attention.temperature_scale"),
+    ("muse-glimmer", "attention.rope_pattern post_norm_epsilon"),
+    ("qwen4", QWEN4),
+    ("qwen4exp", QWEN4),
+    ("smollm3", "attention.rope_pattern"),
+];
+const QWEN4: &str = "attention.compress_ratios attention.indexer.head_count attention.indexer.key_length
+    attention.indexer.top_k hyper_connection.count hyper_connection.low_rank ple.layers ple.ngram_size
+    ple.heads_per_ngram ple.conv_kernel ple.layer_multipliers ple.head_offsets ple.head_vocab_sizes
+    ple.eos_token_id ple.image_token_id";
 
 /// These change the result, and only some architectures read them.
 const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
@@ -78,18 +97,24 @@ const ARCHITECTURE_SPECIFIC: &[(&str, Neutral)] = &[
     ("classifier.pooling_type", Neutral::Numbers(&[2.0])),
 ];
 
-/// Refuses what no architecture implements. Needs no graph, so the head of a file is enough.
+/// Refuses what `architecture` does not implement. Needs no graph, so the head of a file is enough.
 pub(crate) fn refuse_unimplemented(metadata: &Metadata, architecture: &str) -> Result {
     for (key, value) in metadata.iter() {
         if matches_any(FOREIGN, key) {
             return Err(unsupported(key, value));
         }
-        let name = own_name(key, architecture);
+        let name = own_name(key, architecture).filter(|name| !implements(architecture, name));
         if let Some(neutral) = name.and_then(|name| neutral_in(UNIMPLEMENTED, name)) {
             require(metadata, architecture, key, neutral)?;
         }
     }
     Ok(())
+}
+
+fn implements(architecture: &str, name: &str) -> bool {
+    IMPLEMENTED
+        .iter()
+        .any(|&(reader, names)| reader == architecture && matches_any(names, name))
 }
 
 /// Checks the keys that building `graph` left unread. Returns those of unknown meaning.
@@ -174,8 +199,9 @@ fn is_scale_in_use(metadata: &Metadata, key: &str, graph: &Graph) -> bool {
 
 fn activation(architecture: &str) -> &'static [&'static str] {
     match architecture {
-        "gemma3" | "gemma4" => &["gelu_pytorch_tanh", "gelu_new", "geglu"],
-        "gemma-embedding" => activation("gemma3"),
+        "gemma2" | "gemma3" | "gemma4" | "gemma-embedding" => {
+            &["gelu_pytorch_tanh", "gelu_new", "geglu"]
+        }
         "nemotron_h" | "nemotron_h_moe" | "rwkv6" => &["relu2"],
         _ => &["silu", "swish", "swiglu"],
     }
