@@ -3,6 +3,7 @@
 mod attention;
 mod deepseek_moe;
 mod delta_net;
+pub(crate) mod embedding;
 mod feed_forward;
 mod hyper_connections;
 mod indexer;

@@ -75,7 +75,7 @@ fn a_header_runs_once_it_is_whole() {
 fn a_header_that_cannot_run_is_refused() {
     for (key, value, word) in [
         ("general.architecture", "alpaca", "alpaca"),
-        ("tokenizer.ggml.model", "t5", "t5"),
+        ("tokenizer.ggml.model", "plamo2", "plamo2"),
         ("tokenizer.ggml.pre", "martian", "martian"),
         ("llama.tensor_data_layout", "novel", "tensor_data_layout"),
         ("prism.hadamard.seed", "1", "prism.hadamard.seed"),
