@@ -91,7 +91,7 @@ fn matches_transformers(name: &str, has_peers_file: bool) {
             assert!(error < 1e-4, "{error} from {} on {device}", model.display());
         }
     }
-    let error = case.error(&quantised, "CPU", CacheType::F16);
+    let error = case.error(&quantised, "reference", CacheType::F16);
     assert!(error < 6e-2, "{error} in Q8_0");
 }
 
