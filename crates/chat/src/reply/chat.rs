@@ -131,7 +131,7 @@ impl Chat {
                     &self.format,
                     tokenizer,
                 );
-                messages.push(message);
+                messages.push(*message);
                 reply_start
             }
             PromptEnd::Cut => continuation::cut_at_mark(&mut prompt, &mut messages)?,

@@ -18,7 +18,7 @@ pub enum PromptEnd {
     /// The template ends the prompt, with or without the opening of a reply.
     Template,
     /// The assistant's last message, to be appended after the template's generation prompt.
-    Append(Turn),
+    Append(Box<Turn>),
     /// The last message ends in a mark, at which the prompt is [cut](cut_at_mark).
     Cut,
 }
@@ -68,7 +68,10 @@ impl PromptEnd {
             return Err(RequestError::new(&request.paths.response_format, problem));
         }
         if is_appended {
-            return Ok(messages.pop().map_or(Self::Template, Self::Append));
+            return Ok(messages
+                .pop()
+                .map(Box::new)
+                .map_or(Self::Template, Self::Append));
         }
         last.content.push_str(END_MARK);
         Ok(Self::Cut)
