@@ -194,16 +194,14 @@ impl<'a> Net<'a> {
     /// An RMS norm of each run of `group` values.
     pub fn group_norm(&mut self, x: Value, group: usize, weight: Option<Vector>) -> Result<Value> {
         let epsilon = self.keys.number("attention.layer_norm_rms_epsilon")?;
-        Ok(self.ops.norm(
-            x,
-            Norm {
-                kind: NormKind::Rms,
-                group,
-                epsilon,
-                weight,
-                bias: None,
-            },
-        ))
+        Ok(self.ops.norm(x, rms(group, epsilon, weight)))
+    }
+
+    /// An RMS norm that does not have the model's epsilon.
+    pub fn rms_norm_with(&mut self, x: Value, weight: &str, epsilon: f32) -> Result<Value> {
+        let width = self.ops.width(x);
+        let weight = self.weights.vector(weight, &[width])?;
+        Ok(self.ops.norm(x, rms(width, epsilon, Some(weight))))
     }
 
     pub fn layer_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
@@ -245,5 +243,15 @@ impl<'a> Net<'a> {
         } else {
             self.keys.optional_count(key)
         }
+    }
+}
+
+fn rms(group: usize, epsilon: f32, weight: Option<Vector>) -> Norm {
+    Norm {
+        kind: NormKind::Rms,
+        group,
+        epsilon,
+        weight,
+        bias: None,
     }
 }

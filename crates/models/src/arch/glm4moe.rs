@@ -55,15 +55,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let sizes = import.transformer()?;
     import.partly_rotated_heads(sizes.head_size)?;
     if has_vision {
-        let mut sections = import
-            .config
-            .rope("full_attention")?
-            .indices("mrope_section")?;
-        if sections.is_empty() {
-            sections = vec![8, 12, 12];
-        }
-        sections.resize(4, 0);
-        import.set_counts("rope.dimension_sections", sections);
+        import.mrope_sections([8, 12, 12])?;
     }
     let has_norms = import.config.flag("use_qk_norm")?;
     let experts = import.deepseek_moe_keys(sizes.layers, Gating::Sigmoid)?;

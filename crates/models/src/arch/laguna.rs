@@ -7,7 +7,7 @@ use serde_json::json;
 use super::Architecture;
 use crate::blocks::{
     Activation, Attention, Experts, FeedForward, Heads, OutputGate, QkNorm, Rotary, has_experts,
-    sliding_window,
+    plus_shared_expert, sliding_window,
 };
 use crate::checkpoint::{ATTENTION, Import, MLP, PROJECTIONS, QK_NORMS};
 use crate::error::Result;
@@ -52,6 +52,25 @@ fn graph(net: &mut Net) -> Result<Value> {
 /// Here a period starts with its full layer, where in other models it ends with it.
 fn window(net: &Net, layer: usize) -> Result<Option<usize>> {
     const PATTERN: &str = "attention.sliding_window_pattern";
+    if !net.keys.has(PATTERN) {
+        // llama.cpp's converter drops the pattern, but each kind of layer has its own head count
+        // and its own RoPE.
+        let heads = |layer| {
+            let mut keys = net.keys;
+            keys.layer = Some(layer);
+            keys.count("attention.head_count")
+        };
+        let (window, first) = (
+            net.keys.optional_length("attention.sliding_window")?,
+            heads(0)?,
+        );
+        if (1..net.layer_count).any(|other| heads(other).is_ok_and(|count| count != first)) {
+            return Ok(if heads(layer)? == first { None } else { window });
+        }
+        if !net.keys.has("rope.freq_base_swa") && !net.keys.has("rope.dimension_count_swa") {
+            return Ok(None);
+        }
+    }
     let period = match net.keys.is_array(PATTERN) {
         true => None,
         false => net.keys.optional_count(PATTERN)?,
@@ -69,11 +88,7 @@ fn feed_forward(net: &mut Net, x: Value) -> Result<Value> {
     let logits = net.linear(x, "ffn_gate_inp", experts.count)?;
     let logits = cap.map_or(logits, |cap| net.ops.unary(logits, Unary::Softcap(cap)));
     let routed = experts.apply_routed(net, x, logits)?;
-    let Some(shared) = FeedForward::shared_expert(net, Activation::SWIGLU)? else {
-        return Ok(routed);
-    };
-    let shared = shared.apply(net, x)?;
-    Ok(net.ops.add(routed, shared))
+    plus_shared_expert(net, x, routed, 1.0)
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {

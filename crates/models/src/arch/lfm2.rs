@@ -150,13 +150,17 @@ fn import_experts(import: &mut Import, layers: usize) -> Result {
         if layer < dense {
             return Ok(());
         }
+        let has_router = import.has("feed_forward.gate.weight");
         import.modules(&[("feed_forward.gate", "ffn_gate_inp")])?;
         let projections = [("w1", "gate"), ("w3", "up"), ("w2", "down")];
         import.experts("feed_forward.experts", experts, &projections)?;
         if is_biased {
             return import.required_parameters(&[("feed_forward.expert_bias", BIAS)]);
         }
-        // llama.cpp insists on a bias.
+        // llama.cpp insists on a bias. Without a router, the count may be anything.
+        if !has_router {
+            return Ok(());
+        }
         let zeros = Tensor::from_f32(import.name(BIAS), vec![experts], &vec![0.0; experts])?;
         import.add(zeros);
         Ok(())

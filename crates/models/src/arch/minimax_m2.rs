@@ -43,8 +43,9 @@ fn import(import: &mut Import) -> Result<&'static str> {
     import.only_silu("hidden_act")?;
     let sizes = import.transformer()?;
     // Published configs spell out what transformers takes for granted.
+    let listed = import.config.indices("attn_type_list")?.len();
     for (key, value) in [
-        ("attn_type_list", json!(vec![1; sizes.layers])),
+        ("attn_type_list", json!(vec![1; listed])),
         ("layernorm_full_attention_beta", json!(1)),
         ("layernorm_linear_attention_beta", json!(1)),
         ("layernorm_mlp_beta", json!(1)),

@@ -1,7 +1,7 @@
 //! Muse Glimmer: RoPE only in the sliding-window layers, a gate on attention's output, and a norm
 //! after each branch as well as before it.
 
-use guanaco_graph::{Norm, NormKind, Unary, Value};
+use guanaco_graph::{Unary, Value};
 use guanaco_quant::Tensor;
 use serde_json::json;
 
@@ -53,17 +53,8 @@ fn graph(net: &mut Net) -> Result<Value> {
 }
 
 fn post_norm(net: &mut Net, x: Value, weight: &str) -> Result<Value> {
-    let norm = Norm {
-        kind: NormKind::Rms,
-        group: net.width,
-        epsilon: net
-            .keys
-            .factor("post_norm_epsilon")?
-            .unwrap_or(POST_NORM_EPSILON),
-        weight: Some(net.weights.vector(weight, &[net.width])?),
-        bias: None,
-    };
-    Ok(net.ops.norm(x, norm))
+    let epsilon = net.keys.factor("post_norm_epsilon")?;
+    net.rms_norm_with(x, weight, epsilon.unwrap_or(POST_NORM_EPSILON))
 }
 
 fn import(import: &mut Import) -> Result<&'static str> {

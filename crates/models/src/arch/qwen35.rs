@@ -32,7 +32,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let hybrid = Hybrid {
         is_routed,
         order: HeadOrder::Tiled,
-        attention_type: None,
+        attention_types: &[],
         has_mrope: true,
     };
     hybrid.import(import, |_| Ok(()))?;

@@ -28,7 +28,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let hybrid = Hybrid {
         is_routed: import.config.get("num_experts").and_then(Json::as_u64) != Some(0),
         order: HeadOrder::Grouped,
-        attention_type: None,
+        attention_types: &[],
         has_mrope: false,
     };
     hybrid.import(import, |_| Ok(()))?;

@@ -89,7 +89,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let hybrid = Hybrid {
         is_routed,
         order: HeadOrder::Tiled,
-        attention_type: Some("indexed_attention"),
+        attention_types: &["indexed_attention", "qwen_sparse_attention"],
         has_mrope: true,
     };
     let recurs = hybrid.import(import, |import| {

@@ -69,7 +69,7 @@ pub(super) struct Hybrid {
     pub is_routed: bool,
     pub order: HeadOrder,
     /// What `layer_types` may call an attention layer, besides `full_attention`.
-    pub attention_type: Option<&'static str>,
+    pub attention_types: &'static [&'static str],
     pub has_mrope: bool,
 }
 
@@ -93,7 +93,10 @@ impl Hybrid {
         import.config.only("attn_output_gate", json!([true]))?;
 
         let sizes = import.transformer()?;
-        self.rope_keys(import, sizes.head_size)?;
+        import.partly_rotated_heads(sizes.head_size)?;
+        if self.has_mrope {
+            import.mrope_sections([11, 11, 10])?;
+        }
         let mut experts = vec![None; sizes.layers];
         if self.is_routed {
             experts = qwen::expert_keys(import, sizes.layers)?;
@@ -136,23 +139,6 @@ impl Hybrid {
         Ok(recurs)
     }
 
-    fn rope_keys(&self, import: &mut Import, head_size: usize) -> Result {
-        let rope = import.config.rope("full_attention")?;
-        let share = rope.number("partial_rotary_factor")?.min(1.0);
-        let dimensions = (head_size as f32 * share) as usize;
-        import.set_count("rope.dimension_count", dimensions);
-        if self.has_mrope {
-            let mut sections = if rope.has("mrope_section") {
-                rope.indices("mrope_section")?
-            } else {
-                vec![11, 11, 10]
-            };
-            sections.resize(4, 0);
-            import.set_counts("rope.dimension_sections", sections);
-        }
-        import.rope(&rope, dimensions)
-    }
-
     fn recurrent_layers(
         &self,
         import: &mut Import,
@@ -162,7 +148,7 @@ impl Hybrid {
         const LINEAR: &str = "linear_attention";
         let interval = import.copy_count("full_attention_interval", "full_attention_interval")?;
         let periodic = all_but_every(interval, layers);
-        let known = [&[LINEAR], self.attention_type.as_slice()].concat();
+        let known = [&[LINEAR], self.attention_types].concat();
         import.config.layers_of_type(&known, layers)?;
         let Some(kinds) = import.config.texts("layer_types")? else {
             return Ok(periodic);

@@ -233,6 +233,16 @@ pub(crate) fn swiglu(net: &mut Net, x: Value, output_scale: f32) -> Result<Value
     let mut experts = Experts::softmax(net, Activation::SWIGLU)?;
     experts.route.scale *= output_scale;
     let routed = experts.apply(net, x)?;
+    plus_shared_expert(net, x, routed, output_scale)
+}
+
+/// Adds the output of the shared SwiGLU expert, if there is one, to that of the `routed` ones.
+pub(crate) fn plus_shared_expert(
+    net: &mut Net,
+    x: Value,
+    routed: Value,
+    output_scale: f32,
+) -> Result<Value> {
     let Some(shared) = FeedForward::shared_expert(net, Activation::SWIGLU)? else {
         return Ok(routed);
     };

@@ -5,7 +5,7 @@
 //! expansions are linear, so the keys' is applied to the query instead, transposed, and the values'
 //! to the weighted sum of latents.
 
-use guanaco_graph::{self as graph, KvCache, Matrix, Norm, NormKind, Rope, Value};
+use guanaco_graph::{self as graph, KvCache, Matrix, Rope, Value};
 use guanaco_quant::Tensor;
 
 use crate::error::{Error, Result};
@@ -170,14 +170,5 @@ impl LatentAttention {
 }
 
 fn norm(net: &mut Net, x: Value, weight: &str) -> Result<Value> {
-    let group = net.ops.width(x);
-    let weight = Some(net.weights.vector(weight, &[group])?);
-    let norm = Norm {
-        kind: NormKind::Rms,
-        group,
-        epsilon: EPSILON,
-        weight,
-        bias: None,
-    };
-    Ok(net.ops.norm(x, norm))
+    net.rms_norm_with(x, weight, EPSILON)
 }

@@ -17,7 +17,9 @@ pub(crate) use attention::{
 };
 pub(crate) use deepseek_moe::DeepSeekMoe;
 pub(crate) use delta_net::{GatedDeltaNet, HeadOrder, delta_rule};
-pub(crate) use feed_forward::{Activation, Experts, FeedForward, has_experts, swiglu};
+pub(crate) use feed_forward::{
+    Activation, Experts, FeedForward, has_experts, plus_shared_expert, swiglu,
+};
 pub(crate) use hyper_connections::HyperConnections;
 pub(crate) use indexer::Indexer;
 pub(crate) use latent_attention::{LatentAttention, LatentHeads};

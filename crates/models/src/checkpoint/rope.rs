@@ -65,6 +65,20 @@ impl Import {
         self.rope(&rope, dimensions)
     }
 
+    /// How many pairs M-RoPE turns by time, height and width.
+    pub fn mrope_sections(&mut self, default: [usize; 3]) -> Result {
+        let mut sections = self
+            .config
+            .rope("full_attention")?
+            .indices("mrope_section")?;
+        if sections.is_empty() {
+            sections = default.into();
+        }
+        sections.resize(4, 0);
+        self.set_counts("rope.dimension_sections", sections);
+        Ok(())
+    }
+
     /// DeepSeek's RoPE, in which `mscale_all_dim` also scales the attention scores.
     pub fn deepseek_rope(&mut self, dimensions: usize) -> Result {
         let rope = self.config.rope("full_attention")?;

@@ -30,6 +30,7 @@ const INERT: &str = "vocab_size feed_forward_length pooling_type normalize_embed
     rope.freq_base rope.dimension_count rope.scale_linear rope.scaling.type rope.scaling.factor
     rope.scaling.attn_factor rope.scaling.original_context_length rope.scaling.finetuned rope.scaling.yarn_*
     rope.dimension_sections rope.section_order rope.mrope_* mrope_sections n_deepstack_layers deepstack_mapping
+    attention.kv_lora_rank attention.q_lora_rank attention.key_length_mla attention.value_length_mla kda.head_dim
     attention.indexer.head_count attention.indexer.key_length attention.indexer.top_k ple.image_token_id
     vision.* audio.* mm.* image_token_id vision_start_token_id vision_end_token_id";
 

@@ -157,3 +157,45 @@ fn gemma3_at_62_layers_scales_by_width_per_head() {
     );
     assert_ne!(scale_at(48), scale_at(62));
 }
+
+#[test]
+fn laguna_slides_where_its_keys_show_without_a_pattern() {
+    let slides = |contents: &Contents| {
+        let graph = build(contents).unwrap().graph;
+        Vec::from_iter(graph.caches().iter().map(|cache| cache.window.is_some()))
+    };
+    let mut contents = contents("laguna");
+    let stated = slides(&contents);
+    contents
+        .metadata
+        .remove("laguna.attention.sliding_window_pattern");
+    assert_eq!(slides(&contents), stated);
+
+    // Its layers have the same heads.
+    let mut alike = crate::support::contents("laguna_irregular");
+    alike
+        .metadata
+        .remove("laguna.attention.sliding_window_pattern");
+    assert_eq!(slides(&alike), [false, true]);
+    for key in [
+        "laguna.rope.freq_base_swa",
+        "laguna.rope.dimension_count_swa",
+    ] {
+        alike.metadata.remove(key);
+    }
+    assert_eq!(slides(&alike), [false, false]);
+}
+
+#[test]
+fn qwen4_takes_the_earlier_name_of_its_attention_layers() {
+    let checkpoint = Checkpoint::copy("qwen4exp");
+    let expected = logits(&checkpoint.open().unwrap());
+    checkpoint.edit_config(|config| {
+        for kind in text_config(config)["layer_types"].as_array_mut().unwrap() {
+            if kind != "linear_attention" {
+                *kind = json!("qwen_sparse_attention");
+            }
+        }
+    });
+    assert_eq!(logits(&checkpoint.open().unwrap()), expected);
+}
