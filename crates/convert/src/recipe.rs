@@ -116,7 +116,12 @@ impl Recipe<'_> {
         } else if self.pure || self.mix.usual.is_float() {
             notices.fit(tensor, self.mix.pure(), None)
         } else if place.role == Role::Sensitive {
-            tensor.ty()
+            // llama.cpp takes no scale for these, so FP8's is multiplied in.
+            if tensor.ty().is_fp8() {
+                WeightType::BF16
+            } else {
+                tensor.ty()
+            }
         } else if place.role == Role::StreamGate {
             notices.fit(tensor, WeightType::Q8_0, None)
         } else {

@@ -50,6 +50,8 @@ const OVERLOOKED: &[(&str, &str)] = &[
     ("laguna", "output"),
     ("muse-glimmer", "attn_gate"),
 ];
+/// llama.cpp applies this table's scale while it is FP8.
+const NGRAM_TABLE: &str = "per_layer_token_embd";
 /// Values read between releases, while looking for the largest.
 const SCAN_VALUES: usize = 1 << 20;
 
@@ -89,8 +91,11 @@ pub(crate) fn arrange<'a>(
 /// Whether this is FP8 with one scale to a matrix, in a module where llama.cpp applies that scale.
 pub(crate) fn may_stay_fp8(tensor: &Tensor) -> bool {
     let module = Name::parse(tensor.name()).module;
-    tensor.ty() == WeightType::F8_E4M3
-        && (SCALED_MODULES.contains(&module) || is_feed_forward(module))
+    tensor.ty() == WeightType::F8_E4M3 && takes_fp8_scale(module)
+}
+
+fn takes_fp8_scale(module: &str) -> bool {
+    SCALED_MODULES.contains(&module) || is_feed_forward(module) || module == NGRAM_TABLE
 }
 
 fn is_feed_forward(module: &str) -> bool {
@@ -113,6 +118,11 @@ fn fold_scales(
     {
         let weight = step.source.clone();
         let name = Name::parse(weight.name());
+        // Joined tables have a scale for each, which the graph applies whatever their type.
+        let scales = contents.tensor(&format!("{}.scale", name.stem));
+        if name.module == NGRAM_TABLE && scales.is_some_and(|scales| scales.values() > 1) {
+            continue;
+        }
         let keeps = if weight.ty().is_fp8() {
             // A weight that becomes NVFP4 needs a companion anyway, and `scale_down` updates it.
             step.is_copy() || step.to == WeightType::NVFP4

@@ -10,7 +10,8 @@ use guanaco_quant::WeightType;
 
 use crate::compiler::{Compiler, npu_options};
 use crate::error::Result;
-use crate::lower::{Target, lower, refusal};
+use crate::lower::{Target, lower, mask_copies, refusal};
+use crate::run::MAX_MASK;
 use crate::run::{OpenVinoPlan, Sections};
 use crate::runtime::{Core, Element};
 use crate::state::{Allocator, page_bytes, recurrent_bytes};
@@ -189,9 +190,13 @@ impl Backend for OpenVino {
                 _ => node.shape.width(),
             });
         let row = Element::F32.bytes_for(LIVE_VALUES * widths.max().unwrap_or(0));
+        let mask =
+            mask_copies(&graph, graph.nodes()).map_or(0, |_| Element::F32.bytes_for(MAX_MASK));
         Some(Footprint {
             weights: self.sizes(&graph, target).resident as u64,
-            scratch: (row as u64).saturating_mul(options.max_tokens as u64),
+            scratch: (row as u64)
+                .saturating_mul(options.max_tokens as u64)
+                .saturating_add(mask as u64),
             pages: (0..graph.pools().len())
                 .map(|pool| page_bytes(&graph, pool, target) as u64)
                 .collect(),

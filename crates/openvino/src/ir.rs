@@ -447,6 +447,13 @@ impl Ir {
         self.op_with_two_outputs("TopK", Opset::Public(11), &data, &[x, count])
     }
 
+    /// The indices of the `count` highest values of the last axis, in any order and with ties broken
+    /// in any way, which is far quicker.
+    pub fn any_top_k(&mut self, x: Port, count: Port) -> Port {
+        let data = r#"axis="-1" mode="max" sort="none" stable="false" index_element_type="i32""#;
+        self.op_with_two_outputs("TopK", Opset::Public(11), data, &[x, count])[1]
+    }
+
     /// Zeros of `dims`, with 1 at `indices` along `axis`.
     pub fn marks(&mut self, dims: Port, indices: Port, axis: i32) -> Port {
         let (zero, one, count) = (self.float(0.0), self.float(1.0), self.shape_of(indices));

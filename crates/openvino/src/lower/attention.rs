@@ -1,11 +1,24 @@
 //! Attention over our paged KV cache, or over the runtime's own stateful KV cache.
 
-use guanaco_graph::{Attention, CacheId, CacheType, Op, Unary, Value};
+use guanaco_graph::{Attention, CacheId, CacheType, Graph, Node, Op, Unary, Value};
 
 use super::{Input, KvRead, Lowering, Output, Shared, rows};
 use crate::ir::{Dim, Ir, Port};
 use crate::runtime::Element;
 use crate::state::{BLOCK, plane_rows, planes};
+
+/// The most query heads to a KV head in the latent or sparse attention of `nodes`, if they have any.
+/// The mask has that many copies of each token's row.
+pub fn mask_copies(graph: &Graph, nodes: &[Node]) -> Option<usize> {
+    let copies = nodes.iter().filter_map(|node| match &node.op {
+        Op::Attention(op) if op.latent_query.is_some() || op.picks.is_some() => {
+            let cache = graph.caches()[op.cache.0];
+            Some(node.shape.width() / cache.value_size / cache.heads)
+        }
+        _ => None,
+    });
+    copies.max()
+}
 
 impl Lowering<'_> {
     pub(super) fn attention(&mut self, op: &Attention) -> Port {
@@ -95,8 +108,6 @@ impl Lowering<'_> {
         self.target.is_stateful
             && op.store.is_some()
             && op.softcap.is_none()
-            && op.latent_query.is_none()
-            && op.picks.is_none()
             && readers.count() == 1
     }
 

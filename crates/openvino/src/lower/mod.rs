@@ -11,6 +11,7 @@ use std::collections::HashMap;
 
 use guanaco_graph::{CacheType, Graph, Op, Rows, Section, Shape, Value};
 
+pub use self::attention::mask_copies;
 pub use self::interface::{Bucket, Input, Interface, KvRead, Output};
 pub use self::rows::pair_of;
 use crate::ir::{Dim, Ir, Port};

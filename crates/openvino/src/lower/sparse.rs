@@ -160,7 +160,7 @@ impl Lowering<'_> {
             with_int(ir, "Multiply", place.length, count + 1),
         );
         let most = ir.binary("Minimum", most, place.blocks);
-        let [_, wanted] = ir.top_k(wanted, most, "max");
+        let wanted = ir.any_top_k(wanted, most);
         let (wanted, offsets) = (ir.with_ints("Unsqueeze", wanted, &[2]), ir.indices(block));
         let read = within(ir, wanted, block, offsets);
         let read = ir.reshape(read, &[0, -1]);

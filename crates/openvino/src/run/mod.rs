@@ -14,6 +14,7 @@ use guanaco_graph::{
 use self::model::expert_matmuls;
 use self::section::{SectionRunner, Shared};
 use self::stateful::StateBlock;
+pub use self::sub_batch::MAX_MASK;
 use crate::compiler::Compiler;
 use crate::error::{Error, Result};
 use crate::lower::Target;

@@ -10,7 +10,7 @@ use super::stateful::{StatefulRequest, StatefulRequests};
 use super::sub_batch::{Capacity, SubBatch};
 use crate::compiler::Compiler;
 use crate::error::Result;
-use crate::lower::{Bucket, Output, Target};
+use crate::lower::{Bucket, Output, Target, mask_copies};
 use crate::runtime::{Element, Tensor, View};
 use crate::state::{Pages, RecurrentStates, position_number};
 
@@ -54,7 +54,9 @@ impl SectionRunner {
             });
         let states: Vec<_> = states.collect();
         let keeps_state = has_attention || !states.is_empty();
-        target.is_stateful &= keeps_state;
+        // The runtime cannot keep such a cache, and a stateful request cannot take part of a span.
+        let mask_copies = mask_copies(graph, nodes);
+        target.is_stateful &= keeps_state && mask_copies.is_none();
         // A span that sees its own end cannot be cut.
         let longest = if graph.is_bidirectional() {
             max_tokens
@@ -76,6 +78,7 @@ impl SectionRunner {
             keeps_state,
             takes_several: !target.is_stateful && lengths.is_empty(),
             lengths,
+            mask_copies: mask_copies.filter(|_| !graph.is_bidirectional()),
         };
         let (section, (models, stateful, next_states)) = (section.clone(), Default::default());
         Self {

@@ -11,6 +11,9 @@ const MAX_PADDING: usize = 4;
 /// Contexts up to this long count as alike.
 const SHORT_CONTEXT: usize = 256;
 
+/// A span is cut so that the mask of its latent or sparse attention has at most this many numbers.
+pub const MAX_MASK: usize = 1 << 26;
+
 /// Consecutive tokens of one span.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chunk {
@@ -39,6 +42,8 @@ pub struct Capacity {
     pub takes_several: bool,
     /// The static lengths, ascending. Empty if any will do.
     pub lengths: Vec<usize>,
+    /// See [`mask_copies`](crate::lower::mask_copies).
+    pub mask_copies: Option<usize>,
 }
 
 impl Capacity {
@@ -74,13 +79,18 @@ impl Capacity {
         }
         let chunks = batch.spans.iter().enumerate().flat_map(|(index, span)| {
             let Range { start, end } = span.positions();
+            let longest = self.mask_copies.map_or(longest, |copies| {
+                (MAX_MASK / copies / end).clamp(1, longest)
+            });
             (start..end).step_by(longest).map(move |at| Chunk {
                 span: index,
                 positions: at..end.min(at.saturating_add(longest)),
             })
         });
         let mut chunks: Vec<_> = chunks.collect();
-        if self.takes_several {
+        // The chunks of one span must run in turn.
+        let takes_several = self.takes_several && chunks.len() == batch.spans.len();
+        if takes_several {
             chunks.sort_by_key(|chunk| (chunk.positions.len(), chunk.positions.start));
         }
         let (mut sub_batches, mut rest) = (vec![], &chunks[..]);
@@ -89,7 +99,7 @@ impl Capacity {
         }) = rest.first()
         {
             let is_alike = |Chunk { positions, .. }: &&Chunk| {
-                self.takes_several
+                takes_several
                     && positions.len() == first.len()
                     && positions.start <= MAX_PADDING * first.start.max(SHORT_CONTEXT)
             };
@@ -140,7 +150,11 @@ mod tests {
 
     use super::*;
 
-    fn split(takes_several: bool, lengths: &[usize]) -> Vec<(Vec<usize>, usize)> {
+    fn split(
+        takes_several: bool,
+        lengths: &[usize],
+        mask_copies: Option<usize>,
+    ) -> Vec<(Vec<usize>, usize)> {
         let spans = [(0..1, 5), (1..6, 0), (6..7, 900), (7..8, 5000)];
         let spans = spans.map(|(rows, position)| Span {
             rows,
@@ -153,6 +167,7 @@ mod tests {
             keeps_state: true,
             takes_several,
             lengths: lengths.into(),
+            mask_copies,
         };
         capacity
             .split(&batch)
@@ -164,7 +179,7 @@ mod tests {
     #[test]
     fn spans_of_one_length_and_like_contexts_run_together() {
         assert_eq!(
-            split(true, &[]),
+            split(true, &[], None),
             [(vec![0, 6], 1), (vec![7], 1), (vec![1, 2, 3, 4, 5], 5)]
         );
     }
@@ -178,6 +193,11 @@ mod tests {
             (vec![6], 1),
             (vec![7], 1),
         ];
-        assert_eq!(split(false, &[1, 3]), expected);
+        assert_eq!(split(false, &[1, 3], None), expected);
+        // So does a mask that has room for three rows of the span of five.
+        assert_eq!(
+            split(true, &[], Some(MAX_MASK / 15))[1..3],
+            [(vec![1, 2, 3], 3), (vec![4, 5], 2)]
+        );
     }
 }
