@@ -12,7 +12,13 @@ import numpy as np
 
 TOOLS = Path(__file__).parents[1]
 PROGRAM = os.environ.get("GUANACO", TOOLS.parent / "target/debug/guanaco")
-WEIGHT_TYPES = {"deltanet-Q8_0": {"F32", "Q8_0"}, "bolt-slice": {"F32", "Q8_0", "IQ2_XXS", "NVFP4"}}
+WEIGHT_TYPES = {
+    "deltanet-Q8_0": {"F32", "Q8_0"},
+    "bolt-slice": {"F32", "Q8_0", "IQ2_XXS", "NVFP4"},
+    "qwen4exp-cut": {"F32", "Q8_0", "Q4_K", "Q5_0", "Q6_K"},
+    "deepseek2-cut": {"F32", "Q4_K", "Q5_0", "Q6_K"},
+    "lfm2moe-cut": {"F32", "Q4_K", "Q5_0", "Q6_K"},
+}
 VOCAB_SIZE = 320
 
 
