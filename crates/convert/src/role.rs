@@ -17,6 +17,9 @@ pub(crate) enum Role {
     Down,
     /// A small matrix whose errors spread, such as the one that sets the decay of a recurrence.
     Sensitive,
+    /// A hyper-connection's gates, which scale every value that a layer reads. They are a small
+    /// share of the model, but each token reads them all.
+    StreamGate,
     Other,
 }
 
@@ -36,6 +39,12 @@ impl Role {
             | "ssm_beta_alpha"
             | "ssm_dt"
             | "per_layer_model_proj" => Self::Sensitive,
+            "indexer.q_proj" | "indexer.k_proj" | "hc_attn_inject" | "hc_ffn_inject" => {
+                Self::Sensitive
+            }
+            module if module.starts_with("hc_") || module.starts_with("output_hc_") => {
+                Self::StreamGate
+            }
             module if module.starts_with("ffn_up") || module.starts_with("ffn_gate") => {
                 Self::UpOrGate
             }
@@ -72,10 +81,22 @@ impl<'a> Name<'a> {
 
 /// Whether a tensor is one of the large weights that take the model's type.
 pub(crate) fn is_matrix(tensor: &Tensor) -> bool {
-    tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !tensor.name().contains("conv")
+    let stem = Name::parse(tensor.name()).stem;
+    let is_kernel = stem.contains("conv") && !stem.ends_with("_proj");
+    tensor.rows() > 1 && !guanaco_models::stays_f32(tensor) && !is_kernel
 }
 
-/// The matrices in a tensor: its experts, or else one.
+/// Whether a weight has a matrix for each head, all of which every token reads.
+pub(crate) fn is_per_head(name: &str) -> bool {
+    matches!(Name::parse(name).module, "attn_k_b" | "attn_v_b")
+}
+
+/// Whether a tensor is a stack of experts, among which a router chooses.
+pub(crate) fn is_routed(tensor: &Tensor) -> bool {
+    experts(tensor) > 1 && !is_per_head(tensor.name())
+}
+
+/// The matrices in a tensor: one for each expert or head, or else one.
 pub(crate) fn experts(tensor: &Tensor) -> usize {
     tensor.dims().iter().skip(2).product()
 }

@@ -24,6 +24,7 @@ const COMPANIONS: &[&str] = &[
     "chat_template.jinja",
     "chat_template.json",
     "generation_config.json",
+    "hadamard_packing.json",
     "hf_quant_config.json",
     "modules.json",
     "special_tokens_map.json",
@@ -34,10 +35,21 @@ const COMPANIONS: &[&str] = &[
 const COMPANION_FAMILIES: &[(&str, &str)] = &[
     ("additional_chat_templates/", ".jinja"),
     ("rwkv_vocab", ".txt"),
-    ("1_Pooling/", "config.json"),
+    // The modules of sentence-transformers.
+    ("", "_Pooling/config.json"),
+    ("", "_Dense/config.json"),
+    ("", "_Dense/model.safetensors"),
+    ("", "_LogitScore/config.json"),
 ];
 /// Needed only without [`TOKENIZER`].
-const OLDER_TOKENIZER: &[&str] = &["merges.txt", "vocab.json"];
+const OLDER_TOKENIZER: &[&str] = &[
+    "merges.txt",
+    "sentencepiece.bpe.model",
+    "spiece.model",
+    "tekken.json",
+    "tiktoken.model",
+    "vocab.json",
+];
 
 #[derive(Clone, Debug)]
 pub struct Request {

@@ -13,7 +13,10 @@ mod error;
 mod keys;
 mod net;
 mod ollama;
+mod parts;
 mod preview;
+mod rotation;
+mod transpose;
 mod unread;
 mod views;
 mod weights;
@@ -26,11 +29,13 @@ use guanaco_quant::Tensor;
 
 pub use checkpoint::stays_f32;
 pub use error::Error;
-pub use preview::{Verdict, check_config, check_gguf_prefix};
+pub use preview::{Verdict, check_config, check_gguf_prefix, check_tokenizer};
 
 #[derive(Clone, Debug)]
 pub struct ModelGraph {
     pub graph: Graph,
+    /// What replaces `graph` in a run with a short context.
+    pub short: Option<ShortGraph>,
     /// As `general.architecture` spells it.
     pub architecture: String,
     /// The longest sequence that the model was made for.
@@ -39,10 +44,20 @@ pub struct ModelGraph {
     pub warnings: Vec<String>,
 }
 
+/// LongRoPE has other frequencies for sequences within the model's original context. Keys are
+/// cached after RoPE, so one choice must hold for a whole run.
+#[derive(Clone, Debug)]
+pub struct ShortGraph {
+    pub graph: Graph,
+    /// The longest context that it is for.
+    pub context_length: usize,
+}
+
 /// Maps a GGUF file, a checkpoint folder, or the checkpoint that a `.safetensors` file belongs to.
 /// A GGUF file of Ollama's is given the usual keys and names.
 pub fn open(path: impl AsRef<Path>) -> Result<Contents, Error> {
-    let mut contents = open_as_stored(path)?;
+    let mut contents = open_as_stored(&path)?;
+    parts::join_table(path.as_ref(), &mut contents)?;
     ollama::standardise(&mut contents)?;
     Ok(contents)
 }
@@ -85,11 +100,33 @@ pub fn unread_keys(contents: &Contents) -> Result<Vec<String>, Error> {
 fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Error> {
     let name: &str = metadata.required("general.architecture")?;
     let architecture = arch::named(name)?;
+    parts::refuse_lone_part(metadata, tensors, name)?;
     unread::keys::refuse_unimplemented(metadata, name)?;
-    let mut net = net::Net::new(metadata, tensors, name)?;
+    let rotated = rotation::RotatedWeights::read(metadata)?;
+    let new_net = |is_short| {
+        let mut net = net::Net::new(metadata, tensors, name)?;
+        net.is_short = is_short;
+        if let Some(rotated) = &rotated {
+            rotated.declare(&mut net)?;
+        }
+        Ok::<_, Error>(net)
+    };
+    let mut net = new_net(false)?;
     let context_length = net.keys.length("context_length")?;
     let logits = (architecture.graph)(&mut net)?;
     let graph = net.ops.finish(logits)?;
+    if let Some(rotated) = &rotated {
+        rotated.check_applied(&graph, net.layer_count)?;
+    }
+    let short = net.short_context.map(|context_length| {
+        let mut net = new_net(true)?;
+        let logits = (architecture.graph)(&mut net)?;
+        let graph = net.ops.finish(logits)?;
+        Ok::<_, Error>(ShortGraph {
+            graph,
+            context_length,
+        })
+    });
 
     let listed = |key| {
         metadata
@@ -108,9 +145,11 @@ fn build_from(metadata: &Metadata, tensors: &[Tensor]) -> Result<ModelGraph, Err
     let warnings = warnings
         .iter()
         .flat_map(|(kind, names)| unread::warnings(name, kind, names))
+        .chain(net.warnings)
         .collect();
     Ok(ModelGraph {
         graph,
+        short: short.transpose()?,
         architecture: name.into(),
         context_length,
         warnings,

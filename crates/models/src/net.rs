@@ -4,10 +4,11 @@ use guanaco_gguf::{self as gguf, Metadata};
 use guanaco_graph::{Builder, Matrix, Norm, NormKind, Stage, Unary, Value, Vector};
 use guanaco_quant::Tensor;
 
-use crate::arch::bert;
+use crate::arch;
+use crate::blocks::embedding::{self, CLASSIFIER, EMBEDDING_ONLY};
 use crate::error::{Error, Result};
 use crate::keys::Keys;
-use crate::weights::{Weights, scaled};
+use crate::weights::{Weights, scaled, unfuse};
 
 pub(crate) struct Net<'a> {
     pub ops: Builder,
@@ -16,8 +17,16 @@ pub(crate) struct Net<'a> {
     /// The width of the residual stream.
     pub width: usize,
     pub vocab_size: usize,
+    /// False for an encoder, whose tokens see later ones.
+    pub is_causal: bool,
     /// MTP draft layers excluded.
     pub layer_count: usize,
+    /// Whether this graph is for runs that stay within `short_context`.
+    pub is_short: bool,
+    /// The length up to which runs need another graph, if the model has one.
+    pub short_context: Option<usize>,
+    /// What had to be assumed, for the user to see.
+    pub warnings: Vec<String>,
 }
 
 impl<'a> Net<'a> {
@@ -33,9 +42,7 @@ impl<'a> Net<'a> {
             });
         }
         let keys = Keys::new(metadata, architecture)?;
-        if keys.flag("attention.causal")? == Some(false) && architecture != bert::NAME {
-            return Err(keys.unsupported("attention.causal", false));
-        }
+        let is_causal = arch::is_causal(&keys)?;
         let drafts = keys.optional_count("nextn_predict_layers")?.unwrap_or(0);
         if drafts >= keys.block_count {
             let problem = format!("is {drafts}, but block_count is only {}", keys.block_count);
@@ -58,8 +65,19 @@ impl<'a> Net<'a> {
             weights,
             width,
             vocab_size,
+            is_causal,
             layer_count,
+            is_short: false,
+            short_context: None,
+            warnings: vec![],
         })
+    }
+
+    /// Whether this graph is for runs whose context is at most `length`. A model that asks is
+    /// built once for each answer.
+    pub fn stays_within(&mut self, length: usize) -> bool {
+        self.short_context = Some(length);
+        self.is_short
     }
 
     /// The tokens' rows of the table `stem`, times `factor`.
@@ -111,9 +129,21 @@ impl<'a> Net<'a> {
         self.logits(x, factor)
     }
 
-    /// The LM head, or the embedding table where the two are tied, times `factor`.
+    /// The LM head, or the embedding table where the two are tied, times `factor`. A model that
+    /// only embeds returns its embeddings instead, and one that reranks its score.
     pub fn logits(&mut self, x: Value, factor: f32) -> Result<Value> {
-        self.ops.mark_hidden(x);
+        let embeddings = embedding::embeddings(self, x)?;
+        let cap = self.keys.factor("final_logit_softcapping")?;
+        let ranks =
+            self.is_causal && self.keys.architecture == "qwen3" && self.weights.has(CLASSIFIER);
+        if ranks || !self.is_causal || self.keys.flag(EMBEDDING_ONLY)? == Some(true) {
+            self.weights.ignore_all("output.");
+            return if ranks {
+                embedding::relevance(self, x)
+            } else {
+                Ok(embeddings)
+            };
+        }
         let stem = if self.weights.has("output.weight") {
             "output"
         } else {
@@ -121,7 +151,6 @@ impl<'a> Net<'a> {
         };
         let matrix = self.weights.matrix(stem, &[self.width, self.vocab_size])?;
         let logits = self.ops.matmul(x, scaled(matrix, factor));
-        let cap = self.keys.factor("final_logit_softcapping")?;
         Ok(cap.map_or(logits, |cap| self.ops.unary(logits, Unary::Softcap(cap))))
     }
 
@@ -145,6 +174,24 @@ impl<'a> Net<'a> {
         Ok(self.ops.matmul(x, scaled(matrix, factor)))
     }
 
+    /// Two projections of `x`, each with its stem and outputs, which may be stored as one `fused`
+    /// matrix.
+    pub fn linear_pair(
+        &mut self,
+        x: Value,
+        fused: &str,
+        [(first, first_outputs), (second, second_outputs)]: [(&str, usize); 2],
+    ) -> Result<[Value; 2]> {
+        if !self.weights.has(&format!("{fused}.weight")) {
+            return Ok([
+                self.linear(x, first, first_outputs)?,
+                self.linear(x, second, second_outputs)?,
+            ]);
+        }
+        let matrix = self.matrix(x, fused, first_outputs + second_outputs)?;
+        Ok(unfuse(&matrix, [first_outputs, second_outputs])?.map(|part| self.ops.matmul(x, part)))
+    }
+
     pub fn rms_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
         self.head_norm(x, stem, self.ops.width(x))
     }
@@ -160,16 +207,14 @@ impl<'a> Net<'a> {
     /// An RMS norm of each run of `group` values.
     pub fn group_norm(&mut self, x: Value, group: usize, weight: Option<Vector>) -> Result<Value> {
         let epsilon = self.keys.number("attention.layer_norm_rms_epsilon")?;
-        Ok(self.ops.norm(
-            x,
-            Norm {
-                kind: NormKind::Rms,
-                group,
-                epsilon,
-                weight,
-                bias: None,
-            },
-        ))
+        Ok(self.ops.norm(x, rms(group, epsilon, weight)))
+    }
+
+    /// An RMS norm that does not have the model's epsilon.
+    pub fn rms_norm_with(&mut self, x: Value, weight: &str, epsilon: f32) -> Result<Value> {
+        let width = self.ops.width(x);
+        let weight = self.weights.vector(weight, &[width])?;
+        Ok(self.ops.norm(x, rms(width, epsilon, Some(weight))))
     }
 
     pub fn layer_norm(&mut self, x: Value, stem: &str) -> Result<Value> {
@@ -211,5 +256,15 @@ impl<'a> Net<'a> {
         } else {
             self.keys.optional_count(key)
         }
+    }
+}
+
+fn rms(group: usize, epsilon: f32, weight: Option<Vector>) -> Norm {
+    Norm {
+        kind: NormKind::Rms,
+        group,
+        epsilon,
+        weight,
+        bias: None,
     }
 }

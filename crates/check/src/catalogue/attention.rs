@@ -195,6 +195,14 @@ impl CaseSpec for AttentionCase {
 
     fn build(&self, builder: &mut CaseBuilder) -> Value {
         builder.tolerance = Tolerance::Rows(match self.contents {
+            // The CPU multiplies a large latent in 16 bits, unless its cache is f32.
+            Contents::Exact
+                if self.latent
+                    && self.cache.value_size >= 256
+                    && self.types[1] != CacheType::F32 =>
+            {
+                F16_ERROR
+            }
             Contents::Exact | Contents::HugeQueries => Self::exact_error(builder),
             // One rounding of a score of 300 changes its weight by 3e-5.
             Contents::Steep => Self::exact_error(builder).max(10.0 * F32_ERROR),
@@ -454,14 +462,16 @@ pub fn list(list: &mut CaseList) {
             &[Scenario::Documents],
         );
     }
-    list.add(
-        SLOW,
-        AttentionCase {
-            bidirectional: true,
-            ..plain
-        },
-        &[Scenario::Tokens(509)],
-    );
+    for encoder in [plain, plain.window(70)] {
+        list.add(
+            SLOW,
+            AttentionCase {
+                bidirectional: true,
+                ..encoder
+            },
+            &[Scenario::Tokens(509)],
+        );
+    }
     list.add(
         SLOW,
         AttentionCase::new(1, 1, 64),

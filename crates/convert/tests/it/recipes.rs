@@ -48,6 +48,15 @@ fn a_mix_raises_the_layers_that_llama_cpps_does() {
 }
 
 #[test]
+fn a_short_convolutions_projections_are_quantised_and_its_kernel_is_not() {
+    let names =
+        ["in_proj", "out_proj", "conv"].map(|part| format!("blk.0.shortconv.{part}.weight"));
+    let tensors = names.each_ref().map(|name| tensor(name, F32, &[256, 4]));
+    let plan = Plan::quantise(model("lfm2", tensors), &recipe("Q4_K_M")).unwrap();
+    assert_eq!(names.map(|name| type_in(&plan, &name)), [Q4_K, Q4_K, F32]);
+}
+
+#[test]
 fn per_layer_embeddings_get_the_bits_of_a_tied_table_but_not_its_flags() {
     let tables = ["token_embd.weight", "per_layer_token_embd.weight"];
     let source = model("gemma4", tables.map(|name| tensor(name, BF16, &[256, 2])));
@@ -65,12 +74,38 @@ fn per_layer_embeddings_get_the_bits_of_a_tied_table_but_not_its_flags() {
 }
 
 #[test]
+fn hyper_connections_get_eight_bits_and_an_indexer_keeps_its_type() {
+    let expected = [
+        ("output_hc_up.weight", Q8_0),
+        ("blk.0.hc_attn_down_inject.weight", Q8_0),
+        ("blk.0.hc_ffn_inject.weight", BF16),
+        ("blk.0.indexer.k_proj.weight", BF16),
+        ("blk.0.ple_conv1d.weight", F32),
+        ("blk.0.ple_key.weight", Q4_K),
+    ];
+    let source = model(
+        "qwen4exp",
+        expected.map(|(name, _)| tensor(name, BF16, &[256, 2])),
+    );
+    let plan = Plan::quantise(source, &recipe("Q4_K_M")).unwrap();
+    assert_eq!(
+        expected.map(|(name, _)| (name, type_in(&plan, name))),
+        expected
+    );
+}
+
+#[test]
 fn a_mix_for_experts_says_when_there_are_none() {
     let notices = |source| {
         Plan::quantise(source, &recipe("MXFP4_MOE"))
             .unwrap()
             .notices
     };
+    let per_head = model(
+        "deepseek2",
+        [tensor("blk.0.attn_v_b.weight", BF16, &[256, 2, 3])],
+    );
+    assert!(notices(per_head)[0].contains("no experts"));
     let dense = model("llama", [tensor("blk.0.ffn_up.weight", BF16, &[256, 2])]);
     assert!(notices(dense)[0].contains("no experts"));
     assert!(notices(layered(1)).is_empty());

@@ -5,6 +5,7 @@
 //! | [`matmul`] | the driver of dense and expert matmuls: blocking, threads and fused gates |
 //! | [`int_tile`] | quantised weights times int8 activations |
 //! | [`float_tile`] | float weights, and both matmuls of attention |
+//! | [`fp8`] | FP8 weights, widened to f32 as they are read |
 //! | [`activations`] | quantising activations to int8 |
 //! | [`attention`], [`kv_page`] | attention over the paged KV cache, and a page's layout |
 //! | [`kv_rows`] | any positions of the cache, as rows or transposed |
@@ -23,6 +24,7 @@
 pub mod activations;
 pub mod attention;
 pub mod float_tile;
+pub mod fp8;
 pub mod indexer;
 pub mod int_tile;
 pub mod kv_page;

@@ -5,6 +5,7 @@ use guanaco_graph::Value;
 
 use crate::checkpoint::{Config, Import};
 use crate::error::{Error, Result};
+use crate::keys::Keys;
 use crate::net::Net;
 
 pub(crate) struct Architecture {
@@ -18,30 +19,65 @@ pub(crate) struct Architecture {
     pub import: fn(&mut Import) -> Result<&'static str>,
 }
 
-pub(crate) mod bert;
+mod bert;
+mod deepseek2;
+mod gemma2;
 mod gemma3;
 mod gemma4;
+mod glm4moe;
 mod gpt_oss;
 mod granite;
+mod hunyuan;
+mod kimi_linear;
+mod laguna;
+mod lfm2;
+mod lfm3;
 mod llama;
 mod mamba2;
+mod minimax_m2;
+mod mistral3;
+mod modern_bert;
+mod muse_glimmer;
 mod nemotron_h;
+mod nomic_bert;
+mod phi3;
 mod qwen;
 mod qwen35;
+mod qwen3next;
+mod qwen4;
+mod qwen_hybrid;
 mod rwkv6;
+mod smollm3;
 
 const ALL: &[Architecture] = &[
     bert::ARCHITECTURE,
+    deepseek2::ARCHITECTURE,
+    gemma2::ARCHITECTURE,
     gemma3::ARCHITECTURE,
     gemma4::ARCHITECTURE,
+    glm4moe::ARCHITECTURE,
     gpt_oss::ARCHITECTURE,
     granite::ARCHITECTURE,
+    hunyuan::ARCHITECTURE,
+    kimi_linear::ARCHITECTURE,
+    laguna::ARCHITECTURE,
+    lfm2::ARCHITECTURE,
+    lfm3::ARCHITECTURE,
     llama::ARCHITECTURE,
     mamba2::ARCHITECTURE,
+    minimax_m2::ARCHITECTURE,
+    mistral3::ARCHITECTURE,
+    modern_bert::ARCHITECTURE,
+    muse_glimmer::ARCHITECTURE,
     nemotron_h::ARCHITECTURE,
+    nomic_bert::ARCHITECTURE,
+    phi3::ARCHITECTURE,
     qwen::ARCHITECTURE,
     qwen35::ARCHITECTURE,
+    qwen3next::ARCHITECTURE,
+    qwen4::ARCHITECTURE,
     rwkv6::ARCHITECTURE,
+    smollm3::ARCHITECTURE,
 ];
 
 pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
@@ -58,6 +94,31 @@ pub(crate) fn named(name: &str) -> Result<&'static Architecture> {
                 known,
             }
         })
+}
+
+/// The architectures whose tokens see later ones, unless the file says otherwise.
+const ENCODERS: &[&str] = &[
+    "bert",
+    "gemma-embedding",
+    "modern-bert",
+    "nomic-bert",
+    "nomic-bert-moe",
+];
+/// The decoders that have been trained further as encoders.
+const EITHER_WAY: &[&str] = &["mistral3", "qwen2", "qwen3"];
+
+pub(crate) fn is_causal(keys: &Keys) -> Result<bool> {
+    const CAUSAL: &str = "attention.causal";
+    let is_encoder = ENCODERS.contains(&keys.architecture);
+    let is_causal = keys.flag(CAUSAL)?.unwrap_or(!is_encoder);
+    // No file says how far a decoder's window would reach ahead.
+    let may_differ =
+        EITHER_WAY.contains(&keys.architecture) && !keys.has("attention.sliding_window");
+    if is_causal || is_encoder || may_differ {
+        Ok(is_causal)
+    } else {
+        Err(keys.unsupported(CAUSAL, false))
+    }
 }
 
 pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
@@ -80,13 +141,26 @@ pub(crate) fn for_config(config: &Config) -> Result<&'static Architecture> {
         "formaskedlm",
         "forpretraining",
     ];
+    const CLASSIFIERS: [&str; 7] = [
+        "bert",
+        "camembert",
+        "modernbert",
+        "nomic_bert",
+        "qwen3",
+        "roberta",
+        "xlm-roberta",
+    ];
+    let is_known = |head: &str| {
+        HEADS.contains(&head)
+            || head == "forsequenceclassification" && CLASSIFIERS.contains(&model_type)
+    };
     let class_is_known = class
         .map(|class| class.to_lowercase().replace('_', ""))
         .is_none_or(|class| {
             let mut heads = known
                 .iter()
-                .filter_map(|known| class.strip_prefix(&known.replace('_', "")));
-            class == "bertforsequenceclassification" || heads.any(|head| HEADS.contains(&head))
+                .filter_map(|known| class.strip_prefix(&known.replace(['_', '-'], "")));
+            heads.any(is_known)
         });
     let found = ALL
         .iter()

@@ -57,6 +57,10 @@ fn import(import: &mut Import) -> Result<&'static str> {
     let sizes = import.transformer()?;
     import.copy_count("intermediate_size", "feed_forward_length")?;
     import.whole_head_rope(sizes.head_size)?;
+    if name == "qwen3" {
+        import.classifier(&[("score", "cls.output")])?;
+        import.own_projection("linear")?;
+    }
     if import.config.flag("use_sliding_window")? && import.config.has("sliding_window") {
         // The models with experts have a sliding window in every layer or in none.
         let first = if name == "qwen3moe" {
@@ -94,7 +98,7 @@ fn import(import: &mut Import) -> Result<&'static str> {
 }
 
 /// Returns the expert count of each layer that is not dense.
-fn expert_keys(import: &mut Import, layers: usize) -> Result<Vec<Option<usize>>> {
+pub(super) fn expert_keys(import: &mut Import, layers: usize) -> Result<Vec<Option<usize>>> {
     import.config.alias("num_experts", "num_local_experts");
     import.config.default_to(json!({
         "num_experts": 128, "num_experts_per_tok": 8, "moe_intermediate_size": 768, "decoder_sparse_step": 1,

@@ -31,10 +31,9 @@ impl Heads {
         };
         let size = |key: String| match net.keys.has(&key) {
             true => net.keys.count(&key),
-            false => Ok(net.width
-                / net
-                    .keys
-                    .divisor("attention.head_count", net.width, "embedding_length")?),
+            // Rounded down, as in transformers.
+            false if queries <= net.width => Ok(net.width / queries),
+            false => Err(net.keys.missing(&key)),
         };
         let key_size = size(format!("attention.key_length{suffix}"))?;
         Ok(Self {
@@ -81,12 +80,14 @@ pub(crate) enum KeySource {
     Shared(CacheId),
 }
 
-/// The RMS norm of queries and keys, before RoPE.
+/// The RMS norm of queries and keys. All but one come before RoPE.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum QkNorm {
     None,
     /// Of each head, with one weight for all of them.
     Heads,
+    /// The same, after RoPE.
+    HeadsAfterRope,
     /// Of all heads as one.
     Whole,
 }
@@ -118,13 +119,11 @@ pub(crate) struct Attention {
     pub value_norm: bool,
     pub output_gate: OutputGate,
     pub sinks: bool,
-    /// No causal mask.
-    pub bidirectional: bool,
     pub output_scale: f32,
 }
 
 impl Attention {
-    /// Full causal attention, without RoPE.
+    /// Full attention, without RoPE. It is causal if the model is.
     pub fn plain(heads: Heads) -> Self {
         Self {
             heads,
@@ -139,7 +138,6 @@ impl Attention {
             value_norm: false,
             output_gate: OutputGate::None,
             sinks: false,
-            bidirectional: false,
             output_scale: 1.0,
         }
     }
@@ -180,13 +178,15 @@ impl Attention {
                 *value = net.group_norm(*value, value_size, None)?;
             }
         }
+        // An encoder's window is centred on the query, and reaches half its length to each side.
+        let window = (self.window).map(|len| if net.is_causal { len } else { len / 2 + 1 });
         let cache = match self.source {
             KeySource::Shared(cache) => cache,
             _ => net.ops.cache(KvCache {
                 heads: keys,
                 key_size,
                 value_size,
-                window: self.window,
+                window,
             }),
         };
         let scale = self.scale.unwrap_or((key_size as f32).sqrt().recip());
@@ -197,7 +197,7 @@ impl Attention {
         let mut y = net.ops.attention(graph::Attention {
             softcap: self.softcap,
             sinks,
-            bidirectional: self.bidirectional,
+            bidirectional: !net.is_causal,
             picks: self.picks,
             ..graph::Attention::plain(query, store, cache, scale)
         });
@@ -233,35 +233,53 @@ impl Attention {
             keys * key_size,
             keys * value_size,
         ];
-        if matches!(self.source, KeySource::Projected) && net.weights.has("attn_qkv.weight") {
-            let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
-            let [query, key, value] =
-                unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix));
-            return Ok((query, Some([key, value])));
-        }
-        let query = net.linear(x, "attn_q", widths[0])?;
-        let store = match self.source {
-            KeySource::Projected => Some([
-                net.linear(x, "attn_k", widths[1])?,
-                net.linear(x, "attn_v", widths[2])?,
-            ]),
-            KeySource::KeysAsValues => Some([net.linear(x, "attn_k", widths[1])?; 2]),
+        match self.source {
+            KeySource::Projected => {
+                let [query, key, value] = project_qkv(net, x, widths)?;
+                Ok((query, Some([key, value])))
+            }
+            KeySource::KeysAsValues => {
+                let query = net.linear(x, "attn_q", widths[0])?;
+                Ok((query, Some([net.linear(x, "attn_k", widths[1])?; 2])))
+            }
             KeySource::Shared(_) => {
                 ["attn_k.", "attn_k_norm.", "attn_v."]
                     .iter()
                     .for_each(|stem| net.weights.ignore_all(stem));
-                None
+                if !net.weights.has("attn_qkv.weight") {
+                    return Ok((net.linear(x, "attn_q", widths[0])?, None));
+                }
+                // A layer that shares another's cache may still store keys and values of its own.
+                let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
+                let [query, ..] = unfuse(&fused, widths)?;
+                Ok((net.ops.matmul(x, query), None))
             }
-        };
-        Ok((query, store))
+        }
     }
 
     fn position(&self, net: &mut Net, x: Value, norm: &str) -> Result<Value> {
         let x = match self.qk_norm {
-            QkNorm::None => x,
+            QkNorm::None | QkNorm::HeadsAfterRope => x,
             QkNorm::Heads => net.head_norm(x, norm, self.heads.key_size)?,
             QkNorm::Whole => net.rms_norm(x, norm)?,
         };
-        Ok(self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope)))
+        let x = self.rope.clone().map_or(x, |rope| net.ops.rope(x, rope));
+        match self.qk_norm {
+            QkNorm::HeadsAfterRope => net.head_norm(x, norm, self.heads.key_size),
+            _ => Ok(x),
+        }
     }
+}
+
+/// Queries, keys and values of these `widths`, from three matrices or a fused one.
+pub(crate) fn project_qkv(net: &mut Net, x: Value, widths: [usize; 3]) -> Result<[Value; 3]> {
+    if net.weights.has("attn_qkv.weight") {
+        let fused = net.matrix(x, "attn_qkv", widths.iter().sum())?;
+        return Ok(unfuse(&fused, widths)?.map(|matrix| net.ops.matmul(x, matrix)));
+    }
+    Ok([
+        net.linear(x, "attn_q", widths[0])?,
+        net.linear(x, "attn_k", widths[1])?,
+        net.linear(x, "attn_v", widths[2])?,
+    ])
 }

@@ -3,6 +3,7 @@
 use guanaco_graph::{Builder, ExpertGroups, Gate, Gating, Matrix, Route, Unary, Value};
 
 use crate::error::Result;
+use crate::keys::Keys;
 use crate::net::Net;
 use crate::weights::unfuse;
 
@@ -98,7 +99,8 @@ impl FeedForward {
 /// Whether this is an MoE layer. A model with experts may have dense layers too.
 pub(crate) fn has_experts(net: &Net) -> Result<bool> {
     let declared = net.keys.optional_count("expert_count")?.is_some();
-    Ok(net.weights.has("ffn_gate_inp.weight") || (declared && !net.weights.has("ffn_up.weight")))
+    let is_dense = net.weights.has("ffn_up.weight") || net.weights.has("ffn_down.weight");
+    Ok(net.weights.has("ffn_gate_inp.weight") || (declared && !is_dense))
 }
 
 pub(crate) struct Experts {
@@ -142,15 +144,6 @@ impl Experts {
         }
         let gating_id = if gating == Gating::Softmax { 1.0 } else { 2.0 };
         keys.only("expert_gating_func", &[0.0, gating_id])?;
-        let groups = match keys.optional_count("expert_group_count")? {
-            Some(count @ 2..) => Some(ExpertGroups {
-                count,
-                used: keys.count("expert_group_used_count")?,
-                // As DeepSeek V2 and V3 do, which no key records.
-                ranked_by: if gating == Gating::Softmax { 1 } else { 2 },
-            }),
-            _ => None,
-        };
         let own_width = keys.has("expert_feed_forward_length");
         let hidden = keys.count(if own_width {
             "expert_feed_forward_length"
@@ -165,7 +158,7 @@ impl Experts {
                 .flag("expert_weights_norm")?
                 .unwrap_or(gating == Gating::Softmax),
             scale: keys.factor("expert_weights_scale")?.unwrap_or(1.0),
-            groups: groups.filter(|groups| groups.used != groups.count),
+            groups: expert_groups(keys, count, top_k, gating)?,
         };
         Ok(Self {
             count,
@@ -196,6 +189,38 @@ impl Experts {
     }
 }
 
+/// The groups that limit the router's choice, unless every one is in use.
+fn expert_groups(
+    keys: &Keys,
+    experts: usize,
+    top_k: usize,
+    gating: Gating,
+) -> Result<Option<ExpertGroups>> {
+    let Some(count @ 2..) = keys.optional_count("expert_group_count")? else {
+        return Ok(None);
+    };
+    let (used, size) = (keys.count("expert_group_used_count")?, experts / count);
+    // As DeepSeek V2 and V3 do, which no key records.
+    let ranked_by = if gating == Gating::Softmax { 1 } else { 2 };
+    if used == count {
+        return Ok(None);
+    } else if !experts.is_multiple_of(count)
+        || used > count
+        || used * size < top_k
+        || size < ranked_by
+    {
+        let problem = format!(
+            "is {count}, but {top_k} of {experts} experts cannot be chosen from {used} such equal groups"
+        );
+        return Err(keys.invalid("expert_group_count", problem));
+    }
+    Ok(Some(ExpertGroups {
+        count,
+        used,
+        ranked_by,
+    }))
+}
+
 /// A SwiGLU network, dense or routed as the layer is, with the shared expert if there is one.
 pub(crate) fn swiglu(net: &mut Net, x: Value, output_scale: f32) -> Result<Value> {
     if !has_experts(net)? {
@@ -208,6 +233,16 @@ pub(crate) fn swiglu(net: &mut Net, x: Value, output_scale: f32) -> Result<Value
     let mut experts = Experts::softmax(net, Activation::SWIGLU)?;
     experts.route.scale *= output_scale;
     let routed = experts.apply(net, x)?;
+    plus_shared_expert(net, x, routed, output_scale)
+}
+
+/// Adds the output of the shared SwiGLU expert, if there is one, to that of the `routed` ones.
+pub(crate) fn plus_shared_expert(
+    net: &mut Net,
+    x: Value,
+    routed: Value,
+    output_scale: f32,
+) -> Result<Value> {
     let Some(shared) = FeedForward::shared_expert(net, Activation::SWIGLU)? else {
         return Ok(routed);
     };

@@ -1,23 +1,18 @@
 //! The Mamba-2 mixer, and the short convolution that it shares with Gated DeltaNet.
 
-use guanaco_graph::{CausalConv, Gate, Recurrence, SsmScan, Unary, Value};
+use guanaco_graph::{Gate, Recurrence, SsmScan, Unary, Value};
 
+use super::short_conv::causal_conv;
 use crate::error::Result;
 use crate::net::Net;
 
 /// `ssm_conv1d` over time, then SiLU.
 pub(crate) fn convolve(net: &mut Net, x: Value) -> Result<Value> {
-    let (taps, channels) = (net.keys.count("ssm.conv_kernel")?, net.ops.width(x));
-    let weight = net.weights.vector("ssm_conv1d.weight", &[taps, channels])?;
-    let bias = net
-        .weights
-        .optional_vector("ssm_conv1d.bias", &[channels])?;
-    let y = net.ops.recurrent(Recurrence::CausalConv(CausalConv {
-        x,
-        taps,
-        weight,
-        bias,
-    }));
+    convolve_with(net, x, "ssm_conv1d")
+}
+
+pub(crate) fn convolve_with(net: &mut Net, x: Value, stem: &str) -> Result<Value> {
+    let y = causal_conv(net, x, stem, net.keys.count("ssm.conv_kernel")?)?;
     Ok(net.ops.unary(y, Unary::Silu))
 }
 

@@ -59,7 +59,7 @@ impl Import {
 
     /// The sizes of a model with attention, and the tensors that most keep outside their layers.
     pub fn transformer(&mut self) -> Result<Sizes> {
-        self.config.only("is_causal", json!([true]))?;
+        self.causality()?;
         self.config
             .alias("num_key_value_heads", "num_attention_heads");
         let (layers, width) = self.layers_and_width()?;
@@ -116,6 +116,13 @@ impl Import {
         } else {
             self.set(PATTERN, slides);
         }
+        Ok(())
+    }
+
+    /// The same, for an architecture whose files list every layer.
+    pub fn listed_sliding_layers(&mut self, slides: Vec<bool>) -> Result {
+        self.sliding_layers(slides.clone(), 0)?;
+        self.set("attention.sliding_window_pattern", slides);
         Ok(())
     }
 

@@ -2,12 +2,21 @@
 
 mod common;
 mod config;
+mod deepseek_moe;
+mod delta_net;
+mod encoder;
+mod fp8;
 mod general;
 mod import;
+mod int4;
+mod latent_attention;
+mod ngrams;
 mod packed;
-mod pooling;
+mod reranker;
 mod rope;
+mod rotation;
 mod safetensors;
+mod sentence_transformers;
 mod stored;
 
 use std::collections::BTreeMap;
@@ -20,10 +29,12 @@ pub(crate) use config::Config;
 use guanaco_gguf::{Contents, Problem};
 use guanaco_quant::{Tensor, WeightType};
 pub(crate) use import::{Import, Names};
+use rotation::Manifest;
 use serde_json::{Value as Json, json};
 use stored::Stored;
 
 use crate::arch::Architecture;
+use crate::blocks::embedding::CLASSIFIER;
 use crate::error::{Error, Result};
 use crate::{arch, unread, views};
 
@@ -34,8 +45,10 @@ pub(crate) const UNUSED_TENSORS: &str = "guanaco.unused_tensors";
 pub(crate) const UNUSED_FIELDS: &str = "guanaco.unused_config_fields";
 
 /// Modules that only wrap the language model.
-const WRAPPERS: [&str; 6] = [
+const WRAPPERS: &[&str] = &[
     "bert.",
+    "nomic_bert.",
+    "roberta.",
     "model.",
     "language_model.",
     "text_model.",
@@ -77,14 +90,22 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         [&root, &config].map(|config| config.get("tie_word_embeddings").and_then(Json::as_bool));
 
     let unclaimed = by_short_name(folder, safetensors::read(folder, chosen)?)?;
+    let manifest = Manifest::read(folder)?;
     let mut import = Import {
         config: config.clone(),
         unclaimed,
+        rotated: manifest.as_ref().map(Manifest::rotated).unwrap_or_default(),
         ..Import::default()
     };
     let name =
         (architecture.import)(&mut import).map_err(|error| with_checkpoint_name(error, &import))?;
-    if ties.contains(&Some(false)) && !ties.contains(&Some(true)) && !import.made("output.weight") {
+    let is_untied = ties.contains(&Some(false)) && !ties.contains(&Some(true));
+    let lacks_head = is_untied && !import.made("output.weight");
+    sentence_transformers::import(folder, &mut import)?;
+    reranker::import(folder, name, &mut import)?;
+    // A reranker that is scored by its tokens takes their rows from the head.
+    let needs_head = import.made(CLASSIFIER) && !import.config.is_classifier()?;
+    if lacks_head && (needs_head || !import.goes_without_head()?) {
         return Err(with_checkpoint_name(
             Error::MissingTensor {
                 name: "output.weight".into(),
@@ -93,8 +114,10 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         ));
     }
 
-    pooling::import(folder, &mut import)?;
     let mut contents = assemble(&import, name, folder)?;
+    if let Some(manifest) = &manifest {
+        manifest.describe(&import, &mut contents.metadata)?;
+    }
     let fields = unread::config::unknown(&config)?;
     if !fields.is_empty() {
         contents.metadata.set(UNUSED_FIELDS, fields);
@@ -117,6 +140,7 @@ pub(crate) fn open(folder: &Path, chosen: Option<&Path>) -> Result<Contents> {
         return Err(with_checkpoint_name(error, &import));
     }
     guanaco_tokenizer::checkpoint::import(folder, vocab_size, &mut contents.metadata)?;
+    reranker::add_prompt(name, &import, &mut contents.metadata)?;
     Ok(contents)
 }
 
@@ -137,7 +161,11 @@ pub(crate) fn check_config(json: &str) -> Result {
 fn language_model(root: &Config) -> Result<(Config, &'static Architecture)> {
     let mut config = root.text_section()?.unwrap_or_else(|| root.clone());
     config.default_to(json!({ "model_type": root.get("model_type") }));
-    let architecture = arch::for_config(&config)?;
+    let mut architecture = arch::for_config(&config)?;
+    // Mistral Small 3.x is a plain Mistral, which GGUF names after its wrapper.
+    if root.text("model_type")? == Some("mistral3") && config.model_type()? == "mistral" {
+        architecture = arch::named("mistral3")?;
+    }
     [root, &config]
         .into_iter()
         .try_for_each(packed::check_config)?;
@@ -166,13 +194,19 @@ fn is_optional(name: &str) -> bool {
 
 /// Whether a GGUF file keeps this tensor as F32, whatever the type of its matrices.
 pub fn stays_f32(tensor: &Tensor) -> bool {
-    const SENSITIVE: [&str; 12] = [
+    const SENSITIVE: &[&str] = &[
         "_norm",
         "position_embd",
         "token_types",
+        "cls.output",
         "ffn_gate_inp",
         "ffn_gate_inp_shexp",
         "ssm_conv1d",
+        "ssm_conv1d_q",
+        "ssm_conv1d_k",
+        "ssm_conv1d_v",
+        "shortconv.conv",
+        "ple_conv1d",
         "time_mix_first",
         "time_mix_lerp_fused",
         "time_mix_w1",

@@ -29,6 +29,18 @@ impl Config {
         }));
         Ok(rope)
     }
+
+    /// How many values of a head these rope settings pair up.
+    pub fn rotated_dimensions(&self, head_size: usize) -> Result<usize> {
+        const SHARE: &str = "partial_rotary_factor";
+        match self.exact_number(SHARE)? {
+            Some(share) if share > 1.0 => Err(self.invalid(SHARE, format!("is {share}, above 1"))),
+            Some(share) if self.text("rope_type")? != Some("proportional") => {
+                Ok((share * head_size as f64) as usize)
+            }
+            _ => Ok(head_size),
+        }
+    }
 }
 
 impl Import {
@@ -45,6 +57,52 @@ impl Import {
         self.rope(&rope, head_size)
     }
 
+    /// The RoPE of a model that rotates only the start of each head.
+    pub fn partly_rotated_heads(&mut self, head_size: usize) -> Result {
+        let rope = self.config.rope("full_attention")?;
+        let dimensions = rope.rotated_dimensions(head_size)?;
+        self.set_count("rope.dimension_count", dimensions);
+        self.rope(&rope, dimensions)
+    }
+
+    /// How many pairs M-RoPE turns by time, height and width.
+    pub fn mrope_sections(&mut self, default: [usize; 3]) -> Result {
+        let mut sections = self
+            .config
+            .rope("full_attention")?
+            .indices("mrope_section")?;
+        if sections.is_empty() {
+            sections = default.into();
+        }
+        sections.resize(4, 0);
+        self.set_counts("rope.dimension_sections", sections);
+        Ok(())
+    }
+
+    /// DeepSeek's RoPE, in which `mscale_all_dim` also scales the attention scores.
+    pub fn deepseek_rope(&mut self, dimensions: usize) -> Result {
+        let rope = self.config.rope("full_attention")?;
+        rope.only("partial_rotary_factor", json!([1]))?;
+        self.rope(&rope, dimensions)?;
+        let Some(all) = rope.factor("mscale_all_dim")? else {
+            return Ok(());
+        };
+        match rope.text("rope_type")?.unwrap_or("default") {
+            "default" => return Ok(()),
+            "linear" => {}
+            "yarn" => {
+                // Beside the key below, the usual magnitude is 1.
+                let factor = self.yarn_factor(&rope)?;
+                let magnitude =
+                    stated_magnitude(&rope, factor)?.unwrap_or(yarn_magnitude(factor, 1.0));
+                self.set("rope.scaling.attn_factor", magnitude);
+            }
+            _ => return Err(rope.unsupported("mscale_all_dim", all)),
+        }
+        self.set("rope.scaling.yarn_log_multiplier", 0.1 * all);
+        Ok(())
+    }
+
     /// The unscaled RoPE of Gemma's sliding-window layers.
     pub fn sliding_rope(&mut self) -> Result {
         let parameters = self.config.section("rope_parameters")?.unwrap_or_default();
@@ -57,6 +115,15 @@ impl Import {
             .or(self.config.optional_number("rope_local_base_freq")?);
         self.set("rope.freq_base_swa", base.unwrap_or(10_000.0));
         Ok(())
+    }
+
+    /// The same for a model whose sliding-window layers take what their section lacks from the
+    /// rest of the config. Returns their settings.
+    pub fn unscaled_sliding_rope(&mut self) -> Result<Config> {
+        let rope = self.config.rope("sliding_attention")?;
+        rope.only("rope_type", json!(["default"]))?;
+        self.set("rope.freq_base_swa", rope.number("rope_theta")?);
+        Ok(rope)
     }
 
     /// `rope` comes from [`Config::rope`], and rotates `dimensions` values of each head.
@@ -86,10 +153,7 @@ impl Import {
     fn yarn(&mut self, rope: &Config) -> Result {
         rope.only("extrapolation_factor", json!([1]))?;
         let original = rope.length("original_max_position_embeddings")?;
-        let factor = match rope.optional_number("factor")? {
-            Some(factor) => factor,
-            None => self.config.length("max_position_embeddings")? as f32 / original as f32,
-        };
+        let factor = self.yarn_factor(rope)?;
         self.set("rope.scaling.type", "yarn");
         self.set("rope.scaling.factor", factor);
         self.set_count("rope.scaling.original_context_length", original);
@@ -101,20 +165,9 @@ impl Import {
         if rope.has("truncate") && !rope.flag("truncate")? {
             self.set("rope.scaling.yarn_truncate", false);
         }
-        // These two are switched off by 0.
-        let strength = |key| {
-            rope.get(key)
-                .and_then(|value| value.as_f64())
-                .filter(|&value| value != 0.0)
-        };
-        let implied = strength("mscale")
-            .zip(strength("mscale_all_dim"))
-            .map(|(rotary, all)| {
-                yarn_magnitude(factor, rotary as f32) / yarn_magnitude(factor, all as f32)
-            });
         // Stated as a multiple of the usual magnitude, which is the form that llama.cpp applies
         // too.
-        if let Some(magnitude) = rope.optional_number("attention_factor")?.or(implied) {
+        if let Some(magnitude) = stated_magnitude(rope, factor)? {
             self.set(
                 "rope.scaling.attn_factor",
                 magnitude / yarn_magnitude(factor, 1.0),
@@ -122,6 +175,23 @@ impl Import {
         }
         Ok(())
     }
+
+    fn yarn_factor(&self, rope: &Config) -> Result<f32> {
+        if let Some(factor) = rope.optional_number("factor")? {
+            return Ok(factor);
+        }
+        let original = rope.length("original_max_position_embeddings")?;
+        Ok(self.config.length("max_position_embeddings")? as f32 / original as f32)
+    }
+}
+
+/// YaRN's magnitude, if the config departs from the usual one.
+fn stated_magnitude(rope: &Config, factor: f32) -> Result<Option<f32>> {
+    let implied = rope
+        .factor("mscale")?
+        .zip(rope.factor("mscale_all_dim")?)
+        .map(|(rotary, all)| yarn_magnitude(factor, rotary) / yarn_magnitude(factor, all));
+    Ok(rope.optional_number("attention_factor")?.or(implied))
 }
 
 /// Scales down the low frequencies, which made few rotations in the original context, keeps the

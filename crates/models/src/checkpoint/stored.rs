@@ -22,7 +22,11 @@ pub(crate) struct Stored {
 
 impl Stored {
     pub fn tensor(&self, name: &str) -> Result<Tensor> {
-        let ty = self.float_type()?;
+        self.as_type(self.float_type()?, name)
+    }
+
+    /// `ty` has a value to a block, and the size has been checked for it.
+    pub(super) fn as_type(&self, ty: WeightType, name: &str) -> Result<Tensor> {
         let source = self
             .file
             .rows(self.range.clone(), self.dims[0] * ty.block_bytes());
@@ -32,6 +36,18 @@ impl Stored {
             self.dims.clone(),
             source.expect("the range was checked with the header"),
         )?)
+    }
+
+    /// The bits of a vector of `count` 64-bit integers.
+    pub fn integers(&self, count: usize) -> Result<Vec<u64>> {
+        if self.dims != [count] {
+            return Err(Error::wrong_shape(&self.name, &self.dims, &[count]));
+        } else if self.dtype != "I64" {
+            return Err(self.bad_shape(&format!("holds {}, where I64 is needed", self.dtype)));
+        }
+        self.check_size(size_of::<u64>())?;
+        let numbers = self.run(0, self.range.len()).as_chunks().0;
+        Ok(numbers.iter().copied().map(u64::from_le_bytes).collect())
     }
 
     /// Swaps the first two dimensions.

@@ -57,7 +57,7 @@ fn a_bad_key_is_named() {
             "nemotron_bolt",
             "nemotron_h_moe.expert_group_count",
             4u32.into(),
-            "not supported",
+            "equal groups",
         ),
         (
             "nemotron_h",
@@ -133,7 +133,9 @@ fn no_value_of_any_key_panics() {
         Vec::<i32>::new().into(),
         vec![1, 2, 3].into(),
     ];
-    for case in cases_in(&fixtures()) {
+    let encoders = cases_in(&fixtures().join("../encoders")).into_iter();
+    let encoders = encoders.map(|case| format!("../encoders/{case}"));
+    for case in cases_in(&fixtures()).into_iter().chain(encoders) {
         let mut contents = contents(&case);
         let prefix = format!("{}.", build(&contents).unwrap().architecture);
         for (key, original) in contents

@@ -3,11 +3,16 @@
 
 mod checkpoints;
 mod corpus;
+mod deepseek;
+mod families;
 mod inconsistent;
 mod layouts;
 mod ollama;
 mod packed;
+mod parts;
 mod preview;
+mod qwen;
+mod rotation;
 mod settings;
 mod support;
 mod unread;

@@ -14,8 +14,11 @@ enum Format {
     ModelOpt,
     CompressedNvfp4,
     CompressedMxfp4,
-    Fp8Rows,
-    Fp8Blocks,
+    /// With a scale for each block of this many rows and columns, or for a whole side if 0.
+    Fp8([usize; 2]),
+    Mxfp8,
+    /// With a scale for each group of this many.
+    Int4(usize),
 }
 
 /// A copy of a fixture, whose tensors are being replaced.
@@ -80,36 +83,37 @@ impl Rewritten {
             |code: u8| (1.0 + f32::from(code & 7) / 8.0) * (f32::from(code >> 3 & 15) - 7.0).exp2();
         let signed = |value: f32, is_negative| if is_negative { -value } else { value };
 
-        if matches!(format, Format::Fp8Rows | Format::Fp8Blocks) {
-            let (codes, block) = (random(count, |byte| byte & 0x8f | 0x30), 4);
-            let (rows, is_rows) = (outer[outer.len() - 1], format == Format::Fp8Rows);
-            let grid = if is_rows {
-                [rows, 1]
-            } else {
-                [rows.div_ceil(block), cols / block]
-            };
-            let scales = random(count / (rows * cols) * grid[0] * grid[1], |byte| {
-                byte % 3 + 3
-            });
-            let scales: Vec<_> = scales
-                .iter()
-                .map(|&shift| (-f32::from(shift)).exp2())
-                .collect();
-            self.put(name, "F8_E4M3", shape, &codes);
-            let end = if is_rows { "_scale" } else { "_scale_inv" };
-            self.put_floats(
-                &format!("{name}{end}"),
-                &[&outer[..outer.len() - 1], &grid].concat(),
-                &scales,
+        if let Format::Fp8(_) | Format::Mxfp8 = format {
+            let (codes, rows) = (
+                random(count, |byte| byte & 0x8f | 0x30),
+                outer[outer.len() - 1],
             );
-            let scale_of = |row: usize, col: usize| match is_rows {
-                true => scales[row],
-                false => {
-                    scales[(row / rows * grid[0] + row % rows / block) * grid[1] + col / block]
-                }
+            let block = match format {
+                Format::Fp8([height, width]) => [(height, rows), (width, cols)]
+                    .map(|(side, whole)| if side == 0 { whole } else { side }),
+                _ => [1, 32],
             };
+            let grid = [rows.div_ceil(block[0]), cols.div_ceil(block[1])];
+            let grid_shape = [&outer[..outer.len() - 1], &grid].concat();
+            let bytes = random(grid_shape.iter().product(), |byte| 121 + byte % 4);
+            let powers = bytes.iter().map(|&byte| (f32::from(byte) - 127.0).exp2());
+            let scales: Vec<_>;
+            if format == Format::Mxfp8 {
+                scales = powers.collect();
+                self.put(&format!("{name}_scale"), "U8", &grid_shape, &bytes);
+            } else {
+                // No product of such a scale fits BF16.
+                scales = powers.map(|power| power * 1.2345).collect();
+                self.put_floats(&format!("{name}_scale_inv"), &grid_shape, &scales);
+            }
+            self.put(name, "F8_E4M3", shape, &codes);
+            let stem = name.trim_end_matches(".weight");
+            self.put_floats(&format!("{stem}.activation_scale"), &[], &[7.0]);
             let value = |(at, &code): (usize, &u8)| {
-                signed(e4m3(code), code > 127) * scale_of(at / cols, at % cols)
+                let (row, col) = (at / cols, at % cols);
+                let place =
+                    (row / rows * grid[0] + row % rows / block[0]) * grid[1] + col / block[1];
+                signed(e4m3(code), code > 127) * scales[place]
             };
             return codes.iter().enumerate().map(value).collect();
         }
@@ -117,6 +121,24 @@ impl Rewritten {
         let codes = random(count / 2, |byte| byte);
         let stem = name.trim_end_matches(".weight");
         self.header.remove(name);
+        if let Format::Int4(group) = format {
+            let scales = random(count / group, |byte| byte | 0x80);
+            let scales: Vec<_> = scales
+                .iter()
+                .map(|&scale| f32::from(scale) / 4096.0)
+                .collect();
+            self.put(
+                &format!("{name}_packed"),
+                "I32",
+                &with_cols(cols / 8),
+                &codes,
+            );
+            self.put_floats(&format!("{name}_scale"), &with_cols(cols / group), &scales);
+            let value = |at: usize| {
+                (f32::from(codes[at / 2] >> (at % 2 * 4) & 15) - 8.0) * scales[at / group]
+            };
+            return (0..count).map(value).collect();
+        }
         let end = if format == Format::ModelOpt {
             ""
         } else {
@@ -174,7 +196,9 @@ fn twins(case: &str, format: Format) -> [Checkpoint; 2] {
         ),
         Format::CompressedNvfp4 => (16, json!({ "quant_method": "compressed-tensors" })),
         Format::CompressedMxfp4 => (32, json!({ "format": "mxfp4-pack-quantized" })),
-        Format::Fp8Rows | Format::Fp8Blocks => (4, json!({ "quant_method": "fp8" })),
+        Format::Fp8(_) => (1, json!({ "quant_method": "fp8" })),
+        Format::Mxfp8 => (32, json!({ "quant_method": "mxfp8" })),
+        Format::Int4(group) => (group, json!({ "format": "pack-quantized" })),
     };
     for (name, entry) in packed.header.clone() {
         let shape: Vec<usize> = serde_json::from_value(entry["shape"].clone()).unwrap();
@@ -199,8 +223,11 @@ fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
         ModelOpt,
         CompressedNvfp4,
         CompressedMxfp4,
-        Fp8Rows,
-        Fp8Blocks,
+        Fp8([0, 0]),
+        Fp8([1, 0]),
+        Fp8([4, 4]),
+        Fp8([16, 64]),
+        Mxfp8,
     ] {
         let [packed, floats] = twins(case, format).map(|checkpoint| checkpoint.open().unwrap());
         types.extend(
@@ -219,6 +246,7 @@ fn check_every_format(case: &str) -> BTreeSet<(String, WeightType)> {
 fn every_format_gives_the_logits_of_the_values_it_stands_for() {
     let cases = [
         "llama",
+        "glm4_moe_lite",
         "granitemoe",
         "gemma4_moe",
         "nemotron_bolt",
@@ -232,6 +260,21 @@ fn every_format_gives_the_logits_of_the_values_it_stands_for() {
         .map(|(_, ty)| ty)
         .collect();
     assert!(types.contains(&WeightType::NVFP4) && types.contains(&WeightType::MXFP4));
+}
+
+#[test]
+fn fp8_stays_a_byte_for_each_weight() {
+    for (block, ty) in [
+        ([0, 0], WeightType::F8_E4M3),
+        ([1, 0], WeightType::F8_SCALED),
+        ([16, 64], WeightType::F8_SCALED),
+    ] {
+        let contents = twins("llama", Format::Fp8(block))[0].open().unwrap();
+        assert_eq!(
+            contents.tensor("blk.0.attn_output.weight").unwrap().ty(),
+            ty
+        );
+    }
 }
 
 #[test]
@@ -282,6 +325,38 @@ fn a_weight_that_would_be_misread_is_refused() {
                 .set("quantization_config", method)
                 .open(),
             &[words],
+        );
+    }
+}
+
+#[test]
+fn symmetric_int4_becomes_q4_0() {
+    for (case, group) in [("glm4_moe_lite", 32), ("llama", 64)] {
+        let [packed, floats] =
+            twins(case, Format::Int4(group)).map(|checkpoint| checkpoint.open().unwrap());
+        assert!(
+            packed
+                .tensors
+                .iter()
+                .any(|tensor| tensor.ty() == WeightType::Q4_0),
+            "{case}"
+        );
+        assert!(
+            relative_l2(&logits(&packed), &logits(&floats)) < 1e-6,
+            "{case}"
+        );
+    }
+    for (key, value) in [
+        ("num_bits", json!(8)),
+        ("symmetric", json!(false)),
+        ("group_size", json!(16)),
+    ] {
+        let method = json!({ "format": "pack-quantized", "config_groups": { "group_0": { "weights": { key: value } } } });
+        assert_refused(
+            Checkpoint::copy("llama")
+                .set("quantization_config", method)
+                .open(),
+            &[key],
         );
     }
 }

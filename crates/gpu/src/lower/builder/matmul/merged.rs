@@ -29,12 +29,14 @@ impl DispatchBuilder<'_> {
         let matmuls = self.matmuls_of(input, None, results);
         let shards: Vec<_> = matmuls.shards.iter().collect();
         let uses_int8 = |shard: &&MatrixShard| {
-            self.capabilities.int8_dot && !shard.matrix.tensor.ty().is_float()
+            self.capabilities.int8_dot && shard.matrix.tensor.ty().has_integer_codes()
         };
         let (shares_int8, shares_f32) =
             (shards.iter().any(uses_int8), !shards.iter().all(uses_int8));
+        // `hadamard.wgsl` exchanges a vec4 of each thread.
+        let exchanged = usize::from(prologue.has_butterflies()) * 4 * F32_BYTES * MAX_THREADS;
         if input.inputs > MAX_INPUTS
-            || self.merged_shared_bytes(&matmuls, shares_int8, shares_f32)
+            || self.merged_shared_bytes(&matmuls, shares_int8, shares_f32) + exchanged
                 > self.capabilities.shared_bytes as usize
         {
             return 0;
