@@ -1,17 +1,22 @@
 //! Fixtures rewritten as Ollama's converter writes them, which must give the same logits and token
 //! ids.
 
-use guanaco_gguf::{Contents, Metadata};
+use guanaco_gguf::{Contents, Metadata, Value};
 use guanaco_models::{build, open};
 use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 
-use crate::support::{add, contents, logits, remove};
+use crate::support::{add, contents, fixtures, logits, remove};
 
 fn reopened(contents: &Contents) -> Contents {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("model.gguf");
     contents.write(&path).unwrap();
     open(path).unwrap()
+}
+
+/// The file that llama.cpp's converter made of a fixture.
+fn converted(case: &str) -> Contents {
+    open(fixtures().join(format!("../converted/{case}.gguf"))).unwrap()
 }
 
 fn rename_key(contents: &mut Contents, usual: &str, own: &str) {
@@ -159,6 +164,7 @@ fn tensors_have_other_names() {
             "ffn_gate_inp.per_expert_scale",
         ),
         ("qwen35", "ssm_dt.bias", "ssm_dt"),
+        ("qwen3next", "ssm_dt.bias", "ssm_dt"),
     ] {
         let mut own = contents(case);
         rename_tensors(&mut own, usual, name);
@@ -223,6 +229,117 @@ fn nemotron_has_other_latent_projections_and_an_omni_name() {
     rename_architecture(&mut own, "nemotron_h_moe", "nemotron_h_omni");
     own.metadata.set("nemotron_h_omni.audio.block_count", 2u32);
     add(&mut own, "a.blk.0.attn_q.weight", &[1], &[1.0]);
+    assert_eq!(logits(&reopened(&own)), expected);
+}
+
+#[test]
+fn glm_flash_has_another_name_and_swaps_its_sizes() {
+    let mut own = converted("glm4_moe_lite");
+    let expected = logits(&own);
+    rename_architecture(&mut own, "deepseek2", "glm4moelite");
+    for part in ["key", "value"] {
+        let plain = format!("glm4moelite.attention.{part}_length");
+        let latent = format!("{plain}_mla");
+        let size = own.metadata.remove(&plain).unwrap();
+        rename_key(&mut own, &latent, &plain);
+        own.metadata.set(latent, size);
+    }
+    let own = reopened(&own);
+    assert_eq!(logits(&own), expected);
+    assert_eq!(own.metadata.required("tokenizer.ggml.pre"), Ok("glm4"));
+}
+
+#[test]
+fn laguna_has_its_own_gate_and_rope_keys() {
+    let mut own = converted("laguna");
+    let expected = logits(&own);
+    rename_tensors(&mut own, "attn_gate.weight", "attn_g.weight");
+    for (usual, name) in [
+        ("freq_base_swa", "swa.freq_base"),
+        ("dimension_count_swa", "swa.dimension_count"),
+        ("scaling.yarn_attn_factor", "scaling.attn_factor"),
+    ] {
+        rename_key(
+            &mut own,
+            &format!("laguna.rope.{usual}"),
+            &format!("laguna.rope.{name}"),
+        );
+    }
+    let layers: u32 = own.metadata.required("laguna.block_count").unwrap();
+    let kinds: Vec<_> = (0..layers).map(|layer| u32::from(layer % 4 > 0)).collect();
+    let keys: [(_, Value); 10] = [
+        ("attention.layer_types", kinds.into()),
+        ("attention.sink_enabled", false.into()),
+        ("attention.gating_type", 1u32.into()),
+        ("attention.qk_norm", true.into()),
+        ("decoder_sparse_step", 1u32.into()),
+        ("dense_layers", vec![0u32].into()),
+        ("rope.partial_rotary_factor", 0.5f32.into()),
+        ("rope.swa.partial_rotary_factor", 1f32.into()),
+        ("rope.swa.scaling.type", "linear".into()),
+        ("rope.swa.scaling.factor", 1f32.into()),
+    ];
+    own.metadata
+        .extend(keys.map(|(name, value)| (format!("laguna.{name}"), value)));
+    assert_eq!(logits(&reopened(&own)), expected);
+}
+
+#[test]
+fn lfm2_misstates_its_width() {
+    let mut own = converted("lfm2");
+    let expected = logits(&own);
+    rename_tensors(&mut own, "token_embd_norm.weight", "output_norm.weight");
+    own.metadata.set("lfm2.feed_forward_length", 12_288u32);
+    own.metadata.set("tokenizer.ggml.pre", "default");
+    let own = reopened(&own);
+    assert_eq!(logits(&own), expected);
+    assert_eq!(own.metadata.required("tokenizer.ggml.pre"), Ok("lfm2"));
+}
+
+#[test]
+fn mistral3_has_its_own_scaling_keys() {
+    let mut own = converted("mistral3");
+    let expected = logits(&own);
+    for (usual, name) in [
+        (
+            "rope.scaling.yarn_log_multiplier",
+            "rope.scaling.mscale_all_dim",
+        ),
+        ("attention.temperature_scale", "rope.scaling_beta"),
+    ] {
+        rename_key(
+            &mut own,
+            &format!("mistral3.{usual}"),
+            &format!("mistral3.{name}"),
+        );
+    }
+    own.metadata.set("mistral3.rope.scaling.mscale", 1f32);
+    own.metadata.set("mistral3.image_token_index", 10u32);
+    own.metadata.set("mistral3.spatial_merge_size", 2u32);
+    own.metadata.set("tokenizer.ggml.pre", "default");
+    add(&mut own, "mm.norm.weight", &[1], &[1.0]);
+    let own = reopened(&own);
+    assert_eq!(logits(&own), expected);
+    assert_eq!(own.metadata.required("tokenizer.ggml.pre"), Ok("tekken"));
+}
+
+#[test]
+fn embedding_gemma_is_called_gemma3() {
+    let mut own = converted("gemma_embedding");
+    let expected = logits(&own);
+    rename_architecture(&mut own, "gemma-embedding", "gemma3");
+    own.metadata.remove("gemma3.attention.causal");
+    for (usual, name) in [
+        ("dense_2", "dense.0"),
+        ("dense_3", "dense.1"),
+        ("output_norm", "norm"),
+    ] {
+        let tensor = remove(&mut own, &format!("{usual}.weight"));
+        own.tensors.push(tensor.renamed(format!("{name}.weight")));
+        for end in ["in", "out"] {
+            own.metadata.remove(&format!("gemma3.{usual}_feat_{end}"));
+        }
+    }
     assert_eq!(logits(&reopened(&own)), expected);
 }
 

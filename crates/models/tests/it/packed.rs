@@ -232,6 +232,9 @@ fn every_format_gives_the_logits_of_the_values_it_stands_for() {
         "qwen35",
         "qwen35moe",
         "rwkv6",
+        "deepseek_v3",
+        "phi3",
+        "qwen3next",
     ];
     let types: BTreeSet<_> = cases
         .into_iter()

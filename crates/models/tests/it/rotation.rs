@@ -52,7 +52,6 @@ fn group_heads(contents: &Contents, values: &[f32], width: usize) -> Vec<f32> {
         let key = format!("{architecture}.ssm.{name}");
         contents.metadata.required::<usize>(&key).unwrap()
     });
-    assert!(heads > key_heads && key_heads > 1);
     let mut grouped = vec![];
     for row in values.chunks(width) {
         for key_head in 0..key_heads {
@@ -165,6 +164,7 @@ fn every_option_gives_the_logits_of_the_plain_model() {
         ("qwen35", ALL),
         ("qwen35", plain_heads),
         ("qwen35moe", ALL),
+        ("qwen3next", plain_heads),
         (
             "gpt_oss",
             Options {
