@@ -40,7 +40,17 @@ fn mixer(net: &mut Net, x: Value) -> Result<Value> {
         .apply(net, x)
     } else if net.weights.has("ffn_gate_inp.weight") || (feeds && has_experts(net)?) {
         experts(net, x)
-    } else if feeds || net.weights.has("ffn_up.weight") {
+    } else if !feeds && net.weights.has("ffn_up.weight") {
+        // llama.cpp 1.0's converter takes a dense model for one with experts, and so gives every
+        // layer a width of 0.
+        let dense = FeedForward {
+            suffix: "",
+            hidden: net.weights.outputs_of("ffn_up.weight")?,
+            activation: ACTIVATION,
+            output_scale: 1.0,
+        };
+        dense.apply(net, x)
+    } else if feeds {
         FeedForward::dense(net, ACTIVATION)?.apply(net, x)
     } else {
         mamba2(net, x, 1.0)

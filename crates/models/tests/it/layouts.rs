@@ -201,3 +201,13 @@ fn scales_for_a_quantised_cache_are_ignored() {
         add(contents, "blk.0.attn_v.v_scale", &[1], &[0.5]);
     });
 }
+
+#[test]
+fn a_dense_nemotron_may_state_experts_and_no_widths() {
+    assert_same_after("nemotron_h", |contents| {
+        let metadata = &mut contents.metadata;
+        let layers = metadata.required("nemotron_h.block_count").unwrap();
+        metadata.set("nemotron_h.feed_forward_length", vec![0; layers]);
+        metadata.set("nemotron_h.expert_count", 8u32);
+    });
+}
