@@ -63,10 +63,10 @@ fn a_checkpoint_is_judged_by_its_config() {
     assert_eq!(hub.files_sent(), ["config.json"]);
 
     hub.state().commit = "b".repeat(40);
-    hub.state().files.insert(
-        "config.json".into(),
-        fs::read(fixture("llama").join("config.json")).unwrap(),
-    );
+    for name in ["config.json", "tokenizer.json"] {
+        let bytes = fs::read(fixture("llama").join(name)).unwrap();
+        hub.state().files.insert(name.into(), bytes);
+    }
     succeed(&mut command(&hub, "pull o/n"));
     assert!(hub.files_sent().contains(&"model.safetensors".into()));
 }

@@ -178,11 +178,11 @@ fn rope_positions_and_visible_ranges_are_apart_from_cache_indices() {
 #[test]
 fn visible_ranges_make_a_causal_model_bidirectional_within_its_window() {
     let text = batch(&[1, 2, 3, 4], 4);
-    let two_sided = Batch {
-        visible: vec![0..4; 4],
-        ..text.clone()
-    };
-    for window in [None, Some(2)] {
+    for (window, ends) in [(None, [4; 4]), (Some(2), [2, 3, 4, 4])] {
+        let two_sided = Batch {
+            visible: ends.map(|end| 0..end).into(),
+            ..text.clone()
+        };
         assert_eq!(
             logits(&model(false, window), &two_sided),
             logits(&model(true, window), &text)

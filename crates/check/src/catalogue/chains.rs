@@ -191,6 +191,9 @@ impl CaseSpec for Chain {
             Self::SliceAttention { grouped } => {
                 format!("ops=slice-attention{}", flags([("grouped", grouped)]))
             }
+            Self::SliceScan(RecurrentCase::ChannelDelta { .. }) => {
+                "ops=slice-scan scan=DeltaNet decay=channels".into()
+            }
             Self::SliceScan(scan) => format!("ops=slice-scan scan={}", scan.op()),
             Self::Arithmetic => "ops=arithmetic width=21".into(),
         }

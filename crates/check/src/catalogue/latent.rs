@@ -131,13 +131,6 @@ pub fn list(list: &mut CaseList) {
         bias: true,
         ..MatMulCase::new(Q8_0, 64, 18)
     };
-    list.add(
-        "",
-        HeadMatMulCase(scaled, 3),
-        &[
-            Scenario::Tokens(1),
-            Scenario::Tokens(513),
-            Scenario::FewOutputs,
-        ],
-    );
+    list.add("", HeadMatMulCase(scaled, 3), &Scenario::LENGTHS);
+    list.add("", HeadMatMulCase(scaled, 3), &[Scenario::FewOutputs]);
 }

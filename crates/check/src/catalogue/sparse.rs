@@ -162,7 +162,7 @@ pub fn list(list: &mut CaseList) {
         ..PickCase::new(2048, 1)
     };
     list.add(SLOW, largest, &[after(4500, 1, 1), after(3300, 1, 65)]);
-    list.add(SLOW, indexer, &[Scenario::Tokens(513)]);
+    list.add(SLOW, PickCase::new(4, 4), &Scenario::LENGTHS);
     list.add(SLOW, sparse(indexer, plain), &[Scenario::Tokens(513)]);
     list.add(
         SLOW,

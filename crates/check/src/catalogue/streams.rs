@@ -161,7 +161,7 @@ pub fn list(list: &mut CaseList) {
             count: 4,
         },
     ] {
-        list.add("streams", case, &Scenario::LENGTHS[..9]);
+        list.add("streams", case, &Scenario::LENGTHS);
         list.add("streams", case, &[Scenario::FewOutputs]);
         if case.op() != "Gather" {
             list.add("streams", case, &Scenario::non_finite(f32::NAN, 0));
@@ -234,15 +234,7 @@ pub fn list(list: &mut CaseList) {
         NgramCase(WeightType::F16, 40, 4),
         NgramCase(WeightType::Q4_0, 160, 3),
     ] {
-        list.add(
-            "",
-            case,
-            &[
-                Scenario::Tokens(1),
-                Scenario::Tokens(65),
-                Scenario::Ragged,
-                Scenario::Fork,
-            ],
-        );
+        list.add("", case, &Scenario::LENGTHS);
+        list.add("", case, &[Scenario::Ragged, Scenario::Decode(9)]);
     }
 }

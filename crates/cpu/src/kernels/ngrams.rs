@@ -7,8 +7,8 @@ use super::{PerThread, Scratch};
 use crate::pool::Pool;
 use crate::system;
 
-/// Asks for all of a step's rows at once. The disk then serves them in parallel while the earlier
-/// layers run, and reads only their pages, where a page fault would read ahead around each.
+/// Asks for all of a step's rows at once. The disk then serves them in parallel, and reads only
+/// their pages, where a page fault would read ahead around each.
 pub fn request_rows(
     pool: &mut Pool,
     table: &Tensor,

@@ -35,11 +35,9 @@ fn seeds() -> Vec<Vec<u8>> {
             .files
             .retain(|(name, _)| !name.starts_with("tokenizer"));
         bundle.set("rwkv_vocab_v20230424.txt", "1 'a' 1");
-        let header = split_safetensors(bundle.get(WEIGHTS).unwrap())
-            .unwrap()
-            .0
-            .to_vec();
-        bundle.set(WEIGHTS, join_safetensors(&header, &[]));
+        let (header, data) = split_safetensors(bundle.get(WEIGHTS).unwrap()).unwrap();
+        let (header, data) = (header.to_vec(), data[..integers_end(header)].to_vec());
+        bundle.set(WEIGHTS, join_safetensors(&header, &data));
         seeds.push(bundle.to_bytes());
         if folder.ends_with("llama") {
             seeds.push(
@@ -48,6 +46,16 @@ fn seeds() -> Vec<Vec<u8>> {
         }
     }
     seeds
+}
+
+/// Weights may be zeros, but not the integers that come before them, which are sizes.
+fn integers_end(header: &[u8]) -> usize {
+    let header: Map<String, Value> = serde_json::from_slice(header).unwrap();
+    let integers = header.values().filter(|entry| entry["dtype"] == "I64");
+    integers
+        .filter_map(|entry| entry["data_offsets"][1].as_u64())
+        .max()
+        .unwrap_or(0) as usize
 }
 
 /// Moves three matrices to a second shard, as FP8, NVFP4 and MXFP4.

@@ -64,9 +64,10 @@ const LATENT_TILE_QUERIES: usize = 24 * MAX_ROWS;
 /// Keys in a segment. Merging one costs about 2% of computing it.
 const SEGMENT: usize = 8 * PAGE_TOKENS;
 
-/// Threads share out the segments of a step that has at most this many queries, which bounds the
-/// memory for their sums.
+/// Threads share out the segments of a step that has at most this many queries, and whose
+/// segments' sums take at most this many numbers.
 const MAX_SPLIT_QUERIES: usize = 512;
+const MAX_SPLIT_SUMS: usize = 1 << 25;
 
 pub struct Layer<'a, S> {
     pub s: S,
@@ -189,7 +190,12 @@ impl AttentionDriver {
 
     pub fn attend<S: Simd>(&mut self, pool: &mut Pool, layer: &Layer<S>, out: &mut [f32]) {
         let (shape, queries) = (layer.cache.shape, layer.batch.tokens.len() * layer.heads);
-        let splits = layer.gathers_rows() && pool.threads() > 1 && queries <= MAX_SPLIT_QUERIES;
+        let ends = layer.batch.spans.iter().map(|span| span.positions().end);
+        let sums = queries * layer.width() * ends.max().unwrap_or(0).div_ceil(SEGMENT);
+        let splits = layer.gathers_rows()
+            && pool.threads() > 1
+            && queries <= MAX_SPLIT_QUERIES
+            && sums <= MAX_SPLIT_SUMS;
         self.plan_tiles(layer, splits, pool.threads());
         let depth = shape.key_size + layer.latent_queries.map_or(0, |_| shape.value_size);
         let cost_of = |tile: &Tile| tile.count() * tile.keys.len() * depth / 4;

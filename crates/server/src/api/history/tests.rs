@@ -298,7 +298,7 @@ fn nothing_comes_between_a_call_and_its_result() {
     let note = "[omitted: a reference to a stored item, which this model cannot read]";
     assert_eq!(
         prompt(history),
-        format!("(assistant){calls}(tool g)ok(tool f)ok(system){note}(user)Look")
+        format!("(assistant){calls}(tool f)ok(tool g)ok(system){note}(user)Look")
     );
 }
 
