@@ -8,7 +8,7 @@ use crate::scratch;
 /// Starts a file, and is followed by its place in [`NAMES`]. So no input can name a file outside
 /// its folder.
 const MARK: &[u8] = b"\n=FILE=";
-const NAMES: [&str; 19] = [
+const NAMES: [&str; 23] = [
     "config.json",
     "model.safetensors",
     "model.safetensors.index.json",
@@ -28,6 +28,10 @@ const NAMES: [&str; 19] = [
     "chat_template.jinja",
     "chat_template.json",
     "text.txt",
+    "2_Dense/config.json",
+    "2_Dense/model.safetensors",
+    "3_Dense/config.json",
+    "3_Dense/model.safetensors",
 ];
 
 #[derive(Default)]
