@@ -77,6 +77,7 @@ impl Tokenizer {
         if matches!(family, Family::SentencePiece | Family::Gemma4) {
             correct_sentencepiece_types(texts, &mut kinds);
         }
+        promote_ends(metadata, &mut kinds)?;
         let vocabulary = Vocabulary::new(texts.iter().map(String::as_str), kinds, encoding);
         let loader = Loader {
             metadata,
@@ -260,6 +261,24 @@ fn correct_sentencepiece_types(texts: &[String], kinds: &mut [TokenType]) {
             *kind = TokenType::Byte;
         }
     }
+}
+
+/// Any text can spell a user-defined token, such as Laguna's `</assistant>`, but only a template or
+/// the model may end a turn.
+fn promote_ends(metadata: &Metadata, kinds: &mut [TokenType]) -> Result<(), Error> {
+    let mut ends = Vec::new();
+    for key in [keys::EOS, keys::EOT, keys::EOM] {
+        ends.extend(metadata.optional::<i64>(key)?);
+    }
+    for key in [keys::END_IDS, keys::EOS_LIST] {
+        ends.extend(metadata.optional::<Vec<i64>>(key)?.unwrap_or_default());
+    }
+    for id in ends.into_iter().flat_map(usize::try_from) {
+        if let Some(kind @ TokenType::UserDefined) = kinds.get_mut(id) {
+            *kind = TokenType::Control;
+        }
+    }
+    Ok(())
 }
 
 fn read_types(metadata: &Metadata, texts: &[String]) -> Result<Vec<TokenType>, Error> {

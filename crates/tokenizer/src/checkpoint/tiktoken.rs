@@ -126,13 +126,9 @@ pub fn import_tekken(path: &Path, table: &mut Table, metadata: &mut Metadata) ->
     }
     metadata.extend([(keys::ADD_BOS, true), (keys::ADD_EOS, false)]);
     // The version stands for a chat format. A template in the folder takes its place.
-    let template = match config.version.as_str() {
-        "v3" => "mistral-v3-tekken",
-        "v7" => "mistral-v7-tekken",
-        "v11" => "mistral-v11-tekken",
-        _ => "mistral-v13-tekken",
-    };
-    metadata.set(keys::CHAT_TEMPLATE, template);
+    if let version @ ("v3" | "v7" | "v11" | "v13") = config.version.as_str() {
+        metadata.set(keys::CHAT_TEMPLATE, format!("mistral-{version}-tekken"));
+    }
     Ok(())
 }
 

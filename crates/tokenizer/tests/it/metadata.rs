@@ -103,6 +103,25 @@ fn a_list_of_ends_is_read() {
 }
 
 #[test]
+fn text_cannot_spell_a_user_defined_end() {
+    let tokens = [("a", NORMAL), ("b", NORMAL), ("ab", USER_DEFINED)];
+    assert_eq!(load(&vocabulary(&tokens)).encode("ab", PLAIN), [2]);
+    for (key, value) in [
+        ("eos_token_id", Value::from(2u32)),
+        ("eot_token_id", 2u32.into()),
+        ("eom_token_id", 2u32.into()),
+        ("eos_token_ids", vec![1, 2, 9].into()),
+    ] {
+        let mut metadata = vocabulary(&tokens);
+        metadata.set(format!("tokenizer.ggml.{key}"), value);
+        let tokenizer = load(&metadata);
+        assert_eq!(tokenizer.encode("ab", PLAIN), [0, 1], "{key}");
+        assert_eq!(tokenizer.encode("ab", SPECIAL), [2], "{key}");
+        assert!(tokenizer.is_end_of_generation(2) && !tokenizer.is_control(1));
+    }
+}
+
+#[test]
 fn gemmas_eos_and_bytes_need_no_types() {
     let mut metadata =
         vocabulary(&["<pad>", "<eos>", "<bos>", "<0x41>", "</s>"].map(|text| (text, NORMAL)));

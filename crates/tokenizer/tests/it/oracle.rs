@@ -140,6 +140,19 @@ fn tekken_json_gives_tiktokens_ids_after_its_special_tokens() {
         [1, 3, 2, 25]
     );
 
+    for (version, template) in [
+        ("v3", Some("mistral-v3-tekken")),
+        ("v13", Some("mistral-v13-tekken")),
+        ("v99", None),
+    ] {
+        tekken["config"]["version"] = version.into();
+        let metadata = import_json(&[("tekken.json", tekken.clone())]).unwrap();
+        assert_eq!(
+            metadata.optional("tokenizer.chat_template").unwrap(),
+            template
+        );
+    }
+
     tekken["special_tokens"] =
         json!([{"rank": 1, "token_str": "<s>"}, {"rank": 7, "token_str": "[THINK]"}]);
     let tokenizer = load(&import_json(&[("tekken.json", tekken)]).unwrap());
