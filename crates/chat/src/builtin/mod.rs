@@ -22,28 +22,31 @@ use crate::Error;
 
 pub const CHATML: &str = "chatml";
 
-/// The formats that have native tool calls, and so need a full template.
+/// A template's settings, and then the files that it is made of.
+macro_rules! template {
+    ($settings:literal; $($file:literal),+) => {
+        concat!($settings, $(include_str!(concat!($file, ".jinja"))),+)
+    };
+}
+
+/// The formats that have native tool calls, and so need a full template. The format of replies is
+/// detected from the source, so a template must not mention another format's markers.
+#[rustfmt::skip]
 const FULL_TEMPLATES: &[(&str, &str)] = &[
-    ("gpt-oss", include_str!("harmony.jinja")),
-    (
-        "gemma4",
-        concat!(
-            "{% set shows_empty_thought = true %}",
-            include_str!("gemma4.jinja")
-        ),
-    ),
-    ("gemma4-small", include_str!("gemma4.jinja")),
-    (
-        "mistral-v11-tekken",
-        concat!("{% set version = 11 %}", include_str!("mistral.jinja")),
-    ),
-    (
-        "mistral-v13-tekken",
-        concat!(
-            "{% set version, think = 13, ['[THINK]', '[/THINK]'] %}",
-            include_str!("mistral.jinja")
-        ),
-    ),
+    ("gemma4", template!("{% set shows_empty_thought = true %}"; "gemma4")),
+    ("gemma4-small", template!(""; "gemma4")),
+    ("glm-4.7", template!(""; "outline", "glm_calls", "glm47")),
+    ("gpt-oss", template!(""; "harmony")),
+    ("laguna-s", template!("{% set is_xs = false %}"; "outline", "glm_calls", "laguna")),
+    ("laguna-xs", template!("{% set is_xs = true %}"; "outline", "glm_calls", "laguna")),
+    ("lfm2.5", template!(""; "outline", "lfm25")),
+    ("mistral-v3-tekken", template!("{% set version = 3 %}"; "mistral_nemo")),
+    ("mistral-v7-tekken", template!("{% set version = 7 %}"; "mistral_nemo")),
+    ("mistral-v11-tekken", template!("{% set version = 11 %}"; "mistral")),
+    ("mistral-v13-tekken", template!("{% set version, think = 13, ['[THINK]', '[/THINK]'] %}"; "mistral")),
+    ("nemotron3", template!(""; "outline", "xml_calls", "nemotron3")),
+    ("qwen3", template!(""; "outline", "qwen_results", "qwen3")),
+    ("qwen3.5", template!(""; "outline", "xml_calls", "qwen_results", "qwen35")),
 ];
 
 static FORMATS: LazyLock<Map<String, Value>> = LazyLock::new(|| {

@@ -61,6 +61,46 @@ fn published_templates_render_as_in_transformers() {
     assert_digests(&expected, "published", &folder);
 }
 
+#[test]
+fn built_in_templates_render_as_the_published_ones() {
+    let expected: Value = serde_json::from_str(&fixture("expected.json")).unwrap();
+    let mut differences = Vec::new();
+    for (name, group, file) in [
+        ("glm-4.7", "collected", "GLM-4.7-Flash"),
+        ("laguna-s", "collected", "poolside-Laguna-S-2.1"),
+        ("laguna-xs", "collected", "poolside-Laguna-XS-2.1"),
+        ("lfm2.5", "collected", "LFM2.5-8B-A1B"),
+        (
+            "nemotron3",
+            "published",
+            "NVIDIA-Nemotron-3-Nano-30B-A3B-BF16",
+        ),
+        ("qwen3", "published", "Qwen-Qwen3-0.6B"),
+        ("qwen3.5", "published", "Qwen3.5-4B"),
+    ] {
+        let template = ChatTemplate::from_source(name).unwrap();
+        for (case, digest) in expected[group][format!("{file}.jinja")]
+            .as_object()
+            .unwrap()
+        {
+            // A chat rewrites these before a template sees them.
+            let is_rewritten =
+                ["parts", "inline_reasoning", "tool_text_arguments"].contains(&case.as_str());
+            if digest.is_null() || is_rewritten {
+                continue;
+            }
+            let text = template.render(
+                &conversation(&expected["conversations"][case]),
+                &byte_tokenizer(),
+            );
+            if !text.as_ref().is_ok_and(|text| fnv1a(text) == *digest) {
+                differences.push(format!("{name}, {case}: {text:?}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
 mod collected {
     #[test]
     #[ignore = "needs GUANACO_TEMPLATES"]

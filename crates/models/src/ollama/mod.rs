@@ -6,6 +6,7 @@
 mod edit;
 mod families;
 mod gemma;
+mod templates;
 
 use guanaco_gguf::Contents;
 
@@ -42,6 +43,7 @@ pub(crate) fn standardise(contents: &mut Contents) -> Result {
         contents,
         architecture,
     };
+    templates::choose(file);
     match file.architecture.as_str() {
         "bert" => families::character_map(file),
         "gemma3" => gemma::gemma3(file),

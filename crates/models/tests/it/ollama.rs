@@ -401,3 +401,45 @@ fn early_llama3_gets_its_pre_tokenizer() {
         assert_eq!(ids("llama", keys, &tokens, &[". a"], ".a"), [0, 5]);
     }
 }
+
+#[test]
+fn a_file_without_a_template_gets_its_familys() {
+    const KEY: &str = "tokenizer.chat_template";
+    for (architecture, layers, tokens, expected) in [
+        ("qwen35moe", 40u32, "<tool_call>", Some("qwen3.5")),
+        ("qwen35", 40, "a", None),
+        ("qwen3next", 48, "<tool_call>", Some("qwen3")),
+        ("nemotron_h_omni", 52, "<tool_call>", Some("nemotron3")),
+        ("nemotron_h", 56, "<SPECIAL_10>", None),
+        ("glm4moelite", 47, "[gMASK]", Some("glm-4.7")),
+        ("lfm2moe", 24, "<|tool_call_start|>", Some("lfm2.5")),
+        ("laguna", 40, "</assistant>", Some("laguna-xs")),
+        ("laguna", 48, "</assistant>", Some("laguna-s")),
+        ("mistral3", 40, "[SYSTEM_PROMPT]", Some("mistral-v7-tekken")),
+        (
+            "mistral3",
+            40,
+            "[SYSTEM_PROMPT] [ARGS]",
+            Some("mistral-v11-tekken"),
+        ),
+        ("mistral3", 40, "[ARGS] [THINK]", Some("mistral-v13-tekken")),
+    ] {
+        let mut metadata = Metadata::from_iter([("general.architecture", architecture)]);
+        metadata.set(format!("{architecture}.block_count"), layers);
+        metadata.set("tokenizer.ggml.tokens", Vec::from_iter(tokens.split(' ')));
+        let mut file = Contents {
+            metadata,
+            tensors: vec![],
+        };
+        assert_eq!(
+            reopened(&file).metadata.optional(KEY).unwrap(),
+            expected,
+            "{architecture}"
+        );
+        file.metadata.set(KEY, "{{ 1 }}");
+        assert_eq!(
+            reopened(&file).metadata.optional(KEY).unwrap(),
+            Some("{{ 1 }}")
+        );
+    }
+}

@@ -12,7 +12,7 @@ use crate::reply::schema::{
 use crate::reply::tool::CompiledTool;
 
 /// Between JSON's tokens. It is bounded, as small models would otherwise write nothing else.
-const GAP: &str = r"( |\n[ \t]{0,24})?";
+pub const GAP: &str = r"( |\n[ \t]{0,24})?";
 
 /// How a format writes values. Whatever it leaves out is as in JSON.
 pub trait Notation {
@@ -37,6 +37,11 @@ pub trait Notation {
     /// The keys that a schema allows without naming them.
     fn other_keys(&self, lark: &mut Lark<'_>, keys: &Strings) -> String {
         self.string(lark, keys)
+    }
+
+    /// Further ways to write any string, where it is the value of an object's member.
+    fn member_string(&self, _lark: &mut Lark<'_>) -> Option<String> {
+        None
     }
 
     /// Whether models have learnt another order of keys than the schema's.
@@ -215,6 +220,17 @@ impl<'a, 'b> Values<'a, 'b> {
         ))
     }
 
+    fn member_value(&mut self, id: SchemaId, notation: &dyn Notation) -> BuildResult<String> {
+        let value = self.value(id)?;
+        let mut shapes = self.schema.shapes(id).iter();
+        if shapes.any(|shape| matches!(shape, Shape::String(strings) if strings.is_any()))
+            && let Some(string) = notation.member_string(self.lark)
+        {
+            return Ok(either([value, string]));
+        }
+        Ok(value)
+    }
+
     fn object(
         &mut self,
         object: &Object,
@@ -242,14 +258,14 @@ impl<'a, 'b> Values<'a, 'b> {
             .filter(|property| self.schema.is_satisfiable(property.value))
         {
             let key = notation.key(self.lark, &property.name);
-            let value = self.value(property.value)?;
+            let value = self.member_value(property.value, notation)?;
             members
                 .named
                 .push(member(self.lark, key, value, property.is_required));
         }
         for (keys, value) in &object.others {
             let key = notation.other_keys(self.lark, &object.unnamed(keys));
-            let value = self.value(*value)?;
+            let value = self.member_value(*value, notation)?;
             members.others.push(member(self.lark, key, value, false));
         }
         self.lark.check_symbols()?;

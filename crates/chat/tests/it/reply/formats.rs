@@ -231,6 +231,77 @@ fn lfm_takes_pythons_literals() {
 }
 
 #[test]
+fn an_lfm_argument_ends_only_before_a_key_or_a_call() {
+    let model = LFM.model(true);
+    for text in [
+        "print('hi')",
+        "print('a', end='')",
+        "d['k'] = {'a': 'b'}, ','.join(x)",
+        "f('a'), g('b'),h('c'),\n        time",
+        "'a', days later, 'b', daysx=1",
+    ] {
+        for (rest, arguments, more) in [
+            (")", json!({"city": text}), None),
+            (" , days = 2)", json!({"city": text, "days": 2}), None),
+            (
+                "), time()",
+                json!({"city": text}),
+                Some(("time", json!({}))),
+            ),
+        ] {
+            let call = format!("<|tool_call_start|>[weather(city='{text}'{rest}]<|tool_call_end|>");
+            let expected = Vec::from_iter([("weather", arguments)].into_iter().chain(more));
+            for call in [
+                call.clone(),
+                call.replace("city='", "city=\"")
+                    .replace(&format!("'{rest}]<"), &format!("\"{rest}]<")),
+            ] {
+                assert_eq!(
+                    calls_of(&reply_to(&model, &with_tools(), &call)),
+                    expected,
+                    "{call}"
+                );
+            }
+        }
+    }
+    // The grammar sees the same ends, so no argument gets past its schema within a string.
+    for call in [
+        "weather(city='a', days='b')",
+        "weather(city='a'), time(x='b')",
+    ] {
+        let call = format!("<|tool_call_start|>[{call}]<|tool_call_end|>");
+        assert!(!checker(&model, &with_tools()).accepts(&call), "{call}");
+    }
+}
+
+#[test]
+fn a_past_lfm_argument_stays_one_argument() {
+    let model = TestChat::new("lfm2.5", true);
+    for (city, is_escaped) in [
+        ("print('hi')", false),
+        ("x', days='1", true),
+        ("x'), time(a='", true),
+        ("x')]", true),
+        ("x\\", true),
+    ] {
+        let arguments = json!({"city": city, "days": 2});
+        let prompt = model.prompt(&[
+            Message::user("Q"),
+            reasoned_calls("", &[Part::tool_call("1", "weather", arguments.clone())]),
+            Message::tool_result("1", "R"),
+        ]);
+        let turn = prompt.split("assistant\n").nth(1).unwrap();
+        let (call, rest) = turn.split_once("<|im_end|>").unwrap();
+        assert!(rest.starts_with("\n<|im_start|>tool\nR"), "{prompt}");
+        assert_eq!(call.contains("city=\""), is_escaped, "{call}");
+        assert_eq!(
+            calls_of(&model.parse(&with_tools(), call)),
+            [("weather", arguments)]
+        );
+    }
+}
+
+#[test]
 fn kimis_ids_name_their_tool_and_count_the_calls() {
     let calls = "{% for c in m.tool_calls %}<|tool_calls_section_begin|><|tool_call_begin|>{{ ID }}\
         <|tool_call_argument_begin|>{{ c.function.arguments | tojson }}<|tool_call_end|>\

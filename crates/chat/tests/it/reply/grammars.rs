@@ -76,6 +76,11 @@ pub fn phrases(model: &TestChat) -> Vec<&'static str> {
             "']",
             "\"}",
             "'}",
+            "')]",
+            "\")]",
+            // Only a declared key ends a string, and chance would not hit on one.
+            "', inner=",
+            "\", inner=",
         ],
         _ => return PHRASES.into(),
     };

@@ -1,3 +1,4 @@
+mod built_in;
 mod calls;
 mod collected;
 mod families;

@@ -2,14 +2,20 @@
 //! literals or JSON's.
 //!
 //! Their templates show strings without escapes, so a model may leave a quote within one bare. A
-//! quote therefore ends a value only before one of [`STRING_ENDS`].
+//! quote therefore ends a string within a list or object only before one of [`STRING_ENDS`], and a
+//! whole argument only where [`ends`] says.
+
+mod ends;
+
+use std::cell::OnceCell;
 
 use serde_json::Value;
 
 use super::shared::prelude::*;
+use crate::escape;
 use crate::reply::grammar::lark::{BYTES, lexeme};
-use crate::reply::grammar::values::{Json, Notation, mark, scalars};
-use crate::reply::history::spaced;
+use crate::reply::grammar::values::{GAP, Json, Notation, mark, scalars};
+use crate::reply::history::{Turn, spaced};
 use crate::reply::parser::value::Dialect;
 use crate::reply::schema::{Literals, Strings};
 
@@ -39,11 +45,16 @@ impl CallFormat for Lfm {
     }
 
     fn call_grammar(&self, lark: &mut Lark<'_>, tool: &CompiledTool) -> BuildResult<String> {
-        let arguments = Values::new(lark, &tool.parameters, &Python).arguments(&Keywords)?;
+        let keywords = Keywords {
+            tool,
+            continued_string: OnceCell::new(),
+        };
+        let arguments = Values::new(lark, &tool.parameters, &Python).arguments(&keywords)?;
         Ok(format!("{} {arguments}", quote(&tool.name)))
     }
 
     fn calls_grammar(&self, writer: &mut Writer<'_>, call: &str) -> String {
+        ends::define_tool_names(writer);
         writer.list(call)
     }
 
@@ -57,7 +68,8 @@ impl CallFormat for Lfm {
         let calls = value::sequence(cursor, "]", |cursor| {
             let tool = tool_named(cursor, tools, &["("])?;
             cursor.expect("(")?;
-            let arguments = value::sequence(cursor, ")", read_argument)?;
+            let arguments =
+                value::sequence(cursor, ")", |cursor| read_argument(cursor, tool, tools))?;
             Ok(ParsedCall::new(tool, value::join(&arguments)))
         });
         calls.map(Markup::Calls)
@@ -68,9 +80,8 @@ impl CallFormat for Lfm {
             let json = value.to_string();
             constant(&json).map_or(json, String::from)
         };
-        let argument = |(key, value): (&String, &Value)| match is_keyword(key) {
-            true => format!("{key}={}", spaced(value, &scalar)),
-            false => format!("{}={}", value::quoted(key), spaced(value, &scalar)),
+        let argument = |(key, value): (&String, &Value)| {
+            format!("{}={}", written_key(key), spaced(value, &scalar))
         };
         let write = |call: &Call| {
             let arguments = Vec::from_iter(call.arguments.iter().map(argument));
@@ -78,6 +89,16 @@ impl CallFormat for Lfm {
         };
         let calls = Vec::from_iter(calls.iter().map(write));
         format!("{OPEN}[{}]{CLOSE}", calls.join(", "))
+    }
+
+    /// Templates write no escapes, so calls that need them go into the text.
+    fn adapt(&self, mut turn: Turn) -> Vec<Turn> {
+        let mut arguments = turn.calls.iter().flat_map(|call| &call.arguments);
+        if arguments.any(|(key, value)| ends::needs_escapes(key, value)) {
+            let calls = self.write(&std::mem::take(&mut turn.calls));
+            turn.content += &escape::hide_end_of_reasoning(&calls);
+        }
+        vec![turn]
     }
 }
 
@@ -94,30 +115,44 @@ fn is_keyword(key: &str) -> bool {
     !key.is_empty() && key.trim() == key && !key.contains(|c| NOT_IN_KEYWORD.contains(c))
 }
 
-/// The arguments of a call.
-struct Keywords;
-
-impl Notation for Keywords {
-    fn mark(&self, lark: &mut Lark<'_>, sign: char) -> String {
-        let sign = match sign {
-            '{' => '(',
-            ':' => '=',
-            '}' => ')',
-            other => other,
-        };
-        mark(lark, sign)
+fn written_key(key: &str) -> String {
+    match is_keyword(key) {
+        true => key.into(),
+        false => value::quoted(key),
     }
+}
 
-    fn key(&self, lark: &mut Lark<'_>, name: &str) -> String {
-        match is_keyword(name) {
-            true => quote(name),
-            false => Json.key(lark, name),
+/// The arguments of a call. A key and its `=` are one terminal, as only both tell it from the rest
+/// of a string.
+struct Keywords<'a> {
+    tool: &'a CompiledTool,
+    /// The same for all the tool's arguments, and as long as all their names.
+    continued_string: OnceCell<String>,
+}
+
+impl Notation for Keywords<'_> {
+    fn mark(&self, lark: &mut Lark<'_>, sign: char) -> String {
+        match sign {
+            '{' => mark(lark, '('),
+            ':' => String::new(),
+            '}' => mark(lark, ')'),
+            other => mark(lark, other),
         }
     }
 
+    fn key(&self, lark: &mut Lark<'_>, name: &str) -> String {
+        lark.terminal(&format!("{} /{GAP}={GAP}/", quote(&written_key(name))))
+    }
+
     fn other_keys(&self, lark: &mut Lark<'_>, keys: &Strings) -> String {
-        let plain = lark.terminal(&format!("{} & {KEYWORD}", lexeme(&keys.regular(false))));
-        either([plain, Json.other_keys(lark, keys)])
+        let plain = format!("{} & {KEYWORD}", lexeme(&keys.regular(false)));
+        let quoted = format!("{} & {}", Json.other_keys(lark, keys), ends::QUOTED_KEY);
+        lark.terminal(&format!("(({plain}) | ({quoted})) /{GAP}={GAP}/"))
+    }
+
+    fn member_string(&self, lark: &mut Lark<'_>) -> Option<String> {
+        let write = || ends::continued_string(lark, self.tool);
+        Some(self.continued_string.get_or_init(write).clone())
     }
 }
 
@@ -136,14 +171,7 @@ impl Notation for Python {
         if !strings.is_any() {
             return self.other_keys(lark, strings);
         }
-        // The lexer cannot look ahead, so it takes in the white space after a quote, and goes on if
-        // what follows ends no value. Three quotes would start a string that is not read as one.
-        let free = |q: char| {
-            let (escape, quotes) = (r"\\(?s:.)", format!(r"({q}[ \t\n]*)+"));
-            let more = format!(r"([^{q}\\,)\]}} \t\n]|{escape})");
-            format!(r"/{q}([^{q}\\]|{escape}|{quotes}{more})*{quotes}/ & ~(/{q}{{3}}/ {BYTES})")
-        };
-        either(['\'', '"'].map(|sign| lark.terminal(&free(sign))))
+        either(['\'', '"'].map(|sign| free_string(lark, sign)))
     }
 
     fn key(&self, lark: &mut Lark<'_>, name: &str) -> String {
@@ -164,12 +192,30 @@ impl Notation for Python {
     }
 }
 
+/// A terminal for any string. Three quotes would start a string that is not read as one.
+fn free_string(lark: &mut Lark<'_>, sign: char) -> String {
+    let tail = string_tail(sign);
+    lark.terminal(&format!("/{sign}{tail}/ & ~(/{sign}{{3}}/ {BYTES})"))
+}
+
+/// A regex for a string's text, through the first quote `q` before one of [`STRING_ENDS`]. The lexer
+/// cannot look ahead, so it takes in the white space after a quote, and goes on if no end follows.
+fn string_tail(q: char) -> String {
+    let (escape, quotes) = (r"\\(?s:.)", format!(r"({q}[ \t\n]*)+"));
+    let more = format!(r"([^{q}\\,)\]}} \t\n]|{escape})");
+    format!(r"([^{q}\\]|{escape}|{quotes}{more})*{quotes}")
+}
+
 fn single_quoted(text: &str) -> String {
     let text = text.replace('\\', r"\\").replace('\'', r"\'");
     format!("'{}'", text.replace('\n', r"\n"))
 }
 
-fn read_argument(cursor: &mut Cursor<'_>) -> ParseResult<(String, String)> {
+fn read_argument(
+    cursor: &mut Cursor<'_>,
+    tool: &CompiledTool,
+    tools: &[CompiledTool],
+) -> ParseResult<(String, String)> {
     let key = match read_string(cursor, true)? {
         Some(key) => key,
         None => {
@@ -178,23 +224,34 @@ fn read_argument(cursor: &mut Cursor<'_>) -> ParseResult<(String, String)> {
         }
     };
     cursor.expect("=")?;
-    Ok((key, Dialect(read_string).any(cursor)?))
-}
-
-fn read_string(cursor: &mut Cursor<'_>, is_key: bool) -> ParseResult<Option<String>> {
-    if cursor.eat_spaced("'")? {
-        read_quoted(cursor, '\'', is_key).map(Some)
-    } else if cursor.eat("\"")? {
-        read_quoted(cursor, '"', is_key).map(Some)
-    } else {
-        Ok(None)
+    match read_quoted(cursor, |ahead| ends::is_end(ahead, tool, tools))? {
+        Some(text) => Ok((key, value::quoted(&text))),
+        None => Ok((key, Dialect(read_string).any(cursor)?)),
     }
 }
 
-fn read_quoted(cursor: &mut Cursor<'_>, sign: char, is_key: bool) -> ParseResult<String> {
-    let is_end = |mut ahead: Cursor<'_>| {
+/// A key, or a string within a list or object.
+fn read_string(cursor: &mut Cursor<'_>, is_key: bool) -> ParseResult<Option<String>> {
+    read_quoted(cursor, |mut ahead| {
+        if is_key {
+            return Ok(true);
+        }
         ahead.take_while(|c| " \t\n".contains(c))?;
         ahead.is_before_any(&STRING_ENDS)
+    })
+}
+
+/// A string, if one is next. `is_end` is given the text after each of its quotes.
+fn read_quoted(
+    cursor: &mut Cursor<'_>,
+    is_end: impl Fn(Cursor<'_>) -> ParseResult<bool>,
+) -> ParseResult<Option<String>> {
+    let sign = if cursor.eat_spaced("'")? {
+        '\''
+    } else if cursor.eat("\"")? {
+        '"'
+    } else {
+        return Ok(None);
     };
     let mut text = String::new();
     loop {
@@ -210,7 +267,7 @@ fn read_quoted(cursor: &mut Cursor<'_>, sign: char, is_key: bool) -> ParseResult
                     None => text.push('\\'),
                 }
             }
-            c if c == sign && (is_key || is_end(cursor.clone())?) => return Ok(text),
+            c if c == sign && is_end(cursor.clone())? => return Ok(Some(text)),
             c => text.push(c),
         }
     }
