@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use clap::ValueEnum;
-use guanaco_check::{Case, Runner};
+use guanaco_check::{Case, Outcome, Runner};
 use guanaco_graph::{Backend, DeviceKind, Reference};
 use guanaco_runtime::load::{OpenVinoOptions, device_names, open_device};
 use guanaco_runtime::report::NOTE;
@@ -54,7 +54,7 @@ enum Mode {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Tier {
-    /// About 40 tiny cases
+    /// About 50 tiny cases
     Smoke,
     /// A few hundred, with every op and weight type
     Quick,
@@ -90,8 +90,13 @@ pub fn run(args: Args) -> Result<()> {
     let mut report = Report::new(args.output, args.mode == Mode::Perf)?;
     for device in devices {
         report.begin(&*device)?;
+        // A GPU never gets the table of n-grams, so it lacks nothing by refusing that lookup.
+        let applies = |case: &&Case| {
+            case.op != "EmbedNgrams" || !matches!(case.support(&*device), Outcome::Unsupported(_))
+        };
+        let cases = Vec::from_iter(cases.iter().filter(applies));
         let mut runner = Runner::new(device, args.time_limit);
-        for case in &cases {
+        for case in cases {
             match args.mode {
                 Mode::Test => report.result(case, runner.run(case, Case::test), "ok")?,
                 Mode::Support => {
