@@ -10,9 +10,9 @@ Row = dict[str, str]
 
 INTRODUCTION = """# Ops
 
-The results of [`check-ops`](devices.md#checking-a-device), in its full tier unless a column says otherwise. A cell counts the
-cases that agree with `reference`, followed by any that failed or are unsupported. `Chain` is several ops in a row,
-which a device may fuse. [Tested hardware](devices.md#tested-hardware) explains the columns.
+The results of the full tier of [`check-ops`](devices.md#checking-a-device). A cell counts the cases that agree with
+`reference`, followed by any that failed or are unsupported. `Chain` is several ops in a row, which a device may fuse.
+[Tested hardware](devices.md#tested-hardware) explains the columns.
 """
 
 REMAKING = """This page is generated. For each device, then once:
