@@ -275,6 +275,31 @@ fn an_lfm_argument_ends_only_before_a_key_or_a_call() {
 }
 
 #[test]
+fn an_lfm_string_does_not_take_in_a_call_that_is_not_allowed() {
+    let model = LFM.model(true);
+    let one_only = ChatRequest {
+        parallel_tool_calls: false,
+        ..with_tools()
+    };
+    let named = ChatRequest {
+        tool_choice: ToolChoice::Named("weather".into()),
+        ..with_tools()
+    };
+    for request in [one_only, named] {
+        for (city, is_accepted) in [
+            ("print('a')", true),
+            (r"f(\'a\'), 1", true),
+            ("Paris'), weather in Rome", false),
+            ("Paris'), time()] or", false),
+        ] {
+            let call = format!("<|tool_call_start|>[weather(city='{city}')]<|tool_call_end|>");
+            let accepts = checker(&model, &request).accepts(&call);
+            assert_eq!(accepts, is_accepted, "{call}");
+        }
+    }
+}
+
+#[test]
 fn a_past_lfm_argument_stays_one_argument() {
     let model = TestChat::new("lfm2.5", true);
     for (city, is_escaped) in [

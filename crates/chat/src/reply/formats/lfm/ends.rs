@@ -11,8 +11,8 @@ use crate::reply::formats::shared::prelude::*;
 use crate::reply::grammar::lark::BYTES;
 use crate::reply::grammar::values::mark;
 
-/// The terminal that [`define_tool_names`] defines.
-const TOOL_NAME: &str = "TOOL_NAME";
+/// Each quote, and the rule for the rest of its string after that quote and `)`.
+const QUOTES: [(char, &str); 2] = [('\'', "rest_of_single"), ('"', "rest_of_double")];
 const BLANK: &str = r"/[ \t\n]*/";
 /// A quoted key that the schema does not name. It has nothing in it at which a string could end.
 pub const QUOTED_KEY: &str = r#"/"([^"\\,)\]}]|\\[^,)\]}])*"/"#;
@@ -28,10 +28,28 @@ fn takes_other_keys(tool: &CompiledTool) -> bool {
     objects.any(|object| !object.others.is_empty())
 }
 
-pub fn define_tool_names(writer: &mut Writer<'_>) {
+/// A string's text through its next possible end, unless it starts with `not`.
+fn piece(lark: &mut Lark<'_>, sign: char, not: &str) -> String {
+    lark.terminal(&format!("/{}/ & ~({not} {BYTES})", string_tail(sign)))
+}
+
+/// Defines the rules of [`QUOTES`], which depend on what may follow a call.
+pub fn define_rests(writer: &mut Writer<'_>) {
     let tools = writer.spec.callable.iter();
     let names = either(tools.map(|tool| quote(tool.name.trim_start())));
-    writer.lark.define(TOOL_NAME, &names);
+    let next_call = format!(r#"{BLANK} {names} {BLANK} "(""#);
+    let end_of_call = format!(r#"("," | {BLANK} "]" | {BLANK} "," {next_call})"#);
+    let lark = &mut writer.lark;
+    for (sign, rule) in QUOTES {
+        let mut options = vec![piece(lark, sign, &end_of_call)];
+        // A second call that is not allowed must be stopped at its comma, or the string takes it in.
+        if writer.spec.request.allows_parallel_calls() {
+            let unspaced = piece(lark, sign, &format!(r"(/[ \n]/ | {next_call})"));
+            let spaced = piece(lark, sign, &next_call);
+            options.push(format!(r#""," ({unspaced} | /[ \n]{{1,4}}/ {spaced})"#));
+        }
+        lark.define(rule, &options.join(" | "));
+    }
 }
 
 /// A rule for the strings that go on after a quote and one of `,)]}`.
@@ -44,22 +62,13 @@ pub fn continued_string(lark: &mut Lark<'_>, tool: &CompiledTool) -> String {
     let others = others.filter(|_| takes_other_keys(tool));
     let key = either(named_keys(tool).map(|key| quote(&key)).chain(others));
     let next_key = format!(r#"{BLANK} {key} {BLANK} "=""#);
-    let next_call = format!(r#"{BLANK} {TOOL_NAME} {BLANK} "(""#);
-    let end_of_call = format!(r#"("," | {BLANK} "]" | {BLANK} "," {next_call})"#);
     let [comma, close] = [',', ')'].map(|sign| mark(lark, sign));
 
-    let options = ['\'', '"'].map(|sign| {
-        let tail = string_tail(sign);
-        let mut piece = |not: &str| lark.terminal(&format!("/{tail}/ & ~({not} {BYTES})"));
+    let options = QUOTES.map(|(sign, rest)| {
         let pieces = [
-            format!("{comma} {}", piece(&next_key)),
-            format!("{close} {}", piece(&end_of_call)),
-            format!(
-                r#"{close} "," {}"#,
-                piece(&format!(r"(/[ \n]/ | {next_call})"))
-            ),
-            format!(r#"{close} "," /[ \n]{{1,4}}/ {}"#, piece(&next_call)),
-            lark.terminal(&format!(r"/[\]}}]{tail}/")),
+            format!("{comma} {}", piece(lark, sign, &next_key)),
+            format!("{close} {rest}"),
+            lark.terminal(&format!(r"/[\]}}]{}/", string_tail(sign))),
         ];
         format!("{} {}+", free_string(lark, sign), either(pieces))
     });

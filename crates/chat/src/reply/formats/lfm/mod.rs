@@ -54,7 +54,7 @@ impl CallFormat for Lfm {
     }
 
     fn calls_grammar(&self, writer: &mut Writer<'_>, call: &str) -> String {
-        ends::define_tool_names(writer);
+        ends::define_rests(writer);
         writer.list(call)
     }
 
