@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use guanaco_chat::ChatTemplate;
 use guanaco_convert::{OutType, Plan};
 use guanaco_runtime::load::convert;
 
@@ -35,7 +36,8 @@ pub fn run(args: Args) -> Result<()> {
         }
     };
     check_not_input(&args.output, [&*source])?;
-    let plan = Plan::convert(guanaco_models::open(&source)?, out_type.unwrap_or_default())?;
+    let mut plan = Plan::convert(guanaco_models::open(&source)?, out_type.unwrap_or_default())?;
+    ChatTemplate::spell_out(&mut plan.metadata);
     convert::write(&plan, &args.output, &mut Reporter::default())?;
     log_written(&plan, &args.output);
     Ok(())

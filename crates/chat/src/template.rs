@@ -1,5 +1,5 @@
 use guanaco_gguf::Metadata;
-use guanaco_tokenizer::Tokenizer;
+use guanaco_tokenizer::{EncodeOptions, Tokenizer};
 use minijinja::Value;
 
 use crate::inputs::normalised;
@@ -50,6 +50,42 @@ impl ChatTemplate {
             source: source.into(),
             is_fallback: false,
         })
+    }
+
+    /// Replaces the name of a built-in template with its source, for a file that other programs
+    /// will read: they would render the name itself as the prompt.
+    pub fn spell_out(metadata: &mut Metadata) {
+        if let Some(source) = Self::equivalent_source(metadata) {
+            metadata.set(TEMPLATE_KEY, source);
+        }
+    }
+
+    /// There is none if the format's replies end at text, which only its name can say.
+    fn equivalent_source(metadata: &Metadata) -> Option<String> {
+        let name = metadata.optional::<&str>(TEMPLATE_KEY).ok()??.trim();
+        let source = builtin::source(name).ok()?;
+        let tokenizer = Tokenizer::from_metadata(metadata).ok()?;
+        let options = EncodeOptions {
+            add_special: false,
+            parse_special: true,
+        };
+        if let Some(stop) = builtin::stop_string(name)
+            && !matches!(tokenizer.encode(stop, options)[..], [id] if tokenizer.is_end_of_generation(id))
+        {
+            return None;
+        }
+        let question = [serde_json::json!({"role": "user", "content": "Q"})];
+        let prompt = |source: &str| {
+            let template = Self::from_source(source).ok()?;
+            template
+                .encode(&TemplateInputs::new(&question), &tokenizer)
+                .ok()
+        };
+        // Source must write the BOS that a name leaves to the tokenizer.
+        let (expected, with_bos) = (prompt(name)?, format!("{{{{ bos_token }}}}{source}"));
+        [source, with_bos]
+            .into_iter()
+            .find(|source| prompt(source).as_ref() == Some(&expected))
     }
 
     /// The Jinja source, or the name of a built-in template.

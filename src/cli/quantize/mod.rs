@@ -4,6 +4,7 @@ mod args;
 mod report;
 
 use anyhow::Result;
+use guanaco_chat::ChatTemplate;
 use guanaco_convert::Plan;
 use guanaco_gguf::part_paths;
 use guanaco_runtime::load::convert;
@@ -29,6 +30,7 @@ pub fn run(args: Args) -> Result<()> {
         Change::Retype => Plan::retype(contents, &args.retype, importance.as_ref())?,
         Change::Nothing => Plan::copy(contents),
     };
+    ChatTemplate::spell_out(&mut plan.metadata);
     plan.metadata.extend(args.override_kv.iter().cloned());
     (plan.split, plan.threads) = (args.split(), threads);
     if args.dry_run {

@@ -212,3 +212,17 @@ fn a_full_disk_or_ctrl_c_leaves_the_earlier_output() {
         "converting",
     );
 }
+
+#[test]
+fn a_templates_name_is_written_as_its_source() {
+    let bench = Bench::new("llama");
+    let named = "--override-kv tokenizer.chat_template=str:qwen3.5";
+    bench.run(&format!("quantize {named} model.gguf named.gguf COPY"));
+    bench.run("quantize named.gguf quantised.gguf Q8_0");
+    bench.run("convert named.gguf -o converted.gguf");
+    for file in ["quantised.gguf", "converted.gguf"] {
+        let metadata = bench.open(file).metadata;
+        let source: Option<&str> = metadata.optional("tokenizer.chat_template").unwrap();
+        assert!(source.unwrap().contains("<function="), "{file}");
+    }
+}

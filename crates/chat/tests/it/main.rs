@@ -14,6 +14,10 @@ const END_OF_THOUGHT: u32 = 260;
 
 /// One token for each byte, then the control tokens above.
 fn byte_tokenizer() -> Tokenizer {
+    Tokenizer::from_metadata(&byte_vocabulary()).unwrap()
+}
+
+fn byte_vocabulary() -> Metadata {
     let control = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "</think>"].map(String::from);
     let tokens: Vec<String> = (0..256)
         .map(|byte| format!("\\x{byte:02x}"))
@@ -29,5 +33,5 @@ fn byte_tokenizer() -> Tokenizer {
     metadata.set("tokenizer.ggml.bos_token_id", BOS);
     metadata.set("tokenizer.ggml.eos_token_id", EOS);
     metadata.set("tokenizer.ggml.add_bos_token", true);
-    Tokenizer::from_metadata(&metadata).unwrap()
+    metadata
 }

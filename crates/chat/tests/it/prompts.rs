@@ -195,3 +195,31 @@ fn long_conversations_are_within_the_limits() {
     let messages = vec![user("x".repeat(1000)); 5000];
     assert!(render("chatml", &messages).unwrap().len() > 5_000_000);
 }
+
+#[test]
+fn a_name_that_is_spelt_out_gives_the_same_prompt() {
+    const KEY: &str = "tokenizer.chat_template";
+    let tokenizer = byte_tokenizer();
+    let messages = ["system", "user", "assistant", "user"]
+        .map(|role| json!({"role": role, "content": "text"}));
+    for (name, is_spelt_out) in [
+        ("chatml", true),
+        ("gemma4", true),
+        ("gpt-oss", true),
+        ("lfm2.5", true),
+        ("mistral-v13-tekken", true),
+        ("qwen3.5", true),
+        // Its replies end at text.
+        ("rwkv-world", false),
+        ("{{ messages[0].content }}", false),
+    ] {
+        let mut metadata = super::byte_vocabulary();
+        metadata.set(KEY, name);
+        ChatTemplate::spell_out(&mut metadata);
+        let written = ChatTemplate::from_metadata(&metadata).unwrap();
+        assert_eq!(written.source() != name, is_spelt_out, "{name}");
+        let [written, named] = [written, ChatTemplate::from_source(name).unwrap()]
+            .map(|template| template.encode(&TemplateInputs::new(&messages), &tokenizer));
+        assert_eq!(written.unwrap(), named.unwrap(), "{name}");
+    }
+}
