@@ -25,9 +25,12 @@ const PERIOD: usize = 4;
 
 fn graph(net: &mut Net) -> Result<Value> {
     let x = net.embed(1.0)?;
+    let first = head_count(net, 0)?;
+    let differs = |layer| head_count(net, layer).is_ok_and(|count| count != first);
+    let full_heads = (1..net.layer_count).any(differs).then_some(first);
     let x = net.layers(x, |net, layer, x| {
         let heads = Heads::read(net)?;
-        let window = window(net, layer)?;
+        let window = window(net, layer, full_heads)?;
         let full = Rotary::read(net, heads.key_size, Pairing::Halves)?;
         let rotary = match window {
             Some(_) => Rotary {
@@ -49,23 +52,23 @@ fn graph(net: &mut Net) -> Result<Value> {
     net.head(x, 1.0)
 }
 
-/// Here a period starts with its full layer, where in other models it ends with it.
-fn window(net: &Net, layer: usize) -> Result<Option<usize>> {
+fn head_count(net: &Net, layer: usize) -> Result<usize> {
+    let mut keys = net.keys;
+    keys.layer = Some(layer);
+    keys.count("attention.head_count")
+}
+
+/// Here a period starts with its full layer, where in other models it ends with it. `full_heads` is
+/// the first layer's head count, if some layer has another.
+fn window(net: &Net, layer: usize, full_heads: Option<usize>) -> Result<Option<usize>> {
     const PATTERN: &str = "attention.sliding_window_pattern";
     if !net.keys.has(PATTERN) {
         // llama.cpp's converter drops the pattern, but each kind of layer has its own head count
         // and its own RoPE.
-        let heads = |layer| {
-            let mut keys = net.keys;
-            keys.layer = Some(layer);
-            keys.count("attention.head_count")
-        };
-        let (window, first) = (
-            net.keys.optional_length("attention.sliding_window")?,
-            heads(0)?,
-        );
-        if (1..net.layer_count).any(|other| heads(other).is_ok_and(|count| count != first)) {
-            return Ok(if heads(layer)? == first { None } else { window });
+        let window = net.keys.optional_length("attention.sliding_window")?;
+        if let Some(full_heads) = full_heads {
+            let slides = head_count(net, layer)? != full_heads;
+            return Ok(window.filter(|_| slides));
         }
         if !net.keys.has("rope.freq_base_swa") && !net.keys.has("rope.dimension_count_swa") {
             return Ok(None);

@@ -77,8 +77,9 @@ impl SectionRunner {
             },
             keeps_state,
             takes_several: !target.is_stateful && lengths.is_empty(),
+            // Pieces of a static length would only be padded back.
+            mask_copies: mask_copies.filter(|_| !graph.is_bidirectional() && lengths.is_empty()),
             lengths,
-            mask_copies: mask_copies.filter(|_| !graph.is_bidirectional()),
         };
         let (section, (models, stateful, next_states)) = (section.clone(), Default::default());
         Self {
