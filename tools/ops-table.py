@@ -27,6 +27,8 @@ def weight_type(row: Row) -> str | None:
 
 
 def cell(results: list[str]) -> str:
+    if not results:
+        return "skipped"
     counts = Counter(results)
     others = [f"**{count} {result}**" for result, count in sorted(counts.items()) if result != "ok"]
     return ", ".join([str(counts["ok"]), *others])

@@ -19,11 +19,14 @@ class OpsTable(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             results = Path(folder) / "card.csv"
             results.write_text(RESULTS)
-            page = subprocess.check_output([sys.executable, SCRIPT, f"A card={results}"], text=True)
+            fewer = Path(folder) / "fewer.csv"
+            fewer.write_text("".join(RESULTS.splitlines(keepends=True)[:2]))
+            page = subprocess.check_output([sys.executable, SCRIPT, f"A card={results}", f"B={fewer}"], text=True)
         for line in [
-            "| Op | A card |",
-            "| MatMul | 1, **1 failed** |",
-            "| Q4_K | 1 |",
-            "| all | 1, **1 failed**, **1 unsupported** |",
+            "| Op | A card | B |",
+            "| MatMul | 1, **1 failed** | 1 |",
+            "| Rope | 0, **1 unsupported** | skipped |",
+            "| Q4_K | 1 | 1 |",
+            "| all | 1, **1 failed**, **1 unsupported** | 1 |",
         ]:
             self.assertIn(line, page.splitlines())
