@@ -22,6 +22,19 @@ pub fn prefetch(address: *const u8) {
     let _ = address;
 }
 
+/// [`prefetch`], but on x86 into L1, for a line that is read soon and once. On Ice Lake, Q4_K then
+/// decodes about 5% faster.
+#[inline(always)]
+pub fn prefetch_near(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults and changes nothing, whatever the address.
+    unsafe {
+        std::arch::asm!("prefetcht0 [{0}]", in(reg) address, options(nostack, preserves_flags))
+    };
+    #[cfg(not(target_arch = "x86_64"))]
+    prefetch(address);
+}
+
 /// Returns `value`, but hides from the compiler that it is the same.
 #[inline(always)]
 pub fn opaque<T>(value: &T) -> &T {

@@ -22,7 +22,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Shl, Shr, Sub};
 
 use bytemuck::{Pod, Zeroable, must_cast};
 pub use dot::{Dot, DotOperands};
-pub use hints::{opaque, prefetch};
+pub use hints::{opaque, prefetch, prefetch_near};
 pub use math::{exp, gate, unary};
 #[cfg(target_arch = "aarch64")]
 pub use neon::Neon;

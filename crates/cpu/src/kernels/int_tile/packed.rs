@@ -21,7 +21,7 @@ use super::tile::{KRange, Unpacked, tile};
 use crate::format::{Block, Format, ZeroPoint};
 use crate::kernels::matmul::Strip;
 use crate::layout::{RowGroups, STRIPES};
-use crate::simd::{Dot, Ints, LANES, Simd, ZERO, prefetch};
+use crate::simd::{Dot, Ints, LANES, Simd, ZERO, prefetch_near};
 
 /// How far prefetching runs ahead of the loads in each stripe, on top of one block.
 const PREFETCH_BYTES: usize = 1024;
@@ -156,7 +156,7 @@ impl<S: Simd, F: Format> Unpacked<S> for Packed<'_, S, F> {
             (0, chunk)
         };
         for line in 0..share.div_ceil(64) {
-            prefetch(
+            prefetch_near(
                 self.1
                     .start
                     .wrapping_add(stripe * self.1.stride + part * share + 64 * line),
