@@ -1,9 +1,10 @@
 use guanaco_gguf::Metadata;
-use guanaco_tokenizer::{EncodeOptions, Tokenizer};
+use guanaco_tokenizer::Tokenizer;
 use minijinja::Value;
 
 use crate::inputs::normalised;
 use crate::jinja::{Program, from_json};
+use crate::reply::format::single_token;
 use crate::{Error, TemplateInputs, builtin, escape};
 
 const TEMPLATE_KEY: &str = "tokenizer.chat_template";
@@ -65,12 +66,8 @@ impl ChatTemplate {
         let name = metadata.optional::<&str>(TEMPLATE_KEY).ok()??.trim();
         let source = builtin::source(name).ok()?;
         let tokenizer = Tokenizer::from_metadata(metadata).ok()?;
-        let options = EncodeOptions {
-            add_special: false,
-            parse_special: true,
-        };
         if let Some(stop) = builtin::stop_string(name)
-            && !matches!(tokenizer.encode(stop, options)[..], [id] if tokenizer.is_end_of_generation(id))
+            && !tokenizer.is_end_of_generation(single_token(stop, &tokenizer)?)
         {
             return None;
         }

@@ -6,7 +6,7 @@ mod chat;
 mod continuation;
 mod effort;
 mod enforcement;
-mod format;
+pub(crate) mod format;
 mod formats;
 mod grammar;
 mod history;
